@@ -1,0 +1,105 @@
+# make demo      build, install under target/, and run examples/feed.cpp    DATA=DIR
+# make test      every lint and test
+# make install   PREFIX=DIR DESTDIR=DIR
+# make bench     side-by-side benchmarks                                    ONLY=REGEX QUICK=1
+# make ctest     only the C and C++ tests                                   ONLY=REGEX PROFILE=dev
+# make generate  rewrite the generated header and docs
+#
+# Each fetches the tools that it lacks: see scripts/need.py. Paths in rules are relative, and the user's own reach
+# commands through the environment, so that any of them may hold spaces or quotes.
+
+PREFIX ?= /usr/local
+DATA ?= data/digits
+PROFILE ?= release
+CARGO ?= cargo
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+
+TEST_TOOLS := cmake c++ pkg-config cuda-headers openssl redis-server pocl fashion-mnist
+BENCH_TOOLS := cmake c++ tbb concurrentqueue readerwriterqueue boost lmdb
+
+export USER_PREFIX := $(value PREFIX)
+export USER_DESTDIR := $(value DESTDIR)
+export USER_DATA := $(value DATA)
+export USER_ONLY := $(or $(value ONLY),.)
+export CARGO_TARGET_DIR := $(CURDIR)/target
+export CHECKOUT := $(CURDIR)
+
+NEED := $(PYTHON) -B scripts/need.py
+RUN := scripts/with-tools
+ISOLATED := scripts/isolated
+CMAKE := $(RUN) cmake --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF
+CMAKE_BUILD := $(RUN) MAKEFLAGS=--no-print-directory cmake --build
+STAGE := target/install/$(PROFILE)
+BUILT := target/$(if $(filter dev,$(PROFILE)),debug,release)
+
+# The shell leaves the ~ in `make DATA=~/mnist` alone, unless it is bash.
+expand_home = $$(case $$$(1) in "~"|"~/"*) printf %s "$$HOME$${$(1)\#"~"}";; *) printf %s "$$$(1)";; esac)
+
+.NOTPARALLEL:
+.PHONY: all library-release library-dev faults-lib install stage standin tools generate lint rust-test ctest test
+.PHONY: demo bench bench-build clean
+
+all: library-$(PROFILE)
+
+library-release:
+	$(CARGO) build --locked --workspace --release
+
+# Naming a test makes Cargo choose its dependencies' features as `cargo test` does, so that the two share one build.
+library-dev:
+	$(CARGO) build --workspace --features faults --lib --bins --test generated
+
+faults-lib: library-dev
+	@install -C -D target/debug/libstoker.so target/faults/libstoker.so.1
+
+install: library-release
+	scripts/install target/release "$$USER_DESTDIR$(call expand_home,USER_PREFIX)"
+
+stage: library-$(PROFILE)
+	@scripts/install $(BUILT) $(STAGE)
+
+standin:
+	@$(NEED) cmake cuda-headers
+	@$(CMAKE) -S ctests/standin -B target/standin -DCUDA_INCLUDE_DIR="$$CHECKOUT/target/tools/cuda-include"
+	@$(CMAKE_BUILD) target/standin -j $(JOBS)
+
+tools:
+	@$(NEED) ruff mypy $(TEST_TOOLS)
+
+generate:
+	STOKER_REGENERATE=1 $(CARGO) test --workspace --features faults --test generated
+
+lint:
+	@$(NEED) ruff mypy
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --locked --workspace --all-targets --features faults -- -D warnings
+	$(CARGO) clippy --locked --workspace --no-default-features -- -D warnings
+	$(RUN) ruff format --check --quiet
+	$(RUN) ruff check --quiet
+	$(RUN) mypy
+
+STANDIN := $(if $(wildcard ctests/standin/CMakeLists.txt),standin)
+
+rust-test: tools $(STANDIN)
+	$(ISOLATED) $(CARGO) test --locked --workspace --features faults
+
+ctest: stage faults-lib $(STANDIN)
+	@$(NEED) $(if $(ONLY),cmake c++ cuda-headers,$(TEST_TOOLS))
+	@$(CMAKE) -S ctests -B target/ctests/$(PROFILE) -DPREFIX="$$CHECKOUT/$(STAGE)" -DPROFILE=$(PROFILE) \
+	  -DONLY="$$USER_ONLY"
+	@$(CMAKE_BUILD) target/ctests/$(PROFILE) -j $(JOBS) --target $(if $(ONLY),chosen,all)
+	@$(ISOLATED) ctest --test-dir target/ctests/$(PROFILE) -j $(JOBS) -R "$$USER_ONLY" --no-tests=error \
+	  --timeout 900 --output-on-failure $(CTEST_FLAGS)
+
+test: lint rust-test ctest
+
+demo: stage
+	@$(NEED) cmake c++
+	@$(CMAKE) -S examples -B target/examples/$(PROFILE) -DCMAKE_BUILD_TYPE=Release -Dstoker_ROOT="$$CHECKOUT/$(STAGE)"
+	@$(CMAKE_BUILD) target/examples/$(PROFILE) --target feed
+	@$(RUN) XDG_CACHE_HOME="$$CHECKOUT/target/demo-cache" target/examples/$(PROFILE)/feed "$(call expand_home,USER_DATA)"
+
+clean:
+	rm -rf target
+
+-include gpu-kit/kit.mk

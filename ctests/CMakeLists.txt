@@ -1,0 +1,66 @@
+# The C and C++ tests, built against the installed package. `make ctest` configures and runs them.
+#
+# Each file here is one test: queue.c is `queue_c`. One whose name contains "faults" runs on the library with fault
+# hooks, and one whose name contains "standin" finds the stand-in CUDA driver. A folder with a CMakeLists.txt adds
+# tests of its own, and may use these variables and stoker_add_test.
+cmake_minimum_required(VERSION 3.22)
+project(stoker_tests LANGUAGES C CXX)
+
+cmake_path(GET PROJECT_SOURCE_DIR PARENT_PATH CHECKOUT)
+set(STANDIN_DIR "${CHECKOUT}/target/standin")
+set(FAULTS_DIR "${CHECKOUT}/target/faults")
+set(CUDA_INCLUDE_DIR "${CHECKOUT}/target/tools/cuda-include")
+set(PREFIX "" CACHE PATH "Where the package is installed")
+set(PROFILE release CACHE STRING "The Cargo profile that built it")
+set(ONLY "" CACHE STRING "A regular expression: the target `chosen` builds the tests that match it")
+
+find_package(stoker 1 REQUIRED PATHS "${PREFIX}" NO_DEFAULT_PATH)
+find_package(Threads REQUIRED)
+find_program(PYTHON python3 REQUIRED)
+enable_testing()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_CXX_STANDARD 17)
+add_compile_options(-Wall -Wextra -Werror -g)
+# Unlike the older RPATH, a RUNPATH gives way to LD_LIBRARY_PATH, which is how a test gets the fault hooks.
+add_link_options(LINKER:--enable-new-dtags)
+
+# Builds one source file that uses check.h, and runs it as a test.
+function(stoker_add_test name source)
+  add_executable(${name} "${source}")
+  target_compile_definitions(${name} PRIVATE _GNU_SOURCE "CHECKOUT=\"${CHECKOUT}\"")
+  target_include_directories(${name} PRIVATE "${CHECKOUT}/ctests")
+  target_link_libraries(${name} PRIVATE stoker::stoker Threads::Threads ${CMAKE_DL_LIBS} m)
+  add_test(NAME ${name} COMMAND ${name})
+  set(change "LD_LIBRARY_PATH=path_list_prepend")
+  if(name MATCHES faults)
+    set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT_MODIFICATION "${change}:${FAULTS_DIR}")
+  endif()
+  if(name MATCHES standin)
+    set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT_MODIFICATION "${change}:${STANDIN_DIR}")
+  endif()
+endfunction()
+
+add_custom_target(chosen)
+
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" *.c *.cpp)
+foreach(source IN LISTS sources)
+  string(MAKE_C_IDENTIFIER "${source}" name)
+  stoker_add_test(${name} "${source}")
+  if(name MATCHES "${ONLY}")
+    add_dependencies(chosen ${name})
+  endif()
+endforeach()
+
+# Nothing says which programs a folder's test runs, so choosing any of its tests builds all of them.
+file(GLOB lists CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" */CMakeLists.txt)
+foreach(list IN LISTS lists)
+  cmake_path(GET list PARENT_PATH folder)
+  add_subdirectory(${folder})
+  get_directory_property(tests DIRECTORY ${folder} TESTS)
+  get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
+  list(FILTER tests INCLUDE REGEX "${ONLY}")
+  if(tests AND targets)
+    add_dependencies(chosen ${targets})
+  endif()
+endforeach()

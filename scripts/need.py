@@ -1,0 +1,152 @@
+#!/usr/bin/env python3
+"""Provides the tools that the Makefile names: `scripts/need.py cmake redis-server`.
+
+What the machine lacks goes under target/tools, where `scripts/with-tools` finds it. Only root installs anything
+outside that folder. To add a tool, add a line to TOOLS.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import debian
+from places import FOLDER, WITH_TOOLS, MissingToolError, link
+
+Probe = Callable[[], bool]
+
+
+def output(*command: str, given: str = "") -> str | None:
+    """What the command prints with the fetched tools in reach, or None if it fails."""
+    done = subprocess.run([WITH_TOOLS, *command], input=given, capture_output=True, text=True, check=False)
+    return done.stdout if done.returncode == 0 else None
+
+
+def runs(*command: str) -> Probe:
+    return lambda: output(*command) is not None
+
+
+def header(name: str) -> Probe:
+    preprocess = "${CXX:-c++} -std=c++17 -x c++ -E -"
+    test = f"#if !__has_include(<{name}>)\n#error\n#endif\n"
+    return lambda: output("sh", "-c", preprocess, given=test) is not None
+
+
+def file(pattern: str) -> Probe:
+    return lambda: any(any(root.glob(pattern)) for root in (Path("/"), debian.ROOT))
+
+
+def recent_cmake() -> bool:
+    version = re.search(r"(\d+)\.(\d+)", output("cmake", "--version") or "")
+    return version is not None and (int(version[1]), int(version[2])) >= (3, 22)
+
+
+def pip() -> list[str]:
+    """The command that runs pip, which distributions often leave out of Python. Its wheel runs as it is."""
+    if output(sys.executable, "-m", "pip", "--version"):
+        return [sys.executable, "-m", "pip"]
+    wheels = list((Path(shutil.__file__).parent / "ensurepip/_bundled").glob("pip-*.whl"))
+    if not wheels:
+        debian.unpack(["python3-pip-whl"])
+        wheels = list(debian.ROOT.glob("usr/share/python-wheels/pip-*.whl"))
+    return [sys.executable, str(wheels[0] / "pip")]
+
+
+@dataclass
+class Wheel:
+    """A pinned package from PyPI. It is used in preference to the machine's own unless `present` says otherwise."""
+
+    requirement: str
+    links: dict[str, str] = field(default_factory=dict)
+    module: str | None = None
+    present: Probe = lambda: False
+
+    def provide(self) -> None:
+        folder = FOLDER / "pypi" / self.requirement.partition("==")[0]
+        # A module's compiled parts suit one Python only.
+        wanted = f"{self.requirement} {sys.executable if self.module else ''}"
+        stamp = folder / "installed"
+        if stamp.read_text() == wanted if stamp.exists() else self.present():
+            return
+        print(f"fetching {self.requirement} from PyPI", flush=True)
+        shutil.rmtree(folder, ignore_errors=True)
+        options = ["--quiet", "--no-compile", "--only-binary=:all:", "--target", str(folder)]
+        subprocess.run(
+            [WITH_TOOLS, "PIP_ROOT_USER_ACTION=ignore", *pip(), "install", *options, self.requirement], check=True
+        )
+        for name, inside in self.links.items():
+            link(FOLDER / name, folder / inside)
+        if self.module:
+            launcher = FOLDER / "bin" / self.module
+            python = shlex.quote(sys.executable)
+            launcher.write_text(
+                f'#!/bin/sh\nPYTHONPATH="$(dirname "$0")/../pypi/{folder.name}" exec {python} -m {self.module} "$@"\n'
+            )
+            launcher.chmod(0o755)
+        stamp.write_text(wanted)
+
+
+@dataclass
+class Package:
+    """Something that the machine may have, else Debian's package of it."""
+
+    name: str
+    present: Probe
+    # False where installing would start a service, or where only the files are wanted.
+    may_install: bool = True
+
+    def provide(self) -> None:
+        if self.present():
+            return
+        if self.may_install and debian.can_install():
+            debian.install([self.name])
+        else:
+            debian.unpack([self.name])
+        if not self.present():
+            raise MissingToolError(f"Debian's {self.name} was fetched, but does not work from {debian.ROOT}")
+
+
+CMAKE_LINKS = {f"bin/{name}": f"cmake/data/bin/{name}" for name in ("cmake", "ctest")}
+
+TOOLS: dict[str, Wheel | Package] = {
+    "cmake": Wheel("cmake==4.5.1", CMAKE_LINKS, present=recent_cmake),
+    "ruff": Wheel("ruff==0.17.8", {"bin/ruff": "bin/ruff"}),
+    "mypy": Wheel("mypy==2.5.0", module="mypy"),
+    "cuda-headers": Wheel("nvidia-cuda-runtime==13.5.76", {"cuda-include": "nvidia/cu13/include"}),
+    "c++": Package("g++", header("vector")),
+    "pkg-config": Package("pkgconf", runs("pkg-config", "--version")),
+    "openssl": Package("openssl", runs("openssl", "version")),
+    "redis-server": Package("redis-server", runs("redis-server", "--version"), may_install=False),
+    "pocl": Package("pocl-opencl-icd", file("etc/OpenCL/vendors/pocl*.icd")),
+    "fashion-mnist": Package("dataset-fashion-mnist", file("usr/share/datasets/fashion-mnist/t10k-images*")),
+    "tbb": Package("libtbb-dev", header("tbb/concurrent_queue.h")),
+    "concurrentqueue": Package("libconcurrentqueue-dev", header("concurrentqueue/blockingconcurrentqueue.h")),
+    "readerwriterqueue": Package("libreaderwriterqueue-dev", header("readerwriterqueue/readerwritercircularbuffer.h")),
+    "boost": Package("libboost-dev", header("boost/lockfree/spsc_queue.hpp")),
+    "lmdb": Package("liblmdb-dev", header("lmdb.h")),
+}
+
+
+def main(names: list[str]) -> None:
+    for name in names:
+        if name not in TOOLS:
+            sys.exit(f"there is no tool called {name}; there are: {', '.join(TOOLS)}")
+    (FOLDER / "bin").mkdir(parents=True, exist_ok=True)
+    with (FOLDER / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for name in names:
+            try:
+                TOOLS[name].provide()
+            except (MissingToolError, subprocess.CalledProcessError) as error:
+                sys.exit(f"cannot provide {name}: {error}\nInstall it in your system's own way, then run make again.")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
