@@ -1,0 +1,41 @@
+# The stand-in libcuda.so.1 and its own test. It is never installed.
+cmake_minimum_required(VERSION 3.20)
+project(standin LANGUAGES CXX)
+
+set(CUDA_INCLUDE_DIR "" CACHE PATH "The folder that holds NVIDIA's cuda.h")
+if(NOT EXISTS "${CUDA_INCLUDE_DIR}/cuda.h")
+  message(FATAL_ERROR "No cuda.h in CUDA_INCLUDE_DIR (\"${CUDA_INCLUDE_DIR}\"): `make tools` fetches it")
+endif()
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+find_package(Threads REQUIRED)
+add_compile_options(-Wall -Wextra -Werror -O1 -g1)
+include_directories(SYSTEM "${CUDA_INCLUDE_DIR}")
+
+file(STRINGS "${CUDA_INCLUDE_DIR}/cuda.h" error_lines REGEX "^ +CUDA_ERROR_[A-Z0-9_]+ += [0-9]+")
+string(REGEX MATCHALL "CUDA_ERROR_[A-Z0-9_]+" error_names "${error_lines}")
+foreach(name IN LISTS error_names)
+  string(REPLACE "CUDA_ERROR_" "" words "${name}")
+  string(REPLACE "_" " " words "${words}")
+  string(TOLOWER "${words}" words)
+  string(APPEND error_list "{${name}, \"${name}\", \"${words}\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT error_list.inc CONTENT "${error_list}")
+
+add_library(standin SHARED
+  allocation.cpp call.cpp context.cpp copy.cpp device.cpp errors.cpp event.cpp image.cpp module.cpp pointer.cpp
+  settings.cpp standin.cpp stream.cpp)
+# As with an installed driver, there is no libcuda.so.
+set_target_properties(standin PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_include_directories(standin PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
+target_link_libraries(standin PRIVATE Threads::Threads)
+target_link_options(standin PRIVATE
+  "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map" LINKER:-z,nodelete LINKER:-z,defs)
+
+add_executable(standin_selftest selftest.cpp)
+target_link_libraries(standin_selftest PRIVATE standin Threads::Threads)
+
+enable_testing()
+add_test(NAME standin_selftest COMMAND standin_selftest)
+set_tests_properties(standin_selftest PROPERTIES TIMEOUT 120)

@@ -1,0 +1,79 @@
+#include "call.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "context.h"
+
+namespace standin {
+namespace {
+
+// The errors after which cuda.h says that the context can no longer be used.
+bool is_sticky(CUresult code) {
+  return code == CUDA_ERROR_ILLEGAL_ADDRESS || code == CUDA_ERROR_LAUNCH_TIMEOUT || code == CUDA_ERROR_ASSERT ||
+         (code >= CUDA_ERROR_HARDWARE_STACK_ERROR && code <= CUDA_ERROR_LAUNCH_FAILED);
+}
+
+// Made at load time, so that a fork cannot catch another thread half-way through making it. Never destroyed, as
+// streams may still run at exit.
+State *const STATE = [] {
+  pthread_atfork([] { state().mutex.lock(); }, [] { state().mutex.unlock(); },
+                 [] {
+                   state().forked = state().initialized;
+                   state().mutex.unlock();
+                 });
+  return new State;
+}();
+
+}  // namespace
+
+thread_local bool in_host_function = false;
+
+State &state() { return *STATE; }
+
+void Call::begin(bool needs_init) {
+  std::string name = unversioned(function_);
+  ++state.calls[name];
+  if (in_host_function) violate(CUDA_ERROR_NOT_PERMITTED, "called from a host function");
+  if (needs_init && (state.forked || !state.initialized)) fail(CUDA_ERROR_NOT_INITIALIZED);
+  inject_fault(name);
+}
+
+void Call::inject_fault(const std::string &name) {
+  auto &faults = state.settings.faults;
+  for (auto fault = faults.begin(); fault != faults.end(); ++fault) {
+    if (fault->function != name) continue;
+    if (fault->skip > 0) {
+      --fault->skip;
+      continue;
+    }
+    CUresult code = fault->code;
+    if (!fault->lasting) faults.erase(fault);
+    if (is_sticky(code)) break_current_context(*this, code);
+    fail(code);
+  }
+}
+
+void Call::violate(CUresult code, const std::string &what) {
+  ++state.violations;
+  state.last_violation = std::string(function_) + ": " + what;
+  dprintf(STDERR_FILENO, "stand-in CUDA driver: VIOLATION in %s\n", state.last_violation.c_str());
+  if (state.settings.abort_on_violation) std::abort();
+  fail(code);
+}
+
+void Call::require_driver(uint64_t version) {
+  if (state.settings.driver_version < version) {
+    violate(CUDA_ERROR_NOT_SUPPORTED, "drivers before " + std::to_string(version) + " lack this entry point");
+  }
+}
+
+Device &Call::device(CUdevice ordinal) {
+  if (ordinal < 0 || static_cast<size_t>(ordinal) >= state.devices.size()) fail(CUDA_ERROR_INVALID_DEVICE);
+  return state.devices[ordinal];
+}
+
+}  // namespace standin

@@ -1,0 +1,87 @@
+// Events: each stands for the work that its stream held when it was last recorded.
+#include "stream.h"
+
+using namespace standin;
+
+namespace {
+
+Event &find_event(Call &call, CUevent handle) { return call.find(call.state.events, handle, "event"); }
+
+float elapsed_ms(Call &call, CUevent start_handle, CUevent end_handle) {
+  current_context(call);
+  const Event &start = find_event(call, start_handle);
+  const Event &end = find_event(call, end_handle);
+  if (!start.time || !end.time || start.context != end.context) call.fail(CUDA_ERROR_INVALID_HANDLE);
+  if (!reached(start.point) || !reached(end.point)) call.fail(CUDA_ERROR_NOT_READY);
+  return std::chrono::duration<float, std::milli>(*end.time - *start.time).count();
+}
+
+}  // namespace
+
+CUresult cuEventCreate(CUevent *handle, unsigned flags) {
+  return entry(__func__, [&](Call &call) {
+    Context &context = current_context(call);
+    call.require((flags & ~(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING)) == 0, "unsupported flags");
+    call.out(handle) = call.state.new_handle<CUevent>();
+    call.state.events[*handle] = {&context, flags, {}, nullptr};
+  });
+}
+
+CUresult cuEventDestroy(CUevent handle) {
+  return entry(__func__, [&](Call &call) {
+    current_context(call);
+    find_event(call, handle);
+    call.state.events.erase(handle);
+  });
+}
+
+CUresult cuEventRecord(CUevent handle, CUstream stream_handle) {
+  return entry(__func__, [&](Call &call) {
+    auto stream = stream_for_work(call, stream_handle);
+    Event &event = find_event(call, handle);
+    if (event.context != stream->context) {
+      call.violate(CUDA_ERROR_INVALID_HANDLE, "the event and the stream belong to different contexts");
+    }
+    Work work;
+    if (!(event.flags & CU_EVENT_DISABLE_TIMING)) {
+      event.time = std::make_shared<Clock::time_point>();
+      work.run = [time = event.time](CUresult) { *time = Clock::now(); };
+    }
+    event.point = submit(stream, std::move(work));
+  });
+}
+
+CUresult cuEventQuery(CUevent handle) {
+  return entry(__func__, [&](Call &call) {
+    const Event &event = find_event(call, handle);
+    report_error(call, *event.context);
+    if (!reached(event.point)) call.fail(CUDA_ERROR_NOT_READY);
+  });
+}
+
+CUresult cuEventSynchronize(CUevent handle) {
+  return entry(__func__, [&](Call &call) {
+    current_context(call);
+    synchronize(call, find_event(call, handle).point);
+  });
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent handle, unsigned flags) {
+  return entry(__func__, [&](Call &call) {
+    call.require(flags == 0, "flags must be 0");
+    submit(stream_for_work(call, stream), {Work::MARKER, {find_event(call, handle).point}, {}, nullptr});
+  });
+}
+
+CUresult cuEventElapsedTime(float *ms, CUevent start, CUevent end) {
+  return entry(__func__, [&](Call &call) {
+    call.require_driver(12080);
+    call.out(ms) = elapsed_ms(call, start, end);
+  });
+}
+
+// cuda.h gives the plain name to the newer entry point; drivers export both.
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float *ms, CUevent start, CUevent end) {
+  return entry(__func__, [&](Call &call) { call.out(ms) = elapsed_ms(call, start, end); });
+}
