@@ -1,0 +1,465 @@
+/* Stoker keeps an accelerator fed. This file is generated from the library's source by `make generate`.
+ *
+ * - A status of 0 is success, a positive one is an ordinary outcome, and a negative one is an error. Errors and
+ *   timeouts leave a message in stoker_last_error(). Outputs are written only on STOKER_OK.
+ * - Every object is a handle, which stoker_release() ends. Any thread may use it unless its call says otherwise.
+ * - Zero a struct that starts with struct_size, and set that to its sizeof. Zero in a field is its default.
+ * - Text is UTF-8. Inputs are borrowed for the call unless its name says otherwise. (NULL, 0) is empty data.
+ * - A timeout_ms of 0 polls, and STOKER_FOREVER waits. A call that timed out can be repeated.
+ * - Callbacks run with none of our locks held and may call the library. They must not throw or longjmp.
+ */
+
+#ifndef STOKER_H
+#define STOKER_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/**
+ * As a `timeout_ms`: wait without a deadline. 0 polls.
+ */
+#define STOKER_FOREVER -1
+
+/**
+ * The header's major version, which is also the number in the library's SONAME.
+ */
+#define STOKER_VERSION_MAJOR 1
+
+/**
+ * The header's minor version. Later ones only add.
+ */
+#define STOKER_VERSION_MINOR 0
+
+/**
+ * The header's patch version.
+ */
+#define STOKER_VERSION_PATCH 0
+
+/**
+ * The header's version, in the form that `stoker_version` returns.
+ */
+#define STOKER_VERSION (((STOKER_VERSION_MAJOR * 10000) + (STOKER_VERSION_MINOR * 100)) + STOKER_VERSION_PATCH)
+
+/**
+ * Plain bytes, with no element type or shape.
+ */
+#define STOKER_DTYPE_BYTES 0
+
+/**
+ * IEEE single precision.
+ */
+#define STOKER_DTYPE_FLOAT32 1
+
+/**
+ * Unsigned 8-bit integer.
+ */
+#define STOKER_DTYPE_UINT8 2
+
+/**
+ * Signed 8-bit integer.
+ */
+#define STOKER_DTYPE_INT8 3
+
+/**
+ * Unsigned 16-bit integer.
+ */
+#define STOKER_DTYPE_UINT16 4
+
+/**
+ * Signed 16-bit integer.
+ */
+#define STOKER_DTYPE_INT16 5
+
+/**
+ * Signed 32-bit integer.
+ */
+#define STOKER_DTYPE_INT32 6
+
+/**
+ * Signed 64-bit integer.
+ */
+#define STOKER_DTYPE_INT64 7
+
+/**
+ * One byte, 0 or 1.
+ */
+#define STOKER_DTYPE_BOOL 9
+
+/**
+ * IEEE half precision.
+ */
+#define STOKER_DTYPE_FLOAT16 10
+
+/**
+ * IEEE double precision.
+ */
+#define STOKER_DTYPE_FLOAT64 11
+
+/**
+ * Unsigned 32-bit integer.
+ */
+#define STOKER_DTYPE_UINT32 12
+
+/**
+ * Unsigned 64-bit integer.
+ */
+#define STOKER_DTYPE_UINT64 13
+
+/**
+ * Two `FLOAT32`, real part first.
+ */
+#define STOKER_DTYPE_COMPLEX64 14
+
+/**
+ * Two `FLOAT64`, real part first.
+ */
+#define STOKER_DTYPE_COMPLEX128 15
+
+/**
+ * The upper half of a `FLOAT32`.
+ */
+#define STOKER_DTYPE_BFLOAT16 16
+
+/**
+ * 8-bit float with 4 exponent bits and no infinities.
+ */
+#define STOKER_DTYPE_FLOAT8_E4M3FN 17
+
+/**
+ * 8-bit float with 4 exponent bits, no infinities and no negative zero.
+ */
+#define STOKER_DTYPE_FLOAT8_E4M3FNUZ 18
+
+/**
+ * 8-bit float with 5 exponent bits.
+ */
+#define STOKER_DTYPE_FLOAT8_E5M2 19
+
+/**
+ * 8-bit float with 5 exponent bits, no infinities and no negative zero.
+ */
+#define STOKER_DTYPE_FLOAT8_E5M2FNUZ 20
+
+/**
+ * Nobody has set the flag.
+ */
+#define STOKER_FLAG_FROM_DEFAULT 0
+
+/**
+ * The value is that of the flag's environment variable, or of its group's.
+ */
+#define STOKER_FLAG_FROM_ENVIRONMENT 1
+
+/**
+ * The value was set by a call, on the flag or on its group.
+ */
+#define STOKER_FLAG_FROM_CALL 2
+
+/**
+ * What the library is doing, step by step.
+ */
+#define STOKER_LOG_DEBUG 0
+
+/**
+ * Events worth a line in a job's log.
+ */
+#define STOKER_LOG_INFO 1
+
+/**
+ * Something went wrong and the work carries on. This is the default level.
+ */
+#define STOKER_LOG_WARN 2
+
+/**
+ * Something failed.
+ */
+#define STOKER_LOG_ERROR 3
+
+/**
+ * As a level to set: no messages at all.
+ */
+#define STOKER_LOG_OFF 4
+
+/**
+ * Zero is success, a positive number is an ordinary outcome, and a negative one is an error.
+ */
+typedef int32_t stoker_status;
+
+/**
+ * Names one object of the library until `stoker_release`. 0 is never valid.
+ */
+typedef uint64_t stoker_handle;
+
+/**
+ * One message. It and its strings, which are never NULL, are valid only during the handler's call.
+ */
+typedef struct stoker_log_record {
+  /**
+   * The size of this struct in the library, which may be later than the header.
+   */
+  size_t struct_size;
+  /**
+   * `STOKER_LOG_DEBUG` to `STOKER_LOG_ERROR`.
+   */
+  int32_t level;
+  /**
+   * The line in `file`, or 0.
+   */
+  uint32_t line;
+  /**
+   * UTF-8 text, without a final newline.
+   */
+  const char *message;
+  /**
+   * The part that speaks, such as `stoker::queue`.
+   */
+  const char *target;
+  /**
+   * The source file, or an empty string.
+   */
+  const char *file;
+} stoker_log_record;
+
+/**
+ * Receives the log's messages, one at a time. It may call the library.
+ */
+typedef void (*stoker_log_fn)(void *user, const struct stoker_log_record *record);
+
+/**
+ * A dense row-major array, or plain bytes when `dtype` is 0. This struct never grows.
+ */
+typedef struct stoker_array {
+  /**
+   * The first byte. May be NULL when `size` is 0.
+   */
+  void *data;
+  /**
+   * In bytes.
+   */
+  size_t size;
+  /**
+   * `rank` extents. A shape that the library returns lives as long as its data.
+   */
+  const int64_t *shape;
+  /**
+   * 0 for a scalar, and for plain bytes.
+   */
+  uint32_t rank;
+  /**
+   * One of `STOKER_DTYPE_*`.
+   */
+  uint32_t dtype;
+} stoker_array;
+
+/**
+ * The call did what was asked, and wrote its outputs.
+ */
+#define STOKER_OK 0
+
+/**
+ * Nothing is stored under the key.
+ */
+#define STOKER_MISS 1
+
+/**
+ * The deadline passed. Nothing was changed, and the call can be repeated.
+ */
+#define STOKER_TIMEOUT 2
+
+/**
+ * An epoch has ended.
+ */
+#define STOKER_END 3
+
+/**
+ * The object was shut down, or its handle was released during the wait.
+ */
+#define STOKER_CLOSED 4
+
+/**
+ * An argument makes no sense.
+ */
+#define STOKER_E_ARGUMENT -1
+
+/**
+ * A handle is zero, made up, already released, or of another kind.
+ */
+#define STOKER_E_HANDLE -2
+
+/**
+ * The name or role is already taken.
+ */
+#define STOKER_E_EXISTS -3
+
+/**
+ * Nothing has that name.
+ */
+#define STOKER_E_NOT_FOUND -4
+
+/**
+ * The call is not allowed in the object's present state.
+ */
+#define STOKER_E_STATE -5
+
+/**
+ * A size or count is above a limit.
+ */
+#define STOKER_E_LIMIT -6
+
+/**
+ * There is not enough host or device memory.
+ */
+#define STOKER_E_MEMORY -7
+
+/**
+ * A file, socket or other call to the operating system failed.
+ */
+#define STOKER_E_IO -8
+
+/**
+ * A device or its driver reported a failure.
+ */
+#define STOKER_E_DEVICE -9
+
+/**
+ * A driver, library or service that is needed is not there.
+ */
+#define STOKER_E_UNAVAILABLE -10
+
+/**
+ * This build, version or device cannot do what was asked.
+ */
+#define STOKER_E_UNSUPPORTED -11
+
+/**
+ * A compiler failed.
+ */
+#define STOKER_E_COMPILE -12
+
+/**
+ * Another thread or process that the call depends on failed or died.
+ */
+#define STOKER_E_PEER -13
+
+/**
+ * The handle was inherited through `fork` and cannot be used in the child.
+ */
+#define STOKER_E_FORKED -14
+
+/**
+ * A bug in Stoker.
+ */
+#define STOKER_E_INTERNAL -15
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+/**
+ * Returns the library's version as `major * 10000 + minor * 100 + patch`. Compare it with `STOKER_VERSION`.
+ */
+uint32_t stoker_version(void);
+
+/**
+ * Returns the name of a status's constant, such as `"STOKER_TIMEOUT"`. The string is static and never NULL.
+ */
+const char *stoker_status_name(stoker_status status);
+
+/**
+ * Returns the message of this thread's latest error or timeout, or `""`. It lasts until the thread's next one.
+ */
+const char *stoker_last_error(void);
+
+/**
+ * Ends any handle, on any thread, in any order.
+ *
+ * A call that is waiting on the handle returns `STOKER_CLOSED`. Objects made from it stay valid.
+ */
+stoker_status stoker_release(stoker_handle handle);
+
+/**
+ * Describes any object's state and statistics as a JSON object, whose `"kind"` says what the object is.
+ *
+ * The text lives until `hold` is released. Later versions add members and remove none.
+ */
+stoker_status stoker_describe(stoker_handle handle, const char **json, stoker_handle *hold);
+
+/**
+ * Gives the bytes in one element of `dtype`.
+ */
+stoker_status stoker_dtype_size(uint32_t dtype, size_t *size);
+
+/**
+ * Gives the name of `dtype`, such as `"float32"`, as a static string.
+ */
+stoker_status stoker_dtype_name(uint32_t dtype, const char **name);
+
+/**
+ * Gives the dtype with a name such as `"float32"` or `"f32"`, in any letter case.
+ */
+stoker_status stoker_dtype_parse(const char *name, uint32_t *dtype);
+
+/**
+ * Sets a flag, overriding the environment. A NULL `value` undoes that.
+ *
+ * `name` is the environment variable's, in any letter case and with or without `STOKER_`. An unknown name gives
+ * `STOKER_E_NOT_FOUND` and a bad value `STOKER_E_ARGUMENT`, each with the nearest match. Objects that exist
+ * keep the values that they were made with.
+ */
+stoker_status stoker_flag_set(const char *name, const char *value);
+
+/**
+ * Reads a flag as text, which lives until `hold` is released. Booleans read `"true"` or `"false"`.
+ *
+ * `source` receives one of `STOKER_FLAG_FROM_*`, and may be NULL.
+ */
+stoker_status stoker_flag_get(const char *name, const char **value, uint32_t *source, stoker_handle *hold);
+
+/**
+ * Lists every flag as a JSON array, which lives until `hold` is released.
+ *
+ * Each item has `name`, `type`, `value` (without passwords), `source`, `through`, `default`, `group` and `help`.
+ */
+stoker_status stoker_flag_list(const char **json, stoker_handle *hold);
+
+/**
+ * Sends the log to `handler`, or with NULL back to standard error.
+ *
+ * The handler is called for one message at a time, on any thread, ours included. When this returns, the old
+ * handler is not running and never runs again, so its data can be freed; the caller must therefore hold no lock
+ * that the old handler takes. Called from within the handler, it does not wait.
+ */
+stoker_status stoker_log_set_handler(stoker_log_fn handler, void *user);
+
+/**
+ * Logs messages of `level` and above from every target, overriding `STOKER_LOG`. `previous` may be NULL.
+ */
+stoker_status stoker_log_set_level(int32_t level, int32_t *previous);
+
+/**
+ * Makes messages wait for `stoker_log_poll`, for hosts whose handler cannot be called from just any thread.
+ *
+ * Up to `capacity` wait, in order; later ones are dropped and counted. A `capacity` of 0 delivers those that are
+ * waiting and ends polling.
+ */
+stoker_status stoker_log_set_polling(size_t capacity);
+
+/**
+ * Runs the handler on this thread for each message that is waiting. Never blocks.
+ *
+ * `dropped` receives the number lost since the last poll. Either output may be NULL.
+ */
+stoker_status stoker_log_poll(uint64_t *delivered, uint64_t *dropped);
+
+/**
+ * Writes the host's own message to the log. A NULL `target` is `"host"`; `file` may be NULL and `line` 0.
+ *
+ * Bytes that are not UTF-8 are replaced.
+ */
+stoker_status stoker_log_write(int32_t level, const char *target, const char *file, uint32_t line, const char *message);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* STOKER_H */

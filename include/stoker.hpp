@@ -1,0 +1,11 @@
+// Stoker for C++17: one owning class for each object of stoker.h. Errors are thrown as stoker::Error, and ordinary
+// outcomes, such as a timeout or a miss, are returned.
+#ifndef STOKER_HPP
+#define STOKER_HPP
+
+#include "stoker/array.hpp"
+#include "stoker/flags.hpp"
+#include "stoker/handle.hpp"
+#include "stoker/log.hpp"
+
+#endif

@@ -1,0 +1,59 @@
+// Views of arrays, and their element types.
+#ifndef STOKER_ARRAY_HPP
+#define STOKER_ARRAY_HPP
+
+#include <type_traits>
+
+#include "handle.hpp"
+
+namespace stoker {
+
+/// Borrows its data and its shape.
+using Array = stoker_array;
+
+/// The dtype of a C++ arithmetic type.
+template <class T>
+constexpr uint32_t dtype_of() noexcept {
+  static_assert(std::is_arithmetic_v<T> && sizeof(T) <= 8, "this type has no dtype");
+  constexpr uint32_t ints[] = {STOKER_DTYPE_INT8, STOKER_DTYPE_INT16, STOKER_DTYPE_INT32, STOKER_DTYPE_INT64};
+  constexpr uint32_t uints[] = {STOKER_DTYPE_UINT8, STOKER_DTYPE_UINT16, STOKER_DTYPE_UINT32, STOKER_DTYPE_UINT64};
+  constexpr int width = sizeof(T) == 8 ? 3 : sizeof(T) / 2;
+  if (std::is_same_v<std::remove_cv_t<T>, bool>) return STOKER_DTYPE_BOOL;
+  if (std::is_floating_point_v<T>) return sizeof(T) == 4 ? STOKER_DTYPE_FLOAT32 : STOKER_DTYPE_FLOAT64;
+  return std::is_signed_v<T> ? ints[width] : uints[width];
+}
+
+/// A view of plain bytes.
+inline Array bytes(const void *data, size_t size) noexcept {
+  return {const_cast<void *>(data), size, nullptr, 0, STOKER_DTYPE_BYTES};
+}
+
+/// A view of typed elements. `shape` is any contiguous container of int64_t, and must outlive the view.
+template <class T, class Shape>
+Array array(const T *data, const Shape &shape) noexcept {
+  size_t size = sizeof(T);
+  for (int64_t extent : shape) size *= static_cast<size_t>(extent);
+  return {const_cast<T *>(data), size, std::data(shape), static_cast<uint32_t>(std::size(shape)), dtype_of<T>()};
+}
+
+inline size_t dtype_size(uint32_t dtype) {
+  size_t size = 0;
+  require(stoker_dtype_size(dtype, &size));
+  return size;
+}
+
+inline const char *dtype_name(uint32_t dtype) {
+  const char *name = nullptr;
+  require(stoker_dtype_name(dtype, &name));
+  return name;
+}
+
+inline uint32_t dtype_parse(const std::string &name) {
+  uint32_t dtype = 0;
+  require(stoker_dtype_parse(name.c_str(), &dtype));
+  return dtype;
+}
+
+}  // namespace stoker
+
+#endif

@@ -1,0 +1,117 @@
+// Errors, timeouts and the owner of one handle.
+#ifndef STOKER_HANDLE_HPP
+#define STOKER_HANDLE_HPP
+
+#include <chrono>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include "../stoker.h"
+
+namespace stoker {
+
+/// A negative status, with the library's message.
+class Error : public std::runtime_error {
+ public:
+  Error(stoker_status status, const std::string &message) : std::runtime_error(message), status_(status) {}
+  stoker_status status() const noexcept { return status_; }
+
+ private:
+  stoker_status status_;
+};
+
+/// How a call that did not fail ended.
+enum class Outcome : stoker_status {
+  ok = STOKER_OK,
+  miss = STOKER_MISS,
+  timeout = STOKER_TIMEOUT,
+  end = STOKER_END,
+  closed = STOKER_CLOSED,
+};
+
+/// Throws if `status` is an error.
+inline Outcome check(stoker_status status) {
+  if (status < 0) throw Error(status, stoker_last_error());
+  return static_cast<Outcome>(status);
+}
+
+/// Throws unless `status` is STOKER_OK: for calls that must return a value.
+inline void require(stoker_status status) {
+  Outcome outcome = check(status);
+  if (outcome == Outcome::ok) return;
+  throw Error(status, outcome == Outcome::timeout ? stoker_last_error() : stoker_status_name(status));
+}
+
+/// How long a call may wait: any std::chrono duration, or `forever`. A duration that is not positive polls.
+class Timeout {
+ public:
+  constexpr Timeout() noexcept = default;
+
+  template <class Rep, class Period>
+  constexpr Timeout(std::chrono::duration<Rep, Period> duration) noexcept {
+    const double exact = std::chrono::duration<double, std::milli>(duration).count();
+    if (exact < 1e18) milliseconds_ = exact > 0 ? std::chrono::ceil<std::chrono::milliseconds>(duration).count() : 0;
+  }
+
+  constexpr int64_t milliseconds() const noexcept { return milliseconds_; }
+
+ private:
+  int64_t milliseconds_ = STOKER_FOREVER;
+};
+
+inline constexpr Timeout forever{};
+
+/// Owns one handle and releases it.
+class Handle {
+ public:
+  Handle() noexcept = default;
+  explicit Handle(stoker_handle handle) noexcept : handle_(handle) {}
+  Handle(Handle &&other) noexcept : handle_(other.detach()) {}
+  Handle &operator=(Handle &&other) noexcept {
+    Handle old(std::exchange(handle_, other.detach()));
+    return *this;
+  }
+  ~Handle() { release(); }
+
+  stoker_handle get() const noexcept { return handle_; }
+  explicit operator bool() const noexcept { return handle_ != 0; }
+
+  /// Ends the handle now.
+  void release() noexcept {
+    if (handle_ != 0) stoker_release(detach());
+  }
+
+  /// Gives the handle to the caller, who must release it.
+  stoker_handle detach() noexcept { return std::exchange(handle_, 0); }
+
+  /// The object's state and statistics, as JSON.
+  std::string describe() const;
+
+ protected:
+  stoker_handle handle_ = 0;
+};
+
+namespace detail {
+
+/// Copies out the text of a call that ends in `(const char **text, stoker_handle *hold)`.
+template <class Call>
+std::string text_of(Call call) {
+  const char *text = nullptr;
+  stoker_handle hold = 0;
+  require(call(&text, &hold));
+  Handle owner(hold);
+  return text;
+}
+
+inline const char *null_if_empty(const std::string &text) noexcept { return text.empty() ? nullptr : text.c_str(); }
+
+}  // namespace detail
+
+inline std::string Handle::describe() const {
+  return detail::text_of([&](const char **json, stoker_handle *hold) { return stoker_describe(handle_, json, hold); });
+}
+
+}  // namespace stoker
+
+#endif

@@ -1,0 +1,13 @@
+//! The structs, constants and callback types of the C interface. No logic lives here.
+
+#![allow(non_camel_case_types)]
+
+mod base;
+mod dtype;
+mod flags;
+mod log;
+
+pub use base::*;
+pub use dtype::*;
+pub use flags::*;
+pub use log::*;

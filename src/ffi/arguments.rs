@@ -1,0 +1,180 @@
+//! Turning what C passes into checked Rust values. `what` is always the parameter's name in the header.
+
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::mem::MaybeUninit;
+use std::time::Duration;
+use std::{ptr, slice};
+
+use crate::abi::{STOKER_FOREVER, stoker_release_fn};
+use crate::error::{Result, bail, error};
+use crate::sys::Timeout;
+
+/// No options struct will ever be larger, so a larger `struct_size` was never set.
+const MAX_STRUCT_SIZE: usize = 4096;
+
+/// A place for a result. Take it before the work starts, and write it only once nothing can fail.
+#[inline]
+pub(super) unsafe fn output<'a, T>(pointer: *mut T, what: &str) -> Result<&'a mut MaybeUninit<T>> {
+    // SAFETY: the caller's pointer is NULL or writable.
+    Ok(&mut unsafe { outputs(pointer, 1, what) }?[0])
+}
+
+/// A place for `count` results.
+#[inline]
+pub(super) unsafe fn outputs<'a, T>(pointer: *mut T, count: usize, what: &str) -> Result<&'a mut [MaybeUninit<T>]> {
+    if count == 0 {
+        return Ok(&mut []);
+    }
+    check_range(pointer, count, what)?;
+    // SAFETY: the range is checked, and the caller says that it is writable.
+    Ok(unsafe { slice::from_raw_parts_mut(pointer.cast(), count) })
+}
+
+/// Writes a result that the caller may decline by passing NULL.
+#[inline]
+pub(super) unsafe fn write_optional<T>(pointer: *mut T, value: T) {
+    if !pointer.is_null() {
+        // SAFETY: the caller's pointer is writable.
+        unsafe { pointer.write_unaligned(value) };
+    }
+}
+
+/// `count` items. `(NULL, 0)` is valid and empty.
+#[inline]
+pub(super) unsafe fn items<'a, T>(pointer: *const T, count: usize, what: &str) -> Result<&'a [T]> {
+    if count == 0 {
+        return Ok(&[]);
+    }
+    check_range(pointer, count, what)?;
+    // SAFETY: the range is checked, and the caller says that it is readable.
+    Ok(unsafe { slice::from_raw_parts(pointer, count) })
+}
+
+#[inline]
+fn check_range<T>(pointer: *const T, count: usize, what: &str) -> Result<()> {
+    if pointer.is_null() {
+        bail!(Argument, "{what} is NULL");
+    }
+    if !pointer.is_aligned() {
+        bail!(Argument, "{what} is not aligned for its type");
+    }
+    if count > isize::MAX as usize / size_of::<T>() {
+        bail!(Argument, "{what} cannot have {count} items: no memory is that large");
+    }
+    Ok(())
+}
+
+/// UTF-8 text that must be given.
+pub(super) unsafe fn text<'a>(pointer: *const c_char, what: &str) -> Result<&'a str> {
+    // SAFETY: the caller's pointer is NULL or a C string.
+    unsafe { optional_text(pointer, what) }?.ok_or_else(|| error!(Argument, "{what} is NULL"))
+}
+
+/// UTF-8 text, or NULL.
+pub(super) unsafe fn optional_text<'a>(pointer: *const c_char, what: &str) -> Result<Option<&'a str>> {
+    // SAFETY: the caller's pointer is NULL or a C string.
+    let text = unsafe { optional_c_text(pointer) };
+    text.map(|text| text.to_str().map_err(|_| error!(Argument, "{what} is not UTF-8: {text:?}"))).transpose()
+}
+
+/// Any C string, or NULL.
+pub(super) unsafe fn optional_c_text<'a>(pointer: *const c_char) -> Option<&'a CStr> {
+    // SAFETY: the caller's pointer is a C string.
+    (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) })
+}
+
+/// Text for C to read. A NUL within it would cut it short, so it becomes `?`.
+pub(super) fn c_text(text: &str) -> CString {
+    CString::new(text.replace('\0', "?")).unwrap_or_default()
+}
+
+/// A `timeout_ms`.
+#[inline]
+pub(super) fn timeout(milliseconds: i64) -> Result<Timeout> {
+    match u64::try_from(milliseconds) {
+        Ok(milliseconds) => Ok(Some(Duration::from_millis(milliseconds))),
+        Err(_) if milliseconds == STOKER_FOREVER => Ok(None),
+        Err(_) => bail!(Argument, "timeout_ms is {milliseconds}; use 0 to poll, more to wait, or STOKER_FOREVER"),
+    }
+}
+
+/// Refuses flag bits outside `known`.
+#[inline]
+pub(super) fn known_flags(flags: u32, known: u32, what: &str) -> Result<()> {
+    match flags & !known {
+        0 => Ok(()),
+        unknown => bail!(Argument, "{what} has bits that this version of Stoker does not know: {unknown:#x}"),
+    }
+}
+
+/// Reads a struct that starts with `struct_size`. Fields that the caller's version lacks are zero.
+///
+/// `T` must be a `repr(C)` struct without padding, for which any bytes are valid.
+pub(super) unsafe fn sized<T: Copy>(pointer: *const T, what: &str) -> Result<T> {
+    // SAFETY: every such struct starts with a `size_t`.
+    let size = unsafe { struct_size(pointer, what) }?;
+    // SAFETY: the caller says that the struct has `size` bytes.
+    let given = unsafe { slice::from_raw_parts(pointer.cast::<u8>(), size) };
+    let (known, tail) = given.split_at(size.min(size_of::<T>()));
+    if tail.iter().any(|&byte| byte != 0) {
+        bail!(Unsupported, "{what} sets fields past byte {}, which this version of Stoker does not know", known.len());
+    }
+    let mut value = MaybeUninit::<T>::zeroed();
+    // SAFETY: `known` is no longer than `T`, and any bytes are valid for `T`.
+    unsafe {
+        ptr::copy_nonoverlapping(known.as_ptr(), value.as_mut_ptr().cast(), known.len());
+        Ok(value.assume_init())
+    }
+}
+
+/// Fills as much of a struct as the caller's `struct_size` has room for, and zeroes what this version lacks.
+pub(super) unsafe fn write_sized<T: Copy>(pointer: *mut T, value: &T, what: &str) -> Result<()> {
+    const SKIP: usize = size_of::<usize>();
+    // SAFETY: the caller says that the struct has `size` writable bytes, and `value` is read within its size.
+    unsafe {
+        let size = struct_size(pointer, what)?;
+        let fields = pointer.cast::<u8>().add(SKIP);
+        fields.write_bytes(0, size - SKIP);
+        fields.copy_from_nonoverlapping(ptr::from_ref(value).cast::<u8>().add(SKIP), size.min(size_of::<T>()) - SKIP);
+    }
+    Ok(())
+}
+
+unsafe fn struct_size<T>(pointer: *const T, what: &str) -> Result<usize> {
+    // SAFETY: the caller's pointer is NULL or points at a struct that starts with a `size_t`.
+    let size = unsafe { items(pointer.cast::<usize>(), 1, what) }?[0];
+    if !(size_of::<usize>()..=MAX_STRUCT_SIZE).contains(&size) || size % 4 != 0 {
+        bail!(Argument, "{what}->struct_size is {size}; set it to the size of the struct");
+    }
+    Ok(size)
+}
+
+/// A callback's `void *user`, which the host has agreed that any thread may pass back.
+#[derive(Clone, Copy)]
+pub(super) struct User(*mut c_void);
+
+// SAFETY: the library never reads through the pointer.
+unsafe impl Send for User {}
+// SAFETY: as above.
+unsafe impl Sync for User {}
+
+impl User {
+    pub(super) fn new(pointer: *mut c_void) -> Self {
+        Self(pointer)
+    }
+
+    pub(super) fn get(self) -> *mut c_void {
+        self.0
+    }
+}
+
+/// A release callback as a closure. Dropping the closure does not call it.
+pub(super) unsafe fn release_callback(release: stoker_release_fn, user: *mut c_void) -> impl FnOnce() + Send + Sync {
+    let user = User::new(user);
+    move || {
+        if let Some(release) = release {
+            // SAFETY: the host gave us this function and its argument to be called once.
+            unsafe { release(user.get()) }
+        }
+    }
+}

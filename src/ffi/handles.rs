@@ -1,0 +1,368 @@
+//! The handle table. Look-up takes no lock: one compare-and-swap checks a handle and pins its object.
+//!
+//! A handle is `kind | generation | index`, and a slot's state is `kind | generation | LIVE | LEASED | pins`.
+//! Release clears `LIVE` and never waits; whoever drops the last pin destroys the object. Slots are never freed,
+//! so any number can be looked up safely, and a slot whose generation would wrap is retired.
+
+use std::cell::UnsafeCell;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::ptr;
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, Ordering::*};
+
+use crate::abi::stoker_handle;
+use crate::error::{Error, Result, bail, error};
+use crate::sys::fork;
+use crate::sys::map::Map;
+
+macro_rules! kinds {
+    ($($kind:ident: $name:literal,)*) => {
+        /// What a handle names. Each belongs to exactly one Rust type.
+        #[derive(Clone, Copy, PartialEq, Eq)]
+        pub(super) enum Kind { $($kind,)* }
+
+        const KIND_NAMES: &[&str] = &[$($name,)*];
+    };
+}
+
+kinds! {
+    Hold: "hold",
+}
+
+/// What every object behind a handle can do.
+pub(super) trait Object: Send + Sync + 'static {
+    /// The object's state and statistics. `stoker_describe` adds its kind.
+    fn describe(&self) -> serde_json::Value;
+
+    /// Called once, when the handle is released, to end the waits of calls that are still using the object.
+    fn released(&self) {}
+}
+
+/// An [`Object`] with a kind of its own.
+///
+/// # Safety
+/// No other type may have the same `KIND`: look-up trusts it.
+pub(super) unsafe trait Typed: Object {
+    const KIND: Kind;
+    /// Whether a forked child may use and release an inherited handle.
+    const SURVIVES_FORK: bool = false;
+}
+
+/// An object with a part that one thread at a time may use. The look-up's compare-and-swap enforces that too.
+pub(super) trait Leased: Typed {
+    type Part: Send;
+    fn part(&self) -> &Exclusive<Self::Part>;
+}
+
+/// A value that only [`lease`] can reach.
+pub(super) struct Exclusive<T>(UnsafeCell<T>);
+
+// SAFETY: the value is reached only by the one holder of its slot's `LEASED` bit.
+unsafe impl<T: Send> Sync for Exclusive<T> {}
+
+impl<T> Exclusive<T> {
+    pub(super) fn new(value: T) -> Self {
+        Self(UnsafeCell::new(value))
+    }
+}
+
+const INDEX_BITS: u32 = 26;
+const INDEX_MASK: u64 = (1 << INDEX_BITS) - 1;
+const KIND_SHIFT: u32 = 56;
+/// Kinds are numbered from here, so that small numbers, pointers and -1 are never handles.
+const FIRST_KIND: u64 = 0x40;
+const GENERATION_ONE: u64 = 1 << INDEX_BITS;
+const GENERATION_MASK: u64 = (1 << KIND_SHIFT) - GENERATION_ONE;
+const LIVE: u64 = 1 << (INDEX_BITS - 1);
+const LEASED: u64 = 1 << (INDEX_BITS - 2);
+const PINS_MASK: u64 = LEASED - 1;
+const EVERY_EPOCH: u32 = u32::MAX;
+
+/// A cache line each, since a producer's and a consumer's handles are usually neighbours. All zeroes is unused.
+#[repr(align(64))]
+struct Slot {
+    state: AtomicU64,
+    epoch: AtomicU32,
+    /// The next free slot's index plus one.
+    next_free: AtomicU32,
+    object: UnsafeCell<std::mem::MaybeUninit<Box<dyn Object>>>,
+}
+
+// SAFETY: `object` is written only while the slot is free, and read only under a pin.
+unsafe impl Sync for Slot {}
+
+const CHUNK_SLOTS: usize = 1 << 14;
+static CHUNKS: [AtomicPtr<Slot>; (1 << INDEX_BITS) / CHUNK_SLOTS] = [const { AtomicPtr::new(ptr::null_mut()) }; _];
+static NEVER_USED: AtomicU64 = AtomicU64::new(0);
+/// A stack of free slots: a count of changes above, against ABA, and the top's index plus one below.
+static FREE: AtomicU64 = AtomicU64::new(0);
+
+#[inline]
+fn slot_of(handle: stoker_handle) -> Option<&'static Slot> {
+    let index = (handle & INDEX_MASK) as usize;
+    let chunk = CHUNKS[index / CHUNK_SLOTS].load(Acquire);
+    // Swapping two bits keeps consecutive slots out of the pair of lines that processors fetch together.
+    let place = index % CHUNK_SLOTS;
+    let place = place & !0x21 | (place & 1) << 5 | (place >> 5) & 1;
+    // SAFETY: a published chunk has `CHUNK_SLOTS` slots, and is never unmapped.
+    (!chunk.is_null()).then(|| unsafe { &*chunk.add(place) })
+}
+
+fn with_top(stack: u64, top: u32) -> u64 {
+    (stack >> 32).wrapping_add(1) << 32 | u64::from(top)
+}
+
+fn allocate() -> Result<(u64, &'static Slot)> {
+    let mut stack = FREE.load(Acquire);
+    while let Some(index) = (stack & u64::from(u32::MAX)).checked_sub(1) {
+        let slot = slot_of(index).expect("a freed slot exists");
+        match FREE.compare_exchange_weak(stack, with_top(stack, slot.next_free.load(Relaxed)), Acquire, Acquire) {
+            Ok(_) => return Ok((index, slot)),
+            Err(now) => stack = now,
+        }
+    }
+    let index = NEVER_USED.fetch_add(1, Relaxed);
+    if index > INDEX_MASK {
+        bail!(Limit, "all {} handles are in use; release those that are no longer needed", INDEX_MASK + 1);
+    }
+    let chunk = &CHUNKS[index as usize / CHUNK_SLOTS];
+    if chunk.load(Acquire).is_null() {
+        let map = Map::anonymous(CHUNK_SLOTS * size_of::<Slot>());
+        let map = map.map_err(|cause| Error::io("cannot grow the table of handles", &cause))?;
+        if chunk.compare_exchange(ptr::null_mut(), map.start().cast(), AcqRel, Acquire).is_ok() {
+            std::mem::forget(map);
+        }
+    }
+    Ok((index, slot_of(index).expect("its chunk was just mapped")))
+}
+
+fn free(index: u64, slot: &Slot) {
+    let _ = FREE.fetch_update(Release, Relaxed, |stack| {
+        slot.next_free.store(stack as u32, Relaxed);
+        Some(with_top(stack, index as u32 + 1))
+    });
+}
+
+/// A handle that is sure to be had. Take one before work that cannot be undone.
+pub(super) struct Vacancy(u64, &'static Slot);
+
+impl Vacancy {
+    pub(super) fn new() -> Result<Self> {
+        allocate().map(|(index, slot)| Self(index, slot))
+    }
+
+    pub(super) fn fill<T: Typed>(self, object: T) -> stoker_handle {
+        let Self(index, slot) = self;
+        std::mem::forget(self);
+        let generation = (slot.state.load(Relaxed) & GENERATION_MASK) + GENERATION_ONE;
+        let tag = (FIRST_KIND + T::KIND as u64) << KIND_SHIFT | generation;
+        // SAFETY: the slot is free and ours, so nothing reads its object.
+        unsafe { (*slot.object.get()).write(Box::new(object)) };
+        slot.epoch.store(if T::SURVIVES_FORK { EVERY_EPOCH } else { fork::epoch() }, Relaxed);
+        slot.state.store(tag | LIVE, Release);
+        tag | index
+    }
+}
+
+impl Drop for Vacancy {
+    fn drop(&mut self) {
+        free(self.0, self.1);
+    }
+}
+
+/// Gives an object a handle.
+pub(super) fn insert<T: Typed>(object: T) -> Result<stoker_handle> {
+    Ok(Vacancy::new()?.fill(object))
+}
+
+/// Keeps a slot's object alive. `SHARE` is what it added to the state: a pin, or `LEASED`.
+pub(super) struct Pin<const SHARE: u64> {
+    slot: &'static Slot,
+    handle: stoker_handle,
+}
+
+impl<const SHARE: u64> Pin<SHARE> {
+    /// Pins the object, and with `clear` set to `LIVE` ends its handle in the same step.
+    #[inline(always)]
+    fn new(handle: stoker_handle, clear: u64) -> Result<Self> {
+        let Some(slot) = slot_of(handle) else { return Err(refusal(handle, 0)) };
+        let live = handle & !INDEX_MASK | LIVE;
+        let mut state = slot.state.load(Acquire);
+        loop {
+            let epoch = slot.epoch.load(Relaxed);
+            if state & !(LEASED | PINS_MASK) != live
+                || (epoch != fork::epoch() && epoch != EVERY_EPOCH)
+                || state & SHARE & LEASED != 0
+            {
+                return Err(refusal(handle, state));
+            }
+            match slot.state.compare_exchange_weak(state, (state + SHARE) & !clear, Acquire, Acquire) {
+                Ok(_) => return Ok(Self { slot, handle }),
+                Err(now) => state = now,
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn object(&self) -> &dyn Object {
+        // SAFETY: the slot was live when pinned, and its object stays until the last pin goes.
+        unsafe { &**(*self.slot.object.get()).assume_init_ref() }
+    }
+
+    /// # Safety
+    /// The handle's kind is `T::KIND`.
+    #[inline(always)]
+    unsafe fn typed<T: Typed>(&self) -> &T {
+        // SAFETY: only a `T` is stored under that kind.
+        unsafe { &*ptr::from_ref(self.object()).cast::<T>() }
+    }
+
+    #[cold]
+    fn destroy(&self) {
+        // SAFETY: the handle is released and this was the last pin, so nothing else can reach the object.
+        let object = unsafe { (*self.slot.object.get()).assume_init_read() };
+        if self.handle & GENERATION_MASK != GENERATION_MASK {
+            free(self.handle & INDEX_MASK, self.slot);
+        }
+        drop(object);
+    }
+}
+
+impl<const SHARE: u64> Drop for Pin<SHARE> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.slot.state.fetch_sub(SHARE, AcqRel) & INDEX_MASK == SHARE {
+            self.destroy();
+        }
+    }
+}
+
+/// What a handle says that it is, if it looks like one at all.
+pub(super) fn kind_name(handle: stoker_handle) -> Option<&'static str> {
+    KIND_NAMES.get((handle >> KIND_SHIFT).wrapping_sub(FIRST_KIND) as usize).copied()
+}
+
+/// Whether a handle says that it is a `T`, for calls that take several kinds.
+#[inline]
+pub(super) fn is<T: Typed>(handle: stoker_handle) -> bool {
+    handle >> KIND_SHIFT == FIRST_KIND + T::KIND as u64
+}
+
+/// Why a slot in `state` cannot be pinned for `handle`.
+#[cold]
+fn refusal(handle: stoker_handle, state: u64) -> Error {
+    let inherited = |slot: &Slot| ![fork::epoch(), EVERY_EPOCH].contains(&slot.epoch.load(Relaxed));
+    match kind_name(handle) {
+        None => error!(Handle, "{handle:#x} is not a handle"),
+        Some(kind) if state & !(LEASED | PINS_MASK) != handle & !INDEX_MASK | LIVE => {
+            error!(Handle, "the {kind} handle {handle:#x} has been released, or never existed")
+        }
+        Some(kind) if slot_of(handle).is_some_and(inherited) => {
+            error!(Forked, "the {kind} handle {handle:#x} belongs to the parent process; make a new one after fork")
+        }
+        Some(kind) => error!(State, "the {kind} {handle:#x} is in use by another call; give each thread its own"),
+    }
+}
+
+/// The error for a handle that is not the `wanted` kind of object.
+#[cold]
+pub(super) fn wrong_kind(handle: stoker_handle, wanted: &str) -> Error {
+    match kind_name(handle) {
+        Some(kind) => error!(Handle, "{handle:#x} is a {kind} handle, but this call needs a {wanted}"),
+        None => error!(Handle, "{handle:#x} is not a handle; this call needs a {wanted}"),
+    }
+}
+
+#[inline(always)]
+fn pin_typed<T: Typed, const SHARE: u64>(handle: stoker_handle) -> Result<Pin<SHARE>> {
+    if is::<T>(handle) { Pin::new(handle, 0) } else { Err(wrong_kind(handle, KIND_NAMES[T::KIND as usize])) }
+}
+
+/// Shared use of an object for the length of a call.
+pub(super) struct Borrowed<T>(Pin<1>, PhantomData<T>);
+
+/// Looks up an object that several threads may use at once.
+#[inline(always)]
+pub(super) fn borrow<T: Typed>(handle: stoker_handle) -> Result<Borrowed<T>> {
+    Ok(Borrowed(pin_typed::<T, 1>(handle)?, PhantomData))
+}
+
+impl<T: Typed> Deref for Borrowed<T> {
+    type Target = T;
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: `borrow` checked the kind.
+        unsafe { self.0.typed() }
+    }
+}
+
+/// Sole use of an object's exclusive part for the length of a call.
+pub(super) struct Lease<T>(Pin<LEASED>, PhantomData<T>);
+
+/// Looks up an object for one thread. A second gets `STOKER_E_STATE` at once.
+#[inline(always)]
+pub(super) fn lease<T: Leased>(handle: stoker_handle) -> Result<Lease<T>> {
+    Ok(Lease(pin_typed::<T, LEASED>(handle)?, PhantomData))
+}
+
+impl<T: Leased> Deref for Lease<T> {
+    type Target = T::Part;
+    #[inline(always)]
+    fn deref(&self) -> &T::Part {
+        // SAFETY: `lease` checked the kind, and holds the `LEASED` bit.
+        unsafe { &*self.0.typed::<T>().part().0.get() }
+    }
+}
+
+impl<T: Leased> DerefMut for Lease<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T::Part {
+        // SAFETY: as in `deref`.
+        unsafe { &mut *self.0.typed::<T>().part().0.get() }
+    }
+}
+
+/// Looks up an object of any kind.
+pub(super) fn pin(handle: stoker_handle) -> Result<Pin<1>> {
+    Pin::new(handle, 0)
+}
+
+/// Ends a handle. In a forked child, an inherited object that does not survive the fork is left alone.
+pub(super) fn release(handle: stoker_handle) -> Result<()> {
+    match Pin::<1>::new(handle, LIVE) {
+        Ok(pin) => {
+            pin.object().released();
+            Ok(())
+        }
+        Err(error) if error.status() == crate::error::Status::Forked => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::hold::Hold;
+    use super::*;
+
+    #[test]
+    fn a_slot_whose_generation_would_wrap_is_retired() {
+        let vacancy = Vacancy::new().unwrap();
+        vacancy.1.state.store(GENERATION_MASK - GENERATION_ONE, Relaxed);
+        let last = vacancy.fill(Hold::new(()));
+        release(last).unwrap();
+        let next = insert(Hold::new(())).unwrap();
+        assert_ne!(next & INDEX_MASK, last & INDEX_MASK);
+    }
+
+    #[test]
+    fn an_object_outlives_its_release_until_the_last_call_ends() {
+        let witness = std::sync::Arc::new(());
+        let handle = insert(Hold::new(witness.clone())).unwrap();
+        let call = borrow::<Hold>(handle).unwrap();
+        release(handle).unwrap();
+        assert!(borrow::<Hold>(handle).is_err());
+        assert_eq!(std::sync::Arc::strong_count(&witness), 2);
+        drop(call);
+        assert_eq!(std::sync::Arc::strong_count(&witness), 1);
+    }
+}

@@ -1,0 +1,102 @@
+//! The log, for C.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::Arc;
+
+use super::arguments::{User, c_text, optional_c_text, write_optional};
+use super::guard::guard;
+use crate::abi::{stoker_log_fn, stoker_log_record, stoker_status};
+use crate::error::bail;
+use crate::log::{self, Handler, Level, Record};
+
+/// Sends the log to `handler`, or with NULL back to standard error.
+///
+/// The handler is called for one message at a time, on any thread, ours included. When this returns, the old
+/// handler is not running and never runs again, so its data can be freed; the caller must therefore hold no lock
+/// that the old handler takes. Called from within the handler, it does not wait.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_log_set_handler(handler: stoker_log_fn, user: *mut c_void) -> stoker_status {
+    let user = User::new(user);
+    guard(|| {
+        log::set_handler(handler.map(|handler| -> Handler {
+            Arc::new(move |record: &Record| {
+                let [message, target, file] = [&record.message, &record.target, &record.file].map(|text| c_text(text));
+                let record = stoker_log_record {
+                    struct_size: size_of::<stoker_log_record>(),
+                    level: record.level as i32,
+                    line: record.line,
+                    message: message.as_ptr(),
+                    target: target.as_ptr(),
+                    file: file.as_ptr(),
+                };
+                // SAFETY: the host keeps the function and its argument valid until it sets another handler.
+                unsafe { handler(user.get(), &record) }
+            })
+        }));
+        Ok(())
+    })
+}
+
+/// Logs messages of `level` and above from every target, overriding `STOKER_LOG`. `previous` may be NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_log_set_level(level: i32, previous: *mut i32) -> stoker_status {
+    guard(|| {
+        let before = log::set_level(Level::from_number(level)?)?;
+        // SAFETY: the caller's pointer is NULL or writable.
+        unsafe { write_optional(previous, before as i32) };
+        Ok(())
+    })
+}
+
+/// Makes messages wait for `stoker_log_poll`, for hosts whose handler cannot be called from just any thread.
+///
+/// Up to `capacity` wait, in order; later ones are dropped and counted. A `capacity` of 0 delivers those that are
+/// waiting and ends polling.
+#[unsafe(no_mangle)]
+pub extern "C" fn stoker_log_set_polling(capacity: usize) -> stoker_status {
+    guard(|| {
+        log::set_polling(capacity);
+        Ok(())
+    })
+}
+
+/// Runs the handler on this thread for each message that is waiting. Never blocks.
+///
+/// `dropped` receives the number lost since the last poll. Either output may be NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_log_poll(delivered: *mut u64, dropped: *mut u64) -> stoker_status {
+    guard(|| {
+        let polled = log::poll();
+        // SAFETY: the caller's pointers are NULL or writable.
+        unsafe {
+            write_optional(delivered, polled.delivered);
+            write_optional(dropped, polled.dropped);
+        }
+        Ok(())
+    })
+}
+
+/// Writes the host's own message to the log. A NULL `target` is `"host"`; `file` may be NULL and `line` 0.
+///
+/// Bytes that are not UTF-8 are replaced.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_log_write(
+    level: i32,
+    target: *const c_char,
+    file: *const c_char,
+    line: u32,
+    message: *const c_char,
+) -> stoker_status {
+    guard(|| {
+        let level = Level::from_number(level)?;
+        if level == Level::Off {
+            bail!(Argument, "a message cannot have the level STOKER_LOG_OFF");
+        }
+        // SAFETY: the caller's pointers are NULL or C strings.
+        let [target, file, message] = [target, file, message].map(|text| unsafe { optional_c_text(text) });
+        let Some(message) = message else { bail!(Argument, "message is NULL") };
+        let [target, file] = [target.unwrap_or(c"host"), file.unwrap_or_default()].map(CStr::to_string_lossy);
+        log::write(level, &target, &file, line, message.to_string_lossy());
+        Ok(())
+    })
+}

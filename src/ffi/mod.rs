@@ -1,0 +1,17 @@
+//! The C interface. Each export checks its arguments, calls one safe function and writes its outputs.
+//!
+//! Doc comments here become `stoker.h`, so they address the C reader. What makes a call safe is stated once, in
+//! `docs/conventions.md`: pointers are NULL or valid for what they are declared to point at.
+
+#![allow(unsafe_code, clippy::missing_safety_doc)]
+#![allow(dead_code)]
+
+mod arguments;
+mod guard;
+mod handles;
+mod hold;
+
+pub mod base;
+pub mod dtype;
+pub mod flags;
+pub mod log;

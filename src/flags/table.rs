@@ -1,0 +1,43 @@
+//! Every setting of the library. `docs/flags.md` is generated from this table.
+
+use super::{Flag, LogFilter};
+
+macro_rules! flags {
+    ($(#[doc = $help:literal] $(#[doc = $more:literal])* $name:ident: $type:ty = $default:literal $(in $group:ident)?;)*) => {
+        $(
+            #[doc = $help]
+            $(#[doc = $more])*
+            pub static $name: Flag<$type> = Flag::new(
+                concat!("STOKER_", stringify!($name)),
+                concat!($help $(, $more)*),
+                $default,
+                flags!(@group $($group)?),
+            );
+        )*
+
+        pub(super) static ALL: &[&super::Definition] = &[$(&$name.definition),*];
+    };
+    (@group) => { None };
+    (@group $group:ident) => { Some(&$group.definition) };
+}
+
+flags! {
+    /// Which messages are logged: `debug`, `info`, `warn`, `error` or `off`, or env_logger's list of
+    /// `target=level`, such as `warn,stoker::queue=debug`.
+    LOG: LogFilter = "warn";
+
+    /// Sets the three queue speed-ups below at once.
+    QUEUE_SPEEDUPS_ALL: bool = "true";
+
+    /// A thread that waits on a queue spins for some microseconds before it sleeps.
+    QUEUE_SPIN: bool = "true" in QUEUE_SPEEDUPS_ALL;
+
+    /// Large unshared rings ask the kernel for huge pages.
+    QUEUE_HUGE_PAGES: bool = "true" in QUEUE_SPEEDUPS_ALL;
+
+    /// A large push copies with stores that bypass the processor's caches.
+    QUEUE_STREAMING_STORES: bool = "true" in QUEUE_SPEEDUPS_ALL;
+}
+
+/// Variables that start with `STOKER_` and are not flags: the fault hooks' plan and the tests' own settings.
+pub(super) const NOT_FLAGS: &[&str] = &["STOKER_FAULT", "STOKER_REGENERATE", "STOKER_TEST_"];

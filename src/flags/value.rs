@@ -1,0 +1,119 @@
+//! The types that a flag can have, read as people type them.
+
+use std::fmt;
+
+/// A type of flag.
+pub trait Value: Sized + fmt::Display {
+    /// What the docs call the type.
+    const TYPE: &'static str;
+
+    /// Reads a value, or says what is wrong with the text.
+    fn parse(text: &str) -> Result<Self, String>;
+
+    /// A value's text with its secrets hidden, for types that can hold any.
+    fn conceal(text: &str) -> String {
+        text.to_owned()
+    }
+}
+
+/// The candidate that needs the fewest edits to become `text`, whatever the letter case.
+pub fn nearest<'a>(text: &str, candidates: impl IntoIterator<Item = &'a str>) -> &'a str {
+    let text: String = text.chars().take(100).flat_map(char::to_lowercase).collect();
+    let distance = |candidate: &&str| strsim::osa_distance(&text, &candidate.to_lowercase());
+    candidates.into_iter().min_by_key(distance).unwrap_or_default()
+}
+
+/// The meaning of one of `words`, in any letter case.
+pub fn one_of<T: Copy>(text: &str, words: &[(&str, T)]) -> Result<T, String> {
+    let text = text.trim();
+    words.iter().find(|(word, _)| word.eq_ignore_ascii_case(text)).map(|&(_, meaning)| meaning).ok_or_else(|| {
+        let words: Vec<&str> = words.iter().map(|&(word, _)| word).collect();
+        format!("{text:?} is not one of {}; did you mean {:?}?", words.join(", "), nearest(text, words.clone()))
+    })
+}
+
+impl Value for bool {
+    const TYPE: &'static str = "boolean";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let pairs = [("true", "false"), ("on", "off"), ("yes", "no"), ("1", "0")];
+        one_of(text, pairs.map(|(yes, no)| [(yes, true), (no, false)]).as_flattened())
+    }
+}
+
+impl Value for u64 {
+    const TYPE: &'static str = "number";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        text.trim().parse().map_err(|_| format!("{text:?} is not a whole number from 0 to {}", u64::MAX))
+    }
+}
+
+impl Value for String {
+    const TYPE: &'static str = "text";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(text.to_owned())
+    }
+}
+
+/// A level for every target, and other levels for some.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LogFilter {
+    /// For targets that match none of `targets`.
+    pub level: log::LevelFilter,
+    /// Starts of targets, each with its level.
+    pub targets: Vec<(String, log::LevelFilter)>,
+}
+
+impl Value for LogFilter {
+    const TYPE: &'static str = "log filter";
+
+    /// env_logger's own parser takes a misspelt level for a target and silences everything else.
+    fn parse(text: &str) -> Result<Self, String> {
+        use log::LevelFilter::*;
+        let level = |word| {
+            let levels = [("debug", Debug), ("info", Info), ("warn", Warn), ("error", Error), ("off", Off)];
+            one_of(word, &[("trace", Debug), ("warning", Warn)]).or_else(|_| one_of(word, &levels))
+        };
+        let mut filter = Self { level: Warn, targets: Vec::new() };
+        for part in text.split(',').map(str::trim).filter(|part| !part.is_empty()) {
+            match part.split_once('=') {
+                Some((target, word)) => filter.targets.push((target.trim().to_owned(), level(word)?)),
+                None if part == "stoker" || part.contains("::") => filter.targets.push((part.to_owned(), Debug)),
+                None => filter.level = level(part)?,
+            }
+        }
+        Ok(filter)
+    }
+}
+
+impl fmt::Display for LogFilter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.level.as_str().to_lowercase())?;
+        self.targets.iter().try_for_each(|(target, level)| write!(f, ",{target}={}", level.as_str().to_lowercase()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn booleans_are_read_in_any_spelling() {
+        for yes in ["true", "TRUE", "1", "On", " yes "] {
+            assert_eq!(bool::parse(yes), Ok(true));
+        }
+        for no in ["False", "0", "OFF", "no\r"] {
+            assert_eq!(bool::parse(no), Ok(false));
+        }
+        assert!(bool::parse("flase").unwrap_err().ends_with("did you mean \"false\"?"));
+    }
+
+    #[test]
+    fn a_misspelt_level_is_refused_and_not_taken_for_a_target() {
+        assert!(LogFilter::parse("debgu").unwrap_err().ends_with("did you mean \"debug\"?"));
+        let filter = LogFilter::parse(" stoker::queue = INFO, Warning ,stoker::cache,").unwrap();
+        assert_eq!(filter.to_string(), "warn,stoker::queue=info,stoker::cache=debug");
+    }
+}

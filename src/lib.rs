@@ -1,0 +1,24 @@
+//! Stoker keeps an accelerator fed with batches, kernels and operators.
+//!
+//! The C interface in `stoker.h` is a thin layer over the modules here, which Rust programs can use directly.
+//! A module uses only those declared before it.
+
+pub mod abi;
+
+pub mod error;
+
+#[doc(hidden)]
+pub mod sys;
+
+pub mod flags;
+
+pub mod log;
+
+pub mod profile;
+
+pub mod dtype;
+
+#[doc(hidden)]
+pub mod ffi;
+
+pub use error::{Error, Result, Status};

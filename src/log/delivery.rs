@@ -1,0 +1,235 @@
+//! Getting records to the handler: one at a time, in order, and with no lock held while it runs.
+//!
+//! The thread that has the *turn* runs the handler. Another thread that logs waits for the turn, but not for
+//! long, since the handler may want a lock that this very thread holds: it then leaves its record in the backlog,
+//! which the turn's holder empties before it goes.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::*};
+use std::time::Duration;
+
+use log::Log;
+
+use super::{Level, Record};
+use crate::sys::fork::{self, Inherited, PerProcess};
+use crate::sys::stderr::Stderr;
+use crate::sys::{Deadline, futex};
+
+/// Receives the log's messages, one at a time.
+pub type Handler = Arc<dyn Fn(&Record) + Send + Sync>;
+
+/// What one [`poll`] did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Polled {
+    /// Messages given to the handler.
+    pub delivered: u64,
+    /// Messages lost to a full backlog since the last poll.
+    pub dropped: u64,
+}
+
+/// How long one call of the handler may keep other threads waiting.
+const PATIENCE: Duration = Duration::from_millis(200);
+/// The backlog's bound when the host is not polling.
+const BACKLOG: usize = 16384;
+/// A handler that logs for each message would never end, so replies to replies are dropped at this depth.
+const MAX_DEPTH: u8 = 4;
+
+struct State {
+    handler: Option<Handler>,
+    /// The backlog's bound in polling mode.
+    polling: Option<usize>,
+    backlog: VecDeque<(Record, u8)>,
+    dropped: u64,
+    turn_taken: bool,
+    /// The handler's present call has outlasted somebody's patience.
+    stuck: bool,
+    epoch: u32,
+}
+
+static STATE: Inherited<State> = Inherited::new(State {
+    handler: None,
+    polling: None,
+    backlog: VecDeque::new(),
+    dropped: 0,
+    turn_taken: false,
+    stuck: false,
+    epoch: 0,
+});
+
+/// Changes, within a `STATE` section, whenever the turn's holder is between two calls of the handler.
+static STEPS: AtomicU32 = AtomicU32::new(0);
+
+thread_local! {
+    /// 0 outside the handler; inside, one more than the depth of the record being handled.
+    static DEPTH: Cell<u8> = const { Cell::new(0) };
+}
+
+fn with_state<R>(section: impl FnOnce(&mut State) -> R) -> R {
+    STATE.with(|state| {
+        if state.epoch != fork::epoch() {
+            // The parent delivers its own backlog, and only the thread that forked came along.
+            state.epoch = fork::epoch();
+            state.backlog.clear();
+            (state.dropped, state.stuck, state.turn_taken) = (0, false, DEPTH.get() > 0);
+        }
+        section(state)
+    })
+}
+
+impl State {
+    fn enqueue(&mut self, record: Record, depth: u8) {
+        if depth < MAX_DEPTH && self.backlog.len() < self.polling.unwrap_or(BACKLOG) {
+            self.backlog.push_back((record, depth));
+        } else {
+            self.dropped += 1;
+        }
+    }
+
+    /// Takes the turn if it is free.
+    fn take_turn(&mut self) -> bool {
+        !mem::replace(&mut self.turn_taken, true)
+    }
+}
+
+/// Waits until `STEPS` is no longer `seen`. False if the deadline came first.
+fn await_step(seen: u32, deadline: Deadline) -> bool {
+    while STEPS.load(Acquire) == seen {
+        if deadline.passed() {
+            return false;
+        }
+        futex::wait(&STEPS, seen, deadline);
+    }
+    true
+}
+
+pub(super) fn submit(mut record: Record) {
+    enum Next {
+        Leave,
+        Deliver,
+        Wait(Record, u32),
+    }
+    let depth = DEPTH.get();
+    let mut patient = true;
+    loop {
+        let next = with_state(|state| {
+            state.stuck |= state.turn_taken && !patient;
+            if state.turn_taken && !state.stuck && depth == 0 && state.polling.is_none() {
+                return Next::Wait(record, STEPS.load(Relaxed));
+            }
+            state.enqueue(record, depth);
+            if state.polling.is_none() && state.take_turn() { Next::Deliver } else { Next::Leave }
+        });
+        match next {
+            Next::Leave => return,
+            Next::Deliver => break,
+            Next::Wait(waiting, seen) => {
+                record = waiting;
+                patient = await_step(seen, Deadline::after(PATIENCE));
+            }
+        }
+    }
+    deliver(0);
+}
+
+/// With the turn taken: empties the backlog, or in polling mode delivers `polled` records, and gives the turn up.
+fn deliver(polled: usize) -> u64 {
+    /// Frees the turn if a Rust handler panics.
+    struct Unwinding;
+    impl Drop for Unwinding {
+        fn drop(&mut self) {
+            with_state(|state| {
+                state.turn_taken = false;
+                STEPS.fetch_add(1, Release);
+            });
+            DEPTH.set(0);
+            futex::wake_all(&STEPS);
+        }
+    }
+
+    let mut delivered = 0;
+    loop {
+        let next = with_state(|state| {
+            let next = match state.polling {
+                Some(_) if delivered >= polled => None,
+                Some(_) => state.backlog.pop_front(),
+                None => state.backlog.pop_front().or_else(|| loss_notice(mem::take(&mut state.dropped))),
+            };
+            (state.turn_taken, state.stuck) = (next.is_some(), false);
+            STEPS.fetch_add(1, Release);
+            next.map(|next| (next, state.handler.clone()))
+        });
+        futex::wake_all(&STEPS);
+        let Some(((record, depth), handler)) = next else { return delivered as u64 };
+        let unwinding = Unwinding;
+        DEPTH.set(depth.saturating_add(1));
+        match handler {
+            Some(handler) => handler(&record),
+            None => print(&record),
+        }
+        DEPTH.set(0);
+        mem::forget(unwinding);
+        delivered += 1;
+        if depth == MAX_DEPTH {
+            // What the handler logged about the notice must not cause another.
+            with_state(|state| state.dropped = 0);
+        }
+    }
+}
+
+fn loss_notice(dropped: u64) -> Option<(Record, u8)> {
+    (dropped > 0).then(|| {
+        let message = format!("dropped {dropped} messages: the log's handler was stuck, or kept logging itself");
+        let (target, file) = ("stoker::log".to_owned(), file!().to_owned());
+        (Record { level: Level::Warn, target, file, line: line!(), message }, MAX_DEPTH)
+    })
+}
+
+/// The default sink. It is not the `log` crate's global logger, which belongs to a Rust host.
+fn print(record: &Record) {
+    struct Sink(env_logger::Logger);
+    impl Default for Sink {
+        fn default() -> Self {
+            let stderr = env_logger::Target::Pipe(Box::new(Stderr));
+            Self(env_logger::Builder::new().filter_level(log::LevelFilter::Trace).target(stderr).build())
+        }
+    }
+    static SINK: PerProcess<Sink> = PerProcess::new();
+
+    let level = record.level.as_filter().to_level().unwrap_or(log::Level::Error);
+    let message = format_args!("{}", record.message);
+    SINK.get().0.log(&log::Record::builder().level(level).target(&record.target).args(message).build());
+}
+
+/// Sends messages to `handler`, or with `None` to standard error.
+///
+/// On return the old handler is not running and never runs again, unless this is called from within it. So the
+/// caller must hold no lock that the old handler takes.
+pub fn set_handler(handler: Option<Handler>) {
+    let (_old, running) =
+        with_state(|state| (mem::replace(&mut state.handler, handler), state.turn_taken.then(|| STEPS.load(Relaxed))));
+    if let Some(seen) = running.filter(|_| DEPTH.get() == 0) {
+        await_step(seen, Deadline::NEVER);
+    }
+}
+
+/// Makes up to `capacity` messages wait for [`poll`]. With 0, those that wait are delivered and polling ends.
+pub fn set_polling(capacity: usize) {
+    let flush = with_state(|state| {
+        state.polling = (capacity > 0).then_some(capacity);
+        state.polling.is_none() && state.take_turn()
+    });
+    if flush {
+        deliver(0);
+    }
+}
+
+/// Runs the handler on this thread for each waiting message. It does nothing while the handler is running.
+pub fn poll() -> Polled {
+    match with_state(|state| state.take_turn().then(|| (state.backlog.len(), mem::take(&mut state.dropped)))) {
+        Some((waiting, dropped)) => Polled { delivered: deliver(waiting), dropped },
+        None => Polled::default(),
+    }
+}

@@ -1,0 +1,46 @@
+//! Changes to flags, and trouble with them, as the log reports it.
+
+use std::collections::BTreeSet;
+
+use super::{Level, emit, filter};
+use crate::error::Result;
+use crate::flags;
+use crate::sys::fork::Inherited;
+
+/// Sets a flag by name, or with `None` lets the environment and the default decide again.
+pub fn set_flag(name: &str, value: Option<&str>) -> Result<()> {
+    let flag = flags::find(name)?;
+    let before = flag.read();
+    flag.set(value)?;
+    if flag.name == flags::LOG.definition().name {
+        filter::reload();
+    }
+    let after = flag.read();
+    emit!(
+        Debug,
+        "flag {} is now {:?} ({}); it was {:?} ({})",
+        flag.name,
+        flag.for_display(&after.value),
+        after.source.name(),
+        flag.for_display(&before.value),
+        before.source.name()
+    );
+    Ok(())
+}
+
+/// Sets the level of every target, and returns the level that held for targets without one of their own.
+pub fn set_level(level: Level) -> Result<Level> {
+    let before = filter::level_of("");
+    set_flag(flags::LOG.definition().name, Some(level.as_filter().as_str()))?;
+    Ok(before)
+}
+
+/// Warns, once each, of the `STOKER_*` variables that are being ignored. Each part calls this as it starts.
+pub fn report_flag_problems() {
+    static REPORTED: Inherited<BTreeSet<String>> = Inherited::new(BTreeSet::new());
+    for problem in flags::problems() {
+        if REPORTED.with(|reported| reported.insert(problem.clone())) {
+            emit!(Warn, "{problem}");
+        }
+    }
+}

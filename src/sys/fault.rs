@@ -1,0 +1,116 @@
+//! Hooks that let tests make a chosen step fail. Without the `faults` feature they compile to nothing.
+//!
+//! A plan is a list of `site:action[:n[+]]`, separated by commas, and comes from `STOKER_FAULT` or from `plan`.
+//! A site that ends in `*` matches every site that starts so. The action is `skip`, `kill`, `stop`, `panic`, or
+//! an `errno` number. It fires on every visit; with `n`, on the nth only; with `n+`, from the nth on.
+
+use std::io;
+
+#[cfg(feature = "faults")]
+pub use armed::{fired, plan};
+
+/// Fails if the plan gives this site an `errno`.
+#[inline(always)]
+pub fn check(site: &'static str) -> io::Result<()> {
+    visit(site).map_or(Ok(()), |errno| Err(io::Error::from_raw_os_error(errno)))
+}
+
+/// Whether the plan says to leave this step out, so that a test can show that the step is needed.
+#[inline(always)]
+pub fn skipped(site: &'static str) -> bool {
+    visit(site).is_some()
+}
+
+/// A place where the plan may kill, stop or panic the process.
+#[inline(always)]
+pub fn point(site: &'static str) {
+    visit(site);
+}
+
+#[cfg(feature = "faults")]
+use armed::visit;
+
+#[cfg(not(feature = "faults"))]
+#[inline(always)]
+fn visit(_site: &'static str) -> Option<i32> {
+    None
+}
+
+#[cfg(feature = "faults")]
+mod armed {
+    use std::ops::RangeInclusive;
+    use std::ptr;
+    use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::*};
+
+    enum Action {
+        Fail(i32),
+        Raise(i32),
+        Panic,
+    }
+
+    struct Rule {
+        site: String,
+        action: Action,
+        when: RangeInclusive<u64>,
+        visits: AtomicU64,
+    }
+
+    /// Plans are leaked, so that a visit needs no lock and is safe anywhere, `fork` included.
+    static PLAN: AtomicPtr<Vec<Rule>> = AtomicPtr::new(ptr::null_mut());
+    static FIRED: AtomicU64 = AtomicU64::new(0);
+
+    fn parse(text: &str) -> *mut Vec<Rule> {
+        let rule = |rule: &str| {
+            let mut parts = rule.split(':');
+            let site = parts.next()?.to_owned();
+            let action = match parts.next()? {
+                "skip" => Action::Fail(libc::EIO),
+                "kill" => Action::Raise(libc::SIGKILL),
+                "stop" => Action::Raise(libc::SIGSTOP),
+                "panic" => Action::Panic,
+                errno => Action::Fail(errno.parse().ok()?),
+            };
+            let when = match parts.next().unwrap_or("1+") {
+                from if from.ends_with('+') => from.trim_end_matches('+').parse().ok()?..=u64::MAX,
+                only => only.parse().ok()?..=only.parse().ok()?,
+            };
+            Some(Rule { site, action, when, visits: AtomicU64::new(0) })
+        };
+        let rules = text.split(',').filter(|text| !text.is_empty());
+        Box::into_raw(Box::new(rules.map(|text| rule(text).unwrap_or_else(|| panic!("bad fault {text:?}"))).collect()))
+    }
+
+    /// Replaces the plan for the whole process.
+    pub fn plan(text: &str) {
+        FIRED.store(0, Relaxed);
+        PLAN.store(parse(text), Release);
+    }
+
+    /// How many faults the present plan has fired. A sweep raises `n` until this stays 0.
+    pub fn fired() -> u64 {
+        FIRED.load(Relaxed)
+    }
+
+    pub(super) fn visit(site: &'static str) -> Option<i32> {
+        if PLAN.load(Acquire).is_null() {
+            let from_environment = parse(&std::env::var("STOKER_FAULT").unwrap_or_default());
+            let _ = PLAN.compare_exchange(ptr::null_mut(), from_environment, AcqRel, Acquire);
+        }
+        // SAFETY: the plan is set by now, and no plan is ever freed.
+        let rules = unsafe { &*PLAN.load(Acquire) };
+        let rule = rules.iter().find(|rule| {
+            rule.site.strip_suffix('*').map_or(rule.site == site, |prefix| site.starts_with(prefix))
+                && rule.when.contains(&(rule.visits.fetch_add(1, Relaxed) + 1))
+        })?;
+        FIRED.fetch_add(1, Relaxed);
+        match rule.action {
+            Action::Fail(errno) => Some(errno),
+            Action::Panic => panic!("fault injected at {site}"),
+            Action::Raise(signal) => {
+                // SAFETY: raising a signal has no preconditions.
+                unsafe { libc::raise(signal) };
+                None
+            }
+        }
+    }
+}

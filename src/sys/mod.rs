@@ -1,0 +1,32 @@
+//! Every call to the operating system. Nothing here logs.
+
+#![allow(unsafe_code)]
+
+mod deadline;
+pub mod fault;
+pub mod fork;
+pub mod futex;
+pub mod lock;
+pub mod map;
+pub mod signal;
+pub mod stderr;
+pub mod thread;
+
+use std::io;
+
+pub use deadline::{Deadline, Timeout};
+
+/// Turns a C call's -1 into the error that `errno` names.
+fn checked<T: PartialEq + From<i8>>(result: T) -> io::Result<T> {
+    if result == T::from(-1) { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// Makes a C call again for as long as a signal interrupts it.
+fn uninterrupted<T: PartialEq + From<i8>>(mut call: impl FnMut() -> T) -> io::Result<T> {
+    loop {
+        match checked(call()) {
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+            result => return result,
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! The library's own threads.
+
+use std::ffi::{CStr, c_void};
+use std::io;
+use std::mem::MaybeUninit;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr;
+
+use super::{fault, signal};
+
+type Body = (&'static CStr, Box<dyn FnOnce() + Send>);
+
+/// Starts a detached thread that blocks signals and survives its own panic. `name` has at most 15 bytes.
+///
+/// `std::thread` is avoided because starting one takes process-wide locks, which a forked child may find held.
+/// Whoever must know that the thread has ended gives `body` a value that says so when dropped.
+pub fn spawn(name: &'static CStr, body: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    extern "C" fn run(body: *mut c_void) -> *mut c_void {
+        // SAFETY: `spawn` gave up this box to this thread.
+        let (name, body) = *unsafe { Box::from_raw(body.cast::<Body>()) };
+        // SAFETY: the name is a C string.
+        unsafe { libc::pthread_setname_np(libc::pthread_self(), name.as_ptr()) };
+        let _ = catch_unwind(AssertUnwindSafe(body));
+        ptr::null_mut()
+    }
+
+    fault::check("sys.thread")?;
+    let body: *mut Body = Box::into_raw(Box::new((name, Box::new(body))));
+    let mut thread = MaybeUninit::uninit();
+    // SAFETY: the box goes to the new thread if there is one, and is freed here if not.
+    unsafe {
+        match signal::with_all_blocked(|| libc::pthread_create(thread.as_mut_ptr(), ptr::null(), run, body.cast())) {
+            0 => {
+                libc::pthread_detach(thread.assume_init());
+                Ok(())
+            }
+            errno => {
+                drop(Box::from_raw(body));
+                Err(io::Error::from_raw_os_error(errno))
+            }
+        }
+    }
+}
+
+/// The kernel's number for the calling thread.
+pub fn id() -> u32 {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+}
