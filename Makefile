@@ -1,7 +1,7 @@
 # make demo      build, install under target/, and run examples/feed.cpp    DATA=DIR
 # make test      every lint and test
 # make install   PREFIX=DIR DESTDIR=DIR
-# make bench     side-by-side benchmarks                                    ONLY=REGEX QUICK=1
+# make bench     side-by-side benchmarks                                    ONLY=SUITE[/ROWS] QUICK=1
 # make ctest     only the C and C++ tests                                   ONLY=REGEX PROFILE=dev
 # make generate  rewrite the generated header and docs
 #
@@ -98,6 +98,14 @@ demo: stage
 	@$(CMAKE) -S examples -B target/examples/$(PROFILE) -DCMAKE_BUILD_TYPE=Release -Dstoker_ROOT="$$CHECKOUT/$(STAGE)"
 	@$(CMAKE_BUILD) target/examples/$(PROFILE) --target feed
 	@$(RUN) XDG_CACHE_HOME="$$CHECKOUT/target/demo-cache" target/examples/$(PROFILE)/feed "$(call expand_home,USER_DATA)"
+
+bench-build: stage
+	@$(NEED) $(BENCH_TOOLS)
+	@$(CMAKE) -S benches -B target/benches/$(PROFILE) -DPREFIX="$$CHECKOUT/$(STAGE)" -DONLY="$$USER_ONLY" -DQUICK=$(QUICK)
+	@$(CMAKE_BUILD) target/benches/$(PROFILE) -j $(JOBS)
+
+bench: bench-build
+	@$(ISOLATED) MAKEFLAGS=--no-print-directory cmake --build target/benches/$(PROFILE) --target run
 
 clean:
 	rm -rf target
