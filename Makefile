@@ -61,7 +61,7 @@ stage: library-$(PROFILE)
 standin:
 	@$(NEED) cmake cuda-headers
 	@$(CMAKE) -S ctests/standin -B target/standin -DCUDA_INCLUDE_DIR="$$CHECKOUT/target/tools/cuda-include"
-	@$(CMAKE_BUILD) target/standin -j $(JOBS)
+	@$(CMAKE_BUILD) target/standin --target standin
 
 tools:
 	@$(NEED) ruff mypy $(TEST_TOOLS)
@@ -78,12 +78,10 @@ lint:
 	$(RUN) ruff check --quiet
 	$(RUN) mypy
 
-STANDIN := $(if $(wildcard ctests/standin/CMakeLists.txt),standin)
-
-rust-test: tools $(STANDIN)
+rust-test: tools standin
 	$(ISOLATED) $(CARGO) test --locked --workspace --features faults
 
-ctest: stage faults-lib $(STANDIN)
+ctest: stage faults-lib standin
 	@$(NEED) $(if $(ONLY),cmake c++ cuda-headers,$(TEST_TOOLS))
 	@$(CMAKE) -S ctests -B target/ctests/$(PROFILE) -DPREFIX="$$CHECKOUT/$(STAGE)" -DPROFILE=$(PROFILE) \
 	  -DONLY="$$USER_ONLY"
