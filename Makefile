@@ -83,7 +83,7 @@ rust-test: tools standin
 
 ctest: stage faults-lib standin
 	@$(NEED) $(if $(ONLY),cmake c++ cuda-headers,$(TEST_TOOLS))
-	@$(CMAKE) -S ctests -B target/ctests/$(PROFILE) -DPREFIX="$$CHECKOUT/$(STAGE)" -DPROFILE=$(PROFILE) \
+	@$(CMAKE) -S ctests -B target/ctests/$(PROFILE) -DPACKAGE_DIR="$$CHECKOUT/$(STAGE)" -DPROFILE=$(PROFILE) \
 	  -DONLY="$$USER_ONLY"
 	@$(CMAKE_BUILD) target/ctests/$(PROFILE) -j $(JOBS) --target $(if $(ONLY),chosen,all)
 	@$(ISOLATED) ctest --test-dir target/ctests/$(PROFILE) -j $(JOBS) -R "$$USER_ONLY" --no-tests=error \
@@ -99,7 +99,7 @@ demo: stage
 
 bench-build: stage
 	@$(NEED) $(BENCH_TOOLS)
-	@$(CMAKE) -S benches -B target/benches/$(PROFILE) -DPREFIX="$$CHECKOUT/$(STAGE)" -DONLY="$$USER_ONLY" -DQUICK=$(QUICK)
+	@$(CMAKE) -S benches -B target/benches/$(PROFILE) -DPACKAGE_DIR="$$CHECKOUT/$(STAGE)" -DONLY="$$USER_ONLY" -DQUICK=$(QUICK)
 	@$(CMAKE_BUILD) target/benches/$(PROFILE) -j $(JOBS)
 
 bench: bench-build

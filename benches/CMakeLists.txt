@@ -3,11 +3,11 @@
 cmake_minimum_required(VERSION 3.22)
 project(stoker_benchmarks LANGUAGES C CXX)
 
-set(PREFIX "" CACHE PATH "Where the package is installed")
+set(PACKAGE_DIR "" CACHE PATH "Where the package is installed")
 set(ONLY "" CACHE STRING "SUITES or SUITES/ROWS, each a regular expression")
 set(QUICK "" CACHE STRING "Anything but empty asks for fewer and shorter rounds")
 
-find_package(stoker 1 REQUIRED PATHS "${PREFIX}" NO_DEFAULT_PATH)
+find_package(stoker 1 REQUIRED PATHS "${PACKAGE_DIR}" NO_DEFAULT_PATH)
 find_package(Threads REQUIRED)
 
 set(CMAKE_CXX_STANDARD 17)
