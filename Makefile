@@ -15,7 +15,7 @@ CARGO ?= cargo
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 
-TEST_TOOLS := cmake c++ pkg-config cuda-headers openssl redis-server pocl fashion-mnist
+TEST_TOOLS := cmake c++ pkg-config cuda-headers openssl redis-server pocl opencl-loader fashion-mnist
 BENCH_TOOLS := cmake c++ tbb concurrentqueue readerwriterqueue boost lmdb
 
 export USER_PREFIX := $(value PREFIX)
@@ -59,7 +59,7 @@ stage: library-$(PROFILE)
 	@scripts/install $(BUILT) $(STAGE)
 
 standin:
-	@$(NEED) cmake cuda-headers
+	@$(NEED) cmake c++ cuda-headers
 	@$(CMAKE) -S ctests/standin -B target/standin -DCUDA_INCLUDE_DIR="$$CHECKOUT/target/tools/cuda-include"
 	@$(CMAKE_BUILD) target/standin --target standin
 

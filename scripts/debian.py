@@ -69,9 +69,12 @@ def unpack(packages: list[str]) -> None:
 def complete_compiler() -> None:
     """An unpacked g++ looks beside itself for the parts that it shares with the installed gcc."""
     for ours in ROOT.glob("usr/lib*/gcc/*/*"):
-        for part in Path("/", ours.relative_to(ROOT)).glob("*"):
-            if not os.path.lexists(ours / part.name):
-                (ours / part.name).symlink_to(part)
+        # File by file: a later package may add to any of the folders.
+        for part in Path("/", ours.relative_to(ROOT)).rglob("*"):
+            beside = ROOT / part.relative_to("/")
+            if part.is_file() and not os.path.lexists(beside):
+                beside.parent.mkdir(parents=True, exist_ok=True)
+                beside.symlink_to(part)
     # The package's installation script would have made this name.
     if (ROOT / "usr/bin/g++").exists():
         link(FOLDER / "bin/c++", ROOT / "usr/bin/g++")

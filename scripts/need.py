@@ -52,11 +52,12 @@ def pip() -> list[str]:
     """The command that runs pip, which distributions often leave out of Python. Its wheel runs as it is."""
     if output(sys.executable, "-m", "pip", "--version"):
         return [sys.executable, "-m", "pip"]
-    wheels = list((Path(shutil.__file__).parent / "ensurepip/_bundled").glob("pip-*.whl"))
-    if not wheels:
+    bundled = Path(shutil.__file__).parent / "ensurepip/_bundled"
+    unpacked = debian.ROOT / "usr/share/python-wheels"
+    folder = bundled if any(bundled.glob("pip-*.whl")) else unpacked
+    if not any(folder.glob("pip-*.whl")):
         debian.unpack(["python3-pip-whl"])
-        wheels = list(debian.ROOT.glob("usr/share/python-wheels/pip-*.whl"))
-    return [sys.executable, str(wheels[0] / "pip")]
+    return [sys.executable, str(next(folder.glob("pip-*.whl")) / "pip")]
 
 
 @dataclass
@@ -114,6 +115,7 @@ class Package:
 
 
 CMAKE_LINKS = {f"bin/{name}": f"cmake/data/bin/{name}" for name in ("cmake", "ctest")}
+LOAD_OPENCL = "import ctypes; ctypes.CDLL('libOpenCL.so.1')"
 
 TOOLS: dict[str, Wheel | Package] = {
     "cmake": Wheel("cmake==4.5.1", CMAKE_LINKS, present=recent_cmake),
@@ -125,6 +127,7 @@ TOOLS: dict[str, Wheel | Package] = {
     "openssl": Package("openssl", runs("openssl", "version")),
     "redis-server": Package("redis-server", runs("redis-server", "--version"), may_install=False),
     "pocl": Package("pocl-opencl-icd", file("etc/OpenCL/vendors/pocl*.icd")),
+    "opencl-loader": Package("ocl-icd-libopencl1", runs(sys.executable, "-c", LOAD_OPENCL)),
     "fashion-mnist": Package("dataset-fashion-mnist", file("usr/share/datasets/fashion-mnist/t10k-images*")),
     "tbb": Package("libtbb-dev", header("tbb/concurrent_queue.h")),
     "concurrentqueue": Package("libconcurrentqueue-dev", header("concurrentqueue/blockingconcurrentqueue.h")),
