@@ -41,6 +41,31 @@
 #define STOKER_VERSION (((STOKER_VERSION_MAJOR * 10000) + (STOKER_VERSION_MINOR * 100)) + STOKER_VERSION_PATCH)
 
 /**
+ * A copy from host memory to host memory.
+ */
+#define STOKER_COPY_ON_HOST 0
+
+/**
+ * A copy from host memory to the stream's device.
+ */
+#define STOKER_COPY_TO_DEVICE 1
+
+/**
+ * A copy from the stream's device to host memory.
+ */
+#define STOKER_COPY_TO_HOST 2
+
+/**
+ * A copy within the stream's device.
+ */
+#define STOKER_COPY_ON_DEVICE 3
+
+/**
+ * The event keeps the time at which it was reached, for `stoker_event_elapsed`.
+ */
+#define STOKER_EVENT_TIMED 1
+
+/**
  * Plain bytes, with no element type or shape.
  */
 #define STOKER_DTYPE_BYTES 0
@@ -224,6 +249,16 @@ typedef struct stoker_log_record {
  * Receives the log's messages, one at a time. It may call the library.
  */
 typedef void (*stoker_log_fn)(void *user, const struct stoker_log_record *record);
+
+/**
+ * A queue of work on one device, which runs in order while the caller carries on.
+ */
+typedef stoker_handle stoker_stream;
+
+/**
+ * Told that a stream's earlier work has ended. If `status` is an error, `stoker_last_error` has its message.
+ */
+typedef void (*stoker_stream_fn)(void *user, stoker_status status);
 
 /**
  * A dense row-major array, or plain bytes when `dtype` is 0. This struct never grows.
@@ -457,6 +492,56 @@ stoker_status stoker_log_poll(uint64_t *delivered, uint64_t *dropped);
  * Bytes that are not UTF-8 are replaced.
  */
 stoker_status stoker_log_write(int32_t level, const char *target, const char *file, uint32_t line, const char *message);
+
+/**
+ * Creates a stream that no other orders, CUDA's default stream included. On the CPU it is a thread.
+ *
+ * A greater `priority` is more urgent, and 0 is the usual one; a device takes the nearest that it has. Releasing a
+ * stream waits for nothing, and its queued work still runs.
+ */
+stoker_status stoker_stream_create(const char *device, int32_t priority, stoker_stream *stream);
+
+/**
+ * Makes a handle for a stream that the host owns, such as a `CUstream` or `cudaStream_t`.
+ *
+ * On CUDA, a `raw` of NULL is the default stream; on the CPU it gives a new stream. The host's stream must stay
+ * valid until the handle, the buffers used on it and the consumers bound to it have all been released.
+ */
+stoker_status stoker_stream_wrap(const char *device, void *raw, stoker_stream *stream);
+
+/**
+ * Gives the driver's own handle: a `CUstream`, or a `cl_command_queue`. It lives as long as the stream.
+ *
+ * Fails with `STOKER_E_UNSUPPORTED` where streams are our threads, as on the CPU.
+ */
+stoker_status stoker_stream_raw(stoker_stream stream, void **raw);
+
+/**
+ * Queues a copy between raw addresses, such as a batch's columns. `direction` is one of `STOKER_COPY_*`.
+ *
+ * It does not wait. The ranges must not overlap, are touched only when the copy's turn comes, and must stay valid
+ * until it has ended: see `stoker_stream_synchronize`. Any host memory works, and pinned memory is faster.
+ */
+stoker_status stoker_stream_copy(stoker_stream stream,
+                                 void *destination,
+                                 const void *source,
+                                 size_t size,
+                                 uint32_t direction);
+
+/**
+ * Calls `callback` once, on a thread of ours, when the work queued so far has ended or failed.
+ *
+ * A stream's callbacks run in order, even after its release, and may call the library and the driver. Later work
+ * does not wait for them.
+ */
+stoker_status stoker_stream_add_callback(stoker_stream stream, stoker_stream_fn callback, void *user);
+
+/**
+ * Waits until the work and the callbacks queued so far have ended. With a `timeout_ms` of 0 it is a query.
+ *
+ * Fails if any of the work did. Within one of the stream's callbacks it waits for the work alone.
+ */
+stoker_status stoker_stream_synchronize(stoker_stream stream, int64_t timeout_ms);
 
 #ifdef __cplusplus
 }  // extern "C"

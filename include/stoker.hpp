@@ -7,5 +7,6 @@
 #include "stoker/flags.hpp"
 #include "stoker/handle.hpp"
 #include "stoker/log.hpp"
+#include "stoker/stream.hpp"
 
 #endif

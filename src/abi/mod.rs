@@ -3,11 +3,13 @@
 #![allow(non_camel_case_types)]
 
 mod base;
+mod device;
 mod dtype;
 mod flags;
 mod log;
 
 pub use base::*;
+pub use device::*;
 pub use dtype::*;
 pub use flags::*;
 pub use log::*;

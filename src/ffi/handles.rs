@@ -27,6 +27,7 @@ macro_rules! kinds {
 
 kinds! {
     Hold: "hold",
+    Stream: "stream",
 }
 
 /// What every object behind a handle can do.

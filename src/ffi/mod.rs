@@ -15,3 +15,4 @@ pub mod base;
 pub mod dtype;
 pub mod flags;
 pub mod log;
+pub mod stream;

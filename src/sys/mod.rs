@@ -7,6 +7,7 @@ pub mod fault;
 pub mod fork;
 pub mod futex;
 pub mod lock;
+pub mod machine;
 pub mod map;
 pub mod signal;
 pub mod stderr;

@@ -1,0 +1,269 @@
+//! What a kind of hardware must provide: memory, copies, streams, and raw compile and launch.
+//!
+//! Whatever has a default here has a fallback in the layer above, or is reported as unsupported. That layer also
+//! checks ranges, never asks for zero bytes, and puts the device's name in front of every error.
+
+use std::ffi::{CStr, c_void};
+use std::time::Duration;
+
+use crate::abi;
+use crate::error::{Error, Result, error};
+
+/// A type of device, such as `gpu`.
+pub(super) trait Driver: Send + Sync {
+    /// Whether the hardware may be present. It is cheap and starts nothing.
+    fn detect(&self) -> bool {
+        true
+    }
+
+    /// Starts the driver and gives its devices. It is called again only after a failure.
+    fn start(&self) -> Result<Vec<Box<dyn Backend>>>;
+
+    /// The device that the host has made current on this thread by the driver's own means.
+    fn current(&self) -> Option<u32> {
+        None
+    }
+}
+
+/// One device. Any thread may call any method at any time.
+///
+/// Work is queued on `stream`. Without [`Streams`] that is null and the work is done on return.
+pub(super) trait Backend: Send + Sync {
+    fn properties(&self) -> Result<Properties>;
+
+    /// Bytes that can still be allocated, if the driver tells.
+    fn free_memory(&self) -> Result<Option<u64>>;
+
+    /// `None` says that ordinary host memory serves.
+    fn allocate(&self, _place: Place, _size: usize) -> Result<Option<*mut u8>> {
+        Ok(None)
+    }
+
+    /// `start` came from `allocate`, and no work uses it any more.
+    unsafe fn free(&self, _place: Place, _start: *mut u8) {}
+
+    /// The range is mapped until `unpin`.
+    unsafe fn pin(&self, _start: *mut u8, _size: usize) -> Result<()> {
+        Err(unsupported("pin the host's own memory"))
+    }
+
+    /// `start` was given to `pin`, and no work uses it any more.
+    unsafe fn unpin(&self, _start: *mut u8) {}
+
+    /// Both ranges are valid until the copy ends, and do not overlap.
+    unsafe fn copy(&self, stream: Raw, transfer: Transfer, direction: Direction) -> Result<()>;
+
+    /// Whether `copy_from_peer` reaches the other devices of this type.
+    fn reaches_peers(&self) -> bool {
+        false
+    }
+
+    /// As `copy`, to this device from number `peer` of its type.
+    unsafe fn copy_from_peer(&self, _stream: Raw, _transfer: Transfer, _peer: u32) -> Result<()> {
+        Err(unsupported("copy from another device"))
+    }
+
+    /// Whether `fill` takes patterns of this many bytes.
+    fn fills(&self, pattern_size: usize) -> bool;
+
+    /// The range is device memory, valid until the fill ends, and its start and size are multiples of the pattern's.
+    unsafe fn fill(&self, stream: Raw, start: *mut u8, size: usize, pattern: &[u8]) -> Result<()>;
+
+    /// The device's own streams. Without them, each stream is a thread of ours.
+    fn streams(&self) -> Option<&dyn Streams> {
+        None
+    }
+
+    fn compile(&self, _source: &Source<'_>) -> Result<Compiled> {
+        Err(unsupported("compile kernels"))
+    }
+
+    /// The image is whole and came from a compiler: drivers do not check.
+    unsafe fn load_module(&self, _image: &[u8]) -> Result<Raw> {
+        Err(unsupported("load kernels"))
+    }
+
+    /// No work uses the module any more.
+    unsafe fn unload_module(&self, _module: Raw) {}
+
+    /// The kernel lives as long as its module.
+    unsafe fn find_kernel(&self, _module: Raw, _name: &CStr) -> Result<Raw> {
+        Err(unsupported("load kernels"))
+    }
+
+    /// The arguments are those that the kernel takes. They are read before this returns.
+    unsafe fn launch(&self, _stream: Raw, _kernel: Raw, _grid: &Grid, _arguments: &[Argument<'_>]) -> Result<()> {
+        Err(unsupported("launch kernels"))
+    }
+}
+
+/// A driver's own streams and events. Every `Raw` passed in is live and of the right kind, and every event that is
+/// waited for or asked about has been recorded.
+pub(super) trait Streams {
+    fn create_stream(&self, priority: i32) -> Result<Raw>;
+
+    /// Checks a stream that the host made.
+    unsafe fn wrap_stream(&self, host: Raw) -> Result<Raw>;
+
+    /// Queued work still runs.
+    unsafe fn destroy_stream(&self, stream: Raw, wrapped: bool);
+
+    /// `None` if the driver cannot tell.
+    unsafe fn is_idle(&self, stream: Raw) -> Result<Option<bool>>;
+
+    fn create_event(&self, timed: bool) -> Result<Raw>;
+
+    /// Streams that wait for it still do.
+    unsafe fn destroy_event(&self, event: Raw);
+
+    unsafe fn record(&self, stream: Raw, event: Raw) -> Result<()>;
+
+    /// Whether `wait` takes events of the other devices of this type.
+    fn waits_for_peers(&self) -> bool;
+
+    unsafe fn wait(&self, stream: Raw, event: Raw) -> Result<()>;
+
+    unsafe fn is_done(&self, event: Raw) -> Result<bool>;
+
+    /// Blocks until the event is done, or returns false at once if the driver cannot.
+    unsafe fn synchronize_event(&self, event: Raw) -> Result<bool>;
+
+    /// Both events are timed and done. The result is zero if `end` came first.
+    unsafe fn elapsed(&self, start: Raw, end: Raw) -> Result<Duration>;
+
+    /// Whether the driver can wait for the whole device. If not, each of our streams is waited for.
+    fn synchronizes_device(&self) -> bool;
+
+    fn synchronize_device(&self) -> Result<()>;
+}
+
+pub(super) fn unsupported(action: &str) -> Error {
+    error!(Unsupported, "the device cannot {action}")
+}
+
+/// A driver's own handle, which means nothing to us.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Raw(pub *mut c_void);
+
+// SAFETY: only the driver looks behind the pointer, and drivers take calls from any thread.
+unsafe impl Send for Raw {}
+// SAFETY: as above.
+unsafe impl Sync for Raw {}
+
+/// Where memory lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// On the device.
+    Device,
+    /// On the host, where the device reaches it fastest.
+    Pinned,
+}
+
+/// Which ends of a copy are device memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Direction {
+    /// Neither.
+    OnHost = abi::STOKER_COPY_ON_HOST,
+    /// The destination.
+    ToDevice = abi::STOKER_COPY_TO_DEVICE,
+    /// The source.
+    ToHost = abi::STOKER_COPY_TO_HOST,
+    /// Both.
+    OnDevice = abi::STOKER_COPY_ON_DEVICE,
+}
+
+impl Direction {
+    pub(super) fn between(to_device: bool, from_device: bool) -> Self {
+        [[Self::OnHost, Self::ToHost], [Self::ToDevice, Self::OnDevice]][usize::from(to_device)]
+            [usize::from(from_device)]
+    }
+}
+
+/// The two ranges of a copy.
+#[derive(Clone, Copy)]
+pub(super) struct Transfer {
+    pub to: *mut u8,
+    pub from: *const u8,
+    pub size: usize,
+}
+
+// SAFETY: whoever queues a copy keeps its ranges valid until it has ended, on whichever thread that is.
+unsafe impl Send for Transfer {}
+
+/// What a device is. Text that its driver does not give is empty, and such numbers are 0.
+#[derive(Clone, Debug, Default)]
+pub struct Properties {
+    /// The product's name.
+    pub name: String,
+    /// What code is compiled for, such as `sm_90`.
+    pub architecture: String,
+    /// As the driver gives it.
+    pub driver_version: String,
+    /// What [`super::Device::compile`] takes: `cuda`, `opencl`, or a plug-in's own word.
+    pub language: String,
+    /// In bytes.
+    pub memory: u64,
+    /// Cores, multiprocessors or the like.
+    pub compute_units: u32,
+    /// Whether it is the host's own processor under another name, which `xpux` never chooses.
+    pub emulated: bool,
+}
+
+/// Text to compile, with no cache and no look at its includes.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Source<'a> {
+    /// In the device's language.
+    pub text: &'a str,
+    /// For the device's compiler, one argument each.
+    pub options: &'a [&'a str],
+}
+
+impl<'a> Source<'a> {
+    /// The text, without options.
+    pub fn new(text: &'a str) -> Self {
+        Self { text, options: &[] }
+    }
+}
+
+/// What a device's compiler made.
+#[derive(Clone, Debug, Default)]
+pub struct Compiled {
+    /// For [`super::Device::load_module`].
+    pub image: Vec<u8>,
+    /// Warnings.
+    pub log: String,
+}
+
+/// How many threads run a kernel.
+#[derive(Clone, Copy, Debug)]
+pub struct Grid {
+    /// Blocks along each axis.
+    pub blocks: [u32; 3],
+    /// Threads in a block along each axis.
+    pub threads: [u32; 3],
+    /// Bytes that the threads of a block share, beyond those that the kernel declares.
+    pub shared_bytes: u32,
+}
+
+/// One argument of a kernel.
+#[derive(Clone, Debug)]
+pub enum Argument<'a> {
+    /// An address in device memory.
+    Address(usize),
+    /// The bytes of anything else.
+    Value(std::borrow::Cow<'a, [u8]>),
+}
+
+impl Argument<'_> {
+    /// The bytes that the kernel receives.
+    pub(super) fn bytes(&self) -> *const [u8] {
+        match self {
+            Self::Address(address) => {
+                std::ptr::slice_from_raw_parts(std::ptr::from_ref(address).cast(), size_of::<usize>())
+            }
+            Self::Value(bytes) => &raw const **bytes,
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! NVIDIA's GPUs, through cudarc's raw bindings. The driver is loaded on first use.
+
+mod context;
+mod copy;
+mod driver;
+mod streams;
+
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::Arc;
+
+use cudarc::driver::sys::CUdevice_attribute::{self, *};
+use cudarc::driver::sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+use cudarc::driver::sys::{self, CUdevice, CUdeviceptr, CUfunction, CUmodule};
+
+use self::context::Context;
+use self::driver::{call, fetch};
+use super::backend::{Argument, Backend, Direction, Driver, Grid, Place, Properties, Raw, Streams, Transfer};
+use crate::error::Result;
+use crate::sys::lock::Mutex;
+
+/// A kernel must ask before it can share more than this within a block.
+const USUAL_SHARED_BYTES: u32 = 48 << 10;
+
+pub(super) struct Cuda;
+
+impl Driver for Cuda {
+    fn start(&self) -> Result<Vec<Box<dyn Backend>>> {
+        driver::start()?;
+        // SAFETY: the driver has started, and each number is below its count.
+        let contexts: Arc<[Context]> = unsafe {
+            let count: i32 = fetch!(cuDeviceGetCount())?;
+            (0..count).map(|index| fetch!(cuDeviceGet(index)).map(Context::new)).collect::<Result<_>>()?
+        };
+        let gpu = |index| Box::new(Gpu { index, contexts: contexts.clone(), staging: Mutex::default() }) as _;
+        Ok((0..contexts.len()).map(gpu).collect())
+    }
+
+    fn current(&self) -> Option<u32> {
+        // SAFETY: the driver has started.
+        unsafe {
+            let context: sys::CUcontext = fetch!(cuCtxGetCurrent()).ok()?;
+            let device: CUdevice = if context.is_null() { return None } else { fetch!(cuCtxGetDevice()).ok()? };
+            device.try_into().ok()
+        }
+    }
+}
+
+struct Gpu {
+    index: usize,
+    contexts: Arc<[Context]>,
+    staging: Mutex<Vec<copy::Staging>>,
+}
+
+impl Gpu {
+    fn context(&self) -> &Context {
+        &self.contexts[self.index]
+    }
+
+    fn attribute(&self, attribute: CUdevice_attribute) -> Result<u32> {
+        // SAFETY: the device is the driver's own number.
+        unsafe { fetch!(cuDeviceGetAttribute(attribute, self.context().device)) }.map(i32::cast_unsigned)
+    }
+
+    /// As in `sm_90`.
+    fn architecture(&self) -> Result<u32> {
+        let major = self.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        Ok(major * 10 + self.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?)
+    }
+}
+
+impl Backend for Gpu {
+    fn properties(&self) -> Result<Properties> {
+        let device = self.context().device;
+        let mut name = [0 as c_char; 256];
+        // SAFETY: the name's last byte stays NUL.
+        let (name, memory, version): (_, usize, i32) = unsafe {
+            call!(cuDeviceGetName(name.as_mut_ptr(), 255, device))?;
+            (CStr::from_ptr(name.as_ptr()), fetch!(cuDeviceTotalMem_v2(device))?, fetch!(cuDriverGetVersion())?)
+        };
+        Ok(Properties {
+            name: name.to_string_lossy().into_owned(),
+            architecture: format!("sm_{}", self.architecture()?),
+            driver_version: format!("{}.{}", version / 1000, version % 1000 / 10),
+            language: "cuda".to_owned(),
+            memory: memory as u64,
+            compute_units: self.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            emulated: false,
+        })
+    }
+
+    fn free_memory(&self) -> Result<Option<u64>> {
+        let _current = self.context().enter()?;
+        // SAFETY: the context is current.
+        unsafe { fetch!(cuMemGetInfo_v2(&mut 0)) }.map(|free: usize| Some(free as u64))
+    }
+
+    fn allocate(&self, place: Place, size: usize) -> Result<Option<*mut u8>> {
+        let _current = self.context().enter()?;
+        // SAFETY: the context is current.
+        let start = unsafe {
+            match place {
+                Place::Device => fetch!(cuMemAlloc_v2(size)).map(|start: CUdeviceptr| start as *mut c_void),
+                Place::Pinned => fetch!(cuMemHostAlloc(size, sys::CU_MEMHOSTALLOC_PORTABLE)),
+            }
+        };
+        Ok(Some(start?.cast()))
+    }
+
+    unsafe fn free(&self, place: Place, start: *mut u8) {
+        let Ok(_current) = self.context().enter() else { return };
+        // SAFETY: the memory came from `allocate`.
+        let _ = unsafe {
+            match place {
+                Place::Device => call!(cuMemFree_v2(start as CUdeviceptr)),
+                Place::Pinned => call!(cuMemFreeHost(start.cast())),
+            }
+        };
+    }
+
+    unsafe fn pin(&self, start: *mut u8, size: usize) -> Result<()> {
+        let _current = self.context().enter()?;
+        // SAFETY: the range is mapped.
+        unsafe { call!(cuMemHostRegister_v2(start.cast(), size, sys::CU_MEMHOSTREGISTER_PORTABLE)) }.map(drop)
+    }
+
+    unsafe fn unpin(&self, start: *mut u8) {
+        if let Ok(_current) = self.context().enter() {
+            // SAFETY: `pin` registered it.
+            let _ = unsafe { call!(cuMemHostUnregister(start.cast())) };
+        }
+    }
+
+    unsafe fn copy(&self, stream: Raw, transfer: Transfer, direction: Direction) -> Result<()> {
+        // SAFETY: the caller keeps the ranges valid.
+        unsafe { self.queue_copy(stream, transfer, direction) }
+    }
+
+    fn reaches_peers(&self) -> bool {
+        true
+    }
+
+    unsafe fn copy_from_peer(&self, stream: Raw, transfer: Transfer, peer: u32) -> Result<()> {
+        let _current = self.context().enter()?;
+        let (here, there) = (self.context().raw()?, self.contexts[peer as usize].raw()?);
+        let (to, from) = (transfer.to as CUdeviceptr, transfer.from as CUdeviceptr);
+        // SAFETY: each range is of the context named with it.
+        unsafe { call!(cuMemcpyPeerAsync(to, here, from, there, transfer.size, stream.0.cast())) }.map(drop)
+    }
+
+    fn fills(&self, pattern_size: usize) -> bool {
+        pattern_size <= 4
+    }
+
+    unsafe fn fill(&self, stream: Raw, start: *mut u8, size: usize, pattern: &[u8]) -> Result<()> {
+        let _current = self.context().enter()?;
+        let (start, count, stream) = (start as CUdeviceptr, size / pattern.len(), stream.0.cast());
+        // SAFETY: the range is device memory, aligned to the pattern.
+        let queued = unsafe {
+            match *pattern {
+                [a] => call!(cuMemsetD8Async(start, a, count, stream)),
+                [a, b] => call!(cuMemsetD16Async(start, u16::from_ne_bytes([a, b]), count, stream)),
+                [a, b, c, d] => call!(cuMemsetD32Async(start, u32::from_ne_bytes([a, b, c, d]), count, stream)),
+                _ => unreachable!("`fills` refuses other patterns"),
+            }
+        };
+        queued.map(drop)
+    }
+
+    fn streams(&self) -> Option<&dyn Streams> {
+        Some(self)
+    }
+
+    unsafe fn load_module(&self, image: &[u8]) -> Result<Raw> {
+        let _current = self.context().enter()?;
+        // PTX is read up to a NUL.
+        let image = [image, &[0]].concat();
+        // SAFETY: the image is a compiler's.
+        unsafe { fetch!(cuModuleLoadData(image.as_ptr().cast())) }.map(|module: CUmodule| Raw(module.cast()))
+    }
+
+    unsafe fn unload_module(&self, module: Raw) {
+        if let Ok(_current) = self.context().enter() {
+            // SAFETY: the module is ours, and idle.
+            let _ = unsafe { call!(cuModuleUnload(module.0.cast())) };
+        }
+    }
+
+    unsafe fn find_kernel(&self, module: Raw, name: &CStr) -> Result<Raw> {
+        let _current = self.context().enter()?;
+        // SAFETY: the module is live.
+        let kernel: CUfunction = unsafe { fetch!(cuModuleGetFunction(module.0.cast(), name.as_ptr())) }?;
+        Ok(Raw(kernel.cast()))
+    }
+
+    unsafe fn launch(&self, stream: Raw, kernel: Raw, grid: &Grid, arguments: &[Argument<'_>]) -> Result<()> {
+        let _current = self.context().enter()?;
+        let Grid { blocks: [x, y, z], threads: [i, j, k], shared_bytes } = *grid;
+        let mut values: Vec<*mut c_void> =
+            arguments.iter().map(|argument| argument.bytes().cast_mut().cast()).collect();
+        let (kernel, stream, no_extra) = (kernel.0.cast(), stream.0.cast(), std::ptr::null_mut());
+        // SAFETY: the kernel is live and takes these arguments, which the driver only reads.
+        unsafe {
+            if shared_bytes > USUAL_SHARED_BYTES {
+                let most = shared_bytes.cast_signed();
+                call!(cuFuncSetAttribute(kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most))?;
+            }
+            call!(cuLaunchKernel(kernel, x, y, z, i, j, k, shared_bytes, stream, values.as_mut_ptr(), no_extra))
+                .map(drop)
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Devices: the CPU, CUDA and plug-ins, with their memory, streams and kernels.
+
+#![allow(unsafe_code)]
+#![allow(dead_code)]
+
+mod backend;
+mod cpu;
+mod cuda;
+mod event;
+mod lane;
+mod memory;
+mod name;
+mod registry;
+mod stream;
+mod synchronize;
+mod wait;
+mod worker;
+
+use std::{fmt, ptr};
+
+pub use backend::{Argument, Compiled, Direction, Grid, Place, Properties, Source};
+pub use event::Event;
+pub use memory::{ALIGNMENT, Memory, Pinned};
+pub use name::DeviceName;
+pub use stream::Stream;
+pub use wait::Wait;
+
+use self::backend::{Backend, Streams};
+use self::registry::Kind;
+use self::synchronize::Sweeper;
+use crate::error::{Result, bail};
+use crate::sys::fork;
+
+/// One device. It stays open for as long as the process lives; a forked child must open its own.
+#[derive(Clone)]
+pub struct Device(&'static State);
+
+struct State {
+    kind: &'static Kind,
+    index: u32,
+    epoch: u32,
+    backend: Box<dyn Backend>,
+    sweeper: Sweeper,
+}
+
+impl Device {
+    fn new(kind: &'static Kind, index: u32, backend: Box<dyn Backend>) -> Self {
+        Self(Box::leak(Box::new(State { kind, index, epoch: fork::epoch(), backend, sweeper: Sweeper::new() })))
+    }
+
+    /// The device that a name means on this thread. Its driver is started if need be.
+    pub fn open(name: &DeviceName) -> Result<Self> {
+        let kind = name.kind().map_or_else(|| Ok(registry::best()), registry::find)?;
+        let devices = kind.devices().map_err(|error| error.on(name))?;
+        let index = name.index().or_else(|| kind.driver.current()).unwrap_or(0);
+        match (devices.get(index as usize), devices.last()) {
+            (Some(device), _) => Ok(device.clone()),
+            (None, Some(last)) => bail!(NotFound, "there is no {}{index}: the last of its type is {last}", kind.name),
+            (None, None) => bail!(Unavailable, "{name}: its driver found no devices"),
+        }
+    }
+
+    /// Its type, such as `gpu`.
+    pub fn kind(&self) -> &str {
+        self.0.kind.name
+    }
+
+    /// Its number among those of its type.
+    pub fn index(&self) -> u32 {
+        self.0.index
+    }
+
+    /// Whether it is the CPU, whose memory is the host's.
+    pub fn is_cpu(&self) -> bool {
+        ptr::eq(self.0.kind, &registry::CPU)
+    }
+
+    /// What it is.
+    pub fn properties(&self) -> Result<Properties> {
+        self.blame(self.backend().properties())
+    }
+
+    /// Bytes that its driver could still allocate, if that tells.
+    pub fn free_memory(&self) -> Result<Option<u64>> {
+        self.blame(self.backend().free_memory())
+    }
+
+    #[inline]
+    fn backend(&self) -> &'static dyn Backend {
+        &*self.0.backend
+    }
+
+    /// Whether this is a parent process's device, whose driver must not be called even to free something.
+    fn is_inherited(&self) -> bool {
+        self.0.epoch != fork::epoch()
+    }
+
+    fn live_streams(&self) -> Option<&'static dyn Streams> {
+        self.backend().streams().filter(|_| !self.is_inherited())
+    }
+
+    #[inline]
+    fn blame<T>(&self, result: Result<T>) -> Result<T> {
+        result.map_err(|error| error.on(self))
+    }
+}
+
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        ptr::eq(self.0, other.0)
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.kind(), self.index())
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

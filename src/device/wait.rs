@@ -1,0 +1,70 @@
+//! Waits that end on time, although drivers can only block for ever or be asked.
+
+use std::cell::OnceCell;
+use std::fmt;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use crate::error::{Result, bail};
+use crate::sys::{Deadline, Timeout, futex};
+
+const SPIN: Duration = Duration::from_micros(50);
+const LONGEST_NAP: Duration = Duration::from_millis(2);
+/// How soon a sleeper notices that its wait was abandoned.
+const LOOK_AROUND: Duration = Duration::from_millis(50);
+
+/// How long one call may wait in all. The clock is first read when the call has to wait.
+pub struct Wait<'a> {
+    timeout: Timeout,
+    deadline: OnceCell<Deadline>,
+    abandoned: Option<&'a AtomicBool>,
+}
+
+impl<'a> Wait<'a> {
+    /// Gives up with `Status::Timeout` after `timeout`.
+    #[inline]
+    pub fn new(timeout: impl Into<Timeout>) -> Self {
+        Self { timeout: timeout.into(), deadline: OnceCell::new(), abandoned: None }
+    }
+
+    /// Never gives up.
+    pub fn forever() -> Self {
+        Self::new(None)
+    }
+
+    /// Also gives up, with `Status::Closed`, once `abandoned` is set.
+    #[inline]
+    #[must_use]
+    pub fn unless(self, abandoned: &'a AtomicBool) -> Self {
+        Self { abandoned: Some(abandoned), ..self }
+    }
+
+    /// Whether a call that blocks in the driver would keep this wait's promises.
+    pub(super) fn is_endless(&self) -> bool {
+        self.timeout.is_none() && self.abandoned.is_none()
+    }
+
+    /// Fails if the wait for `what` is over, and otherwise says when to look again at the latest.
+    pub(super) fn next_look(&self, what: impl fmt::Display) -> Result<Deadline> {
+        let deadline = *self.deadline.get_or_init(|| Deadline::after(self.timeout));
+        match self.abandoned {
+            Some(flag) if flag.load(Relaxed) => bail!(Closed, "the handle was released while waiting for {what}"),
+            _ if deadline.passed() => bail!(Timeout, "timed out waiting for {what}; the work goes on, so wait again"),
+            Some(_) => Ok(deadline.at_most(LOOK_AROUND)),
+            None => Ok(deadline),
+        }
+    }
+
+    /// Asks until the answer is yes. Naps grow with the time waited, so they add a sixteenth to it at most.
+    pub(super) fn poll(&self, what: impl fmt::Display, mut ready: impl FnMut() -> Result<bool>) -> Result<()> {
+        let start = Instant::now();
+        while !ready()? {
+            let latest = self.next_look(&what)?;
+            let waited = start.elapsed();
+            if waited > SPIN {
+                futex::wait(&AtomicU32::new(0), 0, latest.at_most((waited / 16).min(LONGEST_NAP)));
+            }
+        }
+        Ok(())
+    }
+}
