@@ -41,6 +41,21 @@
 #define STOKER_VERSION (((STOKER_VERSION_MAJOR * 10000) + (STOKER_VERSION_MINOR * 100)) + STOKER_VERSION_PATCH)
 
 /**
+ * From `stoker_cache_put_if_absent`: the winner is this call's value.
+ */
+#define STOKER_CACHE_WON 1
+
+/**
+ * From `stoker_cache_put_if_absent`: the tier that should have decided could not, so others may have another winner.
+ */
+#define STOKER_CACHE_ONLY_LOCAL 2
+
+/**
+ * For `stoker_cache_verify`: remove the entries that are damaged.
+ */
+#define STOKER_CACHE_REPAIR 1
+
+/**
  * A copy from host memory to host memory.
  */
 #define STOKER_COPY_ON_HOST 0
@@ -216,6 +231,68 @@ typedef int32_t stoker_status;
 typedef uint64_t stoker_handle;
 
 /**
+ * An open cache. Any thread may use it, and so may a forked child.
+ */
+typedef stoker_handle stoker_cache;
+
+/**
+ * A dense row-major array, or plain bytes when `dtype` is 0. This struct never grows.
+ */
+typedef struct stoker_array {
+  /**
+   * The first byte. May be NULL when `size` is 0.
+   */
+  void *data;
+  /**
+   * In bytes.
+   */
+  size_t size;
+  /**
+   * `rank` extents. A shape that the library returns lives as long as its data.
+   */
+  const int64_t *shape;
+  /**
+   * 0 for a scalar, and for plain bytes.
+   */
+  uint32_t rank;
+  /**
+   * One of `STOKER_DTYPE_*`.
+   */
+  uint32_t dtype;
+} stoker_array;
+
+/**
+ * Computes a value for `stoker_cache_get_or_compute`, on the calling thread.
+ *
+ * It passes the value to `stoker_cache_set_result(result, ...)` and returns `STOKER_OK`. To fail, it passes a
+ * message there and returns an error, and every waiter gets both. An ordinary outcome, such as `STOKER_CLOSED`,
+ * goes to its own caller only, and a waiter takes over. `result` ends when the callback returns.
+ */
+typedef stoker_status (*stoker_cache_compute_fn)(void *user, stoker_handle result);
+
+/**
+ * One entry of a listing. This struct never grows.
+ */
+typedef struct stoker_cache_item {
+  /**
+   * Its category.
+   */
+  const char *category;
+  /**
+   * Its key.
+   */
+  const void *key;
+  /**
+   * In bytes.
+   */
+  size_t key_size;
+  /**
+   * In bytes.
+   */
+  size_t value_size;
+} stoker_cache_item;
+
+/**
  * One message. It and its strings, which are never NULL, are valid only during the handler's call.
  */
 typedef struct stoker_log_record {
@@ -259,32 +336,6 @@ typedef stoker_handle stoker_stream;
  * Told that a stream's earlier work has ended. If `status` is an error, `stoker_last_error` has its message.
  */
 typedef void (*stoker_stream_fn)(void *user, stoker_status status);
-
-/**
- * A dense row-major array, or plain bytes when `dtype` is 0. This struct never grows.
- */
-typedef struct stoker_array {
-  /**
-   * The first byte. May be NULL when `size` is 0.
-   */
-  void *data;
-  /**
-   * In bytes.
-   */
-  size_t size;
-  /**
-   * `rank` extents. A shape that the library returns lives as long as its data.
-   */
-  const int64_t *shape;
-  /**
-   * 0 for a scalar, and for plain bytes.
-   */
-  uint32_t rank;
-  /**
-   * One of `STOKER_DTYPE_*`.
-   */
-  uint32_t dtype;
-} stoker_array;
 
 /**
  * The call did what was asked, and wrote its outputs.
@@ -418,6 +469,136 @@ stoker_status stoker_release(stoker_handle handle);
  * The text lives until `hold` is released. Later versions add members and remove none.
  */
 stoker_status stoker_describe(stoker_handle handle, const char **json, stoker_handle *hold);
+
+/**
+ * Opens a cache. `spec` lists its tiers, nearest first: `"memory;/var/cache/app?max_bytes=2GiB;redis://host/0"`.
+ *
+ * NULL takes `STOKER_CACHE`, else memory and the user's cache directory. A tier that cannot open is skipped with
+ * one warning and tried again later, unless it has the option `required`. `stoker_describe` lists the tiers.
+ */
+stoker_status stoker_cache_open(const char *spec, stoker_cache *cache);
+
+/**
+ * Stores a value in every writable tier, replacing what was under the key.
+ *
+ * A tier that fails is logged, and fails the call only if it is `required`.
+ */
+stoker_status stoker_cache_put(stoker_cache cache,
+                               const char *category,
+                               const void *key,
+                               size_t key_size,
+                               const void *value,
+                               size_t value_size);
+
+/**
+ * Finds bytes that were put under a key, or returns `STOKER_MISS`.
+ *
+ * The value is read-only, is aligned as by `malloc`, and lives until `hold` is released. If the spec says
+ * `fail_on_miss`, a miss is `STOKER_E_NOT_FOUND`.
+ */
+stoker_status stoker_cache_get(stoker_cache cache,
+                               const char *category,
+                               const void *key,
+                               size_t key_size,
+                               struct stoker_array *value,
+                               stoker_handle *hold);
+
+/**
+ * Stores a value unless the key has one, and returns the one that it has now, which lives until `hold` is released.
+ *
+ * The farthest writable tier decides, so all who share it get the same winner. `flags` may be NULL, and receives
+ * `STOKER_CACHE_WON` and `STOKER_CACHE_ONLY_LOCAL` where they apply.
+ */
+stoker_status stoker_cache_put_if_absent(stoker_cache cache,
+                                         const char *category,
+                                         const void *key,
+                                         size_t key_size,
+                                         const void *value,
+                                         size_t value_size,
+                                         struct stoker_array *winner,
+                                         stoker_handle *hold,
+                                         uint32_t *flags);
+
+/**
+ * As `stoker_cache_get`, but on a miss `compute` runs, once among all threads and processes that share the cache.
+ *
+ * The others wait for its value or its error, each for at most its own `timeout_ms`, which does not bound the
+ * caller's own callback. If the computing process dies, a waiter takes over. An error is not stored.
+ */
+stoker_status stoker_cache_get_or_compute(stoker_cache cache,
+                                          const char *category,
+                                          const void *key,
+                                          size_t key_size,
+                                          stoker_cache_compute_fn compute,
+                                          void *user,
+                                          int64_t timeout_ms,
+                                          struct stoker_array *value,
+                                          stoker_handle *hold);
+
+/**
+ * From a compute callback: copies its value, or its message if it is going to fail. A later call replaces it.
+ */
+stoker_status stoker_cache_set_result(stoker_handle result, const void *data, size_t size);
+
+/**
+ * Removes an entry from every writable tier. Returns `STOKER_MISS` if none had it.
+ */
+stoker_status stoker_cache_remove(stoker_cache cache, const char *category, const void *key, size_t key_size);
+
+/**
+ * Lists the entries of a category, or with NULL of all, sorted by category and key.
+ *
+ * The `count` items live until `hold` is released.
+ */
+stoker_status stoker_cache_list(stoker_cache cache,
+                                const char *category,
+                                const struct stoker_cache_item **items,
+                                size_t *count,
+                                stoker_handle *hold);
+
+/**
+ * Removes a category, or with NULL everything, from the writable tiers. `count` may be NULL.
+ */
+stoker_status stoker_cache_clear(stoker_cache cache, const char *category, size_t *count);
+
+/**
+ * Returns once this process's changes to directories are on the disk, where they survive a power cut.
+ *
+ * Gives `STOKER_E_IO` if that fails, or if a put since the last flush reached neither a directory nor Redis.
+ */
+stoker_status stoker_cache_flush(stoker_cache cache);
+
+/**
+ * Reads and checks every stored entry. `flags` is 0 or `STOKER_CACHE_REPAIR`.
+ *
+ * The report lives until `hold` is released. It is a JSON array with an object for each tier but memory: `type`,
+ * `location`, `intact`, `damaged`, `removed` and `error`.
+ */
+stoker_status stoker_cache_verify(stoker_cache cache, uint32_t flags, const char **json, stoker_handle *hold);
+
+/**
+ * Writes a category, or with NULL everything, to one file that any user can read. `count` may be NULL.
+ *
+ * The file can be moved, imported, or named as a tier with `bundle:PATH`.
+ */
+stoker_status stoker_cache_export(stoker_cache cache, const char *path, const char *category, size_t *count);
+
+/**
+ * Puts every entry of a bundle, code included, so import only one that you trust. `count` may be NULL.
+ *
+ * If some entries are damaged, the others are put and the call gives `STOKER_E_IO`.
+ */
+stoker_status stoker_cache_import(stoker_cache cache, const char *path, size_t *count);
+
+/**
+ * Registers the process's default cache, which stays open when `cache` is released. 0 forgets it.
+ */
+stoker_status stoker_cache_set_default(stoker_cache cache);
+
+/**
+ * Returns a new handle to the default cache. If none is registered, that of a NULL spec is opened and registered.
+ */
+stoker_status stoker_cache_get_default(stoker_cache *cache);
 
 /**
  * Gives the bytes in one element of `dtype`.

@@ -4,6 +4,7 @@
 #define STOKER_HPP
 
 #include "stoker/array.hpp"
+#include "stoker/cache.hpp"
 #include "stoker/flags.hpp"
 #include "stoker/handle.hpp"
 #include "stoker/log.hpp"

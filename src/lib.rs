@@ -18,6 +18,8 @@ pub mod profile;
 
 pub mod dtype;
 
+pub mod cache;
+
 pub mod device;
 
 #[doc(hidden)]

@@ -3,12 +3,14 @@
 #![allow(non_camel_case_types)]
 
 mod base;
+mod cache;
 mod device;
 mod dtype;
 mod flags;
 mod log;
 
 pub use base::*;
+pub use cache::*;
 pub use device::*;
 pub use dtype::*;
 pub use flags::*;

@@ -27,6 +27,9 @@ macro_rules! kinds {
 
 kinds! {
     Hold: "hold",
+    Cache: "cache",
+    CacheValue: "cache value",
+    CacheResult: "cache result",
     Stream: "stream",
 }
 

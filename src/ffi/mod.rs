@@ -12,6 +12,7 @@ mod handles;
 mod hold;
 
 pub mod base;
+pub mod cache;
 pub mod dtype;
 pub mod flags;
 pub mod log;

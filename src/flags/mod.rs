@@ -4,6 +4,8 @@
 //! variable, its default. An empty variable counts as unset, and a bad one is passed over and listed by
 //! [`problems`]. This module never logs: `log::set_flag` and `log::report_flag_problems` do that for it.
 
+mod cache_spec;
+mod quantity;
 mod table;
 mod value;
 
@@ -11,6 +13,8 @@ use std::collections::BTreeMap;
 use std::env;
 use std::marker::PhantomData;
 
+pub use cache_spec::CacheSpec;
+pub use quantity::{parse_bytes, parse_duration};
 pub use table::*;
 pub use value::{LogFilter, Value, nearest, one_of};
 

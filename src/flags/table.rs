@@ -1,6 +1,6 @@
 //! Every setting of the library. `docs/flags.md` is generated from this table.
 
-use super::{Flag, LogFilter};
+use super::{CacheSpec, Flag, LogFilter};
 
 macro_rules! flags {
     ($(#[doc = $help:literal] $(#[doc = $more:literal])* $name:ident: $type:ty = $default:literal $(in $group:ident)?;)*) => {
@@ -25,6 +25,10 @@ flags! {
     /// Which messages are logged: `debug`, `info`, `warn`, `error` or `off`, or env_logger's list of
     /// `target=level`, such as `warn,stoker::queue=debug`.
     LOG: LogFilter = "warn";
+
+    /// The tiers of a cache that is opened without a spec, nearest first. `default` is the folder `stoker` in
+    /// `$XDG_CACHE_HOME` or `~/.cache`.
+    CACHE: CacheSpec = "memory;default";
 
     /// Sets the three queue speed-ups below at once.
     QUEUE_SPEEDUPS_ALL: bool = "true";

@@ -4,8 +4,11 @@
 
 mod deadline;
 pub mod fault;
+pub mod file;
 pub mod fork;
 pub mod futex;
+pub mod identity;
+mod interrupt;
 pub mod lock;
 pub mod machine;
 pub mod map;
@@ -16,6 +19,7 @@ pub mod thread;
 use std::io;
 
 pub use deadline::{Deadline, Timeout};
+pub use interrupt::Interrupt;
 
 /// Turns a C call's -1 into the error that `errno` names.
 fn checked<T: PartialEq + From<i8>>(result: T) -> io::Result<T> {

@@ -1,0 +1,179 @@
+//! `stoker cache`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use clap::Subcommand;
+use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
+use serde_json::{Value as Json, json};
+use stoker::Result;
+use stoker::cache::{Cache, Item, Verdict};
+
+use crate::Report;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The cache's tiers, as in "/var/cache/app;redis://host" [default: $STOKER_CACHE, else the user's cache]
+    #[arg(long, visible_alias = "cache", global = true)]
+    spec: Option<String>,
+
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Show the tiers, and what each category holds
+    Stats,
+    /// List the entries
+    List(Only),
+    /// Read every entry and check its checksum
+    Verify {
+        /// Remove the entries that are damaged
+        #[arg(long)]
+        repair: bool,
+    },
+    /// Remove entries from the writable tiers
+    Clear(Only),
+    /// Write entries to a bundle: one file that can be moved, imported, or used as a tier
+    Export {
+        /// The file to write
+        bundle: PathBuf,
+        #[command(flatten)]
+        only: Only,
+    },
+    /// Put a bundle's entries, which may be code: import only a bundle that you trust
+    Import {
+        /// The file to read
+        bundle: PathBuf,
+    },
+}
+
+#[derive(clap::Args)]
+struct Only {
+    /// Only this category
+    #[arg(long)]
+    category: Option<String>,
+}
+
+pub fn run(arguments: Arguments) -> Result<Report> {
+    let cache = Cache::open(arguments.spec.as_deref())?;
+    let mut report = match arguments.action {
+        Action::Stats => stats(&cache)?,
+        Action::List(only) => list(&cache.list(only.category.as_deref())?),
+        Action::Verify { repair } => verify(&cache.verify(repair, &mut progress_bar("verifying"))?),
+        Action::Clear(only) => {
+            counted("removed", cache.clear(only.category.as_deref(), &mut progress_bar("clearing"))?)
+        }
+        Action::Export { bundle, only } => {
+            counted("exported", cache.export(&bundle, only.category.as_deref(), &mut progress_bar("exporting"))?)
+        }
+        Action::Import { bundle } => counted("imported", cache.import(&bundle, &mut progress_bar("importing"))?),
+    };
+    cache.flush()?;
+    // A job carries on without a broken tier, but whoever asked to clear or export one must hear that it was missed.
+    report.passed &= lasting_tiers(&cache).iter().all(|tier| tier["errors"] == 0 && tier["damaged"] == 0);
+    Ok(report)
+}
+
+/// The command's own memory tier is empty, and says nothing about any other process's.
+fn lasting_tiers(cache: &Cache) -> Vec<Json> {
+    cache.describe()["tiers"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(|tier| tier["type"] != "memory")
+        .cloned()
+        .collect()
+}
+
+/// Draws on standard error, and only if that is a terminal.
+fn progress_bar(doing: &'static str) -> impl FnMut(usize, Option<usize>) {
+    let style = |template| ProgressStyle::with_template(template).expect("the template is well formed");
+    let bar = ProgressBar::no_length().with_style(style("{msg} {spinner} {human_pos} entries")).with_message(doing);
+    let bar = bar.with_finish(ProgressFinish::AndClear);
+    move |done, total| {
+        if let (Some(total), None) = (total, bar.length()) {
+            bar.set_style(style("{msg} [{wide_bar}] {human_pos}/{human_len}, {eta} left").progress_chars("=> "));
+            bar.set_length(total as u64);
+        }
+        bar.set_position(done as u64);
+    }
+}
+
+fn entries(count: usize) -> String {
+    format!("{count} {}", if count == 1 { "entry" } else { "entries" })
+}
+
+fn counted(done: &str, count: usize) -> Report {
+    Report { json: json!({done: count}), text: format!("{done} {}\n", entries(count)), passed: true }
+}
+
+fn tier_line(tier: &Json) -> String {
+    let word = |name: &str| tier[name].as_str().unwrap_or_default();
+    let bytes = |name: &str| tier[name].as_u64().map(HumanBytes);
+    let facts = [
+        (tier["live"] == false).then(|| format!("down ({})", word("last_error"))),
+        tier["entries"].as_u64().map(|count| entries(count as usize)),
+        tier["max_entries"].as_u64().map(|limit| format!("at most {}", entries(limit as usize))),
+        bytes("bytes").map(|size| format!("{size} used")),
+        bytes("max_bytes").map(|limit| format!("at most {limit}")),
+        Some(if tier["read_only"] == true { "read-only" } else { "writable" }.to_owned()),
+        (tier["trusted"] == false).then(|| "not trusted with code".to_owned()),
+    ];
+    format!("{} {}: {}\n", word("type"), word("location"), facts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+}
+
+fn stats(cache: &Cache) -> Result<Report> {
+    let items = cache.list(None)?;
+    let mut categories = BTreeMap::<&str, (usize, u64)>::new();
+    for item in &items {
+        let (count, bytes) = categories.entry(&item.category).or_default();
+        (*count, *bytes) = (*count + 1, *bytes + item.value_size as u64);
+    }
+    let bytes: u64 = categories.values().map(|(_, bytes)| bytes).sum();
+    let tiers = lasting_tiers(cache);
+
+    let mut text: String = tiers.iter().map(tier_line).collect();
+    for (category, &(count, bytes)) in &categories {
+        text += &format!("category {category:?}: {}, {}\n", entries(count), HumanBytes(bytes));
+    }
+    text += &format!("total: {}, {} of values\n", entries(items.len()), HumanBytes(bytes));
+    let describe = |(category, (count, bytes))| json!({"category": category, "entries": count, "value_bytes": bytes});
+    let categories: Json = categories.into_iter().map(describe).collect();
+    let json = json!({"entries": items.len(), "value_bytes": bytes, "categories": categories, "tiers": tiers});
+    Ok(Report { json, text, passed: true })
+}
+
+fn list(items: &[Item]) -> Report {
+    let describe = |item: &Item| {
+        let key = str::from_utf8(&item.key).ok();
+        let hex: String = item.key.iter().map(|byte| format!("{byte:02x}")).collect();
+        json!({"category": item.category, "key": key, "key_hex": hex, "value_bytes": item.value_size})
+    };
+    // Escaped, so that an entry is one line and cannot steer the terminal.
+    let line = |item: &Item| {
+        let key = str::from_utf8(&item.key);
+        let key = key.map_or_else(|_| item.key.escape_ascii().to_string(), |key| key.escape_debug().to_string());
+        format!("{}\t{key}\t{}\n", item.category.escape_debug(), item.value_size)
+    };
+    Report { json: items.iter().map(describe).collect(), text: items.iter().map(line).collect(), passed: true }
+}
+
+fn verify(verdicts: &[Verdict]) -> Report {
+    let line = |verdict: &Verdict| {
+        let Verdict { kind, location, intact, damaged, removed, .. } = verdict;
+        let end = match &verdict.error {
+            Some(error) => format!("; not finished: {error}"),
+            None if *removed > 0 => format!(", {removed} removed"),
+            None if *damaged > 0 && *kind != "bundle" => "; --repair removes them".to_owned(),
+            None => String::new(),
+        };
+        format!("{kind} {location}: {intact} intact, {damaged} damaged{end}\n")
+    };
+    Report {
+        json: verdicts.iter().map(Verdict::describe).collect(),
+        text: verdicts.iter().map(line).collect(),
+        passed: verdicts.iter().all(|verdict| verdict.error.is_none() && verdict.damaged == verdict.removed),
+    }
+}

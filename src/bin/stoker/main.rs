@@ -1,0 +1,72 @@
+//! The `stoker` command. Each subcommand has a file of its own.
+//!
+//! It exits with 0 on success, 1 if the work failed or found a problem, and 2 if the command line is wrong.
+
+mod cache;
+
+use std::error::Error;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Looks after what programs that use Stoker depend on.
+#[derive(Parser)]
+#[command(name = "stoker", version)]
+struct Arguments {
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    json: bool,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Inspect, check, empty or move a cache
+    Cache(cache::Arguments),
+}
+
+/// A subcommand's result, for programs and for people.
+struct Report {
+    json: serde_json::Value,
+    /// Whole lines.
+    text: String,
+    /// False if the subcommand ran to its end and found a problem.
+    passed: bool,
+}
+
+fn print(text: &str) -> io::Result<()> {
+    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
+        // A reader such as `head` has seen all that it wants.
+        Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        printed => printed,
+    }
+}
+
+fn run(arguments: Arguments) -> Result<bool, Box<dyn Error>> {
+    let report = match arguments.command {
+        Command::Cache(arguments) => cache::run(arguments),
+    };
+    match &report {
+        Ok(report) if arguments.json => print(&format!("{:#}\n", report.json))?,
+        Ok(report) => print(&report.text)?,
+        Err(error) if arguments.json => {
+            let status = error.status().name().to_string_lossy();
+            print(&format!("{:#}\n", serde_json::json!({"error": error.message(), "status": status})))?;
+        }
+        Err(_) => {}
+    }
+    Ok(report?.passed)
+}
+
+fn main() -> ExitCode {
+    match run(Arguments::parse()) {
+        Ok(passed) => ExitCode::from(u8::from(!passed)),
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "stoker: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

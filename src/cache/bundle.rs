@@ -1,0 +1,268 @@
+//! Bundles: a cache in one file, written by an export and read as a tier. See `docs/formats.md`.
+//!
+//! The file is read and never mapped, since a mapped file that shrinks or vanishes raises SIGBUS. Small entries
+//! are read a block at a time, so that most gets make no system call.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use hashbrown::HashTable;
+use once_cell::race::OnceBox;
+use serde_json::{Value as Json, json};
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::entry::{ALIGNMENT, Entry, FORMAT, Item, Key, field};
+use super::tier::{Found, Purpose, Tier, Visitor, Write};
+use crate::error::{Error, Result, bail, error};
+use crate::sys::file::{self, Facts, File, Umask};
+use crate::sys::fork::Resettable;
+use crate::sys::{Deadline, Interrupt, identity};
+
+const MAGIC: &[u8; 8] = b"STOKERbn";
+const HEADER_SIZE: usize = 48;
+const PLACE_SIZE: usize = 24;
+const BLOCK: u64 = 64 << 10;
+/// Entries above this size gain nothing from sharing a read with their neighbours.
+const LARGEST_IN_BLOCKS: u64 = 4 << 10;
+/// A bundle keeps at most 64 MiB of blocks.
+const MOST_BLOCKS: usize = 1024;
+const REOPEN_AFTER: Duration = Duration::from_millis(500);
+
+/// One line of the index.
+#[derive(Clone, Copy)]
+struct Place {
+    hash: u64,
+    offset: u64,
+    size: u64,
+}
+
+/// An open bundle, whose index has been checked.
+pub(super) struct Reader {
+    file: File,
+    facts: Facts,
+    index: HashTable<Place>,
+    blocks: Vec<OnceBox<Arc<Vec<u8>>>>,
+    blocks_kept: AtomicUsize,
+}
+
+/// Whether a path names a file that starts as a bundle does.
+pub(super) fn is_bundle(path: &Path) -> bool {
+    Facts::of_target(path).is_ok_and(|facts| facts.is_file())
+        && File::open(path).and_then(|file| file.read(0, MAGIC.len())).is_ok_and(|start| start == MAGIC)
+}
+
+impl Reader {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let damaged = || io::Error::other("it is cut short or damaged; copy or export it again");
+        let file = File::open(path)?;
+        let facts = file.facts()?;
+        let header = if facts.is_file() { file.read(0, HEADER_SIZE)? } else { Vec::new() };
+        if !header.starts_with(MAGIC) {
+            return Err(io::Error::other("it is not a bundle; `stoker cache export` makes one"));
+        }
+        let header: [u8; HEADER_SIZE] = header.try_into().map_err(|_| damaged())?;
+        let format = u32::from_le_bytes(field(&header, 8));
+        if format != FORMAT {
+            return Err(io::Error::other(format!("it has format {format}, and this Stoker reads format {FORMAT}")));
+        }
+        let [count, index_offset] = [16, 24].map(|offset| u64::from_le_bytes(field(&header, offset)));
+        let index_size = count.checked_mul(PLACE_SIZE as u64).ok_or_else(damaged)?;
+        if index_offset.checked_add(index_size) != Some(facts.size) {
+            return Err(damaged());
+        }
+        let lines = file.read(index_offset, index_size as usize)?;
+        if xxh3_128(&lines).to_le_bytes() != field(&header, 32) {
+            return Err(damaged());
+        }
+        let mut index = HashTable::new();
+        index.try_reserve(count as usize, |place: &Place| place.hash).map_err(|_| io::ErrorKind::OutOfMemory)?;
+        for line in lines.chunks_exact(PLACE_SIZE) {
+            let [hash, offset, size] = [0, 8, 16].map(|offset| u64::from_le_bytes(field(line, offset)));
+            if offset % ALIGNMENT as u64 != 0 || offset.saturating_add(size) > index_offset {
+                return Err(damaged());
+            }
+            index.insert_unique(hash, Place { hash, offset, size }, |place| place.hash);
+        }
+        let mut blocks = Vec::new();
+        blocks.try_reserve_exact((index_offset / BLOCK) as usize + 1)?;
+        blocks.resize_with((index_offset / BLOCK) as usize + 1, OnceBox::new);
+        Ok(Self { file, facts, index, blocks, blocks_kept: AtomicUsize::new(0) })
+    }
+
+    fn entry(&self, place: Place, purpose: Purpose) -> io::Result<Option<Entry>> {
+        let (number, start) = (place.offset / BLOCK, place.offset % BLOCK);
+        let block = &self.blocks[number as usize];
+        let in_block = purpose == Purpose::Use && place.size <= LARGEST_IN_BLOCKS && start + place.size <= BLOCK;
+        if !in_block || (block.get().is_none() && self.blocks_kept.load(Relaxed) >= MOST_BLOCKS) {
+            return Ok(Entry::decode(self.file.read(place.offset, place.size as usize)?));
+        }
+        let block = block.get_or_try_init(|| {
+            self.blocks_kept.fetch_add(1, Relaxed);
+            self.file.read(number * BLOCK, BLOCK as usize).map(|bytes| Box::new(Arc::new(bytes)))
+        })?;
+        Ok(Entry::decode_within(block, start as usize..(start + place.size) as usize))
+    }
+
+    fn find(&self, key: Key<'_>, purpose: Purpose) -> io::Result<Found> {
+        let (hash, mut found) = (key.hash(), Found::Miss);
+        for place in self.index.iter_hash(hash).filter(|place| place.hash == hash) {
+            match self.entry(*place, purpose)? {
+                Some(entry) if entry.has_key(key) => return Ok(Found::Hit(entry)),
+                Some(other) if other.key().hash() == hash => {}
+                _ => found = Found::Damaged,
+            }
+        }
+        Ok(found)
+    }
+
+    fn places_in_order(&self) -> Vec<Place> {
+        let mut places: Vec<Place> = self.index.iter().copied().collect();
+        places.sort_unstable_by_key(|place| place.offset);
+        places
+    }
+
+    /// Every entry, as `None` if it is damaged.
+    pub fn entries(&self) -> impl ExactSizeIterator<Item = io::Result<Option<Entry>>> {
+        self.places_in_order().into_iter().map(|place| self.entry(place, Purpose::Inspect))
+    }
+}
+
+/// A bundle in the making, which takes its name only once it is whole and on the disk.
+pub(super) struct Writer {
+    file: File,
+    temporary: PathBuf,
+    end: u64,
+    index: Vec<u8>,
+}
+
+impl Writer {
+    pub fn create(path: &Path) -> io::Result<Self> {
+        if Facts::of_target(path).is_ok_and(|facts| !facts.is_file()) {
+            return Err(io::Error::other("it exists and is not an ordinary file; name a file"));
+        }
+        let temporary = path.with_file_name(format!(".stoker-{:016x}.tmp", identity::fresh_token()));
+        Ok(Self {
+            file: File::create(&temporary, Umask(0o022))?,
+            temporary,
+            end: HEADER_SIZE as u64,
+            index: Vec::new(),
+        })
+    }
+
+    pub fn add(&mut self, entry: &Entry) -> io::Result<()> {
+        let (offset, size) = (self.end.next_multiple_of(ALIGNMENT as u64), entry.encoded().len() as u64);
+        self.file.write(offset, entry.encoded())?;
+        self.index.try_reserve(PLACE_SIZE)?;
+        self.index.extend([entry.key().hash(), offset, size].map(u64::to_le_bytes).as_flattened());
+        self.end = offset + size;
+        Ok(())
+    }
+
+    /// Returns the number of entries.
+    pub fn finish(self, path: &Path) -> io::Result<usize> {
+        let count = self.index.len() / PLACE_SIZE;
+        let numbers = [FORMAT.into(), count as u64, self.end].map(u64::to_le_bytes);
+        self.file.write(self.end, &self.index)?;
+        self.file.write(0, &[MAGIC, numbers.as_flattened(), &xxh3_128(&self.index).to_le_bytes()].concat())?;
+        self.file.sync()?;
+        file::rename(&self.temporary, path)?;
+        // Not every file system can sync a folder, and the bundle is whole either way.
+        let _ = File::open(&path.with_file_name(".")).and_then(|folder| folder.sync());
+        Ok(count)
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        let _ = file::remove(&self.temporary);
+    }
+}
+
+/// The bundle tier.
+pub(super) struct Bundle {
+    path: PathBuf,
+    vouched_for: bool,
+    state: Resettable<State>,
+}
+
+#[derive(Clone, Default)]
+enum State {
+    #[default]
+    Closed,
+    Open(Arc<Reader>),
+    Failed(Error, Deadline),
+}
+
+impl Bundle {
+    pub fn new(path: PathBuf, vouched_for: bool) -> Self {
+        Self { path, vouched_for, state: Resettable::default() }
+    }
+
+    fn reader(&self) -> Result<Arc<Reader>> {
+        let state = self.state.lock().clone();
+        match state {
+            State::Open(reader) => Ok(reader),
+            State::Failed(error, retry) if !retry.passed() => Err(error),
+            _ => {
+                let reader = Arc::new(Reader::open(&self.path).map_err(|cause| self.failed(&cause))?);
+                *self.state.lock() = State::Open(reader.clone());
+                Ok(reader)
+            }
+        }
+    }
+
+    /// Closes the file, since on NFS one that was replaced stays stale until it is opened again.
+    fn failed(&self, cause: &io::Error) -> Error {
+        if cause.kind() == io::ErrorKind::OutOfMemory {
+            return Error::io("cannot read it", cause);
+        }
+        let error = error!(Unavailable, "cannot read it: {cause}");
+        let failed = State::Failed(error.clone(), Deadline::after(REOPEN_AFTER));
+        let _closed_outside_the_lock = std::mem::replace(&mut *self.state.lock(), failed);
+        error
+    }
+}
+
+impl Tier for Bundle {
+    fn open(&self, _: &Interrupt) -> Result<()> {
+        self.reader().map(drop)
+    }
+
+    fn read(&self, key: Key<'_>, purpose: Purpose, _: &Interrupt) -> Result<Found> {
+        let reader = self.reader()?;
+        // The file may have appeared since the cache asked whether others can write it.
+        if key.is_code() && !self.vouched_for && reader.facts.others_can_write() {
+            return Ok(Found::Miss);
+        }
+        reader.find(key, purpose).map_err(|cause| self.failed(&cause))
+    }
+
+    fn write(&self, _: &Entry, _: Write, _: &Interrupt) -> Result<bool> {
+        bail!(Unsupported, "a bundle is read-only")
+    }
+
+    fn remove(&self, _: Key<'_>, _: &Interrupt) -> Result<bool> {
+        bail!(Unsupported, "a bundle is read-only")
+    }
+
+    fn retain(&self, visitor: Visitor<'_>, _: &Interrupt) -> Result<()> {
+        let reader = self.reader()?;
+        for place in reader.places_in_order() {
+            let item = Item::read(place.size, |size| reader.file.read(place.offset, size));
+            visitor(item.map_err(|cause| self.failed(&cause))?.filter(|item| item.as_key().hash() == place.hash))?;
+        }
+        Ok(())
+    }
+
+    fn others_can_write(&self) -> bool {
+        self.reader().is_ok_and(|reader| reader.facts.others_can_write())
+    }
+
+    fn describe(&self) -> Json {
+        let reader = self.reader().ok();
+        json!({"entries": reader.as_ref().map(|open| open.index.len()), "bytes": reader.map(|open| open.facts.size)})
+    }
+}

@@ -1,0 +1,164 @@
+//! Calls on all of a cache's entries: list, clear, verify, export and import.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
+use std::sync::atomic::Ordering::SeqCst;
+
+use serde_json::{Value as Json, json};
+
+use super::Cache;
+use super::bundle::{Reader, Writer};
+use super::entry::Item;
+use super::mount::Mount;
+use super::tier::{Found, Purpose, Visitor};
+use crate::error::{Error, Result, bail};
+
+/// Is told how many entries are done, and of how many if that is known.
+pub type Progress<'a> = &'a mut dyn FnMut(usize, Option<usize>);
+
+/// What [`Cache::verify`] found in one tier.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Verdict {
+    /// The kind of tier, such as `directory`.
+    pub kind: &'static str,
+    /// Its path or address.
+    pub location: String,
+    /// How many entries are whole.
+    pub intact: usize,
+    /// How many are not.
+    pub damaged: usize,
+    /// How many of those were removed.
+    pub removed: usize,
+    /// Why the tier could not be read to its end.
+    pub error: Option<Error>,
+}
+
+impl Verdict {
+    /// The same, as a JSON object.
+    pub fn describe(&self) -> Json {
+        json!({
+            "type": self.kind,
+            "location": self.location,
+            "intact": self.intact,
+            "damaged": self.damaged,
+            "removed": self.removed,
+            "error": self.error.as_ref().map(Error::message),
+        })
+    }
+}
+
+impl Cache {
+    fn check_not_closed(&self) -> Result<()> {
+        if self.interrupt.raised() {
+            bail!(Closed, "the cache was closed during the call");
+        }
+        Ok(())
+    }
+
+    fn visit(&self, mount: &Mount, visitor: Visitor<'_>) -> Result<()> {
+        mount.tier.retain(&mut |item| self.check_not_closed().and_then(|()| visitor(item)), &self.interrupt)
+    }
+
+    /// The entries of one category or of all, each once, sorted by category and key. Values are not read.
+    pub fn list(&self, category: Option<&str>) -> Result<Vec<Item>> {
+        let mut sizes = BTreeMap::new();
+        for mount in self.mounts() {
+            mount.attempt(self.visit(mount, &mut |item| {
+                if let Some(item) = item.filter(|item| category.is_none_or(|wanted| wanted == item.category)) {
+                    sizes.entry((item.category, item.key)).or_insert(item.value_size);
+                }
+                Ok(true)
+            }))?;
+        }
+        Ok(sizes.into_iter().map(|((category, key), value_size)| Item { category, key, value_size }).collect())
+    }
+
+    /// Removes one category, or everything, from the writable tiers. Returns how many keys that was.
+    pub fn clear(&self, category: Option<&str>, progress: Progress<'_>) -> Result<usize> {
+        let mut removed = HashSet::new();
+        for mount in self.writable() {
+            let cleared = self.visit(mount, &mut |item| {
+                let doomed = category.is_none_or(|wanted| item.as_ref().is_some_and(|item| item.category == wanted));
+                removed.extend(item.filter(|_| doomed).map(|item| item.as_key().digest()));
+                progress(removed.len(), None);
+                Ok(!doomed)
+            });
+            self.shared.removals.fetch_add(1, SeqCst);
+            mount.attempt(cleared)?;
+        }
+        Ok(removed.len())
+    }
+
+    /// Reads and checks every entry of every lasting tier. With `repair`, damaged ones are removed where they can be.
+    pub fn verify(&self, repair: bool, progress: Progress<'_>) -> Result<Vec<Verdict>> {
+        let (mut verdicts, mut done) = (Vec::new(), 0);
+        for mount in self.mounts().iter().filter(|mount| mount.lasting) {
+            let repair = repair && !mount.settings.read_only;
+            let (mut intact, mut damaged) = (0, 0);
+            let visited = self.visit(mount, &mut |item| {
+                done += 1;
+                progress(done, None);
+                let read = |item: &Item| mount.tier.read(item.as_key(), Purpose::Inspect, &self.interrupt);
+                match item.as_ref().map_or(Ok(Found::Damaged), read)? {
+                    Found::Miss => {}
+                    Found::Hit(_) | Found::HitUnseen(_) => intact += 1,
+                    Found::Damaged => {
+                        damaged += 1;
+                        return Ok(!repair);
+                    }
+                }
+                Ok(true)
+            });
+            self.check_not_closed()?;
+            let (kind, location, removed) = (mount.kind, mount.location.clone(), if repair { damaged } else { 0 });
+            verdicts.push(Verdict { kind, location, intact, damaged, removed, error: visited.err() });
+        }
+        Ok(verdicts)
+    }
+
+    /// Writes one category, or everything, to a bundle that any user can read. Returns the number of entries.
+    ///
+    /// The same entries always give the same file. One that is at `path` is replaced only by a whole bundle.
+    pub fn export(&self, path: &Path, category: Option<&str>, progress: Progress<'_>) -> Result<usize> {
+        let failed = |cause| Error::io(format_args!("cannot write the bundle {path:?}"), &cause);
+        let mut bundle = Writer::create(path).map_err(failed)?;
+        let items = self.list(category)?;
+        for (done, key) in items.iter().map(Item::as_key).enumerate() {
+            self.check_not_closed()?;
+            for mount in self.mounts().iter().filter(|mount| mount.serves(key)) {
+                if let Some(entry) = mount.read(key, Purpose::Inspect, &self.interrupt)?.and_then(Found::entry) {
+                    bundle.add(&entry).map_err(failed)?;
+                    break;
+                }
+            }
+            progress(done + 1, Some(items.len()));
+        }
+        bundle.finish(path).map_err(failed)
+    }
+
+    /// Puts every entry of a bundle, code included, and returns their number.
+    ///
+    /// If some are damaged, it fails after putting the others.
+    pub fn import(&self, path: &Path, progress: Progress<'_>) -> Result<usize> {
+        if self.writable().next().is_none() {
+            bail!(State, "cannot import {path:?}: the cache has no writable tier");
+        }
+        let failed = |cause| Error::io(format_args!("cannot read the bundle {path:?}"), &cause);
+        let bundle = Reader::open(path).map_err(failed)?;
+        let entries = bundle.entries();
+        let (total, mut damaged) = (entries.len(), 0);
+        for (done, entry) in entries.enumerate() {
+            self.check_not_closed()?;
+            match entry.map_err(failed)? {
+                Some(entry) => self.replace(&entry)?,
+                None => damaged += 1,
+            }
+            progress(done + 1, Some(total));
+        }
+        if damaged > 0 {
+            bail!(Io, "{damaged} of the {total} entries in the bundle {path:?} are damaged; the others were imported");
+        }
+        Ok(total)
+    }
+}

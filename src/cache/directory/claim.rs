@@ -1,0 +1,93 @@
+//! The turn to compute a key, as a locked file that the kernel frees when its holder dies.
+//!
+//! A holder removes the file when it is done, having written its failure there if it had one. Waiters keep the file
+//! open, so they can still read that failure, while later callers make a new file and never see it.
+
+use std::io;
+use std::path::PathBuf;
+
+use super::layout::Layout;
+use crate::cache::entry::{Digest, Entry};
+use crate::cache::tier::{Claim, Turn};
+use crate::error::{Error, Result};
+use crate::sys::Interrupt;
+use crate::sys::file::{self, Facts, File};
+use crate::sys::fork::PrivateFd;
+
+pub(super) struct LockFile<'a> {
+    layout: &'a Layout,
+    digest: Digest,
+    path: PathBuf,
+    file: Option<File<PrivateFd>>,
+    held: bool,
+}
+
+impl<'a> LockFile<'a> {
+    pub fn new(layout: &'a Layout, digest: Digest) -> Self {
+        Self { layout, digest, path: layout.lock(digest), file: None, held: false }
+    }
+
+    /// Whether the path still names this file. In a forked child it never does, as the descriptor is closed.
+    fn is_current(&self, file: &File<PrivateFd>) -> bool {
+        matches!((file.facts(), Facts::of(&self.path)), (Ok(open), Ok(named)) if open.identity == named.identity)
+    }
+
+    fn leave_note(&self, note: &Entry) -> io::Result<()> {
+        let Some(file) = &self.file else { return Ok(()) };
+        file.write(0, note.encoded()).and_then(|()| file.resize(note.encoded().len() as u64))
+    }
+
+    fn contend(&mut self) -> io::Result<Turn> {
+        // Each round but the last means that a holder has just finished.
+        for _ in 0..8 {
+            let open = || File::open_or_create_private(&self.path, self.layout.umask);
+            let file = self.file.take().map_or_else(|| self.layout.making_folder(&self.path, open), Ok)?;
+            let locked = match file.try_lock() {
+                Err(cause) if file::is_gone(&cause) => continue,
+                Err(cause) => return file::remove(&self.path).and(Err(cause)),
+                Ok(locked) => locked,
+            };
+            let current = self.is_current(&file);
+            let note = file.facts().and_then(|facts| file.read(0, facts.size as usize)).ok().and_then(Turn::from_note);
+            let turn = match note {
+                Some(failed @ Turn::Failed(_)) if !current => return Ok(failed),
+                _ if !current => continue,
+                _ if locked => Turn::Ours,
+                Some(theirs @ Turn::Theirs(_)) => theirs,
+                _ => Turn::unknown_holder(),
+            };
+            (self.file, self.held) = (Some(file), locked);
+            return Ok(turn);
+        }
+        Err(io::Error::other("the file keeps vanishing"))
+    }
+}
+
+impl Claim for LockFile<'_> {
+    fn try_take(&mut self, holder: &str, _: &Interrupt) -> Result<Turn> {
+        let turn = self.contend().map_err(|cause| Error::io(format_args!("cannot lock {:?}", self.path), &cause))?;
+        if self.held {
+            // On a full disk the lock still works, and only the holder's name is lost.
+            let _ = self.leave_note(&Turn::held_by(holder)?);
+            // NFS remembers a miss until the folder is opened again.
+            let _ = File::open(&self.layout.shard(self.digest.first_byte()));
+        }
+        Ok(turn)
+    }
+
+    fn fail(&mut self, failure: &Error) -> Result<()> {
+        let left = self.leave_note(&Turn::failed_with(failure)?);
+        left.map_err(|cause| Error::io(format_args!("cannot write to {:?}", self.path), &cause))
+    }
+}
+
+impl Drop for LockFile<'_> {
+    fn drop(&mut self) {
+        if let Some(file) = self.file.as_ref().filter(|_| self.held) {
+            if self.is_current(file) {
+                let _ = file::remove(&self.path);
+            }
+            file.unlock();
+        }
+    }
+}

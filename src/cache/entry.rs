@@ -1,0 +1,277 @@
+//! An entry, in the one form that it has in memory, in a file, in a bundle and in Redis. See `docs/formats.md`.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128};
+
+use crate::error::{Result, bail, error};
+
+/// Entries in a category that starts with this are code: they come only from trusted tiers, and go only to them.
+pub const CODE_PREFIX: &str = "code:";
+
+const MAGIC: &[u8; 8] = b"STOKERen";
+const CHECKSUM: Range<usize> = 8..24;
+pub(super) const FORMAT: u32 = 1;
+pub(super) const HEADER_SIZE: usize = 48;
+/// A value starts at a multiple of this from the start of its entry.
+pub(super) const ALIGNMENT: usize = 16;
+/// Up to this size an entry shares one allocation with its count of references, which saves a get a cache miss.
+const SMALL: usize = 16 << 10;
+
+/// What an entry is stored under.
+#[derive(Clone, Copy)]
+pub(super) struct Key<'a> {
+    pub category: &'a str,
+    pub bytes: &'a [u8],
+}
+
+impl Key<'_> {
+    /// For hash tables, the one in a bundle included.
+    #[inline]
+    pub fn hash(self) -> u64 {
+        xxh3_64_with_seed(self.bytes, xxh3_64(self.category.as_bytes()))
+    }
+
+    pub fn digest(self) -> Digest {
+        let mut hasher = blake3::Hasher::new();
+        hasher.update(&(self.category.len() as u64).to_le_bytes()).update(self.category.as_bytes()).update(self.bytes);
+        Digest(u128::from_be_bytes(field(hasher.finalize().as_bytes(), 0)))
+    }
+
+    #[inline]
+    pub fn is_code(self) -> bool {
+        self.category.starts_with(CODE_PREFIX)
+    }
+}
+
+impl fmt::Display for Key<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 64;
+        let more = if self.bytes.len() > SHOWN { "..." } else { "" };
+        let category: String = self.category.chars().take(SHOWN).collect();
+        let start = self.bytes[..self.bytes.len().min(SHOWN)].escape_ascii();
+        write!(f, "key \"{start}{more}\" in category {category:?}")
+    }
+}
+
+/// Names an entry's file and its key in Redis, so that the user's text becomes neither a path nor a pattern.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Digest(u128);
+
+impl Digest {
+    /// The reverse of `Display`, and of nothing else: a name that we could not have made is not ours.
+    pub fn parse(name: &[u8]) -> Option<Self> {
+        let ours = name.len() == 32 && name.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+        u128::from_str_radix(str::from_utf8(name).ok().filter(|_| ours)?, 16).ok().map(Self)
+    }
+
+    pub fn first_byte(self) -> u8 {
+        self.0.to_be_bytes()[0]
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
+}
+
+/// The `N` bytes at `offset`, which the caller has checked are there.
+#[inline]
+pub(super) fn field<const N: usize>(bytes: &[u8], offset: usize) -> [u8; N] {
+    bytes[offset..offset + N].try_into().expect("the range has N bytes")
+}
+
+/// Where an entry's parts end, as its header says.
+#[derive(Clone, Copy)]
+pub(super) struct Layout {
+    category_end: usize,
+    pub key_end: usize,
+    value_size: usize,
+}
+
+impl Layout {
+    #[inline]
+    fn of_valid(header: &[u8]) -> Self {
+        let category_end = HEADER_SIZE + u32::from_le_bytes(field(header, 28)) as usize;
+        let key_end = category_end + u32::from_le_bytes(field(header, 32)) as usize;
+        Self { category_end, key_end, value_size: u64::from_le_bytes(field(header, 40)) as usize }
+    }
+
+    /// Reads the header of an entry that is stored in `size` bytes, if the two agree.
+    pub fn of(start: &[u8], size: u64) -> Option<Self> {
+        let known = start.len() >= HEADER_SIZE && start.starts_with(MAGIC) && field(start, 24) == FORMAT.to_le_bytes();
+        let layout = known.then(|| Self::of_valid(start))?;
+        (layout.value_start().checked_add(layout.value_size)? as u64 == size).then_some(layout)
+    }
+
+    #[inline]
+    fn value_start(self) -> usize {
+        self.key_end.next_multiple_of(ALIGNMENT)
+    }
+
+    fn key(self, start: &[u8]) -> Option<Key<'_>> {
+        let category = str::from_utf8(start.get(HEADER_SIZE..self.category_end)?).ok()?;
+        Some(Key { category, bytes: start.get(self.category_end..self.key_end)? })
+    }
+}
+
+/// An entry as a listing shows it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct Item {
+    /// Its category.
+    pub category: String,
+    /// Its key.
+    pub key: Vec<u8>,
+    /// The size of its value in bytes.
+    pub value_size: usize,
+}
+
+impl Item {
+    /// Reads no more of a stored entry than its header and key. `start(n)` gives its first `n` bytes, or all.
+    pub(super) fn read<E>(size: u64, mut start: impl FnMut(usize) -> Result<Vec<u8>, E>) -> Result<Option<Self>, E> {
+        let mut bytes = start(512)?;
+        let Some(layout) = Layout::of(&bytes, size) else { return Ok(None) };
+        if bytes.len() < layout.key_end {
+            bytes = start(layout.key_end)?;
+        }
+        Ok(layout.key(&bytes).map(|key| Self::new(key, layout.value_size)))
+    }
+
+    pub(super) fn new(key: Key<'_>, value_size: usize) -> Self {
+        Self { category: key.category.to_owned(), key: key.bytes.to_owned(), value_size }
+    }
+
+    pub(super) fn as_key(&self) -> Key<'_> {
+        Key { category: &self.category, bytes: &self.key }
+    }
+}
+
+/// A value with its category and key. It never changes, and its clones share their bytes.
+#[derive(Clone)]
+pub struct Entry(Storage);
+
+#[derive(Clone)]
+enum Storage {
+    Small(Arc<[u8]>),
+    /// A buffer, and where in it the entry starts.
+    Within(Arc<Vec<u8>>, usize),
+}
+
+impl Entry {
+    pub(super) fn new(key: Key<'_>, value: &[u8]) -> Result<Self> {
+        let (Ok(category_size), Ok(key_size)) = (u32::try_from(key.category.len()), u32::try_from(key.bytes.len()))
+        else {
+            bail!(Limit, "{key}: a category and a key must each be under 4 GiB");
+        };
+        let value_start = (HEADER_SIZE + key.category.len() + key.bytes.len()).next_multiple_of(ALIGNMENT);
+        let mut bytes = Vec::new();
+        let reserved = bytes.try_reserve_exact(value_start + value.len());
+        reserved.map_err(|_| error!(Memory, "{key}: no memory for a copy of its {} bytes", value.len()))?;
+        bytes.extend(MAGIC);
+        bytes.resize(CHECKSUM.end, 0);
+        bytes.extend([FORMAT, category_size, key_size, 0].map(u32::to_le_bytes).as_flattened());
+        bytes.extend((value.len() as u64).to_le_bytes());
+        bytes.extend(key.category.as_bytes());
+        bytes.extend(key.bytes);
+        bytes.resize(value_start, 0);
+        bytes.extend(value);
+        let checksum = xxh3_128(&bytes[CHECKSUM.end..]);
+        bytes[CHECKSUM].copy_from_slice(&checksum.to_le_bytes());
+        Ok(Self::owning(bytes))
+    }
+
+    fn owning(bytes: Vec<u8>) -> Self {
+        Self(if bytes.len() <= SMALL { Storage::Small(bytes.into()) } else { Storage::Within(Arc::new(bytes), 0) })
+    }
+
+    fn is_intact(bytes: &[u8]) -> bool {
+        Layout::of(bytes, bytes.len() as u64).is_some_and(|layout| {
+            bytes[CHECKSUM] == xxh3_128(&bytes[CHECKSUM.end..]).to_le_bytes() && layout.key(bytes).is_some()
+        })
+    }
+
+    /// Takes stored bytes, unless they are damaged.
+    pub(super) fn decode(bytes: Vec<u8>) -> Option<Self> {
+        Self::is_intact(&bytes).then(|| Self::owning(bytes))
+    }
+
+    /// As `decode`, for a few bytes that are to be copied.
+    pub(super) fn decode_small(bytes: &[u8]) -> Option<Self> {
+        Self::is_intact(bytes).then(|| Self(Storage::Small(bytes.into())))
+    }
+
+    /// As `decode`, for part of a buffer that is to be shared.
+    pub(super) fn decode_within(buffer: &Arc<Vec<u8>>, part: Range<usize>) -> Option<Self> {
+        Self::is_intact(buffer.get(part.clone())?).then(|| Self(Storage::Within(buffer.clone(), part.start)))
+    }
+
+    /// The entry's bytes, with whatever follows them in its buffer.
+    #[inline]
+    fn parts(&self) -> (&[u8], Layout) {
+        let bytes = match &self.0 {
+            Storage::Small(bytes) => bytes,
+            Storage::Within(buffer, start) => &buffer[*start..],
+        };
+        (bytes, Layout::of_valid(bytes))
+    }
+
+    /// The value, which is aligned as `malloc` would have it.
+    #[inline]
+    pub fn value(&self) -> &[u8] {
+        let (bytes, layout) = self.parts();
+        &bytes[layout.value_start()..][..layout.value_size]
+    }
+
+    pub(super) fn encoded(&self) -> &[u8] {
+        let (bytes, layout) = self.parts();
+        &bytes[..layout.value_start() + layout.value_size]
+    }
+
+    pub(super) fn key(&self) -> Key<'_> {
+        let (bytes, layout) = self.parts();
+        layout.key(bytes).expect("an entry is checked when it is made")
+    }
+
+    #[inline]
+    pub(super) fn has_key(&self, key: Key<'_>) -> bool {
+        let (bytes, layout) = self.parts();
+        bytes[layout.category_end..layout.key_end] == *key.bytes
+            && bytes[HEADER_SIZE..layout.category_end] == *key.category.as_bytes()
+    }
+}
+
+impl fmt::Debug for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} bytes under {}", self.value().len(), self.key())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::with_cases(32) })]
+
+        #[test]
+        fn an_entry_survives_encoding_and_no_damage_goes_unseen(category: String, key: Vec<u8>, value: Vec<u8>) {
+            let key = Key { category: &category, bytes: &key };
+            let bytes = Entry::new(key, &value).unwrap().encoded().to_vec();
+            let entry = Entry::decode(bytes.clone()).unwrap();
+            prop_assert!(entry.has_key(key) && entry.value() == value);
+            prop_assert!(Entry::decode([&bytes[..], &[0]].concat()).is_none());
+            for place in 0..bytes.len() {
+                let mut flipped = bytes.clone();
+                flipped[place] ^= 1 << (place % 8);
+                prop_assert!(Entry::decode(flipped).is_none() && Entry::decode_small(&bytes[..place]).is_none());
+            }
+        }
+    }
+}

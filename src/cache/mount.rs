@@ -1,0 +1,214 @@
+//! A tier as part of a cache: its counts, and what its failures mean for the call and for the log.
+
+use std::fmt;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+
+use serde_json::{Value as Json, json};
+
+use super::bundle::Bundle;
+use super::directory::Directory;
+use super::entry::{Entry, Key};
+use super::memory::Memory;
+use super::spec::{Place, Settings, TierSpec, UNLIMITED};
+use super::tier::{Found, Purpose, Tier, Write};
+use crate::error::{Error, Result, Status};
+use crate::log::emit;
+use crate::sys::fork::Resettable;
+use crate::sys::{Interrupt, identity};
+
+/// Trouble that does not take a tier down is reported again only after this long.
+const REPEAT_WARNING_SECONDS: u32 = 3600;
+
+/// Each kind is warned of once.
+#[derive(Clone, Copy)]
+enum Trouble {
+    Failure,
+    TooLarge,
+    Damage,
+    Untrusted,
+}
+
+#[derive(Default)]
+pub(super) struct Counts {
+    pub hits: AtomicU64,
+    pub misses: AtomicU64,
+    puts: AtomicU64,
+    damaged: AtomicU64,
+    errors: AtomicU64,
+}
+
+pub(super) struct Mount {
+    pub tier: Box<dyn Tier>,
+    pub settings: Settings,
+    pub kind: &'static str,
+    pub location: String,
+    /// Whether its entries outlive the process.
+    pub lasting: bool,
+    pub counts: Counts,
+    down: AtomicBool,
+    last_error: Resettable<Option<String>>,
+    warn_again_at: [AtomicU32; 4],
+}
+
+impl Mount {
+    pub fn new(TierSpec { place, settings }: TierSpec) -> Self {
+        let (kind, location) = place.names();
+        let lasting = place != Place::Memory;
+        let tier: Box<dyn Tier> = match place {
+            Place::Memory => Box::new(Memory::new(settings.max_bytes, settings.max_entries)),
+            Place::Directory(root) => Box::new(Directory::new(root, &settings)),
+            Place::Bundle(path) => Box::new(Bundle::new(path, settings.trusted == Some(true))),
+            #[cfg(feature = "redis")]
+            Place::Redis(server) => Box::new(super::remote::Remote::new(server, &settings)),
+        };
+        let (counts, down, last_error, warn_again_at) = Default::default();
+        Self { tier, settings, kind, location, lasting, counts, down, last_error, warn_again_at }
+    }
+
+    pub fn open(&self, interrupt: &Interrupt) -> Result<()> {
+        if let (Some(()), Some(text)) = (self.attempt(self.tier.open(interrupt))?, &self.settings.on_success) {
+            emit!(Info, "{text}");
+        }
+        Ok(())
+    }
+
+    pub fn is_live(&self) -> bool {
+        !self.down.load(Relaxed)
+    }
+
+    /// Judges the result of a call on the tier. `None` is a failure that the job can do without hearing of.
+    #[inline]
+    pub fn attempt<T>(&self, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Ok(value) => {
+                if !self.is_live() {
+                    self.recovered();
+                }
+                Ok(Some(value))
+            }
+            Err(error) => self.failed(error).map(|()| None),
+        }
+    }
+
+    #[cold]
+    fn recovered(&self) {
+        if self.down.swap(false, Relaxed) {
+            let own = self.settings.on_success.as_ref().map(|text| format!("{text}: ")).unwrap_or_default();
+            emit!(Info, "{own}{self} is in use again");
+        }
+    }
+
+    #[cold]
+    fn failed(&self, error: Error) -> Result<()> {
+        let status = error.status();
+        if status == Status::Closed {
+            return Err(error);
+        }
+        self.counts.errors.fetch_add(1, Relaxed);
+        *self.last_error.lock() = Some(error.to_string());
+        let went_down = status == Status::Unavailable && !self.down.swap(true, Relaxed);
+        let own = self.settings.on_failure.as_ref().map(|text| format!("{text}: ")).unwrap_or_default();
+        if self.settings.required || status == Status::Memory {
+            return Err(error.on(format_args!("{own}{self}")));
+        }
+        match status {
+            Status::Unavailable if went_down => emit!(Warn, "{own}{self} is skipped until it works: {error}"),
+            Status::Unavailable => {}
+            // A farther tier has the entry, or has said why not, so nothing is lost.
+            Status::Limit if !self.lasting => emit!(Debug, "{self}: {error}"),
+            Status::Limit => self.warn(Trouble::TooLarge, format_args!("{self}: {error}")),
+            _ => self.warn(Trouble::Failure, format_args!("{own}{self}: {error}")),
+        }
+        Ok(())
+    }
+
+    fn warn(&self, trouble: Trouble, message: fmt::Arguments<'_>) {
+        let now = identity::coarse_seconds();
+        let postpone = |due| (due <= now).then_some(now + REPEAT_WARNING_SECONDS);
+        match self.warn_again_at[trouble as usize].fetch_update(Relaxed, Relaxed, postpone) {
+            Ok(_) => emit!(Warn, "{message}"),
+            Err(_) => emit!(Debug, "{message}"),
+        }
+    }
+
+    fn is_trusted(&self) -> bool {
+        self.settings.trusted.unwrap_or_else(|| !self.tier.others_can_write())
+    }
+
+    /// Whether the tier takes part in calls on this key.
+    #[inline]
+    pub fn serves(&self, key: Key<'_>) -> bool {
+        if !key.is_code() || self.is_trusted() {
+            return true;
+        }
+        if self.settings.trusted.is_none() {
+            let advice = "add ?trusted to its spec if all of them may supply code to this process";
+            self.warn(
+                Trouble::Untrusted,
+                format_args!("{self} is not used for code, as other users can write it; {advice}"),
+            );
+        }
+        false
+    }
+
+    /// Reads an entry, and removes it if it is damaged. `None` is a tier that failed.
+    #[inline]
+    pub fn read(&self, key: Key<'_>, purpose: Purpose, interrupt: &Interrupt) -> Result<Option<Found>> {
+        let found = self.attempt(self.tier.read(key, purpose, interrupt))?;
+        if let Some(Found::Damaged) = found {
+            self.counts.damaged.fetch_add(1, Relaxed);
+            self.warn(Trouble::Damage, format_args!("{self}: {key} is damaged, and counts as a miss"));
+            if !self.settings.read_only {
+                let _ = self.tier.discard(key, interrupt);
+            }
+        }
+        Ok(found)
+    }
+
+    /// Returns whether the entry was written, or `None` if the tier failed.
+    pub fn write(&self, entry: &Entry, write: Write, interrupt: &Interrupt) -> Result<Option<bool>> {
+        let written = self.tier.write(entry, write, interrupt);
+        match written {
+            Ok(true) => _ = self.counts.puts.fetch_add(1, Relaxed),
+            // The value that this one was to replace must not go on being served.
+            Err(_) if write == Write::Replace => _ = self.tier.remove(entry.key(), interrupt),
+            _ => {}
+        }
+        self.attempt(written)
+    }
+
+    pub fn describe(&self) -> Json {
+        let (settings, counts) = (&self.settings, &self.counts);
+        let last_error = self.last_error.lock().clone();
+        let mut description = json!({
+            "type": self.kind,
+            "location": self.location,
+            "live": self.is_live(),
+            "required": settings.required,
+            "read_only": settings.read_only,
+            "trusted": self.is_trusted(),
+            "hits": counts.hits.load(Relaxed),
+            "misses": counts.misses.load(Relaxed),
+            "puts": counts.puts.load(Relaxed),
+            "damaged": counts.damaged.load(Relaxed),
+            "errors": counts.errors.load(Relaxed),
+            "last_error": last_error,
+        });
+        if matches!(self.kind, "memory" | "directory") {
+            for (name, limit) in [("max_bytes", settings.max_bytes), ("max_entries", settings.max_entries)] {
+                description[name] = (limit != UNLIMITED).then_some(limit).into();
+            }
+        }
+        if let (Json::Object(all), Json::Object(own)) = (&mut description, self.tier.describe()) {
+            all.extend(own);
+        }
+        description
+    }
+}
+
+impl fmt::Display for Mount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let space = if self.location.is_empty() { "" } else { " " };
+        write!(f, "the cache's {} tier{space}{}", self.kind, self.location)
+    }
+}

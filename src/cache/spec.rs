@@ -1,0 +1,266 @@
+//! Specs, read as people type them: `memory; ~/cache?max_bytes=2 GiB; redis://host/0`.
+
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
+
+use crate::error::{Result, bail, error};
+use crate::flags::{CacheSpec, Value, nearest, parse_bytes, parse_duration};
+use crate::sys::file::Umask;
+
+/// A limit that is not set.
+pub(super) const UNLIMITED: u64 = u64::MAX;
+
+/// Where a tier is.
+#[derive(Debug, PartialEq)]
+pub(super) enum Place {
+    Memory,
+    /// The path is empty for `default` when the user has no cache folder.
+    Directory(PathBuf),
+    Bundle(PathBuf),
+    #[cfg(feature = "redis")]
+    Redis(crate::redis::Settings),
+}
+
+/// A tier's options. Each kind of tier takes only some.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Settings {
+    pub required: bool,
+    pub read_only: bool,
+    pub fail_on_miss: bool,
+    pub trusted: Option<bool>,
+    pub on_success: Option<String>,
+    pub on_failure: Option<String>,
+    pub max_bytes: u64,
+    pub max_entries: u64,
+    pub umask: Option<Umask>,
+    pub prefix: Option<String>,
+    pub ttl: Option<Duration>,
+    pub max_entry_bytes: u64,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct TierSpec {
+    pub place: Place,
+    pub settings: Settings,
+}
+
+const FOR_ALL: &[&str] = &["required", "fail_on_miss", "on_success", "on_failure"];
+const SCHEMES: &[&str] = &["memory", "file", "bundle", "redis", "rediss", "redis+unix"];
+
+pub(super) fn parse(spec: &str) -> Result<Vec<TierSpec>> {
+    let spec = spec.trim_start_matches('\u{feff}').trim();
+    // Docker's and systemd's environment files keep the quotes that a shell would remove.
+    let spec = ['"', '\''].iter().find_map(|&quote| spec.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(spec);
+    let mut tiers = Vec::new();
+    for (number, part) in parts(spec).enumerate() {
+        tiers.push(parse_tier(part).map_err(|why| {
+            // A `;` within a password cuts it in two, so the whole is concealed before it is cut.
+            let concealed = CacheSpec::conceal(spec);
+            let shown = parts(&concealed).nth(number).unwrap_or_default();
+            error!(Argument, "cache spec, tier {} ({shown:?}): {why}", number + 1)
+        })?);
+    }
+    if tiers.is_empty() {
+        bail!(Argument, "cache spec {spec:?} names no tier; try \"memory;default\"");
+    }
+    Ok(tiers)
+}
+
+fn parts(spec: &str) -> impl Iterator<Item = &str> {
+    spec.split([';', '\n']).map(str::trim).filter(|part| !part.is_empty())
+}
+
+fn parse_tier(part: &str) -> Result<TierSpec, String> {
+    let (place, options) = part.split_once('?').unwrap_or((part, ""));
+    let place = parse_place(place.trim())?;
+    let settings = Settings {
+        read_only: matches!(place, Place::Bundle(_)),
+        max_bytes: if place == Place::Memory { 256 << 20 } else { 10 << 30 },
+        max_entries: UNLIMITED,
+        max_entry_bytes: 512 << 20,
+        ..Settings::default()
+    };
+    let mut tier = TierSpec { place, settings };
+    let mut seen = Vec::new();
+    for option in options.split(['&', '?']).map(str::trim).filter(|option| !option.is_empty()) {
+        let (name, value) = option.split_once('=').map_or((option, None), |(name, value)| (name, Some(value.trim())));
+        let name = name.trim().to_ascii_lowercase().replace('-', "_").replace("readonly", "read_only");
+        let known = [tier.place.options(), FOR_ALL].concat();
+        if !known.contains(&name.as_str()) {
+            // The name is not repeated here, as it may be the rest of a password with a `&` in it.
+            let guess = nearest(&name, known.iter().copied());
+            let (number, known) = (seen.len() + 1, known.join(", "));
+            return Err(format!("option {number} is not one of {known}; did you mean {guess:?}?"));
+        }
+        if seen.contains(&name) {
+            return Err(format!("{name} is given twice"));
+        }
+        let value = value.map(|value| percent_decode_str(value).decode_utf8_lossy());
+        tier.set(&name, value.as_deref()).map_err(|why| format!("{name}: {why}"))?;
+        seen.push(name);
+    }
+    Ok(tier)
+}
+
+fn parse_place(text: &str) -> Result<Place, String> {
+    let is_scheme = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '+');
+    let Some((scheme, rest)) = text.split_once(':').filter(|(scheme, _)| is_scheme(scheme.trim_end())) else {
+        return parse_bare(text);
+    };
+    let (scheme, rest) = (scheme.trim_end().to_ascii_lowercase(), rest.trim_start());
+    let url_path = || {
+        let Some(url) = rest.strip_prefix("//") else { return path(rest.into()) };
+        let local = url.strip_prefix("localhost").filter(|path| path.starts_with('/')).unwrap_or(url);
+        if !local.starts_with(['/', '~', '.']) {
+            return Err(format!("write {scheme}:///an/absolute/path, with three slashes, or {scheme}:a/relative/one"));
+        }
+        path(OsString::from_vec(percent_decode_str(local).collect()).into())
+    };
+    match scheme.as_str() {
+        "memory" if rest.trim_matches('/').is_empty() => Ok(Place::Memory),
+        "memory" => Err("write the memory tier's limit as memory?max_bytes=SIZE".to_owned()),
+        "file" | "dir" | "directory" => url_path().map(directory_or_bundle),
+        "bundle" => url_path().map(Place::Bundle),
+        #[cfg(feature = "redis")]
+        _ if crate::redis::SCHEMES.contains(&scheme.as_str()) => {
+            crate::redis::Settings::parse(&scheme, rest).map(Place::Redis)
+        }
+        #[cfg(not(feature = "redis"))]
+        _ if scheme.starts_with("redis") => Err("this Stoker was built without its `redis` feature".to_owned()),
+        _ => {
+            let (known, guess) = (SCHEMES.join(", "), nearest(&scheme, SCHEMES.iter().copied()));
+            Err(format!("the scheme {scheme:?} is not one of {known}; did you mean {guess:?}?"))
+        }
+    }
+}
+
+/// A word or a path. One that looks like a slip is refused, or it would quietly become a new folder.
+fn parse_bare(text: &str) -> Result<Place, String> {
+    let word = text.to_ascii_lowercase();
+    let first = word.split(['/', ',', ' ']).next().unwrap_or_default();
+    let near = |keyword: &&str| strsim::osa_distance(first, keyword) <= 1 + usize::from(*keyword == "default");
+    match word.as_str() {
+        "memory" => Ok(Place::Memory),
+        "default" => Ok(Place::Directory(user_cache_folder().map(|folder| folder.join("stoker")).unwrap_or_default())),
+        _ if word.contains("://") => Err("separate tiers with \";\"".to_owned()),
+        _ if !word.starts_with(['/', '.', '~']) && word.contains(['=', '@', ':', '$']) => {
+            Err("this is neither a tier nor a path; options follow a \"?\", and a \";\" in a password is %3B"
+                .to_owned())
+        }
+        _ => match ["memory", "default", "redis", "bundle"].into_iter().find(near) {
+            Some(keyword) if first == word || !word[first.len()..].starts_with('/') => Err(format!(
+                "did you mean {keyword:?}? Separate tiers with \";\", and start a folder of this name with \"./\""
+            )),
+            _ => path(text.into()).map(directory_or_bundle),
+        },
+    }
+}
+
+fn directory_or_bundle(path: PathBuf) -> Place {
+    if super::bundle::is_bundle(&path) { Place::Bundle(path) } else { Place::Directory(path) }
+}
+
+fn absolute_variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute())
+}
+
+fn user_cache_folder() -> Option<PathBuf> {
+    absolute_variable("XDG_CACHE_HOME").or_else(|| Some(absolute_variable("HOME")?.join(".cache")))
+}
+
+/// Made absolute now, since the host may change its working directory later. Empty for a `~` without a HOME.
+fn path(typed: PathBuf) -> Result<PathBuf, String> {
+    if let Ok(within) = typed.strip_prefix("~") {
+        return Ok(absolute_variable("HOME").map(|home| home.join(within)).unwrap_or_default());
+    }
+    if typed.as_os_str().as_encoded_bytes().starts_with(b"~") {
+        return Err("only a lone \"~\" is expanded; write the folder's full path".to_owned());
+    }
+    let absolute = std::path::absolute(&typed).map_err(|cause| format!("cannot use the path: {cause}"))?;
+    Ok(absolute.components().collect())
+}
+
+fn limit(text: &str, parse: impl Fn(&str) -> Result<u64, String>) -> Result<u64, String> {
+    if ["none", "unlimited"].iter().any(|word| word.eq_ignore_ascii_case(text)) {
+        return Ok(UNLIMITED);
+    }
+    Some(parse(text)?).filter(|&limit| limit > 0).ok_or_else(|| "0 leaves no room; for no limit write none".to_owned())
+}
+
+impl Place {
+    fn options(&self) -> &'static [&'static str] {
+        match self {
+            Self::Memory => &["max_bytes", "max_entries"],
+            Self::Directory(_) => &["max_bytes", "max_entries", "umask", "read_only", "trusted"],
+            Self::Bundle(_) => &["trusted"],
+            #[cfg(feature = "redis")]
+            Self::Redis(_) => &[
+                "prefix",
+                "ttl",
+                "timeout",
+                "max_entry_bytes",
+                "user",
+                "password",
+                "db",
+                "ca_file",
+                "cert_file",
+                "key_file",
+                "read_only",
+                "trusted",
+            ],
+        }
+    }
+
+    /// Its kind, and where it is, without any password.
+    pub fn names(&self) -> (&'static str, String) {
+        let shown = |path: &Path| path.display().to_string();
+        match self {
+            Self::Memory => ("memory", String::new()),
+            Self::Directory(path) => ("directory", shown(path)),
+            Self::Bundle(path) => ("bundle", shown(path)),
+            #[cfg(feature = "redis")]
+            Self::Redis(server) => ("redis", server.to_string()),
+        }
+    }
+}
+
+impl TierSpec {
+    fn set(&mut self, name: &str, value: Option<&str>) -> Result<(), String> {
+        let switch = || value.map_or(Ok(true), bool::parse);
+        let text = || value.ok_or_else(|| format!("it needs a value, as in {name}=..."));
+        let settings = &mut self.settings;
+        match name {
+            "required" => settings.required = switch()?,
+            "read_only" => settings.read_only = switch()?,
+            "fail_on_miss" => settings.fail_on_miss = switch()?,
+            "trusted" => settings.trusted = Some(switch()?),
+            "on_success" => settings.on_success = Some(text()?.to_owned()),
+            "on_failure" => settings.on_failure = Some(text()?.to_owned()),
+            "prefix" => settings.prefix = Some(text()?.to_owned()),
+            "max_bytes" => settings.max_bytes = limit(text()?, parse_bytes)?,
+            "max_entry_bytes" => settings.max_entry_bytes = limit(text()?, parse_bytes)?,
+            "max_entries" => settings.max_entries = limit(&text()?.replace('_', ""), u64::parse)?,
+            "ttl" => {
+                let ttl = Some(parse_duration(text()?)?).filter(|ttl| ttl.as_millis() > 0);
+                settings.ttl = Some(ttl.ok_or("it must be at least 1ms; leave it out to keep entries for ever")?);
+            }
+            "umask" => {
+                let umask = u32::from_str_radix(text()?, 8).ok().filter(|&umask| umask <= 0o077);
+                settings.umask = Some(Umask(umask.ok_or("it must be octal, from 000 to 077, such as 007")?));
+            }
+            _ =>
+            {
+                #[cfg(feature = "redis")]
+                if let Place::Redis(server) = &mut self.place {
+                    server.set(name, text()?)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

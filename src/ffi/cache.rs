@@ -1,0 +1,416 @@
+//! The cache, for C.
+
+use std::ffi::{CString, OsStr, c_char, c_void};
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::arguments::{
+    self, c_text, items, known_flags, optional_c_text, optional_text, output, text, write_optional,
+};
+use super::guard::guard;
+use super::handles::{self, Kind, Object, Typed, Vacancy};
+use super::hold::{Hold, return_text};
+use crate::abi::*;
+use crate::cache::{Cache, Entry, Verdict};
+use crate::error::{Error, Result, Status, bail, error};
+use crate::sys::fork::Resettable;
+
+impl Object for Cache {
+    fn describe(&self) -> serde_json::Value {
+        Cache::describe(self)
+    }
+
+    fn released(&self) {
+        self.close();
+    }
+}
+
+// SAFETY: no other type has this kind.
+unsafe impl Typed for Cache {
+    const KIND: Kind = Kind::Cache;
+    const SURVIVES_FORK: bool = true;
+}
+
+impl Object for Entry {
+    fn describe(&self) -> serde_json::Value {
+        serde_json::json!({"bytes": self.value().len()})
+    }
+}
+
+// SAFETY: no other type has this kind.
+unsafe impl Typed for Entry {
+    const KIND: Kind = Kind::CacheValue;
+    const SURVIVES_FORK: bool = true;
+}
+
+/// What a compute callback has said so far.
+#[derive(Default)]
+struct ComputeResult(Resettable<Option<Vec<u8>>>);
+
+impl Object for ComputeResult {
+    fn describe(&self) -> serde_json::Value {
+        serde_json::json!({})
+    }
+}
+
+// SAFETY: no other type has this kind.
+unsafe impl Typed for ComputeResult {
+    const KIND: Kind = Kind::CacheResult;
+    const SURVIVES_FORK: bool = true;
+}
+
+/// Where a call returns a value, checked before the work starts.
+struct ValueOutput<'a>(&'a mut MaybeUninit<stoker_array>, &'a mut MaybeUninit<stoker_handle>, Vacancy);
+
+impl ValueOutput<'_> {
+    #[inline]
+    unsafe fn new(value: *mut stoker_array, what: &str, hold: *mut stoker_handle) -> Result<Self> {
+        // SAFETY: the caller's pointers are NULL or writable.
+        unsafe { Ok(Self(output(value, what)?, output(hold, "hold")?, Vacancy::new()?)) }
+    }
+
+    #[inline]
+    fn write(self, entry: Entry) {
+        let (data, size) = (entry.value().as_ptr().cast_mut().cast(), entry.value().len());
+        self.0.write(stoker_array { data, size, ..stoker_array::default() });
+        self.1.write(self.2.fill(entry));
+    }
+}
+
+#[inline]
+unsafe fn bytes<'a>(data: *const c_void, size: usize, what: &str) -> Result<&'a [u8]> {
+    // SAFETY: the caller's pointer is NULL or has that many bytes.
+    unsafe { items(data.cast(), size, what) }
+}
+
+unsafe fn file_path<'a>(path: *const c_char) -> Result<&'a Path> {
+    // SAFETY: the caller's pointer is NULL or a C string.
+    let path = unsafe { optional_c_text(path) }.filter(|path| !path.is_empty());
+    Ok(Path::new(OsStr::from_bytes(path.ok_or_else(|| error!(Argument, "path is NULL or empty"))?.to_bytes())))
+}
+
+fn miss() -> Error {
+    Error::new(Status::Miss, "")
+}
+
+/// Opens a cache. `spec` lists its tiers, nearest first: `"memory;/var/cache/app?max_bytes=2GiB;redis://host/0"`.
+///
+/// NULL takes `STOKER_CACHE`, else memory and the user's cache directory. A tier that cannot open is skipped with
+/// one warning and tried again later, unless it has the option `required`. `stoker_describe` lists the tiers.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_cache_open(spec: *const c_char, cache: *mut stoker_cache) -> stoker_status {
+    guard(|| {
+        // SAFETY: the caller's pointers are NULL or valid.
+        let (spec, cache) = unsafe { (optional_text(spec, "spec")?, output(cache, "cache")?) };
+        cache.write(handles::insert(Cache::open(spec)?)?);
+        Ok(())
+    })
+}
+
+/// Stores a value in every writable tier, replacing what was under the key.
+///
+/// A tier that fails is logged, and fails the call only if it is `required`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_cache_put(
+    cache: stoker_cache,
+    category: *const c_char,
+    key: *const c_void,
+    key_size: usize,
+    value: *const c_void,
+    value_size: usize,
+) -> stoker_status {
+    guard(|| {
+        let cache = handles::borrow::<Cache>(cache)?;
+        // SAFETY: the caller's pointers are NULL or valid.
+        unsafe {
+            cache.put(text(category, "category")?, bytes(key, key_size, "key")?, bytes(value, value_size, "value")?)
+        }
+    })
+}
+
+/// Finds bytes that were put under a key, or returns `STOKER_MISS`.
+///
+/// The value is read-only, is aligned as by `malloc`, and lives until `hold` is released. If the spec says
+/// `fail_on_miss`, a miss is `STOKER_E_NOT_FOUND`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_cache_get(
+    cache: stoker_cache,
+    category: *const c_char,
+    key: *const c_void,
+    key_size: usize,
+    value: *mut stoker_array,
+    hold: *mut stoker_handle,
+) -> stoker_status {
+    guard(|| {
+        let cache = handles::borrow::<Cache>(cache)?;
+        // SAFETY: the caller's pointers are NULL or valid.
+        let (category, key, value) = unsafe {
+            (text(category, "category")?, bytes(key, key_size, "key")?, ValueOutput::new(value, "value", hold)?)
+        };
+        value.write(cache.get(category, key)?.ok_or_else(miss)?);
+        Ok(())
+    })
+}
+
+/// Stores a value unless the key has one, and returns the one that it has now, which lives until `hold` is released.
+///
+/// The farthest writable tier decides, so all who share it get the same winner. `flags` may be NULL, and receives
+/// `STOKER_CACHE_WON` and `STOKER_CACHE_ONLY_LOCAL` where they apply.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_cache_put_if_absent(
+    cache: stoker_cache,
+    category: *const c_char,
+    key: *const c_void,
+    key_size: usize,
+    value: *const c_void,
+    value_size: usize,
+    winner: *mut stoker_array,
+    hold: *mut stoker_handle,
+    flags: *mut u32,
+) -> stoker_status {
+    guard(|| {
+        let cache = handles::borrow::<Cache>(cache)?;
+        // SAFETY: the caller's pointers are NULL or valid.
+        unsafe {
+            let output = ValueOutput::new(winner, "winner", hold)?;
+            let (key, value) = (bytes(key, key_size, "key")?, bytes(value, value_size, "value")?);
+            let winner = cache.put_if_absent(text(category, "category")?, key, value)?;
+            let won = u32::from(winner.ours) * STOKER_CACHE_WON;
+            write_optional(flags, won | (u32::from(winner.only_local) * STOKER_CACHE_ONLY_LOCAL));
+            output.write(winner.entry);
+        }
+        Ok(())
+    })
+}
+
+/// As `stoker_cache_get`, but on a miss `compute` runs, once among all threads and processes that share the cache.
+///
+/// The others wait for its value or its error, each for at most its own `timeout_ms`, which does not bound the
+/// caller's own callback. If the computing process dies, a waiter takes over. An error is not stored.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_cache_get_or_compute(
+    cache: stoker_cache,
+    category: *const c_char,
+    key: *const c_void,
+    key_size: usize,
+    compute: stoker_cache_compute_fn,
+    user: *mut c_void,
+    timeout_ms: i64,
+    value: *mut stoker_array,
+    hold: *mut stoker_handle,
+) -> stoker_status {
+    guard(|| {
+        let (cache, timeout) = (handles::borrow::<Cache>(cache)?, arguments::timeout(timeout_ms)?);
+        let Some(compute) = compute else { bail!(Argument, "compute is NULL") };
+        // SAFETY: the caller's pointers are NULL or valid, and its function takes `user`.
+        unsafe {
+            let (category, key) = (text(category, "category")?, bytes(key, key_size, "key")?);
+            let output = ValueOutput::new(value, "value", hold)?;
+            output.write(cache.get_or_compute(category, key, timeout, || call_back(|result| compute(user, result)))?);
+        }
+        Ok(())
+    })
+}
+
+fn call_back(compute: impl FnOnce(stoker_handle) -> stoker_status) -> Result<Vec<u8>> {
+    let handle = handles::insert(ComputeResult::default())?;
+    let result = handles::borrow::<ComputeResult>(handle)?;
+    let number = compute(handle);
+    // The callback may have released it, and no harm done.
+    let _ = handles::release(handle);
+    let said = result.0.lock().take();
+    match (Status::from_number(number), said) {
+        (Some(Status::Ok), Some(value)) => Ok(value),
+        (Some(Status::Ok), None) => bail!(State, "the compute callback returned STOKER_OK without setting its result"),
+        (Some(status), Some(message)) => Err(Error::new(status, String::from_utf8_lossy(&message))),
+        (Some(status), None) => Err(Error::new(status, "the compute callback failed, and set no message")),
+        (None, _) => bail!(Argument, "the compute callback returned {number}, which is not a status"),
+    }
+}
+
+/// From a compute callback: copies its value, or its message if it is going to fail. A later call replaces it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_cache_set_result(
+    result: stoker_handle,
+    data: *const c_void,
+    size: usize,
+) -> stoker_status {
+    guard(|| {
+        let result = handles::borrow::<ComputeResult>(result)?;
+        // SAFETY: the caller's pointer is NULL or has that many bytes.
+        let data = unsafe { bytes(data, size, "data") }?;
+        let mut copy = Vec::new();
+        copy.try_reserve_exact(size).map_err(|_| error!(Memory, "no memory for a copy of a result of {size} bytes"))?;
+        copy.extend(data);
+        *result.0.lock() = Some(copy);
+        Ok(())
+    })
+}
+
+/// Removes an entry from every writable tier. Returns `STOKER_MISS` if none had it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_cache_remove(
+    cache: stoker_cache,
+    category: *const c_char,
+    key: *const c_void,
+    key_size: usize,
+) -> stoker_status {
+    guard(|| {
+        let cache = handles::borrow::<Cache>(cache)?;
+        // SAFETY: the caller's pointers are NULL or valid.
+        let found = unsafe { cache.remove(text(category, "category")?, bytes(key, key_size, "key")?) }?;
+        found.then_some(()).ok_or_else(miss)
+    })
+}
+
+/// The memory behind a listing.
+struct Listing {
+    items: Vec<stoker_cache_item>,
+    _names: Vec<(CString, Vec<u8>)>,
+}
+
+// SAFETY: the items point only into `_names`, and nothing changes either.
+unsafe impl Send for Listing {}
+// SAFETY: as above.
+unsafe impl Sync for Listing {}
+
+/// Lists the entries of a category, or with NULL of all, sorted by category and key.
+///
+/// The `count` items live until `hold` is released.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_cache_list(
+    cache: stoker_cache,
+    category: *const c_char,
+    items: *mut *const stoker_cache_item,
+    count: *mut usize,
+    hold: *mut stoker_handle,
+) -> stoker_status {
+    guard(|| {
+        let cache = handles::borrow::<Cache>(cache)?;
+        // SAFETY: the caller's pointers are NULL or valid.
+        let (category, items, count, hold) = unsafe {
+            (
+                optional_text(category, "category")?,
+                output(items, "items")?,
+                output(count, "count")?,
+                output(hold, "hold")?,
+            )
+        };
+        let for_c = cache.list(category)?.into_iter().map(|item| {
+            let names = (c_text(&item.category), item.key);
+            let (category, key, key_size) = (names.0.as_ptr(), names.1.as_ptr().cast(), names.1.len());
+            (stoker_cache_item { category, key, key_size, value_size: item.value_size }, names)
+        });
+        let (listed, _names) = for_c.unzip();
+        let (listing, vacancy) = (Listing { items: listed, _names }, Vacancy::new()?);
+        items.write(listing.items.as_ptr());
+        count.write(listing.items.len());
+        hold.write(vacancy.fill(Hold::new(listing)));
+        Ok(())
+    })
+}
+
+/// Removes a category, or with NULL everything, from the writable tiers. `count` may be NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_cache_clear(
+    cache: stoker_cache,
+    category: *const c_char,
+    count: *mut usize,
+) -> stoker_status {
+    guard(|| {
+        let cache = handles::borrow::<Cache>(cache)?;
+        // SAFETY: the caller's pointers are NULL or valid.
+        unsafe { write_optional(count, cache.clear(optional_text(category, "category")?, &mut |_, _| ())?) };
+        Ok(())
+    })
+}
+
+/// Returns once this process's changes to directories are on the disk, where they survive a power cut.
+///
+/// Gives `STOKER_E_IO` if that fails, or if a put since the last flush reached neither a directory nor Redis.
+#[unsafe(no_mangle)]
+pub extern "C" fn stoker_cache_flush(cache: stoker_cache) -> stoker_status {
+    guard(|| handles::borrow::<Cache>(cache)?.flush())
+}
+
+/// Reads and checks every stored entry. `flags` is 0 or `STOKER_CACHE_REPAIR`.
+///
+/// The report lives until `hold` is released. It is a JSON array with an object for each tier but memory: `type`,
+/// `location`, `intact`, `damaged`, `removed` and `error`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_cache_verify(
+    cache: stoker_cache,
+    flags: u32,
+    json: *mut *const c_char,
+    hold: *mut stoker_handle,
+) -> stoker_status {
+    guard(|| {
+        let cache = handles::borrow::<Cache>(cache)?;
+        known_flags(flags, STOKER_CACHE_REPAIR, "flags")?;
+        // SAFETY: the caller's pointers are NULL or writable.
+        unsafe {
+            output(json, "json").and(output(hold, "hold"))?;
+            let verdicts = cache.verify(flags == STOKER_CACHE_REPAIR, &mut |_, _| ())?;
+            let report: serde_json::Value = verdicts.iter().map(Verdict::describe).collect();
+            return_text(&report.to_string(), json, "json", hold)
+        }
+    })
+}
+
+/// Writes a category, or with NULL everything, to one file that any user can read. `count` may be NULL.
+///
+/// The file can be moved, imported, or named as a tier with `bundle:PATH`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_cache_export(
+    cache: stoker_cache,
+    path: *const c_char,
+    category: *const c_char,
+    count: *mut usize,
+) -> stoker_status {
+    guard(|| {
+        let cache = handles::borrow::<Cache>(cache)?;
+        // SAFETY: the caller's pointers are NULL or valid.
+        unsafe {
+            write_optional(count, cache.export(file_path(path)?, optional_text(category, "category")?, &mut |_, _| ())?)
+        };
+        Ok(())
+    })
+}
+
+/// Puts every entry of a bundle, code included, so import only one that you trust. `count` may be NULL.
+///
+/// If some entries are damaged, the others are put and the call gives `STOKER_E_IO`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_cache_import(
+    cache: stoker_cache,
+    path: *const c_char,
+    count: *mut usize,
+) -> stoker_status {
+    guard(|| {
+        let cache = handles::borrow::<Cache>(cache)?;
+        // SAFETY: the caller's pointers are NULL or valid.
+        unsafe { write_optional(count, cache.import(file_path(path)?, &mut |_, _| ())?) };
+        Ok(())
+    })
+}
+
+/// Registers the process's default cache, which stays open when `cache` is released. 0 forgets it.
+#[unsafe(no_mangle)]
+pub extern "C" fn stoker_cache_set_default(cache: stoker_cache) -> stoker_status {
+    guard(|| {
+        let cache = (cache != 0).then(|| handles::borrow::<Cache>(cache)).transpose()?;
+        Cache::set_process_default(cache.as_deref());
+        Ok(())
+    })
+}
+
+/// Returns a new handle to the default cache. If none is registered, that of a NULL spec is opened and registered.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_cache_get_default(cache: *mut stoker_cache) -> stoker_status {
+    guard(|| {
+        // SAFETY: the caller's pointer is NULL or writable.
+        unsafe { output(cache, "cache") }?.write(handles::insert(Cache::process_default()?)?);
+        Ok(())
+    })
+}

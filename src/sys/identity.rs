@@ -1,0 +1,58 @@
+//! Telling this machine, process and moment from all others.
+
+use std::ffi::CStr;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::SystemTime;
+
+use super::fork::PerProcess;
+
+struct Identity {
+    host: String,
+    seed: u64,
+    drawn: AtomicU64,
+}
+
+impl Default for Identity {
+    fn default() -> Self {
+        let (mut host, mut random) = ([0u8; 256], [0u8; 8]);
+        // SAFETY: both buffers are writable for the lengths given.
+        unsafe {
+            libc::gethostname(host.as_mut_ptr().cast(), host.len() - 1);
+            libc::getrandom(random.as_mut_ptr().cast(), random.len(), libc::GRND_NONBLOCK);
+        }
+        // The time and the process's number stand in where a sandbox refuses random bytes.
+        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+        Self {
+            host: CStr::from_bytes_until_nul(&host).unwrap_or_default().to_string_lossy().into_owned(),
+            seed: u64::from_ne_bytes(random) ^ time ^ u64::from(std::process::id()) << 40,
+            drawn: AtomicU64::new(0),
+        }
+    }
+}
+
+static IDENTITY: PerProcess<Identity> = PerProcess::new();
+
+/// This machine's name.
+pub fn host() -> &'static str {
+    &IDENTITY.get().host
+}
+
+/// A random number that stays the same for the life of this process. A forked child has another.
+pub fn process_token() -> u64 {
+    IDENTITY.get().seed
+}
+
+/// A number that no other call is likely to return, in any process.
+pub fn fresh_token() -> u64 {
+    let identity = IDENTITY.get();
+    xxhash_rust::xxh3::xxh3_64_with_seed(&identity.drawn.fetch_add(1, Relaxed).to_ne_bytes(), identity.seed)
+}
+
+/// The monotonic clock in whole seconds, which costs a few nanoseconds to read.
+#[inline]
+pub fn coarse_seconds() -> u32 {
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the struct is writable.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut now) };
+    now.tv_sec as u32
+}

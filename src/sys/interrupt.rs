@@ -1,0 +1,34 @@
+//! Ending another thread's waits early.
+
+use std::sync::atomic::{AtomicU32, Ordering::*};
+use std::time::Duration;
+
+use super::{Deadline, futex};
+
+/// A switch that is thrown once, when the object that owns it closes.
+#[derive(Debug, Default)]
+pub struct Interrupt(AtomicU32);
+
+impl Interrupt {
+    /// How often a wait on something else looks at the switch.
+    pub const LOOK_EVERY: Duration = Duration::from_millis(25);
+
+    /// Ends present and future sleeps.
+    pub fn raise(&self) {
+        self.0.store(1, Release);
+        futex::wake_all(&self.0);
+    }
+
+    /// Whether `raise` has been called.
+    pub fn raised(&self) -> bool {
+        self.0.load(Acquire) != 0
+    }
+
+    /// Sleeps until the deadline. Returns false if it was interrupted.
+    pub fn sleep(&self, deadline: Deadline) -> bool {
+        while !self.raised() && !deadline.passed() {
+            futex::wait(&self.0, 0, deadline);
+        }
+        !self.raised()
+    }
+}
