@@ -221,6 +221,56 @@
 #define STOKER_LOG_OFF 4
 
 /**
+ * Role: fills slots. A queue has any number.
+ */
+#define STOKER_QUEUE_PRODUCER 1
+
+/**
+ * Role: receives batches. A queue has one at a time, in its owner's process.
+ */
+#define STOKER_QUEUE_CONSUMER 2
+
+/**
+ * Queue flag: other processes of the same user can open the queue as producers.
+ */
+#define STOKER_QUEUE_SHARED 1
+
+/**
+ * Queue flag: the sequence number of a producer that dies or leaves goes to the next `stoker_queue_reserve`.
+ */
+#define STOKER_QUEUE_REDO 2
+
+/**
+ * Queue flag: a process that holds a slot past `stall_timeout_ms` is sent SIGKILL.
+ */
+#define STOKER_QUEUE_KILL_STALLED 4
+
+/**
+ * Column flag: the column is not copied to the device, and the consumer gets a host pointer.
+ */
+#define STOKER_COLUMN_HOST 1
+
+/**
+ * Batch flag: this batch ends an epoch.
+ */
+#define STOKER_BATCH_LAST 1
+
+/**
+ * Batch flag: this number carries no batch. Its columns are ignored and may be `(NULL, 0)`.
+ */
+#define STOKER_BATCH_SKIP 2
+
+/**
+ * Worker flag: write the name of a fatal signal to standard error before dying of it.
+ */
+#define STOKER_WORKER_NAME_SIGNAL 1
+
+/**
+ * Worker flag: end by SIGKILL when the parent process ends.
+ */
+#define STOKER_WORKER_END_WITH_PARENT 2
+
+/**
  * Zero is success, a positive number is an ordinary outcome, and a negative one is an error.
  */
 typedef int32_t stoker_status;
@@ -293,6 +343,11 @@ typedef struct stoker_cache_item {
 } stoker_cache_item;
 
 /**
+ * A 64-bit atomic counter.
+ */
+typedef stoker_handle stoker_counter;
+
+/**
  * One message. It and its strings, which are never NULL, are valid only during the handler's call.
  */
 typedef struct stoker_log_record {
@@ -328,14 +383,119 @@ typedef struct stoker_log_record {
 typedef void (*stoker_log_fn)(void *user, const struct stoker_log_record *record);
 
 /**
+ * Tells the host that the library is done with something lent to it.
+ *
+ * It runs exactly once if the call that took it succeeded, and never otherwise. It may run on any thread.
+ */
+typedef void (*stoker_release_fn)(void *user);
+
+/**
+ * What `stoker_queue_create` makes.
+ */
+typedef struct stoker_queue_options {
+  /**
+   * `sizeof(stoker_queue_options)`.
+   */
+  size_t struct_size;
+  /**
+   * Where the consumer gets its batches. NULL is `xpux`, the best device present.
+   */
+  const char *device;
+  /**
+   * At most 255 bytes. NULL generates a unique one, which `stoker_queue_name` tells.
+   */
+  const char *name;
+  /**
+   * The most that each column holds.
+   */
+  const size_t *column_bytes;
+  /**
+   * From 1 to 4096.
+   */
+  size_t column_count;
+  /**
+   * The number of slots. The default is 4.
+   */
+  size_t capacity;
+  /**
+   * `STOKER_QUEUE_SHARED`, `STOKER_QUEUE_REDO` and `STOKER_QUEUE_KILL_STALLED`.
+   */
+  uint32_t flags;
+  /**
+   * In a shared queue, a producer that holds a slot for longer is named in a warning. The default is no limit.
+   */
+  uint32_t stall_timeout_ms;
+  /**
+   * NULL, or `STOKER_COLUMN_*` for each column.
+   */
+  const uint32_t *column_flags;
+  /**
+   * NULL, or the caller's memory on `device` for the slots that the consumer reads. Not for shared queues.
+   */
+  void *memory;
+  /**
+   * The bytes at `memory`: at least what `stoker_queue_memory_size` gives.
+   */
+  size_t memory_size;
+  /**
+   * NULL, or called once the library is done with `memory`.
+   */
+  stoker_release_fn release;
+  /**
+   * The argument of `release`.
+   */
+  void *user;
+} stoker_queue_options;
+
+/**
+ * A queue's owner, or one of its endpoints.
+ */
+typedef stoker_handle stoker_queue;
+
+/**
  * A queue of work on one device, which runs in order while the caller carries on.
  */
 typedef stoker_handle stoker_stream;
 
 /**
+ * A queue's state at one moment. `stoker_describe` gives this and the statistics.
+ */
+typedef struct stoker_queue_state {
+  /**
+   * Set this to `sizeof(stoker_queue_state)` before the call.
+   */
+  size_t struct_size;
+  /**
+   * Batches that are committed and not yet popped or taken.
+   */
+  size_t size;
+  /**
+   * The number of slots.
+   */
+  size_t capacity;
+  /**
+   * The columns in each batch.
+   */
+  size_t column_count;
+  /**
+   * Open producer endpoints, in all processes.
+   */
+  uint32_t producers;
+  /**
+   * 1 if the queue has been shut down or failed, else 0.
+   */
+  uint32_t closed;
+} stoker_queue_state;
+
+/**
  * Told that a stream's earlier work has ended. If `status` is an error, `stoker_last_error` has its message.
  */
 typedef void (*stoker_stream_fn)(void *user, stoker_status status);
+
+/**
+ * A set of processes that are watched for failure.
+ */
+typedef stoker_handle stoker_watch;
 
 /**
  * The call did what was asked, and wrote its outputs.
@@ -601,6 +761,38 @@ stoker_status stoker_cache_set_default(stoker_cache cache);
 stoker_status stoker_cache_get_default(stoker_cache *cache);
 
 /**
+ * Creates a 64-bit atomic counter. Its operations are sequentially consistent, and wrap around.
+ *
+ * With a `name`, scoped as a shared queue's is, other processes can open it until this handle is released.
+ */
+stoker_status stoker_counter_create(const char *name, uint64_t value, stoker_counter *counter);
+
+/**
+ * Waits for a counter of this name to exist, and opens it. It keeps working after its creator has gone.
+ */
+stoker_status stoker_counter_open(const char *name, int64_t timeout_ms, stoker_counter *counter);
+
+/**
+ * Reads the counter.
+ */
+stoker_status stoker_counter_load(stoker_counter counter, uint64_t *value);
+
+/**
+ * Sets the counter.
+ */
+stoker_status stoker_counter_store(stoker_counter counter, uint64_t value);
+
+/**
+ * Adds to the counter, and gives the value that it had before. `previous` may be NULL.
+ */
+stoker_status stoker_counter_add(stoker_counter counter, uint64_t amount, uint64_t *previous);
+
+/**
+ * Subtracts from the counter, and gives the value that it had before. `previous` may be NULL.
+ */
+stoker_status stoker_counter_subtract(stoker_counter counter, uint64_t amount, uint64_t *previous);
+
+/**
  * Gives the bytes in one element of `dtype`.
  */
 stoker_status stoker_dtype_size(uint32_t dtype, size_t *size);
@@ -675,6 +867,173 @@ stoker_status stoker_log_poll(uint64_t *delivered, uint64_t *dropped);
 stoker_status stoker_log_write(int32_t level, const char *target, const char *file, uint32_t line, const char *message);
 
 /**
+ * Creates a queue and returns its owner. Releasing the owner shuts the queue down and frees its name.
+ *
+ * Fails with `STOKER_E_EXISTS` if the device has a queue of that name, and with `STOKER_E_MEMORY`, stating the
+ * bytes needed, if the slots cannot be had.
+ */
+stoker_status stoker_queue_create(const struct stoker_queue_options *options, stoker_queue *owner);
+
+/**
+ * Gives the `memory_size` that these options need, at any alignment, if the caller supplies the memory.
+ */
+stoker_status stoker_queue_memory_size(const struct stoker_queue_options *options, size_t *size);
+
+/**
+ * Waits for a queue to exist and gives an endpoint, which one thread at a time may use. No driver is touched.
+ *
+ * A NULL or `"xpux"` device matches the only queue of that name. `role` is `STOKER_QUEUE_PRODUCER` or
+ * `STOKER_QUEUE_CONSUMER`; a second consumer gets `STOKER_E_EXISTS`. Releasing a producer is its goodbye: a number
+ * that it had reserved is skipped, or redone under `STOKER_QUEUE_REDO`.
+ */
+stoker_status stoker_queue_open(const char *device,
+                                const char *name,
+                                uint32_t role,
+                                int64_t timeout_ms,
+                                stoker_queue *endpoint);
+
+/**
+ * Copies a batch into the next slot, waiting for one to be free. `flags` are `STOKER_BATCH_*`.
+ *
+ * A column that is too large gives `STOKER_E_LIMIT`. A push that fails uses no sequence number. Under
+ * `STOKER_QUEUE_REDO` it is refused with `STOKER_E_STATE`, since it cannot know which batch is wanted.
+ */
+stoker_status stoker_queue_push(stoker_queue producer,
+                                const struct stoker_array *columns,
+                                size_t count,
+                                uint32_t flags,
+                                int64_t timeout_ms);
+
+/**
+ * As `stoker_queue_push`, but the columns' data is lent until `release` runs, after the bytes have been read.
+ *
+ * In the process that owns a CPU queue, a batch whose columns are 64-byte aligned, one of them 64 KiB or more, is
+ * not copied: the consumer reads it where it is. Any other is copied, and `release` runs before this returns.
+ */
+stoker_status stoker_queue_push_borrowed(stoker_queue producer,
+                                         const struct stoker_array *columns,
+                                         size_t count,
+                                         uint32_t flags,
+                                         int64_t timeout_ms,
+                                         stoker_release_fn release,
+                                         void *user);
+
+/**
+ * Takes the next sequence number with its slot, to fill in place and then commit. `sequence` may be NULL.
+ *
+ * Each of `columns` receives host memory and its size, as plain bytes. A producer holds one slot at a time. Under
+ * `STOKER_QUEUE_REDO`, a number whose producer has gone comes first.
+ */
+stoker_status stoker_queue_reserve(stoker_queue producer,
+                                   struct stoker_array *columns,
+                                   size_t count,
+                                   int64_t timeout_ms,
+                                   uint64_t *sequence);
+
+/**
+ * As `stoker_queue_reserve`, for a given number. It waits until the consumer is near enough for that to have a slot.
+ *
+ * Fails with `STOKER_E_STATE` if the number is reserved already, or past.
+ */
+stoker_status stoker_queue_reserve_at(stoker_queue producer,
+                                      struct stoker_array *columns,
+                                      size_t count,
+                                      int64_t timeout_ms,
+                                      uint64_t sequence);
+
+/**
+ * Publishes the reserved slot, with the size, dtype and shape of what each column now holds. Never blocks.
+ *
+ * Each `data` is the one that reserve gave, or NULL. A commit that fails keeps its reservation. One that a reset
+ * has overtaken succeeds, and its batch is discarded.
+ */
+stoker_status stoker_queue_commit(stoker_queue producer,
+                                  const struct stoker_array *columns,
+                                  size_t count,
+                                  uint32_t flags);
+
+/**
+ * Fails the queue at this producer's reservation, or else at the next number. Never blocks.
+ *
+ * The consumer gets the batches before that, then `STOKER_E_PEER` with the first 64 KiB of `message`, then
+ * `STOKER_CLOSED`, as producers of later numbers do. Of several failures the earliest in sequence counts. A reset
+ * opens the queue again.
+ */
+stoker_status stoker_queue_fail(stoker_queue producer, const char *message);
+
+/**
+ * Shows the oldest batch, the same one each time until it is popped or taken. `sequence` may be NULL.
+ *
+ * After a batch marked `STOKER_BATCH_LAST` it returns `STOKER_END` once, which needs no pop. `STOKER_E_PEER` tells,
+ * once, of a producer that died or failed. `STOKER_CLOSED` comes after shutdown, when all that was committed has gone.
+ */
+stoker_status stoker_queue_front(stoker_queue consumer,
+                                 struct stoker_array *columns,
+                                 size_t count,
+                                 int64_t timeout_ms,
+                                 uint64_t *sequence);
+
+/**
+ * Gives the front batch's slot back to the producers.
+ *
+ * The batch's pointers are invalid afterwards. Never blocks: work already queued on the device, or on the CPU
+ * stream that is bound, still sees the batch. Fails with `STOKER_E_STATE` if no batch is at the front.
+ */
+stoker_status stoker_queue_pop(stoker_queue consumer);
+
+/**
+ * Moves on as `stoker_queue_pop` does, but the batch stays valid until `hold` is released, on any thread.
+ *
+ * The other slots keep going round meanwhile.
+ */
+stoker_status stoker_queue_take(stoker_queue consumer, stoker_handle *hold);
+
+/**
+ * Says on which stream the consumer reads its batches. It can be changed at any time, and 0 is none.
+ *
+ * With a stream, `stoker_queue_front` makes that wait for the copy, and a slot's reuse waits for that alone. With
+ * none, the host waits for the copy, and reuse for the whole device. A new stream waits for the old one's work.
+ */
+stoker_status stoker_queue_bind(stoker_queue consumer, stoker_stream stream);
+
+/**
+ * Discards every batch that has not been delivered, those being written too, and continues at `sequence`.
+ *
+ * `queue` is the owner or the consumer, and any thread may call this at any time. The front batch and those that
+ * were taken stay valid. A failed queue opens again; one that was shut down gives `STOKER_CLOSED`.
+ */
+stoker_status stoker_queue_reset(stoker_queue queue, uint64_t sequence);
+
+/**
+ * Closes the queue, wakes every waiter, and waits for copies to end and producers to release their endpoints.
+ *
+ * The queue is closed even if the wait times out. The consumer can still drain what was committed, and need not.
+ */
+stoker_status stoker_queue_shutdown(stoker_queue owner, int64_t timeout_ms);
+
+/**
+ * Gives a queue's name and its device, such as `"gpu0"`, from any of its handles. Either output may be NULL.
+ *
+ * The strings live until that handle is released.
+ */
+stoker_status stoker_queue_name(stoker_queue queue, const char **name, const char **device);
+
+/**
+ * Gives a queue's size, capacity and closed state, from any of its handles, on any thread.
+ */
+stoker_status stoker_queue_query(stoker_queue queue, struct stoker_queue_state *state);
+
+/**
+ * As `stoker_queue_query`, by name. Returns `STOKER_MISS` if there is no such queue now. `state` may be NULL.
+ *
+ * It waits only for the answer of another process that owns the queue.
+ */
+stoker_status stoker_queue_find(const char *device,
+                                const char *name,
+                                int64_t timeout_ms,
+                                struct stoker_queue_state *state);
+
+/**
  * Creates a stream that no other orders, CUDA's default stream included. On the CPU it is a thread.
  *
  * A greater `priority` is more urgent, and 0 is the usual one; a device takes the nearest that it has. Releasing a
@@ -723,6 +1082,41 @@ stoker_status stoker_stream_add_callback(stoker_stream stream, stoker_stream_fn 
  * Fails if any of the work did. Within one of the stream's callbacks it waits for the work alone.
  */
 stoker_status stoker_stream_synchronize(stoker_stream stream, int64_t timeout_ms);
+
+/**
+ * Creates an empty set of processes to watch. They need not be children, and none is ever reaped.
+ */
+stoker_status stoker_watch_create(stoker_watch *watch);
+
+/**
+ * Starts watching a process, which takes one descriptor. Fails with `STOKER_E_NOT_FOUND` if it has been reaped.
+ */
+stoker_status stoker_watch_add(stoker_watch watch, int32_t pid);
+
+/**
+ * Stops watching a process.
+ */
+stoker_status stoker_watch_remove(stoker_watch watch, int32_t pid);
+
+/**
+ * Gives a watched process that has failed, the same one until it is removed, or `STOKER_TIMEOUT` if none has.
+ *
+ * To fail is to end in any way but with exit code 0. `signal` receives the signal or 0, and `exit_code` the code
+ * or -1; where the system no longer tells, they are 0 and -1. Any output may be NULL.
+ */
+stoker_status stoker_watch_wait(stoker_watch watch,
+                                int64_t timeout_ms,
+                                int32_t *pid,
+                                int32_t *signal,
+                                int32_t *exit_code);
+
+/**
+ * Called once in a worker process, to opt in to what `flags` (`STOKER_WORKER_*`) say.
+ *
+ * Handlers are installed only for signals whose action is the default. `parent` is the process to end with; 0 is
+ * the one that started this one. A worker that was started by `exec` should pass it, in case it has ended already.
+ */
+stoker_status stoker_worker_prepare(uint32_t flags, int32_t parent);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -8,6 +8,8 @@
 #include "stoker/flags.hpp"
 #include "stoker/handle.hpp"
 #include "stoker/log.hpp"
+#include "stoker/queue.hpp"
 #include "stoker/stream.hpp"
+#include "stoker/workers.hpp"
 
 #endif

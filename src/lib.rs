@@ -20,7 +20,11 @@ pub mod dtype;
 
 pub mod cache;
 
+pub mod array;
+
 pub mod device;
+
+pub mod queue;
 
 #[doc(hidden)]
 pub mod ffi;

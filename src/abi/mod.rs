@@ -8,6 +8,7 @@ mod device;
 mod dtype;
 mod flags;
 mod log;
+mod queue;
 
 pub use base::*;
 pub use cache::*;
@@ -15,3 +16,4 @@ pub use device::*;
 pub use dtype::*;
 pub use flags::*;
 pub use log::*;
+pub use queue::*;

@@ -30,6 +30,12 @@ kinds! {
     Cache: "cache",
     CacheValue: "cache value",
     CacheResult: "cache result",
+    Queue: "queue owner",
+    Producer: "queue producer",
+    Consumer: "queue consumer",
+    Batch: "held batch",
+    Counter: "counter",
+    Watch: "watch",
     Stream: "stream",
 }
 

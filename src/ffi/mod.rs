@@ -4,7 +4,6 @@
 //! `docs/conventions.md`: pointers are NULL or valid for what they are declared to point at.
 
 #![allow(unsafe_code, clippy::missing_safety_doc)]
-#![allow(dead_code)]
 
 mod arguments;
 mod guard;
@@ -13,7 +12,10 @@ mod hold;
 
 pub mod base;
 pub mod cache;
+pub mod counter;
 pub mod dtype;
 pub mod flags;
 pub mod log;
+pub mod queue;
 pub mod stream;
+pub mod watch;

@@ -30,6 +30,10 @@ flags! {
     /// `$XDG_CACHE_HOME` or `~/.cache`.
     CACHE: CacheSpec = "memory;default";
 
+    /// Scopes the names of shared queues and counters, so that two jobs of one user never meet. When it is empty,
+    /// the Slurm job (`SLURM_JOB_ID`) is the scope, if there is one.
+    NAMESPACE: String = "";
+
     /// Sets the three queue speed-ups below at once.
     QUEUE_SPEEDUPS_ALL: bool = "true";
 

@@ -25,20 +25,30 @@ pub fn epoch() -> u32 {
     EPOCH.load(Relaxed)
 }
 
+static FORKED_BY: AtomicU32 = AtomicU32::new(0);
+
+/// The process that forked this one, if the library was loaded by then.
+pub fn parent() -> Option<u32> {
+    (epoch() > 0).then(|| FORKED_BY.load(Relaxed))
+}
+
 // Registering on first use would miss a fork that another thread has already begun.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static ON_LOAD: extern "C" fn() = register;
 
 extern "C" fn register() {
+    static FORKING: AtomicU32 = AtomicU32::new(0);
     extern "C" fn before() {
         GATE.lock();
+        FORKING.store(std::process::id(), Relaxed);
     }
     extern "C" fn in_parent() {
         GATE.unlock();
     }
     extern "C" fn in_child() {
         EPOCH.fetch_add(1, Relaxed);
+        FORKED_BY.store(FORKING.load(Relaxed), Relaxed);
         GATE.unlock();
         // SAFETY: each descriptor is open and ours, and its `PrivateFd` sees the new epoch and leaves it alone.
         PRIVATE_FDS.with(|fds| fds.drain(..).for_each(|fd| _ = unsafe { libc::close(fd) }));

@@ -12,7 +12,11 @@ mod interrupt;
 pub mod lock;
 pub mod machine;
 pub mod map;
+pub mod memory;
+pub mod process;
+pub mod shared_file;
 pub mod signal;
+pub mod socket;
 pub mod stderr;
 pub mod thread;
 

@@ -5,15 +5,16 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::*};
 
-use super::{fault, signal};
+use super::{Deadline, fault, futex, signal};
 
 type Body = (&'static CStr, Box<dyn FnOnce() + Send>);
 
 /// Starts a detached thread that blocks signals and survives its own panic. `name` has at most 15 bytes.
 ///
 /// `std::thread` is avoided because starting one takes process-wide locks, which a forked child may find held.
-/// Whoever must know that the thread has ended gives `body` a value that says so when dropped.
 pub fn spawn(name: &'static CStr, body: impl FnOnce() + Send + 'static) -> io::Result<()> {
     extern "C" fn run(body: *mut c_void) -> *mut c_void {
         // SAFETY: `spawn` gave up this box to this thread.
@@ -38,6 +39,38 @@ pub fn spawn(name: &'static CStr, body: impl FnOnce() + Send + 'static) -> io::R
                 drop(Box::from_raw(body));
                 Err(io::Error::from_raw_os_error(errno))
             }
+        }
+    }
+}
+
+/// A thread whose end can be waited for.
+pub struct Running(Arc<AtomicU32>);
+
+impl Running {
+    const STARTING: u32 = u32::MAX;
+
+    /// As [`spawn`].
+    pub fn start(name: &'static CStr, body: impl FnOnce() + Send + 'static) -> io::Result<Self> {
+        // The thread's id while it runs, then 0.
+        let state = Arc::new(AtomicU32::new(Self::STARTING));
+        let running = Self(state.clone());
+        spawn(name, move || {
+            state.store(id(), Relaxed);
+            let _ = catch_unwind(AssertUnwindSafe(body));
+            state.store(0, Release);
+            futex::wake_all(&state);
+        })?;
+        Ok(running)
+    }
+
+    /// Waits until the body has returned and dropped all that it owned. On that thread itself, it does not wait.
+    pub fn wait(&self, deadline: Deadline) {
+        loop {
+            let state = self.0.load(Acquire);
+            if state == 0 || state == id() || deadline.passed() {
+                return;
+            }
+            futex::wait(&self.0, state, deadline);
         }
     }
 }

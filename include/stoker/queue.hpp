@@ -1,0 +1,278 @@
+// The queue: its owner and its two kinds of endpoint.
+#ifndef STOKER_QUEUE_HPP
+#define STOKER_QUEUE_HPP
+
+#include <functional>
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "array.hpp"
+#include "stream.hpp"
+
+namespace stoker {
+
+namespace detail {
+
+/// A release callback on its way to the library, which owns it once `lent` is called.
+class Release {
+ public:
+  explicit Release(std::function<void()> release) : owned_(std::make_unique<Function>(std::move(release))) {}
+  void *user() const noexcept { return owned_.get(); }
+  void lent() noexcept { static_cast<void>(owned_.release()); }
+
+  static void call(void *user) noexcept {
+    try {
+      std::unique_ptr<Function> release(static_cast<Function *>(user));
+      if (*release) (*release)();
+    } catch (...) {
+      // An exception must not unwind through the library, and a callback has no caller to report it to.
+    }
+  }
+
+ private:
+  using Function = std::function<void()>;
+  std::unique_ptr<Function> owned_;
+};
+
+}  // namespace detail
+
+/// See stoker_queue_options. An empty device is `xpux`, and an empty name is generated.
+struct QueueOptions {
+  std::string device{};
+  std::string name{};
+  std::vector<size_t> column_bytes{};
+  size_t capacity = 0;
+  uint32_t flags = 0;
+  uint32_t stall_timeout_ms = 0;
+  /// STOKER_COLUMN_* for the first columns, or for all.
+  std::vector<uint32_t> column_flags{};
+};
+
+/// What reserve or front came to. It is true if it has columns, which last until the endpoint's next call.
+struct Batch {
+  Outcome outcome = Outcome::closed;
+  uint64_t sequence = 0;
+  Array *columns = nullptr;
+  size_t count = 0;
+
+  explicit operator bool() const noexcept { return outcome == Outcome::ok; }
+  Array &operator[](size_t column) const noexcept { return columns[column]; }
+};
+
+/// A batch that keeps its slot for as long as it lives.
+class HeldBatch : public Handle {
+ public:
+  HeldBatch() noexcept = default;
+
+  uint64_t sequence() const noexcept { return sequence_; }
+  const std::vector<Array> &columns() const noexcept { return columns_; }
+  const Array &operator[](size_t column) const noexcept { return columns_[column]; }
+
+ private:
+  friend class Consumer;
+  uint64_t sequence_ = 0;
+  std::vector<Array> columns_;
+};
+
+/// The columns of one call: a braced list, a vector, or a pointer and a count. It borrows them.
+class Columns {
+ public:
+  Columns() noexcept = default;
+  Columns(const Array *data, size_t count) noexcept : data_(data), count_(count) {}
+  Columns(const std::initializer_list<Array> &list) noexcept : Columns(list.begin(), list.size()) {}
+  Columns(const std::vector<Array> &list) noexcept : Columns(list.data(), list.size()) {}
+  Columns(const Batch &batch) noexcept : Columns(batch.columns, batch.count) {}
+
+  const Array *data() const noexcept { return data_; }
+  size_t size() const noexcept { return count_; }
+
+ private:
+  const Array *data_ = nullptr;
+  size_t count_ = 0;
+};
+
+/// What the owner and both endpoints can tell.
+class QueueHandle : public Handle {
+ public:
+  std::string name() const {
+    const char *name = nullptr;
+    require(stoker_queue_name(handle_, &name, nullptr));
+    return name;
+  }
+
+  std::string device() const {
+    const char *device = nullptr;
+    require(stoker_queue_name(handle_, nullptr, &device));
+    return device;
+  }
+
+  stoker_queue_state state() const {
+    stoker_queue_state state{};
+    state.struct_size = sizeof state;
+    require(stoker_queue_query(handle_, &state));
+    return state;
+  }
+};
+
+/// What a producer and a consumer share. One thread at a time may use one.
+class Endpoint : public QueueHandle {
+ protected:
+  Endpoint() noexcept = default;
+
+  Endpoint(const std::string &device, const std::string &name, uint32_t role, Timeout timeout) {
+    require(stoker_queue_open(detail::null_if_empty(device), name.c_str(), role, timeout.milliseconds(), &handle_));
+    columns_.resize(state().column_count);
+  }
+
+  Batch batch(stoker_status status) {
+    Outcome outcome = check(status);
+    return outcome == Outcome::ok ? Batch{outcome, sequence_, columns_.data(), columns_.size()} : Batch{outcome};
+  }
+
+  uint64_t sequence_ = 0;
+  std::vector<Array> columns_;
+};
+
+class Producer : public Endpoint {
+ public:
+  Producer() noexcept = default;
+
+  /// Throws if the queue does not appear in time, or is closed.
+  Producer(const std::string &device, const std::string &name, Timeout timeout = forever)
+      : Endpoint(device, name, STOKER_QUEUE_PRODUCER, timeout) {}
+
+  Outcome push(Columns columns, uint32_t flags = 0, Timeout timeout = forever) {
+    return check(stoker_queue_push(handle_, columns.data(), columns.size(), flags, timeout.milliseconds()));
+  }
+
+  /// On Outcome::ok the data is lent until `release` runs.
+  Outcome push_borrowed(Columns columns, std::function<void()> release, uint32_t flags = 0, Timeout timeout = forever) {
+    detail::Release callback(std::move(release));
+    Outcome outcome = check(stoker_queue_push_borrowed(handle_, columns.data(), columns.size(), flags,
+                                                       timeout.milliseconds(), callback.call, callback.user()));
+    if (outcome == Outcome::ok) callback.lent();
+    return outcome;
+  }
+
+  /// Fill each column in place, set its size (and its dtype and shape, if it has them), and pass it to `commit`.
+  Batch reserve(Timeout timeout = forever) {
+    return batch(stoker_queue_reserve(handle_, columns_.data(), columns_.size(), timeout.milliseconds(), &sequence_));
+  }
+
+  Batch reserve_at(uint64_t sequence, Timeout timeout = forever) {
+    sequence_ = sequence;
+    return batch(stoker_queue_reserve_at(handle_, columns_.data(), columns_.size(), timeout.milliseconds(), sequence));
+  }
+
+  Outcome commit(Columns columns, uint32_t flags = 0) {
+    return check(stoker_queue_commit(handle_, columns.data(), columns.size(), flags));
+  }
+
+  /// Commits nothing under the reserved number.
+  Outcome skip(uint32_t flags = 0) { return commit(Columns(), flags | STOKER_BATCH_SKIP); }
+
+  Outcome fail(const std::string &message) { return check(stoker_queue_fail(handle_, message.c_str())); }
+};
+
+class Consumer : public Endpoint {
+ public:
+  Consumer() noexcept = default;
+
+  /// Throws if the queue does not appear in time.
+  Consumer(const std::string &device, const std::string &name, Timeout timeout = forever)
+      : Endpoint(device, name, STOKER_QUEUE_CONSUMER, timeout) {}
+
+  /// An empty Stream unbinds.
+  void bind(const Stream &stream) { require(stoker_queue_bind(handle_, stream.get())); }
+
+  /// A producer's death or failure is thrown, with the status STOKER_E_PEER.
+  Batch front(Timeout timeout = forever) {
+    return batch(stoker_queue_front(handle_, columns_.data(), columns_.size(), timeout.milliseconds(), &sequence_));
+  }
+
+  void pop() { require(stoker_queue_pop(handle_)); }
+
+  HeldBatch take() {
+    HeldBatch held;
+    held.sequence_ = sequence_;
+    held.columns_ = columns_;
+    require(stoker_queue_take(handle_, &held.handle_));
+    return held;
+  }
+
+  Outcome reset(uint64_t sequence = 0) { return check(stoker_queue_reset(handle_, sequence)); }
+};
+
+/// The owner. Its end shuts the queue down and frees the name.
+class Queue : public QueueHandle {
+ public:
+  Queue() noexcept = default;
+
+  explicit Queue(QueueOptions options) {
+    stoker_queue_options plain = to_c(options);
+    require(stoker_queue_create(&plain, &handle_));
+  }
+
+  /// With the caller's memory, of at least `memory_size(options)` bytes, which is lent until `release` runs.
+  Queue(QueueOptions options, void *memory, size_t size, std::function<void()> release = {}) {
+    detail::Release callback(std::move(release));
+    stoker_queue_options plain = to_c(options);
+    plain.memory = memory;
+    plain.memory_size = size;
+    plain.release = callback.call;
+    plain.user = callback.user();
+    require(stoker_queue_create(&plain, &handle_));
+    callback.lent();
+  }
+
+  static size_t memory_size(QueueOptions options) {
+    stoker_queue_options plain = to_c(options);
+    size_t size = 0;
+    require(stoker_queue_memory_size(&plain, &size));
+    return size;
+  }
+
+  /// The state of the queue with this name, if there is one now.
+  static std::optional<stoker_queue_state> find(const std::string &device, const std::string &name,
+                                                Timeout timeout = forever) {
+    stoker_queue_state state{};
+    state.struct_size = sizeof state;
+    stoker_status status = stoker_queue_find(detail::null_if_empty(device), name.c_str(), timeout.milliseconds(), &state);
+    if (status == STOKER_MISS) return std::nullopt;
+    require(status);
+    return state;
+  }
+
+  Producer producer() const { return Producer(device(), name(), std::chrono::seconds(0)); }
+  Consumer consumer() const { return Consumer(device(), name(), std::chrono::seconds(0)); }
+
+  Outcome reset(uint64_t sequence = 0) const { return check(stoker_queue_reset(handle_, sequence)); }
+
+  Outcome shutdown(Timeout timeout = forever) const {
+    return check(stoker_queue_shutdown(handle_, timeout.milliseconds()));
+  }
+
+ private:
+  static stoker_queue_options to_c(QueueOptions &options) {
+    if (options.column_flags.size() > options.column_bytes.size())
+      throw Error(STOKER_E_ARGUMENT, "a queue's column_flags has more items than its column_bytes");
+    options.column_flags.resize(options.column_bytes.size());
+    stoker_queue_options plain{};
+    plain.struct_size = sizeof plain;
+    plain.device = detail::null_if_empty(options.device);
+    plain.name = detail::null_if_empty(options.name);
+    plain.column_bytes = options.column_bytes.data();
+    plain.column_count = options.column_bytes.size();
+    plain.capacity = options.capacity;
+    plain.flags = options.flags;
+    plain.stall_timeout_ms = options.stall_timeout_ms;
+    plain.column_flags = options.column_flags.data();
+    return plain;
+  }
+};
+
+}  // namespace stoker
+
+#endif

@@ -1,0 +1,281 @@
+//! The endpoint that receives batches.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::*;
+use std::time::{Duration, Instant};
+
+use super::batch::{self, Batch};
+use super::core::{Arrival, Content, Item};
+use super::hub::Hub;
+use super::observer::{Link, Observer};
+use super::ring::{Claim, Stage};
+use super::statistics::Blame;
+use super::waiter::{Account, Habit, Pause, Waiter};
+use super::{failure, names};
+use crate::device::Stream;
+use crate::error::{Error, Result, Status, bail, error};
+use crate::sys::Timeout;
+
+/// Under redo, how long a consumer with no deadline waits for a producer to come when none is left.
+const DESERTED_TIME: Duration = Duration::from_secs(5);
+
+/// Where the consumer is in the queue's order.
+#[derive(Default)]
+pub(super) struct Cursor {
+    /// The batch that `front` shows.
+    front: Option<Item>,
+    /// The ticket of a last batch that has gone, until the end of its epoch is told.
+    ended: Option<u64>,
+    /// The ticket after the latest that has gone.
+    passed: u64,
+    /// The ticket of the failure that has been told.
+    failure_told: Option<u64>,
+}
+
+/// A queue has one at a time. The next continues where the last was dropped.
+pub struct Consumer {
+    hub: Arc<Hub>,
+    observer: Observer,
+    cursor: Cursor,
+    habit: Habit,
+}
+
+/// A batch that keeps its slot until it is dropped, on any thread.
+pub struct Held {
+    hub: Arc<Hub>,
+    claim: Claim,
+}
+
+impl Held {
+    /// The batch.
+    pub fn batch(&self) -> Batch<'_> {
+        show(&self.hub, self.claim)
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.hub.give_back(self.claim.slot);
+    }
+}
+
+#[inline(always)]
+fn show(hub: &Hub, claim: Claim) -> Batch<'_> {
+    Batch { sequence: claim.sequence, columns: hub.core.views.get(claim.slot), on_host: &hub.core.on_host }
+}
+
+/// What one look found.
+enum Look {
+    Batch(Claim),
+    /// The ticket that is awaited, with its stage; none while it is being copied.
+    Waiting(Claim, Option<Stage>),
+}
+
+impl Consumer {
+    /// Waits for the queue to exist in this process.
+    pub fn open(device: Option<&str>, name: &str, timeout: Timeout) -> Result<Self> {
+        let link = names::open(device, name, timeout, false)?;
+        let Link::Home(hub) = link.clone() else { unreachable!("another process's queue was not asked for") };
+        let Some(cursor) = hub.cursor.lock().take() else {
+            bail!(Exists, "{} has a consumer already; release that one first", hub.core.segment.label);
+        };
+        Ok(Self { hub, observer: Observer::new(link), cursor, habit: Habit::from_flags() })
+    }
+
+    /// Gives the queue's name, state and statistics, and resets it.
+    pub fn observer(&self) -> &Observer {
+        &self.observer
+    }
+
+    /// Fails unless the queue has this many columns.
+    #[inline(always)]
+    pub fn check_column_count(&self, count: usize) -> Result<()> {
+        batch::check_count(&self.hub.core.segment, count)
+    }
+
+    /// Says on which stream the batches are read, so that neither the copy nor a slot's reuse makes the host wait.
+    pub fn bind(&mut self, stream: Option<Stream>) -> Result<()> {
+        self.hub.bind(stream)
+    }
+
+    /// Shows the oldest batch, the same one until `pop` or `take`. The end of an epoch is an `Err` with `End`.
+    #[inline(always)]
+    pub fn front(&mut self, timeout: Timeout) -> Result<Batch<'_>> {
+        let claim = match self.cursor.look(&self.hub)? {
+            Look::Batch(claim) => claim,
+            Look::Waiting(claim, stage) => self.await_batch(claim, stage, timeout)?,
+        };
+        Ok(show(&self.hub, claim))
+    }
+
+    #[inline(never)]
+    fn await_batch(&mut self, mut awaited: Claim, mut stage: Option<Stage>, timeout: Timeout) -> Result<Claim> {
+        let core = &*self.hub.core;
+        let (segment, header) = (&core.segment, core.segment.header());
+        let account = Account {
+            waits: &header.statistics.delivery.0.waits,
+            span: "queue.wait_for_batch",
+            among_producers: false,
+        };
+        let mut waiter = Waiter::new(segment, &header.filled, &mut self.habit, Some(account), timeout);
+        let mut deserted_since = None;
+        loop {
+            self.observer.check_interrupt()?;
+            if core.has_strays.load(Relaxed) {
+                core.tidy();
+            }
+            if stage.is_some() && core.has_notices.load(SeqCst) {
+                core.take_notice(u64::MAX).map_or(Ok(()), Err)?;
+            }
+            let pause = waiter.pause(|| blame(&self.hub, stage));
+            if pause != Pause::Brief && segment.redo {
+                deserted_since = (segment.producers() == 0).then(|| deserted_since.unwrap_or_else(Instant::now));
+            }
+            let gives_up = deserted_since.is_some_and(|since| {
+                pause == Pause::Expired || (timeout.is_none() && since.elapsed() >= DESERTED_TIME)
+            });
+            if gives_up && stage.is_some() {
+                core.give_up_redo(awaited);
+            }
+            (awaited, stage) = match self.cursor.look(&self.hub)? {
+                Look::Batch(claim) => return Ok(claim),
+                Look::Waiting(claim, stage) => (claim, stage),
+            };
+            if gives_up && stage.is_some() {
+                core.take_desertion().map_or(Ok(()), Err)?;
+            }
+            if pause == Pause::Expired {
+                return Err(timed_out(&self.hub, awaited.sequence, stage, timeout));
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, call: &str) -> Result<Claim> {
+        let Some(item) = self.cursor.front.take() else {
+            bail!(State, "{}: there is no batch to {call}; call front first", self.hub.core.segment.label);
+        };
+        self.cursor.pass(&self.hub, item);
+        Ok(item.claim)
+    }
+
+    /// Gives the front batch's slot back to the producers.
+    #[inline(always)]
+    pub fn pop(&mut self) -> Result<()> {
+        let claim = self.advance("pop")?;
+        self.hub.give_back(claim.slot);
+        Ok(())
+    }
+
+    /// Moves on as `pop` does, but keeps the batch.
+    pub fn take(&mut self) -> Result<Held> {
+        Ok(Held { claim: self.advance("take")?, hub: self.hub.clone() })
+    }
+}
+
+impl Cursor {
+    #[inline(always)]
+    fn look(&mut self, hub: &Hub) -> Result<Look> {
+        let core = &*hub.core;
+        if let Some(Item { claim, .. }) = self.front {
+            let shown = hub.transfer().map_or(Ok(true), |transfer| transfer.can_show(claim.slot))?;
+            return Ok(if shown { Look::Batch(claim) } else { Look::Waiting(claim, None) });
+        }
+        loop {
+            // A reset discards the end of an epoch along with the batches behind it.
+            if self.ended.take().is_some_and(|ticket| ticket >= core.floor.load(Acquire)) {
+                return Err(Error::new(Status::End, "the epoch has ended"));
+            }
+            if core.has_notices.load(Relaxed) {
+                core.take_notice(self.passed.max(core.floor.load(Acquire))).map_or(Ok(()), Err)?;
+            }
+            match hub.next()? {
+                Arrival::Item(item @ Item { content: Content::Batch { .. }, .. }) => {
+                    self.front = Some(item);
+                    return Ok(Look::Batch(item.claim));
+                }
+                Arrival::Item(item) => self.pass_over(hub, item)?,
+                Arrival::Pending(claim, stage) => return Ok(Look::Waiting(claim, Some(stage))),
+                Arrival::Copying(claim) => return Ok(Look::Waiting(claim, None)),
+                arrival @ (Arrival::Failed | Arrival::Closed) => return Err(self.ending(hub, arrival)),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn pass(&mut self, hub: &Hub, item: Item) {
+        self.ended = item.last.then_some(item.claim.ticket);
+        self.passed = item.claim.ticket + 1;
+        let delivery = &hub.core.segment.header().statistics.delivery.0;
+        delivery.oldest.store(self.passed, Relaxed);
+        match item.content {
+            Content::Batch { bytes } => {
+                delivery.batches.add(1);
+                delivery.bytes.add(bytes);
+            }
+            Content::Skipped => delivery.skipped.add(1),
+            Content::Lost => delivery.lost.add(1),
+        }
+    }
+
+    /// Moves past a ticket that carries no batch.
+    #[cold]
+    fn pass_over(&mut self, hub: &Hub, item: Item) -> Result<()> {
+        self.pass(hub, item);
+        hub.give_back(item.claim.slot);
+        if item.content == Content::Lost { Err(hub.core.explain_loss(item.claim)) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn ending(&mut self, hub: &Hub, arrival: Arrival) -> Error {
+        let (core, segment) = (&hub.core, &hub.core.segment);
+        let failure = segment.ring().failure().map(|(ticket, _)| ticket).filter(|_| matches!(arrival, Arrival::Failed));
+        match failure {
+            Some(ticket) if self.failure_told.replace(ticket) != failure => {
+                let sequence = core.keeper.claim_of(segment.ring(), core.keeper.head()).sequence;
+                error!(
+                    Peer,
+                    "{}: a producer failed at sequence {sequence}: {}",
+                    segment.label,
+                    failure::message(segment)
+                )
+            }
+            _ => core.take_notice(u64::MAX).unwrap_or_else(|| error!(Closed, "{} is closed", segment.label)),
+        }
+    }
+}
+
+fn blame(hub: &Hub, stage: Option<Stage>) -> Blame {
+    match stage {
+        None => Blame::Copy,
+        Some(Stage::Unoffered) if !hub.core.has_strays.load(Relaxed) => {
+            hub.core.segment.header().statistics.blame_for_full()
+        }
+        Some(_) => Blame::Producers,
+    }
+}
+
+#[cold]
+fn timed_out(hub: &Hub, sequence: u64, stage: Option<Stage>, timeout: Timeout) -> Error {
+    let segment = &hub.core.segment;
+    let why = std::fmt::from_fn(|f| match (blame(hub, stage), stage) {
+        (Blame::Copy, _) => f.write_str("the copy to the device"),
+        (Blame::Consumer, _) => f.write_str("the consumer: it holds every slot, so release a batch that was taken"),
+        (_, Some(Stage::Writing { seat })) => write!(f, "the producers: {} is still writing it", hub.core.who(seat)),
+        (_, Some(Stage::Redo)) => f.write_str("the producers: its first has gone, and no other has reserved it yet"),
+        _ => write!(f, "the producers: none of the {} that are open has reserved it", segment.producers()),
+    });
+    let milliseconds = timeout.unwrap_or(Duration::MAX).as_millis();
+    error!(
+        Timeout,
+        "{}: sequence {sequence} did not come within {milliseconds} ms; the slow stage is {why}", segment.label
+    )
+}
+
+impl Drop for Consumer {
+    fn drop(&mut self) {
+        // The host may destroy its stream now. Unbinding cannot fail.
+        let _ = self.hub.bind(None);
+        *self.hub.cursor.lock() = Some(std::mem::take(&mut self.cursor));
+    }
+}

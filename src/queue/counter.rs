@@ -1,0 +1,106 @@
+//! A 64-bit atomic counter, which processes can share by name.
+
+#![allow(unsafe_code)]
+
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use serde_json::{Value, json};
+
+use super::names;
+use super::segment::Stamp;
+use super::sharing::rendezvous::{self, Host, Name, Publication};
+use crate::error::{Error, Result, bail, error};
+use crate::sys::map::Map;
+use crate::sys::shared_file::SharedFile;
+use crate::sys::{Deadline, Timeout};
+
+const MAGIC: u64 = u64::from_le_bytes(*b"STOKERn\0");
+const FORMAT: u32 = 1;
+
+#[repr(C)]
+struct Page {
+    stamp: Stamp,
+    value: AtomicU64,
+}
+
+enum Storage {
+    Private(AtomicU64),
+    /// At least a `Page` long.
+    Shared(Map),
+}
+
+/// Dropping the one that created a shared counter frees its name. Those that opened it keep working.
+pub struct Counter {
+    storage: Storage,
+    name: Option<String>,
+    _publication: Option<Publication>,
+}
+
+impl Host for SharedFile {
+    fn file(&self) -> &SharedFile {
+        self
+    }
+
+    fn greeting(&mut self, _visitor: u32) -> Value {
+        json!({})
+    }
+}
+
+fn page(map: &Map) -> &Page {
+    assert!(map.size() >= size_of::<Page>());
+    // SAFETY: the map is long enough and page-aligned, and any bytes are valid for atomics.
+    unsafe { &*map.start().cast() }
+}
+
+impl Counter {
+    /// A counter that starts at `value`. With a name, the user's other processes can open it.
+    pub fn create(name: Option<&str>, value: u64) -> Result<Self> {
+        let Some(name) = name else {
+            return Ok(Self { storage: Storage::Private(value.into()), name: None, _publication: None });
+        };
+        Self::named(name, |address| {
+            let made =
+                SharedFile::reserve(c"stoker-counter", size_of::<Page>()).and_then(|file| Ok((file.map()?, file)));
+            let (map, file) = made.map_err(|cause| Error::io("cannot make its shared memory", &cause))?;
+            page(&map).stamp.write(MAGIC, FORMAT);
+            page(&map).value.store(value, SeqCst);
+            Ok((map, Some(Publication::new(address, "", file)?)))
+        })
+    }
+
+    /// Waits for a counter of this name to exist.
+    pub fn open(name: &str, timeout: Timeout) -> Result<Self> {
+        let deadline = Deadline::after(timeout);
+        Self::named(name, |address| {
+            let visit = rendezvous::retry(deadline, || Ok(address.visit(Some(""), deadline)?.pop()))?;
+            let visit = visit
+                .ok_or_else(|| error!(Timeout, "it did not appear in namespace {:?} in time", address.namespace))?;
+            let map = visit.file()?.map().map_err(|cause| Error::io("cannot map its shared memory", &cause))?;
+            if map.size() < size_of::<Page>() {
+                bail!(Peer, "its shared memory is damaged");
+            }
+            page(&map).stamp.check(MAGIC, FORMAT)?;
+            Ok((map, None))
+        })
+    }
+
+    fn named(name: &str, get: impl FnOnce(&Name<'_>) -> Result<(Map, Option<Publication>)>) -> Result<Self> {
+        names::check("counter", name)?;
+        let address = Name { kind: "counter", namespace: &rendezvous::namespace(), name };
+        let (map, _publication) = get(&address).map_err(|error| error.on(format_args!("counter {name:?}")))?;
+        Ok(Self { storage: Storage::Shared(map), name: Some(name.to_owned()), _publication })
+    }
+
+    /// The number itself.
+    pub fn atomic(&self) -> &AtomicU64 {
+        match &self.storage {
+            Storage::Private(value) => value,
+            Storage::Shared(map) => &page(map).value,
+        }
+    }
+
+    /// Its name and value.
+    pub fn describe(&self) -> Value {
+        json!({ "name": self.name, "value": self.atomic().load(SeqCst) })
+    }
+}

@@ -1,0 +1,150 @@
+//! What every handle in the owner's process shares. It hides whether batches pass through a copy.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::*};
+use std::time::Duration;
+
+use super::consumer::Cursor;
+use super::core::{Arrival, Core};
+use super::layout::Layout;
+use super::options::Options;
+use super::segment::{Label, Segment, SlotMemory, no_room};
+use super::transfer::Transfer;
+use crate::device::{Device, Stream};
+use crate::error::{Result, bail};
+use crate::flags;
+use crate::sys::lock::Mutex;
+use crate::sys::map::Map;
+use crate::sys::thread::Running;
+use crate::sys::{Deadline, memory};
+
+/// Below this, a huge page would be mostly waste.
+const HUGE_PAGES_FROM: usize = 1 << 20;
+/// How long the last release waits for the device to let go of the slots. The copy thread frees them either way.
+const TEARDOWN_TIME: Duration = Duration::from_secs(2);
+
+pub(super) struct Hub {
+    pub(super) core: Arc<Core>,
+    /// Here while there is no consumer, so that the next one continues where the last one stopped.
+    pub(super) cursor: Mutex<Option<Cursor>>,
+    device: Device,
+    transfer: Option<(Arc<Transfer>, Running)>,
+    /// On the CPU: the stream that slots go back through, once there has been one.
+    cpu_stream: Mutex<Option<Stream>>,
+    has_cpu_stream: AtomicBool,
+}
+
+impl Hub {
+    pub(super) fn new(options: &Options<'_>, device: Device, label: Label) -> Result<Self> {
+        let layout = options.layout(&device)?;
+        let (segment, file) = if options.shared {
+            Segment::shared(label, layout, options.redo).map(|(segment, file)| (segment, Some(file)))?
+        } else {
+            let slots = host_slots(options, &device, &layout)?;
+            (Segment::private(label, layout, options.redo, slots)?, None)
+        };
+        let on_host = options.columns.iter().map(|column| column.stays_on_host || device.is_cpu()).collect();
+        let core = Arc::new(Core::new(segment, file, on_host)?);
+        let transfer = if device.is_cpu() { None } else { Some(Transfer::start(&core, &device, options)?) };
+        let cursor = Mutex::new(Some(Cursor::default()));
+        Ok(Self { core, cursor, device, transfer, cpu_stream: Mutex::new(None), has_cpu_stream: false.into() })
+    }
+
+    #[inline(always)]
+    pub(super) fn transfer(&self) -> Option<&Transfer> {
+        self.transfer.as_ref().map(|(transfer, _)| &**transfer)
+    }
+
+    /// What comes next for the consumer.
+    #[inline(always)]
+    pub(super) fn next(&self) -> Result<Arrival> {
+        match self.transfer() {
+            Some(transfer) => transfer.next(),
+            None => Ok(self.core.take(|slot, column| self.core.host_address(slot, column))),
+        }
+    }
+
+    /// Takes back a slot that `next` gave out. It is reused once the work queued on it has ended.
+    #[inline(always)]
+    pub(super) fn give_back(&self, slot: u32) {
+        match self.transfer() {
+            Some(transfer) => transfer.give_back(slot),
+            None if self.has_cpu_stream.load(Acquire) => self.give_back_through_stream(slot),
+            None => self.core.recycle(slot),
+        }
+    }
+
+    fn give_back_through_stream(&self, slot: u32) {
+        let (stream, core) = (self.cpu_stream.lock().clone(), self.core.clone());
+        if stream.is_none_or(|stream| stream.then(move |_| core.recycle(slot)).is_err()) {
+            // A stream that takes no more work has failed, and runs none.
+            self.core.recycle(slot);
+        }
+    }
+
+    /// Orders batches on `stream` from now on. Batches that are out stay safe for work on the previous one.
+    pub(super) fn bind(&self, stream: Option<Stream>) -> Result<()> {
+        if let Some(other) = stream.as_ref().map(Stream::device).filter(|other| **other != self.device) {
+            bail!(Argument, "{}: the stream is on {other}", self.core.segment.label);
+        }
+        let bound = match (self.transfer(), stream) {
+            (Some(transfer), stream) => transfer.bind(stream),
+            // Slots keep going through the old stream, whose work may still read those that are out.
+            (None, None) => Ok(()),
+            (None, Some(stream)) => {
+                let mut bound = self.cpu_stream.lock();
+                follow(bound.as_ref(), &stream).map(|()| {
+                    *bound = Some(stream);
+                    self.has_cpu_stream.store(true, Release);
+                })
+            }
+        };
+        bound.map_err(|error| error.on(&self.core.segment.label))
+    }
+
+    pub(super) fn reset(&self, sequence: u64) -> Result<()> {
+        if i64::try_from(sequence).is_err() {
+            bail!(Argument, "{}: cannot continue at {sequence}: numbers end at {}", self.core.segment.label, i64::MAX);
+        }
+        match self.transfer() {
+            Some(transfer) => transfer.reset(sequence)?,
+            None => self.core.reset(sequence, 0)?.into_iter().for_each(|slot| self.core.recycle(slot)),
+        }
+        self.core.segment.wake_everyone();
+        Ok(())
+    }
+}
+
+impl Drop for Hub {
+    fn drop(&mut self) {
+        if let Some((transfer, thread)) = self.transfer.take() {
+            transfer.stop();
+            thread.wait(Deadline::after(TEARDOWN_TIME));
+        }
+    }
+}
+
+/// Makes later work on `next` wait for the work that is on `previous` now.
+pub(super) fn follow(previous: Option<&Stream>, next: &Stream) -> Result<()> {
+    let Some(previous) = previous.filter(|&previous| previous != next) else { return Ok(()) };
+    let handover = next.device().create_event()?;
+    previous.record(&handover)?;
+    next.wait(&handover)
+}
+
+/// The slots that an unshared queue's producers fill.
+fn host_slots(options: &Options<'_>, device: &Device, layout: &Layout) -> Result<SlotMemory> {
+    let bytes = layout.slots.total;
+    if let Some(memory) = options.memory.as_ref().filter(|_| device.is_cpu()) {
+        return Ok(SlotMemory { start: memory.place(bytes, layout.alignment)?, _owner: Box::new(()) });
+    }
+    memory::check_room(bytes).map_err(|cause| no_room(bytes, &cause))?;
+    if !device.is_cpu() {
+        let pinned = device.allocate_pinned(bytes)?;
+        return Ok(SlotMemory { start: pinned.start(), _owner: Box::new(pinned) });
+    }
+    let huge = bytes >= HUGE_PAGES_FROM && flags::QUEUE_HUGE_PAGES.get();
+    let map = if huge { Map::huge(bytes) } else { Map::anonymous(bytes.max(1)) };
+    let map = map.map_err(|cause| no_room(bytes, &cause))?;
+    Ok(SlotMemory { start: map.start(), _owner: Box::new(map) })
+}

@@ -1,0 +1,367 @@
+//! The endpoint that fills slots.
+
+#![allow(unsafe_code)]
+
+use std::slice;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use super::copy::Copier;
+use super::loan::{Loan, Release};
+use super::observer::{Link, Observer};
+use super::ring::{Claim, Refusal, Stage};
+use super::segment::Segment;
+use super::statistics::Blame;
+use super::waiter::{Account, Habit, Pause, Waiter};
+use super::{batch, failure, names};
+use crate::abi::{STOKER_BATCH_LAST, STOKER_BATCH_SKIP};
+use crate::array::Array;
+use crate::error::{Error, Result, bail, error};
+use crate::log;
+use crate::sys::{Timeout, fault};
+
+/// A smaller batch is copied sooner than a loan is arranged.
+const LEND_FROM: usize = 64 << 10;
+
+/// Dropping a producer is its goodbye. A number that it had reserved is skipped, or redone if the queue redoes.
+pub struct Producer {
+    observer: Observer,
+    seat: u32,
+    reserved: Option<Claim>,
+    redos_seen: u32,
+    habit: Habit,
+    copier: Copier,
+}
+
+/// A slot to fill in place before [`Producer::commit`].
+pub struct Reservation<'a> {
+    segment: &'a Segment,
+    claim: Claim,
+}
+
+impl Reservation<'_> {
+    /// The number of the batch that goes here.
+    #[inline]
+    pub fn sequence(&self) -> u64 {
+        self.claim.sequence
+    }
+
+    /// Each column's room, with whatever the slot last held.
+    #[inline]
+    pub fn columns(&mut self) -> impl Iterator<Item = &mut [u8]> {
+        let slot = self.segment.slot(self.claim.slot);
+        // SAFETY: the columns lie apart within the slot, which is this producer's until it commits.
+        self.segment
+            .layout
+            .slots
+            .columns
+            .iter()
+            .map(move |column| unsafe { slice::from_raw_parts_mut(slot.add(column.offset), column.bytes) })
+    }
+}
+
+impl Producer {
+    /// Waits for the queue to exist, in this process or shared by another. No driver is touched.
+    pub fn open(device: Option<&str>, name: &str, timeout: Timeout) -> Result<Self> {
+        let link = names::open(device, name, timeout, true)?;
+        let seat = if let Link::Away(guest) = &link { guest.seat } else { 0 };
+        link.segment().seats()[seat as usize].producers.fetch_add(1, SeqCst);
+        let (habit, copier) = (Habit::from_flags(), Copier::new(&link.segment().layout));
+        let producer = Self { observer: Observer::new(link), seat, reserved: None, redos_seen: 0, habit, copier };
+        if producer.segment().ring().is_closed() { Err(producer.observer.closed()) } else { Ok(producer) }
+    }
+
+    /// Gives the queue's name, state and statistics.
+    pub fn observer(&self) -> &Observer {
+        &self.observer
+    }
+
+    #[inline(always)]
+    fn segment(&self) -> &Segment {
+        self.observer.link.segment()
+    }
+
+    /// Fails unless the queue has this many columns.
+    #[inline(always)]
+    pub fn check_column_count(&self, count: usize) -> Result<()> {
+        batch::check_count(self.segment(), count)
+    }
+
+    /// Takes the next sequence number, or the lowest that awaits a redo, with its slot.
+    #[inline(always)]
+    pub fn reserve(&mut self, timeout: Timeout) -> Result<Reservation<'_>> {
+        self.reserve_for(None, timeout)
+    }
+
+    /// Takes this sequence number with its slot, once the consumer has come near enough.
+    pub fn reserve_at(&mut self, sequence: u64, timeout: Timeout) -> Result<Reservation<'_>> {
+        self.reserve_for(Some(sequence), timeout)
+    }
+
+    #[inline(always)]
+    fn reserve_for(&mut self, wanted: Option<u64>, timeout: Timeout) -> Result<Reservation<'_>> {
+        let claim = self.claim(wanted, timeout)?;
+        self.reserved = Some(claim);
+        Ok(Reservation { segment: self.segment(), claim })
+    }
+
+    #[inline(always)]
+    fn claim(&mut self, wanted: Option<u64>, timeout: Timeout) -> Result<Claim> {
+        let segment = self.observer.link.segment();
+        if let Some(Claim { sequence, .. }) = self.reserved {
+            bail!(State, "{}: this producer has reserved sequence {sequence}, and must commit it first", segment.label);
+        }
+        fault::point("queue.step.before_claim");
+        let claim = match attempt(segment, self.seat, wanted, &mut self.redos_seen) {
+            Ok(claim) => claim,
+            Err(_) => self.await_claim(wanted, timeout)?,
+        };
+        fault::point("queue.step.claimed");
+        if claim.slot as usize >= self.segment().layout.capacity {
+            // Leaving the number unanswered would hang the consumer.
+            self.segment().ring().lose(claim.ticket, self.seat);
+            bail!(Peer, "{}: its shared memory is damaged: there is no slot {}", self.segment().label, claim.slot);
+        }
+        Ok(claim)
+    }
+
+    #[inline(never)]
+    fn await_claim(&mut self, wanted: Option<u64>, timeout: Timeout) -> Result<Claim> {
+        let segment = self.observer.link.segment();
+        let (header, label) = (segment.header(), &segment.label);
+        let account =
+            Account { waits: &header.statistics.producer_waits.0, span: "queue.wait_for_slot", among_producers: true };
+        let mut waiter = Waiter::new(segment, &header.freed, &mut self.habit, Some(account), timeout);
+        loop {
+            let pause = waiter.pause(|| header.statistics.blame_for_full());
+            if let (Pause::Slept | Pause::Expired, Link::Away(guest)) = (pause, &self.observer.link)
+                && guest.close_if_orphaned()
+            {
+                log::emit!(Info, "{label}: its owner, process {}, has gone", guest.owner);
+            }
+            match attempt(segment, self.seat, wanted, &mut self.redos_seen) {
+                Ok(claim) => return Ok(claim),
+                Err(Refusal::Closed) => return Err(self.observer.closed()),
+                Err(Refusal::Taken) => {
+                    bail!(State, "{label}: sequence {} is reserved already, or past", wanted.unwrap_or(0))
+                }
+                Err(Refusal::Full) => self.observer.check_interrupt()?,
+            }
+            if pause == Pause::Expired {
+                return Err(timed_out(segment, wanted, timeout));
+            }
+        }
+    }
+
+    /// Publishes the reserved slot. `columns` give the sizes, dtypes and shapes of what was written there.
+    ///
+    /// `flags` are `STOKER_BATCH_*`. A commit that is refused as wrong keeps its reservation.
+    #[inline(always)]
+    pub fn commit(&mut self, columns: &[Array<'_>], flags: u32) -> Result<()> {
+        let segment = self.segment();
+        let Some(claim) = self.reserved else {
+            bail!(State, "{}: commit needs a reservation; reserve first", segment.label)
+        };
+        if self.check(columns, flags)? {
+            let slot = segment.slot(claim.slot);
+            for (index, (array, column)) in columns.iter().zip(&segment.layout.slots.columns).enumerate() {
+                if !array.raw().data.is_null() && array.raw().data.cast() != slot.wrapping_add(column.offset) {
+                    let why = error!(Argument, "its data is not the reserved slot's; commit does not copy, push does");
+                    return Err(batch::column_error(segment, index, why));
+                }
+            }
+            batch::record(segment, claim.slot, columns);
+        }
+        self.reserved = None;
+        self.publish(claim, flags)
+    }
+
+    /// Checks a batch, and says whether it has contents.
+    #[inline(always)]
+    fn check(&self, columns: &[Array<'_>], flags: u32) -> Result<bool> {
+        if flags & !(STOKER_BATCH_LAST | STOKER_BATCH_SKIP) != 0 {
+            bail!(
+                Argument,
+                "{}: the batch's flags, {flags:#x}, have bits that are not STOKER_BATCH_*",
+                self.segment().label
+            );
+        }
+        if flags & STOKER_BATCH_SKIP != 0 { Ok(false) } else { batch::check(self.segment(), columns).map(|()| true) }
+    }
+
+    /// Checks a batch that is to be read from the caller's memory, and claims a slot for it.
+    #[inline(always)]
+    fn claim_for<'a>(
+        &mut self,
+        columns: &'a [Array<'a>],
+        flags: u32,
+        timeout: Timeout,
+    ) -> Result<(Claim, &'a [Array<'a>])> {
+        let segment = self.segment();
+        if segment.redo {
+            bail!(State, "{}: with STOKER_QUEUE_REDO, reserve says which batch is wanted; push cannot", segment.label);
+        }
+        let columns = if self.check(columns, flags)? { columns } else { &[] };
+        if let Some(index) = columns.iter().position(|array| array.raw().data.is_null() && array.raw().size > 0) {
+            return Err(batch::column_error(segment, index, error!(Argument, "its data is NULL")));
+        }
+        let claim = self.claim(None, timeout)?;
+        batch::record(self.segment(), claim.slot, columns);
+        Ok((claim, columns))
+    }
+
+    /// Copies a batch into the next slot.
+    #[inline(always)]
+    pub fn push(&mut self, columns: &[Array<'_>], flags: u32, timeout: Timeout) -> Result<()> {
+        let (claim, columns) = self.claim_for(columns, flags, timeout)?;
+        let slot = self.segment().slot(claim.slot);
+        for (array, column) in columns.iter().zip(&self.segment().layout.slots.columns) {
+            // SAFETY: the size was checked against the column's, and the slot is ours and nobody's source.
+            unsafe { self.copier.copy(array.data(), slot.add(column.offset)) };
+        }
+        self.publish(claim, flags)
+    }
+
+    /// As `push`, but the consumer may read the caller's memory itself.
+    ///
+    /// On success `release` runs once the bytes have been read. It comes back, for the caller to run, if that is now.
+    ///
+    /// # Safety
+    /// The columns' data stays valid and unchanged until `release` runs.
+    pub unsafe fn push_borrowed(
+        &mut self,
+        columns: &[Array<'_>],
+        flags: u32,
+        timeout: Timeout,
+        release: Release,
+    ) -> Result<Option<Release>> {
+        let aligned = |array: &Array<'_>| array.raw().data.addr().is_multiple_of(self.segment().layout.alignment);
+        let worth_lending = flags & STOKER_BATCH_SKIP == 0
+            && columns.iter().all(aligned)
+            && columns.iter().any(|array| array.raw().size >= LEND_FROM);
+        let hub = match &self.observer.link {
+            Link::Home(hub) if worth_lending && hub.transfer().is_none() => hub.clone(),
+            _ => return self.push(columns, flags, timeout).map(|()| Some(release)),
+        };
+        let (claim, columns) = self.claim_for(columns, flags, timeout)?;
+        let columns = columns.iter().map(|array| array.raw().data.expose_provenance()).collect();
+        hub.core.loans.insert(claim.slot, Loan { columns, release });
+        if self.try_publish(claim, flags) {
+            return Ok(None);
+        }
+        let release = hub.core.loans.remove(claim.slot);
+        self.withdraw(claim).map(|()| release)
+    }
+
+    #[inline(always)]
+    fn publish(&self, claim: Claim, flags: u32) -> Result<()> {
+        if self.try_publish(claim, flags) { Ok(()) } else { self.withdraw(claim) }
+    }
+
+    #[inline(always)]
+    fn try_publish(&self, claim: Claim, flags: u32) -> bool {
+        let segment = self.segment();
+        fault::point("queue.step.before_commit");
+        let published = !segment.ring().refuses(claim.ticket) && segment.ring().commit(claim.ticket, self.seat, flags);
+        fault::point("queue.step.committed");
+        segment.ring_bell(&segment.header().filled);
+        published
+    }
+
+    /// Lets go of a slot whose batch nobody will get. That is no failure if a reset discarded it.
+    #[cold]
+    fn withdraw(&self, claim: Claim) -> Result<()> {
+        let (segment, ring) = (self.segment(), self.segment().ring());
+        let refused = ring.refuses(claim.ticket);
+        // A failed queue can be reset, and then needs the slot.
+        if !ring.commit(claim.ticket, self.seat, STOKER_BATCH_SKIP) {
+            self.hand_back(claim);
+        }
+        segment.wake(&segment.header().filled);
+        if refused { Err(self.observer.closed()) } else { Ok(()) }
+    }
+
+    /// Tells the owner that a slot whose ticket was voided is no longer being written.
+    fn hand_back(&self, claim: Claim) {
+        fault::point("queue.step.before_hand_back");
+        self.segment().record(claim.slot).0.store(1, SeqCst);
+        if let Link::Home(hub) = &self.observer.link {
+            hub.core.tidy();
+        }
+    }
+
+    /// Ends the queue at this producer's reservation, or else at the next number. It never waits.
+    ///
+    /// The consumer gets the batches before that, then `message`, and then finds the queue closed until a reset.
+    pub fn fail(&mut self, message: &str) -> Result<()> {
+        let reserved = self.reserved.take();
+        let (segment, ring) = (self.segment(), self.segment().ring());
+        let ours = reserved.filter(|claim| ring.stage(claim.ticket) == Stage::Writing { seat: self.seat });
+        let closed = ring.is_closed();
+        if !closed {
+            failure::publish(segment, ours.map_or_else(|| ring.first_unclaimed().0, |claim| claim.ticket), message);
+        }
+        if let Some(claim) = reserved {
+            let _ = self.withdraw(claim);
+        }
+        segment.wake_everyone();
+        if closed { Err(self.observer.closed()) } else { Ok(()) }
+    }
+}
+
+#[inline(always)]
+fn attempt(segment: &Segment, seat: u32, wanted: Option<u64>, redos_seen: &mut u32) -> Result<Claim, Refusal> {
+    match wanted {
+        None => segment.ring().claim(seat, redos_seen),
+        Some(sequence) => segment.ring().claim_at(seat, sequence),
+    }
+}
+
+#[cold]
+fn timed_out(segment: &Segment, wanted: Option<u64>, timeout: Timeout) -> Error {
+    let (label, capacity) = (&segment.label, segment.layout.capacity);
+    let milliseconds = timeout.unwrap_or(Duration::MAX).as_millis();
+    let stage = match segment.header().statistics.blame_for_full() {
+        Blame::Copy => "the copy to the device",
+        _ => "the consumer",
+    };
+    match wanted {
+        Some(sequence) if segment.ring().stage(segment.ring().first_unclaimed().0) == Stage::Free => error!(
+            Timeout,
+            "{label}: no slot for sequence {sequence} within {milliseconds} ms; the slow stage is the producers: \
+             an earlier number has not been reserved"
+        ),
+        _ => error!(
+            Timeout,
+            "{label}: all {capacity} slots stayed in use for {milliseconds} ms; the slow stage is {stage}"
+        ),
+    }
+}
+
+impl Drop for Producer {
+    fn drop(&mut self) {
+        let (segment, ring) = (self.segment(), self.segment().ring());
+        let mut skipped = None;
+        match self.reserved {
+            None => {}
+            Some(claim) if segment.redo => {
+                if !ring.redo(claim.ticket, self.seat) {
+                    self.hand_back(claim);
+                }
+                segment.wake(&segment.header().freed);
+            }
+            Some(claim) if self.try_publish(claim, STOKER_BATCH_SKIP) => skipped = Some(claim.sequence),
+            Some(claim) => _ = self.withdraw(claim),
+        }
+        fault::point("queue.step.before_goodbye");
+        segment.seats()[self.seat as usize].producers.fetch_sub(1, SeqCst);
+        segment.wake(&segment.header().filled);
+        if let Some(sequence) = skipped {
+            log::emit!(
+                Warn,
+                "{}: a producer was released without committing sequence {sequence}, which is skipped",
+                segment.label
+            );
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! Finding producers that hold a slot for too long.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::queue::ledger::Writer;
+
+pub(super) struct Stalls {
+    pub(super) limit: Duration,
+    held_for: BTreeMap<(u64, u32), Duration>,
+}
+
+impl Stalls {
+    pub(super) fn new(limit: Duration) -> Self {
+        Self { limit, held_for: BTreeMap::new() }
+    }
+
+    /// Takes everybody who is writing now, and returns those who have just passed the limit.
+    pub(super) fn advance(&mut self, writers: Vec<Writer>, elapsed: Duration) -> Vec<Writer> {
+        let earlier = std::mem::take(&mut self.held_for);
+        let just_passed = |writer: &Writer| {
+            let key = (writer.claim.ticket, writer.seat);
+            let before = earlier.get(&key).copied();
+            let now = before.map_or(Duration::ZERO, |before| before + elapsed);
+            self.held_for.insert(key, now);
+            before.is_some_and(|before| before < self.limit) && now >= self.limit
+        };
+        writers.into_iter().filter(just_passed).collect()
+    }
+}

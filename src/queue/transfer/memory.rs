@@ -1,0 +1,90 @@
+//! The device's slots, and the pinned memory that copies to them read.
+
+#![allow(unsafe_code)]
+
+use crate::device::{self, Device, Pinned, Stream};
+use crate::error::{Result, Status};
+use crate::log::{self, Level};
+use crate::queue::core::Core;
+use crate::queue::layout::Slots;
+use crate::queue::options::Options;
+use crate::queue::segment::{Segment, SlotMemory};
+use crate::sys::futex::Scope;
+
+enum Source {
+    /// The slots that producers fill were allocated pinned.
+    Slots,
+    /// They are shared memory, which stays pinned for as long as this is kept.
+    SharedSlots { _pinned: Pinned },
+    /// They could not be pinned, so each batch is first copied here.
+    Staging(device::Memory),
+}
+
+pub(super) struct Memory {
+    layout: Slots,
+    device_slots: SlotMemory,
+    source: Source,
+}
+
+impl Memory {
+    pub(super) fn new(segment: &Segment, device: &Device, options: &Options<'_>) -> Result<Self> {
+        let layout = options.device_slots(&segment.layout)?;
+        let device_slots = match &options.memory {
+            Some(memory) => {
+                SlotMemory { start: memory.place(layout.total, segment.layout.alignment)?, _owner: Box::new(()) }
+            }
+            None => device
+                .allocate_raw(layout.total)
+                .map(|memory| SlotMemory { start: memory.start(), _owner: Box::new(memory) })?,
+        };
+        if segment.scope == Scope::Private || layout.total == 0 {
+            return Ok(Self { layout, device_slots, source: Source::Slots });
+        }
+        // SAFETY: the transfer keeps the segment for longer than this, and lets its copies end before dropping it.
+        let source = match unsafe { device.pin(segment.slot(0), segment.layout.slots.total) } {
+            Ok(_pinned) => Source::SharedSlots { _pinned },
+            Err(why) => {
+                let staging = device.allocate_pinned(layout.total)?;
+                let level = if why.status() == Status::Unsupported { Level::Info } else { Level::Warn };
+                let news = format_args!(
+                    "{}: {why}; each batch will take an extra copy through a staging buffer",
+                    segment.label
+                );
+                log::write(level, log::part_of(module_path!()), file!(), line!(), news);
+                Source::Staging(staging)
+            }
+        };
+        Ok(Self { layout, device_slots, source })
+    }
+
+    pub(super) fn is_staged(&self) -> bool {
+        matches!(self.source, Source::Staging(_))
+    }
+
+    fn offset(&self, slot: u32, column: usize) -> usize {
+        slot as usize * self.layout.stride + self.layout.columns[column].offset
+    }
+
+    pub(super) fn device_address(&self, slot: u32, column: usize) -> *mut u8 {
+        self.device_slots.start.wrapping_add(self.offset(slot, column))
+    }
+
+    /// Queues the copies of a slot that is not offered again until they have ended, and returns their bytes.
+    pub(super) fn upload(&self, core: &Core, slot: u32, stream: &Stream) -> Result<u64> {
+        let mut bytes = 0;
+        for (column, array) in core.views.get(slot).iter().enumerate().filter(|&(column, _)| !core.on_host[column]) {
+            let mut from = core.host_address(slot, column);
+            // SAFETY: the size was checked against the column's, for which every slot has room.
+            unsafe {
+                if let Source::Staging(staging) = &self.source {
+                    let staged = staging.start().add(self.offset(slot, column));
+                    staged.copy_from_nonoverlapping(from, array.size);
+                    from = staged;
+                }
+                stream.copy_to_device(array.data.cast(), from, array.size)?;
+            }
+            bytes += array.size as u64;
+        }
+        Ok(bytes)
+    }
+}

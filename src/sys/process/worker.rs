@@ -1,0 +1,63 @@
+//! What a worker process may ask to have done to itself.
+
+use std::io::{self, Cursor, Write};
+use std::{mem, ptr};
+
+use super::{Process, signal_name};
+use crate::sys::map::Map;
+use crate::sys::{checked, fork, thread};
+
+/// Writes a fatal signal's name to standard error before the process dies of it.
+///
+/// A signal that the host handles or ignores is left alone, since it may not be fatal at all.
+pub fn name_fatal_signals() -> io::Result<()> {
+    extern "C" fn announce(signal: i32) {
+        let mut line = Cursor::new([0_u8; 96]);
+        let name = signal_name(signal).unwrap_or("?");
+        let _ = writeln!(line, "stoker: worker {} is ending on signal {signal} ({name})", std::process::id());
+        // SAFETY: both calls are allowed in a handler. The action is the default again, so the signal, which is
+        // blocked until this returns, then ends the process as it would have.
+        unsafe {
+            libc::write(libc::STDERR_FILENO, line.get_ref().as_ptr().cast(), line.position() as usize);
+            libc::raise(signal);
+        }
+    }
+
+    // SAFETY: all zeroes is valid for these structs, and the new stack is never unmapped.
+    unsafe {
+        // An overflowed stack has no room for a handler.
+        let mut stack: libc::stack_t = mem::zeroed();
+        checked(libc::sigaltstack(ptr::null(), &mut stack))?;
+        if stack.ss_flags & libc::SS_DISABLE != 0 {
+            let map = Map::anonymous(64 << 10)?;
+            let stack = libc::stack_t { ss_sp: map.start().cast(), ss_flags: 0, ss_size: map.size() };
+            checked(libc::sigaltstack(&stack, ptr::null_mut()))?;
+            mem::forget(map);
+        }
+        for signal in [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGABRT, libc::SIGTERM] {
+            let mut action: libc::sigaction = mem::zeroed();
+            checked(libc::sigaction(signal, ptr::null(), &mut action))?;
+            if action.sa_sigaction == libc::SIG_DFL {
+                action.sa_sigaction = announce as extern "C" fn(i32) as usize;
+                action.sa_flags = libc::SA_RESETHAND | libc::SA_ONSTACK;
+                checked(libc::sigaction(signal, &action, ptr::null_mut()))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Kills this process when `parent`, by default the one that started it, ends or has ended.
+///
+/// `PR_SET_PDEATHSIG` would fire when the *thread* that forked ends, so a thread of ours waits instead.
+pub fn end_with(parent: Option<u32>) -> io::Result<()> {
+    // An orphan's `getppid` names whoever adopted it.
+    let parent = Process::open(parent.or_else(fork::parent).unwrap_or_else(std::os::unix::process::parent_id));
+    if parent.pid() == 0 {
+        return Err(io::Error::other("the parent is outside this process's pid namespace"));
+    }
+    thread::spawn(c"stoker-parent", move || {
+        parent.await_exit();
+        let _ = Process::open(std::process::id()).kill();
+    })
+}
