@@ -1,0 +1,18 @@
+# Builds examples/ with the tests' warnings, and runs it as a user would.
+add_subdirectory("${CHECKOUT}/examples" programs)
+get_directory_property(programs DIRECTORY "${CHECKOUT}/examples" BUILDSYSTEM_TARGETS)
+add_custom_target(examples)
+add_dependencies(examples ${programs})
+foreach(program IN LISTS programs)
+  target_compile_options(${program} PRIVATE -O2)
+endforeach()
+
+set(groups Digits Standin BadData Fashion)
+if(PROFILE STREQUAL release)
+  list(APPEND groups Demo)
+endif()
+foreach(group IN LISTS groups)
+  string(TOLOWER "feed_${group}" name)
+  add_test(NAME ${name} COMMAND "${PYTHON}" -B "${CMAKE_CURRENT_SOURCE_DIR}/feed.py" ${group})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "FEED=$<TARGET_FILE:feed>;STANDIN=${STANDIN_DIR}")
+endforeach()
