@@ -72,6 +72,7 @@ generate:
 lint:
 	@$(NEED) ruff mypy
 	$(CARGO) fmt --all --check
+	$(CARGO) fmt --check --manifest-path benches/iceoryx2/Cargo.toml
 	$(CARGO) clippy --locked --workspace --all-targets --features faults -- -D warnings
 	$(CARGO) clippy --locked --workspace --no-default-features -- -D warnings
 	$(RUN) ruff format --check --quiet
@@ -99,7 +100,8 @@ demo: stage
 
 bench-build: stage
 	@$(NEED) $(BENCH_TOOLS)
-	@$(CMAKE) -S benches -B target/benches/$(PROFILE) -DPACKAGE_DIR="$$CHECKOUT/$(STAGE)" -DONLY="$$USER_ONLY" -DQUICK=$(QUICK)
+	@$(CMAKE) -S benches -B target/benches/$(PROFILE) -DPACKAGE_DIR="$$CHECKOUT/$(STAGE)" \
+	  -DONLY="$$USER_ONLY" -DQUICK=$(QUICK)
 	@$(CMAKE_BUILD) target/benches/$(PROFILE) -j $(JOBS)
 
 bench: bench-build
