@@ -24,14 +24,15 @@ endforeach()
 file(CONFIGURE OUTPUT error_list.inc CONTENT "${error_list}")
 
 add_library(standin SHARED
-  allocation.cpp call.cpp context.cpp copy.cpp device.cpp errors.cpp event.cpp image.cpp module.cpp pointer.cpp
-  settings.cpp standin.cpp stream.cpp)
-# As with an installed driver, there is no libcuda.so.
+  allocation.cpp call.cpp capture.cpp context.cpp copy.cpp device.cpp errors.cpp event.cpp image.cpp module.cpp
+  pointer.cpp settings.cpp standin.cpp stream.cpp)
 set_target_properties(standin PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(standin PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(standin PRIVATE Threads::Threads)
 target_link_options(standin PRIVATE
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map" LINKER:-z,nodelete LINKER:-z,defs)
+# Without this name too, a machine's real driver would be found first.
+file(CREATE_LINK libcuda.so.1 "${CMAKE_CURRENT_BINARY_DIR}/libcuda.so" SYMBOLIC)
 
 add_executable(standin_selftest selftest.cpp)
 target_link_libraries(standin_selftest PRIVATE standin Threads::Threads)

@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "capture.h"
 #include "context.h"
 
 namespace standin {
@@ -39,6 +40,7 @@ void Call::begin(bool needs_init) {
   ++state.calls[name];
   if (in_host_function) violate(CUDA_ERROR_NOT_PERMITTED, "called from a host function");
   if (needs_init && (state.forked || !state.initialized)) fail(CUDA_ERROR_NOT_INITIALIZED);
+  check_against_captures(*this, name);
   inject_fault(name);
 }
 

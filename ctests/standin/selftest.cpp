@@ -226,6 +226,18 @@ void a_host_function_may_not_call_the_driver() {
   OK(cuStreamSynchronize(stream));
 }
 
+void a_global_capture_restricts_threads_that_have_not_opted_out() {
+  OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  std::thread([] {
+    VIOLATES(cuEventQuery(event), "invalidate a stream capture");
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    OK(cuThreadExchangeStreamCaptureMode(&mode));
+    OK(cuEventQuery(event));
+  }).join();
+  CUgraph graph;
+  OK(cuStreamEndCapture(stream, &graph));
+}
+
 void events_measure_time_on_the_drivers_that_can() {
   CUevent end;
   float ms = 0;
@@ -311,6 +323,7 @@ int main() {
   a_wait_sees_only_an_earlier_record();
   the_legacy_stream_orders_only_blocking_streams();
   a_host_function_may_not_call_the_driver();
+  a_global_capture_restricts_threads_that_have_not_opted_out();
   events_measure_time_on_the_drivers_that_can();
   launches_are_checked_and_recorded();
   limits_and_faults_are_errors();

@@ -108,6 +108,11 @@ struct Function {
   int max_dynamic_shared_bytes = 48 << 10;
 };
 
+struct Capture {
+  std::thread::id thread;
+  CUstreamCaptureMode mode;
+};
+
 struct Device {
   Context *primary = nullptr;
   uint64_t used_bytes = 0;
@@ -123,6 +128,7 @@ struct State {
   std::vector<Device> devices;
   std::map<CUcontext, Context> contexts;
   std::map<CUstream, std::shared_ptr<Stream>> streams;
+  std::map<CUstream, Capture> captures;
   std::map<CUevent, Event> events;
   std::map<CUmodule, std::shared_ptr<Module>> modules;
   std::map<CUfunction, Function> functions;

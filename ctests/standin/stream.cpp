@@ -146,6 +146,7 @@ std::shared_ptr<Stream> stream_for_work(Call &call, CUstream handle) {
   if (stream->context != &current_context(call)) {
     call.violate(CUDA_ERROR_INVALID_HANDLE, "the stream belongs to another context than the current one");
   }
+  call.require(!call.state.captures.count(handle), "the stand-in cannot capture work");
   return stream;
 }
 
