@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use crate::device::{self, Device, Pinned, Stream};
+use crate::device::{self, Direction, Pinned, Stream};
 use crate::error::{Result, Status};
 use crate::log::{self, Level};
 use crate::queue::core::Core;
@@ -27,11 +27,15 @@ pub(super) struct Memory {
 }
 
 impl Memory {
-    pub(super) fn new(segment: &Segment, device: &Device, options: &Options<'_>) -> Result<Self> {
+    pub(super) fn new(segment: &Segment, stream: &Stream, options: &Options<'_>) -> Result<Self> {
+        let device = stream.device();
         let layout = options.device_slots(&segment.layout)?;
         let device_slots = match &options.memory {
             Some(memory) => {
-                SlotMemory { start: memory.place(layout.total, segment.layout.alignment)?, _owner: Box::new(()) }
+                let start = memory.place(layout.total, segment.layout.alignment)?;
+                read_both_ends(segment, stream, start, layout.total)
+                    .map_err(|error| error.on("its memory is not all on the device"))?;
+                SlotMemory { start, _owner: Box::new(()) }
             }
             None => device
                 .allocate_raw(layout.total)
@@ -87,4 +91,14 @@ impl Memory {
         }
         Ok(bytes)
     }
+}
+
+/// Has the device refuse a caller's range now, and not at the first batch.
+fn read_both_ends(segment: &Segment, stream: &Stream, start: *const u8, size: usize) -> Result<()> {
+    let Some(last) = size.checked_sub(1) else { return Ok(()) };
+    [0, last].into_iter().try_for_each(|offset| {
+        // SAFETY: the caller has lent the range, and no producer has seen the host slots, which are no smaller.
+        unsafe { stream.copy(segment.slot(0), start.wrapping_add(offset), 1, Direction::ToHost) }?;
+        stream.synchronize()
+    })
 }

@@ -94,11 +94,12 @@ impl Transfer {
         let capacity = core.segment.layout.capacity;
         let event = || device.create_event();
         let events = |_| Ok(Events { copied: event()?, consumed: [event()?, event()?] });
+        let stream = device.create_stream()?;
         let transfer = Arc::new(Self {
-            memory: Memory::new(&core.segment, device, options)?,
+            memory: Memory::new(&core.segment, &stream, options)?,
             state: Mutex::new(State { slots: vec![Slot::default(); capacity], ..State::default() }),
             events: (0..capacity).map(events).collect::<Result<_>>()?,
-            stream: device.create_stream()?,
+            stream,
             core: core.clone(),
         });
         let served = transfer.clone();
