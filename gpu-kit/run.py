@@ -1,0 +1,144 @@
+#!/usr/bin/env python3
+"""Runs Stoker's CUDA tests on this machine's GPUs, and measures the queue's uploads."""
+
+from __future__ import annotations
+
+import argparse
+import ctypes
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+KIT = Path(__file__).resolve().parent
+SECONDS_EACH = 600
+STAND_IN = """\
+********************************************************************************
+*  THIS IS THE STAND-IN DRIVER, NOT A GPU. NO FIGURE HERE DESCRIBES HARDWARE.  *
+********************************************************************************"""
+
+
+def describe_driver() -> tuple[str, bool]:
+    """The driver and its devices in words, and whether it is the stand-in."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError as error:
+        sys.exit(f"the kit needs NVIDIA's driver: {error}")
+    if code := driver.cuInit(0):
+        sys.exit(f"the driver does not start: cuInit gave {code}; see what nvidia-smi says")
+    version, count, name = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(256)
+    driver.cuDriverGetVersion(ctypes.byref(version))
+    driver.cuDeviceGetCount(ctypes.byref(count))
+    lines = [f"driver for CUDA {version.value // 1000}.{version.value % 1000 // 10}"]
+    for ordinal in range(count.value):
+        driver.cuDeviceGetName(name, len(name), ordinal)
+        lines.append(f"gpu{ordinal}: {name.value.decode()}")
+    return "\n".join(lines), hasattr(driver, "standin_set")
+
+
+class Run:
+    def __init__(self, scratch: str, quick: bool) -> None:
+        self.quick = quick
+        self.failed: list[str] = []
+        self.not_run: list[str] = []
+        self.environment = {name: value for name, value in os.environ.items() if not name.startswith("STOKER_")}
+        self.environment.update(XDG_CACHE_HOME=scratch, STOKER_NAMESPACE=Path(scratch).name)
+        if quick:
+            self.environment["STOKER_TEST_BATCHES"] = "500"
+
+    def step(
+        self,
+        title: str,
+        command: Sequence[str | Path],
+        *,
+        expect: str = "",
+        succeeds: bool = True,
+        library: str = "lib",
+        settings: dict[str, str] | None = None,
+        descriptors: Sequence[int] = (),
+    ) -> None:
+        print(f"\n== {title}", flush=True)
+        path = filter(None, [str(KIT / library), self.environment.get("LD_LIBRARY_PATH")])
+        environment = {**self.environment, **(settings or {}), "LD_LIBRARY_PATH": os.pathsep.join(path)}
+        # A file, unlike a pipe, cannot be held open by a process that a stuck test leaves behind.
+        with tempfile.TemporaryFile("w+", errors="replace") as log:
+            try:
+                status = subprocess.call(
+                    command, env=environment, stdout=log, stderr=log, pass_fds=descriptors, timeout=SECONDS_EACH
+                )
+                problem = "" if (status == 0) == succeeds else f"exit status {status}"
+            except (OSError, subprocess.TimeoutExpired) as error:
+                problem = str(error)
+            log.seek(0)
+            output = log.read()
+        if not problem and expect not in output:
+            problem = f"it did not print {expect!r}"
+        lines = output.splitlines()
+        print("\n".join(line for line in lines if succeeds or problem or expect in line), flush=True)
+        self.not_run += [line for line in lines if line.startswith("not run:")]
+        if problem:
+            self.failed.append(f"{title}: {problem}")
+
+    def test(self) -> None:
+        for program in sorted(KIT.glob("tests/cuda_*")):
+            self.step(program.name, [program], library="faults" if "faults" in program.name else "lib")
+        for wait in ("wait_copied", "wait_consumed"):
+            self.step(
+                f"cuda_queue_race without {wait}, which must find a mismatch",
+                [KIT / "tests/cuda_queue_race"],
+                expect="mismatch in",
+                succeeds=False,
+                library="faults",
+                settings={"STOKER_FAULT": f"queue.{wait}:skip"},
+            )
+        self.step("feed", [KIT / "bin/feed", KIT / "data/digits", "gpu0"], expect="accuracy: 306/360")
+
+    def measure(self, with_torch: bool) -> None:
+        command: list[str | Path] = [KIT / "bin/upload", *(["--quick"] if self.quick else [])]
+        if not with_torch:
+            self.step("upload rate and overlap; PyTorch not measured", command)
+            return
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            script = KIT / "bin/torch_peer.py"
+            peer = subprocess.Popen([sys.executable, script], stdin=theirs.fileno(), stdout=theirs.fileno())
+            theirs.close()
+            try:
+                with ours.makefile() as answers:
+                    greeting = answers.readline().strip() or "not measured: it crashed"
+                settings = {"STOKER_TEST_TORCH_FD": str(ours.fileno())} if greeting.startswith("ready") else {}
+                title = f"upload rate and overlap; PyTorch {greeting}"
+                self.step(title, command, settings=settings, descriptors=[ours.fileno()])
+            finally:
+                peer.kill()
+                peer.wait()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="fewer batches, sizes and rounds")
+    parser.add_argument("--only", choices=["tests", "speed"], help="run one half")
+    parser.add_argument("--no-torch", action="store_true", help="leave PyTorch out even if it is installed")
+    options = parser.parse_args()
+
+    driver, stand_in = describe_driver()
+    print(f"{STAND_IN}\n{driver}" if stand_in else driver)
+    with tempfile.TemporaryDirectory(prefix="stoker-kit-") as scratch:
+        run = Run(scratch, options.quick)
+        if options.only != "speed":
+            run.test()
+        if options.only != "tests":
+            run.measure(with_torch=not options.no_torch and not stand_in)
+
+    print("\n== summary", driver, *run.not_run, *(f"FAILED {failure}" for failure in run.failed), sep="\n")
+    print(f"{len(run.failed)} steps failed" if run.failed else "every step passed")
+    if stand_in:
+        print(STAND_IN)
+    return 1 if run.failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
