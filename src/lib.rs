@@ -18,6 +18,10 @@ pub mod profile;
 
 pub mod dtype;
 
+#[cfg(feature = "redis")]
+#[doc(hidden)]
+pub mod redis;
+
 pub mod cache;
 
 pub mod array;

@@ -58,6 +58,8 @@ class Cache : public Handle {
   explicit Cache(const std::string &spec = {}) { require(stoker_cache_open(detail::null_if_empty(spec), &handle_)); }
   explicit Cache(const char *spec) { require(stoker_cache_open(spec, &handle_)); }
 
+  using Handle::get;
+
   static Cache get_default() {
     stoker_cache handle = 0;
     require(stoker_cache_get_default(&handle));

@@ -10,6 +10,8 @@ mod directory;
 mod entry;
 mod memory;
 mod mount;
+#[cfg(feature = "redis")]
+mod remote;
 mod spec;
 mod tier;
 

@@ -50,6 +50,14 @@ pub(super) struct TierSpec {
 }
 
 const FOR_ALL: &[&str] = &["required", "fail_on_miss", "on_success", "on_failure"];
+/// What other programs call the same options.
+const OTHER_NAMES: &[(&str, &str)] = &[
+    ("readonly", "read_only"),
+    ("max_size", "max_bytes"),
+    ("expiry", "ttl"),
+    ("username", "user"),
+    ("pass", "password"),
+];
 const SCHEMES: &[&str] = &["memory", "file", "bundle", "redis", "rediss", "redis+unix"];
 
 pub(super) fn parse(spec: &str) -> Result<Vec<TierSpec>> {
@@ -89,7 +97,8 @@ fn parse_tier(part: &str) -> Result<TierSpec, String> {
     let mut seen = Vec::new();
     for option in options.split(['&', '?']).map(str::trim).filter(|option| !option.is_empty()) {
         let (name, value) = option.split_once('=').map_or((option, None), |(name, value)| (name, Some(value.trim())));
-        let name = name.trim().to_ascii_lowercase().replace('-', "_").replace("readonly", "read_only");
+        let name = name.trim().to_ascii_lowercase().replace('-', "_");
+        let name = OTHER_NAMES.iter().find(|(other, _)| *other == name).map_or(name, |&(_, ours)| ours.to_owned());
         let known = [tier.place.options(), FOR_ALL].concat();
         if !known.contains(&name.as_str()) {
             // The name is not repeated here, as it may be the rest of a password with a `&` in it.

@@ -179,10 +179,29 @@ impl File {
     }
 }
 
-impl File<PrivateFd> {
+/// A descriptor that forked children do not keep, and whose closing frees its lock.
+#[derive(Debug)]
+pub struct LockFd(Option<PrivateFd>);
+
+impl AsRawFd for LockFd {
+    fn as_raw_fd(&self) -> i32 {
+        self.0.as_ref().map_or(-1, PrivateFd::as_raw_fd)
+    }
+}
+
+impl Drop for LockFd {
+    fn drop(&mut self) {
+        if let Some(file) = self.0.take().map(File) {
+            file.unlock();
+            file.0.close_slowly();
+        }
+    }
+}
+
+impl File<LockFd> {
     /// As `open_or_create`, for a file whose lock a forked child must not keep.
     pub fn open_or_create_private(path: &Path, umask: Umask) -> io::Result<Self> {
-        PrivateFd::open(|| open_or_create(path, umask)).map(Self)
+        PrivateFd::open_slowly(|| open_or_create(path, umask)).map(|fd| Self(LockFd(Some(fd))))
     }
 }
 

@@ -18,6 +18,8 @@ use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering::*};
 use super::{Deadline, futex};
 
 static EPOCH: AtomicU32 = AtomicU32::new(0);
+/// How many forks this process has begun. It changes only under `GATE`.
+static FORKS: AtomicU32 = AtomicU32::new(0);
 
 /// How many forks lie between the process that loaded the library and this one.
 #[inline]
@@ -41,6 +43,7 @@ extern "C" fn register() {
     static FORKING: AtomicU32 = AtomicU32::new(0);
     extern "C" fn before() {
         GATE.lock();
+        FORKS.fetch_add(1, Relaxed);
         FORKING.store(std::process::id(), Relaxed);
     }
     extern "C" fn in_parent() {
@@ -245,6 +248,29 @@ impl PrivateFd {
     /// Opens a descriptor with `fork` held off, so `open` must not block.
     pub fn open(open: impl FnOnce() -> io::Result<OwnedFd>) -> io::Result<Self> {
         Self::open_several(|| Ok([open()?])).map(|[fd]| fd)
+    }
+
+    /// As `open`, for a call that may block, as on a network file system. If a fork came meanwhile, the child has
+    /// a copy that nothing will close, so that descriptor is given up and `open` is called again.
+    pub fn open_slowly(mut open: impl FnMut() -> io::Result<OwnedFd>) -> io::Result<Self> {
+        for _ in 0..8 {
+            let forks = PRIVATE_FDS.with(|_| FORKS.load(Relaxed));
+            let fd = open()?;
+            if PRIVATE_FDS.with(|fds| (FORKS.load(Relaxed) == forks).then(|| fds.push(fd.as_raw_fd()))).is_some() {
+                return Ok(Self { fd: fd.into_raw_fd(), epoch: epoch() });
+            }
+        }
+        Self::open(open)
+    }
+
+    /// Closes it without holding off `fork`. A child may get a copy, so whatever it locks must be unlocked first.
+    pub fn close_slowly(self) {
+        let this = std::mem::ManuallyDrop::new(self);
+        if this.epoch == epoch() {
+            PRIVATE_FDS.with(|fds| fds.retain(|&fd| fd != this.fd));
+            // SAFETY: the descriptor is ours, and this is its one close.
+            unsafe { libc::close(this.fd) };
+        }
     }
 
     /// As `open`, for calls that make several descriptors at once.

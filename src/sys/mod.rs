@@ -13,6 +13,8 @@ pub mod lock;
 pub mod machine;
 pub mod map;
 pub mod memory;
+#[cfg(feature = "redis")]
+pub mod net;
 pub mod process;
 pub mod shared_file;
 pub mod signal;

@@ -11,14 +11,13 @@ use crate::cache::entry::{Digest, Entry};
 use crate::cache::tier::{Claim, Turn};
 use crate::error::{Error, Result};
 use crate::sys::Interrupt;
-use crate::sys::file::{self, Facts, File};
-use crate::sys::fork::PrivateFd;
+use crate::sys::file::{self, Facts, File, LockFd};
 
 pub(super) struct LockFile<'a> {
     layout: &'a Layout,
     digest: Digest,
     path: PathBuf,
-    file: Option<File<PrivateFd>>,
+    file: Option<File<LockFd>>,
     held: bool,
 }
 
@@ -28,7 +27,7 @@ impl<'a> LockFile<'a> {
     }
 
     /// Whether the path still names this file. In a forked child it never does, as the descriptor is closed.
-    fn is_current(&self, file: &File<PrivateFd>) -> bool {
+    fn is_current(&self, file: &File<LockFd>) -> bool {
         matches!((file.facts(), Facts::of(&self.path)), (Ok(open), Ok(named)) if open.identity == named.identity)
     }
 
@@ -83,11 +82,8 @@ impl Claim for LockFile<'_> {
 
 impl Drop for LockFile<'_> {
     fn drop(&mut self) {
-        if let Some(file) = self.file.as_ref().filter(|_| self.held) {
-            if self.is_current(file) {
-                let _ = file::remove(&self.path);
-            }
-            file.unlock();
+        if self.held && self.file.as_ref().is_some_and(|file| self.is_current(file)) {
+            let _ = file::remove(&self.path);
         }
     }
 }

@@ -1,0 +1,256 @@
+//! One Redis client for the whole library: TCP, Unix sockets, TLS and Cluster, which it detects.
+//!
+//! The first call to meet an outage waits for one timeout. Later ones fail at once with `Status::Unavailable`,
+//! while a thread of ours finds out when the server is back. A command that the server refuses is `Status::Io`.
+//! Nothing here logs, and a forked child starts with no connection and no outage.
+
+mod connection;
+mod routes;
+mod settings;
+mod tls;
+
+use std::io;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+pub use connection::Fault;
+pub use redis::Value;
+pub use settings::{Node, SCHEMES, Settings};
+
+use self::connection::Connection;
+use self::routes::Routes;
+use crate::error::{Error, Result, error};
+use crate::sys::fork::PerProcess;
+use crate::sys::lock::Mutex;
+use crate::sys::{Deadline, Interrupt, thread};
+
+const MOST_IDLE_CONNECTIONS: usize = 16;
+const MOST_REDIRECTIONS: usize = 8;
+const FIRST_PROBE: Duration = Duration::from_millis(100);
+const SLOWEST_PROBE: Duration = Duration::from_secs(1);
+/// Refusals that hold for every command, for now.
+const OUTAGE_CODES: &[&str] = &["NOAUTH", "DENIED", "LOADING", "BUSY", "CLUSTERDOWN", "MASTERDOWN"];
+
+/// A client, which any thread may use. Its clones share their connections.
+#[derive(Clone)]
+pub struct Client(Arc<Shared>);
+
+struct Shared {
+    settings: Settings,
+    state: PerProcess<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    routes: Option<Routes>,
+    idle: Vec<(Node, Connection)>,
+    tls: Option<Arc<rustls::ClientConfig>>,
+    outage: Option<Error>,
+}
+
+/// One connection, lent for commands that belong together.
+pub struct Session<'a> {
+    connection: Connection,
+    interrupt: &'a Interrupt,
+    /// Whether the key is on its way to this node, which then serves it only to those who say that they were sent.
+    asking: bool,
+    commands: usize,
+}
+
+impl Session<'_> {
+    /// Sends a command and waits for its reply.
+    pub fn run(&mut self, command: &[&[u8]]) -> Result<Value, Fault> {
+        self.commands += 1;
+        if self.asking {
+            self.connection.run(&[b"ASKING"], self.interrupt)?;
+        }
+        self.connection.run(command, self.interrupt)
+    }
+}
+
+/// A connection that listens on a channel. The server counts it until it is dropped or its process dies.
+pub struct Presence {
+    _connection: Connection,
+}
+
+/// A fault with the node that it came from.
+type Failure = (Node, Fault);
+
+impl Client {
+    /// Connects to nothing yet.
+    pub fn new(settings: Settings) -> Self {
+        Self(Arc::new(Shared { settings, state: PerProcess::new() }))
+    }
+
+    /// What it was made with.
+    pub fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
+    fn state(&self) -> &Mutex<State> {
+        self.0.state.get()
+    }
+
+    /// Runs one command on the node that has `key`.
+    pub fn run(&self, key: &[u8], command: &[&[u8]], interrupt: &Interrupt) -> Result<Value> {
+        self.with_session(key, interrupt, |session| session.run(command))
+    }
+
+    /// Runs `work` on the node that has `key`, and again from its start if the key has moved.
+    pub fn with_session<T>(
+        &self,
+        key: &[u8],
+        interrupt: &Interrupt,
+        mut work: impl FnMut(&mut Session<'_>) -> Result<T, Fault>,
+    ) -> Result<T> {
+        let mut node = self.owner(key, interrupt)?;
+        let mut done = self.on_node(&node, false, interrupt, &mut work);
+        for _ in 0..MOST_REDIRECTIONS {
+            let Err((_, Fault::Refused(refusal))) = &done else { break };
+            let Some(next) = routes::redirection(refusal, &node) else { break };
+            let asking = refusal.code() == "ASK";
+            if let Some(routes) = self.state().lock().routes.as_mut().filter(|_| !asking) {
+                routes.moved(key, next.clone());
+            }
+            node = next;
+            done = self.on_node(&node, asking, interrupt, &mut work);
+        }
+        done.map_err(|failure| self.judge(failure, interrupt))
+    }
+
+    /// Runs one command that has no key, such as `SCAN`, on one of [`Client::primaries`].
+    pub fn run_on(&self, node: &Node, command: &[&[u8]], interrupt: &Interrupt) -> Result<Value> {
+        self.check_no_outage()?;
+        let done = self.on_node(node, false, interrupt, &mut |session| session.run(command));
+        done.map_err(|failure| self.judge(failure, interrupt))
+    }
+
+    /// The nodes that hold keys now, each of which has just answered.
+    pub fn primaries(&self, interrupt: &Interrupt) -> Result<Vec<Node>> {
+        self.check_no_outage()?;
+        self.discover(interrupt).map_err(|failure| self.judge(failure, interrupt))
+    }
+
+    /// Listens on a channel at the node that has `key`. `None` if this user may not.
+    pub fn announce(&self, key: &[u8], channel: &[u8], interrupt: &Interrupt) -> Result<Option<Presence>> {
+        let node = self.owner(key, interrupt)?;
+        let subscribe = |mut connection: Connection| match connection.run(&[b"SUBSCRIBE", channel], interrupt) {
+            Err(Fault::Refused(_)) => Ok(None),
+            reply => reply.map(|_| Some(Presence { _connection: connection })),
+        };
+        self.connection(&node, interrupt).and_then(subscribe).map_err(|fault| self.judge((node, fault), interrupt))
+    }
+
+    fn check_no_outage(&self) -> Result<()> {
+        self.state().lock().outage.clone().map_or(Ok(()), Err)
+    }
+
+    fn owner(&self, key: &[u8], interrupt: &Interrupt) -> Result<Node> {
+        loop {
+            self.check_no_outage()?;
+            if let Some(routes) = &self.state().lock().routes {
+                return Ok(routes.owner(key).clone());
+            }
+            self.primaries(interrupt)?;
+        }
+    }
+
+    fn connection(&self, node: &Node, interrupt: &Interrupt) -> Result<Connection, Fault> {
+        let take_idle = || {
+            let idle = &mut self.state().lock().idle;
+            idle.iter().rposition(|(to, _)| to == node).map(|place| idle.remove(place).1)
+        };
+        if let Some(connection) = std::iter::from_fn(take_idle).find(Connection::is_usable) {
+            return Ok(connection);
+        }
+        let mut tls = self.state().lock().tls.clone();
+        if self.settings().tls && tls.is_none() {
+            tls = Some(tls::configure(self.settings())?);
+            self.state().lock().tls.clone_from(&tls);
+        }
+        Connection::open(node, self.settings(), tls, interrupt)
+    }
+
+    fn on_node<T>(
+        &self,
+        node: &Node,
+        asking: bool,
+        interrupt: &Interrupt,
+        work: &mut impl FnMut(&mut Session<'_>) -> Result<T, Fault>,
+    ) -> Result<T, Failure> {
+        let connection = self.connection(node, interrupt).map_err(|fault| (node.clone(), fault))?;
+        let mut session = Session { connection, interrupt, asking, commands: 0 };
+        let done = work(&mut session);
+        // Work that was refused halfway may have left a transaction open.
+        if done.is_ok() || (matches!(done, Err(Fault::Refused(_))) && session.commands == 1) {
+            let idle = &mut self.state().lock().idle;
+            if idle.len() < MOST_IDLE_CONNECTIONS {
+                idle.push((node.clone(), session.connection));
+            }
+        }
+        done.map_err(|fault| (node.clone(), fault))
+    }
+
+    /// Asks any node for the routes, and checks that every primary answers.
+    fn discover(&self, interrupt: &Interrupt) -> Result<Vec<Node>, Failure> {
+        // A user may be denied these commands and still have all that it needs.
+        let ask = |node: &Node, command: &[&[u8]]| {
+            self.on_node(node, false, interrupt, &mut |session| match session.run(command) {
+                Err(fault) if !is_outage(&fault) => Ok(None),
+                reply => reply.map(Some),
+            })
+        };
+        let ask_for_routes = |node| ask(node, &[b"CLUSTER", b"SLOTS"]).map(|slots| Routes::new(slots, node));
+        let seeds = &self.settings().seeds;
+        let known = self.state().lock().routes.as_ref().map(|routes| routes.primaries.clone()).unwrap_or_default();
+        let mut routes = ask_for_routes(&seeds[0]);
+        for node in seeds[1..].iter().chain(known.iter().filter(|node| !seeds.contains(node))) {
+            routes = routes.or_else(|first| ask_for_routes(node).map_err(|_| first));
+        }
+        let primaries = self.state().lock().routes.insert(routes?).primaries.clone();
+        primaries.iter().try_for_each(|node| ask(node, &[b"PING"]).map(drop))?;
+        Ok(primaries)
+    }
+
+    fn judge(&self, (node, fault): Failure, interrupt: &Interrupt) -> Error {
+        let cause = match &fault {
+            _ if interrupt.raised() => return error!(Closed, "closed while waiting for Redis at {node}"),
+            Fault::Broken(cause) if cause.kind() == io::ErrorKind::OutOfMemory => return Error::io(&node, cause),
+            Fault::Broken(cause) => cause.to_string(),
+            Fault::Refused(refusal) => format!("it said {} {}", refusal.code(), refusal.details().unwrap_or_default()),
+        };
+        if !is_outage(&fault) {
+            return error!(Io, "{node}: {cause}");
+        }
+        let outage = error!(Unavailable, "{node}: {cause}");
+        let mut state = self.state().lock();
+        state.idle.clear();
+        let client = Arc::downgrade(&self.0);
+        // With no thread to end it, an outage is not remembered, and each call tries for itself.
+        if state.outage.is_none() && thread::spawn(c"stoker-redis", move || await_recovery(&client)).is_ok() {
+            state.outage = Some(outage.clone());
+        }
+        outage
+    }
+}
+
+fn is_outage(fault: &Fault) -> bool {
+    match fault {
+        Fault::Broken(_) => true,
+        Fault::Refused(refusal) => OUTAGE_CODES.contains(&refusal.code()),
+    }
+}
+
+fn await_recovery(client: &Weak<Shared>) {
+    let (never, mut pause) = (Interrupt::default(), FIRST_PROBE);
+    while never.sleep(Deadline::after(pause)) {
+        let Some(client) = client.upgrade().map(Client) else { return };
+        if client.discover(&never).is_ok() {
+            client.state().lock().outage = None;
+            return;
+        }
+        // A certificate may be what is wrong, and may have been renewed.
+        client.state().lock().tls = None;
+        pause = (pause * 2).min(SLOWEST_PROBE);
+    }
+}

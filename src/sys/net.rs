@@ -1,0 +1,148 @@
+//! Connections to servers. No step waits past its deadline or its interrupt, and none raises SIGPIPE.
+
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use socket2::{SockAddr, SockRef, Socket, Type};
+
+use super::fork::PrivateFd;
+use super::lock::Mutex;
+use super::{Deadline, Interrupt, fault, thread, uninterrupted};
+
+/// When to stop waiting.
+#[derive(Clone, Copy)]
+pub struct Patience<'a> {
+    /// Past this, a wait fails with `TimedOut`.
+    pub deadline: Deadline,
+    /// Once this is raised, a wait fails with `ConnectionAborted`.
+    pub interrupt: &'a Interrupt,
+}
+
+impl Patience<'_> {
+    /// The end of the next stretch of waiting, if there may be one.
+    fn next_look(self) -> io::Result<Deadline> {
+        match (self.interrupt.raised(), self.deadline.passed()) {
+            (true, _) => Err(ErrorKind::ConnectionAborted.into()),
+            (_, true) => Err(ErrorKind::TimedOut.into()),
+            _ => Ok(self.deadline.at_most(Interrupt::LOOK_EVERY)),
+        }
+    }
+}
+
+/// The C library's resolver has no deadline, so it runs on a thread that can be left behind.
+fn resolve(host: &str, port: u16, patience: Patience<'_>) -> io::Result<Vec<SocketAddr>> {
+    if let Ok(address) = host.parse::<IpAddr>() {
+        return Ok(vec![(address, port).into()]);
+    }
+    let answer = Arc::new((Mutex::new(None), Interrupt::default()));
+    let (name, shared) = ((host.to_owned(), port), answer.clone());
+    thread::spawn(c"stoker-resolve", move || {
+        let addresses = name.to_socket_addrs().map(Vec::from_iter);
+        *shared.0.lock() = Some(addresses);
+        shared.1.raise();
+    })?;
+    loop {
+        if let Some(addresses) = answer.0.lock().take() {
+            return addresses;
+        }
+        answer.1.sleep(patience.next_look()?);
+    }
+}
+
+/// A connected socket. Forked children do not have it, so they can neither read its replies nor keep it open.
+#[derive(Debug)]
+pub struct Stream(PrivateFd);
+
+impl Stream {
+    /// Tries the host's addresses in turn, and shares the time among them.
+    pub fn tcp(host: &str, port: u16, patience: Patience<'_>) -> io::Result<Self> {
+        let addresses = resolve(host, port, patience)?;
+        let mut outcome = Err(io::Error::other("the name has no address"));
+        for (tried, &address) in addresses.iter().enumerate() {
+            let share = patience.deadline.remaining().map(|left| left / (addresses.len() - tried) as u32);
+            outcome = Self::connect(&address.into(), Patience { deadline: Deadline::after(share), ..patience });
+            if let Ok(stream) = &outcome {
+                SockRef::from(&stream.0).set_tcp_nodelay(true)?;
+                break;
+            }
+        }
+        outcome
+    }
+
+    /// Connects to a Unix socket.
+    pub fn unix(path: &Path, patience: Patience<'_>) -> io::Result<Self> {
+        Self::connect(&SockAddr::unix(path)?, patience)
+    }
+
+    fn connect(address: &SockAddr, patience: Patience<'_>) -> io::Result<Self> {
+        fault::check("sys.net.connect")?;
+        let domain = address.domain();
+        let stream = Self(PrivateFd::open(|| Ok(Socket::new(domain, Type::STREAM.nonblocking(), None)?.into()))?);
+        let socket = SockRef::from(&stream.0);
+        loop {
+            match socket.connect(address) {
+                Ok(()) => break,
+                Err(cause) if cause.raw_os_error() == Some(libc::EINPROGRESS) => {
+                    stream.wait(libc::POLLOUT, patience)?;
+                    socket.take_error()?.map_or(Ok(()), Err)?;
+                    break;
+                }
+                // A Unix socket whose queue is full gives no sign when there is room again.
+                Err(cause) if cause.kind() == ErrorKind::WouldBlock => {
+                    _ = patience.interrupt.sleep(patience.next_look()?)
+                }
+                Err(cause) => return Err(cause),
+            }
+        }
+        Ok(stream)
+    }
+
+    fn is_ready(&self, events: i16, within: Duration) -> bool {
+        let mut watched = libc::pollfd { fd: self.0.as_raw_fd(), events, revents: 0 };
+        // SAFETY: there is one writable struct. A signal makes this return early, and callers loop.
+        unsafe { libc::poll(&mut watched, 1, within.as_micros().div_ceil(1000) as i32) > 0 }
+    }
+
+    fn wait(&self, events: i16, patience: Patience<'_>) -> io::Result<()> {
+        // The last look is for a process that was stopped past its deadline while the answer arrived.
+        while !self.is_ready(events, patience.next_look().ok().and_then(Deadline::remaining).unwrap_or_default()) {
+            patience.next_look()?;
+        }
+        Ok(())
+    }
+
+    fn transfer(&self, events: i16, patience: Patience<'_>, mut call: impl FnMut(i32) -> isize) -> io::Result<usize> {
+        loop {
+            match uninterrupted(|| call(self.0.as_raw_fd())) {
+                Err(cause) if cause.kind() == ErrorKind::WouldBlock => self.wait(events, patience)?,
+                done => return done.map(isize::unsigned_abs),
+            }
+        }
+    }
+
+    /// Reads what has come, waiting for at least a byte. 0 is the end.
+    pub fn receive(&self, buffer: &mut [u8], patience: Patience<'_>) -> io::Result<usize> {
+        fault::check("sys.net.receive")?;
+        // SAFETY: the buffer is writable for its length.
+        self.transfer(libc::POLLIN, patience, |fd| unsafe {
+            libc::recv(fd, buffer.as_mut_ptr().cast(), buffer.len(), 0)
+        })
+    }
+
+    /// Writes what there is room for, waiting for room for at least a byte.
+    pub fn send(&self, bytes: &[u8], patience: Patience<'_>) -> io::Result<usize> {
+        fault::check("sys.net.send")?;
+        // SAFETY: the buffer is readable for its length.
+        let send = |fd| unsafe { libc::send(fd, bytes.as_ptr().cast(), bytes.len(), libc::MSG_NOSIGNAL) };
+        self.transfer(libc::POLLOUT, patience, send)
+    }
+
+    /// Whether the other end has neither sent anything nor hung up.
+    pub fn is_quiet(&self) -> bool {
+        !self.is_ready(libc::POLLIN, Duration::ZERO)
+    }
+}
