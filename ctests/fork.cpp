@@ -83,9 +83,9 @@ TEST(a_thousand_children_work_while_other_threads_use_every_part) {
   std::vector<std::thread> threads;
   for (const auto &chore : chores)
     threads.emplace_back([&] {
-      // At the lowest priority they are often preempted in mid-step, and leave the children time to run.
-      CHECK(nice(19) != -1);
-      while (!done) chore();
+      // The pauses leave the children time to run.
+      for (; !done; usleep(200))
+        for (int i = 0; i < 3; i++) chore();
     });
 
   int status = 0;

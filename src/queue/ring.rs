@@ -146,10 +146,11 @@ impl<'a> Ring<'a> {
     /// The ticket and stage of every entry, in no order.
     pub(super) fn survey(self) -> impl Iterator<Item = (u64, Stage)> + 'a {
         let near = self.control.tail.0.load(Relaxed);
-        self.entries.iter().map(move |entry| {
+        self.entries.iter().enumerate().filter_map(move |(index, entry)| {
             let word = entry.word.load(Acquire);
             let ticket = near.wrapping_add_signed(lead(word, near));
-            (ticket, stage_of(word, ticket))
+            // Only a damaged entry names another's ticket.
+            (self.index(ticket) == index).then(|| (ticket, stage_of(word, ticket)))
         })
     }
 
