@@ -15,7 +15,7 @@ CARGO ?= cargo
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 
-TEST_TOOLS := cmake c++ pkg-config cuda-headers openssl redis-server pocl opencl-loader fashion-mnist
+TEST_TOOLS := cmake c++ pkg-config cuda-headers openssl redis-server pocl nvrtc opencl-loader fashion-mnist
 BENCH_TOOLS := cmake c++ tbb concurrentqueue readerwriterqueue boost lmdb
 
 export USER_PREFIX := $(value PREFIX)

@@ -81,6 +81,21 @@
 #define STOKER_EVENT_TIMED 1
 
 /**
+ * A device's pool of its own memory.
+ */
+#define STOKER_POOL_DEVICE 0
+
+/**
+ * A device's pool of pinned host memory.
+ */
+#define STOKER_POOL_PINNED 1
+
+/**
+ * The device is the host's own processor under another name, so `xpux` never chooses it.
+ */
+#define STOKER_DEVICE_EMULATED 1
+
+/**
  * Plain bytes, with no element type or shape.
  */
 #define STOKER_DTYPE_BYTES 0
@@ -221,6 +236,31 @@
 #define STOKER_LOG_OFF 4
 
 /**
+ * x86-64's AVX.
+ */
+#define STOKER_CPU_AVX 1
+
+/**
+ * x86-64's AVX2.
+ */
+#define STOKER_CPU_AVX2 2
+
+/**
+ * x86-64's fused multiply-add.
+ */
+#define STOKER_CPU_FMA 4
+
+/**
+ * The foundation of x86-64's AVX-512.
+ */
+#define STOKER_CPU_AVX512F 8
+
+/**
+ * AArch64's NEON.
+ */
+#define STOKER_CPU_NEON 16
+
+/**
  * Role: fills slots. A queue has any number.
  */
 #define STOKER_QUEUE_PRODUCER 1
@@ -279,6 +319,54 @@ typedef int32_t stoker_status;
  * Names one object of the library until `stoker_release`. 0 is never valid.
  */
 typedef uint64_t stoker_handle;
+
+/**
+ * A queue of work on one device, which runs in order while the caller carries on.
+ */
+typedef stoker_handle stoker_stream;
+
+/**
+ * Memory from a pool, on a device or pinned on the host.
+ */
+typedef stoker_handle stoker_buffer;
+
+/**
+ * A pool's figures. Sizes are in bytes, and each buffer's is rounded up to 256.
+ */
+typedef struct stoker_pool_statistics {
+  /**
+   * Set it to the size of the struct.
+   */
+  size_t struct_size;
+  /**
+   * Held by buffers.
+   */
+  size_t in_use;
+  /**
+   * Taken from the driver.
+   */
+  size_t reserved;
+  /**
+   * The most that `in_use` has been.
+   */
+  size_t peak;
+  /**
+   * The largest free range.
+   */
+  size_t largest_free_block;
+  /**
+   * The most that may be reserved, or 0 for no limit.
+   */
+  size_t limit;
+  /**
+   * How many buffers there are.
+   */
+  size_t buffers;
+  /**
+   * How many of the driver's allocations make up `reserved`.
+   */
+  size_t chunks;
+} stoker_pool_statistics;
 
 /**
  * An open cache. Any thread may use it, and so may a forked child.
@@ -348,6 +436,67 @@ typedef struct stoker_cache_item {
 typedef stoker_handle stoker_counter;
 
 /**
+ * A device's name and its parts. This struct never grows.
+ */
+typedef struct stoker_device_id {
+  /**
+   * In its usual spelling, such as `"gpu1"`.
+   */
+  char name[48];
+  /**
+   * Such as `"gpu"`.
+   */
+  char type_name[32];
+  /**
+   * The number, or -1 if the name has none.
+   */
+  int64_t index;
+} stoker_device_id;
+
+/**
+ * What a device is. Text that its driver does not give is empty, and such numbers are 0.
+ */
+typedef struct stoker_device_properties {
+  /**
+   * Set it to the size of the struct.
+   */
+  size_t struct_size;
+  /**
+   * The product's name.
+   */
+  char name[256];
+  /**
+   * What code is compiled for, such as `"sm_90"`.
+   */
+  char architecture[128];
+  /**
+   * On CUDA, the newest version of CUDA that the driver supports.
+   */
+  char driver_version[128];
+  /**
+   * The language of its kernels: `"cuda"`, `"opencl"`, or a plug-in's own word.
+   */
+  char language[32];
+  /**
+   * In bytes.
+   */
+  uint64_t memory;
+  /**
+   * Cores, multiprocessors or the like.
+   */
+  uint32_t compute_units;
+  /**
+   * 0 or `STOKER_DEVICE_EMULATED`.
+   */
+  uint32_t flags;
+} stoker_device_properties;
+
+/**
+ * A point in a stream's work, which the host and other streams can wait for.
+ */
+typedef stoker_handle stoker_event;
+
+/**
  * One message. It and its strings, which are never NULL, are valid only during the handler's call.
  */
 typedef struct stoker_log_record {
@@ -381,6 +530,48 @@ typedef struct stoker_log_record {
  * Receives the log's messages, one at a time. It may call the library.
  */
 typedef void (*stoker_log_fn)(void *user, const struct stoker_log_record *record);
+
+/**
+ * The machine and this build of the library. Its strings are static, and never NULL.
+ */
+typedef struct stoker_platform {
+  /**
+   * Set it to the size of the struct.
+   */
+  size_t struct_size;
+  /**
+   * The `STOKER_CPU_*` that the processor has and the operating system has enabled.
+   */
+  uint64_t cpu_features;
+  /**
+   * Those that this build uses without asking. Others are used where they are found at run time.
+   */
+  uint64_t build_cpu_features;
+  /**
+   * `"glibc"` or `"musl"`.
+   */
+  const char *libc;
+  /**
+   * Such as `"2.36"`. musl does not tell, and gives `""`.
+   */
+  const char *libc_version;
+  /**
+   * Such as `"x86_64-unknown-linux-gnu"`.
+   */
+  const char *build_target;
+  /**
+   * The Rust compiler's name and version.
+   */
+  const char *build_compiler;
+  /**
+   * `"release"` or `"debug"`.
+   */
+  const char *build_profile;
+  /**
+   * The Cargo features that were on, separated by commas.
+   */
+  const char *build_features;
+} stoker_platform;
 
 /**
  * Tells the host that the library is done with something lent to it.
@@ -451,11 +642,6 @@ typedef struct stoker_queue_options {
  * A queue's owner, or one of its endpoints.
  */
 typedef stoker_handle stoker_queue;
-
-/**
- * A queue of work on one device, which runs in order while the caller carries on.
- */
-typedef stoker_handle stoker_stream;
 
 /**
  * A queue's state at one moment. `stoker_describe` gives this and the statistics.
@@ -631,6 +817,106 @@ stoker_status stoker_release(stoker_handle handle);
 stoker_status stoker_describe(stoker_handle handle, const char **json, stoker_handle *hold);
 
 /**
+ * Allocates a buffer on a stream's device, aligned to 256 bytes, for work queued on that stream from now on.
+ *
+ * Earlier work on the stream may still be using the memory, and its contents are undefined. Releasing a buffer waits
+ * for nothing: work that is queued on the streams that use it still sees it. Only when the pool is exhausted does
+ * this wait, to coalesce and defragment; if that is not enough it fails with `STOKER_E_MEMORY` and the figures.
+ */
+stoker_status stoker_buffer_allocate(stoker_stream stream, size_t size, int64_t timeout_ms, stoker_buffer *buffer);
+
+/**
+ * As `stoker_buffer_allocate`, for host memory that is pinned for a device. The host can use it at once.
+ */
+stoker_status stoker_buffer_allocate_pinned(const char *device, size_t size, int64_t timeout_ms, stoker_buffer *buffer);
+
+/**
+ * Gives a buffer's address and size. `size` may be NULL.
+ *
+ * The buffer stays alive and in its place until `hold` is released. With a NULL `hold` it stays in its place for
+ * the rest of its life, and cannot be defragmented.
+ */
+stoker_status stoker_buffer_address(stoker_buffer buffer, void **address, size_t *size, stoker_handle *hold);
+
+/**
+ * Says that the host will queue work that uses a buffer's address on another stream than the buffer's own.
+ *
+ * The memory is then not reused before that work has ended. The first time, the stream waits for the work queued
+ * so far on the buffer's own, as in `stoker_stream_wait`. The four calls below do this themselves. Like it they
+ * queue their work and return, and need `timeout_ms` only between devices or when pinned memory is exhausted.
+ */
+stoker_status stoker_buffer_use(stoker_stream stream, stoker_buffer buffer, int64_t timeout_ms);
+
+/**
+ * Queues a copy from host memory, which must stay valid and unchanged until the copy has ended.
+ */
+stoker_status stoker_buffer_write(stoker_stream stream,
+                                  stoker_buffer buffer,
+                                  size_t offset,
+                                  const void *source,
+                                  size_t size,
+                                  int64_t timeout_ms);
+
+/**
+ * Queues a copy to host memory, which must stay valid until the copy has ended.
+ */
+stoker_status stoker_buffer_read(stoker_stream stream,
+                                 stoker_buffer buffer,
+                                 size_t offset,
+                                 void *destination,
+                                 size_t size,
+                                 int64_t timeout_ms);
+
+/**
+ * Queues the repeating of a pattern of 1, 2, 4, 8 or 16 bytes. `offset` and `size` must be multiples of that.
+ */
+stoker_status stoker_buffer_fill(stoker_stream stream,
+                                 stoker_buffer buffer,
+                                 size_t offset,
+                                 size_t size,
+                                 const void *pattern,
+                                 size_t pattern_size,
+                                 int64_t timeout_ms);
+
+/**
+ * Queues a copy between buffers. The destination is on the host or the stream's device, and the source anywhere.
+ *
+ * Where the stream's driver cannot reach the source, the caller waits for the stream and for a copy to the host.
+ */
+stoker_status stoker_buffer_copy(stoker_stream stream,
+                                 stoker_buffer destination,
+                                 size_t destination_offset,
+                                 stoker_buffer source,
+                                 size_t source_offset,
+                                 size_t size,
+                                 int64_t timeout_ms);
+
+/**
+ * Gives the figures of a device's `STOKER_POOL_DEVICE` or `STOKER_POOL_PINNED`. Set `struct_size` first.
+ */
+stoker_status stoker_pool_get_statistics(const char *device, uint32_t pool, struct stoker_pool_statistics *statistics);
+
+/**
+ * Bounds the bytes that a pool takes from the driver; 0 is no limit. Less than it has now gives `STOKER_E_STATE`.
+ */
+stoker_status stoker_pool_set_limit(const char *device, uint32_t pool, size_t bytes);
+
+/**
+ * Waits for the work that last used a pool's free memory, and gives its free chunks back to the driver.
+ *
+ * `released` receives their bytes, and may be NULL.
+ */
+stoker_status stoker_pool_coalesce(const char *device, uint32_t pool, int64_t timeout_ms, size_t *released);
+
+/**
+ * Moves the buffers whose address nobody holds closer together, and coalesces.
+ *
+ * Other threads may use the pool meanwhile. After a failure or a timeout every buffer still has its contents.
+ * `moved` receives the bytes that were moved, and may be NULL.
+ */
+stoker_status stoker_pool_defragment(const char *device, uint32_t pool, int64_t timeout_ms, size_t *moved);
+
+/**
  * Opens a cache. `spec` lists its tiers, nearest first: `"memory;/var/cache/app?max_bytes=2GiB;redis://host/0"`.
  *
  * NULL takes `STOKER_CACHE`, else memory and the user's cache directory. A tier that cannot open is skipped with
@@ -793,6 +1079,65 @@ stoker_status stoker_counter_add(stoker_counter counter, uint64_t amount, uint64
 stoker_status stoker_counter_subtract(stoker_counter counter, uint64_t amount, uint64_t *previous);
 
 /**
+ * Takes a device's name apart, and gives its usual spelling. No driver or plug-in is touched.
+ *
+ * A device is a type and a number, with or without a colon, in any letter case: `cpu0`, `gpu1`, `cuda:1` (the same
+ * one), `opencl0`. A bare type is the thread's current device of that type. `xpux`, or NULL, is the best type.
+ */
+stoker_status stoker_device_parse(const char *device, struct stoker_device_id *id);
+
+/**
+ * Gives the one device that a name means on this thread, starting its driver if need be.
+ *
+ * A type whose driver cannot start gives `STOKER_E_UNAVAILABLE` with the reason, and an unknown type or number
+ * `STOKER_E_NOT_FOUND`. So does every call that takes a device.
+ */
+stoker_status stoker_device_resolve(const char *device, struct stoker_device_id *id);
+
+/**
+ * Counts the devices of a type. One that is unknown, or whose driver cannot start, has none.
+ */
+stoker_status stoker_device_count(const char *type_name, size_t *count);
+
+/**
+ * Lists every type with its devices, or with why it has none, as JSON that lives until `hold` is released.
+ *
+ * It starts every driver and plug-in.
+ */
+stoker_status stoker_device_list(const char **json, stoker_handle *hold);
+
+/**
+ * Says what a device is. Set `properties->struct_size` first.
+ */
+stoker_status stoker_device_get_properties(const char *device, struct stoker_device_properties *properties);
+
+/**
+ * Gives the bytes that a device's driver could still allocate, or `STOKER_E_UNSUPPORTED` if it does not tell.
+ */
+stoker_status stoker_device_get_free_memory(const char *device, uint64_t *bytes);
+
+/**
+ * Makes a device what its bare type means on this thread. Passing the bare type undoes that.
+ *
+ * Without it, `gpu` is the device of the thread's current CUDA context, and otherwise a type is its number 0.
+ * CUDA's own current context is not changed.
+ */
+stoker_status stoker_device_set_current(const char *device);
+
+/**
+ * Waits until the work queued so far on all of a device's streams has ended. A poll may take 2 ms.
+ */
+stoker_status stoker_device_synchronize(const char *device, int64_t timeout_ms);
+
+/**
+ * Loads a device plug-in for good, and starts it. `id` receives its type, and may be NULL.
+ *
+ * A `path` without a slash is looked for in the plug-in folders, never in the working directory. Loading a plug-in
+ * again changes nothing, and another one of the same type gives `STOKER_E_EXISTS`.
+ */
+stoker_status stoker_plugin_load(const char *path, struct stoker_device_id *id);
+
+/**
  * Gives the bytes in one element of `dtype`.
  */
 stoker_status stoker_dtype_size(uint32_t dtype, size_t *size);
@@ -806,6 +1151,36 @@ stoker_status stoker_dtype_name(uint32_t dtype, const char **name);
  * Gives the dtype with a name such as `"float32"` or `"f32"`, in any letter case.
  */
 stoker_status stoker_dtype_parse(const char *name, uint32_t *dtype);
+
+/**
+ * Creates an event for a device's streams. `flags` is 0 or `STOKER_EVENT_TIMED`. It is done until it is recorded.
+ */
+stoker_status stoker_event_create(const char *device, uint32_t flags, stoker_event *event);
+
+/**
+ * Makes an event stand for the work queued so far on a stream of its device. It can be recorded again.
+ */
+stoker_status stoker_stream_record(stoker_stream stream, stoker_event event);
+
+/**
+ * Makes a stream's later work wait for what an event of any device stands for now.
+ *
+ * The caller does not wait if the event is of the stream's device, or both are CUDA's. Otherwise it may have to
+ * wait in the stream's place, for at most `timeout_ms`.
+ */
+stoker_status stoker_stream_wait(stoker_stream stream, stoker_event event, int64_t timeout_ms);
+
+/**
+ * Waits until the event's work has ended, and fails if that did. With a `timeout_ms` of 0 it is a query.
+ */
+stoker_status stoker_event_synchronize(stoker_event event, int64_t timeout_ms);
+
+/**
+ * Gives the device's time between two of its timed events, or 0 if `end` came first.
+ *
+ * Never waits: fails with `STOKER_E_STATE` unless both have been recorded and are done.
+ */
+stoker_status stoker_event_elapsed(stoker_event start, stoker_event end, uint64_t *nanoseconds);
 
 /**
  * Sets a flag, overriding the environment. A NULL `value` undoes that.
@@ -865,6 +1240,36 @@ stoker_status stoker_log_poll(uint64_t *delivered, uint64_t *dropped);
  * Bytes that are not UTF-8 are replaced.
  */
 stoker_status stoker_log_write(int32_t level, const char *target, const char *file, uint32_t line, const char *message);
+
+/**
+ * Describes the machine and this build. Set `platform->struct_size` first.
+ */
+stoker_status stoker_platform_get(struct stoker_platform *platform);
+
+/**
+ * Sets `*order` to -1, 0 or 1 as version `a` is older than, the same as or newer than `b`. Any text is a version.
+ *
+ * Whatever precedes the first digit is ignored, and "2.9" < "2.10rc1" < "2.10" = "v2.10.0" < "2.10-ubuntu1".
+ */
+stoker_status stoker_version_compare(const char *a, const char *b, int32_t *order);
+
+/**
+ * Finds a shared library without loading it. The path lives until `hold` is released.
+ *
+ * With a NULL `needed_by`, it is the file that `stoker_library_preload` would take. Otherwise it is where that
+ * library's dependency `name` resolves, and `name` may stop at any dot, as "libgomp" does. A name that leads
+ * nowhere gives `STOKER_E_NOT_FOUND`, and a dependency that is needed but missing `STOKER_E_UNAVAILABLE`.
+ */
+stoker_status stoker_library_find(const char *name, const char *needed_by, const char **path, stoker_handle *hold);
+
+/**
+ * Loads a shared library for good, so that libraries loaded later find it and its symbols.
+ *
+ * A name with a slash is a path. Others, and its dependencies, are looked for in `STOKER_LIBRARY_PATH`, then where
+ * the loader looks, then in CUDA's folders and pip's wheels. One that is there but will not load gives
+ * `STOKER_E_UNAVAILABLE`, with the dependency or symbol that it lacks.
+ */
+stoker_status stoker_library_preload(const char *name);
 
 /**
  * Creates a queue and returns its owner. Releasing the owner shuts the queue down and frees its name.
@@ -1045,9 +1450,19 @@ stoker_status stoker_stream_create(const char *device, int32_t priority, stoker_
  * Makes a handle for a stream that the host owns, such as a `CUstream` or `cudaStream_t`.
  *
  * On CUDA, a `raw` of NULL is the default stream; on the CPU it gives a new stream. The host's stream must stay
- * valid until the handle, the buffers used on it and the consumers bound to it have all been released.
+ * valid until its handles, the buffers used on it and the consumers bound to it have all been released.
  */
 stoker_status stoker_stream_wrap(const char *device, void *raw, stoker_stream *stream);
+
+/**
+ * Gives a new handle to this thread's current stream on a device, which is created on first use.
+ */
+stoker_status stoker_stream_get_current(const char *device, stoker_stream *stream);
+
+/**
+ * Makes a stream this thread's current one on its device. The thread keeps it until it sets another, or ends.
+ */
+stoker_status stoker_stream_set_current(stoker_stream stream);
 
 /**
  * Gives the driver's own handle: a `CUstream`, or a `cl_command_queue`. It lives as long as the stream.

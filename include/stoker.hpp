@@ -4,10 +4,13 @@
 #define STOKER_HPP
 
 #include "stoker/array.hpp"
+#include "stoker/buffer.hpp"
 #include "stoker/cache.hpp"
+#include "stoker/device.hpp"
 #include "stoker/flags.hpp"
 #include "stoker/handle.hpp"
 #include "stoker/log.hpp"
+#include "stoker/platform.hpp"
 #include "stoker/queue.hpp"
 #include "stoker/stream.hpp"
 #include "stoker/workers.hpp"

@@ -122,6 +122,7 @@ TOOLS: dict[str, Wheel | Package] = {
     "ruff": Wheel("ruff==0.17.8", {"bin/ruff": "bin/ruff"}),
     "mypy": Wheel("mypy==2.5.0", module="mypy"),
     "cuda-headers": Wheel("nvidia-cuda-runtime==13.5.76", {"cuda-include": "nvidia/cu13/include"}),
+    "nvrtc": Wheel("nvidia-cuda-nvrtc==13.5.79", {"cuda-nvrtc": "nvidia/cu13/lib"}),
     "c++": Package("g++", header("vector")),
     "pkg-config": Package("pkgconf", runs("pkg-config", "--version")),
     "openssl": Package("openssl", runs("openssl", "version")),

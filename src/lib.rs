@@ -16,6 +16,8 @@ pub mod log;
 
 pub mod profile;
 
+pub mod platform;
+
 pub mod dtype;
 
 #[cfg(feature = "redis")]

@@ -24,14 +24,20 @@ fn modules(folder: &str) -> Vec<PathBuf> {
     names.map(|name| file(name).into_iter().find(|path| path.exists()).unwrap()).collect()
 }
 
-#[test]
-fn the_header_matches_the_source() {
-    let config = cbindgen::Config::from_file(root().join("cbindgen.toml")).unwrap();
-    let sources = [modules("src/abi"), modules("src/ffi")].concat();
+fn header(config: &str, sources: &[PathBuf]) -> String {
+    let config = cbindgen::Config::from_file(root().join(config)).unwrap();
     let builder = sources.iter().fold(cbindgen::Builder::new().with_config(config), cbindgen::Builder::with_src);
     let mut header = Vec::new();
     builder.generate().unwrap().write(&mut header);
-    check("include/stoker.h", &String::from_utf8(header).unwrap());
+    String::from_utf8(header).unwrap()
+}
+
+#[test]
+fn the_headers_match_the_source() {
+    let sources = [modules("src/abi"), modules("src/ffi")].concat();
+    let (plugin, library): (Vec<_>, Vec<_>) = sources.into_iter().partition(|path| path.ends_with("abi/plugin.rs"));
+    check("include/stoker.h", &header("cbindgen.toml", &library));
+    check("include/stoker_plugin.h", &header("plugins/cbindgen.toml", &plugin));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-// Streams.
+// Streams and events.
 #ifndef STOKER_STREAM_HPP
 #define STOKER_STREAM_HPP
 
@@ -8,6 +8,29 @@
 #include "handle.hpp"
 
 namespace stoker {
+
+/// A point in a stream's work. An empty device name is `xpux`.
+class Event : public Handle {
+ public:
+  Event() noexcept = default;
+
+  /// `flags` is 0 or STOKER_EVENT_TIMED.
+  explicit Event(const std::string &device, uint32_t flags = 0) {
+    require(stoker_event_create(detail::null_if_empty(device), flags, &handle_));
+  }
+
+  Outcome synchronize(Timeout timeout = forever) const {
+    return check(stoker_event_synchronize(handle_, timeout.milliseconds()));
+  }
+
+  bool done() const { return check(stoker_event_synchronize(handle_, 0)) == Outcome::ok; }
+
+  std::chrono::nanoseconds since(const Event &start) const {
+    uint64_t nanoseconds = 0;
+    require(stoker_event_elapsed(start.handle_, handle_, &nanoseconds));
+    return std::chrono::nanoseconds(nanoseconds);
+  }
+};
 
 /// Work that runs in order on one device, while the caller carries on. An empty device name is `xpux`.
 class Stream : public Handle {
@@ -25,6 +48,15 @@ class Stream : public Handle {
     return stream;
   }
 
+  /// This thread's stream on a device.
+  static Stream current(const std::string &device) {
+    Stream stream;
+    require(stoker_stream_get_current(detail::null_if_empty(device), &stream.handle_));
+    return stream;
+  }
+
+  void make_current() const { require(stoker_stream_set_current(handle_)); }
+
   void *raw() const {
     void *raw = nullptr;
     require(stoker_stream_raw(handle_, &raw));
@@ -34,6 +66,13 @@ class Stream : public Handle {
   /// Queues a copy. Both ranges must stay valid until it has ended. `direction` is one of STOKER_COPY_*.
   void copy(void *destination, const void *source, size_t size, uint32_t direction) const {
     require(stoker_stream_copy(handle_, destination, source, size, direction));
+  }
+
+  void record(const Event &event) const { require(stoker_stream_record(handle_, event.get())); }
+
+  /// Makes later work wait for the event. The caller waits only for one that this stream's driver cannot.
+  Outcome wait(const Event &event, Timeout timeout = forever) const {
+    return check(stoker_stream_wait(handle_, event.get(), timeout.milliseconds()));
   }
 
   /// Calls back on a thread of the library's, with the status of the work queued so far, once that has ended.
@@ -46,6 +85,8 @@ class Stream : public Handle {
   Outcome synchronize(Timeout timeout = forever) const {
     return check(stoker_stream_synchronize(handle_, timeout.milliseconds()));
   }
+
+  bool idle() const { return check(stoker_stream_synchronize(handle_, 0)) == Outcome::ok; }
 
  private:
   using Callback = std::function<void(stoker_status)>;

@@ -8,6 +8,8 @@ mod device;
 mod dtype;
 mod flags;
 mod log;
+mod platform;
+pub mod plugin;
 mod queue;
 
 pub use base::*;
@@ -16,4 +18,5 @@ pub use device::*;
 pub use dtype::*;
 pub use flags::*;
 pub use log::*;
+pub use platform::*;
 pub use queue::*;

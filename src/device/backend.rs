@@ -3,7 +3,7 @@
 //! Whatever has a default here has a fallback in the layer above, or is reported as unsupported. That layer also
 //! checks ranges, never asks for zero bytes, and puts the device's name in front of every error.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::time::Duration;
 
 use crate::abi;
@@ -224,6 +224,15 @@ impl<'a> Source<'a> {
     /// The text, without options.
     pub fn new(text: &'a str) -> Self {
         Self { text, options: &[] }
+    }
+
+    /// Lends the text and the options as C strings.
+    pub(super) fn with_c_text<R>(&self, body: impl FnOnce(*const c_char, &[*const c_char]) -> Result<R>) -> Result<R> {
+        let texts = [self.text].into_iter().chain(self.options.iter().copied()).map(CString::new);
+        let texts: Vec<_> =
+            texts.collect::<Result<_, _>>().map_err(|_| error!(Argument, "a source or option has a NUL"))?;
+        let pointers: Vec<_> = texts.iter().map(|text| text.as_ptr()).collect();
+        body(pointers[0], &pointers[1..])
     }
 }
 

@@ -77,6 +77,11 @@ impl Event {
         })
     }
 
+    /// Whether the work has stopped using its memory, by success or failure.
+    pub(super) fn has_ended(&self) -> bool {
+        self.is_done().unwrap_or(true)
+    }
+
     /// Blocks until the work has ended.
     pub fn synchronize(&self) -> Result<()> {
         self.synchronize_within(&Wait::forever())

@@ -1,7 +1,7 @@
 //! A stream's order of work, whether a driver keeps it or a thread of ours does.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::{AtomicBool, Ordering::*};
 use std::time::Duration;
 
 use super::backend::{Backend, Raw, Streams};
@@ -17,6 +17,7 @@ pub(super) const GRACE: Duration = Duration::from_millis(2);
 pub(super) struct Lane {
     pub(super) device: Device,
     order: Order,
+    closed: AtomicBool,
 }
 
 enum Order {
@@ -47,7 +48,7 @@ impl Lane {
     }
 
     fn new(device: &Device, order: Order) -> Arc<Self> {
-        let lane = Arc::new(Self { device: device.clone(), order });
+        let lane = Arc::new(Self { device: device.clone(), order, closed: false.into() });
         device.track(&lane);
         lane
     }
@@ -96,6 +97,27 @@ impl Lane {
         let event = self.device.create_event()?;
         self.record(&event)?;
         Ok(event)
+    }
+
+    /// As `tail`, for callers that cannot fail. If no event can be recorded, it stands for the whole device's work.
+    pub(super) fn fence(&self) -> Event {
+        // With no thread to be had either, the memory behind the fence is lost: it must not be reused in doubt.
+        self.tail().or_else(|_| self.device.sweep()).unwrap_or_else(|_| Event::at(&self.device, Arc::default()))
+    }
+
+    /// Makes later work wait for what is queued on another stream so far.
+    pub(super) fn follow(&self, other: &Self, wait: &Wait<'_>) -> Result<()> {
+        if other.device != self.device && other.is_idle()? { Ok(()) } else { self.wait(&other.tail()?, wait) }
+    }
+
+    /// No more work will be queued.
+    pub(super) fn close(&self) {
+        self.closed.store(true, Release);
+    }
+
+    /// Whether it has no work, and will get none.
+    pub(super) fn is_finished(&self) -> bool {
+        self.closed.load(Acquire) && self.is_idle().unwrap_or(true)
     }
 
     /// Makes later work wait for the event. Where no driver can do that, the caller waits.

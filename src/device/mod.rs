@@ -1,28 +1,41 @@
 //! Devices: the CPU, CUDA and plug-ins, with their memory, streams and kernels.
 
 #![allow(unsafe_code)]
-#![allow(dead_code)]
 
 mod backend;
+mod buffer;
+pub mod conformance;
 mod cpu;
 mod cuda;
+mod current;
 mod event;
 mod lane;
 mod memory;
+mod module;
 mod name;
+mod plugin;
+mod pool;
 mod registry;
 mod stream;
 mod synchronize;
+mod transfer;
 mod wait;
 mod worker;
 
 use std::{fmt, ptr};
 
 pub use backend::{Argument, Compiled, Direction, Grid, Place, Properties, Source};
+pub use buffer::{Address, Buffer};
+pub use current::forget_current;
 pub use event::Event;
 pub use memory::{ALIGNMENT, Memory, Pinned};
+pub use module::{Kernel, Module};
 pub use name::DeviceName;
+pub use plugin::{load_plugin, plugin_folders};
+pub use pool::{Pool, Statistics};
+pub use registry::{count, describe};
 pub use stream::Stream;
+pub use transfer::At;
 pub use wait::Wait;
 
 use self::backend::{Backend, Streams};
@@ -30,6 +43,7 @@ use self::registry::Kind;
 use self::synchronize::Sweeper;
 use crate::error::{Result, bail};
 use crate::sys::fork;
+use crate::sys::lock::Mutex;
 
 /// One device. It stays open for as long as the process lives; a forked child must open its own.
 #[derive(Clone)]
@@ -41,18 +55,27 @@ struct State {
     epoch: u32,
     backend: Box<dyn Backend>,
     sweeper: Sweeper,
+    pools: [Mutex<pool::Ledger>; 2],
 }
 
 impl Device {
     fn new(kind: &'static Kind, index: u32, backend: Box<dyn Backend>) -> Self {
-        Self(Box::leak(Box::new(State { kind, index, epoch: fork::epoch(), backend, sweeper: Sweeper::new() })))
+        Self(Box::leak(Box::new(State {
+            kind,
+            index,
+            epoch: fork::epoch(),
+            backend,
+            sweeper: Sweeper::new(),
+            pools: Default::default(),
+        })))
     }
 
     /// The device that a name means on this thread. Its driver is started if need be.
     pub fn open(name: &DeviceName) -> Result<Self> {
         let kind = name.kind().map_or_else(|| Ok(registry::best()), registry::find)?;
         let devices = kind.devices().map_err(|error| error.on(name))?;
-        let index = name.index().or_else(|| kind.driver.current()).unwrap_or(0);
+        let index =
+            name.index().or_else(|| current::index_of(kind.name)).or_else(|| kind.driver.current()).unwrap_or(0);
         match (devices.get(index as usize), devices.last()) {
             (Some(device), _) => Ok(device.clone()),
             (None, Some(last)) => bail!(NotFound, "there is no {}{index}: the last of its type is {last}", kind.name),
@@ -85,12 +108,33 @@ impl Device {
         self.blame(self.backend().free_memory())
     }
 
+    /// Its properties and pools, as JSON.
+    pub fn describe(&self) -> serde_json::Value {
+        let device = self.to_string();
+        match self.properties() {
+            Ok(properties) => serde_json::json!({
+                "device": device,
+                "name": properties.name,
+                "architecture": properties.architecture,
+                "driver_version": properties.driver_version,
+                "language": properties.language,
+                "memory": properties.memory,
+                "compute_units": properties.compute_units,
+                "emulated": properties.emulated,
+                "pool": self.pool(Place::Device).describe(),
+                "pinned_pool": self.pool(Place::Pinned).describe(),
+            }),
+            Err(error) => serde_json::json!({ "device": device, "problem": error.to_string() }),
+        }
+    }
+
     #[inline]
     fn backend(&self) -> &'static dyn Backend {
         &*self.0.backend
     }
 
     /// Whether this is a parent process's device, whose driver must not be called even to free something.
+    #[inline]
     fn is_inherited(&self) -> bool {
         self.0.epoch != fork::epoch()
     }

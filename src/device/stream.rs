@@ -1,12 +1,13 @@
 //! Streams: work that runs in order, while the caller carries on.
 
 use std::ffi::c_void;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::backend::{Direction, Raw, Transfer};
 use super::lane::Lane;
+use super::pool::Arena;
 use super::worker::Worker;
-use super::{Device, Event, Wait};
+use super::{Device, Event, Place, Wait};
 use crate::error::{Result, bail};
 
 /// A queue of work on one device. Dropping the last clone waits for nothing, and queued work still runs.
@@ -16,6 +17,8 @@ pub struct Stream(Arc<Shared>);
 struct Shared {
     lane: Arc<Lane>,
     priority: i32,
+    /// Its part of the pool, from its first buffer on.
+    arena: OnceLock<Arena>,
     /// A driver's own callbacks may not call it, and are skipped after an error, so ours have a thread.
     callbacks: Arc<Worker>,
 }
@@ -43,12 +46,17 @@ impl Device {
 
 impl Stream {
     fn new(lane: Arc<Lane>, priority: i32) -> Self {
-        Self(Arc::new(Shared { lane, priority, callbacks: Worker::new(c"stoker-callback") }))
+        Self(Arc::new(Shared { lane, priority, arena: OnceLock::new(), callbacks: Worker::new(c"stoker-callback") }))
     }
 
     #[inline]
     pub(super) fn lane(&self) -> &Arc<Lane> {
         &self.0.lane
+    }
+
+    #[inline]
+    pub(super) fn arena(&self) -> Arena {
+        *self.0.arena.get_or_init(|| self.device().pool(Place::Device).ledger().open_arena(self.lane()))
     }
 
     /// Where its work runs.
@@ -142,6 +150,16 @@ impl Stream {
             "priority": self.0.priority,
             "idle": self.lane().is_idle().ok(),
         })
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.lane.close();
+        let device = &self.lane.device;
+        if let Some(&arena) = self.arena.get().filter(|_| !device.is_inherited()) {
+            device.pool(Place::Device).ledger().leave_arena(arena);
+        }
     }
 }
 

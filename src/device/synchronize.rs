@@ -69,6 +69,15 @@ impl Device {
         }
     }
 
+    /// Runs `task` on a thread of ours once all the work queued so far has ended.
+    pub(super) fn after_all_work(&self, task: impl FnOnce() + Send + 'static) -> Result<()> {
+        self.sweep()?;
+        self.0.sweeper.worker.push(move || {
+            task();
+            Ok(())
+        })
+    }
+
     /// An event at the end of all the work queued so far.
     pub(super) fn sweep(&self) -> Result<Event> {
         let sweeper = &self.0.sweeper;

@@ -2,22 +2,19 @@
 
 use std::cell::OnceCell;
 use std::fmt;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crate::error::{Result, bail};
-use crate::sys::{Deadline, Timeout, futex};
+use crate::sys::{Deadline, Interrupt, Timeout};
 
 const SPIN: Duration = Duration::from_micros(50);
 const LONGEST_NAP: Duration = Duration::from_millis(2);
-/// How soon a sleeper notices that its wait was abandoned.
-const LOOK_AROUND: Duration = Duration::from_millis(50);
 
 /// How long one call may wait in all. The clock is first read when the call has to wait.
 pub struct Wait<'a> {
     timeout: Timeout,
     deadline: OnceCell<Deadline>,
-    abandoned: Option<&'a AtomicBool>,
+    abandoned: Option<&'a Interrupt>,
 }
 
 impl<'a> Wait<'a> {
@@ -32,10 +29,10 @@ impl<'a> Wait<'a> {
         Self::new(None)
     }
 
-    /// Also gives up, with `Status::Closed`, once `abandoned` is set.
+    /// Also gives up, with `Status::Closed`, once `abandoned` is raised.
     #[inline]
     #[must_use]
-    pub fn unless(self, abandoned: &'a AtomicBool) -> Self {
+    pub fn unless(self, abandoned: &'a Interrupt) -> Self {
         Self { abandoned: Some(abandoned), ..self }
     }
 
@@ -48,9 +45,9 @@ impl<'a> Wait<'a> {
     pub(super) fn next_look(&self, what: impl fmt::Display) -> Result<Deadline> {
         let deadline = *self.deadline.get_or_init(|| Deadline::after(self.timeout));
         match self.abandoned {
-            Some(flag) if flag.load(Relaxed) => bail!(Closed, "the handle was released while waiting for {what}"),
+            Some(abandoned) if abandoned.raised() => bail!(Closed, "the handle was released while waiting for {what}"),
             _ if deadline.passed() => bail!(Timeout, "timed out waiting for {what}; the work goes on, so wait again"),
-            Some(_) => Ok(deadline.at_most(LOOK_AROUND)),
+            Some(_) => Ok(deadline.at_most(Interrupt::LOOK_EVERY)),
             None => Ok(deadline),
         }
     }
@@ -62,7 +59,7 @@ impl<'a> Wait<'a> {
             let latest = self.next_look(&what)?;
             let waited = start.elapsed();
             if waited > SPIN {
-                futex::wait(&AtomicU32::new(0), 0, latest.at_most((waited / 16).min(LONGEST_NAP)));
+                Interrupt::default().sleep(latest.at_most((waited / 16).min(LONGEST_NAP)));
             }
         }
         Ok(())

@@ -37,6 +37,8 @@ kinds! {
     Counter: "counter",
     Watch: "watch",
     Stream: "stream",
+    Event: "event",
+    Buffer: "buffer",
 }
 
 /// What every object behind a handle can do.

@@ -11,11 +11,15 @@ mod handles;
 mod hold;
 
 pub mod base;
+pub mod buffer;
 pub mod cache;
 pub mod counter;
+pub mod device;
 pub mod dtype;
+pub mod event;
 pub mod flags;
 pub mod log;
+pub mod platform;
 pub mod queue;
 pub mod stream;
 pub mod watch;

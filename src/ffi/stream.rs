@@ -1,24 +1,25 @@
 //! Streams, for C.
 
 use std::ffi::{c_char, c_void};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::arguments::{User, optional_text, output, timeout};
+use super::arguments::{User, output, timeout};
+use super::device::open_device;
 use super::guard::guard;
 use super::handles::{self, Kind, Object, Typed};
 use crate::abi::{stoker_status, stoker_stream, stoker_stream_fn};
-use crate::device::{Device, DeviceName, Direction, Stream, Wait};
+use crate::device::{Device, Direction, Stream, Wait};
 use crate::error::{Result, bail};
+use crate::sys::Interrupt;
 
 /// An object whose waits end when its handle is released.
 pub(super) struct Awaited<T> {
     pub(super) object: T,
-    released: AtomicBool,
+    released: Interrupt,
 }
 
 impl<T> Awaited<T> {
     pub(super) fn new(object: T) -> Self {
-        Self { object, released: AtomicBool::new(false) }
+        Self { object, released: Interrupt::default() }
     }
 
     #[inline]
@@ -27,7 +28,7 @@ impl<T> Awaited<T> {
     }
 
     pub(super) fn abandon(&self) {
-        self.released.store(true, Relaxed);
+        self.released.raise();
     }
 }
 
@@ -51,12 +52,6 @@ unsafe impl Typed for StreamObject {
 /// The stream behind a handle, for objects that keep one.
 pub(super) fn borrow_stream(handle: stoker_stream) -> Result<Stream> {
     Ok(handles::borrow::<StreamObject>(handle)?.object.clone())
-}
-
-/// The device that a `const char *device` means on this thread.
-pub(super) unsafe fn open_device(device: *const c_char) -> Result<Device> {
-    // SAFETY: the caller's pointer is NULL or a C string.
-    Device::open(&DeviceName::parse(unsafe { optional_text(device, "device") }?)?)
 }
 
 unsafe fn return_stream(
@@ -89,7 +84,7 @@ pub unsafe extern "C" fn stoker_stream_create(
 /// Makes a handle for a stream that the host owns, such as a `CUstream` or `cudaStream_t`.
 ///
 /// On CUDA, a `raw` of NULL is the default stream; on the CPU it gives a new stream. The host's stream must stay
-/// valid until the handle, the buffers used on it and the consumers bound to it have all been released.
+/// valid until its handles, the buffers used on it and the consumers bound to it have all been released.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_stream_wrap(
     device: *const c_char,
@@ -98,6 +93,19 @@ pub unsafe extern "C" fn stoker_stream_wrap(
 ) -> stoker_status {
     // SAFETY: the caller's pointers are NULL or valid, and it keeps its stream alive.
     unsafe { return_stream(device, stream, |device| device.wrap_stream(raw)) }
+}
+
+/// Gives a new handle to this thread's current stream on a device, which is created on first use.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_stream_get_current(device: *const c_char, stream: *mut stoker_stream) -> stoker_status {
+    // SAFETY: the caller's pointers are NULL or valid.
+    unsafe { return_stream(device, stream, Device::current_stream) }
+}
+
+/// Makes a stream this thread's current one on its device. The thread keeps it until it sets another, or ends.
+#[unsafe(no_mangle)]
+pub extern "C" fn stoker_stream_set_current(stream: stoker_stream) -> stoker_status {
+    guard(|| borrow_stream(stream)?.make_current())
 }
 
 /// Gives the driver's own handle: a `CUstream`, or a `cl_command_queue`. It lives as long as the stream.

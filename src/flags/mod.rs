@@ -5,6 +5,7 @@
 //! [`problems`]. This module never logs: `log::set_flag` and `log::report_flag_problems` do that for it.
 
 mod cache_spec;
+mod folders;
 mod quantity;
 mod table;
 mod value;
@@ -14,6 +15,7 @@ use std::env;
 use std::marker::PhantomData;
 
 pub use cache_spec::CacheSpec;
+pub use folders::Folders;
 pub use quantity::{parse_bytes, parse_duration};
 pub use table::*;
 pub use value::{LogFilter, Value, nearest, one_of};

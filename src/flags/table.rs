@@ -1,6 +1,6 @@
 //! Every setting of the library. `docs/flags.md` is generated from this table.
 
-use super::{CacheSpec, Flag, LogFilter};
+use super::{CacheSpec, Flag, Folders, LogFilter};
 
 macro_rules! flags {
     ($(#[doc = $help:literal] $(#[doc = $more:literal])* $name:ident: $type:ty = $default:literal $(in $group:ident)?;)*) => {
@@ -33,6 +33,12 @@ flags! {
     /// Scopes the names of shared queues and counters, so that two jobs of one user never meet. When it is empty,
     /// the Slurm job (`SLURM_JOB_ID`) is the scope, if there is one.
     NAMESPACE: String = "";
+
+    /// Folders of device plug-ins, separated by colons, in place of `stoker/devices` beside the library.
+    DEVICE_PATH: Folders = "";
+
+    /// Folders, separated by colons, that are searched first for CUDA's libraries and for what plug-ins need.
+    LIBRARY_PATH: Folders = "";
 
     /// Sets the three queue speed-ups below at once.
     QUEUE_SPEEDUPS_ALL: bool = "true";

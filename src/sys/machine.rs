@@ -1,5 +1,6 @@
 //! What the machine is: its processor, memory, kernel and C library.
 
+use std::ffi::CStr;
 use std::fs;
 
 /// The value after `name` and a colon, in one of the kernel's text files.
@@ -36,4 +37,13 @@ pub fn available_memory() -> Option<u64> {
 /// As `uname -r` gives it.
 pub fn kernel_version() -> Option<String> {
     Some(fs::read_to_string("/proc/sys/kernel/osrelease").ok()?.trim().to_owned())
+}
+
+/// The C library's kind, and its version where it tells: musl does not.
+pub fn c_library() -> (&'static CStr, &'static CStr) {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call has no preconditions, and its text is static.
+    return (c"glibc", unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) });
+    #[cfg(not(target_env = "gnu"))]
+    return (if cfg!(target_env = "musl") { c"musl" } else { c"unknown" }, c"");
 }

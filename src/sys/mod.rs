@@ -3,12 +3,14 @@
 #![allow(unsafe_code)]
 
 mod deadline;
+pub mod elf;
 pub mod fault;
 pub mod file;
 pub mod fork;
 pub mod futex;
 pub mod identity;
 mod interrupt;
+pub mod loader;
 pub mod lock;
 pub mod machine;
 pub mod map;

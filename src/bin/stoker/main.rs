@@ -3,6 +3,8 @@
 //! It exits with 0 on success, 1 if the work failed or found a problem, and 2 if the command line is wrong.
 
 mod cache;
+mod check;
+mod doctor;
 
 use std::error::Error;
 use std::io::{self, Write};
@@ -26,6 +28,10 @@ struct Arguments {
 enum Command {
     /// Inspect, check, empty or move a cache
     Cache(cache::Arguments),
+    /// Run the conformance suite on a device
+    Check(check::Arguments),
+    /// Describe this machine's devices, libraries, flags and cache, and say how to mend what is wrong
+    Doctor,
 }
 
 /// A subcommand's result, for programs and for people.
@@ -48,6 +54,8 @@ fn print(text: &str) -> io::Result<()> {
 fn run(arguments: Arguments) -> Result<bool, Box<dyn Error>> {
     let report = match arguments.command {
         Command::Cache(arguments) => cache::run(arguments),
+        Command::Check(arguments) => check::run(&arguments),
+        Command::Doctor => Ok(doctor::run()),
     };
     match &report {
         Ok(report) if arguments.json => print(&format!("{:#}\n", report.json))?,

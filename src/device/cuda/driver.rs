@@ -1,11 +1,13 @@
 //! Finding NVIDIA's driver, and calling it without the panics and the closed enum of its bindings.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
 use std::ptr;
 
 use cudarc::driver::sys::{self, CUresult};
 
 use crate::error::{Error, Result, Status, bail};
+use crate::platform;
+use crate::sys::loader;
 
 /// Every entry point that we call. cudarc panics on one that is missing, so all are looked for first.
 const ENTRY_POINTS: &str = "cuInit cuDriverGetVersion cuGetErrorName cuGetErrorString cuDeviceGet cuDeviceGetCount \
@@ -79,14 +81,17 @@ fn words(entry: &str, code: u32) -> String {
 
 /// Loads and initialises the driver.
 pub(super) fn start() -> Result<()> {
-    // SAFETY: these load NVIDIA's driver, whose initialisers are sound; `culib` panics only if there is none.
-    let library = unsafe { sys::is_culib_present().then(|| sys::culib()) };
-    let Some(library) = library else {
-        bail!(Unavailable, "no CUDA driver: tried libcuda.so and libcuda.so.1; install NVIDIA's driver, or use cpu0");
-    };
+    // SAFETY: these load NVIDIA's driver. One that we open by its path is the one that cudarc then finds by name.
+    let (found, present) = unsafe { (platform::load("libcuda.so.1"), sys::is_culib_present()) };
+    if !present {
+        let why = found.err().map_or("libcuda.so.1 calls itself by another name".to_owned(), |why| why.to_string());
+        bail!(Unavailable, "CUDA needs NVIDIA's driver: {why}");
+    }
     // SAFETY: the symbol is only looked for.
-    if let Some(missing) = ENTRY_POINTS.split(' ').find(|name| unsafe { library.get::<*const ()>(*name) }.is_err()) {
-        bail!(Unavailable, "the CUDA driver lacks {missing}; install NVIDIA's driver for CUDA 11 or later");
+    let address = |name: &str| unsafe { entry_point::<*const c_void>(name) };
+    let file = || address("cuInit").and_then(loader::file_at).unwrap_or_else(|| "libcuda.so.1".into());
+    if let Some(missing) = ENTRY_POINTS.split(' ').find(|name| address(name).is_none()) {
+        bail!(Unavailable, "{} lacks {missing}; install NVIDIA's driver for CUDA 11 or later", file().display());
     }
     // SAFETY: the entry point exists.
     let code = unsafe { sys::cuInit(0) } as u32;
@@ -99,5 +104,5 @@ pub(super) fn start() -> Result<()> {
         _ if code == CUresult::CUDA_ERROR_NOT_INITIALIZED as u32 => "CUDA cannot work in a child forked after its use",
         _ => "see what nvidia-smi says",
     };
-    bail!(Unavailable, "{}; {remedy}", failure("cuInit", code))
+    bail!(Unavailable, "{}: {}; {remedy}", file().display(), failure("cuInit", code))
 }

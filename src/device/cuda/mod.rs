@@ -3,6 +3,7 @@
 mod context;
 mod copy;
 mod driver;
+mod nvrtc;
 mod streams;
 
 use std::ffi::{CStr, c_char, c_void};
@@ -14,7 +15,9 @@ use cudarc::driver::sys::{self, CUdevice, CUdeviceptr, CUfunction, CUmodule};
 
 use self::context::Context;
 use self::driver::{call, fetch};
-use super::backend::{Argument, Backend, Direction, Driver, Grid, Place, Properties, Raw, Streams, Transfer};
+use super::backend::{
+    Argument, Backend, Compiled, Direction, Driver, Grid, Place, Properties, Raw, Source, Streams, Transfer,
+};
 use crate::error::Result;
 use crate::sys::lock::Mutex;
 
@@ -168,6 +171,10 @@ impl Backend for Gpu {
 
     fn streams(&self) -> Option<&dyn Streams> {
         Some(self)
+    }
+
+    fn compile(&self, source: &Source<'_>) -> Result<Compiled> {
+        nvrtc::compile(source, self.architecture()?)
     }
 
     unsafe fn load_module(&self, image: &[u8]) -> Result<Raw> {

@@ -1,0 +1,128 @@
+//! Buffers: memory from a pool, which may move while nobody holds its address.
+
+use std::sync::Arc;
+use std::{fmt, ptr};
+
+use super::pool::{Arena, BlockId, IDLE};
+use super::{Device, Place, Pool, Stream, Wait};
+use crate::error::Result;
+
+/// Dropping it waits for nothing: its memory is reused only after the work queued on the streams that use it.
+pub struct Buffer {
+    pool: Pool,
+    block: BlockId,
+    size: usize,
+}
+
+/// A buffer's address. The buffer stays alive and in its place until this is dropped.
+pub struct Address {
+    pool: Pool,
+    block: BlockId,
+    start: usize,
+}
+
+impl Stream {
+    /// A buffer on the stream's device, for work queued on this stream from now on. Earlier work may still be
+    /// using its memory. It waits only if the pool is exhausted.
+    #[inline]
+    pub fn allocate(&self, size: usize, wait: &Wait<'_>) -> Result<Buffer> {
+        Buffer::new(self.device().pool(Place::Device), self.arena(), size, wait)
+    }
+}
+
+impl Device {
+    /// A buffer of pinned host memory, which the host can use at once. It waits only if the pool is exhausted.
+    pub fn allocate_pinned_buffer(&self, size: usize, wait: &Wait<'_>) -> Result<Buffer> {
+        Buffer::new(self.pool(Place::Pinned), IDLE, size, wait)
+    }
+}
+
+impl Buffer {
+    #[inline]
+    fn new(pool: Pool, arena: Arena, size: usize, wait: &Wait<'_>) -> Result<Self> {
+        Ok(Self { block: pool.allocate(arena, size, wait)?, pool, size })
+    }
+
+    /// The device that it is on, or is pinned for.
+    pub fn device(&self) -> &Device {
+        &self.pool.device
+    }
+
+    /// In bytes, as asked for.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Whether the host can read and write it directly.
+    pub fn is_on_host(&self) -> bool {
+        self.pool.place == Place::Pinned || self.device().is_cpu()
+    }
+
+    /// Holds its address. Work that was queued with it on the streams that use the buffer is safe after the drop.
+    pub fn address(&self) -> Address {
+        let start = self.pool.ledger().hold(self.block);
+        Address { pool: self.pool.clone(), block: self.block, start }
+    }
+
+    /// Gives its address, which stays the same for the rest of its life.
+    pub fn fix(&self) -> *mut u8 {
+        ptr::with_exposed_provenance_mut(self.pool.ledger().fix(self.block))
+    }
+
+    /// Says that work on another stream than its own will use it, so that its memory is not reused too soon.
+    ///
+    /// The first time, that stream waits for the work queued so far on the buffer's own.
+    pub fn use_on(&self, stream: &Stream, wait: &Wait<'_>) -> Result<()> {
+        let (ledger, lane) = (self.pool.ledger(), stream.lane());
+        if ledger.lanes_of(self.block).any(|known| Arc::ptr_eq(known, lane)) {
+            return Ok(());
+        }
+        let own = ledger.own_lane(self.block).cloned();
+        drop(ledger);
+        if let Some(own) = own {
+            lane.follow(&own, wait)?;
+        }
+        self.pool.ledger().add_guest(self.block, lane);
+        Ok(())
+    }
+
+    /// What it is, as JSON.
+    pub fn describe(&self) -> serde_json::Value {
+        let pinned = self.pool.place == Place::Pinned;
+        serde_json::json!({ "device": self.device().to_string(), "size": self.size, "pinned": pinned })
+    }
+}
+
+impl fmt::Display for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a buffer of {} bytes from {}", self.size, self.pool)
+    }
+}
+
+impl Drop for Buffer {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.pool.device.is_inherited() {
+            self.pool.ledger().disown(self.block);
+        }
+    }
+}
+
+impl Address {
+    /// The first byte.
+    pub fn start(&self) -> *mut u8 {
+        self.at(0)
+    }
+
+    pub(super) fn at(&self, offset: usize) -> *mut u8 {
+        ptr::with_exposed_provenance_mut(self.start + offset)
+    }
+}
+
+impl Drop for Address {
+    fn drop(&mut self) {
+        if !self.pool.device.is_inherited() {
+            self.pool.ledger().let_go(self.block);
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Raw compile, load and launch. Nothing here is cached or keyed.
+
+use std::borrow::Cow;
+use std::ffi::{CString, c_void};
+use std::sync::Arc;
+
+use super::backend::Raw;
+use super::{Argument, Compiled, Device, Grid, Source, Stream};
+use crate::error::{Result, bail, error};
+
+/// Code on a device. It is unloaded once it and its kernels are dropped and their work has ended.
+#[derive(Clone)]
+pub struct Module(Arc<Loaded>);
+
+struct Loaded {
+    device: Device,
+    raw: Raw,
+}
+
+/// A function of a module, which it keeps loaded.
+#[derive(Clone)]
+pub struct Kernel {
+    module: Module,
+    raw: Raw,
+}
+
+impl Device {
+    /// Compiles source in the device's language, for this device.
+    pub fn compile(&self, source: &Source<'_>) -> Result<Compiled> {
+        let _span = crate::profile::span("device.compile");
+        self.blame(self.backend().compile(source))
+    }
+
+    /// Loads what a compiler made.
+    ///
+    /// # Safety
+    /// The image is whole and unchanged: drivers do not check, and some abort on a damaged one.
+    pub unsafe fn load_module(&self, image: &[u8]) -> Result<Module> {
+        // SAFETY: the caller says so.
+        let raw = self.blame(unsafe { self.backend().load_module(image) })?;
+        Ok(Module(Arc::new(Loaded { device: self.clone(), raw })))
+    }
+}
+
+impl Module {
+    /// The kernel of that name.
+    pub fn kernel(&self, name: &str) -> Result<Kernel> {
+        let Loaded { device, raw } = &*self.0;
+        let c_name = CString::new(name).map_err(|_| error!(Argument, "the kernel's name {name:?} has a NUL"))?;
+        // SAFETY: the module is live.
+        let found = unsafe { device.backend().find_kernel(*raw, &c_name) };
+        Ok(Kernel {
+            module: self.clone(),
+            raw: found.map_err(|error| error.on(format_args!("{device}: kernel {name:?}")))?,
+        })
+    }
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        let (backend, raw) = (self.device.backend(), self.raw);
+        if !self.device.is_inherited() {
+            // SAFETY: by then no work uses the module. If no thread can be had, it stays loaded.
+            let _ = self.device.after_all_work(move || unsafe { backend.unload_module(raw) });
+        }
+    }
+}
+
+impl Kernel {
+    /// The driver's handle: a `CUfunction` on CUDA.
+    pub fn raw(&self) -> *mut c_void {
+        self.raw.0
+    }
+}
+
+impl Stream {
+    /// Queues a run of a kernel. A grid without threads runs nothing.
+    ///
+    /// # Safety
+    /// The arguments are those that the kernel takes, and the memory that it touches is valid until it has ended.
+    pub unsafe fn launch(&self, kernel: &Kernel, grid: Grid, arguments: &[Argument<'_>]) -> Result<()> {
+        let (device, lane, raw) = (self.device(), self.lane(), kernel.raw);
+        if kernel.module.0.device != *device {
+            bail!(Argument, "a kernel of {} cannot run on a stream of {device}", kernel.module.0.device);
+        }
+        if grid.blocks.contains(&0) || grid.threads.contains(&0) {
+            return Ok(());
+        }
+        if lane.is_native() {
+            // SAFETY: the caller vouches for the arguments.
+            return device.blame(unsafe { device.backend().launch(lane.raw(), raw, &grid, arguments) });
+        }
+        let own = |argument: &Argument<'_>| match argument {
+            Argument::Address(address) => Argument::Address(*address),
+            Argument::Value(bytes) => Argument::Value(Cow::Owned(bytes.to_vec())),
+        };
+        let arguments: Vec<_> = arguments.iter().map(own).collect();
+        // SAFETY: as above.
+        lane.submit(move |backend, stream| unsafe { backend.launch(stream, raw, &grid, &arguments) })
+    }
+}

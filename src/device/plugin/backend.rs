@@ -1,0 +1,178 @@
+//! One of a plug-in's devices: its memory, copies and kernels.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::{mem, ptr, slice};
+
+use super::table::{Table, call, text};
+use crate::abi::plugin::{stoker_plugin_argument, stoker_plugin_launch};
+use crate::abi::{STOKER_DEVICE_EMULATED, stoker_device_properties};
+use crate::device::backend::{
+    Argument, Backend, Compiled, Direction, Grid, Place, Properties, Raw, Source, Streams, Transfer,
+};
+use crate::error::{Result, bail, error};
+
+pub(super) struct PluginDevice {
+    pub(super) table: Table,
+    pub(super) index: u32,
+}
+
+/// Text in a field that a plug-in may have filled to its last byte.
+fn field(characters: &[c_char]) -> String {
+    let bytes: Vec<u8> = characters.iter().map(|c| c.to_ne_bytes()[0]).take_while(|&byte| byte != 0).collect();
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+impl Backend for PluginDevice {
+    fn properties(&self) -> Result<Properties> {
+        // SAFETY: zeroes are valid for every field.
+        let mut found: stoker_device_properties = unsafe { mem::zeroed() };
+        found.struct_size = size_of_val(&found);
+        if self.table.entries.properties.is_some() {
+            // SAFETY: the struct is writable.
+            unsafe { call!(self.table, properties(self.index, &mut found)) }?;
+        }
+        Ok(Properties {
+            name: if found.name[0] == 0 { self.table.kind.clone() } else { field(&found.name) },
+            architecture: field(&found.architecture),
+            driver_version: field(&found.driver_version),
+            language: field(&found.language),
+            memory: found.memory,
+            compute_units: found.compute_units,
+            emulated: found.flags & STOKER_DEVICE_EMULATED != 0,
+        })
+    }
+
+    fn free_memory(&self) -> Result<Option<u64>> {
+        let mut bytes = 0;
+        // SAFETY: the number is writable.
+        let ask = |_| unsafe { call!(self.table, free_memory(self.index, &mut bytes)) }.map(|_| bytes);
+        self.table.entries.free_memory.map(ask).transpose()
+    }
+
+    fn allocate(&self, place: Place, size: usize) -> Result<Option<*mut u8>> {
+        let mut start = ptr::null_mut();
+        // SAFETY: the address is writable.
+        unsafe {
+            match place {
+                Place::Device => call!(self.table, allocate(self.index, size, &mut start))?,
+                Place::Pinned if self.table.entries.allocate_pinned.is_none() => return Ok(None),
+                Place::Pinned => call!(self.table, allocate_pinned(self.index, size, &mut start))?,
+            };
+        }
+        if start.is_null() {
+            bail!(Memory, "its plug-in gave a NULL address");
+        }
+        Ok(Some(start.cast()))
+    }
+
+    unsafe fn free(&self, place: Place, start: *mut u8) {
+        if let Some(free) =
+            if place == Place::Device { self.table.entries.free } else { self.table.entries.free_pinned }
+        {
+            // SAFETY: the memory came from the entry that goes with this one.
+            unsafe { free(self.index, start.cast()) };
+        }
+    }
+
+    unsafe fn pin(&self, start: *mut u8, size: usize) -> Result<()> {
+        // SAFETY: the range is mapped.
+        unsafe { call!(self.table, pin(self.index, start.cast(), size)) }.map(drop)
+    }
+
+    unsafe fn unpin(&self, start: *mut u8) {
+        if let Some(unpin) = self.table.entries.unpin {
+            // SAFETY: `pin` took the range.
+            unsafe { unpin(self.index, start.cast()) };
+        }
+    }
+
+    unsafe fn copy(&self, stream: Raw, transfer: Transfer, direction: Direction) -> Result<()> {
+        let Transfer { to, from, size } = transfer;
+        // SAFETY: the caller keeps the ranges valid.
+        unsafe { call!(self.table, copy(self.index, stream.0, to.cast(), from.cast(), size, direction as u32)) }
+            .map(drop)
+    }
+
+    fn reaches_peers(&self) -> bool {
+        self.table.entries.copy_from_peer.is_some()
+    }
+
+    unsafe fn copy_from_peer(&self, stream: Raw, transfer: Transfer, peer: u32) -> Result<()> {
+        let Transfer { to, from, size } = transfer;
+        // SAFETY: the caller keeps the ranges valid.
+        unsafe { call!(self.table, copy_from_peer(self.index, stream.0, to.cast(), from.cast(), size, peer)) }.map(drop)
+    }
+
+    fn fills(&self, _pattern_size: usize) -> bool {
+        self.table.entries.fill.is_some()
+    }
+
+    unsafe fn fill(&self, stream: Raw, start: *mut u8, size: usize, pattern: &[u8]) -> Result<()> {
+        let (start, bytes) = (start.cast(), pattern.as_ptr().cast());
+        // SAFETY: the caller keeps the range valid.
+        unsafe { call!(self.table, fill(self.index, stream.0, start, size, bytes, pattern.len())) }.map(drop)
+    }
+
+    fn streams(&self) -> Option<&dyn Streams> {
+        self.table.entries.stream_create.map(|_| self as _)
+    }
+
+    fn compile(&self, source: &Source<'_>) -> Result<Compiled> {
+        unsafe extern "C" fn output(user: *mut c_void, image: *const c_void, size: usize, log: *const c_char) {
+            if !image.is_null() {
+                // SAFETY: `user` is `compiled` below, and the plug-in's image and text are valid for the call.
+                unsafe {
+                    let image = slice::from_raw_parts(image.cast(), size).to_vec();
+                    *user.cast::<Option<Compiled>>() = Some(Compiled { image, log: text(log) });
+                }
+            }
+        }
+        let mut compiled = None::<Compiled>;
+        let user = (&raw mut compiled).cast();
+        // SAFETY: the strings and `compiled` outlive the call.
+        source.with_c_text(|text, options| unsafe {
+            call!(self.table, compile(self.index, text, options.as_ptr(), options.len(), Some(output), user))
+        })?;
+        compiled.ok_or_else(|| error!(Compile, "its plug-in's compiler succeeded, but gave no image"))
+    }
+
+    unsafe fn load_module(&self, image: &[u8]) -> Result<Raw> {
+        let mut module = Raw::default();
+        // SAFETY: the image is a compiler's.
+        unsafe { call!(self.table, module_load(self.index, image.as_ptr().cast(), image.len(), &mut module.0)) }?;
+        Ok(module)
+    }
+
+    unsafe fn unload_module(&self, module: Raw) {
+        if let Some(unload) = self.table.entries.module_unload {
+            // SAFETY: the module is live and idle.
+            unsafe { unload(self.index, module.0) };
+        }
+    }
+
+    unsafe fn find_kernel(&self, module: Raw, name: &CStr) -> Result<Raw> {
+        let mut kernel = Raw::default();
+        // SAFETY: the module is live.
+        unsafe { call!(self.table, kernel_find(self.index, module.0, name.as_ptr(), &mut kernel.0)) }?;
+        Ok(kernel)
+    }
+
+    unsafe fn launch(&self, stream: Raw, kernel: Raw, grid: &Grid, arguments: &[Argument<'_>]) -> Result<()> {
+        let describe = |argument: &Argument<'_>| stoker_plugin_argument {
+            value: argument.bytes().cast(),
+            size: argument.bytes().len() as u32,
+            is_address: matches!(argument, Argument::Address(_)).into(),
+        };
+        let described: Vec<_> = arguments.iter().map(describe).collect();
+        let launch = stoker_plugin_launch {
+            struct_size: size_of::<stoker_plugin_launch>(),
+            arguments: described.as_ptr(),
+            argument_count: described.len() as u32,
+            shared_bytes: grid.shared_bytes,
+            blocks: grid.blocks,
+            threads: grid.threads,
+        };
+        // SAFETY: the kernel is live and takes these arguments.
+        unsafe { call!(self.table, kernel_launch(self.index, stream.0, kernel.0, &launch)) }.map(drop)
+    }
+}

@@ -1,0 +1,202 @@
+//! Who has which block, and which streams must pass before a freed one is idle. Nothing here waits.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Statistics;
+use super::bins::BlockId;
+use super::heap::{Arena, Heap, IDLE, Tenant};
+use crate::device::lane::Lane;
+use crate::device::{Event, Memory};
+
+/// The stream of an arena.
+#[derive(Default)]
+struct Owner {
+    lane: Option<Arc<Lane>>,
+    /// Its buffers, and one more until the stream itself is dropped.
+    references: usize,
+}
+
+/// Blocks that will be idle once some events are done.
+struct Pending {
+    serial: u64,
+    fences: Vec<Event>,
+    blocks: Vec<BlockId>,
+}
+
+/// The state of one pool.
+pub(in crate::device) struct Ledger {
+    pub(super) heap: Heap,
+    pub(super) chunks: BTreeMap<usize, Memory>,
+    pub(super) figures: Statistics,
+    /// By arena. `IDLE` has no stream, and counts the buffers that have none either.
+    owners: Vec<Owner>,
+    /// The other streams that use a buffer.
+    guests: BTreeMap<BlockId, Vec<Arc<Lane>>>,
+    pending: Vec<Pending>,
+    serial: u64,
+}
+
+impl Default for Ledger {
+    fn default() -> Self {
+        Self {
+            heap: Heap::default(),
+            chunks: BTreeMap::new(),
+            figures: Statistics::default(),
+            owners: vec![Owner { lane: None, references: 1 }],
+            guests: BTreeMap::new(),
+            pending: Vec::new(),
+            serial: 0,
+        }
+    }
+}
+
+impl Ledger {
+    pub(in crate::device) fn open_arena(&mut self, lane: &Arc<Lane>) -> Arena {
+        let arena = self.owners.iter().position(|owner| owner.references == 0).unwrap_or_else(|| {
+            self.owners.push(Owner::default());
+            self.heap.add_arena() as usize
+        });
+        self.owners[arena] = Owner { lane: Some(lane.clone()), references: 1 };
+        arena as Arena
+    }
+
+    /// Drops one reference to an arena. After the last, its memory goes to everyone once its stream has passed.
+    #[inline]
+    pub(in crate::device) fn leave_arena(&mut self, arena: Arena) {
+        let owner = &mut self.owners[arena as usize];
+        owner.references -= 1;
+        if owner.references == 0 {
+            self.settle(arena);
+            self.owners[arena as usize].lane = None;
+        }
+    }
+
+    /// Makes a buffer of free memory that the arena may use.
+    #[inline]
+    pub(super) fn take(&mut self, arena: Arena, size: usize) -> Option<BlockId> {
+        let block = self.heap.take(arena, size).or_else(|| self.heap.take(IDLE, size))?;
+        Some(self.occupy(block, arena))
+    }
+
+    /// As `take`, missing nothing.
+    pub(super) fn search(&mut self, arena: Arena, size: usize) -> Option<BlockId> {
+        self.take(arena, size).or_else(|| {
+            let block = [arena, IDLE].into_iter().find_map(|from| self.heap.take_close_fit(from, size))?;
+            Some(self.occupy(block, arena))
+        })
+    }
+
+    #[inline]
+    pub(super) fn occupy(&mut self, id: BlockId, arena: Arena) -> BlockId {
+        let block = &mut self.heap[id];
+        block.tenant = Tenant { arena, owned: true, ..Tenant::default() };
+        self.owners[arena as usize].references += 1;
+        self.figures.buffers += 1;
+        self.figures.in_use += block.size;
+        self.figures.peak = self.figures.peak.max(self.figures.in_use);
+        id
+    }
+
+    /// The buffer's owner has dropped it.
+    #[inline]
+    pub(in crate::device) fn disown(&mut self, id: BlockId) {
+        self.heap[id].tenant.owned = false;
+        self.free_if_unwanted(id);
+    }
+
+    /// Keeps a buffer alive and in its place until `let_go`, and gives its address.
+    pub(in crate::device) fn hold(&mut self, id: BlockId) -> usize {
+        let block = &mut self.heap[id];
+        block.tenant.holds += 1;
+        block.tenant.touched = true;
+        block.address
+    }
+
+    pub(in crate::device) fn let_go(&mut self, id: BlockId) {
+        self.heap[id].tenant.holds -= 1;
+        self.free_if_unwanted(id);
+    }
+
+    /// Keeps a buffer in its place for the rest of its life, and gives its address.
+    pub(in crate::device) fn fix(&mut self, id: BlockId) -> usize {
+        let block = &mut self.heap[id];
+        (block.tenant.fixed, block.tenant.touched) = (true, true);
+        block.address
+    }
+
+    /// The stream that a buffer was allocated on, and then the others that use it.
+    pub(in crate::device) fn lanes_of(&self, id: BlockId) -> impl Iterator<Item = &Arc<Lane>> {
+        self.own_lane(id).into_iter().chain(self.guests.get(&id).into_iter().flatten())
+    }
+
+    pub(in crate::device) fn own_lane(&self, id: BlockId) -> Option<&Arc<Lane>> {
+        self.owners[self.heap[id].tenant.arena as usize].lane.as_ref()
+    }
+
+    pub(in crate::device) fn add_guest(&mut self, id: BlockId, lane: &Arc<Lane>) {
+        let tenant = &mut self.heap[id].tenant;
+        (tenant.shared, tenant.touched) = (true, true);
+        let guests = self.guests.entry(id).or_default();
+        // A buffer that lives long must not keep every stream that it ever met.
+        guests.retain(|guest| !guest.is_finished());
+        guests.push(lane.clone());
+    }
+
+    #[inline]
+    fn free_if_unwanted(&mut self, id: BlockId) {
+        let (size, Tenant { arena, holds, owned, shared, .. }) = (self.heap[id].size, self.heap[id].tenant);
+        if owned || holds > 0 {
+            return;
+        }
+        self.figures.buffers -= 1;
+        self.figures.in_use -= size;
+        if shared {
+            self.free_shared(id);
+        } else {
+            self.heap.give(id, arena);
+        }
+        self.leave_arena(arena);
+    }
+
+    #[cold]
+    fn free_shared(&mut self, id: BlockId) {
+        let fences = self.lanes_of(id).map(|lane| lane.fence()).collect();
+        self.guests.remove(&id);
+        self.postpone(vec![id], fences);
+    }
+
+    /// Frees taken blocks once the events are done.
+    pub(super) fn postpone(&mut self, blocks: Vec<BlockId>, fences: Vec<Event>) {
+        self.serial += 1;
+        self.pending.push(Pending { serial: self.serial, fences, blocks });
+    }
+
+    #[cold]
+    fn settle(&mut self, arena: Arena) {
+        let Some(lane) = self.owners[arena as usize].lane.clone() else { return };
+        let blocks = self.heap.take_all(arena);
+        if !blocks.is_empty() {
+            self.postpone(blocks, vec![lane.fence()]);
+        }
+    }
+
+    /// Starts to make all free memory idle, and gives a number for `is_settled`.
+    pub(super) fn settle_all(&mut self) -> u64 {
+        (0..self.owners.len() as Arena).for_each(|arena| self.settle(arena));
+        self.serial
+    }
+
+    pub(super) fn is_settled(&self, serial: u64) -> bool {
+        self.pending.first().is_none_or(|oldest| oldest.serial > serial)
+    }
+
+    /// Frees the blocks whose events are done, and says whether there were any.
+    pub(super) fn collect(&mut self) -> bool {
+        let before = self.pending.len();
+        for ended in self.pending.extract_if(.., |pending| pending.fences.iter().all(Event::has_ended)) {
+            ended.blocks.into_iter().for_each(|block| self.heap.give(block, IDLE));
+        }
+        self.pending.len() < before
+    }
+}

@@ -1,0 +1,68 @@
+//! What a shared library needs, read from its file without running any of it.
+
+use std::error::Error;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use elf::endian::NativeEndian;
+use elf::{ElfStream, abi};
+
+const THIS_MACHINE: u16 = if cfg!(target_arch = "aarch64") { abi::EM_AARCH64 } else { abi::EM_X86_64 };
+
+const FOREIGN: &str = "it was built for another processor";
+
+/// A library's dependencies, and where it says that they are.
+#[derive(Debug, Default)]
+pub struct Needs {
+    /// Their names.
+    pub libraries: Vec<String>,
+    /// Tried before `LD_LIBRARY_PATH`, for the dependencies' own dependencies too.
+    pub rpath: Vec<PathBuf>,
+    /// Tried after `LD_LIBRARY_PATH`. If there is any, `rpath` is not used.
+    pub runpath: Vec<PathBuf>,
+}
+
+/// Whether the loader's search would stop at a file. It passes over those of other processors, but not damaged ones.
+pub fn ends_search(path: &Path) -> bool {
+    path.exists() && !needs(path).is_err_and(|why| why.to_string() == FOREIGN)
+}
+
+/// Reads a library, or says why this process cannot load it.
+pub fn needs(path: &Path) -> Result<Needs, Box<dyn Error>> {
+    // Opening a pipe could block.
+    let status = fs::metadata(path)?;
+    if !status.is_file() {
+        return Err("it is not a file".into());
+    }
+    let opened = ElfStream::<NativeEndian, _>::open_stream(File::open(path)?);
+    let mut file = opened.map_err(|why| format!("it is not a whole shared library ({why})"))?;
+    if file.ehdr.e_machine != THIS_MACHINE {
+        return Err(FOREIGN.into());
+    }
+    // The loader would map the missing pages, and die of SIGBUS on touching them.
+    if file.segments().iter().any(|segment| segment.p_offset.saturating_add(segment.p_filesz) > status.len()) {
+        return Err("it has been cut short".into());
+    }
+
+    let sections = file.section_headers();
+    let dynamic = sections.iter().find(|section| section.sh_type == abi::SHT_DYNAMIC);
+    let Some(&strings) = dynamic.and_then(|dynamic| sections.get(dynamic.sh_link as usize)) else {
+        return Ok(Needs::default());
+    };
+    let entries: Vec<_> = file.dynamic()?.into_iter().flatten().collect();
+    let strings = file.section_data_as_strtab(&strings)?;
+    let texts = |tag| {
+        entries
+            .iter()
+            .filter(move |entry| entry.d_tag == tag)
+            .filter_map(|entry| strings.get(entry.d_val() as usize).ok())
+    };
+    let origin = path.parent().unwrap_or(path).to_string_lossy();
+    let expand = |folder: &str| PathBuf::from(folder.replace("${ORIGIN}", "$ORIGIN").replace("$ORIGIN", &origin));
+    let folders = |tag| texts(tag).flat_map(|list| list.split(':')).map(expand).collect();
+    Ok(Needs {
+        libraries: texts(abi::DT_NEEDED).map(str::to_owned).collect(),
+        rpath: folders(abi::DT_RPATH),
+        runpath: folders(abi::DT_RUNPATH),
+    })
+}

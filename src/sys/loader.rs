@@ -1,0 +1,123 @@
+//! The dynamic loader, and the places where it looks.
+
+use std::ffi::{CStr, CString, OsStr, c_char, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::ptr::NonNull;
+use std::{env, fs};
+
+/// A shared library that stays loaded for good.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Library(NonNull<c_void>);
+
+// SAFETY: the loader's handles are valid on every thread.
+unsafe impl Send for Library {}
+// SAFETY: as above.
+unsafe impl Sync for Library {}
+
+impl Library {
+    /// Loads a library and binds all its symbols. A `global` one lends them to libraries loaded later.
+    ///
+    /// # Safety
+    /// The library's initialisers run, and must be sound.
+    pub unsafe fn open(path: &Path, global: bool) -> Result<Self, String> {
+        // SAFETY: the caller vouches for the library.
+        unsafe { Self::with_flags(path, libc::RTLD_NOW | if global { libc::RTLD_GLOBAL } else { libc::RTLD_LOCAL }) }
+    }
+
+    /// The library of that name that is loaded already.
+    pub fn loaded(name: &str) -> Option<Self> {
+        // SAFETY: nothing is loaded, so no code runs.
+        unsafe { Self::with_flags(Path::new(name), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }.ok()
+    }
+
+    unsafe fn with_flags(path: &Path, flags: i32) -> Result<Self, String> {
+        let path = CString::new(path.as_os_str().as_bytes()).map_err(|_| "its path has a NUL".to_owned())?;
+        // SAFETY: the path is a C string, and the error's text is copied before this thread's next call.
+        unsafe {
+            NonNull::new(libc::dlopen(path.as_ptr(), flags)).map(Self).ok_or_else(|| {
+                let why = NonNull::new(libc::dlerror());
+                why.map(|why| CStr::from_ptr(why.as_ptr()).to_string_lossy().into_owned()).unwrap_or_default()
+            })
+        }
+    }
+
+    /// The address of one of its symbols, or of its dependencies'.
+    pub fn symbol(self, name: &CStr) -> Option<NonNull<c_void>> {
+        // SAFETY: the handle is never closed.
+        NonNull::new(unsafe { libc::dlsym(self.0.as_ptr(), name.as_ptr()) })
+    }
+
+    /// The file that it came from.
+    pub fn path(self) -> Option<PathBuf> {
+        /// How `struct link_map` starts.
+        #[repr(C)]
+        struct LinkMap {
+            offset: usize,
+            name: *const c_char,
+        }
+        let mut map: *const LinkMap = std::ptr::null();
+        // SAFETY: the request writes one pointer, to a map that lives as long as the library.
+        unsafe {
+            libc::dlinfo(self.0.as_ptr(), libc::RTLD_DI_LINKMAP, (&raw mut map).cast());
+            Some(path_of(CStr::from_ptr(map.as_ref()?.name).to_bytes()))
+        }
+    }
+}
+
+fn path_of(bytes: &[u8]) -> PathBuf {
+    OsStr::from_bytes(bytes).into()
+}
+
+/// The file that is mapped at an address. The path is absolute, however the file was opened.
+pub fn file_at(address: *const c_void) -> Option<PathBuf> {
+    fs::read("/proc/self/maps").ok()?.split(|&byte| byte == b'\n').find_map(|line| {
+        let (start, end) = str::from_utf8(line.split(|&byte| byte == b' ').next()?).ok()?.split_once('-')?;
+        let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
+        let path = &line[line.iter().position(|&byte| byte == b'/')?..];
+        range.contains(&address.addr()).then(|| path_of(path.strip_suffix(b" (deleted)").unwrap_or(path)))
+    })
+}
+
+/// The file that holds this code: `libstoker.so`, or the program that was linked with the static library.
+pub fn own_file() -> Option<PathBuf> {
+    file_at(own_file as *const c_void)
+}
+
+/// The folders of `LD_LIBRARY_PATH`.
+pub fn environment_folders() -> Vec<PathBuf> {
+    env::var_os("LD_LIBRARY_PATH").filter(|list| !list.is_empty()).iter().flat_map(env::split_paths).collect()
+}
+
+/// The folders that the loader tries last.
+pub fn default_folders() -> Vec<PathBuf> {
+    let own = format!("lib/{}-linux-gnu", env::consts::ARCH);
+    let names = [own.as_str(), "lib64", "lib"].into_iter();
+    names.flat_map(|name| ["/", "/usr"].map(|root| Path::new(root).join(name))).collect()
+}
+
+/// The files that `ldconfig` has listed under a name, for any architecture.
+pub fn cached(name: &str) -> Vec<PathBuf> {
+    const MAGIC: &[u8] = b"glibc-ld.so.cache1.1";
+    const HEADER_BYTES: usize = 48;
+    let file = fs::read("/etc/ld.so.cache").unwrap_or_default();
+    // Before glibc 2.32, a table in an older format comes first.
+    let Some(start) = file.windows(MAGIC.len()).position(|window| window == MAGIC) else { return Vec::new() };
+    let cache = &file[start..];
+    let number = |bytes: &[u8], at: usize| Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?) as usize);
+    let text = |at: usize| Some(CStr::from_bytes_until_nul(cache.get(at..)?).ok()?.to_bytes());
+    // Each entry has flags, the offsets of its name and path, a spare word, and the processor features that it needs.
+    let entries = cache.get(HEADER_BYTES..).unwrap_or_default().chunks_exact(24);
+    let wanted = entries.take(number(cache, MAGIC.len()).unwrap_or(0)).filter(|entry| entry[16..] == [0; 8]);
+    wanted
+        .filter(|entry| number(entry, 4).and_then(text) == Some(name.as_bytes()))
+        .filter_map(|entry| number(entry, 8).and_then(text).map(path_of))
+        .collect()
+}
+
+/// What a folder holds, in order of name. One that cannot be read holds nothing.
+pub fn entries(folder: &Path) -> Vec<PathBuf> {
+    let mut entries: Vec<_> = super::file::names(folder).iter().flatten().map(|name| folder.join(name)).collect();
+    entries.sort();
+    entries
+}
