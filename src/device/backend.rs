@@ -34,6 +34,11 @@ pub(super) trait Backend: Send + Sync {
     /// Bytes that can still be allocated, if the driver tells.
     fn free_memory(&self) -> Result<Option<u64>>;
 
+    /// Readies one of our own threads to call this device for the rest of its life.
+    fn adopt_thread(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// `None` says that ordinary host memory serves.
     fn allocate(&self, _place: Place, _size: usize) -> Result<Option<*mut u8>> {
         Ok(None)

@@ -108,6 +108,11 @@ impl Device {
         self.blame(self.backend().free_memory())
     }
 
+    /// Readies a thread of the library's own, never one of the host's, to call this device from now on.
+    pub(crate) fn adopt_thread(&self) -> Result<()> {
+        self.blame(self.backend().adopt_thread())
+    }
+
     /// Its properties and pools, as JSON.
     pub fn describe(&self) -> serde_json::Value {
         let device = self.to_string();

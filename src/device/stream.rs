@@ -123,7 +123,7 @@ impl Stream {
     pub fn then(&self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
         let tail = self.lane().tail()?;
         self.device().blame(self.0.callbacks.push(move || {
-            callback(tail.synchronize());
+            callback(tail.device().adopt_thread().and(tail.synchronize()));
             Ok(())
         }))
     }

@@ -87,7 +87,7 @@ impl Device {
             let (device, mark) = (self.clone(), mark.clone());
             self.blame(sweeper.worker.push(move || {
                 sweeper.next.lock().take();
-                mark.reach(device.synchronize());
+                mark.reach(device.adopt_thread().and(device.synchronize()));
                 Ok(())
             }))?;
         }

@@ -17,7 +17,8 @@ const ENTRY_POINTS: &str = "cuInit cuDriverGetVersion cuGetErrorName cuGetErrorS
     cuMemcpyDtoHAsync_v2 cuMemcpyDtoDAsync_v2 cuMemcpyPeerAsync cuMemsetD8Async cuMemsetD16Async cuMemsetD32Async \
     cuStreamCreateWithPriority cuStreamDestroy_v2 cuStreamGetCtx cuStreamQuery cuStreamSynchronize cuStreamWaitEvent cuLaunchHostFunc \
     cuEventCreate cuEventDestroy_v2 cuEventRecord cuEventQuery cuEventSynchronize cuModuleLoadData \
-    cuModuleUnload cuModuleGetFunction cuFuncSetAttribute cuLaunchKernel";
+    cuModuleUnload cuModuleGetFunction cuFuncSetAttribute cuLaunchKernel cuCtxSetCurrent \
+    cuThreadExchangeStreamCaptureMode";
 
 /// Calls the driver. Its code becomes a number at once, since a newer driver has codes that the enum lacks.
 macro_rules! call {

@@ -97,6 +97,16 @@ impl Backend for Gpu {
         unsafe { fetch!(cuMemGetInfo_v2(&mut 0)) }.map(|free: usize| Some(free as u64))
     }
 
+    fn adopt_thread(&self) -> Result<()> {
+        // In the default mode, our queries would spoil a graph that any of the host's threads is capturing.
+        let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
+        // SAFETY: the mode is writable, and the context is never released.
+        unsafe {
+            call!(cuCtxSetCurrent(self.context().raw()?))?;
+            call!(cuThreadExchangeStreamCaptureMode((&raw mut mode).cast())).map(drop)
+        }
+    }
+
     fn allocate(&self, place: Place, size: usize) -> Result<Option<*mut u8>> {
         let _current = self.context().enter()?;
         // SAFETY: the context is current.
