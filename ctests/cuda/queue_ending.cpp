@@ -49,6 +49,9 @@ TEST(a_timeout_behind_an_upload_names_the_copy) {
   Stuck stuck;
   CHECK_OK(stoker_queue_bind(stuck.queue.consumer, 0));
   CHECK_ERROR(front_status(stuck.queue, 30), STOKER_TIMEOUT, "the slow stage is the copy");
+  CHECK(gpu::eventually([&] {
+    return front_status(stuck.queue, 30) == STOKER_TIMEOUT && stuck.queue.describes("\"slow_stage\":\"copy\"");
+  }));
   stuck.gate.open();
   stuck.reader.consume(stuck.queue, 2, 2, stuck.stream);
   stuck.reader.verify();

@@ -126,6 +126,7 @@ TEST(a_read_queued_before_the_first_bind_is_waited_for) {
   gpu::Gate gate(unknown);
   reader.read(column, 0, unknown);
   queue.bind(bound);
+  queue.front(0);
   queue.pop();
   produce(queue.producer, 1);
   check_sleep_ms(WINDOW_MS);
@@ -192,6 +193,18 @@ TEST(holds_released_on_threads_without_a_context_wait_for_queued_reads) {
     producer.join();
     reader.verify();
   }
+}
+
+TEST(an_idle_queue_leaves_the_driver_alone) {
+  ONLY_ON_STANDIN();
+  Queue queue(options(2));
+  produce(queue.producer, 1);
+  queue.front(0);
+  CHECK(gpu::eventually([] {
+    uint64_t before = STANDIN(calls, nullptr);
+    check_sleep_ms(100);
+    return STANDIN(calls, nullptr) == before;
+  }));
 }
 
 int main(int argc, char **argv) { return check_main(argc, argv); }
