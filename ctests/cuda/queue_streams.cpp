@@ -195,6 +195,26 @@ TEST(holds_released_on_threads_without_a_context_wait_for_queued_reads) {
   }
 }
 
+TEST(uploads_go_on_while_the_host_captures_a_graph) {
+  gpu::use_device(0);
+  Reader reader(4);
+  CUstream stream = gpu::new_stream(), capturing = gpu::new_stream();
+  Queue queue(options(2));
+  queue.bind(stream);
+  produce(queue.producer, 2);
+  reader.consume(queue, 0, 2, stream);
+
+  CUgraph graph = nullptr;
+  CU(cuStreamBeginCapture, capturing, CU_STREAM_CAPTURE_MODE_GLOBAL);
+  produce(queue.producer, 2);
+  Queue::release(queue.producer);
+  CHECK_OK(stoker_queue_shutdown(queue.owner, DEADLINE_MS));
+  CU(cuStreamEndCapture, capturing, &graph);
+  CHECK(graph != nullptr);
+  reader.consume(queue, 2, 2, stream);
+  reader.verify();
+}
+
 TEST(an_idle_queue_leaves_the_driver_alone) {
   ONLY_ON_STANDIN();
   Queue queue(options(2));

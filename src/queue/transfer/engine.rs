@@ -53,6 +53,7 @@ pub(super) fn run(transfer: &Transfer) {
 impl Engine<'_> {
     fn serve(&mut self) -> Result<()> {
         let (transfer, segment) = (self.transfer, &self.transfer.core.segment);
+        transfer.stream.device().adopt_thread()?;
         let bell = &segment.header().filled;
         let mut last_progress = Instant::now();
         loop {
