@@ -10,6 +10,9 @@ set(QUICK "" CACHE STRING "Anything but empty asks for fewer and shorter rounds"
 find_package(stoker 1 REQUIRED PATHS "${PACKAGE_DIR}" NO_DEFAULT_PATH)
 find_package(Threads REQUIRED)
 
+# Where the peers' headers are when they were fetched without root.
+include_directories(SYSTEM ../target/tools/root/usr/include)
+
 set(CMAKE_CXX_STANDARD 17)
 # Peers that are headers get all that this processor has, and nobody pays for a jump through the PLT.
 add_compile_options(-O3 -DNDEBUG -march=native -fno-plt -Wall -Wextra -Werror)

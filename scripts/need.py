@@ -34,9 +34,9 @@ def runs(*command: str) -> Probe:
 
 
 def header(name: str) -> Probe:
-    preprocess = "${CXX:-c++} -std=c++17 -x c++ -E -"
+    preprocess = '${CXX:-c++} -isystem "$0" -std=c++17 -x c++ -E -'
     test = f"#if !__has_include(<{name}>)\n#error\n#endif\n"
-    return lambda: output("sh", "-c", preprocess, given=test) is not None
+    return lambda: output("sh", "-c", preprocess, str(debian.ROOT / "usr/include"), given=test) is not None
 
 
 def file(pattern: str) -> Probe:

@@ -1,8 +1,8 @@
 # Installs the package, moves it, and then uses it in each way that a host can.
 set(moved "${CMAKE_CURRENT_BINARY_DIR}/moved prefix")
 set(script "${PYTHON}" -B "${CMAKE_CURRENT_SOURCE_DIR}/package.py")
-# Setting CC itself would make Cargo build its C dependencies again.
-set(environment "PREFIX=${moved}" "PROFILE=${PROFILE}" "HOST_CC=${CMAKE_C_COMPILER}" "HOST_CXX=${CMAKE_CXX_COMPILER}")
+# Setting CC or HOST_CC would make Cargo build its C dependencies again.
+set(environment "PREFIX=${moved}" "PROFILE=${PROFILE}" "TEST_CC=${CMAKE_C_COMPILER}" "TEST_CXX=${CMAKE_CXX_COMPILER}")
 
 add_test(NAME package_install COMMAND ${script} Install)
 set_tests_properties(package_install PROPERTIES ENVIRONMENT "${environment}" FIXTURES_SETUP package)

@@ -16,7 +16,7 @@ HOST = Path(__file__).resolve().parent / "host"
 PREFIX = Path(os.environ["PREFIX"])
 SHARED = PREFIX / "lib/libstoker.so.1"
 STATIC = PREFIX / "lib/libstoker.a"
-CC, CXX = os.environ["HOST_CC"], os.environ["HOST_CXX"]
+CC, CXX = os.environ["TEST_CC"], os.environ["TEST_CXX"]
 STRICT = ("-Wall", "-Wextra", "-pedantic", "-Werror", "-fsyntax-only")
 
 
@@ -67,7 +67,10 @@ class Install(Case):
     def test_destdir_and_prefix_may_hold_any_text_and_the_package_remembers_neither(self) -> None:
         destination, prefix = self.folder / "dest dir", "/opt/it's a $PREFIX"
         if os.environ["PROFILE"] == "release":
+            built = (CHECKOUT / "target/release/libstoker.so").stat().st_mtime_ns
             run("make", "-C", CHECKOUT, "install", f"DESTDIR={destination}", f"PREFIX={prefix}")
+            again = (CHECKOUT / "target/release/libstoker.so").stat().st_mtime_ns
+            self.assertEqual(again, built, "a variable in the tests' environment made Cargo build the library again")
         else:
             run(CHECKOUT / "scripts/install", CHECKOUT / "target/debug", f"{destination}{prefix}")
         shutil.rmtree(PREFIX, ignore_errors=True)
