@@ -89,15 +89,15 @@ impl Event {
 
     /// As `synchronize`, with an end.
     pub fn synchronize_within(&self, wait: &Wait<'_>) -> Result<()> {
-        const WHAT: &str = "queued work";
+        let what = format_args!("work on {}", self.device);
         let _span = crate::profile::span("device.wait");
         self.device.blame(match self.point() {
             Point::Unrecorded => Ok(()),
             // SAFETY: the event is live and recorded.
-            Point::Native(streams, raw) => wait.poll(WHAT, || unsafe {
+            Point::Native(streams, raw) => wait.poll(what, || unsafe {
                 Ok(wait.is_endless() && streams.synchronize_event(raw)? || streams.is_done(raw)?)
             }),
-            Point::Threaded(mark) => mark.wait(WHAT, wait),
+            Point::Threaded(mark) => mark.wait(what, wait),
         })
     }
 

@@ -155,7 +155,7 @@ impl Lane {
             return Ok(());
         }
         // A poll ends here, before it costs an event.
-        self.device.blame(wait.next_look("queued work"))?;
+        wait.next_look(format_args!("work on {}", self.device))?;
         self.tail()?.synchronize_within(wait)
     }
 }

@@ -41,7 +41,7 @@ pub use wait::Wait;
 use self::backend::{Backend, Streams};
 use self::registry::Kind;
 use self::synchronize::Sweeper;
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, Status, bail};
 use crate::sys::fork;
 use crate::sys::lock::Mutex;
 
@@ -148,9 +148,11 @@ impl Device {
         self.backend().streams().filter(|_| !self.is_inherited())
     }
 
+    /// Names the device in an error. A timeout names it already, since a second message would cost an allocation.
     #[inline]
     fn blame<T>(&self, result: Result<T>) -> Result<T> {
-        result.map_err(|error| error.on(self))
+        let is_named = |error: &Error| error.status() == Status::Timeout || error.message().starts_with(&format!("{self}:"));
+        result.map_err(|error| if is_named(&error) { error } else { error.on(self) })
     }
 }
 

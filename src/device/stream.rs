@@ -140,7 +140,8 @@ impl Stream {
         if callbacks.is_idle()? || callbacks.is_current() {
             return Ok(());
         }
-        self.device().blame(wait.next_look("a callback").and_then(|_| callbacks.mark().wait("a callback", wait)))
+        let what = format_args!("a callback on {}", self.device());
+        wait.next_look(what).and_then(|_| callbacks.mark().wait(what, wait))
     }
 
     /// The stream's state, as JSON.

@@ -35,7 +35,7 @@ impl Device {
             let mut lanes = self.0.sweeper.lanes.lock();
             // Looking only when the list must grow keeps the cost of each new stream constant.
             if lanes.len() == lanes.capacity() {
-                forget_finished(&mut lanes);
+                lanes.retain(|lane| !lane.is_finished());
             }
             lanes.push(lane.clone());
         }
@@ -49,7 +49,7 @@ impl Device {
         }
         let lanes = {
             let mut lanes = self.0.sweeper.lanes.lock();
-            forget_finished(&mut lanes);
+            lanes.retain(|lane| !lane.is_finished());
             lanes.clone()
         };
         let tails: Vec<_> = lanes.iter().map(|lane| lane.tail()).collect();
@@ -94,8 +94,4 @@ impl Device {
         *next = Some(mark.clone());
         Ok(Event::at(self, mark))
     }
-}
-
-fn forget_finished(lanes: &mut Vec<Arc<Lane>>) {
-    lanes.retain(|lane| Arc::strong_count(lane) > 1 || matches!(lane.is_idle(), Ok(false)));
 }

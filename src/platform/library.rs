@@ -4,7 +4,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::search::{self, Dependency};
+use super::search::{self, Dependency, Origin};
 use super::{Library, c_library};
 use crate::error::{Error, Result, bail, error};
 use crate::sys::elf;
@@ -60,9 +60,14 @@ unsafe fn open(name: &Path, global: bool) -> Result<Library> {
         }
         Err(absent) => return Err(absent),
     };
-    elf::needs(&path).map_err(|why| error!(Unavailable, "cannot load {}: {why}; reinstall it", path.display()))?;
     let dependencies = search::dependencies(&path);
-    let hidden = dependencies.iter().filter_map(|needed| needed.found.as_ref().ok()).filter(|found| found.preload);
+    let found = || dependencies.iter().filter_map(|needed| needed.found.as_ref().ok());
+    for file in
+        [&path].into_iter().chain(found().filter(|found| found.origin != Origin::Loaded).map(|found| &found.path))
+    {
+        elf::needs(file).map_err(|why| error!(Unavailable, "cannot load {}: {why}; reinstall it", file.display()))?;
+    }
+    let hidden = found().filter(|found| found.origin == Origin::Hidden);
     // SAFETY: the caller vouches for the library and what it needs.
     let loaded = unsafe {
         let first = hidden.map(|found| Library::open(&found.path, false)).find_map(Result::err);

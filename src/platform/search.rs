@@ -10,8 +10,16 @@ use crate::sys::{elf, loader};
 /// A file, and how it is reached.
 pub(super) struct Found {
     pub(super) path: PathBuf,
+    pub(super) origin: Origin,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    Loaded,
+    /// The loader finds it by itself.
+    Usual,
     /// The loader would not look there, so it must be loaded before whatever needs it.
-    pub(super) preload: bool,
+    Hidden,
 }
 
 /// One library that another needs, directly or not.
@@ -25,25 +33,25 @@ pub(super) struct Dependency {
 /// Finds a library by name, or gives the folders that were tried.
 pub(super) fn locate(name: &str, rpath: &[PathBuf], runpath: &[PathBuf]) -> Result<Found, Vec<PathBuf>> {
     if name.contains('/') {
-        return Some(Found { path: name.into(), preload: false })
+        return Some(Found { path: name.into(), origin: Origin::Usual })
             .filter(|found| found.path.exists())
             .ok_or_else(Vec::new);
     }
     if let Some(path) = Library::loaded(name).and_then(Library::path) {
-        return Ok(Found { path, preload: false });
+        return Ok(Found { path, origin: Origin::Loaded });
     }
     let mut tried = Vec::new();
-    let mut look = |folders: Vec<PathBuf>, preload| {
+    let mut look = |folders: Vec<PathBuf>, origin| {
         let path = folders.iter().map(|folder| folder.join(name)).find(|path| elf::ends_search(path));
         tried.extend(folders);
-        path.map(|path| Found { path, preload })
+        path.map(|path| Found { path, origin })
     };
     let cached = || loader::cached(name).iter().filter_map(|path| path.parent()).map(Path::to_owned).collect();
-    look(flags::LIBRARY_PATH.get().0, true)
-        .or_else(|| look([rpath, &loader::environment_folders(), runpath].concat(), false))
-        .or_else(|| look(cached(), false))
-        .or_else(|| look(loader::default_folders(), false))
-        .or_else(|| look(toolkit::folders_for(name), true))
+    look(flags::LIBRARY_PATH.get().0, Origin::Hidden)
+        .or_else(|| look([rpath, &loader::environment_folders(), runpath].concat(), Origin::Usual))
+        .or_else(|| look(cached(), Origin::Usual))
+        .or_else(|| look(loader::default_folders(), Origin::Usual))
+        .or_else(|| look(toolkit::folders_for(name), Origin::Hidden))
         .ok_or(tried)
 }
 

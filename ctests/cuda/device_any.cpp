@@ -1,0 +1,3 @@
+// What holds on every device holds on CUDA.
+#define DEVICE "gpu0"
+#include "device/any.hpp"

@@ -1,0 +1,2 @@
+// CMakeLists.txt builds this once for each DEVICE.
+#include "any.hpp"
