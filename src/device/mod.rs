@@ -151,7 +151,8 @@ impl Device {
     /// Names the device in an error. A timeout names it already, since a second message would cost an allocation.
     #[inline]
     fn blame<T>(&self, result: Result<T>) -> Result<T> {
-        let is_named = |error: &Error| error.status() == Status::Timeout || error.message().starts_with(&format!("{self}:"));
+        let is_named =
+            |error: &Error| error.status() == Status::Timeout || error.message().starts_with(&format!("{self}:"));
         result.map_err(|error| if is_named(&error) { error } else { error.on(self) })
     }
 }
