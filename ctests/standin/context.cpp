@@ -8,7 +8,8 @@
 namespace standin {
 namespace {
 
-thread_local std::vector<CUcontext> stack;
+// Never destroyed: a host may call the driver from the destructors of its own thread-local objects.
+thread_local std::vector<CUcontext> &stack = *new std::vector<CUcontext>;
 
 template <class Table, class Owner>
 void erase_owned(Table &table, const Context &context, Owner owner) {
