@@ -76,6 +76,7 @@ impl Observer {
         let mut description = statistics::describe(self.link.segment(), self.state());
         if let Link::Home(hub) = &self.link {
             description["staged"] = hub.transfer().is_some_and(|transfer| transfer.is_staged()).into();
+            description["columns_on_host"] = hub.core.on_host.to_vec().into();
         }
         description
     }
