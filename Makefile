@@ -1,8 +1,10 @@
 # make demo      build, install under target/, and run examples/feed.cpp    DATA=DIR
 # make test      every lint and test
 # make install   PREFIX=DIR DESTDIR=DIR
+# make dist      an archive of the installed package, in target/dist
 # make bench     side-by-side benchmarks                                    ONLY=SUITE[/ROWS] QUICK=1
 # make ctest     only the C and C++ tests                                   ONLY=REGEX PROFILE=dev
+# make pytest    only the Python package's tests                            ONLY=NAME PROFILE=dev
 # make generate  rewrite the generated header and docs
 #
 # Each fetches the tools that it lacks: see scripts/need.py. Paths in rules are relative, and the user's own reach
@@ -16,7 +18,8 @@ PYTHON ?= python3
 JOBS ?= $(shell nproc)
 
 TEST_TOOLS := cmake c++ pkg-config cuda-headers openssl redis-server pocl nvrtc opencl-loader fashion-mnist
-BENCH_TOOLS := cmake c++ tbb concurrentqueue readerwriterqueue boost lmdb
+TEST_TOOLS += pytorch go git
+BENCH_TOOLS := cmake c++ tbb concurrentqueue readerwriterqueue boost lmdb pytorch fashion-mnist
 
 export USER_PREFIX := $(value PREFIX)
 export USER_DESTDIR := $(value DESTDIR)
@@ -32,13 +35,15 @@ CMAKE := $(RUN) cmake --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARG
 CMAKE_BUILD := $(RUN) MAKEFLAGS=--no-print-directory cmake --build
 STAGE := target/install/$(PROFILE)
 BUILT := target/$(if $(filter dev,$(PROFILE)),debug,release)
+WITH_PACKAGE := LD_LIBRARY_PATH="$$CHECKOUT/$(STAGE)/lib$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" \
+  $(ISOLATED) PYTHONPATH="$$CHECKOUT/python" target/tools/python/bin/python
 
 # The shell leaves the ~ in `make DATA=~/mnist` alone, unless it is bash.
 expand_home = $$(case $$$(1) in "~"|"~/"*) printf %s "$$HOME$${$(1)\#"~"}";; *) printf %s "$$$(1)";; esac)
 
 .NOTPARALLEL:
 .PHONY: all library-release library-dev faults-lib install stage standin tools generate lint rust-test ctest test
-.PHONY: demo bench bench-build clean
+.PHONY: pytest dist demo bench bench-build clean
 
 all: library-$(PROFILE)
 
@@ -55,6 +60,9 @@ faults-lib: library-dev
 install: library-release
 	scripts/install target/release "$$USER_DESTDIR$(call expand_home,USER_PREFIX)"
 
+dist: library-release
+	@scripts/dist target/release target/dist
+
 stage: library-$(PROFILE)
 	@scripts/install $(BUILT) $(STAGE)
 
@@ -69,8 +77,11 @@ tools:
 generate:
 	STOKER_REGENERATE=1 $(CARGO) test --workspace --features faults --test generated
 
-lint:
-	@$(NEED) ruff mypy
+python/stoker/_abi.py: include/stoker.h python/declare.py
+	@$(PYTHON) -B python/declare.py
+
+lint: python/stoker/_abi.py
+	@$(NEED) ruff mypy pytorch
 	$(CARGO) fmt --all --check
 	$(CARGO) fmt --check --manifest-path benches/iceoryx2/Cargo.toml
 	$(CARGO) clippy --locked --workspace --all-targets --features faults -- -D warnings
@@ -90,7 +101,11 @@ ctest: stage faults-lib standin
 	@$(ISOLATED) ctest --test-dir target/ctests/$(PROFILE) -j $(JOBS) -R "$$USER_ONLY" --no-tests=error \
 	  --timeout 900 --output-on-failure $(CTEST_FLAGS)
 
-test: lint rust-test ctest
+pytest: stage standin python/stoker/_abi.py
+	@$(NEED) pytorch pocl opencl-loader
+	@$(WITH_PACKAGE) -m pytest --quiet $(if $(ONLY),-k "$$USER_ONLY") $(PYTEST_FLAGS)
+
+test: lint rust-test ctest pytest
 
 demo: stage
 	@$(NEED) cmake c++
@@ -98,7 +113,7 @@ demo: stage
 	@$(CMAKE_BUILD) target/examples/$(PROFILE) --target feed
 	@$(RUN) XDG_CACHE_HOME="$$CHECKOUT/target/demo-cache" target/examples/$(PROFILE)/feed "$(call expand_home,USER_DATA)"
 
-bench-build: stage
+bench-build: stage python/stoker/_abi.py
 	@$(NEED) $(BENCH_TOOLS)
 	@$(CMAKE) -S benches -B target/benches/$(PROFILE) -DPACKAGE_DIR="$$CHECKOUT/$(STAGE)" \
 	  -DONLY="$$USER_ONLY" -DQUICK=$(QUICK)

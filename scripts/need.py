@@ -13,6 +13,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import venv
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -60,6 +61,11 @@ def pip() -> list[str]:
     return [sys.executable, str(next(folder.glob("pip-*.whl")) / "pip")]
 
 
+def pip_install(folder: Path, *requirements: str) -> None:
+    options = ["--quiet", "--no-compile", "--only-binary=:all:", "--target", str(folder)]
+    subprocess.run([WITH_TOOLS, "PIP_ROOT_USER_ACTION=ignore", *pip(), "install", *options, *requirements], check=True)
+
+
 @dataclass
 class Wheel:
     """A pinned package from PyPI. It is used in preference to the machine's own unless `present` says otherwise."""
@@ -78,10 +84,7 @@ class Wheel:
             return
         print(f"fetching {self.requirement} from PyPI", flush=True)
         shutil.rmtree(folder, ignore_errors=True)
-        options = ["--quiet", "--no-compile", "--only-binary=:all:", "--target", str(folder)]
-        subprocess.run(
-            [WITH_TOOLS, "PIP_ROOT_USER_ACTION=ignore", *pip(), "install", *options, self.requirement], check=True
-        )
+        pip_install(folder, self.requirement)
         for name, inside in self.links.items():
             link(FOLDER / name, folder / inside)
         if self.module:
@@ -114,15 +117,48 @@ class Package:
             raise MissingToolError(f"Debian's {self.name} was fetched, but does not work from {debian.ROOT}")
 
 
+@dataclass
+class Interpreter:
+    """A Python with these packages, in target/tools/python.
+
+    conda-forge has a PyTorch for the CPU alone. With no client for that, PyPI's serves, at several times the size.
+    """
+
+    from_conda: list[str]
+    from_pypi: list[str]
+
+    def provide(self) -> None:
+        folder, wanted = FOLDER / "python", " ".join(self.from_conda)
+        stamp = folder / "installed"
+        if stamp.exists() and stamp.read_text() == wanted:
+            return
+        shutil.rmtree(folder, ignore_errors=True)
+        if conda := next(filter(shutil.which, ("micromamba", "mamba", "conda")), None):
+            print(f"fetching {wanted} from conda-forge", flush=True)
+            options = ["--yes", "--quiet", "--prefix", str(folder), "--override-channels", "--channel", "conda-forge"]
+            subprocess.run([conda, "create", *options, *self.from_conda], check=True)
+        else:
+            print(f"fetching {' '.join(self.from_pypi)} from PyPI", flush=True)
+            venv.create(folder, symlinks=True)
+            pip_install(next(folder.glob("lib/python*/site-packages")), *self.from_pypi)
+        stamp.write_text(wanted)
+
+
 CMAKE_LINKS = {f"bin/{name}": f"cmake/data/bin/{name}" for name in ("cmake", "ctest")}
 LOAD_OPENCL = "import ctypes; ctypes.CDLL('libOpenCL.so.1')"
 
-TOOLS: dict[str, Wheel | Package] = {
+TOOLS: dict[str, Wheel | Package | Interpreter] = {
     "cmake": Wheel("cmake==4.5.1", CMAKE_LINKS, present=recent_cmake),
     "ruff": Wheel("ruff==0.17.8", {"bin/ruff": "bin/ruff"}),
     "mypy": Wheel("mypy==2.5.0", module="mypy"),
     "cuda-headers": Wheel("nvidia-cuda-runtime==13.5.76", {"cuda-include": "nvidia/cu13/include"}),
     "nvrtc": Wheel("nvidia-cuda-nvrtc==13.5.79", {"cuda-nvrtc": "nvidia/cu13/lib"}),
+    "pytorch": Interpreter(
+        ["python=3.12", "pytorch-cpu=2.10", "numpy=2.5", "pytest=9", "pip"],
+        ["torch==2.10.*", "numpy==2.*", "pytest==9.*", "pip"],
+    ),
+    "go": Package("golang-go", runs("go", "version")),
+    "git": Package("git", runs("git", "--version")),
     "c++": Package("g++", header("vector")),
     "pkg-config": Package("pkgconf", runs("pkg-config", "--version")),
     "openssl": Package("openssl", runs("openssl", "version")),

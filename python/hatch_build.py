@@ -1,0 +1,39 @@
+"""Has Cargo build the library, and puts it in the wheel with its plug-ins and its declarations."""
+
+from __future__ import annotations
+
+import os
+import runpy
+import shutil
+import subprocess
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class LibraryHook(BuildHookInterface):  # type: ignore[misc]
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        root = Path(self.root)
+        cargo = shutil.which("cargo") or shutil.which("cargo", path=Path("~/.cargo/bin").expanduser())
+        if not cargo:
+            raise RuntimeError("building Stoker needs Rust, and cargo is not on PATH: install it with rustup")
+        target = root / os.environ.get("CARGO_TARGET_DIR", "target")
+        build = [cargo, "build", "--locked", "--workspace", "--release", "--target-dir", str(target)]
+        subprocess.run(build, cwd=root, check=True)
+        runpy.run_path(str(root / "python/declare.py"), run_name="__main__")
+
+        built = target / "release"
+        places = {built / "libstoker.so": "stoker/lib/libstoker.so.1"}
+        places |= {plugin: f"stoker/lib/stoker/devices/{plugin.name}" for plugin in built.glob("libstoker_*.so")}
+        if version == "editable":
+            for source, place in places.items():
+                (copy := root / "python" / place).parent.mkdir(parents=True, exist_ok=True)
+                copy.unlink(missing_ok=True)
+                shutil.copy(source, copy)
+        else:
+            places[root / "python/stoker/_abi.py"] = "stoker/_abi.py"
+            build_data["force_include"] = {str(source): place for source, place in places.items()}
+        # ctypes ties the wheel to a processor, but to no version of Python.
+        build_data.update(pure_python=False, tag=f"py3-none-{sysconfig.get_platform().replace('-', '_')}")

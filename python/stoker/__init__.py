@@ -1,0 +1,107 @@
+"""Stoker keeps an accelerator fed: with batches, with compiled kernels, and with cached results.
+
+Timeouts are in seconds, and None waits for ever. Every object is a context manager, and ends with its last reference.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from . import _abi, devices, flags, platform
+from ._arrays import Array
+from ._cache import Cache, Entry, Winner
+from ._consumer import Batch, Consumer
+from ._errors import (
+    ArgumentError,
+    Closed,
+    CompileError,
+    DeviceError,
+    Error,
+    ExistsError,
+    ForkedError,
+    HandleError,
+    IoError,
+    LimitError,
+    NotFoundError,
+    OutOfMemoryError,
+    PeerError,
+    StateError,
+    Timeout,
+    UnavailableError,
+    UnsupportedError,
+)
+from ._handle import Handle
+from ._log import flush_log
+from ._memory import Buffer, Pool, to_device, to_host
+from ._producer import Producer, Slot
+from ._queue import Queue, QueueState
+from ._streams import Event, Stream
+from ._workers import Counter, Failure, Watch, prepare_worker
+
+if TYPE_CHECKING:
+    from ._loader.loader import Loader
+    from ._loader.worker import WorkerInfo, get_worker_info
+else:
+    # The loader needs multiprocessing, which is slow to import.
+    _LATE = {"Loader": "loader", "WorkerInfo": "worker", "get_worker_info": "worker"}
+
+    def __getattr__(name: str) -> object:
+        if name not in _LATE:
+            raise AttributeError(f"module 'stoker' has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"._loader.{_LATE[name]}", __name__), name)
+        return globals()[name]
+
+
+__version__ = f"{_abi.version() // 10000}.{_abi.version() // 100 % 100}.{_abi.version() % 100}"
+
+__all__ = [
+    "ArgumentError",
+    "Array",
+    "Batch",
+    "Buffer",
+    "Cache",
+    "Closed",
+    "CompileError",
+    "Consumer",
+    "Counter",
+    "DeviceError",
+    "Entry",
+    "Error",
+    "Event",
+    "ExistsError",
+    "Failure",
+    "ForkedError",
+    "Handle",
+    "HandleError",
+    "IoError",
+    "LimitError",
+    "Loader",
+    "NotFoundError",
+    "OutOfMemoryError",
+    "PeerError",
+    "Pool",
+    "Producer",
+    "Queue",
+    "QueueState",
+    "Slot",
+    "StateError",
+    "Stream",
+    "Timeout",
+    "UnavailableError",
+    "UnsupportedError",
+    "Watch",
+    "Winner",
+    "WorkerInfo",
+    "devices",
+    "flags",
+    "flush_log",
+    "get_worker_info",
+    "platform",
+    "prepare_worker",
+    "to_device",
+    "to_host",
+]
+
+# Tracebacks and pickles then use the public names.
+for _name in __all__:
+    if isinstance(_public := globals().get(_name), type):
+        _public.__module__ = __name__

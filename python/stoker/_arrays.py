@@ -1,0 +1,167 @@
+"""Arrays over the library's memory, and the user's arrays as the library takes them."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import _abi as abi
+from . import _dlpack, _dtypes
+from ._calls import bounded
+from ._dtypes import Dtype
+from ._errors import ArgumentError
+
+NumpyArray = np.ndarray[Any, np.dtype[Any]]
+Shape = tuple[int, ...]
+UsedOn = Callable[[int], None]
+"""Told the raw stream on which an importer will use an array."""
+HOST = "cpu0"
+BYTE = np.dtype(np.uint8)
+
+
+class _Memory:
+    """The base of a NumPy array. It keeps whatever keeps the array's bytes."""
+
+    __slots__ = ("__array_interface__", "owner")
+    __array_interface__: dict[str, Any]
+    owner: object
+
+
+def view(
+    address: int | None,
+    shape: Shape,
+    dtype: np.dtype[Any],
+    owner: object,
+    *,
+    read_only: bool = False,
+    strides: Shape | None = None,
+) -> NumpyArray:
+    """An array over memory that is valid for as long as `owner` lives. It keeps `owner` alive."""
+    if not address:
+        return np.empty(shape, dtype)
+    memory = _Memory()
+    memory.owner = owner
+    data = (address, read_only)
+    memory.__array_interface__ = {"version": 3, "data": data, "shape": shape, "typestr": dtype.str, "strides": strides}
+    return np.asarray(memory)
+
+
+class Array:
+    """An array that NumPy cannot show, as it is on a device or has a type such as bfloat16. It keeps its memory alive.
+
+    `torch.from_dlpack` and its like take it without a copy, and `stoker.to_host` copies it.
+    """
+
+    def __init__(self, storage: NumpyArray, dtype: Dtype, device: str, used_on: UsedOn | None = None) -> None:
+        # On a device it only records an address and a shape. The closure hides it from debuggers, which would read it.
+        self.__storage: Callable[[], Any] = lambda: storage
+        self._dtype, self._used_on = dtype, used_on
+        self.dtype = dtype.name
+        self.device = device
+        self.shape: Shape = storage.shape
+        self.nbytes = storage.nbytes
+        self.address: int = storage.__array_interface__["data"][0]
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _dlpack.device(self.device)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if copy or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError(f"a stoker.Array is exported where it is, on {self.device}; stoker.to_host copies it")
+        if self._used_on and stream != -1 and self.__dlpack_device__()[0] == _dlpack.CUDA:
+            self._used_on(stream or 0)
+        capsule = self.__storage().__dlpack__(**({"max_version": max_version} if max_version else {}))
+        tensor = _dlpack.tensor_in(capsule)
+        tensor.device_type, tensor.device_id = self.__dlpack_device__()
+        tensor.code = self._dtype.dlpack_code
+        return capsule
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.device != HOST:
+            raise TypeError(f"an array on {self.device} cannot be pickled or copied; stoker.to_host gives one that can")
+        return Array, (self.__storage(), self._dtype, HOST)
+
+    def __repr__(self) -> str:
+        return f"stoker.Array(shape={self.shape}, dtype={self.dtype}, device={self.device})"
+
+
+def present(storage: NumpyArray, dtype: Dtype, device: str = HOST, used_on: UsedOn | None = None) -> Any:
+    """What the user gets: NumPy's array where that can be, else an `Array`."""
+    return storage if dtype.in_numpy and device == HOST else Array(storage, dtype, device, used_on)
+
+
+def to_shape(extents: Sequence[int]) -> Shape:
+    return tuple(bounded("an extent", operator.index(extent)) for extent in extents)
+
+
+def byte_count(shape: Shape, dtype: Dtype) -> int:
+    return math.prod(shape) * dtype.storage.itemsize
+
+
+def _from_dlpack(source: Any) -> tuple[NumpyArray, Dtype]:
+    if source.__dlpack_device__()[0] not in (_dlpack.CPU, _dlpack.PINNED):
+        raise ArgumentError(f"the {type(source).__name__} is on a device, and must be in host memory")
+    capsule = source.__dlpack__()
+    tensor = _dlpack.tensor_in(capsule)
+    dtype = _dtypes.BY_DLPACK.get((tensor.code, tensor.bits))
+    if dtype is None or tensor.lanes != 1:
+        raise ArgumentError(f"Stoker has no dtype for DLPack's type {tensor.code} of {tensor.bits} bits")
+    rank, size = tensor.ndim, dtype.storage.itemsize
+    strides = tuple(stride * size for stride in tensor.strides[:rank]) if tensor.strides else None
+    address = tensor.data and tensor.data + tensor.byte_offset
+    return view(address, tuple(tensor.shape[:rank]), dtype.storage, capsule, strides=strides), dtype
+
+
+def host_storage(source: Any) -> tuple[NumpyArray, Dtype]:
+    """The memory of an array in host memory or of bytes, without a copy."""
+    if isinstance(source, np.ndarray | np.generic):
+        if source.dtype not in _dtypes.BY_NUMPY:
+            raise ArgumentError(f"Stoker has no dtype for NumPy's {source.dtype}")
+        return np.asarray(source), _dtypes.BY_NUMPY[source.dtype]
+    if hasattr(source, "__dlpack__"):
+        return _from_dlpack(source)
+    try:
+        data = memoryview(source.encode() if isinstance(source, str) else source)
+    except TypeError:
+        raise TypeError(f"an array, bytes or text was expected, not {type(source).__name__}") from None
+    return np.frombuffer(data if data.c_contiguous else data.tobytes(), BYTE), _dtypes.BY_NUMBER[abi.DTYPE_BYTES]
+
+
+class Borrowed:
+    """The user's array or bytes, at an address that is valid while this lives. Only a strided one is copied."""
+
+    __slots__ = ("_storage", "address", "dtype", "shape", "size")
+
+    def __init__(self, source: Any) -> None:
+        storage, self.dtype = host_storage(source)
+        self._storage = np.asarray(storage, order="C")
+        self.address: int = self._storage.ctypes.data
+        self.shape: Shape = storage.shape
+        self.size = storage.nbytes
+
+
+def c_array(address: int | None, shape: Sequence[int], dtype: Dtype) -> abi.array_t:
+    extents = () if dtype.number == abi.DTYPE_BYTES else shape
+    size = byte_count(tuple(shape), dtype)
+    return abi.array_t(address, size, (ctypes.c_int64 * len(extents))(*extents), len(extents), dtype.number)
+
+
+def shape_of(array: abi.array_t) -> Shape:
+    return (array.size,) if array.dtype == abi.DTYPE_BYTES else tuple(array.shape[: array.rank])
+
+
+def held_bytes(array: abi.array_t, hold: object) -> memoryview:
+    """Read-only bytes that the library has returned."""
+    return view(array.data, (array.size,), BYTE, hold, read_only=True).data.toreadonly()

@@ -1,0 +1,159 @@
+"""The persistent cache."""
+
+from __future__ import annotations
+
+import contextvars
+import ctypes
+import json
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from . import _abi as abi
+from ._arrays import Borrowed, held_bytes, host_storage
+from ._calls import Relay, Text, call, decode, encode, milliseconds
+from ._errors import PeerError, StateError
+from ._handle import Handle, handle_of
+
+# What the callers of the running code are computing. The library cannot tell, as each call comes on a new thread.
+_computing: contextvars.ContextVar[tuple[object, ...]] = contextvars.ContextVar("stoker_computing", default=())
+
+
+class Entry(NamedTuple):
+    """One entry of a listing."""
+
+    category: str
+    key: bytes
+    size: int
+
+
+class Winner(NamedTuple):
+    """From `put_if_absent`. With `only_local`, the tier that should have decided could not, so others may disagree."""
+
+    value: memoryview
+    won: bool
+    only_local: bool
+
+
+class Cache(Handle):
+    """Opens the tiers of `spec`, nearest first, as in `"memory;/var/cache/app?max_bytes=2GiB;redis://host/0"`.
+
+    Keys and values are bytes, text, or the bytes of an array. A value comes back as a read-only `memoryview`, without
+    a copy, and stays valid whatever happens to the cache. Any thread may use a cache, and so may a forked child.
+    """
+
+    def __init__(self, spec: Text | None = None) -> None:
+        self._spec = spec
+        call(abi.cache_open, encode(spec), self._handle)
+
+    @classmethod
+    def default(cls) -> Cache:
+        """The process's default cache, which compiling and tuning use."""
+        self = cls.__new__(cls)
+        call(abi.cache_get_default, self._handle)
+        return self
+
+    @staticmethod
+    def set_default(cache: Cache | None) -> None:
+        """Registers the process's default cache. None forgets it."""
+        call(abi.cache_set_default, handle_of(cache))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy opens the same tiers, so a dataset that has a cache can go to spawned workers."""
+        return (Cache, (self._spec,)) if hasattr(self, "_spec") else (Cache.default, ())
+
+    def _name(self, category: str, key: Any) -> tuple[ctypes.c_uint64, bytes | None, bytes, int]:
+        """The first arguments of the calls that name an entry."""
+        data = key if type(key) is bytes else host_storage(key)[0].tobytes()
+        return self._handle, encode(category), data, len(data)
+
+    def get(self, category: str, key: Any) -> memoryview | None:
+        value, hold = abi.array_t(), Handle()
+        found = call(abi.cache_get, *self._name(category, key), value, hold._handle)
+        return held_bytes(value, hold) if found else None
+
+    def put(self, category: str, key: Any, value: Any) -> None:
+        lent = Borrowed(value)
+        call(abi.cache_put, *self._name(category, key), lent.address, lent.size)
+
+    def put_if_absent(self, category: str, key: Any, value: Any) -> Winner:
+        """Stores a value unless the key has one. All who share the farthest writable tier get the same winner."""
+        name, lent = self._name(category, key), Borrowed(value)
+        winner, hold, flags = abi.array_t(), Handle(), ctypes.c_uint32()
+        call(abi.cache_put_if_absent, *name, lent.address, lent.size, winner, hold._handle, flags)
+        won, only_local = bool(flags.value & abi.CACHE_WON), bool(flags.value & abi.CACHE_ONLY_LOCAL)
+        return Winner(held_bytes(winner, hold), won, only_local)
+
+    def get_or_compute(
+        self, category: str, key: Any, compute: Callable[[], Any], *, timeout: float | None = None
+    ) -> memoryview:
+        """As `get`, but on a miss `compute` runs, once among all threads and processes that share the cache.
+
+        The others wait for at most their own `timeout`. If it raises, its caller gets that exception, and they get a
+        `PeerError` with its text. If its process dies or is interrupted, one of them takes over.
+        """
+        name, total = self._name(category, key), milliseconds(timeout)
+        entry = (self.handle, *name[1:])
+        if entry in _computing.get():
+            raise StateError(f"computing {key!r} in {category!r} asked for the same key, and would wait for itself")
+        relay, value, hold = Relay(), abi.array_t(), Handle()
+        results: list[Borrowed] = []
+        errors: list[Exception] = []
+
+        def on_caller() -> bool:
+            token = _computing.set((*_computing.get(), entry))
+            try:
+                results.append(Borrowed(compute()))
+            except Exception as error:
+                errors.append(error)
+                results.append(Borrowed(f"{type(error).__name__}: {error}".encode(errors="replace")))
+            finally:
+                _computing.reset(token)
+            return True
+
+        def on_miss(_user: object, result: int) -> int:
+            if not relay.ask(on_caller):
+                return abi.CLOSED
+            return abi.cache_set_result(result, results[0].address, results[0].size) or abi.E_PEER * bool(errors)
+
+        callback = abi.cache_compute_fn(on_miss)
+        try:
+            relay.run(lambda: abi.cache_get_or_compute(*name, callback, None, total, value, hold._handle))
+        except PeerError:
+            if not errors:
+                raise
+        if errors:
+            raise errors.pop()
+        return held_bytes(value, hold)
+
+    def remove(self, category: str, key: Any) -> bool:
+        """Removes an entry from every writable tier, and says whether any had it."""
+        return call(abi.cache_remove, *self._name(category, key))
+
+    def entries(self, category: str | None = None) -> list[Entry]:
+        """The entries of a category or of all, sorted."""
+        items, count, hold = ctypes.POINTER(abi.cache_item_t)(), ctypes.c_size_t(), Handle()
+        Relay().run(lambda: abi.cache_list(self._handle, encode(category), items, count, hold._handle))
+        listed = items[: count.value]
+        return [Entry(decode(i.category), ctypes.string_at(i.key, i.key_size), i.value_size) for i in listed]
+
+    def clear(self, category: str | None = None) -> int:
+        """Removes a category or everything from the writable tiers, and gives the number of entries."""
+        return Relay().count(lambda count: abi.cache_clear(self._handle, encode(category), count))
+
+    def flush(self) -> None:
+        """Returns once this process's changes to directories are on the disk."""
+        Relay().run(lambda: abi.cache_flush(self._handle))
+
+    def verify(self, *, repair: bool = False) -> list[dict[str, Any]]:
+        """Checks every stored entry, and reports on each tier. With `repair`, those that are damaged are removed."""
+        flags, hold, report = abi.CACHE_REPAIR * repair, Handle(), ctypes.c_char_p()
+        Relay().run(lambda: abi.cache_verify(self._handle, flags, report, hold._handle))
+        return list(json.loads(decode(report.value)))
+
+    def export_bundle(self, path: Text, category: str | None = None) -> int:
+        """Writes a category or everything to one file, and gives the number of entries."""
+        return Relay().count(lambda count: abi.cache_export(self._handle, encode(path), encode(category), count))
+
+    def import_bundle(self, path: Text) -> int:
+        """Puts every entry of a bundle, code included, and gives their number."""
+        return Relay().count(lambda count: abi.cache_import(self._handle, encode(path), count))

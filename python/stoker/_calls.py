@@ -1,0 +1,161 @@
+"""The ways to call the library: at once, in slices that let Ctrl-C through, and on a thread of the call's own."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+from . import _abi as abi
+from ._errors import ArgumentError, Closed, last_error
+from ._log import flush_log, follow_level
+
+P = ParamSpec("P")
+T = TypeVar("T")
+S = TypeVar("S", bound=ctypes.Structure)
+Text = str | os.PathLike[str]
+
+SLICE_MS = 50
+"""The longest that Python goes without running its signal handlers."""
+_RESULTS = (abi.OK, abi.MISS, abi.END)
+
+
+def call(function: Callable[P, int], *arguments: P.args, **keywords: P.kwargs) -> bool:
+    """Raises for any status but a miss and the end of an epoch, for which it returns False."""
+    follow_level()
+    return check(function(*arguments, **keywords))
+
+
+def check(status: int) -> bool:
+    """As `call`, for the status of a call that this thread has just made."""
+    error = None if status in _RESULTS else last_error(status)
+    flush_log()
+    if error is None:
+        return status == abi.OK
+    try:
+        raise error
+    finally:
+        # A cycle through the traceback would keep the callers' batches, and so their slots, until a collection.
+        del error
+
+
+def milliseconds(timeout: float | None) -> int:
+    """A timeout in seconds, or None, as the library takes it."""
+    if timeout is not None and not timeout >= 0:
+        raise ArgumentError(f"a timeout is None or seconds from 0 up, not {timeout}")
+    return abi.FOREVER if timeout is None or timeout > 1e15 else math.ceil(timeout * 1000)
+
+
+def wait(attempt: Callable[[int], int], timeout: float | None) -> bool:
+    """As `call`, for a call that waits for the milliseconds that it is given, and can be repeated."""
+    total = milliseconds(timeout)
+    deadline = math.inf if total == abi.FOREVER else time.monotonic() * 1000 + total
+    follow_level()
+    step = SLICE_MS if total == abi.FOREVER else min(total, SLICE_MS)
+    status = attempt(step)
+    while status == abi.TIMEOUT:
+        left = deadline - time.monotonic() * 1000
+        if left <= 0:
+            # The message speaks of the last slice.
+            error = last_error(status)
+            flush_log()
+            raise type(error)(str(error).replace(f" {step} ms", f" {total} ms", 1))
+        flush_log()
+        step = math.ceil(min(left, SLICE_MS))
+        if (status := attempt(step)) == abi.E_HANDLE:
+            raise Closed("the object was closed during the wait")
+    return check(status)
+
+
+class Relay:
+    """Runs one call that cannot be sliced on another thread, and its callbacks on the caller's.
+
+    Ctrl-C ends the caller's wait and lets the call finish alone. The user's code never runs inside the library, where
+    the interpreter's exit, which kills daemon threads, would abort the process.
+    """
+
+    def __init__(self) -> None:
+        self._requests: queue.SimpleQueue[Callable[[], bool] | None] = queue.SimpleQueue()
+        self._answers: queue.SimpleQueue[bool] = queue.SimpleQueue()
+
+    def ask(self, work: Callable[[], bool]) -> bool:
+        """From a callback: has the caller do `work`, and gives its result, or False if the caller has left."""
+        self._requests.put(work)
+        answer = self._answers.get()
+        if not answer:
+            self._answers.put(False)
+        return answer
+
+    def run(self, attempt: Callable[[], int]) -> bool:
+        """As `call`."""
+        outcome: list[bool | Exception] = []
+
+        def work() -> None:
+            try:
+                status = attempt()
+                outcome.append(status == abi.OK if status in _RESULTS else last_error(status))
+            except Exception as error:
+                outcome.append(error)
+            self._requests.put(None)
+
+        follow_level()
+        try:
+            threading.Thread(target=work, name="stoker-call", daemon=True).start()
+            while request := self._next_request():
+                self._answers.put(request())
+        finally:
+            self._answers.put(False)
+        flush_log()
+        if isinstance(result := outcome.pop(), Exception):
+            raise result
+        return result
+
+    def count(self, attempt: Callable[[ctypes.c_size_t], int]) -> int:
+        """As `run`, for a call whose output is a count."""
+        count = ctypes.c_size_t()
+        self.run(lambda: attempt(count))
+        return count.value
+
+    def _next_request(self) -> Callable[[], bool] | None:
+        while True:
+            try:
+                return self._requests.get(timeout=SLICE_MS / 1000)
+            except queue.Empty:
+                flush_log()
+
+
+def encode(text: Text | None) -> bytes | None:
+    """Text or a path as C takes it."""
+    if text is None:
+        return None
+    encoded = os.fspath(text).encode(errors="surrogateescape")
+    if b"\0" in encoded:
+        raise ArgumentError(f"{text!r} has a NUL character, where C would cut it short")
+    return encoded
+
+
+def decode(text: bytes | None) -> str:
+    return (text or b"").decode(errors="surrogateescape")
+
+
+def bounded(name: str, value: int, bits: int = 63) -> int:
+    """Refuses a number that ctypes would silently wrap around."""
+    if not 0 <= value < 1 << bits:
+        raise ArgumentError(f"{name} must be from 0 to {(1 << bits) - 1}, not {value}")
+    return value
+
+
+def sized(kind: type[S], **fields: object) -> S:
+    """A struct that starts with `struct_size`."""
+    return kind(ctypes.sizeof(kind), **fields)
+
+
+def fields(struct: ctypes.Structure) -> dict[str, Any]:
+    """A struct of numbers and text, as a dictionary."""
+    values = {field[0]: getattr(struct, field[0]) for field in struct._fields_ if field[0] != "struct_size"}
+    return {name: decode(value) if isinstance(value, bytes) else value for name, value in values.items()}

@@ -1,0 +1,107 @@
+"""The endpoint that receives a queue's batches."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from . import _abi as abi
+from . import _dtypes
+from ._arrays import HOST, Shape, byte_count, present, shape_of, view
+from ._bequest import Lease, bequeath
+from ._calls import call, check, wait
+from ._dtypes import Dtype
+from ._errors import Closed, StateError, Timeout
+from ._handle import handle_of
+from ._memory import duplicate
+from ._producer import Producer
+from ._queue import QueueHandle
+from ._streams import Stream
+
+# How long a batch that awaits a redo is given, when the caller has no deadline and the queue no producer.
+_DESERTED_SECONDS = 5.0
+
+Part = tuple[int, Shape, Dtype, str]
+"""An array within a slot: its address, shape, type and device."""
+
+
+class Batch(tuple[Any, ...]):
+    """A batch's columns. Each is a NumPy array, or where NumPy cannot show it a `stoker.Array`."""
+
+    sequence: int
+
+
+class Consumer(QueueHandle):
+    """Waits for the queue of this name in this process. One thread at a time may use it.
+
+    A batch's arrays view its slot, which is reused once they are all gone. The last free slot is never lent: its
+    batch is copied, so keeping batches cannot stall the queue.
+    """
+
+    def __init__(self, name: str, device: str | None = None, *, timeout: float | None = None) -> None:
+        self._open(name, device, abi.QUEUE_CONSUMER, timeout)
+        facts = self.describe()
+        self._shared, self._redo, self._lendable = facts["shared"], facts["redo"], facts["capacity"] - 1
+        self._places = [HOST if stays else self.device for stays in facts["columns_on_host"]]
+        self._lent: weakref.WeakSet[Lease] = weakref.WeakSet()
+        self._turn = threading.Lock()
+        self._stream: Stream | None = None
+
+    def bind(self, stream: Stream | None) -> None:
+        """Promises that batches are read only on this stream, which then does the waiting in the host's place."""
+        call(abi.queue_bind, self._handle, handle_of(stream))
+        self._stream = stream
+
+    def get(self, timeout: float | None = None) -> Batch | None:
+        """The next batch, or None once at the end of each epoch. Raises `Closed` after shutdown, when none is left."""
+        if self._turn.locked():
+            raise StateError(f'queue "{self.name}": another thread is using this consumer')
+        with self._turn:
+            sequence = ctypes.c_uint64()
+            if not (self._await_redone if self._redo else self._await)(sequence, timeout):
+                return None
+            lease = self._take()
+            columns = zip(self._columns, self._places, strict=True)
+            parts = [(each.data or 0, shape_of(each), _dtypes.BY_NUMBER[each.dtype], place) for each, place in columns]
+            batch = Batch(self._arrays(lease, parts))
+            batch.sequence = sequence.value
+            return batch
+
+    def __iter__(self) -> Iterator[Batch]:
+        """The batches of one epoch, or until the queue is closed."""
+        with contextlib.suppress(Closed):
+            yield from iter(self.get, None)
+
+    def _await(self, sequence: ctypes.c_uint64, timeout: float | None) -> bool:
+        return wait(lambda ms: abi.queue_front(self._handle, self._columns, len(self._columns), ms, sequence), timeout)
+
+    def _await_redone(self, sequence: ctypes.c_uint64, timeout: float | None) -> bool:
+        """A deadline that passes with no producer open gives a redo up, and the end of a mere slice must not."""
+        while True:
+            with contextlib.suppress(Timeout, Closed), Producer(self.name, self.device, timeout=0):
+                return self._await(sequence, _DESERTED_SECONDS if timeout is None else timeout)
+            try:
+                return self._await(sequence, 0)
+            except Timeout as error:
+                if timeout is not None:
+                    raise Timeout(str(error).replace(" 0 ms", f" {timeout * 1000:.0f} ms", 1)) from None
+
+    def _take(self) -> Lease:
+        lease = Lease()
+        if status := abi.queue_take(self._handle, lease._handle):
+            check(status)
+        return lease
+
+    def _arrays(self, lease: Lease, parts: Sequence[Part]) -> list[Any]:
+        """Views of a slot that was just taken, or if slots have run low, copies."""
+        arrays = [present(view(at, shape, dtype.storage, lease), dtype, place) for at, shape, dtype, place in parts]
+        if len(self._lent) >= self._lendable:
+            return [duplicate(array, self._stream) for array in arrays]
+        self._lent.add(lease)
+        if self._shared:
+            bequeath(lease, [(at, byte_count(shape, dtype)) for at, shape, dtype, place in parts if place == HOST])
+        return arrays

@@ -1,0 +1,46 @@
+"""DLPack in both directions, for the devices and dtypes that NumPy itself does not take.
+
+A capsule that we give out is NumPy's, relabelled. Its deleter is therefore C code, which is safe on any thread and
+during the interpreter's exit, as a ctypes callback would not be.
+"""
+
+from __future__ import annotations
+
+import ctypes as c
+from typing import Any
+
+CPU, CUDA, PINNED = 1, 2, 3
+_DEVICE_TYPES = {"cpu": CPU, "gpu": CUDA}
+_OTHER_DEVICE = 12
+# A versioned tensor comes after its version, context, deleter and flags.
+_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
+
+_name_of = c.PYFUNCTYPE(c.c_char_p, c.py_object)(("PyCapsule_GetName", c.pythonapi))
+_pointer_of = c.PYFUNCTYPE(c.c_void_p, c.py_object, c.c_char_p)(("PyCapsule_GetPointer", c.pythonapi))
+
+
+class Tensor(c.Structure):
+    _fields_ = (
+        ("data", c.c_void_p),
+        ("device_type", c.c_int32),
+        ("device_id", c.c_int32),
+        ("ndim", c.c_int32),
+        ("code", c.c_uint8),
+        ("bits", c.c_uint8),
+        ("lanes", c.c_uint16),
+        ("shape", c.POINTER(c.c_int64)),
+        ("strides", c.POINTER(c.c_int64)),
+        ("byte_offset", c.c_uint64),
+    )
+
+
+def tensor_in(capsule: Any) -> Tensor:
+    """The tensor that a capsule holds, which lives as long as the capsule."""
+    name = _name_of(capsule)
+    return Tensor.from_address(_pointer_of(capsule, name) + _OFFSETS[name])
+
+
+def device(name: str) -> tuple[int, int]:
+    """DLPack's type and number for a device's usual name."""
+    kind = name.rstrip("0123456789")
+    return _DEVICE_TYPES.get(kind, _OTHER_DEVICE), int(name[len(kind) :])

@@ -1,0 +1,10 @@
+"""The loader. Each worker has a ring of its own, and the consumer visits them in turn.
+
+So batch n comes from the worker that PyTorch would give it to, and one worker's death or growth concerns no other.
+
+| Side | Modules |
+|---|---|
+| The user's process | `loader` checks the arguments; `epoch` iterates, by `order`, over a `crew` of `lane`s |
+| A worker | `worker` follows its lane's orders, and writes through `outlet` |
+| Both | `recipe` fetches samples, `collate` joins them, `packing` lays a batch out, `protocol` names the messages |
+"""

@@ -1,0 +1,131 @@
+"""PyTorch's rules for joining samples into a batch, with the copy put off until the batch has a slot."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _dtypes
+from .._arrays import NumpyArray, Shape
+from .._dtypes import Dtype
+
+_NUMBERS = {bool: np.dtype(np.bool_), int: np.dtype(np.int64), float: np.dtype(np.float64)}
+_numpy_traits = operator.attrgetter("shape", "dtype")
+_tensor_traits = operator.attrgetter("shape", "dtype", "layout", "is_cpu", "requires_grad")
+
+
+class Leaf:
+    """An array of a batch that is still to be written. `write` fills a NumPy array of its shape and storage type."""
+
+    __slots__ = ("dtype", "is_tensor", "shape", "write")
+
+    def __init__(self, shape: Shape, dtype: Dtype, is_tensor: bool, write: Callable[[NumpyArray], object]) -> None:
+        self.shape, self.dtype, self.is_tensor, self.write = shape, dtype, is_tensor, write
+
+    def storage(self) -> NumpyArray:
+        """Writes it to new memory."""
+        out = np.empty(self.shape, self.dtype.storage)
+        self.write(out)
+        return out
+
+
+def leaf_of(array: NumpyArray, dtype: Dtype, is_tensor: bool) -> Leaf:
+    return Leaf(array.shape, dtype, is_tensor, lambda out: np.copyto(out, array))
+
+
+def torch_dtypes(torch: Any) -> dict[Any, Dtype]:
+    named = ((getattr(torch, dtype.name, None), dtype) for dtype in _dtypes.BY_NUMBER.values())
+    return {theirs: ours for theirs, ours in named if isinstance(theirs, torch.dtype)}
+
+
+def as_tensor(torch: Any, storage: NumpyArray, dtype: Dtype) -> Any:
+    tensor = torch.from_numpy(storage)
+    return tensor if dtype.in_numpy else tensor.view(getattr(torch, dtype.name))
+
+
+def _rebuild(model: Any, items: Any) -> Any:
+    """A container of the model's type with these items, or a plain one if that cannot be made."""
+    kind = type(model)
+    if kind is dict or kind is list or kind is tuple:
+        return items
+    if isinstance(model, tuple):
+        return kind(*items) if hasattr(model, "_fields") else items
+    try:
+        if not isinstance(model, MutableMapping | MutableSequence):
+            return kind(items)
+        clone = copy.copy(model)
+        for key, item in items.items() if isinstance(items, dict) else enumerate(items):
+            clone[key] = item
+    except TypeError:
+        return items
+    return clone
+
+
+class Collator:
+    """Gives what `default_collate` would, but unless `eager` with a `Leaf` for each array."""
+
+    def __init__(self, torch: Any, *, eager: bool) -> None:
+        self._torch, self._eager = torch, eager
+        self._tensor = torch and torch.Tensor
+        self._tensor_dtypes = torch_dtypes(torch) if torch else {}
+        # Types for which the user may have registered a rule with PyTorch.
+        self._registered = tuple(torch.utils.data._utils.collate.default_collate_fn_map) if torch else (str, bytes)
+
+    def __call__(self, samples: Sequence[Any]) -> Any:
+        first = samples[0]
+        kind = type(first)
+        if kind is np.ndarray or kind is self._tensor or kind in _NUMBERS or isinstance(first, np.generic):
+            leaf = self._stack(samples) if len(set(map(type, samples))) == 1 else None
+            if leaf and self._eager:
+                return as_tensor(self._torch, leaf.storage(), leaf.dtype) if leaf.is_tensor else leaf.storage()
+            return leaf or self._join_now(samples)
+        if isinstance(first, self._registered):
+            return self._join_now(samples)
+        if kind is not tuple and isinstance(first, Mapping):
+            return _rebuild(first, {key: self([sample[key] for sample in samples]) for key in first})
+        if kind is tuple or isinstance(first, Sequence):
+            if len(set(map(len, samples))) != 1:
+                raise RuntimeError("the samples of a batch have different lengths; pad them in a collate_fn")
+            return _rebuild(first, [self(column) for column in zip(*samples, strict=True)])
+        return self._join_now(samples)
+
+    def _stack(self, samples: Sequence[Any]) -> Leaf | None:
+        """For samples of one type. None if they are not alike, or not plain arrays."""
+        first, torch = samples[0], self._torch
+        if type(first) is self._tensor:
+            return self._stack_tensors(samples)
+        dtype = _dtypes.BY_NUMPY.get(_NUMBERS.get(type(first)) or first.dtype)
+        if dtype is None:
+            return None
+        if type(first) is not np.ndarray:
+            return leaf_of(np.array(samples, dtype.storage), dtype, bool(torch))
+        if len(set(map(_numpy_traits, samples))) != 1:
+            return None
+        return Leaf((len(samples), *first.shape), dtype, bool(torch), lambda out: out.__setitem__(..., samples))
+
+    def _stack_tensors(self, samples: Sequence[Any]) -> Leaf | None:
+        first, torch = samples[0], self._torch
+        dtype = self._tensor_dtypes.get(first.dtype)
+        if dtype is None or not is_plain(torch, first) or len(set(map(_tensor_traits, samples))) != 1:
+            return None
+        shape = (len(samples), *first.shape)
+        return Leaf(shape, dtype, True, lambda out: torch.stack(samples, out=as_tensor(torch, out, dtype)))
+
+    def _join_now(self, samples: Sequence[Any]) -> Any:
+        first = samples[0]
+        if self._torch:
+            return self._torch.utils.data.default_collate(samples)
+        if isinstance(first, str | bytes):
+            return samples
+        if isinstance(first, int | float | np.ndarray | np.generic) or hasattr(first, "__array__"):
+            return np.stack(samples)
+        raise TypeError(f"samples of type {type(first).__name__} cannot be joined into a batch; give a collate_fn")
+
+
+def is_plain(torch: Any, tensor: Any) -> bool:
+    """Whether a tensor is no more than its elements in host memory."""
+    return bool(tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_nested and not tensor.requires_grad)

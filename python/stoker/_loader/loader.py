@@ -1,0 +1,180 @@
+"""The loader's arguments."""
+
+from __future__ import annotations
+
+import multiprocessing
+import operator
+import sys
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+from .. import devices
+from .._arrays import HOST
+from .._errors import ArgumentError
+from .chance import Chance
+from .crew import Crew
+from .epoch import Epoch, WithWorkers, without_workers
+from .lane import Settings
+from .order import Order
+from .recipe import Recipe
+
+_FIRST_COLUMN_BYTES = (16 << 10, 4 << 10)
+
+
+def _require(condition: object, problem: str) -> None:
+    if not condition:
+        raise ArgumentError(f"stoker.Loader: {problem}")
+
+
+def _is_iterable_style(dataset: Any) -> bool:
+    theirs = sys.modules.get("torch.utils.data")
+    if theirs and isinstance(dataset, theirs.IterableDataset):
+        return True
+    return not hasattr(dataset, "__getitem__") and not hasattr(dataset, "__getitems__")
+
+
+class Loader:
+    """Takes the place of `torch.utils.data.DataLoader`, with the same arguments, batches and order.
+
+    With `device`, each batch's arrays arrive there, uploaded ahead of time. `framework` says what samples are joined
+    into: by default tensors if `torch` has been imported, and otherwise NumPy's arrays.
+    """
+
+    _crew: Crew | None = None
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Any] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], object] | None = None,
+        multiprocessing_context: Any = None,
+        generator: Any = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+        device: object = None,
+        framework: Literal["torch", "numpy"] | None = None,
+    ) -> None:
+        self._iterable = _is_iterable_style(dataset)
+        _require(isinstance(dataset, Iterable) or not self._iterable, "a dataset needs __getitem__ or __iter__")
+        _require(operator.index(num_workers) >= 0, f"num_workers cannot be {num_workers}")
+        _require(timeout >= 0, f"timeout cannot be {timeout}")
+        _require(batch_size is None or operator.index(batch_size) > 0, f"batch_size cannot be {batch_size}")
+        _require(prefetch_factor is None or prefetch_factor > 0, f"prefetch_factor cannot be {prefetch_factor}")
+        _require(framework in (None, "torch", "numpy"), f'framework is "torch" or "numpy", not {framework!r}')
+        for name, given in (
+            ("prefetch_factor", prefetch_factor),
+            ("persistent_workers", persistent_workers),
+            ("multiprocessing_context", multiprocessing_context),
+            ("timeout", timeout),
+        ):
+            _require(num_workers or not given, f"{name} needs num_workers above 0")
+        orders = bool(shuffle) + (sampler is not None) + (batch_sampler is not None)
+        _require(orders <= 1, "give only one of shuffle, sampler and batch_sampler")
+        _require(
+            not (orders and self._iterable), "an iterable dataset has its own order: it takes no shuffle or sampler"
+        )
+        _require(batch_sampler is None or batch_size == 1, "batch_sampler decides the batch_size")
+        _require(not drop_last or (batch_size and batch_sampler is None), "drop_last needs a batch_size")
+        _require(not shuffle or len(dataset), "an empty dataset cannot be shuffled")
+        if isinstance(multiprocessing_context, str):
+            multiprocessing_context = multiprocessing.get_context(multiprocessing_context)
+
+        self.dataset, self.batch_size = dataset, batch_size if batch_sampler is None else None
+        self.num_workers, self.collate_fn, self.pin_memory, self.drop_last = (
+            num_workers,
+            collate_fn,
+            pin_memory,
+            drop_last,
+        )
+        self.timeout, self.worker_init_fn, self.generator = timeout, worker_init_fn, generator
+        self.multiprocessing_context, self.persistent_workers = multiprocessing_context, persistent_workers
+        self.prefetch_factor, self.pin_memory_device, self.in_order = prefetch_factor, pin_memory_device, in_order
+        self.device = None if device is None else str(device)
+        """As it was given. It is looked up when an epoch starts."""
+        if self.device:
+            devices.parse(self.device)
+        self._uses_torch = framework == "torch" or (framework is None and bool(sys.modules.get("torch")))
+        self._shuffle, self._batched = bool(shuffle), batch_size is not None
+        self._given_sampler = sampler if batch_sampler is None else batch_sampler
+        self._column_bytes = list(_FIRST_COLUMN_BYTES)
+        self.sampler, self.batch_sampler = sampler, batch_sampler
+        self._show_samplers()
+
+    def _show_samplers(self) -> None:
+        """Training code looks at these, so they are what PyTorch's loader would have made. We do not use them."""
+        if self._iterable or not (torch := self._recipe().torch()):
+            return
+        data = torch.utils.data
+        if self._shuffle:
+            self.sampler = data.RandomSampler(self.dataset, generator=self.generator)
+        elif self.sampler is None:
+            self.sampler = data.SequentialSampler(self.dataset)
+        if self.batch_size:
+            self.batch_sampler = data.BatchSampler(self.sampler, int(self.batch_size), bool(self.drop_last))
+
+    def _recipe(self) -> Recipe:
+        return Recipe(
+            self.dataset,
+            self._iterable,
+            self._batched,
+            self.batch_size,
+            self.drop_last,
+            self.collate_fn,
+            self.worker_init_fn,
+            self._uses_torch,
+        )
+
+    def __len__(self) -> int:
+        count = len(self.dataset if self._given_sampler is None else self._given_sampler)  # type: ignore[arg-type]
+        size = self.batch_size or 1
+        return count // size if self.drop_last else -(-count // size)
+
+    def __iter__(self) -> Epoch:
+        recipe, device = self._recipe(), devices.resolve(self.device) if self.device else HOST
+        order = Order(recipe, self._given_sampler, self._shuffle, Chance(recipe.torch(), self.generator))
+        pin = self._pinner(recipe.torch()) if self.pin_memory and device == HOST else None
+        if not self.num_workers:
+            return Epoch(self, without_workers(order, device), pin)
+        crew = self._crew
+        if crew is None or not crew.is_alive():
+            prefetch, context = self.prefetch_factor, self.multiprocessing_context or multiprocessing
+            settings = Settings(
+                recipe, self.num_workers, prefetch or 2, not prefetch, device, context, self._column_bytes
+            )
+            crew = Crew(settings, order)
+            self._crew = crew if self.persistent_workers else None
+        return Epoch(self, WithWorkers(crew, self.timeout, self.persistent_workers), pin)
+
+    @staticmethod
+    def _pinner(torch: Any) -> Callable[[Any], Any] | None:
+        """A slot cannot stand in for PyTorch's pinned memory, which is not reused while an upload of it is queued."""
+        if torch and torch.cuda.is_available():
+            return torch.utils.data._utils.pin_memory.pin_memory  # type: ignore[no-any-return]
+        warnings.warn("pin_memory does nothing without PyTorch and a GPU that it can use", stacklevel=3)
+        return None
+
+    def close(self) -> None:
+        """Ends persistent workers now. The next epoch would start new ones."""
+        if self._crew:
+            self._crew.close()
+
+    def __enter__(self) -> Loader:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_crew": None}

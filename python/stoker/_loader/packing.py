@@ -1,0 +1,91 @@
+"""A batch as arrays laid end to end, and a pickle of everything else that refers to them by number."""
+
+from __future__ import annotations
+
+import io
+import math
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import _dlpack, _dtypes
+from .._arrays import Array, Shape, host_storage
+from .collate import Leaf, as_tensor, is_plain, leaf_of, torch_dtypes
+
+# What a device's allocator would give.
+_ALIGNMENT = 256
+
+Spec = tuple[int, int, Shape, int, bool]
+"""An array's offset, its size, its shape, its dtype's number, and whether it is to be a tensor."""
+
+
+class Packer(pickle.Pickler):
+    def __init__(self, torch: Any) -> None:
+        self._file = io.BytesIO()
+        super().__init__(self._file, pickle.HIGHEST_PROTOCOL)
+        self._torch = torch
+        self._tensor_dtypes = torch_dtypes(torch) if torch else {}
+        self._finders: dict[type, Callable[[Any], Leaf | None]] = {Leaf: lambda leaf: leaf, np.ndarray: _numpy_leaf}
+        if torch:
+            self._finders[torch.Tensor] = self._tensor_leaf
+        self._leaves: list[Leaf] = []
+
+    def pack(self, batch: Any) -> tuple[list[Leaf], list[Spec], int, bytes]:
+        """The batch's arrays, their specs, the bytes that they span, and the pickle."""
+        leaves = self._leaves = []
+        try:
+            self.dump(batch)
+            frame = self._file.getvalue()
+        finally:
+            self.clear_memo()
+            self._file.seek(0)
+            self._file.truncate()
+            self._leaves = []
+        specs, end = [], 0
+        for leaf in leaves:
+            offset, size = end + -end % _ALIGNMENT, math.prod(leaf.shape) * leaf.dtype.storage.itemsize
+            specs.append((offset, size, leaf.shape, leaf.dtype.number, leaf.is_tensor))
+            end = offset + size
+        return leaves, specs, end, frame
+
+    def persistent_id(self, thing: Any) -> int | None:
+        find = self._finders.get(type(thing))
+        if find is None or (leaf := find(thing)) is None:
+            return None
+        self._leaves.append(leaf)
+        return len(self._leaves) - 1
+
+    def _tensor_leaf(self, tensor: Any) -> Leaf | None:
+        if tensor.dtype not in self._tensor_dtypes or not is_plain(self._torch, tensor) or vars(tensor):
+            return None
+        return leaf_of(*host_storage(tensor.resolve_conj().resolve_neg()), True)
+
+
+def _numpy_leaf(array: Any) -> Leaf | None:
+    dtype = _dtypes.BY_NUMPY.get(array.dtype)
+    return dtype and leaf_of(array, dtype, False)
+
+
+class _Unpacker(pickle.Unpickler):
+    arrays: list[Any]
+
+    def persistent_load(self, number: int) -> Any:
+        return self.arrays[number]
+
+
+def unpack(torch: Any, arrays: list[Any], specs: list[Spec], frame: bytes) -> Any:
+    """The batch, given each array as `present` shows it."""
+    unpacker = _Unpacker(io.BytesIO(frame))
+    unpacker.arrays = [_tensor(torch, array) if spec[4] else array for array, spec in zip(arrays, specs, strict=True)]
+    return unpacker.load()
+
+
+def _tensor(torch: Any, array: Any) -> Any:
+    if type(array) is not Array:
+        return torch.from_numpy(array)
+    device_type = array.__dlpack_device__()[0]
+    if device_type == _dlpack.CPU:
+        return as_tensor(torch, *host_storage(array))
+    return torch.from_dlpack(array) if device_type == _dlpack.CUDA and torch.cuda.is_available() else array

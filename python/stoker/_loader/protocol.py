@@ -1,0 +1,40 @@
+"""What a lane and its worker say to each other.
+
+Orders go to the worker as pickled `(order, argument)` on a socket. Replies come back in the ring, as a pickled
+`(reply, ...)` in the note column, with a batch's arrays in the payload column.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+PAYLOAD, NOTE = 0, 1
+
+BEGIN = 0
+"""Order: drop what you were doing, and start a pass over the dataset. The argument is a `Begin`."""
+BUILD = 1
+"""Order: build a batch for each of these tasks, which are what a batch sampler or a sampler yields."""
+MOVE = 2
+"""Order: here is the `Address` of the ring that you asked for."""
+
+BATCH = 0
+"""Reply, with the specs of the arrays and the pickle that they go into."""
+RAISED = 1
+"""Reply in place of a batch, with the pickled type of an exception and its traceback."""
+GROW = 2
+"""Reply, with the bytes needed in each column. It is the last in its ring."""
+EXHAUSTED = 3
+"""Reply: this worker's part of an iterable dataset has ended."""
+
+
+class Address(NamedTuple):
+    name: str
+    namespace: str
+
+
+class Begin(NamedTuple):
+    ring: Address
+    epoch: int
+    """If it is the same as last time, the random generators go back to where they were then."""
+    broken_off: bool
+    """The last epoch was not finished, so how far the worker got with its random generators was down to timing."""

@@ -1,0 +1,59 @@
+"""How batches are made from a dataset, in whichever process makes them."""
+
+from __future__ import annotations
+
+import importlib
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from .collate import Collator
+
+
+class Recipe(NamedTuple):
+    dataset: Any
+    iterable: bool
+    batched: bool
+    batch_size: int | None
+    drop_last: bool
+    collate_fn: Callable[[Any], Any] | None
+    worker_init_fn: Callable[[int], object] | None
+    uses_torch: bool
+
+    def torch(self) -> Any:
+        """The module, or None if batches are NumPy's."""
+        if not self.uses_torch:
+            return None
+        importlib.import_module("torch.utils.data")
+        return importlib.import_module("torch")
+
+    def collator(self, *, eager: bool = False) -> Callable[[Any], Any]:
+        """Turns what `fetch` or `stream` gives into a batch, which unless `eager` may have leaves."""
+        torch = self.torch()
+        if self.batched and self.collate_fn in (None, torch and torch.utils.data.default_collate):
+            return Collator(torch, eager=eager)
+        return self.collate_fn or (torch.utils.data.default_convert if torch else lambda sample: sample)
+
+    def fetcher(self) -> Callable[[Any], Any]:
+        """Gives a task's samples from a map-style dataset."""
+        dataset = self.dataset
+        if not self.batched:
+            return lambda index: dataset[index]
+        return getattr(dataset, "__getitems__", None) or (lambda indices: [dataset[index] for index in indices])
+
+    def stream(self) -> Iterator[Any]:
+        """Each batch's samples from an iterable dataset. Unlike a generator, it can go on after an exception."""
+        samples = iter(self.dataset)
+        return groups(samples, self.batch_size, self.drop_last) if self.batch_size else samples
+
+
+def groups(items: Iterator[Any], size: int, drop_last: bool) -> Iterator[list[Any]]:
+    ended = False
+
+    def group() -> list[Any] | None:
+        nonlocal ended
+        taken = [] if ended else list(itertools.islice(items, size))
+        ended = len(taken) < size
+        return None if not taken or (ended and drop_last) else taken
+
+    return iter(group, None)

@@ -1,0 +1,172 @@
+"""Buffers, their pools, and copies of arrays between the host and a device."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import _abi as abi
+from . import _dtypes, devices
+from ._arrays import HOST, Array, Borrowed, byte_count, host_storage, present, to_shape, view
+from ._calls import Relay, bounded, call, encode, fields, milliseconds, sized, wait
+from ._dtypes import Dtype
+from ._errors import Error, LimitError
+from ._handle import Handle
+from ._streams import Stream
+
+# The memory of copies that outlasted their callers' waits. It must not be freed, not even by the interpreter's exit.
+_abandoned: dict[object, tuple[Stream, object]] = {}
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_abandoned))
+
+
+def _copy_now(stream: Stream, memory: object, queue: Callable[[int], int], timeout: float | None = None) -> None:
+    """Queues a copy that touches the memory of these objects, and waits for it."""
+    for key, (earlier, _) in list(_abandoned.items()):
+        with contextlib.suppress(Error):
+            if earlier.done():
+                _abandoned.pop(key, None)
+    try:
+        wait(queue, timeout)
+        stream.synchronize(timeout)
+    except BaseException:
+        _abandoned[object()] = (stream, memory)
+        raise
+
+
+class Buffer(Handle):
+    """Memory from the pool of a stream's device, with undefined contents. Its methods work on that stream by default.
+
+    `write` and `read` wait for their copy. `fill` and `copy_from` only queue theirs.
+    """
+
+    def __init__(self, stream: Stream, size: int, *, pinned: bool = False, timeout: float | None = None) -> None:
+        """With `pinned` it is host memory, which the stream's device can copy at full speed."""
+        self.stream, self.size = stream, bounded("size", size)
+        self.device = HOST if pinned else stream.device
+        if pinned:
+            wait(lambda ms: abi.buffer_allocate_pinned(encode(stream.device), size, ms, self._handle), timeout)
+        else:
+            wait(lambda ms: abi.buffer_allocate(stream._handle, size, ms, self._handle), timeout)
+
+    def array(self, shape: Sequence[int], dtype: Any, *, offset: int = 0) -> Any:
+        """A view, which keeps the memory alive and in its place. It does not wait for work that is queued."""
+        return self._array(to_shape(shape), _dtypes.parse(dtype), bounded("offset", offset))
+
+    def _array(self, shape: tuple[int, ...], dtype: Dtype, offset: int = 0) -> Any:
+        if (end := offset + byte_count(shape, dtype)) > self.size:
+            raise LimitError(f"the array would end at byte {end} of a buffer that has {self.size}")
+        address, hold = ctypes.c_void_p(), Handle()
+        call(abi.buffer_address, self._handle, address, None, hold._handle)
+        storage = view(address.value and address.value + offset, shape, dtype.storage, hold)
+        return present(storage, dtype, self.device, lambda raw: self.use_on(Stream.wrap(self.device, raw)))
+
+    def use_on(self, stream: Stream, *, timeout: float | None = None) -> None:
+        """Says that work of your own on another stream will use the memory, which is not reused before that ends."""
+        wait(lambda ms: abi.buffer_use(stream._handle, self._handle, ms), timeout)
+
+    def _at(self, stream: Stream | None, offset: int) -> tuple[ctypes.c_uint64, ctypes.c_uint64, int]:
+        return (stream or self.stream)._handle, self._handle, bounded("offset", offset)
+
+    def _size(self, size: int | None, offset: int) -> int:
+        return max(0, self.size - offset) if size is None else bounded("size", size)
+
+    def write(
+        self, source: Any, *, offset: int = 0, stream: Stream | None = None, timeout: float | None = None
+    ) -> None:
+        """Copies bytes or an array from the host."""
+        lent, at = Borrowed(source), self._at(stream, offset)
+        _copy_now(stream or self.stream, lent, lambda ms: abi.buffer_write(*at, lent.address, lent.size, ms), timeout)
+
+    def read(
+        self, size: int | None = None, *, offset: int = 0, stream: Stream | None = None, timeout: float | None = None
+    ) -> memoryview:
+        """Copies bytes to the host, by default all from `offset` on."""
+        data, at = np.empty(self._size(size, offset), np.uint8), self._at(stream, offset)
+        _copy_now(
+            stream or self.stream, data, lambda ms: abi.buffer_read(*at, data.ctypes.data, data.size, ms), timeout
+        )
+        return data.data
+
+    def fill(self, pattern: Any, *, offset: int = 0, size: int | None = None, stream: Stream | None = None) -> None:
+        """Repeats a pattern of 1, 2, 4, 8 or 16 bytes, such as `np.float32(1)`."""
+        lent, at, count = Borrowed(pattern), self._at(stream, offset), self._size(size, offset)
+        wait(lambda ms: abi.buffer_fill(*at, count, lent.address, lent.size, ms), None)
+
+    def copy_from(
+        self,
+        source: Buffer,
+        *,
+        offset: int = 0,
+        source_offset: int = 0,
+        size: int | None = None,
+        stream: Stream | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        """Copies from a buffer anywhere, by default all of it from `source_offset` on."""
+        at, start = self._at(stream, offset), bounded("source_offset", source_offset)
+        count, total = source._size(size, start), milliseconds(timeout)
+        # Between two drivers each attempt starts again, so slices might never get to the end.
+        Relay().run(lambda: abi.buffer_copy(*at, source._handle, start, count, total))
+
+
+class Pool:
+    """A device's pool of its own memory, or with `pinned` of host memory."""
+
+    def __init__(self, device: str | None = None, *, pinned: bool = False) -> None:
+        self._name = encode(devices.resolve(device)), abi.POOL_PINNED if pinned else abi.POOL_DEVICE
+
+    def statistics(self) -> dict[str, int]:
+        """`in_use`, `reserved`, `peak`, `largest_free_block` and `limit` in bytes, and `buffers` and `chunks`."""
+        found = sized(abi.pool_statistics_t)
+        call(abi.pool_get_statistics, *self._name, found)
+        return fields(found)
+
+    def set_limit(self, size: int | None) -> None:
+        """Bounds the bytes that the pool takes from the driver."""
+        call(abi.pool_set_limit, *self._name, bounded("size", size or 0))
+
+    def coalesce(self, timeout: float | None = None) -> int:
+        """Gives free chunks back to the driver, and returns their bytes."""
+        return Relay().count(lambda released: abi.pool_coalesce(*self._name, milliseconds(timeout), released))
+
+    def defragment(self, timeout: float | None = None) -> int:
+        """Moves the buffers that no array views closer together, and returns the bytes moved."""
+        return Relay().count(lambda moved: abi.pool_defragment(*self._name, milliseconds(timeout), moved))
+
+
+def _copy_raw(stream: Stream, target: Array | Borrowed, source: Array | Borrowed, size: int, direction: int) -> None:
+    arguments = (stream._handle, target.address, source.address, size, direction)
+    _copy_now(stream, (target, source), lambda _: abi.stream_copy(*arguments))
+
+
+def to_device(array: Any, device: str | None = None) -> Any:
+    """A copy of a host array on a device."""
+    lent = Borrowed(array)
+    buffer = Buffer(Stream.current(device), lent.size)
+    buffer.write(array)
+    return buffer._array(lent.shape, lent.dtype)
+
+
+def to_host(array: Any) -> Any:
+    """An array in host memory: a copy of a `stoker.Array` that is on a device, once the device's work has ended."""
+    if not isinstance(array, Array) or array.device == HOST:
+        return array
+    devices.synchronize(array.device)
+    storage = np.empty(array.shape, array._dtype.storage)
+    _copy_raw(Stream.current(array.device), Borrowed(storage), array, array.nbytes, abi.COPY_TO_HOST)
+    return present(storage, array._dtype)
+
+
+def duplicate(array: Any, stream: Stream | None) -> Any:
+    """A copy in the same place. `stream` is the one on which the array is ready, if it is not on all."""
+    if not isinstance(array, Array) or array.device == HOST:
+        storage, dtype = host_storage(array)
+        return present(storage.copy(), dtype)
+    stream = stream or Stream.current(array.device)
+    copy = Buffer(stream, array.nbytes)._array(array.shape, array._dtype)
+    _copy_raw(stream, copy, array, array.nbytes, abi.COPY_ON_DEVICE)
+    return copy

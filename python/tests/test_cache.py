@@ -1,0 +1,120 @@
+from __future__ import annotations
+
+import pickle
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+
+import stoker
+from programs import in_child
+
+
+def contents(value: Any) -> bytes:
+    return bytes(value)
+
+
+@pytest.fixture
+def cache(tmp_path: Path) -> Iterator[stoker.Cache]:
+    with stoker.Cache(f"memory;{tmp_path}/cache") as opened:
+        yield opened
+
+
+def test_keys_and_values_are_bytes_text_or_arrays(cache: stoker.Cache) -> None:
+    cache.put("a", "é", np.arange(6, dtype=np.uint8)[::2])
+    cache.put("a", b"\0", b"")
+    cache.put("b", np.array([1, 2], np.uint8), "text")
+    assert [contents(cache.get(*name)) for name in (("a", "é".encode()), ("a", b"\0"), ("b", b"\1\2"))] == [
+        b"\0\2\4",
+        b"",
+        b"text",
+    ]
+    assert cache.entries() == [("a", b"\0", 0), ("a", "é".encode(), 3), ("b", b"\1\2", 4)]
+    assert (cache.remove("a", "é"), cache.remove("a", "é"), cache.get("a", "é")) == (True, False, None)
+    assert (cache.clear("b"), len(cache.entries("a"))) == (1, 1)
+
+
+def test_a_value_is_read_only_is_not_copied_and_outlives_its_entry_and_its_cache(cache: stoker.Cache) -> None:
+    cache.put("a", "key", np.arange(1 << 20))
+    array, again = (np.frombuffer(cache.get("a", "key") or b"", np.int64) for _ in range(2))
+    assert np.shares_memory(array, again)
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        array.setflags(write=True)
+    del again
+    cache.put("a", "key", np.zeros(1 << 20))
+    cache.close()
+    assert (array == np.arange(1 << 20)).all()
+
+
+def test_the_first_put_if_absent_wins_across_a_fork_and_a_pickle(cache: stoker.Cache) -> None:
+    assert in_child(lambda: cache.put_if_absent("a", "key", "child").won)
+    assert pickle.loads(pickle.dumps(cache)).put_if_absent("a", "key", "parent") == (b"child", False, False)
+
+
+def test_one_thread_computes_on_its_own_stack_and_the_others_get_its_value(cache: stoker.Cache) -> None:
+    computed = []
+
+    def ask(_: int) -> bytes:
+        caller = threading.get_ident()
+
+        def compute() -> str:
+            computed.append(threading.get_ident() == caller)
+            time.sleep(0.1)
+            return "value"
+
+        return bytes(cache.get_or_compute("a", "key", compute))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(ask, range(4))) == [b"value"] * 4
+    assert computed == [True]
+
+
+def test_a_failed_or_interrupted_computation_raises_and_is_not_stored(cache: stoker.Cache) -> None:
+    def interrupted() -> bytes:
+        raise KeyboardInterrupt
+
+    with pytest.raises(ZeroDivisionError):
+        cache.get_or_compute("a", "key", lambda: 1 // 0)
+    with pytest.raises(TypeError, match="not NoneType"):
+        cache.get_or_compute("a", "key", lambda: None)
+    with pytest.raises(stoker.StateError, match="would wait for itself"):
+        cache.get_or_compute("a", "key", lambda: cache.get_or_compute("a", "key", bytes))
+    with pytest.raises(KeyboardInterrupt):
+        cache.get_or_compute("a", "key", interrupted)
+    assert bytes(cache.get_or_compute("a", "key", lambda: "at last")) == b"at last"
+
+
+def test_a_waiter_keeps_its_own_deadline(cache: stoker.Cache) -> None:
+    with ThreadPoolExecutor() as pool:
+
+        def compute() -> str:
+            return repr(pool.submit(cache.get_or_compute, "a", "key", bytes, timeout=0.01).exception())
+
+        assert bytes(cache.get_or_compute("a", "key", compute)).startswith(b"Timeout(")
+
+
+def test_bundles_carry_entries_and_verify_finds_them_whole(cache: stoker.Cache, tmp_path: Path) -> None:
+    cache.put("a", "key", "value")
+    cache.flush()
+    assert [(tier["intact"], tier["damaged"]) for tier in cache.verify(repair=True)] == [(1, 0)]
+    assert cache.export_bundle(tmp_path / "warm") == 1
+    other = stoker.Cache("memory")
+    assert (other.import_bundle(tmp_path / "warm"), contents(other.get("a", "key"))) == (1, b"value")
+    with pytest.raises(stoker.Error, match="absent"):
+        other.import_bundle(tmp_path / "absent")
+
+
+def test_the_default_cache_can_be_set_and_forgotten(cache: stoker.Cache) -> None:
+    cache.put("a", "key", "value")
+    stoker.Cache.set_default(cache)
+    cache.close()
+    assert contents(stoker.Cache.default().get("a", "key")) == b"value"
+    with pytest.raises(stoker.HandleError):
+        stoker.Cache.set_default(cache)
+    stoker.Cache.set_default(None)
+    assert stoker.Cache.default().get("a", "key") is None

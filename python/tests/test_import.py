@@ -1,0 +1,114 @@
+"""Importing the package, and the declarations that it derives from the header."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import stoker
+from programs import CHECKOUT, finish, run, start
+from stoker import _abi as abi
+
+PACKAGE = Path(stoker.__file__).parent
+HEADER = CHECKOUT / "include/stoker.h"
+
+NOT_WRAPPED = {
+    "log_write": "Python has `logging`",
+    "queue_pop": "a batch is always taken, so that its arrays keep its slot",
+    "queue_push_borrowed": "nothing could stop Python from changing the array that it lent",
+    "queue_memory_size": "a ring in the caller's memory needs a release callback, on the library's threads",
+    "stream_add_callback": "Python must not run on the library's threads; wait for an Event instead",
+}
+
+
+def compile_c(source: str, output: Path, *options: str | Path) -> None:
+    subprocess.run(["cc", "-xc", "-", "-xnone", "-o", output, *options], input=source, text=True, check=True)
+
+
+def test_every_function_of_the_header_is_used_or_has_its_reason() -> None:
+    declared = set(re.findall(r"^\w.*?\bstoker_(\w+)\((?!\*)", HEADER.read_text(), re.MULTILINE))
+    sources = "".join(path.read_text() for path in PACKAGE.rglob("*.py"))
+    assert declared - set(re.findall(r"abi\.(\w+)", sources)) == set(NOT_WRAPPED)
+
+
+def test_structs_and_constants_are_as_the_c_compiler_sees_them(tmp_path: Path) -> None:
+    facts = {f"STOKER_{name}": value for name, value in vars(abi).items() if name.isupper()}
+    for name, kind in vars(abi).items():
+        if isinstance(kind, type) and issubclass(kind, ctypes.Structure):
+            c_name = f"stoker_{name.removesuffix('_t')}"
+            facts[f"sizeof({c_name})"] = ctypes.sizeof(kind)
+            facts |= {f"offsetof({c_name}, {field})": getattr(kind, field).offset for field, *_ in kind._fields_}
+    assert facts["offsetof(stoker_array, dtype)"] == 28
+    checks = "".join(f'_Static_assert({fact} == {value}, "{fact}");\n' for fact, value in facts.items())
+    compile_c(f'#include "{HEADER}"\n{checks}', tmp_path / "checked.o", "-c")
+
+
+def test_every_status_has_its_exception_and_every_public_name_exists() -> None:
+    public = [getattr(stoker, name) for name in stoker.__all__]
+    statuses = {kind.status for kind in public if isinstance(kind, type) and issubclass(kind, stoker.Error)}
+    assert statuses == {value for name, value in vars(abi).items() if name.startswith("E_")} | {abi.TIMEOUT, abi.CLOSED}
+
+
+def test_importing_prints_nothing_starts_no_thread_and_loads_nothing_slow() -> None:
+    output = run("""
+        import os, sys, numpy
+        threads, modules = os.listdir("/proc/self/task"), set(sys.modules)
+        import stoker
+        assert os.listdir("/proc/self/task") == threads
+        assert not {"torch", "multiprocessing", "subprocess", "socket"} & (set(sys.modules) - modules)
+    """)
+    assert output == ""
+
+
+@pytest.fixture
+def library(tmp_path: Path) -> Path:
+    """Where the library belongs, in a copy of the package that has none."""
+    shutil.copytree(PACKAGE, tmp_path / "stoker", ignore=shutil.ignore_patterns("lib"))
+    (tmp_path / "stoker/lib").mkdir()
+    return tmp_path / "stoker/lib/libstoker.so.1"
+
+
+def import_error(library: Path) -> str:
+    message = finish(start("import stoker", PYTHONPATH=str(library.parents[2])), 1)[1].splitlines()[-1]
+    assert message.startswith(f"ImportError: stoker cannot load {library}: ")
+    return message
+
+
+def test_a_missing_dependency_or_version_is_named_with_its_remedy(library: Path, tmp_path: Path) -> None:
+    def dependency(version: str) -> Path:
+        (tmp_path / "versions").write_text(f"{version} {{ global: *; }};")
+        options = ("-shared", "-Wl,-soname,libneeded.so.3", f"-Wl,--version-script={tmp_path}/versions")
+        compile_c("void needed(void) {}", tmp_path / "libneeded.so.3", *options)
+        return tmp_path / "libneeded.so.3"
+
+    user = "void needed(void); void use(void) { needed(); }"
+    compile_c(user, library, "-shared", "-fPIC", dependency("NEEDED_2"), f"-Wl,-rpath,{tmp_path}")
+    assert "it has no stoker_version, so it is older than this package. Remedy: reinstall" in import_error(library)
+    older = dependency("NEEDED_1")
+    assert re.search(r"needs NEEDED_2 of \S+libneeded.so.3, .* glibc \d.* Remedy: build", import_error(library))
+    older.unlink()
+    assert "its dependency libneeded.so.3 is missing. Remedy: install the package that has" in import_error(library)
+
+
+def test_a_file_that_is_cut_short_or_for_another_processor_is_named(library: Path) -> None:
+    compile_c("int data[9999] = {1};", library, "-shared")
+    whole = library.read_bytes()
+    for content, problem in (
+        (whole[: len(whole) // 2], "cut short. Remedy: reinstall"),
+        (b"", "cut short"),
+        (whole[:18] + b"\xf3\0" + whole[20:], "built for another processor"),
+    ):
+        library.write_bytes(content)
+        assert problem in import_error(library)
+
+
+def test_a_missing_library_is_named(library: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.delenv("LD_LIBRARY_PATH")
+    if "libstoker.so.1" in subprocess.run(["/sbin/ldconfig", "-p"], capture_output=True, text=True, check=False).stdout:
+        pytest.skip("this machine has the library installed, and the package would use that")
+    assert "there is no such file, and the system has no other. Remedy" in import_error(library)
