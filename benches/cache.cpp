@@ -1,5 +1,5 @@
 // The cache beside LMDB and plain files: 100,000 keys of 32 bytes with values of 256, in random order.
-// Everything is in the page cache, in a folder under TMPDIR, and nobody syncs.
+// Everything is in the page cache, in a folder under TMPDIR, and no sync is timed.
 #include <fcntl.h>
 #include <lmdb.h>
 #include <sys/stat.h>
@@ -134,6 +134,17 @@ std::vector<Key> shuffled(std::vector<Key> keys) {
   return keys;
 }
 
+// Writes everything to the disk, and brings back what the kernel has dropped from its cache meanwhile.
+void settle(const std::string &folder) {
+  sync();
+  for (auto &item : std::filesystem::recursive_directory_iterator(folder)) {
+    char start[VALUE_SIZE];
+    int file = open(item.path().c_str(), O_RDONLY | O_NOATIME);
+    bench::keep(read(file, start, sizeof start));
+    close(file);
+  }
+}
+
 void compare_with_lmdb(const bench::Suite &suite, const std::string &scratch) {
   if (!suite.wants("repeated get") && !suite.wants("first get, bundle")) return;
   const std::vector<Key> stored = fresh_keys(KEYS), keys = shuffled(stored);
@@ -171,9 +182,8 @@ void compare_with_files(const bench::Suite &suite, const std::string &scratch) {
   const std::vector<Key> stored = fresh_keys(KEYS);
   Stoker ours(folder);
   PlainFiles peer(scratch + "/plain");
-  time_puts(ours, stored);
-  time_puts(peer, stored);
-  sync();
+  for (const Key &key : stored) ours.put(key), peer.put(key);
+  settle(scratch);
 
   // Each round gets keys that no earlier round has.
   const std::vector<Key> keys = shuffled(stored);
@@ -201,9 +211,12 @@ void compare_with_files(const bench::Suite &suite, const std::string &scratch) {
   time_puts(large, fresh_keys(1));
   time_puts(small, fresh_keys(1000));
   bench::Row full{"put, full", 1 / 1.5};
-  full.count = PUTS_IN_ROUND;
-  full.ours("stoker at 100,000 entries", [&](size_t count) { return time_puts(large, fresh_keys(count)); });
-  full.peer("stoker at 1,000 entries", [&](size_t count) { return time_puts(small, fresh_keys(count)); });
+  // A file is far cheaper to remove before it reaches the disk, so neither side evicts one of its present round.
+  full.count = 800;
+  auto evicting = [](Stoker &store) { return [&](size_t count) { return sync(), time_puts(store, fresh_keys(count)); }; };
+  settle(scratch);
+  full.ours("stoker at 100,000 entries", evicting(large));
+  full.peer("stoker at 1,000 entries", evicting(small));
   suite.compare(full);
 }
 

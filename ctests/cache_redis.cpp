@@ -198,6 +198,8 @@ TEST(damage_in_redis_is_a_miss_is_removed_and_is_never_copied) {
   const string name = server.ask("randomkey");
   Cache cache("memory;" + scratch("near") + ";" + server.url);
   auto stored = [](const char *folder) { return read_file(entries_in(scratch(folder))[0]); };
+  CHECK(name == "stoker:v1:" + entries_in(scratch("whole"))[0].filename().string());
+  CHECK(server.ask("get " + name) == stored("whole"));
   for (auto &bytes : damaged_forms(stored("whole"), stored("other"))) {
     write_file("damaged", bytes);
     server.ask("-x set " + name + " <damaged");

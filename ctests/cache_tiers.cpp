@@ -50,7 +50,9 @@ TEST(memory_keeps_to_its_limit_and_keeps_what_is_in_use) {
     CHECK(has(cache, 1) && std::stoi(about(cache, 0, "bytes")) <= 100 << 10);
   }
   CHECK(!has(cache, 0) && held->view() == value_for(0, 1000));
+  Log log;
   put(cache, 1, 200000);
+  log.expect_one_warning("max_bytes");
   CHECK(!has(cache, 1) && cache.list().size() > 50);
 }
 

@@ -19,6 +19,7 @@ use super::tier::{Found, Purpose, Tier, Visitor, Write};
 use crate::error::{Error, Result, bail, error};
 use crate::sys::file::{self, Facts, File, Umask};
 use crate::sys::fork::Resettable;
+use crate::sys::huge::HugeWhenLarge;
 use crate::sys::{Deadline, Interrupt, identity};
 
 const MAGIC: &[u8; 8] = b"STOKERbn";
@@ -43,7 +44,7 @@ struct Place {
 pub(super) struct Reader {
     file: File,
     facts: Facts,
-    index: HashTable<Place>,
+    index: HashTable<Place, HugeWhenLarge>,
     blocks: Vec<OnceBox<Arc<Vec<u8>>>>,
     blocks_kept: AtomicUsize,
 }
@@ -77,7 +78,7 @@ impl Reader {
         if xxh3_128(&lines).to_le_bytes() != field(&header, 32) {
             return Err(damaged());
         }
-        let mut index = HashTable::new();
+        let mut index = HashTable::new_in(HugeWhenLarge);
         index.try_reserve(count as usize, |place: &Place| place.hash).map_err(|_| io::ErrorKind::OutOfMemory)?;
         for line in lines.chunks_exact(PLACE_SIZE) {
             let [hash, offset, size] = [0, 8, 16].map(|offset| u64::from_le_bytes(field(line, offset)));

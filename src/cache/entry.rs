@@ -201,7 +201,13 @@ impl Entry {
 
     /// As `decode`, for a few bytes that are to be copied.
     pub(super) fn decode_small(bytes: &[u8]) -> Option<Self> {
-        Self::is_intact(bytes).then(|| Self(Storage::Small(bytes.into())))
+        Self::is_intact(bytes).then(|| Self::copy_of(bytes))
+    }
+
+    /// A copy of the small entry at the start of `bytes`, which was checked before.
+    #[inline]
+    pub(super) fn copy_of(bytes: &[u8]) -> Self {
+        Self(Storage::Small(bytes.into()))
     }
 
     /// As `decode`, for part of a buffer that is to be shared.
@@ -220,7 +226,7 @@ impl Entry {
     }
 
     /// The value, which is aligned as `malloc` would have it.
-    #[inline]
+    #[inline(always)]
     pub fn value(&self) -> &[u8] {
         let (bytes, layout) = self.parts();
         &bytes[layout.value_start()..][..layout.value_size]
@@ -238,10 +244,16 @@ impl Entry {
 
     #[inline]
     pub(super) fn has_key(&self, key: Key<'_>) -> bool {
-        let (bytes, layout) = self.parts();
-        bytes[layout.category_end..layout.key_end] == *key.bytes
-            && bytes[HEADER_SIZE..layout.category_end] == *key.category.as_bytes()
+        has_key(self.parts().0, key)
     }
+}
+
+/// Whether the entry at the start of `bytes`, which was checked before, has this key.
+#[inline]
+pub(super) fn has_key(bytes: &[u8], key: Key<'_>) -> bool {
+    let layout = Layout::of_valid(bytes);
+    bytes[layout.category_end..layout.key_end] == *key.bytes
+        && bytes[HEADER_SIZE..layout.category_end] == *key.category.as_bytes()
 }
 
 impl fmt::Debug for Entry {

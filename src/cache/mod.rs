@@ -82,9 +82,10 @@ impl Cache {
             Some(spec) => spec::parse(spec)?,
             None => spec::parse(&flags::CACHE.get().0).map_err(|error| error.on("STOKER_CACHE"))?,
         };
+        let lasts = tiers.iter().any(|tier| tier.place != spec::Place::Memory);
         let shared = Shared {
             fail_on_miss: tiers.iter().any(|tier| tier.settings.fail_on_miss),
-            mounts: tiers.into_iter().map(Mount::new).collect(),
+            mounts: tiers.into_iter().map(|tier| Mount::new(tier, lasts)).collect(),
             removals: AtomicU64::new(0),
             lost_puts: AtomicU64::new(0),
             flights: PerProcess::new(),

@@ -44,6 +44,8 @@ pub(super) struct Mount {
     pub location: String,
     /// Whether its entries outlive the process.
     pub lasting: bool,
+    /// Whether what is too large for it goes to a lasting tier, which then either has it or says why not.
+    backed: bool,
     pub counts: Counts,
     down: AtomicBool,
     last_error: Resettable<Option<String>>,
@@ -51,7 +53,7 @@ pub(super) struct Mount {
 }
 
 impl Mount {
-    pub fn new(TierSpec { place, settings }: TierSpec) -> Self {
+    pub fn new(TierSpec { place, settings }: TierSpec, cache_lasts: bool) -> Self {
         let (kind, location) = place.names();
         let lasting = place != Place::Memory;
         let tier: Box<dyn Tier> = match place {
@@ -62,7 +64,18 @@ impl Mount {
             Place::Redis(server) => Box::new(super::remote::Remote::new(server, &settings)),
         };
         let (counts, down, last_error, warn_again_at) = Default::default();
-        Self { tier, settings, kind, location, lasting, counts, down, last_error, warn_again_at }
+        Self {
+            tier,
+            settings,
+            kind,
+            location,
+            lasting,
+            backed: cache_lasts && !lasting,
+            counts,
+            down,
+            last_error,
+            warn_again_at,
+        }
     }
 
     pub fn open(&self, interrupt: &Interrupt) -> Result<()> {
@@ -114,8 +127,7 @@ impl Mount {
         match status {
             Status::Unavailable if went_down => emit!(Warn, "{own}{self} is skipped until it works: {error}"),
             Status::Unavailable => {}
-            // A farther tier has the entry, or has said why not, so nothing is lost.
-            Status::Limit if !self.lasting => emit!(Debug, "{self}: {error}"),
+            Status::Limit if self.backed => emit!(Debug, "{self}: {error}"),
             Status::Limit => self.warn(Trouble::TooLarge, format_args!("{self}: {error}")),
             _ => self.warn(Trouble::Failure, format_args!("{own}{self}: {error}")),
         }

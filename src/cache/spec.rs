@@ -273,3 +273,101 @@ impl TierSpec {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    fn refusal(spec: &str) -> String {
+        parse(spec).expect_err(spec).to_string()
+    }
+
+    #[test]
+    fn a_spec_means_the_same_however_it_is_typed() {
+        let usual = parse("memory;/a b/c?max_bytes=2147483648&required=true").unwrap();
+        for spec in [
+            " Memory ; /a b/c ? max_bytes = 2G & required ; ",
+            "MEMORY://;;FILE:///a%20b/c/?MAX-BYTES=2 gib&Required=yes",
+            "\u{feff}memory\r\nfile://localhost/a b//c?max_size=2048m?required\r\n",
+            "\"memory:;file:/a b/./c?required=ON&max_bytes=2%20GiB&\"",
+        ] {
+            assert_eq!(parse(spec).unwrap(), usual, "{spec}");
+        }
+        let within = |folder: PathBuf| Place::Directory(folder.join("x"));
+        assert_eq!(parse("x").unwrap()[0].place, within(env::current_dir().unwrap()));
+        for spec in ["~/x", "file://~/x"] {
+            assert_eq!(
+                parse(spec).unwrap()[0].place,
+                absolute_variable("HOME").map_or(Place::Directory("".into()), within)
+            );
+        }
+    }
+
+    #[test]
+    fn a_wrong_spec_names_the_part_at_fault() {
+        for (part, why) in [
+            ("memroy", "did you mean \"memory\""),
+            ("memory,/tmp", "Separate tiers"),
+            ("memory /tmp", "Separate tiers"),
+            ("/tmp,redis://host", "separate tiers"),
+            ("memory:2G", "max_bytes=SIZE"),
+            ("max_bytes=2G", "options follow"),
+            ("$HOME/cache", "neither a tier nor a path"),
+            ("~ann/cache", "full path"),
+            ("reddis://host", "did you mean \"redis\""),
+            ("file://tmp/cache", "three slashes"),
+            ("bundle:", "cannot use the path"),
+            ("/tmp?max_byte=1G", "did you mean \"max_bytes\""),
+            ("/tmp?max_bytes=2 GX", "\"2 GX\" is not a size"),
+            ("/tmp?max_bytes", "needs a value"),
+            ("/tmp?max_entries=0", "write none"),
+            ("/tmp?max_entries=1&max_entries=2", "twice"),
+            ("/tmp?umask=999", "octal"),
+            ("memory?ttl=1h", "option 1 is not one of"),
+        ] {
+            let message = refusal(&format!("memory; {part}"));
+            assert!(message.contains(&format!("tier 2 ({part:?})")) && message.contains(why), "{message}");
+        }
+        assert!(refusal(" ; ").contains("names no tier"));
+    }
+
+    #[cfg(feature = "redis")]
+    #[test]
+    fn a_server_is_shown_and_refused_without_its_password() {
+        for (spec, shown) in [
+            ("Redis://hunter2@Host", "redis://host:6379/0"),
+            ("rediss://ann:hunter2@[::1]:7000, b:7001/2/", "rediss://ann:***@[::1]:7000,b:7001/2"),
+            ("unix:/run/a@b.sock?pass=hunter2&db=1", "redis+unix:///run/a@b.sock?db=1"),
+        ] {
+            assert_eq!(parse(spec).unwrap()[0].place.names().1, shown);
+        }
+        for spec in [
+            "redis://:hunter2@host:port",
+            "redis://:hunter2@host/x",
+            "redis://:hunter2;hunter2@host",
+            "redis://ann:1;hunter2@host",
+            "redis://ann:hunter2?hunter2@host",
+            "redis://ann:hunter2",
+            "redis:hunter2@host",
+            "reddis://:hunter2@host",
+            "redis://host?password=hunter2&hunter2",
+            "redis://host?pasword=hunter2",
+            "redis://:hunter2@host?ca_file=x",
+            "redis://:hunter2@host?timeout=5",
+        ] {
+            assert!(!refusal(spec).contains("hunter2"), "{}", refusal(spec));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::with_cases(2000) })]
+
+        #[test]
+        fn any_text_is_read_or_refused(spec in "(memory|rediss?|unix|file|://|max_bytes|ttl|[:;?&=/@%~,İé 019gG\\[\\]]){0,12}") {
+            prop_assert!(parse(&spec).map_or_else(|error| error.message().starts_with("cache spec"), |tiers| !tiers.is_empty()));
+        }
+    }
+}

@@ -64,15 +64,16 @@ unsafe impl Typed for ComputeResult {
 struct ValueOutput<'a>(&'a mut MaybeUninit<stoker_array>, &'a mut MaybeUninit<stoker_handle>, Vacancy);
 
 impl ValueOutput<'_> {
-    #[inline]
+    #[inline(always)]
     unsafe fn new(value: *mut stoker_array, what: &str, hold: *mut stoker_handle) -> Result<Self> {
         // SAFETY: the caller's pointers are NULL or writable.
         unsafe { Ok(Self(output(value, what)?, output(hold, "hold")?, Vacancy::new()?)) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(self, entry: Entry) {
-        let (data, size) = (entry.value().as_ptr().cast_mut().cast(), entry.value().len());
+        let value = entry.value();
+        let (data, size) = (value.as_ptr().cast_mut().cast(), value.len());
         self.0.write(stoker_array { data, size, ..stoker_array::default() });
         self.1.write(self.2.fill(entry));
     }

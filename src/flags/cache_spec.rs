@@ -51,7 +51,13 @@ fn without_credentials(piece: &str, follows_scheme: bool) -> String {
             let user = credentials.split_once(':').map_or("", |(user, _)| user);
             format!("{user}:***@{rest}")
         }
-        _ => piece.to_owned(),
+        // A port that is not a number may be a password whose `@host` was left off.
+        _ => match piece.split(['/', '?', ';', ',']).next().and_then(|server| server.split_once(':')) {
+            Some((host, port)) if follows_scheme && !host.starts_with('[') && port.trim().parse::<u16>().is_err() => {
+                format!("{host}:***{}", &piece[host.len() + 1 + port.len()..])
+            }
+            _ => piece.to_owned(),
+        },
     }
 }
 
@@ -70,6 +76,7 @@ mod tests {
         for (spec, shown) in [
             ("memory;/home/a@b/cache", "memory;/home/a@b/cache"),
             ("redis://ann:hunter2@host/0;/tmp", "redis://ann:***@host/0;/tmp"),
+            ("redis://ann:hunter2/0;redis://a:1,b:2", "redis://ann:***/0;redis://a:1,b:2"),
             ("redis://hunter2@host", "redis://:***@host"),
             ("redis://:hun;t?e@r/2@host", "redis://:***@host"),
             ("redis:/:hunter2@host", "redis:***@host"),

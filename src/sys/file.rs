@@ -127,7 +127,7 @@ fn open_or_create(path: &Path, umask: Umask) -> io::Result<OwnedFd> {
     let existing = || open(path, libc::O_RDWR | libc::O_NOFOLLOW, 0);
     match existing() {
         Err(cause) if cause.kind() == ErrorKind::NotFound => match create(path, umask) {
-            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => open_or_create(path, umask),
+            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => existing(),
             created => created,
         },
         opened => opened,

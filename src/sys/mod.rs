@@ -8,6 +8,7 @@ pub mod fault;
 pub mod file;
 pub mod fork;
 pub mod futex;
+pub mod huge;
 pub mod identity;
 mod interrupt;
 pub mod loader;

@@ -93,10 +93,16 @@ impl Eviction {
     /// Evicts until `wanted` more fits within `limits`.
     pub fn make_room(&mut self, layout: &Layout, ledger: &mut Ledger, wanted: Usage, limits: Usage) -> io::Result<()> {
         let mut samples_in_vain = 0;
+        let mut work_in_doubt = ledger.line(WORK) != Some(Usage::default());
         loop {
             let total = ledger.total().plus(wanted);
             if total.bytes <= limits.bytes && total.entries <= limits.entries {
                 return Ok(());
+            }
+            // No entry goes for the sake of room that a dead or failed writer had reserved.
+            if std::mem::take(&mut work_in_doubt) {
+                remove_orphans(layout, ledger)?;
+                continue;
             }
             let Some(victim) = self.victims.pop() else {
                 if samples_in_vain == 3 {

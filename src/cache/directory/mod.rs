@@ -171,7 +171,6 @@ impl Directory {
             drop(ledger);
             Temporary::fill(file, entry)?;
             ledger = self.ledger(interrupt)?;
-            ledger.subtract(WORK, Usage::only_bytes(size));
             written = Some((temporary, alive));
         }
 
@@ -179,11 +178,12 @@ impl Directory {
         if write == Write::IfAbsent && old.is_some() {
             return Ok(false);
         }
-        // A large entry's bytes have their room already, and a sample would count its file a second time.
-        let wanted = Usage { bytes: if written.is_some() { 0 } else { size }, entries: old.is_none().into() };
+        let reserved = if written.is_some() { size } else { 0 };
+        let wanted = Usage { bytes: size - reserved, entries: old.is_none().into() };
         eviction.make_room(layout, &mut ledger, wanted, self.limits)?;
         old = old.and_then(|_| Facts::of(&path).ok());
         ledger.add(line, Usage::entry(size))?;
+        ledger.subtract(WORK, Usage::only_bytes(reserved));
         let publish = || {
             let (temporary, _alive) = match written {
                 Some((temporary, alive)) => (temporary, Some(alive)),

@@ -1,0 +1,178 @@
+//! The memory tier: a hash table, with a clock hand that evicts what has not been used since its last round.
+
+mod shelves;
+
+use hashbrown::HashTable;
+use serde_json::{Value as Json, json};
+
+use self::shelves::{Cell, Shelves, Tag, cost};
+use super::entry::{Entry, Item, Key};
+use super::tier::{Found, Purpose, Tier, Visitor, Write, too_large};
+use crate::error::{Result, error};
+use crate::sys::fork::Resettable;
+use crate::sys::{Interrupt, identity};
+
+/// How often the farther tiers hear that an entry is still in use.
+const REPORT_USE_SECONDS: u32 = 60;
+
+pub(super) struct Memory {
+    max_bytes: u64,
+    max_entries: u64,
+    table: Resettable<Table>,
+}
+
+#[derive(Default)]
+struct Table {
+    index: HashTable<Cell>,
+    shelves: Shelves,
+    bytes: u64,
+    hand: usize,
+}
+
+impl Table {
+    #[inline]
+    fn find(&self, hash: u64, key: Key<'_>) -> Option<Cell> {
+        self.index.find(hash, |&cell| self.shelves.holds(cell, hash, key)).copied()
+    }
+
+    fn add(&mut self, entry: &Entry, tag: Tag) -> Option<()> {
+        let Self { index, shelves, .. } = self;
+        if index.len() < index.capacity() / 16 {
+            index.shrink_to_fit(|&cell| shelves.tag(cell).hash);
+        }
+        index.try_reserve(1, |&cell| shelves.tag(cell).hash).ok()?;
+        let cell = shelves.add(entry, tag)?;
+        index.insert_unique(tag.hash, cell, |&cell| shelves.tag(cell).hash);
+        self.bytes += cost(entry);
+        Some(())
+    }
+
+    fn take(&mut self, cell: Cell) -> Entry {
+        let moved = self.shelves.last_beside(cell);
+        if let Ok(line) = self.index.find_entry(self.shelves.tag(cell).hash, |&other| other == cell) {
+            line.remove();
+        }
+        if let Some(line) = self.index.find_mut(self.shelves.tag(moved).hash, |&other| other == moved) {
+            *line = cell;
+        }
+        let entry = self.shelves.remove(cell);
+        self.bytes -= cost(&entry);
+        entry
+    }
+
+    /// The table must not be empty.
+    fn evict(&mut self) -> Entry {
+        loop {
+            // A stride spreads the holes. Emptying one stretch would crowd the rest, and lengthen every probe there.
+            self.hand = self.hand.wrapping_add(0x9e37_79b9);
+            let Some(&cell) = self.index.get_bucket(self.hand % self.index.num_buckets()) else { continue };
+            match self.shelves.tag(cell) {
+                Tag { used: false, .. } => return self.take(cell),
+                tag => self.shelves.set_tag(cell, Tag { used: false, ..tag }),
+            }
+        }
+    }
+}
+
+impl Memory {
+    pub fn new(max_bytes: u64, max_entries: u64) -> Self {
+        Self { max_bytes, max_entries, table: Resettable::default() }
+    }
+}
+
+impl Tier for Memory {
+    fn read(&self, key: Key<'_>, purpose: Purpose, _: &Interrupt) -> Result<Found> {
+        let hash = key.hash();
+        let mut table = self.table.lock();
+        let Some(cell) = table.find(hash, key) else { return Ok(Found::Miss) };
+        let (tag, now) = (table.shelves.tag(cell), identity::coarse_seconds());
+        let entry = table.shelves.entry(cell);
+        let unseen = tag.report_use_at <= now;
+        if purpose == Purpose::Inspect || (tag.used && !unseen) {
+            return Ok(Found::Hit(entry));
+        }
+        let report_use_at = if unseen { now + REPORT_USE_SECONDS } else { tag.report_use_at };
+        table.shelves.set_tag(cell, Tag { hash, report_use_at, used: true });
+        Ok(if unseen { Found::HitUnseen(entry) } else { Found::Hit(entry) })
+    }
+
+    fn write(&self, entry: &Entry, write: Write, _: &Interrupt) -> Result<bool> {
+        let (key, cost) = (entry.key(), cost(entry));
+        if cost > self.max_bytes {
+            return Err(too_large(entry, "max_bytes", self.max_bytes));
+        }
+        let hash = key.hash();
+        // A fill follows a read of a farther tier, which has therefore seen this use.
+        let report_use_at = if write == Write::IfAbsent { identity::coarse_seconds() + REPORT_USE_SECONDS } else { 0 };
+        // Declared first so that it is freed last, outside the lock.
+        let mut gone = Vec::new();
+        let mut table = self.table.lock();
+        match table.find(hash, key) {
+            Some(_) if write == Write::IfAbsent => return Ok(false),
+            old => gone.extend(old.map(|cell| table.take(cell))),
+        }
+        while table.bytes + cost > self.max_bytes || table.index.len() as u64 >= self.max_entries {
+            gone.push(table.evict());
+        }
+        let added = table.add(entry, Tag { hash, report_use_at, used: false });
+        added.map(|()| true).ok_or_else(|| error!(Io, "no memory for more entries; lower its max_bytes"))
+    }
+
+    fn remove(&self, key: Key<'_>, _: &Interrupt) -> Result<bool> {
+        let mut table = self.table.lock();
+        let gone = table.find(key.hash(), key).map(|cell| table.take(cell));
+        drop(table);
+        Ok(gone.is_some())
+    }
+
+    fn retain(&self, visitor: Visitor<'_>, interrupt: &Interrupt) -> Result<()> {
+        let table = self.table.lock();
+        let entries = table.index.iter().map(|&cell| table.shelves.entry(cell));
+        let items: Vec<Item> = entries.map(|entry| Item::new(entry.key(), entry.value().len())).collect();
+        drop(table);
+        for item in items {
+            if !visitor(Some(item.clone()))? {
+                self.remove(item.as_key(), interrupt)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn describe(&self) -> Json {
+        let table = self.table.lock();
+        json!({"entries": table.index.len(), "bytes": table.bytes})
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::with_cases(16) })]
+
+        #[test]
+        fn it_behaves_as_a_map_while_cells_move(steps in vec((0..40u8, proptest::option::of(0..1200usize)), 1..300)) {
+            let (memory, interrupt, mut model) = (Memory::new(u64::MAX, u64::MAX), Interrupt::default(), HashMap::new());
+            for (name, size) in steps {
+                let key = Key { category: "c", bytes: &[name] };
+                if let Some(size) = size {
+                    model.insert(name, vec![name; size]);
+                    memory.write(&Entry::new(key, &model[&name]).unwrap(), Write::Replace, &interrupt).unwrap();
+                } else {
+                    prop_assert_eq!(memory.remove(key, &interrupt).unwrap(), model.remove(&name).is_some());
+                }
+                for (&name, value) in &model {
+                    let found = memory.read(Key { category: "c", bytes: &[name] }, Purpose::Use, &interrupt);
+                    prop_assert!(found.unwrap().entry().is_some_and(|entry| entry.value() == value));
+                }
+            }
+        }
+    }
+}

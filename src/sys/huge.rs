@@ -1,0 +1,40 @@
+//! Memory for tables that are read at random, where a miss in the processor's TLB costs as much as the read.
+
+use std::alloc::Layout;
+use std::ptr::NonNull;
+
+use allocator_api2::alloc::{AllocError, Allocator, Global};
+
+use super::map::Map;
+
+const HUGE_PAGE: usize = 2 << 20;
+
+/// Puts what fills a huge page on huge pages, and the rest on the heap.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct HugeWhenLarge;
+
+fn is_large(layout: Layout) -> bool {
+    layout.size() >= HUGE_PAGE && layout.align() <= HUGE_PAGE
+}
+
+// SAFETY: a block stays valid until it is given back, and its layout says which of the two ways made it.
+unsafe impl Allocator for HugeWhenLarge {
+    fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
+        if !is_large(layout) {
+            return Global.allocate(layout);
+        }
+        let map = std::mem::ManuallyDrop::new(Map::huge(layout.size()).map_err(|_| AllocError)?);
+        Ok(NonNull::slice_from_raw_parts(NonNull::new(map.start()).ok_or(AllocError)?, layout.size()))
+    }
+
+    unsafe fn deallocate(&self, start: NonNull<u8>, layout: Layout) {
+        // SAFETY: the caller got this block from `allocate` with this layout.
+        unsafe {
+            if is_large(layout) {
+                libc::munmap(start.as_ptr().cast(), layout.size().next_multiple_of(HUGE_PAGE));
+            } else {
+                Global.deallocate(start, layout);
+            }
+        }
+    }
+}
