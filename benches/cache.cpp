@@ -171,7 +171,8 @@ void compare_with_lmdb(const bench::Suite &suite, const std::string &scratch) {
     };
   };
   row.ours("stoker", from_opening([&] { return std::make_unique<Stoker>("bundle:" + bundle); }));
-  row.aside("stoker, filling memory too", from_opening([&] { return std::make_unique<Stoker>("memory;bundle:" + bundle); }));
+  row.aside("stoker, filling memory too",
+            from_opening([&] { return std::make_unique<Stoker>("memory;bundle:" + bundle); }));
   row.peer("LMDB", from_opening([&] { return std::make_unique<Lmdb>(lmdb); }));
   suite.compare(row);
 }
@@ -213,7 +214,9 @@ void compare_with_files(const bench::Suite &suite, const std::string &scratch) {
   bench::Row full{"put, full", 1 / 1.5};
   // A file is far cheaper to remove before it reaches the disk, so neither side evicts one of its present round.
   full.count = 800;
-  auto evicting = [](Stoker &store) { return [&](size_t count) { return sync(), time_puts(store, fresh_keys(count)); }; };
+  auto evicting = [](Stoker &store) {
+    return [&](size_t count) { return sync(), time_puts(store, fresh_keys(count)); };
+  };
   settle(scratch);
   full.ours("stoker at 100,000 entries", evicting(large));
   full.peer("stoker at 1,000 entries", evicting(small));

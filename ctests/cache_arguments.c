@@ -31,7 +31,8 @@ TEST(bad_arguments_are_refused_and_lose_nothing) {
   CHECK_ERROR(stoker_cache_get(cache, "c", "k", 1, NULL, &hold), STOKER_E_ARGUMENT, "value is NULL");
   CHECK_ERROR(stoker_cache_get(cache, "c", "k", 1, &value, NULL), STOKER_E_ARGUMENT, "hold is NULL");
   CHECK_ERROR(stoker_cache_put_if_absent(cache, "c", "j", 1, "w", 1, NULL, &hold, NULL), STOKER_E_ARGUMENT, "winner");
-  CHECK_ERROR(stoker_cache_get_or_compute(cache, "c", "j", 1, NULL, NULL, 0, &value, &hold), STOKER_E_ARGUMENT, "compute");
+  CHECK_ERROR(stoker_cache_get_or_compute(cache, "c", "j", 1, NULL, NULL, 0, &value, &hold), STOKER_E_ARGUMENT,
+              "compute");
   CHECK_ERROR(stoker_cache_remove(cache, NULL, "k", 1), STOKER_E_ARGUMENT, "category is NULL");
   CHECK_ERROR(stoker_cache_list(cache, NULL, &items, NULL, &hold), STOKER_E_ARGUMENT, "count is NULL");
   CHECK_ERROR(stoker_cache_verify(cache, 2, &json, &hold), STOKER_E_ARGUMENT, "0x2");

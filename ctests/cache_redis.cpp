@@ -308,7 +308,8 @@ TEST(a_forked_child_reconnects_and_never_reads_its_parents_replies) {
 }
 
 TEST(something_that_is_not_redis_or_that_trickles_or_hangs_up_is_an_outage) {
-  for (string answer : {"HTTP/1.1 400 Bad Request\r\n", "$99999999999999\r\n", "$100\r\nshort", "*9999999999\r\n", "", "+"}) {
+  const char *web_server = "HTTP/1.1 400\r\n";
+  for (string answer : {web_server, "$99999999999999\r\n", "$100\r\nshort", "*9999999999\r\n", "", "+"}) {
     Listener listener;
     Child impostor([&] {
       int client = accept(listener.socket, nullptr, nullptr);

@@ -35,7 +35,7 @@ using stoker::Cache;
     }                                              \
   } while (0)
 
-#define EVENTUALLY(...)                                                   \
+#define EVENTUALLY(...)                                                         \
   for (int64_t end = check_now_ms() + 30000; !(__VA_ARGS__); check_sleep_ms(2)) \
     if (check_now_ms() > end) FAIL("never true: %s", #__VA_ARGS__)
 
@@ -77,7 +77,9 @@ inline string value_for(int key, size_t size = 100) {
   return value.substr(0, size);
 }
 
-inline void put(const Cache &cache, int key, size_t size = 100) { cache.put("c", to_string(key), value_for(key, size)); }
+inline void put(const Cache &cache, int key, size_t size = 100) {
+  cache.put("c", to_string(key), value_for(key, size));
+}
 
 // Fails on wrong bytes.
 inline bool has(const Cache &cache, int key) {

@@ -17,7 +17,8 @@ TEST(a_put_goes_to_every_writable_tier_and_a_hit_fills_the_nearer_ones) {
 TEST(a_tier_that_cannot_open_is_skipped_with_one_warning_and_tried_again) {
   Log log;
   write_file(scratch("blocked"), "a file where a folder should be");
-  Cache cache("memory;" + scratch("blocked/cache") + "?on_failure=No team cache%3B ask Ops&on_success=Team cache ready");
+  Cache cache("memory;" + scratch("blocked/cache") +
+              "?on_failure=No team cache%3B ask Ops&on_success=Team cache ready");
   for (int key = 0; key < 20; key++) {
     CHECK(!has(cache, key));
     put(cache, key);
@@ -180,7 +181,8 @@ TEST(fail_on_miss_names_the_key_and_never_computes) {
   Cache cache("memory;bundle:" + bundle_of(2) + "?fail_on_miss");
   CHECK(has(cache, 1));
   CHECK_THROWS(cache.get("kernels", "gemm"), STOKER_E_NOT_FOUND, "\"gemm\" in category \"kernels\"");
-  CHECK_THROWS(cache.get_or_compute("c", "2", []() -> string { FAIL("it computed"); }), STOKER_E_NOT_FOUND, "fail_on_miss");
+  CHECK_THROWS(cache.get_or_compute("c", "2", []() -> string { FAIL("it computed"); }), STOKER_E_NOT_FOUND,
+               "fail_on_miss");
 }
 
 TEST(put_if_absent_defers_to_a_bundle_and_says_when_it_is_only_local) {
@@ -197,7 +199,8 @@ TEST(code_comes_only_from_a_place_that_others_cannot_write_unless_the_spec_trust
   for (string place : {scratch("team"), scratch("bundle")}) {
     CHECK(Cache(place).get("code:kernels", "k") && !Cache(place + "?trusted=no").get("code:kernels", "k"));
     std::vector<std::function<void()>> ways{[&] { chmod(place.c_str(), 0775); }, [&] { chmod(place.c_str(), 01777); }};
-    if (geteuid() == 0) ways.push_back([&] { CHECK(!chmod(place.c_str(), 0755) && !chown(place.c_str(), 65534, 65534)); });
+    if (geteuid() == 0)
+      ways.push_back([&] { CHECK(!chmod(place.c_str(), 0755) && !chown(place.c_str(), 65534, 65534)); });
     for (auto &open_to_others : ways) {
       open_to_others();
       Log log;

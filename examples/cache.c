@@ -32,7 +32,8 @@ int main(int argc, char **argv) {
     int limit = 1000000;
     stoker_array count;
     stoker_handle hold;
-    check(stoker_cache_get_or_compute(cache, "primes", &limit, sizeof limit, count_primes, &limit, 60000, &count, &hold));
+    check(stoker_cache_get_or_compute(cache, "primes", &limit, sizeof limit, count_primes, &limit, 60000,
+                                      &count, &hold));
     printf("rank %d: %d primes\n", rank, *(const int *)count.data);
     check(stoker_release(hold));
     return 0;

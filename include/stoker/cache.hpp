@@ -19,9 +19,10 @@ class Cache : public Handle {
   struct Bytes {
     Bytes(const void *data, size_t size) noexcept : data(data), size(size) {}
     Bytes(const char *text) noexcept : Bytes(std::string_view(text ? text : "")) {}
-    template <class Container, class Element = std::remove_pointer_t<decltype(std::declval<const Container &>().data())>>
+    template <class Container,
+              class Element = std::remove_pointer_t<decltype(std::declval<const Container &>().data())>>
     Bytes(const Container &items) noexcept : data(items.data()), size(items.size() * sizeof(*items.data())) {
-      static_assert(std::is_void_v<Element> || std::is_trivially_copyable_v<Element>, "these items are not plain bytes");
+      static_assert(std::is_void_v<Element> || std::is_trivially_copyable_v<Element>, "the items are not plain bytes");
     }
 
     const void *data;
@@ -76,7 +77,8 @@ class Cache : public Handle {
   /// Nothing on a miss.
   std::optional<Value> get(const std::string &category, Bytes key) const {
     Value value;
-    stoker_status status = stoker_cache_get(handle_, category.c_str(), key.data, key.size, &value.array_, &value.handle_);
+    stoker_status status =
+        stoker_cache_get(handle_, category.c_str(), key.data, key.size, &value.array_, &value.handle_);
     if (status == STOKER_MISS) return std::nullopt;
     require(status);
     return value;

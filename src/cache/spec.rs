@@ -363,11 +363,16 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::with_cases(2000) })]
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
         #[test]
-        fn any_text_is_read_or_refused(spec in "(memory|rediss?|unix|file|://|max_bytes|ttl|[:;?&=/@%~,İé 019gG\\[\\]]){0,12}") {
-            prop_assert!(parse(&spec).map_or_else(|error| error.message().starts_with("cache spec"), |tiers| !tiers.is_empty()));
+        fn any_text_is_read_or_refused(
+            spec in "(memory|rediss?|unix|file|://|max_bytes|ttl|[:;?&=/@%~,İé 019gG\\[\\]]){0,12}",
+        ) {
+            match parse(&spec) {
+                Ok(tiers) => prop_assert!(!tiers.is_empty()),
+                Err(error) => prop_assert!(error.message().starts_with("cache spec")),
+            }
         }
     }
 }

@@ -159,7 +159,8 @@ mod tests {
 
         #[test]
         fn it_behaves_as_a_map_while_cells_move(steps in vec((0..40u8, proptest::option::of(0..1200usize)), 1..300)) {
-            let (memory, interrupt, mut model) = (Memory::new(u64::MAX, u64::MAX), Interrupt::default(), HashMap::new());
+            let (memory, interrupt) = (Memory::new(u64::MAX, u64::MAX), Interrupt::default());
+            let mut model = HashMap::new();
             for (name, size) in steps {
                 let key = Key { category: "c", bytes: &[name] };
                 if let Some(size) = size {
