@@ -1,4 +1,4 @@
-# make demo      build, install under target/, and run examples/feed.cpp    DATA=DIR
+# make demo      build, install under target/, and run examples/feed.cpp    DATA=DIR EXAMPLE=workers
 # make test      every lint and test
 # make install   PREFIX=DIR DESTDIR=DIR
 # make dist      an archive of the installed package, in target/dist
@@ -12,6 +12,7 @@
 
 PREFIX ?= /usr/local
 DATA ?= data/digits
+EXAMPLE ?= feed
 PROFILE ?= release
 CARGO ?= cargo
 PYTHON ?= python3
@@ -110,8 +111,8 @@ test: lint rust-test ctest pytest
 demo: stage
 	@$(NEED) cmake c++
 	@$(CMAKE) -S examples -B target/examples/$(PROFILE) -DCMAKE_BUILD_TYPE=Release -Dstoker_ROOT="$$CHECKOUT/$(STAGE)"
-	@$(CMAKE_BUILD) target/examples/$(PROFILE) --target feed
-	@$(RUN) XDG_CACHE_HOME="$$CHECKOUT/target/demo-cache" target/examples/$(PROFILE)/feed "$(call expand_home,USER_DATA)"
+	@$(CMAKE_BUILD) target/examples/$(PROFILE) --target $(EXAMPLE)
+	@$(RUN) XDG_CACHE_HOME="$$CHECKOUT/target/demo-cache" target/examples/$(PROFILE)/$(EXAMPLE) "$(call expand_home,USER_DATA)"
 
 bench-build: stage python/stoker/_abi.py
 	@$(NEED) $(BENCH_TOOLS)

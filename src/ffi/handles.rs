@@ -1,19 +1,23 @@
 //! The handle table. Look-up takes no lock: one compare-and-swap checks a handle and pins its object.
 //!
-//! A handle is `kind | generation | index`, and a slot's state is `kind | generation | LIVE | LEASED | pins`.
+//! A handle is `kind | generation | index`, and a slot's state is `kind | generation | LIVE | pins`.
 //! Release clears `LIVE` and never waits; whoever drops the last pin destroys the object. Slots are never freed,
 //! so any number can be looked up safely, and a slot whose generation would wrap is retired.
+//!
+//! An object that one thread at a time uses has a second word, `kind | generation | IDLE or BUSY`, which holds one
+//! pin for as long as it is not 0. A call takes it with a compare-and-swap and gives it back with a plain store.
 
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::ptr;
-use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, Ordering::*};
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, Ordering::*, compiler_fence};
 
 use crate::abi::stoker_handle;
 use crate::error::{Error, Result, bail, error};
-use crate::sys::fork;
 use crate::sys::map::Map;
+use crate::sys::{barrier, fork};
 
 macro_rules! kinds {
     ($($kind:ident: $name:literal,)*) => {
@@ -58,9 +62,11 @@ pub(super) unsafe trait Typed: Object {
     const KIND: Kind;
     /// Whether a forked child may use and release an inherited handle.
     const SURVIVES_FORK: bool = false;
+    /// Whether it is [`Leased`].
+    const LEASED: bool = false;
 }
 
-/// An object with a part that one thread at a time may use. The look-up's compare-and-swap enforces that too.
+/// An object with a part that one thread at a time may use.
 pub(super) trait Leased: Typed {
     type Part: Send;
     fn part(&self) -> &Exclusive<Self::Part>;
@@ -69,7 +75,7 @@ pub(super) trait Leased: Typed {
 /// A value that only [`lease`] can reach.
 pub(super) struct Exclusive<T>(UnsafeCell<T>);
 
-// SAFETY: the value is reached only by the one holder of its slot's `LEASED` bit.
+// SAFETY: the value is reached only by the one holder of its slot's lease.
 unsafe impl<T: Send> Sync for Exclusive<T> {}
 
 impl<T> Exclusive<T> {
@@ -86,14 +92,16 @@ const FIRST_KIND: u64 = 0x40;
 const GENERATION_ONE: u64 = 1 << INDEX_BITS;
 const GENERATION_MASK: u64 = (1 << KIND_SHIFT) - GENERATION_ONE;
 const LIVE: u64 = 1 << (INDEX_BITS - 1);
-const LEASED: u64 = 1 << (INDEX_BITS - 2);
-const PINS_MASK: u64 = LEASED - 1;
+const PINS_MASK: u64 = LIVE - 1;
+const IDLE: u64 = 1;
+const BUSY: u64 = 2;
 const EVERY_EPOCH: u32 = u32::MAX;
 
 /// A cache line each, since a producer's and a consumer's handles are usually neighbours. All zeroes is unused.
 #[repr(align(64))]
 struct Slot {
     state: AtomicU64,
+    lease: AtomicU64,
     epoch: AtomicU32,
     /// The next free slot's index plus one.
     next_free: AtomicU32,
@@ -102,6 +110,34 @@ struct Slot {
 
 // SAFETY: `object` is written only while the slot is free, and read only under a pin.
 unsafe impl Sync for Slot {}
+
+#[inline(always)]
+fn tag_of(handle: stoker_handle) -> u64 {
+    handle & !INDEX_MASK
+}
+
+#[inline(always)]
+fn is_live(handle: stoker_handle, state: u64) -> bool {
+    state & !PINS_MASK == tag_of(handle) | LIVE
+}
+
+impl Slot {
+    #[inline(always)]
+    fn admits(&self, handle: stoker_handle, state: u64) -> bool {
+        let epoch = self.epoch.load(Relaxed);
+        is_live(handle, state) && (epoch == fork::epoch() || epoch == EVERY_EPOCH)
+    }
+
+    /// Ends a released handle's lease, with its pin, unless a call has it. Then that call does.
+    #[cold]
+    fn end_lease(&'static self, handle: stoker_handle) -> bool {
+        let ended = self.lease.compare_exchange(tag_of(handle) | IDLE, 0, AcqRel, Relaxed).is_ok();
+        if ended {
+            drop(Pin { slot: self, handle });
+        }
+        ended
+    }
+}
 
 const CHUNK_SLOTS: usize = 1 << 14;
 static CHUNKS: [AtomicPtr<Slot>; (1 << INDEX_BITS) / CHUNK_SLOTS] = [const { AtomicPtr::new(ptr::null_mut()) }; _];
@@ -171,7 +207,10 @@ impl Vacancy {
         // SAFETY: the slot is free and ours, so nothing reads its object.
         unsafe { (*slot.object.get()).write(Box::new(object)) };
         slot.epoch.store(if T::SURVIVES_FORK { EVERY_EPOCH } else { fork::epoch() }, Relaxed);
-        slot.state.store(tag | LIVE, Release);
+        slot.state.store(tag | LIVE | u64::from(T::LEASED), Release);
+        if T::LEASED {
+            slot.lease.store(tag | IDLE, Release);
+        }
         tag | index
     }
 }
@@ -187,28 +226,23 @@ pub(super) fn insert<T: Typed>(object: T) -> Result<stoker_handle> {
     Ok(Vacancy::new()?.fill(object))
 }
 
-/// Keeps a slot's object alive. `SHARE` is what it added to the state: a pin, or `LEASED`.
-pub(super) struct Pin<const SHARE: u64> {
+/// Keeps a slot's object alive.
+pub(super) struct Pin {
     slot: &'static Slot,
     handle: stoker_handle,
 }
 
-impl<const SHARE: u64> Pin<SHARE> {
+impl Pin {
     /// Pins the object, and with `clear` set to `LIVE` ends its handle in the same step.
     #[inline(always)]
     fn new(handle: stoker_handle, clear: u64) -> Result<Self> {
         let Some(slot) = slot_of(handle) else { return Err(refusal(handle, 0)) };
-        let live = handle & !INDEX_MASK | LIVE;
         let mut state = slot.state.load(Acquire);
         loop {
-            let epoch = slot.epoch.load(Relaxed);
-            if state & !(LEASED | PINS_MASK) != live
-                || (epoch != fork::epoch() && epoch != EVERY_EPOCH)
-                || state & SHARE & LEASED != 0
-            {
+            if !slot.admits(handle, state) {
                 return Err(refusal(handle, state));
             }
-            match slot.state.compare_exchange_weak(state, (state + SHARE) & !clear, Acquire, Acquire) {
+            match slot.state.compare_exchange_weak(state, (state + 1) & !clear, Acquire, Acquire) {
                 Ok(_) => return Ok(Self { slot, handle }),
                 Err(now) => state = now,
             }
@@ -240,10 +274,10 @@ impl<const SHARE: u64> Pin<SHARE> {
     }
 }
 
-impl<const SHARE: u64> Drop for Pin<SHARE> {
+impl Drop for Pin {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.slot.state.fetch_sub(SHARE, AcqRel) & INDEX_MASK == SHARE {
+        if self.slot.state.fetch_sub(1, AcqRel) & INDEX_MASK == 1 {
             self.destroy();
         }
     }
@@ -266,7 +300,7 @@ fn refusal(handle: stoker_handle, state: u64) -> Error {
     let inherited = |slot: &Slot| ![fork::epoch(), EVERY_EPOCH].contains(&slot.epoch.load(Relaxed));
     match kind_name(handle) {
         None => error!(Handle, "{handle:#x} is not a handle"),
-        Some(kind) if state & !(LEASED | PINS_MASK) != handle & !INDEX_MASK | LIVE => {
+        Some(kind) if !is_live(handle, state) => {
             error!(Handle, "the {kind} handle {handle:#x} has been released, or never existed")
         }
         Some(kind) if slot_of(handle).is_some_and(inherited) => {
@@ -286,17 +320,18 @@ pub(super) fn wrong_kind(handle: stoker_handle, wanted: &str) -> Error {
 }
 
 #[inline(always)]
-fn pin_typed<T: Typed, const SHARE: u64>(handle: stoker_handle) -> Result<Pin<SHARE>> {
-    if is::<T>(handle) { Pin::new(handle, 0) } else { Err(wrong_kind(handle, KIND_NAMES[T::KIND as usize])) }
+fn check_kind<T: Typed>(handle: stoker_handle) -> Result<()> {
+    if is::<T>(handle) { Ok(()) } else { Err(wrong_kind(handle, KIND_NAMES[T::KIND as usize])) }
 }
 
 /// Shared use of an object for the length of a call.
-pub(super) struct Borrowed<T>(Pin<1>, PhantomData<T>);
+pub(super) struct Borrowed<T>(Pin, PhantomData<T>);
 
 /// Looks up an object that several threads may use at once.
 #[inline(always)]
 pub(super) fn borrow<T: Typed>(handle: stoker_handle) -> Result<Borrowed<T>> {
-    Ok(Borrowed(pin_typed::<T, 1>(handle)?, PhantomData))
+    check_kind::<T>(handle)?;
+    Ok(Borrowed(Pin::new(handle, 0)?, PhantomData))
 }
 
 impl<T: Typed> Deref for Borrowed<T> {
@@ -309,19 +344,39 @@ impl<T: Typed> Deref for Borrowed<T> {
 }
 
 /// Sole use of an object's exclusive part for the length of a call.
-pub(super) struct Lease<T>(Pin<LEASED>, PhantomData<T>);
+pub(super) struct Lease<T>(ManuallyDrop<Pin>, PhantomData<T>);
 
 /// Looks up an object for one thread. A second gets `STOKER_E_STATE` at once.
 #[inline(always)]
 pub(super) fn lease<T: Leased>(handle: stoker_handle) -> Result<Lease<T>> {
-    Ok(Lease(pin_typed::<T, LEASED>(handle)?, PhantomData))
+    const { assert!(T::LEASED) };
+    check_kind::<T>(handle)?;
+    let Some(slot) = slot_of(handle) else { return Err(refusal(handle, 0)) };
+    let (tag, state) = (tag_of(handle), slot.state.load(Acquire));
+    if !slot.admits(handle, state) || slot.lease.compare_exchange(tag | IDLE, tag | BUSY, Acquire, Relaxed).is_err() {
+        return Err(refusal(handle, slot.state.load(Acquire)));
+    }
+    Ok(Lease(ManuallyDrop::new(Pin { slot, handle }), PhantomData))
+}
+
+impl<T> Drop for Lease<T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        let (slot, handle) = (self.0.slot, self.0.handle);
+        slot.lease.store(tag_of(handle) | IDLE, Release);
+        // With the fence in `release`, either that sees the store above or this sees the release.
+        compiler_fence(SeqCst);
+        if !is_live(handle, slot.state.load(Relaxed)) {
+            slot.end_lease(handle);
+        }
+    }
 }
 
 impl<T: Leased> Deref for Lease<T> {
     type Target = T::Part;
     #[inline(always)]
     fn deref(&self) -> &T::Part {
-        // SAFETY: `lease` checked the kind, and holds the `LEASED` bit.
+        // SAFETY: `lease` checked the kind, and holds the lease.
         unsafe { &*self.0.typed::<T>().part().0.get() }
     }
 }
@@ -335,15 +390,19 @@ impl<T: Leased> DerefMut for Lease<T> {
 }
 
 /// Looks up an object of any kind.
-pub(super) fn pin(handle: stoker_handle) -> Result<Pin<1>> {
+pub(super) fn pin(handle: stoker_handle) -> Result<Pin> {
     Pin::new(handle, 0)
 }
 
 /// Ends a handle. In a forked child, an inherited object that does not survive the fork is left alone.
 pub(super) fn release(handle: stoker_handle) -> Result<()> {
-    match Pin::<1>::new(handle, LIVE) {
+    match Pin::new(handle, LIVE) {
         Ok(pin) => {
             pin.object().released();
+            if pin.slot.lease.load(Relaxed) != 0 && !pin.slot.end_lease(handle) {
+                barrier::fence_all_threads();
+                pin.slot.end_lease(handle);
+            }
             Ok(())
         }
         Err(error) if error.status() == crate::error::Status::Forked => Ok(()),

@@ -59,11 +59,13 @@ where
 // SAFETY: no other type has this kind.
 unsafe impl Typed for Endpoint<Producer> {
     const KIND: Kind = Kind::Producer;
+    const LEASED: bool = true;
 }
 
 // SAFETY: no other type has this kind.
 unsafe impl Typed for Endpoint<Consumer> {
     const KIND: Kind = Kind::Consumer;
+    const LEASED: bool = true;
 }
 
 impl Object for Held {

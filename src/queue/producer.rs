@@ -132,6 +132,9 @@ impl Producer {
         let account =
             Account { waits: &header.statistics.producer_waits.0, span: "queue.wait_for_slot", among_producers: true };
         let mut waiter = Waiter::new(segment, &header.freed, &mut self.habit, Some(account), timeout);
+        if wanted.is_none() {
+            waiter.wake_singly();
+        }
         loop {
             let pause = waiter.pause(|| header.statistics.blame_for_full());
             if let (Pause::Slept | Pause::Expired, Link::Away(guest)) = (pause, &self.observer.link)
@@ -326,7 +329,7 @@ fn timed_out(segment: &Segment, wanted: Option<u64>, timeout: Timeout) -> Error 
         _ => "the consumer",
     };
     match wanted {
-        Some(sequence) if segment.ring().stage(segment.ring().first_unclaimed().0) == Stage::Free => error!(
+        Some(sequence) if segment.ring().has_free() => error!(
             Timeout,
             "{label}: no slot for sequence {sequence} within {milliseconds} ms; the slow stage is the producers: \
              an earlier number has not been reserved"

@@ -205,6 +205,12 @@ impl<'a> Ring<'a> {
         }
     }
 
+    /// Whether a ticket is on offer that nobody has claimed.
+    pub(super) fn has_free(self) -> bool {
+        let (ticket, seen) = self.first_unclaimed();
+        seen == word(ticket, 0, FREE)
+    }
+
     #[inline(always)]
     fn try_claim(self, ticket: u64, seen: u64, seat: u32, origin: u64) -> Option<Claim> {
         let entry = self.entry(ticket);

@@ -10,7 +10,7 @@ use std::slice;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::*};
 use std::time::Duration;
 
-use super::bell::Bell;
+use super::bell::{Bell, Wake};
 use super::failure::Notes;
 use super::layout::{CPU_ALIGNMENT, DEVICE_ALIGNMENT, Layout};
 use super::ring::{Control, Ring, SEATS};
@@ -228,9 +228,9 @@ impl Segment {
     /// Call directly after the ring's step that a sleeper on `bell` waits for.
     #[inline(always)]
     pub(super) fn ring_bell(&self, bell: &Bell) {
-        if bell.ring() {
+        if let Some(wake) = bell.ring() {
             fault::point("queue.step.before_wake");
-            self.scope.wake_all(&bell.0);
+            if wake == Wake::One { self.scope.wake_one(&bell.0) } else { self.scope.wake_all(&bell.0) }
         }
     }
 
@@ -243,7 +243,7 @@ impl Segment {
 
     /// Makes the sleepers on `bell` look again, after a change of any kind.
     pub(super) fn wake(&self, bell: &Bell) {
-        bell.ring_always();
+        bell.disarm();
         self.scope.wake_all(&bell.0);
     }
 

@@ -2,33 +2,37 @@
 
 use std::time::{Duration, Instant};
 
-use super::bell::Bell;
+use super::bell::{Bell, Wake};
 use super::segment::Segment;
 use super::statistics::{Blame, Waits};
 use crate::sys::{Deadline, Timeout};
 use crate::{flags, profile};
 
-/// Looks before the clock is first read: a few microseconds.
-const SPINS: u32 = 8;
-/// Each look takes the entry's cache line from the side that is about to write it, so looks are spaced out.
-const PAUSES_PER_SPIN: u32 = 8;
+/// Spin-loop pauses, of 10 to 40 ns each, before the clock is first read.
+const SPIN_PAUSES: u32 = 256;
+/// Each look takes a cache line from the side that is about to write it. So looks are spaced by about the time that
+/// the other side needs to go round the ring, after which both run on without meeting.
+const PAUSES_PER_SLOT: usize = 3;
 /// How long a waiter yields, if its last wait ended within that time. A sleep costs both sides some microseconds.
-const LONG_YIELD: Duration = Duration::from_micros(200);
-const SHORT_YIELD: Duration = Duration::from_micros(10);
+const YIELD_TIME: Duration = Duration::from_micros(200);
+/// On a busy core a yield gives away a whole time slice, where a sleeper would be woken at once. After a yield
+/// that took this long, so many waits go without.
+const COSTLY_YIELD: Duration = Duration::from_millis(1);
+const WAITS_WITHOUT_YIELDING: u32 = 32;
 
 /// What an endpoint remembers from one wait to the next.
 pub(super) struct Habit {
     spins: bool,
-    yields_for: Duration,
+    waits_until_yielding: u32,
 }
 
 impl Habit {
     pub(super) fn from_flags() -> Self {
-        Self { spins: flags::QUEUE_SPIN.get(), yields_for: SHORT_YIELD }
+        Self { spins: flags::QUEUE_SPIN.get(), waits_until_yielding: 0 }
     }
 
     pub(super) fn sleepy() -> Self {
-        Self { spins: false, yields_for: Duration::ZERO }
+        Self { spins: false, waits_until_yielding: 0 }
     }
 }
 
@@ -63,7 +67,9 @@ pub(super) struct Waiter<'a> {
     habit: &'a mut Habit,
     account: Option<Account<'a>>,
     timeout: Timeout,
-    spins: u32,
+    wake: Wake,
+    pauses_left: u32,
+    slept: bool,
     clock: Option<Clock>,
     armed: Option<u32>,
 }
@@ -76,15 +82,32 @@ impl<'a> Waiter<'a> {
         account: Option<Account<'a>>,
         timeout: Timeout,
     ) -> Self {
-        let spins = if habit.spins && timeout != Some(Duration::ZERO) { SPINS } else { 0 };
-        Self { segment, bell, habit, account, timeout, spins, clock: None, armed: None }
+        let pauses_left = if habit.spins && timeout != Some(Duration::ZERO) { SPIN_PAUSES } else { 0 };
+        Self {
+            segment,
+            bell,
+            habit,
+            account,
+            timeout,
+            wake: Wake::All,
+            pauses_left,
+            slept: false,
+            clock: None,
+            armed: None,
+        }
+    }
+
+    /// For a producer that takes any slot, and so can be woken alone.
+    pub(super) fn wake_singly(&mut self) {
+        self.wake = Wake::One;
     }
 
     /// `blame` is the stage that holds the caller up just now.
     pub(super) fn pause(&mut self, blame: impl FnOnce() -> Blame) -> Pause {
-        if self.spins > 0 {
-            self.spins -= 1;
-            (0..PAUSES_PER_SPIN).for_each(|_| std::hint::spin_loop());
+        if self.pauses_left > 0 {
+            let pauses = (self.segment.layout.capacity * PAUSES_PER_SLOT).min(SPIN_PAUSES as usize / 2) as u32;
+            self.pauses_left = self.pauses_left.saturating_sub(pauses);
+            (0..pauses).for_each(|_| std::hint::spin_loop());
             return Pause::Brief;
         }
         if self.timeout == Some(Duration::ZERO) {
@@ -99,8 +122,11 @@ impl<'a> Waiter<'a> {
                 .map(|account| profile::span(account.span));
             Clock { deadline: Deadline::after(self.timeout), started: now, counted_until: now, blame, _span: span }
         });
-        if self.habit.spins && now - clock.started < self.habit.yields_for {
+        if self.habit.spins && self.habit.waits_until_yielding == 0 && now - clock.started < YIELD_TIME {
             std::thread::yield_now();
+            if now.elapsed() >= COSTLY_YIELD {
+                self.habit.waits_until_yielding = WAITS_WITHOUT_YIELDING;
+            }
             return Pause::Brief;
         }
         let deadline = clock.deadline;
@@ -108,11 +134,12 @@ impl<'a> Waiter<'a> {
             return Pause::Expired;
         }
         let Some(armed) = self.armed.take() else {
-            self.armed = Some(self.bell.arm());
+            self.armed = Some(self.bell.arm(self.wake));
             return Pause::Brief;
         };
         clock.blame = blame;
         self.segment.sleep(self.bell, armed, deadline);
+        self.slept = true;
         self.count();
         Pause::Slept
     }
@@ -125,12 +152,21 @@ impl<'a> Waiter<'a> {
             account.waits.add(clock.blame, now - clock.counted_until, side_by_side);
         }
         clock.counted_until = now;
-        self.habit.yields_for = if now - clock.started < LONG_YIELD { LONG_YIELD } else { SHORT_YIELD };
     }
 }
 
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
         self.count();
+        if let Some(clock) = &self.clock {
+            let long = clock.counted_until - clock.started >= YIELD_TIME;
+            self.habit.waits_until_yielding = self.habit.waits_until_yielding.saturating_sub(1).max(long.into());
+        }
+        if self.slept && self.wake == Wake::One {
+            self.bell.arm(Wake::One);
+            if self.segment.ring().has_free() {
+                self.segment.ring_bell(self.bell);
+            }
+        }
     }
 }

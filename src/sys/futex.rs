@@ -29,6 +29,11 @@ impl Scope {
         self.call(word, libc::FUTEX_WAKE, i32::MAX as u32, None);
     }
 
+    /// Wakes one thread that sleeps on `word`.
+    pub fn wake_one(self, word: &AtomicU32) {
+        self.call(word, libc::FUTEX_WAKE, 1, None);
+    }
+
     fn call(self, word: &AtomicU32, operation: i32, value: u32, timeout: Option<&libc::timespec>) {
         let operation = if self == Self::Private { operation | libc::FUTEX_PRIVATE_FLAG } else { operation };
         // SAFETY: both pointers are valid for the call. Every failure is an early return, which callers expect.
@@ -48,7 +53,7 @@ pub fn wake_all(word: &AtomicU32) {
     Scope::Private.wake_all(word);
 }
 
-/// Wakes one thread of this process that sleeps on `word`.
+/// [`Scope::wake_one`] within this process.
 pub fn wake_one(word: &AtomicU32) {
-    Scope::Private.call(word, libc::FUTEX_WAKE, 1, None);
+    Scope::Private.wake_one(word);
 }

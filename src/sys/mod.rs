@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+pub mod barrier;
 mod deadline;
 pub mod elf;
 pub mod fault;

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::{Copy, Gate, Transfer};
 use crate::error::{Result, error};
+use crate::queue::bell::Wake;
 use crate::sys::{Deadline, fault};
 use crate::{log, profile};
 
@@ -58,7 +59,7 @@ impl Engine<'_> {
         let mut last_progress = Instant::now();
         loop {
             let quiet_for = last_progress.elapsed();
-            let armed = (quiet_for >= EAGER).then(|| bell.arm());
+            let armed = (quiet_for >= EAGER).then(|| bell.arm(Wake::All));
             let landed = self.land()?;
             let next = {
                 let mut state = transfer.state.lock();
@@ -85,7 +86,7 @@ impl Engine<'_> {
 
     fn sleep_unless_stopping(&self) -> bool {
         let segment = &self.transfer.core.segment;
-        let armed = segment.header().filled.arm();
+        let armed = segment.header().filled.arm(Wake::All);
         let stopping = self.transfer.state.lock().stopping;
         if !stopping {
             segment.sleep(&segment.header().filled, armed, Deadline::NEVER);
