@@ -18,9 +18,9 @@ CARGO ?= cargo
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 
-TEST_TOOLS := cmake c++ pkg-config cuda-headers openssl redis-server pocl nvrtc opencl-loader fashion-mnist
+TEST_TOOLS := cmake c++ clang pkg-config cuda-headers openssl redis-server pocl nvrtc opencl-loader fashion-mnist
 TEST_TOOLS += pytorch go git
-BENCH_TOOLS := cmake c++ tbb concurrentqueue readerwriterqueue boost lmdb pytorch fashion-mnist
+BENCH_TOOLS := cmake c++ tbb concurrentqueue readerwriterqueue boost lmdb pytorch fashion-mnist ccache
 
 export USER_PREFIX := $(value PREFIX)
 export USER_DESTDIR := $(value DESTDIR)

@@ -28,7 +28,7 @@ add_link_options(LINKER:--enable-new-dtags)
 # Builds one source file that uses check.h, and runs it as a test.
 function(stoker_add_test name source)
   add_executable(${name} "${source}")
-  target_compile_definitions(${name} PRIVATE _GNU_SOURCE "CHECKOUT=\"${CHECKOUT}\"")
+  target_compile_definitions(${name} PRIVATE _GNU_SOURCE "CHECKOUT=\"${CHECKOUT}\"" "PACKAGE_DIR=\"${PACKAGE_DIR}\"")
   target_include_directories(${name} PRIVATE "${CHECKOUT}/ctests")
   target_link_libraries(${name} PRIVATE stoker::stoker Threads::Threads ${CMAKE_DL_LIBS} m)
   add_test(NAME ${name} COMMAND ${name})

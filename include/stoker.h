@@ -56,6 +56,21 @@
 #define STOKER_CACHE_REPAIR 1
 
 /**
+ * Never build: check the inputs that are present, and give `STOKER_E_NOT_FOUND` on a miss.
+ */
+#define STOKER_COMPILE_PREBUILT 1
+
+/**
+ * Give `STOKER_E_UNAVAILABLE` if the device is absent, whatever targets are named.
+ */
+#define STOKER_COMPILE_HARDWARE_ONLY 2
+
+/**
+ * Load nothing until a symbol or kernel is asked for.
+ */
+#define STOKER_COMPILE_LOAD_LATER 4
+
+/**
  * A copy from host memory to host memory.
  */
 #define STOKER_COPY_ON_HOST 0
@@ -311,6 +326,31 @@
 #define STOKER_WORKER_END_WITH_PARENT 2
 
 /**
+ * The function returned 0.
+ */
+#define STOKER_CALL_SUCCEEDED 0
+
+/**
+ * The function or its set-up returned an error of its own.
+ */
+#define STOKER_CALL_FAILED 1
+
+/**
+ * The worker ended during the function or its set-up.
+ */
+#define STOKER_CALL_CRASHED 2
+
+/**
+ * The function passed its limit, and the worker was killed.
+ */
+#define STOKER_CALL_TIMED_OUT 3
+
+/**
+ * The worker did not start, the function was not found, or the set-up did not end in time.
+ */
+#define STOKER_CALL_NOT_STARTED 4
+
+/**
  * Zero is success, a positive number is an ordinary outcome, and a negative one is an error.
  */
 typedef int32_t stoker_status;
@@ -429,6 +469,170 @@ typedef struct stoker_cache_item {
    */
   size_t value_size;
 } stoker_cache_item;
+
+/**
+ * A header that exists only in memory. This struct never grows.
+ */
+typedef struct stoker_header {
+  /**
+   * As `#include` spells it: a relative path without `..`.
+   */
+  const char *name;
+  /**
+   * Its contents.
+   */
+  const char *text;
+} stoker_header;
+
+/**
+ * What to compile, and how. Give either `path` or `source`; the rest is optional.
+ */
+typedef struct stoker_compile_options {
+  /**
+   * Set it to the size of the struct.
+   */
+  size_t struct_size;
+  /**
+   * A source file. A relative one is found under `root`.
+   */
+  const char *path;
+  /**
+   * Source text.
+   */
+  const char *source;
+  /**
+   * For the CPU: gcc, clang or a wrapper around one. NULL takes `CC`, else `cc`; for C++, `CXX`, `CC` or `c++`.
+   */
+  const char *compiler;
+  /**
+   * For the compiler, one argument each.
+   */
+  const char *const *args;
+  /**
+   * How many `args` there are.
+   */
+  size_t arg_count;
+  /**
+   * NULL is the CPU. A GPU compiles with NVRTC, and a plug-in's device with its own compiler.
+   */
+  const char *device;
+  /**
+   * 0 is the default one.
+   */
+  stoker_cache cache;
+  /**
+   * A file name for `source`. On the CPU its extension gives the language, and the default is `source.c`.
+   */
+  const char *name;
+  /**
+   * The folder that relative paths start from. NULL takes `STOKER_COMPILE_ROOT`, else the working directory.
+   */
+  const char *root;
+  /**
+   * Found before the headers of any `-I`.
+   */
+  const struct stoker_header *headers;
+  /**
+   * How many `headers` there are.
+   */
+  size_t header_count;
+  /**
+   * For NVRTC: templates to instantiate, such as `"scale<float>"`. Each is then the name of a symbol.
+   */
+  const char *const *name_expressions;
+  /**
+   * How many `name_expressions` there are.
+   */
+  size_t name_expression_count;
+  /**
+   * Targets, separated by commas, such as `"sm_80,sm_90"` or `"x86-64-v3"`. NULL is that of the device.
+   */
+  const char *target;
+  /**
+   * Stands in for `target` when that is NULL and the device is absent.
+   */
+  const char *fallback_target;
+  /**
+   * An external compiler and its arguments, in which `{source}`, `{output}`, `{target}`, `{targets}` and
+   * `{depfile}` are replaced. `args` follow them.
+   */
+  const char *const *command;
+  /**
+   * How many words `command` has.
+   */
+  size_t command_count;
+  /**
+   * Prints the version of `command`. It runs before each build, and never on a hit.
+   */
+  const char *const *version_command;
+  /**
+   * How many words `version_command` has.
+   */
+  size_t version_command_count;
+  /**
+   * Variables that matter to the compiler: `NAME=VALUE` sets one, and `NAME` passes this process's on.
+   * A `command` gets only these, `PATH` and `TMPDIR`.
+   */
+  const char *const *environment;
+  /**
+   * How many variables `environment` has.
+   */
+  size_t environment_count;
+  /**
+   * A compiler that runs for longer is killed. 0 takes `STOKER_COMPILE_LIMIT_MS`; `STOKER_FOREVER` is no limit.
+   */
+  int64_t limit_ms;
+  /**
+   * `STOKER_COMPILE_*`.
+   */
+  uint64_t flags;
+} stoker_compile_options;
+
+/**
+ * Compiled code for one or more targets.
+ */
+typedef stoker_handle stoker_module;
+
+/**
+ * A function of a device's module. It keeps its code loaded.
+ */
+typedef stoker_handle stoker_kernel;
+
+/**
+ * How many threads run a kernel. An extent of 0 counts as 1.
+ */
+typedef struct stoker_grid {
+  /**
+   * Set it to the size of the struct.
+   */
+  size_t struct_size;
+  /**
+   * Blocks along each axis.
+   */
+  uint32_t blocks[3];
+  /**
+   * Threads in a block along each axis.
+   */
+  uint32_t threads[3];
+  /**
+   * Bytes that the threads of a block share, beyond those that the kernel declares.
+   */
+  size_t shared_bytes;
+} stoker_grid;
+
+/**
+ * One argument of a kernel: `{&value, sizeof value}`, or `{address, 0}` for device memory. This struct never grows.
+ */
+typedef struct stoker_kernel_argument {
+  /**
+   * The value's bytes, or the device address itself.
+   */
+  const void *data;
+  /**
+   * In bytes, or 0 for a device address.
+   */
+  size_t size;
+} stoker_kernel_argument;
 
 /**
  * A 64-bit atomic counter.
@@ -677,6 +881,209 @@ typedef struct stoker_queue_state {
  * Told that a stream's earlier work has ended. If `status` is an error, `stoker_last_error` has its message.
  */
 typedef void (*stoker_stream_fn)(void *user, stoker_status status);
+
+/**
+ * A function that a worker runs. A symbol of a module or library needs no header: its `user` is NULL.
+ *
+ * It returns 0, having pointed `output` at any bytes that outlive its return. Any other number is its own error,
+ * and the bytes are then its message.
+ */
+typedef int32_t (*stoker_timed_fn)(void *user,
+                                   const void *input,
+                                   size_t input_size,
+                                   const void **output,
+                                   size_t *output_size);
+
+/**
+ * How a runner starts its worker.
+ */
+typedef struct stoker_runner_options {
+  /**
+   * Set it to the size of the struct.
+   */
+  size_t struct_size;
+  /**
+   * A program that calls `stoker_runner_main`, and its arguments. The default is this process's own command line
+   * if it has called that, else the `stoker` command.
+   */
+  const char *const *command;
+  /**
+   * How many words `command` has.
+   */
+  size_t command_count;
+  /**
+   * For starting the worker, loading the code and the set-up step, together. 0 is a minute.
+   */
+  int64_t start_limit_ms;
+} stoker_runner_options;
+
+/**
+ * Makes timed calls in a worker process, which it starts when needed and reuses.
+ */
+typedef stoker_handle stoker_runner;
+
+/**
+ * What a worker is to run. With neither `module` nor `library`, the names are those of `stoker_runner_register`.
+ */
+typedef struct stoker_call {
+  /**
+   * Set it to the size of the struct.
+   */
+  size_t struct_size;
+  /**
+   * A module for the CPU, or 0.
+   */
+  stoker_module module;
+  /**
+   * A shared library, or NULL.
+   */
+  const char *library;
+  /**
+   * The name of the `stoker_timed_fn` to time.
+   */
+  const char *function;
+  /**
+   * The name of one that runs first, on the same input and off the clock, or NULL.
+   */
+  const char *setup;
+  /**
+   * The function's input.
+   */
+  const void *input;
+  /**
+   * In bytes.
+   */
+  size_t input_size;
+  /**
+   * The worker is killed if `function` runs for longer. 0 is ten seconds; `STOKER_FOREVER` is no limit.
+   */
+  int64_t limit_ms;
+} stoker_call;
+
+/**
+ * How a timed call ended.
+ */
+typedef struct stoker_call_result {
+  /**
+   * Set it to the size of the struct.
+   */
+  size_t struct_size;
+  /**
+   * One of `STOKER_CALL_*`.
+   */
+  uint32_t outcome;
+  /**
+   * The function's own error; or for a crash, the signal, which is 0 if the worker exited.
+   */
+  int32_t code;
+  /**
+   * How long a function that succeeded took, by the worker's clock.
+   */
+  uint64_t nanoseconds;
+  /**
+   * The function's output, aligned as by `malloc`.
+   */
+  const void *output;
+  /**
+   * In bytes.
+   */
+  size_t output_size;
+  /**
+   * What went wrong, or `""`.
+   */
+  const char *message;
+} stoker_call_result;
+
+/**
+ * One way to do the work that is being tuned. Those of one array have the same `struct_size`.
+ */
+typedef struct stoker_candidate {
+  /**
+   * Set it to the size of the struct.
+   */
+  size_t struct_size;
+  /**
+   * Tells it from the others.
+   */
+  const char *name;
+  /**
+   * What the worker runs. Unused, and may be NULL, if there is a `measure` callback.
+   */
+  const struct stoker_call *call;
+  /**
+   * Gives `call` its module, which is built only by the process that tunes. May be NULL.
+   */
+  const struct stoker_compile_options *compile;
+} stoker_candidate;
+
+/**
+ * Runs a candidate once, on the calling thread. Any status but `STOKER_OK` rules it out.
+ *
+ * `STOKER_CLOSED` instead ends the tuning with that status: nothing is stored, and a waiter takes over.
+ * It may store its own timing, such as a device's; if not, the whole callback is timed.
+ */
+typedef stoker_status (*stoker_measure_fn)(void *user, size_t candidate, uint64_t *nanoseconds);
+
+/**
+ * Judges a candidate after its first run, on the calling thread. Any status but `STOKER_OK` rules it out.
+ *
+ * `STOKER_CLOSED` ends the tuning, as from `measure`. `output` is empty if there is a `measure` callback.
+ */
+typedef stoker_status (*stoker_check_fn)(void *user, size_t candidate, const void *output, size_t size);
+
+/**
+ * What to tune.
+ */
+typedef struct stoker_tune_options {
+  /**
+   * Set it to the size of the struct.
+   */
+  size_t struct_size;
+  /**
+   * Names the problem, such as an operator with its shapes. The hardware and the candidates are added to it.
+   */
+  const void *key;
+  /**
+   * In bytes.
+   */
+  size_t key_size;
+  /**
+   * The choices.
+   */
+  const struct stoker_candidate *candidates;
+  /**
+   * How many `candidates` there are.
+   */
+  size_t candidate_count;
+  /**
+   * The hardware that they run on. NULL is the CPU.
+   */
+  const char *device;
+  /**
+   * 0 is the default one.
+   */
+  stoker_cache cache;
+  /**
+   * 0 is one with default options.
+   */
+  stoker_runner runner;
+  /**
+   * Times candidates in this process, in place of the worker. May be NULL.
+   */
+  stoker_measure_fn measure;
+  /**
+   * May be NULL.
+   */
+  stoker_check_fn check;
+  /**
+   * For both callbacks.
+   */
+  void *user;
+  /**
+   * Timed runs of each candidate, after one that warms it up. 0 is 5.
+   */
+  size_t repeats;
+} stoker_tune_options;
 
 /**
  * A set of processes that are watched for failure.
@@ -1045,6 +1452,49 @@ stoker_status stoker_cache_set_default(stoker_cache cache);
  * Returns a new handle to the default cache. If none is registered, that of a NULL spec is opened and registered.
  */
 stoker_status stoker_cache_get_default(stoker_cache *cache);
+
+/**
+ * Compiles a file or source text, once for everyone who shares the cache. A hit starts no process.
+ *
+ * `timeout_ms` bounds only the wait: the build goes on, and the same call again rejoins it. A compiler's failure is
+ * `STOKER_E_COMPILE`, with its command and diagnostics. `stoker_describe` says whether the module was `built`, and why.
+ */
+stoker_status stoker_compile(const struct stoker_compile_options *options, int64_t timeout_ms, stoker_module *module);
+
+/**
+ * Finds a function or variable, which is valid until the module's release. On CUDA it is a `CUfunction`.
+ *
+ * Gives `STOKER_E_NOT_FOUND` if there is none, and `STOKER_E_UNAVAILABLE` if this machine cannot run the module.
+ */
+stoker_status stoker_module_symbol(stoker_module module, const char *name, void **address);
+
+/**
+ * Shows the compiler's output for a target. It is read-only, and lives until the module's release.
+ *
+ * A NULL `target` is the one that suits the hardware, else the first.
+ */
+stoker_status stoker_module_image(stoker_module module, const char *target, struct stoker_array *image);
+
+/**
+ * As `stoker_module_image`, but as a private file. The file and its path last until the module's release.
+ */
+stoker_status stoker_module_path(stoker_module module, const char *target, const char **path);
+
+/**
+ * Finds a kernel of a device's module, by its name or by one of the name expressions.
+ */
+stoker_status stoker_module_kernel(stoker_module module, const char *name, stoker_kernel *kernel);
+
+/**
+ * Queues a run of a kernel on a stream of its device. The arguments must be those that it takes.
+ *
+ * Values are copied before this returns. Device memory must stay valid until the kernel has ended.
+ */
+stoker_status stoker_kernel_launch(stoker_kernel kernel,
+                                   stoker_stream stream,
+                                   const struct stoker_grid *grid,
+                                   const struct stoker_kernel_argument *arguments,
+                                   size_t count);
 
 /**
  * Creates a 64-bit atomic counter. Its operations are sequentially consistent, and wrap around.
@@ -1497,6 +1947,48 @@ stoker_status stoker_stream_add_callback(stoker_stream stream, stoker_stream_fn 
  * Fails if any of the work did. Within one of the stream's callbacks it waits for the work alone.
  */
 stoker_status stoker_stream_synchronize(stoker_stream stream, int64_t timeout_ms);
+
+/**
+ * Gives a function of this program a name that a `stoker_call` can use. Call it before `stoker_runner_main`.
+ */
+stoker_status stoker_runner_register(const char *name, stoker_timed_fn function, void *user);
+
+/**
+ * If this process was started as a worker, serves its host and never returns. In any other it returns at once.
+ *
+ * Call it early in `main`, before any thread or device is started, since a worker forks here. Runners then start
+ * this program as their worker, with its own arguments, and need no `stoker` command.
+ */
+stoker_status stoker_runner_main(void);
+
+/**
+ * Makes a runner. `options` may be NULL. No worker starts until the first call.
+ *
+ * Releasing it kills its worker and all that the worker has started, and so does this process's death.
+ */
+stoker_status stoker_runner_create(const struct stoker_runner_options *options, stoker_runner *runner);
+
+/**
+ * Runs a function in the worker. Whatever it does, this returns `STOKER_OK`, and `result->outcome` tells.
+ *
+ * Set `result->struct_size` first. Its output and message live until `hold` is released.
+ */
+stoker_status stoker_runner_call(stoker_runner runner,
+                                 const struct stoker_call *call,
+                                 struct stoker_call_result *result,
+                                 stoker_handle *hold);
+
+/**
+ * Finds the number of the fastest candidate, once for everyone who shares the cache and has the same hardware.
+ *
+ * Candidates that hang, crash, do not compile or fail `check` are skipped; if all are, that is `STOKER_E_NOT_FOUND`.
+ * `timeout_ms` bounds only the wait for another caller's tuning. `report` may be NULL; else it receives a handle
+ * whose `stoker_describe` has each candidate's time.
+ */
+stoker_status stoker_tune(const struct stoker_tune_options *options,
+                          int64_t timeout_ms,
+                          size_t *winner,
+                          stoker_handle *report);
 
 /**
  * Creates an empty set of processes to watch. They need not be children, and none is ever reaped.

@@ -6,6 +6,7 @@
 #include "stoker/array.hpp"
 #include "stoker/buffer.hpp"
 #include "stoker/cache.hpp"
+#include "stoker/compile.hpp"
 #include "stoker/device.hpp"
 #include "stoker/flags.hpp"
 #include "stoker/handle.hpp"
@@ -13,6 +14,7 @@
 #include "stoker/platform.hpp"
 #include "stoker/queue.hpp"
 #include "stoker/stream.hpp"
+#include "stoker/tune.hpp"
 #include "stoker/workers.hpp"
 
 #endif

@@ -160,6 +160,8 @@ TOOLS: dict[str, Wheel | Package | Interpreter] = {
     "go": Package("golang-go", runs("go", "version")),
     "git": Package("git", runs("git", "--version")),
     "c++": Package("g++", header("vector")),
+    "clang": Package("clang", runs("clang", "--version")),
+    "ccache": Package("ccache", runs("ccache", "--version"), may_install=False),
     "pkg-config": Package("pkgconf", runs("pkg-config", "--version")),
     "openssl": Package("openssl", runs("openssl", "version")),
     "redis-server": Package("redis-server", runs("redis-server", "--version"), may_install=False),

@@ -32,6 +32,10 @@ pub mod device;
 
 pub mod queue;
 
+pub mod compile;
+
+pub mod tune;
+
 #[doc(hidden)]
 pub mod ffi;
 

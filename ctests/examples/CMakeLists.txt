@@ -23,3 +23,5 @@ set_tests_properties(cache_example PROPERTIES PASS_REGULAR_EXPRESSION "^ 1 compu
 add_test(NAME workers_example COMMAND workers "${CHECKOUT}/data/digits")
 set_tests_properties(workers_example PROPERTIES PASS_REGULAR_EXPRESSION
   "clean run: 1437 images[^\n]*killed: 0\n.*disturbed run: 1437 images[^\n]*killed: 1\nthe two runs are equal")
+
+add_test(NAME tune_example COMMAND "${PYTHON}" -B "${CMAKE_CURRENT_SOURCE_DIR}/tune.py" $<TARGET_FILE:tune>)

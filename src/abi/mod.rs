@@ -4,6 +4,7 @@
 
 mod base;
 mod cache;
+mod compile;
 mod device;
 mod dtype;
 mod flags;
@@ -11,12 +12,15 @@ mod log;
 mod platform;
 pub mod plugin;
 mod queue;
+mod tune;
 
 pub use base::*;
 pub use cache::*;
+pub use compile::*;
 pub use device::*;
 pub use dtype::*;
 pub use flags::*;
 pub use log::*;
 pub use platform::*;
 pub use queue::*;
+pub use tune::*;

@@ -74,6 +74,13 @@ impl Clone for Cache {
     }
 }
 
+/// A cache equals its clones.
+impl PartialEq for Cache {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.shared, &other.shared)
+    }
+}
+
 impl Cache {
     /// Opens the tiers of a spec. With none, or a blank one, it takes `STOKER_CACHE`.
     pub fn open(spec: Option<&str>) -> Result<Self> {
@@ -115,6 +122,11 @@ impl Cache {
     /// Ends the waits of calls on this value, which return `Status::Closed`.
     pub fn close(&self) {
         self.interrupt.raise();
+    }
+
+    /// Whether `close` has been called on this value.
+    pub fn is_closed(&self) -> bool {
+        self.interrupt.raised()
     }
 
     /// Whether the spec says that a miss is an error, and that nothing is to be computed.

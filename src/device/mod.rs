@@ -26,6 +26,7 @@ use std::{fmt, ptr};
 
 pub use backend::{Argument, Compiled, Direction, Grid, Place, Properties, Source};
 pub use buffer::{Address, Buffer};
+pub(crate) use cuda::nvrtc;
 pub use current::forget_current;
 pub use event::Event;
 pub use memory::{ALIGNMENT, Memory, Pinned};

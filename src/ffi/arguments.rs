@@ -100,8 +100,8 @@ pub(super) fn timeout(milliseconds: i64) -> Result<Timeout> {
 
 /// Refuses flag bits outside `known`.
 #[inline]
-pub(super) fn known_flags(flags: u32, known: u32, what: &str) -> Result<()> {
-    match flags & !known {
+pub(super) fn known_flags<T: Into<u64>>(flags: T, known: T, what: &str) -> Result<()> {
+    match flags.into() & !known.into() {
         0 => Ok(()),
         unknown => bail!(Argument, "{what} has bits that this version of Stoker does not know: {unknown:#x}"),
     }
@@ -140,7 +140,7 @@ pub(super) unsafe fn write_sized<T: Copy>(pointer: *mut T, value: &T, what: &str
     Ok(())
 }
 
-unsafe fn struct_size<T>(pointer: *const T, what: &str) -> Result<usize> {
+pub(super) unsafe fn struct_size<T>(pointer: *const T, what: &str) -> Result<usize> {
     // SAFETY: the caller's pointer is NULL or points at a struct that starts with a `size_t`.
     let size = unsafe { items(pointer.cast::<usize>(), 1, what) }?[0];
     if !(size_of::<usize>()..=MAX_STRUCT_SIZE).contains(&size) || size % 4 != 0 {

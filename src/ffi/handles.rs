@@ -43,6 +43,10 @@ kinds! {
     Stream: "stream",
     Event: "event",
     Buffer: "buffer",
+    Module: "module",
+    Kernel: "kernel",
+    Runner: "runner",
+    TuningReport: "tuning report",
 }
 
 /// What every object behind a handle can do.

@@ -40,6 +40,19 @@ flags! {
     /// Folders, separated by colons, that are searched first for CUDA's libraries and for what plug-ins need.
     LIBRARY_PATH: Folders = "";
 
+    /// The folder that a compile request's relative paths start from, in place of the working directory.
+    COMPILE_ROOT: String = "";
+
+    /// No request builds: each checks the inputs that are present, and a miss is an error.
+    COMPILE_PREBUILT: bool = "false";
+
+    /// The most compilers that run at once among this user's processes on the machine, within one namespace. 0 is
+    /// the number of processors, and at least 4.
+    COMPILE_JOBS: u64 = "0";
+
+    /// A compiler that runs for more milliseconds than this is killed, unless its request says otherwise. 0 is no limit.
+    COMPILE_LIMIT_MS: u64 = "1800000";
+
     /// Sets the three queue speed-ups below at once.
     QUEUE_SPEEDUPS_ALL: bool = "true";
 
@@ -53,5 +66,5 @@ flags! {
     QUEUE_STREAMING_STORES: bool = "true" in QUEUE_SPEEDUPS_ALL;
 }
 
-/// Variables that start with `STOKER_` and are not flags: the fault hooks' plan and the tests' own settings.
-pub(super) const NOT_FLAGS: &[&str] = &["STOKER_FAULT", "STOKER_REGENERATE", "STOKER_TEST_"];
+/// Variables that start with `STOKER_` and are not flags: the fault hooks' plan, the tests' own settings, and a worker's mark.
+pub(super) const NOT_FLAGS: &[&str] = &["STOKER_FAULT", "STOKER_REGENERATE", "STOKER_TEST_", "STOKER_WORKER_CHANNEL"];

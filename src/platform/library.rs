@@ -32,6 +32,11 @@ pub fn find_dependency(library: &str, dependency: &str) -> Result<PathBuf> {
     }
 }
 
+/// The files of all the libraries that a program or library needs, where they can be found. Nothing is loaded.
+pub fn dependencies(path: &Path) -> Vec<PathBuf> {
+    search::dependencies(path).into_iter().filter_map(|needed| Some(needed.found.ok()?.path)).collect()
+}
+
 /// Loads a library for good, after any dependencies that only our search can find.
 ///
 /// # Safety

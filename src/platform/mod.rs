@@ -9,7 +9,7 @@ mod version;
 use std::ffi::CStr;
 
 pub use cpu::CpuFeatures;
-pub use library::{find_dependency, find_library, load, preload};
+pub use library::{dependencies, find_dependency, find_library, load, preload};
 pub use version::compare_versions;
 
 pub use crate::sys::loader::Library;

@@ -20,6 +20,8 @@ pub struct Facts {
     pub size: u64,
     /// Nanoseconds from 1970 to its last change or touch.
     pub modified: i128,
+    /// Nanoseconds from 1970 to the last change of anything about it. No program can choose this time.
+    pub changed: i128,
     /// Its device and inode.
     pub identity: (u64, u64),
     mode: u32,
@@ -36,6 +38,7 @@ impl Facts {
         Ok(Self {
             size: stat.st_size.unsigned_abs(),
             modified: i128::from(stat.st_mtime) * 1_000_000_000 + i128::from(stat.st_mtime_nsec),
+            changed: i128::from(stat.st_ctime) * 1_000_000_000 + i128::from(stat.st_ctime_nsec),
             identity: (stat.st_dev, stat.st_ino),
             mode: stat.st_mode,
             owner: stat.st_uid,
@@ -60,6 +63,11 @@ impl Facts {
     /// Whether it is an ordinary file.
     pub fn is_file(&self) -> bool {
         self.mode & libc::S_IFMT == libc::S_IFREG
+    }
+
+    /// Whether it is an ordinary file that someone may run.
+    pub fn is_executable(&self) -> bool {
+        self.is_file() && self.mode & 0o111 != 0
     }
 
     /// Whether it is a folder.
@@ -98,6 +106,30 @@ fn now() -> libc::timespec {
     // SAFETY: the struct is writable.
     unsafe { libc::clock_gettime(libc::CLOCK_REALTIME, &mut now) };
     now
+}
+
+/// Nanoseconds from 1970, as files' times count them.
+pub fn clock() -> i128 {
+    nanoseconds(now())
+}
+
+fn nanoseconds(time: libc::timespec) -> i128 {
+    i128::from(time.tv_sec) * 1_000_000_000 + i128::from(time.tv_nsec)
+}
+
+/// A time that parts earlier changes to files from later ones. Their clock lags by up to a tick, which this waits out.
+pub fn fence() -> i128 {
+    let (fence, mut coarse) = (clock(), now());
+    // The bound is for a clock that is set back meanwhile.
+    for _ in 0..50 {
+        // SAFETY: the struct is writable.
+        unsafe { libc::clock_gettime(libc::CLOCK_REALTIME_COARSE, &mut coarse) };
+        if nanoseconds(coarse) > fence {
+            break;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+    fence
 }
 
 /// The kernel's own stamps tie for milliseconds, so the exact time is tried first. Only a file's owner may give it.
@@ -206,6 +238,11 @@ impl File<LockFd> {
 }
 
 impl<Fd: AsRawFd> File<Fd> {
+    /// Wraps a descriptor.
+    pub(super) fn from_fd(fd: Fd) -> Self {
+        Self(fd)
+    }
+
     /// What the file system says of it.
     pub fn facts(&self) -> io::Result<Facts> {
         // SAFETY: the struct is writable.

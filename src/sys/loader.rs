@@ -48,6 +48,11 @@ impl Library {
         NonNull::new(unsafe { libc::dlsym(self.0.as_ptr(), name.as_ptr()) })
     }
 
+    /// The loader's handle, for an owner that will close it.
+    pub(super) fn into_raw(self) -> NonNull<c_void> {
+        self.0
+    }
+
     /// The file that it came from.
     pub fn path(self) -> Option<PathBuf> {
         /// How `struct link_map` starts.

@@ -19,6 +19,32 @@ pub fn processor_name() -> Option<String> {
     field("/proc/cpuinfo", "model name")
 }
 
+/// The first processor's model, cache and features, without what differs from one moment or core to the next.
+pub fn processor_model() -> &'static str {
+    use std::io::{BufRead, BufReader};
+    const FIELDS: [&str; 9] = [
+        "vendor_id",
+        "cpu family",
+        "model",
+        "model name",
+        "cache size",
+        "flags",
+        "CPU implementer",
+        "CPU part",
+        "Features",
+    ];
+    static MODEL: once_cell::race::OnceBox<String> = once_cell::race::OnceBox::new();
+    MODEL.get_or_init(|| {
+        let lines = fs::File::open("/proc/cpuinfo")
+            .into_iter()
+            .flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
+        let wanted = |line: &String| line.split_once(':').is_some_and(|(name, _)| FIELDS.contains(&name.trim()));
+        let model = lines.take_while(|line| !line.is_empty()).filter(wanted).collect::<Vec<_>>().join("\n");
+        // A processor that cannot be told from others is taken to be like no other machine's.
+        Box::new(if model.is_empty() { format!("that of {}", super::identity::host()) } else { model })
+    })
+}
+
 /// How many processors this process may use, within its affinity and quota.
 pub fn usable_processors() -> u32 {
     std::thread::available_parallelism().map_or(1, |count| count.get() as u32)

@@ -11,6 +11,7 @@ pub mod fork;
 pub mod futex;
 pub mod huge;
 pub mod identity;
+pub mod image;
 mod interrupt;
 pub mod loader;
 pub mod lock;
@@ -20,6 +21,7 @@ pub mod memory;
 #[cfg(feature = "redis")]
 pub mod net;
 pub mod process;
+pub mod scratch;
 pub mod shared_file;
 pub mod signal;
 pub mod socket;

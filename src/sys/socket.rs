@@ -160,7 +160,12 @@ impl AsRawFd for Socket {
 
 /// Waits until one of the descriptors can be read or has ended. False if the deadline came first.
 pub fn poll<const N: usize>(fds: [&dyn AsRawFd; N], deadline: Deadline) -> bool {
-    let mut fds = fds.map(|fd| libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 });
+    poll_for(fds.map(|fd| (fd.as_raw_fd(), libc::POLLIN)), deadline)
+}
+
+/// As [`poll`], with the events that each descriptor is watched for.
+pub(super) fn poll_for<const N: usize>(fds: [(RawFd, i16); N], deadline: Deadline) -> bool {
+    let mut fds = fds.map(|(fd, events)| libc::pollfd { fd, events, revents: 0 });
     loop {
         let milliseconds = deadline.remaining().map_or(-1, |left| left.as_micros().div_ceil(1000).min(1 << 30) as i32);
         // SAFETY: the array is valid for its length.

@@ -129,6 +129,20 @@ impl Findings {
         found
     }
 
+    /// Having none is no problem: production images have none on purpose.
+    fn compilers(&mut self) -> Json {
+        let found = stoker::compile::compilers();
+        self.heading("Compilers");
+        for compiler in items(&found) {
+            let [name, path, version] = ["name", "path", "version"].map(|key| plain(&compiler[key]));
+            self.line(&name, format_args!("{path}, {version}"));
+        }
+        if items(&found).next().is_none() {
+            self.line("none", "only prebuilt modules can be used; install gcc or clang to build others");
+        }
+        found
+    }
+
     fn flags(&mut self) -> Json {
         let found = flags::describe();
         self.heading("Flags");
@@ -173,7 +187,8 @@ pub fn run() -> Report {
     let mut findings = Findings::default();
     let (platform, devices) = (findings.platform(), findings.devices());
     let has_gpu = items(&devices["types"]).any(|kind| kind["type"] == "gpu" && kind["problem"].is_null());
-    let (libraries, flags, cache) = (findings.libraries(has_gpu), findings.flags(), findings.cache());
+    let (libraries, compilers) = (findings.libraries(has_gpu), findings.compilers());
+    let (flags, cache) = (findings.flags(), findings.cache());
 
     let problems = std::mem::take(&mut findings.problems);
     findings.heading(if problems.is_empty() { "No problems found." } else { "Problems" });
@@ -183,7 +198,7 @@ pub fn run() -> Report {
     }
     let passed = problems.is_empty();
     let json = json!({
-        "platform": platform, "devices": devices, "libraries": libraries, "flags": flags, "cache": cache, "problems": problems,
+        "platform": platform, "devices": devices, "libraries": libraries, "compilers": compilers, "flags": flags, "cache": cache, "problems": problems,
     });
     Report { json, text: findings.text, passed }
 }

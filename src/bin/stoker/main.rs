@@ -4,6 +4,7 @@
 
 mod cache;
 mod check;
+mod compile;
 mod doctor;
 
 use std::error::Error;
@@ -30,8 +31,13 @@ enum Command {
     Cache(cache::Arguments),
     /// Run the conformance suite on a device
     Check(check::Arguments),
-    /// Describe this machine's devices, libraries, flags and cache, and say how to mend what is wrong
+    /// Compile a source into the cache, or find it there
+    Compile(Box<compile::Arguments>),
+    /// Describe this machine's devices, libraries, compilers, flags and cache, and say how to mend what is wrong
     Doctor,
+    /// Serve timed calls for the process that started this one
+    #[command(hide = true)]
+    Worker,
 }
 
 /// A subcommand's result, for programs and for people.
@@ -55,6 +61,11 @@ fn run(arguments: Arguments) -> Result<bool, Box<dyn Error>> {
     let report = match arguments.command {
         Command::Cache(arguments) => cache::run(arguments),
         Command::Check(arguments) => check::run(&arguments),
+        Command::Compile(arguments) => compile::run(*arguments),
+        Command::Worker => stoker::tune::serve().and(Err(stoker::Error::new(
+            stoker::Status::State,
+            "only a runner can start a worker; see docs/tuning.md",
+        ))),
         Command::Doctor => Ok(doctor::run()),
     };
     match &report {

@@ -3,7 +3,7 @@
 mod context;
 mod copy;
 mod driver;
-mod nvrtc;
+pub mod nvrtc;
 mod streams;
 
 use std::ffi::{CStr, c_char, c_void};
@@ -184,7 +184,8 @@ impl Backend for Gpu {
     }
 
     fn compile(&self, source: &Source<'_>) -> Result<Compiled> {
-        nvrtc::compile(source, self.architecture()?)
+        let (name, target) = ("source.cu".to_owned(), format!("sm_{}", self.architecture()?));
+        Ok(nvrtc::Program { name, target, name_expressions: Vec::new() }.compile(source)?.0)
     }
 
     unsafe fn load_module(&self, image: &[u8]) -> Result<Raw> {

@@ -1,13 +1,20 @@
 //! Other processes: how they ended, without reaping them and without a SIGCHLD handler.
 
+mod capture;
+mod channel;
+pub mod keeper;
 mod records;
+mod spawn;
 pub mod worker;
 
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::time::Duration;
 use std::{fmt, fs, io, ptr};
 
+pub use capture::Finished;
+pub use channel::Channel;
 pub use records::Records;
+pub use spawn::{Child, Command, find_program};
 
 use super::fork::PrivateFd;
 use super::socket::poll;

@@ -1,0 +1,179 @@
+// Compiling once for everyone who shares a cache, and launching kernels.
+#ifndef STOKER_COMPILE_HPP
+#define STOKER_COMPILE_HPP
+
+#include <array>
+#include <map>
+#include <optional>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "handle.hpp"
+#include "stream.hpp"
+
+namespace stoker {
+
+namespace detail {
+
+inline std::vector<const char *> pointers(const std::vector<std::string> &texts) {
+  std::vector<const char *> list;
+  for (const std::string &text : texts) list.push_back(text.c_str());
+  return list;
+}
+
+/// In C, a limit of 0 is the default.
+inline int64_t limit_ms(const std::optional<Timeout> &limit) noexcept {
+  return !limit ? 0 : limit->milliseconds() == 0 ? 1 : limit->milliseconds();
+}
+
+}  // namespace detail
+
+/// As stoker_compile_options. Whatever is empty is the default.
+struct CompileOptions {
+  std::string path;
+  std::string source;
+  std::string compiler;
+  std::vector<std::string> args;
+  std::string device;
+  /// The handle of a Cache, which stays the caller's.
+  stoker_cache cache = 0;
+  std::string name;
+  std::string root;
+  /// From name to text.
+  std::map<std::string, std::string> headers;
+  std::vector<std::string> name_expressions;
+  std::string target;
+  std::string fallback_target;
+  std::vector<std::string> command;
+  std::vector<std::string> version_command;
+  std::vector<std::string> environment;
+  std::optional<Timeout> limit;
+  /// STOKER_COMPILE_*.
+  uint64_t flags = 0;
+};
+
+namespace detail {
+
+/// The C struct for some options, which must outlive it.
+class RawCompileOptions {
+ public:
+  explicit RawCompileOptions(const CompileOptions &given)
+      : args_(pointers(given.args)),
+        expressions_(pointers(given.name_expressions)),
+        command_(pointers(given.command)),
+        version_(pointers(given.version_command)),
+        environment_(pointers(given.environment)) {
+    for (const auto &[name, text] : given.headers) headers_.push_back({name.c_str(), text.c_str()});
+    raw.struct_size = sizeof raw;
+    raw.path = null_if_empty(given.path);
+    raw.source = null_if_empty(given.source);
+    raw.compiler = null_if_empty(given.compiler);
+    raw.args = args_.data(), raw.arg_count = args_.size();
+    raw.device = null_if_empty(given.device);
+    raw.cache = given.cache;
+    raw.name = null_if_empty(given.name);
+    raw.root = null_if_empty(given.root);
+    raw.headers = headers_.data(), raw.header_count = headers_.size();
+    raw.name_expressions = expressions_.data(), raw.name_expression_count = expressions_.size();
+    raw.target = null_if_empty(given.target);
+    raw.fallback_target = null_if_empty(given.fallback_target);
+    raw.command = command_.data(), raw.command_count = command_.size();
+    raw.version_command = version_.data(), raw.version_command_count = version_.size();
+    raw.environment = environment_.data(), raw.environment_count = environment_.size();
+    raw.limit_ms = limit_ms(given.limit);
+    raw.flags = given.flags;
+  }
+  RawCompileOptions(const RawCompileOptions &) = delete;
+
+  stoker_compile_options raw{};
+
+ private:
+  std::vector<const char *> args_, expressions_, command_, version_, environment_;
+  std::vector<stoker_header> headers_;
+};
+
+}  // namespace detail
+
+struct Grid {
+  std::array<uint32_t, 3> blocks{1, 1, 1};
+  std::array<uint32_t, 3> threads{1, 1, 1};
+  size_t shared_bytes = 0;
+};
+
+/// A function of a device's module, which it keeps loaded.
+class Kernel : public Handle {
+ public:
+  using Handle::Handle;
+
+  /// Queues a run. A pointer is an address in device memory, and anything else is passed by value.
+  template <class... Arguments>
+  void launch(const Stream &stream, const Grid &grid, const Arguments &...arguments) const {
+    const auto &[blocks, threads, shared_bytes] = grid;
+    stoker_grid raw{sizeof raw, {blocks[0], blocks[1], blocks[2]}, {threads[0], threads[1], threads[2]}, shared_bytes};
+    std::array<stoker_kernel_argument, sizeof...(Arguments)> list{argument(arguments)...};
+    require(stoker_kernel_launch(handle_, stream.get(), &raw, list.data(), list.size()));
+  }
+
+ private:
+  template <class T>
+  static stoker_kernel_argument argument(const T &value) noexcept {
+    static_assert(std::is_trivially_copyable_v<T>, "a kernel's arguments are plain bytes");
+    if constexpr (std::is_pointer_v<T>) return {value, 0};
+    else return {&value, sizeof value};
+  }
+};
+
+/// Compiled code. What its calls return lives as long as it does, except a Kernel.
+class Module : public Handle {
+ public:
+  Module() noexcept = default;
+
+  /// Waits for as long as the build takes.
+  explicit Module(const CompileOptions &options) {
+    detail::RawCompileOptions lent(options);
+    require(stoker_compile(&lent.raw, STOKER_FOREVER, &handle_));
+  }
+
+  /// Returns nothing if `timeout` passes. The build goes on, and the same call again rejoins it.
+  static std::optional<Module> compile(const CompileOptions &options, Timeout timeout) {
+    Module module;
+    detail::RawCompileOptions lent(options);
+    stoker_status status = stoker_compile(&lent.raw, timeout.milliseconds(), &module.handle_);
+    if (status == STOKER_TIMEOUT) return std::nullopt;
+    require(status);
+    return module;
+  }
+
+  /// As in `symbol<int(float)>("f")`.
+  template <class T = void>
+  T *symbol(const std::string &name) const {
+    void *address = nullptr;
+    require(stoker_module_symbol(handle_, name.c_str(), &address));
+    return reinterpret_cast<T *>(address);
+  }
+
+  Kernel kernel(const std::string &name) const {
+    stoker_kernel kernel = 0;
+    require(stoker_module_kernel(handle_, name.c_str(), &kernel));
+    return Kernel(kernel);
+  }
+
+  /// The compiler's output. An empty `target` is the one that suits the hardware, else the first.
+  std::string_view image(const std::string &target = {}) const {
+    stoker_array image{};
+    require(stoker_module_image(handle_, detail::null_if_empty(target), &image));
+    return {static_cast<const char *>(image.data), image.size};
+  }
+
+  /// A file that holds `image`.
+  std::string path(const std::string &target = {}) const {
+    const char *path = nullptr;
+    require(stoker_module_path(handle_, detail::null_if_empty(target), &path));
+    return path;
+  }
+};
+
+}  // namespace stoker
+
+#endif

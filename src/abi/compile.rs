@@ -1,0 +1,108 @@
+//! Compiling: requests, modules and kernels.
+
+use std::ffi::{c_char, c_void};
+
+use super::{stoker_cache, stoker_handle};
+
+/// Compiled code for one or more targets.
+pub type stoker_module = stoker_handle;
+
+/// A function of a device's module. It keeps its code loaded.
+pub type stoker_kernel = stoker_handle;
+
+/// Never build: check the inputs that are present, and give `STOKER_E_NOT_FOUND` on a miss.
+pub const STOKER_COMPILE_PREBUILT: u64 = 1;
+/// Give `STOKER_E_UNAVAILABLE` if the device is absent, whatever targets are named.
+pub const STOKER_COMPILE_HARDWARE_ONLY: u64 = 2;
+/// Load nothing until a symbol or kernel is asked for.
+pub const STOKER_COMPILE_LOAD_LATER: u64 = 4;
+
+/// A header that exists only in memory. This struct never grows.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct stoker_header {
+    /// As `#include` spells it: a relative path without `..`.
+    pub name: *const c_char,
+    /// Its contents.
+    pub text: *const c_char,
+}
+
+/// What to compile, and how. Give either `path` or `source`; the rest is optional.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct stoker_compile_options {
+    /// Set it to the size of the struct.
+    pub struct_size: usize,
+    /// A source file. A relative one is found under `root`.
+    pub path: *const c_char,
+    /// Source text.
+    pub source: *const c_char,
+    /// For the CPU: gcc, clang or a wrapper around one. NULL takes `CC`, else `cc`; for C++, `CXX`, `CC` or `c++`.
+    pub compiler: *const c_char,
+    /// For the compiler, one argument each.
+    pub args: *const *const c_char,
+    /// How many `args` there are.
+    pub arg_count: usize,
+    /// NULL is the CPU. A GPU compiles with NVRTC, and a plug-in's device with its own compiler.
+    pub device: *const c_char,
+    /// 0 is the default one.
+    pub cache: stoker_cache,
+    /// A file name for `source`. On the CPU its extension gives the language, and the default is `source.c`.
+    pub name: *const c_char,
+    /// The folder that relative paths start from. NULL takes `STOKER_COMPILE_ROOT`, else the working directory.
+    pub root: *const c_char,
+    /// Found before the headers of any `-I`.
+    pub headers: *const stoker_header,
+    /// How many `headers` there are.
+    pub header_count: usize,
+    /// For NVRTC: templates to instantiate, such as `"scale<float>"`. Each is then the name of a symbol.
+    pub name_expressions: *const *const c_char,
+    /// How many `name_expressions` there are.
+    pub name_expression_count: usize,
+    /// Targets, separated by commas, such as `"sm_80,sm_90"` or `"x86-64-v3"`. NULL is that of the device.
+    pub target: *const c_char,
+    /// Stands in for `target` when that is NULL and the device is absent.
+    pub fallback_target: *const c_char,
+    /// An external compiler and its arguments, in which `{source}`, `{output}`, `{target}`, `{targets}` and
+    /// `{depfile}` are replaced. `args` follow them.
+    pub command: *const *const c_char,
+    /// How many words `command` has.
+    pub command_count: usize,
+    /// Prints the version of `command`. It runs before each build, and never on a hit.
+    pub version_command: *const *const c_char,
+    /// How many words `version_command` has.
+    pub version_command_count: usize,
+    /// Variables that matter to the compiler: `NAME=VALUE` sets one, and `NAME` passes this process's on.
+    /// A `command` gets only these, `PATH` and `TMPDIR`.
+    pub environment: *const *const c_char,
+    /// How many variables `environment` has.
+    pub environment_count: usize,
+    /// A compiler that runs for longer is killed. 0 takes `STOKER_COMPILE_LIMIT_MS`; `STOKER_FOREVER` is no limit.
+    pub limit_ms: i64,
+    /// `STOKER_COMPILE_*`.
+    pub flags: u64,
+}
+
+/// How many threads run a kernel. An extent of 0 counts as 1.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct stoker_grid {
+    /// Set it to the size of the struct.
+    pub struct_size: usize,
+    /// Blocks along each axis.
+    pub blocks: [u32; 3],
+    /// Threads in a block along each axis.
+    pub threads: [u32; 3],
+    /// Bytes that the threads of a block share, beyond those that the kernel declares.
+    pub shared_bytes: usize,
+}
+
+/// One argument of a kernel: `{&value, sizeof value}`, or `{address, 0}` for device memory. This struct never grows.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct stoker_kernel_argument {
+    /// The value's bytes, or the device address itself.
+    pub data: *const c_void,
+    /// In bytes, or 0 for a device address.
+    pub size: usize,
+}

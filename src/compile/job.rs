@@ -1,0 +1,89 @@
+//! Builds run on threads of their own, so that a caller's timeout ends only its wait, and a retry rejoins.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::builder::{self, Made};
+use super::inputs::World;
+use super::plan::{Key, Plan};
+use crate::cache::Cache;
+use crate::error::{Error, Result, bail, error};
+use crate::sys::fork::PerProcess;
+use crate::sys::lock::{Condvar, Mutex};
+use crate::sys::{Deadline, Interrupt, thread};
+
+/// How long an outcome waits for a caller that timed out. A failure is not in the cache, and would never reach it.
+const KEPT_FOR: Duration = Duration::from_secs(120);
+
+pub(super) struct Job {
+    fingerprint: String,
+    cache: Cache,
+    label: String,
+    end: Mutex<Option<(Result<Made>, Instant)>>,
+    ended: Condvar,
+}
+
+static JOBS: PerProcess<Mutex<Vec<Arc<Job>>>> = PerProcess::new();
+
+/// Drops the outcomes that `unwanted` picks, and those that have waited too long.
+fn forget(unwanted: impl Fn(&Job) -> bool) {
+    let gone =
+        |job: &mut Arc<Job>| job.end.lock().as_ref().is_some_and(|(_, at)| at.elapsed() > KEPT_FOR || unwanted(job));
+    let _dropped_after_the_lock: Vec<_> = JOBS.get().lock().extract_if(.., gone).collect();
+}
+
+/// The cache has answered a request, so an outcome that was kept for it is not needed.
+pub(super) fn answered(plan: &Plan, key: &Key) {
+    forget(|job| job.fingerprint == plan.fingerprint(key));
+}
+
+impl Job {
+    /// The job for a request, and whether this call started it.
+    pub fn join(plan: &Arc<Plan>, target: &str, key: &Key, cache: &Cache) -> Result<(Arc<Self>, bool)> {
+        forget(|_| false);
+        let fingerprint = plan.fingerprint(key);
+        let mut jobs = JOBS.get().lock();
+        if let Some(job) = jobs.iter().find(|job| job.fingerprint == fingerprint && job.cache == *cache) {
+            return Ok((job.clone(), false));
+        }
+        let (end, ended) = Default::default();
+        let job = Arc::new(Self { fingerprint, cache: cache.clone(), label: plan.label(), end, ended });
+        let (plan, target, key, ours) = (plan.clone(), target.to_owned(), key.clone(), job.clone());
+        let started = thread::spawn(c"stoker-compile", move || {
+            let obtain = || builder::obtain(World { plan: &plan, cache: &ours.cache }, &target, &key);
+            let panicked =
+                |_| Err(error!(Internal, "{}: a bug in Stoker ended its build, please report it", ours.label));
+            let outcome = catch_unwind(AssertUnwindSafe(obtain)).unwrap_or_else(panicked);
+            *ours.end.lock() = Some((outcome, Instant::now()));
+            ours.ended.notify_all();
+        });
+        started.map_err(|cause| Error::io(format_args!("{}: cannot start a thread to build it", job.label), &cause))?;
+        jobs.push(job.clone());
+        Ok((job, true))
+    }
+
+    /// Waits until it has ended. Closing the caller's `cache` ends the wait.
+    pub fn wait(&self, cache: &Cache, deadline: Deadline) -> Result<()> {
+        let mut end = self.end.lock();
+        while end.is_none() {
+            if cache.is_closed() {
+                bail!(Closed, "{}: the cache was closed during the wait", self.label);
+            }
+            if deadline.passed() {
+                bail!(Timeout, "{} is still being compiled; call again to go on waiting", self.label);
+            }
+            end = self.ended.wait(end, deadline.at_most(Interrupt::LOOK_EVERY));
+        }
+        Ok(())
+    }
+
+    /// The outcome, after `wait`. Later requests start afresh.
+    pub fn collect(&self) -> Result<Made> {
+        forget(|job| std::ptr::eq(job, self));
+        self.end
+            .lock()
+            .as_ref()
+            .map_or_else(|| Err(error!(Internal, "a build has not ended")), |(outcome, _)| outcome.clone())
+    }
+}

@@ -1,0 +1,113 @@
+//! What the cache holds under a key: the latest few builds, each with the inputs that it was made from.
+
+use std::cell::RefCell;
+
+use super::inputs::World;
+use super::wire::{Reader, Writer};
+
+const MAGIC: &[u8] = b"STKC";
+const VERSION: u64 = 1;
+/// Branches and machines that differ only in a header or a compiler share a key, and must not push each other out.
+const MOST_BUILDS: usize = 8;
+const MOST_BYTES: usize = 16 << 20;
+
+/// One run of a compiler.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Build {
+    /// A list of `Input`.
+    pub inputs: Vec<u8>,
+    pub image: Vec<u8>,
+    /// What the compiler says that it is.
+    pub compiler: String,
+    pub warnings: String,
+    /// The processor's features that a named target assumes, separated by spaces.
+    pub features: String,
+    /// The symbol of each name expression.
+    pub symbols: Vec<String>,
+}
+
+impl Build {
+    fn encode(&self) -> Vec<u8> {
+        let texts = [&self.compiler, &self.warnings, &self.features].into_iter().chain(&self.symbols);
+        Writer::default().bytes(&self.inputs).bytes(&self.image).list(texts).finish()
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let mut from = Reader(bytes);
+        let (inputs, image) = (from.bytes()?.to_vec(), from.bytes()?.to_vec());
+        let (compiler, warnings, features) = (from.text()?.into(), from.text()?.into(), from.text()?.into());
+        let symbols = from.map(|symbol| String::from_utf8_lossy(symbol).into_owned()).collect();
+        Some(Self { inputs, image, compiler, warnings, features, symbols })
+    }
+}
+
+/// The items of a stored list, newest first. One in another format has none.
+pub(super) fn items(stored: &[u8]) -> Reader<'_> {
+    let mut from = Reader(stored.strip_prefix(MAGIC).unwrap_or_default());
+    if from.number() == Some(VERSION) { from } else { Reader::default() }
+}
+
+/// A stored list with a new first item, and as many of the others as fit.
+pub(super) fn with_item(stored: &[u8], item: &[u8]) -> Vec<u8> {
+    let mut size = 0;
+    let older = items(stored).filter(|older| *older != item).take(MOST_BUILDS - 1).take_while(|older| {
+        size += older.len();
+        size <= MOST_BYTES
+    });
+    Writer(MAGIC.to_vec()).number(VERSION).bytes(item).list(older).finish()
+}
+
+pub(super) fn with_build(stored: &[u8], build: &Build) -> Vec<u8> {
+    with_item(stored, &build.encode())
+}
+
+/// The inputs of an item, which come first so that a stale build's image is never copied.
+pub(super) fn inputs(item: &[u8]) -> &[u8] {
+    Reader(item).bytes().unwrap_or_default()
+}
+
+/// The builds whose inputs all hold.
+pub(super) fn valid(stored: &[u8], world: World<'_>) -> impl Iterator<Item = Build> {
+    items(stored).filter(move |item| world.changes(inputs(item)).next().is_none()).filter_map(Build::decode)
+}
+
+/// For the cache's look-ups: accepts a list that has a valid build, and leaves that build in `found`.
+pub(super) fn acceptor(world: World<'_>, found: &RefCell<Option<Build>>) -> impl Fn(&[u8]) -> bool {
+    move |stored| {
+        found.replace(valid(stored, world).next());
+        found.borrow().is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::inputs::{Input, Kind};
+    use super::*;
+
+    /// As version 1 was first written. It must stay readable.
+    const FIXTURE: &[u8] = b"STKC\x01\x26\x0b\x00\x02\x03a.h\x02vv\x01s\x05image\x03gcc\x04warn\x04avx2\x05_Z1fv";
+
+    #[test]
+    fn the_first_format_is_still_read_and_written() {
+        let build = Build::decode(items(FIXTURE).next().unwrap()).unwrap();
+        assert_eq!((&build.image[..], &*build.features, &*build.symbols[0]), (&b"image"[..], "avx2", "_Z1fv"));
+        let input = Input::all(&build.inputs).next().unwrap().unwrap();
+        assert_eq!(
+            (input.kind, input.base, input.name.to_str(), input.value),
+            (Kind::File, 2, Some("a.h"), &b"vv"[..])
+        );
+        assert_eq!(with_build(&[], &build), FIXTURE);
+    }
+
+    #[test]
+    fn another_version_or_a_cut_record_holds_no_build() {
+        assert_eq!(items(&[b"STKC\x02", &FIXTURE[5..]].concat()).count(), 0);
+        assert!((0..FIXTURE.len()).all(|size| items(&FIXTURE[..size]).count() == 0));
+    }
+
+    #[test]
+    fn the_oldest_builds_make_room() {
+        let stored = (0..20_u8).fold(Vec::new(), |stored, item| with_item(&stored, &[item]));
+        assert_eq!(items(&stored).collect::<Vec<_>>().concat(), [19, 18, 17, 16, 15, 14, 13, 12]);
+    }
+}

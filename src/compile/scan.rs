@@ -1,0 +1,195 @@
+//! Reading C-like source for what a dependency file leaves out: how each header was asked for, which ones were only
+//! probed, and signs that the result depends on more than headers. Conditions are not evaluated, so it finds too much.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+/// An `#include` or a `__has_include`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Lookup {
+    pub name: PathBuf,
+    pub quoted: bool,
+    /// Whether it only asks if the header exists.
+    pub probe: bool,
+    /// Whether the search starts after the folder of the file that asks.
+    pub next: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Scan {
+    pub lookups: Vec<Lookup>,
+    /// Whether a macro names a header.
+    pub computed: bool,
+    /// What makes the inputs unknowable.
+    pub unknowable: Option<&'static str>,
+}
+
+pub(super) fn find(text: &[u8], part: &[u8]) -> Option<usize> {
+    text.windows(part.len()).position(|window| window == part)
+}
+
+/// Without continued lines, and with `\n` for every line's end.
+fn spliced(text: &[u8]) -> Vec<u8> {
+    let (mut joined, mut left) = (Vec::with_capacity(text.len()), text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text));
+    while let Some(&byte) = left.split_off_first() {
+        if byte != b'\n' && byte != b'\r' {
+            joined.push(byte);
+            continue;
+        }
+        if byte == b'\r' {
+            left = left.strip_prefix(b"\n").unwrap_or(left);
+        }
+        match joined.iter().rposition(|byte| !b" \t".contains(byte)).filter(|&last| joined[last] == b'\\') {
+            Some(backslash) => joined.truncate(backslash),
+            None => joined.push(b'\n'),
+        }
+    }
+    joined
+}
+
+fn in_word(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || byte == b'_'
+}
+
+struct Lexer<'a>(&'a [u8]);
+
+impl<'a> Lexer<'a> {
+    fn take(&mut self, count: usize) -> &'a [u8] {
+        self.0.split_off(..count.min(self.0.len())).unwrap_or_default()
+    }
+
+    fn length_through(&self, from: usize, end: &[u8]) -> usize {
+        find(&self.0[from..], end).map_or(self.0.len(), |at| from + at + end.len())
+    }
+
+    /// Passes blanks and comments, but not a line's end.
+    fn skip_blanks(&mut self) {
+        loop {
+            match self.0 {
+                [b'/', b'*', ..] => self.take(self.length_through(2, b"*/")),
+                [b'/', b'/', ..] => self.take(find(self.0, b"\n").unwrap_or(usize::MAX)),
+                [b' ' | b'\t' | 0x0b | 0x0c, ..] => self.take(1),
+                _ => return,
+            };
+        }
+    }
+
+    /// A word, a number, a literal or one other byte. Empty at the end.
+    fn token(&mut self) -> &'a [u8] {
+        self.skip_blanks();
+        let text = self.0;
+        let length = match *text {
+            [quote @ (b'"' | b'\''), ..] => {
+                let mut at = 1;
+                while text.get(at).is_some_and(|&byte| byte != quote && byte != b'\n') {
+                    at += 1 + usize::from(text[at] == b'\\');
+                }
+                at + usize::from(text.get(at) == Some(&quote))
+            }
+            [b'0'..=b'9', ..] => text.iter().take_while(|&&byte| in_word(byte) || byte == b'\'').count(),
+            _ => {
+                let word = text.iter().take_while(|&&byte| in_word(byte)).count();
+                let is_raw =
+                    matches!(&text[..word], b"R" | b"LR" | b"uR" | b"UR" | b"u8R") && text.get(word) == Some(&b'"');
+                match text.iter().take(word + 18).position(|&byte| byte == b'(').filter(|_| is_raw) {
+                    Some(open) => self.length_through(open, &[b")", &text[word + 1..open], b"\""].concat()),
+                    None => word.max(1),
+                }
+            }
+        };
+        self.take(length)
+    }
+
+    fn header(&mut self, probe: bool, next: bool) -> Option<Lookup> {
+        self.skip_blanks();
+        let close = [(b'"', b'"'), (b'<', b'>')].into_iter().find(|(open, _)| self.0.first() == Some(open))?.1;
+        let length = self.0[1..].iter().take_while(|&&byte| byte != b'\n').position(|&byte| byte == close)?;
+        let name = OsStr::from_bytes(&self.take(length + 2)[1..=length]).into();
+        Some(Lookup { name, quoted: close == b'"', probe, next })
+    }
+}
+
+pub(super) fn scan(text: &[u8]) -> Scan {
+    let text = spliced(text);
+    let (mut lexer, mut scan) = (Lexer(&text), Scan::default());
+    let mut before: [&[u8]; 2] = [b"\n"; 2];
+    loop {
+        let token = lexer.token();
+        match (before, token) {
+            (_, []) => return scan,
+            ([b"\n", b"#"] | [b"%", b":"], b"include" | b"include_next" | b"import") => {
+                match lexer.header(false, token.ends_with(b"next")) {
+                    Some(lookup) => scan.lookups.push(lookup),
+                    None => scan.computed = true,
+                }
+            }
+            ([_, b"defined" | b"ifdef" | b"ifndef" | b"elifdef" | b"elifndef" | b"define" | b"undef"], _) => {}
+            ([b"defined", b"("], _) => {}
+            (_, b"__has_include" | b"__has_include_next") => {
+                match (lexer.token() == b"(").then(|| lexer.header(true, token.ends_with(b"next"))).flatten() {
+                    Some(lookup) => scan.lookups.push(lookup),
+                    None => scan.unknowable = Some("probes for a header that a macro names"),
+                }
+            }
+            (_, b"__TIME__" | b"__DATE__" | b"__TIMESTAMP__") => scan.unknowable = Some("uses the time of the build"),
+            (_, b"__has_embed") | ([b"\n", b"#"], b"embed") => scan.unknowable = Some("embeds a file"),
+            ([_, b"."], b"incbin" | b"include") if before[0] == b"\n" || token == b"incbin" => {
+                scan.unknowable = Some("has the assembler read a file");
+            }
+            (_, [.., b'"'])
+                if [&b".incbin"[..], b".include ", b".include\\"].iter().any(|part| find(token, part).is_some()) =>
+            {
+                scan.unknowable = Some("has the assembler read a file");
+            }
+            _ => {}
+        }
+        before = [before[1], token];
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn names(text: &str) -> Vec<String> {
+        scan(text.as_bytes()).lookups.iter().map(|lookup| lookup.name.display().to_string()).collect()
+    }
+
+    #[test]
+    fn headers_are_found_however_the_line_is_written() {
+        let text = "\u{feff}#include <a//b.h>\r\n /* x */ # /**/ inc\\\r\nlude \"c d.h\"\r#if __has_include (<e>)\n";
+        assert_eq!(names(text), ["a//b.h", "c d.h", "e"]);
+    }
+
+    #[test]
+    fn literals_cannot_open_a_comment_that_hides_a_header() {
+        for line in ["s = \"/*\";", "c = '\"'; s = \"/*\";", "s = R\"x(\"\n/*)x\";", "n = 1'0; s = \"'/*\";", "// /*"] {
+            assert_eq!(names(&format!("{line}\n#include <a>\n/* #include <b> */")), ["a"], "{line}");
+        }
+    }
+
+    #[test]
+    fn only_a_use_makes_the_inputs_unknowable() {
+        for line in ["// __TIME__", "s = \"__DATE__\";", "#if defined(__has_include)", "#define __has_include(x) 0"] {
+            assert_eq!(scan(line.as_bytes()).unknowable, None, "{line}");
+        }
+        for line in ["s = __TIME__;", "#define HAS(x) __has_include(x)", "asm(\".incbin \\\"a\\\"\");"] {
+            assert!(scan(line.as_bytes()).unknowable.is_some(), "{line}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 3000, ..Default::default() })]
+
+        #[test]
+        fn the_first_header_is_found_whatever_follows(rest in "(#include|__has_include|R\"|[ \"'<>()/*\\\\\r\n1a#]){0,24}") {
+            prop_assert_eq!(&names(&format!("#include <a>\n{rest}"))[0], "a");
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Any external compiler, given as a list of arguments with placeholders.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+use super::site::{abridged, printed};
+use super::{Site, Toolchain};
+use crate::compile::folders::{ABSOLUTE, Place, Word};
+use crate::compile::includes::{self, Search};
+use crate::compile::inputs::Kind;
+use crate::compile::plan::{Plan, hex};
+use crate::compile::record::Build;
+use crate::compile::wire::Writer;
+use crate::compile::{VERSIONS, folders};
+use crate::error::{Result, error};
+use crate::sys::process::Exit;
+
+/// Holds the program's name.
+pub(super) struct External(pub String);
+
+/// One pass, so that a path that looks like a placeholder stays a path.
+fn fill(word: &OsStr, values: &[(&str, &OsStr)]) -> OsString {
+    let (mut filled, mut left) = (Vec::new(), word.as_bytes());
+    while let Some((byte, after_byte)) = left.split_first() {
+        let placeholder =
+            values.iter().find_map(|(name, value)| Some((value.as_bytes(), left.strip_prefix(name.as_bytes())?)));
+        let (bytes, rest) = placeholder.unwrap_or((std::slice::from_ref(byte), after_byte));
+        filled.extend(bytes);
+        left = rest;
+    }
+    OsString::from_vec(filled)
+}
+
+/// The folders of a whole command line. Those that the request has not numbered, such as a target's, are absolute.
+fn search_of(plan: &Plan, arguments: &[OsString]) -> Search {
+    let mut folders = plan.folders.clone();
+    let mut search = Search::of_words(&folders.parse(arguments));
+    for place in search.quoted.iter_mut().chain(&mut search.angled) {
+        if plan.folders.resolve(place.base, &place.rest).is_none() {
+            *place = Place::new(ABSOLUTE, folders.path(place));
+        }
+    }
+    search
+}
+
+/// Runs the version command. A hit cannot, so the answer is kept in the cache: once any build has seen a new version,
+/// all builds of the old one are stale.
+fn version(site: &mut Site<'_>) -> Result<String> {
+    let (plan, world) = (site.plan, site.evidence.world);
+    let words = &plan.request.version_command;
+    let Some(name) = words.first() else { return Ok(plan.compiler.spelling()) };
+    let program = plan.environment.find_program(name, plan.folders.root());
+    let program = program.ok_or_else(|| error!(Compile, "the version command {name:?} was not found"))?;
+    let said = printed(&site.run(&site.command(&program, words.clone()), printed)?);
+
+    let compiler = world.observe(Kind::Compiler, ABSOLUTE, "".as_ref(), Some(site.compiler()?));
+    let key = hex(&Writer(compiler).list(words.iter().map(|word| word.as_bytes())).finish());
+    world.cache.put(VERSIONS, key.as_bytes(), hex(&said).as_bytes())?;
+    site.evidence.fact(Kind::Version, key);
+    // A script that is the compiler too may mention files that it writes.
+    if let Some(script) =
+        (Ok(&program) != plan.compiler.file.as_ref()).then(|| site.evidence.program(name.as_ref())).flatten()
+    {
+        site.evidence.named_in_script(&script);
+    }
+    words[1..].iter().for_each(|word| site.evidence.named_in(word.as_bytes()));
+    Ok(abridged(&said))
+}
+
+impl Toolchain for External {
+    fn name(&self) -> String {
+        format!("the command {}", self.0)
+    }
+
+    fn usual_name(&self) -> &'static str {
+        "source.c"
+    }
+
+    fn build(&self, site: &mut Site<'_>) -> Result<Build> {
+        let (plan, program, source) = (site.plan, site.compiler()?, site.source()?);
+        let compiler = version(site)?;
+        let (source_path, output, depfile) = (plan.folders.path(&source), site.output(), site.depfile());
+        let values: [(&str, &OsStr); _] = [
+            ("{source}", source_path.as_ref()),
+            ("{output}", output.as_ref()),
+            ("{depfile}", depfile.as_ref()),
+            ("{target}", site.target.as_ref()),
+            ("{targets}", site.target.as_ref()),
+        ];
+        let filled =
+            |word: &Word| if let Word::Plain(text) = word { Word::Plain(fill(text, &values)) } else { word.clone() };
+        let filled: Vec<Word> = plan.words.iter().map(filled).collect();
+        let mut words = plan.compiler.words.clone();
+        words.extend(folders::render(&filled, |place| plan.folders.path(place).into()));
+        words.extend(site.headers()?.map(|headers| OsString::from_iter(["-I".as_ref(), headers.as_os_str()])));
+        let search = search_of(plan, &words[1..]);
+        let command = site.command(program, words);
+        let finished = site.run(&command, printed)?;
+        let image = site.collect(&command, &finished, &printed(&finished))?;
+        if finished.exit == Some(Exit::Unknown) {
+            site.evidence.give_up("the compiler's exit code was lost, since this process ignores SIGCHLD".to_owned());
+        }
+        site.note_surroundings();
+        let read = plan.request.mentions("{depfile}").then(|| site.dependencies()).flatten();
+        includes::trace(&mut site.evidence, source, &search, read.as_deref());
+        Ok(Build { image, compiler, warnings: abridged(&printed(&finished)), ..Build::default() })
+    }
+}

@@ -1,0 +1,171 @@
+//! Where one build happens: its files, its time limit, and how it reports a failure.
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::compile::depfile;
+use crate::compile::evidence::{Earlier, Evidence};
+use crate::compile::folders::{self, ABSOLUTE, Place, SOURCE, Word};
+use crate::compile::inputs::{Kind, World};
+use crate::compile::plan::{Plan, read_file};
+use crate::error::{Error, Result, bail, error};
+
+use crate::sys::Deadline;
+use crate::sys::process::{Command, Exit, Finished};
+use crate::sys::scratch::Scratch;
+
+/// Of the diagnostics' start, where the cause usually is, and again of their end.
+const SHOWN_BYTES: usize = 32 << 10;
+
+pub(in crate::compile) struct Site<'a> {
+    pub plan: &'a Plan,
+    pub target: &'a str,
+    pub scratch: &'a Scratch,
+    pub evidence: Evidence<'a>,
+    pub deadline: Deadline,
+    /// Those that have been run.
+    pub commands: Vec<String>,
+}
+
+/// A compiler's output as a message can hold it.
+pub(super) fn abridged(output: &[u8]) -> String {
+    let text = |bytes| String::from_utf8_lossy(bytes).replace('\0', "?");
+    match output.trim_ascii_end() {
+        whole if whole.len() <= 2 * SHOWN_BYTES => text(whole),
+        long => format!("{}\n[...]\n{}", text(&long[..SHOWN_BYTES]), text(&long[long.len() - SHOWN_BYTES..])),
+    }
+}
+
+pub(super) fn written<T>(result: io::Result<T>) -> Result<T> {
+    result.map_err(|cause| Error::io("cannot write a file for the compiler under TMPDIR", &cause))
+}
+
+impl<'a> Site<'a> {
+    pub fn new(world: World<'a>, target: &'a str, scratch: &'a Scratch, earlier: &'a Earlier) -> Self {
+        let evidence = Evidence::begin(world, scratch.path(), earlier);
+        Self {
+            plan: world.plan,
+            target,
+            scratch,
+            evidence,
+            deadline: Deadline::after(world.plan.limit),
+            commands: Vec::new(),
+        }
+    }
+
+    pub(super) fn compiler(&self) -> Result<&'a Path> {
+        let advice = "install it, or use the prebuilt mode with a warm cache";
+        self.plan.compiler.file.as_deref().map_err(|why| error!(Compile, "{why}; {advice}"))
+    }
+
+    /// Puts text in a folder of its own, under the source's name.
+    pub(super) fn write_source(&self, text: &[u8]) -> Result<Place> {
+        Ok(Place::new(ABSOLUTE, written(self.scratch.write(Path::new("source").join(&self.plan.name), text))?))
+    }
+
+    /// The source as a file.
+    pub(super) fn source(&self) -> Result<Place> {
+        match (&self.plan.path, &self.plan.text) {
+            (None, Some(text)) => self.write_source(text),
+            _ => Ok(Place::new(SOURCE, &self.plan.name)),
+        }
+    }
+
+    /// The folder of the in-memory headers, if there are any.
+    pub(super) fn headers(&self) -> Result<Option<PathBuf>> {
+        let headers = &self.plan.request.headers;
+        written(
+            headers
+                .iter()
+                .try_for_each(|(name, text)| self.scratch.write(Path::new("include").join(name), text).map(drop)),
+        )?;
+        Ok((!headers.is_empty()).then(|| self.scratch.path().join("include")))
+    }
+
+    pub(super) fn arguments(&self) -> Vec<OsString> {
+        folders::render(&self.plan.words, |place| self.plan.folders.path(place).into())
+    }
+
+    pub(super) fn output(&self) -> PathBuf {
+        self.scratch.path().join("module")
+    }
+
+    pub(super) fn depfile(&self) -> PathBuf {
+        self.scratch.path().join("module.d")
+    }
+
+    /// The files that the compiler says it read.
+    pub(super) fn dependencies(&mut self) -> Option<Vec<PathBuf>> {
+        let files = read_file(&self.depfile()).ok().and_then(|text| depfile::parse(&text));
+        if files.is_none() {
+            self.evidence.give_up("the compiler wrote no dependency file".to_owned());
+        }
+        files
+    }
+
+    /// The first word is the name that `program` was found by.
+    pub(super) fn command(&self, program: &Path, words: Vec<OsString>) -> Command {
+        let mut environment = self.plan.environment.variables.clone();
+        // A compiler that is killed then leaves nothing behind.
+        environment.push(("TMPDIR".into(), self.scratch.path().into()));
+        Command { program: program.to_owned(), words, environment, folder: Some(self.plan.folders.root().to_owned()) }
+    }
+
+    /// Runs a command, and fails with what `diagnostics` makes of its output if it does.
+    pub(super) fn run(&mut self, command: &Command, diagnostics: impl Fn(&Finished) -> Vec<u8>) -> Result<Finished> {
+        self.commands.push(command.to_string());
+        let root = self.plan.folders.root();
+        let finished =
+            command.run(self.deadline).map_err(|cause| error!(Compile, "cannot run {command} in {root:?}: {cause}"))?;
+        match finished.exit {
+            // Where the host ignores SIGCHLD the code may be lost, and then only the output can tell.
+            Some(Exit::Code(0) | Exit::Unknown) => Ok(finished),
+            Some(exit) => Err(failure(exit, command, &diagnostics(&finished))),
+            None => Err(failure(format_args!("{} and was killed", self.too_slow()), command, &diagnostics(&finished))),
+        }
+    }
+
+    pub(super) fn too_slow(&self) -> String {
+        format!(
+            "passed its limit of {} ms (limit_ms, STOKER_COMPILE_LIMIT_MS)",
+            self.plan.limit.unwrap_or_default().as_millis()
+        )
+    }
+
+    /// What a command that did not fail has made.
+    pub(super) fn collect(&self, command: &Command, finished: &Finished, diagnostics: &[u8]) -> Result<Vec<u8>> {
+        let exit = finished.exit.unwrap_or(Exit::Unknown);
+        match read_file(&self.output()) {
+            Ok(image) if !image.is_empty() => Ok(image),
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
+                bail!(Compile, "cannot read the output of {command}: {cause}")
+            }
+            _ => Err(failure(format_args!("{exit} and wrote no output"), command, diagnostics)),
+        }
+    }
+
+    /// Notes the compiler, the variables that matter to it, and the files that its arguments name.
+    pub(super) fn note_surroundings(&mut self) {
+        self.evidence.compiler();
+        self.note_arguments();
+    }
+
+    pub(super) fn note_arguments(&mut self) {
+        self.plan.environment.mattering.iter().for_each(|name| _ = self.evidence.fact(Kind::Variable, name));
+        let plain =
+            self.plan.words.iter().filter_map(|word| if let Word::Plain(text) = word { Some(text) } else { None });
+        plain.chain(&self.plan.compiler.words[1..]).for_each(|word| self.evidence.named_in(word.as_bytes()));
+    }
+}
+
+pub(super) fn failure(how: impl Display, command: &Command, diagnostics: &[u8]) -> Error {
+    error!(Compile, "the compiler {how}\ncommand: {command}\n{}", abridged(diagnostics))
+}
+
+/// All that a command printed.
+pub(super) fn printed(finished: &Finished) -> Vec<u8> {
+    [&finished.errors[..], &finished.output].concat()
+}

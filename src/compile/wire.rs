@@ -1,0 +1,58 @@
+//! Fields with their lengths in front, for stored records and for messages to workers.
+
+/// Builds a record.
+#[derive(Default)]
+pub(crate) struct Writer(pub Vec<u8>);
+
+impl Writer {
+    /// Seven bits to a byte, lowest first.
+    pub fn number(&mut self, mut number: u64) -> &mut Self {
+        while number >= 0x80 {
+            self.0.push(number as u8 | 0x80);
+            number >>= 7;
+        }
+        self.0.push(number as u8);
+        self
+    }
+
+    pub fn bytes(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
+        self.number(bytes.as_ref().len() as u64).0.extend(bytes.as_ref());
+        self
+    }
+
+    pub fn list(&mut self, items: impl IntoIterator<Item = impl AsRef<[u8]>>) -> &mut Self {
+        items.into_iter().fold(self, |writer, item| writer.bytes(item))
+    }
+
+    pub fn finish(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.0)
+    }
+}
+
+/// Takes a record apart. Each call gives `None` if the record is too short. As an iterator it gives `bytes`.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Reader<'a>(pub &'a [u8]);
+
+impl<'a> Reader<'a> {
+    pub fn number(&mut self) -> Option<u64> {
+        let last = self.0.iter().take(10).position(|byte| byte & 0x80 == 0)?;
+        Some(self.0.split_off(..=last)?.iter().rev().fold(0, |number, byte| number << 7 | u64::from(byte & 0x7f)))
+    }
+
+    pub fn bytes(&mut self) -> Option<&'a [u8]> {
+        let size = self.number()?.try_into().ok()?;
+        self.0.split_off(..size)
+    }
+
+    pub fn text(&mut self) -> Option<&'a str> {
+        str::from_utf8(self.bytes()?).ok()
+    }
+}
+
+impl<'a> Iterator for Reader<'a> {
+    type Item = &'a [u8];
+
+    fn next(&mut self) -> Option<&'a [u8]> {
+        self.bytes()
+    }
+}

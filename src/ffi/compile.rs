@@ -1,0 +1,258 @@
+//! Compiling, modules and kernels, for C.
+
+use std::borrow::Cow;
+use std::ffi::{CString, OsStr, OsString, c_char, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::arguments::{self, items, known_flags, optional_c_text, optional_text, output, sized, text};
+use super::guard::guard;
+use super::handles::{self, Kind, Object, Typed, Vacancy};
+use super::stream::borrow_stream;
+use crate::abi::*;
+use crate::cache::Cache;
+use crate::compile::{self, Module, Request, Source};
+use crate::device::{Argument, DeviceName, Grid, Kernel};
+use crate::error::{Result, bail, error};
+use crate::sys::Timeout;
+use crate::sys::lock::Mutex;
+
+pub(super) struct ModuleObject {
+    pub(super) module: Module,
+    /// The paths that C has been shown.
+    paths: Mutex<Vec<CString>>,
+}
+
+impl Object for ModuleObject {
+    fn describe(&self) -> serde_json::Value {
+        self.module.describe()
+    }
+}
+
+// SAFETY: no other type has this kind.
+unsafe impl Typed for ModuleObject {
+    const KIND: Kind = Kind::Module;
+}
+
+impl Object for Kernel {
+    fn describe(&self) -> serde_json::Value {
+        serde_json::json!({})
+    }
+}
+
+// SAFETY: no other type has this kind.
+unsafe impl Typed for Kernel {
+    const KIND: Kind = Kind::Kernel;
+}
+
+/// A path or an argument, which need not be UTF-8.
+pub(super) unsafe fn optional_word<'a>(pointer: *const c_char) -> Option<&'a OsStr> {
+    // SAFETY: the caller's pointer is NULL or a C string.
+    unsafe { optional_c_text(pointer) }.map(|text| OsStr::from_bytes(text.to_bytes()))
+}
+
+/// Each item of an array of C strings, as `read` takes it.
+unsafe fn each<T>(
+    pointer: *const *const c_char,
+    count: usize,
+    what: &str,
+    read: impl Fn(*const c_char) -> Result<Option<T>>,
+) -> Result<Vec<T>> {
+    // SAFETY: the caller's pointer is NULL or has that many items.
+    let pointers = unsafe { items(pointer, count, what) }?.iter().enumerate();
+    pointers.map(|(place, &item)| read(item)?.ok_or_else(|| error!(Argument, "{what}[{place}] is NULL"))).collect()
+}
+
+pub(super) unsafe fn words(pointer: *const *const c_char, count: usize, what: &str) -> Result<Vec<OsString>> {
+    // SAFETY: the caller's items are NULL or C strings.
+    unsafe { each(pointer, count, what, |word| Ok(optional_word(word).map(OsStr::to_owned))) }
+}
+
+/// A limit in milliseconds. `None` asks for the default.
+pub(super) fn limit(milliseconds: i64, what: &str) -> Result<Option<Timeout>> {
+    let refusal = |_| error!(Argument, "{what} is {milliseconds}; use 0 for the default, more, or STOKER_FOREVER");
+    (milliseconds != 0).then(|| arguments::timeout(milliseconds).map_err(refusal)).transpose()
+}
+
+/// Runs `body` with a cache handle's own object, whose release ends waits, or for 0 with the default cache.
+pub(super) fn with_cache<R>(cache: stoker_cache, body: impl FnOnce(&Cache) -> Result<R>) -> Result<R> {
+    if cache == 0 { body(&Cache::process_default()?) } else { body(&*handles::borrow::<Cache>(cache)?) }
+}
+
+pub(super) unsafe fn request(options: *const stoker_compile_options, what: &str) -> Result<(Request, stoker_cache)> {
+    // SAFETY: the caller's pointers are NULL or valid.
+    unsafe {
+        let options = sized(options, what)?;
+        let owned = |pointer, what| Ok(optional_text(pointer, what)?.map(str::to_owned));
+        let source = match (optional_word(options.path), optional_word(options.source), owned(options.name, "name")?) {
+            (Some(path), None, None) => Source::File(path.into()),
+            (None, Some(text), name) => Source::Text { text: text.as_bytes().to_vec(), name },
+            (Some(_), None, Some(_)) => bail!(Argument, "{what} has a name, which is for source text, with a path"),
+            _ => bail!(Argument, "{what} needs either path or source, and not both"),
+        };
+        let header = |header: &stoker_header| match optional_word(header.name).zip(optional_word(header.text)) {
+            Some((name, text)) => Ok((name.into(), text.as_bytes().to_vec())),
+            None => bail!(Argument, "a header's name or text is NULL"),
+        };
+        known_flags(
+            options.flags,
+            STOKER_COMPILE_PREBUILT | STOKER_COMPILE_HARDWARE_ONLY | STOKER_COMPILE_LOAD_LATER,
+            "flags",
+        )?;
+        let expression = |pointer| owned(pointer, "a name expression");
+        let request = Request {
+            source,
+            compiler: optional_word(options.compiler).map(OsStr::to_owned),
+            args: words(options.args, options.arg_count, "args")?,
+            device: optional_text(options.device, "device")?.map(|name| DeviceName::parse(Some(name))).transpose()?,
+            root: optional_word(options.root).map(|root| Path::new(root).to_owned()),
+            headers: items(options.headers, options.header_count, "headers")?
+                .iter()
+                .map(header)
+                .collect::<Result<_>>()?,
+            name_expressions: each(
+                options.name_expressions,
+                options.name_expression_count,
+                "name_expressions",
+                expression,
+            )?,
+            target: owned(options.target, "target")?,
+            fallback_target: owned(options.fallback_target, "fallback_target")?,
+            command: words(options.command, options.command_count, "command")?,
+            version_command: words(options.version_command, options.version_command_count, "version_command")?,
+            environment: words(options.environment, options.environment_count, "environment")?,
+            limit: limit(options.limit_ms, "limit_ms")?,
+            prebuilt: options.flags & STOKER_COMPILE_PREBUILT != 0,
+            hardware_only: options.flags & STOKER_COMPILE_HARDWARE_ONLY != 0,
+            load_later: options.flags & STOKER_COMPILE_LOAD_LATER != 0,
+        };
+        Ok((request, options.cache))
+    }
+}
+
+/// Compiles a file or source text, once for everyone who shares the cache. A hit starts no process.
+///
+/// `timeout_ms` bounds only the wait: the build goes on, and the same call again rejoins it. A compiler's failure is
+/// `STOKER_E_COMPILE`, with its command and diagnostics. `stoker_describe` says whether the module was `built`, and why.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_compile(
+    options: *const stoker_compile_options,
+    timeout_ms: i64,
+    module: *mut stoker_module,
+) -> stoker_status {
+    guard(|| {
+        // SAFETY: the caller's pointers are NULL or valid.
+        let ((request, cache), module) = unsafe { (request(options, "options")?, output(module, "module")?) };
+        let (timeout, vacancy) = (arguments::timeout(timeout_ms)?, Vacancy::new()?);
+        let compiled = with_cache(cache, |cache| compile::compile(&request, cache, timeout))?;
+        module.write(vacancy.fill(ModuleObject { module: compiled, paths: Mutex::default() }));
+        Ok(())
+    })
+}
+
+/// Finds a function or variable, which is valid until the module's release. On CUDA it is a `CUfunction`.
+///
+/// Gives `STOKER_E_NOT_FOUND` if there is none, and `STOKER_E_UNAVAILABLE` if this machine cannot run the module.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_module_symbol(
+    module: stoker_module,
+    name: *const c_char,
+    address: *mut *mut c_void,
+) -> stoker_status {
+    guard(|| {
+        let object = handles::borrow::<ModuleObject>(module)?;
+        // SAFETY: the caller's pointers are NULL or valid.
+        let (name, address) = unsafe { (text(name, "name")?, output(address, "address")?) };
+        address.write(object.module.symbol(name)?);
+        Ok(())
+    })
+}
+
+/// Shows the compiler's output for a target. It is read-only, and lives until the module's release.
+///
+/// A NULL `target` is the one that suits the hardware, else the first.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_module_image(
+    module: stoker_module,
+    target: *const c_char,
+    image: *mut stoker_array,
+) -> stoker_status {
+    guard(|| {
+        let object = handles::borrow::<ModuleObject>(module)?;
+        // SAFETY: the caller's pointers are NULL or valid.
+        let (target, image) = unsafe { (optional_text(target, "target")?, output(image, "image")?) };
+        let bytes = object.module.image(target)?;
+        image.write(stoker_array {
+            data: bytes.as_ptr().cast_mut().cast(),
+            size: bytes.len(),
+            ..stoker_array::default()
+        });
+        Ok(())
+    })
+}
+
+/// As `stoker_module_image`, but as a private file. The file and its path last until the module's release.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_module_path(
+    module: stoker_module,
+    target: *const c_char,
+    path: *mut *const c_char,
+) -> stoker_status {
+    guard(|| {
+        let object = handles::borrow::<ModuleObject>(module)?;
+        // SAFETY: the caller's pointers are NULL or valid.
+        let (target, path) = unsafe { (optional_text(target, "target")?, output(path, "path")?) };
+        let wanted = CString::new(object.module.path(target)?.as_os_str().as_bytes()).unwrap_or_default();
+        let mut paths = object.paths.lock();
+        let shown = paths.iter().find(|shown| **shown == wanted).map(|shown| shown.as_ptr());
+        path.write(shown.unwrap_or_else(|| paths.push_mut(wanted).as_ptr()));
+        Ok(())
+    })
+}
+
+/// Finds a kernel of a device's module, by its name or by one of the name expressions.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_module_kernel(
+    module: stoker_module,
+    name: *const c_char,
+    kernel: *mut stoker_kernel,
+) -> stoker_status {
+    guard(|| {
+        let object = handles::borrow::<ModuleObject>(module)?;
+        // SAFETY: the caller's pointers are NULL or valid.
+        let (name, kernel) = unsafe { (text(name, "name")?, output(kernel, "kernel")?) };
+        kernel.write(handles::insert(object.module.kernel(name)?)?);
+        Ok(())
+    })
+}
+
+/// Queues a run of a kernel on a stream of its device. The arguments must be those that it takes.
+///
+/// Values are copied before this returns. Device memory must stay valid until the kernel has ended.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_kernel_launch(
+    kernel: stoker_kernel,
+    stream: stoker_stream,
+    grid: *const stoker_grid,
+    arguments: *const stoker_kernel_argument,
+    count: usize,
+) -> stoker_status {
+    guard(|| {
+        let (kernel, stream) = (handles::borrow::<Kernel>(kernel)?, borrow_stream(stream)?);
+        // SAFETY: the caller's pointers are NULL or valid, and it vouches for the kernel's arguments.
+        unsafe {
+            let stoker_grid { blocks, threads, shared_bytes, .. } = sized(grid, "grid")?;
+            let Ok(shared_bytes) = i32::try_from(shared_bytes).map(i32::cast_unsigned) else {
+                bail!(Argument, "grid->shared_bytes is {shared_bytes}, which is more than any device has");
+            };
+            let [blocks, threads] = [blocks, threads].map(|extents| extents.map(|extent| extent.max(1)));
+            let argument = |&stoker_kernel_argument { data, size }: &_| match size {
+                0 => Ok(Argument::Address(data as usize)),
+                _ => Ok(Argument::Value(Cow::Borrowed(items(data.cast(), size, "an argument's data")?))),
+            };
+            let arguments: Vec<_> =
+                items(arguments, count, "arguments")?.iter().map(argument).collect::<Result<_>>()?;
+            stream.launch(&kernel, Grid { blocks, threads, shared_bytes }, &arguments)
+        }
+    })
+}

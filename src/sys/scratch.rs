@@ -1,0 +1,94 @@
+//! Private folders for a compiler's files. One that a killed process leaves is removed by the next that needs one.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use super::file::{self, Facts, File, LockFd, Umask};
+
+use super::{fork, identity, process};
+
+const LOCK: &str = ".lock";
+/// A folder is made a moment before its lock is taken.
+const GRACE_SECONDS: i64 = 60;
+
+/// A folder under `TMPDIR` that is removed when this is dropped.
+#[derive(Debug)]
+pub struct Scratch {
+    path: PathBuf,
+    epoch: u32,
+    _lock: File<LockFd>,
+}
+
+fn lock(folder: &Path) -> io::Result<(File<LockFd>, bool)> {
+    let file = File::open_or_create_private(&folder.join(LOCK), Umask::PRIVATE)?;
+    let locked = file.try_lock().unwrap_or(false);
+    Ok((file, locked))
+}
+
+fn sweep(parent: &Path) {
+    // Locks may not reach other machines that share the folder.
+    let ours = format!("{}-", identity::host());
+    for name in file::names(parent).unwrap_or_default().iter().filter(|name| name.to_string_lossy().starts_with(&ours))
+    {
+        let folder = parent.join(name);
+        let old = Facts::of(&folder).is_ok_and(|facts| facts.is_folder() && facts.age_seconds() > GRACE_SECONDS);
+        if old && lock(&folder).is_ok_and(|(_, locked)| locked) {
+            let _ = fs::remove_dir_all(folder);
+        }
+    }
+}
+
+impl Scratch {
+    /// Makes an empty folder. Its path is absolute.
+    pub fn new() -> io::Result<Self> {
+        let named = Some(env::temp_dir()).filter(|folder| folder.is_dir());
+        let temporary = std::path::absolute(named.unwrap_or_else(|| "/tmp".into()))?;
+        let parent = temporary.join(format!("stoker-{}", process::user()));
+        let name = format!("{}-{:016x}", identity::host(), identity::fresh_token());
+        let _ = file::make_folder(&parent, Umask::PRIVATE);
+        // Another user may have taken the parent's name.
+        let path = if Facts::of(&parent).is_ok_and(|facts| facts.is_folder() && !facts.others_can_write()) {
+            sweep(&parent);
+            parent.join(name)
+        } else {
+            temporary.join(format!("stoker-{name}"))
+        };
+        let made = file::make_folder(&path, Umask::PRIVATE).and_then(|()| lock(&path));
+        let (_lock, _) = made.map_err(|cause| {
+            let _ = fs::remove_dir(&path);
+            io::Error::new(
+                cause.kind(),
+                format!("{cause} in {temporary:?}; set TMPDIR to a folder that can be written"),
+            )
+        })?;
+        Ok(Self { path, epoch: fork::epoch(), _lock })
+    }
+
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Writes a new file at a relative path, and returns its whole path.
+    pub fn write(&self, name: impl AsRef<Path>, bytes: &[u8]) -> io::Result<PathBuf> {
+        let path = self.path.join(name);
+        file::make_folder(path.parent().ok_or(ErrorKind::InvalidInput)?, Umask::PRIVATE)?;
+        let file = File::create(&path, Umask::PRIVATE)?;
+        file.write(0, bytes).and_then(|()| file.close()).map(|()| path)
+    }
+
+    /// Gives a folder elsewhere a name in this one, and returns the whole path of that.
+    pub fn link(&self, name: &str, target: &Path) -> io::Result<PathBuf> {
+        let path = self.path.join(name);
+        std::os::unix::fs::symlink(target, &path).map(|()| path)
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        if self.epoch == fork::epoch() {
+            let _ = fs::remove_dir_all(&self.path);
+        }
+    }
+}

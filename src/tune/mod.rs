@@ -1,0 +1,10 @@
+//! Timed calls in a worker process that can be killed, and choosing the fastest candidate once. See `docs/tuning.md`.
+
+mod protocol;
+mod runner;
+mod tuning;
+mod worker;
+
+pub use runner::{Call, Code, Outcome, Runner};
+pub use tuning::{Candidate, Check, Measure, Report, Tuning, tune};
+pub use worker::{Returned, register, serve};

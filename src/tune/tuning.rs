@@ -1,0 +1,245 @@
+//! Choosing the fastest of some candidates, once for everyone who shares a cache and has the same hardware.
+
+use std::time::Duration;
+
+use serde_json::{Value as Json, json};
+
+use super::{Call, Code, Outcome, Runner};
+use crate::cache::Cache;
+use crate::compile::wire::Writer;
+use crate::compile::{self, Module, Request};
+use crate::device::Device;
+use crate::error::{Result, Status, bail};
+use crate::log::emit;
+use crate::profile;
+use crate::sys::Timeout;
+
+const CATEGORY: &str = "tune";
+/// A stored report is this, then JSON.
+const HEADER: &[u8] = b"STKT\x01";
+
+/// One way to do the work.
+#[non_exhaustive]
+pub struct Candidate<'a> {
+    /// Tells it from the others.
+    pub name: &'a str,
+    /// What the worker runs, unless the tuning has `measure`.
+    pub call: Option<Call<'a>>,
+    /// Gives `call` its module, which only the process that tunes builds.
+    pub compile: Option<(Request, Cache)>,
+}
+
+impl<'a> Candidate<'a> {
+    /// With nothing to compile.
+    pub fn new(name: &'a str, call: Option<Call<'a>>) -> Self {
+        Self { name, call, compile: None }
+    }
+}
+
+/// Runs the candidate of that number once, and gives its time. An error rules it out, except that `Status::Closed`
+/// ends the tuning, with nothing stored.
+pub type Measure<'a> = &'a dyn Fn(usize) -> Result<Duration>;
+/// Judges the output of a candidate's first run. Its errors mean the same.
+pub type Check<'a> = &'a dyn Fn(usize, &[u8]) -> Result<()>;
+
+/// A problem and its candidates.
+#[non_exhaustive]
+pub struct Tuning<'a> {
+    /// Names the problem.
+    pub key: &'a [u8],
+    /// The choices.
+    pub candidates: &'a [Candidate<'a>],
+    /// What they run on. `None` is the CPU.
+    pub device: Option<Device>,
+    /// `None` is one of its own.
+    pub runner: Option<&'a Runner>,
+    /// Times candidates in this process, in place of the worker.
+    pub measure: Option<Measure<'a>>,
+    /// Rules out candidates whose answer is wrong.
+    pub check: Option<Check<'a>>,
+    /// Timed runs of each candidate, after one that warms it up.
+    pub repeats: usize,
+}
+
+/// The result of a tuning.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// The number of the fastest candidate.
+    pub winner: usize,
+    /// Whether this call did the timing.
+    pub tuned: bool,
+    /// For each candidate, its `name` and either its best `nanoseconds` or why it was `skipped`.
+    pub candidates: Json,
+}
+
+impl Report {
+    fn decode(stored: &[u8], count: usize) -> Option<Self> {
+        let mut json: Json = serde_json::from_slice(stored.strip_prefix(HEADER)?).ok()?;
+        let winner = Some(json.get("winner")?.as_u64()? as usize).filter(|&winner| winner < count)?;
+        Some(Self { winner, tuned: false, candidates: json.get_mut("candidates")?.take() })
+    }
+}
+
+/// A candidate's best time, or why it is out.
+type Verdict = Result<Duration, String>;
+
+/// Parts a callback's wish to end the tuning from its verdict on one candidate.
+fn judged<T>(said: Result<T>) -> Result<Result<T, String>> {
+    match said {
+        Err(error) if error.status() == Status::Closed => Err(error),
+        said => Ok(said.map_err(|error| error.to_string())),
+    }
+}
+
+impl<'a> Tuning<'a> {
+    /// On the CPU, in a worker, with five repeats.
+    pub fn new(key: &'a [u8], candidates: &'a [Candidate<'a>]) -> Self {
+        Self { key, candidates, device: None, runner: None, measure: None, check: None, repeats: 5 }
+    }
+
+    fn check_candidates(&self) -> Result<()> {
+        if self.candidates.is_empty() {
+            bail!(Argument, "there are no candidates to tune");
+        }
+        for (place, Candidate { name, call, compile }) in self.candidates.iter().enumerate() {
+            if self.candidates[..place].iter().any(|earlier| earlier.name == *name) {
+                bail!(Argument, "two candidates are called {name:?}");
+            }
+            match call {
+                None if self.measure.is_none() => {
+                    bail!(Argument, "candidate {name:?} has no call, and there is no measure callback")
+                }
+                Some(call) if compile.is_some() && !matches!(call.code, Code::Registered) => {
+                    bail!(Argument, "candidate {name:?} has compile, so its call can have no module or library");
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Inputs are left out, since ranks fill them with data of their own.
+    fn full_key(&self) -> Result<[u8; 32]> {
+        let mut key = Writer::default();
+        key.bytes(self.key).bytes(compile::processor());
+        let device = self.device.as_ref().filter(|device| !device.is_cpu()).map(Device::properties).transpose()?;
+        let device = device.unwrap_or_default();
+        key.list([device.name, device.architecture, device.driver_version]).number(device.compute_units.into());
+        for Candidate { name, call, compile } in self.candidates {
+            let code = match (compile, call.map(|call| call.code)) {
+                (Some((request, cache)), _) => {
+                    compile::identity(request, cache).map_err(|error| error.on(format_args!("candidate {name:?}")))?
+                }
+                (None, Some(Code::Module(module))) => module.identity(),
+                _ => Vec::new(),
+            };
+            key.bytes(name).bytes(code).bytes(call.map_or("", |call| call.function));
+        }
+        Ok(blake3::hash(&key.0).into())
+    }
+
+    /// Builds every module before any timing starts, several at once. Loading is left to the worker.
+    fn modules(&self) -> Result<Vec<Result<Option<Module>, String>>> {
+        let build = |candidate: &Candidate<'_>, timeout| {
+            let wanted = candidate.compile.as_ref().filter(|_| self.measure.is_none());
+            let build = |(request, cache): &(Request, Cache)| {
+                let mut request = request.clone();
+                request.load_later = true;
+                compile::compile(&request, cache, timeout)
+            };
+            wanted.map(build).transpose()
+        };
+        let begun: Vec<_> = self.candidates.iter().map(|candidate| build(candidate, Some(Duration::ZERO))).collect();
+        let finish = |(candidate, begun): (_, Result<_>)| match begun
+            .or_else(|error| if error.status() == Status::Timeout { build(candidate, None) } else { Err(error) })
+        {
+            Err(error) if error.status() == Status::Compile => Ok(Err(error.to_string())),
+            built => built.map(Ok),
+        };
+        self.candidates.iter().zip(begun).map(finish).collect()
+    }
+
+    fn time(&self, number: usize, module: Option<&Module>, runner: &Runner) -> Result<Verdict> {
+        let run = || match (self.measure, self.candidates[number].call) {
+            (Some(measure), _) => judged(measure(number).map(|time| (Vec::new(), time))),
+            (None, None) => bail!(Internal, "a candidate without a call was not refused"),
+            (None, Some(call)) => {
+                Ok(match runner.call(&Call { code: module.map_or(call.code, Code::Module), ..call })? {
+                    Outcome::Succeeded(output, time) => Ok((output, time)),
+                    other => Err(other.to_string()),
+                })
+            }
+        };
+        let checked = match (run()?, self.check) {
+            (Ok((output, _)), Some(check)) => judged(check(number, &output))?,
+            (first, _) => first.map(drop),
+        };
+        // Noise only ever adds time, so the least is kept.
+        let mut verdict = checked.map(|()| Duration::MAX);
+        for _ in 0..self.repeats.max(1) {
+            let Ok(best) = verdict else { break };
+            verdict = run()?.map(|(_, time)| time.min(best));
+        }
+        Ok(verdict)
+    }
+
+    fn race(&self) -> Result<Vec<u8>> {
+        let (_span, own_runner) = (profile::span("tune"), Runner::default());
+        let (mut times, mut described, mut reasons) = (Vec::new(), Vec::new(), String::new());
+        for (number, module) in self.modules()?.into_iter().enumerate() {
+            let name = self.candidates[number].name;
+            let verdict = match module {
+                Ok(module) => self.time(number, module.as_ref(), self.runner.unwrap_or(&own_runner))?,
+                Err(why) => Err(why),
+            };
+            match verdict {
+                Ok(time) => {
+                    emit!(Info, "candidate {name:?} took {time:?}");
+                    described.push(json!({"name": name, "nanoseconds": time.as_nanos() as u64}));
+                    times.push((time, number));
+                }
+                Err(why) => {
+                    let why = format!("{why:.2000}");
+                    emit!(Warn, "candidate {name:?} is skipped: {why}");
+                    reasons += &format!("\n{name}: {why}");
+                    described.push(json!({"name": name, "skipped": why}));
+                }
+            }
+        }
+        let Some((_, winner)) = times.into_iter().min() else { bail!(NotFound, "no candidate works:{reasons}") };
+        Ok([HEADER, json!({"winner": winner, "candidates": described}).to_string().as_bytes()].concat())
+    }
+}
+
+/// The winner from the cache; or else one caller times the candidates on its own thread, and all get its winner.
+///
+/// `timeout` bounds only the wait for another caller.
+pub fn tune(tuning: &Tuning<'_>, cache: &Cache, timeout: Timeout) -> Result<Report> {
+    tuning.check_candidates()?;
+    let decode = |stored: &[u8]| Report::decode(stored, tuning.candidates.len());
+    let mut tuned = false;
+    let entry =
+        cache.get_if_or_compute(CATEGORY, &tuning.full_key()?, timeout, &|stored| decode(stored).is_some(), || {
+            tuned = true;
+            tuning.race()
+        })?;
+    let Some(report) = decode(entry.value()) else { bail!(Internal, "the cache gave a winner that was not accepted") };
+    Ok(Report { tuned, ..report })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// As version 1 was first written. It must stay readable.
+    const FIXTURE: &[u8] = b"STKT\x01{\"winner\":1,\"candidates\":[{\"name\":\"a\",\"skipped\":\"x\"},{\"name\":\"b\",\"nanoseconds\":7}]}";
+
+    #[test]
+    fn the_first_format_is_read_and_a_winner_out_of_range_is_not() {
+        let report = Report::decode(FIXTURE, 2).unwrap();
+        assert_eq!((report.winner, &report.candidates[1]["nanoseconds"]), (1, &json!(7)));
+        assert!(Report::decode(FIXTURE, 1).is_none());
+        assert!(Report::decode(&[b"STKT\x02", &FIXTURE[5..]].concat(), 2).is_none());
+    }
+}
