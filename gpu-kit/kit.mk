@@ -12,6 +12,7 @@ gpu-kit: stage faults-lib standin
 	@rm -rf $(KIT)
 	@$(RUN) cmake --install $(KIT_BUILD)/cuda --component gpu-kit --prefix "$$CHECKOUT/$(KIT)" --strip >/dev/null
 	@install -s -D $(STAGE)/lib/libstoker.so.1 $(KIT)/lib/libstoker.so.1
+	@install -s -D $(STAGE)/bin/stoker $(KIT)/bin/stoker
 	@install -s -D target/faults/libstoker.so.1 $(KIT)/faults/libstoker.so.1
 	@size=$$(du -sm --apparent-size $(KIT) | cut -f1); echo "$(KIT): $$size MiB; run its run.py on the GPU machine"; \
 	  [ "$$size" -lt $(KIT_MOST_MIB) ] || { echo "the kit must stay under $(KIT_MOST_MIB) MiB" >&2; exit 1; }

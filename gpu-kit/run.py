@@ -78,11 +78,13 @@ class Run:
             problem = f"it did not print {expect!r}"
         lines = output.splitlines()
         print("\n".join(line for line in lines if succeeds or problem or expect in line), flush=True)
-        self.not_run += [line for line in lines if line.startswith("not run:")]
+        self.not_run += [line for line in lines if line.startswith(("not run:", "skipped "))]
         if problem:
             self.failed.append(f"{title}: {problem}")
 
-    def test(self) -> None:
+    def test(self, stand_in: bool) -> None:
+        skip = ["--skip", "a_kernel_computes"] if stand_in else []
+        self.step("the conformance suite", [KIT / "bin/stoker", "check", "gpu0", *skip], expect=" 0 failed")
         for program in sorted(KIT.glob("tests/cuda_*")):
             self.step(program.name, [program], library="faults" if "faults" in program.name else "lib")
         for wait in ("wait_copied", "wait_consumed"):
@@ -129,7 +131,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="stoker-kit-") as scratch:
         run = Run(scratch, options.quick)
         if options.only != "speed":
-            run.test()
+            run.test(stand_in)
         if options.only != "tests":
             run.measure(with_torch=not options.no_torch and not stand_in)
 

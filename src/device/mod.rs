@@ -43,8 +43,8 @@ use self::backend::{Backend, Streams};
 use self::registry::Kind;
 use self::synchronize::Sweeper;
 use crate::error::{Error, Result, Status, bail};
+use crate::sys::brief::BriefLock;
 use crate::sys::fork;
-use crate::sys::lock::Mutex;
 
 /// One device. It stays open for as long as the process lives; a forked child must open its own.
 #[derive(Clone)]
@@ -56,7 +56,7 @@ struct State {
     epoch: u32,
     backend: Box<dyn Backend>,
     sweeper: Sweeper,
-    pools: [Mutex<pool::Ledger>; 2],
+    pools: [BriefLock<pool::Ledger>; 2],
 }
 
 impl Device {

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 pub mod barrier;
+pub mod brief;
 mod deadline;
 pub mod elf;
 pub mod fault;

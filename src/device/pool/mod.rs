@@ -13,7 +13,7 @@ pub(super) use self::heap::{Arena, IDLE};
 pub(super) use self::ledger::Ledger;
 use super::{ALIGNMENT, Device, Memory, Place, Wait};
 use crate::error::{Error, Result, Status, bail, error};
-use crate::sys::lock::MutexGuard;
+use crate::sys::brief::BriefGuard;
 
 /// Chunks are multiples of this where there is room, since drivers map no less.
 const CHUNK_UNIT: usize = 2 << 20;
@@ -57,7 +57,7 @@ impl Device {
 
 impl Pool {
     #[inline]
-    pub(super) fn ledger(&self) -> MutexGuard<'static, Ledger> {
+    pub(super) fn ledger(&self) -> BriefGuard<'static, Ledger> {
         self.device.0.pools[self.place as usize].lock()
     }
 

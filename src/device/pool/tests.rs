@@ -11,7 +11,7 @@ use proptest::test_runner::RngSeed;
 use super::*;
 use crate::device::backend::{Backend, Direction, Properties, Raw, Streams, Transfer};
 use crate::device::{Address, Buffer, Stream, registry};
-use crate::sys::lock::Mutex;
+use crate::sys::lock::{Mutex, MutexGuard};
 
 /// Each step that fills or reads a buffer has its own number, so memory holds a number for every 256 bytes.
 const CELL: usize = ALIGNMENT;

@@ -1,0 +1,102 @@
+//! A lock for sections of nanoseconds, which costs one atomic instruction where a mutex costs two.
+//!
+//! Unlocking is a plain store, so it can miss a thread that is just going to sleep. Sleepers therefore wake by
+//! themselves now and then.
+
+use std::cell::UnsafeCell;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicU32, Ordering::*};
+use std::time::Duration;
+
+use super::{Deadline, futex};
+
+/// The most that a missed wake-up costs.
+const LOOK_AGAIN: Duration = Duration::from_millis(1);
+
+/// A mutex that a forked child must not inherit, and that a caught panic does not spoil.
+#[derive(Default)]
+pub struct BriefLock<T> {
+    held: AtomicU32,
+    sleepers: AtomicU32,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: the value is reached only through the one guard.
+unsafe impl<T: Send> Sync for BriefLock<T> {}
+
+/// Access to the value of a [`BriefLock`].
+pub struct BriefGuard<'a, T>(&'a BriefLock<T>, PhantomData<&'a mut T>);
+
+impl<T> BriefLock<T> {
+    /// Waits for the value.
+    #[inline]
+    pub fn lock(&self) -> BriefGuard<'_, T> {
+        if self.held.swap(1, Acquire) != 0 {
+            self.lock_contended();
+        }
+        BriefGuard(self, PhantomData)
+    }
+
+    #[cold]
+    fn lock_contended(&self) {
+        loop {
+            for _ in 0..100 {
+                if self.held.load(Relaxed) == 0 && self.held.swap(1, Acquire) == 0 {
+                    return;
+                }
+                std::hint::spin_loop();
+            }
+            self.sleepers.fetch_add(1, SeqCst);
+            futex::wait(&self.held, 1, Deadline::after(LOOK_AGAIN));
+            self.sleepers.fetch_sub(1, Relaxed);
+        }
+    }
+}
+
+impl<T> Drop for BriefGuard<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.held.store(0, Release);
+        if self.0.sleepers.load(Relaxed) != 0 {
+            futex::wake_one(&self.0.held);
+        }
+    }
+}
+
+impl<T> Deref for BriefGuard<'_, T> {
+    type Target = T;
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: the lock is held.
+        unsafe { &*self.0.value.get() }
+    }
+}
+
+impl<T> DerefMut for BriefGuard<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: the lock is held.
+        unsafe { &mut *self.0.value.get() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn one_thread_at_a_time_has_the_value() {
+        let lock = super::BriefLock::<u64>::default();
+        let count = || {
+            for turn in 0..20_000 {
+                let mut value = lock.lock();
+                let before = *value;
+                if turn % 1000 == 0 {
+                    std::thread::yield_now();
+                }
+                *value = before + 1;
+            }
+        };
+        std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(count)));
+        assert_eq!(*lock.lock(), 80_000);
+    }
+}
