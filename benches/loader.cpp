@@ -68,4 +68,5 @@ int main(int argc, char **argv) {
     suite.compare(row);
   }
   if (suite.wants("import")) suite.bound("import", script.round("import stoker")(9) * 1e3, 50, "ms beyond NumPy");
+  if (suite.wants("ctrl-c")) suite.bound("ctrl-c", script.round("ctrl-c stoker")(8) * 1e3, 200, "ms at worst");
 }

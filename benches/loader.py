@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import compileall
+import contextlib
 import functools
 import gzip
 import itertools
+import signal
 import statistics
 import subprocess
 import sys
@@ -92,11 +94,26 @@ def time_import(count: int) -> float:
     return statistics.median(float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(count))
 
 
+def time_interrupt(count: int) -> float:
+    """From a signal to its exception, in a queue's wait and in a loader's."""
+    queue = stoker.Queue([1], device="cpu")
+    stalled = iter(stoker.Loader([1000], None, num_workers=1, collate_fn=time.sleep))
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    delays: list[float] = []
+    for wait, step in itertools.product((stoker.Consumer(queue.name).get, stalled.__next__), range(count)):
+        due = time.perf_counter() + (pause := 0.05 + 0.007 * step)
+        signal.setitimer(signal.ITIMER_REAL, pause)
+        with contextlib.suppress(KeyboardInterrupt):
+            wait()
+        delays.append(time.perf_counter() - due)
+    return max(delays)
+
+
 def main() -> None:
     while line := sys.stdin.readline():
         work, entrant, count = line.split()
-        if work == "import":
-            print(time_import(int(count)), flush=True)
+        if bound := {"import": time_import, "ctrl-c": time_interrupt}.get(work):
+            print(bound(int(count)), flush=True)
         else:
             print(time_batches(work, entrant, int(count)) if work in BATCHES else time_epoch(entrant), flush=True)
 

@@ -30,7 +30,8 @@ class Job(Case):
     def git_url(self) -> str:
         """A repository with the checkout's present files, less those that git ignores."""
         repository = self.folder / "repository"
-        shutil.copytree(CHECKOUT, repository, symlinks=True, ignore=shutil.ignore_patterns("target", ".git", "shared"))
+        # The copies get new times, so that Cargo cannot take an earlier snapshot's build for theirs.
+        shutil.copytree(CHECKOUT, repository, True, shutil.ignore_patterns("target", ".git", "shared"), shutil.copy)
         git = ("git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@localhost")
         run(*git, "init", "--initial-branch=main")
         run(*git, "add", "--all")

@@ -19,7 +19,6 @@ HEADER = CHECKOUT / "include/stoker.h"
 
 NOT_WRAPPED = {
     "log_write": "Python has `logging`",
-    "queue_pop": "a batch is always taken, so that its arrays keep its slot",
     "queue_push_borrowed": "nothing could stop Python from changing the array that it lent",
     "queue_memory_size": "a ring in the caller's memory needs a release callback, on the library's threads",
     "stream_add_callback": "Python must not run on the library's threads; wait for an Event instead",

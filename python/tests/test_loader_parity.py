@@ -252,6 +252,7 @@ def test_an_epoch_goes_on_after_an_exception(num_workers: int) -> None:
                 seen.append(type(error).__name__)
         return seen
 
+    compare(Made(6, lambda i: torch.ones(1 + (i == 3))), run, batch_size=2, num_workers=num_workers)
     compare(Made(12, lambda i: 12 // (i - 5) if i != 8 else None), run, batch_size=2, num_workers=num_workers)
 
 

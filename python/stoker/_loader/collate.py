@@ -15,7 +15,8 @@ from .._dtypes import Dtype
 
 _NUMBERS = {bool: np.dtype(np.bool_), int: np.dtype(np.int64), float: np.dtype(np.float64)}
 _numpy_traits = operator.attrgetter("shape", "dtype")
-_tensor_traits = operator.attrgetter("shape", "dtype", "layout", "is_cpu", "requires_grad")
+# `torch.stack` checks the rest itself, and faster.
+_tensor_traits = operator.attrgetter("dtype")
 
 
 class Leaf:

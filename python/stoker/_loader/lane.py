@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import ctypes
 import logging
 import multiprocessing.connection
 import os
@@ -18,7 +17,7 @@ import numpy as np
 
 from .. import _abi as abi
 from .. import flags
-from .._arrays import BYTE, HOST, NumpyArray, present, view
+from .._arrays import HOST, NumpyArray, present
 from .._calls import SLICE_MS, check
 from .._consumer import Consumer
 from .._dtypes import BY_NUMBER
@@ -27,7 +26,7 @@ from .._log import flush_log
 from .._queue import Queue
 from . import worker
 from .packing import Spec, unpack
-from .protocol import BATCH, BEGIN, BUILD, EXHAUSTED, GROW, MOVE, NOTE, PAYLOAD, Address, Begin
+from .protocol import BATCH, BEGIN, BUILD, EXHAUSTED, GROW, MOVE, NOTE, PAYLOAD, Address, Begin, Slots
 from .recipe import Recipe
 
 _MOST_DEATHS = 3
@@ -71,15 +70,20 @@ class _Ring:
         depth = max(settings.prefetch, min(_DEEP_SLOTS, _DEEP_BYTES // sum(sizes)) * settings.may_deepen)
         # A loop still has its last batch while it asks for the next. With one worker, both are in this ring.
         capacity = depth + (2 if settings.workers == 1 else 1)
-        self.sizes = tuple(sizes)
         self.queue = Queue(sizes, device=settings.device, capacity=capacity, host_columns=[NOTE], shared=True)
         self.consumer = Consumer(self.queue.name, self.queue.device, timeout=0)
         self.address = Address(self.queue.name, flags.get("namespace"))
-        self.payloads: dict[int, NumpyArray] = {}
+        self.payload, self.note = self.consumer._columns
+        # The host must not read a device's payload, as a debugger that shows local variables would.
+        self.slots = Slots(self.consumer._columns, (sizes[PAYLOAD] * (settings.device == HOST), sizes[NOTE]))
+
+    def pop(self) -> None:
+        if status := abi.queue_pop(self.consumer._handle):
+            check(status)
 
     def close(self) -> None:
+        """The consumer goes with the last reference, so that the slots stay mapped for whoever is reading them."""
         self.queue.close()
-        self.consumer.close()
 
 
 class Lane:
@@ -90,6 +94,7 @@ class Lane:
         """The tasks that were ordered and have not been answered."""
         self._ring: _Ring | None = None
         self._deaths = self._deaths_on_task = self._epoch = 0
+        self._last_note, self._reply = b"", tuple[Any, ...]()
         self._start(base_seed)
 
     def _start(self, seed: int) -> None:
@@ -161,8 +166,12 @@ class Lane:
         """The batch, `Raised`, `EXHAUSTION`, or `PENDING`."""
         ring = self._ring
         assert ring
-        lease, note = ring.consumer._take(), ring.consumer._columns[NOTE]
-        reply = pickle.loads(ctypes.string_at(note.data, note.size))
+        payload, room = ring.slots[ring.payload.data]
+        note = bytes(room[: ring.note.size])
+        # Most batches are laid out as the last one was.
+        if note != self._last_note:
+            self._last_note, self._reply = note, pickle.loads(note)
+        reply = self._reply
         if reply[0] == GROW:
             self._grow(reply[1:])
             return PENDING
@@ -170,24 +179,24 @@ class Lane:
         if self.owed:
             self.owed.popleft()
         if reply[0] == BATCH:
-            return unpack(self._torch, self._arrays(ring, lease, reply[1]), reply[1], reply[2])
+            return unpack(self._torch, self._arrays(ring, payload, reply[1]), reply[1], reply[2])
+        ring.pop()
         return EXHAUSTION if reply[0] == EXHAUSTED else Raised(_rebuild_error(*reply[1:]))
 
-    def _arrays(self, ring: _Ring, lease: Any, specs: list[Spec]) -> list[Any]:
-        start, device = ring.consumer._columns[PAYLOAD].data, self._settings.device
-        if start not in ring.payloads:
-            ring.payloads[start] = view(start, (ring.sizes[PAYLOAD],), BYTE, None)
-        arrays, lent = [], {}
+    def _arrays(self, ring: _Ring, payload: NumpyArray, specs: list[Spec]) -> list[Any]:
+        device, arrays, lent = self._settings.device, [], {}
         for offset, size, shape, number, _ in specs:
             dtype = BY_NUMBER[number]
             if size <= _SMALL and device == HOST:
-                arrays.append(present(np.ndarray(shape, dtype.storage, ring.payloads[start], offset).copy(), dtype))
+                arrays.append(present(np.ndarray(shape, dtype.storage, payload, offset).copy(), dtype))
             else:
-                lent[len(arrays)] = (start + offset, shape, dtype, device)
+                lent[len(arrays)] = (ring.payload.data + offset, shape, dtype, device)
                 arrays.append(None)
-        if lent:
-            for index, array in zip(lent, ring.consumer._arrays(lease, list(lent.values())), strict=True):
-                arrays[index] = array
+        if not lent:
+            ring.pop()
+            return arrays
+        for index, array in zip(lent, ring.consumer._arrays(ring.consumer._take(), list(lent.values())), strict=True):
+            arrays[index] = array
         return arrays
 
     def _grow(self, needs: tuple[int, int]) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import pickle
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,14 +10,13 @@ import numpy as np
 
 from .. import _abi as abi
 from .. import flags
-from .._arrays import BYTE, NumpyArray, view
 from .._calls import check
 from .._errors import Closed, Timeout
 from .._producer import Producer
 from .._queue import Queue
 from .collate import Leaf
 from .packing import Spec
-from .protocol import GROW, NOTE, PAYLOAD, Address
+from .protocol import GROW, NOTE, PAYLOAD, Address, Slots
 
 
 class RetiredError(BaseException):
@@ -29,14 +27,14 @@ class Outlet:
     def __init__(self, ring: Address, await_move: Callable[[], Address]) -> None:
         self._await_move = await_move
         self._rooms, self._filled = (abi.array_t * 2)(), (abi.array_t * 2)()
+        self._payload_room, self._payload, self._note = self._rooms[PAYLOAD], self._filled[PAYLOAD], self._filled[NOTE]
         self._open(ring)
 
     def _open(self, ring: Address) -> None:
         self._producer = _join(ring)
         self.ring = ring
         self._most = self._producer.describe()["column_bytes"]
-        self._slots: dict[int, tuple[NumpyArray, int]] = {}
-        self._slot: tuple[NumpyArray, int] | None = None
+        self._slots, self._reserved = Slots(self._rooms, self._most), False
 
     def send(
         self, reply: tuple[Any, ...], leaves: Sequence[Leaf] = (), specs: Sequence[Spec] = (), size: int = 0
@@ -47,23 +45,18 @@ class Outlet:
             self.send((GROW, size, len(note)))
             self._producer.close()
             self._open(self._await_move())
-        payload, note_address = self._slot or self._reserve()
-        for leaf, spec in zip(leaves, specs, strict=True):
-            leaf.write(np.ndarray(leaf.shape, leaf.dtype.storage, payload, spec[0]))
-        ctypes.memmove(note_address, note, len(note))
-        self._filled[PAYLOAD].size, self._filled[NOTE].size = size, len(note)
-        self._slot = None
-        if status := abi.queue_commit(self._producer._handle, self._filled, 2, 0):
+        handle = self._producer._handle
+        if not self._reserved:
+            if status := abi.queue_reserve(handle, self._rooms, 2, abi.FOREVER, None):
+                _fail(status)
+            self._reserved = True
+        payload, room = self._slots[self._payload_room.data]
+        for index, leaf in enumerate(leaves):
+            leaf.write(np.ndarray(leaf.shape, leaf.dtype.storage, payload, specs[index][0]))
+        room[: len(note)] = note
+        self._payload.size, self._note.size, self._reserved = size, len(note), False
+        if status := abi.queue_commit(handle, self._filled, 2, 0):
             _fail(status)
-
-    def _reserve(self) -> tuple[NumpyArray, int]:
-        if status := abi.queue_reserve(self._producer._handle, self._rooms, 2, abi.FOREVER, None):
-            _fail(status)
-        address = self._rooms[PAYLOAD].data
-        if address not in self._slots:
-            self._slots[address] = view(address, (self._most[PAYLOAD],), BYTE, None), self._rooms[NOTE].data
-        self._slot = self._slots[address]
-        return self._slot
 
 
 def _join(ring: Address) -> Producer:

@@ -16,6 +16,8 @@ from .collate import Leaf, as_tensor, is_plain, leaf_of, torch_dtypes
 
 # What a device's allocator would give.
 _ALIGNMENT = 256
+# In place of a pickle, for the commonest batches.
+_ONE_ARRAY, _ARRAYS = b"1", b"*"
 
 Spec = tuple[int, int, Shape, int, bool]
 """An array's offset, its size, its shape, its dtype's number, and whether it is to be a tensor."""
@@ -33,22 +35,29 @@ class Packer(pickle.Pickler):
         self._leaves: list[Leaf] = []
 
     def pack(self, batch: Any) -> tuple[list[Leaf], list[Spec], int, bytes]:
-        """The batch's arrays, their specs, the bytes that they span, and the pickle."""
-        leaves = self._leaves = []
-        try:
-            self.dump(batch)
-            frame = self._file.getvalue()
-        finally:
-            self.clear_memo()
-            self._file.seek(0)
-            self._file.truncate()
-            self._leaves = []
+        """The batch's arrays, their specs, the bytes that they span, and the frame that they go into."""
+        if type(batch) is Leaf:
+            leaves, frame = [batch], _ONE_ARRAY
+        elif type(batch) is list and set(map(type, batch)) == {Leaf}:
+            leaves, frame = batch, _ARRAYS
+        else:
+            leaves, frame = self._pickle(batch)
         specs, end = [], 0
         for leaf in leaves:
             offset, size = end + -end % _ALIGNMENT, math.prod(leaf.shape) * leaf.dtype.storage.itemsize
             specs.append((offset, size, leaf.shape, leaf.dtype.number, leaf.is_tensor))
             end = offset + size
         return leaves, specs, end, frame
+
+    def _pickle(self, batch: Any) -> tuple[list[Leaf], bytes]:
+        try:
+            self.dump(batch)
+            return self._leaves, self._file.getvalue()
+        finally:
+            self.clear_memo()
+            self._file.seek(0)
+            self._file.truncate()
+            self._leaves = []
 
     def persistent_id(self, thing: Any) -> int | None:
         find = self._finders.get(type(thing))
@@ -77,8 +86,15 @@ class _Unpacker(pickle.Unpickler):
 
 def unpack(torch: Any, arrays: list[Any], specs: list[Spec], frame: bytes) -> Any:
     """The batch, given each array as `present` shows it."""
+    for index, spec in enumerate(specs):
+        if spec[4]:
+            arrays[index] = _tensor(torch, arrays[index])
+    if frame == _ONE_ARRAY:
+        return arrays[0]
+    if frame == _ARRAYS:
+        return arrays
     unpacker = _Unpacker(io.BytesIO(frame))
-    unpacker.arrays = [_tensor(torch, array) if spec[4] else array for array, spec in zip(arrays, specs, strict=True)]
+    unpacker.arrays = arrays
     return unpacker.load()
 
 

@@ -6,7 +6,10 @@ Orders go to the worker as pickled `(order, argument)` on a socket. Replies come
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from .._arrays import BYTE, NumpyArray, view
 
 PAYLOAD, NOTE = 0, 1
 
@@ -25,6 +28,17 @@ GROW = 2
 """Reply, with the bytes needed in each column. It is the last in its ring."""
 EXHAUSTED = 3
 """Reply: this worker's part of an iterable dataset has ended."""
+
+
+class Slots(dict[int, tuple[NumpyArray, memoryview]]):
+    """The two columns of each slot, by its payload's address. `columns` must be showing the slot that is looked up."""
+
+    def __init__(self, columns: Any, sizes: Sequence[int]) -> None:
+        self._columns, self._sizes = columns, sizes
+
+    def __missing__(self, address: int) -> tuple[NumpyArray, memoryview]:
+        payload, note = (view(self._columns[i].data, (self._sizes[i],), BYTE, None) for i in (PAYLOAD, NOTE))
+        return self.setdefault(address, (payload, note.data))
 
 
 class Address(NamedTuple):
