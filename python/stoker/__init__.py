@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from . import _abi, devices, flags, platform
 from ._arrays import Array
 from ._cache import Cache, Entry, Winner
+from ._compile import Kernel, Module, Source
 from ._consumer import Batch, Consumer
 from ._errors import (
     ArgumentError,
@@ -35,6 +36,8 @@ from ._memory import Buffer, Pool, to_device, to_host
 from ._producer import Producer, Slot
 from ._queue import Queue, QueueState
 from ._streams import Event, Stream
+from ._timed import Call, CallResult, Runner
+from ._tune import Tuned, tune
 from ._workers import Counter, Failure, Watch, prepare_worker
 
 if TYPE_CHECKING:
@@ -59,6 +62,8 @@ __all__ = [
     "Batch",
     "Buffer",
     "Cache",
+    "Call",
+    "CallResult",
     "Closed",
     "CompileError",
     "Consumer",
@@ -73,8 +78,10 @@ __all__ = [
     "Handle",
     "HandleError",
     "IoError",
+    "Kernel",
     "LimitError",
     "Loader",
+    "Module",
     "NotFoundError",
     "OutOfMemoryError",
     "PeerError",
@@ -82,10 +89,13 @@ __all__ = [
     "Producer",
     "Queue",
     "QueueState",
+    "Runner",
     "Slot",
+    "Source",
     "StateError",
     "Stream",
     "Timeout",
+    "Tuned",
     "UnavailableError",
     "UnsupportedError",
     "Watch",
@@ -99,6 +109,7 @@ __all__ = [
     "prepare_worker",
     "to_device",
     "to_host",
+    "tune",
 ]
 
 # Tracebacks and pickles then use the public names.

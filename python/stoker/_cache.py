@@ -99,7 +99,7 @@ class Cache(Handle):
         results: list[Borrowed] = []
         errors: list[Exception] = []
 
-        def on_caller() -> bool:
+        def on_caller() -> None:
             token = _computing.set((*_computing.get(), entry))
             try:
                 results.append(Borrowed(compute()))
@@ -108,7 +108,6 @@ class Cache(Handle):
                 results.append(Borrowed(f"{type(error).__name__}: {error}".encode(errors="replace")))
             finally:
                 _computing.reset(token)
-            return True
 
         def on_miss(_user: object, result: int) -> int:
             if not relay.ask(on_caller):

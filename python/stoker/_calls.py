@@ -8,7 +8,7 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from . import _abi as abi
@@ -80,11 +80,11 @@ class Relay:
     """
 
     def __init__(self) -> None:
-        self._requests: queue.SimpleQueue[Callable[[], bool] | None] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[bool] = queue.SimpleQueue()
 
-    def ask(self, work: Callable[[], bool]) -> bool:
-        """From a callback: has the caller do `work`, and gives its result, or False if the caller has left."""
+    def ask(self, work: Callable[[], None]) -> bool:
+        """From a callback: has the caller do `work`. False means that the caller has left."""
         self._requests.put(work)
         answer = self._answers.get()
         if not answer:
@@ -107,7 +107,8 @@ class Relay:
         try:
             threading.Thread(target=work, name="stoker-call", daemon=True).start()
             while request := self._next_request():
-                self._answers.put(request())
+                request()
+                self._answers.put(True)
         finally:
             self._answers.put(False)
         flush_log()
@@ -121,7 +122,7 @@ class Relay:
         self.run(lambda: attempt(count))
         return count.value
 
-    def _next_request(self) -> Callable[[], bool] | None:
+    def _next_request(self) -> Callable[[], None] | None:
         while True:
             try:
                 return self._requests.get(timeout=SLICE_MS / 1000)
@@ -148,6 +149,18 @@ def bounded(name: str, value: int, bits: int = 63) -> int:
     if not 0 <= value < 1 << bits:
         raise ArgumentError(f"{name} must be from 0 to {(1 << bits) - 1}, not {value}")
     return value
+
+
+def limit_of(seconds: float | None) -> int:
+    """A limit as the library takes it. None is its default, and infinity is no limit."""
+    return 0 if seconds is None else milliseconds(seconds) or 1
+
+
+def words(member: str, count_member: str, items: Sequence[Text]) -> dict[str, Any]:
+    """The two members of a struct that hold a list of strings."""
+    if isinstance(items, str):
+        raise TypeError(f"{member} is a list of words, not one string")
+    return {member: (ctypes.c_char_p * len(items))(*map(encode, items)), count_member: len(items)}
 
 
 def sized(kind: type[S], **fields: object) -> S:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
+import collections
 import ctypes
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,24 +17,35 @@ from ._calls import Relay, bounded, call, encode, fields, milliseconds, sized, w
 from ._dtypes import Dtype
 from ._errors import Error, LimitError
 from ._handle import Handle
-from ._streams import Stream
+from ._streams import Event, Stream
 
-# The memory of copies that outlasted their callers' waits. It must not be freed, not even by the interpreter's exit.
-_abandoned: dict[object, tuple[Stream, object]] = {}
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(_abandoned))
+# Memory that queued work touches. It must not be freed, not even by the interpreter's exit.
+_in_flight: collections.deque[tuple[Stream | Event, object]] = collections.deque()
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_in_flight))
+_in_flight_lock = threading.Lock()
+
+
+def keep_until_done(work: Stream | Event, memory: object) -> None:
+    """Also lets go of what earlier calls no longer need."""
+    _in_flight.append((work, memory))
+    if _in_flight_lock.acquire(blocking=False):
+        try:
+            while _in_flight and _in_flight[0][0].done():
+                _in_flight.popleft()
+        except Error:
+            # Nothing will tell when that work ends, so its memory stays for good.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(_in_flight.popleft()))
+        finally:
+            _in_flight_lock.release()
 
 
 def _copy_now(stream: Stream, memory: object, queue: Callable[[int], int], timeout: float | None = None) -> None:
     """Queues a copy that touches the memory of these objects, and waits for it."""
-    for key, (earlier, _) in list(_abandoned.items()):
-        with contextlib.suppress(Error):
-            if earlier.done():
-                _abandoned.pop(key, None)
     try:
         wait(queue, timeout)
         stream.synchronize(timeout)
     except BaseException:
-        _abandoned[object()] = (stream, memory)
+        keep_until_done(stream, memory)
         raise
 
 

@@ -83,3 +83,12 @@ class Sharded:
     def __iter__(self) -> Iterator[Any]:
         info = stoker.get_worker_info()
         return map(self.make, range(info.id, self.count, info.num_workers) if info else range(self.count))
+
+
+def misbehave(how: str) -> str:
+    """For timed calls."""
+    if how == "raise":
+        raise ValueError(how)
+    if how != "not at all":
+        os.kill(os.getpid(), signal.SIGKILL if how == "crash" else signal.SIGSTOP)
+    return str(os.getpid())

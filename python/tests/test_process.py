@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import logging
+import re
 import signal
 import time
 
 import pytest
 
 import stoker
-from programs import finish, run, start
+from programs import CHECKOUT, finish, run, start
 
 
 def test_messages_go_to_logging_at_its_level(caplog: pytest.LogCaptureFixture) -> None:
@@ -118,3 +119,8 @@ import sys; sys.slow = Slow()
 raise SystemExit(3)
 """
     assert finish(start(SCENE + program), 3) == ("", "")
+
+
+def test_the_programs_of_the_manual_run() -> None:
+    blocks = re.findall(r"```python\n(import .*?)```", (CHECKOUT / "docs/python.md").read_text(), re.DOTALL)
+    assert [run(block) for block in blocks] == ["(4, 64) 7\nb'hello'\n", "42\nshort\n"]

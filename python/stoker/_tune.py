@@ -1,0 +1,106 @@
+"""Choosing the fastest candidate, once for everyone who shares a cache and has the same hardware."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import logging
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from . import _abi as abi
+from ._arrays import Borrowed
+from ._cache import Cache
+from ._calls import Relay, bounded, encode, milliseconds, sized
+from ._compile import Source, pin_down
+from ._errors import ArgumentError
+from ._handle import Handle, handle_of
+from ._timed import Call, Runner
+
+
+class Tuned(NamedTuple):
+    """`tuned` says whether this call did the timing. Each candidate has its `nanoseconds`, or why it was `skipped`."""
+
+    winner: str
+    tuned: bool
+    candidates: list[dict[str, Any]]
+
+
+def _candidate(name: str, work: object) -> abi.candidate_t:
+    candidate = sized(abi.candidate_t, name=encode(name))
+    if isinstance(work, Call):
+        candidate.call = ctypes.pointer(work._struct)
+        if isinstance(work._code, Source):
+            candidate.compile = ctypes.pointer(work._code._options)
+    return candidate
+
+
+def tune(
+    key: Any,
+    candidates: Mapping[str, Call] | Mapping[str, Callable[[], object]],
+    *,
+    check: Callable[[str, bytes], object] | None = None,
+    repeats: int = 5,
+    device: str | None = None,
+    cache: Cache | None = None,
+    runner: Runner | None = None,
+    timeout: float | None = None,
+) -> Tuned:
+    """Finds the fastest candidate for the problem that `key` names. `timeout` bounds only the wait for another tuner.
+
+    Calls run in a worker, and are skipped if they hang or crash. Plain functions run on this thread, so they can use
+    live tensors; one that returns a float has timed itself, in seconds. A candidate is also skipped if it raises, or
+    if `check`, given its name and its first output, is false or raises.
+    """
+    names = list(candidates)
+    works = [candidates[name] for name in names]
+    functions = [work for work in works if callable(work)]
+    if functions and len(functions) != len(works):
+        raise ArgumentError("the candidates must be all calls or all functions")
+    relay, lent, winner, report = Relay(), Borrowed(key), ctypes.c_size_t(), Handle()
+
+    def judge(number: int, passes: Callable[[], object]) -> int:
+        verdicts = []
+
+        def on_caller() -> None:
+            try:
+                verdicts.append(bool(passes()))
+            except Exception:
+                logging.getLogger("stoker.tune").warning("candidate %r raised", names[number], exc_info=True)
+
+        if not relay.ask(on_caller):
+            return abi.CLOSED
+        return abi.OK if any(verdicts) else abi.E_PEER
+
+    def measure(_user: object, number: int, nanoseconds: Any) -> int:
+        def timed() -> bool:
+            start, own = time.perf_counter(), functions[number]()
+            nanoseconds[0] = max(1, round(1e9 * (own if isinstance(own, float) else time.perf_counter() - start)))
+            return True
+
+        return judge(number, timed)
+
+    def inspect(_user: object, number: int, output: int | None, size: int) -> int:
+        data = ctypes.string_at(output or 0, size)
+        return judge(number, lambda: check and check(names[number], data))
+
+    options = sized(
+        abi.tune_options_t,
+        key=lent.address,
+        key_size=lent.size,
+        candidates=(abi.candidate_t * len(names))(*map(_candidate, names, works)),
+        candidate_count=len(names),
+        device=encode(pin_down(device)),
+        cache=handle_of(cache),
+        measure=ctypes.cast(abi.measure_fn(measure), ctypes.c_void_p) if functions else None,
+        check=ctypes.cast(abi.check_fn(inspect), ctypes.c_void_p) if check else None,
+        repeats=bounded("repeats", repeats),
+    )
+    # After Ctrl-C the call may outlast this function, and so must all that the options point to.
+    vars(options)["kept"] = lent, works, cache
+    with contextlib.nullcontext(runner) if runner else Runner() as used:
+        options.runner = handle_of(used)
+        relay.run(lambda: abi.tune(options, milliseconds(timeout), winner, report._handle))
+    facts = report.describe()
+    return Tuned(names[winner.value], facts["tuned"], facts["candidates"])
