@@ -189,10 +189,12 @@ TEST(large_batches_of_any_length_and_alignment_arrive_whole) {
     stoker::Queue queue({"cpu", "", {12 << 20}, 2});
     stoker::Producer producer = queue.producer();
     stoker::Consumer consumer = queue.consumer();
-    for (size_t odd : {0, 1, 63, 4097, 16383}) {
-      producer.push({stoker::bytes(bytes + odd, (11 << 20) + odd)});
+    // The smaller ones are enough for both kinds of copy to be tried.
+    for (size_t odd = 0; odd < 70; odd++) {
+      const size_t size = (odd % 16 == 1 ? 11 << 20 : 1 << 20) + odd;
+      producer.push({stoker::bytes(bytes + odd, size)});
       stoker::Batch batch = consumer.front();
-      CHECK_EQ(batch[0].size, (11 << 20) + odd);
+      CHECK_EQ(batch[0].size, size);
       CHECK_EQ(memcmp(batch[0].data, bytes + odd, batch[0].size), 0);
       consumer.pop();
     }

@@ -97,7 +97,9 @@ impl Queue {
 
     fn reserve(&self) -> Claim {
         let mut redos_seen = 0;
-        let (claim, slept) = self.freed.until(Wake::One, || self.ring().claim(1, &mut redos_seen).ok());
+        let (claim, slept) = self.freed.until(Wake::One, || {
+            self.ring().claim_at_tail(1, redos_seen).or_else(|| self.ring().claim(1, &mut redos_seen).ok())
+        });
         if slept {
             self.freed.bell.arm(Wake::One);
             if self.ring().has_free() {
@@ -116,10 +118,10 @@ impl Queue {
     }
 
     fn take(&self) -> Option<Claim> {
-        let next = match self.keeper.take(self.ring()) {
-            Next::Batch(claim, _) => claim,
-            _ => return None,
-        };
+        let (next, _) = self.keeper.take_ready(self.ring()).or_else(|| match self.keeper.take(self.ring()) {
+            Next::Batch(claim, flags) => Some((claim, flags)),
+            _ => None,
+        })?;
         // SAFETY: loom checks it.
         assert_eq!(self.slots[next.slot as usize].with(|slot| unsafe { *slot }), next.sequence + 100);
         Some(next)
@@ -232,8 +234,12 @@ fn a_slot_that_comes_back_during_a_reset_is_offered_once() {
         let releaser = queue.spawn(move |queue| queue.offer(held.slot));
         queue.reset(50).iter().for_each(|(claim, _)| queue.offer(claim.slot));
         releaser.join().unwrap();
-        assert_eq!(queue.ring().claim(1, &mut 0).map(|claim| claim.sequence), Ok(50));
-        assert_eq!(queue.ring().claim(1, &mut 0), Err(Refusal::Full));
+        for sequence in [50, 51] {
+            let claim = queue.ring().claim(1, &mut 0).unwrap();
+            assert_eq!((claim.sequence, queue.ring().claim(1, &mut 0)), (sequence, Err(Refusal::Full)));
+            queue.commit(claim);
+            queue.offer(queue.take().unwrap().slot);
+        }
     });
 }
 

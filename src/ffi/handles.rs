@@ -76,7 +76,8 @@ pub(super) trait Leased: Typed {
     fn part(&self) -> &Exclusive<Self::Part>;
 }
 
-/// A value that only [`lease`] can reach.
+/// A value that only [`lease`] can reach. Each call writes it, so it shares its cache lines with nothing.
+#[repr(align(128))]
 pub(super) struct Exclusive<T>(UnsafeCell<T>);
 
 // SAFETY: the value is reached only by the one holder of its slot's lease.

@@ -14,10 +14,18 @@ use crate::sys::map::Map;
 
 #[inline(always)]
 pub(super) fn check_count(segment: &Segment, count: usize) -> Result<()> {
-    match segment.layout.slots.columns.len() {
-        columns if columns == count => Ok(()),
-        columns => bail!(Argument, "{}: {count} columns were given, but it has {columns}", segment.label),
-    }
+    if count == segment.layout.slots.columns.len() { Ok(()) } else { Err(wrong_count(segment, count)) }
+}
+
+#[cold]
+fn wrong_count(segment: &Segment, count: usize) -> Error {
+    error!(Argument, "{}: {count} columns were given, but it has {}", segment.label, segment.layout.slots.columns.len())
+}
+
+#[cold]
+fn too_large(segment: &Segment, index: usize, size: usize) -> Error {
+    let (label, most) = (&segment.label, segment.layout.slots.columns[index].bytes);
+    error!(Limit, "{label}: column {index} has {size} bytes, but the queue was created for at most {most}")
 }
 
 #[cold]
@@ -30,9 +38,8 @@ pub(super) fn column_error(segment: &Segment, index: usize, error: Error) -> Err
 pub(super) fn check(segment: &Segment, columns: &[Array<'_>]) -> Result<()> {
     check_count(segment, columns.len())?;
     for (index, (array, column)) in columns.iter().zip(&segment.layout.slots.columns).enumerate() {
-        let (label, size, most) = (&segment.label, array.raw().size, column.bytes);
-        if size > most {
-            bail!(Limit, "{label}: column {index} has {size} bytes, but the queue was created for at most {most}");
+        if array.raw().size > column.bytes {
+            return Err(too_large(segment, index, array.raw().size));
         }
         array.check().map_err(|error| column_error(segment, index, error))?;
     }
@@ -94,19 +101,34 @@ impl Views {
             let (array, shape) = unsafe { (&mut *arrays.add(index), &mut *shapes.add(index)) };
             let (size, kind) = (words[0].load(Relaxed) as usize, words[1].load(Relaxed));
             let (dtype, rank) = ((kind >> 32) as u32, kind as u32);
-            for (extent, word) in shape.iter_mut().zip(&words[2..]).take(rank as usize) {
-                *extent = word.load(Relaxed) as i64;
-            }
             *array = stoker_array { data: place(index).cast(), size, shape: shape.as_ptr(), rank, dtype };
-            if size > column.bytes {
-                return Err(error!(Limit, "column {index} claims {size} bytes of the {} that it has", column.bytes));
+            if kind != 0 || size > column.bytes {
+                Self::load_shape(array, shape, &words[2..], column.bytes, index)?;
             }
-            // SAFETY: the shape has room for any rank that passes, and `check` does not read the data.
-            let checked = unsafe { Array::from_raw(slice::from_ref(array)) }[0].check();
-            checked.map_err(|error| error.on(format_args!("column {index}")))?;
             bytes += size as u64;
         }
         Ok(bytes)
+    }
+
+    /// All that plain bytes within their column can do without.
+    #[inline(never)]
+    fn load_shape(
+        array: &mut stoker_array,
+        shape: &mut [i64; MAX_RANK],
+        words: &[AtomicU64],
+        room: usize,
+        index: usize,
+    ) -> Result<()> {
+        if array.size > room {
+            bail!(Limit, "column {index} claims {} bytes of the {room} that it has", array.size);
+        }
+        for (extent, word) in shape.iter_mut().zip(words).take(array.rank as usize) {
+            *extent = word.load(Relaxed) as i64;
+        }
+        array.shape = shape.as_ptr();
+        // SAFETY: the shape has room for any rank that passes, and `check` does not read the data.
+        let checked = unsafe { Array::from_raw(slice::from_ref(array)) }[0].check();
+        checked.map_err(|error| error.on(format_args!("column {index}")))
     }
 
     /// The columns of a slot that the caller holds, as `load` left them.

@@ -101,15 +101,19 @@ impl Consumer {
     /// Shows the oldest batch, the same one until `pop` or `take`. The end of an epoch is an `Err` with `End`.
     #[inline(always)]
     pub fn front(&mut self, timeout: Timeout) -> Result<Batch<'_>> {
-        let claim = match self.cursor.look(&self.hub)? {
-            Look::Batch(claim) => claim,
-            Look::Waiting(claim, stage) => self.await_batch(claim, stage, timeout)?,
+        let claim = match self.cursor.glance(&self.hub)? {
+            Some(claim) => claim,
+            None => self.await_batch(timeout)?,
         };
         Ok(show(&self.hub, claim))
     }
 
     #[inline(never)]
-    fn await_batch(&mut self, mut awaited: Claim, mut stage: Option<Stage>, timeout: Timeout) -> Result<Claim> {
+    fn await_batch(&mut self, timeout: Timeout) -> Result<Claim> {
+        let (mut awaited, mut stage) = match self.cursor.look(&self.hub)? {
+            Look::Batch(claim) => return Ok(claim),
+            Look::Waiting(claim, stage) => (claim, stage),
+        };
         let core = &*self.hub.core;
         let (segment, header) = (&core.segment, core.segment.header());
         let account = Account {
@@ -174,7 +178,26 @@ impl Consumer {
 }
 
 impl Cursor {
+    /// The usual case of `look`, in a straight line: on the CPU, with nothing to tell, the next batch is ready.
     #[inline(always)]
+    fn glance(&mut self, hub: &Hub) -> Result<Option<Claim>> {
+        let usual = self.front.is_none() && self.ended.is_none() && hub.transfer().is_none();
+        if !usual || hub.core.has_notices.load(Relaxed) {
+            return Ok(None);
+        }
+        hub.core.take_ready().map_or(Ok(None), |item| self.accept(hub, item))
+    }
+
+    /// Puts a batch at the front, and moves past anything else.
+    #[inline(always)]
+    fn accept(&mut self, hub: &Hub, item: Item) -> Result<Option<Claim>> {
+        if let Content::Batch { .. } = item.content {
+            self.front = Some(item);
+            return Ok(Some(item.claim));
+        }
+        self.pass_over(hub, item).map(|()| None)
+    }
+
     fn look(&mut self, hub: &Hub) -> Result<Look> {
         let core = &*hub.core;
         if let Some(Item { claim, .. }) = self.front {
@@ -190,11 +213,11 @@ impl Cursor {
                 core.take_notice(self.passed.max(core.floor.load(Acquire))).map_or(Ok(()), Err)?;
             }
             match hub.next()? {
-                Arrival::Item(item @ Item { content: Content::Batch { .. }, .. }) => {
-                    self.front = Some(item);
-                    return Ok(Look::Batch(item.claim));
+                Arrival::Item(item) => {
+                    if let Some(claim) = self.accept(hub, item)? {
+                        return Ok(Look::Batch(claim));
+                    }
                 }
-                Arrival::Item(item) => self.pass_over(hub, item)?,
                 Arrival::Pending(claim, stage) => return Ok(Look::Waiting(claim, Some(stage))),
                 Arrival::Copying(claim) => return Ok(Look::Waiting(claim, None)),
                 arrival @ (Arrival::Failed | Arrival::Closed) => return Err(self.ending(hub, arrival)),

@@ -86,30 +86,37 @@ impl Core {
     }
 
     /// Takes the oldest ticket if it is settled. `place` says where the consumer finds a slot's column.
-    #[inline(always)]
     pub(super) fn take(&self, place: impl Fn(u32, usize) -> *mut u8) -> Arrival {
-        let (claim, flags) = match self.keeper.take(self.segment.ring()) {
-            Next::Batch(claim, flags) => (claim, flags),
-            Next::Lost(claim) => return Arrival::Item(Item { claim, content: Content::Lost, last: false }),
-            Next::Pending(claim, stage) => return Arrival::Pending(claim, stage),
-            Next::Failed => return Arrival::Failed,
-            Next::Closed => return Arrival::Closed,
-        };
+        match self.keeper.take(self.segment.ring()) {
+            Next::Batch(claim, flags) => Arrival::Item(self.unpack(claim, flags, place)),
+            Next::Lost(claim) => Arrival::Item(Item { claim, content: Content::Lost, last: false }),
+            Next::Pending(claim, stage) => Arrival::Pending(claim, stage),
+            Next::Failed => Arrival::Failed,
+            Next::Closed => Arrival::Closed,
+        }
+    }
+
+    /// The usual case of `take`, on the CPU.
+    #[inline(always)]
+    pub(super) fn take_ready(&self) -> Option<Item> {
+        let (claim, flags) = self.keeper.take_ready(self.segment.ring())?;
+        Some(self.unpack(claim, flags, |slot, column| self.host_address(slot, column)))
+    }
+
+    #[inline(always)]
+    fn unpack(&self, claim: Claim, flags: u32, place: impl Fn(u32, usize) -> *mut u8) -> Item {
         let content = if flags & STOKER_BATCH_SKIP != 0 {
             Content::Skipped
         } else {
             match self.views.load(&self.segment, claim.slot, |column| place(claim.slot, column)) {
                 Ok(bytes) => Content::Batch { bytes },
                 Err(why) => {
-                    self.note_loss(
-                        claim.ticket,
-                        format!("sequence {} was damaged in shared memory ({why})", claim.sequence),
-                    );
+                    self.note_damage(claim.ticket, claim.sequence, why);
                     Content::Lost
                 }
             }
         };
-        Arrival::Item(Item { claim, content, last: flags & STOKER_BATCH_LAST != 0 })
+        Item { claim, content, last: flags & STOKER_BATCH_LAST != 0 }
     }
 
     /// Gives the producers a slot that nothing reads any more.

@@ -56,7 +56,6 @@ impl Hub {
     }
 
     /// What comes next for the consumer.
-    #[inline(always)]
     pub(super) fn next(&self) -> Result<Arrival> {
         match self.transfer() {
             Some(transfer) => transfer.next(),

@@ -155,7 +155,9 @@ impl Core {
     }
 
     /// Records that the owner threw a batch away.
-    pub(super) fn note_loss(&self, ticket: u64, story: String) {
+    #[cold]
+    pub(super) fn note_damage(&self, ticket: u64, sequence: u64, why: Error) {
+        let story = format!("sequence {sequence} was damaged in shared memory ({why})");
         self.ledger.lock().incidents.insert(ticket, Incident { deaths: 0, story, lost: true });
     }
 

@@ -112,9 +112,10 @@ impl Producer {
             bail!(State, "{}: this producer has reserved sequence {sequence}, and must commit it first", segment.label);
         }
         fault::point("queue.step.before_claim");
-        let claim = match attempt(segment, self.seat, wanted, &mut self.redos_seen) {
-            Ok(claim) => claim,
-            Err(_) => self.await_claim(wanted, timeout)?,
+        let at_once = if wanted.is_none() { segment.ring().claim_at_tail(self.seat, self.redos_seen) } else { None };
+        let claim = match at_once {
+            Some(claim) => claim,
+            None => self.await_claim(wanted, timeout)?,
         };
         fault::point("queue.step.claimed");
         if claim.slot as usize >= self.segment().layout.capacity {
@@ -135,14 +136,18 @@ impl Producer {
         if wanted.is_none() {
             waiter.wake_singly();
         }
+        let mut pause = Pause::Brief;
         loop {
-            let pause = waiter.pause(|| header.statistics.blame_for_full());
             if let (Pause::Slept | Pause::Expired, Link::Away(guest)) = (pause, &self.observer.link)
                 && guest.close_if_orphaned()
             {
                 log::emit!(Info, "{label}: its owner, process {}, has gone", guest.owner);
             }
-            match attempt(segment, self.seat, wanted, &mut self.redos_seen) {
+            let attempt = match wanted {
+                None => segment.ring().claim(self.seat, &mut self.redos_seen),
+                Some(sequence) => segment.ring().claim_at(self.seat, sequence),
+            };
+            match attempt {
                 Ok(claim) => return Ok(claim),
                 Err(Refusal::Closed) => return Err(self.observer.closed()),
                 Err(Refusal::Taken) => {
@@ -153,6 +158,7 @@ impl Producer {
             if pause == Pause::Expired {
                 return Err(timed_out(segment, wanted, timeout));
             }
+            pause = waiter.pause(|| header.statistics.blame_for_full());
         }
     }
 
@@ -218,7 +224,7 @@ impl Producer {
     pub fn push(&mut self, columns: &[Array<'_>], flags: u32, timeout: Timeout) -> Result<()> {
         let (claim, columns) = self.claim_for(columns, flags, timeout)?;
         let slot = self.segment().slot(claim.slot);
-        for (array, column) in columns.iter().zip(&self.segment().layout.slots.columns) {
+        for (array, column) in columns.iter().zip(&self.observer.link.segment().layout.slots.columns) {
             // SAFETY: the size was checked against the column's, and the slot is ours and nobody's source.
             unsafe { self.copier.copy(array.data(), slot.add(column.offset)) };
         }
@@ -309,14 +315,6 @@ impl Producer {
         }
         segment.wake_everyone();
         if closed { Err(self.observer.closed()) } else { Ok(()) }
-    }
-}
-
-#[inline(always)]
-fn attempt(segment: &Segment, seat: u32, wanted: Option<u64>, redos_seen: &mut u32) -> Result<Claim, Refusal> {
-    match wanted {
-        None => segment.ring().claim(seat, redos_seen),
-        Some(sequence) => segment.ring().claim_at(seat, sequence),
     }
 }
 

@@ -227,8 +227,29 @@ impl<'a> Ring<'a> {
         self.control.origin.load(Acquire)
     }
 
-    /// Claims the lowest ticket to redo, or else the next free one. `redos_seen` is the producer's own, from 0.
+    /// The usual case of `claim`, in a straight line.
     #[inline(always)]
+    pub(super) fn claim_at_tail(self, seat: u32, redos_seen: u32) -> Option<Claim> {
+        let ticket = self.control.tail.0.load(Relaxed);
+        let free = word(ticket, 0, FREE);
+        if self.entry(ticket).word.load(Acquire) != free
+            || self.control.redos.load(Acquire) != redos_seen
+            || self.refuses(ticket)
+        {
+            return None;
+        }
+        self.claim_first(ticket, seat)
+    }
+
+    /// Claims a ticket that has been seen to be free, with none free before it.
+    #[inline(always)]
+    fn claim_first(self, ticket: u64, seat: u32) -> Option<Claim> {
+        let claim = self.try_claim(ticket, word(ticket, 0, FREE), seat, self.origin())?;
+        self.control.tail.0.store(ticket + 1, Relaxed);
+        Some(claim)
+    }
+
+    /// Claims the lowest ticket to redo, or else the next free one. `redos_seen` is the producer's own, from 0.
     pub(super) fn claim(self, seat: u32, redos_seen: &mut u32) -> Result<Claim, Refusal> {
         if self.control.redos.load(Acquire) != *redos_seen
             && let Some(claim) = self.claim_redo(seat, redos_seen)
@@ -243,8 +264,7 @@ impl<'a> Ring<'a> {
             if seen != word(ticket, 0, FREE) {
                 return Err(Refusal::Full);
             }
-            if let Some(claim) = self.try_claim(ticket, seen, seat, self.origin()) {
-                self.control.tail.0.store(ticket + 1, Relaxed);
+            if let Some(claim) = self.claim_first(ticket, seat) {
                 return Ok(claim);
             }
         }
@@ -350,8 +370,8 @@ pub(super) enum Next {
 pub(super) struct Keeper {
     cursors: Line<Cursors>,
     origin: AtomicU64,
-    /// Each entry's slot.
-    slots: Box<[AtomicU32]>,
+    /// Each entry's slot. On whole lines, since the heap would put what producers read right beside it.
+    slots: Box<[Line<[AtomicU32; SLOTS_PER_LINE]>]>,
 }
 
 struct Cursors {
@@ -360,6 +380,7 @@ struct Cursors {
     offered: AtomicU64,
 }
 
+const SLOTS_PER_LINE: usize = 32;
 const RESETTING: u64 = 1 << 63;
 
 impl Keeper {
@@ -374,7 +395,7 @@ impl Keeper {
         let keeper = Self {
             cursors: Line(Cursors { head: AtomicU64::new(first), offered: AtomicU64::new(first) }),
             origin: AtomicU64::new(first.wrapping_neg()),
-            slots: ring.entries.iter().map(|_| AtomicU32::new(0)).collect(),
+            slots: ring.entries.chunks(SLOTS_PER_LINE).map(|_| Line::default()).collect(),
         };
         (0..capacity).for_each(|slot| keeper.offer(ring, slot));
         keeper
@@ -385,11 +406,17 @@ impl Keeper {
         self.cursors.0.head.load(Acquire)
     }
 
+    #[inline(always)]
+    fn slot_of(&self, ring: Ring<'_>, ticket: u64) -> &AtomicU32 {
+        let index = ring.index(ticket);
+        &self.slots[index / SLOTS_PER_LINE].0[index % SLOTS_PER_LINE]
+    }
+
     /// A ticket's number and slot, which are right until `head` passes it.
     #[inline(always)]
     pub(super) fn claim_of(&self, ring: Ring<'_>, ticket: u64) -> Claim {
         let sequence = ticket.wrapping_add(self.origin.load(Acquire));
-        Claim { ticket, sequence, slot: self.slots[ring.index(ticket)].load(Relaxed) }
+        Claim { ticket, sequence, slot: self.slot_of(ring, ticket).load(Relaxed) }
     }
 
     /// Gives a slot to the next ticket, from any thread. Its entry is vacant, as there are no more slots than entries.
@@ -403,13 +430,30 @@ impl Keeper {
             }
             ticket = offered.fetch_add(1, SeqCst);
         }
-        self.slots[ring.index(ticket)].store(slot, Relaxed);
+        self.slot_of(ring, ticket).store(slot, Relaxed);
         ring.entry(ticket).slot.store(slot, Relaxed);
         ring.entry(ticket).word.swap(word(ticket, 0, FREE), SeqCst);
     }
 
-    /// Takes the oldest ticket if it is settled. One thread at a time may call this.
+    /// The usual case of `take`, in a straight line: a batch, with its flags.
     #[inline(always)]
+    pub(super) fn take_ready(&self, ring: Ring<'_>) -> Option<(Claim, u32)> {
+        let ticket = self.head();
+        let flags = ring.entry(ticket).word.load(Acquire) ^ word(ticket, 0, READY);
+        if flags >= READY || ring.fails_by(ticket) {
+            return None;
+        }
+        let claim = self.claim_of(ring, ticket);
+        self.pass(ticket).then_some((claim, flags as u32))
+    }
+
+    /// False if a reset has passed the ticket first.
+    #[inline(always)]
+    fn pass(&self, ticket: u64) -> bool {
+        self.cursors.0.head.compare_exchange(ticket, ticket + 1, AcqRel, Relaxed).is_ok()
+    }
+
+    /// Takes the oldest ticket if it is settled. One thread at a time may call this or `take_ready`.
     pub(super) fn take(&self, ring: Ring<'_>) -> Next {
         loop {
             let ticket = self.head();
@@ -434,7 +478,7 @@ impl Keeper {
                     None
                 }
             };
-            if self.cursors.0.head.compare_exchange(ticket, ticket + 1, AcqRel, Relaxed).is_ok()
+            if self.pass(ticket)
                 && let Some(next) = next
             {
                 return next;

@@ -9,10 +9,10 @@ use crate::sys::{Deadline, Timeout};
 use crate::{flags, profile};
 
 /// Spin-loop pauses, of 10 to 40 ns each, before the clock is first read.
-const SPIN_PAUSES: u32 = 256;
+const SPIN_PAUSES: u32 = 512;
 /// Each look takes a cache line from the side that is about to write it. So looks are spaced by about the time that
 /// the other side needs to go round the ring, after which both run on without meeting.
-const PAUSES_PER_SLOT: usize = 3;
+const PAUSES_PER_SLOT: usize = 2;
 /// How long a waiter yields, if its last wait ended within that time. A sleep costs both sides some microseconds.
 const YIELD_TIME: Duration = Duration::from_micros(200);
 /// On a busy core a yield gives away a whole time slice, where a sleeper would be woken at once. After a yield
