@@ -5,7 +5,10 @@ use std::process::Command;
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libstoker.so.{}", env!("CARGO_PKG_VERSION_MAJOR"));
+    // Cargo passes these arguments on to the shared library of any crate that depends on this one.
+    if option_env!("CARGO_PRIMARY_PACKAGE").is_some() {
+        println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libstoker.so.{}", env!("CARGO_PKG_VERSION_MAJOR"));
+    }
     // Our threads, thread-local destructors and fork handlers outlive any `dlclose`.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
 

@@ -9,7 +9,7 @@ import unittest
 import venv
 from pathlib import Path
 
-from package import CC, CHECKOUT, CXX, HOST, PREFIX, SHARED, Case, run
+from package import CC, CHECKOUT, CXX, HOST, PREFIX, SHARED, Case, dynamic, run
 
 EXAMPLES = CHECKOUT / "examples"
 # A clone's library has to be built again. These builds share their dependencies, and leave optimising out.
@@ -123,12 +123,14 @@ class Cargo(Job):
         (host / "src").mkdir(parents=True)
         shutil.copy(EXAMPLES / "feed_crate.rs", host / "src/main.rs")
         shutil.copy(source / "Cargo.lock", host)
+        (host / "src/lib.rs").write_text("pub use stoker::Error;")
         (host / "Cargo.toml").write_text(
-            '[package]\nname = "host"\nedition = "2024"\n'
+            '[package]\nname = "host"\nedition = "2024"\n[lib]\ncrate-type = ["cdylib"]\n'
             '[dependencies]\nblake3 = "1"\nstoker-rt = { path = "../repository", default-features = false }\n'
         )
         run("cargo", "build", "--release", "--manifest-path", host / "Cargo.toml", **QUICK_CARGO)
         self.assert_main_job_works(CARGO_FOLDER / "release/host")
+        self.assertEqual(dynamic(CARGO_FOLDER / "release/libhost.so", "SONAME"), [], "it would pass for libstoker")
 
         run("cargo", "install", "--locked", "--path", source, "--root", self.folder, **QUICK_CARGO)
         run(CARGO_FOLDER / "release/host", CHECKOUT / "data/digits", STOKER_CACHE=f"{self.folder}/cache")
