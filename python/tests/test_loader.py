@@ -224,8 +224,12 @@ def test_breaking_out_starts_the_next_epoch_afresh(style: Any, persistent_worker
 
 
 def test_random_numbers_after_a_break_are_new_and_do_not_depend_on_timing() -> None:
+    def slowly(_index: int) -> float:
+        time.sleep(0.005)
+        return random.random()
+
     def epochs(pause: float) -> list[float]:
-        dataset = Made(999, lambda _: random.random())
+        dataset = Made(999, slowly)
         loader = loader_of(dataset, None, persistent_workers=True, generator=np.random.default_rng(1))
         numbers: list[float] = []
         for _ in range(3):

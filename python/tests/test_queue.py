@@ -199,7 +199,7 @@ def test_a_redo_is_awaited_for_the_whole_timeout_although_no_producer_is_open() 
             stoker.Producer(queue.name).reserve().commit()
 
         assert not in_child(die_in_a_slot)
-        threading.Thread(target=replace_late).start()
+        threading.Thread(target=replace_late, daemon=True).start()
         assert getattr(consumer.get(100), "sequence", None) == 0
         assert not in_child(die_in_a_slot)
         eventually(lambda: queue.describe()["deaths"] == 2)
