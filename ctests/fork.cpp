@@ -1,4 +1,6 @@
 // What a forked child can do, whatever the parent's threads were in the middle of.
+#define CHECK_SECONDS 600
+
 #include <fcntl.h>
 #include <sys/mman.h>
 
@@ -19,12 +21,20 @@ static void use_cache(const stoker::Cache &cache, const std::string &key) {
   CHECK(value && value->size() == key.size() + 1);
 }
 
-static void use_stream() {
+static void use_device() {
   uint64_t from = 3, to = 0;
   stoker::Stream stream("cpu");
-  stream.copy(&to, &from, sizeof to, STOKER_COPY_ON_HOST);
+  stoker::Buffer buffer(stream, sizeof to);
+  buffer.write(stream, 0, &from, sizeof from);
+  buffer.read(stream, 0, &to, sizeof to);
   stream.synchronize();
   CHECK_EQ(to, 3);
+}
+
+static void use_module() {
+  stoker::CompileOptions options;
+  options.source = "int seven(void) { return 7; }";
+  CHECK_EQ(stoker::Module(options).symbol<int()>("seven")(), 7);
 }
 
 TEST(inherited_handles_are_refused_and_releasing_them_does_nothing) {
@@ -57,6 +67,7 @@ TEST(a_thousand_children_work_while_other_threads_use_every_part) {
   int saved_stderr = dup(STDERR_FILENO);
   dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
   stoker::Cache cache;
+  use_module();
   stoker::Counter children = stoker::Counter::create(0, "children");
   create(4, STOKER_QUEUE_SHARED);
   stoker_queue consumer = open_consumer();
@@ -75,7 +86,8 @@ TEST(a_thousand_children_work_while_other_threads_use_every_part) {
         pass_a_batch("private", 0);
         pass_a_batch("shared", STOKER_QUEUE_SHARED);
       },
-      use_stream,
+      use_device,
+      use_module,
       [&] {
         if (front(consumer, 50) == STOKER_OK) received += stoker_queue_pop(consumer) == STOKER_OK;
       },
@@ -96,7 +108,8 @@ TEST(a_thousand_children_work_while_other_threads_use_every_part) {
       CHECK(stoker::flags::get("queue_spin").value == "true");
       use_cache(cache, "child");
       use_cache(stoker::Cache("memory"), "own");
-      use_stream();
+      use_device();
+      use_module();
       pass_a_batch("private", 0);
       CHECK_STATUS(front(consumer, 0), STOKER_E_FORKED);
       CHECK_OK(push(stoker::Producer("cpu0", "q").get(), stoker::Counter::open("children").add(1)));

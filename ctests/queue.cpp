@@ -131,7 +131,7 @@ TEST(the_next_consumer_continues_where_the_last_one_stopped) {
   CHECK_OK(stoker_release(consumer));
   consumer = open_consumer();
   CHECK_NEXT(consumer, 0, 7);
-  CHECK_ERROR(front(consumer, 0), STOKER_TIMEOUT, "none of the 0 that are open");
+  CHECK_ERROR(front(consumer, 0), STOKER_TIMEOUT, "(open producers: 0)");
 }
 
 TEST(a_reservation_that_is_released_is_skipped_or_redone) {

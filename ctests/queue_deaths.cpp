@@ -153,6 +153,36 @@ TEST(a_redone_number_goes_first_keeps_its_slot_and_wakes_a_blocked_producer) {
   CHECK_NEXT(consumer, 1, 1);
 }
 
+TEST(a_replacement_that_starts_at_once_gets_the_dead_workers_number) {
+  create(2, REDO);
+  reap(doomed(die));
+  CHECK_EQ(reap(child([] { CHECK_EQ(reserve(open_producer()).sequence, 0); })), 0);
+}
+
+TEST(a_producer_that_waits_for_its_own_number_does_not_count_as_able_to_redo) {
+  create(1, REDO);
+  stoker_queue consumer = open_consumer();
+  doomed(die);
+  child([] {
+    stoker::Producer producer("", "q");
+    CHECK_OK(commit(producer.get(), {producer.reserve_at(1)[0]}, 1));
+  });
+  CHECK_ERROR(front(consumer, STOKER_FOREVER), STOKER_E_PEER, "no producer is left to redo it");
+  CHECK_NEXT(consumer, 1, 1);
+}
+
+TEST(deaths_are_noticed_and_workers_admitted_while_the_log_handler_is_stuck) {
+  std::mutex held;
+  stoker::log::Handler handler([&](const stoker::log::Record &) { std::lock_guard<std::mutex> lock(held); });
+  create(2, SHARED);
+  stoker_queue consumer = open_consumer();
+  std::lock_guard<std::mutex> lock(held);
+  for (int death = 0; death < 3; death++) {
+    doomed(die);
+    CHECK_ERROR(front(consumer), STOKER_E_PEER, "SIGKILL");
+  }
+}
+
 TEST(the_third_death_on_one_number_is_told) {
   stoker_queue owner = create(1, REDO), producer = open_producer(), consumer = open_consumer();
   doomed(die);

@@ -83,6 +83,24 @@ TEST(the_earliest_failure_reaches_the_consumer_after_the_batches_before_it) {
   CHECK_ERROR(front(consumer), STOKER_E_PEER, "at sequence 23: yyy");
 }
 
+TEST(a_failure_follows_its_producers_own_numbers_and_is_told_even_if_an_earlier_one_is_never_filled) {
+  for (bool another_stays : {false, true}) {
+    stoker::Queue queue({"cpu", "q", {8}, 8});
+    stoker::Producer failing = queue.producer(), other = queue.producer();
+    stoker::Consumer consumer = queue.consumer();
+    CHECK_OK(commit(failing.get(), {failing.reserve_at(2)[0]}, 2));
+    failing.fail("bad jpeg");
+    failing.release();
+    CHECK_OK(commit(other.get(), {other.reserve_at(0)[0]}, 0));
+    if (!another_stays) other.release();
+    CHECK_NEXT(consumer.get(), 0, 0);
+    CHECK_ERROR(front(consumer.get(), STOKER_FOREVER), STOKER_E_PEER,
+                "no producer committed sequence 1, and another has failed at a later number (bad jpeg)");
+    CHECK_NEXT(consumer.get(), 2, 2);
+    CHECK_ERROR(front(consumer.get()), STOKER_E_PEER, "failed at sequence 3: bad jpeg");
+  }
+}
+
 TEST(shutdown_wakes_producers_waits_for_their_goodbyes_and_needs_no_drain) {
   stoker_queue owner = create(3), writer = open_producer(), consumer = open_consumer();
   CHECK_OK(push(writer, 0));

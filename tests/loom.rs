@@ -250,7 +250,7 @@ fn a_number_to_redo_is_either_redone_or_given_up() {
         let dead = queue.ring().claim(2, &mut 0).unwrap();
         let producer = queue.spawn(|queue| queue.ring().claim(1, &mut 0).ok());
         assert!(queue.ring().redo(dead.ticket, 2));
-        let given_up = queue.ring().lose_redo(dead.ticket);
+        let given_up = queue.ring().lose_unclaimed(dead.ticket);
         assert_eq!(producer.join().unwrap(), (!given_up).then_some(dead));
         assert!(!queue.ring().commit(dead.ticket, 2, 0));
     });

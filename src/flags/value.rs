@@ -19,7 +19,11 @@ pub trait Value: Sized + fmt::Display {
 /// The candidate that needs the fewest edits to become `text`, whatever the letter case.
 pub fn nearest<'a>(text: &str, candidates: impl IntoIterator<Item = &'a str>) -> &'a str {
     let text: String = text.chars().take(100).flat_map(char::to_lowercase).collect();
-    let distance = |candidate: &&str| strsim::osa_distance(&text, &candidate.to_lowercase());
+    let distance = |candidate: &&str| {
+        let candidate = candidate.to_lowercase();
+        // "of" is as near to "on" as to "off", but was not meant to be.
+        (strsim::osa_distance(&text, &candidate), !candidate.starts_with(&text))
+    };
     candidates.into_iter().min_by_key(distance).unwrap_or_default()
 }
 
@@ -107,6 +111,7 @@ mod tests {
         for no in ["False", "0", "OFF", "no\r"] {
             assert_eq!(bool::parse(no), Ok(false));
         }
+        assert!(bool::parse("of").unwrap_err().ends_with("did you mean \"off\"?"));
         assert!(bool::parse("flase").unwrap_err().ends_with("did you mean \"false\"?"));
     }
 

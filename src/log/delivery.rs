@@ -16,7 +16,7 @@ use log::Log;
 use super::{Level, Record};
 use crate::sys::fork::{self, Inherited, PerProcess};
 use crate::sys::stderr::Stderr;
-use crate::sys::{Deadline, futex};
+use crate::sys::{Deadline, futex, thread};
 
 /// Receives the log's messages, one at a time.
 pub type Handler = Arc<dyn Fn(&Record) + Send + Sync>;
@@ -65,6 +65,13 @@ static STEPS: AtomicU32 = AtomicU32::new(0);
 thread_local! {
     /// 0 outside the handler; inside, one more than the depth of the record being handled.
     static DEPTH: Cell<u8> = const { Cell::new(0) };
+    static KEEPS_MOVING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// For a thread of ours that others depend on, which a slow handler must not hold up: from now on, its messages
+/// are delivered by a thread that is started for them.
+pub(crate) fn never_wait_on_this_thread() {
+    KEEPS_MOVING.set(true);
 }
 
 fn with_state<R>(section: impl FnOnce(&mut State) -> R) -> R {
@@ -116,7 +123,7 @@ pub(super) fn submit(mut record: Record) {
     loop {
         let next = with_state(|state| {
             state.stuck |= state.turn_taken && !patient;
-            if state.turn_taken && !state.stuck && depth == 0 && state.polling.is_none() {
+            if state.turn_taken && !state.stuck && depth == 0 && state.polling.is_none() && !KEEPS_MOVING.get() {
                 return Next::Wait(record, STEPS.load(Relaxed));
             }
             state.enqueue(record, depth);
@@ -131,7 +138,9 @@ pub(super) fn submit(mut record: Record) {
             }
         }
     }
-    deliver(0);
+    if !KEEPS_MOVING.get() || thread::spawn(c"stoker-log", || _ = deliver(0)).is_err() {
+        deliver(0);
+    }
 }
 
 /// With the turn taken: empties the backlog, or in polling mode delivers `polled` records, and gives the turn up.

@@ -9,6 +9,7 @@ use super::core::{Arrival, Content, Item};
 use super::hub::Hub;
 use super::observer::{Link, Observer};
 use super::ring::{Claim, Stage};
+use super::segment::Segment;
 use super::statistics::Blame;
 use super::waiter::{Account, Habit, Pause, Waiter};
 use super::{failure, names};
@@ -16,7 +17,7 @@ use crate::device::Stream;
 use crate::error::{Error, Result, Status, bail, error};
 use crate::sys::Timeout;
 
-/// Under redo, how long a consumer with no deadline waits for a producer to come when none is left.
+/// How long a consumer waits for a number that probably nobody will come for, if no deadline of its own decides.
 const DESERTED_TIME: Duration = Duration::from_secs(5);
 
 /// Where the consumer is in the queue's order.
@@ -30,6 +31,8 @@ pub(super) struct Cursor {
     passed: u64,
     /// The ticket of the failure that has been told.
     failure_told: Option<u64>,
+    /// A ticket that probably nobody will come for, and since when.
+    deserted: Option<(u64, Instant)>,
 }
 
 /// A queue has one at a time. The next continues where the last was dropped.
@@ -122,7 +125,6 @@ impl Consumer {
             among_producers: false,
         };
         let mut waiter = Waiter::new(segment, &header.filled, &mut self.habit, Some(account), timeout);
-        let mut deserted_since = None;
         loop {
             self.observer.check_interrupt()?;
             if core.has_strays.load(Relaxed) {
@@ -132,20 +134,15 @@ impl Consumer {
                 core.take_notice(u64::MAX).map_or(Ok(()), Err)?;
             }
             let pause = waiter.pause(|| blame(&self.hub, stage));
-            if pause != Pause::Brief && segment.redo {
-                deserted_since = (segment.producers() == 0).then(|| deserted_since.unwrap_or_else(Instant::now));
-            }
-            let gives_up = deserted_since.is_some_and(|since| {
-                pause == Pause::Expired || (timeout.is_none() && since.elapsed() >= DESERTED_TIME)
-            });
-            if gives_up && stage.is_some() {
-                core.give_up_redo(awaited);
+            let gives_up = pause != Pause::Brief && self.cursor.gives_up(segment, awaited, stage, pause, timeout);
+            if gives_up {
+                core.give_up(awaited);
             }
             (awaited, stage) = match self.cursor.look(&self.hub)? {
                 Look::Batch(claim) => return Ok(claim),
                 Look::Waiting(claim, stage) => (claim, stage),
             };
-            if gives_up && stage.is_some() {
+            if gives_up {
                 core.take_desertion().map_or(Ok(()), Err)?;
             }
             if pause == Pause::Expired {
@@ -186,6 +183,32 @@ impl Cursor {
             return Ok(None);
         }
         hub.core.take_ready().map_or(Ok(None), |item| self.accept(hub, item))
+    }
+
+    /// Whether to stop waiting for a number that nobody has: under redo when no producer could take it, or when a
+    /// producer has failed, since the others then leave.
+    fn gives_up(
+        &mut self,
+        segment: &Segment,
+        awaited: Claim,
+        stage: Option<Stage>,
+        pause: Pause,
+        timeout: Timeout,
+    ) -> bool {
+        let failed = segment.ring().failure().is_some();
+        let unclaimed = matches!(stage, Some(Stage::Free | Stage::Redo)) && (segment.redo || failed);
+        let nobody = unclaimed && segment.willing_producers() == 0;
+        if !(nobody || (unclaimed && failed)) {
+            self.deserted = None;
+            return false;
+        }
+        self.deserted.take_if(|(ticket, _)| *ticket != awaited.ticket);
+        let for_long =
+            self.deserted.get_or_insert_with(|| (awaited.ticket, Instant::now())).1.elapsed() >= DESERTED_TIME;
+        match failed {
+            true => for_long || segment.producers() == 0,
+            false => pause == Pause::Expired || (for_long && timeout.is_none()),
+        }
     }
 
     /// Puts a batch at the front, and moves past anything else.
@@ -285,8 +308,10 @@ fn timed_out(hub: &Hub, sequence: u64, stage: Option<Stage>, timeout: Timeout) -
         (Blame::Copy, _) => f.write_str("the copy to the device"),
         (Blame::Consumer, _) => f.write_str("the consumer: it holds every slot, so release a batch that was taken"),
         (_, Some(Stage::Writing { seat })) => write!(f, "the producers: {} is still writing it", hub.core.who(seat)),
-        (_, Some(Stage::Redo)) => f.write_str("the producers: its first has gone, and no other has reserved it yet"),
-        _ => write!(f, "the producers: none of the {} that are open has reserved it", segment.producers()),
+        (_, Some(Stage::Redo)) => {
+            f.write_str("the producers: the one that had it has gone, and no other has reserved it yet")
+        }
+        _ => write!(f, "the producers: none has reserved it (open producers: {})", segment.producers()),
     });
     let milliseconds = timeout.unwrap_or(Duration::MAX).as_millis();
     error!(

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::*;
 use std::time::Duration;
 
 use super::core::Core;
+use super::failure;
 use super::ring::{Claim, Stage};
 use crate::abi::STOKER_BATCH_SKIP;
 use crate::error::{Error, Result, bail, error};
@@ -105,7 +106,7 @@ impl Core {
             } else {
                 ring.redo(claim.ticket, seat);
                 statistics.redone.add(1);
-                news.push(format!("{}; the next producer to reserve will redo it", incident.story));
+                news.push(format!("{}; that number goes to the next stoker_queue_reserve", incident.story));
             }
         }
         // It may have died between giving a ticket up and saying so.
@@ -166,7 +167,7 @@ impl Core {
         let incident = self.ledger.lock().incidents.remove(&claim.ticket);
         let story = incident
             .map_or_else(|| format!("sequence {} was not completed", claim.sequence), |incident| incident.story);
-        error!(Peer, "{}: {story}; that batch is lost, and the queue carries on", self.segment.label)
+        error!(Peer, "{}: {story}; that batch is lost", self.segment.label)
     }
 
     /// The oldest death that cost no batch, if it came before `ticket` was claimed.
@@ -177,16 +178,21 @@ impl Core {
         Some(error!(Peer, "{}: {story}; the queue carries on", self.segment.label))
     }
 
-    /// For a consumer that can wait no longer on a queue without producers: loses the ticket that awaits a redo.
-    pub(super) fn give_up_redo(&self, claim: Claim) {
+    /// For a consumer that can wait no longer: loses a ticket that awaits a redo, or that stands before a failure.
+    pub(super) fn give_up(&self, claim: Claim) {
         let mut ledger = self.ledger.lock();
-        if self.segment.ring().lose_redo(claim.ticket) {
+        let ring = self.segment.ring();
+        let (stage, failed) = (ring.stage(claim.ticket), ring.failure().is_some());
+        if (stage == Stage::Redo || failed) && ring.lose_unclaimed(claim.ticket) {
             ledger.deserted = None;
             let incident = ledger.incidents.entry(claim.ticket).or_default();
             if incident.story.is_empty() {
-                incident.story = format!("a producer left without committing sequence {}", claim.sequence);
+                incident.story = format!("no producer committed sequence {}", claim.sequence);
             }
-            incident.story += ", and no producer is left to redo it";
+            incident.story += &match failed {
+                true => format!(", and another has failed at a later number ({})", failure::message(&self.segment)),
+                false => ", and no producer is left to redo it".to_owned(),
+            };
             incident.lost = true;
         }
         drop(ledger);

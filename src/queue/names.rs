@@ -156,7 +156,7 @@ pub(super) fn open(device: Option<&str>, name: &str, timeout: Timeout, away: boo
     let missing = || {
         error!(
             Timeout,
-            "it did not appear within {} ms; if another process owns it, it needs STOKER_QUEUE_SHARED, the same user, \
+            "it did not appear within {} ms; check its device, and if another process owns it, it needs STOKER_QUEUE_SHARED, the same user, \
              and the same STOKER_NAMESPACE (here {:?})",
             timeout.unwrap_or(Duration::MAX).as_millis(),
             search.namespace

@@ -88,7 +88,10 @@ impl Queue {
             open.try_for_each(|seat| write!(f, "; {} has not released its endpoint", self.hub.core.who(seat)))
         });
         let (label, producers) = (&segment.label, segment.producers());
-        error!(Timeout, "{label} is closed, but has {producers} producers open and {copies} copies under way{whose}")
+        error!(
+            Timeout,
+            "{label} is closed but not finished (open producers: {producers}, copies under way: {copies}){whose}"
+        )
     }
 
     /// Does now what dropping does, and ends a `shutdown` that is waiting.

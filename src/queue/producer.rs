@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::slice;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
 use super::copy::Copier;
@@ -29,6 +29,8 @@ pub struct Producer {
     seat: u32,
     reserved: Option<Claim>,
     redos_seen: u32,
+    /// The ticket after the latest that `reserve_at` gave.
+    past_chosen: u64,
     habit: Habit,
     copier: Copier,
 }
@@ -67,7 +69,8 @@ impl Producer {
         let seat = if let Link::Away(guest) = &link { guest.seat } else { 0 };
         link.segment().seats()[seat as usize].producers.fetch_add(1, SeqCst);
         let (habit, copier) = (Habit::from_flags(), Copier::new(&link.segment().layout));
-        let producer = Self { observer: Observer::new(link), seat, reserved: None, redos_seen: 0, habit, copier };
+        let producer =
+            Self { observer: Observer::new(link), seat, reserved: None, redos_seen: 0, past_chosen: 0, habit, copier };
         if producer.segment().ring().is_closed() { Err(producer.observer.closed()) } else { Ok(producer) }
     }
 
@@ -102,6 +105,9 @@ impl Producer {
     fn reserve_for(&mut self, wanted: Option<u64>, timeout: Timeout) -> Result<Reservation<'_>> {
         let claim = self.claim(wanted, timeout)?;
         self.reserved = Some(claim);
+        if wanted.is_some() {
+            self.past_chosen = claim.ticket + 1;
+        }
         Ok(Reservation { segment: self.segment(), claim })
     }
 
@@ -136,7 +142,7 @@ impl Producer {
         if wanted.is_none() {
             waiter.wake_singly();
         }
-        let mut pause = Pause::Brief;
+        let (mut pause, mut choosy) = (Pause::Brief, None);
         loop {
             if let (Pause::Slept | Pause::Expired, Link::Away(guest)) = (pause, &self.observer.link)
                 && guest.close_if_orphaned()
@@ -157,6 +163,9 @@ impl Producer {
             }
             if pause == Pause::Expired {
                 return Err(timed_out(segment, wanted, timeout));
+            }
+            if wanted.is_some() && pause == Pause::Slept {
+                choosy.get_or_insert_with(|| Counted::new(&segment.seats()[self.seat as usize].choosy));
             }
             pause = waiter.pause(|| header.statistics.blame_for_full());
         }
@@ -308,13 +317,33 @@ impl Producer {
         let ours = reserved.filter(|claim| ring.stage(claim.ticket) == Stage::Writing { seat: self.seat });
         let closed = ring.is_closed();
         if !closed {
-            failure::publish(segment, ours.map_or_else(|| ring.first_unclaimed().0, |claim| claim.ticket), message);
+            failure::publish(
+                segment,
+                ours.map_or_else(|| ring.first_unclaimed().0.max(self.past_chosen), |claim| claim.ticket),
+                message,
+            );
         }
         if let Some(claim) = reserved {
             let _ = self.withdraw(claim);
         }
         segment.wake_everyone();
         if closed { Err(self.observer.closed()) } else { Ok(()) }
+    }
+}
+
+/// Adds one to a count for as long as it lives.
+struct Counted<'a>(&'a AtomicU32);
+
+impl<'a> Counted<'a> {
+    fn new(count: &'a AtomicU32) -> Self {
+        count.fetch_add(1, SeqCst);
+        Self(count)
+    }
+}
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, SeqCst);
     }
 }
 

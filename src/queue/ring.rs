@@ -347,9 +347,9 @@ impl<'a> Ring<'a> {
         self.replace(ticket, word(ticket, seat, WRITING), LOST)
     }
 
-    /// Gives up on a ticket that nobody has come to redo.
-    pub(super) fn lose_redo(self, ticket: u64) -> bool {
-        self.replace(ticket, word(ticket, 0, REDO), LOST)
+    /// Gives up on a ticket that nobody has come for.
+    pub(super) fn lose_unclaimed(self, ticket: u64) -> bool {
+        [REDO, FREE].into_iter().any(|state| self.replace(ticket, word(ticket, 0, state), LOST))
     }
 }
 

@@ -75,6 +75,8 @@ pub(super) struct Seat {
     /// `pid << 32 | count of changes`, the count being odd while the seat is occupied.
     pub(super) occupant: AtomicU64,
     pub(super) producers: AtomicU32,
+    /// How many of them are waiting in `reserve_at`.
+    pub(super) choosy: AtomicU32,
 }
 
 /// What messages call a queue.
@@ -204,8 +206,17 @@ impl Segment {
 
     /// Open producer endpoints, in all processes.
     pub(super) fn producers(&self) -> u32 {
+        self.total(|seat| seat.producers.load(SeqCst))
+    }
+
+    /// Those that are not waiting for a number of their own, and so might take one that nobody has.
+    pub(super) fn willing_producers(&self) -> u32 {
+        self.total(|seat| seat.producers.load(SeqCst).saturating_sub(seat.choosy.load(SeqCst)))
+    }
+
+    fn total(&self, count: impl Fn(&Seat) -> u32) -> u32 {
         let seats = self.guests().map(|(seat, _)| seat).chain([0]);
-        seats.map(|seat| self.seats()[seat as usize].producers.load(SeqCst)).fold(0, u32::saturating_add)
+        seats.map(|seat| count(&self.seats()[seat as usize])).fold(0, u32::saturating_add)
     }
 
     /// A slot's record: the word that hands it back, and its columns' words.
@@ -236,8 +247,8 @@ impl Segment {
 
     /// Sleeps on a bell that has been armed. It may return early.
     pub(super) fn sleep(&self, bell: &Bell, armed: u32, deadline: Deadline) {
-        // Another process can die, or be stopped before it wakes us; under redo, the last producer can leave.
-        let looks_around = self.scope == Scope::Shared || self.redo;
+        // Another process can die, or be stopped before it wakes us; and a consumer may have to give a number up.
+        let looks_around = self.scope == Scope::Shared || self.redo || self.ring().failure().is_some();
         self.scope.wait(&bell.0, armed, if looks_around { deadline.at_most(LOOK_AROUND) } else { deadline });
     }
 

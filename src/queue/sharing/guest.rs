@@ -66,6 +66,7 @@ fn take_seat(segment: &Segment, file: &SharedFile, pid: u64) -> Result<u32> {
         };
         segment.note_seat_used(number);
         seat.producers.store(0, SeqCst);
+        seat.choosy.store(0, SeqCst);
         seat.occupant.store(pid << 32 | u64::from(before as u32 + 1), SeqCst);
         fault::point("queue.step.seated");
         return Ok(number);

@@ -192,12 +192,12 @@ impl Drop for Publication {
             doors.closed.store(true, SeqCst);
             doors.sockets.iter().for_each(Socket::shut_down);
         }
-        // Only the host's log handler can keep the thread for long.
         self.thread.wait(Deadline::after(Duration::from_secs(1)));
     }
 }
 
 fn serve<H: Host>(doors: &Doors, what: &str, mut host: H) {
+    log::never_wait_on_this_thread();
     let mut last_tick: Option<Instant> = None;
     let mut warned = false;
     while !doors.closed.load(SeqCst) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
@@ -18,7 +18,7 @@ use crate::sys::process::{Exit, Process, Records};
 use crate::sys::shared_file::SharedFile;
 
 /// A process loses its lock a moment before the kernel will say how it ended. After `exec` it never says.
-const TICKS_TO_WAIT_FOR_STATUS: u32 = 3;
+const WAIT_FOR_STATUS: Duration = Duration::from_millis(300);
 
 pub(in crate::queue) struct Warden {
     core: Arc<Core>,
@@ -27,8 +27,8 @@ pub(in crate::queue) struct Warden {
     records: Records,
     stalls: Option<Stalls>,
     kills_stalled: bool,
-    /// By seat: for how many ticks its lock has been gone.
-    silent_for: BTreeMap<u32, u32>,
+    /// By seat: since when its lock has been gone.
+    silent_since: BTreeMap<u32, Instant>,
     /// The pids that were killed for stalling, until their deaths are seen.
     killed: Vec<u32>,
 }
@@ -49,7 +49,7 @@ impl Warden {
             instance: unique_number(),
             stalls: stall_timeout.map(Stalls::new),
             kills_stalled,
-            silent_for: BTreeMap::new(),
+            silent_since: BTreeMap::new(),
             killed: Vec::new(),
         })
     }
@@ -75,12 +75,12 @@ impl Warden {
             }
             let pid = (occupant >> 32) as u32;
             let exit = self.exit_of(pid);
-            let silent_for = self.silent_for.entry(number).or_insert(0);
-            *silent_for += 1;
-            if exit.is_none() && *silent_for <= TICKS_TO_WAIT_FOR_STATUS {
+            if exit.is_none()
+                && self.silent_since.entry(number).or_insert_with(Instant::now).elapsed() < WAIT_FOR_STATUS
+            {
                 continue;
             }
-            self.silent_for.remove(&number);
+            self.silent_since.remove(&number);
             let stalled = self.killed.extract_if(.., |killed| *killed == pid).count() > 0;
             core.bury(&Death { seat: number, pid, exit, stalled });
         }
@@ -120,6 +120,8 @@ impl Host for Warden {
     }
 
     fn greeting(&mut self, visitor: u32) -> Value {
+        // A dead worker's replacement must find its number waiting to be redone.
+        self.notice_deaths();
         let segment = &self.core.segment;
         let seated = |pid| segment.guests().any(|(seat, _)| segment.pid_of(seat) == pid);
         self.records.retain(|known| known.pid() != visitor && (seated(known.pid()) || known.exit().is_none()));
