@@ -200,28 +200,34 @@ fn a_commit_beside_a_close_is_delivered_if_and_only_if_it_succeeded() {
 }
 
 #[test]
-fn a_reset_beside_a_producer_and_the_consumer_gives_the_slot_to_exactly_one_and_mixes_no_numbers() {
-    model(2, || {
+fn a_reset_beside_a_producer_gives_the_slot_to_exactly_one_and_mixes_no_numbers() {
+    model(3, || {
         let queue = Queue::new(1);
         let producer = queue.spawn(|queue| {
             let claim = queue.ring().claim(1, &mut 0).ok()?;
             assert!([0, 50].contains(&claim.sequence));
             Some(queue.commit(claim))
         });
-        let consumer = queue.spawn(Queue::take);
         let voided = queue.reset(50);
         if let [(claim, Stage::Free)] = voided[..] {
             queue.offer(claim.slot);
         }
-        let (committed, taken) = (producer.join().unwrap(), consumer.join().unwrap());
-        match voided[..] {
-            [] => assert_eq!(taken.unwrap().sequence, 0),
-            [(_, Stage::Free)] => {
-                assert_eq!(taken.or_else(|| queue.take()).map(|batch| batch.sequence), committed.map(|_| 50))
-            }
-            [(_, Stage::Writing { .. })] => assert_eq!((committed, taken), (Some(false), None)),
-            _ => assert_eq!((committed, taken), (Some(true), None)),
+        let (committed, taken) = (producer.join().unwrap(), queue.take().map(|batch| batch.sequence));
+        match voided[0].1 {
+            Stage::Free => assert_eq!(taken, committed.map(|_| 50)),
+            stage => assert_eq!((committed, taken), (Some(stage == Stage::Ready { flags: 0 }), None)),
         }
+    });
+}
+
+#[test]
+fn a_batch_beside_a_reset_is_either_delivered_under_its_own_number_or_discarded() {
+    model(3, || {
+        let queue = Queue::new(1);
+        queue.commit(queue.reserve());
+        let consumer = queue.spawn(Queue::take);
+        let voided = queue.reset(50);
+        assert_eq!(consumer.join().unwrap().map(|batch| batch.sequence), voided.is_empty().then_some(0));
     });
 }
 

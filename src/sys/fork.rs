@@ -15,7 +15,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering::*};
 
-use super::{Deadline, futex};
+use super::{Deadline, fork_hold, futex};
 
 static EPOCH: AtomicU32 = AtomicU32::new(0);
 /// How many forks this process has begun. It changes only under `GATE`.
@@ -42,14 +42,17 @@ static ON_LOAD: extern "C" fn() = register;
 extern "C" fn register() {
     static FORKING: AtomicU32 = AtomicU32::new(0);
     extern "C" fn before() {
+        fork_hold::before_fork();
         GATE.lock();
         FORKS.fetch_add(1, Relaxed);
         FORKING.store(std::process::id(), Relaxed);
     }
     extern "C" fn in_parent() {
         GATE.unlock();
+        fork_hold::in_parent();
     }
     extern "C" fn in_child() {
+        fork_hold::in_child();
         EPOCH.fetch_add(1, Relaxed);
         FORKED_BY.store(FORKING.load(Relaxed), Relaxed);
         GATE.unlock();

@@ -35,7 +35,7 @@ impl Library {
         let path = CString::new(path.as_os_str().as_bytes()).map_err(|_| "its path has a NUL".to_owned())?;
         // SAFETY: the path is a C string, and the error's text is copied before this thread's next call.
         unsafe {
-            NonNull::new(libc::dlopen(path.as_ptr(), flags)).map(Self).ok_or_else(|| {
+            NonNull::new(super::fork_hold::during(|| libc::dlopen(path.as_ptr(), flags))).map(Self).ok_or_else(|| {
                 let why = NonNull::new(libc::dlerror());
                 why.map(|why| CStr::from_ptr(why.as_ptr()).to_string_lossy().into_owned()).unwrap_or_default()
             })

@@ -9,6 +9,7 @@ pub mod elf;
 pub mod fault;
 pub mod file;
 pub mod fork;
+mod fork_hold;
 pub mod futex;
 pub mod huge;
 pub mod identity;
