@@ -92,7 +92,7 @@ lint: python/stoker/_abi.py
 	$(RUN) mypy
 
 rust-test: tools standin
-	$(ISOLATED) $(CARGO) test --locked --workspace --features faults
+	$(ISOLATED) $(CARGO) test --locked --workspace --features faults --no-fail-fast
 
 ctest: stage faults-lib standin
 	@$(NEED) $(if $(ONLY),cmake c++ cuda-headers,$(TEST_TOOLS))

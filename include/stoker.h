@@ -1661,6 +1661,9 @@ stoker_status stoker_flag_list(const char **json, stoker_handle *hold);
  * The handler is called for one message at a time, on any thread, ours included. When this returns, the old
  * handler is not running and never runs again, so its data can be freed; the caller must therefore hold no lock
  * that the old handler takes. Called from within the handler, it does not wait.
+ *
+ * Any call may log, on the caller's thread. If the handler takes a lock that callers of the library may hold, use
+ * `stoker_log_set_polling`.
  */
 stoker_status stoker_log_set_handler(stoker_log_fn handler, void *user);
 
