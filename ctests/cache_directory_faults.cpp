@@ -263,6 +263,9 @@ TEST(a_read_only_folder_still_hits) {
   put(cache, 2);
   CHECK(cache.get_or_compute("c", "3", [] { return value_for(3); }) && has(cache, 2) && has(cache, 3));
   log.expect_one_warning("STOKER_CACHE");
+  CHECK_THROWS(cache.remove("c", "1"), STOKER_E_IO, "may still be stored");
+  CHECK_THROWS(cache.clear(), STOKER_E_IO, "may remain");
+  CHECK(has(cache, 1) && !has(cache, 2));
   set_modes(fs::perm_options::add);
 }
 

@@ -105,9 +105,13 @@ TEST(tls_checks_the_server_and_can_show_a_certificate) {
   CHECK_THROWS(Cache("rediss://127.0.0.1:" + server.port + client + "&ca_file=ca.pem"), STOKER_E_UNAVAILABLE, "name");
   CHECK_THROWS(Cache(url + client + "&ca_file=leaf.key"), STOKER_E_UNAVAILABLE, "ca_file");
   CHECK_THROWS(Cache(url + "?required&ca_file=ca.pem"), STOKER_E_UNAVAILABLE, "localhost");
-  CHECK_THROWS(Cache(server.url + "?required"), STOKER_E_UNAVAILABLE, "127.0.0.1");
+  CHECK_THROWS(Cache(server.url + "?required"), STOKER_E_UNAVAILABLE, "rediss://");
   setenv("SSL_CERT_FILE", "ca.pem", 1);
   CHECK(Cache(url + client).put_if_absent("c", "k", "v").won);
+
+  Server self_signed("port 0\ntls-port PORT\ntls-cert-file ca.pem\ntls-key-file ca.key\ntls-auth-clients no"), plain;
+  CHECK_THROWS(Cache("rediss://localhost:" + self_signed.port + "?required"), STOKER_E_UNAVAILABLE, "CA:FALSE");
+  CHECK_THROWS(Cache("rediss://localhost:" + plain.port + "?required&timeout=500ms"), STOKER_E_UNAVAILABLE, "redis://");
 }
 
 TEST(a_cluster_is_found_from_one_node_and_followed_as_keys_move) {
@@ -236,6 +240,18 @@ static void check_outage(Server &server, const char *warning, std::function<void
 TEST(a_server_that_refuses_connections_is_passed_over) {
   Server server("requirepass hunter2");
   check_outage(server, "refused", [&] { server.stop(); }, [&] { server.start(); });
+}
+
+TEST(a_removal_or_an_export_fails_during_an_outage) {
+  Server server;
+  Cache cache("memory;" + server.url);
+  put(cache, 1);
+  CHECK_EQ(cache.export_bundle(scratch("bundle")), 1);
+  server.stop();
+  CHECK_THROWS(cache.remove("c", "1"), STOKER_E_UNAVAILABLE, "may still be stored");
+  CHECK_THROWS(cache.clear(), STOKER_E_UNAVAILABLE, "may remain");
+  CHECK_THROWS(cache.export_bundle(scratch("bundle")), STOKER_E_UNAVAILABLE, "was not written");
+  CHECK(!has(cache, 1) && has(Cache(scratch("bundle")), 1));
 }
 
 TEST(a_silent_server_costs_one_timeout) {

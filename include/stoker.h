@@ -1377,6 +1377,8 @@ stoker_status stoker_cache_put_if_absent(stoker_cache cache,
  *
  * The others wait for its value or its error, each for at most its own `timeout_ms`, which does not bound the
  * caller's own callback. If the computing process dies, a waiter takes over. An error is not stored.
+ *
+ * `timeout_ms` does not cut short a command to Redis, which may take as long as that tier's own `timeout`.
  */
 stoker_status stoker_cache_get_or_compute(stoker_cache cache,
                                           const char *category,
@@ -1395,6 +1397,8 @@ stoker_status stoker_cache_set_result(stoker_handle result, const void *data, si
 
 /**
  * Removes an entry from every writable tier. Returns `STOKER_MISS` if none had it.
+ *
+ * If a tier is down or refuses, the entry may still be there: the other tiers are tried, and the call fails.
  */
 stoker_status stoker_cache_remove(stoker_cache cache, const char *category, const void *key, size_t key_size);
 
@@ -1411,6 +1415,8 @@ stoker_status stoker_cache_list(stoker_cache cache,
 
 /**
  * Removes a category, or with NULL everything, from the writable tiers. `count` may be NULL.
+ *
+ * If a tier is down or refuses, entries may remain: the other tiers are cleared, and the call fails with no count.
  */
 stoker_status stoker_cache_clear(stoker_cache cache, const char *category, size_t *count);
 
@@ -1432,7 +1438,8 @@ stoker_status stoker_cache_verify(stoker_cache cache, uint32_t flags, const char
 /**
  * Writes a category, or with NULL everything, to one file that any user can read. `count` may be NULL.
  *
- * The file can be moved, imported, or named as a tier with `bundle:PATH`.
+ * The file can be moved, imported, or named as a tier with `bundle:PATH`. If a tier or an entry cannot be read,
+ * the call fails and leaves what was at `path`.
  */
 stoker_status stoker_cache_export(stoker_cache cache, const char *path, const char *category, size_t *count);
 

@@ -19,7 +19,7 @@ fn value(cache: &Cache, key: &str) -> Option<Vec<u8>> {
     cache.get("c", key.as_bytes()).unwrap().map(|entry| entry.value().to_vec())
 }
 
-/// A job's calls, none of which may fail or give bytes that were not put.
+/// A job's calls, none of which may give bytes that were not put. Only a removal may fail.
 fn work(folder: &Path) {
     let (cache, large) = (open(folder, "max_entries=3"), vec![7; 70_000]);
     cache.put("c", b"small", b"new").unwrap();
@@ -28,7 +28,9 @@ fn work(folder: &Path) {
     assert!(value(&cache, "large").is_none_or(|bytes| bytes == large));
     assert_eq!(cache.put_if_absent("c", b"winner", b"first").unwrap().entry.value(), b"first");
     assert_eq!(cache.get_or_compute("c", b"built", None, || Ok(b"built".to_vec())).unwrap().value(), b"built");
-    cache.remove("c", b"built").unwrap();
+    if cache.remove("c", b"built").is_ok() {
+        assert_eq!(value(&cache, "built"), None);
+    }
 }
 
 #[test]

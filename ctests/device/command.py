@@ -74,6 +74,15 @@ class Check(Command):
         self.assertEqual(done.returncode, 1)
         self.assertRegex(done.stdout, r"failed +fills_keep_to_their_range: .*byte 48 ")
 
+    def test_each_case_is_named_as_it_starts(self) -> None:
+        done = self.stoker("--json", "check", "cpu", "--skip", TIMING)
+        names = [case["name"] for case in json.loads(done.stdout)["cases"] if case["name"] != TIMING]
+        self.assertEqual(done.stderr.splitlines(), [f"running {name}" for name in names])
+
+    def test_a_relative_plugin_folder_is_warned_of(self) -> None:
+        self.environment["STOKER_DEVICE_PATH"] = "plugins"
+        self.assertIn("ignoring STOKER_DEVICE_PATH", self.stoker("check", "npu").stderr)
+
     def test_mistakes_on_the_command_line_are_named(self) -> None:
         for arguments, message in [(["cpuu"], "did you mean cpu"), (["cpu", "--skip", "events_keep"], TIMING)]:
             done = self.stoker("check", *arguments)
@@ -126,6 +135,19 @@ class Doctor(Command):
         done = self.stoker("doctor")
         self.assertEqual(done.returncode, 1)
         self.assertEqual(done.stdout.count("remedy: "), len(problems))
+
+    def test_a_cache_that_others_can_write_is_a_problem_until_the_spec_decides(self) -> None:
+        self.folder.chmod(0o777)
+        self.environment["STOKER_CACHE"] = str(self.folder)
+        self.assertRegex(self.problems()["cache"], "not used for code.* -> .*trusted")
+        for option in ("trusted", "trusted=no"):
+            self.environment["STOKER_CACHE"] = f"{self.folder}?{option}"
+            self.assertNotIn("cache", self.problems())
+
+    def test_a_plugin_folder_that_is_missing_or_a_file_is_a_problem(self) -> None:
+        for path in (self.folder / "missing", ODD):
+            self.environment["STOKER_DEVICE_PATH"] = str(path)
+            self.assertRegex(self.problems()["plug-in"], "STOKER_DEVICE_PATH.* -> name the folder")
 
     def test_opencl_without_a_driver_says_what_to_install(self) -> None:
         self.environment["OCL_ICD_VENDORS"] = str(self.folder)

@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
-use std::sync::atomic::Ordering::SeqCst;
 
 use serde_json::{Value as Json, json};
 
 use super::Cache;
 use super::bundle::{Reader, Writer};
-use super::entry::Item;
+use super::entry::{Entry, Item, Key};
 use super::mount::Mount;
 use super::tier::{Found, Purpose, Visitor};
 use crate::error::{Error, Result, bail};
+use crate::log::emit;
 
 /// Is told how many entries are done, and of how many if that is known.
 pub type Progress<'a> = &'a mut dyn FnMut(usize, Option<usize>);
@@ -62,32 +62,39 @@ impl Cache {
 
     /// The entries of one category or of all, each once, sorted by category and key. Values are not read.
     pub fn list(&self, category: Option<&str>) -> Result<Vec<Item>> {
+        self.list_judging(category, |mount, visited| mount.attempt(visited).map(drop))
+    }
+
+    fn list_judging(&self, category: Option<&str>, judge: fn(&Mount, Result<()>) -> Result<()>) -> Result<Vec<Item>> {
         let mut sizes = BTreeMap::new();
         for mount in self.mounts() {
-            mount.attempt(self.visit(mount, &mut |item| {
-                if let Some(item) = item.filter(|item| category.is_none_or(|wanted| wanted == item.category)) {
-                    sizes.entry((item.category, item.key)).or_insert(item.value_size);
-                }
-                Ok(true)
-            }))?;
+            judge(
+                mount,
+                self.visit(mount, &mut |item| {
+                    if let Some(item) = item.filter(|item| category.is_none_or(|wanted| wanted == item.category)) {
+                        sizes.entry((item.category, item.key)).or_insert(item.value_size);
+                    }
+                    Ok(true)
+                }),
+            )?;
         }
         Ok(sizes.into_iter().map(|((category, key), value_size)| Item { category, key, value_size }).collect())
     }
 
     /// Removes one category, or everything, from the writable tiers. Returns how many keys that was.
+    ///
+    /// If a tier fails, entries may remain, so the call fails once it has tried the others.
     pub fn clear(&self, category: Option<&str>, progress: Progress<'_>) -> Result<usize> {
         let mut removed = HashSet::new();
-        for mount in self.writable() {
-            let cleared = self.visit(mount, &mut |item| {
+        let cleared = self.remove_from_each(|mount| {
+            self.visit(mount, &mut |item| {
                 let doomed = category.is_none_or(|wanted| item.as_ref().is_some_and(|item| item.category == wanted));
                 removed.extend(item.filter(|_| doomed).map(|item| item.as_key().digest()));
                 progress(removed.len(), None);
                 Ok(!doomed)
-            });
-            self.shared.removals.fetch_add(1, SeqCst);
-            mount.attempt(cleared)?;
-        }
-        Ok(removed.len())
+            })
+        });
+        cleared.map(|()| removed.len()).map_err(|error| error.on("some entries may remain"))
     }
 
     /// Reads and checks every entry of every lasting tier. With `repair`, damaged ones are removed where they can be.
@@ -95,23 +102,25 @@ impl Cache {
         let (mut verdicts, mut done) = (Vec::new(), 0);
         for mount in self.mounts().iter().filter(|mount| mount.lasting) {
             let repair = repair && !mount.settings.read_only;
-            let (mut intact, mut damaged) = (0, 0);
+            let (mut intact, mut damaged, mut removing) = (0, 0, false);
             let visited = self.visit(mount, &mut |item| {
-                done += 1;
+                (done, removing) = (done + 1, false);
                 progress(done, None);
                 let read = |item: &Item| mount.tier.read(item.as_key(), Purpose::Inspect, &self.interrupt);
                 match item.as_ref().map_or(Ok(Found::Damaged), read)? {
                     Found::Miss => {}
                     Found::Hit(_) | Found::HitUnseen(_) => intact += 1,
                     Found::Damaged => {
-                        damaged += 1;
+                        (damaged, removing) = (damaged + 1, true);
                         return Ok(!repair);
                     }
                 }
                 Ok(true)
             });
             self.check_not_closed()?;
-            let (kind, location, removed) = (mount.kind, mount.location.clone(), if repair { damaged } else { 0 });
+            // A visit ends at the first entry that cannot be removed.
+            let removed = if repair { damaged - usize::from(removing && visited.is_err()) } else { 0 };
+            let (kind, location) = (mount.kind, mount.location.clone());
             verdicts.push(Verdict { kind, location, intact, damaged, removed, error: visited.err() });
         }
         Ok(verdicts)
@@ -119,22 +128,42 @@ impl Cache {
 
     /// Writes one category, or everything, to a bundle that any user can read. Returns the number of entries.
     ///
-    /// The same entries always give the same file. One that is at `path` is replaced only by a whole bundle.
+    /// The same entries always give the same file. One that is at `path` is replaced only by a whole bundle: the
+    /// call fails if a tier cannot be read, or if an entry turns out to be damaged in every tier that has it.
     pub fn export(&self, path: &Path, category: Option<&str>, progress: Progress<'_>) -> Result<usize> {
         let failed = |cause| Error::io(format_args!("cannot write the bundle {path:?}"), &cause);
         let mut bundle = Writer::create(path).map_err(failed)?;
-        let items = self.list(category)?;
+        let unwritten = format!("the bundle {path:?} was not written");
+        let items = self.list_judging(category, Mount::insist).map_err(|error| error.on(&unwritten))?;
         for (done, key) in items.iter().map(Item::as_key).enumerate() {
             self.check_not_closed()?;
-            for mount in self.mounts().iter().filter(|mount| mount.serves(key)) {
-                if let Some(entry) = mount.read(key, Purpose::Inspect, &self.interrupt)?.and_then(Found::entry) {
-                    bundle.add(&entry).map_err(failed)?;
-                    break;
-                }
+            if let Some(entry) = self.read_for_export(key).map_err(|error| error.on(&unwritten))? {
+                bundle.add(&entry).map_err(failed)?;
             }
             progress(done + 1, Some(items.len()));
         }
-        bundle.finish(path).map_err(failed)
+        let count = bundle.finish(path).map_err(failed)?;
+        if count == 0 {
+            emit!(Warn, "the bundle {path:?} has no entries; check the cache's spec and the category");
+        }
+        Ok(count)
+    }
+
+    /// `None` if the entry has gone since it was listed, or is code in a tier that is not trusted.
+    fn read_for_export(&self, key: Key<'_>) -> Result<Option<Entry>> {
+        let mut damaged = false;
+        for mount in self.mounts().iter().filter(|mount| mount.serves(key)) {
+            match mount.read(key, Purpose::Inspect, &self.interrupt)? {
+                None => bail!(Io, "{mount} failed to read {key}; the log says why"),
+                Some(Found::Hit(entry) | Found::HitUnseen(entry)) => return Ok(Some(entry)),
+                Some(Found::Damaged) => damaged = true,
+                Some(Found::Miss) => {}
+            }
+        }
+        if damaged {
+            bail!(Io, "{key} is damaged; run `stoker cache verify --repair`, and export again");
+        }
+        Ok(None)
     }
 
     /// Puts every entry of a bundle, code included, and returns their number.

@@ -84,11 +84,21 @@ impl PartialEq for Cache {
 impl Cache {
     /// Opens the tiers of a spec. With none, or a blank one, it takes `STOKER_CACHE`.
     pub fn open(spec: Option<&str>) -> Result<Self> {
+        Self::open_tiers(spec, false)
+    }
+
+    /// As `open`, for looking at a cache: a folder that does not exist is a tier that is down, and is not made.
+    pub fn open_existing(spec: Option<&str>) -> Result<Self> {
+        Self::open_tiers(spec, true)
+    }
+
+    fn open_tiers(spec: Option<&str>, must_exist: bool) -> Result<Self> {
         log::report_flag_problems();
-        let tiers = match spec.filter(|spec| !spec.trim().is_empty()) {
+        let mut tiers = match spec.filter(|spec| !spec.trim().is_empty()) {
             Some(spec) => spec::parse(spec)?,
             None => spec::parse(&flags::CACHE.get().0).map_err(|error| error.on("STOKER_CACHE"))?,
         };
+        tiers.iter_mut().for_each(|tier| tier.settings.must_exist = must_exist);
         let lasts = tiers.iter().any(|tier| tier.place != spec::Place::Memory);
         let shared = Shared {
             fail_on_miss: tiers.iter().any(|tier| tier.settings.fail_on_miss),
@@ -277,14 +287,23 @@ impl Cache {
     }
 
     /// Removes an entry from every writable tier, and returns whether any had it.
+    ///
+    /// If a tier fails, the entry may still be there, so the call fails once it has tried the others.
     pub fn remove(&self, category: &str, key: &[u8]) -> Result<bool> {
-        let mut found = false;
+        let (key, mut found) = (Key { category, bytes: key }, false);
+        let removed = self.remove_from_each(|mount| mount.tier.remove(key, &self.interrupt).map(|had| found |= had));
+        removed.map(|()| found).map_err(|error| error.on(format_args!("{key} may still be stored")))
+    }
+
+    /// Tries every writable tier, and gives the first failure.
+    fn remove_from_each(&self, mut remove: impl FnMut(&Mount) -> Result<()>) -> Result<()> {
+        let mut outcome = Ok(());
         for mount in self.writable() {
-            let removed = mount.tier.remove(Key { category, bytes: key }, &self.interrupt);
+            let removed = remove(mount);
             self.shared.removals.fetch_add(1, SeqCst);
-            found |= mount.attempt(removed)? == Some(true);
+            outcome = outcome.and(mount.insist(removed));
         }
-        Ok(found)
+        outcome
     }
 
     /// Returns once this process's changes are on the disk. It fails if a put reached no tier that outlives it.

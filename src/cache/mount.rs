@@ -103,6 +103,12 @@ impl Mount {
         }
     }
 
+    /// As `attempt`, for a call whose answer would be false without this tier.
+    pub fn insist(&self, result: Result<()>) -> Result<()> {
+        self.attempt(result.clone())?;
+        result.map_err(|error| error.on(self))
+    }
+
     #[cold]
     fn recovered(&self) {
         if self.down.swap(false, Relaxed) {
@@ -199,6 +205,7 @@ impl Mount {
             "required": settings.required,
             "read_only": settings.read_only,
             "trusted": self.is_trusted(),
+            "needs_trust": settings.trusted.is_none() && !self.is_trusted(),
             "hits": counts.hits.load(Relaxed),
             "misses": counts.misses.load(Relaxed),
             "puts": counts.puts.load(Relaxed),

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 
-use crate::error::{Result, bail, error};
+use crate::error::{Error, Result, bail, error};
 use crate::flags::{CacheSpec, Value, nearest, parse_bytes, parse_duration};
 use crate::sys::file::Umask;
 
@@ -31,6 +31,8 @@ pub(super) enum Place {
 pub(super) struct Settings {
     pub required: bool,
     pub read_only: bool,
+    /// Whether a missing folder is a failure, and is not made. No option sets it.
+    pub must_exist: bool,
     pub fail_on_miss: bool,
     pub trusted: Option<bool>,
     pub on_success: Option<String>,
@@ -59,24 +61,34 @@ const OTHER_NAMES: &[(&str, &str)] = &[
     ("pass", "password"),
 ];
 const SCHEMES: &[&str] = &["memory", "file", "bundle", "redis", "rediss", "redis+unix"];
+const HIDDEN_FAULT: &str = "the fault is in or just after the password; write its \";\", \"?\" and \"&\" as %3B, %3F \
+                            and %26, and start a relative folder after it with \"./\"";
 
 pub(super) fn parse(spec: &str) -> Result<Vec<TierSpec>> {
     let spec = spec.trim_start_matches('\u{feff}').trim();
     // Docker's and systemd's environment files keep the quotes that a shell would remove.
     let spec = ['"', '\''].iter().find_map(|&quote| spec.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(spec);
-    let mut tiers = Vec::new();
-    for (number, part) in parts(spec).enumerate() {
-        tiers.push(parse_tier(part).map_err(|why| {
-            // A `;` within a password cuts it in two, so the whole is concealed before it is cut.
-            let concealed = CacheSpec::conceal(spec);
-            let shown = parts(&concealed).nth(number).unwrap_or_default();
-            error!(Argument, "cache spec, tier {} ({shown:?}): {why}", number + 1)
-        })?);
+    let read = |(number, part)| parse_tier(part).map_err(|why| refusal(spec, number, why));
+    let tiers: Vec<_> = parts(spec).enumerate().map(read).collect::<Result<_>>()?;
+    if CacheSpec::cuts_a_password(spec) {
+        bail!(Argument, "cache spec {:?}: {HIDDEN_FAULT}", CacheSpec::conceal(spec));
     }
     if tiers.is_empty() {
         bail!(Argument, "cache spec {spec:?} names no tier; try \"memory;default\"");
     }
     Ok(tiers)
+}
+
+/// A reason may quote its tier, so that of a tier with a password is found again from the concealed text alone.
+fn refusal(spec: &str, number: usize, why: String) -> Error {
+    // A `;` within a password cuts it in two, so the whole is concealed before it is cut.
+    let concealed = CacheSpec::conceal(spec);
+    let (shown, why) = match parts(&concealed).nth(number) {
+        Some(shown) if Some(shown) == parts(spec).nth(number) => (shown, Some(why)),
+        Some(shown) if parts(&concealed).count() == parts(spec).count() => (shown, parse_tier(shown).err()),
+        _ => (concealed.as_str(), None),
+    };
+    error!(Argument, "cache spec, tier {} ({shown:?}): {}", number + 1, why.as_deref().unwrap_or(HIDDEN_FAULT))
 }
 
 fn parts(spec: &str) -> impl Iterator<Item = &str> {
@@ -85,6 +97,9 @@ fn parts(spec: &str) -> impl Iterator<Item = &str> {
 
 fn parse_tier(part: &str) -> Result<TierSpec, String> {
     let (place, options) = part.split_once('?').unwrap_or((part, ""));
+    if swallows_an_option(place) {
+        return Err("options follow a \"?\" and are separated by \"&\"".to_owned());
+    }
     let place = parse_place(place.trim())?;
     let settings = Settings {
         read_only: matches!(place, Place::Bundle(_)),
@@ -109,11 +124,33 @@ fn parse_tier(part: &str) -> Result<TierSpec, String> {
         if seen.contains(&name) {
             return Err(format!("{name} is given twice"));
         }
+        // Other options' values are shown in messages and listings.
+        let has_password =
+            |text: &str| CacheSpec::names_a_password(text) || (text.contains("://") && text.contains('@'));
+        if name != "password" && value.is_some_and(has_password) {
+            return Err(format!("{name} runs on into a password; separate options with \"&\" and tiers with \";\""));
+        }
         let value = value.map(|value| percent_decode_str(value).decode_utf8_lossy());
         tier.set(&name, value.as_deref()).map_err(|why| format!("{name}: {why}"))?;
         seen.push(name);
     }
     Ok(tier)
+}
+
+/// Whether an option follows a place after the wrong separator, and would become part of its path.
+fn swallows_an_option(place: &str) -> bool {
+    let public = match place.split_once("://") {
+        Some((_, server)) if !server.starts_with(['/', '.', '~']) => server.rsplit('@').next().unwrap_or(server),
+        _ => place,
+    };
+    let is_option = |piece: &str| {
+        let name = piece.split('=').next().unwrap_or(piece).trim().to_ascii_lowercase().replace('-', "_");
+        let mut known = FOR_ALL.iter().chain(Place::Directory(PathBuf::new()).options());
+        known.any(|option| *option == name) && (piece.contains('=') || public.contains('&'))
+    };
+    CacheSpec::names_a_password(public)
+        || public.split('&').skip(1).any(|piece| piece.contains('=') && !piece.contains('/'))
+        || public.split(['&', ',', ' ']).skip(1).any(is_option)
 }
 
 fn parse_place(text: &str) -> Result<Place, String> {
@@ -131,9 +168,11 @@ fn parse_place(text: &str) -> Result<Place, String> {
         path(OsString::from_vec(percent_decode_str(local).collect()).into())
     };
     match scheme.as_str() {
+        _ if rest.contains("://") => Err("separate tiers with \";\"".to_owned()),
         "memory" if rest.trim_matches('/').is_empty() => Ok(Place::Memory),
         "memory" => Err("write the memory tier's limit as memory?max_bytes=SIZE".to_owned()),
-        "file" | "dir" | "directory" => url_path().map(directory_or_bundle),
+        "file" => url_path().map(directory_or_bundle),
+        "dir" | "directory" => url_path().map(Place::Directory),
         "bundle" => url_path().map(Place::Bundle),
         #[cfg(feature = "redis")]
         _ if crate::redis::SCHEMES.contains(&scheme.as_str()) => {
@@ -161,17 +200,28 @@ fn parse_bare(text: &str) -> Result<Place, String> {
             Err("this is neither a tier nor a path; options follow a \"?\", and a \";\" in a password is %3B"
                 .to_owned())
         }
+        _ if word.starts_with(['"', '\'']) => Err("leave out the quotes".to_owned()),
+        "none" | "off" | "no" | "false" | "0" | "disabled" => {
+            Err("this is not a tier; for a cache that stores nothing on disk, write \"memory\"".to_owned())
+        }
         _ => match ["memory", "default", "redis", "bundle"].into_iter().find(near) {
             Some(keyword) if first == word || !word[first.len()..].starts_with('/') => Err(format!(
                 "did you mean {keyword:?}? Separate tiers with \";\", and start a folder of this name with \"./\""
             )),
-            _ => path(text.into()).map(directory_or_bundle),
+            _ => match directory_or_bundle(path(text.into())?) {
+                Place::Directory(_) if !text.contains('/') && !text.starts_with(['.', '~']) => {
+                    Err(format!("this is not a tier; for a folder in the working directory, write \"./{text}\""))
+                }
+                place => Ok(place),
+            },
         },
     }
 }
 
+/// A bundle that has yet to arrive is known by its name, since a folder made in its place would keep it out.
 fn directory_or_bundle(path: PathBuf) -> Place {
-    if super::bundle::is_bundle(&path) { Place::Bundle(path) } else { Place::Directory(path) }
+    let named_so = path.extension().is_some_and(|extension| extension == "stoker") && !path.is_dir();
+    if named_so || super::bundle::is_bundle(&path) { Place::Bundle(path) } else { Place::Directory(path) }
 }
 
 fn absolute_variable(name: &str) -> Option<PathBuf> {
@@ -297,7 +347,7 @@ mod tests {
             assert_eq!(parse(spec).unwrap(), usual, "{spec}");
         }
         let within = |folder: PathBuf| Place::Directory(folder.join("x"));
-        assert_eq!(parse("x").unwrap()[0].place, within(env::current_dir().unwrap()));
+        assert_eq!(parse("./x").unwrap()[0].place, within(env::current_dir().unwrap()));
         for spec in ["~/x", "file://~/x"] {
             assert_eq!(
                 parse(spec).unwrap()[0].place,
@@ -326,6 +376,13 @@ mod tests {
             ("/tmp?max_entries=0", "write none"),
             ("/tmp?max_entries=1&max_entries=2", "twice"),
             ("/tmp?umask=999", "octal"),
+            ("none", "write \"memory\""),
+            ("cache", "write \"./cache\""),
+            ("\"memory\"", "quotes"),
+            ("/tmp/a&max_bytes=2G", "options follow"),
+            ("/tmp/a,max_bytes=2G", "options follow"),
+            ("/tmp/a&required", "options follow"),
+            ("bundle:/a redis://host", "separate tiers"),
             ("memory?ttl=1h", "option 1 is not one of"),
         ] {
             let message = refusal(&format!("memory; {part}"));
@@ -357,9 +414,36 @@ mod tests {
             "redis://host?pasword=hunter2",
             "redis://:hunter2@host?ca_file=x",
             "redis://:hunter2@host?timeout=5",
+            "memory?max_bytes=1G,redis://:hunter2@host:99999",
+            "memory?max_bytes=1G redis://:hunter2@host",
+            "unix:///s,redis://:hunter2@host",
+            "redis+unix:///s&password=hunter2",
+            "redis://host:1,password=hunter2",
+            "redis://host?ttl=1h,password=hunter2",
+            "redis://host?user=ann,password=hunter2",
+            "redis://host?db=0 password=hunter2",
+            "redis://host?password:hunter2",
+            "redis://host?password hunter2",
+            "redis+unix:///s?password=hunter2;hunter2",
+            "redis+unix:///s?password=hunter2;hunter2/hunter2",
         ] {
             assert!(!refusal(spec).contains("hunter2"), "{}", refusal(spec));
+            assert!(!CacheSpec::conceal(spec).contains("hunter2"), "{spec}");
         }
+        assert!(refusal("redis://host?password=hunter2&ttl=5").contains("ttl: "));
+        for next in ["", " Memory", "default?required", "./a", "/R&D/run=1", "bundle:a", "redis://:a,pw=b@host"] {
+            parse(&format!("redis://host?password=a&required;{next}")).unwrap();
+        }
+    }
+
+    #[test]
+    fn a_path_named_as_a_bundle_is_one_unless_it_is_a_folder() {
+        let scratch = tempfile::tempdir().unwrap();
+        let path = scratch.path().join("late.stoker");
+        let place = || parse(path.to_str().unwrap()).unwrap().remove(0).place;
+        assert_eq!(place(), Place::Bundle(path.clone()));
+        std::fs::create_dir(&path).unwrap();
+        assert_eq!(place(), Place::Directory(path.clone()));
     }
 
     proptest! {
@@ -367,7 +451,7 @@ mod tests {
 
         #[test]
         fn any_text_is_read_or_refused(
-            spec in "(memory|rediss?|unix|file|://|max_bytes|ttl|[:;?&=/@%~,İé 019gG\\[\\]]){0,12}",
+            spec in "(memory|rediss?|unix|file|://|max_bytes|ttl|password|[:;?&=/@%~,İé 019gG\\[\\]]){0,12}",
         ) {
             match parse(&spec) {
                 Ok(tiers) => prop_assert!(!tiers.is_empty()),

@@ -189,6 +189,8 @@ pub unsafe extern "C" fn stoker_cache_put_if_absent(
 ///
 /// The others wait for its value or its error, each for at most its own `timeout_ms`, which does not bound the
 /// caller's own callback. If the computing process dies, a waiter takes over. An error is not stored.
+///
+/// `timeout_ms` does not cut short a command to Redis, which may take as long as that tier's own `timeout`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_get_or_compute(
     cache: stoker_cache,
@@ -250,6 +252,8 @@ pub unsafe extern "C" fn stoker_cache_set_result(
 }
 
 /// Removes an entry from every writable tier. Returns `STOKER_MISS` if none had it.
+///
+/// If a tier is down or refuses, the entry may still be there: the other tiers are tried, and the call fails.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_remove(
     cache: stoker_cache,
@@ -313,6 +317,8 @@ pub unsafe extern "C" fn stoker_cache_list(
 }
 
 /// Removes a category, or with NULL everything, from the writable tiers. `count` may be NULL.
+///
+/// If a tier is down or refuses, entries may remain: the other tiers are cleared, and the call fails with no count.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_clear(
     cache: stoker_cache,
@@ -361,7 +367,8 @@ pub unsafe extern "C" fn stoker_cache_verify(
 
 /// Writes a category, or with NULL everything, to one file that any user can read. `count` may be NULL.
 ///
-/// The file can be moved, imported, or named as a tier with `bundle:PATH`.
+/// The file can be moved, imported, or named as a tier with `bundle:PATH`. If a tier or an entry cannot be read,
+/// the call fails and leaves what was at `path`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_export(
     cache: stoker_cache,

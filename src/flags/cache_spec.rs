@@ -1,6 +1,7 @@
 //! The type of `STOKER_CACHE`, whose text may hold passwords.
 
 use std::fmt;
+use std::ops::Range;
 
 use super::Value;
 
@@ -17,48 +18,97 @@ impl Value for CacheSpec {
 
     /// The text may be malformed, with a `;` or `?` in a password, so this errs on the side of hiding.
     fn conceal(text: &str) -> String {
-        let pieces: Vec<String> =
-            text.split("://").enumerate().map(|(n, piece)| without_credentials(piece, n > 0)).collect();
-        let mut shown = String::new();
-        let mut hiding = false;
-        for field in pieces.join("://").split_inclusive(['?', '&', ';', '\n']) {
-            let separator = field.matches(['?', '&', ';', '\n']).next().unwrap_or_default();
-            let name = field.split_once('=').map(|(name, _)| name);
-            if let Some(name) = name.filter(|name| is_secret(name)) {
-                shown.extend([name, "=***", separator]);
-                hiding = true;
-            } else if hiding && name.is_none() {
-                shown.extend(["***", separator]);
-            } else {
-                shown.push_str(field);
-                hiding = false;
+        let mut secrets: Vec<_> = credentials(text).chain(password_options(text)).collect();
+        secrets.sort_by_key(|secret| secret.start);
+        let (mut shown, mut done) = (String::new(), 0);
+        for secret in secrets {
+            if secret.start > done || shown.is_empty() {
+                shown.extend([&text[done..secret.start], "***"]);
             }
-            hiding &= matches!(separator, "?" | "&");
+            done = done.max(secret.end);
         }
-        shown
+        shown + &text[done..]
     }
 }
 
-fn is_secret(option: &str) -> bool {
-    let option = option.trim().to_ascii_lowercase();
-    ["pas", "pw", "auth", "token", "secret"].iter().any(|start| option.starts_with(start))
+impl CacheSpec {
+    /// Whether the text has something like `password=...` in it, after any separator.
+    pub(crate) fn names_a_password(text: &str) -> bool {
+        password_options(text).next().is_some()
+    }
+
+    /// Whether a password option is followed by a `;` and then by what may be more of the password.
+    pub(crate) fn cuts_a_password(text: &str) -> bool {
+        password_options(text).any(|value| text[value].contains([';', '\n']))
+    }
 }
 
-/// Hides what lies between a user's name and the last `@`. A path that merely has an `@` is left alone.
-fn without_credentials(piece: &str, follows_scheme: bool) -> String {
-    match piece.rsplit_once('@') {
-        Some((credentials, rest)) if (follows_scheme && !credentials.starts_with('/')) || credentials.contains(':') => {
-            let user = credentials.split_once(':').map_or("", |(user, _)| user);
-            format!("{user}:***@{rest}")
-        }
-        // A port that is not a number may be a password whose `@host` was left off.
-        _ => match piece.split(['/', '?', ';', ',']).next().and_then(|server| server.split_once(':')) {
-            Some((host, port)) if follows_scheme && !host.starts_with('[') && port.trim().parse::<u16>().is_err() => {
-                format!("{host}:***{}", &piece[host.len() + 1 + port.len()..])
-            }
-            _ => piece.to_owned(),
-        },
+/// The values of options that look like passwords. Each runs until something that is plainly an option or a tier.
+fn password_options(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let separators = ['?', '&', ';', ',', ' ', '\t', '\n', ':', '#', '|', '/'];
+    text.match_indices(separators).filter_map(|(at, separator)| {
+        let start = at + 1 + password_label(&text[at + 1..], separator)?;
+        let mut ends = text[start..].match_indices(['?', '&', ';', '\n']).map(|(at, _)| start + at);
+        Some(start..ends.find(|&end| ends_a_password(&text[end..])).unwrap_or(text.len()))
+    })
+}
+
+/// The length of the `password=`, or of a slip for it, with which the text starts.
+fn password_label(text: &str, separator: &str) -> Option<usize> {
+    let after_word = text.trim_start_matches(|c: char| c.is_ascii_alphabetic() || c == '_');
+    let word = text[..text.len() - after_word.len()].to_ascii_lowercase();
+    let sign = after_word.trim_start_matches(' ');
+    let (plainly, is_option) = (word.contains("passw"), matches!(separator, "?" | "&"));
+    let perhaps = ["pas", "pw", "auth", "token", "secret"].iter().any(|start| word.starts_with(start));
+    // A folder may be called `author=ann`, and a host `auth:6379`.
+    let labelled = match sign.chars().next() {
+        Some('=') => plainly || (perhaps && separator != "/"),
+        Some(':') => (plainly && separator != "/") || (perhaps && is_option),
+        _ => false,
+    };
+    if labelled {
+        return Some(text.len() - sign.len() + 1);
     }
+    (is_option && word.starts_with("password")).then_some("password".len())
+}
+
+/// `rest` starts with a separator.
+fn ends_a_password(rest: &str) -> bool {
+    let next = rest.trim_start_matches(['?', '&', ';', '\n', '\r', ' ']);
+    let after_word = next.trim_start_matches(|c: char| c.is_ascii_alphabetic() || "_-+".contains(c));
+    let word = next[..next.len() - after_word.len()].to_ascii_lowercase();
+    let sign = after_word.trim_start_matches([' ', '\r']);
+    if next.is_empty() {
+        true
+    } else if !rest[..rest.len() - next.len()].contains([';', '\n']) {
+        !word.is_empty() && sign.starts_with('=')
+    } else if ["memory", "default"].contains(&word.as_str()) {
+        sign.is_empty() || sign.starts_with(['?', ';', ':', '\n'])
+    } else {
+        (["file", "dir", "directory", "bundle", "unix", "redis+unix"].contains(&word.as_str()) && sign.starts_with(':'))
+            || sign.starts_with("://")
+            || ["/", "~", "./", "../"].iter().any(|start| next.starts_with(start))
+    }
+}
+
+/// What lies between a user's name and the last `@`. A path that merely has an `@` is left alone.
+fn credentials(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let mut next = 0;
+    text.split("://").filter_map(move |piece| {
+        let (start, follows_scheme) = (next, next > 0);
+        next += piece.len() + "://".len();
+        match piece.rsplit_once('@') {
+            Some((both, _)) if (follows_scheme && !both.starts_with('/')) || both.contains(':') => {
+                Some(start + both.find(':').map_or(0, |colon| colon + 1)..start + both.len())
+            }
+            // A port that is not a number may be a password whose `@host` was left off.
+            _ => {
+                let (host, port) = piece.split(['/', '?', ';', ',']).next()?.split_once(':')?;
+                let suspect = follows_scheme && !host.starts_with('[') && port.trim().parse::<u16>().is_err();
+                suspect.then(|| start + host.len() + 1..start + host.len() + 1 + port.len())
+            }
+        }
+    })
 }
 
 impl fmt::Display for CacheSpec {
@@ -77,10 +127,14 @@ mod tests {
             ("memory;/home/a@b/cache", "memory;/home/a@b/cache"),
             ("redis://ann:hunter2@host/0;/tmp", "redis://ann:***@host/0;/tmp"),
             ("redis://ann:hunter2/0;redis://a:1,b:2", "redis://ann:***/0;redis://a:1,b:2"),
-            ("redis://hunter2@host", "redis://:***@host"),
+            ("redis://hunter2@host", "redis://***@host"),
             ("redis://:hun;t?e@r/2@host", "redis://:***@host"),
             ("redis:/:hunter2@host", "redis:***@host"),
-            ("unix:///s?PASSWORD = hun&ter2&db=1;memory", "unix:///s?PASSWORD =***&***&db=1;memory"),
+            ("unix:///s?PASSWORD = hun&ter2&db=1;memory", "unix:///s?PASSWORD =***&db=1;memory"),
+            ("unix:///s?password=hun;ter2;/tmp", "unix:///s?password=***;/tmp"),
+            ("redis://h:1?password=hun@ter2", "redis://h:***"),
+            ("redis://h?db=0 password=hunter2;", "redis://h?db=0 password=***;"),
+            ("redis://auth:1,pw:2;/a/author=ann", "redis://auth:1,pw:2;/a/author=ann"),
         ] {
             assert_eq!(CacheSpec::conceal(spec), shown);
         }

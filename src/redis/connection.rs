@@ -69,7 +69,7 @@ impl Write for Timed<'_> {
 
 fn explain_timeout(cause: io::Error, timeout: Duration) -> io::Error {
     if cause.kind() == ErrorKind::TimedOut {
-        io::Error::other(format!("no answer within timeout={timeout:?}"))
+        io::Error::new(ErrorKind::TimedOut, format!("no answer within timeout={timeout:?}"))
     } else {
         cause
     }
@@ -123,6 +123,8 @@ pub(super) struct Connection {
     stream: Stream,
     tls: Option<Box<ClientConnection>>,
     timeout: Duration,
+    /// Whether it is TCP and nothing has been answered yet, so that the scheme may be the wrong one.
+    unproven: bool,
 }
 
 impl Connection {
@@ -144,7 +146,7 @@ impl Connection {
             }
         };
         let stream = stream.map_err(|cause| explain_timeout(cause, settings.timeout))?;
-        let mut connection = Self { stream, tls, timeout: settings.timeout };
+        let mut connection = Self { stream, tls, timeout: settings.timeout, unproven: matches!(node, Node::Tcp(..)) };
         let mut prepare = |command: &[&[u8]], what: &str| match connection.run(command, interrupt) {
             // Only the code is kept: a server that does not know a command repeats its arguments.
             Err(Fault::Refused(refusal)) => {
@@ -174,10 +176,31 @@ impl Connection {
                 send(&mut socket, command).and_then(|()| receive(socket))
             }
         };
-        match reply? {
+        let reply = reply.map_err(|cause| self.with_remedy(cause))?;
+        self.unproven = false;
+        match reply {
             Value::ServerError(refusal) => Err(Fault::Refused(refusal)),
             value => Ok(value),
         }
+    }
+
+    fn with_remedy(&self, cause: io::Error) -> io::Error {
+        use ErrorKind::{BrokenPipe, ConnectionReset, TimedOut, UnexpectedEof};
+        let unanswered =
+            self.unproven && matches!(cause.kind(), BrokenPipe | ConnectionReset | TimedOut | UnexpectedEof);
+        let text = cause.to_string();
+        io::Error::other(match self.tls {
+            None if unanswered => format!("{text}; if the server needs TLS, the scheme is rediss://"),
+            Some(_) if unanswered => format!("{text}; if the server does not use TLS, the scheme is redis://"),
+            // rustls has no variant for this, and passes on its verifier's name for it.
+            Some(_) if text.contains("CaUsedAsEndEntity") => "the server's certificate is an authority's (CA:TRUE); \
+                give the server one with basicConstraints=CA:FALSE, and name its signer in ca_file"
+                .to_owned(),
+            Some(_) if text.contains("UnknownIssuer") => {
+                "the server's certificate is signed by an unknown authority; name that one in ca_file".to_owned()
+            }
+            _ => return cause,
+        })
     }
 
     /// False if the server has hung up, as it does on a restart or with an idle client.

@@ -57,7 +57,8 @@ struct Only {
 }
 
 pub fn run(arguments: Arguments) -> Result<Report> {
-    let cache = Cache::open(arguments.spec.as_deref())?;
+    let changes = matches!(arguments.action, Action::Clear(_) | Action::Import { .. });
+    let cache = if changes { Cache::open } else { Cache::open_existing }(arguments.spec.as_deref())?;
     let mut report = match arguments.action {
         Action::Stats => stats(&cache)?,
         Action::List(only) => list(&cache.list(only.category.as_deref())?),
@@ -66,12 +67,14 @@ pub fn run(arguments: Arguments) -> Result<Report> {
             counted("removed", cache.clear(only.category.as_deref(), &mut progress_bar("clearing"))?)
         }
         Action::Export { bundle, only } => {
-            counted("exported", cache.export(&bundle, only.category.as_deref(), &mut progress_bar("exporting"))?)
+            // A bundle that was written is whole, whatever the tiers went through on the way.
+            let count = cache.export(&bundle, only.category.as_deref(), &mut progress_bar("exporting"))?;
+            return Ok(counted("exported", count));
         }
         Action::Import { bundle } => counted("imported", cache.import(&bundle, &mut progress_bar("importing"))?),
     };
     cache.flush()?;
-    // A job carries on without a broken tier, but whoever asked to clear or export one must hear that it was missed.
+    // A job carries on without a broken tier, but whoever asked about one must hear that it was missed.
     report.passed &= lasting_tiers(&cache).iter().all(|tier| tier["errors"] == 0 && tier["damaged"] == 0);
     Ok(report)
 }
@@ -145,18 +148,30 @@ fn stats(cache: &Cache) -> Result<Report> {
     Ok(Report { json, text, passed: true })
 }
 
+/// Keeps an entry to one line that cannot steer the terminal. Whatever is not printable is shown as its bytes.
+fn escaped(bytes: &[u8]) -> String {
+    let mut text = String::new();
+    for chunk in bytes.utf8_chunks() {
+        for c in chunk.valid().chars() {
+            if !c.is_ascii() && c.escape_debug().len() == 1 {
+                text.push(c);
+            } else {
+                text += &c.to_string().as_bytes().escape_ascii().to_string();
+            }
+        }
+        text += &chunk.invalid().escape_ascii().to_string();
+    }
+    text
+}
+
 fn list(items: &[Item]) -> Report {
     let describe = |item: &Item| {
         let key = str::from_utf8(&item.key).ok();
         let hex: String = item.key.iter().map(|byte| format!("{byte:02x}")).collect();
         json!({"category": item.category, "key": key, "key_hex": hex, "value_bytes": item.value_size})
     };
-    // Escaped, so that an entry is one line and cannot steer the terminal.
-    let line = |item: &Item| {
-        let key = str::from_utf8(&item.key);
-        let key = key.map_or_else(|_| item.key.escape_ascii().to_string(), |key| key.escape_debug().to_string());
-        format!("{}\t{key}\t{}\n", item.category.escape_debug(), item.value_size)
-    };
+    let line =
+        |item: &Item| format!("{}\t{}\t{}\n", escaped(item.category.as_bytes()), escaped(&item.key), item.value_size);
     Report { json: items.iter().map(describe).collect(), text: items.iter().map(line).collect(), passed: true }
 }
 

@@ -1,5 +1,6 @@
 //! `stoker check`: the conformance suite, on one device.
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use serde_json::json;
@@ -42,6 +43,10 @@ pub fn run(arguments: &Arguments) -> Result<Report> {
     let (mut text, mut cases) = (String::new(), Vec::new());
     for case in conformance::cases() {
         let left_out = arguments.skip.iter().any(|skipped| skipped == case.name);
+        if !left_out {
+            // If the device's code crashes or hangs, this is all that says where.
+            let _ = writeln!(io::stderr(), "running {}", case.name);
+        }
         let (verdict, reason) = match if left_out { Verdict::Skipped("as asked".to_owned()) } else { case.run(&device) }
         {
             Verdict::Passed => ("passed", None),

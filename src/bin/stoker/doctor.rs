@@ -176,6 +176,11 @@ impl Findings {
             if let Some(error) = tier["last_error"].as_str() {
                 self.problem("cache", &format!("the {kind} tier {location}: {error}"), REMEDY);
             }
+            if tier["needs_trust"] == true {
+                let problem = format!("the {kind} tier {location} is not used for code, as other users can write it");
+                let remedy = "make it yours and run chmod go-w on it, or add ?trusted or ?trusted=no to its spec";
+                self.problem("cache", &format!("{problem}; {remedy}"), remedy);
+            }
         }
         found
     }

@@ -36,6 +36,7 @@ pub(super) struct Directory {
     layout: Layout,
     limits: Usage,
     read_only: bool,
+    must_exist: bool,
     /// Whether the spec vouches for everyone who can write here.
     vouched_for: bool,
     opened: AtomicBool,
@@ -116,6 +117,7 @@ impl Directory {
             layout: Layout::new(root, settings.umask.unwrap_or(Umask::PRIVATE)),
             limits: Usage { bytes: settings.max_bytes, entries: settings.max_entries },
             read_only: settings.read_only,
+            must_exist: settings.must_exist,
             vouched_for: settings.trusted == Some(true),
             opened: AtomicBool::new(false),
             ledger_stuck: AtomicBool::new(false),
@@ -238,6 +240,9 @@ impl Tier for Directory {
         if layout.root.as_os_str().is_empty() {
             bail!(Unavailable, "neither XDG_CACHE_HOME nor HOME is set; set one, or name a folder in STOKER_CACHE");
         }
+        if self.must_exist && Facts::of_target(&layout.root).is_err_and(|cause| cause.kind() == ErrorKind::NotFound) {
+            bail!(Unavailable, "the folder does not exist; check the spec or STOKER_CACHE");
+        }
         let made = if self.read_only { Ok(()) } else { file::make_folder(&layout.home, layout.umask) };
         made.and_then(|()| Facts::of_target(&layout.home.join("."))).map_err(|cause| {
             error!(
@@ -293,7 +298,9 @@ impl Tier for Directory {
                 let read = |file: File| Item::read(file.facts()?.size, |size| file.read(0, size));
                 let item = match (File::open_quietly(&path).and_then(read), &path) {
                     (Ok(item), _) => item.filter(|item| item.as_key().digest() == digest),
-                    (Err(cause), path) if !file::is_gone(&cause) && Facts::of(path).is_ok_and(|f| f.is_file()) => {
+                    (Err(cause), path)
+                        if !file::is_gone(&cause) && Facts::of(path).ok().is_none_or(|f| f.is_file()) =>
+                    {
                         return Err(Error::io(format_args!("cannot read {path:?}"), &cause));
                     }
                     (Err(_), _) => continue,

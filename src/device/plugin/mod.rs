@@ -12,8 +12,8 @@ use super::registry::Kind;
 use crate::error::{Error, Result, bail, error};
 use crate::platform::{self, Library};
 use crate::sys::fork::{Inherited, PerProcess};
-use crate::sys::loader;
 use crate::sys::lock::Mutex;
+use crate::sys::{file, loader};
 use crate::{flags, log};
 
 /// A plug-in that has been loaded, and stays so.
@@ -33,6 +33,7 @@ pub(super) fn loaded() -> Vec<&'static Plugin> {
 
 /// Where plug-ins are looked for: `STOKER_DEVICE_PATH`, or else beside the library.
 pub fn plugin_folders() -> Vec<PathBuf> {
+    log::report_flag_problems();
     let chosen = flags::DEVICE_PATH.get().0;
     if !chosen.is_empty() {
         return chosen;
@@ -65,20 +66,32 @@ pub unsafe fn load_plugin(path: &Path) -> Result<&'static str> {
 }
 
 /// Loads the plug-ins of the folders without starting them, and gives the errors of those that will not load.
+///
+/// A folder that the host chose and that cannot be listed is an error too. The default one need not exist.
 pub(super) fn scan() -> Vec<Error> {
+    let unlisted = flags::DEVICE_PATH.get().0.into_iter().filter_map(|folder| {
+        let cause = file::Facts::of_target(&folder).and_then(|_| file::names(&folder)).err()?;
+        let remedy = "name the folder that holds the plug-ins";
+        let error = error!(NotFound, "cannot list {folder:?} of STOKER_DEVICE_PATH: {cause}; {remedy}");
+        Some((folder, error))
+    });
     let files = plugin_folders().into_iter().flat_map(|folder| loader::entries(&folder));
-    let failure = |path: PathBuf| {
-        // SAFETY: these folders are the installation's, or the host chose them.
-        let error = unsafe { load(&path) }.err()?;
+    let unloaded =
+        files.filter(|path| path.extension().is_some_and(|extension| extension == "so")).filter_map(|path| {
+            // SAFETY: these folders are the installation's, or the host chose them.
+            let error = unsafe { load(&path) }.err()?;
+            Some((path, error))
+        });
+    let log_once = |(path, error): (PathBuf, Error)| {
         let mut logged = LOADING.get().lock();
         if !logged.contains(&path) {
             logged.push(path);
             drop(logged);
             log::emit!(Warn, "{error}");
         }
-        Some(error)
+        error
     };
-    files.filter(|path| path.extension().is_some_and(|extension| extension == "so")).filter_map(failure).collect()
+    unlisted.chain(unloaded).map(log_once).collect()
 }
 
 unsafe fn load(path: &Path) -> Result<&'static Plugin> {
