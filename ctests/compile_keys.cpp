@@ -211,6 +211,52 @@ TEST(archives_and_response_files_count) {
   CHECK_BUILDS(options, 13, "options has changed");
 }
 
+TEST(a_new_library_is_seen_however_its_folder_was_named) {
+  run("for n in 1 2; do echo \"int value(void) { return $n; }\" >v.c; cc -fPIC -c v.c; ar rcs $n.a v.o; done");
+  put("options", "-La -Lb"), put("b/libv.a", contents("1.a"));
+  std::vector<CompileOptions> ways(5, text("int value(void); int answer(void) { return value(); }"));
+  ways[0].args = {"-Wl,-La", "-Wl,-L,b", "-lv"};
+  ways[1].args = {"-lv"}, ways[1].environment = {"LIBRARY_PATH=" + at("a") + ":" + at("b")};
+  ways[2].args = {"@options", "-lv"};
+  ways[3].args = {"-Xlinker", "--library-path=a", "-Wl,-Lb", "-l:libv.a"};
+  ways[4].args = {"-lv"}, ways[4].compiler = script("wrapper", "exec cc -L\"$HERE/a\" -L\"$HERE/b\" \"$@\"");
+  for (CompileOptions &options : ways) {
+    options.root = check_folder();
+    fs::remove_all(at("a"));
+    CHECK_BUILDS(options, 1, "");
+    put("a/libv.a", contents("2.a"));
+    CHECK_BUILDS(options, 2, "a/libv.a has appeared");
+  }
+}
+
+TEST(a_copy_that_pragma_once_skipped_counts) {
+  put("a/h.h", "#pragma once\n#undef VALUE\n" + define(1));
+  run("mkdir b; cp -p a/h.h b/h.h");
+  put("k.c", "#include \"a/h.h\"\n#include \"b/h.h\"\n" + USES_VALUE);
+  CompileOptions options = file("k.c");
+  options.compiler = "gcc";
+  CHECK_BUILDS(options, 1, "");
+  put("b/h.h", "#pragma once\n#undef VALUE\n" + define(2));
+  CHECK_BUILDS(options, 2, "b/h.h has changed");
+}
+
+TEST(a_precompiled_header_that_appears_is_seen) {
+  put("inc/h.h", define(1)), put("first/nothing", ""), put("other.h", define(2));
+  put("k.c", "#if 0\n#include <stddef.h>\n#endif\n#include \"h.h\"\n" + USES_VALUE);
+  put("named.c", "#define NAME <h.h>\n#include NAME\n" + USES_VALUE), put("forced.c", USES_VALUE);
+  run("gcc -O2 -fPIC other.h -o made");
+  for (CompileOptions options : {file("k.c"), file("named.c"), file("forced.c", {"-include", "h.h"})}) {
+    options.compiler = "gcc";
+    options.args.insert(options.args.end(), {"-I" + at("first"), "-I" + at("inc")});
+    CHECK_BUILDS(options, 1, "");
+    for (const char *place : {"inc/h.h.gch", "first/h.h.gch"}) {
+      fs::rename(at("made"), at(place));
+      CHECK_EQ(answer(Module(options)), 2);
+      fs::rename(at(place), at("made"));
+    }
+  }
+}
+
 TEST(what_cannot_be_known_is_built_every_time) {
   put("data", "1"), put("pre/value.h", define(1)), put("other.c", "int other;");
   run("gcc -O2 -fPIC pre/value.h");

@@ -80,7 +80,8 @@ TEST(the_version_command_never_runs_on_a_hit_and_a_new_version_outdates_old_buil
 TEST(an_external_commands_headers_come_from_its_depfile_or_from_the_source) {
   for (bool with_depfile : {true, false}) {
     fs::remove_all(at("first"));
-    put("k.c", "#include <stddef.h>\n#include <v.h>\n#include <more.h>\nint answer(void) { return V + MORE; }"), put("inc/v.h", "#define V 1\n");
+    put("inc/last.h", "");
+    put("k.c", "#include <last.h>\n#include <v.h>\n#include <more.h>\nint answer(void) { return V + MORE; }"), put("inc/v.h", "#define V 1\n");
     CompileOptions options = file("k.c", {"-I" + at("first"), "-I" + at("inc")});
     options.command = {"cc", "-shared", "-fPIC", "{source}", "-o", "{output}"}, options.headers = {{"more.h", "#define MORE 0\n"}};
     if (with_depfile) options.args.insert(options.args.end(), {"-MD", "-MF", "{depfile}"});
@@ -89,8 +90,49 @@ TEST(an_external_commands_headers_come_from_its_depfile_or_from_the_source) {
     CHECK_BUILDS(options, 2, "v.h has changed");
     put("first/v.h", "#define V 3\n");
     CHECK_BUILDS(options, 3, "v.h has appeared");
-    put("first/stddef.h", "");
-    CHECK_BUILDS(options, 3, "stddef.h has appeared");
+    put("first/last.h", "");
+    CHECK_BUILDS(options, 3, "last.h has appeared");
+  }
+}
+
+static CompileOptions external_cc(const std::vector<std::string> &args, bool with_depfile) {
+  CompileOptions options = file("k.c", args);
+  options.root = check_folder(), options.command = {"cc", "-shared", "-fPIC", "{source}", "-o", "{output}"};
+  if (with_depfile) options.args.insert(options.args.end(), {"-MD", "-MF", "{depfile}"});
+  return options;
+}
+
+TEST(an_external_commands_folders_are_learnt_however_they_are_named) {
+  put("k.c", "#include <v.h>\nint answer(void) { return V; }"), put("outer", "-Ia @inner"), put("inner", "-I 'inc'");
+  for (bool with_depfile : {true, false}) {
+    std::vector<CompileOptions> ways(3, external_cc({}, with_depfile));
+    ways[0].environment = {"CPATH=a:" + at("inc")};
+    ways[1].command[0] = script("wrapper", "FLAGS='-Ia -Iinc'\nexec cc $FLAGS \"$@\"");
+    // Stands for nvcc, by passing on the folders of its first option.
+    ways[2].command[0] = script("nvcc", "export \"C\"PA\"$(echo TH)=$(echo $2 | tr , :)\"; shift 2; exec cc \"$@\"");
+    ways[2].command.insert(ways[2].command.begin() + 1, {"--include-path", "a,inc"});
+    ways.push_back(external_cc({"--include-directory=a", "--include-directory", "inc"}, with_depfile));
+    ways.push_back(external_cc({"-Wp,-Ia,-I,inc"}, with_depfile));
+    ways.push_back(external_cc({"@outer"}, with_depfile));
+    for (const CompileOptions &options : ways) {
+      fs::remove_all(at("a")), put("inc/v.h", "#define V 1\n");
+      CHECK_BUILDS(options, 1, "");
+      put("inc/v.h", "#define V 2\n");
+      CHECK_BUILDS(options, 2, "inc/v.h has changed");
+      put("a/v.h", "#define V 3\n");
+      CHECK_BUILDS(options, 3, "has appeared");
+    }
+  }
+}
+
+TEST(a_header_that_only_an_external_compiler_can_find_needs_a_depfile) {
+  put("inc/v.h", "#define V 1\n"), put("hidden/v.h", "#define V 2\n");
+  for (bool wrapped : {false, true}) {
+    put("k.c", std::string(wrapped ? "" : "#include <stddef.h>\n") + "#include <v.h>\nint answer(void) { return V; }");
+    CompileOptions without = external_cc({"-Iinc"}, false), with = external_cc({"-Iinc"}, true);
+    if (wrapped) without.command[0] = with.command[0] = script("wrapper", "exec cc -I\"$HERE/hidden\" \"$@\"");
+    for (int time = 0; time < 2; time++) CHECK_CONTAINS(Module(without).describe().c_str(), "add {depfile}");
+    CHECK_BUILDS(with, 1 + wrapped, "");
   }
 }
 
@@ -154,6 +196,21 @@ TEST(the_command_warms_a_cache_and_explains_a_miss) {
   command("compile k.c --external -o copy -- cp {source} {output}");
   CHECK(contents("copy") == contents("k.c"));
   CHECK_CONTAINS(command("worker", false).c_str(), "only a runner");
+}
+
+TEST(the_command_says_that_it_built_what_it_could_not_store) {
+  put("k.c", "int x;"), fs::create_directory(at("open")), fs::permissions(at("open"), fs::perms::all);
+  std::string said = command("compile k.c --cache \"$HERE/open\"", false);
+  CHECK_CONTAINS(said.c_str(), "k.c: built, but could not be stored: the cache is not trusted");
+  command("compile k.c --cache \"$HERE/open?trusted\"");
+}
+
+TEST(a_source_in_no_language_of_the_hosts_is_refused_with_a_hint) {
+  for (auto [name, hint] : {std::pair{"k.cu", "set the device"}, {"k.h", "it is a header"}, {"k", "no language"}}) {
+    put(name, "int answer(void) { return 1; }");
+    CHECK_REFUSED(file(name), STOKER_E_ARGUMENT, hint);
+    CHECK_BUILDS(file(name, {"-x", "c"}), 1, "");
+  }
 }
 
 TEST(a_machine_without_a_gpu_builds_for_a_named_one) {

@@ -27,6 +27,8 @@ pub(super) struct Evidence<'a> {
     noted: HashSet<(Kind, Place)>,
     pub now: Earlier,
     pub inputs: Writer,
+    /// The text of each script among the programs.
+    pub scripts: Vec<Vec<u8>>,
     /// A file that changed during the build.
     pub changed: Option<PathBuf>,
     /// Why the list cannot be whole.
@@ -51,8 +53,8 @@ fn script_words(script: &[u8]) -> impl Iterator<Item = &Path> {
 impl<'a> Evidence<'a> {
     /// Call this before the compiler starts.
     pub fn begin(world: World<'a>, scratch: &'a Path, earlier: &'a Earlier) -> Self {
-        let (noted, now, inputs, unknowable) = Default::default();
-        Self { world, scratch, started: file::fence(), earlier, noted, now, inputs, changed: None, unknowable }
+        let (noted, now, inputs, scripts, unknowable) = Default::default();
+        Self { world, scratch, started: file::fence(), earlier, noted, now, inputs, scripts, changed: None, unknowable }
     }
 
     pub fn give_up(&self, why: String) {
@@ -165,6 +167,7 @@ impl<'a> Evidence<'a> {
             return None;
         };
         self.native_in(&script);
+        self.scripts.push(script.clone());
         for word in script_words(&script) {
             let name = word.to_string_lossy();
             let is_variable = name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');

@@ -21,6 +21,23 @@ pub(super) struct Search {
     pub angled: Vec<Place>,
     /// Whether the compiler has said that it looks nowhere else.
     pub complete: bool,
+    /// Folders that may be searched at any point.
+    pub unordered: Vec<Place>,
+    /// Headers that may be read before the source, beyond those of the request's words.
+    pub preludes: Vec<Place>,
+    pub unknown: Unknown,
+}
+
+/// Which headers may come from a folder that is not in the lists. Only a dependency file can tell of those.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) enum Unknown {
+    /// What the lists lack is built into the compiler.
+    #[default]
+    None,
+    /// Those that the lists lack.
+    Unlisted,
+    /// All that do not lie beside the file that asks.
+    Searched,
 }
 
 impl Search {
@@ -30,7 +47,7 @@ impl Search {
         Self {
             quoted: with_role(words, Role::Quoted).cloned().collect(),
             angled: angled.cloned().collect(),
-            complete: false,
+            ..Self::default()
         }
     }
 }
@@ -41,6 +58,9 @@ struct Trace<'a, 'b> {
     search: &'a Search,
     /// The files that the compiler says it read. Without them, every header that could be read counts.
     read: Option<HashMap<Identity, PathBuf>>,
+    /// Those files again, by size.
+    sizes: HashMap<u64, Vec<PathBuf>>,
+    source: Place,
     reached: HashSet<Identity>,
     /// With the folder, since a file's own includes depend on the way to it.
     visited: HashSet<(Base, Identity, Option<Identity>)>,
@@ -53,8 +73,12 @@ struct Trace<'a, 'b> {
 /// Adds to the evidence the source, the headers that it leads to, and the places where none was found.
 pub(super) fn trace(evidence: &mut Evidence<'_>, source: Place, search: &Search, read: Option<&[PathBuf]>) {
     let plan = evidence.world.plan;
+    let mut sizes = HashMap::<_, Vec<_>>::new();
     let identify = |path: &PathBuf| match Facts::of_target(&plan.folders.root().join(path)) {
-        Ok(facts) => Some((facts.identity, path.clone())),
+        Ok(facts) => {
+            sizes.entry(facts.size).or_default().push(plan.folders.root().join(path));
+            Some((facts.identity, path.clone()))
+        }
         Err(cause) => {
             evidence.give_up(format!("the compiler read {}: {cause}", path.display()));
             None
@@ -62,15 +86,28 @@ pub(super) fn trace(evidence: &mut Evidence<'_>, source: Place, search: &Search,
     };
     let read = read.map(|paths| paths.iter().filter_map(identify).collect());
     let (reached, visited, done, computed) = Default::default();
-    let waiting = vec![source];
-    let mut trace = Trace { evidence, folders: &plan.folders, search, read, reached, visited, done, waiting, computed };
+    let waiting = vec![source.clone()];
+    let mut trace = Trace {
+        evidence,
+        folders: &plan.folders,
+        search,
+        read,
+        sizes,
+        source,
+        reached,
+        visited,
+        done,
+        waiting,
+        computed,
+    };
     for word in &plan.words {
         match word {
-            Word::Path { role: Role::Prelude, place, .. } => trace.look(Some(place.parent()), plain(&place.rest, true)),
-            Word::Searched { name, .. } => trace.look(Some(Place::new(ROOT, "")), plain(name, true)),
+            Word::Path { role: Role::Prelude, place, .. } => trace.prelude(place.parent(), &place.rest),
+            Word::Searched { name, .. } => trace.prelude(Place::new(ROOT, ""), name),
             _ => {}
         }
     }
+    search.preludes.iter().for_each(|place| trace.prelude(Place::new(ROOT, ""), &place.rest));
     while !trace.waiting.is_empty() {
         while let Some(place) = trace.waiting.pop() {
             trace.visit(&place);
@@ -109,39 +146,96 @@ impl Trace<'_, '_> {
         if found.computed && !self.computed.contains(&folder) {
             self.computed.push(folder.clone());
         }
+        if *place == self.source {
+            // gcc takes a precompiled header only for the source's first `#include`, so a hit need not look for others.
+            let mut first = found.lookups[..found.leading.unwrap_or(found.lookups.len())].to_vec();
+            if found.computed {
+                first.extend(self.names_read(true).iter().map(|name| plain(name, true)));
+            }
+            first.iter().for_each(|lookup| self.watch_precompiled(lookup.quoted.then_some(&folder), lookup, "gch"));
+        }
         for lookup in found.lookups {
             self.look(lookup.quoted.then(|| folder.clone()), lookup);
         }
+    }
+
+    fn prelude(&mut self, from: Place, name: &Path) {
+        let lookup = plain(name, true);
+        ["gch", "pch"].into_iter().for_each(|extension| self.watch_precompiled(Some(&from), &lookup, extension));
+        self.look(Some(from), lookup);
+    }
+
+    /// Where a header is looked for: in order, and at any point.
+    fn places(&self, from: Option<&Place>, lookup: &Lookup) -> (Vec<Place>, Vec<Place>) {
+        if lookup.name.is_absolute() {
+            return (vec![Place::new(ABSOLUTE, &lookup.name)], Vec::new());
+        }
+        let Search { quoted, angled, unordered, .. } = self.search;
+        let folders = from.into_iter().chain(quoted.iter().filter(|_| lookup.quoted || lookup.next)).chain(angled);
+        let below = |folder: &Place| folder.join(&lookup.name);
+        (folders.map(below).collect(), unordered.iter().map(below).collect())
+    }
+
+    /// Whether a file's contents count. Under `#pragma once` gcc skips a copy of a file that it has read, and does
+    /// not list it.
+    fn was_read(&self, place: &Place, file: &Facts) -> bool {
+        let is_copy = |others: &Vec<PathBuf>| {
+            let text = read_file(&self.folders.path(place));
+            text.is_ok_and(|text| others.iter().any(|other| read_file(other).is_ok_and(|other| other == text)))
+        };
+        self.read.as_ref().is_none_or(|read| read.contains_key(&file.identity))
+            || self.sizes.get(&file.size).is_some_and(is_copy)
     }
 
     fn look(&mut self, from: Option<Place>, lookup: Lookup) {
         if !self.done.insert((from.clone(), lookup.clone())) {
             return;
         }
-        let Search { quoted, angled, complete } = self.search;
-        let folders = from.iter().chain(quoted.iter().filter(|_| lookup.quoted || lookup.next)).chain(angled);
-        let mut places: Vec<Place> = folders.map(|folder| folder.join(&lookup.name)).collect();
-        if lookup.name.is_absolute() {
-            places = vec![Place::new(ABSOLUTE, &lookup.name)];
-        }
+        let (places, unordered) = self.places(from.as_ref(), &lookup);
         let files: Vec<_> = places.iter().map(|place| self.facts(place).filter(Facts::is_file)).collect();
-        let was_read = |file: &Option<Facts>| {
-            file.is_some_and(|file| {
-                !lookup.probe && self.read.as_ref().is_none_or(|read| read.contains_key(&file.identity))
-            })
+        let was_read = |trace: &Self, place: &Place, file: &Option<Facts>| {
+            !lookup.probe && file.is_some_and(|file| trace.was_read(place, &file))
         };
-        let read: Vec<bool> = files.iter().map(was_read).collect();
+        let read: Vec<bool> = places.iter().zip(&files).map(|(place, file)| was_read(self, place, file)).collect();
         let through_first = files.iter().position(Option::is_some).map_or(places.len(), |first| first + 1);
         let searched = match (lookup.next, read.iter().position(|&read| read)) {
             (true, _) => places.len(),
             (false, Some(first)) => first + 1,
-            (false, None) if lookup.probe || !complete => through_first,
+            (false, None) if lookup.probe || !self.search.complete => through_first,
             // The line was never reached.
             (false, None) => 0,
         };
         places[..through_first].iter().for_each(|place| self.refuse_precompiled(place));
-        for (place, read) in places.into_iter().zip(read).take(searched) {
+        let mut looked: Vec<_> = places.into_iter().zip(read).take(searched).collect();
+        let mut is_found = files.iter().any(Option::is_some);
+        for place in unordered {
+            let file = self.facts(&place).filter(Facts::is_file);
+            is_found |= file.is_some();
+            self.refuse_precompiled(&place);
+            let read = was_read(self, &place, &file);
+            looked.push((place, read));
+        }
+        let is_known = match self.search.unknown {
+            Unknown::None => true,
+            Unknown::Unlisted => is_found,
+            Unknown::Searched => (from.is_some() || lookup.name.is_absolute()) && files[0].is_some(),
+        };
+        if !is_known && !lookup.probe && self.read.is_none() {
+            let advice = "add {depfile} to the command, as in -MD -MF {depfile}";
+            self.evidence.give_up(format!("only the compiler knows where it finds {:?}; {advice}", lookup.name));
+        }
+        for (place, read) in looked {
             if read { self.waiting.push(place) } else { self.note_presence(place) }
+        }
+    }
+
+    /// Notes each place where a new precompiled header would be taken.
+    fn watch_precompiled(&mut self, from: Option<&Place>, lookup: &Lookup, extension: &str) {
+        let (mut places, unordered) = self.places(from, lookup);
+        let first = places.iter().position(|place| self.facts(place).is_some_and(|facts| facts.is_file()));
+        places.truncate(first.map_or(places.len(), |first| first + 1));
+        for Place { base, rest } in places.into_iter().chain(unordered) {
+            self.note_presence(Place::new(base, rest.with_added_extension(extension)));
         }
     }
 
@@ -163,14 +257,19 @@ impl Trace<'_, '_> {
     }
 
     /// The name that a macro gave, or that the compiler included unasked, is some file's path below some folder.
-    fn guess_names(&mut self) {
-        let wanted = |(identity, _): &(&Identity, _)| !self.computed.is_empty() || !self.reached.contains(*identity);
-        let folders = self.search.quoted.iter().chain(&self.search.angled).chain(&self.computed);
+    fn names_read(&self, even_reached: bool) -> Vec<PathBuf> {
+        let wanted = |(identity, _): &(&Identity, _)| even_reached || !self.reached.contains(*identity);
+        let Search { quoted, angled, unordered, .. } = self.search;
+        let folders = quoted.iter().chain(angled).chain(unordered).chain(&self.computed);
         let folders: Vec<PathBuf> = folders.map(|folder| self.folders.path(folder)).collect();
         let paths = self.read.iter().flatten().filter(wanted).map(|(_, path)| self.folders.root().join(path));
         let below =
             |path: PathBuf| folders.iter().filter_map(move |folder| Some(path.strip_prefix(folder).ok()?.to_owned()));
-        for name in paths.flat_map(below).collect::<Vec<_>>() {
+        paths.flat_map(below).collect()
+    }
+
+    fn guess_names(&mut self) {
+        for name in self.names_read(!self.computed.is_empty()) {
             self.look(None, plain(&name, false));
             self.computed.clone().into_iter().for_each(|folder| self.look(Some(folder), plain(&name, true)));
         }

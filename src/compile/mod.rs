@@ -13,6 +13,7 @@ mod includes;
 mod inputs;
 mod job;
 mod module;
+mod options;
 mod plan;
 mod record;
 mod request;

@@ -21,6 +21,8 @@ pub(super) struct Lookup {
 #[derive(Debug, Default)]
 pub(super) struct Scan {
     pub lookups: Vec<Lookup>,
+    /// How many of the lookups it takes to reach an `#include` that is under no condition, if there is one.
+    pub leading: Option<usize>,
     /// Whether a macro names a header.
     pub computed: bool,
     /// What makes the inputs unknowable.
@@ -116,6 +118,7 @@ pub(super) fn scan(text: &[u8]) -> Scan {
     let text = spliced(text);
     let (mut lexer, mut scan) = (Lexer(&text), Scan::default());
     let mut before: [&[u8]; 2] = [b"\n"; 2];
+    let mut conditions = 0_usize;
     loop {
         let token = lexer.token();
         match (before, token) {
@@ -125,7 +128,10 @@ pub(super) fn scan(text: &[u8]) -> Scan {
                     Some(lookup) => scan.lookups.push(lookup),
                     None => scan.computed = true,
                 }
+                scan.leading = scan.leading.or((conditions == 0).then_some(scan.lookups.len()));
             }
+            ([b"\n", b"#"] | [b"%", b":"], b"if" | b"ifdef" | b"ifndef") => conditions += 1,
+            ([b"\n", b"#"] | [b"%", b":"], b"endif") => conditions = conditions.saturating_sub(1),
             ([_, b"defined" | b"ifdef" | b"ifndef" | b"elifdef" | b"elifndef" | b"define" | b"undef"], _) => {}
             ([b"defined", b"("], _) => {}
             (_, b"__has_include" | b"__has_include_next") => {

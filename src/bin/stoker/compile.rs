@@ -75,6 +75,15 @@ fn explanation(module: &Json) -> String {
     lines.join("\n") + "\n"
 }
 
+fn why_unstored(cache: &Cache, error: &Error) -> String {
+    match cache.describe()["tiers"].as_array().into_iter().flatten().any(|tier| tier["trusted"] == false) {
+        true => "the cache is not trusted with code, as a folder that other users can write is not; \
+            use a private folder, or add ?trusted to its spec if all of them may supply code"
+            .to_owned(),
+        false => error.message().to_owned(),
+    }
+}
+
 pub fn run(arguments: Arguments) -> Result<Report> {
     let mut request = Request::new(Source::File(arguments.source));
     *(if arguments.external { &mut request.command } else { &mut request.args }) = arguments.args;
@@ -92,13 +101,15 @@ pub fn run(arguments: Arguments) -> Result<Report> {
         std::fs::write(path, module.image(None)?)
             .map_err(|cause| Error::io(format_args!("cannot write {path:?}"), &cause))?;
     }
-    cache.flush()?;
     let json = module.describe();
     let verdict = if json["built"] == true { "built" } else { "found in the cache" };
+    let source = json["source"].as_str().unwrap_or_default();
+    cache.flush().map_err(|error| {
+        Error::new(
+            error.status(),
+            format_args!("{source}: {verdict}, but could not be stored: {}", why_unstored(&cache, &error)),
+        )
+    })?;
     let more = if arguments.explain { explanation(&json) } else { String::new() };
-    Ok(Report {
-        text: format!("{}: {verdict}\n{more}", json["source"].as_str().unwrap_or_default()),
-        json,
-        passed: true,
-    })
+    Ok(Report { text: format!("{source}: {verdict}\n{more}"), json, passed: true })
 }

@@ -6,8 +6,9 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use super::site::{abridged, printed};
 use super::{Site, Toolchain};
 use crate::compile::folders::{ABSOLUTE, Place, Word};
-use crate::compile::includes::{self, Search};
+use crate::compile::includes::{self, Search, Unknown};
 use crate::compile::inputs::Kind;
+use crate::compile::options::{HEADER_FOLDERS, Options, PRELUDES};
 use crate::compile::plan::{Plan, hex};
 use crate::compile::record::Build;
 use crate::compile::wire::Writer;
@@ -41,6 +42,19 @@ fn search_of(plan: &Plan, arguments: &[OsString]) -> Search {
         }
     }
     search
+}
+
+/// Adds what the compiler is told in other ways than by the usual options.
+fn widen(site: &mut Site<'_>, search: &mut Search, words: &[Word]) {
+    let plan = site.plan;
+    // The folder of an `-I` may be a list of nvcc's.
+    let is_understood = |word: &&Word| matches!(word, Word::Path { place, .. } if !plan.folders.path(place).as_os_str().as_bytes().contains(&b','));
+    let others: Vec<Word> = words.iter().filter(|word| !is_understood(word)).cloned().collect();
+    let others = folders::render(&others, |place| plan.folders.path(place).into());
+    let options = Options::gather(&mut site.evidence, others.iter().map(OsString::as_os_str));
+    (search.unordered, search.preludes) = (options.paths(&HEADER_FOLDERS), options.paths(&PRELUDES));
+    let is_computed = |place: &Place| place.rest.as_os_str().as_bytes().iter().any(|byte| b"$`".contains(byte));
+    search.unknown = if search.unordered.iter().any(is_computed) { Unknown::Searched } else { Unknown::Unlisted };
 }
 
 /// Runs the version command. A hit cannot, so the answer is kept in the cache: once any build has seen a new version,
@@ -93,7 +107,7 @@ impl Toolchain for External {
         let mut words = plan.compiler.words.clone();
         words.extend(folders::render(&filled, |place| plan.folders.path(place).into()));
         words.extend(site.headers()?.map(|headers| OsString::from_iter(["-I".as_ref(), headers.as_os_str()])));
-        let search = search_of(plan, &words[1..]);
+        let mut search = search_of(plan, &words[1..]);
         let command = site.command(program, words);
         let finished = site.run(&command, printed)?;
         let image = site.collect(&command, &finished, &printed(&finished))?;
@@ -101,6 +115,7 @@ impl Toolchain for External {
             site.evidence.give_up("the compiler's exit code was lost, since this process ignores SIGCHLD".to_owned());
         }
         site.note_surroundings();
+        widen(site, &mut search, &filled);
         let read = plan.request.mentions("{depfile}").then(|| site.dependencies()).flatten();
         includes::trace(&mut site.evidence, source, &search, read.as_deref());
         Ok(Build { image, compiler, warnings: abridged(&printed(&finished)), ..Build::default() })

@@ -12,13 +12,15 @@ use super::site::{abridged, failure, printed};
 use super::verbose::{self, Verbose};
 use super::{Compiler, Site, Toolchain};
 use crate::compile::environment::Environment;
-use crate::compile::folders::{Place, Role, SOURCE, tidy, with_role};
+use crate::compile::folders::{Place, Role, SOURCE, Word, tidy, with_role};
 use crate::compile::includes::{self, Search};
 use crate::compile::inputs::Kind;
+use crate::compile::options::{LIBRARY_FOLDERS, Options};
+use crate::compile::plan::Plan;
 use crate::compile::record::Build;
 use crate::compile::scan::find;
 use crate::compile::{Request, Source, target};
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::sys::file::Facts;
 use crate::sys::process::{Command, Finished};
 use crate::sys::{Deadline, image};
@@ -156,7 +158,7 @@ fn search_list(site: &mut Site<'_>, said: &Verbose<'_>) -> Search {
         folders.iter().map(place).collect()
     };
     places(&said.nonexistent).iter().for_each(|folder| _ = site.evidence.note(Kind::Presence, folder));
-    Search { quoted: places(&said.quoted), angled: places(&said.angled), complete: true }
+    Search { quoted: places(&said.quoted), angled: places(&said.angled), complete: true, ..Search::default() }
 }
 
 fn note_passes(site: &mut Site<'_>, said: &Verbose<'_>) {
@@ -185,22 +187,56 @@ fn note_passes(site: &mut Site<'_>, said: &Verbose<'_>) {
     said.configuration.iter().for_each(|file| site.evidence.named_in(joined("@", file, "").as_bytes()));
 }
 
-fn note_linked(site: &mut Site<'_>, files: &[PathBuf]) {
+fn note_linked(site: &mut Site<'_>, said: &Verbose<'_>, files: &[PathBuf]) {
+    /// Watching all of the system's folders for these would slow every hit.
+    const RUNTIME: [&str; 6] = ["libc", "libc_nonshared", "libgcc", "libgcc_s", "libm", "libstdc++"];
     let plan = site.plan;
+    let plain = plan.words.iter().filter_map(|word| if let Word::Plain(text) = word { Some(text) } else { None });
+    let given =
+        Options::gather(&mut site.evidence, plan.compiler.words[1..].iter().chain(plain).map(OsString::as_os_str));
+    let passed = Options::printed(&said.commands);
+    let (indirect, mut others) = (given.paths(&LIBRARY_FOLDERS), passed.paths(&LIBRARY_FOLDERS));
     let asked: Vec<&Place> = with_role(&plan.words, Role::Libraries).collect();
+    others.retain(|other| asked.iter().all(|folder| plan.folders.path(folder) != plan.folders.path(other)));
     for file in files.iter().filter(|file| !file.starts_with(site.scratch.path())) {
         let Some(name) = file.file_name().map(Path::new) else { continue };
         let folder = asked.iter().find(|folder| Some(plan.folders.path(folder).as_path()) == file.parent());
         let place = folder.map_or_else(|| Place::reported(&tidy(file)), |folder| folder.join(name));
         let is_shared = find(name.as_os_str().as_bytes(), b".so").is_some();
         site.evidence.note(if is_shared { Kind::Library } else { Kind::File }, &place);
-        // A library of the same name in one of the request's folders would be found first.
-        let rivals = ["so", "a"].map(|extension| name.with_extension(extension));
+        // A library of the same name in another folder could be found first.
+        let exact = [b"-l:", name.as_os_str().as_bytes()].concat();
+        let rivals = match given.has(&exact) || passed.has(&exact) {
+            true => vec![name.to_owned()],
+            false => ["so", "a"].map(|extension| name.with_extension(extension)).into(),
+        };
         if rivals.iter().any(|rival| rival == name) {
-            let places = asked.iter().flat_map(|folder| rivals.iter().map(|rival| folder.join(rival)));
+            let is_runtime = RUNTIME.iter().any(|stem| name.file_stem() == Some(stem.as_ref()));
+            let folders = asked.iter().copied().chain(&indirect).chain(others.iter().filter(|_| !is_runtime));
+            let places = folders.flat_map(|folder| rivals.iter().map(|rival| folder.join(rival)));
             places.for_each(|place| _ = site.evidence.note(Kind::Presence, &place));
         }
     }
+}
+
+/// A compiler hands a file whose extension it does not know to the linker, whose complaint helps nobody.
+fn check_language(plan: &Plan) -> Result<()> {
+    const KNOWN: &str = "c i ii cc cp cpp cxx c++ C CPP s S sx m mm M ll bc f for f90 f95 f03 f08 F F90 F95 F03 F08";
+    let may_name_it =
+        |word: &OsString| ["-x", "--language", "@"].iter().any(|start| word.as_bytes().starts_with(start.as_bytes()));
+    if plan.request.args.iter().chain(&plan.compiler.words[1..]).any(may_name_it) {
+        return Ok(());
+    }
+    let hint = match Path::new(&plan.name).extension().and_then(OsStr::to_str).unwrap_or_default() {
+        extension if KNOWN.split(' ').any(|known| known == extension) => return Ok(()),
+        "cu" => "it is CUDA: set the device to gpu, and name a target such as sm_80 if there is none here",
+        "cl" => "it is OpenCL: set the device, such as opencl0",
+        "h" | "hh" | "hpp" | "hxx" | "H" | "cuh" => {
+            "it is a header: compile a source that includes it, or add -x c or -x c++ to the arguments"
+        }
+        _ => "its name gives no language: end it in .c or .cpp, or add -x c or -x c++ to the arguments",
+    };
+    bail!(Argument, "the host's compiler cannot build {:?}; {hint}", plan.name)
 }
 
 impl Toolchain for Host {
@@ -213,6 +249,7 @@ impl Toolchain for Host {
     }
 
     fn build(&self, site: &mut Site<'_>) -> Result<Build> {
+        check_language(site.plan)?;
         let source = site.source()?;
         let arguments = self.arguments(site, &source)?;
         let command = Self::command(site, arguments)?;
@@ -236,7 +273,7 @@ impl Toolchain for Host {
         note_passes(site, &said);
         let (search, read) = (search_list(site, &said), site.dependencies());
         includes::trace(&mut site.evidence, source, &search, read.as_deref());
-        note_linked(site, &linked(&finished).0);
+        note_linked(site, &said, &linked(&finished).0);
 
         let mut features = String::new();
         if site.target != ARCH {
