@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import itertools
+import json
 import multiprocessing
 import os
 import random
@@ -21,7 +22,7 @@ from programs import eventually, finish, in_child, run, run_on_standin, start
 from samples import LARGE, Counted, Fatal, Made, Sharded, order, stamped, stamps
 
 
-def loader_of(dataset: Any, batch_size: int | None = 2, **arguments: Any) -> stoker.Loader:
+def loader_of(dataset: Any, batch_size: int | None = 2, **arguments: Any) -> stoker.Loader[Any]:
     return stoker.Loader(dataset, batch_size, **{"num_workers": 2, "framework": "numpy", **arguments})
 
 
@@ -120,7 +121,7 @@ def test_an_exception_comes_in_its_turn_with_its_type_and_traceback() -> None:
 
 class PickyError(Exception):
     def __init__(self, first: int, second: int) -> None:
-        super().__init__(first, second)
+        super().__init__(first + second)
 
 
 @pytest.mark.parametrize("error", [PickyError(1, 2), StopIteration(), type("Local", (Exception,), {})("x" * 100_000)])
@@ -130,6 +131,57 @@ def test_an_exception_that_cannot_be_rebuilt_or_would_end_the_loop_is_a_runtime_
 
     with pytest.raises(RuntimeError, match=f"{type(error).__name__} in loader worker 0"):
         list(loader_of(Made(4, fail)))
+
+
+def test_an_exception_that_takes_no_plain_message_keeps_its_type_and_attributes() -> None:
+    with pytest.raises(json.JSONDecodeError) as caught:
+        list(loader_of(Made(4, lambda _: json.loads("[1, ?]"))))
+    assert caught.value.pos == 4
+    assert "in loader worker 0.\nTraceback" in str(caught.value.__cause__)
+    # Its traceback and this frame form a cycle, which would keep the workers.
+    del caught
+
+
+@pytest.mark.parametrize("style", [Made, Sharded])
+def test_a_death_while_starting_is_not_blamed_on_samples(style: Any) -> None:
+    with pytest.raises(stoker.PeerError, match=r"exited with code 3 while starting.*__main__"):
+        list(loader_of(style(4, stamped), worker_init_fn=lambda _: os._exit(3)))
+
+
+def test_a_script_that_spawns_without_a_main_guard_is_told_so(tmp_path: Path) -> None:
+    script = tmp_path / "unguarded.py"
+    script.write_text("import stoker\nlist(stoker.Loader(range(4), num_workers=1, multiprocessing_context='spawn'))")
+    errors = finish(start(f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')"), 1)[1]
+    assert "while starting; see what it printed" in errors.splitlines()[-1]
+
+
+@pytest.mark.parametrize("name", ["batch_size", "num_workers", "prefetch_factor", "timeout"])
+def test_an_argument_of_the_wrong_type_is_named(name: str) -> None:
+    for value in ["2"] if name == "timeout" else ["2", 2.0]:
+        arguments: Any = {name: value}
+        with pytest.raises(stoker.ArgumentError, match=f"{name} .*{value!r}"):
+            loader_of([1], **arguments)
+
+
+def test_a_number_as_the_device_is_that_gpu() -> None:
+    assert [loader_of([1], device=number).device for number in (0, 1)] == ["gpu0", "gpu1"]
+
+
+def test_the_default_collate_fn_can_be_wrapped_without_pytorch() -> None:
+    loader = stoker.Loader[int](range(4), 2, framework="numpy")
+    usual: Any = loader.collate_fn
+    loader.collate_fn = lambda samples: usual(samples) + 1
+    assert [batch.tolist() for batch in loader] == [[1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize(("style", "arguments"), [(Made, {"prefetch_next_epoch": False}), (Sharded, {})])
+def test_workers_that_do_not_start_early_see_what_changed_between_epochs(style: Any, arguments: Any) -> None:
+    epoch = multiprocessing.Value("q", 0)
+    loader = loader_of(style(8, lambda _: epoch.value), None, persistent_workers=True, **arguments)
+    for number in range(3):
+        epoch.value = number
+        assert list(loader) == [number] * 8
+        time.sleep(0.1)
 
 
 @pytest.mark.parametrize("style", [Made, Sharded])

@@ -80,7 +80,7 @@ def seeded() -> dict[str, Any]:
 def test_the_arguments_and_their_defaults_are_pytorchs() -> None:
     ours, theirs = (inspect.signature(kind).parameters.values() for kind in (stoker.Loader, data.DataLoader))
     described = [[(each.name, each.kind, each.default) for each in both] for both in (ours, theirs)]
-    assert described[0][:-2] == described[1]
+    assert described[0][:-3] == described[1]
 
 
 @WORKERS
@@ -139,6 +139,41 @@ def test_samplers(num_workers: int, name: str) -> None:
     compare(Made(20, augmented), fresh=SAMPLERS[name], num_workers=num_workers)
 
 
+CHANGES: dict[str, Callable[[Any], None]] = {
+    "batch size": lambda loader: setattr(loader.batch_sampler, "batch_size", 4),
+    "drop last": lambda loader: setattr(loader.batch_sampler, "drop_last", True),
+    "sampler": lambda loader: setattr(loader.batch_sampler, "sampler", [7, 6]),
+    "generator": lambda loader: setattr(loader.sampler, "generator", torch.Generator().manual_seed(5)),
+}
+
+
+@pytest.mark.parametrize("workers", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}])
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_change_to_the_loaders_own_samplers_counts(workers: dict[str, Any], name: str) -> None:
+    def run(loader: Any) -> Any:
+        before = list(loader)
+        CHANGES[name](loader)
+        return before, len(loader), list(loader), list(loader)
+
+    compare(Made(20, augmented), run, batch_size=3, shuffle=True, **workers)
+
+
+@pytest.mark.parametrize("name", ["dataset", "batch_size", "sampler", "batch_sampler", "drop_last"])
+def test_what_pytorch_will_not_have_replaced_is_refused(name: str) -> None:
+    for kind in (data.DataLoader, stoker.Loader):
+        with pytest.raises(ValueError, match=name):
+            setattr(kind([1, 2]), name, None)
+
+
+@WORKERS
+@pytest.mark.parametrize("batch_size", [None, 2])
+def test_the_defaults_that_a_loader_shows(num_workers: int, batch_size: int | None) -> None:
+    def run(loader: Any) -> Any:
+        return loader.collate_fn, loader.prefetch_factor
+
+    compare([1, 2], run, num_workers=num_workers, batch_size=batch_size)
+
+
 def test_set_epoch_counts_although_the_workers_persist() -> None:
     def run(loader: Any) -> Any:
         return [loader.sampler.set_epoch(epoch) or list(loader) for epoch in (4, 9, 4)]
@@ -159,6 +194,7 @@ def test_a_sampler_is_drawn_from_no_further_ahead(prefetch_factor: int | None) -
 SAMPLES: dict[str, Callable[[int], Any]] = {
     "numbers": lambda i: (i, i / 2, i % 2 == 0, np.float32(i), np.uint8(i), np.bool_(i)),
     "mixed numbers": lambda i: i if i % 2 == 0 else i + 0.5,
+    "mixed precision": lambda i: (np.ones(2, "fd"[i % 2]), torch.ones(2).to([torch.half, torch.float][i % 2])),
     "arrays": lambda i: [np.full((2, 3), i, kind) for kind in "?bBhiqefdFD"],
     "odd arrays": lambda i: (np.array(i), np.zeros((0, 2)), np.arange(12).reshape(3, 4).T + i, np.arange(9)[::2]),
     "tensors": lambda i: (torch.tensor(i), torch.arange(6).view(2, 3).t() * i, torch.ones(3, 0), torch.ones(9000)),
@@ -204,6 +240,21 @@ def test_collate_fn(num_workers: int, name: str) -> None:
 def test_a_rule_registered_with_pytorch(num_workers: int, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setitem(data._utils.collate.default_collate_fn_map, Pair, lambda batch, **_: len(batch))
     compare(Made(5, lambda i: [Pair(i, i)]), list, batch_size=3, num_workers=num_workers)
+
+
+@WORKERS
+@pytest.mark.parametrize("kind", [float, bool, np.float32, np.ndarray, torch.Tensor])
+def test_a_rule_that_replaces_one_of_pytorchs(num_workers: int, kind: type, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setitem(data._utils.collate.default_collate_fn_map, kind, lambda batch, **_: len(batch))
+    dataset = Made(5, lambda i: (i / 2, True, np.float32(i), np.ones(2), torch.ones(2)))
+    compare(dataset, list, batch_size=3, num_workers=num_workers)
+
+
+def test_pytorchs_usual_rules_leave_the_stacking_to_us() -> None:
+    def collator(_index: int) -> str:
+        return type(stoker.Loader([1])._recipe().collator()).__name__
+
+    assert [collator(0), *stoker.Loader(Made(1, collator), None, num_workers=1)] == ["Collator"] * 2
 
 
 @WORKERS

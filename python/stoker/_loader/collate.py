@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import operator
+import sys
 from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
 from typing import Any
 
@@ -125,6 +126,42 @@ class Collator:
         if isinstance(first, int | float | np.ndarray | np.generic) or hasattr(first, "__array__"):
             return np.stack(samples)
         raise TypeError(f"samples of type {type(first).__name__} cannot be joined into a batch; give a collate_fn")
+
+
+def collate_arrays(samples: Sequence[Any]) -> Any:
+    """The default `collate_fn` without PyTorch."""
+    return Collator(None, eager=True)(samples)
+
+
+def unchanged(sample: Any) -> Any:
+    """The default `collate_fn` without PyTorch and without batching."""
+    return sample
+
+
+def stack_in_worker(batch: Sequence[Any], **_: object) -> Any:
+    """PyTorch's rule for tensors in a worker, where the first decides the dtype, but with no file in /dev/shm."""
+    torch, first = sys.modules["torch"], batch[0]
+    if len(set(map(_tensor_traits, batch))) == 1:
+        return torch.stack(batch)
+    return torch.stack(batch, out=first.new_empty((len(batch), *first.shape)))
+
+
+def has_other_rules(torch: Any) -> bool:
+    """Whether the user has given PyTorch a rule for a type that `Collator` would stack by itself."""
+    theirs = torch.utils.data._utils.collate
+    usual = {
+        torch.Tensor: (theirs.collate_tensor_fn, stack_in_worker),
+        np.ndarray: (theirs.collate_numpy_array_fn,),
+        bool: (),
+        int: (theirs.collate_int_fn,),
+        float: (theirs.collate_float_fn,),
+    }
+    return any(
+        rule not in usual.get(kind, (theirs.collate_numpy_scalar_fn,))
+        for key, rule in theirs.default_collate_fn_map.items()
+        for kind in (key if isinstance(key, tuple) else (key,))
+        if kind in usual or (isinstance(kind, type) and issubclass(kind, np.generic))
+    )
 
 
 def is_plain(torch: Any, tensor: Any) -> bool:

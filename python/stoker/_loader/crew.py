@@ -35,7 +35,7 @@ class Crew:
         self.epoch = -1
         self._complete = self._foresees = True
         self._foreseen: Sequence[int] | None = None
-        if order.sampler is not None and not settings.recipe.batch_size:
+        if order.sampler is not None and not order.recipe.batch_size:
             # PyTorch asks for one iterator that it never uses, which a sampler that shuffles there can tell.
             iter(order.sampler)
         base_seed = order.chance.seed()
@@ -45,9 +45,10 @@ class Crew:
     def is_alive(self) -> bool:
         return self._pid == os.getpid() and self.close.still_active()
 
-    def begin(self) -> None:
+    def begin(self, order: Order, *, look_ahead: bool) -> None:
         """Starts the next epoch, whatever became of the last."""
-        order, foreseen, broken_off = self._order, self._foreseen, not self._complete
+        self._order, self._looks_ahead = order, look_ahead
+        foreseen, broken_off = self._foreseen, not self._complete
         self.epoch += 1
         self._complete, self._foreseen = False, None
         self._indices = None if self.settings.recipe.iterable or order.sampler is not None else order.draw()
@@ -98,6 +99,6 @@ class Crew:
     def rest(self) -> None:
         """After an epoch's last batch. If the order is ours, starts on what the next is likely to be."""
         self._complete = True
-        if self._indices is not None and self._foresees:
+        if self._indices is not None and self._looks_ahead and self._foresees:
             self._foreseen = self._order.draw(self._order.chance.twin())
             self._start(self.epoch + 1, self._foreseen, broken_off=False, discard=False)

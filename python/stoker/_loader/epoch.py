@@ -48,8 +48,9 @@ def without_workers(order: Order, device: str) -> Callable[[], Any]:
 
 
 class WithWorkers:
+    """Takes the batches of the epoch that a crew has just begun."""
+
     def __init__(self, crew: Crew, timeout: float, persistent: bool) -> None:
-        crew.begin()
         self._crew, self._epoch, self._timeout, self._persistent = crew, crew.epoch, timeout, persistent
         self._iterable = crew.settings.recipe.iterable
         self._turns = collections.deque(crew.lanes)

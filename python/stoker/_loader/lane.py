@@ -26,7 +26,7 @@ from .._log import flush_log
 from .._queue import Queue
 from . import worker
 from .packing import Spec, unpack
-from .protocol import BATCH, BEGIN, BUILD, EXHAUSTED, GROW, MOVE, NOTE, PAYLOAD, Address, Begin, Slots
+from .protocol import BATCH, BEGIN, BUILD, EXHAUSTED, GROW, MOVE, NOTE, PAYLOAD, STARTED, Address, Begin, Slots
 from .recipe import Recipe
 
 _MOST_DEATHS = 3
@@ -34,6 +34,11 @@ _MOST_DEATHS = 3
 _SMALL = 16 << 10
 # Where the loader may choose, small batches get more slots, up to these bounds, so that workers seldom have to sleep.
 _DEEP_BYTES, _DEEP_SLOTS = 1 << 20, 32
+
+_START_HINT = (
+    "; see what it printed. Unless workers are forked, the script must use the loader under"
+    ' `if __name__ == "__main__":`, and define its dataset outside that block'
+)
 
 _logger = logging.getLogger("stoker.loader")
 
@@ -212,8 +217,11 @@ class Lane:
     def replace(self) -> None:
         """After the worker's death, has another redo what it owed. Raises if that cannot be done."""
         self.process.join(1)
-        story = f"{self._who()} {_fate(self.process.exitcode)}"
+        started = self._has_started()
+        story = f"{self._who()} {_fate(self.process.exitcode)}{'' if started else ' while starting'}"
         self._deaths_on_task += 1
+        if not started and (self._settings.recipe.iterable or self._deaths_on_task >= _MOST_DEATHS):
+            raise PeerError(story + _START_HINT)
         if self._settings.recipe.iterable:
             raise PeerError(f"{story}, and no other can take its place in an iterable dataset")
         if self._deaths_on_task >= _MOST_DEATHS:
@@ -223,6 +231,12 @@ class Lane:
         self._restart()
         self.begin(self._epoch)
         self.order(owed)
+
+    def _has_started(self) -> bool:
+        try:
+            return self._channel.recv(1, socket.MSG_DONTWAIT | socket.MSG_PEEK) == STARTED
+        except (BlockingIOError, ConnectionError):
+            return False
 
     def _restart(self) -> None:
         self._deaths += 1
@@ -276,10 +290,16 @@ class _Verbatim(str):
         return str(self)
 
 
-def _rebuild_error(pickled_type: bytes, story: str) -> BaseException:
-    try:
-        error = pickle.loads(pickled_type)(_Verbatim(story))
-    except Exception:
-        return RuntimeError(story)
+def _rebuild_error(pickled_type: bytes, story: str, pickled_error: bytes) -> BaseException:
+    fallback = RuntimeError(story)
     # A StopIteration would end the user's loop as if the epoch were complete.
-    return error if story in str(error) and not isinstance(error, StopIteration) else RuntimeError(story)
+    with contextlib.suppress(Exception):
+        error: BaseException = pickle.loads(pickled_type)(_Verbatim(story))
+        if story in str(error) and not isinstance(error, StopIteration):
+            return error
+    with contextlib.suppress(Exception):
+        error = pickle.loads(pickled_error)
+        if isinstance(error, Exception) and not isinstance(error, StopIteration):
+            error.__cause__ = fallback
+            return error
+    return fallback

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import multiprocessing
-import operator
+import numbers
 import sys
 import warnings
 from collections.abc import Callable, Iterable
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar
 
 from .. import devices
 from .._arrays import HOST
@@ -16,15 +16,24 @@ from .chance import Chance
 from .crew import Crew
 from .epoch import Epoch, WithWorkers, without_workers
 from .lane import Settings
-from .order import Order
+from .order import Order, Watched
 from .recipe import Recipe
 
 _FIRST_COLUMN_BYTES = (16 << 10, 4 << 10)
+_PREFETCH = 2
+_FIXED = frozenset({"dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers"})
+
+_Sample_co = TypeVar("_Sample_co", covariant=True)
 
 
 def _require(condition: object, problem: str) -> None:
     if not condition:
         raise ArgumentError(f"stoker.Loader: {problem}")
+
+
+def _require_count(name: str, given: Any, least: int) -> None:
+    whole = hasattr(given, "__index__")
+    _require(whole and given >= least, f"{name} must be an integer of at least {least}, not {given!r}")
 
 
 def _is_iterable_style(dataset: Any) -> bool:
@@ -34,17 +43,19 @@ def _is_iterable_style(dataset: Any) -> bool:
     return not hasattr(dataset, "__getitem__") and not hasattr(dataset, "__getitems__")
 
 
-class Loader:
+class Loader(Generic[_Sample_co]):
     """Takes the place of `torch.utils.data.DataLoader`, with the same arguments, batches and order.
 
     With `device`, each batch's arrays arrive there, uploaded ahead of time. `framework` says what samples are joined
-    into: by default tensors if `torch` has been imported, and otherwise NumPy's arrays.
+    into: by default tensors if `torch` has been imported, and otherwise NumPy's arrays. Turn `prefetch_next_epoch` off
+    if persistent workers must see what changes between epochs in shared memory or in a file.
     """
 
     _crew: Crew | None = None
+    _made = False
 
     def __init__(
-        self,
+        self: Loader[Any],
         dataset: Any,
         batch_size: int | None = 1,
         shuffle: bool | None = None,
@@ -65,13 +76,15 @@ class Loader:
         in_order: bool = True,
         device: object = None,
         framework: Literal["torch", "numpy"] | None = None,
+        prefetch_next_epoch: bool = True,
     ) -> None:
         self._iterable = _is_iterable_style(dataset)
         _require(isinstance(dataset, Iterable) or not self._iterable, "a dataset needs __getitem__ or __iter__")
-        _require(operator.index(num_workers) >= 0, f"num_workers cannot be {num_workers}")
-        _require(timeout >= 0, f"timeout cannot be {timeout}")
-        _require(batch_size is None or operator.index(batch_size) > 0, f"batch_size cannot be {batch_size}")
-        _require(prefetch_factor is None or prefetch_factor > 0, f"prefetch_factor cannot be {prefetch_factor}")
+        _require_count("num_workers", num_workers, 0)
+        _require(isinstance(timeout, numbers.Real) and timeout >= 0, f"timeout cannot be {timeout!r}")
+        for name, count in (("batch_size", batch_size), ("prefetch_factor", prefetch_factor)):
+            if count is not None:
+                _require_count(name, count, 1)
         _require(framework in (None, "torch", "numpy"), f'framework is "torch" or "numpy", not {framework!r}')
         for name, given in (
             ("prefetch_factor", prefetch_factor),
@@ -100,7 +113,11 @@ class Loader:
         )
         self.timeout, self.worker_init_fn, self.generator = timeout, worker_init_fn, generator
         self.multiprocessing_context, self.persistent_workers = multiprocessing_context, persistent_workers
-        self.prefetch_factor, self.pin_memory_device, self.in_order = prefetch_factor, pin_memory_device, in_order
+        self.prefetch_factor = prefetch_factor or (_PREFETCH if num_workers else None)
+        self._may_deepen, self.prefetch_next_epoch = prefetch_factor is None, prefetch_next_epoch
+        self.pin_memory_device, self.in_order = pin_memory_device, in_order
+        if isinstance(device, numbers.Integral) and not isinstance(device, bool):
+            device = f"gpu{device}"
         self.device = None if device is None else str(device)
         """As it was given. It is looked up when an epoch starts."""
         if self.device:
@@ -110,19 +127,42 @@ class Loader:
         self._given_sampler = sampler if batch_sampler is None else batch_sampler
         self._column_bytes = list(_FIRST_COLUMN_BYTES)
         self.sampler, self.batch_sampler = sampler, batch_sampler
+        self._shown: list[Watched] = []
         self._show_samplers()
+        if collate_fn is None:
+            self.collate_fn = self._recipe().default_collate_fn()
+        self._made = True
+
+    def __setattr__(self, name: str, value: object) -> None:
+        _require(not (self._made and name in _FIXED), f"{name} cannot be replaced; make another loader")
+        super().__setattr__(name, value)
 
     def _show_samplers(self) -> None:
-        """Training code looks at these, so they are what PyTorch's loader would have made. We do not use them."""
+        """Training code looks at these, so they are what PyTorch's loader would have made."""
         if self._iterable or not (torch := self._recipe().torch()):
             return
         data = torch.utils.data
         if self._shuffle:
             self.sampler = data.RandomSampler(self.dataset, generator=self.generator)
+            self._shown.append(Watched(self.sampler))
         elif self.sampler is None:
             self.sampler = data.SequentialSampler(self.dataset)
+            self._shown.append(Watched(self.sampler))
         if self.batch_size:
             self.batch_sampler = data.BatchSampler(self.sampler, int(self.batch_size), bool(self.drop_last))
+            self._shown.append(Watched(self.batch_sampler))
+
+    def _changed_sampler(self) -> Any:
+        """What gives the tasks if the user has changed a sampler that we made. Until then, ours is the faster way."""
+        if not any(shown.has_changed() for shown in self._shown):
+            return None
+        return self.sampler if self.batch_sampler is None else self.batch_sampler
+
+    def _order(self, recipe: Recipe) -> Order:
+        chance = Chance(recipe.torch(), self.generator)
+        if (changed := self._changed_sampler()) is not None:
+            return Order(recipe._replace(batch_size=None), changed, False, chance)
+        return Order(recipe, self._given_sampler, self._shuffle, chance)
 
     def _recipe(self) -> Recipe:
         return Recipe(
@@ -137,24 +177,26 @@ class Loader:
         )
 
     def __len__(self) -> int:
+        if (changed := self._changed_sampler()) is not None:
+            return len(changed)
         count = len(self.dataset if self._given_sampler is None else self._given_sampler)  # type: ignore[arg-type]
         size = self.batch_size or 1
         return count // size if self.drop_last else -(-count // size)
 
     def __iter__(self) -> Epoch:
         recipe, device = self._recipe(), devices.resolve(self.device) if self.device else HOST
-        order = Order(recipe, self._given_sampler, self._shuffle, Chance(recipe.torch(), self.generator))
+        order = self._order(recipe)
         pin = self._pinner(recipe.torch()) if self.pin_memory and device == HOST else None
         if not self.num_workers:
             return Epoch(self, without_workers(order, device), pin)
         crew = self._crew
         if crew is None or not crew.is_alive():
-            prefetch, context = self.prefetch_factor, self.multiprocessing_context or multiprocessing
-            settings = Settings(
-                recipe, self.num_workers, prefetch or 2, not prefetch, device, context, self._column_bytes
-            )
+            prefetch, context = self.prefetch_factor or _PREFETCH, self.multiprocessing_context or multiprocessing
+            may_deepen = self._may_deepen and prefetch == _PREFETCH
+            settings = Settings(recipe, self.num_workers, prefetch, may_deepen, device, context, self._column_bytes)
             crew = Crew(settings, order)
             self._crew = crew if self.persistent_workers else None
+        crew.begin(order, look_ahead=self.prefetch_next_epoch)
         return Epoch(self, WithWorkers(crew, self.timeout, self.persistent_workers), pin)
 
     @staticmethod
@@ -170,7 +212,7 @@ class Loader:
         if self._crew:
             self._crew.close()
 
-    def __enter__(self) -> Loader:
+    def __enter__(self) -> Loader[_Sample_co]:
         return self
 
     def __exit__(self, *_exception: object) -> None:

@@ -10,6 +10,17 @@ from .chance import Chance
 from .recipe import Recipe, groups
 
 
+class Watched:
+    """An object, and its attributes as they were."""
+
+    def __init__(self, thing: object) -> None:
+        self._thing, self._before = thing, dict(vars(thing))
+
+    def has_changed(self) -> bool:
+        now, before = vars(self._thing), self._before
+        return now.keys() != before.keys() or any(now[name] is not before[name] for name in now)
+
+
 class Order(NamedTuple):
     recipe: Recipe
     sampler: Any

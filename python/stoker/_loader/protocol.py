@@ -1,7 +1,8 @@
 """What a lane and its worker say to each other.
 
 Orders go to the worker as pickled `(order, argument)` on a socket. Replies come back in the ring, as a pickled
-`(reply, ...)` in the note column, with a batch's arrays in the payload column.
+`(reply, ...)` in the note column, with a batch's arrays in the payload column. The socket carries one
+byte the other way, `STARTED`.
 """
 
 from __future__ import annotations
@@ -13,6 +14,9 @@ from .._arrays import BYTE, NumpyArray, view
 
 PAYLOAD, NOTE = 0, 1
 
+STARTED = b"!"
+"""The worker has its dataset, and `worker_init_fn` has run."""
+
 BEGIN = 0
 """Order: drop what you were doing, and start a pass over the dataset. The argument is a `Begin`."""
 BUILD = 1
@@ -23,7 +27,7 @@ MOVE = 2
 BATCH = 0
 """Reply, with the specs of the arrays and the pickle that they go into."""
 RAISED = 1
-"""Reply in place of a batch, with the pickled type of an exception and its traceback."""
+"""Reply in place of a batch, with an exception's pickled type, its traceback, and its own pickle or nothing."""
 GROW = 2
 """Reply, with the bytes needed in each column. It is the last in its ring."""
 EXHAUSTED = 3

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from .collate import Collator
+from .collate import Collator, collate_arrays, has_other_rules, unchanged
 
 
 class Recipe(NamedTuple):
@@ -27,12 +27,17 @@ class Recipe(NamedTuple):
         importlib.import_module("torch.utils.data")
         return importlib.import_module("torch")
 
+    def default_collate_fn(self) -> Any:
+        if torch := self.torch():
+            return torch.utils.data.default_collate if self.batched else torch.utils.data.default_convert
+        return collate_arrays if self.batched else unchanged
+
     def collator(self, *, eager: bool = False) -> Callable[[Any], Any]:
         """Turns what `fetch` or `stream` gives into a batch, which unless `eager` may have leaves."""
-        torch = self.torch()
-        if self.batched and self.collate_fn in (None, torch and torch.utils.data.default_collate):
+        torch, default = self.torch(), self.default_collate_fn()
+        if self.batched and self.collate_fn in (None, default) and not (torch and has_other_rules(torch)):
             return Collator(torch, eager=eager)
-        return self.collate_fn or (torch.utils.data.default_convert if torch else lambda sample: sample)
+        return self.collate_fn or default
 
     def fetcher(self) -> Callable[[Any], Any]:
         """Gives a task's samples from a map-style dataset."""

@@ -14,10 +14,14 @@ from typing import Any, NamedTuple
 from .._log import flush_log
 from .._workers import prepare_worker
 from . import chance
+from .collate import stack_in_worker
 from .outlet import Outlet, RetiredError
 from .packing import Packer
-from .protocol import BATCH, BEGIN, BUILD, EXHAUSTED, MOVE, RAISED, Address, Begin
+from .protocol import BATCH, BEGIN, BUILD, EXHAUSTED, MOVE, RAISED, STARTED, Address, Begin
 from .recipe import Recipe
+
+# An exception may hold a whole document, and every slot would grow to fit it.
+_MOST_ERROR_BYTES = 1 << 20
 
 
 class WorkerInfo(NamedTuple):
@@ -145,9 +149,17 @@ class _Worker:
     def _raised(self, error: Exception) -> tuple[Any, ...]:
         story = f"{type(error).__name__} in loader worker {self._number}.\n{''.join(traceback.format_exception(error))}"
         try:
-            return RAISED, pickle.dumps(type(error)), story
+            return RAISED, pickle.dumps(type(error)), story, _pickle_if_possible(error)
         except (pickle.PicklingError, AttributeError):
-            return RAISED, pickle.dumps(RuntimeError), story
+            return RAISED, pickle.dumps(RuntimeError), story, b""
+
+
+def _pickle_if_possible(error: Exception) -> bytes:
+    try:
+        pickled = pickle.dumps(error)
+    except Exception:
+        return b""
+    return pickled if len(pickled) <= _MOST_ERROR_BYTES else b""
 
 
 def _set_torch_up(torch: Any, info: WorkerInfo) -> None:
@@ -157,11 +169,14 @@ def _set_torch_up(torch: Any, info: WorkerInfo) -> None:
     # In a worker, `default_collate` would stack into a new file in /dev/shm.
     rules = theirs.collate.default_collate_fn_map
     if rules.get(torch.Tensor) is theirs.collate.collate_tensor_fn:
-        rules[torch.Tensor] = lambda batch, **_: torch.stack(batch)
+        rules[torch.Tensor] = stack_in_worker
 
 
 def main(recipe: Recipe, number: int, count: int, base_seed: int, channel: socket.socket, parent: int) -> None:
     # Ctrl-C reaches the whole process group, and is the parent's to answer. SIG_IGN would pass on to subprocesses.
     signal.signal(signal.SIGINT, lambda *_: None)
     prepare_worker(parent=parent)
-    _Worker(recipe, number, count, base_seed, channel).serve()
+    worker = _Worker(recipe, number, count, base_seed, channel)
+    with contextlib.suppress(ConnectionError):
+        channel.send(STARTED, socket.MSG_NOSIGNAL)
+    worker.serve()
