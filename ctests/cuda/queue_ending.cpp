@@ -33,7 +33,7 @@ TEST(shutdown_waits_for_uploads_until_its_deadline_and_loses_none) {
   Stuck stuck;
   Queue &queue = stuck.queue;
   Queue::release(queue.producer);
-  CHECK_ERROR(stoker_queue_shutdown(queue.owner, 30), STOKER_TIMEOUT, "2 copies");
+  CHECK_ERROR(stoker_queue_shutdown(queue.owner, 30), STOKER_TIMEOUT, "copies under way: 2");
   std::thread opener([&] {
     check_sleep_ms(30);
     stuck.gate.open();
