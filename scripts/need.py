@@ -144,10 +144,27 @@ class Interpreter:
         stamp.write_text(wanted)
 
 
+@dataclass
+class Additions:
+    """Packages from PyPI in that Python."""
+
+    requirements: list[str]
+
+    def provide(self) -> None:
+        TOOLS["pytorch"].provide()
+        stamp, wanted = FOLDER / "python/added", " ".join(self.requirements)
+        if stamp.exists() and stamp.read_text() == wanted:
+            return
+        print(f"fetching {wanted} from PyPI", flush=True)
+        install = ["-m", "pip", "install", "--quiet", "--root-user-action=ignore", "--only-binary=:all:"]
+        subprocess.run([FOLDER / "python/bin/python", *install, *self.requirements], check=True)
+        stamp.write_text(wanted)
+
+
 CMAKE_LINKS = {f"bin/{name}": f"cmake/data/bin/{name}" for name in ("cmake", "ctest")}
 LOAD_OPENCL = "import ctypes; ctypes.CDLL('libOpenCL.so.1')"
 
-TOOLS: dict[str, Wheel | Package | Interpreter] = {
+TOOLS: dict[str, Wheel | Package | Interpreter | Additions] = {
     "cmake": Wheel("cmake==4.5.1", CMAKE_LINKS, present=recent_cmake),
     "ruff": Wheel("ruff==0.17.8", {"bin/ruff": "bin/ruff"}),
     "mypy": Wheel("mypy==2.5.0", module="mypy"),
@@ -157,6 +174,8 @@ TOOLS: dict[str, Wheel | Package | Interpreter] = {
         ["python=3.12", "pytorch-cpu=2.10", "numpy=2.5", "pytest=9", "pip"],
         ["torch==2.10.*", "numpy==2.*", "pytest==9.*", "pip"],
     ),
+    # 1.22 is the last onnx that ships its operators' test cases.
+    "python-peers": Additions(["onnx==1.22.0", "onnxruntime==1.32.*", "safetensors==0.8.*", "huggingface_hub==2.*"]),
     "go": Package("golang-go", runs("go", "version")),
     "git": Package("git", runs("git", "--version")),
     "c++": Package("g++", header("vector")),

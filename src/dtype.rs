@@ -124,3 +124,26 @@ impl fmt::Display for Dtype {
         f.write_str(self.name())
     }
 }
+
+/// What the integers of a quantised type stand for: `(stored - zero_point) * scale`.
+#[derive(Clone, Copy, Debug)]
+pub struct Quantization {
+    /// Finite, and above zero.
+    pub scale: f32,
+    /// Within the stored type's range.
+    pub zero_point: i32,
+}
+
+impl PartialEq for Quantization {
+    fn eq(&self, other: &Self) -> bool {
+        (self.scale.to_bits(), self.zero_point) == (other.scale.to_bits(), other.zero_point)
+    }
+}
+
+impl Eq for Quantization {}
+
+impl std::hash::Hash for Quantization {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        (self.scale.to_bits(), self.zero_point).hash(state);
+    }
+}

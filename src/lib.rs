@@ -36,6 +36,9 @@ pub mod compile;
 
 pub mod tune;
 
+#[cfg(feature = "eager")]
+pub mod ops;
+
 #[doc(hidden)]
 pub mod ffi;
 

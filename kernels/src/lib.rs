@@ -1,0 +1,14 @@
+//! One description of a [`Kernel`], which the CPU runs and from which a device's source is generated.
+//!
+//! It is a crate of its own so that it is optimised in every profile, and compiled again only when it changes.
+//! It calls no operating system: its caller lends it memory and threads.
+
+mod element;
+mod expression;
+mod kernel;
+mod view;
+
+pub use element::{Element, Scalar};
+pub use expression::{Expression, Function, Instruction, Operation};
+pub use kernel::{Combine, Kernel, Lines, Operand, Product, Reduction, Region, RowFunction, Work};
+pub use view::{Axis, View};
