@@ -276,6 +276,21 @@
 #define STOKER_CPU_NEON 16
 
 /**
+ * The profiler cuts a longer name or detail after this many bytes.
+ */
+#define STOKER_PROFILE_MAX_TEXT 1024
+
+/**
+ * The smallest buffer that a recording can have.
+ */
+#define STOKER_PROFILE_MIN_BYTES 65536
+
+/**
+ * The largest buffer that a recording can have.
+ */
+#define STOKER_PROFILE_MAX_BYTES 2147483648
+
+/**
  * Role: fills slots. A queue has any number.
  */
 #define STOKER_QUEUE_PRODUCER 1
@@ -776,6 +791,26 @@ typedef struct stoker_platform {
    */
   const char *build_features;
 } stoker_platform;
+
+/**
+ * For `stoker_profile_start`.
+ */
+typedef struct stoker_profile_options {
+  /**
+   * The size of this struct.
+   */
+  size_t struct_size;
+  /**
+   * The most memory that the recording takes. Later events are dropped and counted. 0 is the flag
+   * `STOKER_PROFILE_BYTES`, which is 64 MiB unless it is set.
+   */
+  size_t max_bytes;
+} stoker_profile_options;
+
+/**
+ * A recording that has ended. Any thread may use it, and so may a forked child.
+ */
+typedef stoker_handle stoker_profile;
 
 /**
  * Tells the host that the library is done with something lent to it.
@@ -1730,6 +1765,59 @@ stoker_status stoker_library_find(const char *name, const char *needed_by, const
  * `STOKER_E_UNAVAILABLE`, with the dependency or symbol that it lacks.
  */
 stoker_status stoker_library_preload(const char *name);
+
+/**
+ * Starts recording the spans and counters of every thread, the library's and the host's. `options` may be NULL.
+ *
+ * A process has one recording at a time, so a second start fails with `STOKER_E_STATE`. One that the flag
+ * `STOKER_PROFILE` began gives way, and is saved. A forked child does not inherit a recording.
+ */
+stoker_status stoker_profile_start(const struct stoker_profile_options *options);
+
+/**
+ * Ends the recording and returns it, or with a NULL `profile` discards it. Fails with `STOKER_E_STATE` if there is
+ * none. One that the flag `STOKER_PROFILE` began is saved as well.
+ *
+ * Spans that are still open end here. It waits for no device: synchronize first, or unfinished work is left out.
+ */
+stoker_status stoker_profile_stop(stoker_profile *profile);
+
+/**
+ * Returns 1 while a recording is under way and else 0, so that a host can skip making a span's text.
+ */
+uint32_t stoker_profile_is_on(void);
+
+/**
+ * Opens a span on this thread's track. `*span` is for `stoker_profile_end`; it is no handle, and is 0 if the span
+ * is not being recorded.
+ *
+ * `detail` may be NULL. Both texts are copied, and may hold any bytes. Totals are by name, so whatever varies belongs
+ * in the detail. While nothing records, this reads neither, and costs one relaxed load.
+ */
+stoker_status stoker_profile_begin(const char *name, const char *detail, uint64_t *span);
+
+/**
+ * Ends a span, on any thread and in any order. It does nothing for 0, for a span that has ended, and for one of an
+ * earlier recording.
+ */
+stoker_status stoker_profile_end(uint64_t span);
+
+/**
+ * Records a value, which the trace shows as a graph over time. One that is infinite or not a number is left out.
+ */
+stoker_status stoker_profile_counter(const char *name, double value);
+
+/**
+ * Writes a profile as Chrome trace JSON, which Perfetto opens. The file is replaced whole or not at all.
+ */
+stoker_status stoker_profile_save(stoker_profile profile, const char *path);
+
+/**
+ * Gives a table of the time spent under each name, for people to read. It lives until `hold` is released.
+ *
+ * `stoker_describe` gives the same totals as JSON.
+ */
+stoker_status stoker_profile_table(stoker_profile profile, const char **table, stoker_handle *hold);
 
 /**
  * Creates a queue and returns its owner. Releasing the owner shuts the queue down and frees its name.

@@ -12,6 +12,7 @@
 #include "stoker/handle.hpp"
 #include "stoker/log.hpp"
 #include "stoker/platform.hpp"
+#include "stoker/profile.hpp"
 #include "stoker/queue.hpp"
 #include "stoker/stream.hpp"
 #include "stoker/tune.hpp"

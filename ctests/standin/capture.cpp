@@ -49,6 +49,14 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
   });
 }
 
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
+  return entry(__func__, [&](Call &call) {
+    current_context(call);
+    call.out(status) =
+        call.state.captures.count(stream) ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+  });
+}
+
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
   return entry(__func__, [&](Call &call) {
     call.require(call.state.captures.erase(stream), "the stream is not capturing");

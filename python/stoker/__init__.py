@@ -6,7 +6,7 @@ Timeouts are in seconds, and None waits for ever. Every object is a context mana
 import importlib
 from typing import TYPE_CHECKING
 
-from . import _abi, devices, flags, platform
+from . import _abi, devices, flags, platform, profile
 from ._arrays import Array
 from ._cache import Cache, Entry, Winner
 from ._compile import Kernel, Module, Source
@@ -107,6 +107,7 @@ __all__ = [
     "get_worker_info",
     "platform",
     "prepare_worker",
+    "profile",
     "to_device",
     "to_host",
     "tune",

@@ -11,6 +11,7 @@ mod flags;
 mod log;
 mod platform;
 pub mod plugin;
+mod profile;
 mod queue;
 mod tune;
 
@@ -22,5 +23,6 @@ pub use dtype::*;
 pub use flags::*;
 pub use log::*;
 pub use platform::*;
+pub use profile::*;
 pub use queue::*;
 pub use tune::*;

@@ -101,7 +101,7 @@ impl Cache {
         if let Some(entry) = self.get_if(category, key, accept)? {
             return Ok(entry);
         }
-        let _span = profile::span("cache.compute");
+        let _span = profile::span_with("cache.compute", |label| label.text("category", category));
         let key = Key { category, bytes: key };
         let (thread, process, host, token) =
             (thread::id(), std::process::id(), identity::host(), identity::process_token());

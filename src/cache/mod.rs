@@ -162,9 +162,14 @@ impl Cache {
     /// As `get`, but passes over values that `accept` refuses, such as a build whose inputs have since changed.
     #[inline]
     pub fn get_if(&self, category: &str, key: &[u8], accept: Accept<'_>) -> Result<Option<Entry>> {
-        let _span = profile::span("cache.get");
+        let span = profile::span_with("cache.get", |label| label.text("category", category));
         let key = Key { category, bytes: key };
-        match self.find(key, accept, true)? {
+        let found = self.find(key, accept, true)?;
+        span.note(|label| match &found {
+            Some(entry) => label.text("result", "hit").number("bytes", entry.value().len() as u64),
+            None => label.text("result", "miss"),
+        });
+        match found {
             None if self.fails_on_miss() => {
                 bail!(NotFound, "{key} is in no tier, and the cache's spec says fail_on_miss")
             }
@@ -213,7 +218,9 @@ impl Cache {
 
     /// Stores a value in every writable tier.
     pub fn put(&self, category: &str, key: &[u8], value: &[u8]) -> Result<()> {
-        let _span = profile::span("cache.put");
+        let _span = profile::span_with("cache.put", |label| {
+            label.text("category", category).number("bytes", value.len() as u64)
+        });
         self.replace(&Entry::new(Key { category, bytes: key }, value)?)
     }
 
@@ -234,7 +241,9 @@ impl Cache {
 
     /// Stores a value unless the key has one. The farthest writable tier decides, so all who share it agree.
     pub fn put_if_absent(&self, category: &str, key: &[u8], value: &[u8]) -> Result<Winner> {
-        let _span = profile::span("cache.put");
+        let _span = profile::span_with("cache.put", |label| {
+            label.text("category", category).number("bytes", value.len() as u64)
+        });
         self.offer(Entry::new(Key { category, bytes: key }, value)?)
     }
 

@@ -57,7 +57,8 @@ fn build(world: World<'_>, target: &str, key: &Key) -> Result<(Made, bool)> {
 
     let (mut earlier, mut last_changed) = (Earlier::new(), Default::default());
     for _ in 0..ATTEMPTS {
-        let (slot, _span, start) = (Slot::take(&label), profile::span("compile.build"), Instant::now());
+        let (slot, start) = (Slot::take(&label), Instant::now());
+        let _span = profile::span_with("compile.build", |span| span.text("source", &label).text("target", target));
         let scratch = Scratch::new().map_err(|cause| Error::io("cannot make a folder for the compiler", &cause))?;
         let mut site = Site::new(world, target, &scratch, &earlier);
         let built = plan.toolchain.build(&mut site);

@@ -62,15 +62,28 @@ fn digest(bytes: &[u8]) -> Digest {
 ///
 /// Loading a module for the CPU runs its initialisers, so the source is trusted as the program's own code is.
 pub fn compile(request: &Request, cache: &Cache, timeout: Timeout) -> Result<Module> {
-    let (_span, deadline) = (profile::span("compile"), Deadline::after(timeout));
+    let (span, deadline) = (profile::span("compile"), Deadline::after(timeout));
     for _ in 0..ATTEMPTS {
         let plan = Arc::new(Plan::new(request, cache)?);
         match gather(&plan, cache, deadline) {
             Err(error) if error.status() == Status::Miss => emit!(Info, "{error}"),
-            made => return Module::new(plan, made?),
+            made => {
+                span.note(|label| label.text("source", plan.label()).text("result", outcome(&made)));
+                return Module::new(plan, made?);
+            }
         }
     }
     bail!(Compile, "{}: it changed during each of {ATTEMPTS} builds; try again", Plan::new(request, cache)?.label())
+}
+
+/// For the profiler.
+fn outcome(made: &Result<Vec<(Key, Made)>>) -> &'static str {
+    match made {
+        Ok(made) if made.iter().all(|(_, made)| made.reasons.is_empty()) => "hit",
+        Ok(_) => "built",
+        Err(error) if error.status() == Status::Timeout => "timeout",
+        Err(_) => "failed",
+    }
 }
 
 /// Each target's key and build. Gives `Status::Miss` if an input changed meanwhile.

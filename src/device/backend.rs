@@ -136,6 +136,16 @@ pub(super) trait Streams {
     /// Both events are timed and done. The result is zero if `end` came first.
     unsafe fn elapsed(&self, start: Raw, end: Raw) -> Result<Duration>;
 
+    /// Whether the stream's work goes into a graph and does not run. True if in doubt.
+    unsafe fn is_capturing(&self, _stream: Raw) -> bool {
+        false
+    }
+
+    /// Runs `queries` of events that the host did not ask for, without spoiling a graph that it is capturing.
+    fn beside_captures(&self, queries: &mut dyn FnMut()) {
+        queries();
+    }
+
     /// Whether the driver can wait for the whole device. If not, each of our streams is waited for.
     fn synchronizes_device(&self) -> bool;
 
@@ -179,6 +189,15 @@ pub enum Direction {
 }
 
 impl Direction {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::OnHost => "on host",
+            Self::ToDevice => "to device",
+            Self::ToHost => "to host",
+            Self::OnDevice => "on device",
+        }
+    }
+
     pub(super) fn between(to_device: bool, from_device: bool) -> Self {
         [[Self::OnHost, Self::ToHost], [Self::ToDevice, Self::OnDevice]][usize::from(to_device)]
             [usize::from(from_device)]

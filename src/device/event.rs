@@ -90,15 +90,16 @@ impl Event {
     /// As `synchronize`, with an end.
     pub fn synchronize_within(&self, wait: &Wait<'_>) -> Result<()> {
         let what = format_args!("work on {}", self.device);
-        let _span = crate::profile::span("device.wait");
-        self.device.blame(match self.point() {
+        let _span = crate::profile::span_with("device.wait", |label| label.text("device", &self.device));
+        let outcome = self.device.blame(match self.point() {
             Point::Unrecorded => Ok(()),
             // SAFETY: the event is live and recorded.
             Point::Native(streams, raw) => wait.poll(what, || unsafe {
                 Ok(wait.is_endless() && streams.synchronize_event(raw)? || streams.is_done(raw)?)
             }),
             Point::Threaded(mark) => mark.wait(what, wait),
-        })
+        });
+        outcome.inspect(|()| self.device.gather_times())
     }
 
     /// The device's time from `start` to this event, or zero if this came first. Both must be timed and done.

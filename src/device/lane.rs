@@ -1,11 +1,12 @@
 //! A stream's order of work, whether a driver keeps it or a thread of ours does.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::*};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::backend::{Backend, Raw, Streams};
 use super::event::{Body, Point};
+use super::timing::Timeline;
 use super::worker::Worker;
 use super::{Device, Event, Wait};
 use crate::error::{Result, Status, bail};
@@ -18,6 +19,8 @@ pub(super) struct Lane {
     pub(super) device: Device,
     order: Order,
     closed: AtomicBool,
+    /// From the first span that the profiler times on it.
+    pub(super) timeline: OnceLock<Arc<Timeline>>,
 }
 
 enum Order {
@@ -48,7 +51,7 @@ impl Lane {
     }
 
     fn new(device: &Device, order: Order) -> Arc<Self> {
-        let lane = Arc::new(Self { device: device.clone(), order, closed: false.into() });
+        let lane = Arc::new(Self { device: device.clone(), order, closed: false.into(), timeline: OnceLock::new() });
         device.track(&lane);
         lane
     }
@@ -62,6 +65,12 @@ impl Lane {
 
     pub(super) fn is_native(&self) -> bool {
         matches!(self.order, Order::Native { .. })
+    }
+
+    /// Whether the host is capturing the stream's work into a graph, where our events would become part of it.
+    pub(super) fn is_capturing(&self) -> bool {
+        // SAFETY: the stream is live.
+        self.is_native() && unsafe { self.streams().is_capturing(self.raw()) }
     }
 
     fn streams(&self) -> &'static dyn Streams {
@@ -152,6 +161,7 @@ impl Lane {
 
     pub(super) fn synchronize(&self, wait: &Wait<'_>) -> Result<()> {
         if self.is_idle()? {
+            self.device.gather_times();
             return Ok(());
         }
         // A poll ends here, before it costs an event.

@@ -50,7 +50,9 @@ impl Device {
 
 impl Memory {
     pub(super) fn new(device: &Device, place: Place, size: usize) -> Result<Self> {
-        let _span = crate::profile::span("device.allocate");
+        let _span = crate::profile::span_with("device.allocate", |label| {
+            label.text("device", device).number("bytes", size as u64).number("pinned", (place == Place::Pinned).into())
+        });
         let attempt = |size: usize| {
             if size > isize::MAX as usize {
                 return Err(error!(Memory, "no memory is that large"));

@@ -18,6 +18,7 @@ mod pool;
 mod registry;
 mod stream;
 mod synchronize;
+mod timing;
 mod transfer;
 mod wait;
 mod worker;
@@ -36,6 +37,7 @@ pub use plugin::{load_plugin, plugin_folders};
 pub use pool::{Pool, Statistics};
 pub use registry::{count, describe};
 pub use stream::Stream;
+pub use timing::TimedSpan;
 pub use transfer::At;
 pub use wait::Wait;
 
@@ -67,7 +69,8 @@ impl Device {
             epoch: fork::epoch(),
             backend,
             sweeper: Sweeper::new(),
-            pools: Default::default(),
+            pools: ["pool", "pinned pool"]
+                .map(|pool| BriefLock::new(pool::Ledger::new(format!("{}{index} {pool}", kind.name)))),
         })))
     }
 

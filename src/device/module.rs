@@ -21,13 +21,14 @@ struct Loaded {
 #[derive(Clone)]
 pub struct Kernel {
     module: Module,
+    name: Arc<str>,
     raw: Raw,
 }
 
 impl Device {
     /// Compiles source in the device's language, for this device.
     pub fn compile(&self, source: &Source<'_>) -> Result<Compiled> {
-        let _span = crate::profile::span("device.compile");
+        let _span = crate::profile::span_with("device.compile", |label| label.text("device", self));
         self.blame(self.backend().compile(source))
     }
 
@@ -51,6 +52,7 @@ impl Module {
         let found = unsafe { device.backend().find_kernel(*raw, &c_name) };
         Ok(Kernel {
             module: self.clone(),
+            name: name.into(),
             raw: found.map_err(|error| error.on(format_args!("{device}: kernel {name:?}")))?,
         })
     }
@@ -86,6 +88,13 @@ impl Stream {
         if grid.blocks.contains(&0) || grid.threads.contains(&0) {
             return Ok(());
         }
+        let _spans = self.spans("device.launch", |label| {
+            let Grid { blocks, threads, .. } = grid;
+            label
+                .name(&kernel.name)
+                .text("blocks", format_args!("{blocks:?}"))
+                .text("threads", format_args!("{threads:?}"))
+        });
         if lane.is_native() {
             // SAFETY: the caller vouches for the arguments.
             return device.blame(unsafe { device.backend().launch(lane.raw(), raw, &grid, arguments) });

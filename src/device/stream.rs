@@ -87,6 +87,8 @@ impl Stream {
             bail!(Argument, "{device}: the source and destination of a copy of {size} bytes overlap");
         }
         let transfer = Transfer { to, from, size };
+        let _spans =
+            self.spans("device.copy", |label| label.number("bytes", size as u64).text("direction", direction.name()));
         // SAFETY: the caller keeps the ranges valid, and they do not overlap.
         self.lane().submit(move |backend, stream| unsafe { backend.copy(stream, transfer, direction) })
     }

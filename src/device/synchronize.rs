@@ -43,9 +43,9 @@ impl Device {
 
     /// Blocks until the work queued so far on every stream has ended, the host's own streams included.
     pub fn synchronize(&self) -> Result<()> {
-        let _span = crate::profile::span("device.synchronize");
+        let _span = crate::profile::span_with("device.synchronize", |label| label.text("device", self));
         if let Some(streams) = self.own_synchronization() {
-            return self.blame(streams.synchronize_device());
+            return self.blame(streams.synchronize_device()).inspect(|()| self.gather_times());
         }
         let lanes = {
             let mut lanes = self.0.sweeper.lanes.lock();

@@ -75,6 +75,7 @@ impl Stream {
             from.0.use_on(self, wait)?;
             let (source, peer) = (from.0.address(), other.index());
             let transfer = Transfer { to: destination.at(to.1), from: source.at(from.1), size };
+            let _spans = self.spans("device.copy", |label| label.number("bytes", size as u64).text("from", other));
             // SAFETY: as above.
             return self
                 .lane()
@@ -111,6 +112,7 @@ impl Stream {
             let (start, length, mut bytes) =
                 (address.at(offset).expose_provenance(), pattern.len(), [0; LONGEST_PATTERN]);
             bytes[..length].copy_from_slice(pattern);
+            let _spans = self.spans("device.fill", |label| label.number("bytes", size as u64));
             // SAFETY: the range is checked and aligned, and its buffer knows of this stream.
             return self.lane().submit(move |backend, stream| unsafe {
                 backend.fill(stream, std::ptr::with_exposed_provenance_mut(start), size, &bytes[..length])

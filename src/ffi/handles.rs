@@ -45,6 +45,7 @@ kinds! {
     Buffer: "buffer",
     Module: "module",
     Kernel: "kernel",
+    Profile: "profile",
     Runner: "runner",
     TuningReport: "tuning report",
 }

@@ -21,6 +21,7 @@ pub mod event;
 pub mod flags;
 pub mod log;
 pub mod platform;
+pub mod profile;
 pub mod queue;
 pub mod stream;
 pub mod tune;

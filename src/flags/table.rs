@@ -53,6 +53,13 @@ flags! {
     /// A compiler that runs for more milliseconds than this is killed, unless its request says otherwise. 0 is no limit.
     COMPILE_LIMIT_MS: u64 = "1800000";
 
+    /// Profiles the process from its first span, when this is read, and saves the trace in this file at exit. `%p`
+    /// stands for the process's number, `%r` for its rank and `%h` for the host's name.
+    PROFILE: String = "";
+
+    /// The most memory that a profile's recording takes, from 65536 to 2147483648 bytes. Later events are dropped.
+    PROFILE_BYTES: u64 = "67108864";
+
     /// Sets the three queue speed-ups below at once.
     QUEUE_SPEEDUPS_ALL: bool = "true";
 

@@ -18,6 +18,7 @@ use crate::abi::{STOKER_BATCH_LAST, STOKER_BATCH_SKIP};
 use crate::array::Array;
 use crate::error::{Error, Result, bail, error};
 use crate::log;
+use crate::profile;
 use crate::sys::{Timeout, fault};
 
 /// A smaller batch is copied sooner than a loan is arranged.
@@ -232,11 +233,17 @@ impl Producer {
     #[inline(always)]
     pub fn push(&mut self, columns: &[Array<'_>], flags: u32, timeout: Timeout) -> Result<()> {
         let (claim, columns) = self.claim_for(columns, flags, timeout)?;
-        let slot = self.segment().slot(claim.slot);
-        for (array, column) in columns.iter().zip(&self.observer.link.segment().layout.slots.columns) {
+        let segment = self.observer.link.segment();
+        let span = profile::span_with("queue.copy", move |label| {
+            let bytes = columns.iter().map(|array| array.raw().size as u64).sum();
+            label.text_bytes("queue", segment.label.name.as_bytes()).number("bytes", bytes)
+        });
+        let slot = segment.slot(claim.slot);
+        for (array, column) in columns.iter().zip(&segment.layout.slots.columns) {
             // SAFETY: the size was checked against the column's, and the slot is ours and nobody's source.
             unsafe { self.copier.copy(array.data(), slot.add(column.offset)) };
         }
+        drop(span);
         self.publish(claim, flags)
     }
 

@@ -115,11 +115,10 @@ impl<'a> Waiter<'a> {
         }
         let (now, blame) = (Instant::now(), blame());
         let clock = self.clock.get_or_insert_with(|| {
-            let span = self
-                .account
-                .as_ref()
-                .inspect(|account| account.waits.begin())
-                .map(|account| profile::span(account.span));
+            let span = self.account.as_ref().map(|account| {
+                account.waits.begin();
+                profile::span_with(account.span, |label| label.text("queue", &self.segment.label.name))
+            });
             Clock { deadline: Deadline::after(self.timeout), started: now, counted_until: now, blame, _span: span }
         });
         if self.habit.spins && self.habit.waits_until_yielding == 0 && now - clock.started < YIELD_TIME {

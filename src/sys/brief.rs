@@ -29,6 +29,11 @@ unsafe impl<T: Send> Sync for BriefLock<T> {}
 pub struct BriefGuard<'a, T>(&'a BriefLock<T>, PhantomData<&'a mut T>);
 
 impl<T> BriefLock<T> {
+    /// Wraps the value.
+    pub const fn new(value: T) -> Self {
+        Self { held: AtomicU32::new(0), sleepers: AtomicU32::new(0), value: UnsafeCell::new(value) }
+    }
+
     /// Waits for the value.
     #[inline]
     pub fn lock(&self) -> BriefGuard<'_, T> {
@@ -36,6 +41,17 @@ impl<T> BriefLock<T> {
             self.lock_contended();
         }
         BriefGuard(self, PhantomData)
+    }
+
+    /// As `lock`, with an end.
+    pub fn lock_until(&self, deadline: Deadline) -> Option<BriefGuard<'_, T>> {
+        while self.held.swap(1, Acquire) != 0 {
+            if deadline.passed() {
+                return None;
+            }
+            futex::wait(&self.held, 1, deadline.at_most(LOOK_AGAIN));
+        }
+        Some(BriefGuard(self, PhantomData))
     }
 
     #[cold]

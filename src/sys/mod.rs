@@ -4,8 +4,10 @@
 
 pub mod barrier;
 pub mod brief;
+pub mod clock;
 mod deadline;
 pub mod elf;
+pub mod exit;
 pub mod fault;
 pub mod file;
 pub mod fork;

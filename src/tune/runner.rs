@@ -171,7 +171,7 @@ impl Runner {
 
     /// Runs a function in the worker. Whatever the function does is an outcome, and no error.
     pub fn call(&self, call: &Call<'_>) -> Result<Outcome> {
-        let _span = profile::span("tune.call");
+        let _span = profile::span_with("tune.call", |label| label.text("function", call.function));
         if call.function.is_empty() || call.setup == Some("") {
             bail!(Argument, "a timed function's name cannot be empty");
         }

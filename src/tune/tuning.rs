@@ -185,7 +185,8 @@ impl<'a> Tuning<'a> {
     }
 
     fn race(&self) -> Result<Vec<u8>> {
-        let (_span, own_runner) = (profile::span("tune"), Runner::default());
+        let _span = profile::span_with("tune", |label| label.number("candidates", self.candidates.len() as u64));
+        let own_runner = Runner::default();
         let (mut times, mut described, mut reasons) = (Vec::new(), Vec::new(), String::new());
         for (number, module) in self.modules()?.into_iter().enumerate() {
             let name = self.candidates[number].name;

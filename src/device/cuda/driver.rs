@@ -18,7 +18,7 @@ const ENTRY_POINTS: &str = "cuInit cuDriverGetVersion cuGetErrorName cuGetErrorS
     cuStreamCreateWithPriority cuStreamDestroy_v2 cuStreamGetCtx cuStreamQuery cuStreamSynchronize cuStreamWaitEvent cuLaunchHostFunc \
     cuEventCreate cuEventDestroy_v2 cuEventRecord cuEventQuery cuEventSynchronize cuModuleLoadData \
     cuModuleUnload cuModuleGetFunction cuFuncSetAttribute cuLaunchKernel cuCtxSetCurrent \
-    cuThreadExchangeStreamCaptureMode";
+    cuThreadExchangeStreamCaptureMode cuStreamIsCapturing";
 
 /// Calls the driver. Its code becomes a number at once, since a newer driver has codes that the enum lacks.
 macro_rules! call {

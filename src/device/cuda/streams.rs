@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cudarc::driver::sys::{CUcontext, CUevent, CUevent_flags, CUstream, CUstream_flags};
+use cudarc::driver::sys::{CUcontext, CUevent, CUevent_flags, CUstream, CUstream_flags, CUstreamCaptureMode};
 
 use super::Gpu;
 use super::driver::{call, entry_point, fetch, outcome};
@@ -103,6 +103,27 @@ impl Streams for Gpu {
         };
         outcome("cuEventElapsedTime", code)?;
         Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
+    }
+
+    unsafe fn is_capturing(&self, stream: Raw) -> bool {
+        let mut status = 0_u32;
+        let asked = self.context().enter().and_then(|_current| {
+            // SAFETY: the stream is live, and the status is writable.
+            unsafe { call!(cuStreamIsCapturing(stream.0.cast(), (&raw mut status).cast())) }
+        });
+        asked.is_err() || status != 0
+    }
+
+    fn beside_captures(&self, queries: &mut dyn FnMut()) {
+        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
+        // SAFETY: the mode is writable.
+        let mut exchange = || unsafe { call!(cuThreadExchangeStreamCaptureMode((&raw mut mode).cast())) };
+        if let Ok(_current) = self.context().enter()
+            && exchange().is_ok()
+        {
+            queries();
+            let _ = exchange();
+        }
     }
 
     fn synchronizes_device(&self) -> bool {

@@ -33,7 +33,7 @@ fn is_idle(block: &Block) -> bool {
 impl Pool {
     /// Moves the buffers whose address nobody holds closer together, coalesces, and says how many bytes moved.
     pub fn defragment(&self, wait: &Wait<'_>) -> Result<usize> {
-        let _span = crate::profile::span("device.defragment");
+        let _span = crate::profile::span_with("device.defragment", |label| label.text("device", &self.device));
         self.coalesce(wait)?;
         let mut moved = 0;
         for _ in 0..ROUNDS {

@@ -8,6 +8,7 @@ use super::bins::BlockId;
 use super::heap::{Arena, Heap, IDLE, Tenant};
 use crate::device::lane::Lane;
 use crate::device::{Event, Memory};
+use crate::profile;
 
 /// The stream of an arena.
 #[derive(Default)]
@@ -26,6 +27,8 @@ struct Pending {
 
 /// The state of one pool.
 pub(in crate::device) struct Ledger {
+    /// For the profiler.
+    name: String,
     pub(super) heap: Heap,
     pub(super) chunks: BTreeMap<usize, Memory>,
     pub(super) figures: Statistics,
@@ -37,9 +40,10 @@ pub(in crate::device) struct Ledger {
     serial: u64,
 }
 
-impl Default for Ledger {
-    fn default() -> Self {
+impl Ledger {
+    pub(in crate::device) fn new(name: String) -> Self {
         Self {
+            name,
             heap: Heap::default(),
             chunks: BTreeMap::new(),
             figures: Statistics::default(),
@@ -49,9 +53,16 @@ impl Default for Ledger {
             serial: 0,
         }
     }
-}
 
-impl Ledger {
+    /// Tells the profiler that the figures have changed.
+    #[inline]
+    pub(super) fn count(&self) {
+        profile::counters("memory", |label| {
+            let Statistics { in_use, reserved, .. } = self.figures;
+            label.name_bytes(self.name.as_bytes()).number("in_use", in_use as u64).number("reserved", reserved as u64)
+        });
+    }
+
     pub(in crate::device) fn open_arena(&mut self, lane: &Arc<Lane>) -> Arena {
         let arena = self.owners.iter().position(|owner| owner.references == 0).unwrap_or_else(|| {
             self.owners.push(Owner::default());
@@ -95,6 +106,7 @@ impl Ledger {
         self.figures.buffers += 1;
         self.figures.in_use += block.size;
         self.figures.peak = self.figures.peak.max(self.figures.in_use);
+        self.count();
         id
     }
 
@@ -151,6 +163,7 @@ impl Ledger {
         }
         self.figures.buffers -= 1;
         self.figures.in_use -= size;
+        self.count();
         if shared {
             self.free_shared(id);
         } else {

@@ -210,7 +210,9 @@ impl Pool {
         drop(ledger);
         drop(chunks);
         let bytes = sizes.iter().sum();
-        self.ledger().figures.reserved -= bytes;
+        let mut ledger = self.ledger();
+        ledger.figures.reserved -= bytes;
+        ledger.count();
         bytes
     }
 }

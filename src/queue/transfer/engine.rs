@@ -23,7 +23,6 @@ struct Flight {
     bytes: u64,
     /// The `consumed` event that the copy is waiting behind, until that is seen to be done.
     behind: Option<usize>,
-    _span: profile::Span,
 }
 
 struct Engine<'a> {
@@ -113,17 +112,26 @@ impl Engine<'_> {
             Gate::Device(begun) if begun < self.synchronized => {}
             Gate::Device(_) => self.synchronize_device()?,
         }
-        let _span = profile::span("queue.copy");
         if self.flights.is_empty() {
             self.copying_since = Instant::now();
         }
-        let bytes = transfer.memory.upload(&transfer.core, slot, stream)?;
+        let bytes = self.upload(slot)?;
         // A wait on an event that is not yet recorded waits for nothing, so it is recorded before it is published.
         stream.record(&events.copied)?;
         transfer.state.lock().slots[slot as usize].copy = Copy::Issued;
-        self.flights.push_back(Flight { slot, bytes, behind, _span });
+        self.flights.push_back(Flight { slot, bytes, behind });
         self.announce();
         Ok(())
+    }
+
+    fn upload(&self, slot: u32) -> Result<u64> {
+        let Transfer { core, stream, memory, .. } = self.transfer;
+        let _spans = stream.spans("queue.upload", |label| {
+            let columns = core.views.get(slot).iter().zip(&core.on_host);
+            let bytes = columns.filter(|(_, on_host)| !**on_host).map(|(array, _)| array.size as u64).sum();
+            label.text("queue", &core.segment.label.name).number("bytes", bytes)
+        });
+        memory.upload(core, slot, stream)
     }
 
     fn synchronize_device(&mut self) -> Result<()> {
@@ -132,7 +140,9 @@ impl Engine<'_> {
             state.device_synchronizations += 1;
             state.device_synchronizations
         };
-        let _span = profile::span("queue.wait_for_device");
+        let _span = profile::span_with("queue.wait_for_device", |label| {
+            label.text("queue", &self.transfer.core.segment.label.name)
+        });
         self.transfer.stream.device().synchronize()?;
         self.synchronized = begun;
         self.copying_since = Instant::now();
@@ -156,6 +166,7 @@ impl Engine<'_> {
             if !events.copied.is_done()? {
                 break;
             }
+            transfer.stream.device().gather_times();
             let now = Instant::now();
             copies.batches.add(1);
             copies.bytes.add(flight.bytes);

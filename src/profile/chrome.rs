@@ -1,0 +1,100 @@
+//! Chrome's trace event format: JSON that Perfetto and `chrome://tracing` open.
+
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::{Event, Profile, Value, automatic};
+use crate::error::{Error, Result};
+use crate::sys::file::{self, Facts, File, Umask};
+use crate::sys::identity;
+
+/// A file, and how much of it is written.
+struct Appender<'a>(&'a File, u64);
+
+impl Write for Appender<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(self.1, bytes)?;
+        self.1 += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Profile {
+    /// Writes the trace to a file, which takes its name only once it is whole.
+    pub fn save(&self, path: &Path) -> Result<()> {
+        let temporary = path.with_file_name(format!(".stoker-{:016x}.tmp", identity::fresh_token()));
+        let save = || {
+            if Facts::of_target(path).is_ok_and(|facts| !facts.is_file()) {
+                return Err(io::Error::other("it exists and is not an ordinary file; name a file"));
+            }
+            let file = File::create(&temporary, Umask(0o022))?;
+            self.write_trace(Appender(&file, 0))?;
+            file.sync()?;
+            file.close()?;
+            file::rename(&temporary, path)
+        };
+        save().map_err(|cause| {
+            let _ = file::remove(&temporary);
+            Error::io(format_args!("cannot save the profile as {path:?}"), &cause)
+        })
+    }
+
+    /// Writes the trace, with one event on each line.
+    pub fn write_trace(&self, out: impl Write) -> io::Result<()> {
+        let (out, process) = (&mut BufWriter::with_capacity(1 << 18, out), self.process);
+        let facts = json!({"host": identity::host(), "dropped": self.dropped()});
+        writeln!(out, r#"{{"displayTimeUnit":"ns","otherData":{facts},"traceEvents":["#)?;
+        let title = |name: &str, track: u32, title: &str| json!({"ph": "M", "name": name, "pid": process, "tid": track, "args": {"name": title}});
+        let program = std::env::current_exe().unwrap_or_default();
+        let program = program.file_name().unwrap_or_default().to_string_lossy();
+        let rank = automatic::rank().map_or(String::new(), |rank| format!(" (rank {rank})"));
+        write!(out, "{}", title("process_name", process, &format!("{program}{rank}")))?;
+        for (&track, name) in &self.tracks {
+            write!(out, ",\n{}", title("thread_name", track, name))?;
+        }
+        for event in self.events() {
+            write_event(out, process, event)?;
+        }
+        writeln!(out, "\n]}}")?;
+        out.flush()
+    }
+}
+
+fn write_event(out: &mut impl Write, process: u32, event: Event<'_>) -> io::Result<()> {
+    let phase = if event.is_counter() { 'C' } else { 'X' };
+    write!(out, ",\n{{\"ph\":\"{phase}\",\"pid\":{process},\"tid\":{},\"name\":", event.track())?;
+    serde_json::to_writer(&mut *out, &event.name())?;
+    out.write_all(b",\"cat\":")?;
+    serde_json::to_writer(&mut *out, &event.category())?;
+    write_time(out, "ts", event.start())?;
+    if !event.is_counter() {
+        write_time(out, "dur", event.duration())?;
+    }
+    out.write_all(b",\"args\":{")?;
+    let unfinished = event.is_unfinished().then(|| ("unfinished".into(), Value::Number(1.0)));
+    for (at, (key, value)) in event.arguments().chain(unfinished).enumerate() {
+        out.write_all(if at == 0 { b"" } else { b"," })?;
+        serde_json::to_writer(&mut *out, &key)?;
+        out.write_all(b":")?;
+        match value {
+            Value::Text(text) => serde_json::to_writer(&mut *out, &text),
+            Value::Number(number) if number == number as i64 as f64 && number.abs() < 1e18 => {
+                serde_json::to_writer(&mut *out, &(number as i64))
+            }
+            Value::Number(number) => serde_json::to_writer(&mut *out, &number),
+        }?;
+    }
+    out.write_all(b"}}")
+}
+
+/// The format counts in microseconds.
+fn write_time(out: &mut impl Write, key: &str, time: Duration) -> io::Result<()> {
+    write!(out, ",\"{key}\":{}.{:03}", time.as_micros() as u64, time.subsec_nanos() % 1000)
+}

@@ -1,0 +1,167 @@
+//! What an event says, as bytes: its kind, and then fields, each a tag, a key and a value.
+
+use std::borrow::Cow;
+use std::fmt::{self, Write};
+
+use crate::abi::STOKER_PROFILE_MAX_TEXT;
+
+/// Fields that would make a label longer are left out.
+pub(super) const LONGEST: usize = 4096;
+const ELLIPSIS: &[u8] = "…".as_bytes();
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Span,
+    DeviceSpan,
+    Counter,
+    TrackName,
+}
+
+/// The first field's key is the name that the call site gave.
+const SITE: u8 = 0;
+const NAME: u8 = 1;
+const TEXT: u8 = 2;
+const NUMBER: u8 = 3;
+
+/// An event's name and arguments. Text is cut after 1,024 bytes, and need not be UTF-8.
+#[derive(Default)]
+pub struct Label(pub(super) Vec<u8>);
+
+/// An argument's value.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value<'a> {
+    /// Bytes that were not UTF-8 are replaced.
+    Text(Cow<'a, str>),
+    /// It is finite.
+    Number(f64),
+}
+
+/// Takes text until it has one byte too many, which is enough to tell that it must be cut.
+struct Bounded<'a>(&'a mut Vec<u8>, usize);
+
+impl Bounded<'_> {
+    #[inline]
+    fn push(&mut self, bytes: &[u8]) -> fmt::Result {
+        let room = self.1 + 1 - self.0.len();
+        self.0.extend_from_slice(&bytes[..bytes.len().min(room)]);
+        if bytes.len() < room { Ok(()) } else { Err(fmt::Error) }
+    }
+}
+
+impl Write for Bounded<'_> {
+    #[inline]
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.push(text.as_bytes())
+    }
+}
+
+impl Label {
+    #[inline]
+    pub(super) fn begin(&mut self, kind: Kind, site: &str) {
+        self.0.push(kind as u8);
+        self.field(SITE, site, |_| Ok(()));
+    }
+
+    /// Shows this in place of the call site's name, which still gives the category.
+    #[inline]
+    pub fn name(&mut self, name: impl fmt::Display) -> &mut Self {
+        self.field(NAME, "", |value| write!(value, "{name}"))
+    }
+
+    /// As `name`, without the cost of formatting.
+    #[inline]
+    pub fn name_bytes(&mut self, name: &[u8]) -> &mut Self {
+        self.field(NAME, "", |value| value.push(name))
+    }
+
+    /// Adds an argument.
+    #[inline]
+    pub fn text(&mut self, key: &'static str, text: impl fmt::Display) -> &mut Self {
+        self.field(TEXT, key, |value| write!(value, "{text}"))
+    }
+
+    /// As `text`, without the cost of formatting.
+    #[inline]
+    pub fn text_bytes(&mut self, key: &'static str, text: &[u8]) -> &mut Self {
+        self.field(TEXT, key, |value| value.push(text))
+    }
+
+    /// Adds an argument, which is exact up to 2^53.
+    #[inline]
+    pub fn number(&mut self, key: &'static str, number: u64) -> &mut Self {
+        self.real(key, number as f64)
+    }
+
+    /// Adds an argument, unless it is infinite or not a number, which JSON cannot say.
+    #[inline]
+    pub fn real(&mut self, key: &'static str, number: f64) -> &mut Self {
+        if number.is_finite() { self.field(NUMBER, key, |value| value.push(&number.to_ne_bytes())) } else { self }
+    }
+
+    #[inline]
+    fn field(&mut self, tag: u8, key: &str, write: impl FnOnce(&mut Bounded<'_>) -> fmt::Result) -> &mut Self {
+        let (bytes, key) = (&mut self.0, &key.as_bytes()[..key.len().min(u8::MAX.into())]);
+        let field = bytes.len();
+        bytes.extend_from_slice(&[tag, key.len() as u8, 0, 0]);
+        bytes.extend_from_slice(key);
+        let value = bytes.len();
+        let limit = value + STOKER_PROFILE_MAX_TEXT;
+        let _ = write(&mut Bounded(bytes, limit));
+        if bytes.len() > limit {
+            let starts_a_character = |&at: &usize| bytes[at] & 0xc0 != 0x80;
+            bytes.truncate((limit - 3..=limit).rfind(starts_a_character).unwrap_or(limit));
+            bytes.extend_from_slice(ELLIPSIS);
+        }
+        let size = (bytes.len() - value) as u16;
+        bytes[field + 2..field + 4].copy_from_slice(&size.to_ne_bytes());
+        if bytes.len() > LONGEST {
+            bytes.truncate(field);
+        }
+        self
+    }
+}
+
+/// The bytes of a finished [`Label`].
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Stored<'a>(pub &'a [u8]);
+
+impl<'a> Stored<'a> {
+    #[inline]
+    pub fn kind(self) -> Kind {
+        [Kind::Span, Kind::DeviceSpan, Kind::Counter, Kind::TrackName][usize::from(self.0[0])]
+    }
+
+    fn fields(self) -> impl Iterator<Item = (u8, &'a [u8], &'a [u8])> {
+        let mut rest = &self.0[1..];
+        std::iter::from_fn(move || {
+            let (&[tag, key_size, low, high], after) = rest.split_first_chunk()?;
+            let (key, after) = after.split_at(key_size.into());
+            let (value, after) = after.split_at(u16::from_ne_bytes([low, high]).into());
+            rest = after;
+            Some((tag, key, value))
+        })
+    }
+
+    fn site(self) -> &'a [u8] {
+        self.fields().next().map_or(&[], |(_, key, _)| key)
+    }
+
+    pub fn category(self) -> Cow<'a, str> {
+        String::from_utf8_lossy(self.site().split(|&byte| byte == b'.').next().unwrap_or_default())
+    }
+
+    pub fn name(self) -> Cow<'a, str> {
+        String::from_utf8_lossy(self.fields().find(|field| field.0 == NAME).map_or(self.site(), |field| field.2))
+    }
+
+    pub fn arguments(self) -> impl Iterator<Item = (Cow<'a, str>, Value<'a>)> {
+        self.fields().filter_map(|(tag, key, value)| {
+            let value = match tag {
+                TEXT => Value::Text(String::from_utf8_lossy(value)),
+                NUMBER => Value::Number(f64::from_ne_bytes(value.try_into().ok()?)),
+                _ => return None,
+            };
+            Some((String::from_utf8_lossy(key), value))
+        })
+    }
+}

@@ -1,0 +1,305 @@
+//! The process's one recording: starting it, adding to it from any thread, and stopping it.
+//!
+//! A record is made when its span opens, so a full buffer keeps the parents of all that it keeps, and a span that
+//! never ends is still seen.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::*};
+
+use once_cell::race::OnceBox;
+
+use super::automatic::Destination;
+use super::label::{self, Kind, Label};
+use super::shard::{Room, Shard};
+use super::timeline::{FIRST_OWN_TRACK, Profile};
+use crate::abi::{STOKER_PROFILE_MAX_BYTES, STOKER_PROFILE_MIN_BYTES};
+use crate::error::{Result, bail, error};
+use crate::flags;
+use crate::sys::brief::BriefLock;
+use crate::sys::clock::{Moment, Ticker};
+use crate::sys::fork::PerProcess;
+use crate::sys::{Deadline, thread};
+
+/// Threads take the shards in turn, so two share a lock only after this many have recorded.
+const SHARDS: usize = 1 << 7;
+const RECORD_BITS: u32 = 29;
+const RECORDING_SHIFT: u32 = RECORD_BITS + SHARDS.ilog2();
+
+/// False only if nothing records. It starts true, so that the first span, and not loading, looks at the flag.
+static MAY_BE_ON: AtomicBool = AtomicBool::new(true);
+/// A forked child goes on counting, so that it never takes a span of its parent's for its own.
+static RECORDINGS: AtomicU32 = AtomicU32::new(0);
+static RECORDER: PerProcess<Recorder> = PerProcess::new();
+static BEFORE_STOP: OnceBox<fn()> = OnceBox::new();
+
+/// Names a record: its recording, its shard, and its number there.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Token(pub u64);
+
+impl Token {
+    pub const NONE: Self = Self(0);
+
+    pub fn recording(self) -> u32 {
+        (self.0 >> RECORDING_SHIFT) as u32
+    }
+
+    fn shard(self) -> usize {
+        (self.0 >> RECORD_BITS) as usize % SHARDS
+    }
+
+    fn record(self) -> usize {
+        self.0 as usize % (1 << RECORD_BITS)
+    }
+}
+
+#[derive(Default)]
+#[repr(align(128))]
+struct Apart(BriefLock<Shard>);
+
+#[derive(Default)]
+struct Recorder {
+    /// The recording's number, or 0. It changes under `control`; a writer checks it under its shard's lock.
+    recording: AtomicU32,
+    /// Made by the first recording.
+    store: OnceBox<Store>,
+    control: BriefLock<Control>,
+}
+
+struct Store {
+    ticker: Ticker,
+    room: Room,
+    threads: AtomicU32,
+    shards: [Apart; SHARDS],
+}
+
+#[derive(Default)]
+struct Control {
+    has_read_flag: bool,
+    began: Moment,
+    /// Set while the recording is the one that the flag asked for.
+    destination: Option<Destination>,
+}
+
+#[derive(Clone, Copy)]
+struct Seat {
+    recording: u32,
+    thread: u32,
+    shard: u32,
+}
+
+thread_local! {
+    static SEAT: Cell<Seat> = const { Cell::new(Seat { recording: 0, thread: 0, shard: 0 }) };
+    static SPARE_LABEL: Cell<Label> = const { Cell::new(Label(Vec::new())) };
+}
+
+#[inline]
+pub(super) fn may_be_on() -> bool {
+    MAY_BE_ON.load(Relaxed)
+}
+
+/// Whether a recording is under way. While none is, this costs one relaxed load.
+#[inline]
+pub fn is_on() -> bool {
+    may_be_on() && RECORDER.get().current().is_some()
+}
+
+/// Starts recording into a buffer of `max_bytes`, or of the size that the flag `STOKER_PROFILE_BYTES` gives.
+///
+/// A recording that `STOKER_PROFILE` began is ended and saved first. Any other makes this fail.
+pub fn start(max_bytes: Option<usize>) -> Result<()> {
+    let sizes = STOKER_PROFILE_MIN_BYTES..=STOKER_PROFILE_MAX_BYTES;
+    if let Some(bytes) = max_bytes.filter(|bytes| !sizes.contains(bytes)) {
+        bail!(Argument, "a profile's max_bytes is {bytes}; use {} to {}", sizes.start(), sizes.end());
+    }
+    let recorder = RECORDER.get();
+    if recorder.control.lock().destination.is_some() {
+        let _ = stop();
+    }
+    let mut control = recorder.control.lock();
+    if recorder.recording.load(Relaxed) != 0 {
+        bail!(State, "the profiler is already recording; stop it first");
+    }
+    control.has_read_flag = true;
+    recorder.begin(&mut control, max_bytes);
+    Ok(())
+}
+
+/// Ends the recording and returns it. It waits for no device, so spans of work that has not ended are dropped.
+///
+/// A recording that `STOKER_PROFILE` began is saved as well.
+pub fn stop() -> Result<Profile> {
+    if is_on() {
+        BEFORE_STOP.get().inspect(|gather| gather());
+    }
+    let stopped = RECORDER.get().finish(Deadline::NEVER);
+    let (profile, destination) =
+        stopped.ok_or_else(|| error!(State, "the profiler is not recording; start it first"))?;
+    destination.inspect(|destination| destination.receive(&profile));
+    profile
+}
+
+/// Saves the recording that the flag began, if it is still under way. No driver is called: it may be gone by now.
+pub(super) fn stop_at_exit(deadline: Deadline) {
+    let recorder = RECORDER.get();
+    if recorder.control.lock_until(deadline).is_some_and(|control| control.destination.is_some())
+        && let Some((profile, Some(destination))) = recorder.finish(deadline)
+    {
+        destination.receive(&profile);
+    }
+}
+
+/// Has `stop` call `gather` first, for the one part that holds times which it has not yet handed in.
+pub(crate) fn before_stop(gather: fn()) {
+    BEFORE_STOP.get_or_init(|| Box::new(gather));
+}
+
+impl Recorder {
+    #[inline]
+    fn current(&self) -> Option<(u32, &Store)> {
+        let recording = match self.recording.load(Acquire) {
+            0 => self.read_flag()?,
+            recording => recording,
+        };
+        Some((recording, self.store.get()?))
+    }
+
+    #[cold]
+    fn read_flag(&self) -> Option<u32> {
+        let mut control = self.control.lock();
+        if !std::mem::replace(&mut control.has_read_flag, true) {
+            control.destination = Destination::from_flag();
+            if control.destination.is_some() {
+                self.begin(&mut control, None);
+            }
+        }
+        let recording = self.recording.load(Relaxed);
+        MAY_BE_ON.store(recording != 0, Relaxed);
+        (recording != 0).then_some(recording)
+    }
+
+    fn begin(&self, control: &mut Control, max_bytes: Option<usize>) {
+        let store = self.store.get_or_init(|| {
+            let shards = std::array::from_fn(|_| Apart::default());
+            Box::new(Store { ticker: Ticker::fastest(), room: Room::default(), threads: 0.into(), shards })
+        });
+        let bytes = max_bytes.unwrap_or_else(|| flags::PROFILE_BYTES.get() as usize);
+        store.room.0.store(bytes.clamp(STOKER_PROFILE_MIN_BYTES, STOKER_PROFILE_MAX_BYTES), Relaxed);
+        store.threads.store(0, Relaxed);
+        control.began = store.ticker.moment();
+        self.recording.store(RECORDINGS.fetch_add(1, Relaxed) % Token(u64::MAX).recording() + 1, Release);
+        MAY_BE_ON.store(true, Relaxed);
+    }
+
+    /// Whatever is still locked at the deadline is left out.
+    fn finish(&self, deadline: Deadline) -> Option<(Result<Profile>, Option<Destination>)> {
+        let mut control = self.control.lock_until(deadline)?;
+        let store = self.store.get().filter(|_| self.recording.swap(0, Relaxed) != 0)?;
+        MAY_BE_ON.store(false, Relaxed);
+        let take = |shard: &Apart| Some(std::mem::take(&mut *shard.0.lock_until(deadline)?));
+        let shards = store.shards.iter().filter_map(take).collect();
+        let (began, ended, destination) = (control.began, store.ticker.moment(), control.destination.take());
+        drop(control);
+        Some((Profile::new(shards, began, ended), destination))
+    }
+
+    /// Runs `change` on a shard, unless that recording is over.
+    #[inline]
+    fn change<R>(
+        &self,
+        recording: u32,
+        shard: usize,
+        change: impl FnOnce(&mut Shard, &Store) -> Option<R>,
+    ) -> Option<R> {
+        let store = self.store.get()?;
+        let mut shard = store.shards[shard].0.lock();
+        if self.recording.load(Relaxed) == recording { change(&mut shard, store) } else { None }
+    }
+
+    #[inline]
+    fn add(&self, seat: Seat, track: u32, label: &Label) -> Option<Token> {
+        let record = self.change(seat.recording, seat.shard as usize, |shard, store| {
+            let record = shard.add(&label.0, track, &store.room, || store.ticker.ticks());
+            shard.dropped += u64::from(record.is_none());
+            record
+        })?;
+        Some(Token(u64::from(seat.recording) << RECORDING_SHIFT | u64::from(seat.shard) << RECORD_BITS | record as u64))
+    }
+
+    #[cold]
+    fn take_seat(&self, recording: u32, store: &Store) -> Seat {
+        let seat = Seat { recording, thread: thread::id(), shard: store.threads.fetch_add(1, Relaxed) % SHARDS as u32 };
+        SEAT.set(seat);
+        let mut label = Label::default();
+        label.begin(Kind::TrackName, "");
+        self.change(recording, seat.shard as usize, |shard, store| {
+            shard.add(&label.name(thread::name()).0, seat.thread, &store.room, || 0)
+        });
+        seat
+    }
+}
+
+/// Lends an empty label. No lock is held, since whatever fills it may record too.
+#[inline]
+fn with_label<R>(body: impl FnOnce(&mut Label) -> R) -> R {
+    let mut label = SPARE_LABEL.try_with(Cell::take).unwrap_or_default();
+    label.0.clear();
+    let result = body(&mut label);
+    let _ = SPARE_LABEL.try_with(|spare| spare.set(label));
+    result
+}
+
+/// Adds a record that starts now, on the calling thread's track unless another is given.
+#[inline(never)]
+pub(super) fn add(
+    kind: Kind,
+    site: &str,
+    track: Option<u32>,
+    describe: impl FnOnce(&mut Label) -> &mut Label,
+) -> Token {
+    let recorder = RECORDER.get();
+    let Some((recording, store)) = recorder.current() else { return Token::NONE };
+    let seat = Some(SEAT.get()).filter(|seat| seat.recording == recording);
+    let seat = seat.unwrap_or_else(|| recorder.take_seat(recording, store));
+    with_label(|label| {
+        label.begin(kind, site);
+        recorder.add(seat, track.unwrap_or(seat.thread), describe(label)).unwrap_or(Token::NONE)
+    })
+}
+
+#[inline(never)]
+pub(super) fn end(span: Token) {
+    RECORDER.get().change(span.recording(), span.shard(), |shard, store| {
+        let label = shard.open_record(span.record())?.label;
+        // The host may pass any number, and only a thread's span is timed in ticks.
+        if shard.texts.get(label).kind() == Kind::Span {
+            shard.open_record(span.record())?.end = store.ticker.ticks();
+        }
+        Some(())
+    });
+}
+
+pub(super) fn place(span: Token, start: u64, end: u64) {
+    RECORDER.get().change(span.recording(), span.shard(), |shard, _| {
+        shard.open_record(span.record()).map(|record| (record.start, record.end) = (start, end))
+    });
+}
+
+/// Gives a record a longer label, if there is room.
+#[inline(never)]
+pub(super) fn note(span: Token, describe: impl FnOnce(&mut Label) -> &mut Label) {
+    with_label(|label| {
+        let bytes = &mut describe(label).0;
+        RECORDER.get().change(span.recording(), span.shard(), |shard, store| {
+            let before = shard.open_record(span.record())?.label;
+            bytes.splice(..0, shard.texts.get(before).0.iter().copied());
+            let longer = shard.store(Some(&*bytes).filter(|bytes| bytes.len() <= label::LONGEST)?, &store.room)?;
+            shard.open_record(span.record()).map(|record| record.label = longer)
+        })
+    });
+}
+
+/// A track's number, which is no thread's.
+pub(super) fn new_track() -> u32 {
+    static TRACKS: AtomicU32 = AtomicU32::new(0);
+    FIRST_OWN_TRACK + TRACKS.fetch_add(1, Relaxed) % (1 << 30)
+}
