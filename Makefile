@@ -70,7 +70,7 @@ stage: library-$(PROFILE)
 standin:
 	@$(NEED) cmake c++ cuda-headers
 	@$(CMAKE) -S ctests/standin -B target/standin -DCUDA_INCLUDE_DIR="$$CHECKOUT/target/tools/cuda-include"
-	@$(CMAKE_BUILD) target/standin --target standin
+	@$(CMAKE_BUILD) target/standin --target standin_cublas
 
 tools:
 	@$(NEED) ruff mypy $(TEST_TOOLS)

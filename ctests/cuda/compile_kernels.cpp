@@ -1,4 +1,4 @@
-// The real NVRTC's code, loaded and launched. The stand-in checks images and launches; only a card runs them.
+// The real NVRTC's code, loaded and launched. The stand-in runs PTX; only a card runs a cubin.
 #include "compile_rig.hpp"
 #include "gpu.hpp"
 

@@ -64,10 +64,15 @@ class Check(Command):
         self.expect_pass({PINNING}, "opencl")
 
     def test_cuda_passes_with_a_driver_older_than_nvrtc(self) -> None:
-        """Such a driver refuses NVRTC's PTX, so this needs a cubin. The stand-in does not run kernels."""
+        """Such a driver refuses NVRTC's PTX, so this needs a cubin. The stand-in does not run cubins."""
         self.use_standin()
         self.environment.update(STOKER_LIBRARY_PATH=str(NVRTC), STANDIN_DRIVER_VERSION="12040")
         self.expect_pass({"a_kernel_computes"}, "gpu1", "--skip", "a_kernel_computes")
+
+    def test_cuda_kernels_compute_from_ptx(self) -> None:
+        self.use_standin()
+        self.environment.update(STOKER_LIBRARY_PATH=str(NVRTC), STANDIN_ARCH="250")
+        self.expect_pass(set(), "gpu0")
 
     def test_a_plugin_that_fills_too_little_fails(self) -> None:
         done = self.stoker("check", "wrong", "--plugin", self.offer("wrong"))

@@ -1,4 +1,4 @@
-# The stand-in libcuda.so.1 and its own test. It is never installed.
+# The stand-in libcuda.so.1 and libcublas.so.13, and their own tests. They are never installed.
 cmake_minimum_required(VERSION 3.20)
 project(standin LANGUAGES CXX)
 
@@ -23,20 +23,44 @@ foreach(name IN LISTS error_names)
 endforeach()
 file(CONFIGURE OUTPUT error_list.inc CONTENT "${error_list}")
 
+# Whole test suites run on the interpreter, so it is always optimised. It rounds each operation as PTX says.
+add_library(standin_ptx OBJECT
+  ptx/convert.cpp ptx/decode.cpp ptx/execute.cpp ptx/float.cpp ptx/flow.cpp ptx/integer.cpp ptx/meeting.cpp
+  ptx/memory.cpp ptx/move.cpp ptx/parse.cpp)
+set_target_properties(standin_ptx PROPERTIES
+  CXX_STANDARD 20 CXX_VISIBILITY_PRESET hidden POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_compile_options(standin_ptx PRIVATE -O2 -ffp-contract=off -fno-math-errno)
+
 add_library(standin SHARED
-  allocation.cpp call.cpp capture.cpp context.cpp copy.cpp device.cpp errors.cpp event.cpp image.cpp module.cpp
-  pointer.cpp settings.cpp standin.cpp stream.cpp)
+  allocation.cpp call.cpp capture.cpp context.cpp copy.cpp device.cpp errors.cpp event.cpp image.cpp kernel.cpp
+  library.cpp module.cpp pointer.cpp settings.cpp standin.cpp stream.cpp)
 set_target_properties(standin PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(standin PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
-target_link_libraries(standin PRIVATE Threads::Threads)
+target_link_libraries(standin PRIVATE standin_ptx Threads::Threads)
 target_link_options(standin PRIVATE
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map" LINKER:-z,nodelete LINKER:-z,defs)
 # Without this name too, a machine's real driver would be found first.
 file(CREATE_LINK libcuda.so.1 "${CMAKE_CURRENT_BINARY_DIR}/libcuda.so" SYMBOLIC)
 
+# In a folder of its own, so that a test chooses whether cuBLAS is present.
+add_library(standin_cublas SHARED cublas/cublas.cpp)
+set_target_properties(standin_cublas PROPERTIES OUTPUT_NAME cublas SUFFIX .so.13 LIBRARY_OUTPUT_DIRECTORY cublas)
+target_compile_options(standin_cublas PRIVATE -O2)
+target_include_directories(standin_cublas PRIVATE .)
+target_link_libraries(standin_cublas PRIVATE standin)
+target_link_options(standin_cublas PRIVATE
+  "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/cublas/exports.map" LINKER:-z,nodelete LINKER:-z,defs)
+file(MAKE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/cublas")
+file(CREATE_LINK libcublas.so.13 "${CMAKE_CURRENT_BINARY_DIR}/cublas/libcublas.so" SYMBOLIC)
+
 add_executable(standin_selftest selftest.cpp)
 target_link_libraries(standin_selftest PRIVATE standin Threads::Threads)
 
+add_executable(standin_cublas_selftest cublas/selftest.cpp)
+target_include_directories(standin_cublas_selftest PRIVATE . ..)
+target_link_libraries(standin_cublas_selftest PRIVATE standin_cublas standin)
+
 enable_testing()
 add_test(NAME standin_selftest COMMAND standin_selftest)
-set_tests_properties(standin_selftest PROPERTIES TIMEOUT 120)
+add_test(NAME standin_cublas_selftest COMMAND standin_cublas_selftest)
+set_tests_properties(standin_selftest standin_cublas_selftest PROPERTIES TIMEOUT 120)

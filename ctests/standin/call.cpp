@@ -59,11 +59,16 @@ void Call::inject_fault(const std::string &name) {
   }
 }
 
-void Call::violate(CUresult code, const std::string &what) {
+void record_violation(const std::string &where, const std::string &what) {
+  State &state = standin::state();
   ++state.violations;
-  state.last_violation = std::string(function_) + ": " + what;
+  state.last_violation = where + ": " + what;
   dprintf(STDERR_FILENO, "stand-in CUDA driver: VIOLATION in %s\n", state.last_violation.c_str());
   if (state.settings.abort_on_violation) std::abort();
+}
+
+void Call::violate(CUresult code, const std::string &what) {
+  record_violation(function_, what);
   fail(code);
 }
 

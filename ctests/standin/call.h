@@ -10,6 +10,9 @@ namespace standin {
 // Set while a stream's thread runs a host function.
 extern thread_local bool in_host_function;
 
+// Prints and counts a violation, and aborts unless the settings say otherwise. The caller holds the lock.
+void record_violation(const std::string &where, const std::string &what);
+
 class Call {
  public:
   explicit Call(const char *function) : state(standin::state()), lock(state.mutex), function_(function) {}

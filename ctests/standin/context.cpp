@@ -86,13 +86,15 @@ void report_error(Call &call, const Context &context) {
   if (context.error != CUDA_SUCCESS) call.fail(context.error);
 }
 
-void break_current_context(Call &call, CUresult error) {
-  if (stack.empty()) return;
-  Context &context = live_context(call, stack.back());
+void break_context(Lock &lock, Context &context, CUresult error) {
   context.stopped = true;
-  call.state.changed.wait(call.lock, [&] { return context.running_device_work == 0; });
+  state().changed.wait(lock, [&] { return context.running_device_work == 0; });
   context.error = error;
-  call.state.changed.notify_all();
+  state().changed.notify_all();
+}
+
+void break_current_context(Call &call, CUresult error) {
+  if (!stack.empty()) break_context(call.lock, live_context(call, stack.back()), error);
 }
 
 }  // namespace standin

@@ -18,7 +18,9 @@ CUcontext handle_of(const Context &context);
 // Fails the call if the context is broken.
 void report_error(Call &call, const Context &context);
 
-// Stops the current context's work for good, as a kernel's illegal access does.
+// Stops a context's work for good, as a kernel's illegal access does. Waits for the work that is running.
+void break_context(Lock &lock, Context &context, CUresult error);
+
 void break_current_context(Call &call, CUresult error);
 
 }  // namespace standin

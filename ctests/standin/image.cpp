@@ -6,6 +6,8 @@
 #include <cstdio>
 #include <cstring>
 
+#include "kernel.h"
+
 namespace standin {
 namespace {
 
@@ -19,7 +21,7 @@ T read_at(const char *image, size_t offset) {
   return value;
 }
 
-std::vector<std::string> cubin_entries(Call &call, const char *image) {
+std::map<std::string, ptx::Kernel> cubin_entries(Call &call, const char *image) {
   auto header = read_at<Elf64_Ehdr>(image, 0);
   if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != EM_CUDA) call.fail(CUDA_ERROR_INVALID_IMAGE);
   uint64_t arch = (header.e_ident[EI_ABIVERSION] >= 8 ? header.e_flags >> 8 : header.e_flags) & 0xff;
@@ -27,7 +29,7 @@ std::vector<std::string> cubin_entries(Call &call, const char *image) {
   if (arch / 10 != device_arch / 10 || arch > device_arch) call.fail(CUDA_ERROR_NO_BINARY_FOR_GPU);
 
   auto section = [&](size_t index) { return read_at<Elf64_Shdr>(image, header.e_shoff + index * header.e_shentsize); };
-  std::vector<std::string> names;
+  std::map<std::string, ptx::Kernel> kernels;
   for (size_t index = 0; index < header.e_shnum; ++index) {
     Elf64_Shdr table = section(index);
     if (table.sh_type != SHT_SYMTAB) continue;
@@ -35,18 +37,18 @@ std::vector<std::string> cubin_entries(Call &call, const char *image) {
     for (size_t offset = 0; offset < table.sh_size; offset += sizeof(Elf64_Sym)) {
       auto symbol = read_at<Elf64_Sym>(image, table.sh_offset + offset);
       if (ELF64_ST_TYPE(symbol.st_info) == STT_FUNC && (symbol.st_other & CUDA_ENTRY)) {
-        names.emplace_back(strings + symbol.st_name);
+        kernels[strings + symbol.st_name] = {};
       }
     }
   }
-  return names;
+  return kernels;
 }
 
-// Directives, names and numbers, without comments and punctuation.
+// The first four directives, names and numbers, without comments and punctuation.
 std::vector<std::string> ptx_words(const char *text) {
   auto in_word = [](char c) { return c && (std::isalnum(static_cast<unsigned char>(c)) || std::strchr("._$%", c)); };
   std::vector<std::string> words;
-  while (*text) {
+  while (*text && words.size() < 4) {
     if (text[0] == '/' && (text[1] == '/' || text[1] == '*')) {
       const char *closer = text[1] == '/' ? "\n" : "*/";
       const char *end = std::strstr(text + 2, closer);
@@ -63,7 +65,7 @@ std::vector<std::string> ptx_words(const char *text) {
   return words;
 }
 
-std::vector<std::string> ptx_entries(Call &call, const char *text) {
+std::map<std::string, ptx::Kernel> ptx_entries(Call &call, const char *text) {
   auto words = ptx_words(text);
   if (words.size() < 4 || words[0] != ".version" || words[2] != ".target") call.fail(CUDA_ERROR_INVALID_IMAGE);
   unsigned major = 0, minor = 0, arch = 0;
@@ -74,17 +76,12 @@ std::vector<std::string> ptx_entries(Call &call, const char *text) {
     call.fail(CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
   }
   if (arch > call.state.settings.arch) call.fail(CUDA_ERROR_INVALID_PTX);
-
-  std::vector<std::string> names;
-  for (size_t i = 0; i + 1 < words.size(); ++i) {
-    if (words[i] == ".entry") names.push_back(words[i + 1]);
-  }
-  return names;
+  return load_kernels(call, text);
 }
 
 }  // namespace
 
-std::vector<std::string> read_entries(Call &call, const void *image) {
+std::map<std::string, ptx::Kernel> read_entries(Call &call, const void *image) {
   auto bytes = static_cast<const char *>(image);
   return std::strncmp(bytes, ELFMAG, SELFMAG) == 0 ? cubin_entries(call, bytes) : ptx_entries(call, bytes);
 }

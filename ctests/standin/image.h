@@ -5,7 +5,7 @@
 
 namespace standin {
 
-// The names of the image's kernels. Fails the call where this driver and device could not load the image.
-std::vector<std::string> read_entries(Call &call, const void *image);
+// The image's kernels, by name. Fails the call where this driver and device could not load the image.
+std::map<std::string, ptx::Kernel> read_entries(Call &call, const void *image);
 
 }  // namespace standin

@@ -1,7 +1,10 @@
-// Modules and launches. A launch is checked, recorded and takes its turn on the stream, but no kernel code runs.
+// Modules and launches. A launch is checked, recorded and takes its turn on the stream, where PTX runs and a cubin
+// does nothing.
+#include <algorithm>
 #include <cstdio>
 
 #include "image.h"
+#include "kernel.h"
 #include "stream.h"
 
 using namespace standin;
@@ -9,16 +12,18 @@ using namespace standin;
 namespace {
 
 constexpr unsigned MAX_THREADS = 1024;
+constexpr int DEFAULT_SHARED_BYTES = 48 << 10;
 constexpr int MAX_SHARED_BYTES = 96 << 10;
 
 CUmodule load(Call &call, const void *image) {
   auto module = std::make_shared<Module>();
   module->context = &current_context(call);
   call.require(image, "the image is NULL");
-  for (const std::string &name : read_entries(call, image)) {
+  for (auto &[name, kernel] : read_entries(call, image)) {
     auto function = call.state.new_handle<CUfunction>();
     module->entries[name] = function;
-    call.state.functions[function] = {module, name};
+    int dynamic_shared_bytes = DEFAULT_SHARED_BYTES - static_cast<int>(kernel.shared_bytes);
+    call.state.functions[function] = {module, name, kernel, dynamic_shared_bytes};
   }
   auto handle = call.state.new_handle<CUmodule>();
   call.state.modules[handle] = module;
@@ -27,6 +32,8 @@ CUmodule load(Call &call, const void *image) {
 
 Function &find_function(Call &call, CUfunction handle) { return call.find(call.state.functions, handle, "function"); }
 
+unsigned max_threads(const Function &function) { return std::min<uint64_t>(MAX_THREADS, function.kernel.max_threads); }
+
 bool fits(const standin_launch &launch, const Function &function) {
   const uint32_t max_grid[] = {INT32_MAX, 65535, 65535};
   const uint32_t max_block[] = {MAX_THREADS, MAX_THREADS, 64};
@@ -34,7 +41,7 @@ bool fits(const standin_launch &launch, const Function &function) {
     if (launch.grid[axis] == 0 || launch.grid[axis] > max_grid[axis]) return false;
     if (launch.block[axis] == 0 || launch.block[axis] > max_block[axis]) return false;
   }
-  return launch.block[0] * launch.block[1] * launch.block[2] <= MAX_THREADS &&
+  return launch.block[0] * launch.block[1] * launch.block[2] <= max_threads(function) &&
          launch.shared_bytes <= static_cast<uint32_t>(function.max_dynamic_shared_bytes);
 }
 
@@ -74,7 +81,8 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfuncti
     current_context(call);
     const Function &function = find_function(call, handle);
     call.out(value) = 0;
-    if (attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK) *value = MAX_THREADS;
+    if (attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK) *value = max_threads(function);
+    if (attribute == CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES) *value = function.kernel.shared_bytes;
     if (attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) *value = function.max_dynamic_shared_bytes;
   });
 }
@@ -84,7 +92,7 @@ CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute attribute, i
     current_context(call);
     Function &function = find_function(call, handle);
     if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) return;
-    if (value < 0 || value > MAX_SHARED_BYTES) call.fail(CUDA_ERROR_INVALID_VALUE);
+    if (value < 0 || value + function.kernel.shared_bytes > MAX_SHARED_BYTES) call.fail(CUDA_ERROR_INVALID_VALUE);
     function.max_dynamic_shared_bytes = value;
   });
 }
@@ -101,8 +109,9 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
     call.require(!parameters || !extra, "parameters are given in two ways");
     standin_launch launch{{}, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes};
     if (!fits(launch, function)) call.fail(CUDA_ERROR_INVALID_VALUE);
+    auto run = function.kernel.code ? prepare_kernel(call, function, launch, parameters, extra) : nullptr;
     std::snprintf(launch.name, sizeof launch.name, "%s", function.name.c_str());
     call.state.last_launch = launch;
-    submit(stream, {Work::DEVICE, {}, {function.module}, nullptr});
+    submit(stream, {Work::DEVICE, {}, {function.module}, std::move(run)});
   });
 }

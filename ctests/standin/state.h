@@ -16,6 +16,7 @@
 #include <thread>
 #include <vector>
 
+#include "ptx/ptx.h"
 #include "settings.h"
 #include "standin.h"
 
@@ -105,7 +106,9 @@ struct Module : Resource {
 struct Function {
   std::shared_ptr<Module> module;
   std::string name;
-  int max_dynamic_shared_bytes = 48 << 10;
+  // A cubin's kernel has no code.
+  ptx::Kernel kernel;
+  int max_dynamic_shared_bytes = 0;
 };
 
 struct Capture {
@@ -137,6 +140,7 @@ struct State {
 
   uint64_t next_id = 1;
   uint64_t streams_made = 0;
+  uint64_t kernels_launched = 0;
   uint64_t pinned_bytes = 0;
   std::map<std::string, uint64_t> calls;
   uint64_t violations = 0;
