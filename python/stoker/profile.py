@@ -37,7 +37,7 @@ class Profile(Handle):
 
 def start(max_bytes: int = 0) -> None:
     """Starts the process's one recording. A `max_bytes` of 0 is the flag `STOKER_PROFILE_BYTES`."""
-    call(abi.profile_start, sized(abi.ProfileOptions, max_bytes=bounded("max_bytes", max_bytes)))
+    call(abi.profile_start, sized(abi.profile_options_t, max_bytes=bounded("max_bytes", max_bytes)))
 
 
 def stop() -> Profile:

@@ -66,8 +66,8 @@ struct Open<'a> {
 impl Stream {
     /// Opens a span on the stream's own track of the profile; the arguments are those of [`profile::span_with`].
     ///
-    /// `describe` must not call the device. This never waits or fails. While one is open on a stream it stands for all of that stream's work, and further
-    /// ones, such as those of copies and launches, record nothing.
+    /// `describe` must not call the device. This never waits or fails. While one is open on a stream it stands for
+    /// all of that stream's work, and further ones, such as those of copies and launches, record nothing.
     #[inline]
     pub fn timed_span(&self, name: &'static str, describe: impl FnOnce(&mut Label) -> &mut Label) -> TimedSpan<'_> {
         TimedSpan(if profile::is_on() { open(self.lane(), name, describe) } else { None })

@@ -71,9 +71,8 @@ impl Destination {
             Ok(profile) if log::enabled(Level::Info, "stoker::profile") => {
                 (Level::Info, format!("saved the profile as {path:?}\n{}", profile.table()))
             }
-            Ok(profile) if profile.filled_up() => {
-                let dropped = profile.dropped();
-                (Level::Warn, format!("{path:?} lacks {dropped} events; raise STOKER_PROFILE_BYTES\n"))
+            Ok(Profile { overflow: Some(overflow), .. }) => {
+                (Level::Warn, format!("{path:?} lacks {} events; raise STOKER_PROFILE_BYTES\n", overflow.events))
             }
             Ok(_) => return,
         };

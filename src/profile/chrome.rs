@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use serde_json::json;
 
+use super::shard::Overflow;
 use super::{Event, Profile, Value, automatic};
 use crate::error::{Error, Result};
-use crate::sys::file::{self, Facts, File, Umask};
+use crate::sys::file::{self, Facts, File};
 use crate::sys::identity;
 
 /// A file, and how much of it is written.
@@ -34,7 +35,7 @@ impl Profile {
             if Facts::of_target(path).is_ok_and(|facts| !facts.is_file()) {
                 return Err(io::Error::other("it exists and is not an ordinary file; name a file"));
             }
-            let file = File::create(&temporary, Umask(0o022))?;
+            let file = File::create_plainly(&temporary)?;
             self.write_trace(Appender(&file, 0))?;
             file.sync()?;
             file.close()?;
@@ -51,13 +52,22 @@ impl Profile {
         let (out, process) = (&mut BufWriter::with_capacity(1 << 18, out), self.process);
         let facts = json!({"host": identity::host(), "dropped": self.dropped()});
         writeln!(out, r#"{{"displayTimeUnit":"ns","otherData":{facts},"traceEvents":["#)?;
-        let title = |name: &str, track: u32, title: &str| json!({"ph": "M", "name": name, "pid": process, "tid": track, "args": {"name": title}});
+        let title = |name: &str, track: u32, title: &str| {
+            let arguments = json!({"name": title});
+            json!({"ph": "M", "name": name, "pid": process, "tid": track, "args": arguments})
+        };
         let program = std::env::current_exe().unwrap_or_default();
         let program = program.file_name().unwrap_or_default().to_string_lossy();
         let rank = automatic::rank().map_or(String::new(), |rank| format!(" (rank {rank})"));
         write!(out, "{}", title("process_name", process, &format!("{program}{rank}")))?;
         for (&track, name) in &self.tracks {
             write!(out, ",\n{}", title("thread_name", track, name))?;
+        }
+        // A viewer does not show `otherData`, and a timeline that just ends looks like an idle program.
+        if let Some(Overflow { since, events }) = self.overflow {
+            write!(out, ",\n{{\"ph\":\"i\",\"s\":\"p\",\"pid\":{process},\"tid\":{process},\"cat\":\"profile\"")?;
+            write_time(out, "ts", Duration::from_nanos(since))?;
+            write!(out, r#","name":"the profile's buffer is full","args":{{"dropped":{events}}}}}"#)?;
         }
         for event in self.events() {
             write_event(out, process, event)?;

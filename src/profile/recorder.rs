@@ -10,7 +10,7 @@ use once_cell::race::OnceBox;
 
 use super::automatic::Destination;
 use super::label::{self, Kind, Label};
-use super::shard::{Room, Shard};
+use super::shard::{Overflow, Room, Shard};
 use super::timeline::{FIRST_OWN_TRACK, Profile};
 use crate::abi::{STOKER_PROFILE_MAX_BYTES, STOKER_PROFILE_MIN_BYTES};
 use crate::error::{Result, bail, error};
@@ -219,7 +219,9 @@ impl Recorder {
     fn add(&self, seat: Seat, track: u32, label: &Label) -> Option<Token> {
         let record = self.change(seat.recording, seat.shard as usize, |shard, store| {
             let record = shard.add(&label.0, track, &store.room, || store.ticker.ticks());
-            shard.dropped += u64::from(record.is_none());
+            if record.is_none() {
+                shard.overflow.get_or_insert_with(|| Overflow { since: store.ticker.ticks(), events: 0 }).events += 1;
+            }
             record
         })?;
         Some(Token(u64::from(seat.recording) << RECORDING_SHIFT | u64::from(seat.shard) << RECORD_BITS | record as u64))

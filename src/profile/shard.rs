@@ -24,6 +24,14 @@ pub(super) struct Record {
     pub label: u32,
 }
 
+/// The events that did not fit.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Overflow {
+    /// When the first came: in ticks while recording, and in nanoseconds afterwards.
+    pub since: u64,
+    pub events: u64,
+}
+
 /// The bytes that a recording may still allocate.
 #[derive(Default)]
 pub(super) struct Room(pub AtomicUsize);
@@ -72,7 +80,7 @@ impl Texts {
 pub(super) struct Shard {
     pub pages: Vec<Vec<Record>>,
     pub texts: Texts,
-    pub dropped: u64,
+    pub overflow: Option<Overflow>,
     /// Places of labels, by hash. Each is some label's, so a look-up needs only to compare.
     recent: Vec<u32>,
 }

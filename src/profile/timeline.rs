@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::label::{Kind, Stored, Value};
-use super::shard::{OPEN, Shard, Texts};
+use super::shard::{OPEN, Overflow, Shard, Texts};
 use crate::error::{Result, error};
 use crate::sys::clock::Moment;
 
@@ -23,8 +23,8 @@ pub struct Profile {
     pub(super) tracks: BTreeMap<u32, String>,
     pub(super) process: u32,
     duration: Duration,
-    did_not_fit: u64,
-    never_placed: u64,
+    pub(super) overflow: Option<Overflow>,
+    pub(super) never_placed: u64,
 }
 
 #[derive(Debug)]
@@ -52,7 +52,11 @@ impl Profile {
         let reserved = profile.items.try_reserve_exact(count);
         reserved.map_err(|_| error!(Memory, "no memory for a profile of {count} events; give it fewer max_bytes"))?;
         for shard in shards {
-            profile.did_not_fit += shard.dropped;
+            if let Some(Overflow { since, events }) = shard.overflow {
+                let since = began.time_of(since, ended);
+                let all = profile.overflow.get_or_insert(Overflow { since, events: 0 });
+                (all.since, all.events) = (all.since.min(since), all.events + events);
+            }
             let shift = profile.texts.append(shard.texts);
             for record in shard.pages.into_iter().flatten() {
                 let (label, open) = (record.label + shift, record.end == OPEN);
@@ -127,11 +131,7 @@ impl Profile {
 
     /// How many events did not fit, or were spans of a device whose times were not known by the end.
     pub fn dropped(&self) -> u64 {
-        self.did_not_fit + self.never_placed
-    }
-
-    pub(super) fn filled_up(&self) -> bool {
-        self.did_not_fit > 0
+        self.overflow.map_or(0, |overflow| overflow.events) + self.never_placed
     }
 }
 

@@ -66,11 +66,13 @@ impl Profile {
             }
             table.push('\n');
         }
-        let _ = write!(table, "{} events in {:.3} ms", self.events().len(), milliseconds(self.duration()));
-        let _ = match self.dropped() {
-            0 => writeln!(table),
-            dropped => writeln!(table, "; {dropped} dropped, by a full buffer or as a device's unfinished work"),
-        };
+        let _ = writeln!(table, "{} events in {:.3} ms", self.events().len(), milliseconds(self.duration()));
+        if let Some(overflow) = self.overflow {
+            let _ = writeln!(table, "{} dropped by a full buffer; raise its size, or record less", overflow.events);
+        }
+        if self.never_placed > 0 {
+            let _ = writeln!(table, "{} dropped as a device's unfinished work; synchronize first", self.never_placed);
+        }
         table
     }
 

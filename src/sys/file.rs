@@ -198,6 +198,11 @@ impl File {
         create(path, umask).map(Self)
     }
 
+    /// As `create`, with the permissions that the process's own umask leaves.
+    pub fn create_plainly(path: &Path) -> io::Result<Self> {
+        open(path, libc::O_RDWR | libc::O_CREAT | libc::O_EXCL, 0o666).map(Self)
+    }
+
     /// Opens a file for reading and writing, and makes it if need be.
     pub fn open_or_create(path: &Path, umask: Umask) -> io::Result<Self> {
         open_or_create(path, umask).map(Self)

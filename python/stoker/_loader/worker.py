@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from .. import profile
 from .._log import flush_log
 from .._workers import prepare_worker
 from . import chance
@@ -179,4 +180,9 @@ def main(recipe: Recipe, number: int, count: int, base_seed: int, channel: socke
     worker = _Worker(recipe, number, count, base_seed, channel)
     with contextlib.suppress(ConnectionError):
         channel.send(STARTED, socket.MSG_NOSIGNAL)
-    worker.serve()
+    try:
+        worker.serve()
+    finally:
+        # A forked worker ends by `os._exit`, which would not save what STOKER_PROFILE asked for.
+        if profile.is_on():
+            profile.stop()

@@ -1,0 +1,115 @@
+// Device time in a profile, from CUDA's events.
+#include <stoker.hpp>
+
+#include "device/rig.hpp"
+#include "gpu.hpp"
+
+namespace {
+
+namespace profile = stoker::profile;
+
+struct Scene {
+  CUstream raw = (gpu::use_device(0), gpu::new_stream());
+  stoker_stream stream = wrap(raw);
+  stoker_buffer buffer = rig::allocate(stream, rig::MiB);
+
+  static stoker_stream wrap(CUstream raw) {
+    stoker_stream stream;
+    CHECK_OK(stoker_stream_wrap("gpu0", raw, &stream));
+    return stream;
+  }
+  void fill() const { CHECK_OK(stoker_buffer_fill(stream, buffer, 0, rig::MiB, "x", 1, rig::WAIT)); }
+  void synchronize() const { CHECK_OK(stoker_stream_synchronize(stream, rig::WAIT)); }
+};
+
+// One figure of the totals of the fills, as the device or the host saw them.
+uint64_t fills(const profile::Profile &recorded, bool on_device, const std::string &key = "count") {
+  const std::string json = recorded.describe();
+  for (size_t at = 0; (at = json.find("\"name\":\"device.fill\"", at + 1)) != std::string::npos;) {
+    const size_t start = json.rfind('{', at);
+    const std::string total = json.substr(start, json.find('}', at) - start);
+    if ((total.find("\"on_device\":true") != std::string::npos) == on_device)
+      return std::stoull(total.substr(total.find('"' + key + "\":") + key.size() + 3));
+  }
+  return 0;
+}
+
+}  // namespace
+
+TEST(a_span_lasts_for_as_long_as_the_device_takes) {
+  ONLY_ON_STANDIN();
+  Scene scene;
+  profile::start();
+  STANDIN(set, "STANDIN_PAUSED", "1");
+  scene.fill();
+  check_sleep_ms(300);
+  STANDIN(set, "STANDIN_PAUSED", "0");
+  scene.synchronize();
+  profile::Profile recorded = profile::stop();
+  CHECK(fills(recorded, true) == 1 && fills(recorded, false) == 1);
+  CHECK(fills(recorded, true, "nanoseconds") > 10'000'000);
+}
+
+TEST(stopping_takes_what_has_ended_and_waits_for_nothing) {
+  Scene scene;
+  profile::start();
+  scene.fill();
+  CU(cuStreamSynchronize, scene.raw);
+  profile::Profile ended = profile::stop();
+  CHECK_EQ(fills(ended, true), 1);
+
+  profile::start();
+  gpu::Gate gate(scene.raw);
+  for (int i = 0; i < 3; i++) scene.fill();
+  profile::Profile unfinished = profile::stop();
+  CHECK(fills(unfinished, true) == 0 && fills(unfinished, false) == 3);
+  CHECK_CONTAINS(unfinished.table().c_str(), "3 dropped as a device's unfinished work");
+}
+
+TEST(events_are_made_only_while_recording_and_are_reused_and_freed) {
+  ONLY_ON_STANDIN();
+  Scene scene;
+  scene.fill();
+  CHECK_EQ(STANDIN(calls, "cuEventRecord"), 0);
+  const uint64_t before = STANDIN(live, "event");
+  profile::start();
+  for (int i = 0; i < 100; i++) {
+    scene.fill();
+    CU(cuStreamSynchronize, scene.raw);
+  }
+  CHECK(STANDIN(calls, "cuEventCreate") <= before + 3);
+  CHECK_EQ(fills(profile::stop(), true), 100);
+  CHECK_EQ(STANDIN(live, "event"), before);
+}
+
+TEST(a_graph_capture_gets_no_events_and_is_not_spoilt) {
+  ONLY_ON_STANDIN();
+  Scene captured, other;
+  profile::start();
+  other.fill();
+  CU(cuStreamBeginCapture, captured.raw, CU_STREAM_CAPTURE_MODE_GLOBAL);
+  other.fill();
+  // The stand-in refuses to capture the fill itself.
+  STANDIN(set, "STANDIN_ON_VIOLATION", "count");
+  CHECK(stoker_buffer_fill(captured.stream, captured.buffer, 0, 1, "x", 1, rig::WAIT) < 0);
+  CHECK(STANDIN(violations) == 1 && STANDIN(calls, "cuEventRecord") == 4);
+  CUgraph graph;
+  CU(cuStreamEndCapture, captured.raw, &graph);
+  other.synchronize();
+  captured.synchronize();
+  profile::Profile recorded = profile::stop();
+  CHECK(graph != nullptr && fills(recorded, true) == 2 && fills(recorded, false) == 3);
+}
+
+TEST(work_goes_on_when_its_events_cannot_be_had) {
+  ONLY_ON_STANDIN();
+  Scene scene;
+  profile::start();
+  STANDIN(set, "STANDIN_FAIL", "cuEventCreate");
+  scene.fill();
+  STANDIN(set, "STANDIN_FAIL", nullptr);
+  CHECK(rig::download(scene.stream, scene.buffer, 16) == rig::Bytes(16, 'x'));
+  CHECK_CONTAINS(profile::stop().describe().c_str(), "\"dropped\":1,");
+}
+
+int main(int argc, char **argv) { return check_main(argc, argv); }
