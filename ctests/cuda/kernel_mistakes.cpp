@@ -81,7 +81,7 @@ TEST(an_unknown_instruction_is_refused_even_where_it_never_runs) {
   STANDIN(set, "STANDIN_ON_VIOLATION", "count");
   gpu::use_device(0);
   CHECK_EQ(load("add.s32 a, a, 1"), CUDA_SUCCESS);
-  for (auto [instruction, words] : {std::pair{"dp4a.u32.u32 a, a, a, a", "line 6, dp4a.u32.u32: unknown opcode"},
+  for (auto [instruction, words] : {std::pair{"fns.b32 a, a, a, a", "line 6, fns.b32: unknown opcode"},
                                     {"add.f16x2 a, a, a", "unknown opcode"},
                                     {"add.sat.s32 a, a, 1", "unknown modifier .sat"},
                                     {"add.s32 a, a, 1, 2", "too many operands"},
@@ -93,7 +93,7 @@ TEST(an_unknown_instruction_is_refused_even_where_it_never_runs) {
 
 TEST(an_unknown_opcode_or_a_bad_access_ends_the_test_by_default) {
   ONLY_ON_STANDIN();
-  void (*const mistakes[])() = {[] { gpu::use_device(0), load("dp4a.u32.u32 a, a, a, a"); },
+  void (*const mistakes[])() = {[] { gpu::use_device(0), load("fns.b32 a, a, a, a"); },
                                 [] {
                                   Program program("KERNEL f(int *x) { x[1] = 1; }");
                                   launch(program["f"], line(1, 1), Array<int>(1));

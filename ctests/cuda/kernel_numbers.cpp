@@ -47,12 +47,14 @@ ON_BOTH(INTEGERS, template <class T> void integers(T a, T b, T *out) {
   *out++ = a & b, *out++ = a | b, *out++ = a ^ b, *out++ = ~a, *out++ = a >> 3 & 15;
   *out++ = T(U(a) << by), *out++ = a >> by, *out++ = T(bits << by | bits >> back), *out++ = T(U(a) * U(b) >> 32);
   *out++ = (signed char)a, *out++ = (unsigned short)b, *out++ = (a == b) != (a <= 5);
+  const T least = a < b ? a : b, most = a > b ? a : b;
+  *out++ = least > 0 ? least : 0, *out++ = most > 0 ? most : 0;
 })
 
 template <class T> static void check_integers(const std::string &type) {
-  constexpr size_t RESULTS = 24, SIDE = 64;
+  constexpr size_t RESULTS = 26, SIDE = 64;
   Program program(INTEGERS + "typedef " + type + R"( T;
-    KERNEL f(const T *x, T *out) { integers(x[blockIdx.x], x[threadIdx.x], out + INDEX * 24); })");
+    KERNEL f(const T *x, T *out) { integers(x[blockIdx.x], x[threadIdx.x], out + INDEX * 26); })");
   using Limits = std::numeric_limits<T>;
   std::vector<T> x{0, 1, 2, T(-1), T(-2), Limits::min(), Limits::max(), Limits::min() + 1, Limits::max() / 2 + 1};
   for (std::mt19937_64 random(3); x.size() < SIDE;) x.push_back(T(int64_t(random()) >> x.size() % 4 * 19));

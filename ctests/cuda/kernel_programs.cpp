@@ -88,6 +88,16 @@ TEST(vectors_and_tables_are_loaded) {
   }
 }
 
+TEST(packed_bytes_are_summed_and_multiplied) {
+  Program program(R"(KERNEL f(const int *x, int *out) {
+    out[0] = __dp4a(x[0], x[1], 5), out[1] = __dp4a(unsigned(x[0]), unsigned(x[1]), 5u);
+    out[2] = __dp2a_lo(x[0], x[1], 5), out[3] = __dp2a_hi(unsigned(x[0]), unsigned(x[1]), 5u);
+  })");
+  Array<int> out(4);
+  program.run("f", line(1, 1), Array(std::vector<unsigned>{0xff020304, 0x0afe0701}), out);
+  CHECK(out.read() == std::vector{5 + 4 + 21 - 4 - 10, 5 + 4 + 21 + 508 + 2550, 5 + 0x304 - 254 * 7, 5 + 0x304 * 254 + 0xff02 * 10});
+}
+
 TEST(blocks_reduce_through_shared_memory_and_through_shuffles) {
   Program program(R"(
     double own(const double *x, int length) {

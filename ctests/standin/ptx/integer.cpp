@@ -76,6 +76,8 @@ Pure of_type(Decoder &d) {
   if (op == "mad" && d.take("wide")) return [](T a, T b, u64 c) { return to_bits(a) * to_bits(b) + c; };
   if (op == "div") return [](T a, T b) { return negates(b) ? -to_bits(a) : to_bits(a / b); };
   if (op == "rem") return [](T a, T b) { return negates(b) ? 0 : a % b; };
+  if (op == "min" && d.take("relu")) return [](T a, T b) { return std::max<T>(std::min(a, b), 0); };
+  if (op == "max" && d.take("relu")) return [](T a, T b) { return std::max<T>({a, b, 0}); };
   if (op == "min") return [](T a, T b) { return std::min(a, b); };
   if (op == "max") return [](T a, T b) { return std::max(a, b); };
   if (op == "abs") return [](T a) { return a > 0 ? to_bits(a) : -to_bits(a); };
@@ -114,6 +116,25 @@ Pure of_32_bits(Decoder &d) {
   return [](u32 a, u64 b, u32 by) { return (b << 32 | a) >> std::min(by, 32u); };
 }
 
+// `dp4a` and `dp2a`: the four bytes or two halves of `a`, times bytes of `b`, added to `c`.
+template <class A, class B>
+u64 dot(u32 a, u32 b, u64 c) {
+  for (u32 n = 0; n * sizeof(A) < 4; ++n) c += to_bits(A(a >> n * WIDTH<A>)) * to_bits(B(b >> n * 8));
+  return c;
+}
+
+void decode_dot(Decoder &d, Type first) {
+  Type second = d.take_type();
+  bool halves = d.opcode == "dp2a";
+  Register b = d.source(2, second);
+  if (halves && d.take_any({"lo", "hi"}) == "hi") b = d.compute([](u32 bytes) { return bytes >> 16; }, b);
+  Pure step = with_integer({first.kind, halves ? 2u : 1u}, [&]<class A>(A) -> Pure {
+    if (second.kind == Type::SIGNED) return [](u32 x, u32 y, u64 c) { return dot<A, int8_t>(x, y, c); };
+    return [](u32 x, u32 y, u64 c) { return dot<A, uint8_t>(x, y, c); };
+  });
+  d.emit(step.run, {d.result(), d.source(1, first), b, d.source(3, first)});
+}
+
 // Its operands are the result, two inputs, and where the carry comes from and goes to.
 template <class T, bool SUBTRACTS>
 const Instruction *add_with_carry(const Instruction *i, uint64_t *r, Thread &) {
@@ -149,6 +170,7 @@ bool decode_integer(Decoder &d) {
   Type type = d.peek_type();
   if (!type.size || (!type.is_integer() && type.kind != Type::PREDICATE)) return false;
   d.take_type();
+  if (d.opcode == "dp4a" || d.opcode == "dp2a") return decode_dot(d, type), true;
   if (decode_carry(d, type)) return true;
   Pure step = any_width(d);
   if (!step.run && type.size == 4) step = of_32_bits(d);
