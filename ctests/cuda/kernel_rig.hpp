@@ -71,6 +71,8 @@ class Program {
     check(launch((*this)[name], shape, arguments...), name.c_str(), __FILE__, __LINE__);
   }
 
+  stoker::Kernel kernel(const std::string &name) const { return module_.kernel(name.c_str()); }
+
   // Whether a case reaches the instruction that it is meant for. A card's cubin cannot tell.
   bool uses(const char *opcode) const { return !is_standin() || module_.image().find(opcode) != std::string::npos; }
 

@@ -14,6 +14,7 @@ pub(super) use self::ledger::Ledger;
 use super::{ALIGNMENT, Device, Memory, Place, Wait};
 use crate::error::{Error, Result, Status, bail, error};
 use crate::sys::brief::BriefGuard;
+use crate::sys::fault;
 
 /// Chunks are multiples of this where there is room, since drivers map no less.
 const CHUNK_UNIT: usize = 2 << 20;
@@ -106,9 +107,22 @@ impl Pool {
         if size > isize::MAX as usize {
             return Err(self.exhausted(size, "no memory is that large"));
         }
+        if fault::skipped("pool.share") {
+            return self.allocate_alone(arena, size.max(1));
+        }
         let size = size.max(1).next_multiple_of(ALIGNMENT);
         let found = self.ledger().take(arena, size);
         found.map_or_else(|| self.allocate_slowly(arena, size, wait), Ok)
+    }
+
+    /// Gives a buffer a chunk of exactly its size, so that a driver that checks bounds checks the buffer's own.
+    #[cold]
+    fn allocate_alone(&self, arena: Arena, size: usize) -> Result<BlockId> {
+        self.ledger().settle_all();
+        self.ledger().collect();
+        self.release_idle_chunks();
+        let chunk = self.grow_backed(size.next_multiple_of(ALIGNMENT), size)?;
+        Ok(self.ledger().occupy(chunk, arena))
     }
 
     #[cold]
@@ -187,6 +201,11 @@ impl Pool {
 
     /// A new chunk, as one taken block. The driver is slow, so it is called with the pool unlocked.
     fn grow(&self, size: usize) -> Result<BlockId> {
+        self.grow_backed(size, size)
+    }
+
+    /// A chunk that counts as `size` bytes, of which the driver is asked for `backed`.
+    fn grow_backed(&self, size: usize, backed: usize) -> Result<BlockId> {
         {
             let figures = &mut self.ledger().figures;
             let limit = figures.limit.unwrap_or(usize::MAX);
@@ -195,7 +214,7 @@ impl Pool {
             }
             figures.reserved += size;
         }
-        let memory = Memory::new(&self.device, self.place, size);
+        let memory = Memory::new(&self.device, self.place, backed);
         let mut ledger = self.ledger();
         let memory = memory.inspect_err(|_| ledger.figures.reserved -= size)?;
         let address = memory.start().expose_provenance();
