@@ -3,6 +3,7 @@
 //! It is a crate of its own so that it is optimised in every profile, and compiled again only when it changes.
 //! It calls no operating system: its caller lends it memory and threads.
 
+pub mod cpu;
 mod element;
 mod expression;
 mod kernel;

@@ -1,0 +1,136 @@
+//! Blocks that convert between types.
+
+use super::block::{Block, Each, formula, serial, vectorised};
+use super::instruction_set::InstructionSet;
+use super::number::with_type;
+use crate::Element;
+use half::{bf16, f16};
+use num_complex::Complex;
+
+/// Whether there is a [`block`] for a pair. Any other goes through the widened source, which is exact.
+pub(super) fn is_direct(from: Element, to: Element) -> bool {
+    use Element::*;
+    from == from.widened() || to == from.widened() || matches!((from, to), (Bool, Bool) | (Bool | U8, F32))
+}
+
+pub(super) fn block(set: InstructionSet, from: Element, to: Element) -> Block {
+    use Element::*;
+    fn hot<A: Convert, B: Convert>(set: InstructionSet) -> Block {
+        vectorised::<Each<Cast<A, B>>>(set)
+    }
+    match (from, to) {
+        (Bool, Bool) => hot::<Truth, Truth>(set),
+        (Bool, I32) => hot::<Truth, i32>(set),
+        (Bool, F32) => hot::<Truth, f32>(set),
+        (U8, I32) => hot::<u8, i32>(set),
+        (U8, F32) => hot::<u8, f32>(set),
+        (U16, I32) => hot::<u16, i32>(set),
+        (I8, I32) => hot::<i8, i32>(set),
+        (I16, I32) => hot::<i16, i32>(set),
+        (F16, F32) => hot::<f16, f32>(set),
+        (Bf16, F32) => hot::<bf16, f32>(set),
+        (I32, Bool) => hot::<i32, Truth>(set),
+        (I32, U8 | I8) => hot::<i32, u8>(set),
+        (I32, U16 | I16) => hot::<i32, u16>(set),
+        (I32, F32) => hot::<i32, f32>(set),
+        (F32, Bool) => hot::<f32, Truth>(set),
+        (F32, Bf16) => hot::<f32, bf16>(set),
+        (F32, F64) => hot::<f32, f64>(set),
+        (F64, F32) => hot::<f64, f32>(set),
+        _ => with_type!(number from, A => with_type!(@ to, B, serial::<Cast<A, B>>(),
+            Bool Truth, U8 u8, U16 u16, U32 u32, U64 u64, I8 i8, I16 i16, I32 i32, I64 i64,
+            F16 f16, Bf16 bf16, F32 f32, F64 f64, C64 Complex<f32>, C128 Complex<f64>)),
+    }
+}
+
+formula!(Cast<A: Convert, B: Convert>(a: A) -> B = B::from_exact(a.exact()));
+
+/// A value of any type, with nothing lost. The variant is known where a cast is compiled, so it costs nothing.
+#[derive(Clone, Copy)]
+pub(super) enum Exact {
+    Signed(i64),
+    Unsigned(u64),
+    Single(f32, f32),
+    Double(f64, f64),
+}
+
+pub(super) trait Convert: Copy {
+    fn exact(self) -> Exact;
+    fn from_exact(value: Exact) -> Self;
+}
+
+macro_rules! convert {
+    ($t:ty, |$own:ident| $exact:expr, |$value:ident| $from_exact:expr) => {
+        impl Convert for $t {
+            #[inline(always)]
+            fn exact(self) -> Exact {
+                let $own = self;
+                $exact
+            }
+
+            #[inline(always)]
+            fn from_exact($value: Exact) -> Self {
+                $from_exact
+            }
+        }
+    };
+    // Rust's `as` rounds, wraps and saturates just as a cast must.
+    ($($t:ty),+: |$own:ident| $exact:expr) => {$(
+        convert!($t, |$own| $exact, |value| match value {
+            Exact::Signed(value) => value as Self,
+            Exact::Unsigned(value) => value as Self,
+            Exact::Single(value, _) => value as Self,
+            Exact::Double(value, _) => value as Self,
+        });
+    )+};
+}
+
+/// A `Bool`, which unlike a `bool` may be any byte.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Truth(u8);
+
+convert!(i8, i16, i32, i64: |own| Exact::Signed(own as i64));
+convert!(u8, u16, u32, u64: |own| Exact::Unsigned(own as u64));
+convert!(f32: |own| Exact::Single(own, 0.0));
+convert!(f64: |own| Exact::Double(own, 0.0));
+convert!(f16, |own| Exact::Single(own.to_f32(), 0.0), |value| Self::from_f32(rounded_to_odd(value)));
+convert!(bf16, |own| Exact::Single(own.to_f32(), 0.0), |value| Self::from_f32(rounded_to_odd(value)));
+convert!(Complex<f32>, |own| Exact::Single(own.re, own.im), |value| complex(value));
+convert!(Complex<f64>, |own| Exact::Double(own.re, own.im), |value| complex(value));
+convert!(Truth, |own| Exact::Signed((own.0 != 0).into()), |value| Self(u8::from(match value {
+    Exact::Signed(value) => value != 0,
+    Exact::Unsigned(value) => value != 0,
+    Exact::Single(re, im) => re != 0.0 || im != 0.0,
+    Exact::Double(re, im) => re != 0.0 || im != 0.0,
+})));
+
+#[inline(always)]
+fn complex<T: Convert>(value: Exact) -> Complex<T> {
+    let imaginary = match value {
+        Exact::Single(_, im) => Exact::Single(im, 0.0),
+        Exact::Double(_, im) => Exact::Double(im, 0.0),
+        Exact::Signed(_) | Exact::Unsigned(_) => Exact::Signed(0),
+    };
+    Complex::new(T::from_exact(value), T::from_exact(imaginary))
+}
+
+/// Cuts a value short, and sets the last bit if anything was lost. Rounding that to a narrower type gives what
+/// rounding the value itself would, where the nearest `f32` might have landed on a tie.
+#[inline(always)]
+fn rounded_to_odd(value: Exact) -> f32 {
+    let whole = |magnitude: u64| {
+        let lost = 40_u32.saturating_sub(magnitude.leading_zeros());
+        (((magnitude >> lost) | u64::from(magnitude.trailing_zeros() < lost)) << lost) as f32
+    };
+    match value {
+        Exact::Signed(value) => whole(value.unsigned_abs()).copysign(value as f32),
+        Exact::Unsigned(value) => whole(value),
+        Exact::Single(value, _) => value,
+        Exact::Double(value, _) => {
+            let nearest = value as f32;
+            let cut = nearest.to_bits() - u32::from(f64::from(nearest).abs() > value.abs());
+            f32::from_bits(cut | u32::from(f64::from(nearest) != value))
+        }
+    }
+}

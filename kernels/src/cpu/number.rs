@@ -1,0 +1,212 @@
+//! The arithmetic of each type.
+
+use num_complex::Complex;
+use std::ops::{Div, Neg};
+
+/// Integers, reals and complex numbers.
+pub(super) trait Number: Copy + PartialEq + Send + Sync + 'static {
+    const ZERO: Self;
+    const ONE: Self;
+    /// Adding this changes nothing, not even the sign of a zero.
+    const NOTHING: Self;
+
+    fn negated(self) -> Self;
+    fn plus(self, other: Self) -> Self;
+    fn minus(self, other: Self) -> Self;
+    fn times(self, other: Self) -> Self;
+    fn over(self, other: Self) -> Self;
+}
+
+/// Integers and reals.
+pub(super) trait Ordered: Number + PartialOrd {
+    const LEAST: Self;
+    const GREATEST: Self;
+
+    fn magnitude(self) -> Self;
+    fn remainder(self, other: Self) -> Self;
+    fn power(self, exponent: Self) -> Self;
+
+    #[inline(always)]
+    fn is_nan(self) -> bool {
+        self.partial_cmp(&self).is_none()
+    }
+
+    #[inline(always)]
+    fn greater(self, other: Self) -> Self {
+        if (self > other) | self.is_nan() { self } else { other }
+    }
+
+    #[inline(always)]
+    fn lesser(self, other: Self) -> Self {
+        if (self < other) | self.is_nan() { self } else { other }
+    }
+}
+
+/// `f32` and `f64`.
+pub(super) trait Real: Ordered + Neg<Output = Self> + Div<Output = Self> + From<f32> + Into<f64> {
+    fn nearest(value: f64) -> Self;
+}
+
+macro_rules! integer {
+    ($($t:ty),+) => {$(
+        impl Number for $t {
+            const ZERO: Self = 0;
+            const ONE: Self = 1;
+            const NOTHING: Self = 0;
+
+            fn negated(self) -> Self {
+                self.wrapping_neg()
+            }
+            fn plus(self, other: Self) -> Self {
+                self.wrapping_add(other)
+            }
+            fn minus(self, other: Self) -> Self {
+                self.wrapping_sub(other)
+            }
+            fn times(self, other: Self) -> Self {
+                self.wrapping_mul(other)
+            }
+            fn over(self, other: Self) -> Self {
+                if other == 0 { 0 } else { self.wrapping_div(other) }
+            }
+        }
+
+        impl Ordered for $t {
+            const LEAST: Self = Self::MIN;
+            const GREATEST: Self = Self::MAX;
+
+            fn magnitude(self) -> Self {
+                if self < Self::ZERO { self.wrapping_neg() } else { self }
+            }
+            fn remainder(self, other: Self) -> Self {
+                if other == 0 { 0 } else { self.wrapping_rem(other) }
+            }
+            fn power(self, exponent: Self) -> Self {
+                if exponent < Self::ZERO && self.magnitude() != 1 {
+                    return 0;
+                }
+                // The bits of a negative exponent have its parity, which is all that 1 and -1 depend on.
+                let (mut result, mut square, mut bits) = (Self::ONE, self, exponent as u64);
+                while bits != 0 {
+                    if bits & 1 != 0 {
+                        result = result.wrapping_mul(square);
+                    }
+                    square = square.wrapping_mul(square);
+                    bits >>= 1;
+                }
+                result
+            }
+        }
+    )+};
+}
+integer!(i32, u32, i64, u64);
+
+macro_rules! ring_operations {
+    () => {
+        fn negated(self) -> Self {
+            -self
+        }
+        fn plus(self, other: Self) -> Self {
+            self + other
+        }
+        fn minus(self, other: Self) -> Self {
+            self - other
+        }
+        fn times(self, other: Self) -> Self {
+            self * other
+        }
+    };
+}
+
+macro_rules! real {
+    ($($t:ty),+) => {$(
+        impl Number for $t {
+            const ZERO: Self = 0.0;
+            const ONE: Self = 1.0;
+            const NOTHING: Self = -0.0;
+
+            ring_operations!();
+            fn over(self, other: Self) -> Self {
+                self / other
+            }
+        }
+
+        impl Ordered for $t {
+            const LEAST: Self = Self::NEG_INFINITY;
+            const GREATEST: Self = Self::INFINITY;
+
+            fn magnitude(self) -> Self {
+                self.abs()
+            }
+            fn remainder(self, other: Self) -> Self {
+                self % other
+            }
+            fn power(self, exponent: Self) -> Self {
+                match exponent {
+                    2.0 => self * self,
+                    3.0 => self * self * self,
+                    _ => self.powf(exponent),
+                }
+            }
+        }
+
+        impl Real for $t {
+            fn nearest(value: f64) -> Self {
+                value as Self
+            }
+        }
+
+        impl Number for Complex<$t> {
+            const ZERO: Self = Self::new(0.0, 0.0);
+            const ONE: Self = Self::new(1.0, 0.0);
+            const NOTHING: Self = Self::new(-0.0, -0.0);
+
+            ring_operations!();
+            /// Smith's method, since the square of the divisor's length overflows long before the quotient does.
+            fn over(self, other: Self) -> Self {
+                if other == <Self as Number>::ZERO {
+                    Self::new(self.re / other.re.abs(), self.im / other.re.abs())
+                } else if other.re.abs() >= other.im.abs() {
+                    let ratio = other.im / other.re;
+                    Self::new(self.re + self.im * ratio, self.im - self.re * ratio) / (other.re + other.im * ratio)
+                } else {
+                    let ratio = other.re / other.im;
+                    Self::new(self.re * ratio + self.im, self.im * ratio - self.re) / (other.re * ratio + other.im)
+                }
+            }
+        }
+    )+};
+}
+real!(f32, f64);
+
+/// Evaluates an expression with a name standing for the Rust type of an element, which is one of a family.
+macro_rules! with_type {
+    (real $element:expr, $t:ident => $body:expr) => {
+        with_type!(@ $element, $t, $body, F32 f32, F64 f64)
+    };
+    (ordered $element:expr, $t:ident => $body:expr) => {
+        with_type!(@ $element, $t, $body, I32 i32, U32 u32, I64 i64, U64 u64, F32 f32, F64 f64)
+    };
+    (number $element:expr, $t:ident => $body:expr) => {
+        with_type!(@ $element, $t, $body, I32 i32, U32 u32, I64 i64, U64 u64, F32 f32, F64 f64,
+            C64 num_complex::Complex32, C128 num_complex::Complex64)
+    };
+    // The unsigned integer of a size in bytes, for work that only moves elements.
+    (bits $size:expr, $t:ident => $body:expr) => {
+        match $size {
+            1 => { type $t = u8; $body }
+            2 => { type $t = u16; $body }
+            4 => { type $t = u32; $body }
+            8 => { type $t = u64; $body }
+            _ => { type $t = u128; $body }
+        }
+    };
+    (@ $element:expr, $t:ident, $body:expr, $($name:ident $type:ty),+) => {
+        match $element {
+            $($crate::Element::$name => { type $t = $type; $body })+
+            #[allow(unreachable_patterns)]
+            other => panic!("a kernel applies a function to {other:?}, which it is not defined for"),
+        }
+    };
+}
+pub(super) use with_type;

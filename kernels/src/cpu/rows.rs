@@ -1,0 +1,123 @@
+//! Work on whole lines of a dense input: running sums, softmax and normalisation.
+
+use super::block::{Block, Each, call, vectorised};
+use super::fold::Fold;
+use super::functions::{self, Minus, Times};
+use super::instruction_set::InstructionSet;
+use super::number::{Number, Real, with_type};
+use super::strided::Buffer;
+use super::team::{Picoseconds, Team, pieces, share};
+use super::{Failure, Memory, Plan};
+use crate::{Element, Function, Kernel, Lines, RowFunction};
+use std::marker::PhantomData;
+
+pub(super) struct Scan(pub Lines);
+
+impl Plan for Scan {
+    unsafe fn run(&self, kernel: &Kernel, memory: Memory, team: &dyn Team) -> Result<(), Failure> {
+        let Lines { outer, length, inner } = self.0;
+        share(team, outer, (length * inner).saturating_mul(500), &|planes| {
+            for start in planes.map(|plane| plane * length * inner) {
+                with_type!(ordered kernel.element, T => {
+                    let (input, output) = (memory.input(0).cast::<T>(), memory.output_at(0).cast::<T>());
+                    running_sums(input.add(start), output.add(start), length * inner, inner);
+                });
+            }
+        });
+        Ok(())
+    }
+}
+
+unsafe fn running_sums<T: Number>(input: *const T, output: *mut T, count: usize, inner: usize) {
+    output.copy_from_nonoverlapping(input, inner);
+    for position in inner..count {
+        output.add(position).write(output.add(position - inner).read().plus(input.add(position).read()));
+    }
+}
+
+pub(super) fn plan(set: InstructionSet, element: Element, function: RowFunction, length: usize) -> Box<dyn Plan> {
+    with_type!(real element, T => Box::new(Rows::<T> {
+        function,
+        length,
+        time: 250 + if matches!(function, RowFunction::Normalize { .. }) { 0 } else { functions::time(Function::Exp, element) },
+        max: Fold::new(set, Function::Max, element),
+        sum: Fold::new(set, Function::Add, element),
+        sum_of_squares: Fold::sum_of_squares::<T>(set, element),
+        exp: functions::block(set, Function::Exp, element, element),
+        subtract: vectorised::<Each<Minus<T>, 2>>(set),
+        multiply: vectorised::<Each<Times<T>, 2>>(set),
+        of: PhantomData,
+    }))
+}
+
+struct Rows<T> {
+    function: RowFunction,
+    length: usize,
+    time: Picoseconds,
+    max: Fold,
+    sum: Fold,
+    sum_of_squares: Fold,
+    exp: Block,
+    /// The second argument of these two is a single element.
+    subtract: Block,
+    multiply: Block,
+    of: PhantomData<T>,
+}
+
+/// Short rows are taken in groups of up to this many elements, so that their exponentials fill whole vectors.
+const GROUP: usize = 1024;
+
+impl<T: Real> Rows<T> {
+    unsafe fn apply(&self, block: Block, output: *mut T, row: *const T, value: T) {
+        call(block, output.cast(), [row.cast(), (&raw const value).cast()], self.length);
+    }
+
+    unsafe fn softmax(&self, input: *const T, output: *mut T, rows: usize, logarithm: bool) {
+        let starts = (0..rows).map(|row| row * self.length);
+        let mut maxima = Buffer::<{ GROUP * 8 }>::new();
+        let maxima = maxima.start().cast::<T>();
+        for (row, start) in starts.clone().enumerate() {
+            maxima.add(row).write(self.max.line(input.add(start), self.length));
+            self.apply(self.subtract, output.add(start), input.add(start), maxima.add(row).read());
+        }
+        call(self.exp, output.cast(), [output.cast_const().cast()], rows * self.length);
+        for (row, start) in starts.enumerate() {
+            let (input, output) = (input.add(start), output.add(start));
+            let sum = self.sum.line(output, self.length);
+            if logarithm {
+                self.apply(self.subtract, output, input, maxima.add(row).read());
+                self.apply(self.subtract, output, output, T::nearest(sum.into().ln()));
+            } else {
+                self.apply(self.multiply, output, output, T::ONE / sum);
+            }
+        }
+    }
+
+    unsafe fn normalize(&self, mut input: *const T, output: *mut T, center: bool, epsilon: T) {
+        let length = T::nearest(self.length as f64);
+        if center {
+            self.apply(self.subtract, output, input, self.sum.line(input, self.length) / length);
+            input = output;
+        }
+        let variance = (self.sum_of_squares.line(input, self.length) / length).plus(epsilon);
+        self.apply(self.multiply, output, input, T::nearest(variance.into().sqrt().recip()));
+    }
+}
+
+impl<T: Real> Plan for Rows<T> {
+    unsafe fn run(&self, kernel: &Kernel, memory: Memory, team: &dyn Team) -> Result<(), Failure> {
+        let input = |row: usize| memory.input(0).cast::<T>().add(row * self.length);
+        let output = |row: usize| memory.output_at(0).cast::<T>().add(row * self.length);
+        share(team, kernel.count / self.length, self.length.saturating_mul(self.time), &|rows| match self.function {
+            RowFunction::Normalize { center, epsilon_f32_bits } => {
+                rows.for_each(|row| {
+                    self.normalize(input(row), output(row), center, f32::from_bits(epsilon_f32_bits).into())
+                });
+            }
+            function => pieces(rows, (GROUP / self.length).max(1)).for_each(|(first, count)| {
+                self.softmax(input(first), output(first), count, function == RowFunction::LogSoftmax);
+            }),
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,187 @@
+//! Copies between strided memory and dense.
+
+use super::block::keep_turns_apart;
+use super::number::with_type;
+use crate::{Axis, View};
+
+/// Rows of elements: how many, and how they lie.
+#[derive(Clone, Copy)]
+pub(super) struct Plane {
+    pub rows: Axis,
+    pub columns: Axis,
+}
+
+/// Cuts `count` positions of a view into planes. Gives each with its offset, and the positions before it.
+#[inline(always)]
+fn planes(view: &View, start: usize, count: usize, mut visit: impl FnMut(Plane, isize, usize)) {
+    const ONE: Axis = Axis { extent: 1, stride: 1 };
+    let (columns, rest) = view.axes().split_last().unwrap_or((&ONE, &[]));
+    let (rows, outer) = rest.split_last().unwrap_or((&ONE, &[]));
+    let (row, mut column) = divide(start, columns.extent);
+    let (mut plane, mut row) = divide(row, rows.extent);
+    let mut done = 0;
+    while done < count {
+        let (mut offset, mut rest) = (row as isize * rows.stride + column as isize * columns.stride, plane);
+        for axis in outer.iter().rev() {
+            let index;
+            (rest, index) = divide(rest, axis.extent);
+            offset += index as isize * axis.stride;
+        }
+        let width = (columns.extent - column).min(count - done);
+        let height = if width < columns.extent { 1 } else { divide(count - done, width).0.min(rows.extent - row) };
+        let piece = Plane { rows: Axis { extent: height, ..*rows }, columns: Axis { extent: width, ..*columns } };
+        visit(piece, offset, done);
+        done += width * height;
+        (column, row) = (0, row + height);
+        if row == rows.extent {
+            (row, plane) = (0, plane + 1);
+        }
+    }
+}
+
+#[inline(always)]
+fn divide(number: usize, by: usize) -> (usize, usize) {
+    if number < by { (0, number) } else { (number / by, number % by) }
+}
+
+/// The elements at `count` positions of a view, side by side: where they are if they lie so, and else in `buffer`.
+pub(super) unsafe fn load(
+    view: &View,
+    size: usize,
+    origin: *const u8,
+    start: usize,
+    count: usize,
+    buffer: *mut u8,
+) -> *const u8 {
+    let mut found = buffer.cast_const();
+    planes(view, start, count, |plane, offset, done| {
+        let source = origin.offset(offset * size as isize);
+        if plane.columns == (Axis { extent: count, stride: 1 }) {
+            found = source;
+        } else {
+            with_type!(bits size, T => pack::<T>(plane, source.cast(), buffer.add(done * size).cast(), plane.columns.extent));
+        }
+    });
+    found
+}
+
+/// As [`load`], but always to `target`, which overlaps the source exactly or not at all.
+pub(super) unsafe fn copy(view: &View, size: usize, origin: *const u8, start: usize, count: usize, target: *mut u8) {
+    let found = load(view, size, origin, start, count, target);
+    if found != target {
+        target.copy_from_nonoverlapping(found, count * size);
+    }
+}
+
+/// Copies dense elements to `count` positions of a view.
+pub(super) unsafe fn store(view: &View, size: usize, origin: *mut u8, start: usize, count: usize, source: *const u8) {
+    planes(view, start, count, |Plane { rows, columns }, offset, done| {
+        with_type!(bits size, T => for row in 0..rows.extent {
+            let source = source.cast::<T>().add(done + row * columns.extent);
+            let target = origin.cast::<T>().offset(offset + row as isize * rows.stride);
+            if columns.stride == 1 {
+                copy_row(source, target, columns.extent);
+                continue;
+            }
+            for column in 0..columns.extent {
+                target.offset(column as isize * columns.stride).write_unaligned(source.add(column).read_unaligned());
+            }
+        });
+    });
+}
+
+/// Copies a plane to dense rows that start `pitch` elements apart.
+pub(super) unsafe fn pack<T: Copy>(plane: Plane, source: *const T, target: *mut T, pitch: usize) {
+    let Plane { rows, columns } = plane;
+    let each_row = (0..rows.extent).map(|row| (source.offset(row as isize * rows.stride), target.add(row * pitch)));
+    match columns.stride {
+        1 => each_row.for_each(|(source, target)| copy_row(source, target, columns.extent)),
+        0 => each_row.for_each(|(source, target)| {
+            let value = source.read_unaligned();
+            (0..columns.extent).for_each(|column| target.add(column).write_unaligned(value));
+        }),
+        _ if rows.stride == 1 && rows.extent >= TILE => transpose(plane, source, target, pitch),
+        stride => each_row.for_each(|(source, target)| gather_row(source, stride, target, columns.extent)),
+    }
+}
+
+#[inline(always)]
+unsafe fn gather_row<T: Copy>(source: *const T, stride: isize, target: *mut T, count: usize) {
+    for column in 0..count {
+        target.add(column).write_unaligned(source.offset(column as isize * stride).read_unaligned());
+    }
+}
+
+/// A call of `memcpy` would cost more than a short row does.
+#[inline(always)]
+pub(super) unsafe fn copy_row<T: Copy>(source: *const T, target: *mut T, count: usize) {
+    let (source, target, bytes) = (source.cast::<u8>(), target.cast::<u8>(), count * size_of::<T>());
+    let both_ends = |width: usize| {
+        target.copy_from_nonoverlapping(source, width);
+        target.add(bytes - width).copy_from_nonoverlapping(source.add(bytes - width), width);
+    };
+    match bytes {
+        65.. => target.copy_from_nonoverlapping(source, bytes),
+        32.. => both_ends(32),
+        16.. => both_ends(16),
+        8.. => both_ends(8),
+        4.. => both_ends(4),
+        2.. => both_ends(2),
+        _ => both_ends(1),
+    }
+}
+
+/// The side of a square that is transposed in registers.
+const TILE: usize = 4;
+
+/// Packs a plane whose columns are dense, in bands that use up each cache line of the source as they meet it.
+unsafe fn transpose<T: Copy>(Plane { rows, columns }: Plane, source: *const T, target: *mut T, pitch: usize) {
+    const BAND: usize = 16;
+    let (height, width) = (rows.extent / TILE * TILE, columns.extent / TILE * TILE);
+    let at = |row: usize, column: usize| source.add(row).offset(column as isize * columns.stride);
+    for band in (0..height).step_by(BAND) {
+        for column in (0..width).step_by(TILE) {
+            for row in (band..height.min(band + BAND)).step_by(TILE) {
+                transpose_tile(at(row, column), columns.stride, target.add(row * pitch + column), pitch);
+                keep_turns_apart();
+            }
+        }
+    }
+    for row in if width < columns.extent { 0 } else { height }..rows.extent {
+        let first = if row < height { width } else { 0 };
+        gather_row(at(row, first), columns.stride, target.add(row * pitch + first), columns.extent - first);
+    }
+}
+
+#[inline(always)]
+unsafe fn transpose_tile<T: Copy>(source: *const T, stride: isize, target: *mut T, pitch: usize) {
+    #[cfg(target_arch = "x86_64")]
+    if size_of::<T>() == 4 {
+        use std::arch::x86_64::{_MM_TRANSPOSE4_PS, _mm_loadu_ps, _mm_storeu_ps};
+        let [mut a, mut b, mut c, mut d] = [0, 1, 2, 3].map(|line| _mm_loadu_ps(source.offset(line * stride).cast()));
+        _MM_TRANSPOSE4_PS(&mut a, &mut b, &mut c, &mut d);
+        for (row, values) in [a, b, c, d].into_iter().enumerate() {
+            _mm_storeu_ps(target.add(row * pitch).cast(), values);
+        }
+        return;
+    }
+    for row in 0..TILE {
+        gather_row(source.add(row), stride, target.add(row * pitch), TILE);
+    }
+}
+
+/// Room on the stack, aligned to a cache line.
+#[repr(C, align(64))]
+pub(super) struct Buffer<const BYTES: usize>(std::mem::MaybeUninit<[u8; BYTES]>);
+
+impl<const BYTES: usize> Buffer<BYTES> {
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self(std::mem::MaybeUninit::uninit())
+    }
+
+    #[inline(always)]
+    pub fn start(&mut self) -> *mut u8 {
+        self.0.as_mut_ptr().cast()
+    }
+}
