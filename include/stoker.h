@@ -111,6 +111,11 @@
 #define STOKER_DEVICE_EMULATED 1
 
 /**
+ * The device's compiler refuses double precision, so the interpreter leaves such work to the CPU.
+ */
+#define STOKER_DEVICE_LACKS_F64 2
+
+/**
  * Plain bytes, with no element type or shape.
  */
 #define STOKER_DTYPE_BYTES 0
@@ -705,7 +710,7 @@ typedef struct stoker_device_properties {
    */
   uint32_t compute_units;
   /**
-   * 0 or `STOKER_DEVICE_EMULATED`.
+   * Any of `STOKER_DEVICE_EMULATED` and `STOKER_DEVICE_LACKS_F64`.
    */
   uint32_t flags;
 } stoker_device_properties;

@@ -37,6 +37,12 @@ pub mod compile;
 pub mod tune;
 
 #[cfg(feature = "eager")]
+pub mod generate;
+
+#[cfg(feature = "eager")]
+pub mod accelerator;
+
+#[cfg(feature = "eager")]
 pub mod ops;
 
 #[doc(hidden)]

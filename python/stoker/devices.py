@@ -53,11 +53,16 @@ def describe() -> dict[str, Any]:
 
 
 def properties(device: str | None = None) -> dict[str, Any]:
-    """A device's `name`, `architecture`, `driver_version`, `language`, `memory`, `compute_units` and `emulated`."""
+    """A device's `name`, `architecture`, `driver_version`, `language`, `memory` and `compute_units`.
+
+    Also whether it is `emulated`, and whether it `lacks_f64`.
+    """
     found = sized(abi.device_properties_t)
     call(abi.device_get_properties, encode(device), found)
     facts = fields(found)
-    facts["emulated"] = bool(facts.pop("flags") & abi.DEVICE_EMULATED)
+    flags = facts.pop("flags")
+    facts["emulated"] = bool(flags & abi.DEVICE_EMULATED)
+    facts["lacks_f64"] = bool(flags & abi.DEVICE_LACKS_F64)
     return facts
 
 

@@ -35,6 +35,8 @@ pub const STOKER_POOL_PINNED: u32 = 1;
 
 /// The device is the host's own processor under another name, so `xpux` never chooses it.
 pub const STOKER_DEVICE_EMULATED: u32 = 1;
+/// The device's compiler refuses double precision, so the interpreter leaves such work to the CPU.
+pub const STOKER_DEVICE_LACKS_F64: u32 = 2;
 
 /// A device's name and its parts. This struct never grows.
 #[repr(C)]
@@ -66,7 +68,7 @@ pub struct stoker_device_properties {
     pub memory: u64,
     /// Cores, multiprocessors or the like.
     pub compute_units: u32,
-    /// 0 or `STOKER_DEVICE_EMULATED`.
+    /// Any of `STOKER_DEVICE_EMULATED` and `STOKER_DEVICE_LACKS_F64`.
     pub flags: u32,
 }
 

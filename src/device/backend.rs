@@ -39,6 +39,12 @@ pub(super) trait Backend: Send + Sync {
         Ok(())
     }
 
+    /// Makes the device the calling thread's current one for the length of `calls`, if its driver has such a thing.
+    #[cfg(feature = "eager")]
+    fn while_current(&self, calls: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        calls()
+    }
+
     /// `None` says that ordinary host memory serves.
     fn allocate(&self, _place: Place, _size: usize) -> Result<Option<*mut u8>> {
         Ok(None)
@@ -77,6 +83,10 @@ pub(super) trait Backend: Send + Sync {
     /// The device's own streams. Without them, each stream is a thread of ours.
     fn streams(&self) -> Option<&dyn Streams> {
         None
+    }
+
+    fn find_compiler(&self) -> Result<()> {
+        Err(unsupported("compile kernels"))
     }
 
     fn compile(&self, _source: &Source<'_>) -> Result<Compiled> {
@@ -232,6 +242,8 @@ pub struct Properties {
     pub compute_units: u32,
     /// Whether it is the host's own processor under another name, which `xpux` never chooses.
     pub emulated: bool,
+    /// Whether its compiler refuses double precision.
+    pub lacks_f64: bool,
 }
 
 /// Text to compile, with no cache and no look at its includes.

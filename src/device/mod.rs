@@ -117,6 +117,12 @@ impl Device {
         self.blame(self.backend().adopt_thread())
     }
 
+    /// Makes calls of a library that works on the driver's current device, as cuBLAS does.
+    #[cfg(feature = "eager")]
+    pub(crate) fn while_current(&self, calls: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        self.blame(self.backend().while_current(calls))
+    }
+
     /// Its properties and pools, as JSON.
     pub fn describe(&self) -> serde_json::Value {
         let device = self.to_string();
@@ -130,6 +136,7 @@ impl Device {
                 "memory": properties.memory,
                 "compute_units": properties.compute_units,
                 "emulated": properties.emulated,
+                "lacks_f64": properties.lacks_f64,
                 "pool": self.pool(Place::Device).describe(),
                 "pinned_pool": self.pool(Place::Pinned).describe(),
             }),
@@ -144,7 +151,7 @@ impl Device {
 
     /// Whether this is a parent process's device, whose driver must not be called even to free something.
     #[inline]
-    fn is_inherited(&self) -> bool {
+    pub(crate) fn is_inherited(&self) -> bool {
         self.0.epoch != fork::epoch()
     }
 

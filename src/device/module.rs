@@ -26,6 +26,11 @@ pub struct Kernel {
 }
 
 impl Device {
+    /// Fails with the reason if the device has no compiler. None is loaded.
+    pub fn find_compiler(&self) -> Result<()> {
+        self.backend().find_compiler()
+    }
+
     /// Compiles source in the device's language, for this device.
     pub fn compile(&self, source: &Source<'_>) -> Result<Compiled> {
         let _span = crate::profile::span_with("device.compile", |label| label.text("device", self));

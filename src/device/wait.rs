@@ -42,7 +42,7 @@ impl<'a> Wait<'a> {
     }
 
     /// Fails if the wait for `what` is over, and otherwise says when to look again at the latest.
-    pub(super) fn next_look(&self, what: impl fmt::Display) -> Result<Deadline> {
+    pub(crate) fn next_look(&self, what: impl fmt::Display) -> Result<Deadline> {
         let deadline = *self.deadline.get_or_init(|| Deadline::after(self.timeout));
         match self.abandoned {
             Some(abandoned) if abandoned.raised() => bail!(Closed, "the handle was released while waiting for {what}"),

@@ -7,7 +7,10 @@ use std::path::Path;
 use super::arguments::{optional_c_text, optional_text, output, timeout, write_optional, write_sized};
 use super::guard::guard;
 use super::hold::return_text;
-use crate::abi::{STOKER_DEVICE_EMULATED, stoker_device_id, stoker_device_properties, stoker_handle, stoker_status};
+use crate::abi::{
+    STOKER_DEVICE_EMULATED, STOKER_DEVICE_LACKS_F64, stoker_device_id, stoker_device_properties, stoker_handle,
+    stoker_status,
+};
 use crate::device::{self, Device, DeviceName, Wait};
 use crate::error::{Result, bail};
 
@@ -100,7 +103,8 @@ pub unsafe extern "C" fn stoker_device_get_properties(
             language: field(&found.language),
             memory: found.memory,
             compute_units: found.compute_units,
-            flags: if found.emulated { STOKER_DEVICE_EMULATED } else { 0 },
+            flags: (u32::from(found.emulated) * STOKER_DEVICE_EMULATED)
+                | (u32::from(found.lacks_f64) * STOKER_DEVICE_LACKS_F64),
         };
         // SAFETY: the caller's pointer is NULL or a struct of the size that it states.
         unsafe { write_sized(properties, &found, "properties") }

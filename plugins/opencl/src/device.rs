@@ -103,6 +103,9 @@ pub unsafe extern "C" fn properties(device: u32, properties: *mut stoker_device_
         properties.memory = device.number(CL_DEVICE_GLOBAL_MEM_SIZE)?;
         properties.compute_units = get_device_info(device.id, CL_DEVICE_MAX_COMPUTE_UNITS)?.into();
         properties.flags = if device.is_cpu { STOKER_DEVICE_EMULATED } else { 0 };
+        if device.number(CL_DEVICE_DOUBLE_FP_CONFIG).unwrap_or(0) == 0 {
+            properties.flags |= STOKER_DEVICE_LACKS_F64;
+        }
         Ok(())
     })
 }

@@ -88,6 +88,7 @@ impl Backend for Gpu {
             memory: memory as u64,
             compute_units: self.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             emulated: false,
+            lacks_f64: false,
         })
     }
 
@@ -105,6 +106,12 @@ impl Backend for Gpu {
             call!(cuCtxSetCurrent(self.context().raw()?))?;
             call!(cuThreadExchangeStreamCaptureMode((&raw mut mode).cast())).map(drop)
         }
+    }
+
+    #[cfg(feature = "eager")]
+    fn while_current(&self, calls: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        let _current = self.context().enter()?;
+        calls()
     }
 
     fn allocate(&self, place: Place, size: usize) -> Result<Option<*mut u8>> {
@@ -181,6 +188,10 @@ impl Backend for Gpu {
 
     fn streams(&self) -> Option<&dyn Streams> {
         Some(self)
+    }
+
+    fn find_compiler(&self) -> Result<()> {
+        nvrtc::find().map(drop)
     }
 
     fn compile(&self, source: &Source<'_>) -> Result<Compiled> {

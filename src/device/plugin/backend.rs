@@ -5,9 +5,9 @@ use std::{mem, ptr, slice};
 
 use super::table::{Table, call, text};
 use crate::abi::plugin::{stoker_plugin_argument, stoker_plugin_launch};
-use crate::abi::{STOKER_DEVICE_EMULATED, stoker_device_properties};
+use crate::abi::{STOKER_DEVICE_EMULATED, STOKER_DEVICE_LACKS_F64, stoker_device_properties};
 use crate::device::backend::{
-    Argument, Backend, Compiled, Direction, Grid, Place, Properties, Raw, Source, Streams, Transfer,
+    Argument, Backend, Compiled, Direction, Grid, Place, Properties, Raw, Source, Streams, Transfer, unsupported,
 };
 use crate::error::{Result, bail, error};
 
@@ -39,6 +39,7 @@ impl Backend for PluginDevice {
             memory: found.memory,
             compute_units: found.compute_units,
             emulated: found.flags & STOKER_DEVICE_EMULATED != 0,
+            lacks_f64: found.flags & STOKER_DEVICE_LACKS_F64 != 0,
         })
     }
 
@@ -115,6 +116,11 @@ impl Backend for PluginDevice {
 
     fn streams(&self) -> Option<&dyn Streams> {
         self.table.entries.stream_create.map(|_| self as _)
+    }
+
+    fn find_compiler(&self) -> Result<()> {
+        let entries = &self.table.entries;
+        entries.compile.zip(entries.module_load).map(drop).ok_or_else(|| unsupported("compile kernels"))
     }
 
     fn compile(&self, source: &Source<'_>) -> Result<Compiled> {

@@ -1,0 +1,149 @@
+//! Programs, and their source.
+
+use stoker_kernels::{Combine, Element, Expression, Function, Operation, Reduction};
+
+use super::functions::{apply, beats, cast, load, name};
+use super::{Language, THREADS, TILE};
+
+/// What one compile makes: a module with one entry point.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Program {
+    pub(super) body: Body,
+    /// The type that the body works on, which its text calls `T`.
+    pub(super) element: Element,
+    /// The most axes of any of its views.
+    pub(super) axes: usize,
+}
+
+/// An expression here has zero for each constant, and reads its inputs in the order of its instructions.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Body {
+    Map(Expression),
+    Reduce(Expression, Reduction),
+    Scan,
+    Copy,
+    Gather,
+    Scatter(Combine),
+    Product,
+}
+
+impl Program {
+    /// The entry point's name.
+    pub fn entry(&self) -> &'static str {
+        self.text().0
+    }
+
+    fn text(&self) -> (&'static str, &'static str) {
+        match self.body {
+            Body::Map(_) => ("map", include_str!("text/map.h")),
+            Body::Reduce(..) => ("reduce", include_str!("text/reduce.h")),
+            Body::Scan => ("scan", include_str!("text/scan.h")),
+            Body::Copy => ("copy", include_str!("text/copy.h")),
+            Body::Gather => ("gather", include_str!("text/gather.h")),
+            Body::Scatter(_) => ("scatter", include_str!("text/scatter.h")),
+            Body::Product => ("product", include_str!("text/product.h")),
+        }
+    }
+
+    /// Whether it needs a device with double precision.
+    pub fn uses_f64(&self) -> bool {
+        let is_double = |element| matches!(element, Element::F64 | Element::C128);
+        match &self.body {
+            Body::Map(expression) | Body::Reduce(expression, _) => {
+                expression.0.iter().any(|one| is_double(one.element))
+            }
+            _ => is_double(self.element),
+        }
+    }
+
+    /// A whole translation unit.
+    pub fn source(&self, language: Language) -> String {
+        let precision = if self.uses_f64() { "#define USES_F64\n" } else { "" };
+        [
+            &format!("#define THREADS {THREADS}\n#define AXES {}\n{precision}", self.axes),
+            language.prelude(),
+            include_str!("text/elements.h"),
+            include_str!("text/view.h"),
+            &format!("typedef {} T;\n{}", name(self.element), self.definitions()),
+            self.text().1,
+        ]
+        .join("\n")
+    }
+
+    /// What the body's text leaves open.
+    fn definitions(&self) -> String {
+        let element = self.element;
+        let define = |head: &str, value: &str| format!("FUNCTION {head} {{ return {value}; }}\n");
+        let combine = |function| define("T combine(T a, T b)", &apply(function, element, ["a", "b", ""]));
+        let search = |greatest| define("bool beats(T a, T b)", &beats(greatest, element)) + "#define FINDS_INDEX\n";
+        let loading = || define("T load(T a)", &load(element, "a"));
+        match &self.body {
+            Body::Map(expression) => evaluation(expression),
+            Body::Reduce(expression, reduction) => {
+                evaluation(expression)
+                    + &match reduction {
+                        Reduction::Sum => combine(Function::Add),
+                        Reduction::Product => combine(Function::Mul),
+                        Reduction::Max => combine(Function::Max),
+                        Reduction::Min => combine(Function::Min),
+                        Reduction::ArgMax { .. } => search(true),
+                        Reduction::ArgMin { .. } => search(false),
+                    }
+            }
+            Body::Scan => combine(Function::Add),
+            Body::Copy | Body::Gather => loading(),
+            Body::Scatter(how) => {
+                loading()
+                    + &match how {
+                        Combine::Replace => define("T combine(T a, T b)", "b"),
+                        Combine::Add => combine(Function::Add),
+                        Combine::Mul => combine(Function::Mul),
+                        Combine::Max => combine(Function::Max),
+                        Combine::Min => combine(Function::Min),
+                    }
+            }
+            Body::Product => {
+                let sum = match element {
+                    Element::F32 | Element::F64 => "fma(a, b, sum)".to_owned(),
+                    _ => format!("combine({}, sum)", apply(Function::Mul, element, ["a", "b", ""])),
+                };
+                format!("#define TILE {TILE}\n")
+                    + &define("T zero(void)", &cast(Element::I32, element, "0"))
+                    + &combine(Function::Add)
+                    + &define("T multiply_add(T a, T b, T sum)", &sum)
+            }
+        }
+    }
+}
+
+/// The function `evaluate`, and lists of the `PARAMETERS` and `ARGUMENTS` that it has before the position.
+fn evaluation(expression: &Expression) -> String {
+    let (mut parameters, mut arguments, mut lines) = (String::new(), String::new(), String::new());
+    for (number, instruction) in expression.0.iter().enumerate() {
+        let (element, own) = (instruction.element, name(instruction.element));
+        let value = match instruction.operation {
+            Operation::Input(_) => {
+                parameters += &format!("GLOBAL const {own} *input{number}, View view{number}, ");
+                arguments += &format!("input{number}, view{number}, ");
+                load(element, &format!("input{number}[offset(view{number}, position)]"))
+            }
+            Operation::Constant(_) => {
+                parameters += &format!("{own} constant{number}, ");
+                arguments += &format!("constant{number}, ");
+                load(element, &format!("constant{number}"))
+            }
+            Operation::Position => "(i64)position".to_owned(),
+            Operation::Apply(function, values) => {
+                let (first, [a, b, c]) =
+                    (expression.0[usize::from(values[0])].element, values.map(|v| format!("v{v}")));
+                if function == Function::Cast { cast(first, element, &a) } else { apply(function, first, [&a, &b, &c]) }
+            }
+        };
+        lines += &format!("  {own} v{number} = {value};\n");
+    }
+    format!(
+        "#define PARAMETERS {parameters}\n#define ARGUMENTS {arguments}\n\
+         FUNCTION T evaluate(PARAMETERS u64 position) {{\n{lines}  return v{};\n}}\n",
+        expression.0.len() - 1
+    )
+}
