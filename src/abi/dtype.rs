@@ -40,3 +40,18 @@ pub const STOKER_DTYPE_FLOAT8_E4M3FNUZ: u32 = 18;
 pub const STOKER_DTYPE_FLOAT8_E5M2: u32 = 19;
 /// 8-bit float with 5 exponent bits, no infinities and no negative zero.
 pub const STOKER_DTYPE_FLOAT8_E5M2FNUZ: u32 = 20;
+
+/// The bytes in a dtype's serialised form.
+pub const STOKER_SERIALIZED_DTYPE_SIZE: usize = 16;
+
+/// Makes an integer dtype a quantised one, whose elements stand for `(stored - zero_point) * scale`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct stoker_quantization {
+    /// `sizeof(stoker_quantization)`.
+    pub struct_size: usize,
+    /// Finite and above zero. Where the library fills this struct, 0 says that the type is not quantised.
+    pub scale: f32,
+    /// Within the range of the stored type.
+    pub zero_point: i32,
+}

@@ -6,6 +6,7 @@
 
 mod cache_spec;
 mod folders;
+mod operator_types;
 mod quantity;
 mod table;
 mod value;
@@ -16,6 +17,7 @@ use std::marker::PhantomData;
 
 pub use cache_spec::CacheSpec;
 pub use folders::Folders;
+pub use operator_types::OperatorTypes;
 pub use quantity::{parse_bytes, parse_duration};
 pub use table::*;
 pub use value::{LogFilter, Value, nearest, one_of};

@@ -1,6 +1,6 @@
 //! Every setting of the library. `docs/flags.md` is generated from this table.
 
-use super::{CacheSpec, Flag, Folders, LogFilter};
+use super::{CacheSpec, Flag, Folders, LogFilter, OperatorTypes};
 
 macro_rules! flags {
     ($(#[doc = $help:literal] $(#[doc = $more:literal])* $name:ident: $type:ty = $default:literal $(in $group:ident)?;)*) => {
@@ -59,6 +59,24 @@ flags! {
 
     /// The most memory that a profile's recording takes, from 65536 to 2147483648 bytes. Later events are dropped.
     PROFILE_BYTES: u64 = "67108864";
+
+    /// Sets `STOKER_DECOMPOSE_FORWARD` and `STOKER_DECOMPOSE_BACKWARD` at once.
+    DECOMPOSE_ALL: bool = "false";
+
+    /// Applying a composite operator runs its decomposition into primitives, and not its direct kernel.
+    DECOMPOSE_FORWARD: bool = "false" in DECOMPOSE_ALL;
+
+    /// A backward graph comes from the rules of the primitives alone, and not from its operator's own rule.
+    DECOMPOSE_BACKWARD: bool = "false" in DECOMPOSE_ALL;
+
+    /// Tapes use backward graphs that come from the rules of the primitives alone.
+    DECOMPOSE_EAGER: bool = "false";
+
+    /// Operators, separated by commas, that keep their direct kernels. A new list replaces the old one.
+    DECOMPOSE_FORWARD_BLACKLIST: OperatorTypes = "";
+
+    /// Operators, separated by commas, that keep their own gradient rules. A new list replaces the old one.
+    DECOMPOSE_BACKWARD_BLACKLIST: OperatorTypes = "";
 
     /// Sets the three queue speed-ups below at once.
     QUEUE_SPEEDUPS_ALL: bool = "true";

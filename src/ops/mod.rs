@@ -1,9 +1,27 @@
 //! Operators, as data: each has a shape rule, a decomposition into primitives and a gradient rule. Nothing runs here.
 
+mod attributes;
+mod backward;
 mod custom;
+mod derivative;
 mod description;
+mod graph;
+mod movement;
+mod number;
+mod op;
+mod operator;
+mod policy;
 mod primitive;
+mod registry;
+mod site;
+mod table;
+mod term;
 
+pub use backward::Backward;
 pub use custom::{Call, Custom, CustomGradient};
 pub use description::{Argument, Description, Shape};
+pub use number::element;
+pub use op::Op;
+pub use policy::{Policy, decomposed, forget_decomposed, record_decomposed};
 pub use primitive::{Lowered, Node, Placement, Primitive, Value};
+pub use registry::{Registration, list, register};

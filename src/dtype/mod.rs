@@ -1,7 +1,15 @@
 //! The table of element types.
 
+mod promotion;
+mod quantization;
+mod serial;
+
 use std::ffi::CStr;
 use std::fmt;
+use std::ops::RangeInclusive;
+
+pub use quantization::Quantization;
+pub use serial::{deserialize, serialize};
 
 use crate::abi;
 use crate::error::{Result, bail, error};
@@ -93,6 +101,33 @@ impl Dtype {
         })
     }
 
+    /// The values of an integer type, or of `bool`.
+    pub fn integers(self) -> Option<RangeInclusive<i128>> {
+        let bits = 8 * self.size();
+        match self {
+            Self::Bool => Some(0..=1),
+            Self::Uint8 | Self::Uint16 | Self::Uint32 | Self::Uint64 => Some(0..=(1 << bits) - 1),
+            Self::Int8 | Self::Int16 | Self::Int32 | Self::Int64 => Some(-(1 << (bits - 1))..=(1 << (bits - 1)) - 1),
+            _ => None,
+        }
+    }
+
+    /// Whether it is a signed or unsigned integer type.
+    pub fn is_integer(self) -> bool {
+        self != Self::Bool && self.integers().is_some()
+    }
+
+    /// Whether it is a floating-point type of 16 bits or more. These are the types that have gradients.
+    #[inline]
+    pub fn is_real(self) -> bool {
+        matches!(self, Self::Float16 | Self::Bfloat16 | Self::Float32 | Self::Float64)
+    }
+
+    /// Whether it is a complex type.
+    pub fn is_complex(self) -> bool {
+        matches!(self, Self::Complex64 | Self::Complex128)
+    }
+
     /// Checks that an array of this type and shape has `size` bytes. Plain bytes need no shape.
     #[inline]
     pub fn check_shape(self, shape: &[i64], size: usize) -> Result<()> {
@@ -122,28 +157,5 @@ impl Dtype {
 impl fmt::Display for Dtype {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
-    }
-}
-
-/// What the integers of a quantised type stand for: `(stored - zero_point) * scale`.
-#[derive(Clone, Copy, Debug)]
-pub struct Quantization {
-    /// Finite, and above zero.
-    pub scale: f32,
-    /// Within the stored type's range.
-    pub zero_point: i32,
-}
-
-impl PartialEq for Quantization {
-    fn eq(&self, other: &Self) -> bool {
-        (self.scale.to_bits(), self.zero_point) == (other.scale.to_bits(), other.zero_point)
-    }
-}
-
-impl Eq for Quantization {}
-
-impl std::hash::Hash for Quantization {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        (self.scale.to_bits(), self.zero_point).hash(state);
     }
 }

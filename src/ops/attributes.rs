@@ -1,0 +1,222 @@
+//! Attributes: from JSON, checked against what a type of operator takes, and back in one spelling.
+
+use serde_json::{Map, Value as Json, json};
+
+use super::number::Number;
+use super::operator::Types;
+use crate::dtype::Dtype;
+use crate::error::{Result, bail, error};
+use crate::flags::{nearest, one_of};
+
+/// What an attribute holds. Those without a default may be absent.
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    Int(Option<i64>),
+    /// 0 or 1.
+    Flag(bool),
+    /// A `float32`, as in ONNX.
+    Float(Option<f64>),
+    Ints,
+    /// The first is the default.
+    Word(&'static [&'static str]),
+    Type(Option<Dtype>),
+    /// A tensor of one element.
+    Scalar,
+    Required(&'static Kind),
+}
+
+pub(super) type Attribute = (&'static str, Kind);
+
+#[derive(Clone)]
+enum Setting {
+    Absent,
+    Int(i64),
+    Float(f64),
+    Ints(Vec<i64>),
+    Word(&'static str),
+    Type(Dtype),
+    Scalar(Dtype, Number),
+}
+
+/// A setting for each attribute of a type of operator.
+pub(super) struct Attributes(Vec<(&'static str, Setting)>);
+
+/// Reads a JSON object. No text is an empty one.
+pub(super) fn object(text: &str) -> Result<Map<String, Json>> {
+    if text.trim().is_empty() {
+        return Ok(Map::new());
+    }
+    serde_json::from_str(text).map_err(|why| error!(Argument, "the attributes are not a JSON object: {why}"))
+}
+
+impl Attributes {
+    pub fn parse(known: &[Attribute], mut given: Map<String, Json>) -> Result<Self> {
+        let names = || known.iter().map(|&(name, _)| name);
+        match given.keys().find(|key| names().all(|name| name != *key)) {
+            Some(key) if known.is_empty() => bail!(Argument, "it takes no attributes, but was given {key:?}"),
+            Some(key) => bail!(Argument, "it has no attribute {key:?}; did you mean {:?}?", nearest(key, names())),
+            None => {}
+        }
+        let read = |&(name, kind): &Attribute| {
+            let setting = match (given.remove(name).filter(|json| !json.is_null()), kind) {
+                (Some(json), _) => kind.read(&json).map_err(|why| error!(Argument, "attribute {name:?}: {why}"))?,
+                (None, Kind::Required(_)) => bail!(Argument, "it needs the attribute {name:?}"),
+                (None, _) => kind.default(),
+            };
+            Ok((name, setting))
+        };
+        known.iter().map(read).collect::<Result<_>>().map(Self)
+    }
+
+    /// Each attribute with its default, or null.
+    pub fn defaults(known: &[Attribute]) -> Json {
+        known.iter().map(|&(name, kind)| (name, kind.default().to_json())).collect()
+    }
+
+    pub fn to_json(&self) -> Json {
+        let present = self.0.iter().filter(|(_, setting)| !matches!(setting, Setting::Absent));
+        present.map(|(name, setting)| (*name, setting.to_json())).collect()
+    }
+
+    fn get(&self, name: &str) -> &Setting {
+        self.0.iter().find(|(known, _)| *known == name).map_or(&Setting::Absent, |(_, setting)| setting)
+    }
+
+    pub fn optional_int(&self, name: &str) -> Option<i64> {
+        if let Setting::Int(int) = *self.get(name) { Some(int) } else { None }
+    }
+
+    pub fn int(&self, name: &str) -> i64 {
+        self.optional_int(name).expect("the attribute is required or has a default")
+    }
+
+    pub fn flag(&self, name: &str) -> bool {
+        self.int(name) != 0
+    }
+
+    pub fn optional_float(&self, name: &str) -> Option<f64> {
+        if let Setting::Float(float) = *self.get(name) { Some(float) } else { None }
+    }
+
+    pub fn float(&self, name: &str) -> f64 {
+        self.optional_float(name).expect("the attribute has a default")
+    }
+
+    pub fn ints(&self, name: &str) -> Option<&[i64]> {
+        if let Setting::Ints(ints) = self.get(name) { Some(ints) } else { None }
+    }
+
+    pub fn word(&self, name: &str) -> &'static str {
+        if let Setting::Word(word) = self.get(name) { word } else { "" }
+    }
+
+    pub fn dtype(&self, name: &str) -> Option<Dtype> {
+        if let Setting::Type(dtype) = *self.get(name) { Some(dtype) } else { None }
+    }
+
+    pub fn scalar(&self, name: &str) -> Option<(Dtype, Number)> {
+        if let Setting::Scalar(dtype, number) = *self.get(name) { Some((dtype, number)) } else { None }
+    }
+}
+
+impl Kind {
+    fn default(self) -> Setting {
+        match self {
+            Self::Int(Some(int)) => Setting::Int(int),
+            Self::Flag(flag) => Setting::Int(flag.into()),
+            Self::Float(Some(float)) => Setting::Float(float),
+            Self::Word(words) => Setting::Word(words[0]),
+            Self::Type(Some(dtype)) => Setting::Type(dtype),
+            Self::Scalar => Setting::Scalar(Dtype::Float32, Number::Real(0.0)),
+            _ => Setting::Absent,
+        }
+    }
+
+    fn read(self, json: &Json) -> Result<Setting, String> {
+        let expected = |what: &str| format!("{json} is not {what}");
+        Ok(match self {
+            // ONNX writes 0 for a type that is left to its default.
+            Self::Type(_) if json == 0 => self.default(),
+            Self::Required(Self::Type(_)) | Self::Type(_) => Setting::Type(dtype(json)?),
+            Self::Required(kind) => kind.read(json)?,
+            Self::Int(_) => Setting::Int(json.as_i64().ok_or_else(|| expected("a 64-bit integer"))?),
+            Self::Flag(_) => match number(json) {
+                Some(Number::Integer(flag @ 0..=1)) => Setting::Int(flag as i64),
+                _ => return Err(expected("0, 1, true or false")),
+            },
+            Self::Float(_) => {
+                let real = number(json).filter(|_| !json.is_boolean()).ok_or_else(|| expected("a number"))?.real();
+                if real.is_finite() && (real as f32).is_infinite() {
+                    return Err(expected("within the range of float32"));
+                }
+                // Through the shortest decimal, so that 0.1 and the float32 nearest to it both mean 0.1.
+                Setting::Float((real as f32).to_string().parse().unwrap_or(real))
+            }
+            Self::Ints => {
+                let ints = json.as_array().and_then(|items| items.iter().map(Json::as_i64).collect());
+                Setting::Ints(ints.ok_or_else(|| expected("a list of integers"))?)
+            }
+            Self::Word(words) => {
+                let words: Vec<_> = words.iter().map(|&word| (word, word)).collect();
+                Setting::Word(one_of(json.as_str().ok_or_else(|| expected("a string"))?, &words)?)
+            }
+            Self::Scalar => {
+                let form = || expected(r#"a number, or an object such as {"dtype": "int32", "value": 7}"#);
+                let (dtype, value) = match json {
+                    Json::Object(fields) if fields.len() == 2 && fields.contains_key("dtype") => {
+                        (dtype(&json["dtype"])?, &json["value"])
+                    }
+                    Json::Bool(_) => (Dtype::Bool, json),
+                    _ => (Dtype::Float32, json),
+                };
+                let value = number(value).ok_or_else(form)?;
+                let stored = Number::decode(dtype, &value.encode(dtype)).unwrap_or(Number::Real(value.real()));
+                let fits = match stored {
+                    Number::Integer(integer) => integer == value.integer() && stored.real() == value.real(),
+                    Number::Real(real) => real.is_finite() == value.real().is_finite(),
+                };
+                if !fits {
+                    return Err(format!("{dtype} cannot hold {}", value.real()));
+                }
+                Setting::Scalar(dtype, stored)
+            }
+        })
+    }
+}
+
+fn number(json: &Json) -> Option<Number> {
+    match json {
+        Json::Bool(flag) => Some(Number::Integer((*flag).into())),
+        Json::Number(number) => number.as_i128().map(Number::Integer).or(number.as_f64().map(Number::Real)),
+        Json::String(word) => word.parse().ok().filter(|real: &f64| !real.is_finite()).map(Number::Real),
+        _ => None,
+    }
+}
+
+fn dtype(json: &Json) -> Result<Dtype, String> {
+    let dtype = match (json.as_str(), json.as_u64().and_then(|number| number.try_into().ok())) {
+        (Some(name), _) => Dtype::parse(name),
+        (_, Some(number)) => Dtype::from_number(number),
+        _ => return Err(format!("{json} is not the name or number of a dtype")),
+    };
+    match dtype.map_err(|error| error.to_string())? {
+        dtype if Types::All.contains(dtype) => Ok(dtype),
+        dtype => Err(format!("operators do not compute in {dtype}")),
+    }
+}
+
+impl Setting {
+    fn to_json(&self) -> Json {
+        let real = |real: f64| if real.is_finite() { json!(real) } else { json!(real.to_string().to_lowercase()) };
+        match *self {
+            Self::Absent => Json::Null,
+            Self::Int(int) => json!(int),
+            Self::Float(float) => real(float),
+            Self::Ints(ref ints) => json!(ints),
+            Self::Word(word) => json!(word),
+            Self::Type(dtype) => json!(dtype.name()),
+            Self::Scalar(dtype, Number::Integer(integer)) => json!({"dtype": dtype.name(), "value": integer}),
+            Self::Scalar(dtype, Number::Real(value)) => json!({"dtype": dtype.name(), "value": real(value)}),
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! The gradient rule of each primitive. Rules are written in primitives, so they can be differentiated in turn.
+
+use std::f64::consts::FRAC_2_SQRT_PI;
+
+use stoker_kernels::{Combine, Function, Reduction};
+
+use super::term::Term;
+use super::{Placement, Primitive};
+use crate::dtype::Dtype;
+
+/// The gradient of input `which`, given the output `y` and its gradient `dy`. `None` stands for zero.
+pub(super) fn derivative<'g>(
+    primitive: &Primitive,
+    inputs: &[Term<'g>],
+    which: usize,
+    y: Term<'g>,
+    dy: Term<'g>,
+) -> Option<Term<'g>> {
+    let x = inputs[which];
+    Some(match *primitive {
+        Primitive::Map(function) => return map(function, inputs, which, y, dy),
+        Primitive::Reshape => dy.reshape(&x.shape()),
+        Primitive::Transpose(ref order) => {
+            let mut inverse = order.clone();
+            order.iter().enumerate().for_each(|(place, &axis)| inverse[axis] = place);
+            dy.transpose(&inverse)
+        }
+        Primitive::Expand => {
+            let (from, to) = (x.shape(), y.shape());
+            let added = to.len() - from.len();
+            let repeated = (0..to.len()).filter(|&axis| axis < added || from[axis - added] != to[axis]);
+            dy.sum(&repeated.collect::<Vec<_>>()).reshape(&from)
+        }
+        Primitive::Slice(ref placement) => x.filled(0).overlaid(dy, placement.clone()),
+        Primitive::Windows { axis, step, dilation } => dy.overlap_add(axis, x.shape()[axis], step, dilation),
+        Primitive::Assemble(ref placements) => {
+            let mut parts = vec![(dy, Placement::corner(dy.rank()))];
+            if inputs.iter().map(|input| input.count()).sum::<i64>() > y.count() {
+                let later = inputs.iter().zip(placements).skip(which + 1);
+                parts.extend(later.map(|(input, placement)| (input.filled(0), placement.clone())));
+            }
+            Term::assemble(parts, &dy.shape()).slice(placements[which].clone(), &x.shape())
+        }
+        Primitive::Reduce { reduction, ref axes } => match reduction {
+            Reduction::Sum => dy.expand(&x.shape()),
+            Reduction::Product => {
+                let (zero, factor) = factors(x);
+                let others_zero = zero.sum(axes).above(zero);
+                (dy * factor.reduce(Reduction::Product, axes) / factor).unless(others_zero, 0)
+            }
+            Reduction::Max | Reduction::Min => {
+                let wins = winners(x, y);
+                (dy / wins.cast(x.dtype()).sum(axes)).when(wins, 0)
+            }
+            Reduction::ArgMax { .. } | Reduction::ArgMin { .. } => return None,
+        },
+        Primitive::Scan { axis } => dy.reversed(axis).scan(axis).reversed(axis),
+        Primitive::Gather { axis, trusted } => x.filled(0).scatter(axis, inputs[1], dy, trusted, Combine::Add),
+        Primitive::Scatter { axis, trusted, combine } => scatter(axis, trusted, combine, inputs, which, y, dy),
+        Primitive::MatMul => {
+            let (left, right) = if which == 0 { (dy, inputs[1].flipped()) } else { (inputs[0].flipped(), dy) };
+            match x.origin() {
+                // The gradient of a transposed weight comes out dense in the weight's own order.
+                Some((Primitive::Transpose(_), _)) => right.flipped().matmul(left.flipped()).flipped(),
+                _ => left.matmul(right),
+            }
+        }
+        // Graphs that are differentiated hold no direct kernel, and the rest have no real input.
+        Primitive::Constant(_) | Primitive::Positions | Primitive::Seed | Primitive::Relabel | Primitive::Rows(_) => {
+            return None;
+        }
+    })
+}
+
+fn map<'g>(function: Function, inputs: &[Term<'g>], which: usize, y: Term<'g>, dy: Term<'g>) -> Option<Term<'g>> {
+    use Function::*;
+    let (a, b) = (inputs[0], inputs[inputs.len() - 1]);
+    Some(match (function, which) {
+        (Cast, _) => dy.cast(a.dtype()),
+        (Add, _) | (Sub | Rem, 0) => dy,
+        (Neg | Sub, _) => -dy,
+        (Abs, _) => dy * a.sign(),
+        (Sqrt, _) => dy / (y + y),
+        (Exp, _) => dy * y,
+        (Log, _) => dy / a,
+        (Log1p, _) => dy / (a + 1),
+        (Sin, _) => dy * a.map(Cos),
+        (Cos, _) => -dy * a.map(Sin),
+        (Tanh, _) => dy * (y.scalar(1) - y * y),
+        (Erf, _) => dy * (-a * a).exp() * FRAC_2_SQRT_PI,
+        (Mul, _) => dy * inputs[1 - which],
+        (Div, 0) => dy / b,
+        (Div, _) => -dy * y / b,
+        (Rem, _) => -dy * ((a - y) / b).map(Round),
+        // Where a zero meets an infinity, the function is flat.
+        (Pow, 0) => dy * b * a.unless(a.equals(0) & b.equals(0), 1).zip(Pow, b - 1),
+        (Pow, _) => dy * y * a.unless(a.equals(0) & b.at_least(0), 1).map(Log),
+        (Max, 0) => dy.unless(a.below(b), 0),
+        (Max, _) => dy.when(a.below(b), 0),
+        (Min, 0) => dy.unless(a.above(b), 0),
+        (Min, _) => dy.when(a.above(b), 0),
+        (Where, 1) => dy.when(a, 0),
+        (Where, _) => dy.unless(a, 0),
+        (Floor | Ceil | Round | Not | Equal | Less | LessOrEqual | And | Or | Random, _) => return None,
+    })
+}
+
+/// A product's gradient divides by each factor. This gives 1 where `x` is zero, to count by, and `x` with 1 there.
+fn factors(x: Term<'_>) -> (Term<'_>, Term<'_>) {
+    (x.equals(0).cast(Dtype::Int64), x.unless(x.equals(0), 1))
+}
+
+/// Where `x` is the extreme that `best` holds. Equals share its gradient.
+pub(super) fn winners<'g>(x: Term<'g>, best: Term<'g>) -> Term<'g> {
+    x.equals(best) | !x.equals(x)
+}
+
+fn scatter<'g>(
+    axis: usize,
+    trusted: bool,
+    combine: Combine,
+    inputs: &[Term<'g>],
+    which: usize,
+    y: Term<'g>,
+    dy: Term<'g>,
+) -> Term<'g> {
+    let (data, indices, updates) = (inputs[0], inputs[1], inputs[2]);
+    let take = |from: Term<'g>| from.gather(axis, indices, trusted);
+    let put = |into: Term<'g>, what: Term<'g>, combine| into.scatter(axis, indices, what, trusted, combine);
+    let counters = data.graph.scalar(Dtype::Int64, 0).expand(&data.shape());
+    match (combine, which) {
+        (Combine::Add, 0) => dy,
+        (Combine::Add, _) => take(dy),
+        (Combine::Replace, 0) => put(dy, updates.filled(0), combine),
+        (Combine::Replace, _) => {
+            let turn = updates.indices(axis).expand(&updates.shape());
+            take(dy).when(take(put(counters, turn, combine)).equals(turn), 0)
+        }
+        (Combine::Mul, 0) => put(dy, updates, combine),
+        (Combine::Mul, _) => {
+            let (zero, factor) = factors(updates);
+            let others_zero = take(put(counters, zero, Combine::Add)).above(zero);
+            (take(dy * put(data, factor, combine)) / factor).unless(others_zero, 0)
+        }
+        (Combine::Max | Combine::Min, _) => {
+            let (stays, wins) = (winners(data, y), winners(updates, take(y)));
+            let share = dy / put(stays.cast(y.dtype()), wins.cast(y.dtype()), Combine::Add);
+            if which == 0 { share.when(stays, 0) } else { take(share).when(wins, 0) }
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Terms whose elements are those of others: views, assemblies, gathers and scatters.
+
+use stoker_kernels::Combine;
+
+use super::term::{Operand, Term};
+use super::{Description, Placement, Primitive, Shape};
+use crate::error::error;
+
+impl Placement {
+    /// From the first element on, without gaps.
+    pub(super) fn corner(rank: usize) -> Self {
+        Self { starts: Shape::from_elem(0, rank), steps: Shape::from_elem(1, rank) }
+    }
+
+    pub(super) fn along(rank: usize, axis: usize, start: i64, step: i64) -> Self {
+        let mut placement = Self::corner(rank);
+        (placement.starts[axis], placement.steps[axis]) = (start, step);
+        placement
+    }
+}
+
+impl<'g> Term<'g> {
+    fn moved(self, primitive: Primitive, inputs: &[Self], shape: &[i64]) -> Self {
+        self.graph.apply(primitive, inputs, Description { shape: Shape::from_slice(shape), ..self.description() })
+    }
+
+    /// This term's shape, but for one extent.
+    pub fn shape_with(self, axis: usize, extent: i64) -> Shape {
+        let mut shape = self.shape();
+        shape[axis] = extent;
+        shape
+    }
+
+    pub fn reshape(self, shape: &[i64]) -> Self {
+        match self.origin() {
+            _ if self.shape()[..] == *shape => self,
+            Some((Primitive::Reshape, source)) => source.reshape(shape),
+            _ => self.moved(Primitive::Reshape, &[self], shape),
+        }
+    }
+
+    /// All the elements on `axis` of `rank` axes, ready to broadcast over the others.
+    pub fn laid_along(self, axis: usize, rank: usize) -> Self {
+        let mut shape = Shape::from_elem(1, rank);
+        shape[axis] = self.count();
+        self.reshape(&shape)
+    }
+
+    /// Each element's index on `axis`, ready to broadcast over the others.
+    pub fn indices(self, axis: usize) -> Self {
+        self.graph.positions(&[self.shape()[axis]]).laid_along(axis, self.rank())
+    }
+
+    /// Drops `axes`, which have extent 1.
+    pub fn squeeze(self, axes: &[usize]) -> Self {
+        let kept = self.shape().into_iter().enumerate().filter(|(axis, _)| !axes.contains(axis));
+        self.reshape(&kept.map(|(_, extent)| extent).collect::<Shape>())
+    }
+
+    pub fn expand(self, shape: &[i64]) -> Self {
+        let own = self.shape();
+        if own[..] == *shape {
+            return self;
+        }
+        let fits = own.iter().rev().zip(shape.iter().rev()).all(|(&from, &to)| from == 1 || from == to);
+        if !fits || own.len() > shape.len() {
+            self.graph.fail(error!(Argument, "shape {:?} does not broadcast to {shape:?}", &own[..]));
+        }
+        match self.origin() {
+            Some((Primitive::Expand, source)) => source.expand(shape),
+            _ => self.moved(Primitive::Expand, &[self], shape),
+        }
+    }
+
+    pub fn transpose(self, order: &[usize]) -> Self {
+        match self.origin() {
+            _ if order.is_sorted() => self,
+            Some((Primitive::Transpose(first), source)) => {
+                source.transpose(&order.iter().map(|&axis| first[axis]).collect::<Vec<_>>())
+            }
+            _ => {
+                let shape = self.shape();
+                let shape: Shape = order.iter().map(|&axis| shape[axis]).collect();
+                self.moved(Primitive::Transpose(order.to_vec()), &[self], &shape)
+            }
+        }
+    }
+
+    pub fn move_axis(self, from: usize, to: usize) -> Self {
+        let mut order: Vec<usize> = (0..self.rank()).filter(|&axis| axis != from).collect();
+        order.insert(to, from);
+        self.transpose(&order)
+    }
+
+    /// Each matrix on the last two axes, transposed.
+    pub fn flipped(self) -> Self {
+        self.move_axis(self.rank() - 1, self.rank() - 2)
+    }
+
+    pub fn slice(self, placement: Placement, shape: &[i64]) -> Self {
+        if self.shape()[..] == *shape && placement == Placement::corner(shape.len()) {
+            return self;
+        }
+        self.moved(Primitive::Slice(placement), &[self], shape)
+    }
+
+    pub fn narrow(self, axis: usize, start: i64, length: i64) -> Self {
+        self.slice(Placement::along(self.rank(), axis, start, 1), &self.shape_with(axis, length))
+    }
+
+    pub fn reversed(self, axis: usize) -> Self {
+        let shape = self.shape();
+        self.slice(Placement::along(shape.len(), axis, (shape[axis] - 1).max(0), -1), &shape)
+    }
+
+    /// Parts that cover `shape`, later ones over earlier ones.
+    pub fn assemble(parts: Vec<(Self, Placement)>, shape: &[i64]) -> Self {
+        let (inputs, placements): (Vec<Self>, Vec<Placement>) = parts.into_iter().unzip();
+        let last = inputs[inputs.len() - 1];
+        if last.shape()[..] == *shape && placements.last() == Some(&Placement::corner(shape.len())) {
+            return last;
+        }
+        last.moved(Primitive::Assemble(placements), &inputs, shape)
+    }
+
+    /// This term with `part` laid over it.
+    pub fn overlaid(self, part: Self, placement: Placement) -> Self {
+        Self::assemble(vec![(self, Placement::corner(self.rank())), (part, placement)], &self.shape())
+    }
+
+    /// Adds `fill` before and after each axis. A negative amount takes elements away.
+    pub fn pad(self, amounts: &[(i64, i64)], fill: impl Operand<'g>) -> Self {
+        let (mut from, mut to) = (Placement::corner(self.rank()), Placement::corner(self.rank()));
+        let (mut kept, mut shape) = (self.shape(), self.shape());
+        for (axis, &(before, after)) in amounts.iter().enumerate() {
+            (from.starts[axis], to.starts[axis]) = ((-before).max(0), before.max(0));
+            kept[axis] = (kept[axis] + before.min(0) + after.min(0)).max(0);
+            shape[axis] += before + after;
+        }
+        fill.beside(self).expand(&shape).overlaid(self.slice(from, &kept), to)
+    }
+
+    /// Along `axis`, at `indices` that have this term's rank.
+    pub fn gather(self, axis: usize, indices: Self, trusted: bool) -> Self {
+        let shape = self.shape_with(axis, indices.shape()[axis]);
+        if self.shape()[axis] == 0 && !shape.contains(&0) {
+            self.graph.fail(error!(Argument, "axis {axis} of {} has no element to take", self.description()));
+        }
+        self.moved(Primitive::Gather { axis, trusted }, &[self, indices.expand(&shape)], &shape)
+    }
+
+    pub fn scatter(self, axis: usize, indices: Self, updates: Self, trusted: bool, combine: Combine) -> Self {
+        if updates.count() == 0 {
+            return self;
+        }
+        if self.shape()[axis] == 0 {
+            self.graph.fail(error!(Argument, "axis {axis} of {} has no element to change", self.description()));
+        }
+        let inputs = [self, indices.expand(&updates.shape()), updates];
+        self.moved(Primitive::Scatter { axis, trusted, combine }, &inputs, &self.shape())
+    }
+
+    /// `count` windows on `axis`, whose `length` elements lie along a new last axis.
+    pub fn windows(self, axis: usize, count: i64, length: i64, step: i64, dilation: i64) -> Self {
+        let mut shape = self.shape_with(axis, count);
+        shape.push(length);
+        // A step that is never taken could be large enough to overflow a stride.
+        let (step, dilation) = (if count > 1 { step } else { 1 }, if length > 1 { dilation } else { 1 });
+        self.moved(Primitive::Windows { axis, step, dilation }, &[self], &shape)
+    }
+
+    /// The transpose of [`Term::windows`]: adds each window into its place on an axis of `extent`.
+    pub fn overlap_add(self, axis: usize, extent: i64, step: i64, dilation: i64) -> Self {
+        let mut shape = self.shape();
+        let length = shape.pop().unwrap_or(1);
+        let (count, graph) = (shape[axis], self.graph);
+        let places = graph.positions(&[count, 1]) * step + graph.positions(&[length]) * dilation;
+        shape[axis] = count * length;
+        let updates = self.move_axis(shape.len(), axis + 1).reshape(&shape);
+        let zeros = self.scalar(0).expand(&updates.shape_with(axis, extent));
+        zeros.scatter(axis, places.laid_along(axis, shape.len()), updates, true, Combine::Add)
+    }
+}

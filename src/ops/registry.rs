@@ -1,0 +1,77 @@
+//! The types of operator that exist: the table's, and those that hosts have registered.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::{Custom, table};
+use crate::error::{Result, bail};
+use crate::flags::nearest;
+use crate::sys::fork::Inherited;
+
+static REGISTERED: Inherited<BTreeMap<String, Arc<dyn Custom>>> = Inherited::new(BTreeMap::new());
+
+/// Keeps a host's type of operator known by its name. Operators made meanwhile go on working after it is dropped.
+#[derive(Debug)]
+pub struct Registration {
+    name: String,
+}
+
+/// Adds a type of operator.
+pub fn register(custom: Arc<dyn Custom>) -> Result<Registration> {
+    let name = custom.name().to_owned();
+    if name.is_empty() {
+        bail!(Argument, "an operator needs a name");
+    }
+    if table::find(&name).is_some() {
+        bail!(Exists, "operator {name:?} is built in; choose another name");
+    }
+    if !REGISTERED.with(|all| !all.contains_key(&name) && all.insert(name.clone(), custom.clone()).is_none()) {
+        bail!(Exists, "operator {name:?} is registered already; release that registration, or choose another name");
+    }
+    Ok(Registration { name })
+}
+
+impl Registration {
+    /// The type's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        // The host's release runs here, outside the lock.
+        drop(REGISTERED.with(|all| all.remove(&self.name)));
+    }
+}
+
+/// The host's type of this name, followed by those of its gradients. `known` ones come before the registered.
+pub(super) fn family(known: &[Arc<dyn Custom>], name: &str) -> Result<Vec<Arc<dyn Custom>>> {
+    let find = |name: &str| {
+        let known = known.iter().find(|custom| custom.name() == name).cloned();
+        known.or_else(|| REGISTERED.with(|all| all.get(name).cloned()))
+    };
+    let mut family: Vec<Arc<dyn Custom>> = Vec::new();
+    let mut next = find(name);
+    while let Some(custom) = next.filter(|custom| family.iter().all(|member| member.name() != custom.name())) {
+        next = custom.gradient().and_then(|gradient| find(gradient.type_name));
+        family.push(custom);
+    }
+    if family.is_empty() {
+        let registered: Vec<String> = REGISTERED.with(|all| all.keys().cloned().collect());
+        let guess = nearest(name, table::all().map(|it| it.name).chain(registered.iter().map(String::as_str)));
+        bail!(NotFound, "there is no operator {name:?}; did you mean {guess:?}?");
+    }
+    Ok(family)
+}
+
+/// An array with an object for each type of operator, in the order of their names.
+pub fn list() -> serde_json::Value {
+    let registered: Vec<Arc<dyn Custom>> = REGISTERED.with(|all| all.values().cloned().collect());
+    let describe = |custom: &Arc<dyn Custom>| json!({"type": custom.name(), "builtin": false, "differentiable": custom.gradient().is_some()});
+    let mut all: Vec<_> = table::all().map(|it| it.describe()).chain(registered.iter().map(describe)).collect();
+    all.sort_by(|a, b| a["type"].as_str().cmp(&b["type"].as_str()));
+    all.into()
+}
