@@ -91,7 +91,7 @@ lint: python/stoker/_abi.py
 	$(RUN) ruff check --quiet
 	$(RUN) mypy
 
-rust-test: tools standin
+rust-test: tools standin faults-lib
 	$(ISOLATED) $(CARGO) test --locked --workspace --features faults --no-fail-fast
 
 ctest: stage faults-lib standin
