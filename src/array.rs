@@ -50,6 +50,15 @@ impl<'a> Array<'a> {
         unsafe { slice::from_raw_parts(arrays.as_ptr().cast(), arrays.len()) }
     }
 
+    /// Views one of C's arrays.
+    ///
+    /// # Safety
+    /// As for `from_raw`.
+    #[inline]
+    pub unsafe fn of_raw(array: stoker_array) -> Self {
+        Self(array, PhantomData)
+    }
+
     /// The array as C sees it.
     #[inline]
     pub fn raw(&self) -> &stoker_array {

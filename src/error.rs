@@ -1,5 +1,6 @@
 //! Statuses, and the error that carries one with its message.
 
+use std::any::Any;
 use std::cell::Cell;
 use std::ffi::CStr;
 use std::fmt::{self, Write};
@@ -101,6 +102,14 @@ impl Error {
     pub fn io(what: impl fmt::Display, cause: &io::Error) -> Self {
         let status = if cause.kind() == io::ErrorKind::OutOfMemory { Status::Memory } else { Status::Io };
         Self::new(status, format_args!("{what}: {cause}"))
+    }
+
+    /// What a panic that was caught becomes.
+    #[cold]
+    pub(crate) fn panicked(panic: &(dyn Any + Send)) -> Self {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        let text = text.unwrap_or("a panic without a message");
+        Self::new(Status::Internal, format_args!("a bug in Stoker, please report it: {text}"))
     }
 
     /// The same error, with the object that it happened on in front of its message.

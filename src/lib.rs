@@ -45,6 +45,9 @@ pub mod accelerator;
 #[cfg(feature = "eager")]
 pub mod ops;
 
+#[cfg(feature = "eager")]
+pub mod eager;
+
 #[doc(hidden)]
 pub mod ffi;
 

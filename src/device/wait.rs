@@ -36,6 +36,22 @@ impl<'a> Wait<'a> {
         Self { abandoned: Some(abandoned), ..self }
     }
 
+    /// The same wait without its timeout.
+    #[must_use]
+    pub fn untimed(&self) -> Self {
+        Self { abandoned: self.abandoned, ..Self::forever() }
+    }
+
+    /// Whether it has a timeout.
+    pub fn has_deadline(&self) -> bool {
+        self.timeout.is_some()
+    }
+
+    /// Whether what was given to `unless` has been raised.
+    pub fn is_abandoned(&self) -> bool {
+        self.abandoned.is_some_and(Interrupt::raised)
+    }
+
     /// Whether a call that blocks in the driver would keep this wait's promises.
     pub(super) fn is_endless(&self) -> bool {
         self.timeout.is_none() && self.abandoned.is_none()

@@ -31,7 +31,7 @@ fn field<const N: usize>(text: &str) -> [c_char; N] {
     std::array::from_fn(|place| bytes.get(place).map_or(0, |&byte| byte as c_char))
 }
 
-fn id_of(name: &impl ToString, kind: &str, index: Option<u32>) -> stoker_device_id {
+pub(super) fn id_of(name: &impl ToString, kind: &str, index: Option<u32>) -> stoker_device_id {
     stoker_device_id { name: field(&name.to_string()), type_name: field(kind), index: index.map_or(-1, i64::from) }
 }
 

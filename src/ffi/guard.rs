@@ -1,12 +1,11 @@
 //! What stands between every export and its caller: no panic escapes, and a failure leaves its message.
 
-use std::any::Any;
 use std::cell::RefCell;
 use std::ffi::c_char;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::abi::{STOKER_OK, stoker_status};
-use crate::error::{Error, Result, Status, error};
+use crate::error::{Error, Result, Status};
 
 thread_local! {
     /// Empty, or text that ends with its only NUL.
@@ -19,14 +18,8 @@ pub(super) fn guard(body: impl FnOnce() -> Result<()>) -> stoker_status {
     match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => STOKER_OK,
         Ok(Err(error)) => report(error),
-        Err(panic) => report(panicked(&*panic)),
+        Err(panic) => report(Error::panicked(&*panic)),
     }
-}
-
-#[cold]
-fn panicked(panic: &(dyn Any + Send)) -> Error {
-    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-    error!(Internal, "a bug in Stoker, please report it: {}", text.unwrap_or("a panic without a message"))
 }
 
 #[cold]

@@ -46,6 +46,10 @@ kinds! {
     Module: "module",
     Kernel: "kernel",
     Profile: "profile",
+    Channel: "channel",
+    Tensor: "tensor",
+    Op: "operator",
+    Tape: "tape",
     Runner: "runner",
     TuningReport: "tuning report",
 }

@@ -13,6 +13,8 @@ mod hold;
 pub mod base;
 pub mod buffer;
 pub mod cache;
+#[cfg(feature = "eager")]
+pub mod channel;
 pub mod compile;
 pub mod counter;
 pub mod device;
@@ -20,9 +22,15 @@ pub mod dtype;
 pub mod event;
 pub mod flags;
 pub mod log;
+#[cfg(feature = "eager")]
+pub mod op;
 pub mod platform;
 pub mod profile;
 pub mod queue;
 pub mod stream;
+#[cfg(feature = "eager")]
+pub mod tape;
+#[cfg(feature = "eager")]
+pub mod tensor;
 pub mod tune;
 pub mod watch;

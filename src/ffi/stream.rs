@@ -24,7 +24,12 @@ impl<T> Awaited<T> {
 
     #[inline]
     pub(super) fn wait(&self, timeout_ms: i64) -> Result<Wait<'_>> {
-        Ok(Wait::new(timeout(timeout_ms)?).unless(&self.released))
+        Ok(self.until_released(Wait::new(timeout(timeout_ms)?)))
+    }
+
+    #[inline]
+    pub(super) fn until_released<'a>(&'a self, wait: Wait<'a>) -> Wait<'a> {
+        wait.unless(&self.released)
     }
 
     pub(super) fn abandon(&self) {

@@ -14,6 +14,7 @@ mod value;
 use std::collections::BTreeMap;
 use std::env;
 use std::marker::PhantomData;
+use std::sync::atomic::{AtomicU64, Ordering::*};
 
 pub use cache_spec::CacheSpec;
 pub use folders::Folders;
@@ -85,6 +86,14 @@ pub struct Flag<T> {
 
 static SET_BY_CALLS: Inherited<BTreeMap<&'static str, String>> = Inherited::new(BTreeMap::new());
 
+static REVISION: AtomicU64 = AtomicU64::new(0);
+
+/// A number that changes whenever a call sets a flag, for objects that keep what they have read.
+#[inline]
+pub fn revision() -> u64 {
+    REVISION.load(Acquire)
+}
+
 impl<T: Value> Flag<T> {
     const fn new(
         name: &'static str,
@@ -145,6 +154,7 @@ impl Definition {
                 values.insert(self.name, value);
             }
         });
+        REVISION.fetch_add(1, Release);
         Ok(())
     }
 

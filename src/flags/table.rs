@@ -53,6 +53,26 @@ flags! {
     /// A compiler that runs for more milliseconds than this is killed, unless its request says otherwise. 0 is no limit.
     COMPILE_LIMIT_MS: u64 = "1800000";
 
+    /// Each operator has run by the time that it is applied, and its failure is that call's.
+    EAGER_SYNC: bool = "false";
+
+    /// Chains of elementwise operators run as one pass. Results are the same to the bit either way.
+    EAGER_FUSE: bool = "true";
+
+    /// The sanity check: an operator fails if one of its inputs is modified, or if it makes NaN or infinity where its
+    /// inputs had none. It reads every tensor on the host, so it is slow.
+    EAGER_CHECK: bool = "false";
+
+    /// An operator that a device cannot run is an error, where it would otherwise run on the CPU.
+    EAGER_STRICT: bool = "false";
+
+    /// How many threads share a large kernel on the CPU. 0 is the number of processors that the process may use.
+    EAGER_THREADS: u64 = "0";
+
+    /// Tensors past their last use go back to the pool together, once they have this many bytes or at a sync.
+    /// 0 frees each at once.
+    EAGER_FREE_BYTES: u64 = "0";
+
     /// Profiles the process from its first span, when this is read, and saves the trace in this file at exit. `%p`
     /// stands for the process's number, `%r` for its rank and `%h` for the host's name.
     PROFILE: String = "";

@@ -13,7 +13,7 @@ use super::segment::Segment;
 use super::statistics::Blame;
 use super::waiter::{Account, Habit, Pause, Waiter};
 use super::{failure, names};
-use crate::device::Stream;
+use crate::device::{Device, Stream};
 use crate::error::{Error, Result, Status, bail, error};
 use crate::sys::Timeout;
 
@@ -53,6 +53,18 @@ impl Held {
     /// The batch.
     pub fn batch(&self) -> Batch<'_> {
         show(&self.hub, self.claim)
+    }
+
+    /// The queue's device.
+    pub fn device(&self) -> &Device {
+        &self.hub.device
+    }
+
+    /// Makes a stream's later work wait for the batch's copy, as the consumer's own stream does.
+    ///
+    /// The slot's reuse does not wait for that stream, so keep the batch until its work has ended.
+    pub fn precede(&self, stream: &Stream) -> Result<()> {
+        self.hub.transfer().map_or(Ok(()), |transfer| transfer.precede(self.claim.slot, stream))
     }
 }
 

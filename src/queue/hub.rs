@@ -27,7 +27,7 @@ pub(super) struct Hub {
     pub(super) core: Arc<Core>,
     /// Here while there is no consumer, so that the next one continues where the last one stopped.
     pub(super) cursor: Mutex<Option<Cursor>>,
-    device: Device,
+    pub(super) device: Device,
     transfer: Option<(Arc<Transfer>, Running)>,
     /// On the CPU: the stream that slots go back through, once there has been one.
     cpu_stream: Mutex<Option<Stream>>,

@@ -19,6 +19,12 @@ impl Interrupt {
         futex::wake_all(&self.0);
     }
 
+    /// As `raise`, without its system call, for a switch that nobody sleeps on.
+    #[inline]
+    pub fn raise_for_pollers(&self) {
+        self.0.store(1, Release);
+    }
+
     /// Whether `raise` has been called.
     pub fn raised(&self) -> bool {
         self.0.load(Acquire) != 0

@@ -168,6 +168,12 @@ impl Transfer {
         Ok(true)
     }
 
+    /// Makes another stream than the bound one wait for the copy of a slot that is out.
+    pub(super) fn precede(&self, slot: u32, stream: &Stream) -> Result<()> {
+        let has_landed = self.state.lock().slots[slot as usize].copy == Copy::Landed;
+        if has_landed { Ok(()) } else { stream.wait(&self.events[slot as usize].copied) }
+    }
+
     pub(super) fn give_back(&self, slot: u32) {
         self.take_back(&mut self.state.lock(), slot);
     }

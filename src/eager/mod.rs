@@ -1,0 +1,50 @@
+//! The interpreter: operators that return at once, on tensors that never change.
+//!
+//! ```
+//! use stoker::array::Array;
+//! use stoker::device::{Device, DeviceName, Wait};
+//! use stoker::dtype::Dtype;
+//! use stoker::eager::{Channel, Options};
+//! use stoker::ops::Op;
+//!
+//! let channel = Channel::new(&Device::open(&DeviceName::parse(Some("cpu"))?)?, Options::default())?;
+//! let x = channel.put(Array::new(&[1, 2, 3], Dtype::Uint8, &[3]))?;
+//! let doubled = channel.apply(&Op::new("Add", None)?, &[&x, &x])?;
+//! assert_eq!(doubled.on_host()?.value(&Wait::forever())?.data(), [2, 4, 6]);
+//! # Ok::<(), stoker::Error>(())
+//! ```
+//!
+//! `apply` finds the *plan* for an operator and its inputs' layouts, and makes a *call* of it: a list of *tasks*, each
+//! of which runs one kernel. Calls get tickets in order, and a tensor is ready once its call's ticket is done.
+//! Whoever has the channel's *turn* runs calls: usually the worker, and sometimes a thread that would only be waiting.
+
+#![allow(unsafe_code)]
+
+mod action;
+mod apply;
+mod channel;
+mod dlpack;
+mod failure;
+mod fusion;
+mod intake;
+mod layout;
+mod memo;
+mod plan;
+mod planner;
+mod recording;
+mod runner;
+mod sanity;
+mod schedule;
+mod settings;
+mod site;
+mod storage;
+mod tape;
+mod task;
+mod team;
+mod tensor;
+
+pub use apply::Outputs;
+pub use channel::{Channel, Options};
+pub use intake::Conversion;
+pub use tape::Tape;
+pub use tensor::Tensor;

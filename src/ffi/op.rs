@@ -1,0 +1,234 @@
+//! Operators, for C.
+
+use std::ffi::{CString, c_char};
+
+use smallvec::SmallVec;
+
+use super::arguments::{self, c_text, items, optional_text, output, text};
+use super::channel::ChannelObject;
+use super::guard::guard;
+use super::handles::{self, Kind, Object, Typed};
+use super::hold::return_text;
+use super::tensor::{optional_tensor, return_tensors};
+use crate::abi::{stoker_array, stoker_channel, stoker_handle, stoker_op, stoker_status, stoker_tensor};
+use crate::array::Array;
+use crate::dtype::Dtype;
+use crate::error::{Error, Result, Status, bail};
+use crate::ops::{self, Argument, Description, Op, Policy};
+
+/// No operator has more inputs or outputs, so a larger count was never set.
+const MOST_TENSORS: usize = 1 << 16;
+
+struct OpObject {
+    op: Op,
+    type_name: CString,
+}
+
+impl OpObject {
+    fn new(op: Op) -> Self {
+        Self { type_name: c_text(op.type_name()), op }
+    }
+}
+
+impl Object for OpObject {
+    fn describe(&self) -> serde_json::Value {
+        let attributes = serde_json::from_str::<serde_json::Value>(&self.op.attributes()).unwrap_or_default();
+        serde_json::json!({ "type": self.op.type_name(), "attributes": attributes })
+    }
+}
+
+// SAFETY: no other type has this kind.
+unsafe impl Typed for OpObject {
+    const KIND: Kind = Kind::Op;
+    const SURVIVES_FORK: bool = true;
+}
+
+#[inline]
+fn check_counts(op: &Op, input_count: usize, output_count: usize) -> Result<()> {
+    if input_count > MOST_TENSORS || !(1..=MOST_TENSORS).contains(&output_count) {
+        bail!(Argument, "operator {} cannot have {input_count} inputs and {output_count} outputs", op.type_name());
+    }
+    Ok(())
+}
+
+/// Creates an operator of one of ONNX's types, such as `"Conv"`, or of one that the host has registered.
+///
+/// `attributes` is a JSON object with ONNX's names, such as `{"strides": [2, 2]}`, or NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_op_create(
+    r#type: *const c_char,
+    attributes: *const c_char,
+    op: *mut stoker_op,
+) -> stoker_status {
+    guard(|| {
+        // SAFETY: the caller's pointers are NULL or valid.
+        let (op, type_name, attributes) =
+            unsafe { (output(op, "op")?, text(r#type, "type")?, optional_text(attributes, "attributes")?) };
+        op.write(handles::insert(OpObject::new(Op::new(type_name, attributes)?))?);
+        Ok(())
+    })
+}
+
+/// Applies an operator, and gives its first `output_count` outputs before they are computed.
+///
+/// A zero handle is an omitted optional input. The inputs may be released at once. The operator runs on their device;
+/// those on the CPU of up to 256 bytes, and those that only decide a shape, follow the others.
+///
+/// Wrong inputs are an error here. What goes wrong later, such as a bad index, attaches to the outputs and to all that
+/// depends on them. The call waits only if the channel is full or a shape depends on a pending value.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_op_apply(
+    channel: stoker_channel,
+    op: stoker_op,
+    inputs: *const stoker_tensor,
+    input_count: usize,
+    outputs: *mut stoker_tensor,
+    output_count: usize,
+) -> stoker_status {
+    guard(|| {
+        let (channel, op) = (handles::borrow::<ChannelObject>(channel)?, handles::borrow::<OpObject>(op)?);
+        check_counts(&op.op, input_count, output_count)?;
+        let mut pinned = SmallVec::<[_; 4]>::new();
+        // SAFETY: the caller's pointer is NULL or valid. It is not read again, since the outputs may overwrite it.
+        for &input in unsafe { items(inputs, input_count, "inputs") }? {
+            pinned.push(optional_tensor(input)?);
+        }
+        let mut inputs = SmallVec::<[_; 4]>::new();
+        for input in &pinned {
+            inputs.push(input.as_ref().map(|input| &input.tensor));
+        }
+        // SAFETY: the caller's pointer is NULL or writable.
+        let places = unsafe { arguments::outputs(outputs, output_count, "outputs") }?;
+        return_tensors(places, || channel.object.apply_within(&op.op, &inputs, output_count, &channel.usual_wait()))
+    })
+}
+
+/// Gives an operator's type, which lives until its release. `stoker_describe` gives its attributes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_op_type(op: stoker_op, type_name: *mut *const c_char) -> stoker_status {
+    guard(|| {
+        // SAFETY: the caller's pointer is NULL or writable.
+        unsafe { output(type_name, "type_name") }?.write(handles::borrow::<OpObject>(op)?.type_name.as_ptr());
+        Ok(())
+    })
+}
+
+/// Gives 1 if two operators have the same type and attributes, however those were spelled, and else 0.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_op_equal(op: stoker_op, other: stoker_op, equal: *mut i32) -> stoker_status {
+    guard(|| {
+        let (op, other) = (handles::borrow::<OpObject>(op)?, handles::borrow::<OpObject>(other)?);
+        // SAFETY: the caller's pointer is NULL or writable.
+        unsafe { output(equal, "equal") }?.write((op.op == other.op).into());
+        Ok(())
+    })
+}
+
+/// Gives a hash that equal operators share, in every process with this version of Stoker.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_op_hash(op: stoker_op, hash: *mut u64) -> stoker_status {
+    guard(|| {
+        // SAFETY: the caller's pointer is NULL or writable.
+        unsafe { output(hash, "hash") }?.write(handles::borrow::<OpObject>(op)?.op.fingerprint());
+        Ok(())
+    })
+}
+
+/// Lists every type of operator with its attributes, dtypes and devices, as a JSON array that lives until `hold` is
+/// released.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_op_list(json: *mut *const c_char, hold: *mut stoker_handle) -> stoker_status {
+    // SAFETY: the caller's pointers are NULL or writable.
+    guard(|| unsafe { return_text(&ops::list().to_string(), json, "json", hold) })
+}
+
+/// Lists the types that have run as their decomposition in place of a direct kernel or rule, as a JSON array that
+/// lives until `hold` is released.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_op_decomposed(json: *mut *const c_char, hold: *mut stoker_handle) -> stoker_status {
+    // SAFETY: the caller's pointers are NULL or writable.
+    guard(|| unsafe { return_text(&serde_json::json!(ops::decomposed()).to_string(), json, "json", hold) })
+}
+
+/// Empties the list that `stoker_op_decomposed` gives.
+#[unsafe(no_mangle)]
+pub extern "C" fn stoker_op_clear_decomposed() -> stoker_status {
+    guard(|| {
+        ops::forget_decomposed();
+        Ok(())
+    })
+}
+
+/// An input that is only described, unless the operator reads it.
+fn argument(op: &Op, index: usize, array: &Array<'_>) -> Result<Option<Argument>> {
+    let (dtype, raw) = (array.dtype()?, array.raw());
+    if dtype == Dtype::Bytes {
+        return Ok(None);
+    }
+    let size = dtype.bytes_of(array.shape())?;
+    // SAFETY: only the shape is read, which is the given array's.
+    unsafe { Array::of_raw(stoker_array { size, ..*raw }) }.check()?;
+    if size > isize::MAX as usize {
+        bail!(Argument, "no memory is as large as {dtype} of shape {:?}", array.shape());
+    }
+    let value = op.reads_value(index).then(|| array.data());
+    if value.is_some_and(|value| value.len() != size) {
+        bail!(Argument, "its elements decide what the operator does, so give its {size} bytes as data");
+    }
+    Ok(Some(Argument { description: Description::new(dtype, array.shape()), value: value.map(<[u8]>::to_vec) }))
+}
+
+/// Gives the operator that computes the gradients of another's inputs, or `STOKER_MISS` if none gets one.
+///
+/// Each of `inputs` has a dtype and a shape, or the dtype 0 if it is omitted. Only one whose elements decide a shape
+/// needs data. `needs_gradient` has a byte for each input and `has_gradient` for each output, which is 0 for no.
+///
+/// `saved` gets a byte for each input, each output and each output's gradient, `input_count + 2 * output_count` in
+/// all: `backward` takes those marked 1, in that order. It gives an output for each input marked 1 in
+/// `gets_gradient`. Under `STOKER_DECOMPOSE_BACKWARD` it holds only primitives. The answer is memoised.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_op_backward_graph(
+    op: stoker_op,
+    inputs: *const stoker_array,
+    needs_gradient: *const u8,
+    input_count: usize,
+    has_gradient: *const u8,
+    output_count: usize,
+    backward: *mut stoker_op,
+    saved: *mut u8,
+    gets_gradient: *mut u8,
+) -> stoker_status {
+    guard(|| {
+        let op = &handles::borrow::<OpObject>(op)?.op;
+        check_counts(op, input_count, output_count)?;
+        // SAFETY: the caller's pointers are NULL or valid.
+        let (inputs, needs, has, place, saved, gets_gradient) = unsafe {
+            let mask = |bytes, count, what| {
+                items::<u8>(bytes, count, what).map(|bytes| Vec::from_iter(bytes.iter().map(|&byte| byte != 0)))
+            };
+            (
+                Array::from_raw(items(inputs, input_count, "inputs")?),
+                mask(needs_gradient, input_count, "needs_gradient")?,
+                mask(has_gradient, output_count, "has_gradient")?,
+                output(backward, "backward")?,
+                arguments::outputs(saved, input_count + 2 * output_count, "saved")?,
+                arguments::outputs(gets_gradient, input_count, "gets_gradient")?,
+            )
+        };
+        let argument = |(index, array)| {
+            argument(op, index, array)
+                .map_err(|error| error.on(format_args!("operator {}: input {index}", op.type_name())))
+        };
+        let (arguments, policy) =
+            (inputs.iter().enumerate().map(argument).collect::<Result<Vec<_>>>()?, Policy::from_flags());
+        let Some(graph) = op.backward(&arguments, &needs, &has, policy.backward, &policy)? else {
+            return Err(Error::new(Status::Miss, "no input gets a gradient"));
+        };
+        place.write(handles::insert(OpObject::new(graph.op.clone()))?);
+        let masks = [&graph.saved_inputs, &graph.saved_outputs, &graph.saved_gradients, &graph.input_gradients];
+        for (byte, &bit) in saved.iter_mut().chain(gets_gradient).zip(masks.into_iter().flatten()) {
+            byte.write(bit.into());
+        }
+        Ok(())
+    })
+}
