@@ -122,6 +122,20 @@ TEST(a_span_ends_once_on_any_thread_and_only_in_its_own_recording) {
   CHECK_EQ(trace.find("unfinished"), trace.rfind("unfinished"));
 }
 
+TEST(texts_that_change_in_place_are_read_again) {
+  char name[] = "name 0", detail[] = "detail 0";
+  profile::start();
+  for (char *changed : {&name[5], &detail[7], &name[5]}) {
+    profile::Span span(name, detail);
+    ++*changed;
+  }
+  spans(1, name);
+  profile::Profile recorded = profile::stop();
+  CHECK(total(recorded, "name 0") == 1 && total(recorded, "name 1") == 2 && total(recorded, "name 2") == 1);
+  const std::string trace = trace_of(recorded);
+  CHECK(trace.find("detail 1") != std::string::npos && trace.find("detail 1") == trace.rfind("detail 1"));
+}
+
 TEST(a_moved_span_is_ended_by_its_last_owner) {
   profile::start();
   profile::Span kept("replaced");
@@ -162,7 +176,8 @@ TEST(a_full_buffer_keeps_the_earliest_spans_and_counts_the_rest) {
 }
 
 TEST(a_span_that_races_a_stop_never_reaches_the_next_recording) {
-  // The threads' spans stay open across stops, so their ends arrive in the next recording, where they must end nothing.
+  // The threads end their own spans and the last recording's witness late, which must end nothing in the next one.
+  std::atomic<uint64_t> stale{0};
   std::atomic<int> stops{0}, recorded_after{-1};
   std::atomic<bool> done{false};
   std::vector<std::thread> threads;
@@ -171,6 +186,7 @@ TEST(a_span_that_races_a_stop_never_reaches_the_next_recording) {
       while (!done) {
         const int before = stops;
         if (const uint64_t span = begin("racing")) {
+          CHECK_OK(stoker_profile_end(stale));
           recorded_after = before;
           usleep(50);
           CHECK_OK(stoker_profile_end(span));
@@ -182,16 +198,17 @@ TEST(a_span_that_races_a_stop_never_reaches_the_next_recording) {
   }
   while (stops < 100) {
     profile::start();
-    for (int i = 0; i < 8; i++) begin("witness");
+    const uint64_t witness = begin("witness");
     while (recorded_after != stops) usleep(50);
     profile::Profile recorded = profile::stop();
+    stale = witness;
     stops++;
     CHECK(total(recorded, "racing") > 0);
     std::istringstream trace(trace_of(recorded));
     int unfinished = 0;
     for (std::string line; std::getline(trace, line);)
       unfinished += line.find("witness") != std::string::npos && line.find("unfinished") != std::string::npos;
-    CHECK_EQ(unfinished, 8);
+    CHECK_EQ(unfinished, 1);
   }
   done = true;
   for (std::thread &thread : threads) thread.join();

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import gzip
+import json
 import os
 import shutil
 import struct
 import subprocess
+import sys
 import tempfile
 import unittest
 from pathlib import Path
+from xml.etree import ElementTree
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 DIGITS_ACCURACY = "accuracy: 306/360\n"
@@ -79,6 +82,19 @@ class Digits(Case):
             if entry.is_file():
                 entry.write_bytes(entry.read_bytes()[:-1])
         self.assert_says(self.feed(), BUILT, DIGITS_ACCURACY)
+
+    def test_a_flag_alone_profiles_it_and_the_trace_can_be_drawn(self) -> None:
+        trace, picture = self.folder / "it's a trace.json", self.folder / "timeline.svg"
+        self.environment["STOKER_PROFILE"] = str(trace)
+        self.assertIn(DIGITS_ACCURACY, self.feed("cpu"))
+        names = {event["name"] for event in json.loads(trace.read_bytes())["traceEvents"]}
+        self.assertLessEqual({"cache.get", "cache.compute", "cache.put"}, names)
+
+        trace.write_bytes(trace.read_bytes().replace(b"cache.compute", rb"<&\u0001"))
+        draw = (sys.executable, CHECKOUT / "scripts/timeline.py", trace, picture)
+        self.output(*draw)
+        self.assertIn("<&?", ElementTree.parse(picture).getroot().itertext())
+        self.assertIn("no span in that time", self.output(*draw, "--skip", "1e9", status=1))
 
     def test_a_class_with_no_training_image_is_never_chosen(self) -> None:
         (self.data / "train-images-idx3-ubyte").write_bytes(idx((2, 1, 1), bytes([100, 200])))

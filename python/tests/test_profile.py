@@ -109,6 +109,7 @@ def test_any_bytes_in_names_and_details_give_valid_json(path: Path) -> None:
     assert [(span["name"], span["args"]["detail"]) for span in trace.spans] == [(text, text) for text in expected]
     assert [event["name"] for event in trace.events if event["ph"] == "C"] == expected
     assert {total["name"] for total in recorded.describe()["totals"]} == set(expected)
+    assert rb"\\" not in path.read_bytes(), "Perfetto refuses a string that ends so"
     assert recorded.table().count("\n") == len(set(expected)) + 2
 
 
@@ -190,6 +191,7 @@ def test_look_ups_and_compiles_show_their_outcomes(path: Path) -> None:
     trace = Trace(path)
     ours = [(span["name"], span["args"]) for span in trace.spans if span["args"].pop("category", "") == "answers"]
     assert ours[:2] == [("cache.get", {"result": "miss"}), ("cache.compute", {})]
+    assert ("cache.put", {"bytes": 4}) in ours
     assert ours[-1] == ("cache.get", {"result": "hit", "bytes": 4})
     compiles, builds = trace.named("compile"), trace.named("compile.build")
     assert [span["args"]["result"] for span in compiles] == ["built", "hit", "failed"]

@@ -218,13 +218,11 @@ impl Cache {
 
     /// Stores a value in every writable tier.
     pub fn put(&self, category: &str, key: &[u8], value: &[u8]) -> Result<()> {
-        let _span = profile::span_with("cache.put", |label| {
-            label.text("category", category).number("bytes", value.len() as u64)
-        });
         self.replace(&Entry::new(Key { category, bytes: key }, value)?)
     }
 
     fn replace(&self, entry: &Entry) -> Result<()> {
+        let _span = put_span(entry);
         let mut lasts = false;
         for mount in self.writable().filter(|mount| mount.serves(entry.key())) {
             lasts |= mount.write(entry, Write::Replace, &self.interrupt)?.is_some() && mount.lasting;
@@ -241,13 +239,11 @@ impl Cache {
 
     /// Stores a value unless the key has one. The farthest writable tier decides, so all who share it agree.
     pub fn put_if_absent(&self, category: &str, key: &[u8], value: &[u8]) -> Result<Winner> {
-        let _span = profile::span_with("cache.put", |label| {
-            label.text("category", category).number("bytes", value.len() as u64)
-        });
         self.offer(Entry::new(Key { category, bytes: key }, value)?)
     }
 
     fn offer(&self, offer: Entry) -> Result<Winner> {
+        let _span = put_span(&offer);
         let key = offer.key();
         let mut winner = Winner { entry: offer.clone(), ours: true, only_local: false };
         // A get could return what a read-only tier holds, so that is offered in place of the caller's value.
@@ -330,4 +326,10 @@ impl Cache {
         let tiers: Vec<Json> = self.mounts().iter().map(Mount::describe).collect();
         json!({"fail_on_miss": self.fails_on_miss(), "tiers": tiers})
     }
+}
+
+fn put_span(entry: &Entry) -> profile::Span {
+    profile::span_with("cache.put", |label| {
+        label.text("category", entry.key().category).number("bytes", entry.value().len() as u64)
+    })
 }

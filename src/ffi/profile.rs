@@ -1,6 +1,6 @@
 //! The profiler, for C.
 
-use std::ffi::{OsStr, c_char};
+use std::ffi::{CStr, OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
 
 use super::arguments::{optional_c_text, output, sized, write_optional};
@@ -83,11 +83,10 @@ pub unsafe extern "C" fn stoker_profile_begin(
         if name.is_null() {
             return Err(error!(Argument, "name is NULL"));
         }
-        let opened = profile::span_with("host", |label| {
+        let opened = profile::host_span(|| {
             // SAFETY: the caller's pointers are NULL or C strings.
             let [name, detail] = [name, detail].map(|text| unsafe { optional_c_text(text) });
-            label.name_bytes(name.unwrap_or_default().to_bytes());
-            if let Some(detail) = detail { label.text_bytes("detail", detail.to_bytes()) } else { label }
+            (name.unwrap_or_default().to_bytes(), detail.map(CStr::to_bytes))
         });
         span.write(opened.into_number());
         Ok(())

@@ -50,11 +50,11 @@ impl Profile {
     /// Writes the trace, with one event on each line.
     pub fn write_trace(&self, out: impl Write) -> io::Result<()> {
         let (out, process) = (&mut BufWriter::with_capacity(1 << 18, out), self.process);
-        let facts = json!({"host": identity::host(), "dropped": self.dropped()});
+        let facts = for_perfetto(&json!({"host": identity::host(), "dropped": self.dropped()}));
         writeln!(out, r#"{{"displayTimeUnit":"ns","otherData":{facts},"traceEvents":["#)?;
         let title = |name: &str, track: u32, title: &str| {
             let arguments = json!({"name": title});
-            json!({"ph": "M", "name": name, "pid": process, "tid": track, "args": arguments})
+            for_perfetto(&json!({"ph": "M", "name": name, "pid": process, "tid": track, "args": arguments}))
         };
         let program = std::env::current_exe().unwrap_or_default();
         let program = program.file_name().unwrap_or_default().to_string_lossy();
@@ -80,9 +80,9 @@ impl Profile {
 fn write_event(out: &mut impl Write, process: u32, event: Event<'_>) -> io::Result<()> {
     let phase = if event.is_counter() { 'C' } else { 'X' };
     write!(out, ",\n{{\"ph\":\"{phase}\",\"pid\":{process},\"tid\":{},\"name\":", event.track())?;
-    serde_json::to_writer(&mut *out, &event.name())?;
+    write_text(out, &event.name())?;
     out.write_all(b",\"cat\":")?;
-    serde_json::to_writer(&mut *out, &event.category())?;
+    write_text(out, &event.category())?;
     write_time(out, "ts", event.start())?;
     if !event.is_counter() {
         write_time(out, "dur", event.duration())?;
@@ -91,17 +91,29 @@ fn write_event(out: &mut impl Write, process: u32, event: Event<'_>) -> io::Resu
     let unfinished = event.is_unfinished().then(|| ("unfinished".into(), Value::Number(1.0)));
     for (at, (key, value)) in event.arguments().chain(unfinished).enumerate() {
         out.write_all(if at == 0 { b"" } else { b"," })?;
-        serde_json::to_writer(&mut *out, &key)?;
+        write_text(out, &key)?;
         out.write_all(b":")?;
         match value {
-            Value::Text(text) => serde_json::to_writer(&mut *out, &text),
+            Value::Text(text) => write_text(out, &text)?,
             Value::Number(number) if number == number as i64 as f64 && number.abs() < 1e18 => {
-                serde_json::to_writer(&mut *out, &(number as i64))
+                serde_json::to_writer(&mut *out, &(number as i64))?;
             }
-            Value::Number(number) => serde_json::to_writer(&mut *out, &number),
-        }?;
+            Value::Number(number) => serde_json::to_writer(&mut *out, &number)?,
+        }
     }
     out.write_all(b"}}")
+}
+
+fn write_text(out: &mut impl Write, text: &str) -> io::Result<()> {
+    if text.contains('\\') {
+        return out.write_all(for_perfetto(&text.into()).as_bytes());
+    }
+    Ok(serde_json::to_writer(out, text)?)
+}
+
+/// Perfetto 52 refuses a whole trace in which a string ends with a backslash that is spelt the usual way.
+fn for_perfetto(json: &serde_json::Value) -> String {
+    json.to_string().replace(r"\\", r"\u005c")
 }
 
 /// The format counts in microseconds.

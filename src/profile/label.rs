@@ -121,6 +121,28 @@ impl Label {
     }
 }
 
+/// What the host says of a span.
+#[derive(Clone, Copy)]
+pub(super) struct HostTexts<'a> {
+    pub name: &'a [u8],
+    pub detail: Option<&'a [u8]>,
+}
+
+impl HostTexts<'_> {
+    pub fn describe(self, label: &mut Label) -> &mut Label {
+        label.begin(Kind::Span, "host");
+        label.name_bytes(self.name);
+        if let Some(detail) = self.detail { label.text_bytes("detail", detail) } else { label }
+    }
+
+    /// Whether a label that `describe` made was made of equal texts.
+    #[inline]
+    pub fn made(self, label: Stored<'_>) -> bool {
+        let mut values = label.fields().map(|(_, _, value)| value);
+        values.nth(1) == Some(self.name) && values.next() == self.detail
+    }
+}
+
 /// The bytes of a finished [`Label`].
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Stored<'a>(pub &'a [u8]);
@@ -131,6 +153,7 @@ impl<'a> Stored<'a> {
         [Kind::Span, Kind::DeviceSpan, Kind::Counter, Kind::TrackName][usize::from(self.0[0])]
     }
 
+    #[inline]
     fn fields(self) -> impl Iterator<Item = (u8, &'a [u8], &'a [u8])> {
         let mut rest = &self.0[1..];
         std::iter::from_fn(move || {

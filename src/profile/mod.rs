@@ -29,7 +29,7 @@ pub use totals::Total;
 
 pub(crate) use recorder::before_stop;
 
-use label::Kind;
+use label::{HostTexts, Kind};
 use recorder::Token;
 
 /// Records the time until it is dropped, on the track of the thread that opened it.
@@ -46,6 +46,13 @@ pub fn span(name: &'static str) -> Span {
 #[inline]
 pub fn span_with(name: &'static str, describe: impl FnOnce(&mut Label) -> &mut Label) -> Span {
     Span(if recorder::may_be_on() { recorder::add(Kind::Span, name, None, describe) } else { Token::NONE })
+}
+
+/// Opens a span of the host's. `texts` gives its name and detail, and runs only if it may be recorded.
+#[inline]
+pub(crate) fn host_span<'a>(texts: impl FnOnce() -> (&'a [u8], Option<&'a [u8]>)) -> Span {
+    let texts = recorder::may_be_on().then(texts);
+    Span(texts.map_or(Token::NONE, |(name, detail)| recorder::add_hosts(HostTexts { name, detail })))
 }
 
 /// Records a value, which the trace shows as a graph over time.

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::*};
 use once_cell::race::OnceBox;
 
 use super::automatic::Destination;
-use super::label::{self, Kind, Label};
+use super::label::{self, HostTexts, Kind, Label};
 use super::shard::{Overflow, Room, Shard};
 use super::timeline::{FIRST_OWN_TRACK, Profile};
 use crate::abi::{STOKER_PROFILE_MAX_BYTES, STOKER_PROFILE_MIN_BYTES};
@@ -216,15 +216,23 @@ impl Recorder {
     }
 
     #[inline]
-    fn add(&self, seat: Seat, track: u32, label: &Label) -> Option<Token> {
+    fn add(&self, seat: Seat, track: u32, label: impl FnOnce(&mut Shard, &Room) -> Option<u32>) -> Option<Token> {
         let record = self.change(seat.recording, seat.shard as usize, |shard, store| {
-            let record = shard.add(&label.0, track, &store.room, || store.ticker.ticks());
+            let label = label(shard, &store.room);
+            let record = label.and_then(|label| shard.add(label, track, &store.room, || store.ticker.ticks()));
             if record.is_none() {
                 shard.overflow.get_or_insert_with(|| Overflow { since: store.ticker.ticks(), events: 0 }).events += 1;
             }
             record
         })?;
         Some(Token(u64::from(seat.recording) << RECORDING_SHIFT | u64::from(seat.shard) << RECORD_BITS | record as u64))
+    }
+
+    /// The calling thread's, if a recording is under way.
+    #[inline]
+    fn seat(&self) -> Option<Seat> {
+        let ((recording, store), seat) = (self.current()?, SEAT.get());
+        Some(if seat.recording == recording { seat } else { self.take_seat(recording, store) })
     }
 
     #[cold]
@@ -234,7 +242,8 @@ impl Recorder {
         let mut label = Label::default();
         label.begin(Kind::TrackName, "");
         self.change(recording, seat.shard as usize, |shard, store| {
-            shard.add(&label.name(thread::name()).0, seat.thread, &store.room, || 0)
+            let label = shard.store(&label.name(thread::name()).0, &store.room)?;
+            shard.add(label, seat.thread, &store.room, || 0)
         });
         seat
     }
@@ -259,13 +268,22 @@ pub(super) fn add(
     describe: impl FnOnce(&mut Label) -> &mut Label,
 ) -> Token {
     let recorder = RECORDER.get();
-    let Some((recording, store)) = recorder.current() else { return Token::NONE };
-    let seat = Some(SEAT.get()).filter(|seat| seat.recording == recording);
-    let seat = seat.unwrap_or_else(|| recorder.take_seat(recording, store));
+    let Some(seat) = recorder.seat() else { return Token::NONE };
     with_label(|label| {
         label.begin(kind, site);
-        recorder.add(seat, track.unwrap_or(seat.thread), describe(label)).unwrap_or(Token::NONE)
+        let label = &describe(label).0;
+        recorder.add(seat, track.unwrap_or(seat.thread), |shard, room| shard.store(label, room)).unwrap_or(Token::NONE)
     })
+}
+
+/// As `add`, for a span of the host's.
+#[inline(never)]
+pub(super) fn add_hosts(texts: HostTexts<'_>) -> Token {
+    let recorder = RECORDER.get();
+    let label = |shard: &mut Shard, room: &Room| {
+        shard.store_hosts(texts, |shard| with_label(|label| shard.store(&texts.describe(label).0, room)))
+    };
+    recorder.seat().and_then(|seat| recorder.add(seat, seat.thread, label)).unwrap_or(Token::NONE)
 }
 
 #[inline(never)]

@@ -6,11 +6,13 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::label::{self, Stored};
+use super::label::{self, HostTexts, Stored};
 
 const RECORDS_IN_PAGE: usize = 256;
 const TEXT_PAGE: usize = 2 * label::LONGEST;
 const RECENT_LABELS: usize = 256;
+/// A prime, since addresses are often aligned.
+const HOST_LABELS: usize = 251;
 
 /// The `end` of a record that has none yet.
 pub(super) const OPEN: u64 = 0;
@@ -83,6 +85,8 @@ pub(super) struct Shard {
     pub overflow: Option<Overflow>,
     /// Places of labels, by hash. Each is some label's, so a look-up needs only to compare.
     recent: Vec<u32>,
+    /// Likewise of the host's labels, by the addresses of their texts.
+    recent_of_host: Vec<u32>,
 }
 
 impl Shard {
@@ -99,13 +103,25 @@ impl Shard {
         Some(place)
     }
 
+    /// As `store`. The host's texts mostly say what they did last time, and comparing costs less than making a label.
+    #[inline]
+    pub fn store_hosts(&mut self, texts: HostTexts<'_>, store: impl FnOnce(&mut Self) -> Option<u32>) -> Option<u32> {
+        let slot = (texts.name.as_ptr().addr() + texts.detail.map_or(0, |text| text.as_ptr().addr())) % HOST_LABELS;
+        if let Some(&place) = self.recent_of_host.get(slot).filter(|&&place| texts.made(self.texts.get(place))) {
+            return Some(place);
+        }
+        let place = store(self)?;
+        self.recent_of_host.resize(HOST_LABELS, place);
+        self.recent_of_host[slot] = place;
+        Some(place)
+    }
+
     /// The new record's number. Its start is read last, so that a span does not include its own making.
     #[inline]
-    pub fn add(&mut self, label: &[u8], track: u32, room: &Room, start: impl FnOnce() -> u64) -> Option<usize> {
+    pub fn add(&mut self, label: u32, track: u32, room: &Room, start: impl FnOnce() -> u64) -> Option<usize> {
         if self.pages.last().is_none_or(|page| page.len() == RECORDS_IN_PAGE) {
             self.pages.push(room.page(RECORDS_IN_PAGE)?);
         }
-        let label = self.store(label, room)?;
         let number = self.pages.len() - 1;
         let page = &mut self.pages[number];
         page.push(Record { start: start(), end: OPEN, track, label });
