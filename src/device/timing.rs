@@ -112,7 +112,7 @@ impl Drop for TimedSpan<'_> {
 
 impl Open<'_> {
     #[inline(never)]
-    fn close(mut self: Box<Self>) {
+    fn close(mut self) {
         let mut state = self.timeline.state.lock();
         state.has_open_span = false;
         self.pending.ends_after = clock::nanoseconds();
