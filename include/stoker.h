@@ -216,6 +216,11 @@
 #define STOKER_DTYPE_FLOAT8_E5M2FNUZ 20
 
 /**
+ * The bytes in a dtype's serialised form.
+ */
+#define STOKER_SERIALIZED_DTYPE_SIZE 16
+
+/**
  * Nobody has set the flag.
  */
 #define STOKER_FLAG_FROM_DEFAULT 0
@@ -491,6 +496,42 @@ typedef struct stoker_cache_item {
 } stoker_cache_item;
 
 /**
+ * For `stoker_channel_create`.
+ */
+typedef struct stoker_channel_options {
+  /**
+   * The size of this struct.
+   */
+  size_t struct_size;
+  /**
+   * The most operators that wait to run. 0 is 1024.
+   */
+  size_t max_pending;
+  /**
+   * The most bytes that waiting operators will write, or keep from being freed. 0 is 1 GiB.
+   */
+  size_t max_pending_bytes;
+  /**
+   * How long a call that has no timeout of its own waits: for room among the pending operators, or for a value
+   * that decides a shape. 0 and `STOKER_FOREVER` wait for ever.
+   */
+  int64_t timeout_ms;
+  /**
+   * The stream for the device's kernels. 0 is a new one.
+   */
+  stoker_stream stream;
+  /**
+   * Starts the channel's random numbers. 0 is a new seed for each channel.
+   */
+  uint64_t seed;
+} stoker_channel_options;
+
+/**
+ * An order of operators. Any thread may use it.
+ */
+typedef stoker_handle stoker_channel;
+
+/**
  * A header that exists only in memory. This struct never grows.
  */
 typedef struct stoker_header {
@@ -756,6 +797,16 @@ typedef struct stoker_log_record {
 typedef void (*stoker_log_fn)(void *user, const struct stoker_log_record *record);
 
 /**
+ * A type of operator with its attributes. It serves any channel, and a forked child may use it.
+ */
+typedef stoker_handle stoker_op;
+
+/**
+ * Elements that never change, and may not have been computed yet. It belongs to one channel.
+ */
+typedef stoker_handle stoker_tensor;
+
+/**
  * The machine and this build of the library. Its strings are static, and never NULL.
  */
 typedef struct stoker_platform {
@@ -921,6 +972,97 @@ typedef struct stoker_queue_state {
  * Told that a stream's earlier work has ended. If `status` is an error, `stoker_last_error` has its message.
  */
 typedef void (*stoker_stream_fn)(void *user, stoker_status status);
+
+/**
+ * A record of the operators that lead from some tensors to a result.
+ */
+typedef stoker_handle stoker_tape;
+
+/**
+ * Makes an integer dtype a quantised one, whose elements stand for `(stored - zero_point) * scale`.
+ */
+typedef struct stoker_quantization {
+  /**
+   * `sizeof(stoker_quantization)`.
+   */
+  size_t struct_size;
+  /**
+   * Finite and above zero. Where the library fills this struct, 0 says that the type is not quantised.
+   */
+  float scale;
+  /**
+   * Within the range of the stored type.
+   */
+  int32_t zero_point;
+} stoker_quantization;
+
+/**
+ * For `stoker_tensor_put_as`.
+ */
+typedef struct stoker_tensor_options {
+  /**
+   * The size of this struct.
+   */
+  size_t struct_size;
+  /**
+   * The tensor's device. NULL is the channel's.
+   */
+  const char *device;
+  /**
+   * What the array's integers stand for, if they are quantised.
+   */
+  const struct stoker_quantization *quantization;
+  /**
+   * The elements are converted to this type, as by `Cast`. 0 keeps the array's.
+   */
+  uint32_t dtype;
+  /**
+   * None is defined yet.
+   */
+  uint32_t flags;
+} stoker_tensor_options;
+
+/**
+ * What a tensor is. Its lists live until its release.
+ */
+typedef struct stoker_tensor_properties {
+  /**
+   * Set it to the size of the struct.
+   */
+  size_t struct_size;
+  /**
+   * The bytes of its elements, when they are dense.
+   */
+  size_t size;
+  /**
+   * `rank` extents.
+   */
+  const int64_t *shape;
+  /**
+   * `rank` strides, in elements. A view's may be zero or negative.
+   */
+  const int64_t *strides;
+  /**
+   * How many dimensions it has.
+   */
+  uint32_t rank;
+  /**
+   * The type that is stored.
+   */
+  uint32_t dtype;
+  /**
+   * A quantised tensor's scale, and otherwise 0.
+   */
+  float scale;
+  /**
+   * A quantised tensor's zero point.
+   */
+  int32_t zero_point;
+  /**
+   * Where it is.
+   */
+  struct stoker_device_id device;
+} stoker_tensor_properties;
 
 /**
  * A function that a worker runs. A symbol of a module or library needs no header: its `user` is NULL.
@@ -1501,6 +1643,30 @@ stoker_status stoker_cache_set_default(stoker_cache cache);
 stoker_status stoker_cache_get_default(stoker_cache *cache);
 
 /**
+ * Creates a channel, whose tensors are on `device` unless another is named. `options` may be NULL.
+ *
+ * Releasing a channel waits for nothing: its operators still run, and its tensors and tapes stay valid.
+ */
+stoker_status stoker_channel_create(const char *device,
+                                    const struct stoker_channel_options *options,
+                                    stoker_channel *channel);
+
+/**
+ * Waits for every operator applied so far, on every device, and for the release of the inputs that they last used.
+ *
+ * If one has failed since the last sync, and nobody has read a tensor that carries the failure, this gives its error.
+ * The channel carries on either way. From one of the channel's own callbacks it fails with `STOKER_E_STATE`.
+ */
+stoker_status stoker_channel_sync(stoker_channel channel, int64_t timeout_ms);
+
+/**
+ * Gives a new handle to the stream on which the channel queues its device's kernels, to bind a queue's consumer to.
+ *
+ * An operator reaches the stream some time after it is applied. `stoker_tensor_data` orders other work after one.
+ */
+stoker_status stoker_channel_stream(stoker_channel channel, stoker_stream *stream);
+
+/**
  * Compiles a file or source text, once for everyone who shares the cache. A hit starts no process.
  *
  * `timeout_ms` bounds only the wait: the build goes on, and the same call again rejoins it. A compiler's failure is
@@ -1740,6 +1906,81 @@ stoker_status stoker_log_poll(uint64_t *delivered, uint64_t *dropped);
  * Bytes that are not UTF-8 are replaced.
  */
 stoker_status stoker_log_write(int32_t level, const char *target, const char *file, uint32_t line, const char *message);
+
+/**
+ * Creates an operator of one of ONNX's types, such as `"Conv"`, or of one that the host has registered.
+ *
+ * `attributes` is a JSON object with ONNX's names, such as `{"strides": [2, 2]}`, or NULL.
+ */
+stoker_status stoker_op_create(const char *type, const char *attributes, stoker_op *op);
+
+/**
+ * Applies an operator, and gives its first `output_count` outputs before they are computed.
+ *
+ * A zero handle is an omitted optional input. The inputs may be released at once. The operator runs on their device;
+ * those on the CPU of up to 256 bytes, and those that only decide a shape, follow the others.
+ *
+ * Wrong inputs are an error here. What goes wrong later, such as a bad index, attaches to the outputs and to all that
+ * depends on them. The call waits only if the channel is full or a shape depends on a pending value.
+ */
+stoker_status stoker_op_apply(stoker_channel channel,
+                              stoker_op op,
+                              const stoker_tensor *inputs,
+                              size_t input_count,
+                              stoker_tensor *outputs,
+                              size_t output_count);
+
+/**
+ * Gives an operator's type, which lives until its release. `stoker_describe` gives its attributes.
+ */
+stoker_status stoker_op_type(stoker_op op, const char **type_name);
+
+/**
+ * Gives 1 if two operators have the same type and attributes, however those were spelled, and else 0.
+ */
+stoker_status stoker_op_equal(stoker_op op, stoker_op other, int32_t *equal);
+
+/**
+ * Gives a hash that equal operators share, in every process with this version of Stoker.
+ */
+stoker_status stoker_op_hash(stoker_op op, uint64_t *hash);
+
+/**
+ * Lists every type of operator with its attributes, dtypes and devices, as a JSON array that lives until `hold` is
+ * released.
+ */
+stoker_status stoker_op_list(const char **json, stoker_handle *hold);
+
+/**
+ * Lists the types that have run as their decomposition in place of a direct kernel or rule, as a JSON array that
+ * lives until `hold` is released.
+ */
+stoker_status stoker_op_decomposed(const char **json, stoker_handle *hold);
+
+/**
+ * Empties the list that `stoker_op_decomposed` gives.
+ */
+stoker_status stoker_op_clear_decomposed(void);
+
+/**
+ * Gives the operator that computes the gradients of another's inputs, or `STOKER_MISS` if none gets one.
+ *
+ * Each of `inputs` has a dtype and a shape, or the dtype 0 if it is omitted. Only one whose elements decide a shape
+ * needs data. `needs_gradient` has a byte for each input and `has_gradient` for each output, which is 0 for no.
+ *
+ * `saved` gets a byte for each input, each output and each output's gradient, `input_count + 2 * output_count` in
+ * all: `backward` takes those marked 1, in that order. It gives an output for each input marked 1 in
+ * `gets_gradient`. Under `STOKER_DECOMPOSE_BACKWARD` it holds only primitives. The answer is memoised.
+ */
+stoker_status stoker_op_backward_graph(stoker_op op,
+                                       const struct stoker_array *inputs,
+                                       const uint8_t *needs_gradient,
+                                       size_t input_count,
+                                       const uint8_t *has_gradient,
+                                       size_t output_count,
+                                       stoker_op *backward,
+                                       uint8_t *saved,
+                                       uint8_t *gets_gradient);
 
 /**
  * Describes the machine and this build. Set `platform->struct_size` first.
@@ -2050,6 +2291,124 @@ stoker_status stoker_stream_add_callback(stoker_stream stream, stoker_stream_fn 
  * Fails if any of the work did. Within one of the stream's callbacks it waits for the work alone.
  */
 stoker_status stoker_stream_synchronize(stoker_stream stream, int64_t timeout_ms);
+
+/**
+ * Begins to record what any thread applies, on the channel, to the `watched` tensors and to all that comes of them.
+ *
+ * They must be of real types. The tape keeps only the tensors that gradients need, until it ends or is released.
+ * Several can record at once, and each records the others' gradients being computed, which gives higher derivatives.
+ */
+stoker_status stoker_tape_begin(stoker_channel channel, const stoker_tensor *watched, size_t count, stoker_tape *tape);
+
+/**
+ * Stops recording. What is made until `stoker_tape_resume` is a constant to this tape.
+ */
+stoker_status stoker_tape_pause(stoker_tape tape);
+
+/**
+ * Records again, however often the tape was paused.
+ */
+stoker_status stoker_tape_resume(stoker_tape tape);
+
+/**
+ * Ends the tape, and gives the gradient of `output` with respect to each of the `count` watched tensors.
+ *
+ * `seed` is the gradient of `output` itself, of the same dtype and shape; 0 is all ones. A tensor on which `output`
+ * does not depend gets zeroes. The gradients return before they are computed, as an operator's outputs do.
+ * Wrong arguments leave the tape recording, and after a timeout the same call carries on. Release the tape as well.
+ */
+stoker_status stoker_tape_gradients(stoker_tape tape,
+                                    stoker_tensor output,
+                                    stoker_tensor seed,
+                                    stoker_tensor *gradients,
+                                    size_t count);
+
+/**
+ * Makes a tensor on the channel's device from a copy of an array in host memory, which may be reused at once.
+ *
+ * Plain bytes become `uint8`.
+ */
+stoker_status stoker_tensor_put(stoker_channel channel, const struct stoker_array *host, stoker_tensor *tensor);
+
+/**
+ * As `stoker_tensor_put`, with another device or dtype, or a quantisation. `options` may be NULL.
+ */
+stoker_status stoker_tensor_put_as(stoker_channel channel,
+                                   const struct stoker_array *host,
+                                   const struct stoker_tensor_options *options,
+                                   stoker_tensor *tensor);
+
+/**
+ * Makes a tensor that reads an array where it lies, on `device`, without a copy. NULL is the CPU.
+ *
+ * The elements must be there by now, aligned for their type, and must not change until `release` is called. That is
+ * after the last tensor and operator that use them, on any thread. Stoker never writes them. `release` may be NULL.
+ */
+stoker_status stoker_tensor_borrow(stoker_channel channel,
+                                   const char *device,
+                                   const struct stoker_array *data,
+                                   stoker_release_fn release,
+                                   void *user,
+                                   stoker_tensor *tensor);
+
+/**
+ * Makes a tensor of each of the `count` columns of a batch that `stoker_queue_take` gave, without a copy.
+ *
+ * They are on the queue's device, or on the CPU for a column that stays on the host. `batch` may be released at once:
+ * the slot is free when it, the tensors and the operators that use them have all gone.
+ */
+stoker_status stoker_tensor_from_batch(stoker_channel channel,
+                                       stoker_handle batch,
+                                       stoker_tensor *tensors,
+                                       size_t count);
+
+/**
+ * Makes a tensor that reads a DLPack 1.x `DLManagedTensorVersioned`, with any strides, without a copy.
+ *
+ * On success, and only then, Stoker takes `managed` over and calls its deleter after the last use. The elements are
+ * those that the work queued on `stream` so far writes, or with 0 are there by now. They must not change afterwards.
+ */
+stoker_status stoker_tensor_from_dlpack(stoker_channel channel,
+                                        void *managed,
+                                        stoker_stream stream,
+                                        stoker_tensor *tensor);
+
+/**
+ * Gives a read-only `DLManagedTensorVersioned` that shares the tensor's memory until its deleter is called.
+ *
+ * It waits as `stoker_tensor_data` does. A view keeps its strides, unless one is negative: then it is copied.
+ */
+stoker_status stoker_tensor_to_dlpack(stoker_tensor tensor, stoker_stream stream, int64_t timeout_ms, void **managed);
+
+/**
+ * Gives a new handle to the same elements on `device`, which are copied if they are on another.
+ *
+ * It returns at once, as an operator does, and gradients go back through it.
+ */
+stoker_status stoker_tensor_to_device(stoker_tensor tensor, const char *device, stoker_tensor *moved);
+
+/**
+ * Gives a tensor's dtype, shape and device. It never waits, and works on one that failed.
+ */
+stoker_status stoker_tensor_get_properties(stoker_tensor tensor, struct stoker_tensor_properties *properties);
+
+/**
+ * Waits for a tensor, and gives its dense elements in host memory. They are read-only, and live until its release.
+ *
+ * If the operator that makes it failed, or one that it depends on, this gives that error, each time.
+ */
+stoker_status stoker_tensor_value(stoker_tensor tensor, int64_t timeout_ms, struct stoker_array *host);
+
+/**
+ * Gives a tensor's dense elements in its device's memory. They are read-only, and live until its release.
+ *
+ * With a `stream` of that device, the call waits only until the operator is queued, and the stream's later work
+ * waits for the result. With 0 the call itself does. Errors are those of `stoker_tensor_value`.
+ */
+stoker_status stoker_tensor_data(stoker_tensor tensor,
+                                 stoker_stream stream,
+                                 int64_t timeout_ms,
+                                 struct stoker_array *data);
 
 /**
  * Gives a function of this program a name that a `stoker_call` can use. Call it before `stoker_runner_main`.
