@@ -112,6 +112,21 @@ TEST(dtypes_have_onnxs_numbers_and_go_to_names_and_back) {
   CHECK_ERROR(stoker_dtype_parse("flaot32", &dtype), STOKER_E_NOT_FOUND, "did you mean \"float32\"");
 }
 
+TEST(dtypes_promote_and_survive_serialising) {
+  CHECK_EQ(stoker::dtype_promote(STOKER_DTYPE_UINT8, STOKER_DTYPE_INT8), STOKER_DTYPE_INT16);
+  uint32_t dtype = 0;
+  CHECK_ERROR(stoker_dtype_promote(STOKER_DTYPE_UINT64, STOKER_DTYPE_INT8, &dtype), STOKER_E_ARGUMENT, "cast one");
+
+  CHECK(!stoker::dtype_deserialize(stoker::dtype_serialize(STOKER_DTYPE_FLOAT16)).second);
+  std::string bytes = stoker::dtype_serialize(STOKER_DTYPE_UINT8, stoker::quantization(0.25f, 128));
+  auto [stored, quantized] = stoker::dtype_deserialize(bytes);
+  CHECK(stored == STOKER_DTYPE_UINT8 && quantized && quantized->scale == 0.25f && quantized->zero_point == 128);
+  CHECK_ERROR(stoker_dtype_deserialize(bytes.data(), bytes.size(), &dtype, nullptr), STOKER_E_ARGUMENT, "quantization");
+  CHECK_ERROR(stoker_dtype_serialize(stored, nullptr, bytes.data(), 15), STOKER_E_ARGUMENT, "takes 16 bytes");
+  CHECK_ERROR(stoker_dtype_serialize(STOKER_DTYPE_INT8, &*quantized, bytes.data(), bytes.size()), STOKER_E_ARGUMENT,
+              "int8 cannot have the zero point 128");
+}
+
 TEST(the_wrapper_owns_its_handle_and_throws_the_librarys_message) {
   stoker_handle raw = 0;
   {

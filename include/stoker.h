@@ -757,6 +757,24 @@ typedef struct stoker_device_properties {
 } stoker_device_properties;
 
 /**
+ * Makes an integer dtype a quantised one, whose elements stand for `(stored - zero_point) * scale`.
+ */
+typedef struct stoker_quantization {
+  /**
+   * `sizeof(stoker_quantization)`.
+   */
+  size_t struct_size;
+  /**
+   * Finite and above zero, or 0 if the type is not quantised.
+   */
+  float scale;
+  /**
+   * Within the range of the stored type.
+   */
+  int32_t zero_point;
+} stoker_quantization;
+
+/**
  * A point in a stream's work, which the host and other streams can wait for.
  */
 typedef stoker_handle stoker_event;
@@ -977,24 +995,6 @@ typedef void (*stoker_stream_fn)(void *user, stoker_status status);
  * A record of the operators that lead from some tensors to a result.
  */
 typedef stoker_handle stoker_tape;
-
-/**
- * Makes an integer dtype a quantised one, whose elements stand for `(stored - zero_point) * scale`.
- */
-typedef struct stoker_quantization {
-  /**
-   * `sizeof(stoker_quantization)`.
-   */
-  size_t struct_size;
-  /**
-   * Finite and above zero. Where the library fills this struct, 0 says that the type is not quantised.
-   */
-  float scale;
-  /**
-   * Within the range of the stored type.
-   */
-  int32_t zero_point;
-} stoker_quantization;
 
 /**
  * For `stoker_tensor_put_as`.
@@ -1814,6 +1814,31 @@ stoker_status stoker_dtype_name(uint32_t dtype, const char **name);
  * Gives the dtype with a name such as `"float32"` or `"f32"`, in any letter case.
  */
 stoker_status stoker_dtype_parse(const char *name, uint32_t *dtype);
+
+/**
+ * Gives the dtype that an operator computes in when its inputs have dtypes `a` and `b`.
+ *
+ * Fails with `STOKER_E_ARGUMENT` where there is none, as for `uint64` with a signed integer.
+ */
+stoker_status stoker_dtype_promote(uint32_t a, uint32_t b, uint32_t *dtype);
+
+/**
+ * Writes a type as `STOKER_SERIALIZED_DTYPE_SIZE` bytes that mean the same on every machine.
+ *
+ * `quantization` is NULL for a type that is not quantised. `size` is the room at `bytes`.
+ */
+stoker_status stoker_dtype_serialize(uint32_t dtype,
+                                     const struct stoker_quantization *quantization,
+                                     void *bytes,
+                                     size_t size);
+
+/**
+ * Reads what `stoker_dtype_serialize` wrote. `quantization` may be NULL only if the type is not quantised.
+ */
+stoker_status stoker_dtype_deserialize(const void *bytes,
+                                       size_t size,
+                                       uint32_t *dtype,
+                                       struct stoker_quantization *quantization);
 
 /**
  * Creates an event for a device's streams. `flags` is 0 or `STOKER_EVENT_TIMED`. It is done until it is recorded.

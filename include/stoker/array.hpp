@@ -2,6 +2,7 @@
 #ifndef STOKER_ARRAY_HPP
 #define STOKER_ARRAY_HPP
 
+#include <optional>
 #include <type_traits>
 
 #include "handle.hpp"
@@ -52,6 +53,33 @@ inline uint32_t dtype_parse(const std::string &name) {
   uint32_t dtype = 0;
   require(stoker_dtype_parse(name.c_str(), &dtype));
   return dtype;
+}
+
+/// The dtype in which an operator computes when it is given both of these.
+inline uint32_t dtype_promote(uint32_t a, uint32_t b) {
+  uint32_t dtype = 0;
+  require(stoker_dtype_promote(a, b, &dtype));
+  return dtype;
+}
+
+/// Makes an integer dtype a quantised one.
+inline stoker_quantization quantization(float scale, int32_t zero_point = 0) noexcept {
+  return {sizeof(stoker_quantization), scale, zero_point};
+}
+
+/// Bytes that mean the same type on every machine.
+inline std::string dtype_serialize(uint32_t dtype, const std::optional<stoker_quantization> &quantized = {}) {
+  std::string serialized(STOKER_SERIALIZED_DTYPE_SIZE, '\0');
+  require(stoker_dtype_serialize(dtype, quantized ? &*quantized : nullptr, serialized.data(), serialized.size()));
+  return serialized;
+}
+
+inline std::pair<uint32_t, std::optional<stoker_quantization>> dtype_deserialize(const std::string &serialized) {
+  uint32_t dtype = 0;
+  stoker_quantization quantized = quantization(0);
+  require(stoker_dtype_deserialize(serialized.data(), serialized.size(), &dtype, &quantized));
+  if (quantized.scale > 0) return {dtype, quantized};
+  return {dtype, std::nullopt};
 }
 
 }  // namespace stoker

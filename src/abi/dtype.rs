@@ -50,7 +50,7 @@ pub const STOKER_SERIALIZED_DTYPE_SIZE: usize = 16;
 pub struct stoker_quantization {
     /// `sizeof(stoker_quantization)`.
     pub struct_size: usize,
-    /// Finite and above zero. Where the library fills this struct, 0 says that the type is not quantised.
+    /// Finite and above zero, or 0 if the type is not quantised.
     pub scale: f32,
     /// Within the range of the stored type.
     pub zero_point: i32,

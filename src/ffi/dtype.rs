@@ -1,11 +1,12 @@
 //! Element types, for C.
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_void};
 
-use super::arguments::{output, text};
+use super::arguments::{items, output, outputs, sized, text, write_sized};
 use super::guard::guard;
-use crate::abi::stoker_status;
-use crate::dtype::Dtype;
+use crate::abi::{STOKER_SERIALIZED_DTYPE_SIZE, stoker_quantization, stoker_status};
+use crate::dtype::{self, Dtype, Quantization};
+use crate::error::{Result, bail};
 
 /// Gives the bytes in one element of `dtype`.
 #[unsafe(no_mangle)]
@@ -36,4 +37,77 @@ pub unsafe extern "C" fn stoker_dtype_parse(name: *const c_char, dtype: *mut u32
         dtype.write(Dtype::parse(name)? as u32);
         Ok(())
     })
+}
+
+/// Gives the dtype that an operator computes in when its inputs have dtypes `a` and `b`.
+///
+/// Fails with `STOKER_E_ARGUMENT` where there is none, as for `uint64` with a signed integer.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_dtype_promote(a: u32, b: u32, dtype: *mut u32) -> stoker_status {
+    guard(|| {
+        // SAFETY: the caller's pointer is NULL or writable.
+        unsafe { output(dtype, "dtype") }?.write(Dtype::from_number(a)?.promote(Dtype::from_number(b)?)? as u32);
+        Ok(())
+    })
+}
+
+/// Writes a type as `STOKER_SERIALIZED_DTYPE_SIZE` bytes that mean the same on every machine.
+///
+/// `quantization` is NULL for a type that is not quantised. `size` is the room at `bytes`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_dtype_serialize(
+    dtype: u32,
+    quantization: *const stoker_quantization,
+    bytes: *mut c_void,
+    size: usize,
+) -> stoker_status {
+    guard(|| {
+        if size < STOKER_SERIALIZED_DTYPE_SIZE {
+            bail!(Argument, "size is {size}, but a serialised dtype takes {STOKER_SERIALIZED_DTYPE_SIZE} bytes");
+        }
+        let dtype = Dtype::from_number(dtype)?;
+        // SAFETY: the caller's pointer is NULL or valid.
+        let serialized = dtype::serialize(dtype, unsafe { read_quantization(dtype, quantization) }?);
+        // SAFETY: the caller's pointer is NULL or has room for `size` bytes.
+        unsafe { outputs(bytes.cast::<u8>(), serialized.len(), "bytes") }?.write_copy_of_slice(&serialized);
+        Ok(())
+    })
+}
+
+/// Reads what `stoker_dtype_serialize` wrote. `quantization` may be NULL only if the type is not quantised.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_dtype_deserialize(
+    bytes: *const c_void,
+    size: usize,
+    dtype: *mut u32,
+    quantization: *mut stoker_quantization,
+) -> stoker_status {
+    guard(|| {
+        // SAFETY: the caller's pointers are NULL or valid.
+        let (bytes, dtype) = unsafe { (items(bytes.cast::<u8>(), size, "bytes")?, output(dtype, "dtype")?) };
+        let (stored, found) = dtype::deserialize(bytes)?;
+        if found.is_some() || !quantization.is_null() {
+            // SAFETY: as above.
+            unsafe { write_quantization(quantization, found) }?;
+        }
+        dtype.write(stored as u32);
+        Ok(())
+    })
+}
+
+/// The quantisation of elements that are stored as `dtype`. NULL, or a struct of zeroes, is none.
+pub(super) unsafe fn read_quantization(
+    dtype: Dtype,
+    pointer: *const stoker_quantization,
+) -> Result<Option<Quantization>> {
+    // SAFETY: the caller's pointer is valid.
+    let given = (!pointer.is_null()).then(|| unsafe { sized(pointer, "quantization") }).transpose()?;
+    let given = given.filter(|given| given.scale != 0.0 || given.zero_point != 0);
+    given.map(|given| Quantization::new(dtype, given.scale, given.zero_point)).transpose()
+}
+
+pub(super) unsafe fn write_quantization(pointer: *mut stoker_quantization, value: Option<Quantization>) -> Result<()> {
+    let (scale, zero_point) = value.map_or((0.0, 0), |it| (it.scale, it.zero_point));
+    // SAFETY: the caller's pointer is NULL or writable.
+    unsafe { write_sized(pointer, &stoker_quantization { struct_size: 0, scale, zero_point }, "quantization") }
 }

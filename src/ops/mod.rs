@@ -16,6 +16,8 @@ mod registry;
 mod site;
 mod table;
 mod term;
+#[cfg(test)]
+mod tests;
 
 pub use backward::Backward;
 pub use custom::{Call, Custom, CustomGradient};
