@@ -19,8 +19,8 @@ PYTHON ?= python3
 JOBS ?= $(shell nproc)
 
 TEST_TOOLS := cmake c++ clang pkg-config cuda-headers openssl redis-server pocl nvrtc opencl-loader fashion-mnist
-TEST_TOOLS += pytorch python-peers go git
-BENCH_TOOLS := cmake c++ tbb concurrentqueue readerwriterqueue boost lmdb pytorch fashion-mnist ccache
+TEST_TOOLS += pytorch python-peers minilm go git
+BENCH_TOOLS := cmake c++ tbb concurrentqueue readerwriterqueue boost lmdb pytorch fashion-mnist ccache minilm
 
 export USER_PREFIX := $(value PREFIX)
 export USER_DESTDIR := $(value DESTDIR)
@@ -103,7 +103,7 @@ ctest: stage faults-lib standin
 	  --timeout 900 --output-on-failure $(CTEST_FLAGS)
 
 pytest: stage standin python/stoker/_abi.py
-	@$(NEED) pytorch python-peers pocl opencl-loader nvrtc
+	@$(NEED) pytorch python-peers minilm pocl opencl-loader nvrtc
 	@$(WITH_PACKAGE) -m pytest --quiet $(if $(ONLY),-k "$$USER_ONLY") $(PYTEST_FLAGS)
 
 test: lint rust-test ctest pytest

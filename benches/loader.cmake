@@ -1,2 +1,1 @@
-cmake_path(GET PROJECT_SOURCE_DIR PARENT_PATH checkout)
-target_compile_definitions(loader PRIVATE "CHECKOUT=\"${checkout}\"" "PACKAGE_DIR=\"${PACKAGE_DIR}\"")
+include(script.cmake)

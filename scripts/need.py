@@ -161,10 +161,27 @@ class Additions:
         stamp.write_text(wanted)
 
 
+@dataclass
+class Model:
+    """A file of a model on Hugging Face, in target/tools/models."""
+
+    name: str
+    file: str
+
+    def provide(self) -> None:
+        folder = FOLDER / "models" / self.name
+        if (folder / self.file).exists():
+            return
+        TOOLS["python-peers"].provide()
+        print(f"fetching {self.name} from Hugging Face", flush=True)
+        fetch = "import sys, huggingface_hub as hub; hub.hf_hub_download(*sys.argv[1:3], local_dir=sys.argv[3])"
+        subprocess.run([FOLDER / "python/bin/python", "-c", fetch, self.name, self.file, folder], check=True)
+
+
 CMAKE_LINKS = {f"bin/{name}": f"cmake/data/bin/{name}" for name in ("cmake", "ctest")}
 LOAD_OPENCL = "import ctypes; ctypes.CDLL('libOpenCL.so.1')"
 
-TOOLS: dict[str, Wheel | Package | Interpreter | Additions] = {
+TOOLS: dict[str, Wheel | Package | Interpreter | Additions | Model] = {
     "cmake": Wheel("cmake==4.5.1", CMAKE_LINKS, present=recent_cmake),
     "ruff": Wheel("ruff==0.17.8", {"bin/ruff": "bin/ruff"}),
     "mypy": Wheel("mypy==2.5.0", module="mypy"),
@@ -176,6 +193,7 @@ TOOLS: dict[str, Wheel | Package | Interpreter | Additions] = {
     ),
     # 1.22 is the last onnx that ships its operators' test cases.
     "python-peers": Additions(["onnx==1.22.0", "onnxruntime==1.32.*", "safetensors==0.8.*", "huggingface_hub==2.*"]),
+    "minilm": Model("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "go": Package("golang-go", runs("go", "version")),
     "git": Package("git", runs("git", "--version")),
     "c++": Package("g++", header("vector")),

@@ -1,4 +1,4 @@
-"""Stoker keeps an accelerator fed: with batches, with compiled kernels, and with cached results.
+"""Stoker keeps an accelerator fed: with batches, with compiled kernels, and with operators.
 
 Timeouts are in seconds, and None waits for ever. Every object is a context manager, and ends with its last reference.
 """
@@ -6,9 +6,10 @@ Timeouts are in seconds, and None waits for ever. Every object is a context mana
 import importlib
 from typing import TYPE_CHECKING
 
-from . import _abi, devices, flags, platform, profile
+from . import _abi, devices, flags, onnx, platform, profile
 from ._arrays import Array
 from ._cache import Cache, Entry, Winner
+from ._channel import Channel
 from ._compile import Kernel, Module, Source
 from ._consumer import Batch, Consumer
 from ._errors import (
@@ -33,9 +34,12 @@ from ._errors import (
 from ._handle import Handle
 from ._log import flush_log
 from ._memory import Buffer, Pool, to_device, to_host
+from ._op import Backward, Op
 from ._producer import Producer, Slot
 from ._queue import Queue, QueueState
 from ._streams import Event, Stream
+from ._tape import Tape
+from ._tensor import Tensor
 from ._timed import Call, CallResult, Runner
 from ._tune import Tuned, tune
 from ._workers import Counter, Failure, Watch, prepare_worker
@@ -59,11 +63,13 @@ __version__ = f"{_abi.version() // 10000}.{_abi.version() // 100 % 100}.{_abi.ve
 __all__ = [
     "ArgumentError",
     "Array",
+    "Backward",
     "Batch",
     "Buffer",
     "Cache",
     "Call",
     "CallResult",
+    "Channel",
     "Closed",
     "CompileError",
     "Consumer",
@@ -83,6 +89,7 @@ __all__ = [
     "Loader",
     "Module",
     "NotFoundError",
+    "Op",
     "OutOfMemoryError",
     "PeerError",
     "Pool",
@@ -94,6 +101,8 @@ __all__ = [
     "Source",
     "StateError",
     "Stream",
+    "Tape",
+    "Tensor",
     "Timeout",
     "Tuned",
     "UnavailableError",
@@ -105,6 +114,7 @@ __all__ = [
     "flags",
     "flush_log",
     "get_worker_info",
+    "onnx",
     "platform",
     "prepare_worker",
     "profile",

@@ -113,7 +113,7 @@ def byte_count(shape: Shape, dtype: Dtype) -> int:
 def _from_dlpack(source: Any) -> tuple[NumpyArray, Dtype]:
     if source.__dlpack_device__()[0] not in (_dlpack.CPU, _dlpack.PINNED):
         raise ArgumentError(f"the {type(source).__name__} is on a device, and must be in host memory")
-    capsule = source.__dlpack__()
+    capsule = _dlpack.capsule_of(source)
     tensor = _dlpack.tensor_in(capsule)
     dtype = _dtypes.BY_DLPACK.get((tensor.code, tensor.bits))
     if dtype is None or tensor.lanes != 1:
@@ -127,9 +127,11 @@ def _from_dlpack(source: Any) -> tuple[NumpyArray, Dtype]:
 def host_storage(source: Any) -> tuple[NumpyArray, Dtype]:
     """The memory of an array in host memory or of bytes, without a copy."""
     if isinstance(source, np.ndarray | np.generic):
-        if source.dtype not in _dtypes.BY_NUMPY:
-            raise ArgumentError(f"Stoker has no dtype for NumPy's {source.dtype}")
-        return np.asarray(source), _dtypes.BY_NUMPY[source.dtype]
+        if dtype := _dtypes.BY_NUMPY.get(source.dtype):
+            return np.asarray(source), dtype
+        if dtype := _dtypes.BEYOND_NUMPY.get(source.dtype.name):
+            return np.asarray(source).view(dtype.storage), dtype
+        raise ArgumentError(f"Stoker has no dtype for NumPy's {source.dtype}")
     if hasattr(source, "__dlpack__"):
         return _from_dlpack(source)
     try:

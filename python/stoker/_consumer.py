@@ -6,7 +6,7 @@ import contextlib
 import ctypes
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from . import _abi as abi
@@ -58,18 +58,23 @@ class Consumer(QueueHandle):
 
     def get(self, timeout: float | None = None) -> Batch | None:
         """The next batch, or None once at the end of each epoch. Raises `Closed` after shutdown, when none is left."""
+        return self._next(self._views, timeout)
+
+    def _next(self, columns_of: Callable[[Lease], Sequence[Any]], timeout: float | None) -> Batch | None:
         if self._turn.locked():
             raise StateError(f'queue "{self.name}": another thread is using this consumer')
         with self._turn:
             sequence = ctypes.c_uint64()
             if not (self._await_redone if self._redo else self._await)(sequence, timeout):
                 return None
-            lease = self._take()
-            columns = zip(self._columns, self._places, strict=True)
-            parts = [(each.data or 0, shape_of(each), _dtypes.BY_NUMBER[each.dtype], place) for each, place in columns]
-            batch = Batch(self._arrays(lease, parts))
+            batch = Batch(columns_of(self._take()))
             batch.sequence = sequence.value
             return batch
+
+    def _views(self, lease: Lease) -> list[Any]:
+        columns = zip(self._columns, self._places, strict=True)
+        parts = [(each.data or 0, shape_of(each), _dtypes.BY_NUMBER[each.dtype], place) for each, place in columns]
+        return self._arrays(lease, parts)
 
     def __iter__(self) -> Iterator[Batch]:
         """The batches of one epoch, or until the queue is closed."""

@@ -9,7 +9,9 @@ from __future__ import annotations
 import ctypes as c
 from typing import Any
 
-CPU, CUDA, PINNED = 1, 2, 3
+CPU, CUDA, PINNED, MANAGED = 1, 2, 3, 13
+VERSION = 1
+"""1.0, as one little-endian word."""
 _DEVICE_TYPES = {"cpu": CPU, "gpu": CUDA}
 _OTHER_DEVICE = 12
 # A versioned tensor comes after its version, context, deleter and flags.
@@ -32,6 +34,38 @@ class Tensor(c.Structure):
         ("strides", c.POINTER(c.c_int64)),
         ("byte_offset", c.c_uint64),
     )
+
+
+class Managed(c.Structure):
+    _fields_ = (
+        ("version", c.c_uint64),
+        ("context", c.c_void_p),
+        ("deleter", c.c_void_p),
+        ("flags", c.c_uint64),
+        ("tensor", Tensor),
+    )
+
+
+class Export:
+    """Owns a `Managed` that the library has given out."""
+
+    _Deleter = c.CFUNCTYPE(None, c.c_void_p)
+
+    def __init__(self) -> None:
+        self.managed = c.POINTER(Managed)()
+        self.place = c.c_void_p.from_buffer(self.managed)
+
+    def __del__(self) -> None:
+        if self.managed:
+            self._Deleter(self.managed[0].deleter)(self.place)
+
+
+def capsule_of(source: Any, **options: Any) -> Any:
+    """A versioned capsule if the exporter has them, since only those can hold what is read-only."""
+    try:
+        return source.__dlpack__(max_version=(1, 1), **options)
+    except TypeError:
+        return source.__dlpack__(**options)
 
 
 def tensor_in(capsule: Any) -> Tensor:

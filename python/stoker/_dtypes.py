@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _abi as abi
-from ._calls import call, decode, encode
+from ._calls import call, decode, encode, sized
+from ._errors import ArgumentError
 
 _DLPACK_KINDS = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 # The types that NumPy lacks.
@@ -38,6 +39,8 @@ def _describe(number: int) -> Dtype:
 BY_NUMBER = {number: _describe(number) for name, number in vars(abi).items() if name.startswith("DTYPE_")}
 _TYPED = [dtype for dtype in BY_NUMBER.values() if dtype.number != abi.DTYPE_BYTES]
 BY_NUMPY = {dtype.storage: dtype for dtype in _TYPED if dtype.in_numpy}
+BEYOND_NUMPY = {dtype.name: dtype for dtype in _TYPED if not dtype.in_numpy}
+"""By name, which the package ml_dtypes gives them in NumPy too."""
 BY_DLPACK = {(dtype.dlpack_code, dtype.storage.itemsize * 8): dtype for dtype in _TYPED}
 
 
@@ -49,3 +52,9 @@ def parse(dtype: Any) -> Dtype:
     number = ctypes.c_uint32()
     call(abi.dtype_parse, encode(name), number)
     return BY_NUMBER[number.value]
+
+
+def c_quantization(scale: float, zero_point: int) -> abi.quantization_t:
+    if not -(1 << 31) <= zero_point < 1 << 31:
+        raise ArgumentError(f"a zero point has 32 bits, which cannot hold {zero_point}")
+    return sized(abi.quantization_t, scale=scale, zero_point=zero_point)

@@ -66,4 +66,4 @@ def handle_of(optional: Handle | None) -> int:
     """For an argument where 0 means none, which a closed object must not be taken for."""
     if optional is not None and not optional.handle:
         raise HandleError(f"the {type(optional).__name__} has been closed")
-    return optional.handle if optional else 0
+    return 0 if optional is None else optional.handle

@@ -1,0 +1,22 @@
+// The interpreter from Python, beside onnxruntime and PyTorch. python.py does the work and times it.
+
+#include "script.hpp"
+
+int main(int argc, char **argv) {
+  bench::Suite suite("python", argc, argv);
+  bench::Script script("python.py");
+
+  bench::Row model("minilm-128", 1 / 1.3);
+  model.count = suite.quick() ? 4 : 10;
+  model.ours("stoker.onnx", script.round("minilm stoker"));
+  model.peer("onnxruntime, 1 thread", script.round("minilm onnxruntime-one"));
+  model.peer("onnxruntime, a thread for each core", script.round("minilm onnxruntime-all"));
+  model.aside("onnxruntime, graph not optimised", script.round("minilm onnxruntime-plain"));
+  suite.compare(model);
+
+  bench::Row add("add-16", 0);
+  add.ours("stoker", script.round("add stoker"));
+  add.peer("PyTorch", script.round("add pytorch"));
+  add.aside("NumPy", script.round("add numpy"));
+  suite.compare(add);
+}

@@ -1,0 +1,78 @@
+"""The rounds of python.cpp. For each line `WORK ENTRANT COUNT` it prints the seconds that they took."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import torch
+
+import stoker
+
+MINILM = Path(__file__).parents[1] / "target/tools/models/Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
+TOKENS = np.random.default_rng(0).integers(1000, 30000, (1, 128))
+FEEDS = {"input_ids": TOKENS, "attention_mask": np.ones_like(TOKENS), "token_type_ids": np.zeros_like(TOKENS)}
+# Each entrant's threads spin for a while after their last work, which must not slow the next entrant.
+REST = 0.15
+
+
+@functools.cache
+def minilm(entrant: str) -> Callable[[], Any]:
+    """From arrays to an array. By default onnxruntime applies all its optimisations of the graph."""
+    if entrant == "stoker":
+        model = stoker.onnx.Model(stoker.Channel("cpu"), MINILM)
+        return lambda: model.run(FEEDS)["last_hidden_state"].numpy()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1 if entrant.endswith("one") else len(os.sched_getaffinity(0))
+    if entrant.endswith("plain"):
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(MINILM, options, ["CPUExecutionProvider"])
+    return lambda: session.run(None, FEEDS)[0]
+
+
+@functools.cache
+def embeddings() -> Any:
+    return minilm("onnxruntime-one")()
+
+
+def time_minilm(entrant: str, count: int) -> float:
+    run, expected = minilm(entrant), embeddings()
+    time.sleep(REST)
+    run()
+    start = time.perf_counter()
+    for _ in range(count):
+        found = run()
+    seconds = time.perf_counter() - start
+    np.testing.assert_allclose(found, expected, atol=1e-4, rtol=0)
+    return seconds
+
+
+def time_add(entrant: str, count: int) -> float:
+    """Each sum needs the one before, and the last is read."""
+    ones = np.ones(16, np.float32)
+    make = {"stoker": stoker.Channel("cpu").put, "pytorch": torch.from_numpy, "numpy": np.array}[entrant]
+    step, total = make(ones), make(0 * ones)
+    start = time.perf_counter()
+    for _ in range(count):
+        total = total + step
+    found = np.from_dlpack(total)
+    seconds = time.perf_counter() - start
+    assert (found == count).all()
+    return seconds
+
+
+def main() -> None:
+    while line := sys.stdin.readline():
+        work, entrant, count = line.split()
+        print({"minilm": time_minilm, "add": time_add}[work](entrant, int(count)), flush=True)
+
+
+if __name__ == "__main__":
+    main()

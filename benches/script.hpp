@@ -1,0 +1,52 @@
+// A Python program of this folder that does a suite's work and times it. For each line `REQUEST COUNT` that it is
+// sent, it prints the seconds. The suite's .cmake file includes script.cmake.
+#pragma once
+
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "harness.hpp"
+
+namespace bench {
+
+class Script {
+ public:
+  explicit Script(std::string file) : file_(std::move(file)) {
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0 || (pid_ = fork()) < 0) fail("cannot fork");
+    if (pid_ == 0) {
+      dup2(ends[1], STDIN_FILENO);
+      dup2(ends[1], STDOUT_FILENO);
+      const char *others = std::getenv("LD_LIBRARY_PATH");
+      setenv("LD_LIBRARY_PATH", (PACKAGE_DIR "/lib" + (others ? ":" + std::string(others) : "")).c_str(), 1);
+      setenv("PYTHONPATH", CHECKOUT "/python", 1);
+      const char *python = CHECKOUT "/target/tools/python/bin/python";
+      execl(python, python, (CHECKOUT "/benches/" + file_).c_str(), nullptr);
+      fail(std::string("cannot run ") + python);
+    }
+    close(ends[1]);
+    answers_ = fdopen(ends[0], "r");
+  }
+
+  ~Script() {
+    std::fclose(answers_);
+    waitpid(pid_, nullptr, 0);
+  }
+
+  Round round(std::string request) {
+    return [this, request](size_t count) {
+      double seconds;
+      dprintf(fileno(answers_), "%s %zu\n", request.c_str(), count);
+      if (std::fscanf(answers_, "%lf", &seconds) != 1) fail(file_ + " gave no time for " + request);
+      return seconds;
+    };
+  }
+
+ private:
+  std::string file_;
+  pid_t pid_ = -1;
+  FILE *answers_;
+};
+
+}  // namespace bench

@@ -1,0 +1,214 @@
+"""Channels: an order of operators."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import struct
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from . import _abi as abi
+from . import _dtypes
+from ._arrays import HOST, Array, Borrowed, c_array
+from ._borrowing import borrow, is_on_cuda
+from ._calls import SLICE_MS, bounded, call, check, encode, milliseconds, sized, wait
+from ._consumer import Consumer
+from ._dtypes import Dtype
+from ._errors import ArgumentError, Closed
+from ._handle import Handle, handle_of
+from ._library import unchecked
+from ._loans import end_marked
+from ._op import Op, named
+from ._streams import Stream
+from ._tape import Tape
+from ._tensor import Tensor, blank, blanks
+from .devices import resolve
+
+_apply = unchecked(abi.op_apply)
+_ONE = ctypes.c_size_t(1)
+# A zero handle is an omitted input, which a tensor that has been closed must not be taken for.
+_CLOSED = 2**64 - 1
+_NUMBERS = bool | int | float | complex
+
+
+@functools.cache
+def _packing(count: int) -> tuple[Callable[..., bytes], ctypes.c_size_t]:
+    return struct.Struct(f"{count}Q").pack, ctypes.c_size_t(count)
+
+
+def _is_real(dtype: Dtype) -> bool:
+    return "float" in dtype.name
+
+
+class Channel(Handle):
+    """Runs operators in the order in which they are applied, while the caller carries on. Any thread may use it.
+
+    Its tensors are on `device` unless another is named. `max_pending` operators, which write `max_pending_bytes`, may
+    wait to run. A call waits for room, or for a value that decides a shape, for `timeout` at most. `stream` takes the
+    device's kernels, and `seed` starts the random numbers. Closing it cancels nothing, and its tensors can still be
+    read.
+    """
+
+    def __init__(
+        self,
+        device: str | None = None,
+        *,
+        max_pending: int | None = None,
+        max_pending_bytes: int | None = None,
+        timeout: float | None = None,
+        stream: Stream | None = None,
+        seed: int | None = None,
+    ) -> None:
+        self.device = stream.device if device is None and stream else resolve(device)
+        self._timeout, total = timeout, milliseconds(timeout)
+        options = sized(
+            abi.channel_options_t,
+            max_pending=bounded("max_pending", max_pending or 0),
+            max_pending_bytes=bounded("max_pending_bytes", max_pending_bytes or 0),
+            timeout_ms=SLICE_MS if total == abi.FOREVER else max(1, min(total, SLICE_MS)),
+            stream=handle_of(stream),
+            # To the library 0 is no seed.
+            seed=0 if seed is None else bounded("seed", seed, 64) or 1 << 63,
+        )
+        call(abi.channel_create, encode(self.device), options, self._handle)
+
+    @functools.cached_property
+    def stream(self) -> Stream:
+        """The stream on which the device's kernels are queued, some time after they are applied."""
+        stream = Stream.__new__(Stream)
+        stream.device = self.device
+        call(abi.channel_stream, self._handle, stream._handle)
+        return stream
+
+    def _attempt(self, function: Callable[..., int], *arguments: object) -> None:
+        """Makes a call whose wait is the channel's own, which is one slice."""
+        wait(lambda _: function(*arguments), self._timeout)
+
+    def sync(self, timeout: float | None = None) -> None:
+        """Waits for every operator so far, and raises the first failure that no read has. It also flushes the log."""
+        try:
+            wait(lambda ms: abi.channel_sync(self._handle, ms), timeout)
+        finally:
+            end_marked()
+
+    def put(
+        self,
+        array: Any,
+        *,
+        dtype: Any = None,
+        device: str | None = None,
+        quantization: tuple[float, int] | None = None,
+    ) -> Tensor:
+        """A tensor with a copy of an array in host memory, of bytes, or of numbers as NumPy takes them.
+
+        `dtype` converts as `Cast` does. `quantization` is the scale and the zero point of the array's integers.
+        """
+        lent = Borrowed(np.asarray(array) if isinstance(array, _NUMBERS | list | tuple | range) else array)
+        host, tensor = c_array(lent.address, lent.shape, lent.dtype), blank(self)
+        if dtype is None and device is None and quantization is None:
+            self._attempt(abi.tensor_put, self._handle, host, tensor._handle)
+            return tensor
+        options = sized(abi.tensor_options_t, device=encode(device))
+        if dtype is not None:
+            options.dtype = _dtypes.parse(dtype).number
+        if quantization is not None:
+            options.quantization = ctypes.pointer(_dtypes.c_quantization(*quantization))
+        self._attempt(abi.tensor_put_as, self._handle, host, options, tensor._handle)
+        return tensor
+
+    def borrow(self, array: Any) -> Tensor:
+        """A tensor that reads an array where it lies, with its strides: NumPy's, a `stoker.Array`, or any with DLPack.
+
+        It keeps the array alive, which must not change until the tensor and the operators that use it have gone.
+        """
+        return borrow(self, array)
+
+    def batches(self, source: Consumer | Iterable[Any], *, timeout: float | None = None) -> Iterator[Any]:
+        """One epoch of a `Consumer`, a `Loader` or any iterable, with tensors in place of its arrays, without a copy.
+
+        A consumer's slot is free when its tensors and their operators have gone, and `timeout` is for each batch.
+        """
+        if not isinstance(source, Consumer):
+            yield from map(self._adopt, source)
+            return
+
+        def columns_of(lease: Handle) -> tuple[Tensor, ...]:
+            handles, tensors = blanks(self, len(source._columns))
+            call(abi.tensor_from_batch, self._handle, lease._handle, handles, len(tensors))
+            return tensors
+
+        with contextlib.suppress(Closed):
+            yield from iter(lambda: source._next(columns_of, timeout), None)
+
+    def _adopt(self, item: Any) -> Any:
+        if isinstance(item, Mapping):
+            return {key: self._adopt(value) for key, value in item.items()}
+        if isinstance(item, list | tuple):
+            parts = [self._adopt(part) for part in item]
+            return (
+                type(item)(*parts) if hasattr(item, "_fields") else tuple(parts) if isinstance(item, tuple) else parts
+            )
+        if isinstance(item, np.ndarray) and item.dtype.kind in "OSUMm":
+            return item
+        return self.borrow(item).to(self.device) if hasattr(item, "__dlpack__") else item
+
+    def _operand(self, given: Any, like: Dtype | None) -> Tensor:
+        """A tensor of anything. A Python number takes the type `like`, unless that is of a lesser kind."""
+        if isinstance(given, Tensor):
+            return given
+        if like and isinstance(given, _NUMBERS) and not isinstance(given, np.generic):
+            if not like.in_numpy and not isinstance(given, complex):
+                return self.put(float(given), dtype=like.name)
+            if np.can_cast(type(given), like.storage, "same_kind") or (type(given) is int and like.storage.kind == "u"):
+                if like.storage.kind in "iu" and not np.iinfo(like.storage).min <= given <= np.iinfo(like.storage).max:
+                    raise ArgumentError(f"{like.name} cannot hold {given}")
+                given = np.asarray(given, like.storage)
+        if is_on_cuda(given) or (isinstance(given, Array) and given.device != HOST):
+            raise ArgumentError(f"the {type(given).__name__} is on a device; borrow makes a tensor of it")
+        return self.put(given)
+
+    def _operands(self, inputs: tuple[Any, ...]) -> list[Tensor | None]:
+        dtypes = (each._facts.dtype for each in inputs if isinstance(each, Tensor))
+        real = next(filter(_is_real, dtypes), None)
+        return [None if each is None else self._operand(each, real if type(each) is float else None) for each in inputs]
+
+    def apply(self, op: Op | str, /, *inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
+        """Applies an operator, and gives its output, or a tuple of its first `outputs`, before they are computed.
+
+        `op` may be a type's name, with `attributes`. None is an omitted input. Any other input that is not a tensor is
+        put, a Python float as the type of the first real tensor. Wrong inputs raise here. What fails later, such as a
+        bad index, is raised by reading a tensor that depends on it, or else by `sync`.
+        """
+        if type(op) is not Op or attributes:
+            if not isinstance(op, str):
+                raise TypeError("apply takes a stoker.Op, or the name of a type and its attributes")
+            op = named(op, attributes)
+        handles = []
+        for each in inputs:
+            if isinstance(each, Tensor):
+                handles.append(each._handle.value or _CLOSED)
+            elif each is None:
+                handles.append(0)
+            else:
+                return self.apply(op, *self._operands(inputs), outputs=outputs)
+        pack, count = _packing(len(handles))
+        result: Any
+        if outputs == 1:
+            result = blank(self)
+            arguments = self._handle, op._handle, pack(*handles), count, ctypes.byref(result._handle), _ONE
+        else:
+            places, result = blanks(self, bounded("outputs", outputs, 16))
+            arguments = self._handle, op._handle, pack(*handles), count, ctypes.byref(places), ctypes.c_size_t(outputs)
+        if status := _apply(*arguments):
+            if status != abi.TIMEOUT:
+                check(status)
+            self._attempt(_apply, *arguments)
+        return result
+
+    def tape(self, *watched: Tensor) -> Tape:
+        """Begins to record what comes of these tensors, for their gradients."""
+        return Tape(self, *watched)

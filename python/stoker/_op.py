@@ -1,0 +1,151 @@
+"""Operators."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _abi as abi
+from . import _dtypes
+from ._arrays import Borrowed, c_array, to_shape
+from ._calls import call, decode, encode
+from ._errors import ArgumentError
+from ._handle import Handle, read_text
+
+
+def _plain(value: Any) -> Any:
+    """An attribute as JSON can hold it."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, bytes):
+        return decode(value)
+    if isinstance(value, Mapping):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, Sequence):
+        return [_plain(item) for item in value]
+    return _dtypes.parse(value).name
+
+
+def _spelled(attributes: Mapping[str, Any]) -> str:
+    return json.dumps(_plain(attributes)) if attributes else ""
+
+
+class Backward(NamedTuple):
+    """An operator that computes the gradients of another's inputs. The rest are indices of inputs or outputs.
+
+    `op` takes the saved inputs, the saved outputs and the gradients of `needed_gradients`, in that order. It gives a
+    gradient for each of `input_gradients`.
+    """
+
+    op: Op
+    saved_inputs: tuple[int, ...]
+    saved_outputs: tuple[int, ...]
+    needed_gradients: tuple[int, ...]
+    input_gradients: tuple[int, ...]
+
+
+def _marked(mask: Sequence[int]) -> tuple[int, ...]:
+    return tuple(index for index, mark in enumerate(mask) if mark)
+
+
+class Op(Handle):
+    """One of ONNX's types of operator, or a registered one, with its attributes. It serves any channel.
+
+    Two are equal if they mean the same, however their attributes were spelled.
+    """
+
+    def __init__(self, type: str, /, **attributes: Any) -> None:
+        call(abi.op_create, encode(type), encode(_spelled(attributes)), self._handle)
+
+    @property
+    def type(self) -> str:
+        name = ctypes.c_char_p()
+        call(abi.op_type, self._handle, name)
+        return decode(name.value)
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """With the defaults filled in."""
+        return dict(self.describe()["attributes"] or {})
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Op):
+            return NotImplemented
+        equal = ctypes.c_int32()
+        call(abi.op_equal, self._handle, other._handle, equal)
+        return bool(equal.value)
+
+    def __hash__(self) -> int:
+        found = ctypes.c_uint64()
+        call(abi.op_hash, self._handle, found)
+        return found.value
+
+    def __repr__(self) -> str:
+        if not self.handle:
+            return "<closed stoker.Op>"
+        attributes = "".join(f", {name}={value!r}" for name, value in self.attributes.items())
+        return f"stoker.Op({self.type!r}{attributes})"
+
+    def backward(
+        self, *inputs: Any, needs_gradient: Sequence[bool] | None = None, has_gradient: Sequence[bool] = (True,)
+    ) -> Backward | None:
+        """How the gradients of the inputs are computed, or None if none gets one.
+
+        An input is a `(shape, dtype)` pair, or None if it is omitted. One whose elements decide a shape is an array.
+        `needs_gradient` has a flag for each input, by default set, and `has_gradient` one for each output.
+        """
+        count, outputs = len(inputs), len(has_gradient)
+        needs = [each is not None for each in inputs] if needs_gradient is None else needs_gradient
+        if len(needs) != count:
+            raise ArgumentError(f"needs_gradient has {len(needs)} flags, but there are {count} inputs")
+        arrays, lent = (abi.array_t * count)(), []
+        for index, given in enumerate(inputs):
+            if isinstance(given, tuple):
+                shape, dtype = to_shape(given[0]), _dtypes.parse(given[1])
+                arrays[index] = c_array(None, shape, dtype)
+                arrays[index].size = 0
+            elif given is not None:
+                lent.append(Borrowed(np.asarray(given) if isinstance(given, list | int | float) else given))
+                arrays[index] = c_array(lent[-1].address, lent[-1].shape, lent[-1].dtype)
+        op, saved, gets = Op.__new__(Op), (ctypes.c_uint8 * (count + 2 * outputs))(), (ctypes.c_uint8 * count)()
+        wanted, had = ((ctypes.c_uint8 * len(flags))(*map(bool, flags)) for flags in (needs, has_gradient))
+        if not call(abi.op_backward_graph, self._handle, arrays, wanted, count, had, outputs, op._handle, saved, gets):
+            return None
+        masks = saved[:count], saved[count : count + outputs], saved[count + outputs :], gets[:]
+        return Backward(op, *map(_marked, masks))
+
+    @staticmethod
+    def types() -> dict[str, dict[str, Any]]:
+        """Every type of operator by name, with its `inputs`, `attributes`, `dtypes` and more."""
+        listed = json.loads(read_text(lambda text, hold: call(abi.op_list, text, hold)))
+        return {each["type"]: each for each in listed}
+
+    @staticmethod
+    def decomposed(*, clear: bool = False) -> list[str]:
+        """The types that have run as their decomposition in place of a direct kernel or rule. `clear` starts anew."""
+        names = json.loads(read_text(lambda text, hold: call(abi.op_decomposed, text, hold)))
+        if clear:
+            call(abi.op_clear_decomposed)
+        return list(names)
+
+
+@functools.lru_cache(1024)
+def _remembered(name: str, attributes: str) -> Op:
+    op = Op.__new__(Op)
+    call(abi.op_create, encode(name), encode(attributes), op._handle)
+    return op
+
+
+def named(name: str, attributes: Mapping[str, Any]) -> Op:
+    """An operator that is shared with other callers, and so must not be closed."""
+    return _remembered(name, _spelled(attributes))

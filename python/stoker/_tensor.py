@@ -1,0 +1,224 @@
+"""Tensors, and the ways to read them."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from . import _abi as abi
+from . import _dlpack, _dtypes
+from ._arrays import HOST, Array, NumpyArray, Shape, host_storage, view
+from ._calls import call, decode, encode, sized, wait
+from ._dtypes import Dtype
+from ._errors import UnsupportedError
+from ._handle import Handle, handle_of
+from ._loans import Loan, end_marked
+from ._streams import Stream
+
+if TYPE_CHECKING:
+    from ._channel import Channel
+
+
+class _Facts(NamedTuple):
+    shape: Shape
+    strides: Shape
+    dtype: Dtype
+    device: str
+    quantization: tuple[float, int] | None
+
+
+def _operator(name: str, *, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
+    def method(self: Tensor, other: Any) -> Tensor:
+        if not isinstance(other, Tensor):
+            other = self.channel._operand(other, self._facts.dtype)
+        result: Tensor = self.channel.apply(name, other, self) if reflected else self.channel.apply(name, self, other)
+        return result
+
+    return method
+
+
+def _numpy_type(dtype: Dtype) -> Any:
+    try:
+        return dtype.storage if dtype.in_numpy else getattr(importlib.import_module("ml_dtypes"), dtype.name)
+    except ImportError:
+        remedy = "install ml_dtypes, apply Cast first, or use DLPack"
+        raise UnsupportedError(f"NumPy has no {dtype.name}; {remedy}") from None
+
+
+class Tensor(Handle):
+    """Elements that never change, and may not have been computed yet. A `Channel` makes them.
+
+    Only reading the elements waits. Python's operators apply ONNX's, so `/` truncates integers.
+    """
+
+    channel: Channel
+
+    def __init__(self) -> None:
+        raise TypeError("a stoker.Tensor comes from a Channel's put, borrow or apply")
+
+    def __del__(self) -> None:
+        # This is `close`, less what an object that nobody holds can do without. It is a third of an operator's cost.
+        if self._handle:
+            self._release(self._handle)
+
+    @functools.cached_property
+    def _facts(self) -> _Facts:
+        found = sized(abi.tensor_properties_t)
+        call(abi.tensor_get_properties, self._handle, found)
+        shape, strides = tuple(found.shape[: found.rank]), tuple(found.strides[: found.rank])
+        quantization = (found.scale, found.zero_point) if found.scale else None
+        return _Facts(shape, strides, _dtypes.BY_NUMBER[found.dtype], decode(found.device.name), quantization)
+
+    @property
+    def shape(self) -> Shape:
+        return self._facts.shape
+
+    @property
+    def strides(self) -> Shape:
+        """In elements. A view's may be zero or negative."""
+        return self._facts.strides
+
+    @property
+    def dtype(self) -> str:
+        """The name of the type that is stored, such as `"float32"`."""
+        return self._facts.dtype.name
+
+    @property
+    def device(self) -> str:
+        return self._facts.device
+
+    @property
+    def quantization(self) -> tuple[float, int] | None:
+        """A quantised tensor's scale and zero point."""
+        return self._facts.quantization
+
+    def to(self, device: str | None) -> Tensor:
+        """The same elements on a device, which are copied if they are on another. Gradients go back through it."""
+        moved = blank(self.channel)
+        self.channel._attempt(abi.tensor_to_device, self._handle, encode(device), moved._handle)
+        return moved
+
+    def _hold(self) -> Handle:
+        """Another handle, which `close` leaves alone."""
+        hold = Handle()
+        call(abi.tensor_to_device, self._handle, self.device.encode(), hold._handle)
+        return hold
+
+    def numpy(self, timeout: float | None = None) -> NumpyArray:
+        """Waits for the elements, or raises the error of the operator that failed to make them.
+
+        The array is read-only and keeps its memory alive. Only a view, or a tensor on a device, is copied.
+        """
+        hold, found, facts = self._hold(), abi.array_t(), self._facts
+        wait(lambda ms: abi.tensor_value(hold._handle, ms, found), timeout)
+        end_marked()
+        array = view(found.data, facts.shape, facts.dtype.storage, hold, read_only=True)
+        return array if facts.dtype.in_numpy else array.view(_numpy_type(facts.dtype))
+
+    def array(self, stream: Stream | None = None, *, timeout: float | None = None) -> Array:
+        """The dense elements on the tensor's device, for a kernel of your own, which must not write them.
+
+        With a `stream`, it is that stream's later work that waits for them.
+        """
+        hold, found, facts = self._hold(), abi.array_t(), self._facts
+        wait(lambda ms: abi.tensor_data(hold._handle, handle_of(stream), ms, found), timeout)
+        return Array(view(found.data, facts.shape, facts.dtype.storage, hold), facts.dtype, facts.device)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NumpyArray:
+        return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _dlpack.device(self.device)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Shares the memory, with its strides. The importer must not write it, unless it asked for a copy."""
+        dtype, device, (kind, _) = self._facts.dtype, self.device, self.__dlpack_device__()
+        leaves = dl_device not in (None, self.__dlpack_device__())
+        if copy or leaves:
+            if copy is False or (dl_device or self.__dlpack_device__()) != _dlpack.device(HOST):
+                raise BufferError(f"a stoker.Tensor is exported where it is, on {device}, or as a copy on the CPU")
+            host = self.to(HOST).array()
+            return Array(host_storage(host)[0].copy(), dtype, HOST).__dlpack__(max_version=max_version)
+        # DLPack calls CUDA's default stream 1, or None.
+        raw = 0 if stream in (None, 1) else stream
+        ordered = Stream.wrap(device, raw or 0) if kind == _dlpack.CUDA and raw != -1 else None
+        export, size = _dlpack.Export(), dtype.storage.itemsize
+        wait(lambda ms: abi.tensor_to_dlpack(self._handle, handle_of(ordered), ms, export.place), None)
+        shared = export.managed[0].tensor
+        strides = tuple(stride * size for stride in shared.strides[: shared.ndim])
+        # A capsule without a version cannot say that it is read-only.
+        read_only = max_version is not None and max_version[0] >= 1
+        storage = view(shared.data, self.shape, dtype.storage, export, read_only=read_only, strides=strides)
+        return Array(storage, dtype, device).__dlpack__(max_version=max_version)
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def __float__(self) -> float:
+        return float(self.numpy().item())
+
+    def __int__(self) -> int:
+        return int(self.numpy().item())
+
+    def __repr__(self) -> str:
+        if not self.handle:
+            return "<closed stoker.Tensor>"
+        return f"stoker.Tensor(shape={self.shape}, dtype={self.dtype}, device={self.device})"
+
+    # NumPy then leaves `array + tensor` to the tensor.
+    __array_priority__ = 100
+    __add__, __radd__ = _operator("Add"), _operator("Add", reflected=True)
+    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", reflected=True)
+    __mul__, __rmul__ = _operator("Mul"), _operator("Mul", reflected=True)
+    __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", reflected=True)
+    __pow__, __rpow__ = _operator("Pow"), _operator("Pow", reflected=True)
+    __matmul__, __rmatmul__ = _operator("MatMul"), _operator("MatMul", reflected=True)
+    __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
+    __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
+
+    def __neg__(self) -> Tensor:
+        result: Tensor = self.channel.apply("Neg", self)
+        return result
+
+    def __abs__(self) -> Tensor:
+        result: Tensor = self.channel.apply("Abs", self)
+        return result
+
+
+class LentTensor(Tensor):
+    """One that reads Python's memory."""
+
+    _loan: Loan | None = None
+
+    def close(self) -> None:
+        super().close()
+        if loan := self.__dict__.pop("_loan", None):
+            loan.watch()
+
+    def __del__(self) -> None:
+        self.close()
+
+
+def blank(channel: Channel, handle: ctypes.c_uint64 | None = None) -> Tensor:
+    """A tensor whose handle the library has yet to write."""
+    tensor = object.__new__(Tensor)
+    tensor._handle, tensor.channel = ctypes.c_uint64() if handle is None else handle, channel
+    return tensor
+
+
+def blanks(channel: Channel, count: int) -> tuple[ctypes.Array[ctypes.c_uint64], tuple[Tensor, ...]]:
+    """An array of handles, and the tensors that own them."""
+    handles = (ctypes.c_uint64 * count)()
+    return handles, tuple(blank(channel, ctypes.c_uint64.from_buffer(handles, 8 * index)) for index in range(count))
