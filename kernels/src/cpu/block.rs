@@ -95,8 +95,8 @@ pub(super) fn keep_turns_apart() {
     }
 }
 
-/// A formula at each position, `LANES` at a time. Bit `n` of `UNIFORM` says that argument `n` is a single element.
-pub(super) struct Each<F, const UNIFORM: u8 = 0, const LANES: usize = 16>(PhantomData<F>);
+/// A formula at each position, up to `LANES` at a time. Bit `n` of `UNIFORM` says that argument `n` is a single element.
+pub(super) struct Each<F, const UNIFORM: u8 = 0, const LANES: usize = 32>(PhantomData<F>);
 
 impl<F: Formula, const UNIFORM: u8, const LANES: usize> Body for Each<F, UNIFORM, LANES> {
     #[inline(always)]
@@ -104,25 +104,31 @@ impl<F: Formula, const UNIFORM: u8, const LANES: usize> Body for Each<F, UNIFORM
         let a = Argument::<F::A>::new(a, UNIFORM & 1 != 0);
         let b = Argument::<F::B>::new(b, UNIFORM & 2 != 0);
         let c = Argument::<F::C>::new(c, UNIFORM & 4 != 0);
-        let output = output.cast::<F::Output>();
-        let whole = count - count % LANES;
-        let mut start = 0;
+        let (output, mut start) = (output.cast::<F::Output>(), 0);
         // All lanes are read before any is written. A plain loop would test for overlap, and go slowly in place.
-        while start < whole {
-            let mut results = [std::mem::MaybeUninit::<F::Output>::uninit(); LANES];
-            for (lane, result) in results.iter_mut().enumerate() {
-                result.write(F::at::<FMA>(a.at(start + lane), b.at(start + lane), c.at(start + lane)));
-            }
-            for (lane, result) in results.iter().enumerate() {
-                output.add(start + lane).write_unaligned(result.assume_init());
-            }
-            start += LANES;
-            keep_turns_apart();
+        macro_rules! turns_of {
+            ($lanes:expr) => {
+                while count - start >= $lanes {
+                    let mut results = [std::mem::MaybeUninit::<F::Output>::uninit(); $lanes];
+                    for (lane, result) in results.iter_mut().enumerate() {
+                        result.write(F::at::<FMA>(a.at(start + lane), b.at(start + lane), c.at(start + lane)));
+                    }
+                    for (lane, result) in results.iter().enumerate() {
+                        output.add(start + lane).write_unaligned(result.assume_init());
+                    }
+                    start += $lanes;
+                    keep_turns_apart();
+                }
+            };
         }
-        for position in whole..count {
-            output.add(position).write_unaligned(F::at::<FMA>(a.at(position), b.at(position), c.at(position)));
-            keep_turns_apart();
+        if const { LANES > 1 } {
+            // Only SSE2 lacks `FMA`, and it is too rare to be worth the code.
+            if const { FMA && size_of::<F::A>() <= 4 && size_of::<F::Output>() <= 4 } {
+                turns_of!(LANES);
+            }
+            turns_of!(8);
         }
+        turns_of!(1);
     }
 }
 

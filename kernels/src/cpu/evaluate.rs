@@ -11,11 +11,15 @@ use std::mem::MaybeUninit;
 /// The room for all registers. With the inputs that stream past, they fit a cache of 32 KiB.
 const REGISTER_BYTES: usize = 16 << 10;
 /// Longer blocks save little more, and leave memory idle while they are computed.
-const MOST_BLOCK_BYTES: usize = 2 << 10;
+const MOST_BLOCK_BYTES: usize = 4 << 10;
 /// An instruction becomes at most a step that repeats each of two arguments, and two of its own.
 const MOST_STEPS: usize = 4 * Expression::MOST_INSTRUCTIONS;
 /// A row of an input that is this long is worth a block of its own, in which it need not be copied.
 const LONG_ROW: usize = 128;
+/// Memory would stand idle while a chain of this many blocks computes, so each fetches a slice of what comes next.
+const LONG_CHAIN: usize = 4;
+/// Fewer positions than this are probably in a cache already.
+const UNCACHED: usize = 1 << 16;
 
 /// Where a step's values come from.
 pub(super) enum Source {
@@ -45,6 +49,8 @@ pub(super) struct Program {
     /// The most positions in a block.
     block: usize,
     register_bytes: usize,
+    /// The positions that each block of a long chain fetches ahead.
+    slice: Option<usize>,
     /// No block crosses a multiple of this.
     row: Option<usize>,
 }
@@ -52,7 +58,7 @@ pub(super) struct Program {
 impl Program {
     pub fn new(set: InstructionSet, expression: &Expression, inputs: &[Operand]) -> Self {
         let steps = Vec::with_capacity(expression.0.len() + 2);
-        let mut program = Self { steps, time: 0, block: 0, register_bytes: 0, row: None };
+        let mut program = Self { steps, time: 0, block: 0, register_bytes: 0, slice: None, row: None };
         let mut step_of = [0; Expression::MOST_INSTRUCTIONS];
         let (mut result, mut is_canonical) = (0, false);
         for (number, instruction) in expression.0.iter().enumerate() {
@@ -137,7 +143,7 @@ impl Program {
         self.push(Source::Block(functions::fill(set, element), [step; 3]), element, false, 12 * element.size())
     }
 
-    /// Gives each step a register that none of its arguments has, since their sizes may differ.
+    /// Gives each step a free register, which may be that of an argument of its own shape that it is the last to use.
     fn assign_registers(&mut self) {
         let mut last_use = [0; MOST_STEPS];
         for (number, step) in self.steps.iter().enumerate() {
@@ -145,20 +151,23 @@ impl Program {
                 arguments.iter().for_each(|&argument| last_use[usize::from(argument)] = number as u16);
             }
         }
-        let mut busy_until = smallvec::SmallVec::<[u16; 16]>::new();
-        for (number, step) in self.steps.iter_mut().enumerate() {
-            if !matches!(step.source, Source::Constant(_) | Source::Input(_)) {
-                let free = busy_until.iter().position(|&until| usize::from(until) < number);
-                step.register = free.unwrap_or_else(|| {
-                    busy_until.push(0);
-                    busy_until.len() - 1
-                });
-                busy_until[step.register] = last_use[number];
+        let mut holders = smallvec::SmallVec::<[usize; 16]>::new();
+        for number in 0..self.steps.len() {
+            if matches!(self.steps[number].source, Source::Constant(_) | Source::Input(_)) {
+                continue;
             }
+            let shape = |step: usize| (self.steps[step].size, self.steps[step].uniform);
+            let is_free =
+                |&holder: &usize| usize::from(last_use[holder]) < number + usize::from(shape(holder) == shape(number));
+            let register = holders.iter().position(is_free).unwrap_or(holders.len());
+            holders.resize(holders.len().max(register + 1), number);
+            (holders[register], self.steps[number].register) = (number, register);
         }
         let widest = self.steps.iter().map(|step| step.size).max().unwrap_or(1);
-        self.register_bytes = (REGISTER_BYTES / busy_until.len().max(1) / 64 * 64).min(MOST_BLOCK_BYTES);
+        self.register_bytes = (REGISTER_BYTES / holders.len().max(1) / 64 * 64).min(MOST_BLOCK_BYTES);
         self.block = self.register_bytes / widest;
+        let blocks = self.steps.iter().filter(|step| matches!(step.source, Source::Block(..))).count();
+        self.slice = (blocks >= LONG_CHAIN).then(|| self.block.div_ceil(blocks));
     }
 
     /// The values at `count` positions, side by side: in an input if they lie so there, and else in `buffer`.
@@ -167,7 +176,7 @@ impl Program {
     #[inline]
     pub unsafe fn values(&self, inputs: &[*const u8], start: usize, count: usize, buffer: *mut u8) -> *const u8 {
         match &self.steps[..] {
-            [Step { source: Source::Input(input), size, .. }] => inputs[*input].add(start * size),
+            [Step { source: Source::Input(input), size, .. }] => inputs[*input].wrapping_add(start * size),
             [Step { source: Source::Strided(input, view), size, .. }] => {
                 strided::load(view, *size, inputs[*input], start, count, buffer)
             }
@@ -184,20 +193,37 @@ impl Program {
         let mut found = [MaybeUninit::<*const u8>::uninit(); MOST_STEPS];
         let found = found.as_mut_ptr().cast::<*const u8>();
         let (end, last) = (start + count, self.steps.len() - 1);
+        let slice = self.slice.filter(|_| count >= UNCACHED);
+        let mut streams = smallvec::SmallVec::<[(*const u8, usize); Expression::MOST_INPUTS + 1]>::new();
+        if slice.is_some() {
+            let read = self.steps.iter().filter_map(|step| match step.source {
+                Source::Input(input) if !step.uniform => Some((inputs[input], step.size)),
+                _ => None,
+            });
+            streams.extend(read.take(Expression::MOST_INPUTS));
+            streams.push((output.wrapping_sub(start * self.steps[last].size), self.steps[last].size));
+        }
         while start < end {
             let in_row = self.row.map_or(usize::MAX, |row| row - start % row);
             let count = self.block.min(end - start).min(in_row);
+            let mut ahead = start + count;
             for (number, step) in self.steps.iter().enumerate() {
                 let target = if number == last { output } else { registers.add(step.register * self.register_bytes) };
                 *found.add(number) = match &step.source {
                     Source::Block(block, arguments) => {
                         let [a, b, c] = arguments.map(|argument| *found.add(argument.into()));
+                        if let Some(slice) = slice {
+                            streams.iter().for_each(|&(origin, size)| {
+                                strided::prefetch(origin.wrapping_add(ahead * size), slice * size)
+                            });
+                            ahead += slice;
+                        }
                         block(target, a, b, c, if step.uniform { 1 } else { count });
                         target
                     }
                     Source::Constant(value) => value.0.as_ptr(),
                     Source::Input(input) if step.uniform => inputs[*input],
-                    Source::Input(input) => inputs[*input].add(start * step.size),
+                    Source::Input(input) => inputs[*input].wrapping_add(start * step.size),
                     Source::Strided(input, view) => {
                         strided::load(view, step.size, inputs[*input], start, count, target)
                     }

@@ -6,7 +6,7 @@
 
 use super::instruction_set::InstructionSet;
 use super::number::{Number, with_type};
-use super::strided::{Buffer, Plane, pack};
+use super::strided::{Buffer, Plane, pack, prefetch};
 use super::team::{Team, parts, pieces, share};
 use super::{Failure, Memory, Plan};
 use crate::{Axis, Element, Kernel, Product};
@@ -20,6 +20,8 @@ const PANEL_BYTES: usize = 32 << 10;
 const CACHED_PANEL_BYTES: usize = 24 << 10;
 /// How much of the first matrix passes each panel, and so should stay in the second-level cache.
 const BAND_BYTES: usize = 256 << 10;
+/// The most rows in a panel. With 16 floats in each, it about fills the cached room.
+const MOST_DEPTH: usize = 400;
 
 pub(super) fn plan(set: InstructionSet, element: Element, product: Product) -> Box<dyn Plan> {
     macro_rules! tiled {
@@ -115,7 +117,7 @@ impl<T: Number> Tiled<T> {
         let (lanes, row_bytes) = (vector_bytes / size_of::<T>(), vector_bytes * micro_kernels.len());
         let width = lanes * micro_kernels.len();
         let evenly = |count: usize, most: usize| count.div_ceil(count.div_ceil(most));
-        let depth = evenly(product.k, (PANEL_BYTES / row_bytes).min(400));
+        let depth = evenly(product.k, (PANEL_BYTES / row_bytes).min(MOST_DEPTH));
         let group = (CACHED_PANEL_BYTES / (depth * row_bytes)).max(1) * width;
         let band = evenly(product.m, BAND_BYTES / (depth * size_of::<T>())).next_multiple_of(HEIGHT);
         let micro_kernels = micro_kernels.as_flattened();
@@ -128,46 +130,71 @@ impl<T: Number> Tiled<T> {
         let panels = panels.start().cast::<T>();
         let Product { n, k, .. } = self.product;
         for (top, band) in pieces(rows, self.band) {
-            for (front, depth) in pieces(0..k, self.depth) {
-                for (left, group) in pieces(columns.clone(), self.group) {
-                    for (column, width) in pieces(0..group, self.width) {
-                        self.copy_panel(b, front, depth, left + column, width, panels.add(column * depth));
+            let fetches = if b.strides[1] == 1 { self.depth.div_ceil(band.div_ceil(self.height)) } else { 0 };
+            let groups = |front| pieces(columns.clone(), self.group).map(move |left| (front, left));
+            let mut groups = pieces(0..k, self.depth).flat_map(groups).peekable();
+            while let Some(((front, depth), (left, group))) = groups.next() {
+                for (column, width) in pieces(0..group, self.width) {
+                    self.copy_panel(b, front, depth, left + column, width, panels.add(column * depth));
+                }
+                // A panel's rows lie too far apart for the CPU to foresee, so each tile fetches a few of the next's.
+                let ((next_front, next_depth), (next_left, next_group)) = groups.peek().copied().unwrap_or_default();
+                let mut ahead = (next_front..next_front + next_depth).map(|row| b.at(row, next_left).cast::<u8>());
+                for (row, height) in pieces(top..top + band, self.height) {
+                    for start in ahead.by_ref().take(fetches) {
+                        // A row that starts inside a cache line shares that line with the panel before.
+                        prefetch(start.wrapping_add(63), next_group * size_of::<T>());
                     }
-                    for (row, height) in pieces(top..top + band, self.height) {
-                        for (column, width) in pieces(0..group, self.width) {
-                            let vectors = (width - 1) >> self.lanes.trailing_zeros();
-                            // The crate's matrices are column-major, so to it this is the transposed product.
-                            self.micro_kernels[vectors * self.height + height - 1](
-                                width,
-                                height,
-                                depth,
-                                output.add(row * n + left + column),
-                                panels.add(column * depth),
-                                a.at(row, front),
-                                n as isize,
-                                1,
-                                self.width as isize,
-                                a.strides[1],
-                                a.strides[0],
-                                T::ONE,
-                                T::ONE,
-                                u8::from(front > 0),
-                                false,
-                                false,
-                                false,
-                                std::ptr::null(),
-                            );
-                        }
+                    let a = Matrix { start: a.at(row, front), ..a };
+                    for (column, width) in pieces(0..group, self.width) {
+                        let (panel, tile) = (panels.add(column * depth), output.add(row * n + left + column));
+                        self.tile(a, panel, tile, [height, width, depth], front > 0);
                     }
                 }
             }
         }
     }
 
+    /// Multiplies the first rows of `a` by a panel, and writes the result to the output or `adds` it.
+    #[inline(always)]
+    unsafe fn tile(
+        &self,
+        a: Matrix<T>,
+        panel: *const T,
+        output: *mut T,
+        [height, width, depth]: [usize; 3],
+        adds: bool,
+    ) {
+        let vectors = (width - 1) >> self.lanes.trailing_zeros();
+        let micro_kernel = self.micro_kernels[vectors * self.height + height - 1];
+        let (pitch, panel_pitch, [down, across]) = (self.product.n as isize, self.width as isize, a.strides);
+        // The crate's matrices are column-major, so to it this is the transposed product, with nothing conjugated.
+        #[rustfmt::skip]
+        micro_kernel(
+            width, height, depth, output, panel, a.start, pitch, 1, panel_pitch, across, down,
+            T::ONE, T::ONE, adds.into(), false, false, false, std::ptr::null(),
+        );
+    }
+
     unsafe fn copy_panel(&self, b: Matrix<T>, front: usize, depth: usize, left: usize, width: usize, panel: *mut T) {
         if width < self.width {
             // Whole vectors are read, and stray bits could be slow subnormal numbers.
             panel.write_bytes(0, depth * self.width);
+        }
+        if width == self.width && b.strides[1] == 1 {
+            let (source, bytes) = (b.at(front, left), width * size_of::<T>());
+            let rows = |bytes: usize| {
+                for row in 0..depth {
+                    let source = source.offset(row as isize * b.strides[0]);
+                    panel.cast::<u8>().add(row * bytes).copy_from_nonoverlapping(source.cast(), bytes);
+                }
+            };
+            // A size that the compiler knows needs no call.
+            return match bytes {
+                64 => rows(64),
+                256 => rows(256),
+                _ => rows(bytes),
+            };
         }
         let plane = Plane {
             rows: Axis { extent: depth, stride: b.strides[0] },

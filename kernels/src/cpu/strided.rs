@@ -19,22 +19,32 @@ fn planes(view: &View, start: usize, count: usize, mut visit: impl FnMut(Plane, 
     let (rows, outer) = rest.split_last().unwrap_or((&ONE, &[]));
     let (row, mut column) = divide(start, columns.extent);
     let (mut plane, mut row) = divide(row, rows.extent);
-    let mut done = 0;
+    let (mut done, mut origin, mut planes_in_step) = (0, 0, 0);
+    let step = outer.last().unwrap_or(&ONE);
     while done < count {
-        let (mut offset, mut rest) = (row as isize * rows.stride + column as isize * columns.stride, plane);
-        for axis in outer.iter().rev() {
-            let index;
-            (rest, index) = divide(rest, axis.extent);
-            offset += index as isize * axis.stride;
+        // Planes may be as small as a convolution's window, so most are found without dividing.
+        if planes_in_step == 0 {
+            let mut rest = plane;
+            (origin, planes_in_step) = (0, step.extent - divide(plane, step.extent).1);
+            for axis in outer.iter().rev() {
+                let index;
+                (rest, index) = divide(rest, axis.extent);
+                origin += index as isize * axis.stride;
+            }
         }
-        let width = (columns.extent - column).min(count - done);
-        let height = if width < columns.extent { 1 } else { divide(count - done, width).0.min(rows.extent - row) };
+        let (left, rows_left) = (count - done, rows.extent - row);
+        let width = (columns.extent - column).min(left);
+        let height = match width < columns.extent {
+            true => 1,
+            false if left >= rows_left * width => rows_left,
+            false => left / width,
+        };
         let piece = Plane { rows: Axis { extent: height, ..*rows }, columns: Axis { extent: width, ..*columns } };
-        visit(piece, offset, done);
+        visit(piece, origin + row as isize * rows.stride + column as isize * columns.stride, done);
         done += width * height;
         (column, row) = (0, row + height);
         if row == rows.extent {
-            (row, plane) = (0, plane + 1);
+            (row, plane, origin, planes_in_step) = (0, plane + 1, origin + step.stride, planes_in_step - 1);
         }
     }
 }
@@ -91,6 +101,7 @@ pub(super) unsafe fn store(view: &View, size: usize, origin: *mut u8, start: usi
 }
 
 /// Copies a plane to dense rows that start `pitch` elements apart.
+#[inline(always)]
 pub(super) unsafe fn pack<T: Copy>(plane: Plane, source: *const T, target: *mut T, pitch: usize) {
     let Plane { rows, columns } = plane;
     let each_row = (0..rows.extent).map(|row| (source.offset(row as isize * rows.stride), target.add(row * pitch)));
@@ -135,6 +146,7 @@ pub(super) unsafe fn copy_row<T: Copy>(source: *const T, target: *mut T, count: 
 const TILE: usize = 4;
 
 /// Packs a plane whose columns are dense, in bands that use up each cache line of the source as they meet it.
+#[inline(never)]
 unsafe fn transpose<T: Copy>(Plane { rows, columns }: Plane, source: *const T, target: *mut T, pitch: usize) {
     const BAND: usize = 16;
     let (height, width) = (rows.extent / TILE * TILE, columns.extent / TILE * TILE);
@@ -167,6 +179,18 @@ unsafe fn transpose_tile<T: Copy>(source: *const T, stride: isize, target: *mut 
     }
     for row in 0..TILE {
         gather_row(source.add(row), stride, target.add(row * pitch), TILE);
+    }
+}
+
+/// Starts to bring the cache lines of some bytes closer. They need not be valid.
+#[inline(always)]
+pub(super) fn prefetch(start: *const u8, bytes: usize) {
+    for _line in (0..bytes).step_by(64).map(|byte| start.wrapping_add(byte)) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch never faults.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_line.cast());
+        }
     }
 }
 

@@ -1,0 +1,131 @@
+use super::*;
+use crate::{Reduction, RowFunction};
+
+fn reduce(set: InstructionSet, input: &Array, reduction: Reduction, lines: Lines, element: Element) -> (Array, Kernel) {
+    let work = Work::Reduce(applying(None, &[input], element), reduction, lines);
+    let kernel = kernel(work, &[input], element, lines.outer * lines.inner);
+    (run(set, &kernel, &[input]).unwrap(), kernel)
+}
+
+fn random_lines(dice: &mut Dice) -> Lines {
+    let [outer, length, inner] = dice.sizes(400_000);
+    let inner = dice.pick(&[1, inner, inner]);
+    Lines { outer, length, inner }
+}
+
+#[test]
+fn a_reduction_folds_each_line_whatever_its_view() {
+    use Function::{Add, Max, Min, Mul};
+    for_seeds(100, |set, dice| {
+        let folds = [(Reduction::Sum, Add), (Reduction::Product, Mul), (Reduction::Max, Max), (Reduction::Min, Min)];
+        let ((reduction, function), lines) = (dice.pick(&folds), random_lines(dice));
+        let element = dice.pick(if function == Add { &NUMBERS[..] } else { &ORDERED });
+        let view = dice.view(&[lines.outer, lines.length, lines.inner]);
+        let input = Array::new(element, view, || match function {
+            Mul if REALS.contains(&element) => Value::Real(1.0 + (dice.below(99) as f64 - 49.0) / 1e6).encode(element),
+            Mul => Value::Integer((dice.bits() | 1).into()).encode(element),
+            Max | Min if dice.below(lines.length) == 0 => dice.wild(element),
+            _ => dice.tame(element),
+        });
+        let (values, (output, kernel)) = (input.values(), reduce(set, &input, reduction, lines, element));
+        let fold =
+            |line: Vec<usize>| line.iter().map(|&n| values[n]).reduce(|a, b| reference::join(function, element, a, b));
+        let expected: Vec<Value> = each_line(lines).filter_map(fold).collect();
+        let length = lines.length as f64;
+        let (roundings, scale) = match function {
+            Add if matches!(element, F32 | C64) => (16.0, 4.0 * length),
+            Add | Mul => (length, if function == Add { 4.0 * length } else { 0.0 }),
+            _ => (0.0, 0.0),
+        };
+        assert_each(&output, &expected, &kernel, |found, expected| found.is_near(expected, element, roundings, scale));
+        let dense = Array::dense(element, &input.scalars());
+        assert_same(&output, &reduce(set, &dense, reduction, lines, element).0.values(), &kernel);
+    });
+}
+
+#[test]
+fn a_long_sum_is_as_accurate_as_a_pairwise_one() {
+    for inner in [1, 3] {
+        let lines = Lines { outer: 1, length: 5_000_000, inner };
+        let view = View::new([Axis { extent: lines.length * inner, stride: 0 }]);
+        let input = Array::new(F32, view, || Value::Real(0.1).encode(F32));
+        let (output, kernel) = reduce(InstructionSet::best(), &input, Reduction::Sum, lines, F32);
+        assert_each(&output, &vec![Value::Real(5e5); inner], &kernel, |found, sum| found.is_near(sum, F32, 8.0, 0.0));
+    }
+}
+
+#[test]
+fn a_search_finds_the_first_or_last_extreme_and_prefers_nan() {
+    for_seeds(50, |set, dice| {
+        let (element, lines, last) = (dice.pick(&ORDERED), random_lines(dice), dice.below(2) == 0);
+        let (reduction, function) =
+            dice.pick(&[(Reduction::ArgMax { last }, Function::Max), (Reduction::ArgMin { last }, Function::Min)]);
+        let input = Array::new(element, dice.view(&[lines.outer, lines.length, lines.inner]), || {
+            let is_nan = dice.below(lines.length + 3) == 0;
+            Value::Real(if is_nan { f64::NAN } else { dice.below(lines.length) as f64 }).encode(element)
+        });
+        let values = input.values();
+        let search = |line: Vec<usize>| {
+            let best = line.iter().map(|&n| values[n]).reduce(|a, b| reference::apply(function, &[a, b]))?;
+            let mut equals = (0..line.len()).filter(|&step| values[line[step]].is_same(best));
+            if last { equals.next_back() } else { equals.next() }
+        };
+        let expected: Vec<_> = each_line(lines).filter_map(search).map(|index| Value::Integer(index as i128)).collect();
+        let (output, kernel) = reduce(set, &input, reduction, lines, I64);
+        assert_same(&output, &expected, &kernel);
+    });
+}
+
+#[test]
+fn a_scan_gives_running_sums() {
+    for_seeds(50, |set, dice| {
+        let (element, lines) = (dice.pick(&ORDERED), random_lines(dice));
+        let input = Array::new(element, View::dense(lines.outer * lines.length * lines.inner), || dice.tame(element));
+        let mut expected = input.values();
+        for line in each_line(lines) {
+            for pair in line.windows(2) {
+                expected[pair[1]] =
+                    reference::apply(Function::Add, &[expected[pair[0]], expected[pair[1]]]).cast(element);
+            }
+        }
+        let kernel = kernel(Work::Scan(lines), &[&input], element, expected.len());
+        assert_same(&run(set, &kernel, &[&input]).unwrap(), &expected, &kernel);
+    });
+}
+
+fn row_reference(function: RowFunction, row: &[f64]) -> Vec<f64> {
+    let max = row.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+    let sum: f64 = row.iter().map(|x| (x - max).exp()).sum();
+    match function {
+        RowFunction::Softmax => row.iter().map(|x| (x - max).exp() / sum).collect(),
+        RowFunction::LogSoftmax => row.iter().map(|x| x - max - sum.ln()).collect(),
+        RowFunction::Normalize { center, epsilon_f32_bits } => {
+            let mean = if center { row.iter().sum::<f64>() / row.len() as f64 } else { 0.0 };
+            let variance = row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / row.len() as f64;
+            row.iter().map(|x| (x - mean) / (variance + f64::from(f32::from_bits(epsilon_f32_bits))).sqrt()).collect()
+        }
+    }
+}
+
+#[test]
+fn row_functions_match_their_formulas() {
+    for_seeds(50, |set, dice| {
+        let (element, [rows, length]) = (dice.pick(&REALS), dice.sizes(200_000));
+        let normalize = RowFunction::Normalize { center: dice.below(2) == 0, epsilon_f32_bits: 0.25_f32.to_bits() };
+        let function = dice.pick(&[RowFunction::Softmax, RowFunction::LogSoftmax, normalize]);
+        // Masked and huge scores must not overflow.
+        let rare = if function == normalize { 9.0 } else { dice.pick(&[f64::NEG_INFINITY, 1e4, f64::NAN]) };
+        let input = Array::new(element, View::dense(rows * length), || match dice.below(3 * length) {
+            0 => Value::Real(rare).encode(element),
+            _ => dice.tame(element),
+        });
+        let values: Vec<f64> = input.values().iter().map(|value| value.complex().re).collect();
+        let expected: Vec<_> =
+            values.chunks(length).flat_map(|row| row_reference(function, row)).map(Value::Real).collect();
+        let kernel = kernel(Work::Rows { function, length }, &[&input], element, rows * length);
+        let roundings = 16.0 + if element == F64 { length as f64 } else { 0.0 };
+        let scale = if function == RowFunction::Softmax { 0.0 } else { 1.0 };
+        let output = run(set, &kernel, &[&input]).unwrap();
+        assert_each(&output, &expected, &kernel, |found, expected| found.is_near(expected, element, roundings, scale));
+    });
+}

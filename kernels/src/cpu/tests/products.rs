@@ -1,0 +1,40 @@
+use super::*;
+use crate::Product;
+
+fn check(set: InstructionSet, dice: &mut Dice, element: Element, [batch, m, n, k]: [usize; 4]) {
+    let axes = [[batch, m, k], [batch, k, n]].map(|extents| dice.axes(&extents, true));
+    let [a, b] = axes.each_ref().map(|axes| Array::new(element, View::new(axes.clone()), || dice.tame(element)));
+    let strides = axes.each_ref().map(|axes| [axes[1].stride, axes[2].stride]);
+    let inputs = axes.iter().map(|axes| Operand { element, view: View::new([axes[0]]) }).collect();
+    let kernel =
+        Kernel { work: Work::MatMul(Product { batch, m, n, k, strides }), inputs, element, count: batch * m * n };
+    let (left, right) = (a.values(), b.values());
+    let sum = |position: usize| {
+        let (row, column) = (position / n, position / n / m * k * n + position % n);
+        let terms = (0..k)
+            .map(|depth| reference::join(Function::Mul, element, left[row * k + depth], right[column + depth * n]));
+        terms.reduce(|a, b| reference::join(Function::Add, element, a, b))
+    };
+    let expected: Vec<Value> = (0..kernel.count).filter_map(sum).collect();
+    let output = run(set, &kernel, &[&a, &b]).unwrap();
+    let roundings = 4.0 + (k as f64).min(500.0) / 2.0;
+    assert_each(&output, &expected, &kernel, |found, sum| found.is_near(sum, element, roundings, 16.0 * k as f64));
+}
+
+#[test]
+fn products_of_any_type_shape_and_strides_match_the_definition() {
+    for_seeds(100, |set, dice| {
+        let (element, sizes) = (dice.pick(&NUMBERS), dice.sizes(200_000));
+        check(set, dice, element, sizes);
+    });
+}
+
+#[test]
+fn large_products_have_the_same_bits_for_any_team() {
+    for_seeds(1, |set, dice| {
+        for sizes in [[1, 67, 45, 811], [1, 701, 10, 403], [1, 130, 301, 33], [3, 50, 70, 129], [1, 1, 999, 900]] {
+            let element = dice.pick(&REALS);
+            check(set, dice, element, sizes);
+        }
+    });
+}
