@@ -3,6 +3,7 @@
 //! The `redis` crate parses the replies, over a socket of ours. Its own sockets time each system call and not the
 //! command, cannot be interrupted, stay open in forked children, and allocate for a large value infallibly.
 
+use std::fmt;
 use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Read, Write};
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +17,7 @@ use crate::sys::{Deadline, Interrupt};
 
 /// Moving this many bytes restarts the clock, so that a large value is not taken for an outage.
 const PROGRESS: usize = 1 << 20;
+const LONGEST_LINE: u64 = 1 << 16;
 
 /// Why a command has no result.
 #[derive(Debug)]
@@ -29,6 +31,15 @@ pub enum Fault {
 impl From<io::Error> for Fault {
     fn from(cause: io::Error) -> Self {
         Self::Broken(cause)
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Broken(cause) => cause.fmt(f),
+            Self::Refused(refusal) => write!(f, "it said {} {}", refusal.code(), refusal.details().unwrap_or_default()),
+        }
     }
 }
 
@@ -75,14 +86,16 @@ fn explain_timeout(cause: io::Error, timeout: Duration) -> io::Error {
     }
 }
 
-fn send(to: impl Write, command: &[&[u8]]) -> io::Result<()> {
+fn send(to: impl Write, commands: &[&[&[u8]]]) -> io::Result<()> {
     let mut to = BufWriter::new(to);
     let mut write = || {
-        write!(to, "*{}\r\n", command.len())?;
-        for word in command {
-            write!(to, "${}\r\n", word.len())?;
-            to.write_all(word)?;
-            to.write_all(b"\r\n")?;
+        for command in commands {
+            write!(to, "*{}\r\n", command.len())?;
+            for word in *command {
+                write!(to, "${}\r\n", word.len())?;
+                to.write_all(word)?;
+                to.write_all(b"\r\n")?;
+            }
         }
         to.flush()
     };
@@ -92,14 +105,34 @@ fn send(to: impl Write, command: &[&[u8]]) -> io::Result<()> {
     written
 }
 
-fn receive(from: impl Read) -> io::Result<Value> {
+/// The last of `count` replies, or the first that is a refusal. Only the last may be an array.
+fn receive(from: impl Read, count: usize) -> io::Result<Value> {
+    let mut from = BufReader::new(from);
+    for _ in 1..count {
+        if let refusal @ Value::ServerError(_) = receive_one(&mut from)? {
+            return Ok(refusal);
+        }
+    }
+    receive_one(&mut from)
+}
+
+fn receive_one(from: &mut impl BufRead) -> io::Result<Value> {
     let not_redis =
         || io::Error::other("its answer is not in Redis's protocol; check the port, and redis:// or rediss://");
-    let mut from = BufReader::new(from);
     match from.fill_buf()?.first() {
         None => return Err(io::Error::other("the server hung up; if it needs TLS, the scheme is rediss://")),
         Some(b'$') => {}
-        Some(b'+' | b'-' | b':' | b'*') => return Parser::new().parse_value(from).map_err(io::Error::other),
+        Some(b'+' | b'-' | b':') => {
+            // The parser reads ahead, and would take the next reply with it.
+            let mut line = Vec::new();
+            from.take(LONGEST_LINE).read_until(b'\n', &mut line)?;
+            let number = str::from_utf8(&line).ok().and_then(|line| line.strip_prefix(':')?.strip_suffix("\r\n"));
+            return match number.and_then(|number| number.parse().ok()) {
+                Some(number) => Ok(Value::Int(number)),
+                None => redis::parse_redis_value(&line).map_err(io::Error::other),
+            };
+        }
+        Some(b'*') => return Parser::new().parse_value(from).map_err(io::Error::other),
         Some(_) => return Err(not_redis()),
     }
     let mut line = String::new();
@@ -117,6 +150,10 @@ fn receive(from: impl Read) -> io::Result<Value> {
     bytes.truncate(size);
     Ok(Value::BulkString(bytes))
 }
+
+trait Duplex: Read + Write {}
+
+impl<T: Read + Write> Duplex for T {}
 
 /// A connection that has signed in and chosen its database.
 pub(super) struct Connection {
@@ -149,8 +186,9 @@ impl Connection {
         let mut connection = Self { stream, tls, timeout: settings.timeout, unproven: matches!(node, Node::Tcp(..)) };
         let mut prepare = |command: &[&[u8]], what: &str| match connection.run(command, interrupt) {
             // Only the code is kept: a server that does not know a command repeats its arguments.
-            Err(Fault::Refused(refusal)) => {
-                Err(io::Error::other(format!("it refused {what} ({})", refusal.code())).into())
+            Err(Fault::Refused(refusal)) if refusal.code() != "BUSY" => {
+                let refusal = format!("it refused {what} ({})", refusal.code());
+                Err(io::Error::new(ErrorKind::PermissionDenied, refusal).into())
             }
             done => done.map(drop),
         };
@@ -166,16 +204,50 @@ impl Connection {
         Ok(connection)
     }
 
-    pub fn run(&mut self, command: &[&[u8]], interrupt: &Interrupt) -> Result<Value, Fault> {
+    /// Lends the socket, inside TLS if there is any, for one command's time.
+    fn with_socket<T>(
+        &mut self,
+        interrupt: &Interrupt,
+        work: impl FnOnce(&mut dyn Duplex) -> io::Result<T>,
+    ) -> io::Result<T> {
         let patience = Patience { deadline: Deadline::after(self.timeout), interrupt };
         let mut socket = Timed { stream: &self.stream, patience, timeout: self.timeout, moved: 0 };
-        let reply = match &mut self.tls {
-            None => send(&mut socket, command).and_then(|()| receive(socket)),
-            Some(tls) => {
-                let mut socket = rustls::Stream::new(&mut **tls, &mut socket);
-                send(&mut socket, command).and_then(|()| receive(socket))
-            }
-        };
+        match &mut self.tls {
+            None => work(&mut socket),
+            Some(tls) => work(&mut rustls::Stream::new(&mut **tls, &mut socket)),
+        }
+    }
+
+    /// Sends a command whose reply `read_some` will bring.
+    pub fn send(&mut self, command: &[&[u8]], interrupt: &Interrupt) -> io::Result<()> {
+        self.with_socket(interrupt, |socket| send(socket, &[command]))
+    }
+
+    /// Reads what the server has pushed, or `None` if nothing comes in time. 0 is the end.
+    pub fn read_some(&mut self, into: &mut [u8], within: Duration, interrupt: &Interrupt) -> io::Result<Option<usize>> {
+        let decrypted = self.tls.as_ref().is_some_and(|tls| !tls.wants_read());
+        if !decrypted && !self.stream.await_input(within) {
+            return Ok(None);
+        }
+        match self.with_socket(interrupt, |socket| socket.read(into)) {
+            Err(cause) if cause.kind() == ErrorKind::TimedOut => Ok(None),
+            read => read.map(Some),
+        }
+    }
+
+    pub fn keep_alive(&self) -> io::Result<()> {
+        self.stream.keep_alive()
+    }
+
+    pub fn run(&mut self, command: &[&[u8]], interrupt: &Interrupt) -> Result<Value, Fault> {
+        self.run_all(&[command], interrupt)
+    }
+
+    /// Sends the commands together, and gives the last one's reply.
+    pub fn run_all(&mut self, commands: &[&[&[u8]]], interrupt: &Interrupt) -> Result<Value, Fault> {
+        let reply = self.with_socket(interrupt, |socket| {
+            send(&mut *socket, commands).and_then(|()| receive(socket, commands.len()))
+        });
         let reply = reply.map_err(|cause| self.with_remedy(cause))?;
         self.unproven = false;
         match reply {

@@ -1,12 +1,14 @@
 //! One Redis client for the whole library: TCP, Unix sockets, TLS and Cluster, which it detects.
 //!
 //! The first call to meet an outage waits for one timeout. Later ones fail at once with `Status::Unavailable`,
-//! while a thread of ours finds out when the server is back. A command that the server refuses is `Status::Io`.
-//! Nothing here logs, and a forked child starts with no connection and no outage.
+//! while a thread of ours finds out when the server is back. A command that the server refuses is `Status::Io`, or
+//! `Status::Limit` at a limit of our own embedded server. Nothing here logs, and a forked child starts with no connection and no outage.
 
 mod connection;
+pub mod frame;
 mod routes;
 mod settings;
+mod subscription;
 mod tls;
 
 use std::io;
@@ -16,6 +18,7 @@ use std::time::Duration;
 pub use connection::Fault;
 pub use redis::Value;
 pub use settings::{Node, SCHEMES, Settings};
+pub use subscription::{Push, Subscription};
 
 use self::connection::Connection;
 use self::routes::Routes;
@@ -65,6 +68,15 @@ impl Session<'_> {
             self.connection.run(&[b"ASKING"], self.interrupt)?;
         }
         self.connection.run(command, self.interrupt)
+    }
+
+    /// Sends two or more commands in one round trip, and gives the last one's reply, which alone may be an array.
+    pub fn run_all(&mut self, commands: &[&[&[u8]]]) -> Result<Value, Fault> {
+        if self.asking {
+            return commands.iter().try_fold(Value::Nil, |_, command| self.run(command));
+        }
+        self.commands += commands.len();
+        self.connection.run_all(commands, self.interrupt)
     }
 }
 
@@ -139,6 +151,21 @@ impl Client {
             reply => reply.map(|_| Some(Presence { _connection: connection })),
         };
         self.connection(&node, interrupt).and_then(subscribe).map_err(|fault| self.judge((node, fault), interrupt))
+    }
+
+    /// Opens a connection for channels, at the node that has `key`. It is for callers that wait for a server to
+    /// start, so it neither heeds nor begins an outage. A refusal that waiting will not cure is `Status::Io`.
+    pub fn subscription(&self, key: &[u8], interrupt: &Interrupt) -> Result<Subscription> {
+        let open = |primaries: Vec<Node>| {
+            let node = self.state().lock().routes.as_ref().map_or(&primaries[0], |routes| routes.owner(key)).clone();
+            let connection = self.connection(&node, interrupt).map_err(|fault| (node.clone(), fault))?;
+            Ok(Subscription::new(node, connection))
+        };
+        self.discover(interrupt).and_then(open).map_err(|(node, fault)| match &fault {
+            Fault::Broken(cause) if cause.kind() == io::ErrorKind::PermissionDenied => error!(Io, "{node}: {fault}"),
+            Fault::Refused(refusal) if matches!(refusal.code(), "NOAUTH" | "DENIED") => error!(Io, "{node}: {fault}"),
+            _ => error!(Unavailable, "{node}: {fault}"),
+        })
     }
 
     fn check_no_outage(&self) -> Result<()> {
@@ -216,8 +243,8 @@ impl Client {
         let cause = match &fault {
             _ if interrupt.raised() => return error!(Closed, "closed while waiting for Redis at {node}"),
             Fault::Broken(cause) if cause.kind() == io::ErrorKind::OutOfMemory => return Error::io(&node, cause),
-            Fault::Broken(cause) => cause.to_string(),
-            Fault::Refused(refusal) => format!("it said {} {}", refusal.code(), refusal.details().unwrap_or_default()),
+            Fault::Refused(refusal) if refusal.code() == "LIMIT" => return error!(Limit, "{node}: {fault}"),
+            _ => fault.to_string(),
         };
         if !is_outage(&fault) {
             return error!(Io, "{node}: {cause}");

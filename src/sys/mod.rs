@@ -17,6 +17,8 @@ pub mod huge;
 pub mod identity;
 pub mod image;
 mod interrupt;
+#[cfg(feature = "redis")]
+pub mod listener;
 pub mod loader;
 pub mod lock;
 pub mod machine;

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use socket2::{SockAddr, SockRef, Socket, Type};
+use socket2::{SockAddr, SockRef, Socket, TcpKeepalive, Type};
 
 use super::fork::PrivateFd;
 use super::lock::Mutex;
@@ -34,7 +34,7 @@ impl Patience<'_> {
 }
 
 /// The C library's resolver has no deadline, so it runs on a thread that can be left behind.
-fn resolve(host: &str, port: u16, patience: Patience<'_>) -> io::Result<Vec<SocketAddr>> {
+pub(super) fn resolve(host: &str, port: u16, patience: Patience<'_>) -> io::Result<Vec<SocketAddr>> {
     if let Ok(address) = host.parse::<IpAddr>() {
         return Ok(vec![(address, port).into()]);
     }
@@ -55,7 +55,7 @@ fn resolve(host: &str, port: u16, patience: Patience<'_>) -> io::Result<Vec<Sock
 
 /// A connected socket. Forked children do not have it, so they can neither read its replies nor keep it open.
 #[derive(Debug)]
-pub struct Stream(PrivateFd);
+pub struct Stream(pub(super) PrivateFd);
 
 impl Stream {
     /// Tries the host's addresses in turn, and shares the time among them.
@@ -98,7 +98,19 @@ impl Stream {
                 Err(cause) => return Err(cause),
             }
         }
+        // Trying a local port that nobody listens on can, by chance, connect a socket to itself.
+        if !address.is_unix() && socket.local_addr()? == *address {
+            socket.set_linger(Some(Duration::ZERO))?;
+            return Err(ErrorKind::ConnectionRefused.into());
+        }
         Ok(stream)
+    }
+
+    /// Has the kernel end an idle TCP connection 30 s after the other machine vanishes. A stopped process's kernel
+    /// still answers for it.
+    pub fn keep_alive(&self) -> io::Result<()> {
+        let probes = TcpKeepalive::new().with_time(Duration::from_secs(10)).with_interval(Duration::from_secs(5));
+        SockRef::from(&self.0).set_tcp_keepalive(&probes.with_retries(4))
     }
 
     fn is_ready(&self, events: i16, within: Duration) -> bool {
@@ -139,6 +151,11 @@ impl Stream {
         // SAFETY: the buffer is readable for its length.
         let send = |fd| unsafe { libc::send(fd, bytes.as_ptr().cast(), bytes.len(), libc::MSG_NOSIGNAL) };
         self.transfer(libc::POLLOUT, patience, send)
+    }
+
+    /// Waits until there is something to read, or the end. A signal makes it return false early.
+    pub fn await_input(&self, within: Duration) -> bool {
+        self.is_ready(libc::POLLIN, within)
     }
 
     /// Whether the other end has neither sent anything nor hung up.

@@ -1,0 +1,99 @@
+//! A connection that listens on channels. The server counts it until it is dropped or its process dies.
+
+use std::time::Duration;
+
+use super::Node;
+use super::connection::Connection;
+use super::frame::{self, Flaw, Limits};
+use crate::error::{Error, Result, bail, error};
+use crate::sys::Interrupt;
+
+const LIMITS: Limits = Limits { bytes: 64 << 20, words: 3 };
+const READ_BYTES: usize = 16 << 10;
+
+/// What a server tells a subscriber.
+pub enum Push<'a> {
+    /// From here on, the subscriber hears this channel.
+    Subscribed(&'a [u8]),
+    /// Something that was published.
+    Message(&'a [u8]),
+    /// Nothing that needs an answer.
+    Other,
+}
+
+/// Once a call on it has failed, messages may have been lost, and it is of no further use.
+pub struct Subscription {
+    node: Node,
+    connection: Connection,
+    buffer: Vec<u8>,
+    /// The part of the buffer that has been read from the socket and not yet given out.
+    start: usize,
+    end: usize,
+}
+
+impl Subscription {
+    pub(super) fn new(node: Node, connection: Connection) -> Self {
+        // A Unix socket refuses this, and has no need of it.
+        let _ = connection.keep_alive();
+        Self { node, connection, buffer: Vec::new(), start: 0, end: 0 }
+    }
+
+    /// Only this node of a cluster counts the subscriber, and keeps the messages published through it in one order.
+    pub fn node(&self) -> &Node {
+        &self.node
+    }
+
+    /// Asks to hear a channel. [`Push::Subscribed`] follows.
+    pub fn subscribe(&mut self, channel: &[u8], interrupt: &Interrupt) -> Result<()> {
+        self.connection.send(&[b"SUBSCRIBE", channel], interrupt).map_err(|cause| self.lost(cause))
+    }
+
+    /// Asks to hear a channel no more.
+    pub fn unsubscribe(&mut self, channel: &[u8], interrupt: &Interrupt) -> Result<()> {
+        self.connection.send(&[b"UNSUBSCRIBE", channel], interrupt).map_err(|cause| self.lost(cause))
+    }
+
+    fn lost(&self, cause: impl std::fmt::Display) -> Error {
+        error!(Unavailable, "{}: {cause}", self.node)
+    }
+
+    /// Reads from the socket once, if anything comes in time.
+    pub fn fill(&mut self, within: Duration, interrupt: &Interrupt) -> Result<()> {
+        if self.start > 0 {
+            self.buffer.copy_within(self.start..self.end, 0);
+            (self.start, self.end) = (0, self.end - self.start);
+        }
+        let size = self.end + self.end.max(READ_BYTES);
+        self.buffer.try_reserve(size.saturating_sub(self.buffer.len())).map_err(|cause| self.lost(cause))?;
+        self.buffer.resize(size, 0);
+        if self.end == 0 {
+            self.buffer.shrink_to(4 * READ_BYTES);
+        }
+        match self.connection.read_some(&mut self.buffer[self.end..], within, interrupt) {
+            Ok(Some(0)) => return Err(self.lost("the server hung up")),
+            Ok(read) => self.end += read.unwrap_or(0),
+            Err(cause) => return Err(self.lost(cause)),
+        }
+        Ok(())
+    }
+
+    /// The next whole push that `fill` has brought. A refusal to subscribe is `Status::Io`.
+    pub fn take(&mut self) -> Result<Option<Push<'_>>> {
+        let bytes = &self.buffer[self.start..self.end];
+        if let Some(refusal) = bytes.strip_prefix(b"-") {
+            let line = refusal.split(|&byte| byte == b'\r').next().unwrap_or_default();
+            bail!(Io, "{}: it said {}", self.node, line.escape_ascii());
+        }
+        let (words, size) = match frame::parse(bytes, LIMITS) {
+            Ok(frame) => frame,
+            Err(Flaw::Incomplete) => return Ok(None),
+            Err(_) => bail!(Io, "{}: its message is too large, or not in Redis's protocol", self.node),
+        };
+        self.start += size;
+        Ok(Some(match words[..] {
+            [b"message", _, message] => Push::Message(message),
+            [b"subscribe", channel, _] => Push::Subscribed(channel),
+            _ => Push::Other,
+        }))
+    }
+}
