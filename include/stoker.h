@@ -236,6 +236,16 @@
 #define STOKER_FLAG_FROM_CALL 2
 
 /**
+ * The member asks for `rank`.
+ */
+#define STOKER_GROUP_ASK_RANK 1
+
+/**
+ * The member is the root. If none says so, rank 0 is.
+ */
+#define STOKER_GROUP_ROOT 2
+
+/**
  * What the library is doing, step by step.
  */
 #define STOKER_LOG_DEBUG 0
@@ -778,6 +788,85 @@ typedef struct stoker_quantization {
  * A point in a stream's work, which the host and other streams can wait for.
  */
 typedef stoker_handle stoker_event;
+
+/**
+ * How to start an embedded server.
+ */
+typedef struct stoker_group_server_options {
+  /**
+   * Set it to the size of the struct.
+   */
+  size_t struct_size;
+  /**
+   * A name or address of this machine, or `"0.0.0.0"` or `"::"` for all. NULL is 127.0.0.1.
+   */
+  const char *address;
+  /**
+   * What members must show. NULL takes `STOKER_GROUP_TOKEN`. Only a loopback address can do without one.
+   */
+  const char *token;
+  /**
+   * Of one command. 0 is 8 MiB.
+   */
+  size_t max_message_bytes;
+  /**
+   * Of all groups' keys and values. 0 is 256 MiB.
+   */
+  size_t max_stored_bytes;
+  /**
+   * A member has two. 0 is 16384.
+   */
+  uint32_t max_connections;
+  /**
+   * 0 picks one.
+   */
+  uint32_t port;
+} stoker_group_server_options;
+
+/**
+ * An embedded server for groups. Releasing it stops it.
+ */
+typedef stoker_handle stoker_group_server;
+
+/**
+ * Which group to join, and as what. Under a launcher such as torchrun, every field may be zero.
+ */
+typedef struct stoker_group_options {
+  /**
+   * Set it to the size of the struct.
+   */
+  size_t struct_size;
+  /**
+   * Any text, scoped by `STOKER_NAMESPACE`. NULL is `""`.
+   */
+  const char *name;
+  /**
+   * `HOST:PORT` of an embedded server, or a Redis URL. NULL takes `STOKER_GROUP_SERVER`, else a server that rank 0
+   * starts at `MASTER_ADDR`, on `MASTER_PORT` plus 314.
+   */
+  const char *server;
+  /**
+   * The server's token or password. For an embedded server, NULL takes `STOKER_GROUP_TOKEN`.
+   */
+  const char *token;
+  /**
+   * How many members the group has, up to 4096. 0 takes `WORLD_SIZE`.
+   */
+  size_t size;
+  /**
+   * Needs `STOKER_GROUP_ASK_RANK`. Without that, the rank is `RANK` if the size is `WORLD_SIZE`, else is assigned.
+   */
+  uint32_t rank;
+  /**
+   * `STOKER_GROUP_*` bits.
+   */
+  uint32_t flags;
+} stoker_group_options;
+
+/**
+ * One member of a group. Releasing it leaves the group.
+ */
+typedef stoker_handle stoker_group;
 
 /**
  * One message. It and its strings, which are never NULL, are valid only during the handler's call.
@@ -1892,6 +1981,78 @@ stoker_status stoker_flag_get(const char *name, const char **value, uint32_t *so
  * Each item has `name`, `type`, `value` (without passwords), `source`, `through`, `default`, `group` and `help`.
  */
 stoker_status stoker_flag_list(const char **json, stoker_handle *hold);
+
+/**
+ * Starts a server for groups on a thread of this process. `options` and `port` may be NULL.
+ *
+ * `port` receives the port that it listens on. Fails with `STOKER_E_EXISTS` if the one asked for is in use.
+ */
+stoker_status stoker_group_serve(const struct stoker_group_server_options *options,
+                                 stoker_group_server *server,
+                                 uint32_t *port);
+
+/**
+ * Becomes a member of a group, and returns at once. A thread of the library looks for the server and the others.
+ *
+ * `options` may be NULL. The server need not have started yet. Call `stoker_group_join` next.
+ */
+stoker_status stoker_group_open(const struct stoker_group_options *options, stoker_group *group);
+
+/**
+ * Waits until every member has come, and gives this one's rank, their number, and the root's rank.
+ *
+ * Any output may be NULL. A timeout's message names the missing ranks, and the member keeps its place. A repeated
+ * rank or root, a disagreement on the size, and a member that dies or leaves meanwhile are `STOKER_E_PEER` for all.
+ */
+stoker_status stoker_group_join(stoker_group group, int64_t timeout_ms, uint32_t *rank, size_t *size, uint32_t *root);
+
+/**
+ * Gives a key its value, of up to 4 MiB, for the life of the group. It waits only for the server.
+ *
+ * Setting the same value again does nothing, and another is `STOKER_E_EXISTS`. After a timeout it may have been set.
+ */
+stoker_status stoker_group_set(stoker_group group,
+                               const char *key,
+                               const void *value,
+                               size_t value_size,
+                               int64_t timeout_ms);
+
+/**
+ * Waits for a key to have a value, which is aligned as by `malloc` and lives until `hold` is released.
+ */
+stoker_status stoker_group_get(stoker_group group,
+                               const char *key,
+                               int64_t timeout_ms,
+                               struct stoker_array *value,
+                               stoker_handle *hold);
+
+/**
+ * Waits until every member has made this call. A member makes one barrier or broadcast at a time.
+ *
+ * A timeout's message names the missing ranks. The member still counts as having arrived, and its next call resumes
+ * the same barrier. Fails with `STOKER_E_PEER` once a member has died or left.
+ */
+stoker_status stoker_group_barrier(stoker_group group, int64_t timeout_ms);
+
+/**
+ * A barrier that gives every member the root's `data`, of up to 4 MiB. The others may pass `(NULL, 0)`.
+ *
+ * `value` is as from `stoker_group_get`. A call that is repeated after a timeout must pass the same data.
+ */
+stoker_status stoker_group_broadcast(stoker_group group,
+                                     const void *data,
+                                     size_t size,
+                                     int64_t timeout_ms,
+                                     struct stoker_array *value,
+                                     stoker_handle *hold);
+
+/**
+ * Leaves the group, and waits until every other member has left or died, or the server has gone.
+ *
+ * The process that runs the server calls this before it ends. For the others, releasing the handle is enough: that
+ * leaves without waiting for them. Afterwards `set`, `get`, `barrier` and `broadcast` return `STOKER_CLOSED`.
+ */
+stoker_status stoker_group_leave(stoker_group group, int64_t timeout_ms);
 
 /**
  * Sends the log to `handler`, or with NULL back to standard error.

@@ -9,6 +9,7 @@
 #include "stoker/compile.hpp"
 #include "stoker/device.hpp"
 #include "stoker/flags.hpp"
+#include "stoker/group.hpp"
 #include "stoker/handle.hpp"
 #include "stoker/log.hpp"
 #include "stoker/platform.hpp"

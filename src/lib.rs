@@ -48,6 +48,9 @@ pub mod ops;
 #[cfg(feature = "eager")]
 pub mod eager;
 
+#[cfg(feature = "redis")]
+pub mod group;
+
 #[doc(hidden)]
 pub mod ffi;
 

@@ -25,3 +25,6 @@ set_tests_properties(workers_example PROPERTIES PASS_REGULAR_EXPRESSION
   "clean run: 1437 images[^\n]*killed: 0\n.*disturbed run: 1437 images[^\n]*killed: 1\nthe two runs are equal")
 
 add_test(NAME tune_example COMMAND "${PYTHON}" -B "${CMAKE_CURRENT_SOURCE_DIR}/tune.py" $<TARGET_FILE:tune>)
+
+stoker_add_test(ranks_example ranks.cpp)
+set_tests_properties(ranks_example PROPERTIES ENVIRONMENT "RANKS=$<TARGET_FILE:ranks>")

@@ -43,6 +43,7 @@ from ._tensor import Tensor
 from ._timed import Call, CallResult, Runner
 from ._tune import Tuned, tune
 from ._workers import Counter, Failure, Watch, prepare_worker
+from .group import Group, GroupServer
 
 if TYPE_CHECKING:
     from ._loader.loader import Loader
@@ -81,6 +82,8 @@ __all__ = [
     "ExistsError",
     "Failure",
     "ForkedError",
+    "Group",
+    "GroupServer",
     "Handle",
     "HandleError",
     "IoError",

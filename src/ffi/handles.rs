@@ -23,6 +23,7 @@ macro_rules! kinds {
     ($($kind:ident: $name:literal,)*) => {
         /// What a handle names. Each belongs to exactly one Rust type.
         #[derive(Clone, Copy, PartialEq, Eq)]
+        #[cfg_attr(not(all(feature = "eager", feature = "redis")), allow(dead_code))]
         pub(super) enum Kind { $($kind,)* }
 
         const KIND_NAMES: &[&str] = &[$($name,)*];
@@ -40,6 +41,8 @@ kinds! {
     Batch: "held batch",
     Counter: "counter",
     Watch: "watch",
+    Group: "group",
+    GroupServer: "group server",
     Stream: "stream",
     Event: "event",
     Buffer: "buffer",

@@ -21,6 +21,8 @@ pub mod device;
 pub mod dtype;
 pub mod event;
 pub mod flags;
+#[cfg(feature = "redis")]
+pub mod group;
 pub mod log;
 #[cfg(feature = "eager")]
 pub mod op;

@@ -8,6 +8,7 @@ mod cache_spec;
 mod folders;
 mod operator_types;
 mod quantity;
+mod secret;
 mod table;
 mod value;
 
@@ -20,6 +21,7 @@ pub use cache_spec::CacheSpec;
 pub use folders::Folders;
 pub use operator_types::OperatorTypes;
 pub use quantity::{parse_bytes, parse_duration};
+pub use secret::{Address, Secret};
 pub use table::*;
 pub use value::{LogFilter, Value, nearest, one_of};
 
@@ -166,6 +168,14 @@ impl Definition {
     fn variable(&self) -> Option<Result<String, String>> {
         let text = env::var_os(self.name).filter(|text| !text.is_empty())?;
         Some(text.to_str().ok_or_else(|| "its value is not UTF-8".to_owned()).and_then(self.respell))
+    }
+}
+
+/// `STOKER_NAMESPACE`, else the Slurm job, else nothing.
+pub fn namespace() -> String {
+    match (NAMESPACE.get(), env::var("SLURM_JOB_ID")) {
+        (namespace, Ok(job)) if namespace.is_empty() && !job.is_empty() => format!("slurm-{job}"),
+        (namespace, _) => namespace,
     }
 }
 

@@ -1,6 +1,6 @@
 //! Every setting of the library. `docs/flags.md` is generated from this table.
 
-use super::{CacheSpec, Flag, Folders, LogFilter, OperatorTypes};
+use super::{Address, CacheSpec, Flag, Folders, LogFilter, OperatorTypes, Secret};
 
 macro_rules! flags {
     ($(#[doc = $help:literal] $(#[doc = $more:literal])* $name:ident: $type:ty = $default:literal $(in $group:ident)?;)*) => {
@@ -30,9 +30,19 @@ flags! {
     /// `$XDG_CACHE_HOME` or `~/.cache`.
     CACHE: CacheSpec = "memory;default";
 
-    /// Scopes the names of shared queues and counters, so that two jobs of one user never meet. When it is empty,
-    /// the Slurm job (`SLURM_JOB_ID`) is the scope, if there is one.
+    /// Scopes the names of shared queues, counters and groups, so that two jobs of one user never meet. When it is
+    /// empty, the Slurm job (`SLURM_JOB_ID`) is the scope, if there is one.
     NAMESPACE: String = "";
+
+    /// Where a group that names no server meets: `HOST:PORT` of an embedded server, or a Redis URL. When it is empty,
+    /// rank 0 starts a server at `MASTER_ADDR`.
+    GROUP_SERVER: Address = "";
+
+    /// The port of the server that rank 0 starts at `MASTER_ADDR`. 0 is `MASTER_PORT` plus 314.
+    GROUP_PORT: u64 = "0";
+
+    /// What an embedded group server asks of its members, and what they show it. Only loopback can do without.
+    GROUP_TOKEN: Secret = "";
 
     /// Folders of device plug-ins, separated by colons, in place of `stoker/devices` beside the library.
     DEVICE_PATH: Folders = "";

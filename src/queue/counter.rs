@@ -10,6 +10,7 @@ use super::names;
 use super::segment::Stamp;
 use super::sharing::rendezvous::{self, Host, Name, Publication};
 use crate::error::{Error, Result, bail, error};
+use crate::flags;
 use crate::sys::map::Map;
 use crate::sys::shared_file::SharedFile;
 use crate::sys::{Deadline, Timeout};
@@ -86,7 +87,7 @@ impl Counter {
 
     fn named(name: &str, get: impl FnOnce(&Name<'_>) -> Result<(Map, Option<Publication>)>) -> Result<Self> {
         names::check("counter", name)?;
-        let address = Name { kind: "counter", namespace: &rendezvous::namespace(), name };
+        let address = Name { kind: "counter", namespace: &flags::namespace(), name };
         let (map, _publication) = get(&address).map_err(|error| error.on(format_args!("counter {name:?}")))?;
         Ok(Self { storage: Storage::Shared(map), name: Some(name.to_owned()), _publication })
     }

@@ -11,6 +11,7 @@ use super::sharing::rendezvous::{self, Name, Visit};
 use super::statistics::State;
 use crate::device::{Device, DeviceName};
 use crate::error::{Error, Result, bail, error};
+use crate::flags;
 use crate::log;
 use crate::sys::fork::PerProcess;
 use crate::sys::lock::Mutex;
@@ -91,7 +92,7 @@ impl<'a> Search<'a> {
     fn new(device: Option<&str>, name: &'a str, timeout: Timeout) -> Result<Self> {
         check("queue", name)?;
         let device = DeviceName::parse(device)?;
-        Ok(Self { device, name, namespace: rendezvous::namespace(), deadline: Deadline::after(timeout) })
+        Ok(Self { device, name, namespace: flags::namespace(), deadline: Deadline::after(timeout) })
     }
 
     fn blame(&self, error: Error) -> Error {

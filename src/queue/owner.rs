@@ -15,6 +15,7 @@ use super::statistics::Blame;
 use super::waiter::{Habit, Pause, Waiter};
 use crate::device::Device;
 use crate::error::{Error, Result, error};
+use crate::flags;
 use crate::log;
 use crate::sys::Timeout;
 use crate::sys::lock::Mutex;
@@ -42,7 +43,7 @@ impl Queue {
     }
 
     fn build(options: &Options<'_>, device: Device, label: &Label) -> Result<Self> {
-        let namespace = rendezvous::namespace();
+        let namespace = flags::namespace();
         let registration = Registration::new(label, options.shared.then_some(&namespace))?;
         let hub = Arc::new(Hub::new(options, device, label.clone())?);
         let publish = |file| {

@@ -10,31 +10,23 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::*};
 use std::time::{Duration, Instant};
-use std::{env, process, thread};
+use std::{process, thread};
 
 use serde_json::Value;
 
 use crate::error::{Error, Result, bail, error};
+use crate::log;
 use crate::sys::Deadline;
 use crate::sys::process::user;
 use crate::sys::shared_file::SharedFile;
 use crate::sys::socket::{Socket, poll};
 use crate::sys::thread::Running;
-use crate::{flags, log};
 
 /// How many devices can have a shared queue of one name.
 const NUMBERS: u32 = 64;
 /// The least that a visitor waits for an owner that exists to answer, even when it only polls.
 const ANSWER_TIME: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_millis(100);
-
-/// `STOKER_NAMESPACE`, else the Slurm job, else nothing.
-pub(in crate::queue) fn namespace() -> String {
-    match (flags::NAMESPACE.get(), env::var("SLURM_JOB_ID")) {
-        (namespace, Ok(job)) if namespace.is_empty() && !job.is_empty() => format!("slurm-{job}"),
-        (namespace, _) => namespace,
-    }
-}
 
 /// A number that no other call, in any process, is likely to return.
 pub(in crate::queue) fn unique_number() -> u64 {

@@ -1,0 +1,176 @@
+// Where groups meet: under launchers, across a network, and on Redis in its several forms.
+#include <poll.h>
+
+#include "network.hpp"
+
+static void launch(int rank, int size, const string &master, const string &port) {
+  unsetenv("LOCAL_WORLD_SIZE");
+  setenv("RANK", to_string(rank).c_str(), 1), setenv("WORLD_SIZE", to_string(size).c_str(), 1);
+  setenv("MASTER_ADDR", master.c_str(), 1), setenv("MASTER_PORT", port.c_str(), 1);
+}
+
+// A MASTER_PORT whose group port is free.
+static string free_master_port() { return to_string(stoi(Listener().port) - 314); }
+
+TEST(a_launched_job_needs_no_options_and_stays_off_the_port_of_the_launcher) {
+  std::optional<Listener> store;
+  for (stoker_group_server_options probe{sizeof probe, nullptr, nullptr, 0, 0, 0, 0};;) {
+    probe.port = stoi(store.emplace().port) + 314;
+    stoker_group_server server;
+    if (stoker_group_serve(&probe, &server, nullptr) == STOKER_OK && stoker_release(server) == STOKER_OK) break;
+  }
+  in_processes(3, [&](int rank) {
+    launch(rank, 3, "a-name-that-is-never-looked-up.invalid", store->port);
+    setenv("LOCAL_WORLD_SIZE", "3", 1);
+    if (rank == 0) check_sleep_ms(200);
+    stoker_group handle;
+    CHECK_OK(stoker_group_open(nullptr, &handle));
+    CHECK_OK(stoker_group_join(handle, 30000, nullptr, nullptr, nullptr));
+    CHECK_OK(stoker_release(handle));
+    Group group({"second"});
+    CHECK(group.join(30s)->rank == static_cast<uint32_t>(rank) && group.broadcast(to_string(rank)) == "0");
+    CHECK_CONTAINS(group.describe().c_str(), rank == 0 ? "\"serves\":true" : "\"serves\":false");
+  });
+  pollfd visited{store->socket, POLLIN, 0};
+  CHECK_EQ(poll(&visited, 1, 0), 0);
+}
+
+TEST(the_serving_rank_can_end_right_after_a_barrier_or_wait_for_the_others) {
+  const string port = free_master_port();
+  for (int job = 0; job < 8; job++)
+    in_processes(6, [&](int rank) {
+      launch(rank, 6, "localhost", port);
+      Group group;
+      CHECK(group.join(30s) && group.barrier(30s) == Outcome::ok);
+    });
+  in_processes(3, [&](int rank) {
+    launch(rank, 3, "127.0.0.1", port);
+    Group group;
+    CHECK(group.join(30s));
+    if (rank != 0) check_sleep_ms(300);
+    CHECK(rank == 0 ? group.set("id", "0") == Outcome::ok && group.leave(30s) == Outcome::ok : group.get("id") == "0");
+  });
+}
+
+TEST(a_launchers_slips_are_named) {
+  launch(0, 2, FAR, "29500");
+  CHECK_THROWS(Group(), STOKER_E_ARGUMENT, "STOKER_GROUP_TOKEN");
+  launch(0, 2, "localhost", "65536");
+  CHECK_THROWS(Group(), STOKER_E_ARGUMENT, "MASTER_PORT must be a port");
+  launch(-1, 2, "localhost", free_master_port());
+  CHECK_THROWS(Group(), STOKER_E_ARGUMENT, "RANK is \"-1\"");
+  unsetenv("RANK");
+  CHECK_THROWS(Group(), STOKER_E_ARGUMENT, "RANK is not set");
+
+  std::optional<Listener> squatter(std::in_place);
+  launch(0, 1, "localhost", "1");
+  setenv("STOKER_GROUP_PORT", squatter->port.c_str(), 1);
+  Group group;
+  EVENTUALLY(awaits(group, "is in use; choose another with STOKER_GROUP_PORT"));
+  squatter.reset();
+  CHECK(group.join(30s));
+}
+
+ON_BOTH(the_flag_names_the_server_and_rank_counts_only_in_a_group_of_the_worlds_size) {
+  launch(1, 2, "localhost", "1");
+  setenv("STOKER_GROUP_SERVER", venue.address().c_str(), 1);
+  Group launched({"job"}), other = venue.open(2, 0), alone({"alone", "", 1});
+  CHECK(launched.join(30s)->rank == 1 && alone.join(30s)->rank == 0);
+}
+
+ON_BOTH_KINDS(ranks_meet_across_two_network_namespaces_and_outlast_a_loose_cable) {
+  auto *port = shared_counters(), *loose = shared_counters();
+  auto meet = [&](uint32_t rank, const string &token) {
+    EVENTUALLY(*port != 0);
+    const string address = (kind == Kind::redis ? "redis://" : "") + string(NEAR) + ":" + to_string(*port);
+    return Group({"job", address + "?timeout=300ms", 2, rank, false, token});
+  };
+  on_two_machines(
+      [&] {
+        Venue venue(kind, "sesame");
+        *port = stoi(venue.port);
+        Group group = meet(0, "sesame");
+        CHECK(group.join(30s) && group.broadcast("id", 30s) == "id" && group.get("far", 30s) == "v");
+        EVENTUALLY(*loose == 1);
+        CHECK(group.barrier(1s) == Outcome::timeout);
+        CHECK_CONTAINS(stoker_last_error(), "rank 1 is missing");
+        *loose = 0;
+        CHECK(group.barrier(60s) == Outcome::ok && group.leave(60s) == Outcome::ok);
+      },
+      [&] {
+        CHECK_THROWS(meet(1, "").join(30s), STOKER_E_IO, "NOAUTH");
+        CHECK_THROWS(meet(1, "sesamE").join(30s), STOKER_E_IO, "refused the password");
+        Group group = meet(1, "sesame");
+        CHECK(group.join(30s) && group.broadcast("", 30s) == "id" && group.set("far", "v") == Outcome::ok);
+        set_link("far", false);
+        *loose = 1;
+        while (*loose == 1) CHECK(group.barrier(50ms) == Outcome::timeout);
+        set_link("far", true);
+        CHECK(group.barrier(60s) == Outcome::ok);
+      });
+}
+
+TEST(a_launched_job_spans_two_machines_with_a_token) {
+  setenv("STOKER_GROUP_TOKEN", "sesame", 1);
+  auto run = [](int rank) {
+    launch(rank, 2, NEAR, "29500");
+    Group group;
+    CHECK(group.join(30s) && group.broadcast(to_string(rank), 30s) == "0" && group.leave(30s) == Outcome::ok);
+    CHECK(!mentions(group.describe(), "sesame"));
+  };
+  on_two_machines([&] { run(0); }, [&] { run(1); });
+}
+
+static void check_every_call(const string &url, const string &name) {
+  in_processes(3, [&](int rank) {
+    Group group({name, url, 3, rank});
+    const string large = value_for(0, 200000);
+    CHECK(group.join(30s) && group.set(to_string(rank), "v") == Outcome::ok && group.barrier(30s) == Outcome::ok);
+    CHECK(group.get(to_string(2 - rank), 0ms) == "v" && group.broadcast(large, 30s) == large);
+  });
+}
+
+TEST(redis_serves_by_unix_socket_and_tls_and_says_what_a_user_lacks) {
+  CHECK_EQ(chdir(check_folder()), 0);
+  const string make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 2>>openssl.log ";
+  CHECK_EQ(system((make + "-subj /CN=ca -keyout ca.key -out ca.pem").c_str()), 0);
+  CHECK_EQ(system((make + "-subj /CN=leaf -CA ca.pem -CAkey ca.key -addext subjectAltName=DNS:localhost "
+                          "-addext basicConstraints=CA:FALSE -keyout leaf.key -out leaf.pem").c_str()), 0);
+  Server server("port 0\ntls-port PORT\ntls-cert-file leaf.pem\ntls-key-file leaf.key\ntls-auth-clients no\n"
+                "user ann on >pw ~ann:* &ann:* +@all\nuser deaf on >pw ~* resetchannels +@all");
+  setenv("STOKER_GROUP_TOKEN", "for embedded servers only", 1);
+  check_every_call("rediss://localhost:" + server.port + "/2?ca_file=ca.pem", "job");
+  const string socket = scratch(server.port + ".sock");
+  check_every_call("unix://ann:pw@" + socket + "?prefix=ann:", "job");
+  CHECK_THROWS(Group({"job", "unix://deaf:pw@" + socket, 1}).join(30s), STOKER_E_IO, "NOPERM");
+}
+
+TEST(a_cluster_keeps_each_group_in_one_slot_and_a_group_follows_its_keys) {
+  auto settings = [] { return "cluster-enabled yes\ncluster-config-file PORT.nodes\ncluster-port " + Listener().port; };
+  Server nodes[2]{Server(settings()), Server(settings())};
+  for (int i = 0; i < 2; i++) {
+    nodes[i].ask("cluster addslotsrange " + to_string(i * 8192) + " " + to_string(i * 8192 + 8191));
+    nodes[i].ask("cluster set-config-epoch " + to_string(i + 1));
+  }
+  nodes[0].ask("cluster meet 127.0.0.1 " + nodes[1].port + " " + nodes[1].ask("config get cluster-port | tail -1"));
+  for (Server &node : nodes) EVENTUALLY(mentions(node.ask("cluster info"), "cluster_state:ok"));
+  for (string name : {"a", "{}", "}{", "d", "e", "f"}) check_every_call(nodes[0].url, name);
+
+  std::vector<Group> members;
+  for (Server &node : nodes) members.push_back(Group({"job", node.url, 2}));
+  for (Group &member : members) CHECK(member.join(30s));
+  members[0].set("k", "v");
+  pass_barrier(members);
+  const bool on_first = nodes[0].ask("dbsize") == "2";
+  Server &from = nodes[!on_first], &to = nodes[on_first];
+  const string keys = from.ask("keys '*' | xargs"), slot = from.ask("cluster keyslot " + keys.substr(0, keys.find(' ')));
+  to.ask("cluster setslot " + slot + " importing " + from.ask("cluster myid"));
+  from.ask("cluster setslot " + slot + " migrating " + to.ask("cluster myid"));
+  CHECK(from.ask("migrate 127.0.0.1 " + to.port + " '' 0 9000 keys " + keys) == "OK");
+  pass_barrier(members);
+  for (Server *node : {&to, &from}) CHECK(node->ask("cluster setslot " + slot + " node " + to.ask("cluster myid")) == "OK");
+  pass_barrier(members);
+  CHECK(members[1].get("k") == "v" && !members[1].get("other", 600ms));
+}
+
+int main(int argc, char **argv) { return check_main(argc, argv); }

@@ -1,0 +1,25 @@
+// Many ranks. It prints its times, and holds them to no goal.
+#define CHECK_SECONDS 400
+#include "venue.hpp"
+
+ON_BOTH_KINDS(two_hundred_and_fifty_six_ranks_pass_a_thousand_barriers) {
+  constexpr int ranks = 256, barriers = 1000;
+  Venue venue(kind);
+  if (venue.redis) venue.redis->ask("config set appendonly no");
+  auto *arrivals = shared_counters(barriers), *seated = shared_counters(ranks);
+  const int64_t start = check_now_ms();
+  in_processes(ranks, [&](int) {
+    Group group = venue.open(ranks);
+    const uint32_t rank = group.join(120s).value().rank;
+    const int64_t joined = check_now_ms();
+    CHECK_EQ(seated[rank]++, 0);
+    for (int barrier = 0; barrier < barriers; barrier++) {
+      ++arrivals[barrier];
+      CHECK_OK(stoker_group_barrier(group.get(), 120000));
+      CHECK_EQ(arrivals[barrier], ranks);
+    }
+    if (rank == 0) dprintf(STDOUT_FILENO, "met in %ld ms, passed in %ld ms\n", joined - start, check_now_ms() - joined);
+  });
+}
+
+int main(int argc, char **argv) { return check_main(argc, argv); }

@@ -1,0 +1,118 @@
+"""How the ranks of a job find each other, and exchange a few bytes."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+from . import _abi as abi
+from ._arrays import Borrowed
+from ._calls import bounded, call, encode, sized, wait
+from ._errors import ArgumentError
+from ._handle import Handle
+
+
+class GroupServer(Handle):
+    """An embedded server, which runs until it is closed. Any address but loopback needs a token.
+
+    `port` is the one that it listens on. A limit of 0 is the library's default.
+    """
+
+    def __init__(
+        self,
+        address: str | None = None,
+        port: int = 0,
+        *,
+        token: str | None = None,
+        max_message_bytes: int = 0,
+        max_stored_bytes: int = 0,
+        max_connections: int = 0,
+    ) -> None:
+        options = sized(
+            abi.group_server_options,
+            address=encode(address),
+            port=bounded("port", port, 16),
+            token=encode(token),
+            max_message_bytes=bounded("max_message_bytes", max_message_bytes),
+            max_stored_bytes=bounded("max_stored_bytes", max_stored_bytes),
+            max_connections=bounded("max_connections", max_connections, 32),
+        )
+        chosen = ctypes.c_uint32()
+        call(abi.group_serve, options, self._handle, chosen)
+        self.port = chosen.value
+
+
+class Group(Handle):
+    """One member of a group, which starts to look for the others at once. `join` waits for them.
+
+    `server` is an embedded server's `HOST:PORT`, or a Redis URL. What is not given comes from `STOKER_GROUP_SERVER`
+    and the launcher's `MASTER_ADDR`, `MASTER_PORT`, `WORLD_SIZE` and `RANK`. Closing it leaves the group.
+
+    A `Timeout` names the ranks that are missing. After one, or Ctrl-C, the same call resumes the same wait.
+    """
+
+    rank: int
+    """This and the next two are set by `join`."""
+    size: int
+    root: int
+
+    def __init__(
+        self,
+        name: str = "",
+        *,
+        server: str | None = None,
+        size: int | None = None,
+        rank: int | None = None,
+        root: bool = False,
+        token: str | None = None,
+    ) -> None:
+        if size == 0:
+            raise ArgumentError("a group's size is 1 or more, or None for WORLD_SIZE")
+        options = sized(
+            abi.group_options,
+            name=encode(name),
+            server=encode(server),
+            token=encode(token),
+            size=bounded("size", size or 0),
+            rank=bounded("rank", rank or 0, 32),
+            flags=abi.GROUP_ASK_RANK * (rank is not None) | abi.GROUP_ROOT * bool(root),
+        )
+        call(abi.group_open, options, self._handle)
+
+    def join(self, timeout: float | None = None) -> Group:
+        """Waits until every member has come, and returns the group."""
+        rank, size, root = ctypes.c_uint32(), ctypes.c_size_t(), ctypes.c_uint32()
+        wait(lambda ms: abi.group_join(self._handle, ms, rank, size, root), timeout)
+        self.rank, self.size, self.root = rank.value, size.value, root.value
+        return self
+
+    def set(self, key: str, value: Any, timeout: float | None = None) -> None:
+        """Gives a key its value, for good: bytes, text, or the bytes of an array."""
+        lent = Borrowed(value)
+        wait(lambda ms: abi.group_set(self._handle, encode(key), lent.address, lent.size, ms), timeout)
+
+    def get(self, key: str, timeout: float | None = None) -> bytes:
+        """Waits for a key to have a value."""
+        return _receive(lambda ms, *outputs: abi.group_get(self._handle, encode(key), ms, *outputs), timeout)
+
+    def barrier(self, timeout: float | None = None) -> None:
+        """Waits until every member has made this call."""
+        wait(lambda ms: abi.group_barrier(self._handle, ms), timeout)
+
+    def broadcast(self, value: Any = None, timeout: float | None = None) -> bytes:
+        """A barrier that gives every member the root's value."""
+        lent = Borrowed(b"" if value is None else value)
+        return _receive(
+            lambda ms, *outputs: abi.group_broadcast(self._handle, lent.address, lent.size, ms, *outputs), timeout
+        )
+
+    def leave(self, timeout: float | None = None) -> None:
+        """Leaves, and waits until the others have. The process that runs the server calls this before it ends."""
+        wait(lambda ms: abi.group_leave(self._handle, ms), timeout)
+
+
+def _receive(attempt: Callable[[int, object, object], int], timeout: float | None) -> bytes:
+    value, hold = abi.array_t(), Handle()
+    wait(lambda ms: attempt(ms, value, hold._handle), timeout)
+    return ctypes.string_at(value.data, value.size)

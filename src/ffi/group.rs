@@ -1,0 +1,233 @@
+//! Groups of ranks and their embedded server, for C.
+
+use std::ffi::{c_char, c_void};
+
+use super::arguments::{items, known_flags, optional_text, output, sized, text, timeout, write_optional};
+use super::guard::guard;
+use super::handles::{self, Kind, Object, Typed, Vacancy};
+use super::hold::Hold;
+use crate::abi::*;
+use crate::error::{Result, bail, error};
+use crate::group::{Group, GroupOptions, Limits, Server, ServerOptions};
+
+impl Object for Group {
+    fn describe(&self) -> serde_json::Value {
+        Group::describe(self)
+    }
+
+    fn released(&self) {
+        self.close();
+    }
+}
+
+// SAFETY: no other type has this kind.
+unsafe impl Typed for Group {
+    const KIND: Kind = Kind::Group;
+}
+
+impl Object for Server {
+    fn describe(&self) -> serde_json::Value {
+        Server::describe(self)
+    }
+}
+
+// SAFETY: no other type has this kind.
+unsafe impl Typed for Server {
+    const KIND: Kind = Kind::GroupServer;
+}
+
+/// Returns the bytes that `receive` gives. The outputs are checked first, since a broadcast cannot be had twice.
+unsafe fn return_bytes(
+    value: *mut stoker_array,
+    hold: *mut stoker_handle,
+    receive: impl FnOnce() -> Result<Vec<u8>>,
+) -> Result<()> {
+    // SAFETY: the caller's pointers are NULL or writable.
+    let (value, hold, vacancy) = unsafe { (output(value, "value")?, output(hold, "hold")?, Vacancy::new()?) };
+    let mut bytes = receive()?;
+    // An empty vector has no allocation, and so no alignment.
+    bytes.reserve(usize::from(bytes.is_empty()));
+    value.write(stoker_array { data: bytes.as_mut_ptr().cast(), size: bytes.len(), ..stoker_array::default() });
+    hold.write(vacancy.fill(Hold::new(bytes)));
+    Ok(())
+}
+
+/// Starts a server for groups on a thread of this process. `options` and `port` may be NULL.
+///
+/// `port` receives the port that it listens on. Fails with `STOKER_E_EXISTS` if the one asked for is in use.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_group_serve(
+    options: *const stoker_group_server_options,
+    server: *mut stoker_group_server,
+    port: *mut u32,
+) -> stoker_status {
+    guard(|| {
+        // SAFETY: the caller's pointers are NULL or valid.
+        unsafe {
+            let server = output(server, "server")?;
+            let options = if options.is_null() { ServerOptions::default() } else { server_options(options)? };
+            let started = Server::start(&options)?;
+            let chosen = started.address().port();
+            server.write(handles::insert(started)?);
+            write_optional(port, chosen.into());
+        }
+        Ok(())
+    })
+}
+
+unsafe fn server_options<'a>(options: *const stoker_group_server_options) -> Result<ServerOptions<'a>> {
+    // SAFETY: the caller's pointer is valid.
+    let given = unsafe { sized(options, "options") }?;
+    // SAFETY: each is NULL or a C string.
+    let (address, token) = unsafe { (optional_text(given.address, "address")?, secret(given.token, "token")?) };
+    let (usual, or) = (Limits::default(), |given, usual| if given == 0 { usual } else { given });
+    let limits = Limits {
+        message_bytes: or(given.max_message_bytes, usual.message_bytes),
+        connections: or(given.max_connections as usize, usual.connections),
+        stored_bytes: or(given.max_stored_bytes, usual.stored_bytes),
+    };
+    let port = given.port.try_into().map_err(|_| error!(Argument, "port is {}, but the last is 65535", given.port))?;
+    Ok(ServerOptions { address, port, token, limits })
+}
+
+/// As `optional_text`, whose error would repeat the text.
+unsafe fn secret<'a>(pointer: *const c_char, what: &str) -> Result<Option<&'a str>> {
+    // SAFETY: the caller's pointer is NULL or a C string.
+    unsafe { optional_text(pointer, what) }.map_err(|_| error!(Argument, "{what} is not UTF-8"))
+}
+
+/// Becomes a member of a group, and returns at once. A thread of the library looks for the server and the others.
+///
+/// `options` may be NULL. The server need not have started yet. Call `stoker_group_join` next.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_group_open(
+    options: *const stoker_group_options,
+    group: *mut stoker_group,
+) -> stoker_status {
+    guard(|| {
+        // SAFETY: the caller's pointers are NULL or valid.
+        let (group, options) = unsafe {
+            (output(group, "group")?, if options.is_null() { GroupOptions::default() } else { group_options(options)? })
+        };
+        group.write(Vacancy::new()?.fill(Group::open(&options)?));
+        Ok(())
+    })
+}
+
+unsafe fn group_options<'a>(options: *const stoker_group_options) -> Result<GroupOptions<'a>> {
+    // SAFETY: the caller's pointer is valid.
+    let given = unsafe { sized(options, "options") }?;
+    known_flags(given.flags, STOKER_GROUP_ASK_RANK | STOKER_GROUP_ROOT, "flags")?;
+    let rank = (given.flags & STOKER_GROUP_ASK_RANK != 0).then_some(given.rank);
+    if rank.is_none() && given.rank != 0 {
+        bail!(Argument, "rank is {}, but flags lacks STOKER_GROUP_ASK_RANK", given.rank);
+    }
+    let size = given.size.try_into().map_err(|_| error!(Limit, "no group can have {} members", given.size))?;
+    // SAFETY: each is NULL or a C string.
+    let (name, server, token) =
+        unsafe { (optional_text(given.name, "name")?, secret(given.server, "server")?, secret(given.token, "token")?) };
+    let (size, root) = (Some(size).filter(|&size| size != 0), given.flags & STOKER_GROUP_ROOT != 0);
+    Ok(GroupOptions { name: name.unwrap_or_default(), server, token, size, rank, root })
+}
+
+/// Waits until every member has come, and gives this one's rank, their number, and the root's rank.
+///
+/// Any output may be NULL. A timeout's message names the missing ranks, and the member keeps its place. A repeated
+/// rank or root, a disagreement on the size, and a member that dies or leaves meanwhile are `STOKER_E_PEER` for all.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_group_join(
+    group: stoker_group,
+    timeout_ms: i64,
+    rank: *mut u32,
+    size: *mut usize,
+    root: *mut u32,
+) -> stoker_status {
+    guard(|| {
+        let seat = handles::borrow::<Group>(group)?.join(timeout(timeout_ms)?)?;
+        // SAFETY: the caller's pointers are NULL or writable.
+        unsafe {
+            write_optional(rank, seat.rank);
+            write_optional(size, seat.size as usize);
+            write_optional(root, seat.root);
+        }
+        Ok(())
+    })
+}
+
+/// Gives a key its value, of up to 4 MiB, for the life of the group. It waits only for the server.
+///
+/// Setting the same value again does nothing, and another is `STOKER_E_EXISTS`. After a timeout it may have been set.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_group_set(
+    group: stoker_group,
+    key: *const c_char,
+    value: *const c_void,
+    value_size: usize,
+    timeout_ms: i64,
+) -> stoker_status {
+    guard(|| {
+        let group = handles::borrow::<Group>(group)?;
+        // SAFETY: the caller's pointers are NULL or valid.
+        let (key, value) = unsafe { (text(key, "key")?, items(value.cast(), value_size, "value")?) };
+        group.set(key, value, timeout(timeout_ms)?)
+    })
+}
+
+/// Waits for a key to have a value, which is aligned as by `malloc` and lives until `hold` is released.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_group_get(
+    group: stoker_group,
+    key: *const c_char,
+    timeout_ms: i64,
+    value: *mut stoker_array,
+    hold: *mut stoker_handle,
+) -> stoker_status {
+    guard(|| {
+        let group = handles::borrow::<Group>(group)?;
+        // SAFETY: the caller's pointers are NULL or valid.
+        unsafe {
+            let key = text(key, "key")?;
+            return_bytes(value, hold, || group.get(key, timeout(timeout_ms)?))
+        }
+    })
+}
+
+/// Waits until every member has made this call. A member makes one barrier or broadcast at a time.
+///
+/// A timeout's message names the missing ranks. The member still counts as having arrived, and its next call resumes
+/// the same barrier. Fails with `STOKER_E_PEER` once a member has died or left.
+#[unsafe(no_mangle)]
+pub extern "C" fn stoker_group_barrier(group: stoker_group, timeout_ms: i64) -> stoker_status {
+    guard(|| handles::borrow::<Group>(group)?.barrier(timeout(timeout_ms)?))
+}
+
+/// A barrier that gives every member the root's `data`, of up to 4 MiB. The others may pass `(NULL, 0)`.
+///
+/// `value` is as from `stoker_group_get`. A call that is repeated after a timeout must pass the same data.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_group_broadcast(
+    group: stoker_group,
+    data: *const c_void,
+    size: usize,
+    timeout_ms: i64,
+    value: *mut stoker_array,
+    hold: *mut stoker_handle,
+) -> stoker_status {
+    guard(|| {
+        let group = handles::borrow::<Group>(group)?;
+        // SAFETY: the caller's pointers are NULL or valid.
+        unsafe {
+            let data = items(data.cast(), size, "data")?;
+            return_bytes(value, hold, || group.broadcast(data, timeout(timeout_ms)?))
+        }
+    })
+}
+
+/// Leaves the group, and waits until every other member has left or died, or the server has gone.
+///
+/// The process that runs the server calls this before it ends. For the others, releasing the handle is enough: that
+/// leaves without waiting for them. Afterwards `set`, `get`, `barrier` and `broadcast` return `STOKER_CLOSED`.
+#[unsafe(no_mangle)]
+pub extern "C" fn stoker_group_leave(group: stoker_group, timeout_ms: i64) -> stoker_status {
+    guard(|| handles::borrow::<Group>(group)?.leave(timeout(timeout_ms)?))
+}

@@ -1,0 +1,171 @@
+//! Where a group meets, from an address or from what a launcher has set.
+
+use std::env;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
+
+use super::server::{Server, ServerOptions};
+use crate::error::{Result, Status, bail, error};
+use crate::flags::{self, nearest, parse_duration};
+use crate::redis::{Node, SCHEMES, Settings};
+use crate::sys::fork::PerProcess;
+use crate::sys::lock::Mutex;
+
+/// `MASTER_PORT` itself belongs to the launcher's or the framework's own store, and the next few to other jobs'.
+const PORT_OFFSET: u16 = 314;
+const LONGEST_TEXT: usize = 255;
+const OPTIONS: &[&str] = &["prefix", "ttl", "timeout", "user", "password", "db", "ca_file", "cert_file", "key_file"];
+
+pub(super) struct Place {
+    pub settings: Settings,
+    pub prefix: String,
+    /// How long keys outlast their last renewal.
+    pub ttl: Duration,
+    /// Whether the server is in some rank's process.
+    pub embedded: bool,
+    /// Set if that rank is this one.
+    pub duty: Option<Duty>,
+}
+
+/// The server that rank 0 of a launched job runs.
+pub(super) struct Duty {
+    loopback: Option<String>,
+    port: u16,
+    token: Option<String>,
+}
+
+/// The given token, else the flag's.
+pub(super) fn token(given: Option<&str>) -> Result<Option<String>> {
+    let token = given.map_or_else(|| flags::GROUP_TOKEN.get().0, str::to_owned);
+    if token.len() > LONGEST_TEXT {
+        bail!(Limit, "the token has {} bytes, but the most is {LONGEST_TEXT}", token.len());
+    }
+    Ok(Some(token).filter(|token| !token.is_empty()))
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var_os(name).map(|value| value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// One of a launcher's numbers, if it is set.
+pub(super) fn launcher_number(name: &str) -> Result<Option<u32>> {
+    let parse = |text: String| text.parse().map_err(|_| error!(Argument, "{name} is {text:?}, not a whole number"));
+    variable(name).map(parse).transpose()
+}
+
+impl Place {
+    /// `rank` says who serves if the launcher has not set `RANK`.
+    pub fn find(server: Option<&str>, given_token: Option<&str>, rank: Option<u32>) -> Result<Self> {
+        let server = server.map_or_else(|| flags::GROUP_SERVER.get().0, |server| server.trim().to_owned());
+        let (server, duty) = if server.is_empty() { launched(token(given_token)?, rank)? } else { (server, None) };
+        let mut place = Self::parse(&server).map_err(|why| error!(Argument, "the server's address: {why}"))?;
+        // The flag is for embedded servers, and is never sent to a Redis that has a password of its own, or none.
+        if let Some(token) = token(if place.embedded { given_token } else { given_token.or(Some("")) })? {
+            place.settings.set("password", &token).map_err(|why| error!(Argument, "the token: {why}"))?;
+        }
+        Ok(Self { duty, ..place })
+    }
+
+    /// No message repeats any of the text: it may be a password.
+    fn parse(text: &str) -> Result<Self, String> {
+        let (address, options) = text.split_once('?').unwrap_or((text, ""));
+        let url = address.split_once(':').filter(|(_, rest)| rest.starts_with('/'));
+        let has_port = address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+        let settings = match url.map(|(scheme, rest)| (scheme.to_ascii_lowercase(), rest)) {
+            Some((scheme, rest)) if SCHEMES.contains(&scheme.as_str()) => Some(Settings::parse(&scheme, rest)?),
+            None if has_port && !address.contains(['@', ',']) => Settings::parse("redis", &format!("//{address}")).ok(),
+            _ => None,
+        };
+        let settings = settings.ok_or("write HOST:PORT for an embedded server, or a URL such as redis://HOST")?;
+        let ttl = Duration::from_secs(3600);
+        let mut place = Self { settings, prefix: "stoker:".into(), ttl, embedded: url.is_none(), duty: None };
+        for (number, option) in (1..).zip(options.split('&').filter(|option| !option.trim().is_empty())) {
+            let (name, value) = option.split_once('=').unwrap_or((option, ""));
+            let (name, value) =
+                (name.trim().to_ascii_lowercase(), percent_decode_str(value.trim()).decode_utf8_lossy());
+            if !OPTIONS.contains(&name.as_str()) {
+                let (known, guess) = (OPTIONS.join(", "), nearest(&name, OPTIONS.iter().copied()));
+                return Err(format!("option {number} is not one of {known}; did you mean {guess:?}?"));
+            }
+            place.set(&name, &value).map_err(|why| format!("{name}: {why}"))?;
+        }
+        Ok(place)
+    }
+
+    fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
+        let sensible = Duration::from_secs(1)..=Duration::from_secs(365 * 86400);
+        match name {
+            "prefix" if value.len() > LONGEST_TEXT => return Err(format!("it may have at most {LONGEST_TEXT} bytes")),
+            "prefix" => self.prefix = value.to_owned(),
+            "ttl" => {
+                let ttl = Some(parse_duration(value)?).filter(|ttl| sensible.contains(ttl));
+                self.ttl = ttl.ok_or("it must be from a second to a year")?
+            }
+            _ => self.settings.set(name, value)?,
+        }
+        Ok(())
+    }
+}
+
+/// The address of the server that goes with `MASTER_ADDR`.
+fn launched(token: Option<String>, rank: Option<u32>) -> Result<(String, Option<Duty>)> {
+    let Some(master) = variable("MASTER_ADDR") else {
+        bail!(Argument, "no server is given; name one, or set STOKER_GROUP_SERVER, or MASTER_ADDR and MASTER_PORT");
+    };
+    let port = match (flags::GROUP_PORT.get(), launcher_number("MASTER_PORT")?) {
+        (0, Some(port @ 1..=0xffff)) => {
+            (port as u16).checked_add(PORT_OFFSET).unwrap_or_else(|| port as u16 - PORT_OFFSET)
+        }
+        (0, _) => bail!(Argument, "MASTER_ADDR is set, so MASTER_PORT must be a port, from 1 to 65535"),
+        (port, _) => {
+            port.try_into().map_err(|_| error!(Argument, "STOKER_GROUP_PORT is {port}, which is not a port"))?
+        }
+    };
+    let master = master.trim_matches(['[', ']']);
+    let (here, everywhere) = (launcher_number("LOCAL_WORLD_SIZE")?, launcher_number("WORLD_SIZE")?);
+    let loopback = if master.parse::<IpAddr>().is_ok_and(|address| address.is_loopback()) {
+        Some(master)
+    } else {
+        (master.eq_ignore_ascii_case("localhost") || (here.is_some() && here == everywhere)).then_some("127.0.0.1")
+    };
+    if loopback.is_none() && token.is_none() {
+        bail!(
+            Argument,
+            "MASTER_ADDR is {master:?}, which other machines can reach; give every rank one secret in STOKER_GROUP_TOKEN"
+        );
+    }
+    let Some(rank) = launcher_number("RANK")?.or(rank) else {
+        bail!(Argument, "rank 0 runs the server at MASTER_ADDR, but RANK is not set and no rank is asked for");
+    };
+    let address = Node::Tcp(loopback.unwrap_or(master).to_owned(), port).to_string();
+    Ok((address, (rank == 0).then(|| Duty { loopback: loopback.map(str::to_owned), port, token })))
+}
+
+impl Duty {
+    /// Starts the server unless this process runs it already. It lasts as long as the process, since other ranks may
+    /// be in a group that this one has left or is yet to open.
+    pub fn serve(&self) -> Result<()> {
+        static SERVERS: PerProcess<Mutex<Vec<Server>>> = PerProcess::new();
+        let mut servers = SERVERS.get().lock();
+        if servers.iter().any(|server| server.address().port() == self.port) {
+            return Ok(());
+        }
+        let (port, token) = (self.port, Some(self.token.as_deref().unwrap_or_default()));
+        let start =
+            |address| Server::start(&ServerOptions { address: Some(address), port, token, ..Default::default() });
+        // On its own machine a name often stands for loopback, so the server listens on every address.
+        let server = match &self.loopback {
+            Some(address) => start(address),
+            None => {
+                start("::").or_else(|error| if error.status() == Status::Io { start("0.0.0.0") } else { Err(error) })
+            }
+        };
+        servers.push(server.map_err(|error| match error.status() {
+            Status::Exists => error!(Exists, "{error} with STOKER_GROUP_PORT"),
+            _ => error,
+        })?);
+        Ok(())
+    }
+}

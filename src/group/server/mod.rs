@@ -1,0 +1,157 @@
+//! The embedded server: the few commands of Redis that groups use, on one thread.
+
+mod chunk;
+mod commands;
+#[doc(hidden)]
+pub mod exercise;
+mod hub;
+mod sockets;
+mod store;
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use serde_json::json;
+
+use self::hub::Hub;
+use crate::error::{Error, Result, bail, error};
+use crate::sys::listener::{self, Listener, Poller};
+use crate::sys::thread::Running;
+use crate::sys::{Deadline, Interrupt};
+
+const LEAST_BYTES: usize = 4096;
+/// The thread can be held up only by the host's log handler.
+const STOPPING: Duration = Duration::from_secs(2);
+
+/// What a server will take on.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Of one command.
+    pub message_bytes: usize,
+    /// A member has two.
+    pub connections: usize,
+    /// Of all keys and values.
+    pub stored_bytes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { message_bytes: 8 << 20, connections: 16384, stored_bytes: 256 << 20 }
+    }
+}
+
+impl Limits {
+    /// The most bytes that may be on their way in and out.
+    fn in_transit(self) -> usize {
+        self.stored_bytes.saturating_add(self.message_bytes.saturating_mul(4))
+    }
+}
+
+/// How to start a server.
+#[derive(Clone, Copy, Default)]
+pub struct ServerOptions<'a> {
+    /// A name or address of this machine. The default is 127.0.0.1.
+    pub address: Option<&'a str>,
+    /// 0 picks one.
+    pub port: u16,
+    /// What clients must show. The default is `STOKER_GROUP_TOKEN`, and only loopback can do without.
+    pub token: Option<&'a str>,
+    /// What it will take on.
+    pub limits: Limits,
+}
+
+struct Shared {
+    listener: Listener,
+    address: SocketAddr,
+    stop: Interrupt,
+    connections: AtomicUsize,
+    refused: AtomicUsize,
+    keys: AtomicUsize,
+    stored_bytes: AtomicUsize,
+}
+
+/// A server that runs until it is dropped.
+pub struct Server {
+    shared: Arc<Shared>,
+    thread: Running,
+    limits: Limits,
+    has_token: bool,
+}
+
+impl Server {
+    /// Listens, and starts the server's thread.
+    pub fn start(options: &ServerOptions<'_>) -> Result<Self> {
+        let host = options.address.unwrap_or("127.0.0.1");
+        Self::start_on(host, options).map_err(|error| error.on(format_args!("group server on {host:?}")))
+    }
+
+    fn start_on(host: &str, &ServerOptions { port, token, limits, .. }: &ServerOptions<'_>) -> Result<Self> {
+        if limits.message_bytes.min(limits.stored_bytes) < LEAST_BYTES {
+            bail!(Argument, "max_message_bytes and max_stored_bytes must be at least {LEAST_BYTES}");
+        }
+        let token = super::place::token(token)?;
+        let addresses = listener::addresses(host.trim_matches(['[', ']']), port)
+            .map_err(|cause| error!(Argument, "this is not an address, or a name that has one: {cause}"))?;
+        if token.is_none() && addresses.iter().any(|address| !address.ip().to_canonical().is_loopback()) {
+            bail!(
+                Argument,
+                "other machines can reach this address, so it needs a token; give one, or set STOKER_GROUP_TOKEN"
+            );
+        }
+        let failure = |cause: io::Error| match cause.kind() {
+            ErrorKind::AddrInUse => error!(Exists, "port {port} is in use; choose another"),
+            _ => Error::io(format_args!("cannot listen on port {port}"), &cause),
+        };
+        let mut bound = Err(ErrorKind::AddrNotAvailable.into());
+        for &address in &addresses {
+            // With the port taken on one address, clients of the name could end up at either server.
+            bound = bound.or_else(|cause: io::Error| match cause.kind() {
+                ErrorKind::AddrInUse => Err(cause),
+                _ => Listener::bind(address),
+            });
+        }
+        let listener = bound.map_err(failure)?;
+        let (address, poller) = (listener.address().map_err(failure)?, Poller::new().map_err(failure)?);
+        poller.add_listener(&listener, sockets::LISTENER).map_err(failure)?;
+        let [connections, refused, keys, stored_bytes] = Default::default();
+        let stop = Interrupt::default();
+        let shared = Arc::new(Shared { listener, address, stop, connections, refused, keys, stored_bytes });
+        let (theirs, has_token) = (shared.clone(), token.is_some());
+        let serve = move || sockets::serve(&theirs, poller, Hub::new(limits, token.as_deref()));
+        let thread =
+            Running::start(c"stoker-serve", serve).map_err(|cause| Error::io("cannot start a thread", &cause))?;
+        Ok(Self { shared, thread, limits, has_token })
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.shared.address
+    }
+
+    /// Its address, limits and load.
+    pub fn describe(&self) -> serde_json::Value {
+        json!({
+            "address": self.address().ip().to_string(),
+            "port": self.address().port(),
+            "has_token": self.has_token,
+            "connections": self.shared.connections.load(Relaxed),
+            "refused_connections": self.shared.refused.load(Relaxed),
+            "keys": self.shared.keys.load(Relaxed),
+            "stored_bytes": self.shared.stored_bytes.load(Relaxed),
+            "max_message_bytes": self.limits.message_bytes,
+            "max_connections": self.limits.connections,
+            "max_stored_bytes": self.limits.stored_bytes,
+        })
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.shared.stop.raise();
+        self.shared.listener.shut_down();
+        self.thread.wait(Deadline::after(STOPPING));
+    }
+}
