@@ -85,6 +85,7 @@ lint: python/stoker/_abi.py
 	@$(NEED) ruff mypy pytorch
 	$(CARGO) fmt --all --check
 	$(CARGO) fmt --check --manifest-path benches/iceoryx2/Cargo.toml
+	$(CARGO) fmt --check --manifest-path fuzz/Cargo.toml
 	$(CARGO) clippy --locked --workspace --all-targets --features faults -- -D warnings
 	$(CARGO) clippy --locked --workspace --no-default-features -- -D warnings
 	$(RUN) ruff format --check --quiet

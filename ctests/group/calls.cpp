@@ -82,7 +82,7 @@ ON_BOTH(barriers_and_broadcasts_in_quick_succession_never_run_together) {
     for (int round = 1; round <= 200; round++) {
       ++*arrivals;
       // Some poll, and so repeat their arrival.
-      while (group.barrier(rank % 2 ? 0ms : 30s) == Outcome::timeout) CHECK(rank % 2);
+      while (group.barrier(rank % 2 && round % 10 == 0 ? 0ms : 30s) == Outcome::timeout) CHECK(rank % 2);
       CHECK_EQ(*arrivals, 5 * round);
       const size_t size = round == 100 ? 4 << 20 : round % 7;
       CHECK(group.broadcast(value_for(round * 10 + rank, size), 30s) == value_for(round * 10 + 3, size));

@@ -92,6 +92,15 @@ ON_BOTH(a_stopped_server_is_slow_and_a_killed_one_is_lost) {
   CHECK(members[0].leave(30s) == Outcome::ok);
 }
 
+ON_BOTH(a_goodbye_gets_through_right_after_the_server_was_slow) {
+  auto members = venue.fill(2, "?timeout=200ms");
+  venue.signal(SIGSTOP);
+  CHECK(members[0].set("k", "v", 0ms) == Outcome::timeout);
+  venue.signal(SIGCONT);
+  members[0].release();
+  CHECK_THROWS(members[1].barrier(30s), STOKER_E_PEER, "has left");
+}
+
 ON_BOTH(one_who_leaves_is_not_dead_and_its_values_stay) {
   auto members = venue.fill(3);
   members[0].set("k", "v");

@@ -113,7 +113,8 @@ impl Managed {
     unsafe fn layout(&self) -> Result<Layout> {
         let Self { code, bits, lanes, rank, .. } = *self;
         let family = CODES.iter().find(|(known, _)| *known == code && lanes == 1);
-        let Some(&dtype) = family.and_then(|(_, dtypes)| dtypes.iter().find(|dtype| 8 * dtype.size() == usize::from(bits)))
+        let Some(&dtype) =
+            family.and_then(|(_, dtypes)| dtypes.iter().find(|dtype| 8 * dtype.size() == usize::from(bits)))
         else {
             bail!(Unsupported, "there is no dtype for its type code {code} with {bits} bits and {lanes} lanes");
         };

@@ -83,6 +83,13 @@ impl Link {
         self.publish(&route.node, &self.group_channel(route.group), &message.encode(route.group), interrupt).map(drop)
     }
 
+    /// Tells the group that this member is leaving. Without this, its end is taken for a death.
+    pub fn say_goodbye(&self, route: &Route, interrupt: &Interrupt) -> Result<()> {
+        let (channel, goodbye) = (self.group_channel(route.group), Message::Left(route.member).encode(route.group));
+        let _turn = self.turn.lock();
+        self.client.run_despite_outage(&route.node, &[b"PUBLISH", &channel, &goodbye], interrupt).map(drop)
+    }
+
     /// How many subscribers each channel has.
     pub fn subscribers(&self, node: &Node, channels: &[Vec<u8>], interrupt: &Interrupt) -> Result<Vec<usize>> {
         let mut command: Vec<&[u8]> = vec![b"PUBSUB", b"NUMSUB"];

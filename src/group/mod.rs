@@ -280,7 +280,7 @@ impl Group {
             Ok(())
         };
         let _ = seat.map(clear_up);
-        link.tell(&route, &Message::Left(route.member), interrupt)?;
+        link.say_goodbye(&route, interrupt)?;
         self.0.state.lock().said_goodbye = true;
         Ok(())
     }

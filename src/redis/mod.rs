@@ -133,6 +133,11 @@ impl Client {
     /// Runs one command that has no key, such as `SCAN`, on one of [`Client::primaries`].
     pub fn run_on(&self, node: &Node, command: &[&[u8]], interrupt: &Interrupt) -> Result<Value> {
         self.check_no_outage()?;
+        self.run_despite_outage(node, command, interrupt)
+    }
+
+    /// As [`Client::run_on`], for a command that will have no second chance: the server may be back already.
+    pub fn run_despite_outage(&self, node: &Node, command: &[&[u8]], interrupt: &Interrupt) -> Result<Value> {
         let done = self.on_node(node, false, interrupt, &mut |session| session.run(command));
         done.map_err(|failure| self.judge(failure, interrupt))
     }
