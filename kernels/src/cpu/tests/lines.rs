@@ -44,6 +44,19 @@ fn a_reduction_folds_each_line_whatever_its_view() {
 }
 
 #[test]
+fn a_sum_that_threads_share_keeps_its_bits() {
+    for_seeds(2, |set, dice| {
+        for (outer, length, inner) in [(1, 700_001, 1), (3, 200_003, 1), (1, 9001, 40)] {
+            let input = Array::new(F32, View::dense(outer * length * inner), || dice.tame(F32));
+            let lines = Lines { outer, length, inner };
+            let work = Work::Reduce(applying(None, &[&input], F32), Reduction::Sum, lines);
+            // `run` holds each size of team to the bits of the first.
+            assert!(run(set, &kernel(work, &[&input], F32, outer * inner), &[&input]).is_ok());
+        }
+    });
+}
+
+#[test]
 fn a_long_sum_is_as_accurate_as_a_pairwise_one() {
     for inner in [1, 3] {
         let lines = Lines { outer: 1, length: 5_000_000, inner };
