@@ -36,6 +36,7 @@ class Event : public Handle {
 class Stream : public Handle {
  public:
   Stream() noexcept = default;
+  explicit Stream(stoker_stream stream) noexcept : Handle(stream) {}
 
   explicit Stream(const std::string &device, int32_t priority = 0) {
     require(stoker_stream_create(detail::null_if_empty(device), priority, &handle_));

@@ -1,0 +1,137 @@
+// Channels, which make tensors and apply operators to them.
+#ifndef STOKER_CHANNEL_HPP
+#define STOKER_CHANNEL_HPP
+
+#include "compile.hpp"
+#include "op.hpp"
+#include "queue.hpp"
+#include "tensor.hpp"
+
+namespace stoker {
+
+/// As stoker_channel_options. Whatever is 0 is the default.
+struct ChannelOptions {
+  size_t max_pending = 0;
+  size_t max_pending_bytes = 0;
+  /// For the calls that have none of their own, which throw it.
+  Timeout timeout{};
+  /// The handle of a Stream, which stays the caller's.
+  stoker_stream stream = 0;
+  uint64_t seed = 0;
+};
+
+/// As stoker_tensor_options. Whatever is empty or 0 changes nothing.
+struct TensorOptions {
+  uint32_t dtype = 0;
+  std::string device{};
+  float scale = 0;
+  int32_t zero_point = 0;
+};
+
+/// Runs operators in order, while the caller carries on. Any thread may use it. An empty device name is `xpux`.
+class Channel : public Handle {
+ public:
+  Channel() noexcept = default;
+
+  explicit Channel(const std::string &device, const ChannelOptions &options = {}) {
+    const auto &[max_pending, max_pending_bytes, timeout, stream, seed] = options;
+    const stoker_channel_options raw{sizeof raw, max_pending, max_pending_bytes, detail::limit_ms(timeout), stream, seed};
+    require(stoker_channel_create(detail::null_if_empty(device), &raw, &handle_));
+  }
+
+  /// Copies an array in host memory.
+  Tensor put(const Array &host) const {
+    stoker_tensor tensor = 0;
+    require(stoker_tensor_put(handle_, &host, &tensor));
+    return Tensor(tensor);
+  }
+
+  Tensor put(const Array &host, const TensorOptions &options) const {
+    const stoker_quantization quantization{sizeof quantization, options.scale, options.zero_point};
+    const bool is_quantized = options.scale != 0 || options.zero_point != 0;
+    const stoker_tensor_options raw{sizeof raw, detail::null_if_empty(options.device),
+                                    is_quantized ? &quantization : nullptr, options.dtype, 0};
+    stoker_tensor tensor = 0;
+    require(stoker_tensor_put_as(handle_, &host, &raw, &tensor));
+    return Tensor(tensor);
+  }
+
+  /// As in `put<float>({1, 2, 3, 4}, {2, 2})`.
+  template <class T>
+  Tensor put(const std::vector<T> &elements, const std::vector<int64_t> &shape) const {
+    Array host = array(elements.data(), shape);
+    host.size = elements.size() * sizeof(T);
+    return put(host);
+  }
+
+  /// With one dimension.
+  template <class T>
+  Tensor put(const std::vector<T> &elements) const {
+    const int64_t shape[] = {static_cast<int64_t>(elements.size())};
+    return put(array(elements.data(), shape));
+  }
+
+  /// With no dimensions.
+  template <class T>
+  Tensor scalar(T value) const {
+    return put(Array{&value, sizeof value, nullptr, 0, dtype_of<T>()});
+  }
+
+  /// Reads an array where it lies. It is lent, and must not change, until `release` runs.
+  Tensor borrow(const Array &data, std::function<void()> release = {}, const std::string &device = "cpu0") const {
+    detail::Release callback(std::move(release));
+    stoker_tensor tensor = 0;
+    require(stoker_tensor_borrow(handle_, detail::null_if_empty(device), &data, callback.call, callback.user(), &tensor));
+    callback.lent();
+    return Tensor(tensor);
+  }
+
+  /// A tensor for each column, without a copy. The slot is free once they and `batch` have gone.
+  std::vector<Tensor> from_batch(const HeldBatch &batch) const {
+    std::vector<Tensor> tensors(batch.columns().size());
+    require(stoker_tensor_from_batch(handle_, batch.get(), detail::places(tensors), tensors.size()));
+    return tensors;
+  }
+
+  /// Takes over a DLManagedTensorVersioned, unless it throws. `stream` is the one that writes its elements.
+  Tensor from_dlpack(void *managed, const Stream &stream = {}) const {
+    stoker_tensor tensor = 0;
+    require(stoker_tensor_from_dlpack(handle_, managed, stream.get(), &tensor));
+    return Tensor(tensor);
+  }
+
+  /// Returns the first output before it is computed, as in `apply(add, {a, b})`.
+  Tensor apply(const Op &op, Tensors inputs) const {
+    stoker_tensor output = 0;
+    require(stoker_op_apply(handle_, op.get(), inputs.data(), inputs.size(), &output, 1));
+    return Tensor(output);
+  }
+
+  /// As in `auto [kept, mask] = apply<2>(dropout, {x})`.
+  template <size_t Count>
+  std::array<Tensor, Count> apply(const Op &op, Tensors inputs) const {
+    std::array<Tensor, Count> outputs;
+    require(stoker_op_apply(handle_, op.get(), inputs.data(), inputs.size(), detail::places(outputs), Count));
+    return outputs;
+  }
+
+  std::vector<Tensor> apply(const Op &op, Tensors inputs, size_t output_count) const {
+    std::vector<Tensor> outputs(output_count);
+    require(stoker_op_apply(handle_, op.get(), inputs.data(), inputs.size(), detail::places(outputs), output_count));
+    return outputs;
+  }
+
+  /// Waits for every operator so far, and throws the first failure that nobody has read.
+  Outcome sync(Timeout timeout = forever) const { return check(stoker_channel_sync(handle_, timeout.milliseconds())); }
+
+  /// Where its device's kernels are queued.
+  Stream stream() const {
+    stoker_stream stream = 0;
+    require(stoker_channel_stream(handle_, &stream));
+    return Stream(stream);
+  }
+};
+
+}  // namespace stoker
+
+#endif

@@ -1,0 +1,143 @@
+// Tensors, and lists of them.
+#ifndef STOKER_TENSOR_HPP
+#define STOKER_TENSOR_HPP
+
+#include <array>
+#include <initializer_list>
+#include <optional>
+#include <vector>
+
+#include "array.hpp"
+#include "stream.hpp"
+
+namespace stoker {
+
+/// Elements that never change, and may not have been computed yet. A Channel makes them.
+///
+/// A call that waits for the elements throws the failure of the operator that makes them, or of one that it depends
+/// on. Given a timeout, it returns nothing if that passes.
+class Tensor : public Handle {
+ public:
+  using Handle::Handle;
+
+  /// Never waits, and neither do `dtype`, `shape` and `device`.
+  stoker_tensor_properties properties() const {
+    stoker_tensor_properties properties{};
+    properties.struct_size = sizeof properties;
+    require(stoker_tensor_get_properties(handle_, &properties));
+    return properties;
+  }
+
+  uint32_t dtype() const { return properties().dtype; }
+  std::string device() const { return properties().device.name; }
+
+  std::vector<int64_t> shape() const {
+    const stoker_tensor_properties known = properties();
+    return std::vector<int64_t>(known.shape, known.shape + known.rank);
+  }
+
+  /// The dense elements in host memory, read-only, for as long as this object lives.
+  Array value() const { return *value(forever); }
+
+  std::optional<Array> value(Timeout timeout) const {
+    Array host{};
+    if (timed_out(stoker_tensor_value(handle_, timeout.milliseconds(), &host))) return std::nullopt;
+    return host;
+  }
+
+  /// A copy of the elements, which must be of type T.
+  template <class T>
+  std::vector<T> to_vector() const {
+    const Array host = value_of<T>();
+    const T *first = static_cast<const T *>(host.data);
+    return std::vector<T>(first, first + host.size / sizeof(T));
+  }
+
+  /// The only element, which must be of type T.
+  template <class T>
+  T item() const {
+    const Array host = value_of<T>();
+    if (host.size == sizeof(T)) return *static_cast<const T *>(host.data);
+    throw Error(STOKER_E_ARGUMENT, "the tensor has " + std::to_string(host.size / sizeof(T)) + " elements, not one");
+  }
+
+  /// The dense elements in its device's memory. With a stream, that stream waits for them in the caller's place.
+  Array data(const Stream &stream = {}) const { return *data(stream, forever); }
+
+  std::optional<Array> data(const Stream &stream, Timeout timeout) const {
+    Array data{};
+    if (timed_out(stoker_tensor_data(handle_, stream.get(), timeout.milliseconds(), &data))) return std::nullopt;
+    return data;
+  }
+
+  /// A DLManagedTensorVersioned, whose deleter the caller must call. It waits as `data` does; a timeout gives nullptr.
+  void *to_dlpack(const Stream &stream = {}, Timeout timeout = forever) const {
+    void *managed = nullptr;
+    timed_out(stoker_tensor_to_dlpack(handle_, stream.get(), timeout.milliseconds(), &managed));
+    return managed;
+  }
+
+  /// The same elements on a device, which may be the one that they are on.
+  Tensor to(const std::string &device) const {
+    Tensor moved;
+    require(stoker_tensor_to_device(handle_, detail::null_if_empty(device), &moved.handle_));
+    return moved;
+  }
+
+ private:
+  static bool timed_out(stoker_status status) {
+    if (status != STOKER_TIMEOUT) require(status);
+    return status == STOKER_TIMEOUT;
+  }
+
+  template <class T>
+  Array value_of() const {
+    const Array host = value();
+    if (host.dtype == dtype_of<T>()) return host;
+    const std::string actual = dtype_name(host.dtype), wanted = dtype_name(dtype_of<T>());
+    throw Error(STOKER_E_ARGUMENT, "the tensor is " + actual + ", not " + wanted + "; apply Cast to it first");
+  }
+};
+
+/// The tensors of one call: a braced list, in which `{}` is an omitted one, a vector or an array. It borrows them.
+class Tensors {
+ public:
+  struct Item {
+    Item() noexcept = default;
+    Item(const Tensor &tensor) noexcept : handle(tensor.get()) {}
+    stoker_tensor handle = 0;
+  };
+
+  Tensors() noexcept = default;
+  Tensors(const std::initializer_list<Item> &list) noexcept : Tensors(list.begin(), list.size()) {}
+  Tensors(const std::vector<Item> &list) noexcept : Tensors(list.data(), list.size()) {}
+  Tensors(const std::vector<Tensor> &list) noexcept : Tensors(list.data(), list.size()) {}
+  template <size_t Count>
+  Tensors(const std::array<Tensor, Count> &list) noexcept : Tensors(list.data(), Count) {}
+
+  const stoker_tensor *data() const noexcept { return data_; }
+  size_t size() const noexcept { return count_; }
+
+ private:
+  template <class T>
+  Tensors(const T *first, size_t count) noexcept : data_(reinterpret_cast<const stoker_tensor *>(first)), count_(count) {
+    static_assert(std::is_standard_layout_v<T> && sizeof(T) == sizeof(stoker_tensor), "each item is only a handle");
+  }
+
+  const stoker_tensor *data_ = nullptr;
+  size_t count_ = 0;
+};
+
+namespace detail {
+
+/// Where the library writes the handles of a list of empty tensors.
+template <class List>
+stoker_tensor *places(List &tensors) noexcept {
+  return const_cast<stoker_tensor *>(Tensors(tensors).data());
+}
+
+}  // namespace detail
+
+}  // namespace stoker
+
+#endif
