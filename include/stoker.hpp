@@ -17,6 +17,7 @@
 #include "stoker/platform.hpp"
 #include "stoker/profile.hpp"
 #include "stoker/queue.hpp"
+#include "stoker/registration.hpp"
 #include "stoker/stream.hpp"
 #include "stoker/tape.hpp"
 #include "stoker/tensor.hpp"

@@ -15,6 +15,7 @@ mod platform;
 pub mod plugin;
 mod profile;
 mod queue;
+mod registration;
 mod tune;
 
 pub use base::*;
@@ -29,4 +30,5 @@ pub use log::*;
 pub use platform::*;
 pub use profile::*;
 pub use queue::*;
+pub use registration::*;
 pub use tune::*;

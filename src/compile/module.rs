@@ -137,9 +137,14 @@ impl Module {
         .0)
     }
 
+    /// Whether its symbols are called, and not launched.
+    pub fn is_for_cpu(&self) -> bool {
+        matches!(self.plan.hardware, Hardware::Cpu)
+    }
+
     /// What a worker process can load, with a number that no other module has.
     pub(crate) fn for_worker(&self) -> Result<(&[u8], u64)> {
-        if !matches!(self.plan.hardware, Hardware::Cpu) {
+        if !self.is_for_cpu() {
             bail!(Argument, "module {} is not for the CPU; time a function that launches it", self.plan.label());
         }
         Ok((&self.artifacts[self.fittest().map_err(|error| self.blame(error))?].made.build.image, self.token))

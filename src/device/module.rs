@@ -74,6 +74,11 @@ impl Drop for Loaded {
 }
 
 impl Kernel {
+    /// Where it runs.
+    pub fn device(&self) -> &Device {
+        &self.module.0.device
+    }
+
     /// The driver's handle: a `CUfunction` on CUDA.
     pub fn raw(&self) -> *mut c_void {
         self.raw.0

@@ -53,6 +53,7 @@ kinds! {
     Tensor: "tensor",
     Op: "operator",
     Tape: "tape",
+    Registration: "registration",
     Runner: "runner",
     TuningReport: "tuning report",
 }

@@ -29,6 +29,8 @@ pub mod op;
 pub mod platform;
 pub mod profile;
 pub mod queue;
+#[cfg(feature = "eager")]
+pub mod registration;
 pub mod stream;
 #[cfg(feature = "eager")]
 pub mod tape;

@@ -17,7 +17,7 @@ use crate::error::{Error, Result, Status, bail};
 use crate::ops::{self, Argument, Description, Op, Policy};
 
 /// No operator has more inputs or outputs, so a larger count was never set.
-const MOST_TENSORS: usize = 1 << 16;
+pub(super) const MOST_TENSORS: usize = 1 << 16;
 
 struct OpObject {
     op: Op,

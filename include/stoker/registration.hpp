@@ -1,0 +1,116 @@
+// Operators that the host brings.
+#ifndef STOKER_REGISTRATION_HPP
+#define STOKER_REGISTRATION_HPP
+
+#include <cstdio>
+#include <functional>
+#include <memory>
+
+#include "array.hpp"
+#include "stream.hpp"
+
+namespace stoker {
+
+/// What a shape rule or a kernel is given. It lasts until that returns.
+class OpCall : public stoker_op_call {
+ public:
+  explicit OpCall(const stoker_op_call &call) noexcept : stoker_op_call(call), stream_(call.stream) {}
+  ~OpCall() { stream_.detach(); }
+
+  /// The elements of an input, which must be of type T.
+  template <class T>
+  const T *input(size_t index) const {
+    return elements<T>(inputs, input_count, index, "input ");
+  }
+
+  template <class T>
+  T *output(size_t index) const {
+    return elements<T>(outputs, outputs ? output_count : 0, index, "output ");
+  }
+
+  /// Where the work is queued. It is empty if the arrays are in host memory.
+  const Stream &device_stream() const noexcept { return stream_; }
+
+ private:
+  template <class T>
+  static T *elements(const Array *arrays, size_t count, size_t index, const char *what) {
+    if (index < count && arrays[index].dtype == dtype_of<T>()) return static_cast<T *>(arrays[index].data);
+    throw Error(STOKER_E_ARGUMENT, what + std::to_string(index) + " must be " + dtype_name(dtype_of<T>()));
+  }
+
+  Stream stream_;
+};
+
+/// As stoker_op_definition. Whatever is empty or 0 is the default. A callback fails by throwing.
+struct OpDefinition {
+  std::string type{};
+  std::function<void(const OpCall &)> kernel{};
+  std::function<void(const OpCall &, stoker_op_output *outputs)> shape{};
+  size_t input_count = 0;
+  size_t output_count = 0;
+  uint64_t value_inputs = 0;
+  std::string device{};
+  /// The handle of a Module, which stays the caller's.
+  stoker_module module = 0;
+  std::string symbol{};
+  std::string gradient{};
+  uint64_t saved_inputs = 0;
+  uint64_t saved_outputs = 0;
+};
+
+/// Keeps a type of operator known by its name. The callbacks outlive it, until the operators and channels that use
+/// them have gone.
+class Registration : public Handle {
+ public:
+  Registration() noexcept = default;
+
+  explicit Registration(OpDefinition definition) {
+    auto owned = std::make_unique<OpDefinition>(std::move(definition));
+    stoker_op_definition raw{};
+    raw.struct_size = sizeof raw;
+    raw.type_name = owned->type.c_str();
+    raw.input_count = owned->input_count, raw.output_count = owned->output_count;
+    if (owned->shape) raw.shape = shape;
+    raw.value_inputs = owned->value_inputs;
+    if (owned->kernel) raw.kernel = kernel;
+    raw.device = detail::null_if_empty(owned->device);
+    raw.module = owned->module, raw.symbol = detail::null_if_empty(owned->symbol);
+    raw.gradient = detail::null_if_empty(owned->gradient);
+    raw.saved_inputs = owned->saved_inputs, raw.saved_outputs = owned->saved_outputs;
+    raw.release = [](void *user) { delete static_cast<OpDefinition *>(user); };
+    raw.user = owned.get();
+    require(stoker_op_register(&raw, &handle_));
+    static_cast<void>(owned.release());
+  }
+
+ private:
+  static stoker_status shape(void *user, const stoker_op_call *call, stoker_op_output *outputs) noexcept {
+    return catching(*call, [&] { static_cast<OpDefinition *>(user)->shape(OpCall(*call), outputs); });
+  }
+
+  static stoker_status kernel(void *user, const stoker_op_call *call) noexcept {
+    return catching(*call, [&] { static_cast<OpDefinition *>(user)->kernel(OpCall(*call)); });
+  }
+
+  template <class Body>
+  static stoker_status catching(const stoker_op_call &call, Body body) noexcept {
+    auto fail = [&](stoker_status status, const char *message) {
+      std::snprintf(call.message, call.message_size, "%s", message);
+      return status < 0 ? status : STOKER_E_PEER;
+    };
+    try {
+      body();
+      return STOKER_OK;
+    } catch (const Error &error) {
+      return fail(error.status(), error.what());
+    } catch (const std::exception &error) {
+      return fail(STOKER_E_PEER, error.what());
+    } catch (...) {
+      return fail(STOKER_E_PEER, "the callback threw something other than a std::exception");
+    }
+  }
+};
+
+}  // namespace stoker
+
+#endif

@@ -1,0 +1,291 @@
+//! Operators that a host brings, for C.
+
+use std::borrow::Cow;
+use std::ffi::{CStr, c_void};
+use std::ptr;
+use std::sync::{Arc, OnceLock};
+
+use super::arguments::{User, c_text, optional_text, output, sized, text};
+use super::compile::ModuleObject;
+use super::guard::guard;
+use super::handles::{self, Borrowed, Kind, Object, Typed, Vacancy};
+use super::op::MOST_TENSORS;
+use super::stream::Awaited;
+use crate::abi::*;
+use crate::array::Array;
+use crate::device::{self, Device, DeviceName, Grid, Kernel, Stream};
+use crate::dtype::Dtype;
+use crate::error::{Error, Result, Status, bail, error};
+use crate::generate::THREADS;
+use crate::ops::{self, Argument, Call, Custom, CustomGradient, Description, Registration};
+
+const MESSAGE_BYTES: usize = 4096;
+
+impl Object for Registration {
+    fn describe(&self) -> serde_json::Value {
+        serde_json::json!({ "type": self.name() })
+    }
+}
+
+// SAFETY: no other type has this kind.
+unsafe impl Typed for Registration {
+    const KIND: Kind = Kind::Registration;
+}
+
+/// A `stoker_op_definition` that has been checked and copied.
+struct Definition {
+    name: String,
+    input_count: usize,
+    output_count: usize,
+    shape: stoker_op_shape_fn,
+    value_inputs: u64,
+    kernel: stoker_op_kernel_fn,
+    /// Where `kernel` takes the device's own memory.
+    device: Option<DeviceName>,
+    launched: Option<Kernel>,
+    /// Keeps `kernel` loaded.
+    module: Option<Borrowed<ModuleObject>>,
+    gradient: Option<String>,
+    saved_inputs: u64,
+    saved_outputs: u64,
+    /// Set once it is registered.
+    release: OnceLock<stoker_release_fn>,
+    user: User,
+}
+
+impl Drop for Definition {
+    fn drop(&mut self) {
+        if let Some(Some(release)) = self.release.get() {
+            // SAFETY: the host gave us this function and its argument to be called once.
+            unsafe { release(self.user.get()) }
+        }
+    }
+}
+
+impl Definition {
+    unsafe fn read(name: &str, given: &stoker_op_definition) -> Result<Self> {
+        // SAFETY: the caller's pointers are NULL or C strings.
+        let (device, symbol, gradient) = unsafe {
+            (
+                optional_text(given.device, "device")?,
+                optional_text(given.symbol, "symbol")?,
+                optional_text(given.gradient, "gradient")?,
+            )
+        };
+        if given.input_count.max(given.output_count) > MOST_TENSORS {
+            bail!(Argument, "it cannot have {} inputs and {} outputs", given.input_count, given.output_count);
+        }
+        let mut definition = Self {
+            name: name.to_owned(),
+            input_count: given.input_count,
+            output_count: given.output_count,
+            shape: given.shape,
+            value_inputs: given.value_inputs,
+            kernel: given.kernel,
+            device: device.map(|name| DeviceName::parse(Some(name))).transpose()?,
+            launched: None,
+            module: None,
+            gradient: gradient.map(str::to_owned),
+            saved_inputs: given.saved_inputs,
+            saved_outputs: given.saved_outputs,
+            release: OnceLock::new(),
+            user: User::new(given.user),
+        };
+        match (given.module, symbol) {
+            (0, None) if given.kernel.is_none() => bail!(Argument, "it needs a kernel, or a module and a symbol"),
+            (0, None) => {}
+            (0, _) | (_, None) => bail!(Argument, "it needs both module and symbol, or neither"),
+            _ if device.is_some() => bail!(Argument, "it has both a module and a device; a module has its own"),
+            (module, Some(symbol)) => definition.take_kernel_from(handles::borrow(module)?, symbol)?,
+        }
+        Ok(definition)
+    }
+
+    fn take_kernel_from(&mut self, object: Borrowed<ModuleObject>, symbol: &str) -> Result<()> {
+        if !object.module.is_for_cpu() {
+            if self.input_count == 0 || self.output_count == 0 {
+                bail!(Argument, "a device's kernel needs input_count and output_count, which decide its arguments");
+            }
+            self.launched = Some(object.module.kernel(symbol)?);
+        } else if self.kernel.is_some() {
+            bail!(Argument, "it has both a kernel and a module for the CPU; give one");
+        } else {
+            let address = object.module.symbol(symbol)?;
+            // SAFETY: the host says that the symbol is such a function.
+            self.kernel = unsafe { std::mem::transmute::<*mut c_void, stoker_op_kernel_fn>(address) };
+            self.module = Some(object);
+        }
+        Ok(())
+    }
+
+    fn check_inputs(&self, inputs: &[Option<Argument>]) -> Result<()> {
+        if self.input_count != 0 && inputs.len() != self.input_count {
+            bail!(Argument, "it takes {} inputs, but was given {}", self.input_count, inputs.len());
+        }
+        match inputs.iter().position(Option::is_none).filter(|_| self.input_count != 0) {
+            Some(index) => bail!(Argument, "input {index} cannot be omitted"),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Calls the host with `call`, and gives its status and message as an error.
+fn call_back(what: &str, call: &Call<'_>, callback: impl FnOnce(stoker_op_call) -> stoker_status) -> Result<()> {
+    let (attributes, mut message) = (c_text(call.attributes), [0_u8; MESSAGE_BYTES]);
+    let stream = call.stream.map(|stream| handles::insert(Awaited::new(stream.clone()))).transpose()?;
+    let number = callback(stoker_op_call {
+        struct_size: size_of::<stoker_op_call>(),
+        attributes: attributes.as_ptr(),
+        inputs: call.inputs.as_ptr(),
+        input_count: call.inputs.len(),
+        outputs: call.outputs.as_ptr(),
+        output_count: call.outputs.len(),
+        stream: stream.unwrap_or(0),
+        message: message.as_mut_ptr().cast(),
+        message_size: message.len(),
+    });
+    // The host may have released it, wrongly but harmlessly.
+    let _ = stream.map(handles::release);
+    if number == STOKER_OK {
+        return Ok(());
+    }
+    let message = CStr::from_bytes_until_nul(&message).map_or(&message[..], CStr::to_bytes);
+    let message = String::from_utf8_lossy(message);
+    Err(match Status::from_number(number).filter(|_| number < 0) {
+        Some(status) if message.is_empty() => Error::new(status, format_args!("its {what} failed, and set no message")),
+        Some(status) => Error::new(status, message),
+        None if message.is_empty() => error!(Argument, "its {what} returned {number}, which is not an error status"),
+        None => error!(Argument, "its {what} returned {number}, which is not an error status: {message}"),
+    })
+}
+
+fn elementwise(inputs: &[Option<Argument>]) -> Result<Description> {
+    let mut given = inputs.iter().enumerate().filter_map(|(index, input)| Some((index, &input.as_ref()?.description)));
+    let Some((_, first)) = given.next() else { bail!(Argument, "it has no shape rule, so it needs an input") };
+    match given.find(|(_, other)| (other.dtype, &other.shape) != (first.dtype, &first.shape)) {
+        Some((index, other)) => bail!(Argument, "it has no shape rule, so input {index} must be {first}, not {other}"),
+        None => Ok(Description::new(first.dtype, &first.shape)),
+    }
+}
+
+fn description(output: &stoker_op_output) -> Result<Description> {
+    let Some(shape) = output.shape.get(..output.rank as usize) else {
+        bail!(Limit, "its rank is {}, but the most is {}", output.rank, output.shape.len());
+    };
+    match Dtype::from_number(output.dtype)? {
+        Dtype::Bytes => bail!(Argument, "it has no dtype"),
+        dtype => Ok(Description::new(dtype, shape)),
+    }
+}
+
+/// Queues a module's kernel, with a thread for each element of the first output.
+fn launch(kernel: &Kernel, stream: &Stream, call: &Call<'_>) -> Result<()> {
+    let first = &call.outputs[0];
+    let count = (first.size / Dtype::from_number(first.dtype)?.size()) as u64;
+    let Ok(blocks) = i32::try_from(count.div_ceil(THREADS.into())) else {
+        bail!(Limit, "its first output has {count} elements, which is more threads than one launch has");
+    };
+    let addresses = call.inputs.iter().chain(call.outputs).map(|array| array.data.expose_provenance());
+    let count = device::Argument::Value(Cow::Borrowed(&count.to_ne_bytes()));
+    let arguments: Vec<_> = addresses.map(device::Argument::Address).chain([count]).collect();
+    let grid = Grid { blocks: [blocks.cast_unsigned(), 1, 1], threads: [THREADS, 1, 1], shared_bytes: 0 };
+    // SAFETY: the host says that these are the kernel's arguments, and the memory is freed in the stream's order.
+    unsafe { stream.launch(kernel, grid, &arguments) }
+}
+
+impl Custom for Definition {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn describe(&self, attributes: &str, inputs: &[Option<Argument>], output_count: usize) -> Result<Vec<Description>> {
+        self.check_inputs(inputs)?;
+        let output_count = if self.output_count == 0 { output_count } else { self.output_count };
+        let Some(rule) = self.shape else { return Ok(vec![elementwise(inputs)?; output_count]) };
+
+        // A value is bytes, and the rule reads it as elements.
+        let aligned = |bytes: &Vec<u8>| {
+            let word = |part: &[u8]| u64::from_ne_bytes(std::array::from_fn(|at| part.get(at).copied().unwrap_or(0)));
+            Vec::from_iter(bytes.chunks(8).map(word))
+        };
+        let values: Vec<_> = inputs.iter().map(|input| input.as_ref()?.value.as_ref().map(aligned)).collect();
+        let array = |(input, value): (&Option<Argument>, &Option<Vec<u64>>)| {
+            let Some(Argument { description, .. }) = input else { return stoker_array::default() };
+            let data = value.as_ref().map_or(ptr::null_mut(), |value| value.as_ptr().cast_mut().cast());
+            stoker_array {
+                data,
+                ..*Array::without_data(description.bytes(), description.dtype, &description.shape).raw()
+            }
+        };
+        let arrays: Vec<_> = inputs.iter().zip(&values).map(array).collect();
+
+        let mut first = stoker_op_output::default();
+        if let Some(Some(Argument { description, .. })) = inputs.first() {
+            first.shape.iter_mut().zip(&description.shape).for_each(|(to, from)| *to = *from);
+            (first.rank, first.dtype) = (description.shape.len() as u32, description.dtype as u32);
+        }
+        let mut outputs = vec![first; output_count];
+        call_back("shape rule", &Call { attributes, inputs: &arrays, outputs: &[], stream: None }, |call| {
+            let call = stoker_op_call { outputs: ptr::null(), output_count, ..call };
+            // SAFETY: the host gave us this function and its argument, and the rest outlives the call.
+            unsafe { rule(self.user.get(), &call, outputs.as_mut_ptr()) }
+        })?;
+        let described = |(index, output)| {
+            description(output).map_err(|error| error.on(format_args!("its shape rule's output {index}")))
+        };
+        outputs.iter().enumerate().map(described).collect()
+    }
+
+    fn reads_value(&self, input: usize) -> bool {
+        input < 64 && self.value_inputs >> input & 1 == 1
+    }
+
+    fn runs_on(&self, device: &Device) -> bool {
+        let names = |name: &DeviceName| {
+            name.kind().is_none_or(|kind| kind == device.kind()) && name.index().is_none_or(|at| at == device.index())
+        };
+        self.launched.as_ref().is_some_and(|kernel| kernel.device() == device)
+            || self.device.as_ref().is_some_and(names)
+    }
+
+    fn run(&self, call: &Call<'_>) -> Result<()> {
+        match (&self.launched, call.stream, self.kernel) {
+            (Some(kernel), Some(stream), _) => launch(kernel, stream, call),
+            // SAFETY: the host gave us this function and its argument, and the call outlives it.
+            (.., Some(kernel)) => call_back("kernel", call, |call| unsafe { kernel(self.user.get(), &call) }),
+            (Some(kernel), ..) => {
+                bail!(Unsupported, "its only kernel is for {}; move its inputs there", kernel.device())
+            }
+            (None, _, None) => unreachable!("a definition has a kernel"),
+        }
+    }
+
+    fn gradient(&self) -> Option<CustomGradient<'_>> {
+        let Self { saved_inputs, saved_outputs, .. } = *self;
+        self.gradient.as_deref().map(|type_name| CustomGradient { type_name, saved_inputs, saved_outputs })
+    }
+}
+
+/// Adds a type of operator, which `stoker_op_create` knows until `registration` is released.
+///
+/// Operators that were created meanwhile go on working. A name that is taken gives `STOKER_E_EXISTS`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_op_register(
+    definition: *const stoker_op_definition,
+    registration: *mut stoker_registration,
+) -> stoker_status {
+    guard(|| {
+        // SAFETY: the caller's pointers are NULL or valid.
+        let (given, place) = unsafe { (sized(definition, "definition")?, output(registration, "registration")?) };
+        // SAFETY: as above.
+        let name = unsafe { text(given.type_name, "definition->type_name") }?;
+        // SAFETY: as above.
+        let definition = unsafe { Definition::read(name, &given) }
+            .map_err(|error| error.on(format_args!("cannot register operator {name:?}")))?;
+        let (definition, vacancy) = (Arc::new(definition), Vacancy::new()?);
+        let registered = ops::register(definition.clone())?;
+        definition.release.get_or_init(|| given.release);
+        place.write(vacancy.fill(registered));
+        Ok(())
+    })
+}
