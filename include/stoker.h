@@ -1076,6 +1076,160 @@ typedef struct stoker_queue_state {
 } stoker_queue_state;
 
 /**
+ * What a shape rule or a kernel is given. It lasts until the callback returns.
+ */
+typedef struct stoker_op_call {
+  /**
+   * The size of this struct.
+   */
+  size_t struct_size;
+  /**
+   * The operator's attributes, as a JSON object.
+   */
+  const char *attributes;
+  /**
+   * Dense and read-only. An omitted one is all zeroes. A shape rule has the data only of `value_inputs`.
+   */
+  const struct stoker_array *inputs;
+  /**
+   * How many inputs there are.
+   */
+  size_t input_count;
+  /**
+   * Dense, and for a kernel to fill. NULL for a shape rule.
+   */
+  const struct stoker_array *outputs;
+  /**
+   * How many outputs there are.
+   */
+  size_t output_count;
+  /**
+   * 0 if the arrays are in host memory. Otherwise they are on this stream's device, and the work is queued on it.
+   */
+  stoker_stream stream;
+  /**
+   * A callback that returns an error writes its reason here, as by `snprintf`.
+   */
+  char *message;
+  /**
+   * The bytes at `message`.
+   */
+  size_t message_size;
+} stoker_op_call;
+
+/**
+ * What a shape rule says of one output. This struct never grows.
+ */
+typedef struct stoker_op_output {
+  /**
+   * The first `rank` are the extents.
+   */
+  int64_t shape[16];
+  /**
+   * How many dimensions it has.
+   */
+  uint32_t rank;
+  /**
+   * The elements' type.
+   */
+  uint32_t dtype;
+} stoker_op_output;
+
+/**
+ * A shape rule: describes each of `outputs`, which start as the first input is, and returns `STOKER_OK` or an error.
+ *
+ * It runs in the call that applies the operator. Its answer is remembered, so it must depend only on `call`.
+ */
+typedef stoker_status (*stoker_op_shape_fn)(void *user,
+                                            const struct stoker_op_call *call,
+                                            struct stoker_op_output *outputs);
+
+/**
+ * A kernel: fills the outputs and returns `STOKER_OK`, or returns an error, which attaches to them.
+ *
+ * It runs on the channel's worker, and is left out if an input has failed. Several channels may run it at once.
+ */
+typedef stoker_status (*stoker_op_kernel_fn)(void *user, const struct stoker_op_call *call);
+
+/**
+ * For `stoker_op_register`. It needs a name, and `kernel` or `module`.
+ */
+typedef struct stoker_op_definition {
+  /**
+   * The size of this struct.
+   */
+  size_t struct_size;
+  /**
+   * What `stoker_op_create` will know it by.
+   */
+  const char *type_name;
+  /**
+   * How many inputs it takes, none of them omitted. 0 leaves that to the shape rule.
+   */
+  size_t input_count;
+  /**
+   * How many outputs its callbacks always get. 0 is as many as are asked for.
+   */
+  size_t output_count;
+  /**
+   * NULL is elementwise: the inputs must all have one dtype and shape, which the outputs get.
+   */
+  stoker_op_shape_fn shape;
+  /**
+   * Bit `i` gives the shape rule the elements of input `i`, for which applying the operator then waits.
+   */
+  uint64_t value_inputs;
+  /**
+   * It gets host memory, through copies if the tensors are elsewhere, except on `device`.
+   */
+  stoker_op_kernel_fn kernel;
+  /**
+   * A device, or a type of them, whose memory `kernel` gets, with a stream. May be NULL.
+   */
+  const char *device;
+  /**
+   * A module that has the kernel, or 0. It may be released at once.
+   */
+  stoker_module module;
+  /**
+   * The kernel's name in `module`. For the CPU it is a `stoker_op_kernel_fn`, in place of `kernel`.
+   *
+   * For a device it takes the address of each input and each output, and then the first output's number of
+   * elements as an `int64_t`. It runs with at least that many threads, along the first axis. `input_count` and
+   * `output_count` must be set, and `kernel`, if there is one, serves the other devices.
+   */
+  const char *symbol;
+  /**
+   * The type of operator that gives its gradients, or NULL. Register it before this type's operators are created.
+   *
+   * It gets the same attributes. It takes the saved inputs, the saved outputs and every output's gradient, and
+   * gives a gradient for each input of a real type.
+   */
+  const char *gradient;
+  /**
+   * Bit `i` saves input `i` for `gradient`.
+   */
+  uint64_t saved_inputs;
+  /**
+   * Bit `i` saves output `i` for `gradient`.
+   */
+  uint64_t saved_outputs;
+  /**
+   * Called once the registration, its operators and the channels that applied them have all gone. May be NULL.
+   */
+  stoker_release_fn release;
+  /**
+   * For the callbacks.
+   */
+  void *user;
+} stoker_op_definition;
+
+/**
+ * Keeps a host's type of operator known by its name.
+ */
+typedef stoker_handle stoker_registration;
+
+/**
  * Told that a stream's earlier work has ended. If `status` is an error, `stoker_last_error` has its message.
  */
 typedef void (*stoker_stream_fn)(void *user, stoker_status status);
@@ -2417,6 +2571,13 @@ stoker_status stoker_queue_find(const char *device,
                                 const char *name,
                                 int64_t timeout_ms,
                                 struct stoker_queue_state *state);
+
+/**
+ * Adds a type of operator, which `stoker_op_create` knows until `registration` is released.
+ *
+ * Operators that were created meanwhile go on working. A name that is taken gives `STOKER_E_EXISTS`.
+ */
+stoker_status stoker_op_register(const struct stoker_op_definition *definition, stoker_registration *registration);
 
 /**
  * Creates a stream that no other orders, CUDA's default stream included. On the CPU it is a thread.
