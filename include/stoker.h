@@ -2286,6 +2286,14 @@ stoker_status stoker_op_equal(stoker_op op, stoker_op other, int32_t *equal);
 stoker_status stoker_op_hash(stoker_op op, uint64_t *hash);
 
 /**
+ * Ends the callbacks of the registered type that `op` is of, before the host unloads them or ends its interpreter.
+ *
+ * No more start, and the operators that need one, pending ones too, fail with `STOKER_E_STATE`. The call waits for
+ * those that are running, so it fails from within one. A gradient's type is revoked by itself.
+ */
+stoker_status stoker_op_revoke(stoker_op op, int64_t timeout_ms);
+
+/**
  * Lists every type of operator with its attributes, dtypes and devices, as a JSON array that lives until `hold` is
  * released.
  */

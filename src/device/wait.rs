@@ -69,7 +69,7 @@ impl<'a> Wait<'a> {
     }
 
     /// Asks until the answer is yes. Naps grow with the time waited, so they add a sixteenth to it at most.
-    pub(super) fn poll(&self, what: impl fmt::Display, mut ready: impl FnMut() -> Result<bool>) -> Result<()> {
+    pub(crate) fn poll(&self, what: impl fmt::Display, mut ready: impl FnMut() -> Result<bool>) -> Result<()> {
         let start = Instant::now();
         while !ready()? {
             let latest = self.next_look(&what)?;

@@ -4,7 +4,7 @@ use std::ffi::{CString, c_char};
 
 use smallvec::SmallVec;
 
-use super::arguments::{self, c_text, items, optional_text, output, text};
+use super::arguments::{self, c_text, items, optional_text, output, text, timeout};
 use super::channel::ChannelObject;
 use super::guard::guard;
 use super::handles::{self, Kind, Object, Typed};
@@ -12,6 +12,7 @@ use super::hold::return_text;
 use super::tensor::{optional_tensor, return_tensors};
 use crate::abi::{stoker_array, stoker_channel, stoker_handle, stoker_op, stoker_status, stoker_tensor};
 use crate::array::Array;
+use crate::device::Wait;
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, Status, bail};
 use crate::ops::{self, Argument, Description, Op, Policy};
@@ -131,6 +132,21 @@ pub unsafe extern "C" fn stoker_op_hash(op: stoker_op, hash: *mut u64) -> stoker
         // SAFETY: the caller's pointer is NULL or writable.
         unsafe { output(hash, "hash") }?.write(handles::borrow::<OpObject>(op)?.op.fingerprint());
         Ok(())
+    })
+}
+
+/// Ends the callbacks of the registered type that `op` is of, before the host unloads them or ends its interpreter.
+///
+/// No more start, and the operators that need one, pending ones too, fail with `STOKER_E_STATE`. The call waits for
+/// those that are running, so it fails from within one. A gradient's type is revoked by itself.
+#[unsafe(no_mangle)]
+pub extern "C" fn stoker_op_revoke(op: stoker_op, timeout_ms: i64) -> stoker_status {
+    guard(|| {
+        let (op, wait) = (&handles::borrow::<OpObject>(op)?.op, Wait::new(timeout(timeout_ms)?));
+        let Some(custom) = op.custom() else {
+            bail!(Argument, "operator {} is built in, so it has no callbacks to revoke", op.type_name());
+        };
+        custom.revoke(&wait).map_err(|error| error.on(format_args!("operator {}", op.type_name())))
     })
 }
 

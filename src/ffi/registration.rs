@@ -7,13 +7,14 @@ use std::sync::{Arc, OnceLock};
 
 use super::arguments::{User, c_text, optional_text, output, sized, text};
 use super::compile::ModuleObject;
+use super::gate::Gate;
 use super::guard::guard;
 use super::handles::{self, Borrowed, Kind, Object, Typed, Vacancy};
 use super::op::MOST_TENSORS;
 use super::stream::Awaited;
 use crate::abi::*;
 use crate::array::Array;
-use crate::device::{self, Device, DeviceName, Grid, Kernel, Stream};
+use crate::device::{self, Device, DeviceName, Grid, Kernel, Stream, Wait};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, Status, bail, error};
 use crate::generate::THREADS;
@@ -51,6 +52,7 @@ struct Definition {
     /// Set once it is registered.
     release: OnceLock<stoker_release_fn>,
     user: User,
+    gate: Gate,
 }
 
 impl Drop for Definition {
@@ -90,6 +92,7 @@ impl Definition {
             saved_outputs: given.saved_outputs,
             release: OnceLock::new(),
             user: User::new(given.user),
+            gate: Gate::default(),
         };
         match (given.module, symbol) {
             (0, None) if given.kernel.is_none() => bail!(Argument, "it needs a kernel, or a module and a symbol"),
@@ -203,6 +206,8 @@ impl Custom for Definition {
         let output_count = if self.output_count == 0 { output_count } else { self.output_count };
         let Some(rule) = self.shape else { return Ok(vec![elementwise(inputs)?; output_count]) };
 
+        let _pass = self.gate.enter()?;
+
         // A value is bytes, and the rule reads it as elements.
         let aligned = |bytes: &Vec<u8>| {
             let word = |part: &[u8]| u64::from_ne_bytes(std::array::from_fn(|at| part.get(at).copied().unwrap_or(0)));
@@ -249,6 +254,7 @@ impl Custom for Definition {
     }
 
     fn run(&self, call: &Call<'_>) -> Result<()> {
+        let _pass = self.gate.enter()?;
         match (&self.launched, call.stream, self.kernel) {
             (Some(kernel), Some(stream), _) => launch(kernel, stream, call),
             // SAFETY: the host gave us this function and its argument, and the call outlives it.
@@ -263,6 +269,10 @@ impl Custom for Definition {
     fn gradient(&self) -> Option<CustomGradient<'_>> {
         let Self { saved_inputs, saved_outputs, .. } = *self;
         self.gradient.as_deref().map(|type_name| CustomGradient { type_name, saved_inputs, saved_outputs })
+    }
+
+    fn revoke(&self, wait: &Wait<'_>) -> Result<()> {
+        self.gate.close(wait)
     }
 }
 

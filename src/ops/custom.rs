@@ -2,8 +2,8 @@
 
 use super::{Argument, Description};
 use crate::abi::stoker_array;
-use crate::device::{Device, Stream};
-use crate::error::Result;
+use crate::device::{Device, Stream, Wait};
+use crate::error::{Result, bail};
 
 /// A type of operator that a host has registered. No lock is held while a method runs.
 pub trait Custom: Send + Sync + 'static {
@@ -29,6 +29,11 @@ pub trait Custom: Send + Sync + 'static {
     /// The gradient rule, if there is one.
     fn gradient(&self) -> Option<CustomGradient<'_>> {
         None
+    }
+
+    /// Waits for the host's code that is running, and has whatever would run more of it fail.
+    fn revoke(&self, _wait: &Wait<'_>) -> Result<()> {
+        bail!(Unsupported, "its definition cannot be revoked")
     }
 }
 

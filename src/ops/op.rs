@@ -172,6 +172,11 @@ impl Op {
         Ok(outputs)
     }
 
+    /// The host's definition of its type, unless that is built in.
+    pub fn custom(&self) -> Option<&dyn Custom> {
+        matches!(self.0.kind, Kind::Custom).then(|| &*self.0.family[0])
+    }
+
     fn expand_custom<'g>(&self, graph: &'g Graph, inputs: &[Option<Term<'g>>], count: usize) -> Result<Vec<Term<'g>>> {
         let (custom, attributes) = (self.0.family[0].clone(), self.0.attributes.clone());
         let mut arguments = Vec::new();
