@@ -6,7 +6,7 @@ Timeouts are in seconds, and None waits for ever. Every object is a context mana
 import importlib
 from typing import TYPE_CHECKING
 
-from . import _abi, devices, flags, onnx, platform, profile
+from . import _abi, devices, dtypes, flags, onnx, platform, profile
 from ._arrays import Array
 from ._cache import Cache, Entry, Winner
 from ._channel import Channel
@@ -37,6 +37,7 @@ from ._memory import Buffer, Pool, to_device, to_host
 from ._op import Backward, Op
 from ._producer import Producer, Slot
 from ._queue import Queue, QueueState
+from ._registration import Registration
 from ._streams import Event, Stream
 from ._tape import Tape
 from ._tensor import Tensor
@@ -99,6 +100,7 @@ __all__ = [
     "Producer",
     "Queue",
     "QueueState",
+    "Registration",
     "Runner",
     "Slot",
     "Source",
@@ -114,6 +116,7 @@ __all__ = [
     "Winner",
     "WorkerInfo",
     "devices",
+    "dtypes",
     "flags",
     "flush_log",
     "get_worker_info",

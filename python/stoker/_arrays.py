@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import importlib
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -14,7 +15,7 @@ from . import _abi as abi
 from . import _dlpack, _dtypes
 from ._calls import bounded
 from ._dtypes import Dtype
-from ._errors import ArgumentError
+from ._errors import ArgumentError, UnsupportedError
 
 NumpyArray = np.ndarray[Any, np.dtype[Any]]
 Shape = tuple[int, ...]
@@ -100,6 +101,16 @@ class Array:
 def present(storage: NumpyArray, dtype: Dtype, device: str = HOST, used_on: UsedOn | None = None) -> Any:
     """What the user gets: NumPy's array where that can be, else an `Array`."""
     return storage if dtype.in_numpy and device == HOST else Array(storage, dtype, device, used_on)
+
+
+def to_numpy(storage: NumpyArray, dtype: Dtype) -> NumpyArray:
+    """Where only NumPy's array will do. The types that it lacks are those of the package ml_dtypes."""
+    if dtype.in_numpy:
+        return storage
+    try:
+        return storage.view(getattr(importlib.import_module("ml_dtypes"), dtype.name))
+    except ImportError:
+        raise UnsupportedError(f"NumPy has no {dtype.name}; install ml_dtypes, or apply Cast first") from None
 
 
 def to_shape(extents: Sequence[int]) -> Shape:

@@ -23,6 +23,7 @@ Text = str | os.PathLike[str]
 SLICE_MS = 50
 """The longest that Python goes without running its signal handlers."""
 _RESULTS = (abi.OK, abi.MISS, abi.END)
+_pending = threading.local()
 
 
 def call(function: Callable[P, int], *arguments: P.args, **keywords: P.kwargs) -> bool:
@@ -33,7 +34,7 @@ def call(function: Callable[P, int], *arguments: P.args, **keywords: P.kwargs) -
 
 def check(status: int) -> bool:
     """As `call`, for the status of a call that this thread has just made."""
-    error = None if status in _RESULTS else last_error(status)
+    error = None if status in _RESULTS else vars(_pending).pop("error", None) or last_error(status)
     flush_log()
     if error is None:
         return status == abi.OK
@@ -42,6 +43,11 @@ def check(status: int) -> bool:
     finally:
         # A cycle through the traceback would keep the callers' batches, and so their slots, until a collection.
         del error
+
+
+def raise_on_return(error: BaseException) -> None:
+    """From a callback that is about to fail its call: has the caller raise this, as it must a `KeyboardInterrupt`."""
+    _pending.error = error
 
 
 def milliseconds(timeout: float | None) -> int:

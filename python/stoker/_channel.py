@@ -20,18 +20,13 @@ from ._consumer import Consumer
 from ._dtypes import Dtype
 from ._errors import ArgumentError, Closed
 from ._handle import Handle, handle_of
-from ._library import unchecked
 from ._loans import end_marked
 from ._op import Op, named
 from ._streams import Stream
 from ._tape import Tape
-from ._tensor import Tensor, blank, blanks
+from ._tensor import CLOSED, ONE, Tensor, apply_unchecked, blank, blanks
 from .devices import resolve
 
-_apply = unchecked(abi.op_apply)
-_ONE = ctypes.c_size_t(1)
-# A zero handle is an omitted input, which a tensor that has been closed must not be taken for.
-_CLOSED = 2**64 - 1
 _NUMBERS = bool | int | float | complex
 
 
@@ -190,7 +185,7 @@ class Channel(Handle):
         handles = []
         for each in inputs:
             if isinstance(each, Tensor):
-                handles.append(each._handle.value or _CLOSED)
+                handles.append(each._handle.value or CLOSED)
             elif each is None:
                 handles.append(0)
             else:
@@ -198,15 +193,16 @@ class Channel(Handle):
         pack, count = _packing(len(handles))
         result: Any
         if outputs == 1:
-            result = blank(self)
-            arguments = self._handle, op._handle, pack(*handles), count, ctypes.byref(result._handle), _ONE
+            result = object.__new__(Tensor)
+            result._handle, result.channel = ctypes.c_uint64(), self
+            arguments = self._handle, op._handle, pack(*handles), count, ctypes.byref(result._handle), ONE
         else:
             places, result = blanks(self, bounded("outputs", outputs, 16))
             arguments = self._handle, op._handle, pack(*handles), count, ctypes.byref(places), ctypes.c_size_t(outputs)
-        if status := _apply(*arguments):
+        if status := apply_unchecked(*arguments):
             if status != abi.TIMEOUT:
                 check(status)
-            self._attempt(_apply, *arguments)
+            self._attempt(apply_unchecked, *arguments)
         return result
 
     def tape(self, *watched: Tensor) -> Tape:

@@ -37,7 +37,7 @@ def _plain(value: Any) -> Any:
 
 
 def _spelled(attributes: Mapping[str, Any]) -> str:
-    return json.dumps(_plain(attributes)) if attributes else ""
+    return json.dumps(_plain(attributes))
 
 
 class Backward(NamedTuple):
@@ -140,7 +140,17 @@ class Op(Handle):
 
 
 @functools.lru_cache(1024)
-def _remembered(name: str, attributes: str) -> Op:
+def _built_in(name: str, attributes: str) -> Op | None:
+    """A registered type is not remembered, since its name may come to mean another."""
+    return _create(name, attributes) if name in _built_in_names() else None
+
+
+@functools.cache
+def _built_in_names() -> frozenset[str]:
+    return frozenset(name for name, facts in Op.types().items() if facts["builtin"])
+
+
+def _create(name: str, attributes: str) -> Op:
     op = Op.__new__(Op)
     call(abi.op_create, encode(name), encode(attributes), op._handle)
     return op
@@ -148,4 +158,5 @@ def _remembered(name: str, attributes: str) -> Op:
 
 def named(name: str, attributes: Mapping[str, Any]) -> Op:
     """An operator that is shared with other callers, and so must not be closed."""
-    return _remembered(name, _spelled(attributes))
+    spelled = _spelled(attributes) if attributes else ""
+    return _built_in(name, spelled) or _create(name, spelled)

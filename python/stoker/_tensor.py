@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import importlib
+import struct
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,16 +12,20 @@ import numpy as np
 
 from . import _abi as abi
 from . import _dlpack, _dtypes
-from ._arrays import HOST, Array, NumpyArray, Shape, host_storage, view
-from ._calls import call, decode, encode, sized, wait
+from ._arrays import HOST, Array, NumpyArray, Shape, host_storage, to_numpy, view
+from ._calls import call, check, decode, encode, sized, wait
 from ._dtypes import Dtype
-from ._errors import UnsupportedError
 from ._handle import Handle, handle_of
+from ._library import unchecked
 from ._loans import Loan, end_marked
+from ._op import Op
 from ._streams import Stream
 
 if TYPE_CHECKING:
     from ._channel import Channel
+
+CLOSED = 2**64 - 1
+"""For a tensor that has been closed, whose zero handle would mean an omitted input."""
 
 
 class _Facts(NamedTuple):
@@ -32,22 +36,31 @@ class _Facts(NamedTuple):
     quantization: tuple[float, int] | None
 
 
+# Calls to Python functions would cost more than a small operator does, so the usual cases below make none.
+apply_unchecked = unchecked(abi.op_apply)
+ONE, _TWO = ctypes.c_size_t(1), ctypes.c_size_t(2)
+_pack_two = struct.Struct("2Q").pack
+
+
 def _operator(name: str, *, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
+    op: Op | None = None
+
     def method(self: Tensor, other: Any) -> Tensor:
+        nonlocal op
+        channel, op = self.channel, op or Op(name)
         if not isinstance(other, Tensor):
-            other = self.channel._operand(other, self._facts.dtype)
-        result: Tensor = self.channel.apply(name, other, self) if reflected else self.channel.apply(name, self, other)
+            other = channel._operand(other, self._facts.dtype)
+        left, right = (other, self) if reflected else (self, other)
+        result = object.__new__(Tensor)
+        result._handle, result.channel = ctypes.c_uint64(), channel
+        inputs = _pack_two(left._handle.value or CLOSED, right._handle.value or CLOSED)
+        if status := apply_unchecked(channel._handle, op._handle, inputs, _TWO, ctypes.byref(result._handle), ONE):
+            if status != abi.TIMEOUT:
+                check(status)
+            result = channel.apply(op, left, right)
         return result
 
     return method
-
-
-def _numpy_type(dtype: Dtype) -> Any:
-    try:
-        return dtype.storage if dtype.in_numpy else getattr(importlib.import_module("ml_dtypes"), dtype.name)
-    except ImportError:
-        remedy = "install ml_dtypes, apply Cast first, or use DLPack"
-        raise UnsupportedError(f"NumPy has no {dtype.name}; {remedy}") from None
 
 
 class Tensor(Handle):
@@ -57,14 +70,14 @@ class Tensor(Handle):
     """
 
     channel: Channel
+    _drop = unchecked(abi.release)
 
     def __init__(self) -> None:
         raise TypeError("a stoker.Tensor comes from a Channel's put, borrow or apply")
 
     def __del__(self) -> None:
-        # This is `close`, less what an object that nobody holds can do without. It is a third of an operator's cost.
         if self._handle:
-            self._release(self._handle)
+            self._drop(self._handle)
 
     @functools.cached_property
     def _facts(self) -> _Facts:
@@ -117,8 +130,7 @@ class Tensor(Handle):
         hold, found, facts = self._hold(), abi.array_t(), self._facts
         wait(lambda ms: abi.tensor_value(hold._handle, ms, found), timeout)
         end_marked()
-        array = view(found.data, facts.shape, facts.dtype.storage, hold, read_only=True)
-        return array if facts.dtype.in_numpy else array.view(_numpy_type(facts.dtype))
+        return to_numpy(view(found.data, facts.shape, facts.dtype.storage, hold, read_only=True), facts.dtype)
 
     def array(self, stream: Stream | None = None, *, timeout: float | None = None) -> Array:
         """The dense elements on the tensor's device, for a kernel of your own, which must not write them.

@@ -70,6 +70,15 @@ def test_a_quantised_tensor_keeps_its_scale_and_zero_point_through_views(channel
             channel.put(np.uint8([1]), quantization=wrong)
 
 
+def test_dtypes_are_promoted_and_serialised(channel: stoker.Channel) -> None:
+    mixed = channel.put(np.int8(1)) + channel.put(np.uint8(1))
+    assert stoker.dtypes.promote("i8", np.uint8) == mixed.dtype == "int16"
+    for given in ("bfloat16", None), ("uint8", (0.25, 3)):
+        assert stoker.dtypes.deserialize(stoker.dtypes.serialize(*given)) == given
+    with pytest.raises(stoker.Error):
+        stoker.dtypes.deserialize(stoker.dtypes.serialize("int8")[:-1])
+
+
 def test_an_operator_is_applied_by_name_to_plain_values_and_may_have_several_outputs(channel: stoker.Channel) -> None:
     x = channel.put(X)
     assert channel.apply("Reshape", x, [3, -1]).shape == (3, 2)
@@ -217,7 +226,7 @@ def test_a_tape_gives_pytorchs_gradients_once(channel: stoker.Channel) -> None:
             tape.gradients(loss)
     np.testing.assert_allclose(gradient, theirs.grad, atol=1e-5)
     assert zeroes.shape == X.shape and not zeroes.numpy().any()
-    with pytest.raises(TypeError, match="must be a stoker.Tensor, not ndarray"):
+    with pytest.raises(TypeError, match="Tensor, not ndarray"):
         channel.tape(X)  # type: ignore[arg-type]
 
 

@@ -123,4 +123,5 @@ raise SystemExit(3)
 
 def test_the_programs_of_the_manual_run() -> None:
     blocks = re.findall(r"```python\n(import .*?)```", (CHECKOUT / "docs/python.md").read_text(), re.DOTALL)
-    assert [run(block) for block in blocks] == ["(4, 64) 7\nb'hello'\n", "42\nshort\n"]
+    expected = ["(4, 64) 7\nb'hello'\n", "[[3.0], [3.0]]\n", "12.0\n", "42\nshort\n"]
+    assert [run(block) for block in blocks] == expected

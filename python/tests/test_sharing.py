@@ -21,7 +21,7 @@ def address(array: Any) -> int:
 
 
 def numbers() -> Any:
-    return np.arange(4 * 512, dtype=np.float32).reshape(4, 512)
+    return np.arange(64 * 512, dtype=np.float32).reshape(64, 512)
 
 
 @pytest.mark.parametrize("index", [np.s_[:], np.s_[1:, ::3], np.s_[2, 5, ...], np.s_[:, None, 7]])
