@@ -1,0 +1,142 @@
+"""Small applications of the differentiable operators, and the channels that the operator tests run them on."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import stoker
+
+Array = np.ndarray[Any, Any]
+
+
+@contextlib.contextmanager
+def flags(**settings: object) -> Iterator[None]:
+    try:
+        for name, value in settings.items():
+            stoker.flags.set(name, value)
+        yield
+    finally:
+        for name in settings:
+            stoker.flags.set(name, None)
+
+
+def apply(channel: stoker.Channel, op: stoker.Op, *inputs: Any, outputs: int = 1) -> list[stoker.Tensor]:
+    """Puts the inputs that are not tensors yet, and gives a list however many outputs there are."""
+    tensors = [x if x is None or isinstance(x, stoker.Tensor) else channel.put(np.asarray(x)) for x in inputs]
+    result: Any = channel.apply(op, *tensors, outputs=outputs)
+    return [result] if isinstance(result, stoker.Tensor) else list(result)
+
+
+def compute(channel: stoker.Channel, type_name: str, *inputs: Any, **attributes: Any) -> Array:
+    return apply(channel, stoker.Op(type_name, **attributes), *inputs)[0].numpy()
+
+
+class Application(NamedTuple):
+    type_name: str
+    inputs: tuple[Any, ...]
+    """The arrays of `float64` among them are the ones to differentiate by."""
+    attributes: dict[str, Any]
+    outputs: int
+
+    def __str__(self) -> str:
+        return "-".join([self.type_name, *(f"{name}={value}" for name, value in self.attributes.items())])
+
+    @property
+    def reals(self) -> list[Array]:
+        return [x for x in self.inputs if _is_real(x)]
+
+    def run(self, channel: stoker.Channel, reals: list[Any]) -> list[stoker.Tensor]:
+        """With these in place of its own reals."""
+        replacements = iter(reals)
+        inputs = [next(replacements) if _is_real(x) else x for x in self.inputs]
+        return apply(channel, stoker.Op(self.type_name, **self.attributes), *inputs, outputs=self.outputs)
+
+
+def _is_real(x: object) -> bool:
+    return isinstance(x, np.ndarray) and x.dtype == np.float64
+
+
+_RANDOM = np.random.default_rng(8)
+
+
+def _x(*shape: int) -> Array:
+    return np.asarray(_RANDOM.uniform(-2, 2, shape))
+
+
+def _positive(*shape: int) -> Array:
+    return np.asarray(_RANDOM.uniform(0.5, 2, shape))
+
+
+def _of(type_name: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Application:
+    return Application(type_name, inputs, attributes, outputs)
+
+
+_UNARY = "Abs Cos Erf Exp Gelu HardSigmoid Identity LeakyRelu Neg Relu Sigmoid Sin Softplus Swish Tanh"
+_REPEATED = [[0, 2], [0, -1], [1, 0]]
+
+APPLICATIONS = [
+    *(_of(name, _x(2, 3)) for name in _UNARY.split()),
+    *(_of(name, _positive(2, 3)) for name in ("Log", "Reciprocal", "Sqrt")),
+    *(_of(name, _x(2, 1, 3), _positive(4, 1)) for name in ("Add", "Sub", "Mul", "Div", "Mod")),
+    *(_of(name, _x(2, 3), _x(3), _x()) for name in ("Max", "Min", "Sum")),
+    _of("Mod", 2 * _x(2, 3), _positive(3), fmod=1),
+    _of("Pow", _positive(2, 3), _x(3)),
+    _of("Pow", _x(2, 3), [0, 2, 3]),
+    _of("Gelu", _x(2, 3), approximate="tanh"),
+    _of("HardSwish", 3 * _x(3, 4)),
+    _of("Swish", _x(2, 3), alpha=1.5),
+    _of("Clip", _x(3, 4), np.array(-0.5), np.array(1.0)),
+    _of("Where", [[True], [False]], _x(2, 3), _x(3)),
+    _of("Cast", _x(2, 3), to="float64"),
+    _of("DequantizeLinear", np.int8([[1, -2, 3], [4, 5, -6]]), _positive(3), np.int8([1, 0, -1])),
+    _of("Concat", _x(2, 1), _x(2, 0), _x(2, 3), axis=-1),
+    _of("Expand", _x(3, 1), [2, 1, 4]),
+    _of("Flatten", _x(2, 3, 2), axis=2),
+    _of("Reshape", _x(2, 3, 2), [0, -1]),
+    _of("Split", _x(2, 5), axis=1, outputs=3),
+    _of("Squeeze", _x(2, 1, 3)),
+    _of("Unsqueeze", _x(2, 3), axes=[-1, 0]),
+    _of("Tile", _x(2, 3), [3, 2]),
+    _of("Transpose", _x(2, 3, 4), perm=[1, 2, 0]),
+    _of("Slice", _x(4, 5), [3, 0], [-9, 5], [0, 1], [-2, 3]),
+    _of("Gather", _x(2, 3, 2), _REPEATED, axis=1),
+    _of("GatherElements", _x(3, 3), _REPEATED),
+    *(
+        _of("ScatterElements", _x(3, 3), _REPEATED, _x(3, 2), reduction=reduction)
+        for reduction in ("none", "add", "mul", "max", "min")
+    ),
+    *(_of("Pad", _x(3, 4), [2, -1, 1, 4], _x(), mode=mode) for mode in ("constant", "reflect", "edge", "wrap")),
+    _of("Trilu", _x(2, 3, 4), 1, upper=0),
+    *(_of(f"Reduce{kind}", _x(2, 3, 2), [0, 2], keepdims=0) for kind in ("Sum", "Mean", "Prod", "Max", "Min")),
+    _of("CumSum", _x(2, 4), 1),
+    _of("CumSum", _x(4, 2), 0, exclusive=1, reverse=1),
+    _of("GlobalAveragePool", _x(2, 2, 3, 2)),
+    _of("MatMul", _x(2, 1, 2, 3), _x(3, 3, 2)),
+    _of("MatMul", _x(2, 2, 3), _x(3)),
+    _of("MatMul", _x(3), _x(2, 3, 2)),
+    _of("Gemm", _x(2, 3), _x(4, 3), _x(4), transB=1),
+    _of("Gemm", _x(3, 2), _x(3, 4), _x(2, 1), transA=1, alpha=0.5, beta=2.0),
+    _of("Conv", _x(2, 4, 5, 4), _x(2, 2, 2, 3), _x(2), group=2, pads=[1, 0, 2, 1], strides=[2, 1], dilations=[2, 1]),
+    _of("Conv", _x(1, 2, 6), _x(3, 2, 3), auto_pad="SAME_LOWER", strides=[2]),
+    _of("ConvTranspose", _x(2, 2, 3, 2), _x(2, 2, 2, 3), _x(4), group=2, pads=[1, 0, 0, 1], strides=[2, 2]),
+    _of("MaxPool", _x(1, 2, 5, 4), kernel_shape=[3, 2], strides=[2, 1], pads=[1, 0, 0, 1], outputs=2),
+    _of("AveragePool", _x(1, 2, 5, 4), kernel_shape=[2, 3], strides=[2, 2], pads=[0, 1, 0, 1], ceil_mode=1),
+    *(_of(name, _x(2, 3, 4), axis=axis) for name in ("Softmax", "LogSoftmax") for axis in (1, -1)),
+    _of("SoftmaxCrossEntropyLoss", _x(3, 4), [3, 0, 0]),
+    _of("SoftmaxCrossEntropyLoss", _x(3, 4), [3, -100, 1], ignore_index=-100),
+    *(
+        _of("SoftmaxCrossEntropyLoss", _x(2, 3, 2), [[0, 2], [1, 0]], _positive(3), outputs=2, **attributes)
+        for attributes in ({"ignore_index": 1}, {"reduction": "none"}, {"reduction": "sum"})
+    ),
+    _of("LayerNormalization", _x(2, 4), _x(4), _x(4)),
+    _of("LayerNormalization", _x(2, 3, 2), _x(3, 2), axis=1, outputs=3),
+    _of("RMSNormalization", _x(2, 4), _x(4)),
+    _of("BatchNormalization", _x(2, 3, 2), _x(3), _x(3), _x(3), _positive(3)),
+    _of("BatchNormalization", _x(2, 3, 2), _x(3), _x(3), _x(3), _positive(3), training_mode=1, outputs=3),
+    _of("Dropout", _x(3, 4)),
+    _of("Dropout", _x(3, 4), np.float32(0.25), True, seed=3),
+]
