@@ -122,6 +122,8 @@ APPLICATIONS = [
     _of("Gemm", _x(3, 2), _x(3, 4), _x(2, 1), transA=1, alpha=0.5, beta=2.0),
     _of("Conv", _x(2, 4, 5, 4), _x(2, 2, 2, 3), _x(2), group=2, pads=[1, 0, 2, 1], strides=[2, 1], dilations=[2, 1]),
     _of("Conv", _x(1, 2, 6), _x(3, 2, 3), auto_pad="SAME_LOWER", strides=[2]),
+    _of("Conv", _x(1, 1, 3, 27), _x(2, 1, 1, 12), strides=[2, 2], dilations=[1, 2]),
+    _of("ConvTranspose", _x(1, 2, 3), _x(2, 1, 12), strides=[5]),
     _of("ConvTranspose", _x(2, 2, 3, 2), _x(2, 2, 2, 3), _x(4), group=2, pads=[1, 0, 0, 1], strides=[2, 2]),
     _of("MaxPool", _x(1, 2, 5, 4), kernel_shape=[3, 2], strides=[2, 1], pads=[1, 0, 0, 1], outputs=2),
     _of("AveragePool", _x(1, 2, 5, 4), kernel_shape=[2, 3], strides=[2, 2], pads=[0, 1, 0, 1], ceil_mode=1),

@@ -23,6 +23,11 @@ pub trait Custom: Send + Sync + 'static {
         false
     }
 
+    /// The devices, or types of device, whose memory the kernel takes, for the list of operators.
+    fn devices(&self) -> Vec<String> {
+        vec!["cpu".to_owned()]
+    }
+
     /// The kernel: it fills the outputs, or queues the work that does on the call's stream.
     fn run(&self, call: &Call<'_>) -> Result<()>;
 

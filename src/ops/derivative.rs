@@ -4,6 +4,7 @@ use std::f64::consts::FRAC_2_SQRT_PI;
 
 use stoker_kernels::{Combine, Function, Reduction};
 
+use super::movement::inverse;
 use super::term::Term;
 use super::{Placement, Primitive};
 use crate::dtype::Dtype;
@@ -20,11 +21,7 @@ pub(super) fn derivative<'g>(
     Some(match *primitive {
         Primitive::Map(function) => return map(function, inputs, which, y, dy),
         Primitive::Reshape => dy.reshape(&x.shape()),
-        Primitive::Transpose(ref order) => {
-            let mut inverse = order.clone();
-            order.iter().enumerate().for_each(|(place, &axis)| inverse[axis] = place);
-            dy.transpose(&inverse)
-        }
+        Primitive::Transpose(ref order) => dy.transpose(&inverse(order)),
         Primitive::Expand => {
             let (from, to) = (x.shape(), y.shape());
             let added = to.len() - from.len();
@@ -35,8 +32,9 @@ pub(super) fn derivative<'g>(
         Primitive::Windows { axis, step, dilation } => dy.overlap_add(axis, x.shape()[axis], step, dilation),
         Primitive::Assemble(ref placements) => {
             let mut parts = vec![(dy, Placement::corner(dy.rank()))];
-            if inputs.iter().map(|input| input.count()).sum::<i64>() > y.count() {
-                let later = inputs.iter().zip(placements).skip(which + 1);
+            // Decompositions lay parts over a whole background, and never over each other.
+            if which == 0 && x.count() == y.count() {
+                let later = inputs.iter().zip(placements).skip(1);
                 parts.extend(later.map(|(input, placement)| (input.filled(0), placement.clone())));
             }
             Term::assemble(parts, &dy.shape()).slice(placements[which].clone(), &x.shape())

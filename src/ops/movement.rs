@@ -6,6 +6,9 @@ use super::term::{Operand, Term};
 use super::{Description, Placement, Primitive, Shape};
 use crate::error::error;
 
+/// A longer window makes a good innermost loop, and too many nodes if each of its elements has one.
+pub(super) const SHORT_WINDOW: i64 = 11;
+
 impl Placement {
     /// From the first element on, without gaps.
     pub(super) fn corner(rank: usize) -> Self {
@@ -173,6 +176,9 @@ impl<'g> Term<'g> {
     pub fn overlap_add(self, axis: usize, extent: i64, step: i64, dilation: i64) -> Self {
         let mut shape = self.shape();
         let length = shape.pop().unwrap_or(1);
+        if (1..=SHORT_WINDOW).contains(&length) {
+            return self.add_taps(axis, extent, step, dilation);
+        }
         let (count, graph) = (shape[axis], self.graph);
         let places = graph.positions(&[count, 1]) * step + graph.positions(&[length]) * dilation;
         shape[axis] = count * length;
@@ -180,4 +186,31 @@ impl<'g> Term<'g> {
         let zeros = self.scalar(0).expand(&updates.shape_with(axis, extent));
         zeros.scatter(axis, places.laid_along(axis, shape.len()), updates, true, Combine::Add)
     }
+
+    /// The same by strided copies of each *tap*, which is one element of every window. A scatter is not vectorised.
+    fn add_taps(self, axis: usize, extent: i64, step: i64, dilation: i64) -> Self {
+        let (shape, last) = (self.shape(), self.rank() - 1);
+        // Other windows' axes would make the innermost loops short.
+        let mut order = Vec::from_iter(0..last);
+        order[axis..].sort_by_key(|&other| other == axis || shape[other] > SHORT_WINDOW.min(extent - 1));
+        let back = inverse(&order);
+        let tap = |index| self.narrow(last, index, 1).squeeze(&[last]).transpose(&order);
+        let whole = tap(0).shape_with(back[axis], extent);
+        let layer = |indices: &[i64]| {
+            let zeros = (self.scalar(0).expand(&whole), Placement::corner(last));
+            let taps = indices.iter().map(|&it| (tap(it), Placement::along(last, back[axis], it * dilation, step)));
+            Self::assemble([zeros].into_iter().chain(taps).collect(), &whole)
+        };
+        // Taps that lie within one step never meet, and share a layer.
+        let (indices, apart) = (Vec::from_iter(0..shape[last]), (step - 1) / dilation + 1);
+        let sum = indices.chunks(apart as usize).map(layer).reduce(|sum, layer| sum + layer);
+        sum.expect("a window has an element").transpose(&back)
+    }
+}
+
+/// The order that undoes a transposition.
+pub(super) fn inverse(order: &[usize]) -> Vec<usize> {
+    let mut inverse = order.to_vec();
+    order.iter().enumerate().for_each(|(place, &axis)| inverse[axis] = place);
+    inverse
 }

@@ -197,6 +197,7 @@ impl Operator {
             "inputs": self.signature().map(|input| input.trim_start_matches(['@', '#'])).collect::<Vec<_>>(),
             "attributes": Attributes::defaults(self.attributes),
             "dtypes": dtypes.collect::<Vec<_>>(),
+            "devices": ["any"],
             "differentiable": self.differentiable,
             "composite": self.composite,
             "direct_kernel": self.direct_kernel,

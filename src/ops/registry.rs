@@ -70,7 +70,10 @@ pub(super) fn family(known: &[Arc<dyn Custom>], name: &str) -> Result<Vec<Arc<dy
 /// An array with an object for each type of operator, in the order of their names.
 pub fn list() -> serde_json::Value {
     let registered: Vec<Arc<dyn Custom>> = REGISTERED.with(|all| all.values().cloned().collect());
-    let describe = |custom: &Arc<dyn Custom>| json!({"type": custom.name(), "builtin": false, "differentiable": custom.gradient().is_some()});
+    let describe = |custom: &Arc<dyn Custom>| {
+        let differentiable = custom.gradient().is_some();
+        json!({"type": custom.name(), "builtin": false, "devices": custom.devices(), "differentiable": differentiable})
+    };
     let mut all: Vec<_> = table::all().map(|it| it.describe()).chain(registered.iter().map(describe)).collect();
     all.sort_by(|a, b| a["type"].as_str().cmp(&b["type"].as_str()));
     all.into()

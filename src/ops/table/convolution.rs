@@ -7,6 +7,7 @@ use crate::ops::attributes::Attribute;
 use crate::ops::attributes::Kind::{Flag, Int, Ints, Required, Word};
 use crate::ops::derivative::winners;
 use crate::ops::graph::MOST_BYTES;
+use crate::ops::movement::SHORT_WINDOW;
 use crate::ops::number::Number;
 use crate::ops::operator::Types::{Numbers, Reals};
 use crate::ops::operator::{Operator, Outputs};
@@ -205,7 +206,11 @@ fn convolve_transposed<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
         if extent < 1 || sweep.extent == 0 {
             bail!(Argument, "the padding leaves nothing of axis {} of {}", axis + 2, x.description());
         }
-        y = y.overlap_add(axis + 2, full, sweep.step, sweep.dilation);
+        let (spread, Sweep { extent: count, length, step, dilation, .. }) = (y, *sweep);
+        y = spread.overlap_add(axis + 2, full, step, dilation);
+        if length > 1 {
+            y = y.with_rule(spread, move |_, _, dy| dy.windows(axis + 2, count, length, step, dilation));
+        }
         amounts[axis] = (-before, extent + before - full);
     }
     biased(site, pad_spatial(y, amounts.into_iter(), 0))
@@ -215,10 +220,18 @@ fn pool_sweeps(site: &Site<'_, '_>) -> Result<Vec<Sweep>> {
     sweeps(site, &per_axis(site, "kernel_shape", site.ranked(0, 3)?.rank() - 2, 1)?)
 }
 
+/// How to order a pool's windows so that its innermost loop is long, and which axes then lie within a window.
+fn arrangement(sweeps: &[Sweep]) -> (impl Fn(Term<'_>) -> Term<'_>, Vec<usize>) {
+    let axes = sweeps.len();
+    let is_short = sweeps.last().is_some_and(|sweep| sweep.length <= SHORT_WINDOW.min(sweep.count));
+    let first = if is_short { 2 } else { 2 + axes };
+    (move |x| if is_short { exchanged(x, axes) } else { x }, Vec::from_iter(first..first + axes))
+}
+
 fn max_pool<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
     let (x, sweeps) = (site.x(), pool_sweeps(site)?);
-    let within = Vec::from_iter(x.rank()..x.rank() + sweeps.len());
-    let values = windows(x, &sweeps, Number::lowest(x.dtype()));
+    let (arranged, within) = arrangement(&sweeps);
+    let values = arranged(windows(x, &sweeps, Number::lowest(x.dtype())));
     let greatest = values.reduce(Reduction::Max, &within);
     if site.output_count == 1 {
         return Ok(vec![greatest.squeeze(&within)]);
@@ -228,14 +241,14 @@ fn max_pool<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
         order[2..].reverse();
     }
     let places = windows(site.graph.positions(&x.transpose(&order).shape()).transpose(&order), &sweeps, i64::MAX);
-    let first = places.when(winners(values, greatest), i64::MAX).reduce(Reduction::Min, &within);
+    let first = arranged(places).when(winners(values, greatest), i64::MAX).reduce(Reduction::Min, &within);
     Ok(vec![greatest.squeeze(&within), first.squeeze(&within)])
 }
 
 fn average_pool<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
     let (x, sweeps) = (site.x(), pool_sweeps(site)?);
-    let within = Vec::from_iter(x.rank()..x.rank() + sweeps.len());
-    let values = windows(x, &sweeps, 0);
+    let (arranged, within) = arrangement(&sweeps);
+    let values = arranged(windows(x, &sweeps, 0));
     // The divisor is the same sum over ones, which reach into the stated padding if that counts.
     let counted = |&sweep: &Sweep| match site.flag("count_include_pad") {
         true => Sweep { extent: sweep.extent + sweep.before + sweep.after, before: 0, ..sweep },
@@ -246,7 +259,7 @@ fn average_pool<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
         x.scalar(values.length(&within))
     } else {
         let shape = Vec::from_iter([1, 1].into_iter().chain(counted.iter().map(|sweep| sweep.extent)));
-        windows(x.scalar(1).expand(&shape), &counted, 0).sum(&within)
+        arranged(windows(x.scalar(1).expand(&shape), &counted, 0)).sum(&within)
     };
     Ok(vec![(values.sum(&within) / divisor).squeeze(&within)])
 }
