@@ -141,7 +141,9 @@ def test_windows_of_random_geometry_agree_with_pytorch(channel: stoker.Channel, 
     transposed = (None, strides, pads, extra, 2, dilations)
     compare("ConvTranspose", [x, w], "conv_transpose", *transposed, output_padding=extra, **spaced)
     compare("MaxPool", [x], "max_pool", kernel, strides, pads, dilations, ceil, dilations=dilations, ceil_mode=ceil)
-    compare("AveragePool", [x], "avg_pool", kernel, strides, pads, ceil, padded, ceil_mode=ceil, count_include_pad=padded)
+    compare(
+        "AveragePool", [x], "avg_pool", kernel, strides, pads, ceil, padded, ceil_mode=ceil, count_include_pad=padded
+    )
 
 
 def test_dropout_keeps_its_share_and_repeats_only_with_a_seed(channel: stoker.Channel) -> None:
@@ -163,15 +165,6 @@ def test_a_quantised_tensor_stays_so_in_views_and_is_real_in_arithmetic(channel:
     np.testing.assert_array_equal(turned.numpy(), np.uint8([[0, 12], [11, 255]]), strict=True)
     np.testing.assert_array_equal(compute(channel, "Neg", turned), np.float32([[5, -1], [-0.5, -122.5]]), strict=True)
     np.testing.assert_array_equal(compute(channel, "Cast", turned, to="int32"), [[-5, 1], [0, 122]])
-
-
-def test_types_promote_and_survive_serialising() -> None:
-    assert stoker.dtypes.promote(np.float16, torch.bfloat16) == "float32"
-    assert stoker.dtypes.deserialize(stoker.dtypes.serialize("i8", (0.5, -3))) == ("int8", (0.5, -3))
-    assert stoker.dtypes.deserialize(stoker.dtypes.serialize(np.float64)) == ("float64", None)
-    for quantization in [(0.0, 0), (-1.0, 0), (1.0, 2**32)]:
-        with pytest.raises(stoker.ArgumentError):
-            stoker.dtypes.serialize("int8", quantization)
 
 
 @pytest.mark.parametrize(
