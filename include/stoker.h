@@ -221,6 +221,11 @@
 #define STOKER_SERIALIZED_DTYPE_SIZE 16
 
 /**
+ * Only the scope's own names count, and not its ancestors'.
+ */
+#define STOKER_SCOPE_LOCAL 1
+
+/**
  * Nobody has set the flag.
  */
 #define STOKER_FLAG_FROM_DEFAULT 0
@@ -396,9 +401,50 @@ typedef int32_t stoker_status;
 typedef uint64_t stoker_handle;
 
 /**
+ * An order of operators. Any thread may use it.
+ */
+typedef stoker_handle stoker_channel;
+
+/**
+ * Elements that never change, and may not have been computed yet. It belongs to one channel.
+ */
+typedef stoker_handle stoker_tensor;
+
+/**
+ * Tensors packed into a few buffers.
+ */
+typedef stoker_handle stoker_buckets;
+
+/**
  * A queue of work on one device, which runs in order while the caller carries on.
  */
 typedef stoker_handle stoker_stream;
+
+/**
+ * A dense row-major array, or plain bytes when `dtype` is 0. This struct never grows.
+ */
+typedef struct stoker_array {
+  /**
+   * The first byte. May be NULL when `size` is 0.
+   */
+  void *data;
+  /**
+   * In bytes.
+   */
+  size_t size;
+  /**
+   * `rank` extents. A shape that the library returns lives as long as its data.
+   */
+  const int64_t *shape;
+  /**
+   * 0 for a scalar, and for plain bytes.
+   */
+  uint32_t rank;
+  /**
+   * One of `STOKER_DTYPE_*`.
+   */
+  uint32_t dtype;
+} stoker_array;
 
 /**
  * Memory from a pool, on a device or pinned on the host.
@@ -447,32 +493,6 @@ typedef struct stoker_pool_statistics {
  * An open cache. Any thread may use it, and so may a forked child.
  */
 typedef stoker_handle stoker_cache;
-
-/**
- * A dense row-major array, or plain bytes when `dtype` is 0. This struct never grows.
- */
-typedef struct stoker_array {
-  /**
-   * The first byte. May be NULL when `size` is 0.
-   */
-  void *data;
-  /**
-   * In bytes.
-   */
-  size_t size;
-  /**
-   * `rank` extents. A shape that the library returns lives as long as its data.
-   */
-  const int64_t *shape;
-  /**
-   * 0 for a scalar, and for plain bytes.
-   */
-  uint32_t rank;
-  /**
-   * One of `STOKER_DTYPE_*`.
-   */
-  uint32_t dtype;
-} stoker_array;
 
 /**
  * Computes a value for `stoker_cache_get_or_compute`, on the calling thread.
@@ -535,11 +555,6 @@ typedef struct stoker_channel_options {
    */
   uint64_t seed;
 } stoker_channel_options;
-
-/**
- * An order of operators. Any thread may use it.
- */
-typedef stoker_handle stoker_channel;
 
 /**
  * A header that exists only in memory. This struct never grows.
@@ -909,11 +924,6 @@ typedef void (*stoker_log_fn)(void *user, const struct stoker_log_record *record
 typedef stoker_handle stoker_op;
 
 /**
- * Elements that never change, and may not have been computed yet. It belongs to one channel.
- */
-typedef stoker_handle stoker_tensor;
-
-/**
  * The machine and this build of the library. Its strings are static, and never NULL.
  */
 typedef struct stoker_platform {
@@ -1228,6 +1238,11 @@ typedef struct stoker_op_definition {
  * Keeps a host's type of operator known by its name.
  */
 typedef stoker_handle stoker_registration;
+
+/**
+ * Names for the tensors of one channel, in a tree.
+ */
+typedef stoker_handle stoker_scope;
 
 /**
  * Told that a stream's earlier work has ended. If `status` is an error, `stoker_last_error` has its message.
@@ -1647,6 +1662,38 @@ stoker_status stoker_release(stoker_handle handle);
  * The text lives until `hold` is released. Later versions add members and remove none.
  */
 stoker_status stoker_describe(stoker_handle handle, const char **json, stoker_handle *hold);
+
+/**
+ * Queues the copying of tensors, all on one device, end to end into a few buffers, and says how many.
+ *
+ * Each tensor in turn joins the latest bucket of its dtype, unless that would pass `max_bytes` (0 is 25 MiB) or
+ * `max_count` tensors (0 is 1024); then it begins a new one. So ranks that pack the same shapes get the same buckets.
+ */
+stoker_status stoker_buckets_pack(stoker_channel channel,
+                                  const stoker_tensor *tensors,
+                                  size_t count,
+                                  size_t max_bytes,
+                                  size_t max_count,
+                                  stoker_buckets *buckets,
+                                  size_t *bucket_count);
+
+/**
+ * Gives one bucket as a vector in its device's memory, which the caller may overwrite until it unpacks them.
+ *
+ * It waits as `stoker_tensor_data` does, and gives the error of any tensor in the bucket that failed.
+ */
+stoker_status stoker_buckets_data(stoker_buckets buckets,
+                                  size_t index,
+                                  stoker_stream stream,
+                                  int64_t timeout_ms,
+                                  struct stoker_array *data);
+
+/**
+ * Gives `count` tensors like those that were packed, with the elements that the buckets hold, without a copy.
+ *
+ * Operators on them wait for the work queued on `stream` so far. With 0, all writing must have ended by now.
+ */
+stoker_status stoker_buckets_unpack(stoker_buckets buckets, stoker_stream stream, stoker_tensor *tensors, size_t count);
 
 /**
  * Allocates a buffer on a stream's device, aligned to 256 bytes, for work queued on that stream from now on.
@@ -2586,6 +2633,63 @@ stoker_status stoker_queue_find(const char *device,
  * Operators that were created meanwhile go on working. A name that is taken gives `STOKER_E_EXISTS`.
  */
 stoker_status stoker_op_register(const struct stoker_op_definition *definition, stoker_registration *registration);
+
+/**
+ * Creates an empty scope for the tensors of a channel.
+ */
+stoker_status stoker_scope_create(stoker_channel channel, stoker_scope *scope);
+
+/**
+ * Creates an empty scope that sees the names of `parent` and its ancestors, and keeps them alive.
+ */
+stoker_status stoker_scope_create_child(stoker_scope parent, stoker_scope *child);
+
+/**
+ * Names a tensor in this scope, in place of any that had the name here. The caller still releases its own handle.
+ *
+ * A name is any text but the empty one. It hides the same name in an ancestor.
+ */
+stoker_status stoker_scope_set(stoker_scope scope, const char *name, stoker_tensor tensor);
+
+/**
+ * Gives a new handle to the tensor of this name in the scope or its nearest ancestor, or `STOKER_MISS`.
+ *
+ * To a tape it is the same tensor that was set. `flags` is 0 or `STOKER_SCOPE_LOCAL`.
+ */
+stoker_status stoker_scope_get(stoker_scope scope, const char *name, uint32_t flags, stoker_tensor *tensor);
+
+/**
+ * Takes a name out of this scope, or gives `STOKER_MISS`. Its ancestors are left alone.
+ */
+stoker_status stoker_scope_erase(stoker_scope scope, const char *name);
+
+/**
+ * Changes a name in this scope. It fails with `STOKER_E_NOT_FOUND` or `STOKER_E_EXISTS`, and then changes nothing.
+ */
+stoker_status stoker_scope_rename(stoker_scope scope, const char *name, const char *new_name);
+
+/**
+ * Gives the names that `stoker_scope_get` would find with these flags, as a sorted JSON array of strings.
+ *
+ * It lives until `hold` is released.
+ */
+stoker_status stoker_scope_list(stoker_scope scope, uint32_t flags, const char **json, stoker_handle *hold);
+
+/**
+ * Saves the tensors that `stoker_scope_list` names as a safetensors file, which is on the disk when this returns.
+ *
+ * The file replaces any other in one step: after a failure or a crash the old one is whole. `timeout_ms` bounds the
+ * wait for the tensors to be computed, and a tensor that failed is an error. Safetensors has no `complex128`.
+ */
+stoker_status stoker_scope_save(stoker_scope scope, const char *path, uint32_t flags, int64_t timeout_ms);
+
+/**
+ * Sets every tensor of a safetensors file in this scope, on the channel's device. After an error it has set none.
+ *
+ * A missing file gives `STOKER_E_NOT_FOUND`, and a damaged one `STOKER_E_IO`. Damage to the elements is found only in
+ * Stoker's own files, which have a checksum.
+ */
+stoker_status stoker_scope_load(stoker_scope scope, const char *path);
 
 /**
  * Creates a stream that no other orders, CUDA's default stream included. On the CPU it is a thread.

@@ -4,6 +4,7 @@
 #define STOKER_HPP
 
 #include "stoker/array.hpp"
+#include "stoker/buckets.hpp"
 #include "stoker/buffer.hpp"
 #include "stoker/cache.hpp"
 #include "stoker/channel.hpp"
@@ -18,6 +19,7 @@
 #include "stoker/profile.hpp"
 #include "stoker/queue.hpp"
 #include "stoker/registration.hpp"
+#include "stoker/scope.hpp"
 #include "stoker/stream.hpp"
 #include "stoker/tape.hpp"
 #include "stoker/tensor.hpp"

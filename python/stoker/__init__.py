@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from . import _abi, devices, dtypes, flags, onnx, platform, profile
 from ._arrays import Array
+from ._buckets import Buckets
 from ._cache import Cache, Entry, Winner
 from ._channel import Channel
 from ._compile import Kernel, Module, Source
@@ -38,6 +39,7 @@ from ._op import Backward, Op
 from ._producer import Producer, Slot
 from ._queue import Queue, QueueState
 from ._registration import Registration
+from ._scope import Scope
 from ._streams import Event, Stream
 from ._tape import Tape
 from ._tensor import Tensor
@@ -67,6 +69,7 @@ __all__ = [
     "Array",
     "Backward",
     "Batch",
+    "Buckets",
     "Buffer",
     "Cache",
     "Call",
@@ -102,6 +105,7 @@ __all__ = [
     "QueueState",
     "Registration",
     "Runner",
+    "Scope",
     "Slot",
     "Source",
     "StateError",

@@ -12,6 +12,13 @@ pub type stoker_tensor = stoker_handle;
 pub type stoker_op = stoker_handle;
 /// A record of the operators that lead from some tensors to a result.
 pub type stoker_tape = stoker_handle;
+/// Names for the tensors of one channel, in a tree.
+pub type stoker_scope = stoker_handle;
+/// Tensors packed into a few buffers.
+pub type stoker_buckets = stoker_handle;
+
+/// Only the scope's own names count, and not its ancestors'.
+pub const STOKER_SCOPE_LOCAL: u32 = 1;
 
 /// For `stoker_channel_create`.
 #[repr(C)]

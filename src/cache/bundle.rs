@@ -17,10 +17,11 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::entry::{ALIGNMENT, Entry, FORMAT, Item, Key, field};
 use super::tier::{Found, Purpose, Tier, Visitor, Write};
 use crate::error::{Error, Result, bail, error};
-use crate::sys::file::{self, Facts, File, Umask};
+use crate::sys::file::{Facts, File, Umask};
 use crate::sys::fork::Resettable;
 use crate::sys::huge::HugeWhenLarge;
-use crate::sys::{Deadline, Interrupt, identity};
+use crate::sys::replacement::Replacement;
+use crate::sys::{Deadline, Interrupt};
 
 const MAGIC: &[u8; 8] = b"STOKERbn";
 const HEADER_SIZE: usize = 48;
@@ -133,29 +134,20 @@ impl Reader {
 
 /// A bundle in the making, which takes its name only once it is whole and on the disk.
 pub(super) struct Writer {
-    file: File,
-    temporary: PathBuf,
+    replacement: Replacement,
     end: u64,
     index: Vec<u8>,
 }
 
 impl Writer {
     pub fn create(path: &Path) -> io::Result<Self> {
-        if Facts::of_target(path).is_ok_and(|facts| !facts.is_file()) {
-            return Err(io::Error::other("it exists and is not an ordinary file; name a file"));
-        }
-        let temporary = path.with_file_name(format!(".stoker-{:016x}.tmp", identity::fresh_token()));
-        Ok(Self {
-            file: File::create(&temporary, Umask(0o022))?,
-            temporary,
-            end: HEADER_SIZE as u64,
-            index: Vec::new(),
-        })
+        let replacement = Replacement::begin(path, |temporary| File::create(temporary, Umask(0o022)))?;
+        Ok(Self { replacement, end: HEADER_SIZE as u64, index: Vec::new() })
     }
 
     pub fn add(&mut self, entry: &Entry) -> io::Result<()> {
         let (offset, size) = (self.end.next_multiple_of(ALIGNMENT as u64), entry.encoded().len() as u64);
-        self.file.write(offset, entry.encoded())?;
+        self.replacement.file.write(offset, entry.encoded())?;
         self.index.try_reserve(PLACE_SIZE)?;
         self.index.extend([entry.key().hash(), offset, size].map(u64::to_le_bytes).as_flattened());
         self.end = offset + size;
@@ -163,22 +155,14 @@ impl Writer {
     }
 
     /// Returns the number of entries.
-    pub fn finish(self, path: &Path) -> io::Result<usize> {
+    pub fn finish(self) -> io::Result<usize> {
         let count = self.index.len() / PLACE_SIZE;
         let numbers = [FORMAT.into(), count as u64, self.end].map(u64::to_le_bytes);
-        self.file.write(self.end, &self.index)?;
-        self.file.write(0, &[MAGIC, numbers.as_flattened(), &xxh3_128(&self.index).to_le_bytes()].concat())?;
-        self.file.sync()?;
-        file::rename(&self.temporary, path)?;
-        // Not every file system can sync a folder, and the bundle is whole either way.
-        let _ = File::open(&path.with_file_name(".")).and_then(|folder| folder.sync());
-        Ok(count)
-    }
-}
-
-impl Drop for Writer {
-    fn drop(&mut self) {
-        let _ = file::remove(&self.temporary);
+        self.replacement.file.write(self.end, &self.index)?;
+        self.replacement
+            .file
+            .write(0, &[MAGIC, numbers.as_flattened(), &xxh3_128(&self.index).to_le_bytes()].concat())?;
+        self.replacement.finish().map(|()| count)
     }
 }
 

@@ -142,7 +142,7 @@ impl Cache {
             }
             progress(done + 1, Some(items.len()));
         }
-        let count = bundle.finish(path).map_err(failed)?;
+        let count = bundle.finish().map_err(failed)?;
         if count == 0 {
             emit!(Warn, "the bundle {path:?} has no entries; check the cache's spec and the category");
         }

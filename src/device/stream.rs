@@ -107,6 +107,11 @@ impl Stream {
         self.lane().record(event)
     }
 
+    /// A new event at the end of the work queued so far.
+    pub fn tail(&self) -> Result<Event> {
+        self.lane().tail()
+    }
+
     /// Makes later work wait for what the event stands for now.
     ///
     /// If the event is of a device that this one's driver cannot wait for, the caller waits instead.

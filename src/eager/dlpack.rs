@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::channel::Channel;
 use super::intake::{Release, check_alignment};
 use super::layout::{self, Layout};
+use super::site::follow;
 use super::tensor::Tensor;
 use crate::array::MAX_RANK;
 use crate::device::{Device, DeviceName, Stream, Wait};
@@ -175,6 +176,7 @@ impl Channel {
     ) -> Result<Tensor> {
         // SAFETY: every version starts with its number, and this one's fields are read only if that is ours.
         let given = match unsafe { managed.cast::<[u32; 2]>().read() } {
+            // SAFETY: as above.
             [major, _] if major == VERSION[0] => unsafe { managed.cast::<Managed>().as_ref() },
             [major, minor] => {
                 bail!(Unsupported, "its version is {major}.{minor}; pass a DLManagedTensorVersioned of 1.x")
@@ -189,16 +191,13 @@ impl Channel {
         let first = given.data.wrapping_add(given.byte_offset as usize);
         check_alignment(first, layout.description.dtype)?;
         let site = self.0.site(&device)?;
-        if let Some(stream) = stream {
-            let written = stream.device().create_event()?;
-            stream.record(&written)?;
-            site.as_ref()
-                .map_or_else(|| written.synchronize_within(wait), |site| site.stream().wait_within(&written, wait))?;
-        }
+        stream.map_or(Ok(()), |stream| follow(site.as_deref(), stream, wait))?;
         let (deleter, address) = (given.deleter, managed.as_ptr().expose_provenance());
-        // SAFETY: this is the one call of the deleter, which DLPack allows on any thread.
         let delete = move || {
-            deleter.into_iter().for_each(|deleter| unsafe { deleter(ptr::with_exposed_provenance_mut(address)) })
+            if let Some(deleter) = deleter {
+                // SAFETY: this is the one call of the deleter, which DLPack allows on any thread.
+                unsafe { deleter(ptr::with_exposed_provenance_mut(address)) };
+            }
         };
         Ok(self.0.lend(
             site.as_ref(),

@@ -155,7 +155,7 @@ impl Core {
         let (layout, mut state) = (Arc::new(layout), self.state.lock());
         state.next_id += 1;
         if !self.schedule.is_done(state.backlog.submitted) {
-            state.unclaimed_bytes = state.unclaimed_bytes.saturating_add(storage.size);
+            state.unclaimed_bytes = state.unclaimed_bytes.saturating_add(storage.size.min(layout.description.bytes()));
         }
         Tensor { storage, offset, layout, id: state.next_id - 1 }
     }

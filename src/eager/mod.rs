@@ -22,7 +22,9 @@
 
 mod action;
 mod apply;
+mod buckets;
 mod channel;
+mod checkpoint;
 mod dlpack;
 mod failure;
 mod fusion;
@@ -35,6 +37,7 @@ mod recording;
 mod runner;
 mod sanity;
 mod schedule;
+mod scope;
 mod settings;
 mod site;
 mod storage;
@@ -44,7 +47,9 @@ mod team;
 mod tensor;
 
 pub use apply::Outputs;
+pub use buckets::{Buckets, Limits};
 pub use channel::{Channel, Options};
 pub use intake::Conversion;
+pub use scope::{Reach, Scope};
 pub use tape::Tape;
 pub use tensor::Tensor;

@@ -48,8 +48,7 @@ impl Site {
     /// An event at the end of the work queued so far. Waiting for the stream itself would wait for the host's
     /// callbacks too, and they may be waiting for us.
     pub(super) fn tail(&self) -> Result<Event> {
-        let event = self.device().create_event()?;
-        self.stream().record(&event).map(|()| event)
+        self.stream().tail()
     }
 
     /// Called after each task, so that a stream whose queue has no limit does not grow for ever.
@@ -131,4 +130,10 @@ impl Site {
             let _ = self.tail().and_then(|event| event.synchronize());
         }
     }
+}
+
+/// Makes a site's later work wait for what is queued on a host's stream so far. For the CPU, the caller waits.
+pub(super) fn follow(site: Option<&Site>, stream: &Stream, wait: &Wait<'_>) -> Result<()> {
+    let tail = stream.tail()?;
+    site.map_or_else(|| tail.synchronize_within(wait), |site| site.stream().wait_within(&tail, wait))
 }

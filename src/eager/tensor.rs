@@ -142,8 +142,8 @@ impl Tensor {
             bail!(Argument, "the tensor is on {}, but the stream is on {}", self.device(), stream.device());
         }
         self.await_ticket(wait)?;
-        // SAFETY: it is ready, and a device's memory is looked at only if there is no host value.
         let memory = match &storage.site {
+            // SAFETY: it is ready.
             None => unsafe { storage.host() },
             Some(_) if self.description().count() == 0 => return Ok(std::ptr::null_mut()),
             Some(_) if storage.is_on_host() => {
@@ -152,7 +152,7 @@ impl Tensor {
             Some(site) => {
                 let tail = site.tail()?;
                 stream.map_or_else(|| tail.synchronize_within(wait), |stream| stream.wait_within(&tail, wait))?;
-                // SAFETY: as above.
+                // SAFETY: it is ready, and has no host value.
                 unsafe { storage.remote() }
             }
         };

@@ -1,7 +1,9 @@
 //! Turning what C passes into checked Rust values. `what` is always the parameter's name in the header.
 
-use std::ffi::{CStr, CString, c_char, c_void};
+use std::ffi::{CStr, CString, OsStr, c_char, c_void};
 use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::time::Duration;
 use std::{ptr, slice};
 
@@ -81,6 +83,13 @@ pub(super) unsafe fn optional_text<'a>(pointer: *const c_char, what: &str) -> Re
 pub(super) unsafe fn optional_c_text<'a>(pointer: *const c_char) -> Option<&'a CStr> {
     // SAFETY: the caller's pointer is a C string.
     (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) })
+}
+
+/// The name of a file, in any encoding.
+pub(super) unsafe fn file_path<'a>(path: *const c_char) -> Result<&'a Path> {
+    // SAFETY: the caller's pointer is NULL or a C string.
+    let path = unsafe { optional_c_text(path) }.filter(|path| !path.is_empty());
+    Ok(Path::new(OsStr::from_bytes(path.ok_or_else(|| error!(Argument, "path is NULL or empty"))?.to_bytes())))
 }
 
 /// Text for C to read. A NUL within it would cut it short, so it becomes `?`.

@@ -1,13 +1,9 @@
 //! The cache, for C.
 
-use std::ffi::{CString, OsStr, c_char, c_void};
+use std::ffi::{CString, c_char, c_void};
 use std::mem::MaybeUninit;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 
-use super::arguments::{
-    self, c_text, items, known_flags, optional_c_text, optional_text, output, text, write_optional,
-};
+use super::arguments::{self, c_text, file_path, items, known_flags, optional_text, output, text, write_optional};
 use super::guard::guard;
 use super::handles::{self, Kind, Object, Typed, Vacancy};
 use super::hold::{Hold, return_text};
@@ -83,12 +79,6 @@ impl ValueOutput<'_> {
 unsafe fn bytes<'a>(data: *const c_void, size: usize, what: &str) -> Result<&'a [u8]> {
     // SAFETY: the caller's pointer is NULL or has that many bytes.
     unsafe { items(data.cast(), size, what) }
-}
-
-unsafe fn file_path<'a>(path: *const c_char) -> Result<&'a Path> {
-    // SAFETY: the caller's pointer is NULL or a C string.
-    let path = unsafe { optional_c_text(path) }.filter(|path| !path.is_empty());
-    Ok(Path::new(OsStr::from_bytes(path.ok_or_else(|| error!(Argument, "path is NULL or empty"))?.to_bytes())))
 }
 
 fn miss() -> Error {

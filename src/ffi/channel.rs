@@ -6,7 +6,7 @@ use super::arguments::{output, sized, timeout};
 use super::device::open_device;
 use super::guard::guard;
 use super::handles::{self, Kind, Object, Typed};
-use super::stream::{Awaited, borrow_stream};
+use super::stream::{Awaited, optional_stream};
 use crate::abi::{stoker_channel, stoker_channel_options, stoker_status, stoker_stream};
 use crate::device::Wait;
 use crate::eager::{Channel, Options};
@@ -59,7 +59,7 @@ pub unsafe extern "C" fn stoker_channel_create(
             max_pending: or(given.max_pending, usual.max_pending),
             max_pending_bytes: or(given.max_pending_bytes, usual.max_pending_bytes),
             timeout: timeout(given.timeout_ms)?.filter(|timeout| !timeout.is_zero()),
-            stream: (given.stream != 0).then(|| borrow_stream(given.stream)).transpose()?,
+            stream: optional_stream(given.stream)?,
             seed: (given.seed != 0).then_some(given.seed),
         };
         // SAFETY: the caller's pointer is NULL or a C string.

@@ -54,6 +54,8 @@ kinds! {
     Op: "operator",
     Tape: "tape",
     Registration: "registration",
+    Scope: "scope",
+    Buckets: "buckets",
     Runner: "runner",
     TuningReport: "tuning report",
 }

@@ -12,6 +12,8 @@ mod handles;
 mod hold;
 
 pub mod base;
+#[cfg(feature = "eager")]
+pub mod buckets;
 pub mod buffer;
 pub mod cache;
 #[cfg(feature = "eager")]
@@ -32,6 +34,8 @@ pub mod profile;
 pub mod queue;
 #[cfg(feature = "eager")]
 pub mod registration;
+#[cfg(feature = "eager")]
+pub mod scope;
 pub mod stream;
 #[cfg(feature = "eager")]
 pub mod tape;

@@ -9,7 +9,7 @@ use super::arguments::{
 };
 use super::guard::guard;
 use super::handles::{self, Exclusive, Kind, Leased, Object, Typed, Vacancy};
-use super::stream::borrow_stream;
+use super::stream::optional_stream;
 use crate::abi::*;
 use crate::array::Array;
 use crate::error::{Result, bail, error};
@@ -405,7 +405,7 @@ pub unsafe extern "C" fn stoker_queue_take(consumer: stoker_queue, hold: *mut st
 pub extern "C" fn stoker_queue_bind(consumer: stoker_queue, stream: stoker_stream) -> stoker_status {
     guard(|| {
         let mut consumer = handles::lease::<Endpoint<Consumer>>(consumer)?;
-        consumer.bind((stream != 0).then(|| borrow_stream(stream)).transpose()?)
+        consumer.bind(optional_stream(stream)?)
     })
 }
 

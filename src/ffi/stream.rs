@@ -59,6 +59,11 @@ pub(super) fn borrow_stream(handle: stoker_stream) -> Result<Stream> {
     Ok(handles::borrow::<StreamObject>(handle)?.object.clone())
 }
 
+/// As `borrow_stream`, where 0 is none.
+pub(super) fn optional_stream(handle: stoker_stream) -> Result<Option<Stream>> {
+    (handle != 0).then(|| borrow_stream(handle)).transpose()
+}
+
 unsafe fn return_stream(
     device: *const c_char,
     stream: *mut stoker_stream,

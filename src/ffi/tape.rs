@@ -5,10 +5,10 @@ use super::channel::ChannelObject;
 use super::guard::guard;
 use super::handles::{self, Kind, Object, Typed};
 use super::stream::Awaited;
-use super::tensor::{TensorObject, optional_tensor, return_tensors};
+use super::tensor::{TensorObject, optional_tensor, return_tensors, with_tensors};
 use crate::abi::{stoker_channel, stoker_status, stoker_tape, stoker_tensor};
 use crate::eager::Tape;
-use crate::error::{Result, bail};
+use crate::error::bail;
 
 type TapeObject = Awaited<Tape>;
 
@@ -42,9 +42,7 @@ pub unsafe extern "C" fn stoker_tape_begin(
         let channel = handles::borrow::<ChannelObject>(channel)?;
         // SAFETY: the caller's pointers are NULL or valid.
         let (watched, tape) = unsafe { (items(watched, count, "watched")?, output(tape, "tape")?) };
-        let pinned =
-            watched.iter().map(|&tensor| handles::borrow::<TensorObject>(tensor)).collect::<Result<Vec<_>>>()?;
-        let begun = channel.object.begin_tape(&Vec::from_iter(pinned.iter().map(|object| &object.tensor)))?;
+        let begun = with_tensors(watched, |watched| channel.object.begin_tape(watched))?;
         tape.write(handles::insert(Awaited::new(begun))?);
         Ok(())
     })

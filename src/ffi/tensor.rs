@@ -12,13 +12,13 @@ use super::channel::ChannelObject;
 use super::device::{id_of, open_device};
 use super::guard::guard;
 use super::handles::{self, Borrowed, Kind, Object, Typed, Vacancy};
-use super::stream::borrow_stream;
+use super::stream::optional_stream;
 use crate::abi::{
     stoker_array, stoker_channel, stoker_handle, stoker_release_fn, stoker_status, stoker_stream, stoker_tensor,
     stoker_tensor_options, stoker_tensor_properties,
 };
 use crate::array::Array;
-use crate::device::{Stream, Wait};
+use crate::device::Wait;
 use crate::dtype::{Dtype, Quantization};
 use crate::eager::{Conversion, Tensor};
 use crate::error::{Result, bail};
@@ -69,8 +69,10 @@ pub(super) fn optional_tensor(handle: stoker_tensor) -> Result<Option<Borrowed<T
     (handle != 0).then(|| handles::borrow(handle)).transpose()
 }
 
-fn optional_stream(handle: stoker_stream) -> Result<Option<Stream>> {
-    (handle != 0).then(|| borrow_stream(handle)).transpose()
+/// Looks up some tensors for the length of a call.
+pub(super) fn with_tensors<R>(tensors: &[stoker_tensor], call: impl FnOnce(&[&Tensor]) -> Result<R>) -> Result<R> {
+    let pinned = tensors.iter().map(|&tensor| handles::borrow::<TensorObject>(tensor)).collect::<Result<Vec<_>>>()?;
+    call(&Vec::from_iter(pinned.iter().map(|object| &object.tensor)))
 }
 
 /// Writes a handle for each tensor that `make` gives, or none. The handles are made sure of first.

@@ -9,8 +9,9 @@ use serde_json::json;
 use super::shard::Overflow;
 use super::{Event, Profile, Value, automatic};
 use crate::error::{Error, Result};
-use crate::sys::file::{self, Facts, File};
+use crate::sys::file::File;
 use crate::sys::identity;
+use crate::sys::replacement::Replacement;
 
 /// A file, and how much of it is written.
 struct Appender<'a>(&'a File, u64);
@@ -30,21 +31,12 @@ impl Write for Appender<'_> {
 impl Profile {
     /// Writes the trace to a file, which takes its name only once it is whole.
     pub fn save(&self, path: &Path) -> Result<()> {
-        let temporary = path.with_file_name(format!(".stoker-{:016x}.tmp", identity::fresh_token()));
         let save = || {
-            if Facts::of_target(path).is_ok_and(|facts| !facts.is_file()) {
-                return Err(io::Error::other("it exists and is not an ordinary file; name a file"));
-            }
-            let file = File::create_plainly(&temporary)?;
-            self.write_trace(Appender(&file, 0))?;
-            file.sync()?;
-            file.close()?;
-            file::rename(&temporary, path)
+            let replacement = Replacement::begin(path, File::create_plainly)?;
+            self.write_trace(Appender(&replacement.file, 0))?;
+            replacement.finish()
         };
-        save().map_err(|cause| {
-            let _ = file::remove(&temporary);
-            Error::io(format_args!("cannot save the profile as {path:?}"), &cause)
-        })
+        save().map_err(|cause| Error::io(format_args!("cannot save the profile as {path:?}"), &cause))
     }
 
     /// Writes the trace, with one event on each line.

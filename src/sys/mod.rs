@@ -27,6 +27,7 @@ pub mod memory;
 #[cfg(feature = "redis")]
 pub mod net;
 pub mod process;
+pub mod replacement;
 pub mod scratch;
 pub mod shared_file;
 pub mod signal;

@@ -1,0 +1,43 @@
+// Gradients packed into a few buffers, for a collective library.
+#ifndef STOKER_BUCKETS_HPP
+#define STOKER_BUCKETS_HPP
+
+#include "channel.hpp"
+
+namespace stoker {
+
+/// Copies of some tensors, end to end in buffers of one dtype each.
+class Buckets : public Handle {
+ public:
+  Buckets() noexcept = default;
+
+  /// A limit of 0 is the default.
+  Buckets(const Channel &channel, Tensors tensors, size_t max_bytes = 0, size_t max_count = 0)
+      : tensor_count_(tensors.size()) {
+    require(stoker_buckets_pack(channel.get(), tensors.data(), tensors.size(), max_bytes, max_count, &handle_, &size_));
+  }
+
+  /// How many buckets there are.
+  size_t size() const noexcept { return size_; }
+
+  /// One bucket in its device's memory, to be overwritten before `unpack`. A timeout is thrown.
+  Array data(size_t index, const Stream &stream = {}, Timeout timeout = forever) const {
+    Array data{};
+    require(stoker_buckets_data(handle_, index, stream.get(), timeout.milliseconds(), &data));
+    return data;
+  }
+
+  /// The tensors as the buckets hold them once the work queued on `stream` has ended.
+  std::vector<Tensor> unpack(const Stream &stream = {}) const {
+    std::vector<Tensor> tensors(tensor_count_);
+    require(stoker_buckets_unpack(handle_, stream.get(), detail::places(tensors), tensors.size()));
+    return tensors;
+  }
+
+ private:
+  size_t size_ = 0, tensor_count_ = 0;
+};
+
+}  // namespace stoker
+
+#endif

@@ -1,0 +1,63 @@
+// Scopes of named tensors, and their checkpoints.
+#ifndef STOKER_SCOPE_HPP
+#define STOKER_SCOPE_HPP
+
+#include "channel.hpp"
+
+namespace stoker {
+
+/// Names for the tensors of one channel. `flags` is always 0 or STOKER_SCOPE_LOCAL.
+class Scope : public Handle {
+ public:
+  Scope() noexcept = default;
+  explicit Scope(const Channel &channel) { require(stoker_scope_create(channel.get(), &handle_)); }
+
+  /// An empty scope that sees this one's names.
+  Scope child() const {
+    Scope child;
+    require(stoker_scope_create_child(handle_, &child.handle_));
+    return child;
+  }
+
+  void set(const std::string &name, const Tensor &tensor) const {
+    require(stoker_scope_set(handle_, name.c_str(), tensor.get()));
+  }
+
+  /// The nearest tensor of this name, or an empty one.
+  Tensor find(const std::string &name, uint32_t flags = 0) const {
+    stoker_tensor tensor = 0;
+    check(stoker_scope_get(handle_, name.c_str(), flags, &tensor));
+    return Tensor(tensor);
+  }
+
+  /// As `find`, but throws if there is none.
+  Tensor at(const std::string &name, uint32_t flags = 0) const {
+    if (Tensor tensor = find(name, flags)) return tensor;
+    throw Error(STOKER_E_NOT_FOUND, "the scope has no tensor \"" + name + "\"");
+  }
+
+  /// Whether this scope itself had the name.
+  bool erase(const std::string &name) const { return check(stoker_scope_erase(handle_, name.c_str())) == Outcome::ok; }
+
+  void rename(const std::string &name, const std::string &new_name) const {
+    require(stoker_scope_rename(handle_, name.c_str(), new_name.c_str()));
+  }
+
+  /// The names, as a sorted JSON array.
+  std::string list(uint32_t flags = 0) const {
+    return detail::text_of(
+        [&](const char **json, stoker_handle *hold) { return stoker_scope_list(handle_, flags, json, hold); });
+  }
+
+  /// Writes a safetensors file, which replaces any other in one step. A timeout is thrown.
+  void save(const std::string &path, uint32_t flags = 0, Timeout timeout = forever) const {
+    require(stoker_scope_save(handle_, path.c_str(), flags, timeout.milliseconds()));
+  }
+
+  /// Sets every tensor of a safetensors file, or throws and sets none.
+  void load(const std::string &path) const { require(stoker_scope_load(handle_, path.c_str())); }
+};
+
+}  // namespace stoker
+
+#endif

@@ -1,0 +1,84 @@
+"""Scopes of named tensors, and their checkpoints."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, MutableMapping
+from typing import Any
+
+from . import _abi as abi
+from ._calls import Text, call, encode, wait
+from ._channel import Channel
+from ._handle import Handle, read_text
+from ._tensor import Tensor, blank
+
+
+def _flags(local: bool) -> int:
+    return abi.SCOPE_LOCAL if local else 0
+
+
+class Scope(Handle, MutableMapping[str, Tensor]):
+    """A mapping from names to a channel's tensors. As with a `ChainMap`, reading looks through its ancestors too, and
+    setting and deleting do not. What is set that is not a tensor is put first.
+    """
+
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        call(abi.scope_create, channel._handle, self._handle)
+
+    def child(self) -> Scope:
+        """An empty scope that sees this one's names."""
+        child = Scope.__new__(Scope)
+        child.channel = self.channel
+        call(abi.scope_create_child, self._handle, child._handle)
+        return child
+
+    def find(self, name: str, *, local: bool = False) -> Tensor | None:
+        """The nearest tensor of this name. `local` leaves the ancestors out."""
+        tensor = blank(self.channel)
+        return tensor if call(abi.scope_get, self._handle, encode(name), _flags(local), tensor._handle) else None
+
+    def names(self, *, local: bool = False) -> list[str]:
+        """Sorted."""
+        return list(
+            json.loads(read_text(lambda text, hold: call(abi.scope_list, self._handle, _flags(local), text, hold)))
+        )
+
+    def rename(self, name: str, new_name: str) -> None:
+        call(abi.scope_rename, self._handle, encode(name), encode(new_name))
+
+    def save(self, path: Text, *, local: bool = False, timeout: float | None = None) -> None:
+        """Writes a safetensors file, which replaces any other in one step."""
+        wait(lambda ms: abi.scope_save(self._handle, encode(path), _flags(local), ms), timeout)
+
+    def load(self, path: Text) -> None:
+        """Sets every tensor of a safetensors file, or raises and sets none."""
+        call(abi.scope_load, self._handle, encode(path))
+
+    def __getitem__(self, name: str) -> Tensor:
+        tensor = self.find(name)
+        if tensor is None:
+            raise KeyError(name)
+        return tensor
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        tensor = value if isinstance(value, Tensor) else self.channel.put(value)
+        call(abi.scope_set, self._handle, encode(name), tensor._handle)
+
+    def __delitem__(self, name: str) -> None:
+        if not call(abi.scope_erase, self._handle, encode(name)):
+            raise KeyError(name)
+
+    def clear(self) -> None:
+        """Erases its own names."""
+        for name in self.names(local=True):
+            call(abi.scope_erase, self._handle, encode(name))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names())
+
+    def __len__(self) -> int:
+        return len(self.names())
+
+    # Each look-up gives a new `Tensor`, so comparing contents would say nothing.
+    __eq__, __hash__ = object.__eq__, object.__hash__
