@@ -37,7 +37,11 @@ class Venue {
     process_.reset();
   }
 
-  void signal(int number) { redis ? redis->signal(number) : void(kill(process_->pid(), number)); }
+  void signal(int number) {
+    redis ? redis->signal(number) : void(kill(process_->pid(), number));
+    // The embedded server's thread runs on until the stop reaches it.
+    if (process_ && number == SIGSTOP) process_->await_stop();
+  }
 
   Group open(size_t size, std::optional<uint32_t> rank = {}, const string &name = "job") const {
     return Group({name, address(), size, rank});

@@ -4,7 +4,7 @@
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let pieces = bytes.chunk_by(|_, &next| next < 0xfc).map(|piece| match piece {
-        [client @ 0xfc.., rest @ ..] => (*client, rest),
+        [client @ 0xfc..=0xff, rest @ ..] => (*client, rest),
         _ => (0, piece),
     });
     stoker::group::server::exercise::exercise(pieces);
