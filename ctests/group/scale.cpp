@@ -8,7 +8,7 @@ ON_BOTH_KINDS(two_hundred_and_fifty_six_ranks_pass_a_thousand_barriers) {
   if (venue.redis) venue.redis->ask("config set appendonly no");
   auto *arrivals = shared_counters(barriers), *seated = shared_counters(ranks);
   const int64_t start = check_now_ms();
-  in_processes(ranks, [&](int) {
+  auto run_rank = [&] {
     Group group = venue.open(ranks);
     const uint32_t rank = group.join(120s).value().rank;
     const int64_t joined = check_now_ms();
@@ -19,7 +19,9 @@ ON_BOTH_KINDS(two_hundred_and_fifty_six_ranks_pass_a_thousand_barriers) {
       CHECK_EQ(arrivals[barrier], ranks);
     }
     if (rank == 0) dprintf(STDOUT_FILENO, "met in %ld ms, passed in %ld ms\n", joined - start, check_now_ms() - joined);
-  });
+  };
+  std::list<Child> job;
+  for (int i = 0; i < ranks; i++) job.emplace_back(run_rank);
 }
 
 int main(int argc, char **argv) { return check_main(argc, argv); }
