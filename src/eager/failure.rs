@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::error::{Error, Result};
 use crate::sys::lock::Mutex;
 
-/// The most that are remembered for `sync`. Later ones are only counted.
-const MOST_KEPT: usize = 64;
+/// The list of failures is first tidied at this length.
+const SHORT_LIST: usize = 64;
 
 /// Shared by the outputs of the operator that failed, and all that depend on them.
 pub(super) struct Failure {
@@ -26,28 +26,51 @@ impl Failure {
 
 /// The failures of one channel that nobody may have heard of.
 #[derive(Default)]
-pub(super) struct Unread(Mutex<(Vec<Arc<Failure>>, usize)>);
+pub(super) struct Unread(Mutex<List>);
+
+#[derive(Default)]
+struct List {
+    kept: Vec<Arc<Failure>>,
+    /// Those that can be neither read any more, nor the first that is reported.
+    counted: usize,
+    tidy_at: usize,
+}
+
+impl List {
+    /// Leaves the unread ones that a tensor carries, and the first that none does.
+    fn tidy(&mut self) {
+        let mut has_orphan = false;
+        self.kept.retain_mut(|failure| {
+            // Only once it is known to be an orphan is it sure to stay unread.
+            let is_orphan = Arc::get_mut(failure).is_some();
+            if failure.was_read.load(Relaxed) {
+                return false;
+            }
+            let is_spare = is_orphan && std::mem::replace(&mut has_orphan, true);
+            self.counted += usize::from(is_spare);
+            !is_spare
+        });
+        self.tidy_at = SHORT_LIST.max(2 * self.kept.len());
+    }
+}
 
 impl Unread {
     #[cold]
     pub(super) fn add(&self, error: Error) -> Arc<Failure> {
-        let failure = Arc::new(Failure { error, was_read: false.into() });
-        let (kept, beyond) = &mut *self.0.lock();
-        kept.retain(|failure| !failure.was_read.load(Relaxed));
-        if kept.len() < MOST_KEPT {
-            kept.push(failure.clone());
-        } else {
-            *beyond += 1;
+        let (failure, mut list) = (Arc::new(Failure { error, was_read: false.into() }), self.0.lock());
+        if list.kept.len() >= list.tidy_at {
+            list.tidy();
         }
+        list.kept.push(failure.clone());
         failure
     }
 
     /// Fails with the first, and forgets them all.
     pub(super) fn report(&self) -> Result<()> {
-        let (mut kept, beyond) = std::mem::take(&mut *self.0.lock());
-        kept.retain(|failure| !failure.was_read.load(Relaxed));
-        let Some(first) = kept.first().map(|failure| failure.read()) else { return Ok(()) };
-        match kept.len() - 1 + beyond {
+        let mut list = std::mem::take(&mut *self.0.lock());
+        list.tidy();
+        let Some(first) = list.kept.first().map(|failure| failure.read()) else { return Ok(()) };
+        match list.kept.len() - 1 + list.counted {
             0 => Err(first),
             more => Err(Error::new(first.status(), format_args!("{first} (and {more} later failures)"))),
         }
