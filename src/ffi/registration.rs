@@ -253,6 +253,14 @@ impl Custom for Definition {
             || self.device.as_ref().is_some_and(names)
     }
 
+    fn devices(&self) -> Vec<String> {
+        let (cpu, named) = (self.kernel.map(|_| "cpu".to_owned()), self.device.as_ref().map(DeviceName::to_string));
+        let launched = self.launched.as_ref().map(|kernel| kernel.device().to_string());
+        let mut devices = Vec::from_iter([cpu, named, launched].into_iter().flatten());
+        devices.dedup();
+        devices
+    }
+
     fn run(&self, call: &Call<'_>) -> Result<()> {
         let _pass = self.gate.enter()?;
         match (&self.launched, call.stream, self.kernel) {
