@@ -1,4 +1,4 @@
-# make demo      build, install under target/, and run examples/feed.cpp    DATA=DIR EXAMPLE=workers
+# make demo      build, and run examples/feed.cpp and train.cpp             DATA=DIR DEVICE=NAME EXAMPLE=workers
 # make test      every lint and test
 # make install   PREFIX=DIR DESTDIR=DIR
 # make dist      an archive of the installed package, in target/dist
@@ -12,7 +12,7 @@
 
 PREFIX ?= /usr/local
 DATA ?= data/digits
-EXAMPLE ?= feed
+EXAMPLE ?= feed train
 PROFILE ?= release
 CARGO ?= cargo
 PYTHON ?= python3
@@ -25,6 +25,7 @@ BENCH_TOOLS := cmake c++ tbb concurrentqueue readerwriterqueue boost lmdb pytorc
 export USER_PREFIX := $(value PREFIX)
 export USER_DESTDIR := $(value DESTDIR)
 export USER_DATA := $(value DATA)
+export USER_DEVICE := $(if $(filter command line,$(origin DEVICE)),$(value DEVICE))
 export USER_ONLY := $(or $(value ONLY),.)
 export CARGO_TARGET_DIR := $(CURDIR)/target
 export CHECKOUT := $(CURDIR)
@@ -113,7 +114,10 @@ demo: stage
 	@$(NEED) cmake c++
 	@$(CMAKE) -S examples -B target/examples/$(PROFILE) -DCMAKE_BUILD_TYPE=Release -Dstoker_ROOT="$$CHECKOUT/$(STAGE)"
 	@$(CMAKE_BUILD) target/examples/$(PROFILE) --target $(EXAMPLE)
-	@$(RUN) XDG_CACHE_HOME="$$CHECKOUT/target/demo-cache" target/examples/$(PROFILE)/$(EXAMPLE) "$(call expand_home,USER_DATA)"
+	@for example in $(EXAMPLE); do \
+	  $(RUN) XDG_CACHE_HOME="$$CHECKOUT/target/demo-cache" target/examples/$(PROFILE)/$$example \
+	    "$(call expand_home,USER_DATA)" $${USER_DEVICE:+"$$USER_DEVICE"} || exit; \
+	done
 
 bench-build: stage python/stoker/_abi.py
 	@$(NEED) $(BENCH_TOOLS)

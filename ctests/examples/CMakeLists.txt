@@ -17,6 +17,12 @@ foreach(group IN LISTS groups)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "FEED=$<TARGET_FILE:feed>;STANDIN=${STANDIN_DIR}")
 endforeach()
 
+foreach(group Digits Fashion)
+  string(TOLOWER "train_${group}" name)
+  add_test(NAME ${name} COMMAND "${PYTHON}" -B "${CMAKE_CURRENT_SOURCE_DIR}/train.py" ${group})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "TRAIN=$<TARGET_FILE:train>")
+endforeach()
+
 add_test(NAME cache_example COMMAND sh -c [[("$0" && "$0") | sort | uniq -c | tr -s ' \n' ' ']] $<TARGET_FILE:cache>)
 set_tests_properties(cache_example PROPERTIES PASS_REGULAR_EXPRESSION "^ 1 computed( 2 rank [0-3]: 78498 primes)+ \n?$")
 

@@ -40,6 +40,12 @@ class Case(unittest.TestCase):
     def feed(self, *device: str, status: int = 0) -> str:
         return self.output(os.environ["FEED"], self.data, *device, status=status)
 
+    def use_fashion_mnist(self) -> None:
+        places = [root / "usr/share/datasets/fashion-mnist" for root in (CHECKOUT / "target/tools/root", Path("/"))]
+        found = [place for place in places if place.is_dir()]
+        self.assertTrue(found, "Fashion-MNIST is missing: `make tools` fetches it")
+        self.data = found[0]
+
     def assert_says(self, output: str, *parts: str) -> None:
         for part in parts:
             self.assertIn(part, output)
@@ -172,18 +178,16 @@ class BadData(Case):
 class Fashion(Case):
     def test_fashion_mnist_gives_its_known_accuracy_beside_the_digits_in_one_cache(self) -> None:
         self.feed()
-        places = [root / "usr/share/datasets/fashion-mnist" for root in (CHECKOUT / "target/tools/root", Path("/"))]
-        found = [place for place in places if place.is_dir()]
-        self.assertTrue(found, "Fashion-MNIST is missing: `make tools` fetches it")
-        self.data = found[0]
+        self.use_fashion_mnist()
         self.assert_says(self.feed(), BUILT, "accuracy: 6768/10000\n")
 
 
 class Demo(Case):
     def test_make_demo_runs_the_digits_and_then_any_folder(self) -> None:
         self.environment["STOKER_CACHE"] = str(self.folder / "cache")
-        self.assert_says(self.output("make", "-C", CHECKOUT, "demo"), BUILT, DIGITS_ACCURACY)
-        self.assert_says(self.output("make", "-C", CHECKOUT, "demo", f"DATA={self.data}"), FOUND, DIGITS_ACCURACY)
+        self.assert_says(self.output("make", "-C", CHECKOUT, "demo"), BUILT, DIGITS_ACCURACY, "test accuracy: 0.9")
+        again = self.output("make", "-C", CHECKOUT, "demo", f"DATA={self.data}", "DEVICE=cpu")
+        self.assert_says(again, FOUND, DIGITS_ACCURACY, "training on cpu0", "test accuracy: 0.9")
 
 
 if __name__ == "__main__":
