@@ -35,7 +35,8 @@ class Channel : public Handle {
 
   explicit Channel(const std::string &device, const ChannelOptions &options = {}) {
     const auto &[max_pending, max_pending_bytes, timeout, stream, seed] = options;
-    const stoker_channel_options raw{sizeof raw, max_pending, max_pending_bytes, detail::limit_ms(timeout), stream, seed};
+    const int64_t timeout_ms = detail::limit_ms(timeout);
+    const stoker_channel_options raw{sizeof raw, max_pending, max_pending_bytes, timeout_ms, stream, seed};
     require(stoker_channel_create(detail::null_if_empty(device), &raw, &handle_));
   }
 
@@ -81,7 +82,8 @@ class Channel : public Handle {
   Tensor borrow(const Array &data, std::function<void()> release = {}, const std::string &device = "cpu0") const {
     detail::Release callback(std::move(release));
     stoker_tensor tensor = 0;
-    require(stoker_tensor_borrow(handle_, detail::null_if_empty(device), &data, callback.call, callback.user(), &tensor));
+    require(stoker_tensor_borrow(handle_, detail::null_if_empty(device), &data, callback.call, callback.user(),
+                                 &tensor));
     callback.lent();
     return Tensor(tensor);
   }

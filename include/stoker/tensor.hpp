@@ -120,7 +120,8 @@ class Tensors {
 
  private:
   template <class T>
-  Tensors(const T *first, size_t count) noexcept : data_(reinterpret_cast<const stoker_tensor *>(first)), count_(count) {
+  Tensors(const T *first, size_t count) noexcept
+      : data_(reinterpret_cast<const stoker_tensor *>(first)), count_(count) {
     static_assert(std::is_standard_layout_v<T> && sizeof(T) == sizeof(stoker_tensor), "each item is only a handle");
   }
 

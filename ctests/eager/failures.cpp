@@ -1,0 +1,152 @@
+// Where an operator's failure goes, and the sanity check.
+#include <cmath>
+
+#include "rig.hpp"
+
+using namespace rig;
+
+namespace {
+
+// Applying this succeeds, since only the kernel sees the index.
+Tensor bad_gather(const Channel &channel, int64_t index = 9) {
+  return channel.apply(Op("Gather"), {channel.put<float>({1, 2}), channel.put<int64_t>({index})});
+}
+
+void check_sanity() { stoker::flags::set("STOKER_EAGER_CHECK", "1"); }
+
+}  // namespace
+
+TEST(wrong_arguments_fail_the_call_even_while_the_inputs_are_pending) {
+  Channel channel("cpu");
+  Gate gate(channel, channel.put(Floats(6), {2, 3}));
+  const Tensor &x = gate.output;
+  CHECK_THROWS(STOKER_E_ARGUMENT, "MatMul", channel.apply(Op("MatMul"), {x, x}));
+  CHECK_THROWS(STOKER_E_ARGUMENT, "Add", channel.apply(Op("Add"), {x, channel.put(Floats(4))}));
+  CHECK_THROWS(STOKER_E_ARGUMENT, "Add", channel.apply(Op("Add"), {x}));
+  CHECK_THROWS(STOKER_E_ARGUMENT, "Add", channel.apply(Op("Add"), {x, {}}));
+  CHECK_THROWS(STOKER_E_ARGUMENT, "Neg", channel.apply<2>(Op("Neg"), {x}));
+  CHECK_THROWS(STOKER_E_ARGUMENT, "axis", channel.apply(Op("Softmax", R"({"axis": 2})"), {x}));
+  gate.open();
+  CHECK(channel.sync() == Outcome::ok);
+}
+
+TEST(a_later_failure_reaches_its_dependants_and_nothing_else) {
+  for (bool on_worker : {false, true}) {
+    Channel channel("cpu");
+    int runs = 0;
+    const Op add("Add"), counted = copier([&](const OpCall &) { runs++; });
+    std::optional<Gate> gate;
+    if (on_worker) gate.emplace(channel);
+    Tensor good = channel.scalar(1.0f), bad = bad_gather(channel), sum = channel.apply(add, {good, bad});
+    Tensor view = channel.apply(Op("Flatten"), {sum}), last = channel.apply(counted, {view});
+    Tensor apart = channel.apply(add, {good, good});
+    gate.reset();
+    for (const Tensor *failed : {&last, &view, &sum, &bad, &bad}) {
+      CHECK_THROWS(STOKER_E_ARGUMENT, "operator Gather(float32[2], int64[1]): index 9", failed->value());
+      CHECK_THROWS(STOKER_E_ARGUMENT, "Gather", failed->data());
+      CHECK_THROWS(STOKER_E_ARGUMENT, "Gather", failed->to_dlpack());
+    }
+    CHECK(last.shape() == Shape{1, 1} && runs == 0 && apart.item<float>() == 2);
+    CHECK(channel.sync() == Outcome::ok);
+  }
+}
+
+TEST(sync_names_operator_50_of_100_whose_output_was_dropped) {
+  Channel channel("cpu");
+  Gate gate(channel);
+  Tensor one = channel.scalar(1.0f), sum = channel.scalar(0.0f);
+  for (int i = 1; i <= 100; i++) {
+    if (i == 50) bad_gather(channel);
+    else sum = channel.apply(Op("Add"), {sum, one});
+  }
+  gate.open();
+  CHECK(sum.item<float>() == 99);
+  CHECK_THROWS(STOKER_E_ARGUMENT, "operator Gather", channel.sync());
+  CHECK(channel.sync() == Outcome::ok);
+}
+
+TEST(sync_gives_the_first_unread_failure_and_counts_the_rest) {
+  Channel channel("cpu");
+  CHECK_THROWS(STOKER_E_ARGUMENT, "index 2", bad_gather(channel, 2).value());
+  for (int i = 0; i < 200; i++) bad_gather(channel, 3 + i);
+  CHECK_THROWS(STOKER_E_ARGUMENT, "index 3 is out of range for an axis of 2 elements (and 199 later", channel.sync());
+  CHECK(channel.sync() == Outcome::ok);
+}
+
+TEST(an_unread_failure_is_reported_though_many_before_it_were_read_late) {
+  Channel channel("cpu");
+  std::vector<Tensor> read;
+  for (int i = 0; i < 200; i++) read.push_back(bad_gather(channel));
+  bad_gather(channel, 77);
+  for (const Tensor &tensor : read) CHECK_THROWS(STOKER_E_ARGUMENT, "index 9", tensor.value());
+  CHECK_THROWS(STOKER_E_ARGUMENT, "index 77", channel.sync());
+}
+
+TEST(a_shape_that_failed_fails_the_call_that_reads_it) {
+  Channel channel("cpu");
+  Tensor shape = channel.apply(Op("Gather"), {channel.put<int64_t>({4}), channel.put<int64_t>({3})});
+  CHECK_THROWS(STOKER_E_ARGUMENT, "Gather", channel.apply(Op("Reshape"), {channel.put(Floats(4)), shape}));
+}
+
+TEST(an_output_that_no_memory_can_hold_fails_alone) {
+  Channel channel("cpu");
+  Tensor one = channel.scalar(1.0f), wide = channel.apply(Op("Expand"), {one, channel.put<int64_t>({1LL << 50})});
+  CHECK_THROWS(STOKER_E_MEMORY, "Add", channel.apply(Op("Add"), {wide, one}).value());
+  CHECK_THROWS(STOKER_E_MEMORY, "bytes", wide.value());
+  CHECK(floats(channel.apply(Op("Neg"), {large(channel, 1)})) == Floats(LARGE, -1));
+}
+
+TEST(the_sanity_check_names_the_operator_that_first_made_nan_or_infinity) {
+  Channel channel("cpu");
+  for (size_t count : {size_t(3), LARGE}) {
+    auto chain = [&](const char *type, float value) {
+      Tensor x = channel.apply(Op("Neg"), {channel.put(Floats(count, -value))});
+      return floats(channel.apply(Op("Abs"), {channel.apply(Op(type), {x})}));
+    };
+    stoker::flags::unset("STOKER_EAGER_CHECK");
+    CHECK(std::isnan(chain("Sqrt", -1)[0]));
+    check_sanity();
+    CHECK_THROWS(STOKER_E_STATE, "operator Sqrt", chain("Sqrt", -1));
+    CHECK_THROWS(STOKER_E_STATE, "found NaN", chain("Log", -1));
+    CHECK_THROWS(STOKER_E_STATE, "found infinity", chain("Exp", 1000));
+    CHECK(chain("Sqrt", 4) == Floats(count, 2));
+  }
+}
+
+TEST(the_sanity_check_blames_nobody_for_what_was_given) {
+  check_sanity();
+  Channel channel("cpu");
+  Tensor masked = channel.put<float>({0, -INFINITY});
+  CHECK(floats(channel.apply(Op("Softmax"), {channel.apply(Op("Add"), {masked, masked})})) == Floats{1, 0});
+  CHECK(std::isnan(channel.apply(Op("Exp"), {channel.scalar(NAN)}).item<float>()));
+  CHECK_THROWS(STOKER_E_STATE, "operator Sub", channel.apply(Op("Sub"), {masked, masked}).value());
+}
+
+TEST(the_sanity_check_sees_a_backward_operator) {
+  check_sanity();
+  Channel channel("cpu");
+  Tensor x = channel.scalar(0.0f);
+  Tape tape(channel, {x});
+  CHECK_THROWS(STOKER_E_STATE, "operator SqrtGrad", tape.gradients(channel.apply(Op("Sqrt"), {x}))[0].value());
+}
+
+TEST(the_sanity_check_names_the_operator_that_modified_an_input) {
+  check_sanity();
+  Channel channel("cpu");
+  const Op scribble = copier([](const OpCall &call) { static_cast<float *>(call.inputs[1].data)[2]++; }, "Scribble");
+  channel.apply(scribble, {channel.put(Floats(3)), channel.put(Floats(3))});
+  CHECK_THROWS(STOKER_E_STATE, "Scribble(float32[3], float32[3]): the sanity check found that input 1", channel.sync());
+}
+
+TEST(the_sanity_check_keeps_nothing_alive) {
+  check_sanity();
+  Channel channel("cpu");
+  Loan loan(Floats(LARGE, 1));
+  Tensor y = channel.apply(Op("Neg"), {channel.apply(Op("Exp"), {loan.to(channel)})});
+  channel.sync();
+  CHECK(loan.returns == 1 && pool_bytes() == MiB);
+  y.release();
+  CHECK_EQ(pool_bytes(), 0);
+}
+
+int main(int argc, char **argv) { return check_main(argc, argv); }
