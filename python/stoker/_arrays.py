@@ -108,9 +108,10 @@ def to_numpy(storage: NumpyArray, dtype: Dtype) -> NumpyArray:
     if dtype.in_numpy:
         return storage
     try:
-        return storage.view(getattr(importlib.import_module("ml_dtypes"), dtype.name))
+        kind: np.dtype[Any] = getattr(importlib.import_module("ml_dtypes"), dtype.name)
     except ImportError:
         raise UnsupportedError(f"NumPy has no {dtype.name}; install ml_dtypes, or apply Cast first") from None
+    return storage.view(kind)
 
 
 def to_shape(extents: Sequence[int]) -> Shape:

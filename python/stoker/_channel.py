@@ -27,7 +27,9 @@ from ._tape import Tape
 from ._tensor import CLOSED, ONE, Tensor, apply_unchecked, blank, blanks
 from .devices import resolve
 
-_NUMBERS = bool | int | float | complex
+_NUMBERS = (bool, int, float, complex)
+_KINDS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
+_MOST_NUMBERS = 256
 
 
 @functools.cache
@@ -59,6 +61,7 @@ class Channel(Handle):
         seed: int | None = None,
     ) -> None:
         self.device = stream.device if device is None and stream else resolve(device)
+        self._numbers: dict[object, Tensor] = {}
         self._timeout, total = timeout, milliseconds(timeout)
         options = sized(
             abi.channel_options_t,
@@ -83,6 +86,10 @@ class Channel(Handle):
         """Makes a call whose wait is the channel's own, which is one slice."""
         wait(lambda _: function(*arguments), self._timeout)
 
+    def close(self) -> None:
+        super().close()
+        vars(self).get("_numbers", {}).clear()
+
     def sync(self, timeout: float | None = None) -> None:
         """Waits for every operator so far, and raises the first failure that no read has. It also flushes the log."""
         try:
@@ -102,7 +109,7 @@ class Channel(Handle):
 
         `dtype` converts as `Cast` does. `quantization` is the scale and the zero point of the array's integers.
         """
-        lent = Borrowed(np.asarray(array) if isinstance(array, _NUMBERS | list | tuple | range) else array)
+        lent = Borrowed(np.asarray(array) if isinstance(array, (*_NUMBERS, list, tuple, range)) else array)
         host, tensor = c_array(lent.address, lent.shape, lent.dtype), blank(self)
         if dtype is None and device is None and quantization is None:
             self._attempt(abi.tensor_put, self._handle, host, tensor._handle)
@@ -152,19 +159,33 @@ class Channel(Handle):
         return self.borrow(item).to(self.device) if hasattr(item, "__dlpack__") else item
 
     def _operand(self, given: Any, like: Dtype | None) -> Tensor:
-        """A tensor of anything. A Python number takes the type `like`, unless that is of a lesser kind."""
+        """A tensor of anything, to be used only as an input."""
         if isinstance(given, Tensor):
             return given
-        if like and isinstance(given, _NUMBERS) and not isinstance(given, np.generic):
-            if not like.in_numpy and not isinstance(given, complex):
-                return self.put(float(given), dtype=like.name)
-            if np.can_cast(type(given), like.storage, "same_kind") or (type(given) is int and like.storage.kind == "u"):
-                if like.storage.kind in "iu" and not np.iinfo(like.storage).min <= given <= np.iinfo(like.storage).max:
-                    raise ArgumentError(f"{like.name} cannot hold {given}")
-                given = np.asarray(given, like.storage)
+        if type(given) in _NUMBERS:
+            # Unlike the numbers, their spellings tell 0.0 from -0.0 and 1 from True.
+            key = repr(given), like and like.number
+            known = self._numbers.get(key)
+            return self._put_number(given, like, key) if known is None else known
         if is_on_cuda(given) or (isinstance(given, Array) and given.device != HOST):
             raise ArgumentError(f"the {type(given).__name__} is on a device; borrow makes a tensor of it")
         return self.put(given)
+
+    def _put_number(self, number: Any, like: Dtype | None, key: object) -> Tensor:
+        """It takes the type `like`, unless that is of a lesser kind."""
+        kind = like.storage.kind if like and like.in_numpy else "f"
+        if like is None or _KINDS[kind] < _NUMBERS.index(type(number)):
+            tensor = self.put(number)
+        elif kind in "iu" and not np.iinfo(like.storage).min <= number <= np.iinfo(like.storage).max:
+            raise ArgumentError(f"{like.name} cannot hold {number}")
+        else:
+            tensor = self.put(np.asarray(number, like.storage if like.in_numpy else float), dtype=like.name)
+        # A cycle would keep the channel until a collection.
+        del tensor.channel
+        if len(self._numbers) >= _MOST_NUMBERS:
+            self._numbers.clear()
+        self._numbers[key] = tensor
+        return tensor
 
     def _operands(self, inputs: tuple[Any, ...]) -> list[Tensor | None]:
         dtypes = (each._facts.dtype for each in inputs if isinstance(each, Tensor))

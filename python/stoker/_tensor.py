@@ -82,7 +82,8 @@ class Tensor(Handle):
     @functools.cached_property
     def _facts(self) -> _Facts:
         found = sized(abi.tensor_properties_t)
-        call(abi.tensor_get_properties, self._handle, found)
+        if status := abi.tensor_get_properties(self._handle, found):
+            check(status)
         shape, strides = tuple(found.shape[: found.rank]), tuple(found.strides[: found.rank])
         quantization = (found.scale, found.zero_point) if found.scale else None
         return _Facts(shape, strides, _dtypes.BY_NUMBER[found.dtype], decode(found.device.name), quantization)

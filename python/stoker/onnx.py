@@ -66,7 +66,7 @@ def to_op(node: NodeProto, opset: int) -> Op:
     return Op(kind, **attributes)
 
 
-def _flattened(channel: Channel, op: Op, axis: int, tensor: Tensor, *, outputs: int) -> Any:
+def _flattened(channel: Channel, op: Op, axis: int, tensor: Tensor) -> Any:
     if axis in (-1, len(tensor.shape) - 1):
         return channel.apply(op, tensor)
     rows = channel.apply(op.type, channel.apply("Flatten", tensor, axis=axis), axis=1)
@@ -131,7 +131,9 @@ class Model:
             return
         op = to_op(node, self._opset)
         apply: Callable[..., Any] = functools.partial(self.channel.apply, op)
-        if self._opset < 13 and node.op_type in _FLATTENING:
+        if len(outputs) > 1:
+            apply = functools.partial(apply, outputs=len(outputs))
+        elif self._opset < 13 and node.op_type in _FLATTENING and len(inputs) == 1 and inputs[0]:
             apply = functools.partial(_flattened, self.channel, op, op.attributes["axis"])
         self._steps.append(_Step(name, apply, inputs, outputs, []))
 
@@ -157,9 +159,10 @@ class Model:
             if name not in self._given:
                 raise ArgumentError(f"the model has no input {name!r}; it has {', '.join(self.inputs) or 'none'}")
             values[self._given[name]] = given if isinstance(given, Tensor) else self.channel.put(given)
+        value_at = values.__getitem__
         for name, apply, sources, targets, last_used in self._steps:
             try:
-                made = apply(*[values[place] for place in sources], outputs=len(targets))
+                made = apply(*map(value_at, sources))
             except Error as error:
                 raise type(error)(f"{name}: {error}") from None
             if len(targets) == 1:

@@ -62,12 +62,12 @@ def test_types_that_numpy_lacks_go_through_ml_dtypes(channel: stoker.Channel, mo
 
 
 def test_a_quantised_tensor_keeps_its_scale_and_zero_point_through_views(channel: stoker.Channel) -> None:
-    view = channel.apply("Transpose", channel.put(np.uint8([[2, 4]]), quantization=(0.5, 2)))
+    view = channel.apply("Transpose", channel.put(np.array([[2, 4]], "u1"), quantization=(0.5, 2)))
     assert (view.dtype, view.quantization, channel.put(X).quantization) == ("uint8", (0.5, 2), None)
     assert channel.apply("Cast", view, to=np.float32).numpy().tolist() == [[0], [1]]
     for wrong in (0.5, 256), (0.5, 1 << 32), (-1.0, 0):
         with pytest.raises(stoker.ArgumentError):
-            channel.put(np.uint8([1]), quantization=wrong)
+            channel.put(np.uint8(1), quantization=wrong)
 
 
 def test_dtypes_are_promoted_and_serialised(channel: stoker.Channel) -> None:
@@ -90,15 +90,16 @@ def test_an_operator_is_applied_by_name_to_plain_values_and_may_have_several_out
 
 
 def test_pythons_operators_apply_onnxs_and_a_number_takes_the_tensors_type(channel: stoker.Channel) -> None:
-    x, small = channel.put(X), channel.put(np.uint8([7]))
+    x, small = channel.put(X), channel.put(np.uint8(7))
     found = (1 - x / 2) * abs(-x) + 2**x + (X + x) ** 2 - 3 / (x + np.float32(1))
     assert found.dtype == "float32"
     np.testing.assert_allclose(found, (1 - X / 2) * X + 2**X + (2 * X) ** 2 - 3 / (X + 1), rtol=1e-6)
-    assert (X.T @ x).numpy().tolist() == (X.T @ X).tolist()
+    assert np.asarray(X.T @ x).tolist() == (X.T @ X).tolist()
     assert [each.numpy().sum() for each in (x < 2, x <= 2, x > 2, x >= 2)] == [2, 3, 3, 4]
     assert ((small + 1).dtype, int(small / 2), float(small * 0.5), bool(small > 7)) == ("uint8", 3, 3.5, False)
     with pytest.raises(stoker.ArgumentError, match="uint8 cannot hold 256"):
         small + 256
+    assert [str(float(small * number)) for number in (0.0, -0.0)] == ["0.0", "-0.0"]
 
 
 def test_wrong_arguments_raise_at_once(channel: stoker.Channel) -> None:

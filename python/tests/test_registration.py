@@ -84,7 +84,7 @@ def test_what_a_function_raises_or_wrongly_returns_is_reported() -> None:
 
     channel = stoker.Channel("cpu")
     for kernel, message in [
-        (lambda x: {}["é" * 5000], "Faulty.*KeyError"),
+        (lambda x: getattr(x, "é" * 5000), "Faulty.*AttributeError"),
         (lambda x: 1 / 0, r"ZeroDivisionError\('division by zero'\) at .*test_registration.py:\d+"),
         (interrupted, "KeyboardInterrupt"),
         (lambda x: x.astype(np.float64), r"float64 of shape \(2, 3\) for output 0, which is float32"),
