@@ -80,6 +80,6 @@ fn report_stray(stream: &Stream, stray: &Buffer, length: usize, wait: &Wait<'_>)
     // SAFETY: the buffer is host memory, aligned, and the copy has ended.
     match unsafe { copy.fix().cast::<i64>().read() } {
         0 => Ok(()),
-        index => bail!(Argument, "index {index} is out of range for an axis of {length}"),
+        index => bail!(Argument, "index {index} is out of range for an axis of {length} elements"),
     }
 }

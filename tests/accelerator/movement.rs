@@ -81,7 +81,7 @@ fn an_index_out_of_range_is_an_error_that_harms_nothing() {
         ];
         for error in cases.map(|case| case.on(accelerator).unwrap_err()) {
             assert_eq!(error.status(), Status::Argument);
-            assert_eq!(error.message(), format!("index {stray} is out of range for an axis of 5"));
+            assert_eq!(error.message(), format!("index {stray} is out of range for an axis of 5 elements"));
         }
         let good = gather(&mut chance, F32, lines, Input::dense(I64, from_reals(I64, [4.0, -5.0])), false);
         assert_eq!(good.on(accelerator).unwrap(), good.on_cpu());
