@@ -96,7 +96,7 @@ lint: python/stoker/_abi.py
 rust-test: tools standin faults-lib
 	$(ISOLATED) $(CARGO) test --locked --workspace --features faults --no-fail-fast
 
-ctest: stage faults-lib standin
+ctest: stage faults-lib standin python/stoker/_abi.py
 	@$(NEED) $(if $(ONLY),cmake c++ cuda-headers,$(TEST_TOOLS))
 	@$(CMAKE) -S ctests -B target/ctests/$(PROFILE) -DPACKAGE_DIR="$$CHECKOUT/$(STAGE)" -DPROFILE=$(PROFILE) \
 	  -DONLY="$$USER_ONLY"

@@ -6,7 +6,7 @@ KIT_MOST_MIB := 50
 
 .PHONY: gpu-kit gpu-kit-check
 
-gpu-kit: stage faults-lib standin
+gpu-kit: stage faults-lib standin python/stoker/_abi.py
 	@$(CMAKE) -S ctests -B $(KIT_BUILD) -DPACKAGE_DIR="$$CHECKOUT/$(STAGE)" -DPROFILE=$(PROFILE)
 	@$(CMAKE_BUILD) $(KIT_BUILD)/cuda -j $(JOBS)
 	@rm -rf $(KIT)
@@ -18,6 +18,8 @@ gpu-kit: stage faults-lib standin
 	  [ "$$size" -lt $(KIT_MOST_MIB) ] || { echo "the kit must stay under $(KIT_MOST_MIB) MiB" >&2; exit 1; }
 
 gpu-kit-check: gpu-kit
-	LD_LIBRARY_PATH="$$CHECKOUT/target/standin" $(PYTHON) $(KIT)/run.py --quick
+	@$(NEED) nvrtc
+	LD_LIBRARY_PATH="$$CHECKOUT/target/standin" STOKER_LIBRARY_PATH="$$CHECKOUT/target/tools/cuda-nvrtc" \
+	  $(PYTHON) $(KIT)/run.py --quick
 
 test: gpu-kit-check

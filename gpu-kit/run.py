@@ -1,11 +1,13 @@
 #!/usr/bin/env python3
-"""Runs Stoker's CUDA tests on this machine's GPUs, and measures the queue's uploads."""
+"""Runs Stoker's CUDA tests on this machine's GPUs, and measures the queue's uploads and a training step."""
 
 from __future__ import annotations
 
 import argparse
 import ctypes
+import importlib.util
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -39,6 +41,12 @@ def describe_driver() -> tuple[str, bool]:
     return "\n".join(lines), hasattr(driver, "standin_set")
 
 
+def library_folders() -> str:
+    """Where NVRTC and cuBLAS are looked for first: the user's folders, then this Python's wheels, such as PyTorch's."""
+    wheels = [str(folder) for site in sys.path for folder in sorted(Path(site).absolute().glob("nvidia/*/lib"))]
+    return os.pathsep.join(filter(None, [os.environ.get("STOKER_LIBRARY_PATH"), *wheels]))
+
+
 class Run:
     def __init__(self, scratch: str, quick: bool) -> None:
         self.quick = quick
@@ -46,6 +54,7 @@ class Run:
         self.not_run: list[str] = []
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith("STOKER_")}
         self.environment.update(XDG_CACHE_HOME=scratch, STOKER_NAMESPACE=Path(scratch).name)
+        self.environment.update(STOKER_LIBRARY_PATH=library_folders(), PYTHONDONTWRITEBYTECODE="1")
         if quick:
             self.environment["STOKER_TEST_BATCHES"] = "500"
 
@@ -74,10 +83,10 @@ class Run:
                 problem = str(error)
             log.seek(0)
             output = log.read()
-        if not problem and expect not in output:
+        if not problem and not re.search(expect, output):
             problem = f"it did not print {expect!r}"
         lines = output.splitlines()
-        print("\n".join(line for line in lines if succeeds or problem or expect in line), flush=True)
+        print("\n".join(line for line in lines if succeeds or problem or re.search(expect, line)), flush=True)
         self.not_run += [line for line in lines if line.startswith(("not run:", "skipped "))]
         if problem:
             self.failed.append(f"{title}: {problem}")
@@ -97,11 +106,26 @@ class Run:
                 settings={"STOKER_FAULT": f"queue.{wait}:skip"},
             )
         self.step("feed", [KIT / "bin/feed", KIT / "data/digits", "gpu0"], expect="accuracy: 306/360")
+        if stand_in and self.quick:
+            self.not_run.append("not run: training, ONNX's cases and the gradient checks are not quick on the stand-in")
+        else:
+            self.test_operators()
 
-    def measure(self, with_torch: bool) -> None:
-        command: list[str | Path] = [KIT / "bin/upload", *(["--quick"] if self.quick else [])]
+    def test_operators(self) -> None:
+        settings = {"STOKER_EAGER_STRICT": "true", "STANDIN_ARCH": "250", "PYTHONPATH": str(KIT / "python")}
+        train = [KIT / "bin/train", KIT / "data/digits"]
+        self.step("train", [*train, "gpu0"], expect=r"test accuracy: (0\.9|1\.0)", settings=settings)
+        title = "ONNX's cases and the gradient checks"
+        if sys.version_info < (3, 10) or not all(map(importlib.util.find_spec, ["pytest", "onnx"])):
+            self.not_run.append(f"not run: {title} need Python 3.10, pytest and onnx 1.22")
+            return
+        pytest = [sys.executable, "-m", "pytest", "--quiet", "-p", "no:cacheprovider", "-c", os.devnull]
+        self.step(title, [*pytest, KIT / "python/tests", "--device=gpu0"], settings=settings)
+
+    def measure(self, program: str, title: str, with_torch: bool) -> None:
+        command: list[str | Path] = [KIT / "bin" / program, *(["--quick"] if self.quick else [])]
         if not with_torch:
-            self.step("upload rate and overlap; PyTorch not measured", command)
+            self.step(f"{title}; PyTorch not measured", command)
             return
         ours, theirs = socket.socketpair()
         with ours, theirs:
@@ -112,8 +136,7 @@ class Run:
                 with ours.makefile() as answers:
                     greeting = answers.readline().strip() or "not measured: it crashed"
                 settings = {"STOKER_TEST_TORCH_FD": str(ours.fileno())} if greeting.startswith("ready") else {}
-                title = f"upload rate and overlap; PyTorch {greeting}"
-                self.step(title, command, settings=settings, descriptors=[ours.fileno()])
+                self.step(f"{title}; PyTorch {greeting}", command, settings=settings, descriptors=[ours.fileno()])
             finally:
                 peer.kill()
                 peer.wait()
@@ -133,7 +156,8 @@ def main() -> int:
         if options.only != "speed":
             run.test(stand_in)
         if options.only != "tests":
-            run.measure(with_torch=not options.no_torch and not stand_in)
+            for program, title in (("upload", "upload rate and overlap"), ("step", "a training step")):
+                run.measure(program, title, with_torch=not options.no_torch and not stand_in)
 
     print("\n== summary", driver, *run.not_run, *(f"FAILED {failure}" for failure in run.failed), sep="\n")
     print(f"{len(run.failed)} steps failed" if run.failed else "every step passed")

@@ -1,12 +1,18 @@
-"""PyTorch's turns in upload.cpp's rounds. It reads "BYTES KERNEL_NS PAGEABLE COUNT" and answers in seconds."""
+"""PyTorch's turns in the rounds of upload.cpp and step.cpp.
+
+It reads "upload BYTES KERNEL_NS PAGEABLE COUNT" or "step BATCH INPUTS HIDDEN AS_GRAPH COUNT", and answers in seconds.
+"""
 
 import ctypes
+import functools
 import importlib
 import sys
 import time
 from pathlib import Path
 
 SLOTS = 4
+CLASSES = 10
+RATE = 0.01
 
 
 class Uploader:
@@ -57,6 +63,50 @@ class Uploader:
         return time.perf_counter() - start
 
 
+class Network:
+    """step.cpp's, in full precision, with all the weights updated by one kernel."""
+
+    def __init__(self, batch: int, inputs: int, hidden: int, as_graph: int) -> None:
+        self.torch = torch = importlib.import_module("torch")
+        torch.backends.cuda.matmul.allow_tf32 = False
+        layers = torch.nn.Linear(inputs, hidden), torch.nn.ReLU(), torch.nn.Linear(hidden, CLASSES)
+        self.model = torch.nn.Sequential(*layers).cuda()
+        self.weights = list(self.model.parameters())
+        self.images = torch.rand(batch, inputs).cuda() * 2 - 1
+        self.labels = torch.randint(CLASSES, (batch,)).cuda()
+        self.step = self.eager_step
+        if as_graph:
+            # What a capture forbids, such as making cuBLAS's handle, has to be done first and on another stream.
+            torch.cuda.synchronize()
+            with torch.cuda.stream(torch.cuda.Stream()):
+                self.run(3)
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph):
+                self.eager_step()
+            self.step = graph.replay
+
+    def eager_step(self) -> None:
+        torch = self.torch
+        loss = torch.nn.functional.cross_entropy(self.model(self.images), self.labels)
+        gradients = torch.autograd.grad(loss, self.weights)
+        with torch.no_grad():
+            torch._foreach_add_(self.weights, gradients, alpha=-RATE)
+
+    def run(self, count: int) -> float:
+        start = time.perf_counter()
+        for _ in range(count):
+            self.step()
+        self.torch.cuda.synchronize()
+        return time.perf_counter() - start
+
+
+@functools.lru_cache(maxsize=2)
+def network(*sizes: int) -> Network:
+    made = Network(*sizes)
+    made.run(10)
+    return made
+
+
 def main() -> None:
     try:
         uploader = Uploader()
@@ -66,7 +116,9 @@ def main() -> None:
         return
     print(f"ready: {uploader.torch.__version__}", flush=True)
     for request in sys.stdin:
-        print(uploader.run(*map(int, request.split())), flush=True)
+        kind, *words = request.split()
+        numbers = [int(word) for word in words]
+        print(uploader.run(*numbers) if kind == "upload" else network(*numbers[:-1]).run(numbers[-1]), flush=True)
 
 
 if __name__ == "__main__":

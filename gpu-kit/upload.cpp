@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "cuda/gpu.hpp"
-#include "harness.hpp"
+#include "peer.hpp"
 
 namespace {
 
@@ -166,20 +166,6 @@ class Ours {
   stoker_handle owner_, producer_, consumer_, stream_;
 };
 
-// run.py starts torch_peer.py, and names the socket on which that takes its turns.
-void add_pytorch(bench::Row &row, const Task &task) {
-  const char *socket = getenv("STOKER_TEST_TORCH_FD");
-  if (!socket) return;
-  static FILE *answers = fdopen(atoi(socket), "r");
-  row.peer("PyTorch", [task](size_t count) {
-    dprintf(fileno(answers), "%zu %llu %d %zu\n", task.bytes, static_cast<unsigned long long>(task.kernel_ns),
-            task.pageable != nullptr, count);
-    char line[64];
-    if (!answers || !fgets(line, sizeof line, answers)) bench::fail("PyTorch has stopped; try --no-torch");
-    return atof(line);
-  });
-}
-
 void compare_size(const bench::Suite &suite, const std::string &size, size_t bytes) {
   ByHand by_hand(bytes);
   Ours ours(bytes, 0), shared(bytes, STOKER_QUEUE_SHARED);
@@ -190,7 +176,8 @@ void compare_size(const bench::Suite &suite, const std::string &size, size_t byt
     row.ours("stoker", [&, task](size_t count) { return ours.run(task, count); });
     row.aside(shared.is_staged() ? "stoker, shared slots: STAGED" : "stoker, shared slots",
               [&, task](size_t count) { return shared.run(task, count); });
-    add_pytorch(row, task);
+    const std::string lengths = std::to_string(task.bytes) + " " + std::to_string(task.kernel_ns);
+    add_pytorch(row, "PyTorch", "upload " + lengths + (task.pageable ? " 1" : " 0"));
     return row;
   };
 

@@ -7,3 +7,19 @@ stoker_add_test(accelerator_lacks_faults lacks.cpp)
 add_dependencies(accelerator_lacks_faults example_plugin)
 target_compile_definitions(accelerator_lacks_faults PRIVATE "EXAMPLE_PLUGIN=\"$<TARGET_FILE:example_plugin>\""
                            "OPENCL_PLUGIN=\"${PACKAGE_DIR}/lib/stoker/devices/libstoker_opencl.so\"")
+
+# ONNX's cases and the gradient checks. Fused, they need several times as many kernels, which only NVRTC has time for.
+foreach(device opencl0 gpu0)
+  add_test(NAME accelerator_operators_on_${device} WORKING_DIRECTORY "${CHECKOUT}"
+    COMMAND "${CHECKOUT}/target/tools/python/bin/python" -B -m pytest --quiet python/tests/test_onnx_cases.py
+            python/tests/test_gradients.py --device=${device})
+  set_tests_properties(accelerator_operators_on_${device} PROPERTIES COST 100
+    ENVIRONMENT "PYTHONPATH=${CHECKOUT}/python;STOKER_EAGER_STRICT=true"
+    ENVIRONMENT_MODIFICATION "LD_LIBRARY_PATH=path_list_prepend:${PACKAGE_DIR}/lib")
+endforeach()
+set_property(TEST accelerator_operators_on_opencl0 APPEND PROPERTY ENVIRONMENT
+  STOKER_EAGER_FUSE=false POCL_WORK_GROUP_SPECIALIZATION=0)
+set_property(TEST accelerator_operators_on_gpu0 APPEND PROPERTY ENVIRONMENT STANDIN_ARCH=250 STANDIN_MAX_DELAY_US=0
+  "STOKER_LIBRARY_PATH=${CHECKOUT}/target/tools/cuda-nvrtc:${STANDIN_DIR}/cublas")
+set_property(TEST accelerator_operators_on_gpu0 APPEND PROPERTY ENVIRONMENT_MODIFICATION
+  "LD_LIBRARY_PATH=path_list_prepend:${STANDIN_DIR}")

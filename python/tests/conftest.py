@@ -13,7 +13,11 @@ def _leaves_no_worker() -> Iterator[None]:
     assert not [child for child in multiprocessing.active_children() if child.name.startswith("stoker")]
 
 
-@pytest.fixture(params=["cpu0"])
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--device", default="cpu0", help="the device that the operators are tested on")
+
+
+@pytest.fixture
 def device(request: pytest.FixtureRequest) -> str:
-    """Each device that the operators are tested on."""
-    return str(request.param)
+    """ctests/accelerator names the others, each in a process of its own: a driver stays loaded, and changes `xpux`."""
+    return str(request.config.getoption("--device"))
