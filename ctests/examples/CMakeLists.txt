@@ -17,7 +17,7 @@ foreach(group IN LISTS groups)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "FEED=$<TARGET_FILE:feed>;STANDIN=${STANDIN_DIR}")
 endforeach()
 
-foreach(group Digits Fashion)
+foreach(group Digits Fashion OpenCl)
   string(TOLOWER "train_${group}" name)
   add_test(NAME ${name} COMMAND "${PYTHON}" -B "${CMAKE_CURRENT_SOURCE_DIR}/train.py" ${group})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "TRAIN=$<TARGET_FILE:train>")

@@ -70,5 +70,13 @@ class Fashion(Training):
         self.assert_reaches(self.train(), 0.84)
 
 
+class OpenCl(Training):
+    def test_it_learns_with_only_the_devices_name_changed(self) -> None:
+        self.environment["STOKER_EAGER_STRICT"] = "true"
+        output = self.train(device="opencl0")
+        self.assertIn("training on opencl0", output)
+        self.assert_reaches(output, 0.90)
+
+
 if __name__ == "__main__":
     unittest.main()
