@@ -92,7 +92,7 @@ APPLICATIONS = [
     _of("Clip", _x(3, 4), np.array(-0.5), np.array(1.0)),
     _of("Where", [[True], [False]], _x(2, 3), _x(3)),
     _of("Cast", _x(2, 3), to="float64"),
-    _of("DequantizeLinear", np.int8([[1, -2, 3], [4, 5, -6]]), _positive(3), np.int8([1, 0, -1])),
+    _of("DequantizeLinear", np.array([[1, -2], [4, -6]], "int8"), _positive(2), np.array([1, -1], "int8")),
     _of("Concat", _x(2, 1), _x(2, 0), _x(2, 3), axis=-1),
     _of("Expand", _x(3, 1), [2, 1, 4]),
     _of("Flatten", _x(2, 3, 2), axis=2),

@@ -81,17 +81,22 @@ def test_an_index_out_of_range_fails_the_output(channel: stoker.Channel, type_na
         ("Add", [2**62 + 1, True], {}, np.int64(2**62 + 2)),
         ("Less", [np.int8(-1), np.uint32(1)], {}, np.True_),
         ("Mul", [np.complex64(1j), 0.1], {}, np.complex128(0.1j)),
-        ("Concat", [np.int8([1]), np.float16([0.5])], {"axis": 0}, np.float16([1, 0.5])),
+        ("Concat", [np.array([1], "int8"), np.array([0.5], "float16")], {"axis": 0}, np.array([1, 0.5], "float16")),
         ("Pow", [np.float16(-1), 2049], {}, np.float16(-1)),
-        ("Mod", [[-7, 7, 7], [3, -3, 0]], {}, np.int64([2, -2, 0])),
-        ("ReduceMean", [np.full(300, 200, np.uint8)], {}, np.uint8([200])),
-        ("ReduceMean", [np.full(4000, 60000, np.float16)], {}, np.float16([60000])),
-        ("Range", [2**62, 2**62 - 3, -2], {}, np.int64([2**62, 2**62 - 2])),
-        ("Slice", [[1, 2, 3], [2**63 - 1], [-(2**63)], [0], [-1]], {}, np.int64([3, 2, 1])),
-        ("Relu", [np.float32([np.nan, -1])], {}, np.float32([np.nan, 0])),
-        ("Sigmoid", [np.float32([-np.inf, -200, 200, np.inf])], {}, np.float32([0, 0, 1, 1])),
-        ("Softplus", [np.float32([-np.inf, -200, 200, np.inf])], {}, np.float32([0, 0, 200, np.inf])),
-        ("LogSoftmax", [np.float32([[-np.inf], [0], [1e4]])], {"axis": 0}, np.float32([[-np.inf], [-1e4], [0]])),
+        ("Mod", [[-7, 7, 7], [3, -3, 0]], {}, np.array([2, -2, 0], "int64")),
+        ("ReduceMean", [np.full(300, 200, np.uint8)], {}, np.array([200], "uint8")),
+        ("ReduceMean", [np.full(4000, 60000, np.float16)], {}, np.array([60000], "float16")),
+        ("Range", [2**62, 2**62 - 3, -2], {}, np.array([2**62, 2**62 - 2], "int64")),
+        ("Slice", [[1, 2, 3], [2**63 - 1], [-(2**63)], [0], [-1]], {}, np.array([3, 2, 1], "int64")),
+        ("Relu", [np.array([np.nan, -1], "float32")], {}, np.array([np.nan, 0], "float32")),
+        ("Sigmoid", [np.array([-np.inf, -200, 200, np.inf], "float32")], {}, np.array([0, 0, 1, 1], "float32")),
+        ("Softplus", [np.array([-np.inf, -200, 200, np.inf], "float32")], {}, np.array([0, 0, 200, np.inf], "float32")),
+        (
+            "LogSoftmax",
+            [np.array([[-np.inf], [0], [1e4]], "float32")],
+            {"axis": 0},
+            np.array([[-np.inf], [-1e4], [0]], "float32"),
+        ),
         ("MatMul", [ROWS[:, :0], ROWS[:0]], {}, np.zeros_like(ROWS)),
         ("Softmax", [ROWS[:, :0]], {}, ROWS[:, :0]),
         ("Conv", [IMAGE[:0], IMAGE], {}, IMAGE[:0, :1, :1, :1]),
@@ -159,11 +164,13 @@ def test_dropout_keeps_its_share_and_repeats_only_with_a_seed(channel: stoker.Ch
 
 def test_a_quantised_tensor_stays_so_in_views_and_is_real_in_arithmetic(channel: stoker.Channel) -> None:
     quantize = stoker.Op("Cast", to="uint8", scale=0.5, zero_point=10)
-    [quantized] = apply(channel, quantize, np.float32([[-9, 0.3], [1, 500]]))
+    [quantized] = apply(channel, quantize, np.array([[-9, 0.3], [1, 500]], "float32"))
     [turned] = apply(channel, stoker.Op("Transpose"), quantized)
     assert turned.quantization == (0.5, 10)
-    np.testing.assert_array_equal(turned.numpy(), np.uint8([[0, 12], [11, 255]]), strict=True)
-    np.testing.assert_array_equal(compute(channel, "Neg", turned), np.float32([[5, -1], [-0.5, -122.5]]), strict=True)
+    np.testing.assert_array_equal(turned.numpy(), np.array([[0, 12], [11, 255]], "uint8"), strict=True)
+    np.testing.assert_array_equal(
+        compute(channel, "Neg", turned), np.array([[5, -1], [-0.5, -122.5]], "float32"), strict=True
+    )
     np.testing.assert_array_equal(compute(channel, "Cast", turned, to="int32"), [[-5, 1], [0, 122]])
 
 
