@@ -123,7 +123,7 @@ impl Operator {
         Self { recorded_outputs, ..self }
     }
 
-    fn signature(&self) -> impl Iterator<Item = &'static str> {
+    pub fn signature(&self) -> impl Iterator<Item = &'static str> {
         self.inputs.split(' ')
     }
 

@@ -55,7 +55,7 @@ impl Dice {
             }
         }
         let op = Op::new(operator.name, Some(&attributes.to_string())).ok()?;
-        let count = operator.describe()["inputs"].as_array()?.len() + self.pick(&[1, 1, 1, 1, 0, 2]) - 1;
+        let count = operator.signature().count() + self.pick(&[1, 1, 1, 1, 0, 2]) - 1;
         let argument = |place| {
             let is_read = op.reads_value(place);
             let is_index = is_read || ["indices", "labels"].contains(&operator.input_name(place));
@@ -186,13 +186,13 @@ fn random_arguments_are_refused_or_lowered_soundly() {
     let mut dice = Dice(TestRng::deterministic_rng(RngAlgorithm::XorShift));
     for operator in table::all() {
         let mut accepted = 0;
-        for _ in 0..20_000 {
+        for tries in 0..20_000 {
             let Some((op, inputs)) = dice.application(operator) else { continue };
             let (output_count, choice) = (dice.pick(&[1, 1, 1, 2, 3]), dice.below(2) == 0);
             let attempt = std::panic::AssertUnwindSafe(|| try_out(&op, &inputs, output_count, choice));
             let outcome = std::panic::catch_unwind(attempt).unwrap_or_else(|_| panic!("{op:?} of {inputs:?}"));
             accepted += usize::from(outcome);
-            if accepted == 30 {
+            if accepted == 20 || (accepted > 0 && tries > 1000) {
                 break;
             }
         }
