@@ -37,7 +37,7 @@ def follow_level() -> None:
 
 
 def flush_log() -> None:
-    """Hands the library's waiting messages to `logging`. Every other call does this too."""
+    """Hands the library's waiting messages to `logging`. Every other call does this too, except an `apply`."""
     dropped = ctypes.c_uint64()
     abi.log_poll(None, dropped)
     while _received:
