@@ -6,6 +6,7 @@
 #![allow(unsafe_code, clippy::missing_safety_doc)]
 
 mod arguments;
+#[cfg(feature = "eager")]
 mod gate;
 mod guard;
 mod handles;
