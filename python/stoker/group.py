@@ -30,7 +30,7 @@ class GroupServer(Handle):
         max_connections: int = 0,
     ) -> None:
         options = sized(
-            abi.group_server_options,
+            abi.group_server_options_t,
             address=encode(address),
             port=bounded("port", port, 16),
             token=encode(token),
@@ -70,7 +70,7 @@ class Group(Handle):
         if size == 0:
             raise ArgumentError("a group's size is 1 or more, or None for WORLD_SIZE")
         options = sized(
-            abi.group_options,
+            abi.group_options_t,
             name=encode(name),
             server=encode(server),
             token=encode(token),

@@ -12,9 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import programs
 import pytest
 
+import programs
 import stoker
 
 

@@ -18,6 +18,9 @@ use crate::sys::{Deadline, identity};
 
 /// How often a member looks for deaths.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// Whoever sees a death tells all, so the members of a large group each look less often, by this much for each.
+const LOOK_SHARE: Duration = Duration::from_millis(20);
+const SLOWEST_LOOK: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 const NEWS_EVERY: Duration = Duration::from_millis(25);
@@ -61,11 +64,13 @@ struct Courier<'a> {
     next_renewal: Deadline,
 }
 
-/// Gives a time of up to twice `pause`, so that rivals fall out of step, and lengthens the next.
+/// From half to one and a half times `pause`, so that members fall out of step.
+fn about(pause: Duration) -> Deadline {
+    Deadline::after(pause.mul_f64(0.5 + (identity::fresh_token() % 1000) as f64 / 1000.0))
+}
+
 fn back_off(pause: &mut Duration) -> Deadline {
-    let time = pause.mul_f64(1.0 + (identity::fresh_token() % 1000) as f64 / 1000.0);
-    *pause = (*pause * 2).min(LONGEST_PAUSE);
-    Deadline::after(time)
+    about(std::mem::replace(pause, (*pause * 2).min(LONGEST_PAUSE)))
 }
 
 /// A server that does not answer is only slow for as long as the subscription lasts.
@@ -139,7 +144,7 @@ impl Courier<'_> {
         self.subscription.subscribe(&link.member_channel(self.token), closed)?;
         while !closed.raised() {
             let wait = self.news.iter().chain([&self.next_look]).filter_map(|due| due.remaining()).min();
-            self.subscription.fill(wait.unwrap_or_default().min(LOOK_EVERY), closed)?;
+            self.subscription.fill(wait.unwrap_or_default().min(LONGEST_PAUSE), closed)?;
             while let Some(push) = self.subscription.take()?.filter(|_| !closed.raised()) {
                 match push {
                     Push::Subscribed(channel) => {
@@ -153,7 +158,7 @@ impl Courier<'_> {
                 }
             }
             if self.next_look.passed() && !closed.raised() {
-                self.next_look = Deadline::after(LOOK_EVERY);
+                self.next_look = about((LOOK_SHARE * self.shared.applicant.size).clamp(LOOK_EVERY, SLOWEST_LOOK));
                 unless_slow(self.look_around())?;
             }
             self.report();
@@ -343,7 +348,6 @@ impl Courier<'_> {
         }
         let others: Vec<_> = state.others().into_iter().map(|rank| state.members[rank as usize].0).collect();
         drop(state);
-        self.next_look = Deadline::after(LOOK_EVERY + Duration::from_millis(others.len() as u64 * 4));
         self.look_for(others)
     }
 

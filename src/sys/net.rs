@@ -13,6 +13,8 @@ use super::fork::PrivateFd;
 use super::lock::Mutex;
 use super::{Deadline, Interrupt, fault, thread, uninterrupted};
 
+const LONGEST_STRETCH: Duration = Duration::from_millis(250);
+
 /// When to stop waiting.
 #[derive(Clone, Copy)]
 pub struct Patience<'a> {
@@ -25,10 +27,14 @@ pub struct Patience<'a> {
 impl Patience<'_> {
     /// The end of the next stretch of waiting, if there may be one.
     fn next_look(self) -> io::Result<Deadline> {
+        self.next_look_within(Interrupt::LOOK_EVERY)
+    }
+
+    fn next_look_within(self, stretch: Duration) -> io::Result<Deadline> {
         match (self.interrupt.raised(), self.deadline.passed()) {
             (true, _) => Err(ErrorKind::ConnectionAborted.into()),
             (_, true) => Err(ErrorKind::TimedOut.into()),
-            _ => Ok(self.deadline.at_most(Interrupt::LOOK_EVERY)),
+            _ => Ok(self.deadline.at_most(stretch)),
         }
     }
 }
@@ -120,9 +126,13 @@ impl Stream {
     }
 
     fn wait(&self, events: i16, patience: Patience<'_>) -> io::Result<()> {
+        // The stretches grow, or hundreds of clients that wait for a slow server on their own machine would starve it.
+        let mut stretch = Interrupt::LOOK_EVERY;
         // The last look is for a process that was stopped past its deadline while the answer arrived.
-        while !self.is_ready(events, patience.next_look().ok().and_then(Deadline::remaining).unwrap_or_default()) {
+        let time = |stretch| patience.next_look_within(stretch).ok().and_then(Deadline::remaining).unwrap_or_default();
+        while !self.is_ready(events, time(stretch)) {
             patience.next_look()?;
+            stretch = (stretch * 3).min(LONGEST_STRETCH);
         }
         Ok(())
     }
