@@ -1,0 +1,10 @@
+set(torch_roots "${PROJECT_SOURCE_DIR}/../target/tools/python")
+file(GLOB wheels "${torch_roots}/lib/python3*/site-packages/torch")
+find_path(TORCH_INCLUDE_DIR ATen/ATen.h PATHS ${torch_roots} ${wheels} PATH_SUFFIXES include NO_DEFAULT_PATH REQUIRED)
+find_library(TORCH_LIBRARY torch_cpu PATHS ${torch_roots} ${wheels} PATH_SUFFIXES lib NO_DEFAULT_PATH REQUIRED)
+cmake_path(GET TORCH_LIBRARY PARENT_PATH torch_libraries)
+
+target_sources(eager PRIVATE eager/libtorch.cpp)
+target_include_directories(eager SYSTEM PRIVATE "${TORCH_INCLUDE_DIR}" "${TORCH_INCLUDE_DIR}/torch/csrc/api/include")
+target_link_directories(eager PRIVATE "${torch_libraries}")
+target_link_libraries(eager PRIVATE -Wl,--no-as-needed torch torch_cpu c10 -Wl,--allow-shlib-undefined)
