@@ -3,7 +3,7 @@
 use super::Device;
 use super::backend::{Place, Raw};
 use crate::error::{Error, Result, error};
-use crate::sys::map::Map;
+use crate::sys::map::{HUGE_PAGE, Map};
 
 /// Every allocation starts at a multiple of this.
 pub const ALIGNMENT: usize = 256;
@@ -59,7 +59,11 @@ impl Memory {
             }
             let origin = match device.backend().allocate(place, size)? {
                 Some(base) => Origin::Driver(place, Raw(base.cast())),
-                None => Origin::Kernel(Map::anonymous(size).map_err(|cause| Error::io("mmap", &cause))?),
+                None => {
+                    // Whole huge pages, as a pool asks for, spare a kernel that streams through them most TLB misses.
+                    let map = if size.is_multiple_of(HUGE_PAGE) { Map::huge(size) } else { Map::anonymous(size) };
+                    Origin::Kernel(map.map_err(|cause| Error::io("mmap", &cause))?)
+                }
             };
             Ok(Self { device: device.clone(), origin })
         };

@@ -153,7 +153,8 @@ impl Core {
             }
 
             let ticket = if runs_here { 0 } else { backlog.submitted + 1 };
-            let mut cells = self.fill_cells(plan, request.site, ticket, seed)?;
+            let (mut cells, mut outputs) = (Cells::new(), Outputs::new());
+            self.fill_cells(&mut cells, plan, request.site, ticket, seed)?;
             let tasks = if runs_here {
                 *ran_on_caller += 1;
                 self.run_here(plan, inputs, &cells);
@@ -161,7 +162,7 @@ impl Core {
             } else {
                 Some(tasks(plan, inputs, &cells))
             };
-            let mut outputs = outputs(plan, inputs, &mut cells, next_id);
+            fill_outputs(&mut outputs, plan, inputs, &mut cells, next_id);
             // A temporary that is still held here when the worker looks would be neither fused nor overwritten.
             drop(cells);
             for (tape, rule) in rules {
@@ -227,12 +228,12 @@ impl Core {
     #[inline]
     fn fill_cells(
         self: &Arc<Self>,
+        cells: &mut Cells,
         plan: &Plan,
         site: Option<&Arc<Site>>,
         ticket: u64,
         seed: &mut u64,
-    ) -> Result<Cells> {
-        let mut cells = Cells::new();
+    ) -> Result<()> {
         for cell in &plan.cells {
             cells.push(match cell {
                 Cell::Computed(size) => {
@@ -251,7 +252,7 @@ impl Core {
                 Cell::Input => unreachable!("inputs are not among a plan's cells"),
             });
         }
-        Ok(cells)
+        Ok(())
     }
 
     /// Runs a plan whose inputs are all ready in host memory.
@@ -307,8 +308,7 @@ fn tasks(plan: &Plan, inputs: &[Option<&Tensor>], cells: &Cells) -> SmallVec<[Op
 }
 
 #[inline]
-fn outputs(plan: &Plan, inputs: &[Option<&Tensor>], cells: &mut Cells, next_id: &mut u64) -> Outputs {
-    let mut outputs = Outputs::new();
+fn fill_outputs(outputs: &mut Outputs, plan: &Plan, inputs: &[Option<&Tensor>], cells: &mut Cells, next_id: &mut u64) {
     for (read, layout) in &plan.outputs {
         // The usual output is the last cell, which is then moved and not counted up and down.
         let is_last = outputs.len() + 1 == plan.outputs.len() && read.memory + 1 == inputs.len() + cells.len();
@@ -322,5 +322,4 @@ fn outputs(plan: &Plan, inputs: &[Option<&Tensor>], cells: &mut Cells, next_id: 
         outputs.push(Tensor { storage, offset, layout: layout.clone(), id: *next_id });
         *next_id += 1;
     }
-    outputs
 }

@@ -27,14 +27,15 @@ pub(super) struct Request<'a> {
 }
 
 impl Request<'_> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn hash(&self) -> u64 {
-        let hash = mix(self.op.fingerprint(), self.output_count as u64);
-        let hash = self.inputs.iter().flatten().fold(hash, |hash, input| mix(hash, input.layout.hash));
+        // These are hashes already.
+        let stir = |hash: u64, input: &&Tensor| hash.rotate_left(7) ^ input.layout.hash;
+        let hash = self.inputs.iter().flatten().fold(self.op.fingerprint() ^ self.output_count as u64, stir);
         self.values.iter().fold(hash, |hash, (_, value)| mix(hash, xxh3_64(value)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_for(&self, subject: &Subject) -> bool {
         let has_value = |(index, value): &(usize, Vec<u8>)| {
             subject.arguments[*index].as_ref().is_some_and(|argument| argument.value.as_ref() == Some(value))
@@ -81,9 +82,16 @@ pub(super) struct Entry {
 pub(super) struct Memo(HashTable<Entry>);
 
 impl Memo {
-    #[inline]
+    #[inline(always)]
+    #[expect(clippy::manual_find, reason = "a closure here is not inlined, and costs a tenth of a small operator")]
     pub(super) fn find(&mut self, request: &Request<'_>) -> Option<&mut Entry> {
-        self.0.find_mut(request.hash(), |entry| request.is_for(&entry.subject))
+        let hash = request.hash();
+        for entry in self.0.iter_hash_mut(hash) {
+            if entry.hash == hash && request.is_for(&entry.subject) {
+                return Some(entry);
+            }
+        }
+        None
     }
 
     /// Gives the plans that had to go.

@@ -39,6 +39,7 @@ mod sanity;
 mod schedule;
 mod scope;
 mod settings;
+mod shortcut;
 mod site;
 mod storage;
 mod tape;

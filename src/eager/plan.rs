@@ -63,6 +63,8 @@ pub(super) struct Plan {
     pub(super) bytes: usize,
     /// Whether it may block, or call the host.
     pub(super) needs_worker: bool,
+    /// Whether it is one light kernel that takes the inputs as they are, and gives the one output.
+    pub(super) is_direct: bool,
     pub(super) decomposed: Vec<&'static str>,
 }
 
@@ -132,9 +134,20 @@ impl Plan {
         let steps: Vec<_> = drafts.into_iter().map(step).collect();
         let needs_worker = site.is_some() || steps.iter().any(|step| step.action.kernel().is_none());
         let (weight, bytes, decomposed) = (Weight::Large, 0, lowered.decomposed);
-        let mut plan = Self { origin, cells: Vec::new(), steps, outputs, weight, bytes, needs_worker, decomposed };
+        let mut plan = Self {
+            origin,
+            cells: Vec::new(),
+            steps,
+            outputs,
+            weight,
+            bytes,
+            needs_worker,
+            is_direct: false,
+            decomposed,
+        };
         plan.keep_used(&cells, layouts.len());
         plan.weigh(site.is_none(), settings);
+        plan.is_direct = plan.find_direct(arguments);
         site.as_deref().map_or(Ok(()), |site| plan.announce_fallback(site, settings)).map(|()| plan)
     }
 
@@ -174,6 +187,18 @@ impl Plan {
             (Some(_), ..=HEAP_BYTES) if is_on_cpu => Weight::Small,
             _ => Weight::Large,
         };
+    }
+
+    fn find_direct(&self, arguments: &[Option<Argument>]) -> bool {
+        let whole = |memory| Read { memory, offset: 0 };
+        let ([step], [(output, _)], [Cell::Computed(_)]) = (&self.steps[..], &self.outputs[..], &self.cells[..]) else {
+            return false;
+        };
+        matches!(self.weight, Weight::Tiny | Weight::Small)
+            && step.inputs.iter().copied().eq((0..arguments.len()).map(whole))
+            && *output == whole(arguments.len())
+            && arguments.iter().flatten().all(|argument| argument.value.is_none())
+            && self.decomposed.is_empty()
     }
 
     /// Whether it runs a host's operator that has no gradient rule.

@@ -115,7 +115,7 @@ unsafe impl Sync for Storage {}
 
 impl Storage {
     /// One without memory.
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(core: &Arc<Core>, site: Option<&Arc<Site>>, size: usize, ticket: u64) -> Arc<Self> {
         Arc::new(Self {
             core: core.clone(),
@@ -179,16 +179,16 @@ impl Storage {
 
     /// # Safety
     /// The caller is the one who fills it.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn allocate_on_host(&self) -> Result<*mut u8> {
-        let memory = match self.size {
-            ..=INLINE_BYTES => Memory { start: self.inline.get().cast(), owner: Owner::Nobody },
-            size => Memory::on_host(&self.core, size)?,
-        };
-        let start = memory.start;
         // SAFETY: the caller says so.
-        unsafe { self.set_host(memory) };
-        Ok(start)
+        unsafe {
+            match self.size {
+                ..=INLINE_BYTES => (*self.host.get()).start = self.inline.get().cast(),
+                size => self.set_host(Memory::on_host(&self.core, size)?),
+            }
+            Ok(self.host().start)
+        }
     }
 
     /// # Safety

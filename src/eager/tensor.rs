@@ -90,7 +90,7 @@ impl Tensor {
     }
 
     /// Waits until it has been computed or, on a device, queued there.
-    #[inline]
+    #[inline(always)]
     fn await_ticket(&self, wait: &Wait<'_>) -> Result<()> {
         let Storage { core, ticket, .. } = &*self.storage;
         if !self.storage.is_ready() {
@@ -109,6 +109,7 @@ impl Tensor {
         }
     }
 
+    #[inline(always)]
     fn array_at(&self, start: *mut u8) -> stoker_array {
         let description = self.description();
         let array = Array::without_data(description.bytes(), description.dtype, &description.shape);
@@ -116,7 +117,7 @@ impl Tensor {
     }
 
     /// Waits for the elements of a tensor that [`Self::on_host`] gave.
-    #[inline]
+    #[inline(always)]
     pub fn value(&self, wait: &Wait<'_>) -> Result<Array<'_>> {
         if !self.is_dense_on_host() {
             bail!(State, "a tensor of {} is strided or on a device; take its value from `on_host`", self.description());

@@ -215,6 +215,7 @@ impl Vacancy {
         allocate().map(|(index, slot)| Self(index, slot))
     }
 
+    #[inline(always)]
     pub(super) fn fill<T: Typed>(self, object: T) -> stoker_handle {
         let Self(index, slot) = self;
         std::mem::forget(self);

@@ -1,19 +1,21 @@
 //! Operators, for C.
 
 use std::ffi::{CString, c_char};
+use std::mem::MaybeUninit;
 
 use smallvec::SmallVec;
 
 use super::arguments::{self, c_text, items, optional_text, output, text, timeout};
 use super::channel::ChannelObject;
 use super::guard::guard;
-use super::handles::{self, Kind, Object, Typed};
+use super::handles::{self, Kind, Object, Typed, Vacancy};
 use super::hold::return_text;
-use super::tensor::{optional_tensor, return_tensors};
+use super::tensor::{TensorObject, optional_tensor, return_tensors};
 use crate::abi::{stoker_array, stoker_channel, stoker_handle, stoker_op, stoker_status, stoker_tensor};
 use crate::array::Array;
 use crate::device::Wait;
 use crate::dtype::Dtype;
+use crate::eager::Tensor;
 use crate::error::{Error, Result, Status, bail};
 use crate::ops::{self, Argument, Description, Op, Policy};
 
@@ -89,19 +91,50 @@ pub unsafe extern "C" fn stoker_op_apply(
     guard(|| {
         let (channel, op) = (handles::borrow::<ChannelObject>(channel)?, handles::borrow::<OpObject>(op)?);
         check_counts(&op.op, input_count, output_count)?;
-        let mut pinned = SmallVec::<[_; 4]>::new();
-        // SAFETY: the caller's pointer is NULL or valid. It is not read again, since the outputs may overwrite it.
-        for &input in unsafe { items(inputs, input_count, "inputs") }? {
-            pinned.push(optional_tensor(input)?);
+        // SAFETY: the caller's pointers are NULL or valid. The inputs are read before the outputs, which may be in the
+        // same place, are borrowed.
+        unsafe {
+            let places = || arguments::outputs(outputs, output_count, "outputs");
+            let pin = handles::borrow::<TensorObject>;
+            match (items(inputs, input_count, "inputs")?, output_count) {
+                (&[a], 1) if a != 0 => apply_usual(&channel, &op.op, [&pin(a)?.tensor], places()?),
+                (&[a, b], 1) if a != 0 && b != 0 => {
+                    apply_usual(&channel, &op.op, [&pin(a)?.tensor, &pin(b)?.tensor], places()?)
+                }
+                (inputs, _) => {
+                    let pinned = inputs.iter().copied().map(optional_tensor).collect::<Result<SmallVec<[_; 4]>>>()?;
+                    let inputs = pinned.iter().map(|input| input.as_ref().map(|input| &input.tensor));
+                    apply(&channel, &op.op, &inputs.collect::<SmallVec<[_; 4]>>(), places()?)
+                }
+            }
         }
-        let mut inputs = SmallVec::<[_; 4]>::new();
-        for input in &pinned {
-            inputs.push(input.as_ref().map(|input| &input.tensor));
-        }
-        // SAFETY: the caller's pointer is NULL or writable.
-        let places = unsafe { arguments::outputs(outputs, output_count, "outputs") }?;
-        return_tensors(places, || channel.object.apply_within(&op.op, &inputs, output_count, &channel.usual_wait()))
     })
+}
+
+#[inline(always)]
+fn apply_usual<const COUNT: usize>(
+    channel: &ChannelObject,
+    op: &Op,
+    inputs: [&Tensor; COUNT],
+    places: &mut [MaybeUninit<stoker_tensor>],
+) -> Result<()> {
+    let vacancy = Vacancy::new()?;
+    let output = match channel.object.apply_at_once(op, inputs) {
+        Some(output) => output,
+        None => channel.object.apply_within(op, &inputs.map(Some), 1, &channel.usual_wait())?.swap_remove(0),
+    };
+    places[0].write(vacancy.fill(TensorObject::new(output)));
+    Ok(())
+}
+
+fn apply(
+    channel: &ChannelObject,
+    op: &Op,
+    inputs: &[Option<&Tensor>],
+    places: &mut [MaybeUninit<stoker_tensor>],
+) -> Result<()> {
+    let count = places.len();
+    return_tensors(places, || channel.object.apply_within(op, inputs, count, &channel.usual_wait()))
 }
 
 /// Gives an operator's type, which lives until its release. `stoker_describe` gives its attributes.

@@ -27,7 +27,8 @@ pub use recorder::{is_on, start, stop};
 pub use timeline::{Event, Profile};
 pub use totals::Total;
 
-pub(crate) use recorder::before_stop;
+#[cfg_attr(not(feature = "eager"), allow(unused_imports))]
+pub(crate) use recorder::{before_stop, may_be_on};
 
 use label::{HostTexts, Kind};
 use recorder::Token;

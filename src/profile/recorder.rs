@@ -93,7 +93,7 @@ thread_local! {
 }
 
 #[inline]
-pub(super) fn may_be_on() -> bool {
+pub(crate) fn may_be_on() -> bool {
     MAY_BE_ON.load(Relaxed)
 }
 

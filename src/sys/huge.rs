@@ -5,9 +5,7 @@ use std::ptr::NonNull;
 
 use allocator_api2::alloc::{AllocError, Allocator, Global};
 
-use super::map::Map;
-
-const HUGE_PAGE: usize = 2 << 20;
+use super::map::{HUGE_PAGE, Map};
 
 /// Puts what fills a huge page on huge pages, and the rest on the heap.
 #[derive(Clone, Copy, Debug, Default)]

@@ -6,7 +6,8 @@ use std::ptr::{self, NonNull};
 
 use super::{fault, fork};
 
-const HUGE_PAGE: usize = 2 << 20;
+/// The size of a huge page, where the kernel has the usual ones.
+pub const HUGE_PAGE: usize = 2 << 20;
 
 /// A readable and writable range of pages, unmapped on drop.
 #[derive(Debug)]
