@@ -41,3 +41,5 @@ TEST(a_checkpoint_goes_from_a_gpu_and_back) {
   CHECK(loaded.at("epoch").item<int64_t>() == 3);
   CHECK(loaded.erase("w") && !loaded.erase("w") && !loaded.find("w"));
 }
+
+int main(int argc, char **argv) { return check_main(argc, argv); }
