@@ -55,7 +55,9 @@ class Network {
     const stoker::Tape tape(channel_, weights_);
     Tensor loss = apply(cross_entropy_, {scores(), labels_});
     const std::vector<Tensor> gradients = tape.gradients(loss);
-    for (size_t i = 0; i < weights_.size(); i++) weights_[i] = apply(sub_, {weights_[i], apply(mul_, {gradients[i], rate_})});
+    for (size_t i = 0; i < weights_.size(); i++) {
+      weights_[i] = apply(sub_, {weights_[i], apply(mul_, {gradients[i], rate_})});
+    }
     return loss;
   }
 

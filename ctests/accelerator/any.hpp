@@ -28,7 +28,8 @@ TEST(tensors_move_between_devices_and_gradients_come_back) {
     Value there = run("Transpose", {x}).to(DEVICE);
     Value back = run("Transpose", {run("Add", {there, there})}).to("cpu0");
     CHECK(there.device() == DEVICE && back.device() == "cpu0" && back.read() == ramp(rows * 2, 0, 2));
-    Value gradient = Value::made([&](stoker_tensor *made) { return stoker_tape_gradients(tape, back.get(), x.get(), made, 1); });
+    Value gradient =
+        Value::made([&](stoker_tensor *made) { return stoker_tape_gradients(tape, back.get(), x.get(), made, 1); });
     CHECK(gradient.device() == "cpu0" && gradient.read() == ramp(rows * 2, 0, 2));
   }
 }
@@ -38,7 +39,8 @@ TEST(only_a_small_tensor_follows_the_others_to_their_device) {
   Value here = run.put(ramp(100)), there = here.to(DEVICE), sum = run("Add", {run.put(Floats{5}), there});
   CHECK(sum.device() == DEVICE && sum.read() == ramp(100, 5));
   stoker_tensor output;
-  CHECK_ERROR(run.attempt("Add", {here, there}, nullptr, &output), STOKER_E_ARGUMENT, "input 0 is on cpu0, but input 1 is on " DEVICE);
+  CHECK_ERROR(run.attempt("Add", {here, there}, nullptr, &output), STOKER_E_ARGUMENT,
+              "input 0 is on cpu0, but input 1 is on " DEVICE);
 }
 
 TEST(a_shape_that_the_device_works_out_is_waited_for) {
@@ -85,20 +87,18 @@ TEST(tensors_keep_their_values_while_the_pool_is_defragmented) {
 }
 
 // Two slots go round while the operators that read them are still queued.
-static void sum_batches(bool bound) {
+static void sum_batches(const Interpreter &run, const stoker::Handle &bound, const char *name) {
   constexpr int BATCHES = 200;
   const Shape shape{1000};
   const size_t bytes = 1000 * sizeof(float);
-  Interpreter run(DEVICE);
   stoker_queue_options options{};
-  options.struct_size = sizeof options, options.device = DEVICE, options.name = bound ? "bound" : "unbound";
+  options.struct_size = sizeof options, options.device = DEVICE, options.name = name;
   options.column_bytes = &bytes, options.column_count = 1, options.capacity = 2;
-  stoker_handle owner, producer, consumer, stream;
+  stoker_handle owner, producer, consumer;
   CHECK_OK(stoker_queue_create(&options, &owner));
   CHECK_OK(stoker_queue_open(DEVICE, options.name, STOKER_QUEUE_PRODUCER, 0, &producer));
   CHECK_OK(stoker_queue_open(DEVICE, options.name, STOKER_QUEUE_CONSUMER, 0, &consumer));
-  CHECK_OK(stoker_channel_stream(run.get(), &stream));
-  if (bound) CHECK_OK(stoker_queue_bind(consumer, stream));
+  if (bound) CHECK_OK(stoker_queue_bind(consumer, bound.get()));
   std::thread feeder([&] {
     for (int batch = 0; batch < BATCHES; batch++) {
       const Floats values = ramp(1000, batch);
@@ -123,12 +123,16 @@ static void sum_batches(bool bound) {
   }
   feeder.join();
   CHECK(total.read() == ramp(1000, BATCHES * (BATCHES - 1) / 2, BATCHES));
-  for (stoker_handle handle : {stream, consumer, producer, owner}) CHECK_OK(stoker_release(handle));
+  for (stoker_handle handle : {consumer, producer, owner}) CHECK_OK(stoker_release(handle));
 }
 
 TEST(a_queues_batches_become_tensors_without_a_copy) {
-  sum_batches(true);
-  sum_batches(false);
+  Interpreter run(DEVICE);
+  stoker_stream own;
+  CHECK_OK(stoker_channel_stream(run.get(), &own));
+  sum_batches(run, stoker::Handle(own), "bound to the channel's stream");
+  sum_batches(run, stoker::Stream(DEVICE), "bound to another stream");
+  sum_batches(run, {}, "unbound");
 }
 
 TEST(dlpack_shares_a_view_between_the_streams_of_two_channels) {
@@ -141,7 +145,8 @@ TEST(dlpack_shares_a_view_between_the_streams_of_two_channels) {
       Value x = from.put(ramp(600, round), {300, 2});
       CHECK_OK(stoker_tensor_to_dlpack(from("Transpose", {from("Add", {x, x})}).get(), stream, WAIT, &managed));
     }
-    Value shared = Value::made([&](stoker_tensor *tensor) { return stoker_tensor_from_dlpack(to.get(), managed, stream, tensor); });
+    Value shared =
+        Value::made([&](stoker_tensor *tensor) { return stoker_tensor_from_dlpack(to.get(), managed, stream, tensor); });
     CHECK(shared.device() == DEVICE && shared.properties().strides[1] == 2);
     Value upright = to("Transpose", {shared}), sum = to("Add", {upright, upright});
     shared = upright = {};

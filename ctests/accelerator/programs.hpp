@@ -18,7 +18,8 @@ class RandomProgram {
   RandomProgram(const Interpreter &run, unsigned seed, bool exact) : run_(run), random_(seed + 1), exact_(exact) {
     random_.discard(3);
     rows_ = 2 + below(40), columns_ = 2 + below(70);
-    values_ = {input({rows_, columns_}), run("Transpose", {input({columns_, rows_})}), input({columns_}), input({rows_, 1})};
+    values_ = {input({rows_, columns_}), run("Transpose", {input({columns_, rows_})}), input({columns_}),
+               input({rows_, 1})};
   }
 
   // Handles to most of the values in between are released, which lets the worker fuse them or write over them.
@@ -50,7 +51,8 @@ class RandomProgram {
   Value reduce(const char *type, const Value &x) { return run_(type, {x, run_.put(Shape{below(2)})}); }
 
   Value backwards(const Value &x) {
-    return run_("Slice", {x, run_.put(Shape{-1}), run_.put(Shape{-1000}), run_.put(Shape{below(2)}), run_.put(Shape{-1})});
+    const Value minus_one = run_.put(Shape{-1});
+    return run_("Slice", {x, minus_one, run_.put(Shape{-1000}), run_.put(Shape{below(2)}), minus_one});
   }
 
   Value exact_step(const Value &x, const Value &y) {
@@ -108,7 +110,8 @@ static void compare(const Run &found, const Run &expected, float tolerance, unsi
   for (size_t i = 0; i < found.elements.size(); i++) {
     const float a = found.elements[i], b = expected.elements[i];
     const bool same = memcmp(&a, &b, sizeof a) == 0 || (std::isnan(a) && std::isnan(b));
-    if (!same && !(std::fabs(a - b) <= tolerance)) FAIL("seed %u, %s: element %zu is %.9g, not %.9g", seed, what, i, a, b);
+    if (same || std::fabs(a - b) <= tolerance) continue;
+    FAIL("seed %u, %s: element %zu is %.9g, not %.9g", seed, what, i, a, b);
   }
 }
 

@@ -22,7 +22,9 @@ using Floats = std::vector<float>;
 // PoCL would compile each kernel again at its first launch, for the size of its blocks.
 inline void compile_once_on_pocl() { setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", 1); }
 
-inline size_t count_of(const Shape &shape) { return std::accumulate(shape.begin(), shape.end(), size_t{1}, std::multiplies()); }
+inline size_t count_of(const Shape &shape) {
+  return std::accumulate(shape.begin(), shape.end(), size_t{1}, std::multiplies());
+}
 
 inline Floats ramp(size_t count, float first = 0, float step = 1) {
   Floats values(count);
@@ -34,7 +36,8 @@ template <class T> stoker_array array_of(const std::vector<T> &values, const Sha
   uint32_t dtype = std::is_same_v<T, float>    ? STOKER_DTYPE_FLOAT32
                    : std::is_same_v<T, double> ? STOKER_DTYPE_FLOAT64
                                                : STOKER_DTYPE_INT64;
-  return {const_cast<T *>(values.data()), values.size() * sizeof(T), shape.data(), static_cast<uint32_t>(shape.size()), dtype};
+  const auto rank = static_cast<uint32_t>(shape.size());
+  return {const_cast<T *>(values.data()), values.size() * sizeof(T), shape.data(), rank, dtype};
 }
 
 // A tensor's handle, which its last copy releases.
@@ -98,9 +101,12 @@ class Interpreter : public stoker::Handle {
     return Value::made([&](stoker_tensor *tensor) { return stoker_tensor_put(get(), &host, tensor); });
   }
 
-  template <class T> Value put(const std::vector<T> &values) const { return put(values, {static_cast<int64_t>(values.size())}); }
+  template <class T> Value put(const std::vector<T> &values) const {
+    return put(values, {static_cast<int64_t>(values.size())});
+  }
 
-  stoker_status attempt(const char *type, const std::vector<Value> &inputs, const char *attributes, stoker_tensor *output) const {
+  stoker_status attempt(const char *type, const std::vector<Value> &inputs, const char *attributes,
+                        stoker_tensor *output) const {
     stoker_op op;
     CHECK_OK(stoker_op_create(type, attributes, &op));
     stoker::Handle owner(op);
@@ -130,10 +136,11 @@ class Pause {
     static const Floats zeros(1 << 16);
     const Shape shape{1 << 16};
     const stoker_array lent = array_of(zeros, shape);
+    auto borrow = [&](stoker_tensor *made) { return stoker_tensor_borrow(run.get(), "cpu0", &lent, hold, this, made); };
     // If the operator ends before the handle has gone, the callback comes on this thread.
     while (stage_ != Stage::held) {
       stage_ = Stage::waiting;
-      run("Tanh", {Value::made([&](stoker_tensor *tensor) { return stoker_tensor_borrow(run.get(), "cpu0", &lent, hold, this, tensor); })});
+      run("Tanh", {Value::made(borrow)});
       while (stage_ == Stage::waiting) std::this_thread::yield();
     }
   }

@@ -47,7 +47,9 @@ TEST(an_import_waits_for_the_stream_that_writes_it) {
   gpu::delay(theirs.raw, 100000);
   void *managed;
   CHECK_OK(stoker_tensor_to_dlpack(from("Add", {x, x}).get(), theirs.wrapped.get(), WAIT, &managed));
-  auto import = [&](stoker_tensor *tensor) { return stoker_tensor_from_dlpack(to.get(), managed, theirs.wrapped.get(), tensor); };
+  auto import = [&](stoker_tensor *tensor) {
+    return stoker_tensor_from_dlpack(to.get(), managed, theirs.wrapped.get(), tensor);
+  };
   CHECK(Value::made(import).read() == ramp(1000, 14, 2));
 }
 
@@ -65,7 +67,9 @@ TEST(borrowed_memory_is_given_back_only_after_the_kernels_that_read_it) {
   lent.data = reinterpret_cast<void *>(memory);
   static std::atomic<int> releases{0};
   auto release = [](void *) { releases++; };
-  Value sum, x = Value::made([&](stoker_tensor *tensor) { return stoker_tensor_borrow(run.get(), DEVICE, &lent, release, nullptr, tensor); });
+  Value sum, x = Value::made([&](stoker_tensor *tensor) {
+    return stoker_tensor_borrow(run.get(), DEVICE, &lent, release, nullptr, tensor);
+  });
   {
     gpu::Gate gate(stream.raw);
     sum = run("Add", {x, x}), x = {};
@@ -99,6 +103,11 @@ TEST(a_drivers_failure_reaches_the_operators_outputs) {
   CHECK(run("Add", {x, x}).read() == ramp(1000, 0, 2));
 }
 
+static void offer_cublas() {
+  const char *folders = CHECKOUT "/target/tools/cuda-nvrtc:" CHECKOUT "/target/standin/cublas";
+  if (gpu::is_standin()) stoker::flags::set("STOKER_LIBRARY_PATH", folders);
+}
+
 // [2, 3] by the transpose of [4, 3].
 static void multiply(const Interpreter &run) {
   Value a = run.put(ramp(6), {2, 3}), b = run("Transpose", {run.put(ramp(12), {4, 3})});
@@ -106,7 +115,7 @@ static void multiply(const Interpreter &run) {
 }
 
 TEST(products_use_cublas_where_it_is_installed) {
-  if (gpu::is_standin()) stoker::flags::set("STOKER_LIBRARY_PATH", CHECKOUT "/target/tools/cuda-nvrtc:" CHECKOUT "/target/standin/cublas");
+  offer_cublas();
   for (int channel = 0; channel < 3; channel++) {
     Interpreter run(DEVICE);
     bool used = occurrences(trace_of([&] { multiply(run); }), "\"cublas\"") > 0;
@@ -116,7 +125,7 @@ TEST(products_use_cublas_where_it_is_installed) {
 }
 
 TEST(a_product_of_floats_is_not_rounded_to_tf32) {
-  if (gpu::is_standin()) stoker::flags::set("STOKER_LIBRARY_PATH", CHECKOUT "/target/tools/cuda-nvrtc:" CHECKOUT "/target/standin/cublas");
+  offer_cublas();
   Interpreter run(DEVICE);
   Value a = run.put(Floats(128 * 128, 1 + 0x1p-14f), {128, 128}), b = run.put(Floats(128 * 128, 1), {128, 128});
   CHECK(run("MatMul", {a, b}).read() == Floats(128 * 128, 128 + 0x1p-7f));
@@ -128,7 +137,8 @@ TEST(a_gpu_without_nvrtc_says_what_it_lacks) {
   const char *path;
   stoker_handle hold;
   for (const char *name : {"libnvrtc.so.13", "libnvrtc.so.12"}) {
-    if (stoker_library_find(name, nullptr, &path, &hold) == STOKER_OK) return (void)printf("not run: %s, with %s\n", __func__, path);
+    if (stoker_library_find(name, nullptr, &path, &hold) != STOKER_OK) continue;
+    return (void)printf("not run: %s, with %s\n", __func__, path);
   }
   Interpreter run(DEVICE);
   stoker_tensor output;

@@ -36,7 +36,8 @@ FUNCTION f32 odd(f32 nearest, bool too_large, bool too_small) {
 
 FUNCTION f32 odd_of_u64(u64 x) {
   f32 nearest = (f32)x;
-  return nearest >= 18446744073709551616.0f ? odd(nearest, true, false) : odd(nearest, (u64)nearest > x, (u64)nearest < x);
+  if (nearest >= 18446744073709551616.0f) return odd(nearest, true, false);
+  return odd(nearest, (u64)nearest > x, (u64)nearest < x);
 }
 
 FUNCTION f32 odd_of_i64(i64 x) { return x < 0 ? -odd_of_u64(0 - (u64)x) : odd_of_u64(x); }

@@ -5,15 +5,15 @@
 #define DEPTH (sizeof(T) > 8 ? 8 : 16)
 
 // Reads the part of a matrix that lies within `across` by `deep`, with neighbouring threads on the shorter stride.
-#define FILL(slab, start, across, across_stride, deep_stride)                                          \
-  _Pragma("unroll 1") for (u32 cell = lane; cell < TILE * DEPTH; cell += THREADS) {                    \
-    u32 i = across_stride == 1 ? cell % TILE : cell / DEPTH;                                           \
-    u32 j = across_stride == 1 ? cell / TILE : cell % DEPTH;                                           \
+#define FILL(slab, start, across, across_stride, deep_stride)                                                \
+  _Pragma("unroll 1") for (u32 cell = lane; cell < TILE * DEPTH; cell += THREADS) {                          \
+    u32 i = across_stride == 1 ? cell % TILE : cell / DEPTH;                                                 \
+    u32 j = across_stride == 1 ? cell / TILE : cell % DEPTH;                                                 \
     slab[j][i] = i < across && j < deep ? start[i * across_stride + (i64)(done + j) * deep_stride] : zero(); \
   }
 
-KERNEL product(GLOBAL T *output, GLOBAL const T *a, View a_view, i64 a_row, i64 a_column, GLOBAL const T *b, View b_view,
-               i64 b_row, i64 b_column, u64 m, u64 n, u64 k, RANGE) {
+KERNEL product(GLOBAL T *output, GLOBAL const T *a, View a_view, i64 a_row, i64 a_column, GLOBAL const T *b,
+               View b_view, i64 b_row, i64 b_column, u64 m, u64 n, u64 k, RANGE) {
   // The extra column keeps threads that write down a column on different banks.
   SHARED T a_slab[DEPTH][TILE + 1], b_slab[DEPTH][TILE + 1];
   u64 tile = first / THREADS + BLOCK, down = (m + TILE - 1) / TILE, along = (n + TILE - 1) / TILE;
