@@ -19,6 +19,9 @@ fn files(path: &Path) -> Vec<(PathBuf, String)> {
     if path.is_dir() {
         return fs::read_dir(path).unwrap().flat_map(|entry| files(&entry.unwrap().path())).collect();
     }
+    if path.extension().is_some_and(|extension| extension != "rs") {
+        return Vec::new();
+    }
     let path = path.with_extension("rs");
     let text = fs::read_to_string(&path).unwrap();
     let code = text.lines().take_while(|line| *line != "#[cfg(test)]").filter(|line| !line.trim().starts_with("//"));

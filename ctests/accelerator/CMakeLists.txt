@@ -17,8 +17,7 @@ foreach(device opencl0 gpu0)
     ENVIRONMENT "PYTHONPATH=${CHECKOUT}/python;STOKER_EAGER_STRICT=true"
     ENVIRONMENT_MODIFICATION "LD_LIBRARY_PATH=path_list_prepend:${PACKAGE_DIR}/lib")
 endforeach()
-set_property(TEST accelerator_operators_on_opencl0 APPEND PROPERTY ENVIRONMENT
-  STOKER_EAGER_FUSE=false POCL_WORK_GROUP_SPECIALIZATION=0)
+set_property(TEST accelerator_operators_on_opencl0 APPEND PROPERTY ENVIRONMENT STOKER_EAGER_FUSE=false)
 set_property(TEST accelerator_operators_on_gpu0 APPEND PROPERTY ENVIRONMENT STANDIN_ARCH=250 STANDIN_MAX_DELAY_US=0
   "STOKER_LIBRARY_PATH=${CHECKOUT}/target/tools/cuda-nvrtc:${STANDIN_DIR}/cublas")
 set_property(TEST accelerator_operators_on_gpu0 APPEND PROPERTY ENVIRONMENT_MODIFICATION

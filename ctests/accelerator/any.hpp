@@ -145,8 +145,9 @@ TEST(dlpack_shares_a_view_between_the_streams_of_two_channels) {
       Value x = from.put(ramp(600, round), {300, 2});
       CHECK_OK(stoker_tensor_to_dlpack(from("Transpose", {from("Add", {x, x})}).get(), stream, WAIT, &managed));
     }
-    Value shared =
-        Value::made([&](stoker_tensor *tensor) { return stoker_tensor_from_dlpack(to.get(), managed, stream, tensor); });
+    Value shared = Value::made([&](stoker_tensor *tensor) {
+      return stoker_tensor_from_dlpack(to.get(), managed, stream, tensor);
+    });
     CHECK(shared.device() == DEVICE && shared.properties().strides[1] == 2);
     Value upright = to("Transpose", {shared}), sum = to("Add", {upright, upright});
     shared = upright = {};

@@ -47,7 +47,4 @@ TEST(a_device_without_double_precision_still_runs_the_rest) {
   CHECK(run("Add", {x, x}).read() == ramp(100, 0, 2) && run.count("fallbacks") == 0);
 }
 
-int main(int argc, char **argv) {
-  compile_once_on_pocl();
-  return check_main(argc, argv);
-}
+int main(int argc, char **argv) { return check_main(argc, argv); }

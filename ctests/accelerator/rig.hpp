@@ -19,9 +19,6 @@ constexpr int64_t WAIT = 100000;
 using Shape = std::vector<int64_t>;
 using Floats = std::vector<float>;
 
-// PoCL would compile each kernel again at its first launch, for the size of its blocks.
-inline void compile_once_on_pocl() { setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", 1); }
-
 inline size_t count_of(const Shape &shape) {
   return std::accumulate(shape.begin(), shape.end(), size_t{1}, std::multiplies());
 }

@@ -72,8 +72,7 @@ class Fashion(Training):
 
 class OpenCl(Training):
     def test_it_learns_with_only_the_devices_name_changed(self) -> None:
-        # PoCL would otherwise compile each kernel twice.
-        self.environment.update(STOKER_EAGER_STRICT="true", POCL_WORK_GROUP_SPECIALIZATION="0")
+        self.environment["STOKER_EAGER_STRICT"] = "true"
         output = self.train(device="opencl0")
         self.assertIn("training on opencl0", output)
         self.assert_reaches(output, 0.90)
