@@ -19,7 +19,8 @@ use crate::sys::{Deadline, exit, fault, thread};
 const MOST_WISHES: usize = 16;
 /// The background adds no program to this many, since none is ever unloaded.
 const MOST_PROGRAMS: usize = 4096;
-const PATIENCE_AT_EXIT: Duration = Duration::from_secs(30);
+/// How long an exit waits for the work that would crash under it.
+pub(crate) const PATIENCE_AT_EXIT: Duration = Duration::from_secs(30);
 
 pub(super) struct Library {
     device: Device,
@@ -49,6 +50,11 @@ extern "C" fn finish_compiling() {
         state.wishes.truncate(1);
         while !state.wishes.is_empty() && !deadline.passed() {
             state = library.served.wait(state, deadline);
+        }
+        drop(state);
+        // PoCL compiles again at a kernel's first launch, on threads of its own.
+        if matches!(library.language, Language::OpenCl) {
+            let _ = library.device.synchronize_within(&Wait::new(deadline.remaining()));
         }
     }
 }

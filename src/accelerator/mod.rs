@@ -11,6 +11,7 @@ use std::sync::Arc;
 use stoker_kernels::Kernel;
 
 pub use launcher::Launcher;
+pub(crate) use library::PATIENCE_AT_EXIT;
 
 use self::cublas::Cublas;
 use self::library::Library;

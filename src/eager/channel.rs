@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
+use super::exit::finish_before_exit;
 use super::failure::Unread;
 use super::memo::Memo;
 use super::recording::Recording;
@@ -96,7 +97,7 @@ impl Channel {
         let cpu = Device::open(&DeviceName::parse(Some("cpu0"))?)?;
         let home = (!device.is_cpu()).then(|| Site::new(stream).map(Arc::new)).transpose()?;
         let settings = Arc::new(Settings::read());
-        Ok(Self(Arc::new(Core {
+        let core = Arc::new(Core {
             host: cpu.create_stream()?,
             sites: Mutex::new(home.iter().cloned().collect()),
             home,
@@ -117,7 +118,11 @@ impl Channel {
                 ran_on_caller: 0,
             }),
             options,
-        })))
+        });
+        if core.home.is_some() {
+            finish_before_exit(&core);
+        }
+        Ok(Self(core))
     }
 
     /// The stream on which its device's kernels are queued. On the CPU it is one that nothing is queued on.
@@ -196,13 +201,14 @@ impl Core {
     }
 
     /// Gives `None` for the CPU.
-    pub(super) fn site(&self, device: &Device) -> Result<Option<Arc<Site>>> {
+    pub(super) fn site(self: &Arc<Self>, device: &Device) -> Result<Option<Arc<Site>>> {
         let find = |sites: &[Arc<Site>]| sites.iter().find(|site| site.device() == device).cloned();
         let known = find(&self.sites.lock());
         if device.is_cpu() || known.is_some() {
             return Ok(known);
         }
         let site = Arc::new(Site::new(device.create_stream()?)?);
+        finish_before_exit(self);
         let mut sites = self.sites.lock();
         if find(&sites).is_none() {
             sites.push(site);

@@ -26,6 +26,7 @@ mod buckets;
 mod channel;
 mod checkpoint;
 mod dlpack;
+mod exit;
 mod failure;
 mod fusion;
 mod intake;
