@@ -10,7 +10,7 @@ use stoker::device::{Device, DeviceName, Place, Wait};
 use stoker::dtype::Dtype;
 use stoker::eager::{Channel, Conversion, Options, Tensor};
 use stoker::ops::{self, Argument, Call, Custom, Description, Op};
-use stoker::{Result, log};
+use stoker::{Result, log, profile};
 
 /// An operator that holds the worker until it is told to go, so that whole programs are waiting by then.
 struct Gate(Mutex<Receiver<()>>);
@@ -215,4 +215,22 @@ fn a_chain_longer_than_a_kernel_or_a_window_is_cut_up() {
     let sum = scene.held(|| (0..700).fold(start.unwrap(), add));
     assert_eq!(floats(&sum), [699.0 * 350.0; 100]);
     assert!((600..700).contains(&scene.count("fused")), "{}", scene.count("fused"));
+}
+
+#[test]
+fn a_profile_names_a_chain_by_the_operators_that_it_replaced() {
+    let scene = Scene::new(true, 1);
+    let (x, bias) = (scene.floats(&[1.0; 6], &[2, 3]), scene.floats(&[1.0], &[]));
+    profile::start(None).unwrap();
+    let _kept = scene.held(|| {
+        let negated = scene.apply("Neg", &[&scene.apply(r#"Gemm {"transB":1}"#, &[&x, &x, &bias])]);
+        scene.apply("Relu", &[&negated])
+    });
+    let recorded = profile::stop().unwrap();
+    let operators = recorded.events().filter(|event| event.category() == "operator");
+    let told = operators.map(|event| format!("{} {:?}", event.name(), event.arguments().next().unwrap().1));
+    let inputs = ["float32[]", "float32[2, 3], float32[2, 3], float32[]", "float32[2, 2]"];
+    let expected =
+        ["Gate", "Gemm", "Neg+Relu"].into_iter().zip(inputs).map(|(name, inputs)| format!("{name} Text({inputs:?})"));
+    assert_eq!(Vec::from_iter(told), Vec::from_iter(expected));
 }

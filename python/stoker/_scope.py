@@ -69,6 +69,14 @@ class Scope(Handle, MutableMapping[str, Tensor]):
         if not call(abi.scope_erase, self._handle, encode(name)):
             raise KeyError(name)
 
+    def pop(self, name: str, *default: Any) -> Any:
+        """Erases one of its own names, and gives the tensor."""
+        tensor = self.find(name, local=True)
+        if tensor is None and default:
+            return default[0]
+        del self[name]
+        return tensor
+
     def clear(self) -> None:
         """Erases its own names."""
         for name in self.names(local=True):

@@ -64,6 +64,8 @@ def test_names_are_found_through_ancestors_and_changed_only_at_home(scope):
     leaf["c"] = 3
     del scope["c"]
     assert (int(leaf["c"]), "c" in scope) == (3, False)
+    assert (leaf.pop("w", None), int(leaf.pop("c"))) == (None, 3)
+    leaf["d"] = 4
     leaf.clear()
     assert list(leaf) == ["w"]
 
@@ -149,8 +151,8 @@ def test_a_damaged_file_is_an_error_or_loads_what_was_saved(scope, path):
             refused += 1
         else:
             assert (contents(loaded), loaded["q"].quantization) == (contents(scope), (0.25, 3))
-    # Only damage to the names of our own notes, or to the padding, goes unseen.
-    assert refused > 2 * len(whole) - 60
+    # Only damage to the name of the format's note, or to the padding, goes unseen.
+    assert refused > 2 * len(whole) - 30
 
 
 @pytest.mark.parametrize(
@@ -180,6 +182,16 @@ def test_what_is_no_file_is_refused(scope, path):
         for other in (path, path.parent):
             with pytest.raises(stoker.IoError, match="ordinary file"):
                 call(other)
+
+
+def test_a_save_follows_a_link_and_keeps_the_permissions(scope, path):
+    link = path.with_name("latest")
+    link.symlink_to(path.name)
+    path.touch(0o600)
+    scope["w"] = X
+    scope.save(link)
+    assert (link.is_symlink(), path.stat().st_mode & 0o777) == (True, 0o600)
+    assert list(safetensors.numpy.load_file(path)) == ["w"]
 
 
 def test_a_save_that_fails_leaves_the_old_file(scope, path):

@@ -105,7 +105,7 @@ pub(super) fn save(tensors: &BTreeMap<String, Tensor>, path: &Path, wait: &Wait<
     for (name, tensor) in &tensors {
         tensor.finish(wait).map_err(|error| error.on(format_args!("tensor {name:?}")))?;
     }
-    let replacement = Replacement::begin(path, File::create_plainly).map_err(failed)?;
+    let replacement = Replacement::begin_plainly(path).map_err(failed)?;
     for (name, tensor) in &tensors {
         let on_host = tensor.on_host()?;
         let bytes = on_host.value(&wait.untimed())?.data();
@@ -172,8 +172,12 @@ pub(super) fn load(channel: &Channel, path: &Path, wait: &Wait<'_>) -> Result<Ve
         sum = sum.wrapping_add(checksum(&name, tensor.description(), &bytes));
         tensors.push((name, tensor));
     }
-    if note(CHECKSUM_KEY).is_some_and(|stored| stored != format!("{sum:016x}")) {
-        bail!(Io, "it is damaged: its checksum is wrong; if it was edited, take {CHECKSUM_KEY:?} out of its metadata");
+    let is_ours = note(FORMAT_KEY).or(note(CHECKSUM_KEY)).is_some();
+    if is_ours && note(CHECKSUM_KEY) != Some(&format!("{sum:016x}")) {
+        bail!(
+            Io,
+            "it is damaged: its checksum is wrong; if it was edited, take the \"stoker.*\" keys out of its metadata"
+        );
     }
     Ok(tensors)
 }

@@ -107,8 +107,13 @@ impl Runner {
             let members = || chain.members.iter().map(|&member| tasks[member]);
             let serials = members().filter_map(|(_, task)| task.action.computation()).map(|member| member.serial);
             let action = self.fused.entry((serials.collect(), chain.wires.clone())).or_insert_with(|| {
-                let names: Vec<_> = members().map(|((call, _), _)| &*self.window[call].origin.name).collect();
-                Arc::new(Action::compute(chain.kernel(&links), Some(names.join("+"))))
+                // An operator that keeps a task of its own keeps its own span too.
+                let calls: Vec<_> = members().map(|((call, _), _)| call).collect();
+                let is_named = |tasks: &&[usize]| {
+                    Some(&tasks[0]) == calls.last() || tasks.len() == self.window[tasks[0]].tasks.len()
+                };
+                let named = calls.chunk_by(usize::eq).filter(is_named).map(|tasks| &*self.window[tasks[0]].origin.name);
+                Arc::new(Action::compute(chain.kernel(&links), Some(Vec::from_iter(named).join("+"))))
             });
             let (last, computation) = (tasks[chain.last()].1, action.computation()?);
             if let Some(site) = last.site().filter(|_| computation.launcher.get().is_none()) {

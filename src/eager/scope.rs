@@ -9,6 +9,7 @@ use super::checkpoint;
 use super::tensor::Tensor;
 use crate::device::Wait;
 use crate::error::{Result, bail};
+use crate::profile;
 use crate::sys::lock::Mutex;
 
 /// Where a name is looked for.
@@ -102,11 +103,13 @@ impl Scope {
     ///
     /// `wait` bounds the wait for the tensors to be computed.
     pub fn save(&self, path: &Path, reach: Reach, wait: &Wait<'_>) -> Result<()> {
+        let _span = profile::span_with("scope.save", |label| label.text("path", path.display()));
         checkpoint::save(&self.list(reach), path, wait).map_err(|error| error.on(format_args!("cannot save {path:?}")))
     }
 
     /// Sets every tensor of a safetensors file, on the channel's device, or none.
     pub fn load(&self, path: &Path, wait: &Wait<'_>) -> Result<()> {
+        let _span = profile::span_with("scope.load", |label| label.text("path", path.display()));
         let loaded = checkpoint::load(&self.channel, path, wait);
         let loaded = loaded.map_err(|error| error.on(format_args!("cannot load {path:?}")))?;
         let mut names = self.own().lock();

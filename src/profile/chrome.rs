@@ -32,7 +32,7 @@ impl Profile {
     /// Writes the trace to a file, which takes its name only once it is whole.
     pub fn save(&self, path: &Path) -> Result<()> {
         let save = || {
-            let replacement = Replacement::begin(path, File::create_plainly)?;
+            let replacement = Replacement::begin_plainly(path)?;
             self.write_trace(Appender(&replacement.file, 0))?;
             replacement.finish()
         };

@@ -203,6 +203,11 @@ impl File {
         open(path, libc::O_RDWR | libc::O_CREAT | libc::O_EXCL, 0o666).map(Self)
     }
 
+    /// As `create`, with another file's permissions.
+    pub fn create_like(path: &Path, other: &Facts) -> io::Result<Self> {
+        Self::create(path, Umask(!other.mode & 0o777))
+    }
+
     /// Opens a file for reading and writing, and makes it if need be.
     pub fn open_or_create(path: &Path, umask: Umask) -> io::Result<Self> {
         open_or_create(path, umask).map(Self)

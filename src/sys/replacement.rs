@@ -19,6 +19,13 @@ struct Names {
 }
 
 impl Replacement {
+    /// For a file that a user names. As with an ordinary write, a link is followed and permissions stay as they were.
+    pub fn begin_plainly(path: &Path) -> io::Result<Self> {
+        let Ok(old) = Facts::of_target(path) else { return Self::begin(path, File::create_plainly) };
+        let path = if old.is_file() { path.canonicalize()? } else { path.to_owned() };
+        Self::begin(&path, |temporary| File::create_like(temporary, &old))
+    }
+
     /// `create` makes the file, with the permissions that it should have.
     pub fn begin(path: &Path, create: impl FnOnce(&Path) -> io::Result<File>) -> io::Result<Self> {
         if Facts::of_target(path).is_ok_and(|facts| !facts.is_file()) {
