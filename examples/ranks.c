@@ -115,6 +115,10 @@ static int run_rank(const char *server, const char *cache_spec) {
   return !agrees;
 }
 
+static int is_redis(const char *spec) {
+  return !strncmp(spec, "redis://", 8) || !strncmp(spec, "rediss://", 9) || !strncmp(spec, "redis+unix://", 13);
+}
+
 int main(int argc, char **argv) {
   /* Tuning's workers are copies of this program, which go no further than here. */
   must(stoker_runner_main());
@@ -122,7 +126,7 @@ int main(int argc, char **argv) {
 
   char own_address[32];
   stoker_group_server server = 0;
-  if (strncmp(cache_spec, "redis", 5) != 0) {
+  if (!is_redis(cache_spec)) {
     uint32_t port;
     must(stoker_group_serve(NULL, &server, &port));
     snprintf(own_address, sizeof own_address, "127.0.0.1:%u", port);

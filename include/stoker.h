@@ -2248,6 +2248,14 @@ stoker_status stoker_group_broadcast(stoker_group group,
                                      stoker_handle *hold);
 
 /**
+ * Fails the group, for a member that cannot go on. Every member's calls then give `STOKER_E_PEER` with this message.
+ *
+ * It does nothing if the group has failed or the member has left. Before the group is complete, or if the server does
+ * not answer, the member is closed, and the others hear that it died.
+ */
+stoker_status stoker_group_fail(stoker_group group, const char *message);
+
+/**
  * Leaves the group, and waits until every other member has left or died, or the server has gone.
  *
  * The process that runs the server calls this before it ends. For the others, releasing the handle is enough: that

@@ -32,4 +32,10 @@ TEST(four_ranks_compile_and_tune_once_with_redis_alone) {
   CHECK(server.ask("keys '*group*'").empty() && !fs::exists(getenv("XDG_CACHE_HOME")));
 }
 
+TEST(a_folder_whose_name_starts_with_redis_is_not_taken_for_a_server) {
+  CHECK_EQ(chdir(check_folder()), 0);
+  const string said = output_of(R"("$RANKS" redis-cache 2>&1)");
+  CHECK_CONTAINS(said.c_str(), R"(write "./redis-cache")");
+}
+
 int main(int argc, char **argv) { return check_main(argc, argv); }

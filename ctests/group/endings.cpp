@@ -23,6 +23,21 @@ ON_BOTH(a_killed_rank_fails_every_call_of_every_other) {
   CHECK(members[0].leave(30s) == Outcome::ok);
 }
 
+ON_BOTH(a_rank_that_fails_tells_the_others_why) {
+  auto members = venue.fill(3);
+  CHECK_ERROR(stoker_group_fail(members[1].get(), nullptr), STOKER_E_ARGUMENT, "message is NULL");
+  members[1].fail("no data" + string(9 << 20, '.'));
+  CHECK_THROWS(members[1].barrier(0ms), STOKER_E_PEER, "failed: no data");
+  members[1].release();
+  CHECK_THROWS(members[0].get("never", 30s), STOKER_E_PEER, "rank 1 (process");
+  CHECK_THROWS(members[2].get("never", 30s), STOKER_E_PEER, "failed: no data");
+
+  Group early[]{venue.open(3, 0), venue.open(3, 1)};
+  EVENTUALLY(awaits(early[0], "rank 2 is missing") && awaits(early[1], "rank 2 is missing"));
+  early[1].fail("no data");
+  CHECK_THROWS(early[0].join(30s), STOKER_E_PEER, "died before the group was complete");
+}
+
 ON_BOTH(a_death_is_seen_even_while_one_who_left_still_listens) {
   Child victim([&] { Group group = venue.join(3, 2); stay(); });
   Group leaver = venue.open(3, 0), watcher = venue.join(3, 1);

@@ -59,6 +59,15 @@ TEST(a_launchers_slips_are_named) {
   CHECK_THROWS(Group(), STOKER_E_ARGUMENT, "MASTER_PORT must be a port");
   launch(-1, 2, "localhost", free_master_port());
   CHECK_THROWS(Group(), STOKER_E_ARGUMENT, "RANK is \"-1\"");
+  for (string master : {"127.0.0.1:1", "tcp://127.0.0.1", "[::1]:1"}) {
+    launch(0, 2, master, free_master_port());
+    CHECK_THROWS(Group(), STOKER_E_ARGUMENT, "with no scheme or port");
+  }
+  const Listener absent(false);
+  launch(1, 2, "localhost", to_string(stoi(absent.port) - 314));
+  Group early;
+  EVENTUALLY(awaits(early, "cannot reach the server, which rank 0 starts"));
+  early.release();
   unsetenv("RANK");
   CHECK_THROWS(Group(), STOKER_E_ARGUMENT, "RANK is not set");
 
@@ -69,6 +78,53 @@ TEST(a_launchers_slips_are_named) {
   EVENTUALLY(awaits(group, "is in use; choose another with STOKER_GROUP_PORT"));
   squatter.reset();
   CHECK(group.join(30s));
+}
+
+TEST(rank_0_twice_is_an_error_for_all) {
+  const string port = free_master_port();
+  auto *told = shared_counters();
+  in_processes(3, [&](int process) {
+    launch(process == 2 ? 2 : 0, 3, "127.0.0.1", port);
+    Group group;
+    CHECK_THROWS(group.join(30s), STOKER_E_PEER, "asked for rank 0");
+    ++*told;
+    EVENTUALLY(*told == 3);
+  });
+}
+
+TEST(rank_0_does_not_take_a_redis_on_its_port_for_a_group_server) {
+  Server redis;
+  launch(0, 1, "127.0.0.1", to_string(stoi(redis.port) - 314));
+  CHECK_THROWS(Group().join(30s), STOKER_E_EXISTS, "is in use");
+}
+
+TEST(a_rank_of_the_last_attempt_does_not_meet_those_of_the_next) {
+  Venue venue(Kind::embedded);
+  launch(0, 2, "localhost", "1");
+  setenv("LOCAL_WORLD_SIZE", "2", 1), unsetenv("STOKER_NAMESPACE");
+  for (string name : {"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT"}) {
+    setenv(name.c_str(), "1", 1);
+    Group orphan = venue.open(2, 1);
+    EVENTUALLY(awaits(orphan, "rank 0 is missing") && awaits(orphan, name + "=1"));
+    setenv(name.c_str(), "2", 1);
+    pass_barrier(venue.fill(2));
+    CHECK(awaits(orphan, "rank 0 is missing"));
+  }
+}
+
+TEST(what_can_differ_between_members_does_not_keep_them_apart) {
+  Venue venue(Kind::embedded);
+  launch(0, 2, "localhost", "1");
+  setenv("LOCAL_WORLD_SIZE", "1", 1);
+  auto meet = [&](const char *name, uint32_t size) {
+    std::vector<Group> members;
+    for (uint32_t rank = 0; rank < size; rank++) {
+      setenv(name, to_string(rank).c_str(), 1);
+      members.push_back(venue.open(size, rank));
+    }
+    for (Group &member : members) CHECK(member.join(30s));
+  };
+  meet("TORCHELASTIC_RESTART_COUNT", 2), meet("SLURM_RESTART_COUNT", 2), meet("TORCHELASTIC_RUN_ID", 3);
 }
 
 ON_BOTH(the_flag_names_the_server_and_rank_counts_only_in_a_group_of_the_worlds_size) {

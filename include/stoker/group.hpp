@@ -106,6 +106,9 @@ class Group : public Handle {
     });
   }
 
+  /// Fails every member's calls with this message. Without it, a member that an exception destroys has merely left.
+  void fail(const std::string &message) const { require(stoker_group_fail(handle_, message.c_str())); }
+
   /// Leaves, and waits until the others have. The process that runs the server calls this before it ends.
   Outcome leave(Timeout timeout = forever) const { return check(stoker_group_leave(handle_, timeout.milliseconds())); }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from . import _abi as abi
 from ._arrays import Borrowed
 from ._calls import bounded, call, encode, sized, wait
-from ._errors import ArgumentError
+from ._errors import ArgumentError, Error
 from ._handle import Handle
 
 
@@ -47,7 +48,10 @@ class Group(Handle):
     """One member of a group, which starts to look for the others at once. `join` waits for them.
 
     `server` is an embedded server's `HOST:PORT`, or a Redis URL. What is not given comes from `STOKER_GROUP_SERVER`
-    and the launcher's `MASTER_ADDR`, `MASTER_PORT`, `WORLD_SIZE` and `RANK`. Closing it leaves the group.
+    and the launcher's `MASTER_ADDR`, `MASTER_PORT`, `WORLD_SIZE` and `RANK`.
+
+    `close`, `leave` and the end of a `with` block leave the group. A block that raises fails it for every member, and
+    so does a member that is dropped without any of the three.
 
     A `Timeout` names the ranks that are missing. After one, or Ctrl-C, the same call resumes the same wait.
     """
@@ -56,6 +60,9 @@ class Group(Handle):
     """This and the next two are set by `join`."""
     size: int
     root: int
+
+    # The module's globals may be gone when the last objects die at exit.
+    _fail = abi.group_fail
 
     def __init__(
         self,
@@ -110,6 +117,24 @@ class Group(Handle):
     def leave(self, timeout: float | None = None) -> None:
         """Leaves, and waits until the others have. The process that runs the server calls this before it ends."""
         wait(lambda ms: abi.group_leave(self._handle, ms), timeout)
+
+    def fail(self, message: str) -> None:
+        """Makes every member's calls raise a `PeerError` with this message."""
+        call(abi.group_fail, self._handle, message.replace("\0", "\\0").encode(errors="backslashreplace"))
+
+    def __exit__(self, *exception: object) -> None:
+        error = exception[1]
+        succeeded = isinstance(error, SystemExit) and error.code in (None, 0)
+        if not (error is None or succeeded or isinstance(error, GeneratorExit)):
+            with contextlib.suppress(Error):
+                self.fail(f"{type(error).__name__}: {error}")
+        self.close()
+
+    def __del__(self) -> None:
+        # A return cannot be told from `sys.exit(1)` here, which drops a function's variables before Python finalizes.
+        if self._handle.value:
+            type(self)._fail(self._handle, b"it ended, or dropped its Group, without close() or leave()")
+        self.close()
 
 
 def _receive(attempt: Callable[[int, object, object], int], timeout: float | None) -> bytes:

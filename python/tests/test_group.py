@@ -81,6 +81,7 @@ def test_ctrl_c_ends_a_barrier_which_can_then_be_resumed(address: str) -> None:
         except KeyboardInterrupt:
             group.set("interrupted", b"")
         group.barrier()
+        group.close()
     """
     other = programs.start(program)
     with stoker.Group("job", server=address, size=2, rank=0).join(programs.PATIENCE) as group:
@@ -90,6 +91,29 @@ def test_ctrl_c_ends_a_barrier_which_can_then_be_resumed(address: str) -> None:
         group.barrier(programs.PATIENCE)
         programs.finish(other)
         programs.eventually(lambda: group.describe()["left"] == [1])
+
+
+@pytest.mark.parametrize(
+    ("ending", "code", "words"),
+    [
+        ("group = join(); 1 / 0", 1, "without close"),
+        ("(lambda group: sys.exit(1))(join())", 1, "without close"),
+        ("with join(): 1 / 0", 1, "failed: ZeroDivisionError: division by zero"),
+        ("with join(): sys.exit(3)", 3, "failed: SystemExit: 3"),
+        ("with join(): sys.exit(0)", 0, "every other member has left"),
+    ],
+)
+def test_a_rank_that_ends_badly_fails_the_group(address: str, ending: str, code: int, words: str) -> None:
+    program = f"""
+        import stoker, sys
+        join = lambda: stoker.Group("job", server={address!r}, size=2, rank=1).join()
+        {ending}
+    """
+    other = programs.start(program)
+    group = stoker.Group("job", server=address, size=2, rank=0)
+    with group.join(programs.PATIENCE), pytest.raises(stoker.PeerError, match=words):
+        group.get("never", programs.PATIENCE)
+    assert "Exception ignored" not in programs.finish(other, code)[1]
 
 
 def test_a_group_works_under_torchrun_beside_its_store(tmp_path: Path) -> None:

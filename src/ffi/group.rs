@@ -2,7 +2,9 @@
 
 use std::ffi::{c_char, c_void};
 
-use super::arguments::{items, known_flags, optional_text, output, sized, text, timeout, write_optional};
+use super::arguments::{
+    items, known_flags, optional_c_text, optional_text, output, sized, text, timeout, write_optional,
+};
 use super::guard::guard;
 use super::handles::{self, Kind, Object, Typed, Vacancy};
 use super::hold::Hold;
@@ -220,6 +222,21 @@ pub unsafe extern "C" fn stoker_group_broadcast(
             let data = items(data.cast(), size, "data")?;
             return_bytes(value, hold, || group.broadcast(data, timeout(timeout_ms)?))
         }
+    })
+}
+
+/// Fails the group, for a member that cannot go on. Every member's calls then give `STOKER_E_PEER` with this message.
+///
+/// It does nothing if the group has failed or the member has left. Before the group is complete, or if the server does
+/// not answer, the member is closed, and the others hear that it died.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_group_fail(group: stoker_group, message: *const c_char) -> stoker_status {
+    guard(|| {
+        let group = handles::borrow::<Group>(group)?;
+        // SAFETY: the caller's pointer is NULL or a C string.
+        let message = unsafe { optional_c_text(message) }.ok_or_else(|| error!(Argument, "message is NULL"))?;
+        group.fail(&message.to_string_lossy());
+        Ok(())
     })
 }
 

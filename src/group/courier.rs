@@ -90,7 +90,10 @@ pub(super) fn run(shared: &Shared) {
         if !may_pass || shared.state.lock().has_company {
             break explain(shared, error);
         }
-        shared.update(|state| (state.route, state.awaiting) = (None, format!("cannot reach the server: {error}")));
+        let is_anothers = shared.place.launched && shared.place.duty.is_none();
+        let whose = if is_anothers { ", which rank 0 starts when it opens its first group" } else { "" };
+        let awaiting = format!("cannot reach the server{whose}: {error}");
+        shared.update(|state| (state.route, state.awaiting) = (None, awaiting));
         if !shared.closed.sleep(back_off(&mut pause)) {
             return;
         }
@@ -111,12 +114,25 @@ fn explain(shared: &Shared, error: Error) -> Error {
     }
 }
 
+/// Starts the server if that is this member's duty, and connects.
+fn connect(shared: &Shared) -> Result<Subscription> {
+    let Shared { link, closed, place, state, .. } = shared;
+    let served = place.duty.as_ref().map_or(Ok(()), |duty| duty.serve());
+    state.lock().is_guest = served.is_err();
+    match served {
+        // The port's holder may be a second rank 0, which the others can learn only if this one comes to the meeting.
+        Err(taken) if taken.status() == Status::Exists => {
+            link.subscription(closed).ok().filter(|it| link.is_embedded(it.node(), closed)).ok_or(taken)
+        }
+        served => served.and_then(|()| link.subscription(closed)),
+    }
+}
+
 /// Lasts for as long as one connection does.
 fn attend(shared: &Shared) -> Result<()> {
-    shared.place.duty.as_ref().map_or(Ok(()), |duty| duty.serve())?;
     let mut courier = Courier {
         shared,
-        subscription: shared.link.subscription(&shared.closed)?,
+        subscription: connect(shared)?,
         token: identity::fresh_token().max(1),
         phase: Phase::Arriving,
         group: NO_GROUP,

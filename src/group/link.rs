@@ -9,6 +9,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::message::{Message, Token};
 use super::place::Place;
+use super::server::INTRODUCTION;
 use crate::error::{Result, bail, error};
 use crate::redis::{Client, Node, Subscription, Value};
 use crate::sys::Interrupt;
@@ -35,8 +36,9 @@ pub(super) struct Route {
 }
 
 impl Link {
-    pub fn new(place: &Place, namespace: &str, name: &str) -> Self {
-        let digest = blake3::hash(format!("{}:{namespace}{name}", namespace.len()).as_bytes()).to_hex();
+    pub fn new(place: &Place, namespace: &str, attempt: &str, name: &str) -> Self {
+        let whole_name = format!("{}:{namespace}{}:{attempt}{name}", namespace.len(), attempt.len());
+        let digest = blake3::hash(whole_name.as_bytes()).to_hex();
         Self {
             client: Client::new(place.settings.clone()),
             stem: format!("{}group:v1:{{{}}}:", place.prefix, &digest[..32]),
@@ -72,6 +74,12 @@ impl Link {
         self.client.subscription(&self.door(), interrupt)
     }
 
+    /// Whether what answers is an embedded server, which names itself when it refuses a command.
+    pub fn is_embedded(&self, node: &Node, interrupt: &Interrupt) -> bool {
+        let answer = self.client.run_despite_outage(node, &[b"TIME"], interrupt);
+        answer.is_err_and(|refusal| refusal.message().contains(INTRODUCTION))
+    }
+
     /// Gives the number of subscribers that it reached.
     pub fn publish(&self, node: &Node, channel: &[u8], message: &[u8], interrupt: &Interrupt) -> Result<usize> {
         let _turn = self.turn.lock();
@@ -83,11 +91,11 @@ impl Link {
         self.publish(&route.node, &self.group_channel(route.group), &message.encode(route.group), interrupt).map(drop)
     }
 
-    /// Tells the group that this member is leaving. Without this, its end is taken for a death.
-    pub fn say_goodbye(&self, route: &Route, interrupt: &Interrupt) -> Result<()> {
-        let (channel, goodbye) = (self.group_channel(route.group), Message::Left(route.member).encode(route.group));
+    /// As `tell`, for a message that will have no second chance. Without one, a member's end is taken for a death.
+    pub fn tell_last(&self, route: &Route, message: &Message, interrupt: &Interrupt) -> Result<()> {
+        let (channel, message) = (self.group_channel(route.group), message.encode(route.group));
         let _turn = self.turn.lock();
-        self.client.run_despite_outage(&route.node, &[b"PUBLISH", &channel, &goodbye], interrupt).map(drop)
+        self.client.run_despite_outage(&route.node, &[b"PUBLISH", &channel, &message], interrupt).map(drop)
     }
 
     /// How many subscribers each channel has.

@@ -28,7 +28,7 @@ use self::link::{Link, VALUES};
 use self::message::{Applicant, Message};
 use self::place::{Place, launcher_number};
 use self::state::{Shared, State};
-use crate::error::{Error, Result, Status, bail};
+use crate::error::{Error, Result, Status, bail, error};
 use crate::sys::lock::{Condvar, Mutex};
 use crate::sys::{Deadline, Interrupt, Timeout, identity, thread};
 use crate::{flags, profile};
@@ -38,6 +38,7 @@ pub const MAX_SIZE: u32 = 4096;
 /// The most bytes in a value or a broadcast. Redis cuts off a subscriber that stays 8 MiB behind.
 pub const MAX_VALUE_BYTES: usize = 4 << 20;
 const MAX_NAME_BYTES: usize = 1024;
+const MAX_REASON_CHARS: usize = 1024;
 const RETRY_EVERY: Duration = Duration::from_millis(100);
 
 /// Which group to join, and as what.
@@ -130,10 +131,13 @@ impl Group {
         let applicant = applicant(options)?;
         let (place, namespace) = (Place::find(options.server, options.token, applicant.rank)?, flags::namespace());
         let awaiting = format!("the server at {} has not answered", place.settings);
+        let is_the_world = launcher_number("WORLD_SIZE").is_ok_and(|world| world == Some(applicant.size));
+        let attempt = place::attempt(place.launched || is_the_world);
         let shared = Arc::new(Shared {
-            link: Link::new(&place, &namespace, options.name),
+            link: Link::new(&place, &namespace, &attempt, options.name),
             name: options.name.to_owned(),
             namespace,
+            attempt,
             place,
             applicant,
             state: Mutex::new(State { awaiting, ..State::default() }),
@@ -161,9 +165,11 @@ impl Group {
                 return Ok(seat);
             }
             self.0.check(&state)?;
-            let scope = match self.0.namespace.as_str() {
-                "" => String::new(),
-                namespace => format!(" (in the namespace {namespace:?})"),
+            let scope = match (self.0.namespace.as_str(), self.0.attempt.as_str()) {
+                ("", "") => String::new(),
+                ("", attempt) => format!(" (with {attempt})"),
+                (namespace, "") => format!(" (in the namespace {namespace:?})"),
+                (namespace, attempt) => format!(" (in the namespace {namespace:?}, with {attempt})"),
             };
             bail!(Timeout, "it was not complete within {patience}: {}{scope}", state.awaiting)
         })
@@ -265,6 +271,27 @@ impl Group {
         })
     }
 
+    /// Fails the group for every member, unless it has failed or this member has left.
+    pub fn fail(&self, reason: &str) {
+        let Shared { link, closed, state, .. } = &*self.0;
+        let known = state.lock();
+        if self.0.check(&known).is_err() {
+            return;
+        }
+        let reason: String = reason.chars().take(MAX_REASON_CHARS).collect();
+        let why = known.seat.map(|seat| format!("{} failed: {reason}", known.name_of(seat.rank)));
+        let news = why.zip(known.route.clone());
+        drop(known);
+        match news.filter(|(why, route)| link.tell_last(route, &Message::Failed(why.clone()), closed).is_ok()) {
+            Some((why, _)) => self.0.update(|state| state.fail(error!(Peer, "{why}"))),
+            // Hanging up with no goodbye is a death, which fails the group too.
+            None => {
+                state.lock().said_goodbye = true;
+                self.end();
+            }
+        }
+    }
+
     fn say_goodbye(&self, interrupt: &Interrupt) -> Result<()> {
         const LEFT: &str = "left";
         let state = self.0.state.lock();
@@ -280,7 +307,7 @@ impl Group {
             Ok(())
         };
         let _ = seat.map(clear_up);
-        link.say_goodbye(&route, interrupt)?;
+        link.tell_last(&route, &Message::Left(route.member), interrupt)?;
         self.0.state.lock().said_goodbye = true;
         Ok(())
     }
@@ -309,7 +336,7 @@ impl Group {
             "name": self.0.name,
             "namespace": self.0.namespace,
             "server": self.0.place.settings.to_string(),
-            "serves": self.0.place.duty.is_some(),
+            "serves": self.0.place.duty.is_some() && !state.is_guest,
             "state": standing,
             "awaiting": (standing == "joining").then_some(&state.awaiting),
             "failure": state.failure.as_ref().map(Error::message),

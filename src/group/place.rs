@@ -25,6 +25,8 @@ pub(super) struct Place {
     pub ttl: Duration,
     /// Whether the server is in some rank's process.
     pub embedded: bool,
+    /// Whether that is rank 0 of a launched job.
+    pub launched: bool,
     /// Set if that rank is this one.
     pub duty: Option<Duty>,
 }
@@ -55,17 +57,32 @@ pub(super) fn launcher_number(name: &str) -> Result<Option<u32>> {
     variable(name).map(parse).transpose()
 }
 
+/// What tells this attempt at a job from the last, as `NAME=value` words. Each must be the same on every machine.
+pub(super) fn attempt(is_the_launchers: bool) -> String {
+    let one_machine = variable("LOCAL_WORLD_SIZE").is_some_and(|here| Some(here) == variable("WORLD_SIZE"));
+    let marks = [
+        // A namespace of the user's may span several Slurm jobs.
+        ("SLURM_RESTART_COUNT", flags::NAMESPACE.get().is_empty()),
+        ("TORCHELASTIC_RUN_ID", is_the_launchers),
+        // Each machine's torchrun counts only the failures of its own ranks.
+        ("TORCHELASTIC_RESTART_COUNT", is_the_launchers && one_machine),
+    ];
+    let word = |(name, counts): (&str, bool)| Some(format!("{name}={}", variable(name).filter(|_| counts)?));
+    marks.into_iter().filter_map(word).collect::<Vec<_>>().join(" ")
+}
+
 impl Place {
     /// `rank` says who serves if the launcher has not set `RANK`.
     pub fn find(server: Option<&str>, given_token: Option<&str>, rank: Option<u32>) -> Result<Self> {
         let server = server.map_or_else(|| flags::GROUP_SERVER.get().0, |server| server.trim().to_owned());
-        let (server, duty) = if server.is_empty() { launched(token(given_token)?, rank)? } else { (server, None) };
+        let is_launched = server.is_empty();
+        let (server, duty) = if is_launched { launched(token(given_token)?, rank)? } else { (server, None) };
         let mut place = Self::parse(&server).map_err(|why| error!(Argument, "the server's address: {why}"))?;
         // The flag is for embedded servers, and is never sent to a Redis that has a password of its own, or none.
         if let Some(token) = token(if place.embedded { given_token } else { given_token.or(Some("")) })? {
             place.settings.set("password", &token).map_err(|why| error!(Argument, "the token: {why}"))?;
         }
-        Ok(Self { duty, ..place })
+        Ok(Self { launched: is_launched, duty, ..place })
     }
 
     /// No message repeats any of the text: it may be a password.
@@ -80,7 +97,8 @@ impl Place {
         };
         let settings = settings.ok_or("write HOST:PORT for an embedded server, or a URL such as redis://HOST")?;
         let ttl = Duration::from_secs(3600);
-        let mut place = Self { settings, prefix: "stoker:".into(), ttl, embedded: url.is_none(), duty: None };
+        let mut place =
+            Self { settings, prefix: "stoker:".into(), ttl, embedded: url.is_none(), launched: false, duty: None };
         for (number, option) in (1..).zip(options.split('&').filter(|option| !option.trim().is_empty())) {
             let (name, value) = option.split_once('=').unwrap_or((option, ""));
             let (name, value) =
@@ -123,7 +141,12 @@ fn launched(token: Option<String>, rank: Option<u32>) -> Result<(String, Option<
             port.try_into().map_err(|_| error!(Argument, "STOKER_GROUP_PORT is {port}, which is not a port"))?
         }
     };
-    let master = master.trim_matches(['[', ']']);
+    let bare = master.trim_matches(['[', ']']);
+    let is_address = bare.split_once('%').map_or(bare, |(address, _zone)| address).parse::<IpAddr>().is_ok();
+    if !is_address && bare.contains([':', '/', '@', '?', ',', ' ']) {
+        bail!(Argument, "MASTER_ADDR is {master:?}; write only a host's name or address, with no scheme or port");
+    }
+    let master = bare;
     let (here, everywhere) = (launcher_number("LOCAL_WORLD_SIZE")?, launcher_number("WORLD_SIZE")?);
     let loopback = if master.parse::<IpAddr>().is_ok_and(|address| address.is_loopback()) {
         Some(master)

@@ -27,6 +27,7 @@ pub struct Seat {
 pub(super) struct Shared {
     pub name: String,
     pub namespace: String,
+    pub attempt: String,
     pub place: Place,
     pub link: Link,
     /// With no token: each connection has its own.
@@ -42,6 +43,8 @@ pub(super) struct Shared {
 #[derive(Default)]
 pub(super) struct State {
     pub route: Option<Route>,
+    /// Whether another process runs the server that this one was to start.
+    pub is_guest: bool,
     /// Why the group is not complete yet.
     pub awaiting: String,
     /// Whether another member has been counted with this one, so that starting afresh would strand it.

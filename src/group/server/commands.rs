@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::INTRODUCTION;
 use super::chunk::joined;
 use super::hub::Hub;
 use super::store::Refusal;
@@ -37,7 +38,7 @@ impl Hub {
         let name = name[..name.len().min(16)].to_ascii_uppercase();
         let error = match self.dispatch(id, &name, arguments) {
             Ok(()) => return,
-            Err(Refusal::Syntax) => "ERR this is Stoker's group server, which has only the commands of groups".into(),
+            Err(Refusal::Syntax) => format!("ERR {INTRODUCTION}, which has only the commands of groups"),
             Err(Refusal::WrongType) => "WRONGTYPE the key holds another kind of value".into(),
             Err(Refusal::Full) => {
                 format!("LIMIT the server is full: its max_stored_bytes is {}", self.limits.stored_bytes)

@@ -22,6 +22,8 @@ use crate::sys::listener::{self, Listener, Poller};
 use crate::sys::thread::Running;
 use crate::sys::{Deadline, Interrupt};
 
+/// How a client can tell this server from Redis.
+pub(super) const INTRODUCTION: &str = "this is Stoker's group server";
 const LEAST_BYTES: usize = 4096;
 /// The thread can be held up only by the host's log handler.
 const STOPPING: Duration = Duration::from_secs(2);
