@@ -2850,7 +2850,8 @@ stoker_status stoker_tensor_to_dlpack(stoker_tensor tensor, stoker_stream stream
 /**
  * Gives a new handle to the same elements on `device`, which are copied if they are on another.
  *
- * It returns at once, as an operator does, and gradients go back through it.
+ * It returns at once, as an operator does, and gradients go back through it. If nothing is copied, the result is the
+ * same tensor, to a tape too.
  */
 stoker_status stoker_tensor_to_device(stoker_tensor tensor, const char *device, stoker_tensor *moved);
 

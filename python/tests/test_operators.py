@@ -204,3 +204,23 @@ def test_a_blacklist_can_shrink_and_is_untouched_by_a_bad_list() -> None:
         assert stoker.flags.get(name) == "LogSoftmax,Softmax"
         stoker.flags.set(name, "Softmax")
         assert stoker.flags.get(name) == "Softmax"
+
+
+def test_half_precision_survives_large_intermediate_values() -> None:
+    channel = stoker.Channel("cpu")
+    tall = np.full((1, 256), 20, np.float16)
+    assert float(channel.apply("Gemm", tall, tall, transB=True, alpha=1 / 256)) == 400
+    ties = channel.put(np.ones(1 << 17, np.float16))
+    with channel.tape(ties) as tape:
+        assert tape.gradients(channel.apply("ReduceMax", ties))[0].numpy().astype(float).sum() == 1
+
+
+def test_a_whole_negative_factor_keeps_an_integer_product_exact() -> None:
+    large = np.array([[2**60 + 1]])
+    assert int(stoker.Channel("cpu").apply("Gemm", large, np.array([[1]]), alpha=-1)) == -(2**60) - 1
+
+
+def test_onnxs_own_spellings_of_attributes_are_understood() -> None:
+    assert stoker.Op("Cast", to="FLOAT") == stoker.Op("Cast", to="float32")
+    assert stoker.Op("Cast", to="DOUBLE") == stoker.Op("Cast", to="float64")
+    assert stoker.Op("ConstantOfShape", value=[1.5]) == stoker.Op("ConstantOfShape", value=1.5)

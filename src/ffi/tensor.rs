@@ -237,7 +237,8 @@ pub unsafe extern "C" fn stoker_tensor_to_dlpack(
 
 /// Gives a new handle to the same elements on `device`, which are copied if they are on another.
 ///
-/// It returns at once, as an operator does, and gradients go back through it.
+/// It returns at once, as an operator does, and gradients go back through it. If nothing is copied, the result is the
+/// same tensor, to a tape too.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_tensor_to_device(
     tensor: stoker_tensor,

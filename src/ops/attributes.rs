@@ -41,9 +41,9 @@ enum Setting {
 /// A setting for each attribute of a type of operator.
 pub(super) struct Attributes(Vec<(&'static str, Setting)>);
 
-/// Reads a JSON object. No text is an empty one.
+/// Reads a JSON object. No text, or `null`, is an empty one.
 pub(super) fn object(text: &str) -> Result<Map<String, Json>> {
-    if text.trim().is_empty() {
+    if ["", "null"].contains(&text.trim()) {
         return Ok(Map::new());
     }
     serde_json::from_str(text).map_err(|why| error!(Argument, "the attributes are not a JSON object: {why}"))
@@ -169,6 +169,7 @@ impl Kind {
                     Json::Bool(_) => (Dtype::Bool, json),
                     _ => (Dtype::Float32, json),
                 };
+                let value = value.as_array().filter(|list| list.len() == 1).map_or(value, |list| &list[0]);
                 let value = number(value).ok_or_else(form)?;
                 let stored = Number::decode(dtype, &value.encode(dtype)).unwrap_or(Number::Real(value.real()));
                 let fits = match stored {
@@ -195,6 +196,9 @@ fn number(json: &Json) -> Option<Number> {
 
 fn dtype(json: &Json) -> Result<Dtype, String> {
     let dtype = match (json.as_str(), json.as_u64().and_then(|number| number.try_into().ok())) {
+        // ONNX's own names for these two.
+        (Some(name), _) if name.eq_ignore_ascii_case("float") => Ok(Dtype::Float32),
+        (Some(name), _) if name.eq_ignore_ascii_case("double") => Ok(Dtype::Float64),
         (Some(name), _) => Dtype::parse(name),
         (_, Some(number)) => Dtype::from_number(number),
         _ => return Err(format!("{json} is not the name or number of a dtype")),

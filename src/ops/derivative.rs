@@ -48,7 +48,8 @@ pub(super) fn derivative<'g>(
             }
             Reduction::Max | Reduction::Min => {
                 let wins = winners(x, y);
-                (dy / wins.cast(x.dtype()).sum(axes)).when(wins, 0)
+                let share = dy.widened();
+                (share / wins.cast(share.dtype()).sum(axes)).cast(x.dtype()).when(wins, 0)
             }
             Reduction::ArgMax { .. } | Reduction::ArgMin { .. } => return None,
         },

@@ -132,6 +132,7 @@ impl Pool {
             if let Some(block) = self.ledger().search(arena, size) {
                 return Ok(Some(block));
             }
+            self.shed_waste(size);
             match self.grow_for(size) {
                 Ok(chunk) => {
                     let mut ledger = self.ledger();
@@ -186,6 +187,19 @@ impl Pool {
             Ok(settled || result.is_some())
         })?;
         Ok(result)
+    }
+
+    /// Gives back, without waiting, the chunks that have proved too small, once they outweigh what is in use. A tensor
+    /// that keeps growing would otherwise leave a chunk behind for each size that it has had.
+    fn shed_waste(&self, size: usize) {
+        let mut ledger = self.ledger();
+        let Statistics { in_use, reserved, .. } = ledger.figures;
+        if reserved - in_use > in_use.saturating_add(size).max(LARGEST_STEP) {
+            ledger.settle_all();
+            ledger.collect();
+            drop(ledger);
+            self.release_idle_chunks();
+        }
     }
 
     /// A new chunk with room to spare if that can be had, and else of just this size.

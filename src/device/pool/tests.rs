@@ -382,3 +382,15 @@ fn in_a_steady_state_the_driver_is_never_called() {
     (0..1000).for_each(|_| round());
     assert_eq!(model.world.0.lock().calls, before);
 }
+
+#[test]
+fn a_buffer_that_keeps_growing_leaves_few_chunks_behind() {
+    let device = Device::open(&crate::device::DeviceName::parse(Some("cpu")).unwrap()).unwrap();
+    let stream = device.create_stream().unwrap();
+    let mut _latest = None;
+    for megabytes in 4..96 {
+        _latest = Some(stream.allocate(megabytes << 20, &at_once()).unwrap());
+    }
+    let reserved = device.pool(Place::Device).statistics().reserved;
+    assert!(reserved < 512 << 20, "{reserved}");
+}

@@ -81,10 +81,13 @@ fn gemm<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
     check_inner(a, b, site)?;
     let (alpha, beta) = (site.float("alpha"), site.float("beta"));
     // Integers are scaled by whole factors exactly, and by others as reals.
-    let is_exact =
-        !a.dtype().is_integer() || [alpha, beta].iter().all(|it| it.fract() == 0.0 && (0.0..128.0).contains(it));
-    let working = if is_exact { a.dtype() } else { Dtype::Float64 };
-    let product = a.matmul(b).cast(working).scaled(alpha);
+    let is_unsigned = matches!(a.dtype(), Dtype::Uint8 | Dtype::Uint16 | Dtype::Uint32 | Dtype::Uint64);
+    let whole = if is_unsigned { 0.0..128.0 } else { -128.0..128.0 };
+    let is_exact = !a.dtype().is_integer() || [alpha, beta].iter().all(|it| it.fract() == 0.0 && whole.contains(it));
+    // A 16-bit float's product may fit only once it is scaled.
+    let [left, right] = [a, b].map(|factor| if a.dtype().is_real() { factor.widened() } else { factor });
+    let working = if is_exact { left.dtype() } else { Dtype::Float64 };
+    let product = left.matmul(right).cast(working).scaled(alpha);
     let bias = site.inputs[2].map(|c| c.expand(&product.shape())).filter(|_| beta != 0.0);
     Ok(vec![bias.map_or(product, |c| product + c.cast(working).scaled(beta)).cast(a.dtype())])
 }
