@@ -145,6 +145,8 @@ impl<'a> Search<'a> {
 /// Waits for a queue to appear. If it is another process's, `away` says whether that will do.
 pub(super) fn open(device: Option<&str>, name: &str, timeout: Timeout, away: bool) -> Result<Link> {
     log::report_flag_problems();
+    // A process's first span reads the profiler's flag, which allocates. So that must not be a batch's.
+    let _span = crate::profile::span_with("queue.open", |label| label.text("queue", name));
     let search = Search::new(device, name, timeout)?;
     let link = rendezvous::retry(search.deadline, || match search.look()? {
         None => Ok(None),
