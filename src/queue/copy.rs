@@ -3,66 +3,36 @@
 #![allow(unsafe_code)]
 
 use std::ptr;
-use std::time::Instant;
 
 use super::layout::{CPU_ALIGNMENT, Layout};
 use crate::flags;
 
-/// From this size up, a column that the CPU will read is not worth keeping in its caches.
+/// From this size up, a column that the CPU will read is not worth keeping in its caches. Below it, streaming can look
+/// faster to the producer and still cost a consumer, which must fetch the batch from memory, three times as much.
 const STREAM_FOR_CPU: usize = 4 << 20;
-/// From this size up to that, it depends on the processor's caches which copy is faster, so both are timed.
-const TRY_FOR_CPU: usize = 1 << 20;
 /// A DMA engine reads memory, so on the way to a device only small columns gain from the caches.
 const STREAM_FOR_DEVICE: usize = 256 << 10;
-/// Of each `TRIAL_PERIOD` copies, this many are timed each way.
-const TRIAL_COPIES: u32 = 16;
-const TRIAL_PERIOD: u32 = 4096;
-/// Streaming makes the consumer fetch the batch from memory, so it must win clearly.
-const STREAMING_MARGIN: f64 = 1.2;
 
 pub(super) struct Copier {
-    try_from: usize,
     stream_from: usize,
-    copies: u32,
-    /// The best bytes a second in the latest trial: through the caches, and streaming.
-    speeds: [f64; 2],
 }
 
 impl Copier {
     pub(super) fn new(layout: &Layout) -> Self {
-        let (try_from, stream_from) = match (flags::QUEUE_STREAMING_STORES.get(), layout.alignment) {
-            (false, _) => (usize::MAX, usize::MAX),
-            (true, CPU_ALIGNMENT) => (TRY_FOR_CPU, STREAM_FOR_CPU),
-            (true, _) => (STREAM_FOR_DEVICE, STREAM_FOR_DEVICE),
+        let stream_from = match (flags::QUEUE_STREAMING_STORES.get(), layout.alignment) {
+            (false, _) => usize::MAX,
+            (true, CPU_ALIGNMENT) => STREAM_FOR_CPU,
+            (true, _) => STREAM_FOR_DEVICE,
         };
-        Self { try_from, stream_from, copies: 0, speeds: [0.0; 2] }
+        Self { stream_from }
     }
 
     /// # Safety
     /// `to` is 64-byte aligned, has room for `from`, and does not overlap it.
     #[inline(always)]
-    pub(super) unsafe fn copy(&mut self, from: &[u8], to: *mut u8) {
+    pub(super) unsafe fn copy(&self, from: &[u8], to: *mut u8) {
         // SAFETY: the caller says so.
-        unsafe { if from.len() < self.try_from { cached(from, to) } else { self.copy_large(from, to) } }
-    }
-
-    unsafe fn copy_large(&mut self, from: &[u8], to: *mut u8) {
-        if from.len() >= self.stream_from {
-            // SAFETY: the caller of `copy` says so.
-            return unsafe { stream(from, to) };
-        }
-        if self.copies == 0 {
-            self.speeds = [0.0; 2];
-        }
-        let trial = (self.copies / TRIAL_COPIES) as usize;
-        self.copies = (self.copies + 1) % TRIAL_PERIOD;
-        let streams = trial == 1 || (trial > 1 && self.speeds[1] > self.speeds[0] * STREAMING_MARGIN);
-        let start = Instant::now();
-        // SAFETY: as above.
-        unsafe { if streams { stream(from, to) } else { cached(from, to) } }
-        if let Some(best) = self.speeds.get_mut(trial) {
-            *best = best.max(from.len() as f64 / start.elapsed().as_secs_f64());
-        }
+        unsafe { if from.len() < self.stream_from { cached(from, to) } else { stream(from, to) } }
     }
 }
 
