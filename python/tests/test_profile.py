@@ -172,6 +172,7 @@ def test_a_queue_shows_its_copies_and_who_waited(path: Path) -> None:
                 producer.push(bytes(48), timeout=0.02)
     trace = Trace(path)
     assert {(span["name"], span["parent"]) for span in trace.spans if span["cat"] == "queue"} == {
+        ("queue.open", None),
         ("queue.wait_for_batch", "starved"),
         ("queue.copy", "blocked"),
         ("queue.wait_for_slot", "blocked"),
