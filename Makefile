@@ -83,7 +83,7 @@ python/stoker/_abi.py: include/stoker.h python/declare.py
 	@$(PYTHON) -B python/declare.py
 
 lint: python/stoker/_abi.py
-	@$(NEED) ruff mypy pytorch
+	@$(NEED) ruff mypy pytorch python-peers
 	$(CARGO) fmt --all --check
 	$(CARGO) fmt --check --manifest-path benches/iceoryx2/Cargo.toml
 	$(CARGO) fmt --check --manifest-path fuzz/Cargo.toml
