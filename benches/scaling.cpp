@@ -31,8 +31,8 @@ double slots(size_t size) {
     Queue queue({"cpu", "", {64}, size});
     Producer producer = queue.producer();
     Consumer consumer = queue.consumer();
-    for (size_t i = 0; i < size; i++) producer.push({bytes(&i, sizeof i)});
-    for (size_t i = 0; i < size; i++) consumer.front(), consumer.pop();
+    for (size_t i = 0; i < size; i++) require(producer.push({bytes(&i, sizeof i)}));
+    for (size_t i = 0; i < size; i++) require(consumer.front().outcome), consumer.pop();
   });
 }
 
@@ -76,7 +76,7 @@ double candidates(size_t size) {
   TuneOptions options{"key"};
   options.cache = cache.get(), options.measure = [](size_t number) { return std::chrono::nanoseconds(number + 1); };
   for (size_t i = 0; i < size; i++) options.candidates.push_back({to_string(i)});
-  return seconds([&] { tune(options); });
+  return seconds([&] { tune(options).value(); });
 }
 
 double holes(size_t size) {
@@ -127,7 +127,7 @@ double watched(size_t size) {
     Tape tape(channel, tensors);
     Tensor total = channel.scalar(0.0f);
     for (const Tensor &tensor : tensors) total = channel.apply(add, {total, tensor});
-    tape.gradients(total), channel.sync();
+    tape.gradients(total), require(channel.sync());
   });
 }
 
@@ -137,7 +137,7 @@ double inputs(size_t size) {
   const vector<Tensor> tensors = scalars(channel, size);
   return seconds([&] {
     Tape tape(channel, tensors);
-    tape.gradients(channel.apply(Op("ReduceSum"), {channel.apply(concatenate, tensors)})), channel.sync();
+    tape.gradients(channel.apply(Op("ReduceSum"), {channel.apply(concatenate, tensors)})), require(channel.sync());
   });
 }
 
@@ -146,7 +146,7 @@ double elements(size_t size) {
   const Tensor x = channel.put(vector<float>(size, 1), {static_cast<int64_t>(size / 1000), 1000});
   auto step = [&] {
     Tape tape(channel, {x});
-    tape.gradients(channel.apply(Op("ReduceSum"), {channel.apply(Op("Softmax"), {x})})), channel.sync();
+    tape.gradients(channel.apply(Op("ReduceSum"), {channel.apply(Op("Softmax"), {x})})), require(channel.sync());
   };
   step();
   return seconds(step);
@@ -160,7 +160,7 @@ double variables(size_t size) {
     Scope scope(channel);
     for (size_t i = 0; i < size; i++) scope.set(to_string(i), tensors[i]);
     scope.save(path), Scope(channel).load(path);
-    Buckets(channel, tensors).unpack(), channel.sync();
+    Buckets(channel, tensors).unpack(), require(channel.sync());
   });
 }
 
@@ -170,7 +170,7 @@ double ranks(size_t size) {
     vector<Group> members;
     const GroupOptions options{"job", "127.0.0.1:" + to_string(server.port()), size, {}, false, "secret"};
     for (size_t i = 0; i < size; i++) members.emplace_back(options);
-    for (const Group &member : members) member.join();
+    for (const Group &member : members) member.join().value();
   });
 }
 

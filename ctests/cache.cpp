@@ -48,7 +48,7 @@ TEST(the_first_offer_wins) {
 TEST(what_a_computation_throws_comes_back_and_is_not_stored) {
   stoker::Cache cache("memory");
   try {
-    cache.get_or_compute("c", "k", []() -> std::string { throw std::range_error("too far"); });
+    static_cast<void>(cache.get_or_compute("c", "k", []() -> std::string { throw std::range_error("too far"); }));
     FAIL("nothing was thrown");
   } catch (const std::range_error &error) {
     CHECK_TEXT(error.what(), "too far");

@@ -49,11 +49,11 @@ static void with_a_waiter(const Cache &cache, std::function<void()> waiter, std:
   Log log;
   std::thread thread;
   try {
-    cache.get_or_compute("c", "k", [&] {
+    static_cast<void>(cache.get_or_compute("c", "k", [&] {
       thread = std::thread(waiter);
       EVENTUALLY(log.count(STOKER_LOG_INFO, "waiting for") == 1);
       return finish();
-    });
+    }));
   } catch (const stoker::Error &error) {
     CHECK_EQ(error.status(), STOKER_CLOSED);
   }

@@ -13,12 +13,12 @@ struct Builder {
   Builder(const string &spec, const string &key, std::function<void()> first = [] {})
       : process([&] {
           Cache cache(spec);
-          cache.get_or_compute("c", key, [&] {
+          static_cast<void>(cache.get_or_compute("c", key, [&] {
             first();
             ++*started;
             EVENTUALLY(*finish);
             return "the builder's";
-          });
+          }));
         }) {
     EVENTUALLY(*started);
   }
@@ -91,7 +91,7 @@ inline void a_failure_reaches_every_waiter_and_is_not_stored(const string &spec)
   auto *started = shared_counters(), *waiting = shared_counters();
   auto expect_failure = [&](const Cache &cache, std::function<string()> compute) {
     try {
-      cache.get_or_compute("c", "failing", compute);
+      static_cast<void>(cache.get_or_compute("c", "failing", compute));
       FAIL("nothing was thrown");
     } catch (const stoker::Error &error) {
       CHECK(error.status() == STOKER_E_COMPILE && error.what() == diagnostics);
@@ -120,7 +120,7 @@ inline void a_child_forked_by_the_builder_waits_for_it(const string &spec) {
   Cache cache(spec);
   std::optional<Child> child;
   auto *waited = shared_counters();
-  cache.get_or_compute("c", "forked", [&] {
+  static_cast<void>(cache.get_or_compute("c", "forked", [&] {
     child.emplace([&] {
       CHECK(!cache.get_or_compute("c", "forked", never, 50ms));
       ++*waited;
@@ -128,7 +128,7 @@ inline void a_child_forked_by_the_builder_waits_for_it(const string &spec) {
     });
     EVENTUALLY(*waited);
     return "the parent's";
-  });
+  }));
 }
 
 inline void check_turns(const string &spec) {

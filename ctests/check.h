@@ -215,7 +215,7 @@ static inline int check_main(int argc, char **argv) {
 #define CHECK_THROWS(call, expected, message_part)                                        \
   do {                                                                                    \
     try {                                                                                 \
-      call;                                                                               \
+      static_cast<void>(call);                                                            \
       FAIL("%s did not throw", #call);                                                    \
     } catch (const stoker::Error &error) {                                                \
       if (error.status() != (expected))                                                   \

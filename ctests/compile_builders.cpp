@@ -137,7 +137,7 @@ TEST(the_job_limit_holds_across_processes) {
     for (int i = 0; i < 4; i++) {
       requests.push_back(text(std::to_string(rank * 4 + i)));
       requests.back().command = {tool, "{source}", "{output}"};
-      Module::compile(requests.back(), 0ms);
+      static_cast<void>(Module::compile(requests.back(), 0ms));
     }
     for (const CompileOptions &request : requests) CHECK(Module(request).image() == request.source);
   }));

@@ -164,7 +164,7 @@ TEST(a_plug_ins_compiler_builds_kernels_that_run) {
     module.release();
     int out[8] = {};
     kernel.launch(stream, {{2, 0, 0}, {4, 0, 0}}, buffer.fix(), 10);
-    buffer.read(stream, 0, out, sizeof out), stream.sync();
+    buffer.read(stream, 0, out, sizeof out), stoker::require(stream.sync());
     CHECK_EQ(out[7], 1000 + value + 10 + 7);
     CHECK_THROWS(kernel.launch(stoker::Stream("cpu"), {}), STOKER_E_ARGUMENT, "cannot run on a stream of cpu0");
     CHECK_ERROR(stoker_kernel_launch(kernel.get(), stream.get(), nullptr, nullptr, 0), STOKER_E_ARGUMENT, "grid is NULL");

@@ -27,7 +27,7 @@ static void use_device() {
   stoker::Buffer buffer(stream, sizeof to);
   buffer.write(stream, 0, &from, sizeof from);
   buffer.read(stream, 0, &to, sizeof to);
-  stream.sync();
+  stoker::require(stream.sync());
   CHECK_EQ(to, 3);
 }
 

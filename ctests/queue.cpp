@@ -33,7 +33,8 @@ TEST(each_batch_carries_its_own_sizes_dtypes_and_shapes_in_aligned_columns) {
   for (int64_t rows : {3, 1, 0}) {
     std::array<int64_t, 2> shape{rows, 2};
     std::string text(rows + 2, 'x');
-    producer.push({stoker::array(pixels, shape), stoker::bytes(text.data(), text.size()), stoker::bytes(nullptr, 0)});
+    stoker::require(producer.push(
+        {stoker::array(pixels, shape), stoker::bytes(text.data(), text.size()), stoker::bytes(nullptr, 0)}));
     shape = {};
     stoker::Batch batch = consumer.front();
     CHECK(batch[0].dtype == STOKER_DTYPE_FLOAT32 && batch[0].rank == 2 && batch[0].shape[0] == rows);
@@ -160,8 +161,8 @@ TEST(an_exception_that_ends_a_cpp_producer_fails_the_queue_only_in_mid_batch) {
       stoker::Producer first = queue.producer();
       stoker::Batch slot = first.reserve();
       stoker::Producer producer = std::move(first);
-      if (commits) producer.commit(slot);
-      else producer.commit(slot, ~0u);  // Refused, which throws and keeps the reservation.
+      if (commits) stoker::require(producer.commit(slot));
+      else stoker::require(producer.commit(slot, ~0u));  // Refused, which throws and keeps the reservation.
       throw std::runtime_error("the decoder failed");
     } catch (const std::runtime_error &) {
     }
@@ -180,7 +181,7 @@ TEST(queues_are_found_by_name_and_a_name_is_generated_when_none_is_given) {
   stoker_queue_state found = stoker::Queue::find("xpux", name).value();
   CHECK(found.size == 1 && found.capacity == 9 && found.column_count == 1 && !found.closed);
   CHECK(!stoker::Queue::find("gpu", name));
-  second.shutdown();
+  stoker::require(second.shutdown());
   CHECK(stoker::Queue::find("cpu0", name)->closed);
   second.release();
   CHECK(!stoker::Queue::find("", name));
@@ -211,7 +212,7 @@ TEST(large_batches_of_any_length_and_alignment_arrive_whole) {
     // The smaller ones are enough for both kinds of copy to be tried.
     for (size_t odd = 0; odd < 70; odd++) {
       const size_t size = (odd % 16 == 1 ? 11 << 20 : 1 << 20) + odd;
-      producer.push({stoker::bytes(bytes + odd, size)});
+      stoker::require(producer.push({stoker::bytes(bytes + odd, size)}));
       stoker::Batch batch = consumer.front();
       CHECK_EQ(batch[0].size, size);
       CHECK_EQ(memcmp(batch[0].data, bytes + odd, batch[0].size), 0);
@@ -247,7 +248,7 @@ TEST(a_borrowed_batch_is_released_once_after_it_has_been_read) {
   consumer.pop();
 
   CHECK(lend(0) == Outcome::ok);
-  queue.reset();
+  stoker::require(queue.reset());
   CHECK_EQ(releases, 3);
 
   CHECK(lend(0) == Outcome::ok);
@@ -262,7 +263,7 @@ TEST(a_release_callback_can_push_again) {
   stoker::Queue queue({"cpu", "q", {8}, 2});
   stoker::Producer producer = queue.producer();
   uint64_t value = 1;
-  producer.push_borrowed({stoker::bytes(&value, 8)}, [&] { CHECK_OK(push(producer.get(), 2)); });
+  stoker::require(producer.push_borrowed({stoker::bytes(&value, 8)}, [&] { CHECK_OK(push(producer.get(), 2)); }));
   CHECK_EQ(queue.state().size, 2);
 }
 
@@ -287,7 +288,7 @@ TEST(the_callers_memory_is_used_and_released_after_its_last_user) {
     char *start = static_cast<char *>(slot[0].data);
     CHECK(start > memory.data() && start + 100 <= memory.data() + memory.size());
     CHECK_EQ(reinterpret_cast<uintptr_t>(start) % 64, 0);
-    producer.commit(slot);
+    stoker::require(producer.commit(slot));
   }
   queue.release();
   CHECK_EQ(releases, 0);
@@ -313,7 +314,7 @@ TEST(a_popped_slot_waits_for_the_work_on_a_bound_cpu_stream) {
     consumer.pop();
   }
   feeder.join();
-  for (const stoker::Stream &stream : streams) stream.sync();
+  for (const stoker::Stream &stream : streams) stoker::require(stream.sync());
   for (size_t i = 0; i < read.size(); i++) CHECK_EQ(read[i], i);
 }
 

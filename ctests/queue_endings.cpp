@@ -89,7 +89,7 @@ TEST(a_failure_follows_its_producers_own_numbers_and_is_told_even_if_an_earlier_
     stoker::Producer failing = queue.producer(), other = queue.producer();
     stoker::Consumer consumer = queue.consumer();
     CHECK_OK(commit(failing.get(), {failing.reserve_at(2)[0]}, 2));
-    failing.fail("bad jpeg");
+    stoker::require(failing.fail("bad jpeg"));
     failing.release();
     CHECK_OK(commit(other.get(), {other.reserve_at(0)[0]}, 0));
     if (!another_stays) other.release();

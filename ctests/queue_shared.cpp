@@ -143,7 +143,7 @@ TEST(a_256_mib_ring_works_beside_a_16_mib_dev_shm_and_leaves_no_file_there) {
              for (int i = 0; i < 4; i++) {
                stoker::Batch slot = producer.reserve();
                memset(slot[0].data, i + 1, slot[0].size);
-               producer.commit(slot);
+               stoker::require(producer.commit(slot));
              }
            })),
            0);
@@ -227,7 +227,8 @@ TEST(a_size_rank_or_shape_that_a_worker_spoils_after_its_commit_is_never_shown) 
              for (auto [word, value] : spoils) {
                // A record is the size, then the dtype and rank, then the shape. Plain bytes have only the size to check.
                shape[0]++;
-               producer.push({word == 0 ? stoker::bytes(data.data(), shape[0]) : stoker::array(data.data(), shape)});
+               const auto column = word == 0 ? stoker::bytes(data.data(), shape[0]) : stoker::array(data.data(), shape);
+               stoker::require(producer.push({column}));
                std::find(segment().first, segment().second, shape[0])[word] = value;
              }
              CHECK_OK(push(producer.get(), 5));

@@ -104,19 +104,19 @@ TEST(symbols_of_modules_and_libraries_run_in_the_stoker_command) {
 TEST(no_descendant_survives_a_timeout_a_crash_a_release_or_the_hosts_death) {
   auto with_daemon = [](const std::function<void(Runner &)> &ending) {
     Runner runner;
-    runner.call(call("daemon", at("daemon")));
+    static_cast<void>(runner.call(call("daemon", at("daemon"))));
     CHECK(!is_gone(std::stoi(contents("daemon"))));
     ending(runner);
     CHECK(is_gone(std::stoi(contents("daemon"))));
   };
-  with_daemon([](Runner &runner) { runner.call(call("hang", "", 20ms)); });
-  with_daemon([](Runner &runner) { runner.call(call("raise", std::to_string(SIGABRT))); });
+  with_daemon([](Runner &runner) { static_cast<void>(runner.call(call("hang", "", 20ms))); });
+  with_daemon([](Runner &runner) { static_cast<void>(runner.call(call("raise", std::to_string(SIGABRT)))); });
   with_daemon([](Runner &runner) { runner.release(); });
   pid_t host = start([&] {
     with_daemon([](Runner &runner) {
       start([] { pause(); });
       put("worker", runner.call(call("pid")).output + "\n");
-      runner.call(call("hang"));
+      static_cast<void>(runner.call(call("hang")));
     });
   });
   EVENTUALLY(lines("worker") == 1);
@@ -213,7 +213,7 @@ TEST(a_wait_for_another_rank_times_out_and_its_death_hands_the_tuning_on) {
   pid_t stuck = start([] {
     TuneOptions options = favouring(1);
     options.measure = [](size_t) { return put("measuring", ""), pause(), 0ns; };
-    stoker::tune(options);
+    static_cast<void>(stoker::tune(options));
   });
   EVENTUALLY(fs::exists(at("measuring")));
   CHECK(!stoker::tune(favouring(2), 20ms));

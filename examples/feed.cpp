@@ -32,7 +32,7 @@ void produce(stoker::Producer &producer, const idx_set &set) {
   while (stoker::Batch slot = producer.reserve()) {
     const size_t first = slot.sequence * batch_size;
     if (first >= set.count) {
-      producer.skip();
+      static_cast<void>(producer.skip());  // If the queue has closed, nobody waits for this number.
       return;
     }
     const size_t count = std::min(batch_size, set.count - first);
@@ -46,7 +46,8 @@ void produce(stoker::Producer &producer, const idx_set &set) {
     const int64_t images_shape[] = {int64_t(count), int64_t(set.rows), int64_t(set.columns)};
     const int64_t labels_shape[] = {int64_t(count)};
     const uint32_t flags = first + count == set.count ? STOKER_BATCH_LAST : 0;
-    producer.commit({stoker::array(images, images_shape), stoker::array(labels, labels_shape)}, flags);
+    const auto columns = {stoker::array(images, images_shape), stoker::array(labels, labels_shape)};
+    if (producer.commit(columns, flags) != stoker::Outcome::ok) return;
   }
 }
 
@@ -123,7 +124,7 @@ class Feed {
       if (!on_cpu) {
         // A framework would launch its kernels here. This model runs on the host, so the images come back.
         stream.copy(copied.data(), images, batch[images_column].size, STOKER_COPY_TO_HOST);
-        stream.sync();
+        stoker::require(stream.sync());
         images = copied.data();
       }
       for (int64_t i = 0; i < batch[images_column].shape[0]; i++) use(images + i * pixels, labels[i]);

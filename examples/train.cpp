@@ -93,9 +93,9 @@ class Loader {
 
   static void commit(stoker::Producer &producer, stoker::Batch slot, int64_t count, int64_t pixels, bool is_last) {
     const int64_t images_shape[] = {count, pixels}, labels_shape[] = {count};
-    producer.commit({stoker::array(static_cast<uint8_t *>(slot[0].data), images_shape),
-                     stoker::array(static_cast<int64_t *>(slot[1].data), labels_shape)},
-                    is_last ? STOKER_BATCH_LAST : 0);
+    stoker::require(producer.commit({stoker::array(static_cast<uint8_t *>(slot[0].data), images_shape),
+                                     stoker::array(static_cast<int64_t *>(slot[1].data), labels_shape)},
+                                    is_last ? STOKER_BATCH_LAST : 0));
   }
 
   stoker::Queue queue_;

@@ -31,7 +31,7 @@ class Network {
     Tensor loss;
     const double taken = bench::seconds([&] {
       for (size_t i = 0; i < count; i++) loss = step();
-      channel_.sync();
+      stoker::require(channel_.sync());
     });
     if (!(loss.item<float>() < first_loss_)) bench::fail("the loss has not fallen");
     return taken;

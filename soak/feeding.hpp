@@ -60,7 +60,7 @@ class Feeding : public Activity {
         if (i == count / 2) std::this_thread::sleep_for(300us);
       }
       batch[0].size = count * sizeof(uint64_t);
-      producer.commit(batch);
+      if (producer.commit(batch) != stoker::Outcome::ok) return;
     }
   }
 

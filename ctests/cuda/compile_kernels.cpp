@@ -23,7 +23,7 @@ TEST(a_cubin_for_the_card_is_launched_on_a_stream) {
   stoker::Buffer buffer(stream, 32 * sizeof(int));
   int out[32] = {};
   module.kernel("fill").launch(stream, {{1, 1, 1}, {32, 1, 1}, 64}, buffer.fix(), 5);
-  buffer.read(stream, 0, out, sizeof out), stream.sync();
+  buffer.read(stream, 0, out, sizeof out), stoker::require(stream.sync());
   CHECK(is_cubin(module.image()) && gpu::current_context() == hosts && !was_built(Module(kernels())));
   if (!gpu::is_standin()) {
     CHECK_EQ(out[31], 105);

@@ -21,7 +21,7 @@ TEST(released_buffers_go_back_to_the_driver) {
     int value = 0;
     buffer.write(stream, 0, &round, sizeof round);
     program.kernel("f").launch(stream, {{1, 1, 1}, {1, 1, 1}, 0}, buffer.address().data());
-    buffer.read(stream, 0, &value, sizeof value), stream.sync();
+    buffer.read(stream, 0, &value, sizeof value), stoker::require(stream.sync());
     CHECK_EQ(value, round + 1);
   }
   CHECK(STANDIN(device_bytes, 0) < 10 * sizeof(int));

@@ -146,7 +146,7 @@ TEST(declared_and_requested_shared_memory_may_pass_48_kib_together) {
     CU(cuCtxSynchronize);
     const int last = static_cast<int>(bytes / sizeof(int) - 1);
     program.kernel("f").launch(stream, {{1, 1, 1}, {1, 1, 1}, bytes}, reinterpret_cast<void *>(out.address), last);
-    stream.sync();
+    stoker::require(stream.sync());
     CHECK_EQ(out.read()[0], 11);
   }
 }

@@ -17,7 +17,7 @@ TEST(the_worker_runs_operators_in_the_order_of_their_application) {
   for (float i = 0; i < 600; i++) channel.apply(note, {channel.scalar(i)}), expected.push_back(i);
   CHECK(order.empty());
   gate.open();
-  channel.sync();
+  stoker::require(channel.sync());
   CHECK(order == expected);
 }
 
@@ -32,7 +32,7 @@ TEST(a_small_operator_runs_on_the_callers_thread_only_when_nothing_is_pending) {
   Tensor later = channel.apply(add, {x, x});
   CHECK(is_pending(later) && figure(channel, "ran_on_caller") == 1);
   gate.open();
-  channel.sync();
+  stoker::require(channel.sync());
   CHECK(floats(channel.apply(add, {later, x})) == Floats(16, 3) && figure(channel, "ran_on_caller") == 2);
 }
 
@@ -64,7 +64,7 @@ TEST(running_ahead_is_bounded_in_count) {
   // A view takes no room.
   CHECK(channel.apply(Op("Flatten", R"({"axis": 0})"), {sum}).shape() == Shape{1, 1});
   gate.open();
-  channel.sync();
+  stoker::require(channel.sync());
   CHECK(channel.apply(add, {sum, one}).item<float>() == 4);
 }
 

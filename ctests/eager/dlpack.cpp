@@ -76,7 +76,7 @@ TEST(an_import_follows_its_strides_and_offset) {
   Channel channel("cpu");
   auto negated = [&](Theirs &&theirs) {
     Floats result = floats(channel.apply(Op("Neg"), {channel.from_dlpack(&theirs.managed)}));
-    channel.sync();
+    stoker::require(channel.sync());
     CHECK_EQ(theirs.deletions, 1);
     return result;
   };
@@ -100,7 +100,7 @@ TEST(an_import_is_not_copied_or_overwritten_and_is_deleted_after_its_last_use) {
   Tensor y = channel.apply(Op("Neg"), {channel.from_dlpack(&theirs.managed)});
   CHECK_EQ(theirs.deletions, 1);
   gate.open();
-  channel.sync();
+  stoker::require(channel.sync());
   CHECK_EQ(theirs.deletions, 2);
   CHECK(theirs.elements[5] == 5 && floats(y)[5] == -5);
 }
@@ -172,7 +172,7 @@ TEST(an_export_never_has_a_negative_stride) {
   Theirs theirs({2, 2}, {-2, 1}, 2);
   Exported copy = exported(channel.from_dlpack(&theirs.managed));
   CHECK(copy->dl_tensor.strides[0] == 2 && rows_of(copy->dl_tensor) == Floats{2, 3, 0, 1});
-  channel.sync();
+  stoker::require(channel.sync());
 }
 
 TEST(exported_memory_is_not_overwritten) {
@@ -185,7 +185,7 @@ TEST(exported_memory_is_not_overwritten) {
   gate.open();
   CHECK(floats(y) == Floats(LARGE, -1) && rows_of(shared->dl_tensor) == Floats(LARGE, 1));
   shared.reset();
-  channel.sync();
+  stoker::require(channel.sync());
   CHECK_EQ(pool_bytes(), MiB);
 }
 

@@ -143,7 +143,7 @@ TEST(the_sanity_check_keeps_nothing_alive) {
   Channel channel("cpu");
   Loan loan(Floats(LARGE, 1));
   Tensor y = channel.apply(Op("Neg"), {channel.apply(Op("Exp"), {loan.to(channel)})});
-  channel.sync();
+  stoker::require(channel.sync());
   CHECK(loan.returns == 1 && pool_bytes() == MiB);
   y.release();
   CHECK_EQ(pool_bytes(), 0);

@@ -124,7 +124,7 @@ TEST(a_backward_pass_that_timed_out_carries_on) {
   Gate gate(channel);
   CHECK_THROWS(tape.gradients(y), STOKER_TIMEOUT, "room");
   gate.open();
-  channel.sync();
+  stoker::require(channel.sync());
   CHECK(tape.gradients(y)[0].item<float>() == 1024);
 }
 
@@ -181,12 +181,12 @@ TEST(a_tape_keeps_only_what_is_saved_and_only_until_it_ends) {
     for (const char *type : {"Neg", "Exp", "Neg", "Neg"}) y = channel.apply(Op(type), {y});
     y = channel.apply(Op("ReduceSum"), {channel.apply(Op("Mul"), {y, two})});
     x.release();
-    channel.sync();
+    stoker::require(channel.sync());
     // The output of Exp, and the factor.
     CHECK(pool_bytes() == MiB && figure(tape, "saved") == 2);
     if (differentiates) CHECK(floats(tape.gradients(y)[0]) == Floats(LARGE, -2));
     else tape.release();
-    channel.sync();
+    stoker::require(channel.sync());
     CHECK_EQ(pool_bytes(), 0);
   }
 }
@@ -196,7 +196,7 @@ TEST(a_tape_ignores_what_does_not_come_from_a_watched_tensor) {
   Tensor x = channel.scalar(1.0f);
   Tape tape(channel, {x});
   channel.apply(Op("Exp"), {large(channel, 1)});
-  channel.sync();
+  stoker::require(channel.sync());
   CHECK(figure(tape, "operators") == 0 && pool_bytes() == 0);
 }
 

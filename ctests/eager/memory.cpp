@@ -11,7 +11,7 @@ Tensor negate_last_use(const Channel &channel, Tensor x) {
   Tensor y = channel.apply(Op("Neg"), {x});
   x.release();
   gate.open();
-  channel.sync();
+  stoker::require(channel.sync());
   return y;
 }
 
@@ -41,7 +41,7 @@ TEST(with_a_threshold_memory_is_freed_when_that_much_has_gathered_or_at_a_sync) 
     large(channel, 1);
     CHECK_EQ(pool_bytes(), kept * MiB);
   }
-  channel.sync();
+  stoker::require(channel.sync());
   CHECK_EQ(pool_bytes(), 0);
   large(channel, 1);
   channel.release();

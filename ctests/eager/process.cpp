@@ -75,7 +75,7 @@ TEST(many_threads_share_one_channel) {
         Tensor gradient = std::move(tape.gradients(channel.apply(sum, {channel.apply(multiply, {x, x})}))[0]);
         if (round % 7 == 0) CHECK(floats(gradient) == Floats(count, 2.0f * (i + round - 1)));
         x = channel.apply(add, {round % 3 ? std::move(x) : channel.apply(copy, {x}), one});
-        if (round % 31 == 0) channel.sync(std::chrono::milliseconds(i));
+        if (round % 31 == 0) static_cast<void>(channel.sync(std::chrono::milliseconds(i)));
       }
       CHECK(floats(x) == Floats(count, i + 100.0f));
     });
@@ -136,12 +136,12 @@ TEST(shape_rules_and_release_callbacks_may_use_their_own_channel) {
   }
   Tensor x = channel.put(elements);
   for (bool differentiates : {false, true}) {
-    channel.sync();
+    stoker::require(channel.sync());
     Tape tape(channel, {x});
     Tensor y = channel.apply(square, {x, lent()});
     if (differentiates) CHECK(floats(tape.gradients(y)[0]) == elements);
   }
-  channel.sync();
+  stoker::require(channel.sync());
   CHECK_EQ(calls, 5);
 }
 
@@ -179,7 +179,7 @@ TEST(a_forked_child_keeps_operators_and_makes_channels_of_its_own) {
   });
   gate.open();
   CHECK(floats(gate.output) == Floats{1, 2});
-  channel.sync();
+  stoker::require(channel.sync());
 }
 
 TEST(a_child_works_whatever_the_parents_threads_were_doing) {

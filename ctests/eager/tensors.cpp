@@ -86,7 +86,7 @@ TEST(a_borrowed_array_is_read_in_place_and_returned_once_after_its_last_use) {
     x.release();
     if (count != 0) CHECK_EQ(loan.returns, 0);
     gate.open();
-    channel.sync();
+    stoker::require(channel.sync());
     CHECK_EQ(loan.returns, 1);
     CHECK(floats(y) == Floats(count, -2));
   }
@@ -96,7 +96,7 @@ TEST(a_view_keeps_a_borrowed_array) {
   Channel channel("cpu");
   Loan loan({1, 2, 3, 4});
   Tensor view = channel.apply(Op("Reshape"), {loan.to(channel), channel.put<int64_t>({2, 2})});
-  channel.sync();
+  stoker::require(channel.sync());
   CHECK_EQ(loan.returns, 0);
   view.release();
   CHECK_EQ(loan.returns, 1);
@@ -108,7 +108,7 @@ TEST(a_batch_becomes_tensors_without_a_copy) {
   stoker::Consumer consumer = queue.consumer();
   const float images[] = {1, 2, 3, 4, 5, 6};
   const int64_t labels[] = {7, 8};
-  queue.producer().push({stoker::array(images, Shape{2, 3}), stoker::array(labels, Shape{2})});
+  stoker::require(queue.producer().push({stoker::array(images, Shape{2, 3}), stoker::array(labels, Shape{2})}));
   CHECK(consumer.front());
   stoker::HeldBatch batch = consumer.take();
   std::vector<Tensor> columns = channel.from_batch(batch);
@@ -135,7 +135,7 @@ TEST(a_slot_is_free_once_its_tensors_and_their_operators_have_gone) {
   first.release();
   CHECK(!slots.push(4));
   gate.open();
-  channel.sync();
+  stoker::require(channel.sync());
   CHECK(slots.push(4));
   CHECK(floats(negated) == Floats(4, -1));
 }
@@ -173,7 +173,7 @@ TEST(a_shape_that_depends_on_a_pending_value_waits_for_the_channels_timeout) {
   Gate gate(channel, channel.put<int64_t>({3, 2}));
   CHECK_THROWS(channel.apply(Op("Reshape"), {x, gate.output}), STOKER_TIMEOUT, "int64[2]");
   gate.open();
-  channel.sync();
+  stoker::require(channel.sync());
   CHECK(channel.apply(Op("Reshape"), {x, gate.output}).shape() == Shape{3, 2});
 }
 
@@ -187,7 +187,7 @@ TEST(views_copy_nothing_and_run_no_kernel) {
   Tensor turned = channel.apply(Op("Transpose"), {square});
   Tensor corner = channel.apply(Op("Slice"), {turned, list({1, 4}), list({3, 0}), {}, list({1, -2})});
   Tensor spread = channel.apply(Op("Expand"), {corner, list({100000, 2, 2})});
-  channel.sync();
+  stoker::require(channel.sync());
   CHECK_EQ(pool_bytes(), MiB);
   CHECK_EQ(figure(channel, "queued"), 0);
   CHECK(square.value().data == x.value().data);

@@ -28,5 +28,7 @@ foreach(release 1.0)
     --plugin $<TARGET_FILE:${name}_plugin_kept>)
 
   stoker_add_test(${name}_wrapper "${folder}/wrapper.cpp")
+  # It ignores an Outcome, and a release does not promise that a compiler finds nothing new to warn of.
+  target_compile_options(${name}_wrapper PRIVATE -Wno-unused-result)
   add_python_test(${name}_python "${folder}/client.py")
 endforeach()

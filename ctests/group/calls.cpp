@@ -58,7 +58,7 @@ ON_BOTH(a_value_is_set_once_and_wakes_those_who_wait) {
   CHECK(members[1].set("id", id) == Outcome::ok && members[2].set("id", id) == Outcome::ok);
   waiter.join();
   CHECK_THROWS(members[2].set("id", "other"), STOKER_E_EXISTS, "set only once");
-  members[0].set("", ""), members[0].set("large", large);
+  stoker::require(members[0].set("", "")), stoker::require(members[0].set("large", large));
   CHECK(members[1].get("") == "" && members[2].get("large") == large && members[2].get("id") == id);
   CHECK_THROWS(members[0].set("larger", large + "x"), STOKER_E_LIMIT, "the most is 4194304");
   CHECK_THROWS(members[0].get(string(1025, 'k')), STOKER_E_LIMIT, "the most is 1024");

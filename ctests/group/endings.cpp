@@ -6,7 +6,7 @@ ON_BOTH(a_killed_rank_fails_every_call_of_every_other) {
     Group group = venue.join(4, 2);
     // Its child must not keep it alive.
     if (fork() == 0) stay();
-    group.set("ready", "");
+    stoker::require(group.set("ready", ""));
     stay();
   });
   Group members[]{venue.open(4, 0), venue.open(4, 1), venue.open(4, 3)};
@@ -144,7 +144,7 @@ ON_BOTH(a_goodbye_gets_through_right_after_the_server_was_slow) {
 
 ON_BOTH(one_who_leaves_is_not_dead_and_its_values_stay) {
   auto members = venue.fill(3);
-  members[0].set("k", "v");
+  stoker::require(members[0].set("k", "v"));
   CHECK(members[1].barrier(0ms) == Outcome::timeout && members[2].barrier(0ms) == Outcome::timeout);
   CHECK(members[0].barrier() == Outcome::ok);
   members[0].release();
@@ -170,7 +170,7 @@ ON_BOTH(a_job_that_is_killed_and_started_again_at_once_sees_nothing_of_the_last)
           EVENTUALLY(awaits(group, "rank 3 is missing"));
         } else {
           CHECK(group.join(30s) && !group.get("of " + to_string(rank), 0ms));
-          group.set("of " + to_string(rank), to_string(attempt));
+          stoker::require(group.set("of " + to_string(rank), to_string(attempt)));
           CHECK(group.get("of " + to_string(3 - rank), 30s) == to_string(attempt));
           CHECK(rank == attempt % 4 || group.barrier(20ms) == Outcome::timeout);
         }
@@ -186,7 +186,7 @@ ON_BOTH(a_job_that_is_killed_and_started_again_at_once_sees_nothing_of_the_last)
 
 ON_BOTH(a_new_job_can_start_while_the_last_still_holds_on) {
   auto last = venue.fill(2);
-  last[0].set("k", "old");
+  stoker::require(last[0].set("k", "old"));
   auto next = venue.fill(2);
   last.clear();
   CHECK(!next[0].get("k", 0ms));
@@ -222,7 +222,7 @@ ON_BOTH(a_member_that_has_ended_holds_no_thread_or_descriptor) {
 TEST(nothing_is_left_on_redis_after_a_clean_end_or_a_kill) {
   Venue venue(Kind::redis);
   auto members = venue.fill(3);
-  members[0].set("k", "v");
+  stoker::require(members[0].set("k", "v"));
   for (int i = 0; i < 20; i++) pass_barrier(members);
   CHECK(venue.redis->ask("dbsize") == "2");
   members.clear();
@@ -230,7 +230,7 @@ TEST(nothing_is_left_on_redis_after_a_clean_end_or_a_kill) {
 
   Child job([&] {
     auto doomed = venue.fill(3, "?ttl=1s");
-    doomed[0].set("k", "v"), doomed[1].barrier(0ms), doomed[2].release();
+    stoker::require(doomed[0].set("k", "v")), static_cast<void>(doomed[1].barrier(0ms)), doomed[2].release();
     raise(SIGSTOP);
   });
   job.await_stop();
@@ -241,7 +241,7 @@ TEST(nothing_is_left_on_redis_after_a_clean_end_or_a_kill) {
 TEST(a_barrier_outlives_a_flush_and_a_lost_or_damaged_value_is_an_error) {
   Venue venue(Kind::redis);
   auto members = venue.fill(2);
-  members[0].set("k", "v");
+  stoker::require(members[0].set("k", "v"));
   pass_barrier(members);
   venue.redis->ask("hset '" + venue.redis->ask("keys '*:values'") + "' k STOKERg1-not-the-checksum");
   CHECK_THROWS(members[1].get("k"), STOKER_E_IO, "damaged");

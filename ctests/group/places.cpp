@@ -223,7 +223,7 @@ TEST(a_cluster_keeps_each_group_in_one_slot_and_a_group_follows_its_keys) {
   std::vector<Group> members;
   for (Server &node : nodes) members.push_back(Group({"job", node.url, 2}));
   for (Group &member : members) CHECK(member.join(30s));
-  members[0].set("k", "v");
+  stoker::require(members[0].set("k", "v"));
   pass_barrier(members);
   const bool on_first = nodes[0].ask("dbsize") == "2";
   Server &from = nodes[!on_first], &to = nodes[on_first];

@@ -152,6 +152,34 @@ class Headers(Case):
         """
         run(CXX, *STRICT, f"-I{PREFIX}/include", "-std=c++17", "-x", "c++", "-", given=program)
 
+    def test_the_compiler_warns_of_an_ignored_result_that_tells_of_a_loss(self) -> None:
+        ignored = [
+            "Producer().push({}, 0, forever)",
+            "Producer().reserve()",
+            "Consumer().front()",
+            "check(STOKER_TIMEOUT)",
+            "Channel().sync()",
+            "Stream().done()",
+            "Group().join()",
+            'Group().get("key")',
+            'Group().broadcast("data")',
+            'Cache().get_or_compute("category", "key", [] { return std::string(); })',
+            "Watch().wait()",
+            "Runner().call({})",
+            "tune({})",
+            "Module::compile({}, forever)",
+            "tensor.value(forever)",
+            "tensor.data({}, forever)",
+            "tensor.to_dlpack()",
+            "Buckets().data(0, {}, forever)",
+        ]
+        opening = ["#include <stoker.hpp>", "using namespace stoker;", "void ignore(Tensor &tensor) {"]
+        program = "\n".join([*opening, *(f"{call};" for call in ignored), "}"])
+        with self.assertRaises(AssertionError) as refusal:
+            run(CXX, *STRICT, f"-I{PREFIX}/include", "-std=c++17", "-x", "c++", "-", given=program)
+        warned = re.findall(r"<stdin>:(\d+):\d+: error: ignoring", str(refusal.exception))
+        self.assertEqual([program.splitlines()[int(line) - 1][:-1] for line in warned], ignored)
+
 
 class FindPackage(Case):
     def test_both_targets_work(self) -> None:

@@ -50,7 +50,7 @@ TEST(a_build_by_nvrtc_and_a_launch) {
     static int out;
     out = 0;
     repeatable([&] { return module.kernel("answer"); }).launch(stream, {}, buffer.address().data());
-    buffer.read(stream, 0, &out, sizeof out), stream.sync();
+    buffer.read(stream, 0, &out, sizeof out), stoker::require(stream.sync());
     CHECK_EQ(out, 42);
   });
 }

@@ -26,10 +26,10 @@ static void use(const string &device) {
   for (int i = 0; i < 4; i++) buffers.push_back(repeatable([&] { return Buffer(first, BYTES); }));
   repeatable([&] { buffers[0].write(first, 0, sent.data(), BYTES); });
   repeatable([&] { buffers[3].fill(first, 0, BYTES, 'x'); });
-  repeatable([&] { first.record(end); }), repeatable([&] { second.wait(end); });
+  repeatable([&] { first.record(end); }), repeatable([&] { stoker::require(second.wait(end)); });
   repeatable([&] { buffers[3].copy_from(second, 0, buffers[0], 0, BYTES - 1); });
   repeatable([&] { second.add_callback([](stoker_status) { callbacks--; }), callbacks++; });
-  second.sync(), end.sync();
+  stoker::require(second.sync()), stoker::require(end.sync());
   CHECK(repeatable([&] { return end.elapsed_since(start); }).count() >= 0);
 
   // The last buffer is alone in its chunk, and moves into the first.
@@ -38,11 +38,11 @@ static void use(const string &device) {
   const Buffer pinned = repeatable([&] { return Buffer::pinned(device, BYTES); });
   repeatable([&] { pinned.copy_from(first, 0, buffers[3], 0, BYTES); });
   repeatable([&] { buffers[0].read(first, 0, received, BYTES); });
-  first.sync();
+  stoker::require(first.sync());
   CHECK(string(received, BYTES) == sent);
   CHECK(string(static_cast<char *>(pinned.address().data()), BYTES) == sent.substr(0, BYTES - 1) + "x");
   memset(received, 0, BYTES);
-  stoker::Device(device).sync();
+  stoker::require(stoker::Device(device).sync());
 }
 
 TEST(the_cpu) {

@@ -35,7 +35,7 @@ static void differentiate(const string &device, int64_t side) {
   const Tensor loss = channel.apply(Op("ReduceSum"), {channel.apply(Op("Relu"), {channel.apply(Op("Add"), {product, x})})});
   const auto gradients = tape.gradients(loss);
   expect(product, count, 6.0f * side), expect(gradients[0], count, 2.0f * side);
-  channel.sync();
+  stoker::require(channel.sync());
 }
 
 static void hand_round(const string &device, int64_t side) {
@@ -59,7 +59,7 @@ static void hand_round(const string &device, int64_t side) {
   const stoker::Buckets buckets(channel, {loaded.at("view"), loaded.at("imported")});
   CHECK_EQ(buckets.data(0).size, 2 * ones.size() * sizeof(float));
   for (const Tensor &tensor : buckets.unpack()) expect(tensor.to("cpu0"), ones.size(), 1);
-  channel.sync();
+  stoker::require(channel.sync());
 }
 
 // The kernels come from the case's cache, which the first run fills.

@@ -37,9 +37,9 @@ TEST(spans_on_a_gpu) {
     auto upload = [] {
       const stoker::Queue queue({"gpu0", "q", {64}, 2});
       stoker::Consumer consumer = queue.consumer();
-      queue.producer().push({stoker::bytes("batch", 5)});
+      stoker::require(queue.producer().push({stoker::bytes("batch", 5)}));
       stoker::require(static_cast<stoker_status>(consumer.front().outcome));
-      stoker::Device("gpu0").sync();
+      stoker::require(stoker::Device("gpu0").sync());
     };
     record(upload, "queue.upload");
   });

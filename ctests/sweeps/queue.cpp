@@ -23,7 +23,7 @@ static void consume(stoker::Consumer &consumer, int number, const stoker::Stream
   CHECK(batch.sequence == static_cast<uint64_t>(number) && batch[0].size == BYTES);
   // A copy that is queued may land after a failed wait.
   static char copy[BYTES];
-  if (stream) stream.copy(copy, batch[0].data, BYTES, STOKER_COPY_TO_HOST), stream.sync();
+  if (stream) stream.copy(copy, batch[0].data, BYTES, STOKER_COPY_TO_HOST), stoker::require(stream.sync());
   CHECK(string(stream ? copy : static_cast<char *>(batch[0].data), BYTES) == value_for(number, BYTES));
   if (number % 2) consumer.take();
   else consumer.pop();
@@ -37,14 +37,14 @@ static void pass_batches(const string &device, uint32_t flags, bool bound) {
   if (bound) repeatable([&] { consumer.bind(stream); });
   try {
     for (int number = 0; number < BATCHES; number++) push(producer, number), consume(consumer, number, stream);
-    push(producer, 0), queue.reset(9), push(producer, 9), consume(consumer, 9, stream);
+    push(producer, 0), stoker::require(queue.reset(9)), push(producer, 9), consume(consumer, 9, stream);
   } catch (const stoker::Error &error) {
     // A failed copy closes the queue to its producers. The consumer is told why.
-    if (error.status() == STOKER_CLOSED) consumer.front();
+    if (error.status() == STOKER_CLOSED) static_cast<void>(consumer.front());
     throw;
   }
   CHECK_CONTAINS(queue.describe().c_str(), "\"q\"");
-  producer.release(), queue.shutdown();
+  producer.release(), stoker::require(queue.shutdown());
 }
 
 // A process that meets no fault, and is killed when its scope ends.
@@ -88,7 +88,7 @@ TEST(the_owner_of_a_shared_queue) {
         }
       }
       for (int number = 0; number < BATCHES; number++) push(producer, number);
-      producer.reserve();
+      static_cast<void>(producer.reserve());
       pause();
     });
     stoker_array column;

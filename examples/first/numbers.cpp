@@ -5,7 +5,8 @@
 int main() {
   stoker::Queue queue({"cpu", "numbers", {sizeof(int)}});  // device, name, and the size of each column
   std::thread loader([producer = queue.producer()]() mutable {
-    for (int i = 0; i < 3; i++) producer.push({stoker::bytes(&i, sizeof i)}, i == 2 ? STOKER_BATCH_LAST : 0);
+    for (int i = 0; i < 3; i++)
+      stoker::require(producer.push({stoker::bytes(&i, sizeof i)}, i == 2 ? STOKER_BATCH_LAST : 0));
   });
   stoker::Consumer consumer = queue.consumer();
   while (stoker::Batch batch = consumer.front()) {

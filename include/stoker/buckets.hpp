@@ -23,7 +23,7 @@ class Buckets : public Handle {
   /// One bucket in its device's memory, to be overwritten before `unpack`. It waits as a Tensor's `data` does.
   Array data(size_t index, const Stream &stream = {}) const { return *data(index, stream, forever); }
 
-  std::optional<Array> data(size_t index, const Stream &stream, Timeout timeout) const {
+  [[nodiscard]] std::optional<Array> data(size_t index, const Stream &stream, Timeout timeout) const {
     Array data{};
     if (detail::timed_out(stoker_buckets_data(handle_, index, stream.get(), timeout.milliseconds(), &data)))
       return std::nullopt;

@@ -82,8 +82,8 @@ class Cache : public Handle {
   /// What it throws is thrown again here, and reaches the waiters as an Error with its text: STOKER_E_PEER, unless
   /// it was an Error. Returns nothing if `timeout` passes during the wait for another.
   template <class Compute>
-  std::optional<Value> get_or_compute(const std::string &category, ByteView key, Compute compute,
-                                      Timeout timeout = forever) const {
+  [[nodiscard]] std::optional<Value> get_or_compute(const std::string &category, ByteView key, Compute compute,
+                                                    Timeout timeout = forever) const {
     Computation<Compute> computation{compute, nullptr};
     Value value;
     stoker_status status =

@@ -131,7 +131,7 @@ class Module : public Handle {
   }
 
   /// Returns nothing if `timeout` passes. The build goes on, and the same call again rejoins it.
-  static std::optional<Module> compile(const CompileOptions &options, Timeout timeout) {
+  [[nodiscard]] static std::optional<Module> compile(const CompileOptions &options, Timeout timeout) {
     Module module;
     detail::RawCompileOptions lent(options);
     if (detail::timed_out(stoker_compile(&lent.raw, timeout.milliseconds(), &module.handle_))) return std::nullopt;

@@ -21,7 +21,7 @@ struct GroupServerOptions {
 /// An embedded server, which runs until this object ends.
 class GroupServer : public Handle {
  public:
-  explicit GroupServer(const GroupServerOptions &options = {}) {
+  [[nodiscard]] explicit GroupServer(const GroupServerOptions &options = {}) {
     stoker_group_server_options plain{};
     plain.struct_size = sizeof plain;
     plain.address = detail::null_if_empty(options.address);
@@ -74,7 +74,7 @@ class Group : public Handle {
   using Handle::get;
 
   /// Nothing if the group is not complete in time.
-  std::optional<Seat> join(Timeout timeout = forever) const {
+  [[nodiscard]] std::optional<Seat> join(Timeout timeout = forever) const {
     Seat seat;
     stoker_status status = stoker_group_join(handle_, timeout.milliseconds(), &seat.rank, &seat.size, &seat.root);
     return check(status) == Outcome::ok ? std::optional(seat) : std::nullopt;
@@ -85,7 +85,7 @@ class Group : public Handle {
   }
 
   /// Nothing if nobody sets the key in time.
-  std::optional<std::string> get(const std::string &key, Timeout timeout = forever) const {
+  [[nodiscard]] std::optional<std::string> get(const std::string &key, Timeout timeout = forever) const {
     return bytes_of([&](stoker_array *value, stoker_handle *hold) {
       return stoker_group_get(handle_, key.c_str(), timeout.milliseconds(), value, hold);
     });
@@ -96,7 +96,7 @@ class Group : public Handle {
   }
 
   /// The root's `data`, or nothing if some member has not made this call in time.
-  std::optional<std::string> broadcast(ByteView data, Timeout timeout = forever) const {
+  [[nodiscard]] std::optional<std::string> broadcast(ByteView data, Timeout timeout = forever) const {
     return bytes_of([&](stoker_array *value, stoker_handle *hold) {
       return stoker_group_broadcast(handle_, data.data, data.size, timeout.milliseconds(), value, hold);
     });

@@ -22,8 +22,8 @@ class Error : public std::runtime_error {
   stoker_status status_;
 };
 
-/// How a call that did not fail ended.
-enum class Outcome : stoker_status {
+/// How a call that did not fail ended. Unless it is `ok`, the call has not done its work: `require` throws then.
+enum class [[nodiscard]] Outcome : stoker_status {
   ok = STOKER_OK,
   miss = STOKER_MISS,
   timeout = STOKER_TIMEOUT,
@@ -43,6 +43,9 @@ inline void require(stoker_status status) {
   if (outcome == Outcome::ok) return;
   throw Error(status, outcome == Outcome::timeout ? stoker_last_error() : stoker_status_name(status));
 }
+
+/// Throws unless `outcome` is ok, as in `require(producer.push(columns))`.
+inline void require(Outcome outcome) { require(static_cast<stoker_status>(outcome)); }
 
 /// How long a call may wait: any std::chrono duration, or `forever`. A duration that is not positive polls.
 class Timeout {

@@ -13,7 +13,7 @@ using Record = stoker_log_record;
 /// Receives the log for as long as it lives; then the log goes back to standard error. Make one at a time.
 class Handler {
  public:
-  explicit Handler(std::function<void(const Record &)> receive) : receive_(std::move(receive)) {
+  [[nodiscard]] explicit Handler(std::function<void(const Record &)> receive) : receive_(std::move(receive)) {
     require(stoker_log_set_handler(call, this));
   }
   Handler(const Handler &) = delete;

@@ -49,7 +49,7 @@ struct QueueOptions {
 };
 
 /// What reserve or front came to. It is true if it has columns, which last until the endpoint's next call.
-struct Batch {
+struct [[nodiscard]] Batch {
   Outcome outcome = Outcome::closed;
   uint64_t sequence = 0;
   Array *columns = nullptr;

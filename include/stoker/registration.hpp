@@ -64,7 +64,7 @@ class Registration : public Handle {
  public:
   Registration() noexcept = default;
 
-  explicit Registration(OpDefinition definition) {
+  [[nodiscard]] explicit Registration(OpDefinition definition) {
     auto owned = std::make_unique<OpDefinition>(std::move(definition));
     stoker_op_definition raw{};
     raw.struct_size = sizeof raw;

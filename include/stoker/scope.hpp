@@ -28,8 +28,7 @@ class Scope : public Handle {
   /// The nearest tensor of this name, or an empty one.
   Tensor get(const std::string &name, uint32_t flags = 0) const {
     stoker_tensor tensor = 0;
-    check(stoker_scope_get(handle_, name.c_str(), flags, &tensor));
-    return Tensor(tensor);
+    return check(stoker_scope_get(handle_, name.c_str(), flags, &tensor)) == Outcome::ok ? Tensor(tensor) : Tensor();
   }
 
   /// As `get`, but throws if there is none.

@@ -23,7 +23,7 @@ class Event : public Handle {
     return check(stoker_event_sync(handle_, timeout.milliseconds()));
   }
 
-  bool done() const { return check(stoker_event_sync(handle_, 0)) == Outcome::ok; }
+  [[nodiscard]] bool done() const { return check(stoker_event_sync(handle_, 0)) == Outcome::ok; }
 
   std::chrono::nanoseconds elapsed_since(const Event &start) const {
     uint64_t nanoseconds = 0;
@@ -87,7 +87,7 @@ class Stream : public Handle {
     return check(stoker_stream_sync(handle_, timeout.milliseconds()));
   }
 
-  bool done() const { return check(stoker_stream_sync(handle_, 0)) == Outcome::ok; }
+  [[nodiscard]] bool done() const { return check(stoker_stream_sync(handle_, 0)) == Outcome::ok; }
 
  private:
   using Callback = std::function<void(stoker_status)>;

@@ -39,7 +39,7 @@ class Tensor : public Handle {
   /// The dense elements in host memory, read-only, for as long as this object lives.
   Array value() const & { return *value(forever); }
 
-  std::optional<Array> value(Timeout timeout) const & {
+  [[nodiscard]] std::optional<Array> value(Timeout timeout) const & {
     Array host{};
     if (detail::timed_out(stoker_tensor_value(handle_, timeout.milliseconds(), &host))) return std::nullopt;
     return host;
@@ -64,7 +64,7 @@ class Tensor : public Handle {
   /// The dense elements in its device's memory. With a stream, that stream waits for them in the caller's place.
   Array data(const Stream &stream = {}) const & { return *data(stream, forever); }
 
-  std::optional<Array> data(const Stream &stream, Timeout timeout) const & {
+  [[nodiscard]] std::optional<Array> data(const Stream &stream, Timeout timeout) const & {
     Array data{};
     if (detail::timed_out(stoker_tensor_data(handle_, stream.get(), timeout.milliseconds(), &data)))
       return std::nullopt;
@@ -76,7 +76,7 @@ class Tensor : public Handle {
   void data(const Stream & = {}, Timeout = forever) const && = delete;
 
   /// A DLManagedTensorVersioned, whose deleter the caller must call. It waits as `data` does; a timeout gives nullptr.
-  void *to_dlpack(const Stream &stream = {}, Timeout timeout = forever) const {
+  [[nodiscard]] void *to_dlpack(const Stream &stream = {}, Timeout timeout = forever) const {
     void *managed = nullptr;
     detail::timed_out(stoker_tensor_to_dlpack(handle_, stream.get(), timeout.milliseconds(), &managed));
     return managed;

@@ -47,7 +47,7 @@ stoker_status judging(const std::string &candidate, Body body) noexcept {
 }  // namespace detail
 
 /// As stoker_timed_result.
-struct TimedResult {
+struct [[nodiscard]] TimedResult {
   /// One of STOKER_TIMED_*.
   uint32_t outcome;
   int32_t code;
@@ -133,7 +133,7 @@ struct Tuned : Handle {
 };
 
 /// Returns nothing if `timeout` passes during the wait for another's tuning.
-inline std::optional<Tuned> tune(const TuneOptions &given, Timeout timeout = forever) {
+[[nodiscard]] inline std::optional<Tuned> tune(const TuneOptions &given, Timeout timeout = forever) {
   std::list<stoker_timed_call> calls;
   std::list<detail::RawCompileOptions> requests;
   std::vector<stoker_tune_candidate> candidates;

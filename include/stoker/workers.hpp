@@ -64,7 +64,7 @@ class Watch : public Handle {
   void remove(int32_t pid) const { require(stoker_watch_remove(handle_, pid)); }
 
   /// A process that has failed, if any has by the deadline.
-  std::optional<Failure> wait(Timeout timeout = forever) const {
+  [[nodiscard]] std::optional<Failure> wait(Timeout timeout = forever) const {
     Failure failure;
     stoker_status status =
         stoker_watch_wait(handle_, timeout.milliseconds(), &failure.pid, &failure.signal, &failure.exit_code);
