@@ -11,6 +11,7 @@ use crate::device::{Device, Stream, entry_points};
 use crate::error::{Error, Result, Status, error};
 use crate::log::emit;
 use crate::platform::{self, toolkit};
+use crate::sys::float_environment::preserved;
 use crate::sys::fork::PerProcess;
 use crate::sys::lock::Mutex;
 
@@ -173,7 +174,7 @@ impl Handle {
         let mut raw = spare.map_or(ptr::null_mut(), |spare| spare.0);
         if raw.is_null() {
             // SAFETY: the handle is writable.
-            outcome(device, "cublasCreate", unsafe { (functions.cublasCreate_v2)(&mut raw) })?;
+            outcome(device, "cublasCreate", preserved(|| unsafe { (functions.cublasCreate_v2)(&mut raw) }))?;
         }
         // SAFETY: both are live, and of one context.
         let code = unsafe { (functions.cublasSetStream_v2)(raw, stream.raw().unwrap_or_default().cast()) };

@@ -116,6 +116,6 @@ impl Loaded {
 impl Drop for Loaded {
     fn drop(&mut self) {
         // SAFETY: the handle is ours, and this is its one close.
-        super::fork_hold::during(|| unsafe { libc::dlclose(self.handle.as_ptr()) });
+        super::loader::guarded(|| unsafe { libc::dlclose(self.handle.as_ptr()) });
     }
 }

@@ -35,7 +35,7 @@ impl Library {
         let path = CString::new(path.as_os_str().as_bytes()).map_err(|_| "its path has a NUL".to_owned())?;
         // SAFETY: the path is a C string, and the error's text is copied before this thread's next call.
         unsafe {
-            NonNull::new(super::fork_hold::during(|| libc::dlopen(path.as_ptr(), flags))).map(Self).ok_or_else(|| {
+            NonNull::new(guarded(|| libc::dlopen(path.as_ptr(), flags))).map(Self).ok_or_else(|| {
                 let why = NonNull::new(libc::dlerror());
                 why.map(|why| CStr::from_ptr(why.as_ptr()).to_string_lossy().into_owned()).unwrap_or_default()
             })
@@ -68,6 +68,11 @@ impl Library {
             Some(path_of(CStr::from_ptr(map.as_ref()?.name).to_bytes()))
         }
     }
+}
+
+/// Makes a call to the loader that runs a library's initialisers or finalisers.
+pub(super) fn guarded<R>(call: impl FnOnce() -> R) -> R {
+    super::fork_hold::during(|| super::float_environment::preserved(call))
 }
 
 fn path_of(bytes: &[u8]) -> PathBuf {

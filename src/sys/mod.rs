@@ -10,6 +10,7 @@ pub mod elf;
 pub mod exit;
 pub mod fault;
 pub mod file;
+pub mod float_environment;
 pub mod fork;
 mod fork_hold;
 pub mod futex;

@@ -8,7 +8,7 @@ use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::*};
 
-use super::{Deadline, fault, futex, signal};
+use super::{Deadline, fault, float_environment, futex, signal};
 
 type Body = (&'static CStr, Box<dyn FnOnce() + Send>);
 
@@ -26,6 +26,11 @@ pub fn spawn(name: &'static CStr, body: impl FnOnce() + Send + 'static) -> io::R
     }
 
     fault::check("sys.thread")?;
+    let environment = float_environment::saved();
+    let body = move || {
+        environment.inspect(|environment| environment.install());
+        body();
+    };
     let body: *mut Body = Box::into_raw(Box::new((name, Box::new(body))));
     let (mut thread, mut attributes) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     let attributes = attributes.as_mut_ptr();

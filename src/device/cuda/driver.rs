@@ -9,7 +9,7 @@ use once_cell::race::OnceBox;
 use super::entry_points;
 use crate::error::{Error, Result, Status, bail, error};
 use crate::platform::{self, Library};
-use crate::sys::loader;
+use crate::sys::{float_environment, loader};
 
 entry_points! {
     pub(super) struct Functions like sys {
@@ -77,7 +77,9 @@ macro_rules! call {
     ($function:ident($($argument:expr),* $(,)?)) => {
         $crate::device::cuda::driver::outcome(
             stringify!($function),
-            ($crate::device::cuda::driver::functions().$function)($($argument),*),
+            $crate::sys::float_environment::preserved(|| {
+                ($crate::device::cuda::driver::functions().$function)($($argument),*)
+            }),
         )
     };
 }
@@ -144,7 +146,7 @@ pub(super) fn start() -> Result<()> {
     })?;
     let _ = DRIVER.set(Box::new((library, found)));
     // SAFETY: it takes no flags.
-    let code = unsafe { (functions().cuInit)(0) };
+    let code = float_environment::preserved(|| unsafe { (functions().cuInit)(0) });
     let remedy = match code {
         0 => return Ok(()),
         _ if code == CUresult::CUDA_ERROR_STUB_LIBRARY as u32 => {

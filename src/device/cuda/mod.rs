@@ -123,8 +123,9 @@ impl Backend for Gpu {
     }
 
     fn adopt_thread(&self) -> Result<()> {
+        let context = self.context().raw()?;
         // SAFETY: the context is never released.
-        unsafe { call!(cuCtxSetCurrent(self.context().raw()?)) }?;
+        unsafe { call!(cuCtxSetCurrent(context)) }?;
         // In the default mode, our waits could spoil a graph that any of the host's threads is capturing.
         exchange_capture_mode(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED).map(drop)
     }

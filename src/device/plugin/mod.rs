@@ -13,7 +13,7 @@ use crate::error::{Error, Result, bail, error};
 use crate::platform::{self, Library};
 use crate::sys::fork::{Inherited, PerProcess};
 use crate::sys::lock::Mutex;
-use crate::sys::{file, loader};
+use crate::sys::{file, float_environment, loader};
 use crate::{flags, log};
 
 /// A plug-in that has been loaded, and stays so.
@@ -120,7 +120,7 @@ unsafe fn read_table(library: Library, loaded: &[&Plugin]) -> Result<Table> {
     // SAFETY: the header gives the function this type.
     let table = unsafe {
         let entry = std::mem::transmute::<*mut c_void, unsafe extern "C" fn() -> *const u8>(entry.as_ptr());
-        Table::read(entry())?
+        Table::read(float_environment::preserved(|| entry()))?
     };
     match loaded.iter().find(|known| known.kind.name == table.kind) {
         Some(known) => bail!(Exists, "the type {:?} is {}'s; remove one of the two", table.kind, known.path.display()),

@@ -9,6 +9,7 @@ use crate::abi::{STOKER_OK, STOKER_TIMEOUT, stoker_status};
 use crate::device::DeviceName;
 use crate::device::backend::{Backend, Driver};
 use crate::error::{Error, Result, Status, bail};
+use crate::sys::float_environment;
 
 /// More than any machine has: a greater count is a plug-in's mistake.
 const MAX_DEVICES: u32 = 4096;
@@ -27,7 +28,10 @@ unsafe impl Sync for Table {}
 /// Calls an entry that returns a status. One that is absent is unsupported.
 macro_rules! call {
     ($table:expr, $entry:ident($($argument:expr),*)) => {
-        $table.outcome(stringify!($entry), $table.entries.$entry.map(|entry| entry($($argument),*)))
+        $table.outcome(
+            stringify!($entry),
+            $table.entries.$entry.map(|entry| $crate::sys::float_environment::preserved(|| entry($($argument),*))),
+        )
     };
 }
 
@@ -118,7 +122,7 @@ fn check_groups(table: &stoker_plugin) -> Result<()> {
 impl Driver for Table {
     fn detect(&self) -> bool {
         // SAFETY: the entry has no preconditions.
-        self.entries.detect.is_none_or(|detect| unsafe { detect() } != 0)
+        self.entries.detect.is_none_or(|detect| float_environment::preserved(|| unsafe { detect() }) != 0)
     }
 
     fn start(&self) -> Result<Vec<Box<dyn Backend>>> {
