@@ -113,13 +113,23 @@ TEST(only_the_environment_that_matters_counts) {
 
   options = text(USES_VALUE);
   options.compiler = script("wrapper", "exec cc $MY_CFLAGS -DVALUE=$BASE+MORE \"$@\"");
-  options.environment = {"BASE"};
   setenv("BASE", "10", 1), setenv("MY_CFLAGS", "-DMORE=1", 1);
   CHECK_BUILDS(options, 11, "");
   setenv("BASE", "20", 1);
   CHECK_BUILDS(options, 21, "BASE has changed");
   setenv("MY_CFLAGS", "-DMORE=2", 1);
   CHECK_BUILDS(options, 22, "MY_CFLAGS has changed");
+}
+
+TEST(a_wrappers_files_of_settings_count) {
+  put("tools/settings", "BASE=10\n"), put("more", "-DMORE=1");
+  CompileOptions options = text(USES_VALUE);
+  options.compiler = script("tools/cc", ". \"$(dirname \"$0\")/settings\"\nexec gcc -DVALUE=$BASE+MORE $(cat \"$HERE/more\") \"$@\"");
+  CHECK_BUILDS(options, 11, "");
+  put("tools/settings", "BASE=20\n");
+  CHECK_BUILDS(options, 21, "settings has changed");
+  put("more", "-DMORE=2");
+  CHECK_BUILDS(options, 22, "more has changed");
 }
 
 TEST(a_system_header_is_read_again_after_an_edit_that_keeps_size_and_time) {
@@ -258,19 +268,15 @@ TEST(a_precompiled_header_that_appears_is_seen) {
 }
 
 TEST(what_cannot_be_known_is_built_every_time) {
-  put("data", "1"), put("pre/value.h", define(1)), put("other.c", "int other;");
+  put("pre/value.h", define(1)), put("other.c", "int other;");
   run("gcc -O2 -fPIC pre/value.h");
-  CompileOptions embeds = text("extern const char data[]; __asm__(\".pushsection .rodata; data: .incbin \\\"" + at("data") +
-                               "\\\"; .popsection\"); int answer(void) { return data[0] - '0'; }");
   CompileOptions dated = text("const char *when = __TIME__;" "\n" + define(1) + USES_VALUE);
   CompileOptions precompiled = text("#include <value.h>\n" + USES_VALUE), two_sources = text(define(1) + USES_VALUE);
   precompiled.args = {"-I" + at("pre")}, two_sources.args = {at("other.c")};
-  for (const CompileOptions &options : {embeds, dated, precompiled, two_sources}) {
+  for (const CompileOptions &options : {dated, precompiled, two_sources}) {
     CHECK_EQ(answer(Module(options)), 1);
     CHECK_CONTAINS(Module(options).describe().c_str(), "it cannot be cached");
   }
-  put("data", "2");
-  CHECK_EQ(answer(Module(embeds)), 2);
 }
 
 TEST(an_input_that_changes_during_the_build_gives_no_stale_result) {

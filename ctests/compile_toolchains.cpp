@@ -136,6 +136,33 @@ TEST(a_header_that_only_an_external_compiler_can_find_needs_a_depfile) {
   }
 }
 
+TEST(an_external_commands_system_headers_count_under_mmd) {
+  put("k.c", "#include <v.h>\nint answer(void) { return V; }");
+  for (const char *option : {"-MMD", "-Wp,-MMD,{depfile}"}) {
+    CompileOptions options = external_cc({"-isystem", "inc", option}, false);
+    if (!has(option, "{depfile}")) options.args.insert(options.args.end(), {"-MF", "{depfile}"});
+    put("inc/v.h", "#define V 1\n");
+    CHECK_BUILDS(options, 1, "");
+    put("inc/v.h", "#define V 2\n");
+    CHECK_BUILDS(options, 2, "v.h has changed");
+  }
+}
+
+TEST(an_external_commands_libraries_count) {
+  auto archive = [](const std::string &folder, int value) {
+    put(folder + "/v.c", "int value(void) { return " + std::to_string(value) + "; }");
+    CHECK_EQ(system(script("commands", "cd \"$HERE/" + folder + "\" && cc -fPIC -c v.c && ar rcs libv.a v.o").c_str()), 0);
+  };
+  put("k.c", "int value(void); int answer(void) { return value(); }");
+  CompileOptions options = external_cc({"-Learly", "-Wl,-Llate", "-lv"}, true);
+  archive("late", 1);
+  CHECK_BUILDS(options, 1, "");
+  archive("late", 2);
+  CHECK_BUILDS(options, 2, "libv.a has changed");
+  archive("early", 3);
+  CHECK_BUILDS(options, 3, "early/libv.a has appeared");
+}
+
 TEST(a_folder_of_headers_may_depend_on_the_target) {
   CompileOptions options = imaginary();
   options.source = "#include <v.h>\n", options.args = {"-I" + at("sdk/{target}")};

@@ -2,15 +2,15 @@
 
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
-use std::ffi::OsStr;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use super::assembly::Reads;
 use super::folders::{ABSOLUTE, Base, Place};
-use super::inputs::{Input, Kind, SECOND, UNREADABLE, World, is_absence, stamp};
+use super::inputs::{COVERS_ASSEMBLY, Input, Kind, SECOND, UNREADABLE, World, is_absence, stamp};
 use super::plan::read_file;
 use super::scan::find;
+use super::script::{self, as_path};
 use super::wire::Writer;
 use crate::platform;
 use crate::sys::file::{self, Facts};
@@ -29,32 +29,23 @@ pub(super) struct Evidence<'a> {
     pub inputs: Writer,
     /// The text of each script among the programs.
     pub scripts: Vec<Vec<u8>>,
+    /// What the assembler may read, as far as the sources and arguments show before preprocessing.
+    pub assembly: Reads,
     /// A file that changed during the build.
     pub changed: Option<PathBuf>,
     /// Why the list cannot be whole.
     pub unknowable: OnceCell<String>,
 }
 
-fn as_path(bytes: &[u8]) -> &Path {
-    OsStr::from_bytes(bytes).as_ref()
-}
-
-/// Whatever in a script could be a path or a program's name.
-pub(super) fn script_words(script: &[u8]) -> impl Iterator<Item = &Path> {
-    let is_comment = |line: &[u8]| line.trim_ascii_start().starts_with(b"#") && !line.starts_with(b"#!");
-    let lines = script.split(|&byte| byte == b'\n').filter(move |line| !is_comment(line));
-    let words = lines.flat_map(|line| {
-        let bare = line.split(|byte| byte.is_ascii() && !byte.is_ascii_alphanumeric() && !b"_-+./".contains(byte));
-        bare.chain(line.split(|byte| b"\"'".contains(byte)))
-    });
-    words.filter(|word| !word.is_empty()).map(as_path)
-}
-
 impl<'a> Evidence<'a> {
     /// Call this before the compiler starts.
     pub fn begin(world: World<'a>, scratch: &'a Path, earlier: &'a Earlier) -> Self {
-        let (noted, now, inputs, scripts, unknowable) = Default::default();
-        Self { world, scratch, started: file::fence(), earlier, noted, now, inputs, scripts, changed: None, unknowable }
+        let (noted, now, inputs, scripts, assembly, changed, unknowable) = Default::default();
+        let started = file::fence();
+        let mut evidence =
+            Self { world, scratch, started, earlier, noted, now, inputs, scripts, assembly, changed, unknowable };
+        evidence.fact(Kind::Variable, COVERS_ASSEMBLY);
+        evidence
     }
 
     pub fn give_up(&self, why: String) {
@@ -157,7 +148,7 @@ impl<'a> Evidence<'a> {
         self.look_inside(&file)
     }
 
-    /// Adds a program's libraries; or for a script, whose text it returns, the programs and flags that it mentions.
+    /// Adds a program's libraries; or for a script, whose text it returns, what that mentions.
     fn look_inside(&mut self, program: &Path) -> Option<Vec<u8>> {
         let start = file::File::open(program).and_then(|file| file.read(0, 2));
         let script = start.and_then(|start| (start == b"#!").then(|| read_file(program)).transpose());
@@ -166,19 +157,29 @@ impl<'a> Evidence<'a> {
             platform::dependencies(program).into_iter().for_each(|library| _ = self.fact(Kind::Library, library));
             return None;
         };
-        self.native_in(&script);
-        self.scripts.push(script.clone());
-        for word in script_words(&script) {
-            let name = word.to_string_lossy();
-            let is_variable = name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');
-            if is_variable
-                && (name.contains("FLAGS") || ["CC", "CXX", "COMPILER"].iter().any(|end| name.ends_with(end)))
-            {
-                self.fact(Kind::Variable, word);
-            }
-            self.program(word);
-        }
+        self.script(program, &script);
         Some(script)
+    }
+
+    /// Adds the programs, variables and files of settings that a script mentions.
+    fn script(&mut self, path: &Path, text: &[u8]) {
+        self.native_in(text);
+        self.asm_in(text);
+        self.scripts.push(text.to_vec());
+        script::variables(text).for_each(|name| _ = self.fact(Kind::Variable, name));
+        script::words(text).for_each(|word| _ = self.program(word));
+        let plan = self.world.plan;
+        for file in script::settings(text, path, &plan.environment) {
+            let Ok(place) = file.map(|file| Place::reported(&file)).inspect_err(|spelling| {
+                self.give_up(format!("{} reads settings from {spelling}, which only it can find", path.display()));
+            }) else {
+                continue;
+            };
+            let kind = if self.facts(&plan.folders.path(&place)).is_some() { Kind::File } else { Kind::Presence };
+            if let Some(settings) = self.note(kind, &place).and_then(|file| read_file(&file).ok()) {
+                self.script(path, &settings);
+            }
+        }
     }
 
     pub fn native_in(&mut self, text: &[u8]) {
@@ -187,9 +188,15 @@ impl<'a> Evidence<'a> {
         }
     }
 
+    /// An option may define a macro that is an `asm` statement.
+    fn asm_in(&mut self, text: &[u8]) {
+        let mut words = text.split(|byte| !byte.is_ascii_alphanumeric());
+        self.assembly.indirect |= words.any(|word| word == b"asm");
+    }
+
     /// The files that a script mentions.
     pub fn named_in_script(&mut self, script: &[u8]) {
-        script_words(script).filter(|word| word.is_absolute()).for_each(|word| self.named(word));
+        script::words(script).filter(|word| word.is_absolute()).for_each(|word| self.named(word));
     }
 
     /// The files that an argument may name: response files, linker scripts, archives, plug-ins.
@@ -205,7 +212,8 @@ impl<'a> Evidence<'a> {
     /// Options after which a dependency file does not tell all.
     fn options_in(&mut self, text: &[u8]) {
         const OPAQUE: &str = "-include-pch -fmodule -fcxx-modules -fprofile-use -fprofile-instr-use -fauto-profile \
-            -fbranch-probabilities -ivfsoverlay -trigraphs __TIME__ __DATE__ __TIMESTAMP__ __has_include .incbin";
+            -fbranch-probabilities -ivfsoverlay -trigraphs __TIME__ __DATE__ __TIMESTAMP__ __has_include";
+        self.asm_in(text);
         self.native_in(text);
         if let Some(option) = OPAQUE.split(' ').find(|option| find(text, option.as_bytes()).is_some()) {
             self.give_up(format!("its arguments have {option}"));

@@ -9,7 +9,7 @@ use super::scan::{self, find};
 use super::target::{self, Hardware};
 use super::toolchain::verbose::{self, Verbose};
 use super::wire::Writer;
-use super::{Request, Source, depfile, evidence};
+use super::{Request, Source, depfile, script};
 
 /// A list of targets, and on a second line a card's architecture.
 pub fn targets(text: &str) {
@@ -85,7 +85,7 @@ pub fn words(text: &[u8]) {
     let words = options::split(text);
     let escaped = |word: &Vec<u8>| word.iter().flat_map(|&byte| [b'\\', byte]).chain([b' ']).collect::<Vec<_>>();
     assert_eq!(options::split(&words.iter().flat_map(escaped).collect::<Vec<_>>()), words);
-    assert!(evidence::script_words(text).all(|word| find(text, word.as_os_str().as_bytes()).is_some()));
+    assert!(script::words(text).all(|word| find(text, word.as_os_str().as_bytes()).is_some()));
 }
 
 /// C or C++, whose headers depend neither on how its lines end nor on a line before them.

@@ -143,6 +143,7 @@ impl Trace<'_, '_> {
         if let Some(why) = found.unknowable.or(blind) {
             self.evidence.give_up(format!("{} {why}", path.display()));
         }
+        self.evidence.assembly.merge(found.assembly);
         if found.computed && !self.computed.contains(&folder) {
             self.computed.push(folder.clone());
         }
@@ -221,7 +222,7 @@ impl Trace<'_, '_> {
             Unknown::Searched => (from.is_some() || lookup.name.is_absolute()) && files[0].is_some(),
         };
         if !is_known && !lookup.probe && self.read.is_none() {
-            let advice = "add {depfile} to the command, as in -MD -MF {depfile}";
+            let advice = "add {depfile} to the command, as in -MD -MF {depfile}, and do not use -MMD";
             self.evidence.give_up(format!("only the compiler knows where it finds {:?}; {advice}", lookup.name));
         }
         for (place, read) in looked {

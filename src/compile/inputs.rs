@@ -6,8 +6,9 @@ use std::mem::MaybeUninit;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use super::folders::Base;
-use super::plan::Plan;
+use super::folders::{ABSOLUTE, Base};
+use super::plan::{Plan, read_file};
+use super::scan::scan;
 use super::wire::{Reader, Writer};
 use super::{DIGESTS, VERSIONS, digest, target};
 use crate::cache::Cache;
@@ -19,6 +20,9 @@ const LARGE_FILE: u64 = 1 << 20;
 pub(super) const SECOND: i128 = 1_000_000_000;
 /// Stands for a file that is there and cannot be read.
 pub(super) const UNREADABLE: &[u8] = b"?";
+/// Marks a list of inputs that has the files which the assembler read. Those that release 1.0 stored lack it. As a
+/// variable's name it can never be set, so it holds for every reader.
+pub(super) const COVERS_ASSEMBLY: &str = "=assembly";
 
 /// The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -219,6 +223,43 @@ impl World<'_> {
     /// A sentence for each input of a list that no longer holds.
     pub fn changes(self, inputs: &[u8]) -> impl Iterator<Item = String> {
         let unreadable = || Some("the stored inputs cannot be read".to_owned());
-        Input::all(inputs).filter_map(move |input| input.map_or_else(unreadable, |input| self.change(input)))
+        let changes =
+            Input::all(inputs).filter_map(move |input| input.map_or_else(unreadable, |input| self.change(input)));
+        let unlisted =
+            move || self.may_lack_assembly(inputs).then(|| "its assembly may have read other files".to_owned());
+        changes.chain(std::iter::once_with(unlisted).flatten())
+    }
+
+    /// Whether a list without [`COVERS_ASSEMBLY`] is of a source for which that matters.
+    fn may_lack_assembly(self, inputs: &[u8]) -> bool {
+        let (plan, mut inputs) = (self.plan, Input::all(inputs).flatten().peekable());
+        if plan.prebuilt || inputs.peek().is_some_and(|first| first.name == COVERS_ASSEMBLY) {
+            return false;
+        }
+        let own_files = inputs.filter(|input| input.kind == Kind::File && input.base != ABSOLUTE);
+        let mut texts = own_files.filter_map(|input| read_file(&plan.folders.resolve(input.base, input.name)?).ok());
+        let may_read = |text: &[u8]| scan(text).assembly.is_possible();
+        plan.text.iter().chain(plan.request.headers.iter().map(|(_, text)| text)).any(|text| may_read(text))
+            || texts.any(|text| may_read(&text))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Request, Source};
+    use super::*;
+
+    fn holds(source: &str, inputs: &[u8]) -> bool {
+        let cache = Cache::open(Some("memory")).unwrap();
+        let plan = Plan::new(&Request::new(Source::Text { text: source.into(), name: None }), &cache).unwrap();
+        World { plan: &plan, cache: &cache }.changes(inputs).next().is_none()
+    }
+
+    #[test]
+    fn a_build_without_the_mark_holds_unless_its_assembly_may_read_files() {
+        let (mut marked, name) = (Writer::default(), COVERS_ASSEMBLY.as_ref());
+        Input { kind: Kind::Variable, base: ABSOLUTE, name, value: &[], stamp: &[] }.write(&mut marked);
+        let embeds = r#"asm(".INCBIN \"blob\"");"#;
+        assert_eq!([holds("int x;", &[]), holds(embeds, &[]), holds(embeds, &marked.0)], [true, false, true]);
     }
 }

@@ -3,6 +3,7 @@
 //! A request becomes a plan, and each of its targets a key. Under the key lie a few builds, each with the inputs that
 //! its compiler turned out to use, and one whose inputs all hold is a hit. Whatever cannot be known is built afresh.
 
+mod assembly;
 mod builder;
 mod depfile;
 mod environment;
@@ -21,6 +22,7 @@ mod plan;
 mod record;
 mod request;
 mod scan;
+mod script;
 mod slot;
 mod target;
 mod toolchain;

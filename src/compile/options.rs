@@ -22,6 +22,7 @@ pub(super) const HEADER_FOLDERS: Spellings = Spellings {
 };
 pub(super) const PRELUDES: Spellings =
     Spellings { options: "-include -imacros --include --imacros --pre-include", variables: "" };
+pub(super) const LIBRARIES: Spellings = Spellings { options: "-l --library", variables: "" };
 pub(super) const LIBRARY_FOLDERS: Spellings =
     Spellings { options: "-L --library-path --library-directory", variables: "LIBRARY_PATH" };
 
@@ -93,11 +94,11 @@ impl Options {
         } else if let Some(list) = value_of(&["-Xcompiler", "--compiler-options"]) {
             self.words.push(Vec::new());
             at_commas(list).flat_map(split).for_each(|word| self.add(evidence, &word));
-        } else if let Some(list) = word.strip_prefix(b"-Wp,").or(word.strip_prefix(b"-Wl,")) {
+        } else if let Some(list) = [b"-Wp,", b"-Wa,", b"-Wl,"].iter().find_map(|start| word.strip_prefix(*start)) {
             at_commas(list).for_each(|word| self.add(evidence, word));
         } else if let Some(file) = word.strip_prefix(b"@") {
             self.add_file(evidence, file);
-        } else if !matches!(word, b"-Xpreprocessor" | b"-Xclang" | b"-Xlinker") {
+        } else if !matches!(word, b"-Xpreprocessor" | b"-Xclang" | b"-Xassembler" | b"-Xlinker") {
             self.words.push(word.to_vec());
         }
     }
@@ -117,6 +118,13 @@ impl Options {
 
     pub fn has(&self, word: &[u8]) -> bool {
         self.words.iter().any(|known| known == word)
+    }
+
+    /// Whether they make the compiler take its source for assembly.
+    pub fn name_assembly(&self) -> bool {
+        self.words.iter().any(|word| {
+            ["assembler", "assembler-with-cpp", "-lang-asm"].iter().any(|end| word.ends_with(end.as_bytes()))
+        })
     }
 
     /// Every path that may be meant.

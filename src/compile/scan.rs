@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use super::assembly::{self, Reads};
 use crate::sys::room::{self, NoRoom};
 
 pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
@@ -29,6 +30,7 @@ pub(super) struct Scan {
     pub computed: bool,
     /// What makes the inputs unknowable.
     pub unknowable: Option<&'static str>,
+    pub assembly: Reads,
 }
 
 pub(super) fn find(text: &[u8], part: &[u8]) -> Option<usize> {
@@ -58,6 +60,36 @@ fn in_word(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || byte == b'_'
 }
 
+fn is_string(token: &[u8]) -> bool {
+    token.len() > 1 && token.ends_with(b"\"") && token[0] != b'\''
+}
+
+/// Appends the bytes that a string literal stands for.
+fn decode(literal: &[u8], to: &mut Vec<u8>) {
+    if literal[0] != b'"' {
+        let (open, close) = (find(literal, b"("), literal.iter().rposition(|&byte| byte == b')'));
+        return to.extend(open.zip(close).and_then(|(open, close)| literal.get(open + 1..close)).unwrap_or_default());
+    }
+    let mut left = &literal[1..literal.len() - 1];
+    while !left.is_empty() {
+        let number = |start: usize, radix: u32, most: usize| {
+            let digits = left[start..].iter().take(most).map_while(|&byte| char::from(byte).to_digit(radix));
+            digits.fold((start, 0_u8), |(end, value), digit| (end + 1, (u32::from(value) * radix + digit) as u8))
+        };
+        let (length, byte) = match *left {
+            [b'\\', b'0'..=b'7', ..] => number(1, 8, 3),
+            [b'\\', b'x', ..] => number(2, 16, usize::MAX),
+            [b'\\', b'n' | b'r', ..] => (2, b'\n'),
+            [b'\\', b't' | b'f' | b'v', ..] => (2, b' '),
+            [b'\\', byte, ..] => (2, byte),
+            _ => (1, left[0]),
+        };
+        to.push(byte);
+        left = &left[length..];
+    }
+}
+
+#[derive(Clone, Copy)]
 struct Lexer<'a>(&'a [u8]);
 
 impl<'a> Lexer<'a> {
@@ -107,6 +139,47 @@ impl<'a> Lexer<'a> {
         self.take(length)
     }
 
+    /// The next token of a statement, past line ends and the preprocessor's line markers.
+    fn token_on_any_line(&mut self) -> &'a [u8] {
+        loop {
+            match (self.token(), self.0) {
+                (b"\n", [b'#', b' ', b'0'..=b'9', ..]) => _ = self.take(find(self.0, b"\n").unwrap_or(usize::MAX)),
+                (b"\n", _) => {}
+                (token, _) => return token,
+            }
+        }
+    }
+
+    /// Passes adjacent string literals and appends their text. Returns the token after them, which is not passed.
+    fn strings(&mut self, text: &mut Vec<u8>) -> &'a [u8] {
+        loop {
+            let mut ahead = *self;
+            let token = ahead.token_on_any_line();
+            if !is_string(token) {
+                return token;
+            }
+            decode(token, text);
+            *self = ahead;
+        }
+    }
+
+    /// Reads the template of the `asm` statement whose keyword has just been passed.
+    fn asm_statement(&mut self, reads: &mut Reads) {
+        let (mut ahead, mut template) = (*self, Vec::new());
+        loop {
+            let token = ahead.token_on_any_line();
+            match token.strip_prefix(b"__").map_or(token, |word| word.strip_suffix(b"__").unwrap_or(word)) {
+                b"volatile" | b"inline" | b"goto" => {}
+                b"(" => break,
+                _ => return reads.indirect = true,
+            }
+        }
+        *self = ahead;
+        // The third is how the C library's headers rename a symbol.
+        reads.indirect |= !matches!(self.strings(&mut template), b")" | b":" | b"__ASMNAME");
+        reads.add_assembly(&template);
+    }
+
     fn header(&mut self, probe: bool, next: bool) -> Option<Lookup> {
         self.skip_blanks();
         let close = [(b'"', b'"'), (b'<', b'>')].into_iter().find(|(open, _)| self.0.first() == Some(open))?.1;
@@ -122,7 +195,7 @@ pub(super) fn scan(text: &[u8]) -> Scan {
     };
     let (mut lexer, mut scan) = (Lexer(&text), Scan::default());
     let mut before: [&[u8]; 2] = [b"\n"; 2];
-    let mut conditions = 0_usize;
+    let (mut conditions, mut string) = (0_usize, Vec::new());
     loop {
         let token = lexer.token();
         match (before, token) {
@@ -146,13 +219,17 @@ pub(super) fn scan(text: &[u8]) -> Scan {
             }
             (_, b"__TIME__" | b"__DATE__" | b"__TIMESTAMP__") => scan.unknowable = Some("uses the time of the build"),
             (_, b"__has_embed") | ([b"\n", b"#"], b"embed") => scan.unknowable = Some("embeds a file"),
-            ([_, b"."], b"incbin" | b"include") if before[0] == b"\n" || token == b"incbin" => {
-                scan.unknowable = Some("has the assembler read a file");
-            }
-            (_, [.., b'"'])
-                if [&b".incbin"[..], b".include ", b".include\\"].iter().any(|part| find(token, part).is_some()) =>
+            ([start, b"."], _)
+                if assembly::is_directive(token) && (start == b"\n" || token.eq_ignore_ascii_case(b"incbin")) =>
             {
-                scan.unknowable = Some("has the assembler read a file");
+                scan.assembly.add_bare_directive();
+            }
+            (_, b"asm" | b"__asm" | b"__asm__") => lexer.asm_statement(&mut scan.assembly),
+            _ if is_string(token) => {
+                string.clear();
+                decode(token, &mut string);
+                lexer.strings(&mut string);
+                scan.assembly.add_string(&string);
             }
             _ => {}
         }
@@ -189,7 +266,7 @@ mod tests {
         for line in ["// __TIME__", "s = \"__DATE__\";", "#if defined(__has_include)", "#define __has_include(x) 0"] {
             assert_eq!(scan(line.as_bytes()).unknowable, None, "{line}");
         }
-        for line in ["s = __TIME__;", "#define HAS(x) __has_include(x)", "asm(\".incbin \\\"a\\\"\");"] {
+        for line in ["s = __TIME__;", "#define HAS(x) __has_include(x)"] {
             assert!(scan(line.as_bytes()).unknowable.is_some(), "{line}");
         }
     }

@@ -158,6 +158,9 @@ impl Toolchain for Own {
             if working == site.plan.folders.root() { Place::new(ROOT, "") } else { Place::new(ABSOLUTE, working) };
         unit.search.angled.insert(0, working);
         includes::trace(&mut site.evidence, unit.source, &unit.search, None);
+        if site.evidence.assembly.is_possible() {
+            site.evidence.give_up("its assembly may read a file, and a driver's compiler does not say".to_owned());
+        }
         let warnings = abridged(compiled.log.as_bytes());
         Ok(Build { image: compiled.image, compiler: self.name.clone(), warnings, ..Build::default() })
     }

@@ -23,7 +23,7 @@ use crate::compile::{Request, Source, target};
 use crate::error::{Result, bail};
 use crate::sys::file::Facts;
 use crate::sys::process::{Command, Finished};
-use crate::sys::{Deadline, image};
+use crate::sys::{Deadline, image, loader};
 
 struct Host {
     /// Whether the compiler's name says that it is for C++.
@@ -128,8 +128,6 @@ impl Host {
         }
         words.extend(given);
         words.extend((self.is_cpp && !self.for_cpp).then(|| "-lstdc++".into()));
-        words.extend(["-v", "-Wl,-t", "-MD", "-MF"].map(Into::into));
-        words.extend([site.depfile().into(), "-o".into(), site.output().into()]);
         Ok(words)
     }
 }
@@ -187,6 +185,18 @@ fn note_passes(site: &mut Site<'_>, said: &Verbose<'_>) {
     said.configuration.iter().for_each(|file| site.evidence.named_in(joined("@", file, "").as_bytes()));
 }
 
+fn is_in(folder: &Path, file: &Path) -> bool {
+    file.parent().is_some_and(|parent| tidy(parent) == folder)
+}
+
+/// Where GNU ld looks for libraries unasked, and one more folder.
+pub(super) fn linker_folders(more: Option<&Path>) -> Vec<Place> {
+    let system = loader::default_folders();
+    let local =
+        system.iter().filter_map(|folder| Some(Path::new("/usr/local").join(folder.strip_prefix("/usr").ok()?)));
+    local.chain(system.clone()).chain(more.map(tidy)).map(|folder| Place::reported(&folder)).collect()
+}
+
 fn note_linked(site: &mut Site<'_>, said: &Verbose<'_>, files: &[PathBuf]) {
     /// Watching all of the system's folders for these would slow every hit.
     const RUNTIME: [&str; 6] = ["libc", "libc_nonshared", "libgcc", "libgcc_s", "libm", "libstdc++"];
@@ -212,7 +222,11 @@ fn note_linked(site: &mut Site<'_>, said: &Verbose<'_>, files: &[PathBuf]) {
         };
         if rivals.iter().any(|rival| rival == name) {
             let is_runtime = RUNTIME.iter().any(|stem| name.file_stem() == Some(stem.as_ref()));
-            let folders = asked.iter().copied().chain(&indirect).chain(others.iter().filter(|_| !is_runtime));
+            // The linker tries its own folders last, so they matter only for a library that came from one of them.
+            let is_listed = folder.is_some() || others.iter().any(|other| is_in(&plan.folders.path(other), file));
+            let own = if is_listed { Vec::new() } else { linker_folders(file.parent()) };
+            let system = others.iter().chain(&own).filter(|_| !is_runtime);
+            let folders = asked.iter().copied().chain(&indirect).chain(system);
             let places = folders.flat_map(|folder| rivals.iter().map(|rival| folder.join(rival)));
             places.for_each(|place| _ = site.evidence.note(Kind::Presence, &place));
         }
@@ -252,7 +266,13 @@ impl Toolchain for Host {
         check_language(site.plan)?;
         let source = site.source()?;
         let arguments = self.arguments(site, &source)?;
-        let command = Self::command(site, arguments)?;
+        let with = |more: &[&OsStr]| Self::command(site, arguments.iter().cloned().chain(more.iter().map(Into::into)));
+        let [verbose, list_linked, list_headers, list_in, write_to] =
+            ["-v", "-Wl,-t", "-MD", "-MF", "-o"].map(OsStr::new);
+        let (depfile, output, preprocessed) = (site.depfile(), site.output(), site.preprocessed());
+        let command =
+            with(&[verbose, list_linked, list_headers, list_in, depfile.as_ref(), write_to, output.as_ref()])?;
+        let preprocess = with(&[write_to, preprocessed.as_ref()])?;
         let (root, folder) = (site.plan.folders.root(), site.scratch.path());
         let linked = |finished: &Finished| linked(root, folder, finished);
         let scratch = folder.file_name().unwrap_or_default().as_bytes();
@@ -273,6 +293,7 @@ impl Toolchain for Host {
         note_passes(site, &said);
         let (search, read) = (search_list(site, &said), site.dependencies());
         includes::trace(&mut site.evidence, source, &search, read.as_deref());
+        site.note_assembly(preprocess, true, &search, &Options::printed(&said.commands));
         note_linked(site, &said, &linked(&finished).0);
 
         let mut features = String::new();

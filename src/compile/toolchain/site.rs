@@ -6,11 +6,15 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use crate::compile::assembly::Reads;
 use crate::compile::depfile;
 use crate::compile::evidence::{Earlier, Evidence};
-use crate::compile::folders::{self, ABSOLUTE, Place, SOURCE, Word};
+use crate::compile::folders::{self, ABSOLUTE, Place, ROOT, SOURCE, Word};
+use crate::compile::includes::Search;
 use crate::compile::inputs::{Kind, World};
+use crate::compile::options::{HEADER_FOLDERS, Options};
 use crate::compile::plan::{Plan, read_file};
+use crate::compile::scan::scan;
 use crate::error::{Error, Result, bail, error};
 
 use crate::sys::Deadline;
@@ -144,6 +148,43 @@ impl<'a> Site<'a> {
                 bail!(Compile, "cannot read the output of {command}: {cause}")
             }
             _ => Err(failure(format_args!("{exit} and wrote no output"), command, diagnostics)),
+        }
+    }
+
+    /// Where [`Self::note_assembly`]'s command must write.
+    pub(super) fn preprocessed(&self) -> PathBuf {
+        self.scratch.path().join("preprocessed")
+    }
+
+    /// Notes the files that the assembler read, after the headers have been traced.
+    ///
+    /// `preprocess` is the build's command but for its output. It runs only if the source shows signs of such files,
+    /// and for a compiler that is not known to be `c_like`, only if the signs are strong.
+    pub(super) fn note_assembly(&mut self, mut preprocess: Command, c_like: bool, search: &Search, options: &Options) {
+        let (plan, extension) = (self.plan, Path::new(&self.plan.name).extension().unwrap_or_default());
+        let is_assembly = extension.eq_ignore_ascii_case("s") || extension == "sx" || options.name_assembly();
+        let signs = &self.evidence.assembly;
+        let is_needed = signs.is_likely() || c_like && (is_assembly || signs.is_possible());
+        if !is_needed || self.evidence.unknowable.get().is_some() {
+            return;
+        }
+        let mut reads = Reads::default();
+        preprocess.words.extend(["-E", "-w"].map(Into::into));
+        match self.run(&preprocess, printed).ok().and_then(|_| read_file(&self.preprocessed()).ok()) {
+            Some(text) if is_assembly => reads.add_assembly(&text),
+            Some(text) => reads.merge(scan(&text).assembly),
+            // Plain assembly is not preprocessed, so it gives no output.
+            None if extension == "s" => {}
+            None => self.evidence.give_up("its assembly may read a file, and its compiler does not take -E".to_owned()),
+        }
+        plan.text.iter().filter(|_| extension == "s").for_each(|text| reads.add_assembly(text));
+        let mut folders = vec![Place::new(ROOT, ""), Place::new(SOURCE, "")];
+        folders.extend(search.quoted.iter().chain(&search.angled).cloned());
+        let mut others = options.paths(&HEADER_FOLDERS);
+        others.retain(|other| folders.iter().all(|folder| plan.folders.path(folder) != plan.folders.path(other)));
+        reads.note(&mut self.evidence, &[folders, others].concat());
+        if self.evidence.world.changes(&self.evidence.inputs.0).next().is_some() {
+            self.evidence.changed.get_or_insert_with(|| plan.label().into());
         }
     }
 
