@@ -89,10 +89,8 @@ TEST(a_graph_capture_gets_no_events_and_is_not_spoilt) {
   other.fill();
   CU(cuStreamBeginCapture, captured.raw, CU_STREAM_CAPTURE_MODE_GLOBAL);
   other.fill();
-  // The stand-in refuses to capture the fill itself.
-  STANDIN(set, "STANDIN_ON_VIOLATION", "count");
-  CHECK(stoker_buffer_fill(captured.stream, captured.buffer, 0, 1, "x", 1, rig::WAIT) < 0);
-  CHECK(STANDIN(violations) == 1 && STANDIN(calls, "cuEventRecord") == 4);
+  CHECK_OK(stoker_buffer_fill(captured.stream, captured.buffer, 0, 1, "x", 1, rig::WAIT));
+  CHECK_EQ(STANDIN(calls, "cuEventRecord"), 4);
   CUgraph graph;
   CU(cuStreamEndCapture, captured.raw, &graph);
   other.sync();

@@ -32,8 +32,8 @@ set_target_properties(standin_ptx PROPERTIES
 target_compile_options(standin_ptx PRIVATE -O2 -ffp-contract=off -fno-math-errno)
 
 add_library(standin SHARED
-  allocation.cpp call.cpp capture.cpp context.cpp copy.cpp device.cpp errors.cpp event.cpp image.cpp kernel.cpp
-  library.cpp module.cpp pointer.cpp settings.cpp standin.cpp stream.cpp)
+  allocation.cpp call.cpp capture.cpp context.cpp copy.cpp device.cpp errors.cpp event.cpp graph.cpp image.cpp
+  kernel.cpp library.cpp module.cpp pointer.cpp settings.cpp standin.cpp stream.cpp)
 set_target_properties(standin PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(standin PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(standin PRIVATE standin_ptx Threads::Threads)

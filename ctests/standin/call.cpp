@@ -33,7 +33,7 @@ State *const STATE = [] {
 
 bool serves_to_free(const std::string &name) {
   for (auto part : {"Free", "Destroy", "Unload", "Unregister", "Release", "Current", "CaptureMode", "GetError",
-                    "CtxSynchronize", "StreamSynchronize"}) {
+                    "CtxSynchronize", "StreamSynchronize", "CtxRecordEvent", "IsCapturing"}) {
     if (name.find(part) != std::string::npos) return true;
   }
   return false;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "allocation.h"
+#include "capture.h"
 #include "stream.h"
 
 namespace standin {
@@ -32,6 +33,7 @@ void tear_down(Call &call, Context &context) {
   for (auto &stream : std::exchange(context.streams, {})) retire(stream);
   free_all_memory(context);
   context.legacy.reset();
+  context.recorder.reset();
   context.per_thread.clear();
   context.peers.clear();
   context.stopped = false;
@@ -54,6 +56,9 @@ Context &probe_current(Call &call) {
 }
 
 void wait_for(Call &call, Context &context) {
+  check_not_capturing(call, context);
+  count_spin(context);
+  ++call.state.counts["context_wait"];
   synchronize(call, context);
   report_error(call, context);
 }

@@ -79,7 +79,7 @@ void copy(Call &call, Operand destination, Operand source, size_t size, Queue qu
   call.require(!queue || call.state.settings.allow_pageable || (!to.pageable(context) && !from.pageable(context)),
                "an asynchronous copy uses host memory that is not pinned");
 
-  if (to.on_device() && from.pageable(context)) {
+  if (to.on_device() && from.pageable(context) && !stream->capture) {
     // The driver stages pageable bytes, and returns before they have reached the device.
     auto staged = std::make_shared<std::vector<char>>(from.bytes, from.bytes + size);
     auto run = [bytes = to.bytes, staged](CUresult) { std::memcpy(bytes, staged->data(), staged->size()); };

@@ -1,4 +1,5 @@
 // Events: each stands for the work that its stream held when it was last recorded.
+#include "capture.h"
 #include "stream.h"
 
 using namespace standin;
@@ -7,10 +8,31 @@ namespace {
 
 Event &find_event(Call &call, CUevent handle) { return call.find(call.state.events, handle, "event"); }
 
+// An event that can be waited for or asked about.
+const Event &find_uncaptured(Call &call, CUevent handle) {
+  const Event &event = find_event(call, handle);
+  check_not_captured(call, event);
+  return event;
+}
+
+// Forgets the event's last record, and gives the work that marks the next.
+Work begin_record(Call &call, Event &event, const Context &context) {
+  if (event.context != &context) {
+    call.violate(CUDA_ERROR_INVALID_HANDLE, "the event and the stream belong to different contexts");
+  }
+  event = {event.context, event.flags, {}, nullptr, nullptr, {}};
+  Work work;
+  if (!(event.flags & CU_EVENT_DISABLE_TIMING)) {
+    event.time = std::make_shared<Clock::time_point>();
+    work.run = [time = event.time](CUresult) { *time = Clock::now(); };
+  }
+  return work;
+}
+
 float elapsed_ms(Call &call, CUevent start_handle, CUevent end_handle) {
   current_context(call);
-  const Event &start = find_event(call, start_handle);
-  const Event &end = find_event(call, end_handle);
+  const Event &start = find_uncaptured(call, start_handle);
+  const Event &end = find_uncaptured(call, end_handle);
   if (!start.time || !end.time || start.context != end.context) call.fail(CUDA_ERROR_INVALID_HANDLE);
   if (!reached(start.point) || !reached(end.point)) call.fail(CUDA_ERROR_NOT_READY);
   return std::chrono::duration<float, std::milli>(*end.time - *start.time).count();
@@ -23,7 +45,7 @@ CUresult cuEventCreate(CUevent *handle, unsigned flags) {
     Context &context = current_context(call);
     call.require((flags & ~(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING)) == 0, "unsupported flags");
     call.out(handle) = call.state.new_handle<CUevent>();
-    call.state.events[*handle] = {&context, flags, {}, nullptr};
+    call.state.events[*handle] = {&context, flags, {}, nullptr, nullptr, {}};
   });
 }
 
@@ -39,21 +61,29 @@ CUresult cuEventRecord(CUevent handle, CUstream stream_handle) {
   return entry(__func__, [&](Call &call) {
     auto stream = stream_for_work(call, stream_handle);
     Event &event = find_event(call, handle);
-    if (event.context != stream->context) {
-      call.violate(CUDA_ERROR_INVALID_HANDLE, "the event and the stream belong to different contexts");
-    }
-    Work work;
-    if (!(event.flags & CU_EVENT_DISABLE_TIMING)) {
-      event.time = std::make_shared<Clock::time_point>();
-      work.run = [time = event.time](CUresult) { *time = Clock::now(); };
-    }
-    event.point = submit(stream, std::move(work));
+    Work work = begin_record(call, event, *stream->context);
+    event.capture = stream->capture;
+    event.captured_nodes = stream->captured_nodes;
+    if (!event.capture) event.point = submit(stream, std::move(work));
+  });
+}
+
+CUresult cuCtxRecordEvent(CUcontext context_handle, CUevent handle) {
+  return entry(__func__, [&](Call &call) {
+    call.require_driver(12050);
+    Context &context = live_context(call, context_handle);
+    report_error(call, context);
+    check_not_capturing(call, context);
+    ++call.state.counts["context_wait"];
+    Event &event = find_event(call, handle);
+    Work work = begin_record(call, event, context);
+    event.point = submit_after_all(context, std::move(work));
   });
 }
 
 CUresult cuEventQuery(CUevent handle) {
   return entry(__func__, [&](Call &call) {
-    const Event &event = find_event(call, handle);
+    const Event &event = find_uncaptured(call, handle);
     report_error(call, *event.context);
     if (!reached(event.point)) call.fail(CUDA_ERROR_NOT_READY);
   });
@@ -62,14 +92,19 @@ CUresult cuEventQuery(CUevent handle) {
 CUresult cuEventSynchronize(CUevent handle) {
   return entry(__func__, [&](Call &call) {
     current_context(call);
-    synchronize(call, find_event(call, handle).point);
+    const Event &event = find_uncaptured(call, handle);
+    if (!(event.flags & CU_EVENT_BLOCKING_SYNC)) ++call.state.counts["spinning_wait"];
+    synchronize(call, event.point);
   });
 }
 
-CUresult cuStreamWaitEvent(CUstream stream, CUevent handle, unsigned flags) {
+CUresult cuStreamWaitEvent(CUstream stream_handle, CUevent handle, unsigned flags) {
   return entry(__func__, [&](Call &call) {
     call.require(flags == 0, "flags must be 0");
-    submit(stream_for_work(call, stream), {Work::MARKER, {find_event(call, handle).point}, {}, nullptr});
+    auto stream = stream_for_work(call, stream_handle);
+    const Event &event = find_event(call, handle);
+    if (stream->capture || event.capture) return wait_in_capture(call, stream, event);
+    submit(stream, {Work::MARKER, {event.point}, {}, nullptr});
   });
 }
 

@@ -62,6 +62,7 @@ CUresult cuModuleUnload(CUmodule handle) {
     call.require(module->context == &current_context(call), "the module belongs to another context");
     call.require(module->uses == 0, "the module is unloaded with a launch in flight");
     for (auto &[name, function] : module->entries) call.state.functions.erase(function);
+    module->freed = true;
     call.state.modules.erase(handle);
     synchronize_implicitly(call);
   });

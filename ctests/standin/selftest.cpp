@@ -226,16 +226,123 @@ void a_host_function_may_not_call_the_driver() {
   OK(cuStreamSynchronize(stream));
 }
 
-void a_global_capture_restricts_threads_that_have_not_opted_out() {
-  OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
-  std::thread([] {
-    VIOLATES(cuEventQuery(event), "invalidate a stream capture");
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    OK(cuThreadExchangeStreamCaptureMode(&mode));
-    OK(cuEventQuery(event));
-  }).join();
+// Makes the calls during a capture of `stream`, and gives what ending it says.
+template <class Calls>
+CUresult captured(Calls calls, CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED, CUgraph *result = nullptr) {
   CUgraph graph;
-  OK(cuStreamEndCapture(stream, &graph));
+  OK(cuStreamBeginCapture(stream, mode));
+  calls();
+  CUresult ended = cuStreamEndCapture(stream, &graph);
+  EXPECT((graph != nullptr) == (ended == CUDA_SUCCESS));
+  if (result) *result = graph;
+  return ended;
+}
+
+#define SPOILS(call, code) \
+  EXPECT(captured([&] { EXPECT((call) == code && reported("capture")); }) == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)
+
+void a_capture_restricts_threads_by_its_mode_and_theirs() {
+  const auto GLOBAL = CU_STREAM_CAPTURE_MODE_GLOBAL, LOCAL = CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+  for (auto mode : {GLOBAL, LOCAL, CU_STREAM_CAPTURE_MODE_RELAXED}) {
+    for (auto own_mode : {GLOBAL, LOCAL, CU_STREAM_CAPTURE_MODE_RELAXED}) {
+      for (bool same_thread : {true, false}) {
+        const bool forbidden = same_thread ? mode <= LOCAL && own_mode <= LOCAL : mode == GLOBAL && own_mode == GLOBAL;
+        auto query = [&] {
+          auto other = own_mode;
+          OK(cuThreadExchangeStreamCaptureMode(&other));
+          if (forbidden) VIOLATES(cuEventQuery(event), "mode forbids");
+          else OK(cuEventQuery(event));
+          OK(cuThreadExchangeStreamCaptureMode(&other));
+        };
+        CUresult ended = captured([&] { same_thread ? query() : std::thread(query).join(); }, mode);
+        EXPECT(ended == (forbidden ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS));
+      }
+    }
+  }
+}
+
+void each_forbidden_call_has_its_code_and_invalidates_the_capture() {
+  CUstream other, blocking;
+  CUevent inner;
+  CUgraph graph;
+  CUstreamCaptureStatus status;
+  OK(cuStreamCreate(&other, CU_STREAM_NON_BLOCKING));
+  OK(cuStreamCreate(&blocking, CU_STREAM_DEFAULT));
+  OK(cuEventCreate(&inner, 0));
+  OK(cuEventRecord(event, other));
+  auto record = [&] { OK(cuEventRecord(inner, stream)); };
+  auto fork_to = [&](CUstream joiner) { return record(), cuStreamWaitEvent(joiner, inner, 0); };
+  SPOILS(cuCtxSynchronize(), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  SPOILS(cuCtxRecordEvent(context, inner), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  SPOILS(cuStreamQuery(stream), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  SPOILS(cuStreamSynchronize(stream), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  SPOILS(cuStreamWaitEvent(stream, event, 0), CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
+  SPOILS((record(), cuEventQuery(inner)), CUDA_ERROR_CAPTURED_EVENT);
+  EXPECT(cuStreamWaitEvent(other, inner, 0) == CUDA_ERROR_CAPTURED_EVENT);
+  SPOILS((fork_to(other), cuStreamEndCapture(other, &graph)), CUDA_ERROR_STREAM_CAPTURE_UNMATCHED);
+  SPOILS((fork_to(blocking), cuMemsetD8(device, 0, 1)), CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+
+  OK(cuStreamBeginCapture(other, CU_STREAM_CAPTURE_MODE_RELAXED));
+  SPOILS(fork_to(other), CUDA_ERROR_STREAM_CAPTURE_MERGE);
+  EXPECT(cuMemsetD8Async(device, 0, 1, other) == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+  EXPECT(cuStreamEndCapture(other, &graph) == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+
+  auto leave_unjoined = [&] { OK(fork_to(other)), OK(cuMemsetD8Async(device, 0, 1, other)); };
+  EXPECT(captured(leave_unjoined) == CUDA_ERROR_STREAM_CAPTURE_UNJOINED && reported("not joined"));
+  auto end_elsewhere = [&] {
+    OK(cuCtxSetCurrent(context));
+    EXPECT(cuStreamEndCapture(stream, &graph) == CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD && reported("another thread"));
+  };
+  EXPECT(captured([&] { std::thread(end_elsewhere).join(); }, CU_STREAM_CAPTURE_MODE_GLOBAL) != CUDA_SUCCESS);
+
+  // Asking is harmless, and only a blocking stream's capture shows on the legacy stream.
+  OK(captured([&] {
+    EXPECT(cuStreamIsCapturing(nullptr, &status) == CUDA_SUCCESS && status == CU_STREAM_CAPTURE_STATUS_NONE);
+    OK(fork_to(blocking));
+    EXPECT(cuStreamIsCapturing(nullptr, &status) == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+  }));
+  OK(cuEventDestroy(inner));
+  OK(cuStreamDestroy(other));
+  OK(cuStreamDestroy(blocking));
+}
+
+void captured_work_runs_at_each_launch_and_keeps_its_user_objects() {
+  static std::atomic<int> runs, destroyed;
+  CUgraph graph;
+  CUgraphExec executable;
+  CUdeviceptr memory;
+  CUuserObject object;
+  OK(cuMemAlloc(&memory, 1));
+  auto work = [&] {
+    OK(cuLaunchHostFunc(stream, [](void *) { ++runs; }, nullptr));
+    OK(cuMemsetD8Async(memory, 0, 1, stream));
+  };
+  OK(captured(work, CU_STREAM_CAPTURE_MODE_GLOBAL, &graph));
+  OK(cuUserObjectCreate(&object, &destroyed, [](void *) { ++destroyed; }, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC));
+  OK(cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE));
+  OK(cuGraphInstantiate(&executable, graph, 0));
+  OK(cuGraphDestroy(graph));
+  for (int launches = 0; launches < 3; ++launches) {
+    OK(cuStreamSynchronize(stream));
+    EXPECT(runs == launches && destroyed == 0);
+    OK(cuGraphLaunch(executable, stream));
+  }
+  OK(cuStreamSynchronize(stream));
+  OK(cuMemFree(memory));
+  VIOLATES(cuGraphLaunch(executable, stream), "was freed");
+  OK(cuGraphExecDestroy(executable));
+  while (destroyed == 0) usleep(100);
+}
+
+void a_contexts_event_stands_for_every_stream() {
+  pause_device();
+  OK(cuMemsetD8Async(device, 0, 1, stream));
+  OK(cuCtxRecordEvent(context, event));
+  usleep(2000);
+  EXPECT(cuEventQuery(event) == CUDA_ERROR_NOT_READY);
+  resume_device();
+  OK(cuEventSynchronize(event));
+  OK(cuStreamQuery(stream));
 }
 
 void events_measure_time_on_the_drivers_that_can() {
@@ -323,7 +430,10 @@ int main() {
   a_wait_sees_only_an_earlier_record();
   the_legacy_stream_orders_only_blocking_streams();
   a_host_function_may_not_call_the_driver();
-  a_global_capture_restricts_threads_that_have_not_opted_out();
+  a_capture_restricts_threads_by_its_mode_and_theirs();
+  each_forbidden_call_has_its_code_and_invalidates_the_capture();
+  captured_work_runs_at_each_launch_and_keeps_its_user_objects();
+  a_contexts_event_stands_for_every_stream();
   events_measure_time_on_the_drivers_that_can();
   launches_are_checked_and_recorded();
   limits_and_faults_are_errors();

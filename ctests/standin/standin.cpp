@@ -19,6 +19,14 @@ uint64_t total(const Counts &counts) {
   return sum;
 }
 
+uint64_t count_of(const Counts &counts, const char *kind) {
+  if (!counts.count(kind)) {
+    dprintf(STDERR_FILENO, "stand-in CUDA driver: no kind is called \"%s\"\n", kind);
+    std::abort();
+  }
+  return counts.at(kind);
+}
+
 Counts live_objects(const State &state) {
   const char *const REGION_KINDS[] = {"device_buffer", "host_buffer", "registration"};
   Counts counts{{"stream", state.streams.size()}, {"event", state.events.size()}, {"module", state.modules.size()}};
@@ -81,12 +89,12 @@ uint64_t standin_device_bytes(int ordinal) {
 uint64_t standin_live(const char *kind) {
   Lock lock(state().mutex);
   Counts counts = live_objects(state());
-  if (!kind) return total(counts);
-  if (!counts.count(kind)) {
-    dprintf(STDERR_FILENO, "stand-in CUDA driver: standin_live: no kind is called \"%s\"\n", kind);
-    std::abort();
-  }
-  return counts[kind];
+  return kind ? count_of(counts, kind) : total(counts);
+}
+
+uint64_t standin_count(const char *kind) {
+  Lock lock(state().mutex);
+  return count_of(state().counts, kind);
 }
 
 void standin_last_launch(standin_launch *launch) {

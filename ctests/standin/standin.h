@@ -32,6 +32,11 @@ uint64_t standin_injected(const char **latest);
 /* Calls of one entry point, named with or without its _vN suffix, of those that "cu*" can fail, or of all for NULL. */
 uint64_t standin_calls(const char *function);
 
+/* How many of one kind there have been. The kinds are "device_work" (copies, fills and launches that have ended),
+ * "host_function" (those that have returned), "context_wait" (cuCtxSynchronize and cuCtxRecordEvent) and
+ * "spinning_wait" (waits in which a real driver would spin, given the event's or the context's flags). */
+uint64_t standin_count(const char *kind);
+
 /* Bytes allocated or registered as pinned, as they were asked for. */
 uint64_t standin_pinned_bytes(void);
 

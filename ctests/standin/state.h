@@ -25,6 +25,7 @@ namespace standin {
 using Lock = std::unique_lock<std::mutex>;
 using Clock = std::chrono::steady_clock;
 
+struct Capture;
 struct Stream;
 
 // Contexts are never deallocated, so a stale one can be recognised.
@@ -42,6 +43,8 @@ struct Context {
   // Includes destroyed streams until their work has ended.
   std::set<std::shared_ptr<Stream>> streams;
   std::shared_ptr<Stream> legacy;
+  // Where cuCtxRecordEvent's events wait for all the others.
+  std::shared_ptr<Stream> recorder;
   std::map<std::thread::id, std::shared_ptr<Stream>> per_thread;
 };
 
@@ -49,6 +52,8 @@ struct Context {
 struct Resource {
   Context *context = nullptr;
   uint64_t uses = 0;
+  // A freed region keeps its addresses for a while, so that a late use is recognised.
+  bool freed = false;
 };
 
 // The moment at which a stream has finished its first `count` pieces of work.
@@ -77,6 +82,9 @@ struct Stream {
   uint64_t finished = 0;
   std::condition_variable has_work;
   std::condition_variable progressed;
+  // While it captures: the capture, and every node that its next one would come after.
+  std::shared_ptr<Capture> capture;
+  std::set<size_t> captured_nodes;
 };
 
 struct Event {
@@ -85,6 +93,9 @@ struct Event {
   // Without a stream until the first record.
   Point point;
   std::shared_ptr<Clock::time_point> time;
+  // If it was last recorded in a capture: what its stream had then.
+  std::shared_ptr<Capture> capture;
+  std::set<size_t> captured_nodes;
 };
 
 struct Region : Resource {
@@ -93,8 +104,6 @@ struct Region : Resource {
   size_t size = 0;
   unsigned flags = 0;
   uint64_t id = 0;
-  // A freed region keeps its addresses for a while, so that a late use is recognised.
-  bool freed = false;
   // Device memory's bytes live here, away from its address, which faults.
   std::unique_ptr<char[]> storage;
 };
@@ -111,9 +120,20 @@ struct Function {
   int max_dynamic_shared_bytes = 0;
 };
 
+struct Graph {
+  std::vector<Work> nodes;
+  std::vector<std::shared_ptr<void>> user_objects;
+};
+
 struct Capture {
+  uint64_t id;
   std::thread::id thread;
   CUstreamCaptureMode mode;
+  CUgraph graph;
+  Stream *origin;
+  // The origin, and those that have joined by waiting for a captured event.
+  std::set<std::shared_ptr<Stream>> streams;
+  bool invalidated = false;
 };
 
 struct Device {
@@ -132,7 +152,10 @@ struct State {
   std::vector<Device> devices;
   std::map<CUcontext, Context> contexts;
   std::map<CUstream, std::shared_ptr<Stream>> streams;
-  std::map<CUstream, Capture> captures;
+  std::set<std::shared_ptr<Capture>> captures;
+  std::map<CUgraph, Graph> graphs;
+  std::map<CUgraphExec, Graph> executables;
+  std::map<CUuserObject, std::shared_ptr<void>> user_objects;
   std::map<CUevent, Event> events;
   std::map<CUmodule, std::shared_ptr<Module>> modules;
   std::map<CUfunction, Function> functions;
@@ -144,6 +167,7 @@ struct State {
   uint64_t kernels_launched = 0;
   uint64_t pinned_bytes = 0;
   std::map<std::string, uint64_t> calls;
+  std::map<std::string, uint64_t> counts{{"device_work", 0}, {"host_function", 0}, {"spinning_wait", 0}, {"context_wait", 0}};
   uint64_t violations = 0;
   uint64_t injected = 0;
   std::string last_injected;

@@ -8,6 +8,8 @@
 #include <random>
 #include <utility>
 
+#include "capture.h"
+
 namespace standin {
 namespace {
 
@@ -25,14 +27,6 @@ std::shared_ptr<Stream> make_stream(Context &context, unsigned flags, int priori
   return stream;
 }
 
-std::shared_ptr<Stream> resolve(Call &call, CUstream handle) {
-  Context &context = current_context(call);
-  if (!is_special(handle)) return call.find(call.state.streams, handle, "stream");
-  auto &stream = handle == CU_STREAM_PER_THREAD ? context.per_thread[std::this_thread::get_id()] : context.legacy;
-  if (!stream) stream = make_stream(context, CU_STREAM_DEFAULT, 0);
-  return stream;
-}
-
 Context &context_of(Call &call, CUstream handle) {
   if (!is_special(handle)) return *call.find(call.state.streams, handle, "stream")->context;
   if (!has_current_context()) call.fail(CUDA_ERROR_INVALID_CONTEXT);
@@ -40,6 +34,12 @@ Context &context_of(Call &call, CUstream handle) {
 }
 
 Point tail(const std::shared_ptr<Stream> &stream) { return {stream, stream->submitted}; }
+
+std::vector<Point> tails(const Context &context) {
+  std::vector<Point> points;
+  for (auto &stream : context.streams) points.push_back(tail(stream));
+  return points;
+}
 
 void wait(Lock &lock, const Point &point) {
   if (!reached(point)) point.stream->progressed.wait(lock, [&] { return reached(point); });
@@ -100,6 +100,7 @@ void serve(const std::shared_ptr<Stream> &stream) {
     if (work.kind != Work::MARKER) dawdle(lock, random);
     perform(lock, *stream->context, work);
     for (auto &resource : work.uses) --resource->uses;
+    if (work.kind != Work::MARKER) ++state().counts[work.kind == Work::HOST ? "host_function" : "device_work"];
     ++stream->finished;
     stream->progressed.notify_all();
   }
@@ -146,16 +147,31 @@ std::vector<Point> outstanding(const std::shared_ptr<Stream> &stream) {
 
 }  // namespace
 
+std::shared_ptr<Stream> resolve(Call &call, CUstream handle) {
+  Context &context = current_context(call);
+  if (!is_special(handle)) return call.find(call.state.streams, handle, "stream");
+  auto &stream = handle == CU_STREAM_PER_THREAD ? context.per_thread[std::this_thread::get_id()] : context.legacy;
+  if (!stream) stream = make_stream(context, CU_STREAM_DEFAULT, 0);
+  return stream;
+}
+
+Point submit_after_all(Context &context, Work work) {
+  if (!context.recorder) context.recorder = make_stream(context, CU_STREAM_NON_BLOCKING, 0);
+  work.after = tails(context);
+  return submit(context.recorder, std::move(work));
+}
+
 std::shared_ptr<Stream> stream_for_work(Call &call, CUstream handle) {
   auto stream = resolve(call, handle);
   if (stream->context != &current_context(call)) {
     call.violate(CUDA_ERROR_INVALID_HANDLE, "the stream belongs to another context than the current one");
   }
-  call.require(!call.state.captures.count(handle), "the stand-in cannot capture work");
+  check_takes_work(call, stream);
   return stream;
 }
 
 Point submit(const std::shared_ptr<Stream> &stream, Work work) {
+  if (stream->capture) return add_node(*stream, std::move(work)), Point{};
   for (Point &point : implicit_waits(stream)) work.after.push_back(std::move(point));
   for (auto &resource : work.uses) ++resource->uses;
   if (work.kind == Work::DEVICE) ++stream->context->queued_device_work;
@@ -173,10 +189,12 @@ void synchronize(Call &call, Point point) {
   if (point.stream) report_error(call, *point.stream->context);
 }
 
+void count_spin(const Context &context) {
+  state().counts["spinning_wait"] += (context.flags & CU_CTX_SCHED_MASK) != CU_CTX_SCHED_BLOCKING_SYNC;
+}
+
 void synchronize(Call &call, Context &context) {
-  std::vector<Point> tails;
-  for (auto &stream : context.streams) tails.push_back(tail(stream));
-  for (const Point &point : tails) wait(call.lock, point);
+  for (const Point &point : tails(context)) wait(call.lock, point);
 }
 
 void synchronize_implicitly(Call &call) {
@@ -212,7 +230,9 @@ CUresult cuStreamCreateWithPriority(CUstream *handle, unsigned flags, int priori
 CUresult cuStreamDestroy(CUstream handle) {
   return entry(__func__, [&](Call &call) {
     current_context(call);
-    retire(call.find(call.state.streams, handle, "stream"));
+    auto stream = call.find(call.state.streams, handle, "stream");
+    check_not_capturing(call, stream);
+    retire(stream);
     call.state.streams.erase(handle);
   });
 }
@@ -240,6 +260,7 @@ CUresult cuStreamQuery(CUstream handle) {
   return entry(__func__, [&](Call &call) {
     auto stream = resolve(call, handle);
     report_error(call, *stream->context);
+    check_not_capturing(call, stream);
     auto points = outstanding(stream);
     if (!std::all_of(points.begin(), points.end(), reached)) call.fail(CUDA_ERROR_NOT_READY);
   });
@@ -247,7 +268,10 @@ CUresult cuStreamQuery(CUstream handle) {
 
 CUresult cuStreamSynchronize(CUstream handle) {
   return entry(__func__, [&](Call &call) {
-    for (const Point &point : outstanding(resolve(call, handle))) synchronize(call, point);
+    auto stream = resolve(call, handle);
+    check_not_capturing(call, stream);
+    count_spin(*stream->context);
+    for (const Point &point : outstanding(stream)) synchronize(call, point);
   });
 }
 
@@ -264,6 +288,7 @@ CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void *user) {
 CUresult cuStreamAddCallback(CUstream handle, CUstreamCallback callback, void *user, unsigned flags) {
   return entry(__func__, [&](Call &call) {
     call.require(callback && flags == 0, "the callback is NULL, or flags are not 0");
+    check_not_capturing(call, resolve(call, handle));
     submit(stream_for_work(call, handle), {Work::HOST, {}, {}, [=](CUresult error) { callback(handle, error, user); }});
   });
 }
