@@ -3,8 +3,9 @@
 //     train DATA [DEVICE [CHECKPOINT]]
 //
 // DATA is a folder in MNIST's format. DEVICE is `xpux`, the best one present, unless it is named. CHECKPOINT is a file
-// that is saved with each progress line, and resumed from if it is there. Each batch depends only on its step, so on
-// one device a run repeats to the bit, however often it is interrupted.
+// that is saved with each progress line, and resumed from if it is there. Each batch depends only on its step, and
+// the checkpoint has the channel's random state, which decides the dropout. So on one device a run repeats to the bit,
+// however often it is interrupted.
 
 #include <algorithm>
 #include <chrono>
@@ -29,6 +30,7 @@ constexpr size_t batch_size = 64;
 constexpr size_t step_count = 2000;
 constexpr int64_t hidden_size = 128;
 constexpr float first_rate = 0.1f;
+constexpr float dropout_ratio = 0.05f;
 
 // A queue, and a thread that sends it the training batches and then the test set. Each part ends with a last batch.
 class Loader {
@@ -102,7 +104,7 @@ class Loader {
   std::thread thread_;
 };
 
-// One hidden layer, trained by gradient descent with momentum. Only `save` and `load` wait for a result.
+// One hidden layer with dropout, trained by gradient descent with momentum. Only `save` and `load` wait for a result.
 class Network {
  public:
   Network(const stoker::Channel &channel, const idx_data &data) : channel_(channel) {
@@ -115,7 +117,8 @@ class Network {
   // Returns the batch's loss.
   Tensor learn(const Tensor &images, const Tensor &labels, float rate) {
     const stoker::Tape tape(channel_, weights_);
-    Tensor loss = apply(cross_entropy_, {scores(images), labels});
+    const Tensor kept = apply(dropout_, {hidden(images), channel_.scalar(dropout_ratio), channel_.scalar(true)});
+    Tensor loss = apply(cross_entropy_, {scores(kept), labels});
     const std::vector<Tensor> gradients = tape.gradients(loss);
 
     const Tensor step = channel_.scalar(-rate), momentum = channel_.scalar(0.9f);
@@ -128,12 +131,13 @@ class Network {
 
   // Returns how many of the images get their labels.
   Tensor count_right(const Tensor &images, const Tensor &labels) const {
-    return apply(sum_, {apply(to_int64_, {apply(equal_, {apply(argmax_, {scores(images)}), labels})})});
+    return apply(sum_, {apply(to_int64_, {apply(equal_, {apply(argmax_, {scores(hidden(images))}), labels})})});
   }
 
   void save(const std::string &path, size_t step) const {
     const stoker::Scope scope(channel_);
     scope.set("step", channel_.scalar(step));
+    scope.set_metadata("random_state", channel_.get_random_state());
     for (size_t i = 0; i < weights_.size(); i++) {
       scope.set("weights." + std::to_string(i), weights_[i]);
       scope.set("velocities." + std::to_string(i), velocities_[i]);
@@ -151,6 +155,7 @@ class Network {
       weights_[i] = std::move(saved);
       velocities_[i] = scope.at("velocities." + std::to_string(i));
     }
+    if (const auto state = scope.get_metadata("random_state")) channel_.set_random_state(*state);
     return scope.at("step").item<size_t>();
   }
 
@@ -158,10 +163,11 @@ class Network {
   Tensor apply(const Op &op, stoker::Tensors inputs) const { return channel_.apply(op, inputs); }
 
   // The images arrive as bytes, and the product with a float makes them floats on the device.
-  Tensor scores(const Tensor &images) const {
-    const Tensor hidden = apply(relu_, {apply(gemm_, {apply(mul_, {images, scale_}), weights_[0], weights_[1]})});
-    return apply(gemm_, {hidden, weights_[2], weights_[3]});
+  Tensor hidden(const Tensor &images) const {
+    return apply(relu_, {apply(gemm_, {apply(mul_, {images, scale_}), weights_[0], weights_[1]})});
   }
+
+  Tensor scores(const Tensor &features) const { return apply(gemm_, {features, weights_[2], weights_[3]}); }
 
   void add_layer(int64_t inputs, int64_t outputs) {
     std::normal_distribution<float> normal(0, std::sqrt(2.0f / inputs));
@@ -176,7 +182,7 @@ class Network {
   const stoker::Channel &channel_;
   const Op add_{"Add"}, mul_{"Mul"}, gemm_{"Gemm"}, relu_{"Relu"}, cross_entropy_{"SoftmaxCrossEntropyLoss"};
   const Op argmax_{"ArgMax", R"({"axis": 1, "keepdims": 0})"}, equal_{"Equal"}, sum_{"ReduceSum"};
-  const Op to_int64_{"Cast", R"({"to": "int64"})"};
+  const Op to_int64_{"Cast", R"({"to": "int64"})"}, dropout_{"Dropout"};
   std::mt19937 chance_{2};
   Tensor scale_;
   std::vector<Tensor> weights_, velocities_;
@@ -204,7 +210,9 @@ void run(const char *folder, const std::string &device, const char *checkpoint) 
   std::unique_ptr<idx_data, void (*)(idx_data *)> owner(&data, idx_free);
   if (idx_load(folder, &data) != 0) throw std::runtime_error(data.error);
 
-  const stoker::Channel channel(device);
+  stoker::ChannelOptions options;
+  options.seed = 1;
+  const stoker::Channel channel(device, options);
   Network network(channel, data);
   size_t step = checkpoint && access(checkpoint, F_OK) == 0 ? network.load(checkpoint) : 0;
   std::printf("training on %s with %zu images, from step %zu\n", device.c_str(), data.train.count, step);

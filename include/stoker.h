@@ -1487,6 +1487,12 @@ typedef stoker_handle stoker_buckets;
 /** Only the scope's own names count, and not its ancestors'. */
 #define STOKER_SCOPE_LOCAL 1
 
+/**
+ * The tensor, which has no axes, stands for a number in the program. With `float16` or `bfloat16` tensors the result
+ * has their type, and arithmetic sees the number as a `float32`. With any others it is promoted as usual.
+ */
+#define STOKER_TENSOR_SCALAR 1
+
 /** For `stoker_channel_create`. */
 typedef struct stoker_channel_options {
   /** The size of this struct. */
@@ -1516,7 +1522,7 @@ typedef struct stoker_tensor_options {
   const stoker_quantization *quantization;
   /** The elements are converted to this type, as by `Cast`. 0 keeps the array's. */
   uint32_t dtype;
-  /** None is defined yet. */
+  /** 0 or `STOKER_TENSOR_SCALAR`. */
   uint32_t flags;
 } stoker_tensor_options;
 
@@ -1567,13 +1573,27 @@ stoker_status stoker_channel_sync(stoker_channel channel, int64_t timeout_ms);
 stoker_status stoker_channel_stream(stoker_channel channel, stoker_stream *stream);
 
 /**
+ * Gives the channel's random state after the operators applied so far, as text that lives until `hold` is released.
+ *
+ * It covers the channel's own sequence, and the one that each operator's `seed` has started. The call does not wait.
+ */
+stoker_status stoker_channel_get_random_state(stoker_channel channel, const char **state, stoker_handle *hold);
+
+/**
+ * Replaces the channel's random state with one that `stoker_channel_get_random_state` gave, on any channel or device.
+ *
+ * The operators applied from now on draw what they would have drawn there. After an error nothing has changed.
+ */
+stoker_status stoker_channel_set_random_state(stoker_channel channel, const char *state);
+
+/**
  * Makes a tensor on the channel's device from a copy of an array in host memory, which may be reused at once.
  *
  * Plain bytes become `uint8`.
  */
 stoker_status stoker_tensor_put(stoker_channel channel, const stoker_array *host, stoker_tensor *tensor);
 
-/** As `stoker_tensor_put`, with another device or dtype, or a quantisation. `options` may be NULL. */
+/** As `stoker_tensor_put`, with another device or dtype, a quantisation, or as a scalar. `options` may be NULL. */
 stoker_status stoker_tensor_put_as(stoker_channel channel,
                                    const stoker_array *host,
                                    const stoker_tensor_options *options,
@@ -1745,6 +1765,9 @@ stoker_status stoker_tape_resume(stoker_tape tape);
  * `seed` is the gradient of `output` itself, of the same dtype and shape; 0 is all ones. A tensor on which `output`
  * does not depend gets zeroes. The gradients return before they are computed, as an operator's outputs do.
  * Wrong arguments leave the tape recording, and after a timeout the same call carries on. Release the tape as well.
+ *
+ * It fails with `STOKER_E_STATE` if the tape missed the forward pass: `output` was made before the tape began or
+ * during a pause, or depends on a watched tensor only through operators that were applied before the tape began.
  */
 stoker_status stoker_tape_gradients(stoker_tape tape,
                                     stoker_tensor output,
@@ -1788,8 +1811,34 @@ stoker_status stoker_scope_rename(stoker_scope scope, const char *name, const ch
 stoker_status stoker_scope_list(stoker_scope scope, uint32_t flags, const char **json, stoker_handle *hold);
 
 /**
+ * Sets a key of this scope's metadata, which is text that its checkpoints carry. A NULL `value` removes the key.
+ *
+ * It hides the same key in an ancestor. Keys that start with `stoker.` are reserved.
+ */
+stoker_status stoker_scope_set_metadata(stoker_scope scope, const char *key, const char *value);
+
+/**
+ * Gives the value for a key in the metadata of the scope or its nearest ancestor, or `STOKER_MISS`.
+ *
+ * It lives until `hold` is released. `flags` is 0 or `STOKER_SCOPE_LOCAL`.
+ */
+stoker_status stoker_scope_get_metadata(stoker_scope scope,
+                                        const char *key,
+                                        uint32_t flags,
+                                        const char **value,
+                                        stoker_handle *hold);
+
+/**
+ * Gives all that `stoker_scope_get_metadata` would find with these flags, as a JSON object of strings.
+ *
+ * It lives until `hold` is released.
+ */
+stoker_status stoker_scope_list_metadata(stoker_scope scope, uint32_t flags, const char **json, stoker_handle *hold);
+
+/**
  * Saves the tensors that `stoker_scope_list` names as a safetensors file, which is on the disk when this returns.
  *
+ * It has the metadata that `stoker_scope_list_metadata` gives, and `"format": "pt"` unless that has another `format`.
  * The file replaces any other in one step: after a failure or a crash the old one is whole. `timeout_ms` bounds the
  * wait for the tensors to be computed, and a tensor that failed is an error. Safetensors has no `complex128`.
  */
@@ -1798,6 +1847,7 @@ stoker_status stoker_scope_save(stoker_scope scope, const char *path, uint32_t f
 /**
  * Sets every tensor of a safetensors file in this scope, on the channel's device. After an error it has set none.
  *
+ * It sets each key of the file's metadata too, but for the reserved ones.
  * A missing file gives `STOKER_E_NOT_FOUND`, and a damaged one `STOKER_E_IO`. Damage to the elements is found only in
  * Stoker's own files, which have a checksum.
  */

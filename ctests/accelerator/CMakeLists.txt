@@ -8,11 +8,12 @@ add_dependencies(accelerator_lacks_faults example_plugin)
 target_compile_definitions(accelerator_lacks_faults PRIVATE "EXAMPLE_PLUGIN=\"$<TARGET_FILE:example_plugin>\""
                            "OPENCL_PLUGIN=\"${PACKAGE_DIR}/lib/stoker/devices/libstoker_opencl.so\"")
 
-# ONNX's cases and the gradient checks. Fused, they need several times as many kernels, which only NVRTC has time for.
+# ONNX's cases, the gradient checks, extreme numbers and seeds. Fused, they need several times as many kernels, which
+# only NVRTC has time for.
 foreach(device opencl0 gpu0)
   add_test(NAME accelerator_operators_on_${device} WORKING_DIRECTORY "${CHECKOUT}"
     COMMAND "${CHECKOUT}/target/tools/python/bin/python" -B -m pytest --quiet python/tests/test_onnx_cases.py
-            python/tests/test_gradients.py --device=${device})
+            python/tests/test_gradients.py python/tests/test_numbers.py python/tests/test_random.py --device=${device})
   set_tests_properties(accelerator_operators_on_${device} PROPERTIES COST 100
     ENVIRONMENT "PYTHONPATH=${CHECKOUT}/python;STOKER_EAGER_STRICT=true"
     ENVIRONMENT_MODIFICATION "LD_LIBRARY_PATH=path_list_prepend:${PACKAGE_DIR}/lib")

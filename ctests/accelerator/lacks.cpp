@@ -1,4 +1,6 @@
 // What a device cannot run, the CPU does, unless the strict flag forbids that.
+#include <cmath>
+
 #include "rig.hpp"
 
 static std::string warnings_of(const std::function<void()> &work) {
@@ -45,6 +47,21 @@ TEST(a_device_without_double_precision_still_runs_the_rest) {
   Interpreter run("opencl0");
   Value x = run.put(ramp(100));
   CHECK(run("Add", {x, x}).read() == ramp(100, 0, 2) && run.count("fallbacks") == 0);
+}
+
+TEST(running_sums_need_no_double_precision_to_be_accurate) {
+  setenv("STOKER_FAULT", "accelerator.f64:skip", 1);
+  load(OPENCL_PLUGIN);
+  Interpreter run("opencl0");
+  std::vector<float> cancelling(600, 1), infinite(600, 1);
+  cancelling[0] = 1e8f, cancelling[599] = -1e8f, infinite[300] = INFINITY;
+  for (const std::vector<float> &values : {std::vector<float>(70000, 0.1f), cancelling, infinite}) {
+    const std::vector<float> sums = run("CumSum", {run.put(values), run.put(Shape{0})}).read();
+    double sum = 0;
+    for (size_t i = 0; i < values.size(); i++) CHECK(sums[i] == float(sum += values[i]));
+  }
+  const Value mean = run("ReduceMean", {run.put(Shape(100, INT64_MAX))});
+  CHECK(mean.read<int64_t>() == Shape{INT64_MAX} && run.count("fallbacks") == 0);
 }
 
 int main(int argc, char **argv) { return check_main(argc, argv); }

@@ -196,7 +196,9 @@ TEST(bad_options_and_names_are_refused) {
   const size_t size = sizeof(stoker_tensor_options);
   const stoker_quantization halves = {sizeof halves, 0.5f, 0};
   BAD(stoker_tensor_put_as(channel, &pair, &(stoker_tensor_options){0}, &made), "struct_size");
-  BAD(stoker_tensor_put_as(channel, &pair, &(stoker_tensor_options){size, .flags = 1}, &made), "flags");
+  BAD(stoker_tensor_put_as(channel, &pair, &(stoker_tensor_options){size, .flags = 2}, &made), "flags");
+  const stoker_tensor_options scalar = {size, .flags = STOKER_TENSOR_SCALAR};
+  BAD(stoker_tensor_put_as(channel, &pair, &scalar, &made), "no axes");
   BAD(stoker_tensor_put_as(channel, &pair, &(stoker_tensor_options){size, .dtype = 99}, &made), "99");
   BAD(stoker_tensor_put_as(channel, &pair, &(stoker_tensor_options){size, .quantization = &halves}, &made), "float32");
 

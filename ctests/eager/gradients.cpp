@@ -12,6 +12,8 @@ namespace {
 
 stoker::Array described(const Shape &shape) { return stoker::array<float>(nullptr, shape); }
 
+std::string checkpoint() { return check_folder() + std::string("/checkpoint"); }
+
 void on_small_stack(void *(*body)(void *)) {
   pthread_attr_t attributes;
   pthread_t thread;
@@ -114,6 +116,61 @@ TEST(wrong_arguments_leave_the_tape_recording) {
   CHECK_THROWS(tape.gradients(other.scalar(1.0f)), STOKER_E_ARGUMENT, "another channel");
   CHECK_THROWS(tape.gradients(y, other.put<float>({1, 1})), STOKER_E_ARGUMENT, "another channel");
   CHECK(floats(tape.gradients(channel.apply(Op("Add"), {y, y}))[0]) == Floats{-2, -2});
+}
+
+TEST(a_tape_that_missed_the_forward_pass_is_an_error) {
+  Channel channel("cpu");
+  const Op multiply("Mul"), negate("Neg");
+  Tensor x = channel.scalar(3.0f), early = channel.apply(multiply, {x, x});
+  Tape tape(channel, {x});
+  CHECK_THROWS(tape.gradients(early), STOKER_E_STATE, "made before the tape began");
+  CHECK_THROWS(tape.gradients(channel.apply(negate, {early})), STOKER_E_STATE, "watched tensor 0 only through");
+  tape.pause();
+  CHECK_THROWS(tape.gradients(channel.apply(negate, {x})), STOKER_E_STATE, "while the tape was paused");
+  tape.resume();
+  CHECK(tape.gradients(channel.apply(negate, {channel.scalar(1.0f)}))[0].item<float>() == 0);
+}
+
+TEST(a_scalar_scales_a_16_bit_tensor_and_its_gradient_without_being_rounded) {
+  for (uint32_t dtype : {STOKER_DTYPE_FLOAT16, STOKER_DTYPE_BFLOAT16}) {
+    Channel channel("cpu");
+    const Floats values{1024, 32768};
+    const Tensor x = channel.put(stoker::array(values.data(), Shape{2}), {dtype});
+    const Op divide("Div"), widen("Cast", R"({"to": "float32"})");
+    const stoker::Scope saved(channel), loaded(channel);
+    saved.set("scale", channel.scalar(65536.0f));
+    saved.save(checkpoint());
+    loaded.load(checkpoint());
+    const Tensor scales[]{channel.scalar(65536.0f), channel.scalar(65536.0), channel.scalar(65536), loaded.at("scale")};
+    for (const Tensor &scale : scales) {
+      Tape tape(channel, {x});
+      const Tensor y = channel.apply(divide, {x, scale}), gradient = std::move(tape.gradients(y, x)[0]);
+      CHECK(y.dtype() == dtype && floats(channel.apply(widen, {y})) == Floats{0.015625, 0.5});
+      CHECK(gradient.dtype() == dtype && floats(channel.apply(widen, {gradient})) == Floats{0.015625, 0.5});
+    }
+    CHECK(channel.apply(divide, {x, channel.put<float>({65536}, {})}).dtype() == STOKER_DTYPE_FLOAT32);
+    CHECK(channel.apply(divide, {channel.put<uint8_t>({1}), channel.scalar(2)}).dtype() == STOKER_DTYPE_INT32);
+  }
+}
+
+TEST(a_checkpoints_metadata_can_carry_the_random_state) {
+  const Channel first("cpu"), second("cpu");
+  auto draw = [](const Channel &channel, const char *attributes) {
+    const Tensor x = channel.put(Floats(256, 1));
+    return floats(channel.apply(Op("Dropout", attributes), {x, channel.scalar(0.5f), channel.scalar(true)}));
+  };
+  const char *const seeded = R"({"seed": 5})";
+  CHECK(draw(first, seeded) != draw(first, seeded));
+  const stoker::Scope saved(first), loaded(second);
+  saved.set_metadata("random", first.get_random_state());
+  saved.save(checkpoint());
+  loaded.load(checkpoint());
+  second.set_random_state(loaded.child().get_metadata("random").value());
+  CHECK(draw(first, seeded) == draw(second, seeded) && draw(first, "") == draw(second, ""));
+  loaded.set_metadata("random", std::nullopt);
+  CHECK(!loaded.get_metadata("random") && !loaded.child().get_metadata("format", STOKER_SCOPE_LOCAL));
+  CHECK(loaded.list_metadata() == R"({"format":"pt"})");
+  CHECK_THROWS(second.set_random_state("{}"), STOKER_E_ARGUMENT, "not a channel's random state");
 }
 
 TEST(a_backward_pass_that_timed_out_carries_on) {

@@ -278,6 +278,17 @@ LIMIT("Ancestors of a scope") {
   return try_making(s, stoker_scope_create_child, scope);
 }
 
+LIMIT("Bytes in a value of a scope's metadata, or in a random state") {
+  const stoker_channel channel = new_channel(s);
+  const char *state;
+  s.make(stoker_channel_get_random_state, channel, &state);
+  std::string padded = state;
+  padded.resize(n, ' ');
+  const stoker_status status = stoker_channel_set_random_state(channel, padded.c_str());
+  CHECK_STATUS(stoker_scope_set_metadata(s.make(stoker_scope_create, channel), "key", padded.c_str()), status);
+  return status;
+}
+
 LIMIT("Bytes in a checkpoint's header") {
   std::ofstream("saved").write(reinterpret_cast<const char *>(&n), sizeof n);
   CHECK_EQ(truncate("saved", n + 8), 0);

@@ -72,10 +72,15 @@ class Channel : public Handle {
     return put(array(elements.data(), shape));
   }
 
-  /// With no dimensions.
+  /// A tensor of type T with no dimensions. With float16 or bfloat16 tensors the result has their type, but arithmetic
+  /// does not round the number to that first: see STOKER_TENSOR_SCALAR.
   template <class T>
   Tensor scalar(T value) const {
-    return put(Array{&value, sizeof value, nullptr, 0, dtype_of<T>()});
+    const Array host{&value, sizeof value, nullptr, 0, dtype_of<T>()};
+    const stoker_tensor_options options{sizeof options, nullptr, nullptr, 0, STOKER_TENSOR_SCALAR};
+    stoker_tensor tensor = 0;
+    require(stoker_tensor_put_as(handle_, &host, &options, &tensor));
+    return Tensor(tensor);
   }
 
   /// Reads an array where it lies. It is lent, and must not change, until `release` runs.
@@ -125,6 +130,17 @@ class Channel : public Handle {
 
   /// Waits for every operator so far, and throws the first failure that nobody has read.
   Outcome sync(Timeout timeout = forever) const { return check(stoker_channel_sync(handle_, timeout.milliseconds())); }
+
+  /// Text that says where its random sequences stand after the operators applied so far. It does not wait.
+  std::string get_random_state() const {
+    return detail::text_of(
+        [&](const char **state, stoker_handle *hold) { return stoker_channel_get_random_state(handle_, state, hold); });
+  }
+
+  /// Carries on from a state that any channel gave.
+  void set_random_state(const std::string &state) const {
+    require(stoker_channel_set_random_state(handle_, state.c_str()));
+  }
 
   /// Where its device's kernels are queued.
   Stream stream() const {

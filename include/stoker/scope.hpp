@@ -52,12 +52,33 @@ class Scope : public Handle {
         [&](const char **json, stoker_handle *hold) { return stoker_scope_list(handle_, flags, json, hold); });
   }
 
+  /// Sets text that checkpoints carry, or with `std::nullopt` removes the key from this scope.
+  void set_metadata(const std::string &key, const std::optional<std::string> &value) const {
+    require(stoker_scope_set_metadata(handle_, key.c_str(), value ? value->c_str() : nullptr));
+  }
+
+  /// The nearest value for this key, if there is one.
+  std::optional<std::string> get_metadata(const std::string &key, uint32_t flags = 0) const {
+    const char *value = nullptr;
+    stoker_handle hold = 0;
+    if (check(stoker_scope_get_metadata(handle_, key.c_str(), flags, &value, &hold)) == Outcome::miss)
+      return std::nullopt;
+    const Handle owner(hold);
+    return value;
+  }
+
+  /// The metadata, as a JSON object.
+  std::string list_metadata(uint32_t flags = 0) const {
+    return detail::text_of(
+        [&](const char **json, stoker_handle *hold) { return stoker_scope_list_metadata(handle_, flags, json, hold); });
+  }
+
   /// Writes a safetensors file, which replaces any other in one step. A timeout is thrown.
   void save(const std::string &path, uint32_t flags = 0, Timeout timeout = forever) const {
     require(stoker_scope_save(handle_, path.c_str(), flags, timeout.milliseconds()));
   }
 
-  /// Sets every tensor of a safetensors file, or throws and sets none.
+  /// Sets every tensor and the metadata of a safetensors file, or throws and sets nothing.
   void load(const std::string &path) const { require(stoker_scope_load(handle_, path.c_str())); }
 };
 

@@ -20,6 +20,7 @@ class Tape : public Handle {
   void resume() const { require(stoker_tape_resume(handle_)); }
 
   /// Ends the tape, and returns a gradient for each watched tensor. `seed` is that of `output`, and by default ones.
+  /// It throws STOKER_E_STATE if the tape missed the forward pass, having begun too late or been paused.
   std::vector<Tensor> gradients(const Tensor &output, const Tensor &seed = {}) const {
     std::vector<Tensor> gradients(count_);
     require(stoker_tape_gradients(handle_, output.get(), seed.get(), detail::places(gradients), count_));

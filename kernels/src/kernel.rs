@@ -46,7 +46,8 @@ pub enum Work {
     Map(Expression),
     /// One element for each line of the expression's values, in an order that depends on the lines alone.
     Reduce(Expression, Reduction, Lines),
-    /// The running sums along each line of a dense input of integers or reals.
+    /// The running sums along each line of a dense input of integers or reals. Those of `F32` accumulate with at
+    /// least twice its precision.
     Scan(Lines),
     /// Picks `picks` elements of any type from each line of input 0, which is dense. Input 1 has an `I64` index for
     /// each position of `[outer, picks, inner]`. A negative one counts from the end, and one out of range is a failure.

@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import functools
 import struct
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -13,13 +14,13 @@ import numpy as np
 
 from . import _abi as abi
 from . import _dtypes
-from ._arrays import HOST, Array, Borrowed, c_array
+from ._arrays import HOST, Array, Borrowed, NumpyArray, c_array
 from ._borrowing import borrow, is_on_cuda
 from ._calls import SLICE_MS, bounded, call, check, encode, milliseconds, sized, wait
 from ._consumer import Consumer
 from ._dtypes import Dtype
 from ._errors import ArgumentError, Closed
-from ._handle import Handle, handle_of
+from ._handle import Handle, handle_of, read_text
 from ._loans import end_marked
 from ._op import Op, named
 from ._streams import Stream
@@ -43,6 +44,17 @@ def _holds_a_tensor(items: list[Any] | tuple[Any, ...]) -> bool:
 
 def _is_real(dtype: Dtype) -> bool:
     return "float" in dtype.name
+
+
+def _size(dtype: Dtype) -> int:
+    return dtype.storage.itemsize
+
+
+def _makes_new_arrays(source: object) -> bool:
+    """Whether nothing writes a batch after it has been given. Any other source may be refilling one buffer."""
+    # The loader is slow to import, and there is none until it has been.
+    loader = sys.modules.get(f"{__package__}._loader.loader")
+    return loader is not None and isinstance(source, loader.Loader) and bool(source.num_workers)
 
 
 class Channel(Handle):
@@ -101,6 +113,14 @@ class Channel(Handle):
         finally:
             end_marked()
 
+    def get_random_state(self) -> str:
+        """Text that says where its random sequences stand after the operators applied so far. It does not wait."""
+        return read_text(lambda text, hold: call(abi.channel_get_random_state, self._handle, text, hold))
+
+    def set_random_state(self, state: str) -> None:
+        """Carries on from a state that any channel gave, in any process and on any device."""
+        call(abi.channel_set_random_state, self._handle, encode(state))
+
     def put(
         self,
         array: Any,
@@ -134,12 +154,14 @@ class Channel(Handle):
         return borrow(self, array)
 
     def batches(self, source: Consumer | Iterable[Any], *, timeout: float | None = None) -> Iterator[Any]:
-        """One epoch of a `Consumer`, a `Loader` or any iterable, with tensors in place of its arrays, without a copy.
+        """One epoch of a `Consumer`, a `Loader` or any iterable, with tensors in place of its arrays.
 
-        A consumer's slot is free when its tensors and their operators have gone, and `timeout` is for each batch.
+        The batches of a consumer, or of a loader with workers, are not copied. Others are, since their source may reuse
+        its memory. A consumer's slot is free when its tensors and their operators have gone, and `timeout` is for each
+        batch.
         """
         if not isinstance(source, Consumer):
-            yield from map(self._adopt, source)
+            yield from map(functools.partial(self._adopt, is_new=_makes_new_arrays(source)), source)
             return
 
         def columns_of(lease: Handle) -> tuple[Tensor, ...]:
@@ -150,17 +172,23 @@ class Channel(Handle):
         with contextlib.suppress(Closed):
             yield from iter(lambda: source._next(columns_of, timeout), None)
 
-    def _adopt(self, item: Any) -> Any:
+    def _adopt(self, item: Any, is_new: bool) -> Any:
         if isinstance(item, Mapping):
-            return {key: self._adopt(value) for key, value in item.items()}
+            return {key: self._adopt(value, is_new) for key, value in item.items()}
         if isinstance(item, list | tuple):
-            parts = [self._adopt(part) for part in item]
+            parts = [self._adopt(part, is_new) for part in item]
             return (
                 type(item)(*parts) if hasattr(item, "_fields") else tuple(parts) if isinstance(item, tuple) else parts
             )
-        if isinstance(item, np.ndarray) and item.dtype.kind in "OSUMm":
+        if not hasattr(item, "__dlpack__") or (isinstance(item, np.ndarray) and item.dtype.kind in "OSUMm"):
             return item
-        return self.borrow(item).to(self.device) if hasattr(item, "__dlpack__") else item
+        # Nobody writes our tensors, or our arrays on a device.
+        if not (is_new or isinstance(item, Tensor) or (isinstance(item, Array) and item.device != HOST)):
+            if not is_on_cuda(item):
+                return self.put(item)
+            # The array's own library orders this copy before its later writes. PyTorch calls it `clone`.
+            item = item.clone() if hasattr(item, "clone") else item.copy()
+        return self.borrow(item).to(self.device)
 
     def _operand(self, given: Any, like: Dtype | None) -> Tensor:
         """A tensor of anything, to be used only as an input."""
@@ -171,6 +199,8 @@ class Channel(Handle):
             key = repr(given), like and like.number
             known = self._numbers.get(key)
             return self._put_number(given, like, key) if known is None else known
+        if isinstance(given, (*_NUMBERS, np.number)):
+            return self._put_scalar(np.asarray(given))
         if is_on_cuda(given) or (isinstance(given, Array) and given.device != HOST):
             raise ArgumentError(f"the {type(given).__name__} is on a device; borrow makes a tensor of it")
         # As one constant, they would be stacked, and their gradients lost.
@@ -178,15 +208,22 @@ class Channel(Handle):
             raise TypeError("an input is a list of tensors; give each as an argument, as in apply(op, *tensors)")
         return self.put(given)
 
+    def _put_scalar(self, number: NumpyArray, dtype: Dtype | None = None) -> Tensor:
+        """A tensor that gives way to the type of a `float16` or `bfloat16` one."""
+        lent, tensor = Borrowed(number), blank(self)
+        options = sized(abi.tensor_options_t, dtype=dtype.number if dtype else 0, flags=abi.TENSOR_SCALAR)
+        self._attempt(abi.tensor_put_as, self._handle, c_array(lent.address, (), lent.dtype), options, tensor._handle)
+        return tensor
+
     def _put_number(self, number: Any, like: Dtype | None, key: object) -> Tensor:
         """It takes the type `like`, unless that is of a lesser kind."""
         kind = like.storage.kind if like and like.in_numpy else "f"
         if like is None or _KINDS[kind] < _NUMBERS.index(type(number)):
-            tensor = self.put(number)
+            tensor = self._put_scalar(np.asarray(number))
         elif kind in "iu" and not np.iinfo(like.storage).min <= number <= np.iinfo(like.storage).max:
-            raise ArgumentError(f"{like.name} cannot hold {number}")
+            raise ArgumentError(f"{like.name} cannot hold {number}; apply Cast to the tensor first")
         else:
-            tensor = self.put(np.asarray(number, like.storage if like.in_numpy else float), dtype=like.name)
+            tensor = self._put_scalar(np.asarray(number, like.storage if like.in_numpy else float), like)
         # A cycle would keep the channel until a collection.
         del tensor.channel
         if len(self._numbers) >= _MOST_NUMBERS:
@@ -194,17 +231,22 @@ class Channel(Handle):
         self._numbers[key] = tensor
         return tensor
 
-    def _operands(self, inputs: tuple[Any, ...]) -> list[Tensor | None]:
-        dtypes = (each._facts.dtype for each in inputs if isinstance(each, Tensor))
-        real = next(filter(_is_real, dtypes), None)
+    def _operands(self, op: Op, inputs: tuple[Any, ...]) -> list[Tensor | None]:
+        facts = [each._facts for each in inputs if isinstance(each, Tensor)]
+        if op._is_built_in:
+            real = max(filter(_is_real, (each.computed_in for each in facts)), key=_size, default=None)
+        else:
+            # Nothing promotes a registered operator's inputs, so its kernel gets the number in the tensors' own type.
+            real = next(filter(_is_real, (each.dtype for each in facts)), None)
         return [None if each is None else self._operand(each, real if type(each) is float else None) for each in inputs]
 
     def apply(self, op: Op | str, /, *inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
         """Applies an operator, and gives its output, or a tuple of its first `outputs`, before they are computed.
 
         `op` may be a type's name, with `attributes`. None is an omitted input. Any other input that is not a tensor is
-        put, a Python float as the type of the first real tensor. Wrong inputs raise here. What fails later, such as a
-        bad index, is raised by reading a tensor that depends on it, or else by `sync`.
+        put. A Python float takes the type of the real tensors, but arithmetic does not round it to 16 bits first. Wrong
+        inputs raise here. What fails later, such as a bad index, is raised by reading a tensor that depends on it, or
+        else by `sync`.
         """
         if type(op) is not Op or attributes:
             if not isinstance(op, str):
@@ -217,7 +259,7 @@ class Channel(Handle):
             elif each is None:
                 handles.append(0)
             else:
-                return self.apply(op, *self._operands(inputs), outputs=outputs)
+                return self.apply(op, *self._operands(op, inputs), outputs=outputs)
         pack, count = _packing(len(handles))
         result: Any
         if outputs == 1:

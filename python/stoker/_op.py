@@ -75,6 +75,10 @@ class Op(Handle):
         call(abi.op_type, self._handle, name)
         return decode(name.value)
 
+    @functools.cached_property
+    def _is_built_in(self) -> bool:
+        return self.type in _built_in_names()
+
     @property
     def attributes(self) -> dict[str, Any]:
         """With the defaults filled in."""

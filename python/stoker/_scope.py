@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
 from . import _abi as abi
@@ -15,6 +16,48 @@ from ._tensor import Tensor, blank
 
 def _flags(local: bool) -> int:
     return abi.SCOPE_LOCAL if local else 0
+
+
+def _text(text: object, what: str) -> bytes | None:
+    if not isinstance(text, str):
+        raise TypeError(f"a {what} of the metadata must be a str, not {type(text).__name__}")
+    return encode(text)
+
+
+class _Metadata(MutableMapping[str, str]):
+    """A view of a scope's metadata. Reading looks through the scope's ancestors, and setting and deleting do not."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+
+    def _read(self, *, local: bool = False) -> dict[str, str]:
+        handle, flags = self._scope._handle, _flags(local)
+        return dict(json.loads(read_text(lambda text, hold: call(abi.scope_list_metadata, handle, flags, text, hold))))
+
+    def __getitem__(self, key: str) -> str:
+        return self._read()[key]
+
+    def __setitem__(self, key: str, value: str) -> None:
+        call(abi.scope_set_metadata, self._scope._handle, _text(key, "key"), _text(value, "value"))
+
+    def __delitem__(self, key: str) -> None:
+        value, hold = ctypes.c_char_p(), Handle()
+        if not call(abi.scope_get_metadata, self._scope._handle, encode(key), abi.SCOPE_LOCAL, value, hold._handle):
+            raise KeyError(key)
+        call(abi.scope_set_metadata, self._scope._handle, encode(key), None)
+
+    def clear(self) -> None:
+        for key in self._read(local=True):
+            call(abi.scope_set_metadata, self._scope._handle, encode(key), None)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._read())
+
+    def __len__(self) -> int:
+        return len(self._read())
+
+    def __repr__(self) -> str:
+        return repr(self._read())
 
 
 class Scope(Handle, MutableMapping[str, Tensor]):
@@ -47,12 +90,26 @@ class Scope(Handle, MutableMapping[str, Tensor]):
     def rename(self, name: str, new_name: str) -> None:
         call(abi.scope_rename, self._handle, encode(name), encode(new_name))
 
+    @property
+    def metadata(self) -> MutableMapping[str, str]:
+        """The text that its checkpoints carry, by key. It is inherited as names are. Assigning replaces its own."""
+        return _Metadata(self)
+
+    @metadata.setter
+    def metadata(self, metadata: Mapping[str, str]) -> None:
+        own, given = _Metadata(self), dict(metadata)
+        # A key or a value that is refused must be found before any is lost.
+        with Scope(self.channel) as trial:
+            trial.metadata.update(given)
+        own.clear()
+        own.update(given)
+
     def save(self, path: Text, *, local: bool = False, timeout: float | None = None) -> None:
         """Writes a safetensors file, which replaces any other in one step."""
         wait(lambda ms: abi.scope_save(self._handle, encode(path), _flags(local), ms), timeout)
 
     def load(self, path: Text) -> None:
-        """Sets every tensor of a safetensors file, or raises and sets none."""
+        """Sets every tensor and the metadata of a safetensors file, or raises and sets nothing."""
         call(abi.scope_load, self._handle, encode(path))
 
     def __getitem__(self, name: str) -> Tensor:

@@ -53,7 +53,8 @@ class Tape(Handle):
     def gradients(self, output: Tensor, seed: Any = None) -> tuple[Tensor, ...]:
         """Ends the tape, and gives the gradient of `output` for each watched tensor, or zeroes if it has no part in it.
 
-        `seed` is the gradient of `output` itself, by default ones.
+        `seed` is the gradient of `output` itself, by default ones. It raises `StateError` if the tape missed the
+        forward pass, having begun too late or been paused.
         """
         result = _handle(output, "the output")
         seed = None if seed is None else self.channel._operand(seed, output._facts.dtype)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
 import struct
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,6 +16,7 @@ from . import _dlpack, _dtypes
 from ._arrays import HOST, Array, NumpyArray, Shape, to_numpy, view
 from ._calls import call, check, decode, encode, sized, wait
 from ._dtypes import Dtype
+from ._errors import ArgumentError
 from ._handle import Handle, handle_of
 from ._library import unchecked
 from ._loans import Loan, end_marked
@@ -34,7 +36,11 @@ class _Facts(NamedTuple):
     dtype: Dtype
     device: str
     quantization: tuple[float, int] | None
+    computed_in: Dtype
+    """The type that a Python number has in arithmetic with the tensor."""
 
+
+_FLOAT32, _HALVES = _dtypes.BY_NUMBER[abi.DTYPE_FLOAT32], (abi.DTYPE_FLOAT16, abi.DTYPE_BFLOAT16)
 
 # Calls to Python functions would cost more than a small operator does, so the usual cases below make none.
 apply_unchecked = unchecked(abi.op_apply)
@@ -42,14 +48,20 @@ ONE, _TWO = ctypes.c_size_t(1), ctypes.c_size_t(2)
 _pack_two = struct.Struct("2Q").pack
 
 
-def _operator(name: str, *, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
+def _operator(name: str, *, reflected: bool = False, compares: bool = False) -> Callable[[Tensor, Any], Tensor]:
     op: Op | None = None
 
     def method(self: Tensor, other: Any) -> Tensor:
         nonlocal op
         channel, op = self.channel, op or Op(name)
         if not isinstance(other, Tensor):
-            other = channel._operand(other, self._facts.dtype)
+            try:
+                other = channel._operand(other, self._facts.computed_in)
+            except ArgumentError:
+                if not compares or type(other) is not int:
+                    raise
+                # An integer that the type cannot hold is above every element, or below every one.
+                other = channel._operand(math.inf if other > 0 else -math.inf, _FLOAT32)
         left, right = (other, self) if reflected else (self, other)
         result = object.__new__(Tensor)
         result._handle, result.channel = ctypes.c_uint64(), channel
@@ -86,7 +98,9 @@ class Tensor(Handle):
             check(status)
         shape, strides = tuple(found.shape[: found.rank]), tuple(found.strides[: found.rank])
         quantization = (found.scale, found.zero_point) if found.scale else None
-        return _Facts(shape, strides, _dtypes.BY_NUMBER[found.dtype], decode(found.device.name), quantization)
+        dtype = _dtypes.BY_NUMBER[found.dtype]
+        computed_in = _FLOAT32 if quantization or dtype.number in _HALVES else dtype
+        return _Facts(shape, strides, dtype, decode(found.device.name), quantization, computed_in)
 
     @property
     def shape(self) -> Shape:
@@ -195,10 +209,10 @@ class Tensor(Handle):
     __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", reflected=True)
     __pow__, __rpow__ = _operator("Pow"), _operator("Pow", reflected=True)
     __matmul__, __rmatmul__ = _operator("MatMul"), _operator("MatMul", reflected=True)
-    __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
-    __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
+    __lt__, __le__ = _operator("Less", compares=True), _operator("LessOrEqual", compares=True)
+    __gt__, __ge__ = _operator("Greater", compares=True), _operator("GreaterOrEqual", compares=True)
 
-    _equal = _operator("Equal")
+    _equal = _operator("Equal", compares=True)
     __hash__ = Handle.__hash__
 
     def __eq__(self, other: object) -> Any:

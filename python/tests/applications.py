@@ -53,7 +53,11 @@ class Application(NamedTuple):
         """With these in place of its own reals."""
         replacements = iter(reals)
         inputs = [next(replacements) if _is_real(x) else x for x in self.inputs]
-        return apply(channel, stoker.Op(self.type_name, **self.attributes), *inputs, outputs=self.outputs)
+        # Every run draws the same random numbers, so that runs can be compared.
+        state = channel.get_random_state()
+        outputs = apply(channel, stoker.Op(self.type_name, **self.attributes), *inputs, outputs=self.outputs)
+        channel.set_random_state(state)
+        return outputs
 
 
 def _is_real(x: object) -> bool:

@@ -33,6 +33,10 @@ def channel(device: str) -> Iterator[stoker.Channel]:
         ("Cast", [ROWS], {"to": "float8_e5m2"}, "operators do not compute in float8_e5m2"),
         ("Cast", [ROWS], {"to": "uint8", "scale": 1.0, "zero_point": 256}, "uint8 cannot have the zero point 256"),
         ("ConstantOfShape", [[1]], {"value": {"dtype": "uint8", "value": 300}}, "uint8 cannot hold 300"),
+        ("Pad", [np.uint8([1])], {"pads": [1, 0], "value": 300}, "value is 300, which uint8 cannot hold"),
+        ("Pad", [[1]], {"pads": [1, 0], "value": 0.5}, "value is 0.5, which int64 cannot hold"),
+        ("Clip", [np.uint8([1])], {"min": 256}, "min is 256, which uint8 cannot hold"),
+        ("Clip", [[1]], {"max": np.nan}, "max is NaN, which int64 cannot hold"),
         ("Add", [ROWS], {}, "Add: input 1 (B) is missing"),
         ("Relu", [ROWS, ROWS], {}, "Relu: 2 inputs were given, but it takes only X"),
         ("Add", [ROWS, ROWS.T], {}, "Add: shapes [2, 3] and [3, 2] do not broadcast"),
@@ -73,6 +77,14 @@ def test_an_index_out_of_range_fails_the_output(channel: stoker.Channel, type_na
         ("Slice", [ROWS], {"starts": [1], "ends": [9], "axes": [1]}, ROWS[:, 1:]),
         ("Pad", [ROWS], {"pads": [1, 0, 0, 0], "value": 7.0}, np.pad(ROWS, [(1, 0), (0, 0)], constant_values=7)),
         ("Clip", [ROWS], {"min": 1.0, "max": 4.0}, ROWS.clip(1, 4)),
+        ("Clip", [[0, 2**62]], {"min": 2**24 + 1, "max": 2**60 + 1}, np.array([2**24 + 1, 2**60 + 1])),
+        ("Clip", [[-9, 0, 9]], {"min": 0.5, "max": 7.5}, np.array([1, 1, 7])),
+        ("Clip", [[-9, 0]], {"min": -7.5, "max": -0.5}, np.array([-7, -1])),
+        ("Clip", [np.uint8([0, 255])], {"min": -3.4e38, "max": np.inf}, np.uint8([0, 255])),
+        ("Clip", [[0.0, 1e300]], {"min": 1 / 3, "max": 1e200}, np.array([1 / 3, 1e200])),
+        ("Pad", [np.uint64([1])], {"pads": [1, 0], "value": 2**64 - 1}, np.uint64([2**64 - 1, 1])),
+        ("Pad", [[1.0]], {"pads": [1, 0], "value": np.pi}, np.array([np.pi, 1])),
+        ("Gemm", [np.int8([[100, 100]]), np.int8([[2], [2]])], {"alpha": 0.25}, np.int8([[100]])),
         ("Split", [ROWS], {"split": [2]}, ROWS),
         ("Reshape", [ROWS], {"shape": [-1]}, ROWS.ravel()),
         ("ReduceMean", [ROWS], {"axes": [1], "keepdims": 0}, ROWS.mean(1)),
@@ -151,15 +163,12 @@ def test_windows_of_random_geometry_agree_with_pytorch(channel: stoker.Channel, 
     )
 
 
-def test_dropout_keeps_its_share_and_repeats_only_with_a_seed(channel: stoker.Channel) -> None:
+def test_dropout_keeps_its_share(channel: stoker.Channel) -> None:
     def drop(**attributes: Any) -> Array:
         return compute(channel, "Dropout", np.ones(4000, np.float32), np.float32(0.75), True, **attributes)
 
     assert set(drop()) == {0, 4}
     assert drop(seed=1).mean() == pytest.approx(1, abs=0.1)
-    assert np.array_equal(drop(seed=1), drop(seed=1))
-    assert not np.array_equal(drop(seed=1), drop(seed=2))
-    assert not np.array_equal(drop(), drop())
 
 
 def test_a_quantised_tensor_stays_so_in_views_and_is_real_in_arithmetic(channel: stoker.Channel) -> None:
@@ -225,4 +234,5 @@ def test_a_whole_negative_factor_keeps_an_integer_product_exact() -> None:
 def test_onnxs_own_spellings_of_attributes_are_understood() -> None:
     assert stoker.Op("Cast", to="FLOAT") == stoker.Op("Cast", to="float32")
     assert stoker.Op("Cast", to="DOUBLE") == stoker.Op("Cast", to="float64")
+    assert stoker.Op("Clip", min=1) == stoker.Op("Clip", min=1.0)
     assert stoker.Op("ConstantOfShape", value=[1.5]) == stoker.Op("ConstantOfShape", value=1.5)

@@ -135,6 +135,56 @@ def test_a_file_of_format_1_opens(scope, path):
     assert (float(scope["w"]), scope["q"].numpy().tolist(), scope["q"].quantization) == (1.5, [2, 3], (0.5, 1))
 
 
+def metadata_in(path):
+    with safetensors.safe_open(path, "np") as file:
+        return {key: value for key, value in file.metadata().items() if not key.startswith("stoker.")}
+
+
+def test_a_new_file_has_the_format_that_hugging_faces_tools_require(scope, path):
+    scope["w"] = X
+    scope.save(path)
+    assert (metadata_in(path), scope.metadata) == ({"format": "pt"}, {})
+
+
+def test_a_files_metadata_survives_loading_and_saving(scope, path):
+    theirs = {"format": "flax", "licence": "mit", "": "", 'a "key"\n': "é\0" + "x" * 200_000}
+    safetensors.numpy.save_file({"w": X}, path, metadata=theirs)
+    for _ in range(2):
+        loaded = stoker.Scope(scope.channel)
+        loaded.load(path)
+        loaded.save(path)
+        assert loaded.metadata == metadata_in(path) == theirs
+
+
+def test_what_described_a_replaced_tensor_is_not_kept(scope, path):
+    scope["q"] = scope.channel.put(b"abc", quantization=(0.25, 3))
+    scope.save(path)
+    scope.load(path)
+    scope["q"] = b"abc"
+    scope.save(path)
+    scope.load(path)
+    assert (scope["q"].quantization, scope.metadata) == (None, {"format": "pt"})
+
+
+def test_metadata_is_inherited_and_changed_as_names_are(scope, path):
+    child = scope.child()
+    scope.metadata.update(step="1", licence="mit")
+    child.metadata = {"step": "2", "notes": "n" * 200_000}
+    del child.metadata["notes"]
+    with pytest.raises(KeyError):
+        del child.metadata["licence"]
+    for wrong, error in ({"stoker.checksum": "0"}, stoker.ArgumentError), ({"step": None}, TypeError):
+        with pytest.raises(error):
+            child.metadata = wrong
+    assert (child.metadata, scope.metadata["step"]) == ({"licence": "mit", "step": "2"}, "1")
+    child.save(path)
+    assert metadata_in(path) == {"format": "pt", "licence": "mit", "step": "2"}
+    child.save(path, local=True)
+    scope.load(path)
+    assert scope.metadata == {"format": "pt", "licence": "mit", "step": "2"}
+    assert metadata_in(path) == {"format": "pt", "step": "2"}
+
+
 def test_a_damaged_file_is_an_error_or_loads_what_was_saved(scope, path):
     scope.update(w=X, n=np.arange(5, dtype="i2"), q=scope.channel.put(b"abc", quantization=(0.25, 3)))
     scope.save(path)
@@ -147,11 +197,11 @@ def test_a_damaged_file_is_an_error_or_loads_what_was_saved(scope, path):
         try:
             loaded.load(path)
         except (stoker.IoError, stoker.UnsupportedError, stoker.ArgumentError) as error:
-            assert path.name in str(error) and not loaded
+            assert path.name in str(error) and not loaded and not loaded.metadata
             refused += 1
         else:
             assert (contents(loaded), loaded["q"].quantization) == (contents(scope), (0.25, 3))
-    # Only damage to the name of the format's note, or to the padding, goes unseen.
+    # Only damage to the name of the format's note, to other metadata or to the padding goes unseen.
     assert refused > 2 * len(whole) - 30
 
 

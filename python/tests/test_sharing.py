@@ -199,3 +199,17 @@ def test_a_loaders_batches_become_tensors_in_the_same_structure(made_on: str, us
         assert (batch["pair"].image.device, len(batch["pair"].name)) == (used_on, 4)
         sums.append(channel.apply("ReduceMean", batch["pair"].image, [1], keepdims=0) + batch["label"])
     assert np.concatenate(sums).tolist() == list(range(0, 80, 2))
+
+
+@pytest.mark.parametrize("device", ["cpu0", "opencl0"])
+def test_batches_from_a_source_that_reuses_its_buffer_keep_their_values(device: str) -> None:
+    channel, buffer = stoker.Channel(device), np.zeros(1 << 12, np.float32)
+
+    def refilled(samples: list[int]) -> dict[str, list[object]]:
+        buffer[:] = samples[0]
+        return {"views": [buffer, torch.from_numpy(buffer)[::2]]}
+
+    for source in (refilled([step]) for step in range(3)), stoker.Loader([0, 1, 2], collate_fn=refilled):
+        batches = [batch["views"] for batch in channel.batches(source)]
+        assert [[view.numpy()[-1] for view in views] for views in batches] == [[0, 0], [1, 1], [2, 2]]
+        assert {view.device for views in batches for view in views} == {device}

@@ -20,6 +20,10 @@ pub type stoker_buckets = stoker_handle;
 /// Only the scope's own names count, and not its ancestors'.
 pub const STOKER_SCOPE_LOCAL: u32 = 1;
 
+/// The tensor, which has no axes, stands for a number in the program. With `float16` or `bfloat16` tensors the result
+/// has their type, and arithmetic sees the number as a `float32`. With any others it is promoted as usual.
+pub const STOKER_TENSOR_SCALAR: u32 = 1;
+
 /// For `stoker_channel_create`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
@@ -51,7 +55,7 @@ pub struct stoker_tensor_options {
     pub quantization: *const super::stoker_quantization,
     /// The elements are converted to this type, as by `Cast`. 0 keeps the array's.
     pub dtype: u32,
-    /// None is defined yet.
+    /// 0 or `STOKER_TENSOR_SCALAR`.
     pub flags: u32,
 }
 

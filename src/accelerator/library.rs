@@ -25,7 +25,7 @@ pub(crate) const PATIENCE_AT_EXIT: Duration = Duration::from_secs(30);
 pub(super) struct Library {
     device: Device,
     language: Language,
-    lacks_f64: bool,
+    pub(super) lacks_f64: bool,
     state: Mutex<State>,
     served: Condvar,
 }

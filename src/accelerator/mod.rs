@@ -45,7 +45,7 @@ impl Accelerator {
 
     fn plan(&self, kernel: &Kernel) -> std::result::Result<(&Arc<Library>, Plan), &str> {
         let library = self.library.as_ref().map_err(String::as_str)?;
-        let plan = Plan::new(kernel).ok_or("only the CPU has this kernel")?;
+        let plan = Plan::new(kernel, !library.lacks_f64).ok_or("only the CPU has this kernel")?;
         match plan.steps.iter().find_map(|step| library.lack(step)) {
             Some(lack) => Err(lack),
             None => Ok((library, plan)),

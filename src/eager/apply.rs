@@ -10,6 +10,7 @@ use super::fusion::Read;
 use super::memo::Request;
 use super::plan::{Plan, Weight};
 use super::planner::Cell;
+use super::random::RandomState;
 use super::recording::{Rule, Wanted};
 use super::runner::Call;
 use super::sanity::Check;
@@ -124,7 +125,7 @@ impl Core {
         // What cannot be done under the lock is done without it, and then all is looked at again.
         loop {
             let mut guard = self.lock();
-            let State { memo, tapes, backlog, settings, next_id, seed, ran_on_caller, .. } = &mut *guard;
+            let State { memo, tapes, backlog, settings, next_id, lineage, random, ran_on_caller, .. } = &mut *guard;
             let is_recorded = manner != Manner::Internal && tapes.iter().any(|tape| tape.wants_any(inputs));
             request.output_count = if is_recorded { request.op.recorded_outputs(asked) } else { asked };
             let Some(entry) = memo.find(&request) else {
@@ -154,7 +155,7 @@ impl Core {
 
             let ticket = if runs_here { 0 } else { backlog.submitted + 1 };
             let (mut cells, mut outputs) = (Cells::new(), Outputs::new());
-            self.fill_cells(&mut cells, plan, request.site, ticket, seed)?;
+            self.fill_cells(&mut cells, plan, request.site, ticket, random)?;
             let tasks = if runs_here {
                 *ran_on_caller += 1;
                 self.run_here(plan, inputs, &cells);
@@ -165,6 +166,7 @@ impl Core {
             fill_outputs(&mut outputs, plan, inputs, &mut cells, next_id);
             // A temporary that is still held here when the worker looks would be neither fused nor overwritten.
             drop(cells);
+            lineage.note(&outputs, inputs.iter().flatten().copied());
             for (tape, rule) in rules {
                 tapes[tape].record(entry.rules[rule].1.as_ref(), inputs, &outputs);
             }
@@ -232,7 +234,7 @@ impl Core {
         plan: &Plan,
         site: Option<&Arc<Site>>,
         ticket: u64,
-        seed: &mut u64,
+        random: &mut RandomState,
     ) -> Result<()> {
         for cell in &plan.cells {
             cells.push(match cell {
@@ -245,10 +247,7 @@ impl Core {
                     storage
                 }
                 Cell::Constant(bytes) => Storage::holding(self, site, bytes)?,
-                Cell::Seed => {
-                    *seed = seed.wrapping_add(1);
-                    Storage::holding(self, site, &xxhash_rust::xxh3::xxh3_64(&seed.to_le_bytes()).to_ne_bytes())?
-                }
+                Cell::Seed(seed) => Storage::holding(self, site, &random.next_key(*seed).to_ne_bytes())?,
                 Cell::Input => unreachable!("inputs are not among a plan's cells"),
             });
         }

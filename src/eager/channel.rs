@@ -1,13 +1,14 @@
 //! Channels: an order of operators, and the devices that they run on.
 
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use super::exit::finish_before_exit;
 use super::failure::Unread;
+use super::lineage::Lineage;
 use super::memo::Memo;
+use super::random::RandomState;
 use super::recording::Recording;
 use super::schedule::{Backlog, Schedule};
 use super::settings::Settings;
@@ -69,7 +70,8 @@ pub(super) struct State {
     pub(super) tapes: Vec<Recording>,
     /// Tensors and tapes are numbered from it.
     pub(super) next_id: u64,
-    pub(super) seed: u64,
+    pub(super) lineage: Lineage,
+    pub(super) random: RandomState,
     /// What has been put since the last call was queued. The next one answers for it.
     pub(super) unclaimed_bytes: usize,
     pub(super) ran_on_caller: u64,
@@ -112,8 +114,8 @@ impl Channel {
                 backlog: Backlog::default(),
                 tapes: Vec::new(),
                 next_id: 0,
-                // A forked child inherits the keys of its parent's hashers.
-                seed: options.seed.unwrap_or_else(|| RandomState::new().hash_one(std::process::id())),
+                lineage: Lineage::default(),
+                random: RandomState::new(options.seed),
                 unclaimed_bytes: 0,
                 ran_on_caller: 0,
             }),

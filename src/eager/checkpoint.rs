@@ -21,13 +21,27 @@ use crate::ops::Description;
 use crate::sys::file::File;
 use crate::sys::replacement::Replacement;
 
+/// Keys of the metadata that start with this describe one file's tensors, so they are written afresh by each save.
+pub(super) const RESERVED_PREFIX: &str = "stoker.";
 const FORMAT: &str = "1";
 const FORMAT_KEY: &str = "stoker.format";
 const CHECKSUM_KEY: &str = "stoker.checksum";
 /// A tensor's name follows it.
 const QUANTIZATION_KEY: &str = "stoker.quantization.";
+/// So does one here.
+const SCALAR_KEY: &str = "stoker.scalar.";
+/// Hugging Face's Accelerate refuses a file whose metadata has anything else under this key, or nothing.
+const FRAMEWORK: (&str, &str) = ("format", "pt");
 /// The format's own limit.
 const LARGEST_HEADER: u64 = 100_000_000;
+
+/// What a file holds, or a scope.
+#[derive(Default)]
+pub(super) struct Contents {
+    pub(super) tensors: BTreeMap<String, Tensor>,
+    /// Without the reserved keys.
+    pub(super) metadata: BTreeMap<String, String>,
+}
 
 const DTYPES: &[(Dtype, Stored)] = &[
     (Dtype::Bool, Stored::BOOL),
@@ -69,8 +83,10 @@ fn failed(cause: io::Error) -> Error {
 }
 
 /// The length and the JSON, which is as long for any checksum.
-fn header(tensors: &[(&String, &Tensor)], checksum: u64) -> Result<Vec<u8>> {
+fn header(tensors: &[(&String, &Tensor)], metadata: &BTreeMap<String, String>, checksum: u64) -> Result<Vec<u8>> {
     let mut notes = serde_json::json!({ FORMAT_KEY: FORMAT, CHECKSUM_KEY: format!("{checksum:016x}") });
+    notes[FRAMEWORK.0] = FRAMEWORK.1.into();
+    metadata.iter().for_each(|(key, value)| notes[key] = value.as_str().into());
     let (mut entries, mut end) = (serde_json::Map::new(), 0_usize);
     for &(name, tensor) in tensors {
         let description = tensor.description();
@@ -79,6 +95,9 @@ fn header(tensors: &[(&String, &Tensor)], checksum: u64) -> Result<Vec<u8>> {
         };
         if let Some(Quantization { scale, zero_point }) = description.quantization {
             notes[format!("{QUANTIZATION_KEY}{name}")] = format!("{scale:e} {zero_point}").into();
+        }
+        if tensor.layout.is_scalar {
+            notes[format!("{SCALAR_KEY}{name}")] = "1".into();
         }
         let start = end;
         end = end.checked_add(description.bytes()).ok_or_else(|| error!(Limit, "no file is that large"))?;
@@ -92,16 +111,20 @@ fn header(tensors: &[(&String, &Tensor)], checksum: u64) -> Result<Vec<u8>> {
     let mut json = serde_json::Value::Object(entries).to_string().into_bytes();
     json.resize(json.len().next_multiple_of(8), b' ');
     if json.len() as u64 > LARGEST_HEADER {
-        bail!(Limit, "the names and shapes take {} bytes, but safetensors allows {LARGEST_HEADER}", json.len());
+        bail!(
+            Limit,
+            "the names, shapes and metadata take {} bytes, but safetensors allows {LARGEST_HEADER}",
+            json.len()
+        );
     }
     Ok([&(json.len() as u64).to_le_bytes()[..], &json].concat())
 }
 
-pub(super) fn save(tensors: &BTreeMap<String, Tensor>, path: &Path, wait: &Wait<'_>) -> Result<()> {
+pub(super) fn save(Contents { tensors, metadata }: &Contents, path: &Path, wait: &Wait<'_>) -> Result<()> {
     let mut tensors = Vec::from_iter(tensors);
     // The widest come first, so that every element is aligned for a reader that maps the file.
     tensors.sort_by_key(|(_, tensor)| std::cmp::Reverse(tensor.description().dtype.size()));
-    let (mut offset, mut sum) = (header(&tensors, 0)?.len() as u64, 0_u64);
+    let (mut offset, mut sum) = (header(&tensors, metadata, 0)?.len() as u64, 0_u64);
     for (name, tensor) in &tensors {
         tensor.finish(wait).map_err(|error| error.on(format_args!("tensor {name:?}")))?;
     }
@@ -113,7 +136,7 @@ pub(super) fn save(tensors: &BTreeMap<String, Tensor>, path: &Path, wait: &Wait<
         offset += bytes.len() as u64;
         sum = sum.wrapping_add(checksum(name, tensor.description(), bytes));
     }
-    replacement.file.write(0, &header(&tensors, sum)?).map_err(failed)?;
+    replacement.file.write(0, &header(&tensors, metadata, sum)?).map_err(failed)?;
     replacement.finish().map_err(failed)
 }
 
@@ -150,14 +173,14 @@ fn quantization(note: &str) -> Result<Quantization> {
     Ok(Quantization { scale, zero_point })
 }
 
-pub(super) fn load(channel: &Channel, path: &Path, wait: &Wait<'_>) -> Result<Vec<(String, Tensor)>> {
+pub(super) fn load(channel: &Channel, path: &Path, wait: &Wait<'_>) -> Result<Contents> {
     let file = File::open(path).map_err(failed)?;
     let (metadata, start) = read_header(&file)?;
     let note = |key: &str| metadata.metadata().as_ref()?.get(key).map(String::as_str);
     if let Some(format) = note(FORMAT_KEY).filter(|format| *format != FORMAT) {
         bail!(Unsupported, "its format is {format:?}, and this version of Stoker reads {FORMAT:?}");
     }
-    let (mut tensors, mut sum) = (Vec::new(), 0_u64);
+    let (mut tensors, mut sum) = (BTreeMap::new(), 0_u64);
     for name in metadata.offset_keys() {
         let TensorInfo { dtype, shape, data_offsets: (from, to) } = metadata.info(&name).expect("the name is its own");
         let Some(&(dtype, _)) = DTYPES.iter().find(|(_, stored)| stored == dtype) else {
@@ -165,12 +188,13 @@ pub(super) fn load(channel: &Channel, path: &Path, wait: &Wait<'_>) -> Result<Ve
         };
         let shape = Vec::from_iter(shape.iter().map(|&extent| extent as i64));
         let quantization = note(&format!("{QUANTIZATION_KEY}{name}")).map(quantization).transpose()?;
-        let (bytes, conversion) =
-            (read(&file, start + *from as u64, to - from)?, Conversion { quantization, ..Default::default() });
+        let is_scalar = shape.is_empty() && note(&format!("{SCALAR_KEY}{name}")).is_some();
+        let conversion = Conversion { quantization, is_scalar, ..Default::default() };
+        let bytes = read(&file, start + *from as u64, to - from)?;
         let tensor = channel.put_within(Array::new(&bytes, dtype, &shape), &conversion, wait);
         let tensor = tensor.map_err(|error| error.on(format_args!("tensor {name:?}")))?;
         sum = sum.wrapping_add(checksum(&name, tensor.description(), &bytes));
-        tensors.push((name, tensor));
+        tensors.insert(name, tensor);
     }
     let is_ours = note(FORMAT_KEY).or(note(CHECKSUM_KEY)).is_some();
     if is_ours && note(CHECKSUM_KEY) != Some(&format!("{sum:016x}")) {
@@ -179,5 +203,6 @@ pub(super) fn load(channel: &Channel, path: &Path, wait: &Wait<'_>) -> Result<Ve
             "it is damaged: its checksum is wrong; if it was edited, take the \"stoker.*\" keys out of its metadata"
         );
     }
-    Ok(tensors)
+    let kept = metadata.metadata().iter().flatten().filter(|(key, _)| !key.starts_with(RESERVED_PREFIX));
+    Ok(Contents { tensors, metadata: kept.map(|(key, value)| (key.clone(), value.clone())).collect() })
 }

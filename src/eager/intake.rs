@@ -31,6 +31,8 @@ pub struct Conversion {
     pub dtype: Option<Dtype>,
     /// What the array's integers stand for.
     pub quantization: Option<Quantization>,
+    /// The array, which has no axes, is a number that takes the type of any `float16` or `bfloat16` tensor it meets.
+    pub is_scalar: bool,
 }
 
 /// Plain bytes are a vector of `uint8`.
@@ -81,6 +83,9 @@ impl Channel {
         if let Some(Quantization { scale, zero_point }) = conversion.quantization {
             description.quantization = Some(Quantization::new(description.dtype, scale, zero_point)?);
         }
+        if conversion.is_scalar && !description.shape.is_empty() {
+            bail!(Argument, "cannot put {description} as a scalar, which has no axes");
+        }
         let site = conversion.device.as_ref().map_or_else(|| Ok(core.home.clone()), |device| core.site(device))?;
         let cast = conversion.dtype.filter(|&dtype| dtype != description.dtype);
         let cast = cast.map(|dtype| Op::new("Cast", Some(&format!(r#"{{"to":{}}}"#, dtype as u32)))).transpose()?;
@@ -102,6 +107,9 @@ impl Channel {
         let mut tensor = core.adopt(storage, 0, Layout::dense(description));
         if let Some(cast) = cast {
             tensor = core.apply_one(&cast, &[&tensor], Manner::Usual, wait)?;
+        }
+        if conversion.is_scalar {
+            tensor.layout = Arc::new(Layout::scalar(tensor.description().clone()));
         }
         core.moved(&tensor, site.as_ref(), Manner::Admitted, wait)
     }
@@ -194,7 +202,7 @@ impl Core {
         // SAFETY: it is looked at only once it is ready.
         let moved = if is_small && tensor.is_dense_on_host() && from.is_ready() && unsafe { from.failure() }.is_none() {
             let storage = Storage::holding(self, site, tensor.value(wait)?.data())?;
-            self.adopt(storage, 0, Layout::dense(tensor.description().clone()))
+            self.adopt(storage, 0, Layout::clone(&tensor.layout))
         } else {
             if manner == Manner::Usual {
                 self.make_room(wait)?;
@@ -202,6 +210,7 @@ impl Core {
             self.transfer(&tensor.dense()?, site)?
         };
         let mut state = self.lock();
+        state.lineage.note(std::slice::from_ref(&moved), std::iter::once(tensor));
         // A tape that began after the copy was made knows nothing of it.
         for tape in state.tapes.iter_mut().filter(|tape| tape.id < moved.id && tape.wants_any(&[Some(tensor)])) {
             let rule = Rule::saving_nothing(Way::Transfer(from.site.clone()), vec![moved.layout.clone()], vec![0]);

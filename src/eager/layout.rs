@@ -11,10 +11,12 @@ use crate::ops::{Description, Shape};
 pub(super) type Hashing = BuildHasherDefault<Xxh3Default>;
 
 /// A description with strides. A plan shares one among all the tensors that it makes.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Layout {
     pub(super) hash: u64,
     pub(super) is_dense: bool,
+    /// Whether the tensor stands for a number in the host's language. No operator's output does.
+    pub(super) is_scalar: bool,
     pub(super) description: Description,
     /// In elements. They may be zero or negative.
     pub(super) strides: Shape,
@@ -27,12 +29,17 @@ impl Layout {
         let stir = |hash: u64, &word: &i64| mix(hash, word as u64);
         let kind = description.quantization.map_or(0, |quantization| Hashing::default().hash_one(quantization));
         let hash = description.shape.iter().chain(&strides).fold(mix(kind, description.dtype as u64), stir);
-        Self { hash, is_dense, description, strides }
+        Self { hash, is_dense, is_scalar: false, description, strides }
     }
 
     pub(super) fn dense(description: Description) -> Self {
         let strides = dense_strides(&description.shape);
         Self::new(description, &strides)
+    }
+
+    pub(super) fn scalar(description: Description) -> Self {
+        let plain = Self::dense(description);
+        Self { hash: !plain.hash, is_scalar: true, ..plain }
     }
 }
 

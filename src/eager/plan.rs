@@ -79,6 +79,14 @@ pub(super) struct Subject {
     pub(super) dense: bool,
 }
 
+impl Subject {
+    /// The operator to lower or differentiate, which knows the inputs that are scalars.
+    pub(super) fn specialized_op(&self) -> Op {
+        let is_scalar = |&place: &usize| self.layouts[place].as_ref().is_some_and(|layout| layout.is_scalar);
+        self.op.with_scalars((0..self.layouts.len()).filter(is_scalar).collect())
+    }
+}
+
 /// Roughly a tenth of a nanosecond each.
 fn cost(kernel: &Kernel) -> usize {
     match &kernel.work {
@@ -98,7 +106,8 @@ impl Plan {
     /// This may call a host's shape rule and log, so no lock may be held.
     pub(super) fn new(subject: &Subject, settings: &Settings) -> Result<Self> {
         let Subject { op, arguments, layouts, site, .. } = subject;
-        let lowered = op.lower(arguments, subject.output_count, &settings.policy, site.is_none())?;
+        let lowered =
+            subject.specialized_op().lower(arguments, subject.output_count, &settings.policy, site.is_none())?;
         let mut inputs = String::new();
         for (argument, separator) in arguments.iter().zip(std::iter::once("").chain(std::iter::repeat(", "))) {
             let _ = match argument {

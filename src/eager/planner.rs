@@ -18,7 +18,7 @@ pub(super) enum Cell {
     /// The operator's input of the same index.
     Input,
     Constant(Arc<[u8]>),
-    Seed,
+    Seed(Option<i64>),
     /// This many bytes, which a step writes.
     Computed(usize),
 }
@@ -183,7 +183,7 @@ impl Planner {
         }
         let result = match *primitive {
             Primitive::Constant(ref bytes) => self.cell(Cell::Constant(bytes.clone()), element, shape),
-            Primitive::Seed => self.cell(Cell::Seed, element, shape),
+            Primitive::Seed(seed) => self.cell(Cell::Seed(seed), element, shape),
             Primitive::Positions => {
                 let mut expression = Expression::default();
                 expression.push(Operation::Position, element);
@@ -216,7 +216,7 @@ impl Planner {
             }
             Primitive::Assemble(ref placements) => self.assemble(placements, inputs, element, shape),
             Primitive::Reduce { reduction, ref axes } => self.reduce(reduction, axes, &inputs[0], shape),
-            Primitive::Scan { axis } => self.along_dense(Work::Scan(lines(shape, axis, axis)), &inputs[0]),
+            Primitive::Scan { axis } => self.scan(axis, &inputs[0]),
             Primitive::Rows(function) => self.along_dense(
                 Work::Rows { function, length: shape.last().map_or(1, |&last| last as usize) },
                 &inputs[0],
@@ -292,6 +292,18 @@ impl Planner {
         let is_index = matches!(reduction, Reduction::ArgMax { .. } | Reduction::ArgMin { .. });
         let element = if is_index { Element::I64 } else { expression.element() };
         self.kernel(Work::Reduce(expression, reduction, lines), &inputs, element, shape)
+    }
+
+    fn scan(&mut self, axis: usize, input: &Placed) -> Placed {
+        let part = match input.element {
+            Element::C64 => Element::F32,
+            Element::C128 => Element::F64,
+            _ => return self.along_dense(Work::Scan(lines(&input.shape, axis, axis)), input),
+        };
+        // Complex numbers are summed as reals, with their two parts on a new last axis.
+        let (read, shape) = (self.dense(input).read, [&input.shape[..], &[2]].concat());
+        let sums = self.scan(axis, &Placed { read, ..Placed::dense(read.memory, part, &shape) });
+        Placed::dense(sums.read.memory, input.element, &input.shape)
     }
 
     fn along_dense(&mut self, work: Work, input: &Placed) -> Placed {

@@ -9,6 +9,7 @@ use super::memo::Entry;
 use super::plan::Subject;
 use super::site::Site;
 use super::tensor::Tensor;
+use crate::dtype::Dtype;
 use crate::error::{Error, error};
 use crate::ops::{Backward, Policy};
 
@@ -55,10 +56,25 @@ impl Rule {
         let may_get =
             |(index, output): (usize, &Arc<Layout>)| index < wanted.outputs && output.description.dtype.is_real();
         let has_gradient: Vec<_> = outputs.iter().enumerate().map(may_get).collect();
-        if !has_gradient.contains(&true) {
-            return None;
+        let op = &subject.specialized_op();
+        // Complex tensors are followed only so that a gradient which reaches one is an error, and not zero.
+        let is_complex = |layout: &Arc<Layout>| layout.description.dtype.is_complex();
+        let is_followed_complex = |(layout, &is_followed): (&Option<Arc<Layout>>, &bool)| {
+            is_followed && layout.as_ref().is_some_and(is_complex)
+        };
+        let is_blocked = match has_gradient.contains(&true) {
+            true => subject.layouts.iter().zip(&wanted.inputs).any(is_followed_complex),
+            false if outputs.iter().any(is_complex) => true,
+            false => return None,
+        };
+        if is_blocked {
+            let error = error!(
+                Unsupported,
+                "operator {} takes a complex tensor, which has no gradient; pause the tape to make it a constant",
+                op.type_name()
+            );
+            return Some(Self::saving_nothing(Way::Blocked(error), outputs, Vec::new()));
         }
-        let op = &subject.op;
         match op.backward(&subject.arguments, &wanted.inputs, &has_gradient, policy.eager, policy) {
             Ok(Some(backward)) => Some(Self {
                 outputs,
@@ -118,7 +134,9 @@ pub(super) struct Record {
 pub(super) struct Recording {
     /// The tape's number, which is below that of every tensor made after it.
     pub(super) id: u64,
-    pub(super) is_paused: bool,
+    is_paused: bool,
+    /// The numbers of the first tensors made after each pause and each resumption, which alternate.
+    toggles: Vec<u64>,
     /// Sorted.
     watched: Vec<u64>,
     /// A bit for each later tensor: whether it depends on a watched one.
@@ -134,6 +152,7 @@ impl Recording {
         Self {
             id,
             is_paused: false,
+            toggles: Vec::new(),
             watched,
             followed: Vec::new(),
             records: Vec::new(),
@@ -142,11 +161,38 @@ impl Recording {
         }
     }
 
+    pub(super) fn is_paused(&self) -> bool {
+        self.is_paused
+    }
+
+    /// `next_id` is the number that the channel's next tensor will get.
+    pub(super) fn set_paused(&mut self, is_paused: bool, next_id: u64) {
+        if std::mem::replace(&mut self.is_paused, is_paused) != is_paused {
+            self.toggles.push(next_id);
+        }
+    }
+
+    /// Whether the tensor of this number was made during a pause.
+    pub(super) fn was_paused_at(&self, id: u64) -> bool {
+        self.toggles.partition_point(|&toggle| toggle <= id) % 2 == 1
+    }
+
     #[inline]
-    fn follows(&self, id: u64) -> bool {
+    pub(super) fn watches(&self, id: u64) -> bool {
+        self.watched.binary_search(&id).is_ok()
+    }
+
+    /// The watched tensors' numbers, sorted.
+    pub(super) fn watched(&self) -> &[u64] {
+        &self.watched
+    }
+
+    /// Whether the tensor is watched, or was recorded as coming from one that is.
+    #[inline]
+    pub(super) fn follows(&self, id: u64) -> bool {
         match id.checked_sub(self.id) {
             Some(bit) => self.followed.get(bit as usize / 64).is_some_and(|word| word >> (bit % 64) & 1 != 0),
-            None => self.watched.binary_search(&id).is_ok(),
+            None => self.watches(id),
         }
     }
 
@@ -158,7 +204,8 @@ impl Recording {
     #[inline]
     pub(super) fn record(&mut self, rule: Option<&Arc<Rule>>, inputs: &[Option<&Tensor>], outputs: &[Tensor]) {
         let Some(rule) = rule else { return };
-        for output in outputs.iter().filter(|output| output.description().dtype.is_real()) {
+        let is_inexact = |dtype: Dtype| dtype.is_real() || dtype.is_complex();
+        for output in outputs.iter().filter(|output| is_inexact(output.description().dtype)) {
             let bit = (output.id - self.id) as usize;
             if self.followed.len() <= bit / 64 {
                 self.followed.resize(bit / 64 + 1, 0);

@@ -17,7 +17,7 @@ impl Channel {
     pub(crate) fn apply_at_once<const COUNT: usize>(&self, op: &Op, inputs: [&Tensor; COUNT]) -> Option<Tensor> {
         let core = &self.0;
         let mut guard = core.state.lock();
-        let State { memo, tapes, backlog, settings, next_id, ran_on_caller, .. } = &mut *guard;
+        let State { memo, tapes, backlog, settings, next_id, lineage, ran_on_caller, .. } = &mut *guard;
         let is_idle = tapes.is_empty() && core.schedule.is_done(backlog.submitted);
         let is_sound = |input: &&Tensor| {
             let storage = &*input.storage;
@@ -38,6 +38,8 @@ impl Channel {
             computation.run(&addresses, storage.allocate_on_host().ok()?, &Alone).ok()?;
         }
         (*ran_on_caller, *next_id) = (*ran_on_caller + 1, *next_id + 1);
-        Some(Tensor { storage, offset: 0, layout: layout.clone(), id: *next_id - 1 })
+        let output = Tensor { storage, offset: 0, layout: layout.clone(), id: *next_id - 1 };
+        lineage.note(std::slice::from_ref(&output), inputs.into_iter());
+        Some(output)
     }
 }

@@ -6,8 +6,9 @@ use hashbrown::HashMap;
 use smallvec::SmallVec;
 
 use super::apply::Manner;
-use super::channel::{Channel, Core};
+use super::channel::{Channel, Core, State};
 use super::layout::{Hashing, Layout};
+use super::lineage::Lineage;
 use super::recording::{Record, Recording, Way};
 use super::site::Site;
 use super::storage::Storage;
@@ -24,6 +25,8 @@ use crate::sys::lock::Mutex;
 pub struct Tape {
     channel: Channel,
     id: u64,
+    /// The number of the first tensor made after the last backward pass that ended before this tape began.
+    step_start: u64,
     watched: Vec<Watched>,
     /// A backward pass that a timeout stopped.
     unfinished: Mutex<Option<Pass>>,
@@ -63,6 +66,7 @@ impl Channel {
         Ok(Tape {
             channel: self.clone(),
             id,
+            step_start: state.lineage.step_start,
             watched: watched.iter().map(note).collect(),
             unfinished: Mutex::default(),
         })
@@ -80,8 +84,9 @@ impl Tape {
         self.watched.len()
     }
 
-    fn with<R>(&self, look: impl FnOnce(&mut Recording) -> R) -> Option<R> {
-        self.channel.0.state.lock().tapes.iter_mut().find(|tape| tape.id == self.id).map(look)
+    fn with<R>(&self, look: impl FnOnce(&mut Recording, &Lineage, u64) -> R) -> Option<R> {
+        let State { tapes, lineage, next_id, .. } = &mut *self.channel.0.state.lock();
+        tapes.iter_mut().find(|tape| tape.id == self.id).map(|recording| look(recording, lineage, *next_id))
     }
 
     fn end(&self) -> Option<Recording> {
@@ -91,10 +96,13 @@ impl Tape {
 
     /// Stops or resumes recording. What is made during a pause is a constant to this tape.
     pub fn set_paused(&self, is_paused: bool) -> Result<()> {
-        self.with(|recording| recording.is_paused = is_paused).ok_or_else(ended)
+        self.with(|recording, _, next_id| recording.set_paused(is_paused, next_id)).ok_or_else(ended)
     }
 
     /// Ends the tape, and gives each watched tensor's gradient: zeroes if `output` does not depend on it.
+    ///
+    /// It fails where zeroes would hide that the tape missed the forward pass: `output` was made before the tape or
+    /// during a pause, or depends on a watched tensor only through operators applied before the tape.
     ///
     /// `seed` is the gradient of `output`, and ones if it is omitted. After a timeout, the same call carries on.
     pub fn gradients(&self, output: &Tensor, seed: Option<&Tensor>, wait: &Wait<'_>) -> Result<Vec<Tensor>> {
@@ -108,11 +116,45 @@ impl Tape {
             }
             pass.recording.pop().map_or(Ok(()), |record| pass.go_back(core, record, &wait.untimed()))?;
         }
+        self.check_reached(&pass)?;
         let gradient = |Watched { id, layout, site }: &Watched| match pass.gradients.get(id) {
             Some(gradient) => Ok(gradient.clone()),
             None => core.uniform(&layout.description, site.as_ref(), 0.0),
         };
         self.watched.iter().map(gradient).collect()
+    }
+
+    /// Fails if the tape did not record how `output` was made.
+    fn check_recorded(&self, recording: &Recording, lineage: &Lineage, output: u64) -> Result<()> {
+        if recording.follows(output) {
+            Ok(())
+        } else if output < self.id {
+            bail!(State, "the output was made before the tape began; begin the tape before the forward pass")
+        } else if recording.was_paused_at(output) {
+            bail!(State, "the output was made while the tape was paused; resume the tape before the forward pass")
+        } else {
+            lineage.used_before(recording, output, recording.watched(), 0).map_or(Ok(()), |id| Err(self.too_late(id)))
+        }
+    }
+
+    /// Fails if a watched tensor got no gradient because the tape missed its part of the forward pass.
+    ///
+    /// State that is carried over from an earlier step, such as a recurrent network's, is a constant and no mistake.
+    fn check_reached(&self, Pass { output, recording, gradients, .. }: &Pass) -> Result<()> {
+        let unreached = Vec::from_iter(recording.watched().iter().copied().filter(|id| !gradients.contains_key(id)));
+        let State { lineage, next_id, .. } = &mut *self.channel.0.state.lock();
+        lineage.step_start = *next_id;
+        lineage.used_before(recording, *output, &unreached, self.step_start).map_or(Ok(()), |id| Err(self.too_late(id)))
+    }
+
+    fn too_late(&self, id: u64) -> crate::Error {
+        let index =
+            self.watched.iter().position(|watched| watched.id == id).expect("only watched tensors are suspects");
+        error!(
+            State,
+            "the output depends on watched tensor {index} only through operators applied before the tape began; begin \
+             the tape before the forward pass, or apply them during a pause if their results are meant as constants"
+        )
     }
 
     fn begin_pass(&self, output: &Tensor, seed: Option<&Tensor>, wait: &Wait<'_>) -> Result<Pass> {
@@ -121,6 +163,7 @@ impl Tape {
         if !description.dtype.is_real() {
             bail!(Argument, "the output is {description}; only real numbers have gradients");
         }
+        self.with(|recording, lineage, _| self.check_recorded(recording, lineage, output.id)).ok_or_else(ended)??;
         let seed = match seed {
             None => core.uniform(description, site, 1.0)?,
             Some(seed) if seed.description() != description => {
@@ -138,7 +181,7 @@ impl Tape {
     /// Its state, as JSON.
     pub fn describe(&self) -> serde_json::Value {
         let (state, (operators, saved)) = self
-            .with(|recording| (if recording.is_paused { "paused" } else { "recording" }, recording.size()))
+            .with(|recording, _, _| (if recording.is_paused() { "paused" } else { "recording" }, recording.size()))
             .unwrap_or(("ended", (0, 0)));
         serde_json::json!({ "state": state, "watched": self.watched.len(), "operators": operators, "saved": saved })
     }

@@ -96,6 +96,13 @@ pub(super) unsafe fn optional_text<'a>(pointer: *const c_char, what: &str) -> Re
     unsafe { optional_text_within(pointer, limits::TEXT_BYTES, what) }
 }
 
+/// UTF-8 text of up to `most` bytes.
+#[cfg(feature = "eager")]
+pub(super) unsafe fn text_within<'a>(pointer: *const c_char, most: usize, what: &str) -> Result<&'a str> {
+    // SAFETY: the caller's pointer is NULL or a C string.
+    unsafe { optional_text_within(pointer, most, what) }?.ok_or_else(|| error!(Argument, "{what} is NULL"))
+}
+
 /// UTF-8 text of up to `most` bytes, or NULL.
 pub(super) unsafe fn optional_text_within<'a>(
     pointer: *const c_char,

@@ -2,12 +2,14 @@
 
 use std::ffi::c_char;
 
-use super::arguments::{output, sized, timeout};
+use super::arguments::{output, sized, text_within, timeout};
 use super::device::open_device;
 use super::guard::guard;
 use super::handles::{self, Kind, Object, Typed};
+use super::hold::return_text;
+use super::limits;
 use super::stream::{Awaited, optional_stream};
-use crate::abi::{stoker_channel, stoker_channel_options, stoker_status, stoker_stream};
+use crate::abi::{stoker_channel, stoker_channel_options, stoker_handle, stoker_status, stoker_stream};
 use crate::device::Wait;
 use crate::eager::{Channel, Options};
 
@@ -91,5 +93,36 @@ pub unsafe extern "C" fn stoker_channel_stream(channel: stoker_channel, stream: 
         let (stream, channel) = (unsafe { output(stream, "stream") }?, handles::borrow::<ChannelObject>(channel)?);
         stream.write(handles::insert(Awaited::new(channel.object.stream().clone()))?);
         Ok(())
+    })
+}
+
+/// Gives the channel's random state after the operators applied so far, as text that lives until `hold` is released.
+///
+/// It covers the channel's own sequence, and the one that each operator's `seed` has started. The call does not wait.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_channel_get_random_state(
+    channel: stoker_channel,
+    state: *mut *const c_char,
+    hold: *mut stoker_handle,
+) -> stoker_status {
+    guard(|| {
+        let text = handles::borrow::<ChannelObject>(channel)?.object.random_state();
+        // SAFETY: the caller's pointers are NULL or writable.
+        unsafe { return_text(&text, state, "state", hold) }
+    })
+}
+
+/// Replaces the channel's random state with one that `stoker_channel_get_random_state` gave, on any channel or device.
+///
+/// The operators applied from now on draw what they would have drawn there. After an error nothing has changed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_channel_set_random_state(
+    channel: stoker_channel,
+    state: *const c_char,
+) -> stoker_status {
+    guard(|| {
+        let channel = handles::borrow::<ChannelObject>(channel)?;
+        // SAFETY: the caller's pointer is NULL or a C string.
+        channel.object.set_random_state(unsafe { text_within(state, limits::METADATA_BYTES, "state") }?)
     })
 }

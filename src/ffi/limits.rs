@@ -9,6 +9,9 @@ pub(super) const TEXT_BYTES: usize = 128 << 10;
 /// Of an operator's attributes.
 #[cfg(feature = "eager")]
 pub(super) const ATTRIBUTE_BYTES: usize = 16 << 20;
+/// Of a value in a scope's metadata, and of a random state, which is often kept as one.
+#[cfg(feature = "eager")]
+pub(super) const METADATA_BYTES: usize = 64 << 20;
 /// Of a key, in a cache or for tuning.
 pub(super) const KEY_BYTES: usize = 64 << 20;
 /// Of a timed function's input.

@@ -2,11 +2,12 @@
 
 use std::ffi::c_char;
 
-use super::arguments::{file_path, known_flags, output, outputs, text};
+use super::arguments::{file_path, known_flags, optional_text_within, output, outputs, text};
 use super::channel::ChannelObject;
 use super::guard::guard;
 use super::handles::{self, Borrowed, Kind, Object, Typed};
 use super::hold::return_text;
+use super::limits;
 use super::stream::Awaited;
 use super::tensor::{TensorObject, return_tensors};
 use crate::abi::{
@@ -138,8 +139,65 @@ pub unsafe extern "C" fn stoker_scope_list(
     })
 }
 
+/// Sets a key of this scope's metadata, which is text that its checkpoints carry. A NULL `value` removes the key.
+///
+/// It hides the same key in an ancestor. Keys that start with `stoker.` are reserved.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_scope_set_metadata(
+    scope: stoker_scope,
+    key: *const c_char,
+    value: *const c_char,
+) -> stoker_status {
+    guard(|| {
+        let scope = borrow(scope)?;
+        // SAFETY: the caller's pointers are NULL or C strings.
+        let (key, value) =
+            unsafe { (text(key, "key")?, optional_text_within(value, limits::METADATA_BYTES, "value")?) };
+        scope.object.set_metadata(key, value)
+    })
+}
+
+/// Gives the value for a key in the metadata of the scope or its nearest ancestor, or `STOKER_MISS`.
+///
+/// It lives until `hold` is released. `flags` is 0 or `STOKER_SCOPE_LOCAL`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_scope_get_metadata(
+    scope: stoker_scope,
+    key: *const c_char,
+    flags: u32,
+    value: *mut *const c_char,
+    hold: *mut stoker_handle,
+) -> stoker_status {
+    guard(|| {
+        // SAFETY: the caller's pointers are NULL or valid.
+        let (key, ..) = unsafe { (text(key, "key")?, output(value, "value")?, output(hold, "hold")?) };
+        let found = borrow(scope)?.object.get_metadata(key, reach(flags)?);
+        let found = found.ok_or_else(|| error!(Miss, "the scope has no metadata {key:?}"))?;
+        // SAFETY: the caller's pointers are writable.
+        unsafe { return_text(&found, value, "value", hold) }
+    })
+}
+
+/// Gives all that `stoker_scope_get_metadata` would find with these flags, as a JSON object of strings.
+///
+/// It lives until `hold` is released.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_scope_list_metadata(
+    scope: stoker_scope,
+    flags: u32,
+    json: *mut *const c_char,
+    hold: *mut stoker_handle,
+) -> stoker_status {
+    guard(|| {
+        let metadata = serde_json::Value::from_iter(borrow(scope)?.object.list_metadata(reach(flags)?));
+        // SAFETY: the caller's pointers are NULL or writable.
+        unsafe { return_text(&metadata.to_string(), json, "json", hold) }
+    })
+}
+
 /// Saves the tensors that `stoker_scope_list` names as a safetensors file, which is on the disk when this returns.
 ///
+/// It has the metadata that `stoker_scope_list_metadata` gives, and `"format": "pt"` unless that has another `format`.
 /// The file replaces any other in one step: after a failure or a crash the old one is whole. `timeout_ms` bounds the
 /// wait for the tensors to be computed, and a tensor that failed is an error. Safetensors has no `complex128`.
 #[unsafe(no_mangle)]
@@ -158,6 +216,7 @@ pub unsafe extern "C" fn stoker_scope_save(
 
 /// Sets every tensor of a safetensors file in this scope, on the channel's device. After an error it has set none.
 ///
+/// It sets each key of the file's metadata too, but for the reserved ones.
 /// A missing file gives `STOKER_E_NOT_FOUND`, and a damaged one `STOKER_E_IO`. Damage to the elements is found only in
 /// Stoker's own files, which have a checksum.
 #[unsafe(no_mangle)]

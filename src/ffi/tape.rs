@@ -67,6 +67,9 @@ pub extern "C" fn stoker_tape_resume(tape: stoker_tape) -> stoker_status {
 /// `seed` is the gradient of `output` itself, of the same dtype and shape; 0 is all ones. A tensor on which `output`
 /// does not depend gets zeroes. The gradients return before they are computed, as an operator's outputs do.
 /// Wrong arguments leave the tape recording, and after a timeout the same call carries on. Release the tape as well.
+///
+/// It fails with `STOKER_E_STATE` if the tape missed the forward pass: `output` was made before the tape began or
+/// during a pause, or depends on a watched tensor only through operators that were applied before the tape began.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_tape_gradients(
     tape: stoker_tape,

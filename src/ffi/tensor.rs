@@ -15,8 +15,8 @@ use super::guard::guard;
 use super::handles::{self, Borrowed, Kind, Object, Typed, Vacancy};
 use super::stream::optional_stream;
 use crate::abi::{
-    stoker_array, stoker_channel, stoker_handle, stoker_release_fn, stoker_status, stoker_stream, stoker_tensor,
-    stoker_tensor_options, stoker_tensor_properties,
+    STOKER_TENSOR_SCALAR, stoker_array, stoker_channel, stoker_handle, stoker_release_fn, stoker_status, stoker_stream,
+    stoker_tensor, stoker_tensor_options, stoker_tensor_properties,
 };
 use crate::array::Array;
 use crate::device::Wait;
@@ -123,7 +123,7 @@ pub unsafe extern "C" fn stoker_tensor_put(
     unsafe { stoker_tensor_put_as(channel, host, std::ptr::null(), tensor) }
 }
 
-/// As `stoker_tensor_put`, with another device or dtype, or a quantisation. `options` may be NULL.
+/// As `stoker_tensor_put`, with another device or dtype, a quantisation, or as a scalar. `options` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_tensor_put_as(
     channel: stoker_channel,
@@ -137,7 +137,8 @@ pub unsafe extern "C" fn stoker_tensor_put_as(
             let (host, mut conversion) = (array(host, "host")?, Conversion::default());
             if !options.is_null() {
                 let options = sized(options, "options")?;
-                known_flags(options.flags, 0, "options->flags")?;
+                known_flags(options.flags, STOKER_TENSOR_SCALAR, "options->flags")?;
+                conversion.is_scalar = options.flags & STOKER_TENSOR_SCALAR != 0;
                 conversion.device = (!options.device.is_null()).then(|| open_device(options.device)).transpose()?;
                 conversion.dtype = (options.dtype != 0).then(|| Dtype::from_number(options.dtype)).transpose()?;
                 conversion.quantization = read_quantization(options.quantization, "options->quantization")?;

@@ -119,12 +119,19 @@ fn only_moves(expression: &Expression) -> bool {
 
 impl Plan {
     /// `None` for the work that only the CPU does.
-    pub fn new(kernel: &Kernel) -> Option<Self> {
+    pub fn new(kernel: &Kernel, has_f64: bool) -> Option<Self> {
         let mut plan = Self::default();
         match &kernel.work {
             Work::Map(expression) => plan.map(kernel, expression),
             Work::Reduce(expression, reduction, lines) => plan.reduce(kernel, expression, *reduction, *lines),
-            Work::Scan(lines) => plan.scan(kernel.element, Parameter::Output(0), Parameter::Input(0), *lines),
+            Work::Scan(lines) => {
+                let accumulator = match kernel.element {
+                    Element::F32 if has_f64 => Element::F64,
+                    Element::F32 => Element::C64,
+                    other => other,
+                };
+                plan.scan(kernel.element, accumulator, Parameter::Output(0), Parameter::Input(0), *lines);
+            }
             Work::Gather { lines, picks, trusted } => {
                 let axes = axes_for([&kernel.inputs[1].view]);
                 let mut parameters = vec![Parameter::Output(0), Parameter::Input(0)];
@@ -211,20 +218,20 @@ impl Plan {
     }
 
     /// A long line's runs are totalled, and the totals scanned, before each run is.
-    fn scan(&mut self, element: Element, output: Parameter, input: Parameter, lines: Lines) {
+    fn scan(&mut self, element: Element, accumulator: Element, output: Parameter, input: Parameter, lines: Lines) {
         let parts = lines.length.div_ceil(RUN);
         let threads = lines.outer * parts * lines.inner;
-        let totals = if parts == 1 { output.clone() } else { self.scratch(threads, element.size()) };
-        let pass = |plan: &mut Self, output: &Parameter, only_totals: bool| {
+        let totals = if parts == 1 { output.clone() } else { self.scratch(threads, accumulator.size()) };
+        let pass = |plan: &mut Self, only_totals: bool| {
             let mut parameters = vec![output.clone(), input.clone(), totals.clone()];
             parameters.extend([only_totals.into(), lines.length, lines.inner, parts, RUN].map(number));
-            plan.push(Body::Scan, element, AXES_AT_A_TIME, parameters, threads);
+            plan.push(Body::Scan(accumulator), element, AXES_AT_A_TIME, parameters, threads);
         };
         if parts > 1 {
-            pass(self, &totals, true);
-            self.scan(element, totals.clone(), totals.clone(), Lines { length: parts, ..lines });
+            pass(self, true);
+            self.scan(accumulator, accumulator, totals.clone(), totals.clone(), Lines { length: parts, ..lines });
         }
-        pass(self, &output, false);
+        pass(self, false);
     }
 
     /// The parameters that end a gather's and a scatter's.

@@ -20,7 +20,8 @@ pub struct Program {
 pub(super) enum Body {
     Map(Expression),
     Reduce(Expression, Reduction),
-    Scan,
+    /// With the type that its sums accumulate in. There `C64` stands for the pair of floats of `text/float_pair.h`.
+    Scan(Element),
     Copy,
     Gather,
     Scatter(Combine),
@@ -37,7 +38,7 @@ impl Program {
         match self.body {
             Body::Map(_) => ("map", include_str!("text/map.h")),
             Body::Reduce(..) => ("reduce", include_str!("text/reduce.h")),
-            Body::Scan => ("scan", include_str!("text/scan.h")),
+            Body::Scan(_) => ("scan", include_str!("text/scan.h")),
             Body::Copy => ("copy", include_str!("text/copy.h")),
             Body::Gather => ("gather", include_str!("text/gather.h")),
             Body::Scatter(_) => ("scatter", include_str!("text/scatter.h")),
@@ -52,6 +53,7 @@ impl Program {
             Body::Map(expression) | Body::Reduce(expression, _) => {
                 expression.0.iter().any(|one| is_double(one.element))
             }
+            Body::Scan(accumulator) => is_double(*accumulator),
             _ => is_double(self.element),
         }
     }
@@ -90,7 +92,16 @@ impl Program {
                         Reduction::ArgMin { .. } => search(false),
                     }
             }
-            Body::Scan => combine(Function::Add),
+            &Body::Scan(accumulator) => {
+                let add = match accumulator {
+                    Element::C64 => include_str!("text/float_pair.h").to_owned(),
+                    _ => define("Sum combine(Sum a, Sum b)", &apply(Function::Add, accumulator, ["a", "b", ""])),
+                };
+                format!("typedef {} Sum;\n", name(accumulator))
+                    + &define("Sum widen(T a)", &cast(element, accumulator, "a"))
+                    + &define("T narrow(Sum a)", &cast(accumulator, element, "a"))
+                    + &add
+            }
             Body::Copy | Body::Gather => loading(),
             Body::Scatter(how) => {
                 loading()

@@ -16,6 +16,8 @@ pub(super) enum Kind {
     Flag(bool),
     /// A `float32`, as in ONNX.
     Float(Option<f64>),
+    /// A number that stands for an element of an input, and so keeps all its digits.
+    Exact,
     Ints,
     /// The first is the default.
     Word(&'static [&'static str]),
@@ -32,6 +34,7 @@ enum Setting {
     Absent,
     Int(i64),
     Float(f64),
+    Exact(Number),
     Ints(Vec<i64>),
     Word(&'static str),
     Type(Dtype),
@@ -39,6 +42,7 @@ enum Setting {
 }
 
 /// A setting for each attribute of a type of operator.
+#[derive(Clone)]
 pub(super) struct Attributes(Vec<(&'static str, Setting)>);
 
 /// Reads a JSON object. No text, or `null`, is an empty one.
@@ -102,6 +106,10 @@ impl Attributes {
         self.optional_float(name).expect("the attribute has a default")
     }
 
+    pub fn exact(&self, name: &str) -> Option<Number> {
+        if let Setting::Exact(number) = *self.get(name) { Some(number) } else { None }
+    }
+
     pub fn ints(&self, name: &str) -> Option<&[i64]> {
         if let Setting::Ints(ints) = self.get(name) { Some(ints) } else { None }
     }
@@ -151,6 +159,12 @@ impl Kind {
                 }
                 // Through the shortest decimal, so that 0.1 and the float32 nearest to it both mean 0.1.
                 Setting::Float((real as f32).to_string().parse().unwrap_or(real))
+            }
+            Self::Exact => {
+                let given = number(json).filter(|_| !json.is_boolean()).ok_or_else(|| expected("a number"))?;
+                // 1 and 1.0 are one setting.
+                let real = Number::Real(given.real());
+                Setting::Exact(if real.integer() == given.integer() { real } else { given })
             }
             Self::Ints => {
                 let ints = json.as_array().and_then(|items| items.iter().map(Json::as_i64).collect());
@@ -215,7 +229,8 @@ impl Setting {
         match *self {
             Self::Absent => Json::Null,
             Self::Int(int) => json!(int),
-            Self::Float(float) => real(float),
+            Self::Float(float) | Self::Exact(Number::Real(float)) => real(float),
+            Self::Exact(Number::Integer(integer)) => json!(integer),
             Self::Ints(ref ints) => json!(ints),
             Self::Word(word) => json!(word),
             Self::Type(dtype) => json!(dtype.name()),

@@ -127,7 +127,7 @@ impl Op {
             marks
         });
         let lowered = graph.extract(&saved, &results);
-        if lowered.nodes.iter().any(|node| matches!(node, Node::Primitive(Primitive::Seed, ..))) {
+        if lowered.nodes.iter().any(|node| matches!(node, Node::Primitive(Primitive::Seed(_), ..))) {
             bail!(Argument, "its gradient needs the random mask; ask for that output too");
         }
         let op = self.gradient_op(question.attributes(self), lowered);
@@ -189,8 +189,9 @@ impl<'g> Walk<'g> {
                 Node::Primitive(primitive, inputs, output) => {
                     let y = graph.term(*output);
                     match graph.rule(*output) {
-                        Some((x, rule)) if !primitives_only => {
-                            self.add(graph.term(x), Some(rule(graph.term(x), y, dy)));
+                        Some(rule) if !(primitives_only && rule.is_shortcut) => {
+                            let x = graph.term(rule.input);
+                            self.add(x, Some((rule.gradient)(x, y, dy)));
                             continue;
                         }
                         Some(_) => op.builtin_name().into_iter().for_each(|name| graph.note_decomposed(name)),

@@ -6,7 +6,7 @@ use stoker_kernels::{Combine, Function, Reduction};
 
 use super::movement::inverse;
 use super::term::Term;
-use super::{Placement, Primitive};
+use super::{Placement, Primitive, product};
 use crate::dtype::Dtype;
 
 /// The gradient of input `which`, given the output `y` and its gradient `dy`. `None` stands for zero.
@@ -41,16 +41,8 @@ pub(super) fn derivative<'g>(
         }
         Primitive::Reduce { reduction, ref axes } => match reduction {
             Reduction::Sum => dy.expand(&x.shape()),
-            Reduction::Product => {
-                let (zero, factor) = factors(x);
-                let others_zero = zero.sum(axes).above(zero);
-                (dy * factor.reduce(Reduction::Product, axes) / factor).unless(others_zero, 0)
-            }
-            Reduction::Max | Reduction::Min => {
-                let wins = winners(x, y);
-                let share = dy.widened();
-                (share / wins.cast(share.dtype()).sum(axes)).cast(x.dtype()).when(wins, 0)
-            }
+            Reduction::Product => product::of_reduction(x, axes, dy),
+            Reduction::Max | Reduction::Min => shared_among_winners(x, y, dy, axes, None),
             Reduction::ArgMax { .. } | Reduction::ArgMin { .. } => return None,
         },
         Primitive::Scan { axis } => dy.reversed(axis).scan(axis).reversed(axis),
@@ -65,7 +57,11 @@ pub(super) fn derivative<'g>(
             }
         }
         // Graphs that are differentiated hold no direct kernel, and the rest have no real input.
-        Primitive::Constant(_) | Primitive::Positions | Primitive::Seed | Primitive::Relabel | Primitive::Rows(_) => {
+        Primitive::Constant(_)
+        | Primitive::Positions
+        | Primitive::Seed(_)
+        | Primitive::Relabel
+        | Primitive::Rows(_) => {
             return None;
         }
     })
@@ -104,14 +100,22 @@ fn map<'g>(function: Function, inputs: &[Term<'g>], which: usize, y: Term<'g>, d
     })
 }
 
-/// A product's gradient divides by each factor. This gives 1 where `x` is zero, to count by, and `x` with 1 there.
-fn factors(x: Term<'_>) -> (Term<'_>, Term<'_>) {
-    (x.equals(0).cast(Dtype::Int64), x.unless(x.equals(0), 1))
-}
-
 /// Where `x` is the extreme that `best` holds. Equals share its gradient.
 pub(super) fn winners<'g>(x: Term<'g>, best: Term<'g>) -> Term<'g> {
     x.equals(best) | !x.equals(x)
+}
+
+/// The gradient of `x`, whose extremes over `axes` are `best`. `ignored` counts the winners that are only padding.
+pub(super) fn shared_among_winners<'g>(
+    x: Term<'g>,
+    best: Term<'g>,
+    dy: Term<'g>,
+    axes: &[usize],
+    ignored: Option<Term<'g>>,
+) -> Term<'g> {
+    let (wins, share) = (winners(x, best), dy.widened());
+    let count = wins.cast(share.dtype()).sum(axes);
+    (share / ignored.map_or(count, |ignored| (count - ignored).max(1))).cast(x.dtype()).when(wins, 0)
 }
 
 fn scatter<'g>(
@@ -136,14 +140,11 @@ fn scatter<'g>(
             take(dy).when(take(put(counters, turn, combine)).equals(turn), 0)
         }
         (Combine::Mul, 0) => put(dy, updates, combine),
-        (Combine::Mul, _) => {
-            let (zero, factor) = factors(updates);
-            let others_zero = take(put(counters, zero, Combine::Add)).above(zero);
-            (take(dy * put(data, factor, combine)) / factor).unless(others_zero, 0)
-        }
+        (Combine::Mul, _) => product::of_scatter(data, updates, dy, put, take),
         (Combine::Max | Combine::Min, _) => {
             let (stays, wins) = (winners(data, y), winners(updates, take(y)));
-            let share = dy / put(stays.cast(y.dtype()), wins.cast(y.dtype()), Combine::Add);
+            let wide = dy.widened();
+            let share = (wide / put(stays.cast(wide.dtype()), wins.cast(wide.dtype()), Combine::Add)).cast(y.dtype());
             if which == 0 { share.when(stays, 0) } else { take(share).when(wins, 0) }
         }
     }

@@ -14,8 +14,17 @@ use crate::error::{Error, Result, error};
 /// that has saturated is refused.
 pub(super) const MOST_BYTES: i64 = 1 << 60;
 
-/// A gradient rule for a whole run of primitives: from its input, its output and the output's gradient.
-pub(super) type Rule = Rc<dyn for<'g> Fn(Term<'g>, Term<'g>, Term<'g>) -> Term<'g>>;
+/// From an input, an output and the output's gradient to the input's.
+type Gradient = dyn for<'g> Fn(Term<'g>, Term<'g>, Term<'g>) -> Term<'g>;
+
+/// A gradient rule for a whole run of primitives.
+#[derive(Clone)]
+pub(super) struct Rule {
+    pub input: Value,
+    pub gradient: Rc<Gradient>,
+    /// Whether the primitives' own rules give the same, so that the user's policy may choose those.
+    pub is_shortcut: bool,
+}
 
 /// Values and the nodes that make them.
 ///
@@ -30,7 +39,7 @@ struct State {
     nodes: Vec<Node>,
     makers: HashMap<Value, usize>,
     known: HashMap<Value, Vec<u8>>,
-    rules: HashMap<Value, (Value, Rule)>,
+    rules: HashMap<Value, Rule>,
     detached: HashSet<Value>,
     decomposed: Vec<&'static str>,
     failure: Option<Error>,
@@ -140,11 +149,11 @@ impl Graph {
         self.0.borrow().nodes.clone()
     }
 
-    pub fn set_rule(&self, input: Value, output: Value, rule: Rule) {
-        self.0.borrow_mut().rules.insert(output, (input, rule));
+    pub fn set_rule(&self, output: Value, rule: Rule) {
+        self.0.borrow_mut().rules.insert(output, rule);
     }
 
-    pub fn rule(&self, output: Value) -> Option<(Value, Rule)> {
+    pub fn rule(&self, output: Value) -> Option<Rule> {
         self.0.borrow().rules.get(&output).cloned()
     }
 

@@ -15,6 +15,8 @@ mod op;
 mod operator;
 mod policy;
 mod primitive;
+mod product;
+mod promotion;
 mod registry;
 mod site;
 mod table;

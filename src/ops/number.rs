@@ -59,6 +59,11 @@ impl Number {
         }
     }
 
+    /// A real is rounded by `round`, and an integer stays as it is.
+    pub fn rounded(self, round: fn(f64) -> f64) -> Self {
+        if let Self::Real(real) = self { Self::Real(round(real)) } else { self }
+    }
+
     /// As it lies in memory. An integer type saturates.
     pub fn encode(self, dtype: Dtype) -> Vec<u8> {
         let mut bytes = match (dtype, dtype.integers()) {

@@ -35,6 +35,8 @@ enum Kind {
         operator: &'static Operator,
         attributes: Attributes,
         read_values: u64,
+        /// The places of the inputs that are scalars.
+        scalars: Vec<usize>,
     },
     Custom,
     /// A backward operator, which is made for inputs of given descriptions.
@@ -71,8 +73,21 @@ impl Op {
         };
         let attributes = Attributes::parse(operator.attributes, given()?).map_err(|error| error.on(type_name))?;
         let text = attributes.to_json().to_string();
-        let kind = Kind::Builtin { operator, attributes, read_values: operator.read_values() };
+        let kind = Kind::Builtin { operator, attributes, read_values: operator.read_values(), scalars: Vec::new() };
         Ok(Self::assemble(type_name.to_owned(), text, kind, Vec::new()))
+    }
+
+    /// This operator for inputs of which those at these places are scalars. A host's operator sees no difference.
+    pub(crate) fn with_scalars(&self, scalars: Vec<usize>) -> Self {
+        match self.0.kind {
+            Kind::Builtin { operator, ref attributes, read_values, .. } if !scalars.is_empty() => {
+                let mut text = attributes.to_json();
+                text["scalar_inputs"] = scalars.clone().into();
+                let kind = Kind::Builtin { operator, attributes: attributes.clone(), read_values, scalars };
+                Self::assemble(self.0.type_name.clone(), text.to_string(), kind, Vec::new())
+            }
+            _ => self.clone(),
+        }
     }
 
     pub(super) fn gradient_op(&self, attributes: String, graph: Lowered) -> Self {
@@ -159,8 +174,8 @@ impl Op {
             bail!(Argument, "{output_count} outputs were asked for; ask for 1 to {MOST_OUTPUTS}");
         }
         let outputs = match &self.0.kind {
-            Kind::Builtin { operator, attributes, .. } => {
-                operator.expand(graph, attributes, inputs, output_count, kernels)
+            Kind::Builtin { operator, attributes, scalars, .. } => {
+                operator.expand(graph, attributes, inputs, scalars, output_count, kernels)
             }
             Kind::Custom => self.expand_custom(graph, inputs, output_count),
             Kind::Gradient(lowered) => check_saved(lowered, inputs).map(|()| graph.splice(lowered, inputs)),

@@ -5,6 +5,7 @@ use serde_json::json;
 use super::attributes::{Attribute, Attributes};
 use super::graph::Graph;
 use super::op::Kernels;
+use super::promotion::{common_type, is_half};
 use super::site::Site;
 use super::term::Term;
 use crate::dtype::Dtype;
@@ -70,6 +71,7 @@ pub(super) struct Operator {
     differentiable: bool,
     direct_kernel: bool,
     widens: bool,
+    widens_for_scalars: bool,
     sees_quantization: bool,
 }
 
@@ -86,6 +88,7 @@ impl Operator {
             differentiable: true,
             direct_kernel: false,
             widens: false,
+            widens_for_scalars: false,
             sees_quantization: false,
         }
     }
@@ -111,6 +114,13 @@ impl Operator {
     /// It sees 16-bit reals as `float32`, and its first output is rounded back.
     pub const fn widening(self) -> Self {
         Self { widens: true, ..self }
+    }
+
+    /// The same, but only where a scalar would otherwise be rounded to 16 bits before the arithmetic.
+    ///
+    /// Operators that compare or choose do round it, so that `x == 0.1` holds where `x` was made from 0.1.
+    pub const fn widening_for_scalars(self) -> Self {
+        Self { widens_for_scalars: true, ..self }
     }
 
     /// Its first input stays quantised. Other operators see the `float32` that one stands for.
@@ -141,6 +151,7 @@ impl Operator {
         graph: &'g Graph,
         attributes: &Attributes,
         inputs: &[Option<Term<'g>>],
+        scalars: &[usize],
         output_count: usize,
         kernels: Kernels,
     ) -> Outputs<'g> {
@@ -155,8 +166,7 @@ impl Operator {
         let mut inputs = inputs.to_vec();
         inputs.resize(signature.len(), None);
 
-        let is_promoted = |form: &str| !form.starts_with(['@', '#']);
-        let mut common: Option<Dtype> = None;
+        let (mut promoted, mut has_scalar) = (Vec::new(), false);
         for (place, (input, form)) in inputs.iter_mut().zip(&signature).enumerate() {
             let Some(input) = input else {
                 if form.ends_with('?') {
@@ -168,22 +178,23 @@ impl Operator {
             if place > 0 || !self.sees_quantization {
                 *input = input.dequantized(Dtype::Float32);
             }
-            if is_promoted(form) {
-                common = Some(common.map_or(Ok(input.dtype()), |common| common.promote(input.dtype()))?);
+            if !form.starts_with(['@', '#']) {
+                promoted.push((place, input.dtype()));
+                has_scalar |= scalars.contains(&place) || (input.rank() == 0 && input.dtype().is_integer());
             }
         }
+        let common = common_type(&promoted, scalars)?;
+        let widens = self.widens || (self.widens_for_scalars && has_scalar);
+        let narrow = common.filter(|&common| widens && is_half(common));
         if let Some(common) = common {
-            let first = signature.iter().position(|form| is_promoted(form)).unwrap_or_default();
-            self.types.check(self.input_name(first), common)?;
-            let promoted = inputs.iter_mut().zip(&signature).filter(|(_, form)| is_promoted(form));
-            for input in promoted.filter_map(|(input, _)| input.as_mut()) {
-                *input = if self.widens { input.cast(common).widened() } else { input.cast(common) };
-            }
+            self.types.check(self.input_name(promoted[0].0), common)?;
+            let working = if narrow.is_some() { Dtype::Float32 } else { common };
+            promoted.iter().for_each(|&(place, _)| inputs[place] = inputs[place].map(|input| input.cast(working)));
         }
 
-        let site = Site { graph, operator: self, attributes, inputs, output_count, kernels };
+        let site = Site { graph, operator: self, attributes, inputs, scalars, output_count, kernels };
         let mut outputs = (self.decomposition)(&site)?;
-        if let Some(common) = common.filter(|_| self.widens) {
+        if let Some(common) = common.filter(|_| widens) {
             outputs[0] = outputs[0].cast(common);
         }
         Ok(outputs)

@@ -16,8 +16,9 @@ pub enum Primitive {
     Constant(Arc<[u8]>),
     /// No inputs. Each `int64` element is its own row-major position.
     Positions,
-    /// No inputs. A `uint64` scalar that is new on each run, for [`Function::Random`].
-    Seed,
+    /// No inputs. A `uint64` scalar that is new on each run, for [`Function::Random`]. It is the next of the
+    /// sequence that the operator's own seed starts, or without one of the channel's.
+    Seed(Option<i64>),
     /// A function of inputs that all have the output's shape.
     Map(Function),
     /// A view of the same bytes with another quantisation, or none.

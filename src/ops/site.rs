@@ -17,6 +17,8 @@ pub(super) struct Site<'g, 'a> {
     pub operator: &'static Operator,
     pub attributes: &'a Attributes,
     pub inputs: Vec<Option<Term<'g>>>,
+    /// Which of them are scalars, in the sense of `promotion`.
+    pub scalars: &'a [usize],
     pub output_count: usize,
     pub kernels: Kernels,
 }
@@ -85,9 +87,23 @@ impl<'g> Site<'g, '_> {
     }
 
     /// The same, or else the attribute that it was in older opsets.
-    pub fn single_or(&self, place: usize, attribute: &str) -> Result<Option<Term<'g>>> {
-        let (input, old) = (self.single(place)?, self.optional_float(attribute));
-        self.either(place, input, old.map(|value| self.x().scalar(value)))
+    ///
+    /// For an input of integers, `whole` makes the attribute a number that their type must hold.
+    pub fn single_or(
+        &self,
+        place: usize,
+        attribute: &str,
+        whole: impl FnOnce(Number) -> Number,
+    ) -> Result<Option<Term<'g>>> {
+        let (dtype, mut old) = (self.x().dtype(), self.exact(attribute));
+        if let (Some(given), Some(range)) = (old, dtype.integers()) {
+            let number = whole(given);
+            if number.real().fract() != 0.0 || !range.contains(&number.integer()) {
+                bail!(Argument, "{attribute} is {}, which {dtype} cannot hold; apply Cast first", given.real());
+            }
+            old = Some(number);
+        }
+        self.either(place, self.single(place)?, old.map(|number| self.x().scalar(number)))
     }
 
     fn either<T>(&self, place: usize, input: Option<T>, attribute: Option<T>) -> Result<Option<T>> {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use stoker_kernels::{Function, Reduction};
 
-use super::graph::Graph;
+use super::graph::{Graph, Rule};
 use super::number::Number;
 use super::{Description, Node, Primitive, Shape, Value};
 use crate::dtype::{Dtype, Quantization};
@@ -100,7 +100,17 @@ impl<'g> Term<'g> {
         input: Self,
         rule: impl for<'a> Fn(Term<'a>, Term<'a>, Term<'a>) -> Term<'a> + 'static,
     ) -> Self {
-        self.graph.set_rule(input.value, self.value, Rc::new(rule));
+        self.graph.set_rule(self.value, Rule { input: input.value, gradient: Rc::new(rule), is_shortcut: true });
+        self
+    }
+
+    /// As `with_rule`, where the primitives' rules would give a wrong gradient. No flag turns it off.
+    pub fn with_required_rule(
+        self,
+        input: Self,
+        rule: impl for<'a> Fn(Term<'a>, Term<'a>, Term<'a>) -> Term<'a> + 'static,
+    ) -> Self {
+        self.graph.set_rule(self.value, Rule { input: input.value, gradient: Rc::new(rule), is_shortcut: false });
         self
     }
 

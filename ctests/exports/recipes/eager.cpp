@@ -70,6 +70,13 @@ RECIPE(stoker_channel_create) {
   call("cpu", options, s.out).optional("device options .stream").unbounded(".max_pending .max_pending_bytes .seed");
 }
 RECIPE(stoker_channel_sync) { call(SmallChannel(s).channel, WAIT).waits_on("channel"); }
+RECIPE(stoker_channel_get_random_state) { call(SmallChannel(s).channel, s.out, s.out); }
+RECIPE(stoker_channel_set_random_state) {
+  const SmallChannel made(s);
+  const char *state;
+  s.make(stoker_channel_get_random_state, made.channel, &state);
+  call(made.channel, s.text(state)).unbounded("state");
+}
 RECIPE(stoker_channel_stream) { call(SmallChannel(s).channel, s.out); }
 
 RECIPE(stoker_tensor_put) { call(SmallChannel(s).channel, new_array(s), s.out); }
@@ -157,6 +164,15 @@ RECIPE(stoker_scope_get) { call(SmallChannel(s).scope(), "x", STOKER_SCOPE_LOCAL
 RECIPE(stoker_scope_remove) { call(SmallChannel(s).scope(), "x"); }
 RECIPE(stoker_scope_rename) { call(SmallChannel(s).scope(), "x", "y"); }
 RECIPE(stoker_scope_list) { call(SmallChannel(s).scope(), STOKER_SCOPE_LOCAL, s.out, s.out); }
+RECIPE(stoker_scope_set_metadata) {
+  call(SmallChannel(s).scope(), "key", "value").optional("value").unbounded("value");
+}
+RECIPE(stoker_scope_get_metadata) {
+  const stoker_scope scope = SmallChannel(s).scope();
+  CHECK_OK(stoker_scope_set_metadata(scope, "key", "value"));
+  call(scope, "key", STOKER_SCOPE_LOCAL, s.out, s.out);
+}
+RECIPE(stoker_scope_list_metadata) { call(SmallChannel(s).scope(), STOKER_SCOPE_LOCAL, s.out, s.out); }
 RECIPE(stoker_scope_save) {
   call(SmallChannel(s).scope(), "saved", STOKER_SCOPE_LOCAL, WAIT).any_encoding("path").waits_on("scope");
 }

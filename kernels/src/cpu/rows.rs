@@ -18,8 +18,13 @@ impl Plan for Scan {
         let Lines { outer, length, inner } = self.0;
         share(team, outer, (length * inner).saturating_mul(500), &|planes| {
             for start in planes.map(|plane| plane * length * inner) {
+                let (input, output) = (memory.input(0), memory.output_at(0));
+                if kernel.element == Element::F32 {
+                    running_sums_in_f64(input.cast::<f32>().add(start), output.cast::<f32>().add(start), length, inner);
+                    continue;
+                }
                 with_type!(ordered kernel.element, T => {
-                    let (input, output) = (memory.input(0).cast::<T>(), memory.output_at(0).cast::<T>());
+                    let (input, output) = (input.cast::<T>(), output.cast::<T>());
                     running_sums(input.add(start), output.add(start), length * inner, inner);
                 });
             }
@@ -32,6 +37,29 @@ unsafe fn running_sums<T: Number>(input: *const T, output: *mut T, count: usize,
     output.copy_from_nonoverlapping(input, inner);
     for position in inner..count {
         output.add(position).write(output.add(position - inner).read().plus(input.add(position).read()));
+    }
+}
+
+/// How many neighbouring lines of `f32` are summed together. Their sums stay in the first-level cache.
+const SCAN_WIDTH: usize = 2048;
+
+/// Down each column of `[length, inner]`. Only the results are rounded to `f32`, and never the sums that carry on.
+unsafe fn running_sums_in_f64(input: *const f32, output: *mut f32, length: usize, inner: usize) {
+    let add = |sum: &mut f64, position: usize| {
+        *sum += f64::from(input.add(position).read());
+        output.add(position).write(*sum as f32);
+    };
+    if inner == 1 {
+        let mut sum = f64::NOTHING;
+        return (0..length).for_each(|position| add(&mut sum, position));
+    }
+    let mut buffer = Buffer::<{ SCAN_WIDTH * 8 }>::new();
+    let sums = buffer.start().cast::<f64>();
+    for (first, width) in pieces(0..inner, SCAN_WIDTH) {
+        (0..width).for_each(|column| sums.add(column).write(f64::NOTHING));
+        for start in (0..length).map(|row| row * inner + first) {
+            (0..width).for_each(|column| add(&mut *sums.add(column), start + column));
+        }
     }
 }
 

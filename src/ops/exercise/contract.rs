@@ -41,7 +41,7 @@ fn keeps_contract(primitive: &Primitive, inputs: &[&Description], output: &Descr
     (is_view || inputs.iter().all(|input| input.quantization.is_none()))
         && match *primitive {
             Constant(ref bytes) => bytes.len() == output.bytes(),
-            Positions | Seed => inputs.is_empty(),
+            Positions | Seed(_) => inputs.is_empty(),
             Map(function) => {
                 let operands = &inputs[usize::from(matches!(function, Function::Where | Function::Random))..];
                 inputs.len() == function.arity()

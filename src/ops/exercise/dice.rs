@@ -41,7 +41,7 @@ impl Dice<'_> {
     fn attribute(&mut self, kind: Kind, length: usize) -> serde_json::Value {
         match kind {
             Kind::Required(kind) => self.attribute(*kind, length),
-            Kind::Int(_) | Kind::Float(_) | Kind::Scalar => json!(self.integer()),
+            Kind::Int(_) | Kind::Float(_) | Kind::Exact | Kind::Scalar => json!(self.integer()),
             Kind::Flag(_) => json!(self.below(2)),
             Kind::Ints => (0..length * self.pick(&[1, 1, 2])).map(|_| self.integer()).collect(),
             Kind::Word(words) => json!(self.pick(words)),

@@ -5,7 +5,7 @@ use stoker_kernels::Reduction;
 use crate::error::{Result, bail, error};
 use crate::ops::attributes::Attribute;
 use crate::ops::attributes::Kind::{Flag, Int, Ints, Required, Word};
-use crate::ops::derivative::winners;
+use crate::ops::derivative::{shared_among_winners, winners};
 use crate::ops::graph::MOST_BYTES;
 use crate::ops::movement::SHORT_WINDOW;
 use crate::ops::number::Number;
@@ -233,6 +233,16 @@ fn max_pool<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
     let (arranged, within) = arrangement(&sweeps);
     let values = arranged(windows(x, &sweeps, Number::lowest(x.dtype())));
     let greatest = values.reduce(Reduction::Max, &within);
+    let is_padded = sweeps.iter().any(|sweep| sweep.before > 0 || sweep.overhang() > 0);
+    if is_padded && x.dtype().is_real() && greatest.value != values.value {
+        // In a window of -inf the padding ties with the elements, and must not take a share of the gradient.
+        let image = x.widened().scalar(0).expand(&[&[1, 1], &x.shape()[2..]].concat());
+        let (padding, within) = (arranged(windows(image, &sweeps, 1)).sum(&within).value, within.clone());
+        greatest.with_required_rule(values, move |values, greatest, dy| {
+            let ignored = values.graph.term(padding).when(greatest.equals(f64::NEG_INFINITY), 0);
+            shared_among_winners(values, greatest, dy, &within, Some(ignored))
+        });
+    }
     if site.output_count == 1 {
         return Ok(vec![greatest.squeeze(&within)]);
     }

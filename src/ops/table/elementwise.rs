@@ -5,9 +5,11 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use stoker_kernels::Function::{self, *};
 
 use crate::dtype::Dtype;
-use crate::ops::attributes::Kind::{Flag, Float, Word};
+use crate::ops::attributes::Kind::{Exact, Flag, Float, Word};
+use crate::ops::number::Number;
 use crate::ops::operator::Types::{self, All, Arithmetic, Numbers, Ordered, Reals};
 use crate::ops::operator::{Operator, Outputs};
+use crate::ops::promotion::is_half;
 use crate::ops::site::Site;
 use crate::ops::term::Term;
 
@@ -26,16 +28,16 @@ pub(super) static OPERATORS: &[Operator] = &[
     Operator::new("Erf", "input", Reals, |s| map(s, Erf)).primitive(),
     Operator::new("Reciprocal", "X", Reals, |s| Ok(vec![s.x().scalar(1) / s.x()])),
     Operator::new("Sign", "input", Numbers, |s| Ok(vec![s.x().sign()])).flat(),
-    Operator::new("Add", "A B", Arithmetic, |s| fold(s, Add)).primitive(),
-    Operator::new("Sub", "A B", Arithmetic, |s| fold(s, Sub)).primitive(),
-    Operator::new("Mul", "A B", Arithmetic, |s| fold(s, Mul)).primitive(),
-    Operator::new("Div", "A B", Arithmetic, |s| fold(s, Div)).primitive(),
-    Operator::new("Mod", "A B", Numbers, modulo).with(&[("fmod", Flag(false))]),
+    Operator::new("Add", "A B", Arithmetic, |s| fold(s, Add)).primitive().widening_for_scalars(),
+    Operator::new("Sub", "A B", Arithmetic, |s| fold(s, Sub)).primitive().widening_for_scalars(),
+    Operator::new("Mul", "A B", Arithmetic, |s| fold(s, Mul)).primitive().widening_for_scalars(),
+    Operator::new("Div", "A B", Arithmetic, |s| fold(s, Div)).primitive().widening_for_scalars(),
+    Operator::new("Mod", "A B", Numbers, modulo).with(&[("fmod", Flag(false))]).widening_for_scalars(),
     Operator::new("Pow", "X @Y", Numbers, power).primitive(),
     Operator::new("Max", "data*", Numbers, |s| fold(s, Max)).primitive(),
     Operator::new("Min", "data*", Numbers, |s| fold(s, Min)).primitive(),
     Operator::new("Sum", "data*", Arithmetic, |s| fold(s, Add)).widening(),
-    Operator::new("Clip", "input min? max?", Numbers, clip).with(&[("min", Float(None)), ("max", Float(None))]),
+    Operator::new("Clip", "input min? max?", Numbers, clip).with(&[("min", Exact), ("max", Exact)]),
     Operator::new("Equal", "A B", All, |s| fold(s, Equal)).primitive().flat(),
     Operator::new("Less", "A B", Ordered, |s| fold(s, Less)).primitive().flat(),
     Operator::new("LessOrEqual", "A B", Ordered, |s| fold(s, LessOrEqual)).primitive().flat(),
@@ -79,9 +81,12 @@ fn modulo<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
     Ok(vec![rest.unless(signs_differ, rest + divisor)])
 }
 
-/// The result has the base's type, as in ONNX.
+/// The result has the base's type, as in ONNX, unless that is a scalar and the exponent a 16-bit real.
 fn power<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
     let (base, exponent) = (site.x(), site.typed(1, Numbers)?);
+    if site.scalars == [0] && is_half(exponent.dtype()) {
+        return Ok(vec![base.cast(Dtype::Float32).zip(Pow, exponent.widened()).cast(exponent.dtype())]);
+    }
     let common = match (base.dtype(), exponent.dtype()) {
         (a, b) if a.is_integer() && b.is_real() => Dtype::Float64,
         // A 16-bit real would round an odd exponent to an even one.
@@ -91,9 +96,13 @@ fn power<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
     Ok(vec![base.cast(common).zip(Pow, exponent.cast(common)).cast(base.dtype())])
 }
 
+/// For integers, an attribute moves inwards to the nearest one that their type has.
 fn clip<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
-    let raised = site.single_or(1, "min")?.map_or(site.x(), |min| site.x().max(min));
-    Ok(vec![site.single_or(2, "max")?.map_or(raised, |max| raised.min(max))])
+    let (lowest, highest) = (Number::lowest(site.x().dtype()), Number::highest(site.x().dtype()));
+    let min = |min: Number| if min.integer() < lowest.integer() { lowest } else { min.rounded(f64::ceil) };
+    let max = |max: Number| if max.integer() > highest.integer() { highest } else { max.rounded(f64::floor) };
+    let raised = site.single_or(1, "min", min)?.map_or(site.x(), |min| site.x().max(min));
+    Ok(vec![site.single_or(2, "max", max)?.map_or(raised, |max| raised.min(max))])
 }
 
 fn is_infinite<'g>(site: &Site<'g, '_>) -> Outputs<'g> {

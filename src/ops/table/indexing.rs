@@ -4,7 +4,7 @@ use stoker_kernels::{Combine, Function};
 
 use crate::error::{Result, bail};
 use crate::ops::Placement;
-use crate::ops::attributes::Kind::{Flag, Float, Int, Ints, Word};
+use crate::ops::attributes::Kind::{Exact, Flag, Int, Ints, Word};
 use crate::ops::graph::MOST_BYTES;
 use crate::ops::operator::Types::{All, Ordered};
 use crate::ops::operator::{Operator, Outputs};
@@ -24,7 +24,7 @@ pub(super) static OPERATORS: &[Operator] = &[
     Operator::new("Pad", "data #pads? constant_value? #axes?", All, pad).with(&[
         ("mode", Word(&["constant", "reflect", "edge", "wrap"])),
         ("pads", Ints),
-        ("value", Float(None)),
+        ("value", Exact),
     ]),
     Operator::new("Trilu", "input #k?", All, triangle).with(&[("upper", Flag(true))]),
 ];
@@ -108,7 +108,7 @@ fn pad<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
         amounts[axis] = (before, after);
     }
     if mode == "constant" {
-        return Ok(vec![x.pad(&amounts, site.single_or(2, "value")?.unwrap_or(x.scalar(0)))]);
+        return Ok(vec![x.pad(&amounts, site.single_or(2, "value", |value| value)?.unwrap_or(x.scalar(0)))]);
     }
     let cropped = x.pad(&Vec::from_iter(amounts.iter().map(|&(before, after)| (before.min(0), after.min(0)))), 0);
     let extend = |x: Term<'g>, (axis, &(before, after)): (usize, &(i64, i64))| {

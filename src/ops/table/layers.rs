@@ -19,12 +19,14 @@ const NORMALIZE: &[Attribute] = &[LAST_AXIS, EPSILON, ("stash_type", Type(Some(D
 
 pub(super) static OPERATORS: &[Operator] = &[
     Operator::new("MatMul", "A B", Arithmetic, matmul).primitive(),
-    Operator::new("Gemm", "A B C?", Arithmetic, gemm).with(&[
-        ("alpha", Float(Some(1.0))),
-        ("beta", Float(Some(1.0))),
-        ("transA", Flag(false)),
-        ("transB", Flag(false)),
-    ]),
+    Operator::new("Gemm", "A B C?", Arithmetic, gemm)
+        .with(&[
+            ("alpha", Float(Some(1.0))),
+            ("beta", Float(Some(1.0))),
+            ("transA", Flag(false)),
+            ("transB", Flag(false)),
+        ])
+        .widening_for_scalars(),
     Operator::new("Softmax", "input", Reals, softmax).with(&[LAST_AXIS]).widening().direct(),
     Operator::new("LogSoftmax", "input", Reals, |s| Ok(vec![log_softmax(s, s.x(), s.axis()?)]))
         .with(&[LAST_AXIS])
@@ -84,10 +86,9 @@ fn gemm<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
     let is_unsigned = matches!(a.dtype(), Dtype::Uint8 | Dtype::Uint16 | Dtype::Uint32 | Dtype::Uint64);
     let whole = if is_unsigned { 0.0..128.0 } else { -128.0..128.0 };
     let is_exact = !a.dtype().is_integer() || [alpha, beta].iter().all(|it| it.fract() == 0.0 && whole.contains(it));
-    // A 16-bit float's product may fit only once it is scaled.
-    let [left, right] = [a, b].map(|factor| if a.dtype().is_real() { factor.widened() } else { factor });
-    let working = if is_exact { left.dtype() } else { Dtype::Float64 };
-    let product = left.matmul(right).cast(working).scaled(alpha);
+    // The product may fit its type only once it is scaled.
+    let working = if is_exact { a.widened().dtype() } else { Dtype::Float64 };
+    let product = a.cast(working).matmul(b.cast(working)).scaled(alpha);
     let bias = site.inputs[2].map(|c| c.expand(&product.shape())).filter(|_| beta != 0.0);
     Ok(vec![bias.map_or(product, |c| product + c.cast(working).scaled(beta)).cast(a.dtype())])
 }
@@ -237,10 +238,7 @@ fn dropout<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
     if !(0.0..1.0).contains(&ratio) {
         bail!(Argument, "ratio is {ratio}, but must be at least 0 and below 1");
     }
-    let seed = match site.optional_int("seed") {
-        Some(seed) => graph.scalar(Dtype::Uint64, Number::Integer(seed.cast_unsigned().into())),
-        None => graph.apply(Primitive::Seed, &[], Description::new(Dtype::Uint64, &[])),
-    };
+    let seed = graph.apply(Primitive::Seed(site.optional_int("seed")), &[], Description::new(Dtype::Uint64, &[]));
     let mask = seed.zip(Function::Random, graph.positions(&x.shape())).at_least(ratio);
     Ok(vec![(x.widened() * (1.0 / (1.0 - ratio))).cast(x.dtype()).when(mask, 0), mask])
 }

@@ -28,7 +28,7 @@ pub(super) static OPERATORS: &[Operator] = &[
         .with(SEARCH)
         .primitive()
         .flat(),
-    Operator::new("CumSum", "x #axis", Numbers, running_sum)
+    Operator::new("CumSum", "x #axis", Arithmetic, running_sum)
         .with(&[("exclusive", Flag(false)), ("reverse", Flag(false))])
         .primitive(),
     Operator::new("GlobalAveragePool", "X", Reals, global_average).widening(),
@@ -49,10 +49,23 @@ fn over_axes<'g>(site: &Site<'g, '_>, reduce: impl Fn(Term<'g>, &[usize]) -> Ter
     Ok(vec![if site.flag("keepdims") { reduced } else { reduced.squeeze(&axes) }])
 }
 
+/// The mean of integers is exact, and rounds towards zero.
 fn mean<'g>(x: Term<'g>, axes: &[usize]) -> Term<'g> {
-    // The sum of small integers, and their number, need more room than their mean.
-    let roomy = if x.dtype().is_integer() && x.dtype() != Dtype::Uint64 { Dtype::Int64 } else { x.dtype() };
-    x.cast(roomy).mean(axes).cast(x.dtype())
+    let (dtype, count) = (x.dtype(), x.length(axes));
+    if !dtype.is_integer() {
+        return x.mean(axes);
+    }
+    let is_short = count < 1 << 31;
+    if dtype.size() < 8 && is_short {
+        return x.cast(Dtype::Int64).mean(axes).cast(dtype);
+    }
+    // No type holds the sum. But `sum - count * estimate` fits in 64 bits, so it comes out right although both wrap.
+    let x = if dtype == Dtype::Uint64 { x } else { x.cast(Dtype::Int64) };
+    let estimate = if is_short { (x / count).sum(axes) } else { x.cast(Dtype::Float64).mean(axes).cast(x.dtype()) };
+    let residual = (x.sum(axes) - estimate * count).cast(Dtype::Int64);
+    let (near, remainder) = (estimate + (residual / count).cast(x.dtype()), residual % count);
+    let (is_high, is_low) = (near.above(0) & remainder.below(0), near.below(0) & remainder.above(0));
+    (near - is_high.cast(x.dtype()) + is_low.cast(x.dtype())).cast(dtype)
 }
 
 fn search<'g>(site: &Site<'g, '_>, reduction: fn(bool) -> Reduction) -> Outputs<'g> {

@@ -6,6 +6,7 @@ use crate::ops::attributes::Kind::{Flag, Int, Ints, Required, Scalar, Type};
 use crate::ops::number::Number;
 use crate::ops::operator::Types::{All, Numbers};
 use crate::ops::operator::{Operator, Outputs};
+use crate::ops::promotion::common_type;
 use crate::ops::site::{Site, axes};
 use crate::ops::term::{Term, broadcast};
 use crate::ops::{Description, Placement, Primitive};
@@ -160,7 +161,8 @@ fn constant<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
 fn range<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
     let number = |place| site.number(place, Numbers).map(|number| number.expect("required inputs were checked"));
     let (start, limit, delta) = (number(0)?, number(1)?, number(2)?);
-    let dtype = site.all().try_fold(site.x().dtype(), |dtype, input| dtype.promote(input.dtype()))?;
+    let types = Vec::from_iter(site.all().map(Term::dtype).enumerate());
+    let dtype = common_type(&types, site.scalars)?.expect("there are inputs");
     if delta.real() == 0.0 || ![start, limit, delta].iter().all(|number| number.real().is_finite()) {
         let (start, limit, delta) = (start.real(), limit.real(), delta.real());
         bail!(Argument, "there is no range from {start} to {limit} in steps of {delta}");

@@ -97,10 +97,10 @@ fn a_scan_gives_running_sums() {
         let mut expected = input.values();
         for line in each_line(lines) {
             for pair in line.windows(2) {
-                expected[pair[1]] =
-                    reference::apply(Function::Add, &[expected[pair[0]], expected[pair[1]]]).cast(element);
+                expected[pair[1]] = reference::join(Function::Add, element, expected[pair[0]], expected[pair[1]]);
             }
         }
+        expected.iter_mut().for_each(|sum| *sum = sum.cast(element));
         let kernel = kernel(Work::Scan(lines), &[&input], element, expected.len());
         assert_same(&run(set, &kernel, &[&input]).unwrap(), &expected, &kernel);
     });

@@ -1,0 +1,116 @@
+//! The gradients of products. A factor's is the product of all the others, which may be in range although the whole
+//! product underflows or overflows, so it cannot be found by dividing that.
+
+use stoker_kernels::{Combine, Function};
+
+use super::movement::inverse;
+use super::term::Term;
+use crate::dtype::Dtype;
+
+/// Numbers of any size, as `mantissa * radix^exponent`. The radix is a power of two, so scaling by it is exact.
+///
+/// A mantissa that is finite and not zero is within the radix's square root of 1, so two can be multiplied safely.
+#[derive(Clone, Copy)]
+struct Extended<'g> {
+    mantissa: Term<'g>,
+    exponent: Term<'g>,
+}
+
+impl<'g> Extended<'g> {
+    fn new(x: Term<'g>, exponent_type: Dtype) -> Self {
+        // The least subnormal is two steps away.
+        Self { mantissa: x, exponent: x.graph.scalar(exponent_type, 0) }.normalized().normalized()
+    }
+
+    fn radix(self) -> f64 {
+        2_f64.powi(if self.mantissa.dtype() == Dtype::Float64 { 512 } else { 64 })
+    }
+
+    /// The mantissa, divided by the radix where `down` holds and multiplied by it where `up` does.
+    fn shifted(self, down: Term<'g>, up: Term<'g>) -> Term<'g> {
+        self.mantissa * self.mantissa.scalar(self.radix()).when(up, 1).unless(down, self.radix().recip())
+    }
+
+    /// Moves each mantissa by at most one step of the radix.
+    fn normalized(self) -> Self {
+        let (size, limit) = (self.mantissa.map(Function::Abs), self.radix().sqrt());
+        let (is_large, is_small) = (size.above(limit), size.below(limit.recip()) & size.above(0));
+        let steps = |condition: Term<'g>| condition.cast(self.exponent.dtype());
+        let exponent = self.exponent + steps(is_large) - steps(is_small);
+        Self { mantissa: self.shifted(is_large, is_small), exponent }
+    }
+
+    fn times(self, other: Self) -> Self {
+        Self { mantissa: self.mantissa * other.mantissa, exponent: self.exponent + other.exponent }.normalized()
+    }
+
+    /// Three steps of the radix take any mantissa to zero or to infinity.
+    fn rounded(self) -> Term<'g> {
+        let step = |mantissa, done: i64| {
+            Self { mantissa, ..self }.shifted(self.exponent.below(-done), self.exponent.above(done))
+        };
+        (0..3).fold(self.mantissa, step)
+    }
+
+    fn viewed(self, view: impl Fn(Term<'g>) -> Term<'g>) -> Self {
+        Self { mantissa: view(self.mantissa), exponent: view(self.exponent) }
+    }
+
+    /// For each row of `[rows, columns]`, the product of the other rows and `seed`, which is `[1, columns]`.
+    ///
+    /// It is the two sweeps of Blelloch's scan. Without a division, zeros and infinities need no special case.
+    fn others(self, rows: i64, columns: i64, seed: Self) -> Self {
+        if rows <= 1 {
+            return seed;
+        }
+        let (half, padding) = ((rows + 1) / 2, [(0, rows % 2), (0, 0)]);
+        let even = Self { mantissa: self.mantissa.pad(&padding, 1), exponent: self.exponent.pad(&padding, 0) };
+        let [first, second] = [0, half].map(|start| even.viewed(|x| x.narrow(0, start, half)));
+        let outside = first.times(second).others(half, columns, seed);
+        let partners = even.viewed(|x| x.reshape(&[2, half, columns]).reversed(0));
+        partners.times(outside).viewed(|x| x.reshape(&[2 * half, columns]).narrow(0, 0, rows))
+    }
+}
+
+/// The gradient of `x`, given that of its product over `axes`.
+pub(super) fn of_reduction<'g>(x: Term<'g>, axes: &[usize], dy: Term<'g>) -> Term<'g> {
+    let order = Vec::from_iter(axes.iter().copied().chain((0..x.rank()).filter(|axis| !axes.contains(axis))));
+    let (turned, rows, columns) = (x.transpose(&order), x.length(axes), dy.count());
+    let exponent_type = if rows < 1 << 28 { Dtype::Int32 } else { Dtype::Int64 };
+    let matrix = |x: Term<'g>, rows| Extended::new(x.reshape(&[rows, columns]).widened(), exponent_type);
+    let gradient = matrix(turned, rows).others(rows, columns, matrix(dy, 1)).rounded().cast(x.dtype());
+    gradient.reshape(&turned.shape()).transpose(&inverse(&order))
+}
+
+/// The gradient of the `updates` that a scatter multiplies into `data`.
+///
+/// `put` is that scatter with any way of combining, and `take` is the gather at the same indices.
+pub(super) fn of_scatter<'g>(
+    data: Term<'g>,
+    updates: Term<'g>,
+    dy: Term<'g>,
+    put: impl Fn(Term<'g>, Term<'g>, Combine) -> Term<'g>,
+    take: impl Fn(Term<'g>) -> Term<'g>,
+) -> Term<'g> {
+    let (dtype, data, updates) = (updates.dtype(), data.widened(), updates.widened());
+    let combined = |first: Term<'g>, each: Term<'g>, combine| take(put(first, each, combine));
+    let sum_of_others = |each: Term<'g>| combined(each.scalar(0).expand(&data.shape()), each, Combine::Add) - each;
+    let is_zero = updates.equals(0);
+    let factors = updates.unless(is_zero, 1);
+
+    // Indices may repeat in any pattern, so there is no tree. Logarithms never leave the range, but lose some digits.
+    let size = |x: Term<'g>| x.map(Function::Abs);
+    let log = |x: Term<'g>| size(x).map(Function::Log);
+    let sign = combined(data.sign(), factors.sign(), Combine::Mul) * factors.sign();
+    let by_logs = ((combined(log(data), log(factors), Combine::Add) - log(factors)).exp() * sign).detached();
+    // So the quotient is taken, unless it shows that the running product underflowed or overflowed on the way.
+    let by_division = combined(data, factors, Combine::Mul) / factors;
+    let tolerance = size(by_logs) * if data.dtype() == Dtype::Float64 { 1e-12 } else { 1e-4 };
+    let agrees = size(by_division - by_logs).below(tolerance);
+    let nonzero = by_division.when(agrees | take(data).equals(0), by_logs);
+
+    // One other zero stays a factor, so that the second derivative by it is right.
+    let (zeros, only_zero) = (sum_of_others(is_zero.cast(Dtype::Int64)), sum_of_others(updates.when(is_zero, 0)));
+    let vanishes = zeros.above(1) | (zeros.equals(1) & size(nonzero).equals(f64::INFINITY));
+    (take(dy).widened() * nonzero.unless(vanishes, 0) * only_zero.when(zeros.equals(1), 1)).cast(dtype)
+}
