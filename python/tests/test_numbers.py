@@ -95,10 +95,10 @@ def test_other_operators_see_a_number_unrounded(channel: stoker.Channel) -> None
 
 def test_loss_scaling_rescues_a_gradient_that_would_underflow(channel: stoker.Channel) -> None:
     w, theirs = both(channel, 1.0, "float16")
-    (theirs.requires_grad_() * 1e-4 * 1e-4 * 32768).backward()
-    ours = gradient(channel, lambda w: w * 1e-4 * 1e-4 * 32768, w)
+    (theirs.requires_grad_() * 1e-4 * 1e-4 * 65536).backward(torch.tensor(0.5).half())
+    ours = gradient(channel, lambda w: w * 1e-4 * 1e-4 * 65536, w, 0.5)
     assert_same(ours, theirs.grad)
-    assert float(ours) > 0
+    assert 0 < float(ours) < 1
 
 
 def test_a_registered_operator_gets_a_number_in_its_tensors_type() -> None:
