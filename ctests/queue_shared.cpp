@@ -43,6 +43,39 @@ TEST(forked_and_separately_started_processes_and_threads_feed_one_queue) {
   CHECK(reap(started) == 0 && reap(forked) == 0);
 }
 
+TEST(a_child_inherits_a_mapped_batch_as_it_was_although_its_slot_is_reused) {
+  for (uint32_t flags : {SHARED, 0u}) {
+    stoker::Handle owner(create(1, flags)), producer(open_producer());
+    stoker::Consumer consumer("cpu", "q");
+    CHECK_ERROR(stoker_queue_pin(consumer.get(), "nonesuch0"), STOKER_E_NOT_FOUND, "nonesuch");
+    CHECK_STATUS(stoker_queue_pin(consumer.get(), "cpu"), flags ? STOKER_OK : STOKER_E_STATE);
+    stoker_array column;
+    stoker_handle hold = 0;
+    CHECK_ERROR(stoker_queue_take_mapped(consumer.get(), &column, 1, &hold), STOKER_E_STATE, "call front first");
+    for (uint64_t value : {7, 8}) {
+      CHECK_OK(push(producer.get(), value));
+      CHECK(consumer.front());
+      stoker::HeldBatch batch = consumer.take_mapped();
+      int gate[2];
+      CHECK_EQ(pipe(gate), 0);
+      pid_t reader = child([&] {
+        char go;
+        CHECK_EQ(read(gate[0], &go, 1), 1);
+        CHECK_EQ(value_of(batch[0]), value);
+        memset(batch[0].data, 0, batch[0].size);
+        batch.release();
+      });
+      CHECK_STATUS(push(producer.get(), 0, 0, 0), STOKER_TIMEOUT);
+      batch.release();
+      CHECK_OK(push(producer.get(), 99));
+      CHECK_EQ(write(gate[1], "!", 1), 1);
+      CHECK_EQ(reap(reader), 0);
+      CHECK_NEXT(consumer.get(), 2 * (value - 7) + 1, 99);
+      close(gate[0]), close(gate[1]);
+    }
+  }
+}
+
 TEST(another_process_sees_the_state_can_fail_the_queue_and_loads_no_driver) {
   stoker_queue owner = create(3, SHARED), consumer = open_consumer();
   create(1, 0, 8, "unshared");

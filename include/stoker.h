@@ -893,6 +893,28 @@ stoker_status stoker_queue_pop(stoker_queue consumer);
 stoker_status stoker_queue_take(stoker_queue consumer, stoker_handle *hold);
 
 /**
+ * As `stoker_queue_take`, for a batch that may be kept for long or read in a forked child.
+ *
+ * It writes `columns` as `stoker_queue_front` did, but those in a shared queue's slot have new addresses, in a mapping
+ * of that slot alone. Use only these. On the CPU with no stream bound, `hold` then keeps no other slot's memory once
+ * the queue's other handles have gone. A forked child inherits these columns as they were at the fork, copy-on-write.
+ * While the queue exists, the first fork copies them once, in the parent. `stoker_tensor_from_batch` refuses `hold`.
+ */
+stoker_status stoker_queue_take_mapped(stoker_queue consumer,
+                                       stoker_array *columns,
+                                       size_t count,
+                                       stoker_handle *hold);
+
+/**
+ * Pins the slots of a shared queue on the CPU, for a consumer that copies its batches to `device` itself.
+ *
+ * They stay pinned until the queue's last handle goes, and no copy may be reading them then. It covers the addresses
+ * that `stoker_queue_front` gives. Any other queue, or one that is pinned already, gives `STOKER_E_STATE`. If the
+ * driver refuses, the queue works as before.
+ */
+stoker_status stoker_queue_pin(stoker_queue consumer, const char *device);
+
+/**
  * Says on which stream the consumer reads its batches. It can be changed at any time, and 0 is none.
  *
  * With a stream, `stoker_queue_front` makes that wait for the copy, and a slot's reuse waits for that alone. With

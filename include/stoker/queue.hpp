@@ -231,6 +231,18 @@ class Consumer : public detail::Endpoint {
     return held;
   }
 
+  /// As take(), for a batch that may be kept for long or read in a forked child. Its columns have new addresses.
+  HeldBatch take_mapped() {
+    HeldBatch held;
+    held.sequence_ = sequence_;
+    held.columns_ = columns_;
+    require(stoker_queue_take_mapped(handle_, held.columns_.data(), held.columns_.size(), &held.handle_));
+    return held;
+  }
+
+  /// Pins the slots of a shared queue on the CPU, for copies of your own to `device`.
+  void pin(const std::string &device) { require(stoker_queue_pin(handle_, detail::null_if_empty(device))); }
+
   Outcome reset(uint64_t sequence = 0) { return check(stoker_queue_reset(handle_, sequence)); }
 };
 

@@ -11,12 +11,11 @@ from typing import Any
 
 from . import _abi as abi
 from . import _dtypes
-from ._arrays import HOST, Shape, byte_count, present, shape_of, view
-from ._bequest import Lease, bequeath
+from ._arrays import HOST, Shape, present, shape_of, view
 from ._calls import bounded, call, check, wait
 from ._dtypes import Dtype
 from ._errors import Closed, StateError, Timeout
-from ._handle import handle_of
+from ._handle import Handle, handle_of
 from ._memory import duplicate
 from ._producer import Producer
 from ._queue import QueueHandle
@@ -45,9 +44,9 @@ class Consumer(QueueHandle):
     def __init__(self, name: str, *, device: str | None = None, timeout: float | None = None) -> None:
         self._open(name, device, abi.QUEUE_CONSUMER, timeout)
         facts = self.describe()
-        self._shared, self._redo, self._lendable = facts["shared"], facts["redo"], facts["capacity"] - 1
+        self._redo, self._lendable = facts["redo"], facts["capacity"] - 1
         self._places = [HOST if stays else self.device for stays in facts["columns_on_host"]]
-        self._lent: weakref.WeakSet[Lease] = weakref.WeakSet()
+        self._lent: weakref.WeakSet[Handle] = weakref.WeakSet()
         self._turn = threading.Lock()
         self._stream: Stream | None = None
 
@@ -62,20 +61,22 @@ class Consumer(QueueHandle):
 
     def get(self, timeout: float | None = None) -> Batch | None:
         """The next batch, or None once at the end of each epoch. Raises `Closed` after shutdown, when none is left."""
-        return self._next(self._views, timeout)
+        return self._next(self._views, timeout, mapped=True)
 
-    def _next(self, columns_of: Callable[[Lease], Sequence[Any]], timeout: float | None) -> Batch | None:
+    def _next(
+        self, columns_of: Callable[[Handle], Sequence[Any]], timeout: float | None, *, mapped: bool = False
+    ) -> Batch | None:
         if self._turn.locked():
             raise StateError(f'queue "{self.name}": another thread is using this consumer')
         with self._turn:
             sequence = ctypes.c_uint64()
             if not (self._await_redone if self._redo else self._await)(sequence, timeout):
                 return None
-            batch = Batch(columns_of(self._take()))
+            batch = Batch(columns_of(self._take_mapped() if mapped else self._take()))
             batch.sequence = sequence.value
             return batch
 
-    def _views(self, lease: Lease) -> list[Any]:
+    def _views(self, lease: Handle) -> list[Any]:
         columns = zip(self._columns, self._places, strict=True)
         parts = [(each.data or 0, shape_of(each), _dtypes.BY_NUMBER[each.dtype], place) for each, place in columns]
         return self._arrays(lease, parts)
@@ -99,18 +100,23 @@ class Consumer(QueueHandle):
                 if timeout is not None:
                     raise Timeout(str(error).replace(" 0 ms", f" {timeout * 1000:.0f} ms", 1)) from None
 
-    def _take(self) -> Lease:
-        lease = Lease()
+    def _take(self) -> Handle:
+        lease = Handle()
         if status := abi.queue_take(self._handle, lease._handle):
             check(status)
         return lease
 
-    def _arrays(self, lease: Lease, parts: Sequence[Part]) -> list[Any]:
+    def _take_mapped(self) -> Handle:
+        """Changes the addresses in `_columns`, to ones that a forked child inherits."""
+        lease = Handle()
+        if status := abi.queue_take_mapped(self._handle, self._columns, len(self._columns), lease._handle):
+            check(status)
+        return lease
+
+    def _arrays(self, lease: Handle, parts: Sequence[Part]) -> list[Any]:
         """Views of a slot that was just taken, or if slots have run low, copies."""
         arrays = [present(view(at, shape, dtype.storage, lease), dtype, place) for at, shape, dtype, place in parts]
         if len(self._lent) >= self._lendable:
             return [duplicate(array, self._stream) for array in arrays]
         self._lent.add(lease)
-        if self._shared:
-            bequeath(lease, [(at, byte_count(shape, dtype)) for at, shape, dtype, place in parts if place == HOST])
         return arrays

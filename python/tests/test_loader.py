@@ -174,16 +174,6 @@ def test_the_default_collate_fn_can_be_wrapped_without_pytorch() -> None:
     assert [batch.tolist() for batch in loader] == [[1, 2], [3, 4]]
 
 
-@pytest.mark.parametrize(("style", "arguments"), [(Made, {"prefetch_next_epoch": False}), (Sharded, {})])
-def test_workers_that_do_not_start_early_see_what_changed_between_epochs(style: Any, arguments: Any) -> None:
-    epoch = multiprocessing.Value("q", 0)
-    loader = loader_of(style(8, lambda _: epoch.value), None, persistent_workers=True, **arguments)
-    for number in range(3):
-        epoch.value = number
-        assert list(loader) == [number] * 8
-        time.sleep(0.1)
-
-
 @pytest.mark.parametrize("style", [Made, Sharded])
 def test_failures_to_start_to_collate_and_to_pickle_are_raised(style: Any) -> None:
     with pytest.raises(ZeroDivisionError):
@@ -238,6 +228,13 @@ def test_a_death_in_an_iterable_dataset_raises_and_the_next_epoch_works(tmp_path
     os.kill(workers()[0], signal.SIGKILL)
     eventually(lambda: len(workers()) == 1)
     assert sorted(order(loader)) == list(range(20))
+
+
+@pytest.mark.parametrize("style", [Made, Sharded])
+def test_a_death_on_a_batch_that_was_broken_off_does_not_fail_the_next_epoch(tmp_path: Path, style: Any) -> None:
+    loader = loader_of(style(20, Fatal(tmp_path, {1})), 1, persistent_workers=True)
+    assert stamps(next(iter(loader))) == [0]
+    assert order(loader) == list(range(20))
 
 
 def test_deaths_are_seen_by_a_host_that_ignores_sigchld(tmp_path: Path) -> None:
@@ -309,17 +306,16 @@ def test_an_epoch_whose_workers_have_moved_on_says_so() -> None:
     assert workers() == []
 
 
-def test_the_next_epoch_is_prefetched_only_in_the_loaders_own_order() -> None:
+def test_on_request_the_next_epoch_is_prefetched_but_only_in_the_loaders_own_order() -> None:
     made = Counted()
-    loader = loader_of(Made(40, made), shuffle=True, persistent_workers=True, prefetch_factor=2)
+    loader = loader_of(Made(40, made), shuffle=True, persistent_workers=True, prefetch_next_epoch=True)
     first = order(loader)
-    eventually(lambda: made.count >= 40 + 8)
+    eventually(lambda: made.count == 40 + 8)
     assert first != order(loader)
-    # Two batches that are ready, a spare slot, and the samples in hand, for each worker. None was built twice.
-    eventually(lambda: made.count == 80 + 16)
+    eventually(lambda: made.count == 80 + 8)
 
     made = Counted()
-    loader = loader_of(Made(40, made), sampler=range(40), persistent_workers=True)
+    loader = loader_of(Made(40, made), sampler=range(40), persistent_workers=True, prefetch_next_epoch=True)
     order(loader)
     time.sleep(0.2)
     assert made.count == 40

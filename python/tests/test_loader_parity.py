@@ -236,6 +236,46 @@ def test_collate_fn(num_workers: int, name: str) -> None:
     compare(Made(20, stamped), list, batch_size=3, num_workers=num_workers, collate_fn=COLLATORS[name])
 
 
+def related(samples: Any) -> Any:
+    """Arrays that share memory, or are not row-major."""
+    tokens = torch.arange(int(samples[0][1]), int(samples[0][1]) + 6000).view(2, 3000)
+    images, plain = torch.rand(2, 3, 40, 50).to(memory_format=torch.channels_last), np.arange(6).reshape(2, 3)
+    pairs = [tokens, tokens, tokens[:, :-1], tokens[:, 1:], plain, plain, torch.from_numpy(plain)]
+    return [
+        *pairs,
+        images,
+        images.bfloat16().mT,
+        torch.ones(1).expand(5),
+        np.asfortranarray(plain),
+        torch.ones(0, 2).t(),
+    ]
+
+
+def test_arrays_from_workers_keep_their_strides_and_what_they_share() -> None:
+    def run(loader: Any) -> Any:
+        batches = list(loader)
+        for batch in batches:
+            batch[0][0, 5] = batch[4][0, 0] = -100
+        strides = [each.strides if isinstance(each, np.ndarray) else each.stride() for each in batches[0][:-1]]
+        return batches, strides, batches[0][0] is batches[0][1]
+
+    compare(Made(8, stamped), run, batch_size=2, num_workers=1, collate_fn=related)
+
+
+@WORKERS
+def test_a_batch_can_be_resized_where_pytorchs_can(num_workers: int) -> None:
+    def grows(tensor: Any) -> bool:
+        try:
+            return bool(tensor.resize_(99_999).numel())
+        except RuntimeError:
+            return False
+
+    def run(loader: Any) -> Any:
+        return [grows(tensor) for tensor in next(iter(loader))]
+
+    compare(Made(2, lambda i: (*stamped(i), torch.ones(2))), run, batch_size=2, num_workers=num_workers)
+
+
 @WORKERS
 def test_a_rule_registered_with_pytorch(num_workers: int, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setitem(data._utils.collate.default_collate_fn_map, Pair, lambda batch, **_: len(batch))

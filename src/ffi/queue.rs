@@ -6,8 +6,10 @@ use super::arguments::{
     items, known_flags, optional_c_text, optional_text, output, outputs, release_callback, sized, text, time_limit,
     timeout, write_optional, write_sized,
 };
+use super::device::open_device;
 use super::guard::guard;
 use super::handles::{self, Exclusive, Kind, Leased, Object, Typed, Vacancy};
+use super::hold::Hold;
 use super::stream::optional_stream;
 use crate::abi::*;
 use crate::array::Array;
@@ -393,6 +395,45 @@ pub unsafe extern "C" fn stoker_queue_take(consumer: stoker_queue, hold: *mut st
         let (hold, vacancy) = (unsafe { output(hold, "hold") }?, Vacancy::new()?);
         hold.write(vacancy.fill(consumer.take()?));
         Ok(())
+    })
+}
+
+/// As `stoker_queue_take`, for a batch that may be kept for long or read in a forked child.
+///
+/// It writes `columns` as `stoker_queue_front` did, but those in a shared queue's slot have new addresses, in a mapping
+/// of that slot alone. Use only these. On the CPU with no stream bound, `hold` then keeps no other slot's memory once
+/// the queue's other handles have gone. A forked child inherits these columns as they were at the fork, copy-on-write.
+/// While the queue exists, the first fork copies them once, in the parent. `stoker_tensor_from_batch` refuses `hold`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_queue_take_mapped(
+    consumer: stoker_queue,
+    columns: *mut stoker_array,
+    count: usize,
+    hold: *mut stoker_handle,
+) -> stoker_status {
+    guard(|| {
+        let mut consumer = handles::lease::<Endpoint<Consumer>>(consumer)?;
+        consumer.check_column_count(count)?;
+        // SAFETY: the caller's pointers are NULL or writable, `columns` for `count` arrays.
+        let (columns, hold) = unsafe { (outputs(columns, count, "columns")?, output(hold, "hold")?) };
+        let vacancy = Vacancy::new()?;
+        let mapped = consumer.take_mapped(|index, column| _ = columns[index].write(column))?;
+        hold.write(vacancy.fill(Hold::new(mapped)));
+        Ok(())
+    })
+}
+
+/// Pins the slots of a shared queue on the CPU, for a consumer that copies its batches to `device` itself.
+///
+/// They stay pinned until the queue's last handle goes, and no copy may be reading them then. It covers the addresses
+/// that `stoker_queue_front` gives. Any other queue, or one that is pinned already, gives `STOKER_E_STATE`. If the
+/// driver refuses, the queue works as before.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_queue_pin(consumer: stoker_queue, device: *const c_char) -> stoker_status {
+    guard(|| {
+        let mut consumer = handles::lease::<Endpoint<Consumer>>(consumer)?;
+        // SAFETY: the caller's pointer is NULL or a C string.
+        consumer.pin(&unsafe { open_device(device) }?)
     })
 }
 

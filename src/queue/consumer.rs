@@ -7,12 +7,14 @@ use std::time::{Duration, Instant};
 use super::batch::{self, Batch};
 use super::core::{Arrival, Content, Item};
 use super::hub::Hub;
+use super::mapped::Mapped;
 use super::observer::{Link, Observer};
 use super::ring::{Claim, Stage};
 use super::segment::Segment;
 use super::statistics::Blame;
 use super::waiter::{Account, Habit, Pause, Waiter};
 use super::{failure, names};
+use crate::abi::stoker_array;
 use crate::device::{Device, Stream};
 use crate::error::{Error, Result, Status, bail, error};
 use crate::sys::Timeout;
@@ -183,6 +185,18 @@ impl Consumer {
     /// Moves on as `pop` does, but keeps the batch.
     pub fn take(&mut self) -> Result<Held> {
         Ok(Held { claim: self.advance("take")?, hub: self.hub.clone() })
+    }
+
+    /// As `take`, but a shared slot gets a mapping of its own. `show` is told where each column is from now on.
+    pub fn take_mapped(&mut self, show: impl FnMut(usize, stoker_array)) -> Result<Mapped> {
+        let mapped = self.cursor.front.map(|item| Mapped::new(&self.hub, item.claim.slot, show)).transpose()?;
+        self.advance("take")?;
+        Ok(mapped.expect("a batch was at the front"))
+    }
+
+    /// Pins the slots of a shared queue on the CPU, for the caller's own copies to `device`.
+    pub fn pin(&mut self, device: &Device) -> Result<()> {
+        self.hub.pin(device)
     }
 }
 

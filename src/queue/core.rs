@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use super::batch::Views;
 use super::ledger::Ledger;
 use super::loan::{Loans, Release};
+use super::mapped::SlotMappings;
 use super::ring::{Claim, Keeper, Next, Stage};
 use super::segment::Segment;
 use crate::abi::{STOKER_BATCH_LAST, STOKER_BATCH_SKIP};
@@ -60,11 +61,14 @@ pub(super) struct Core {
     /// Tells the caller that its memory is no longer in use.
     pub(super) on_drop: Mutex<Option<Release>>,
     pub(super) file: Option<Arc<SharedFile>>,
+    pub(super) mappings: Option<SlotMappings>,
 }
 
 impl Core {
     pub(super) fn new(segment: Segment, file: Option<SharedFile>, on_host: Box<[bool]>) -> Result<Self> {
+        let file = file.map(Arc::new);
         Ok(Self {
+            mappings: file.clone().map(|file| SlotMappings::new(&segment, file)),
             keeper: Keeper::new(segment.ring(), segment.layout.capacity as u32),
             views: Views::new(&segment)?,
             segment,
@@ -75,7 +79,7 @@ impl Core {
             has_strays: AtomicBool::new(false),
             floor: AtomicU64::new(0),
             on_drop: Mutex::new(None),
-            file: file.map(Arc::new),
+            file,
         })
     }
 

@@ -10,7 +10,7 @@ use super::layout::Layout;
 use super::options::Options;
 use super::segment::{Label, Segment, SlotMemory, no_room};
 use super::transfer::Transfer;
-use crate::device::{Device, Stream};
+use crate::device::{Device, Pinned, Stream};
 use crate::error::{Result, bail};
 use crate::flags;
 use crate::sys::lock::Mutex;
@@ -24,6 +24,8 @@ const HUGE_PAGES_FROM: usize = 1 << 20;
 const TEARDOWN_TIME: Duration = Duration::from_secs(2);
 
 pub(super) struct Hub {
+    /// Before `core`, whose pages it has pinned.
+    pinned: Mutex<Option<Pinned>>,
     pub(super) core: Arc<Core>,
     /// Here while there is no consumer, so that the next one continues where the last one stopped.
     pub(super) cursor: Mutex<Option<Cursor>>,
@@ -47,7 +49,15 @@ impl Hub {
         let core = Arc::new(Core::new(segment, file, on_host)?);
         let transfer = if device.is_cpu() { None } else { Some(Transfer::start(&core, &device, options)?) };
         let cursor = Mutex::new(Some(Cursor::default()));
-        Ok(Self { core, cursor, device, transfer, cpu_stream: Mutex::new(None), has_cpu_stream: false.into() })
+        Ok(Self {
+            pinned: Mutex::new(None),
+            core,
+            cursor,
+            device,
+            transfer,
+            cpu_stream: Mutex::new(None),
+            has_cpu_stream: false.into(),
+        })
     }
 
     #[inline(always)]
@@ -79,6 +89,35 @@ impl Hub {
             // A stream that takes no more work has failed, and runs none.
             self.core.recycle(slot);
         }
+    }
+
+    /// Whether work on a stream may still read a batch that has been given back.
+    pub(super) fn uses_streams(&self) -> bool {
+        self.transfer.is_some() || self.has_cpu_stream.load(Acquire)
+    }
+
+    /// Drops `memory` once the work that is on the bound CPU stream has ended, or now if there is none.
+    pub(super) fn drop_after_stream(&self, memory: impl Send + 'static) {
+        let stream = self.cpu_stream.lock().clone();
+        if let Some(stream) = stream {
+            // A stream that takes no more work has failed, and runs none.
+            let _ = stream.then(move |_| drop(memory));
+        }
+    }
+
+    /// Pins the slots of a queue on the CPU, for copies to `device`.
+    #[allow(unsafe_code)]
+    pub(super) fn pin(&self, device: &Device) -> Result<()> {
+        let (segment, mut pinned) = (&self.core.segment, self.pinned.lock());
+        if !self.device.is_cpu() || self.core.file.is_none() || pinned.is_some() {
+            bail!(State, "{}: only a shared queue on the CPU can be pinned, and only once", segment.label);
+        }
+        if !device.is_cpu() && segment.layout.slots.total > 0 {
+            // SAFETY: the range is the segment's slots, which `core` keeps mapped until `pinned` has been dropped.
+            let slots = unsafe { device.pin(segment.slot(0), segment.layout.slots.total) };
+            *pinned = Some(slots.map_err(|error| error.on(&segment.label))?);
+        }
+        Ok(())
     }
 
     /// Orders batches on `stream` from now on. Batches that are out stay safe for work on the previous one.

@@ -2,7 +2,7 @@
 //!
 //! | Layer | Modules |
 //! |---|---|
-//! | What users hold | `owner`, `producer`, `consumer`, `observer`, `counter`, `watch` |
+//! | What users hold | `owner`, `producer`, `consumer`, `mapped`, `observer`, `counter`, `watch` |
 //! | The owner's process | `hub` joins `core` and its `ledger` to the `transfer` thread; `names` finds it |
 //! | Other processes | `sharing` |
 //! | What all sides see | `segment`, laid out by `layout`, holds the `ring`, its `bell`s and each `batch`'s record |
@@ -37,6 +37,7 @@ mod hub;
 mod layout;
 mod ledger;
 mod loan;
+mod mapped;
 mod names;
 mod observer;
 mod options;
@@ -55,6 +56,7 @@ pub use consumer::{Consumer, Held};
 pub use counter::Counter;
 pub use layout::MAX_COLUMNS;
 pub use loan::Release;
+pub use mapped::Mapped;
 pub use names::find;
 pub use observer::Observer;
 pub use options::{CallerMemory, Column, Options};

@@ -15,7 +15,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering::*};
 
-use super::{Deadline, fork_hold, futex};
+use super::{Deadline, fork_hold, futex, shared_range};
 
 static EPOCH: AtomicU32 = AtomicU32::new(0);
 /// How many forks this process has begun. It changes only under `GATE`.
@@ -44,6 +44,8 @@ extern "C" fn register() {
     extern "C" fn before() {
         fork_hold::before_fork();
         GATE.lock();
+        // SAFETY: `GATE` is held, and this thread is in no section.
+        shared_range::before_fork(unsafe { &mut *shared_range::LENT.0.get() });
         FORKS.fetch_add(1, Relaxed);
         FORKING.store(std::process::id(), Relaxed);
     }

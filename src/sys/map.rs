@@ -26,7 +26,7 @@ unsafe impl Sync for Map {}
 impl Map {
     /// Zeroed private memory, which takes room only once it is touched.
     pub fn anonymous(size: usize) -> io::Result<Self> {
-        Self::new(size, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1)
+        Self::new(size, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0)
     }
 
     /// As `anonymous`, on huge pages where the kernel has them. The size is rounded up to whole huge pages.
@@ -47,16 +47,21 @@ impl Map {
 
     /// The first `size` bytes of a file, shared with other processes and left out of forked children.
     pub fn shared(file: BorrowedFd<'_>, size: usize) -> io::Result<Self> {
-        let mut map = Self::new(size, libc::MAP_SHARED, file.as_raw_fd())?;
+        Self::shared_from(file, 0, size)
+    }
+
+    /// As `shared`, from an offset that is a multiple of the page size.
+    pub(super) fn shared_from(file: BorrowedFd<'_>, offset: usize, size: usize) -> io::Result<Self> {
+        let mut map = Self::new(size, libc::MAP_SHARED, file.as_raw_fd(), offset as libc::off_t)?;
         map.advise(libc::MADV_DONTFORK);
         map.only_in_epoch = Some(fork::epoch());
         Ok(map)
     }
 
-    fn new(size: usize, flags: i32, fd: i32) -> io::Result<Self> {
+    fn new(size: usize, flags: i32, fd: i32, offset: libc::off_t) -> io::Result<Self> {
         fault::check("sys.map")?;
         // SAFETY: the kernel chooses the address, so nothing that exists is replaced.
-        let start = unsafe { libc::mmap(ptr::null_mut(), size, libc::PROT_READ | libc::PROT_WRITE, flags, fd, 0) };
+        let start = unsafe { libc::mmap(ptr::null_mut(), size, libc::PROT_READ | libc::PROT_WRITE, flags, fd, offset) };
         match NonNull::new(start.cast()) {
             Some(mapped) if start != libc::MAP_FAILED => Ok(Self { start: mapped, size, only_in_epoch: None }),
             _ => Err(io::Error::last_os_error()),

@@ -33,6 +33,7 @@ pub mod replacement;
 pub mod room;
 pub mod scratch;
 pub mod shared_file;
+pub mod shared_range;
 pub mod signal;
 pub mod socket;
 pub mod stderr;

@@ -57,6 +57,13 @@ RECIPE(stoker_queue_front) {
 }
 RECIPE(stoker_queue_pop) { call(SmallQueue{s}.showing()); }
 RECIPE(stoker_queue_take) { call(SmallQueue{s}.showing(), s.out); }
+RECIPE(stoker_queue_take_mapped) { call(SmallQueue{s}.showing(), s.out, 1, s.out); }
+RECIPE(stoker_queue_pin) {
+  stoker_queue_options *options = queue_options(s);
+  options->flags = STOKER_QUEUE_SHARED;
+  s.make(stoker_queue_create, options);
+  call(s.make(stoker_queue_open, "cpu", "q", STOKER_QUEUE_CONSUMER, 0), "cpu").optional("device");
+}
 RECIPE(stoker_queue_bind) { call(SmallQueue{s}.consumer, new_stream(s)).optional("stream"); }
 RECIPE(stoker_queue_reset) { call(SmallQueue{s}.filled().owner, 7).unbounded("sequence").also_takes("queue_consumer"); }
 RECIPE(stoker_queue_shutdown) {

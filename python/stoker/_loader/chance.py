@@ -28,11 +28,6 @@ class Chance:
             generator = torch.Generator().manual_seed(self.seed()) if torch else np.random.default_rng(self.seed())
         return list((torch.randperm(count, generator=generator) if torch else generator.permutation(count)).tolist())
 
-    def finish_permutation(self, count: int) -> None:
-        """When it runs out, PyTorch's sampler draws another permutation and uses none of it."""
-        if self._torch and not self._is_global:
-            self._torch.randperm(count, generator=self._generator)
-
     def twin(self) -> Chance:
         """Draws what this would draw next, and leaves this alone."""
         if self._torch:
@@ -61,11 +56,3 @@ def restore_generators(torch: Any, states: tuple[Any, ...]) -> None:
     np.random.set_state(states[1])
     if torch:
         torch.set_rng_state(states[2])
-
-
-def jump_generators(torch: Any) -> None:
-    """Seeds each from itself, so that it does not repeat what followed its present state."""
-    random.seed(random.getrandbits(64))
-    np.random.seed(np.random.randint(1 << 32, size=4))
-    if torch:
-        torch.manual_seed(Chance(torch, None).seed())

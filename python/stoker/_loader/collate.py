@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .. import _dtypes
-from .._arrays import NumpyArray, Shape
+from .._arrays import NumpyArray, Shape, view
 from .._dtypes import Dtype
 
 _NUMBERS = {bool: np.dtype(np.bool_), int: np.dtype(np.int64), float: np.dtype(np.float64)}
@@ -32,6 +32,12 @@ class Leaf:
         """Writes it to new memory."""
         out = np.empty(self.shape, self.dtype.storage)
         self.write(out)
+        return out
+
+    def tensor(self, torch: Any, **options: Any) -> Any:
+        """Writes it to a new tensor in host memory. Unlike one that NumPy has seen, that can be resized."""
+        out = torch.empty(self.shape, dtype=getattr(torch, self.dtype.name), device="cpu", **options)
+        self.write(view(out.data_ptr(), self.shape, self.dtype.storage, out))
         return out
 
 
@@ -80,10 +86,12 @@ class Collator:
     def __call__(self, samples: Sequence[Any]) -> Any:
         first = samples[0]
         kind = type(first)
+        if kind is self._tensor and self._eager:
+            return self._join_now(samples)
         if kind is np.ndarray or kind is self._tensor or kind in _NUMBERS or isinstance(first, np.generic):
             leaf = self._stack(samples) if len(set(map(type, samples))) == 1 else None
             if leaf and self._eager:
-                return as_tensor(self._torch, leaf.storage(), leaf.dtype) if leaf.is_tensor else leaf.storage()
+                return leaf.tensor(self._torch) if leaf.is_tensor else leaf.storage()
             return leaf or self._join_now(samples)
         if isinstance(first, self._registered):
             return self._join_now(samples)

@@ -1,21 +1,29 @@
-"""A loader's workers, and the dealing of an epoch's tasks among them."""
+"""A loader's workers, and the dealing of an epoch's tasks among them.
+
+The dealing is PyTorch's, since how far ahead a dataset is read can decide what it gives: `prefetch_factor` tasks for
+each worker at the start, and then one for each answer that the loop takes, to the workers in turn.
+"""
 
 from __future__ import annotations
 
+import collections
 import itertools
 import multiprocessing.util
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-from .lane import Lane, Settings
+from . import datapipes
+from .lane import EXHAUSTION, IGNORED, PENDING, DeathError, Lane, Settings
 from .order import Order
+from .protocol import Begin
 
 # For workers to finish the samples that they are on.
 _GRACE_SECONDS = 2.0
-# The loader's own order is dealt in messages of up to this many indices and tasks.
-_DEAL_INDICES, _DEAL_TASKS = 8192, 64
+
+END = object()
+"""In place of a task or an answer: the epoch has no more."""
 
 
 def _disband(lanes: list[Lane]) -> None:
@@ -24,81 +32,116 @@ def _disband(lanes: list[Lane]) -> None:
     deadline = time.monotonic() + _GRACE_SECONDS
     for lane in lanes:
         lane.bury(max(0, deadline - time.monotonic()))
+        lane.retire()
 
 
 class Crew:
     def __init__(self, settings: Settings, order: Order) -> None:
         self.settings, self._order, self._pid = settings, order, os.getpid()
-        self.lanes: list[Lane] = []
+        self._lanes: list[Lane] = []
         # At exit this runs before `multiprocessing` terminates its daemons, and it never runs in a forked child.
-        self.close = multiprocessing.util.Finalize(self, _disband, (self.lanes,), exitpriority=10)
+        self.close = multiprocessing.util.Finalize(self, _disband, (self._lanes,), exitpriority=10)
         self.epoch = -1
-        self._complete = self._foresees = True
-        self._foreseen: Sequence[int] | None = None
-        if order.sampler is not None and not order.recipe.batch_size:
-            # PyTorch asks for one iterator that it never uses, which a sampler that shuffles there can tell.
-            iter(order.sampler)
+        self.pending: collections.deque[Lane] = collections.deque()
+        """The lane of each task that the loop has not had the answer to, oldest first."""
+        self.is_midway = False
+        """True while an exception would leave an answer half delivered."""
+        self._predicts = True
+        self._predicted: list[Any] | None = None
+        self._seeder = datapipes.Seeder(settings.recipe.dataset)
+        # PyTorch draws this seed and asks for this iterator twice, which a generator or a sampler can tell.
+        shared_seed = self._seeder.draw(order.chance)
+        iter(order.tasks)
         base_seed = order.chance.seed()
         for number in range(settings.workers):
-            self.lanes.append(Lane(settings, number, base_seed))
+            self._lanes.append(Lane(settings, number, base_seed, shared_seed))
 
-    def is_alive(self) -> bool:
-        return self._pid == os.getpid() and self.close.still_active()
+    def is_usable(self) -> bool:
+        return self._pid == os.getpid() and self.close.still_active() and not self.is_midway
 
-    def begin(self, order: Order, *, look_ahead: bool) -> None:
+    def begin(self, order: Order, timeout: float) -> None:
         """Starts the next epoch, whatever became of the last."""
-        self._order, self._looks_ahead = order, look_ahead
-        foreseen, broken_off = self._foreseen, not self._complete
+        is_first, predicted, self._predicted = self.epoch < 0, self._predicted, None
+        self._order = order
         self.epoch += 1
-        self._complete, self._foreseen = False, None
-        self._indices = None if self.settings.recipe.iterable or order.sampler is not None else order.draw()
-        if foreseen is None or foreseen != self._indices:
+        self._tasks = tasks = iter(order.tasks)
+        shared_seed = self._seeder.draw(order.chance)
+        if predicted is not None:
+            first = list(itertools.islice(tasks, self._window()))
+            if first == predicted:
+                return
             # Somebody else draws from the generator between epochs, and will again.
-            self._foresees &= foreseen is None
-            self._start(self.epoch, self._indices, broken_off=broken_off, discard=broken_off or foreseen is not None)
-        self._finish_if_due()
+            self._predicts, tasks = False, itertools.chain(first, tasks)
+        self._discard(timeout)
+        self._start(Begin(self.epoch, None if is_first else shared_seed), tasks)
 
-    def _start(self, epoch: int, indices: Sequence[int] | None, *, broken_off: bool, discard: bool) -> None:
-        settings, order, count = self.settings, self._order, len(self.lanes)
-        for lane in self.lanes:
-            lane.begin(epoch, broken_off=broken_off, discard=discard)
-        self._dealt = self._answered = 0
-        self._tasks: Iterator[Any] = iter(())
-        ahead = count * settings.prefetch
-        self._step, self._low = 1, ahead - 1
-        if indices is not None:
-            size = settings.recipe.batch_size or 1
-            # By then PyTorch's sampler would have run out.
-            self._finish_at = max(0, len(indices) // size + 1 - ahead)
-            self._step = self._low = max(ahead, count * min(_DEAL_TASKS, _DEAL_INDICES // size))
-            self._tasks, ahead = order.tasks(indices), 2 * self._step
-        elif not settings.recipe.iterable:
-            self._tasks = order.all_tasks()
-        self._deal(ahead)
+    def _window(self) -> int:
+        return len(self._lanes) * self.settings.prefetch
 
-    def _deal(self, count: int) -> None:
-        tasks, lanes = list(itertools.islice(self._tasks, count)), self.lanes
-        for first in range(min(len(lanes), len(tasks))):
-            lanes[(self._dealt + first) % len(lanes)].order(tasks[first :: len(lanes)])
-        self._dealt += len(tasks)
+    def _discard(self, timeout: float) -> None:
+        """As in PyTorch, workers finish what they were given, so their state after a `break` is not down to timing."""
+        while self.pending:
+            try:
+                self._receive(timeout)
+            except DeathError:
+                self.is_midway = True
+                self.pending[0].restart()
+            self.is_midway = False
 
-    def _finish_if_due(self) -> None:
-        if self._indices is not None and self._answered == self._finish_at:
-            self._order.finish(self._indices)
+    def _start(self, begin: Begin, tasks: Iterator[Any]) -> None:
+        self.is_midway = True
+        for lane in self._lanes:
+            lane.begin(begin)
+        self._tasks, self._turns = tasks, collections.deque(self._lanes)
+        for _ in range(self._window()):
+            self._deal()
+        self.is_midway = False
 
-    def owes(self) -> bool:
-        """Whether any task of a map-style epoch is unanswered."""
-        return self._answered < self._dealt
+    def _deal(self) -> None:
+        if (task := next(self._tasks, END)) is not END and (turns := self._turns):
+            turns[0].order(task)
+            self.pending.append(turns[0])
+            turns.rotate(-1)
 
-    def note_answer(self) -> None:
-        self._answered += 1
-        self._finish_if_due()
-        if self._dealt - self._answered <= self._low:
-            self._deal(self._step)
+    def _receive(self, timeout: float) -> Any:
+        """The oldest task's answer, or `PENDING`. It returns midway."""
+        lane = self.pending[0]
+        lane.await_reply(timeout)
+        self.is_midway = True
+        if (answer := lane.accept()) is not PENDING:
+            self.pending.popleft()
+        return answer
+
+    def next_answer(self, timeout: float) -> Any:
+        """A batch, `Raised` or `END`."""
+        while self.pending:
+            lane = self.pending[0]
+            try:
+                answer = self._receive(timeout)
+            except DeathError:
+                self._replace(lane)
+                continue
+            if answer is EXHAUSTION:
+                self._turns.remove(lane)
+                self._deal()
+            elif answer is not PENDING and answer is not IGNORED:
+                self._deal()
+                self.is_midway = False
+                return answer
+            self.is_midway = False
+        return END
+
+    def _replace(self, lane: Lane) -> None:
+        self.is_midway = True
+        try:
+            lane.replace()
+        except BaseException:
+            self.close()
+            raise
+        self.is_midway = False
 
     def rest(self) -> None:
-        """After an epoch's last batch. If the order is ours, starts on what the next is likely to be."""
-        self._complete = True
-        if self._indices is not None and self._looks_ahead and self._foresees:
-            self._foreseen = self._order.draw(self._order.chance.twin())
-            self._start(self.epoch + 1, self._foreseen, broken_off=False, discard=False)
+        """After an epoch's last batch. If the user has asked for it, starts on what the next is likely to be."""
+        if self._order.predict and self._predicts:
+            self._predicted = list(itertools.islice(self._order.predict(), self._window()))
+            self._start(Begin(self.epoch + 1, None), iter(self._predicted))

@@ -16,24 +16,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _abi as abi
-from .. import flags
 from .._arrays import HOST, NumpyArray, present
 from .._calls import SLICE_MS, check
-from .._consumer import Consumer
 from .._dtypes import BY_NUMBER
 from .._errors import PeerError, Timeout
 from .._log import flush_log
-from .._queue import Queue
-from . import worker
+from . import datapipes, worker
 from .packing import Spec, unpack
-from .protocol import BATCH, BEGIN, BUILD, EXHAUSTED, GROW, MOVE, NOTE, PAYLOAD, STARTED, Address, Begin, Slots
+from .protocol import BATCH, BEGIN, BUILD, EXHAUSTED, RESIZE, SHRINK, STARTED, Begin, decode, encode
 from .recipe import Recipe
+from .ring import Ring, Sizing
 
 _MOST_DEATHS = 3
 # An array up to this size is copied out: that is as fast as lending it, and keeping labels then keeps no slot.
 _SMALL = 16 << 10
-# Where the loader may choose, small batches get more slots, up to these bounds, so that workers seldom have to sleep.
-_DEEP_BYTES, _DEEP_SLOTS = 1 << 20, 32
 
 _START_HINT = (
     "; see what it printed. Unless workers are forked, the script must use the loader under"
@@ -44,6 +40,8 @@ _logger = logging.getLogger("stoker.loader")
 
 EXHAUSTION = object()
 """In place of a batch: this worker's part of an iterable dataset has ended."""
+IGNORED = object()
+"""In place of a batch: the worker will not answer this task, as its part of the pass has ended."""
 PENDING = object()
 """In place of a batch: it is still to come."""
 
@@ -62,82 +60,74 @@ class Settings(NamedTuple):
     recipe: Recipe
     workers: int
     prefetch: int
-    may_deepen: bool
     device: str
     context: Any
-    column_bytes: list[int]
-    """What a new ring starts with. Lanes raise it as they grow, for the sake of later ones."""
-
-
-class _Ring:
-    def __init__(self, settings: Settings) -> None:
-        sizes = settings.column_bytes
-        depth = max(settings.prefetch, min(_DEEP_SLOTS, _DEEP_BYTES // sum(sizes)) * settings.may_deepen)
-        # A loop still has its last batch while it asks for the next. With one worker, both are in this ring.
-        capacity = depth + (2 if settings.workers == 1 else 1)
-        self.queue = Queue(sizes, device=settings.device, capacity=capacity, host_columns=[NOTE], shared=True)
-        self.consumer = Consumer(self.queue.name, device=self.queue.device, timeout=0)
-        self.address = Address(self.queue.name, flags.get("namespace"))
-        self.payload, self.note = self.consumer._columns
-        # The host must not read a device's payload, as a debugger that shows local variables would.
-        self.slots = Slots(self.consumer._columns, (sizes[PAYLOAD] * (settings.device == HOST), sizes[NOTE]))
-
-    def pop(self) -> None:
-        if status := abi.queue_pop(self.consumer._handle):
-            check(status)
-
-    def close(self) -> None:
-        """The consumer goes with the last reference, so that the slots stay mapped for whoever is reading them."""
-        self.queue.close()
+    sizings: dict[int, Sizing]
+    """By the worker's number. The loader keeps them between epochs."""
 
 
 class Lane:
-    def __init__(self, settings: Settings, number: int, base_seed: int) -> None:
-        self._settings, self._number, self._base_seed = settings, number, base_seed
-        self._torch = settings.recipe.torch()
-        self.owed: collections.deque[Any] = collections.deque()
-        """The tasks that were ordered and have not been answered."""
-        self._ring: _Ring | None = None
-        self._deaths = self._deaths_on_task = self._epoch = 0
+    def __init__(self, settings: Settings, number: int, base_seed: int, shared_seed: int | None) -> None:
+        self._settings, self._number = settings, number
+        self._torch, self._sizing = settings.recipe.torch(), settings.sizings.setdefault(number, Sizing())
+        rank = datapipes.rank()
+        self._arguments = worker.Start(
+            settings.recipe, number, settings.workers, base_seed, shared_seed, rank, os.getpid()
+        )
+        self._owed: collections.deque[bytes] = collections.deque()
+        """The orders of the tasks that have not been answered."""
+        self._ring: Ring | None = None
+        self._deaths_on_task, self._is_passing = 0, False
+        # After a death only the oldest task is sent, so that another death is known to be on that one.
+        self._holds_back = False
         self._last_note, self._reply = b"", tuple[Any, ...]()
-        self._start(base_seed)
+        self._start()
 
-    def _start(self, seed: int) -> None:
-        settings = self._settings
-        self._channel, theirs = socket.socketpair()
+    def _start(self) -> None:
+        (self._channel, orders), (self._ring_channel, rings) = socket.socketpair(), socket.socketpair()
+        # With the user's `socket.setdefaulttimeout`, Python would wait before a call that is not to wait.
+        self._channel.setblocking(False)
         self._unsent = bytearray()
-        with theirs:
-            arguments = (settings.recipe, self._number, settings.workers, seed, theirs, os.getpid())
-            name = f"stoker-worker-{self._number}"
-            self.process = settings.context.Process(target=worker.main, args=arguments, name=name, daemon=True)
+        with orders, rings:
+            arguments, name = (self._arguments, orders, rings), f"stoker-worker-{self._number}"
+            self.process = self._settings.context.Process(target=worker.main, args=arguments, name=name, daemon=True)
             try:
                 self.process.start()
             except BaseException:
-                self._channel.close()
+                self.dismiss()
                 raise
 
-    def begin(self, epoch: int, *, broken_off: bool = False, discard: bool = False) -> None:
-        """Starts a pass. With `discard`, whatever the worker has built or is building is thrown away."""
-        if discard:
-            self.retire()
-        if self._epoch != epoch and self._settings.recipe.iterable and self.has_ended():
-            self._restart()
-        self._ring = self._ring or _Ring(self._settings)
-        self._epoch = epoch
-        self._send(BEGIN, Begin(self._ring.address, epoch, broken_off))
+    def begin(self, begin: Begin) -> None:
+        """Starts a pass. No answer of the last may be outstanding."""
+        if self._settings.recipe.iterable and self._ring and self.has_ended():
+            self.restart()
+        if not self._ring:
+            self._open_ring()
+        self._owed.clear()
+        self._begin, self._is_passing, self._holds_back = begin, True, False
+        self._send(encode((BEGIN, begin)))
 
-    def order(self, tasks: list[Any]) -> None:
-        self._send(BUILD, tasks)
-        self.owed.extend(tasks)
+    def _open_ring(self) -> None:
+        settings = self._settings
+        # A loop still has its last batch while it asks for the next. With one worker, both are in this ring.
+        capacity = settings.prefetch + (2 if settings.workers == 1 else 1)
+        self._ring = Ring(self._sizing.sizes, capacity, settings.device)
+        with contextlib.suppress(ConnectionError):
+            self._ring_channel.sendall(encode(self._ring.address), socket.MSG_NOSIGNAL)
 
-    def _send(self, order: int, argument: Any) -> None:
-        self._unsent += pickle.dumps((order, argument), pickle.HIGHEST_PROTOCOL)
+    def order(self, task: Any) -> None:
+        self._owed.append(message := encode((BUILD, task)))
+        if not self._holds_back:
+            self._send(message)
+
+    def _send(self, message: bytes) -> None:
+        self._unsent += message
         self._flush()
 
     def _flush(self) -> None:
-        """It never waits: the worker may be waiting for a slot, which only this thread can free."""
+        """It never waits, since the worker may be busy with a batch for long."""
         try:
-            del self._unsent[: self._channel.send(self._unsent, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)]
+            del self._unsent[: self._channel.send(self._unsent, socket.MSG_NOSIGNAL)]
         except BlockingIOError:
             pass
         except ConnectionError:
@@ -146,7 +136,7 @@ class Lane:
     def await_reply(self, timeout: float) -> None:
         """Returns when `accept` has something. A `timeout` of 0 is none. An exception from here loses nothing."""
         deadline, dead = None, False
-        while True:
+        while self._is_passing:
             assert self._ring
             if self._unsent:
                 self._flush()
@@ -168,51 +158,54 @@ class Lane:
                 raise Timeout(f"{self._who()} gave no batch within the loader's timeout of {timeout} seconds")
 
     def accept(self) -> Any:
-        """The batch, `Raised`, `EXHAUSTION`, or `PENDING`."""
+        """The batch, `Raised`, `EXHAUSTION`, `IGNORED` or `PENDING`."""
+        if not self._is_passing:
+            return IGNORED
         ring = self._ring
         assert ring
-        payload, room = ring.slots[ring.payload.data]
+        room, payload = ring.slots[ring.note.data]
         note = bytes(room[: ring.note.size])
         # Most batches are laid out as the last one was.
         if note != self._last_note:
             self._last_note, self._reply = note, pickle.loads(note)
         reply = self._reply
-        if reply[0] == GROW:
-            self._grow(reply[1:])
+        if reply[0] == RESIZE:
+            self._sizing.grow(reply[1:])
+            self.retire()
+            # Its memory goes before the next one's comes.
+            del ring
+            self._open_ring()
             return PENDING
         self._deaths_on_task = 0
-        if self.owed:
-            self.owed.popleft()
+        self._owed.popleft()
+        if self._holds_back:
+            self._holds_back = False
+            self._send(b"".join(self._owed))
         if reply[0] == BATCH:
+            if self._sizing.may_shrink and self._sizing.shrinks_after((len(note), ring.payload.size)):
+                self._send(encode((SHRINK, None)))
             return unpack(self._torch, self._arrays(ring, payload, reply[1]), reply[1], reply[2])
         ring.pop()
-        return EXHAUSTION if reply[0] == EXHAUSTED else Raised(_rebuild_error(*reply[1:]))
+        self._is_passing = reply[0] != EXHAUSTED
+        return Raised(_rebuild_error(*reply[1:])) if self._is_passing else EXHAUSTION
 
-    def _arrays(self, ring: _Ring, payload: NumpyArray, specs: list[Spec]) -> list[Any]:
+    def _arrays(self, ring: Ring, payload: NumpyArray, specs: list[Spec]) -> list[Any]:
         device, arrays, lent = self._settings.device, [], {}
         for offset, size, shape, number, _ in specs:
             dtype = BY_NUMBER[number]
             if size <= _SMALL and device == HOST:
                 arrays.append(present(np.ndarray(shape, dtype.storage, payload, offset).copy(), dtype))
             else:
-                lent[len(arrays)] = (ring.payload.data + offset, shape, dtype, device)
+                lent[len(arrays)] = offset, shape, dtype
                 arrays.append(None)
         if not lent:
             ring.pop()
             return arrays
-        for index, array in zip(lent, ring.consumer._arrays(ring.consumer._take(), list(lent.values())), strict=True):
+        lease = ring.consumer._take_mapped()
+        parts = [(ring.payload.data + offset, shape, dtype, device) for offset, shape, dtype in lent.values()]
+        for index, array in zip(lent, ring.consumer._arrays(lease, parts), strict=True):
             arrays[index] = array
         return arrays
-
-    def _grow(self, needs: tuple[int, int]) -> None:
-        assert self._ring
-        sizes = self._settings.column_bytes
-        for column, need in enumerate(needs):
-            if need > sizes[column]:
-                sizes[column] = max(need, sizes[column] * 3 // 2)
-        self._ring.close()
-        self._ring = _Ring(self._settings)
-        self._send(MOVE, self._ring.address)
 
     def replace(self) -> None:
         """After the worker's death, has another redo what it owed. Raises if that cannot be done."""
@@ -225,25 +218,31 @@ class Lane:
         if self._settings.recipe.iterable:
             raise PeerError(f"{story}, and no other can take its place in an iterable dataset")
         if self._deaths_on_task >= _MOST_DEATHS:
-            raise PeerError(f"{story}, the last of {_MOST_DEATHS} to die on the samples {self.owed[0]!r:.200}")
+            task = decode(self._owed[0])[1]
+            raise PeerError(f"{story}, the last of {_MOST_DEATHS} to die on the samples {task!r:.200}")
         _logger.warning("%s; another takes its place and redoes its batches", story)
-        owed = list(self.owed)
-        self._restart()
-        self.begin(self._epoch)
-        self.order(owed)
+        owed = list(self._owed)
+        self.restart()
+        self.begin(self._begin)
+        self._owed.extend(owed)
+        self._holds_back = True
+        self._send(owed[0])
 
     def _has_started(self) -> bool:
         try:
-            return self._channel.recv(1, socket.MSG_DONTWAIT | socket.MSG_PEEK) == STARTED
+            return self._channel.recv(1, socket.MSG_PEEK) == STARTED
         except (BlockingIOError, ConnectionError):
             return False
 
-    def _restart(self) -> None:
-        self._deaths += 1
+    def restart(self) -> None:
+        """Puts a new worker in this one's place. It answers nothing until a pass begins."""
         self.dismiss()
         self.bury(0)
+        self.retire()
+        self._is_passing = False
         # With its predecessor's seed it would repeat the same random numbers.
-        self._start(self._base_seed + self._deaths * self._settings.workers)
+        self._arguments = self._arguments._replace(base_seed=self._arguments.base_seed + self._settings.workers)
+        self._start()
 
     def _who(self) -> str:
         return f"loader worker {self._number} (process {self.process.pid})"
@@ -255,19 +254,17 @@ class Lane:
         )
 
     def retire(self) -> None:
-        """Closes the ring, which stops the worker at its next batch."""
-        self.owed.clear()
         if ring := self._ring:
             self._ring = None
             ring.close()
 
     def dismiss(self) -> None:
-        """Tells the worker to end."""
-        self.retire()
-        # Closing is not enough: workers that were forked later have this descriptor too.
-        with contextlib.suppress(OSError):
-            self._channel.shutdown(socket.SHUT_RDWR)
-        self._channel.close()
+        """Tells the worker to end after the batch that it is on."""
+        for channel in (self._ring_channel, self._channel):
+            # Closing is not enough: workers that were forked later have this descriptor too.
+            with contextlib.suppress(OSError):
+                channel.shutdown(socket.SHUT_RDWR)
+            channel.close()
 
     def bury(self, grace: float) -> None:
         if not self.has_ended(grace):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import multiprocessing
 import numbers
 import sys
@@ -9,17 +10,20 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, Literal, TypeVar
 
+import numpy as np
+
 from .. import devices
 from .._arrays import HOST
 from .._errors import ArgumentError
+from . import datapipes
 from .chance import Chance
 from .crew import Crew
 from .epoch import Epoch, WithWorkers, without_workers
 from .lane import Settings
-from .order import Order, Watched
+from .order import BatchSampler, IndexSampler, Order
 from .recipe import Recipe
+from .ring import Sizing
 
-_FIRST_COLUMN_BYTES = (16 << 10, 4 << 10)
 _PREFETCH = 2
 _FIXED = frozenset({"dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers"})
 
@@ -47,8 +51,8 @@ class Loader(Generic[_Sample_co]):
     """Takes the place of `torch.utils.data.DataLoader`, with the same arguments, batches and order.
 
     With `device`, each batch's arrays arrive there, uploaded ahead of time. `framework` says what samples are joined
-    into: by default tensors if `torch` has been imported, and otherwise NumPy's arrays. Turn `prefetch_next_epoch` off
-    if persistent workers must see what changes between epochs in shared memory or in a file.
+    into: by default tensors if `torch` has been imported, and otherwise NumPy's arrays. `prefetch_next_epoch` lets
+    persistent workers start on an epoch before you do, so they miss what you change in between.
     """
 
     _crew: Crew | None = None
@@ -76,7 +80,7 @@ class Loader(Generic[_Sample_co]):
         in_order: bool = True,
         device: object = None,
         framework: Literal["torch", "numpy"] | None = None,
-        prefetch_next_epoch: bool = True,
+        prefetch_next_epoch: bool = False,
     ) -> None:
         self._iterable = _is_iterable_style(dataset)
         _require(isinstance(dataset, Iterable) or not self._iterable, "a dataset needs __getitem__ or __iter__")
@@ -93,6 +97,9 @@ class Loader(Generic[_Sample_co]):
             ("timeout", timeout),
         ):
             _require(num_workers or not given, f"{name} needs num_workers above 0")
+        if datapipes.takes_shuffle(dataset):
+            datapipes.set_shuffle(dataset, shuffle)
+            shuffle = None
         orders = bool(shuffle) + (sampler is not None) + (batch_sampler is not None)
         _require(orders <= 1, "give only one of shuffle, sampler and batch_sampler")
         _require(
@@ -114,7 +121,7 @@ class Loader(Generic[_Sample_co]):
         self.timeout, self.worker_init_fn, self.generator = timeout, worker_init_fn, generator
         self.multiprocessing_context, self.persistent_workers = multiprocessing_context, persistent_workers
         self.prefetch_factor = prefetch_factor or (_PREFETCH if num_workers else None)
-        self._may_deepen, self.prefetch_next_epoch = prefetch_factor is None, prefetch_next_epoch
+        self.prefetch_next_epoch = prefetch_next_epoch
         self.pin_memory_device, self.in_order = pin_memory_device, in_order
         if isinstance(device, numbers.Integral) and not isinstance(device, bool):
             device = f"gpu{device}"
@@ -124,11 +131,11 @@ class Loader(Generic[_Sample_co]):
             devices.parse(self.device)
         self._uses_torch = framework == "torch" or (framework is None and bool(sys.modules.get("torch")))
         self._shuffle, self._batched = bool(shuffle), batch_size is not None
-        self._given_sampler = sampler if batch_sampler is None else batch_sampler
-        self._column_bytes = list(_FIRST_COLUMN_BYTES)
+        self._has_own_order = not self._iterable and sampler is None and batch_sampler is None
+        self._sizings: dict[int, Sizing] = {}
         self.sampler, self.batch_sampler = sampler, batch_sampler
-        self._shown: list[Watched] = []
-        self._show_samplers()
+        if not self._iterable:
+            self._make_samplers()
         if collate_fn is None:
             self.collate_fn = self._recipe().default_collate_fn()
         self._made = True
@@ -137,34 +144,35 @@ class Loader(Generic[_Sample_co]):
         _require(not (self._made and name in _FIXED), f"{name} cannot be replaced; make another loader")
         super().__setattr__(name, value)
 
-    def _show_samplers(self) -> None:
-        """Training code looks at these, so they are what PyTorch's loader would have made."""
-        if self._iterable or not (torch := self._recipe().torch()):
-            return
-        data = torch.utils.data
-        if self._shuffle:
+    def _make_samplers(self) -> None:
+        """Training code looks at these and changes them, so with PyTorch they are what its loader would have made."""
+        data = (torch := self._recipe().torch()) and torch.utils.data
+        if self._shuffle and data and not isinstance(self.generator, np.random.Generator):
             self.sampler = data.RandomSampler(self.dataset, generator=self.generator)
-            self._shown.append(Watched(self.sampler))
+        elif self._shuffle:
+            self.sampler = IndexSampler(self.dataset, Chance(None, self.generator))
         elif self.sampler is None:
-            self.sampler = data.SequentialSampler(self.dataset)
-            self._shown.append(Watched(self.sampler))
+            self.sampler = data.SequentialSampler(self.dataset) if data else IndexSampler(self.dataset, None)
         if self.batch_size:
-            self.batch_sampler = data.BatchSampler(self.sampler, int(self.batch_size), bool(self.drop_last))
-            self._shown.append(Watched(self.batch_sampler))
+            batching = data.BatchSampler if data else BatchSampler
+            self.batch_sampler = batching(self.sampler, int(self.batch_size), bool(self.drop_last))
 
-    def _changed_sampler(self) -> Any:
-        """What gives the tasks if the user has changed a sampler that we made. Until then, ours is the faster way."""
-        if not any(shown.has_changed() for shown in self._shown):
-            return None
+    def _tasks(self) -> Any:
+        if self._iterable:
+            return itertools.repeat(None)
         return self.sampler if self.batch_sampler is None else self.batch_sampler
 
     def _order(self, recipe: Recipe) -> Order:
-        chance = Chance(recipe.torch(), self.generator)
-        if (changed := self._changed_sampler()) is not None:
-            return Order(recipe._replace(batch_size=None), changed, False, chance)
-        return Order(recipe, self._given_sampler, self._shuffle, chance)
+        chance, shuffle = Chance(recipe.torch(), self.generator), self._shuffle
 
-    def _recipe(self) -> Recipe:
+        # It must not refer to the loader, which would then keep its workers until a collection.
+        def predict() -> Iterable[Any]:
+            indices = IndexSampler(recipe.dataset, chance.twin() if shuffle else None)
+            return BatchSampler(indices, recipe.batch_size, recipe.drop_last) if recipe.batch_size else indices
+
+        return Order(self._tasks(), chance, predict if self.prefetch_next_epoch and self._has_own_order else None)
+
+    def _recipe(self, device: str = HOST) -> Recipe:
         return Recipe(
             self.dataset,
             self._iterable,
@@ -174,29 +182,28 @@ class Loader(Generic[_Sample_co]):
             self.collate_fn,
             self.worker_init_fn,
             self._uses_torch,
+            device == HOST,
         )
 
     def __len__(self) -> int:
-        if (changed := self._changed_sampler()) is not None:
-            return len(changed)
-        count = len(self.dataset if self._given_sampler is None else self._given_sampler)  # type: ignore[arg-type]
-        size = self.batch_size or 1
-        return count // size if self.drop_last else -(-count // size)
+        if self._iterable:
+            return len(BatchSampler(self.dataset, self.batch_size or 1, self.drop_last))
+        return len(self._tasks())
 
     def __iter__(self) -> Epoch:
-        recipe, device = self._recipe(), devices.resolve(self.device) if self.device else HOST
+        device = devices.resolve(self.device) if self.device else HOST
+        recipe = self._recipe(device)
         order = self._order(recipe)
         pin = self._pinner(recipe.torch()) if self.pin_memory and device == HOST else None
         if not self.num_workers:
-            return Epoch(self, without_workers(order, device), pin)
+            return Epoch(self, without_workers(recipe, order, device), pin)
         crew = self._crew
-        if crew is None or not crew.is_alive():
+        if crew is None or not crew.is_usable():
+            self.close()
             prefetch, context = self.prefetch_factor or _PREFETCH, self.multiprocessing_context or multiprocessing
-            may_deepen = self._may_deepen and prefetch == _PREFETCH
-            settings = Settings(recipe, self.num_workers, prefetch, may_deepen, device, context, self._column_bytes)
-            crew = Crew(settings, order)
+            crew = Crew(Settings(recipe, self.num_workers, prefetch, device, context, self._sizings), order)
             self._crew = crew if self.persistent_workers else None
-        crew.begin(order, look_ahead=self.prefetch_next_epoch)
+        crew.begin(order, self.timeout)
         return Epoch(self, WithWorkers(crew, self.timeout, self.persistent_workers), pin)
 
     @staticmethod

@@ -1,52 +1,44 @@
-"""The order in which a map-style dataset is read, as tasks: lists of indices, or without batching single ones."""
+"""The order in which a dataset is read, as tasks: lists of indices, or without batching single ones.
+
+With PyTorch its own samplers give the tasks. The two here take their place without it.
+"""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from .chance import Chance
-from .recipe import Recipe, groups
-
-
-class Watched:
-    """An object, and its attributes as they were."""
-
-    def __init__(self, thing: object) -> None:
-        self._thing, self._before = thing, dict(vars(thing))
-
-    def has_changed(self) -> bool:
-        now, before = vars(self._thing), self._before
-        return now.keys() != before.keys() or any(now[name] is not before[name] for name in now)
+from .recipe import groups
 
 
 class Order(NamedTuple):
-    recipe: Recipe
-    sampler: Any
-    """The user's sampler or batch sampler. With None the order is the loader's own."""
-    shuffle: bool
+    tasks: Iterable[Any]
     chance: Chance
+    predict: Callable[[], Iterable[Any]] | None
+    """Gives the tasks that the next epoch is likely to have, and draws from no generator. None to wait for it."""
 
-    def tasks(self, indices: Iterable[Any]) -> Iterator[Any]:
-        size = self.recipe.batch_size
-        # `chain` asks for the iterator only with the first task, as a batch sampler does.
-        return groups(itertools.chain(indices), size, self.recipe.drop_last) if size else iter(indices)
 
-    def draw(self, chance: Chance | None = None) -> Sequence[int]:
-        """An epoch's indices, in the loader's own order."""
-        count = len(self.recipe.dataset)
-        return (chance or self.chance).permutation(count) if self.shuffle else range(count)
+class IndexSampler:
+    """A dataset's indices, shuffled if there is a `chance`."""
 
-    def finish(self, indices: Sequence[int]) -> None:
-        if self.shuffle:
-            self.chance.finish_permutation(len(indices))
+    def __init__(self, dataset: Any, chance: Chance | None) -> None:
+        self.dataset, self.chance = dataset, chance
 
-    def all_tasks(self) -> Iterator[Any]:
-        """An epoch's tasks, of which nothing is drawn before it is needed."""
-        return self.tasks(self._own() if self.sampler is None else self.sampler)
+    def __iter__(self) -> Iterator[int]:
+        yield from self.chance.permutation(len(self)) if self.chance else range(len(self))
 
-    def _own(self) -> Iterator[int]:
-        indices = self.draw()
-        yield from indices
-        self.finish(indices)
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+
+class BatchSampler:
+    def __init__(self, sampler: Any, batch_size: int, drop_last: bool) -> None:
+        self.sampler, self.batch_size, self.drop_last = sampler, batch_size, drop_last
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        yield from groups(iter(self.sampler), self.batch_size, self.drop_last)
+
+    def __len__(self) -> int:
+        count = len(self.sampler)
+        return count // self.batch_size if self.drop_last else -(-count // self.batch_size)

@@ -1,48 +1,58 @@
 """What a lane and its worker say to each other.
 
-Orders go to the worker as pickled `(order, argument)` on a socket. Replies come back in the ring, as a pickled
-`(reply, ...)` in the note column, with a batch's arrays in the payload column. The socket carries one
-byte the other way, `STARTED`.
+Orders go to the worker as `(order, argument)` on one socket, and the `Address` of each ring on another. Replies come
+back in the ring, as a pickled `(reply, ...)` in the note column, with a batch's arrays in the payload column. The
+orders' socket carries one byte the other way, `STARTED`.
 """
 
 from __future__ import annotations
 
+import collections
+import os
+import pickle
+import select
+import socket
+import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._arrays import BYTE, NumpyArray, view
 
-PAYLOAD, NOTE = 0, 1
+NOTE, PAYLOAD = 0, 1
 
 STARTED = b"!"
 """The worker has its dataset, and `worker_init_fn` has run."""
 
 BEGIN = 0
-"""Order: drop what you were doing, and start a pass over the dataset. The argument is a `Begin`."""
+"""Order: start a pass over the dataset. The argument is a `Begin`."""
 BUILD = 1
-"""Order: build a batch for each of these tasks, which are what a batch sampler or a sampler yields."""
-MOVE = 2
-"""Order: here is the `Address` of the ring that you asked for."""
+"""Order: build a batch for this task, which is what a batch sampler or a sampler yields, or None if there is none."""
+SHRINK = 2
+"""Order: reply `RESIZE` before the next batch, even if that fits."""
 
 BATCH = 0
 """Reply, with the specs of the arrays and the pickle that they go into."""
 RAISED = 1
 """Reply in place of a batch, with an exception's pickled type, its traceback, and its own pickle or nothing."""
-GROW = 2
-"""Reply, with the bytes needed in each column. It is the last in its ring."""
+RESIZE = 2
+"""The last reply in a ring. It asks for another, with the bytes that the next batch needs in each column."""
 EXHAUSTED = 3
-"""Reply: this worker's part of an iterable dataset has ended."""
+"""Reply: this worker's part of an iterable dataset has ended. It answers no more tasks in this pass."""
+
+_HEADER_BYTES = 8
+# How long a worker yields before it sleeps, if its last wait was that short. Waking it costs more than a small batch.
+_YIELD_SECONDS = 200e-6
 
 
-class Slots(dict[int, tuple[NumpyArray, memoryview]]):
-    """The two columns of each slot, by its payload's address. `columns` must be showing the slot that is looked up."""
+class Slots(dict[int, tuple[memoryview, NumpyArray]]):
+    """The two columns of each slot, by its note's address. `columns` must be showing the slot that is looked up."""
 
     def __init__(self, columns: Any, sizes: Sequence[int]) -> None:
         self._columns, self._sizes = columns, sizes
 
-    def __missing__(self, address: int) -> tuple[NumpyArray, memoryview]:
-        payload, note = (view(self._columns[i].data, (self._sizes[i],), BYTE, None) for i in (PAYLOAD, NOTE))
-        return self.setdefault(address, (payload, note.data))
+    def __missing__(self, address: int) -> tuple[memoryview, NumpyArray]:
+        note, payload = (view(self._columns[i].data, (self._sizes[i],), BYTE, None) for i in (NOTE, PAYLOAD))
+        return self.setdefault(address, (note.data, payload))
 
 
 class Address(NamedTuple):
@@ -51,8 +61,64 @@ class Address(NamedTuple):
 
 
 class Begin(NamedTuple):
-    ring: Address
     epoch: int
     """If it is the same as last time, the random generators go back to where they were then."""
-    broken_off: bool
-    """The last epoch was not finished, so how far the worker got with its random generators was down to timing."""
+    shared_seed: int | None
+    """A new one for a DataPipe."""
+
+
+def encode(message: object) -> bytes:
+    pickled = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return len(pickled).to_bytes(_HEADER_BYTES, "little") + pickled
+
+
+def decode(encoded: bytes | bytearray) -> Any:
+    return pickle.loads(encoded[_HEADER_BYTES:])
+
+
+class DismissedError(BaseException):
+    """The lane has hung up or closed its ring, and wants nothing more from this worker."""
+
+
+class Inbox:
+    """A worker's end of a socket."""
+
+    def __init__(self, channel: socket.socket) -> None:
+        self._channel, self._bytes = channel, bytearray()
+        self._messages: collections.deque[Any] = collections.deque()
+        poller = select.poll()
+        poller.register(channel, select.POLLIN)
+        self._poll, self._yields = poller.poll, False
+        # The user's `socket.setdefaulttimeout` must not apply.
+        channel.setblocking(True)
+
+    def receive(self) -> Any:
+        """The next message. Once the lane has hung up, those that are left do not count."""
+        while True:
+            if events := self._poll(0) or (not self._messages and self._wait()):
+                self._read(events[0][1])
+            if self._messages:
+                return self._messages.popleft()
+
+    def _wait(self) -> list[tuple[int, int]]:
+        until = time.perf_counter() + _YIELD_SECONDS
+        events: list[tuple[int, int]] = []
+        while self._yields and not events and time.perf_counter() < until:
+            os.sched_yield()
+            events = self._poll(0)
+        events = events or self._poll()
+        self._yields = time.perf_counter() < until
+        return events
+
+    def _read(self, events: int) -> None:
+        try:
+            received = events == select.POLLIN and self._channel.recv(1 << 16)
+        except ConnectionError:
+            raise DismissedError from None
+        if not received:
+            raise DismissedError
+        unread = self._bytes
+        unread += received
+        while len(unread) >= (end := _HEADER_BYTES + int.from_bytes(unread[:_HEADER_BYTES], "little")):
+            self._messages.append(decode(unread[:end]))
+            del unread[:end]

@@ -19,6 +19,8 @@ class Recipe(NamedTuple):
     collate_fn: Callable[[Any], Any] | None
     worker_init_fn: Callable[[int], object] | None
     uses_torch: bool
+    for_host: bool
+    """Whether batches stay in host memory."""
 
     def torch(self) -> Any:
         """The module, or None if batches are NumPy's."""

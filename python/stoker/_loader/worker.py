@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import pickle
 import signal
@@ -10,16 +9,16 @@ import socket
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import profile
 from .._log import flush_log
 from .._workers import prepare_worker
-from . import chance
+from . import chance, datapipes
 from .collate import stack_in_worker
-from .outlet import Outlet, RetiredError
+from .outlet import Outlet
 from .packing import Packer
-from .protocol import BATCH, BEGIN, BUILD, EXHAUSTED, MOVE, RAISED, STARTED, Address, Begin
+from .protocol import BATCH, BEGIN, BUILD, EXHAUSTED, RAISED, STARTED, Begin, DismissedError, Inbox
 from .recipe import Recipe
 
 # An exception may hold a whole document, and every slot would grow to fit it.
@@ -44,106 +43,87 @@ def get_worker_info() -> WorkerInfo | None:
     return _info
 
 
-class _Inbox:
-    def __init__(self, channel: socket.socket) -> None:
-        self._file = channel.makefile("rb")
-        self._unread: collections.deque[tuple[int, Any]] = collections.deque()
+class Start(NamedTuple):
+    """What a worker is started with."""
 
-    def _receive(self) -> tuple[int, Any]:
-        try:
-            order, argument = pickle.load(self._file)
-        except (EOFError, pickle.UnpicklingError, ConnectionError):
-            raise SystemExit from None
-        return order, argument
-
-    def _await(self, order: int) -> Iterator[Any]:
-        while True:
-            message = self._unread.popleft() if self._unread else self._receive()
-            if message[0] == order:
-                yield message[1]
-            elif message[0] == BEGIN:
-                self._unread.appendleft(message)
-                return
-
-    def await_begin(self) -> Begin:
-        begin: Begin = next(self._await(BEGIN))
-        return begin
-
-    def tasks(self) -> Iterator[Any]:
-        """Those of the present pass."""
-        for tasks in self._await(BUILD):
-            yield from tasks
-
-    def await_move(self) -> Address:
-        while (message := self._receive())[0] != MOVE:
-            self._unread.append(message)
-            if message[0] == BEGIN:
-                raise RetiredError
-        return Address(*message[1])
+    recipe: Recipe
+    number: int
+    workers: int
+    base_seed: int
+    shared_seed: int | None
+    rank: datapipes.Rank
+    parent: int
 
 
 class _Worker:
-    def __init__(self, recipe: Recipe, number: int, count: int, base_seed: int, channel: socket.socket) -> None:
+    def __init__(self, start: Start) -> None:
         global _info
-        self._recipe, self._number, self._inbox = recipe, number, _Inbox(channel)
+        self._recipe, self._number = recipe, number = start.recipe, start.number
         self._torch = torch = recipe.torch()
-        _info = WorkerInfo(number, count, base_seed + number, recipe.dataset)
+        _info = WorkerInfo(number, start.workers, start.base_seed + number, recipe.dataset)
         if torch:
             _set_torch_up(torch, _info)
-        chance.seed_worker(torch, base_seed, number)
+        chance.seed_worker(torch, start.base_seed, number)
         self._broken: tuple[Any, ...] | None = None
         try:
+            datapipes.seed(recipe.dataset, start.shared_seed)
+            datapipes.shard(recipe.dataset, start.rank, start.workers, number)
             if recipe.worker_init_fn:
                 recipe.worker_init_fn(number)
         except Exception as error:
             self._broken = self._raised(error)
-        self._collate, self._packer = recipe.collator(), Packer(torch)
-        self._started: tuple[int, tuple[Any, ...]] = (-1, chance.save_generators(torch))
-        self._outlet: Outlet | None = None
+        self._collate, self._packer = recipe.collator(), Packer(torch, for_host=recipe.for_host)
+        self._started: tuple[int, tuple[Any, ...]] = (-1, ())
+        self._stream: Iterator[Any] | None = None
+        self._failure = self._broken
 
-    def serve(self) -> None:
+    def serve(self, inbox: Inbox, outlet: Outlet) -> None:
+        answer = self._continue_stream if self._recipe.iterable else self._build
         while True:
-            begin = self._inbox.await_begin()
-            if begin.broken_off or begin.epoch == self._started[0]:
-                chance.restore_generators(self._torch, self._started[1])
-            if begin.broken_off:
-                chance.jump_generators(self._torch)
-            self._started = begin.epoch, chance.save_generators(self._torch)
-            with contextlib.suppress(RetiredError):
-                if self._outlet is None or begin.ring != self._outlet.ring:
-                    self._outlet = None
-                    self._outlet = Outlet(begin.ring, self._inbox.await_move)
-                (self._stream if self._recipe.iterable else self._build)(self._outlet)
-            flush_log()
-
-    def _build(self, outlet: Outlet) -> None:
-        fetch = self._recipe.fetcher()
-        for task in self._inbox.tasks():
-            if self._broken:
-                outlet.send(self._broken)
-                continue
-            try:
-                self._send(outlet, fetch(task))
-            except Exception as error:
-                outlet.send(self._raised(error))
-
-    def _stream(self, outlet: Outlet) -> None:
-        stream: Iterator[Any] = iter(())
-        try:
-            if self._broken:
-                outlet.send(self._broken)
+            order, argument = inbox.receive()
+            if order == BUILD:
+                try:
+                    answer(outlet, argument)
+                except Exception as error:
+                    outlet.send(self._raised(error))
+            elif order == BEGIN:
+                self._begin(argument)
             else:
-                stream = self._recipe.stream()
-        except Exception as error:
-            outlet.send(self._raised(error))
-        while True:
+                outlet.must_resize = True
+
+    def _begin(self, begin: Begin) -> None:
+        flush_log()
+        if begin.epoch == self._started[0]:
+            chance.restore_generators(self._torch, self._started[1])
+        self._started = begin.epoch, chance.save_generators(self._torch)
+        self._failure, self._stream = self._broken, iter(())
+        if not self._recipe.iterable:
+            self._fetch = self._recipe.fetcher()
+        elif not self._broken:
             try:
-                for samples in stream:
-                    self._send(outlet, samples)
-                break
+                datapipes.seed(self._recipe.dataset, begin.shared_seed)
+                self._stream = self._recipe.stream()
             except Exception as error:
-                outlet.send(self._raised(error))
-        outlet.send((EXHAUSTED,))
+                self._failure = self._raised(error)
+
+    def _build(self, outlet: Outlet, task: Any) -> None:
+        if self._failure:
+            outlet.send(self._failure)
+        else:
+            self._send(outlet, self._fetch(task))
+
+    def _continue_stream(self, outlet: Outlet, _task: None) -> None:
+        if self._failure:
+            outlet.send(self._failure)
+            self._failure = None
+        elif self._stream is not None:
+            try:
+                samples = next(self._stream)
+            except StopIteration:
+                self._stream = None
+                outlet.send((EXHAUSTED,))
+            else:
+                self._send(outlet, samples)
 
     def _send(self, outlet: Outlet, samples: Any) -> None:
         leaves, specs, size, frame = self._packer.pack(self._collate(samples))
@@ -175,16 +155,21 @@ def _set_torch_up(torch: Any, info: WorkerInfo) -> None:
         rules[torch.Tensor] = stack_in_worker
 
 
-def main(recipe: Recipe, number: int, count: int, base_seed: int, channel: socket.socket, parent: int) -> None:
+def main(start: Start, orders: socket.socket, rings: socket.socket) -> None:
     # Ctrl-C reaches the whole process group, and is the parent's to answer. SIG_IGN would pass on to subprocesses.
     signal.signal(signal.SIGINT, lambda *_: None)
-    prepare_worker(parent=parent)
-    worker = _Worker(recipe, number, count, base_seed, channel)
+    prepare_worker(parent=start.parent)
+    worker, outlet = _Worker(start), None
     with contextlib.suppress(ConnectionError):
-        channel.send(STARTED, socket.MSG_NOSIGNAL)
+        orders.send(STARTED, socket.MSG_NOSIGNAL)
     try:
-        worker.serve()
+        outlet = Outlet(rings)
+        worker.serve(Inbox(orders), outlet)
+    except DismissedError:
+        if outlet:
+            outlet.close()
     finally:
+        flush_log()
         # A forked worker ends by `os._exit`, which would not save what STOKER_PROFILE asked for.
         if profile.is_on():
             profile.stop()

@@ -1,0 +1,136 @@
+"""What batches cost in memory: across forks, when they are kept, and after a huge one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+
+import stoker
+from programs import eventually, in_child
+from samples import Made, Sharded
+
+MIB = 1 << 20
+BYTES = 8 * MIB + 64
+
+
+def loader_of(count: int = 12, **arguments: Any) -> stoker.Loader[Any]:
+    dataset = Made(count, lambda index: np.full(BYTES, index, np.uint8))
+    return stoker.Loader(dataset, None, num_workers=1, framework="numpy", **arguments)
+
+
+def pages_of(array: Any) -> dict[str, int]:
+    """The figures in bytes that the kernel gives for an array's mapping."""
+    found: dict[str, int] = {}
+    inside = False
+    for words in map(str.split, Path("/proc/self/smaps").read_text().splitlines()):
+        if not words[0].endswith(":"):
+            low, high = (int(end, 16) for end in words[0].split("-"))
+            inside = low <= array.ctypes.data < high
+        elif inside and words[-1] == "kB":
+            found[words[0][:-1]] = int(words[1]) << 10
+    return found
+
+
+def ring_bytes() -> int:
+    """The memory behind the rings that this process has open."""
+    total = 0
+    for descriptor in Path("/proc/self/fd").iterdir():
+        if descriptor.exists() and "stoker-queue" in str(descriptor.readlink()):
+            total += descriptor.stat().st_blocks * 512
+    return total
+
+
+def check_later(check: Callable[[], bool]) -> Callable[[], bool]:
+    """Forks a child now, which runs the check when the result is called."""
+    reader, writer = os.pipe()
+    if (pid := os.fork()) == 0:
+        try:
+            os.close(writer)
+            os.read(reader, 1)
+            os._exit(0 if check() else 1)
+        finally:
+            os._exit(2)
+    os.close(reader)
+
+    def result() -> bool:
+        os.write(writer, b"!")
+        os.close(writer)
+        return os.waitpid(pid, 0)[1] == 0
+
+    return result
+
+
+def test_a_fork_copies_nothing_once_the_ring_has_gone() -> None:
+    *_, kept = iter(loader_of(1))
+    assert in_child(lambda: bool((kept == 0).all()) and pages_of(kept)["Anonymous"] == 0)
+    assert pages_of(kept)["Anonymous"] == 0
+
+
+def test_in_mid_epoch_all_children_share_one_copy() -> None:
+    batches = iter(loader_of())
+    kept = next(batches)
+    for _ in range(2):
+        assert in_child(lambda: bool((kept == 0).all()) and pages_of(kept)["Private_Dirty"] == 0)
+        assert pages_of(kept)["Anonymous"] < BYTES + MIB
+
+
+@pytest.mark.parametrize("ring_is_live", [False, True])
+def test_a_child_sees_a_batch_as_it_was_at_its_fork_and_keeps_its_writes(ring_is_live: bool) -> None:
+    batches = iter(loader_of())
+    kept = [next(batches)]
+    if not ring_is_live:
+        assert sum(1 for _ in batches) == 11
+
+    def scribble() -> bool:
+        kept[0][:] = 99
+        return True
+
+    kept[0] += 50
+    first = check_later(lambda: bool((kept[0] == 50).all()))
+    assert in_child(scribble)
+    kept[0] += 1
+    assert (kept[0] == 51).all()
+    second = check_later(lambda: bool((kept[0] == 51).all()))
+    kept.clear()
+    later = [set(np.unique(batch[::999]).tolist()) for batch in batches]
+    assert (first(), second()) == (True, True)
+    assert later == [{index} for index in range(1, 12) if ring_is_live]
+
+
+def test_a_child_keeps_a_batch_that_the_parent_has_dropped_along_with_its_ring() -> None:
+    batches = iter(loader_of())
+    kept = [next(batches), next(batches)][1:]
+    del batches
+    result = check_later(lambda: bool((kept[0] == 1).all()))
+    kept.clear()
+    assert result()
+
+
+@pytest.mark.parametrize("persistent_workers", [False, True])
+def test_a_kept_view_keeps_only_its_own_slot(persistent_workers: bool) -> None:
+    before, loader = ring_bytes(), loader_of(persistent_workers=persistent_workers)
+    views = [batch[-9:] for batch in loader]
+    del loader
+    eventually(lambda: ring_bytes() - before < 3 * BYTES + MIB)
+    del views[2:], views[0]
+    assert BYTES <= ring_bytes() - before < BYTES + MIB
+    assert views[0].tolist() == [1] * 9
+    del views
+    assert ring_bytes() == before
+
+
+@pytest.mark.parametrize("style", [Made, Sharded])
+@pytest.mark.parametrize("persistent_workers", [False, True])
+def test_a_ring_that_grew_for_one_huge_sample_shrinks_again(style: Any, persistent_workers: bool) -> None:
+    dataset = style(20, lambda index: np.full(BYTES if index == 3 else 20_000, index, np.uint8))
+    before = ring_bytes()
+    loader = stoker.Loader(dataset, None, num_workers=1, framework="numpy", persistent_workers=persistent_workers)
+    for _ in range(2):
+        seen = [(int(batch[0]), ring_bytes() - before > MIB) for batch in loader]
+        assert [index for index, _ in seen] == list(range(20))
+        assert [seen[index][1] for index in (0, 3, 19)] == [False, True, False]
