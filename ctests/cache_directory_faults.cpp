@@ -311,4 +311,16 @@ TEST(a_folder_deleted_under_us_is_made_again) {
   CHECK_EQ(log.count(STOKER_LOG_WARN), 0);
 }
 
+TEST(without_shared_memory_or_extended_attributes_no_copy_is_stale) {
+  for (const char *fault : {"sys.machine_words:1", "sys.file.attribute:95"})
+    Child([&] {
+      const string spec = "memory;" + scratch("near") + ";" + folder();
+      setenv("STOKER_FAULT", fault, 1);
+      Cache cache(spec);
+      put(cache, 1), put(cache, 2);
+      Child([] { put(Cache(folder()), 1, 200), Cache(folder()).remove("c", "2"); });
+      CHECK(cache.get("c", "1")->size() == 200 && !has(cache, 2) && about(cache, 1, "errors") == "0");
+    });
+}
+
 int main(int argc, char **argv) { return check_main(argc, argv); }

@@ -57,14 +57,6 @@ TEST(memory_keeps_to_its_limit_and_keeps_what_is_in_use) {
   CHECK(!has(cache, 1) && cache.list().size() > 50);
 }
 
-TEST(memory_serves_its_own_copy_after_another_puts_and_a_new_cache_does_not) {
-  const string spec = "memory;" + scratch("cache");
-  Cache cache(spec);
-  cache.put("c", "k", "old");
-  Cache(spec).put("c", "k", "new");
-  CHECK(cache.get("c", "k")->view() == "old" && Cache(spec).get("c", "k")->view() == "new");
-}
-
 TEST(a_get_that_races_with_a_put_or_a_removal_does_not_bring_the_old_value_back) {
   Cache cache("memory;" + scratch("cache")), behind(scratch("cache"));
   std::atomic<bool> done = false;
@@ -76,8 +68,7 @@ TEST(a_get_that_races_with_a_put_or_a_removal_does_not_bring_the_old_value_back)
     if (round % 2) cache.put("c", "k", "new");
     if (round % 2) CHECK(cache.get("c", "k")->view() == "new");
     cache.remove("c", "k");
-    // A fill that lost the race is undone as soon as its thread runs again.
-    EVENTUALLY(!cache.get("c", "k"));
+    CHECK(!cache.get("c", "k"));
   }
   done = true;
   reader.join();

@@ -1048,14 +1048,16 @@ typedef stoker_status (*stoker_cache_compute_fn)(void *user, stoker_handle resul
  * Opens a cache. `spec` lists its tiers, nearest first: `"memory;/var/cache/app?max_bytes=2GiB;redis://host/0"`.
  *
  * NULL takes `STOKER_CACHE`, else memory and the user's cache directory. A tier that cannot open is skipped with
- * one warning and tried again later, unless it has the option `required`. `stoker_describe` lists the tiers.
+ * one warning and tried again later, unless it has the option `required`. `stoker_describe` lists the tiers. A path in
+ * the spec need not be UTF-8.
  */
 stoker_status stoker_cache_open(const char *spec, stoker_cache *cache);
 
 /**
  * Stores a value in every writable tier, replacing what was under the key.
  *
- * A tier that fails is logged, and fails the call only if it is `required`.
+ * A tier that fails is logged, and fails the call only if it is `required`. One that is down is sent the value when it
+ * is back, as long as the cache is open: see `stoker_cache_flush`.
  */
 stoker_status stoker_cache_put(stoker_cache cache,
                                const char *category,
@@ -1065,7 +1067,9 @@ stoker_status stoker_cache_put(stoker_cache cache,
                                size_t value_size);
 
 /**
- * Finds bytes that were put under a key, or returns `STOKER_MISS`.
+ * Finds the bytes that were last put under a key, or returns `STOKER_MISS`.
+ *
+ * A change on this machine is seen at once, and one on another within the spec's `max_stale`, which is 5 s by default.
  *
  * The value is read-only, is aligned as by `malloc`, and lives until `hold` is released. If the spec says
  * `fail_on_miss`, a miss is `STOKER_E_NOT_FOUND`.
@@ -1117,7 +1121,8 @@ stoker_status stoker_cache_set_result(stoker_handle result, const void *data, si
 /**
  * Removes an entry from every writable tier. Returns `STOKER_MISS` if none had it.
  *
- * If a tier is down or refuses, the entry may still be there: the other tiers are tried, and the call fails.
+ * If a tier is down or refuses, the entry may still be there: the other tiers are tried, and the call fails. A tier
+ * that is down is sent the removal when it is back.
  */
 stoker_status stoker_cache_remove(stoker_cache cache, const char *category, const void *key, size_t key_size);
 
@@ -1136,13 +1141,15 @@ stoker_status stoker_cache_list(stoker_cache cache,
  * Removes a category, or with NULL everything, from the writable tiers. `count` may be NULL.
  *
  * If a tier is down or refuses, entries may remain: the other tiers are cleared, and the call fails with no count.
+ * A tier that is down is cleared when it is back.
  */
 stoker_status stoker_cache_clear(stoker_cache cache, const char *category, size_t *count);
 
 /**
- * Returns once this process's changes to directories are on the disk, where they survive a power cut.
+ * Returns once this process's changes have reached every tier, and those to directories would survive a power cut.
  *
- * Gives `STOKER_E_IO` if that fails, or if a put since the last flush reached neither a directory nor Redis.
+ * Gives `STOKER_E_IO` if that fails, as it does while changes wait for a tier that is down. It also does so, once, if
+ * such changes were dropped, or if a put since the last flush reached neither a directory nor Redis.
  */
 stoker_status stoker_cache_flush(stoker_cache cache);
 

@@ -1,7 +1,9 @@
 //! `stoker cache`, run as a user would run it.
 #![cfg(feature = "cli")]
 
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::process::{Command, Output};
 
 use serde_json::{Value as Json, json};
@@ -128,6 +130,41 @@ fn a_missing_folder_is_reported_and_not_made() {
     for action in ["stats", "list", "verify", "export out", "clear"] {
         let said = String::from_utf8(home.run(&format!("{action} --cache ./typo"), 1).stderr).unwrap();
         assert!(said.contains("does not exist") && !home.0.path().join("typo").exists(), "{said}");
+    }
+}
+
+#[test]
+fn a_clear_is_seen_at_once_by_a_cache_whose_folder_is_not_named_in_utf8() {
+    let home = Home::new();
+    let folder = home.0.path().join(OsStr::from_bytes(b"caf\xe9"));
+    let cache = Cache::open(Some(&format!("memory;file://{}/caf%E9", home.0.path().display()))).unwrap();
+    for by_option in [true, false] {
+        cache.put("c", b"k", b"v").unwrap();
+        let mut command = home.command(env!("CARGO_BIN_EXE_stoker"));
+        command.args(["cache", "clear"]);
+        if by_option {
+            command.arg("--cache").arg(&folder)
+        } else {
+            command.env("STOKER_CACHE", &folder)
+        };
+        assert_eq!(command.output().unwrap().stdout, b"removed 1 entry\n");
+        assert!(cache.get("c", b"k").unwrap().is_none());
+    }
+}
+
+#[test]
+fn a_secret_is_not_printed_wherever_it_is_put() {
+    let home = Home::new();
+    let server = format!("redis+unix://{}/no.sock", home.0.path().display());
+    for rest in ["?user=default:hunter2", "?requirepass=hunter2", "?key=hunter2", "?db=hunter2", "&pw=hunter2"] {
+        let spec = format!("{server}{rest}");
+        for arguments in [&["cache", "stats"][..], &["cache", "stats", "--json"], &["cache", &spec], &["doctor", &spec]]
+        {
+            let mut command = home.command(env!("CARGO_BIN_EXE_stoker"));
+            let output =
+                command.args(arguments).env("STOKER_CACHE", &spec).env("STOKER_LOG", "debug").output().unwrap();
+            assert!(!output.status.success() && !format!("{output:?}").contains("hunter2"), "{output:?}");
+        }
     }
 }
 

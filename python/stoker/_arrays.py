@@ -143,7 +143,7 @@ def _from_dlpack(source: Any) -> tuple[NumpyArray, Dtype]:
 
 def host_storage(source: Any) -> tuple[NumpyArray, Dtype]:
     """The memory of an array in host memory or of bytes, without a copy."""
-    if isinstance(source, np.ndarray | np.generic):
+    if isinstance(source, np.ndarray | np.generic) and not isinstance(source, str | bytes):
         if dtype := _dtypes.BY_NUMPY.get(source.dtype):
             return np.asarray(source), dtype
         if dtype := _dtypes.BEYOND_NUMPY.get(source.dtype.name):
@@ -152,7 +152,7 @@ def host_storage(source: Any) -> tuple[NumpyArray, Dtype]:
     if hasattr(source, "__dlpack__"):
         return _from_dlpack(source)
     try:
-        data = memoryview(source.encode() if isinstance(source, str) else source)
+        data = memoryview(str.encode(source) if isinstance(source, str) else source)
     except TypeError:
         raise TypeError(f"an array, bytes or text was expected, not {type(source).__name__}") from None
     return np.frombuffer(data if data.c_contiguous else data.tobytes(), BYTE), _dtypes.BY_NUMBER[abi.DTYPE_BYTES]

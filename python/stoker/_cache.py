@@ -145,7 +145,10 @@ class Cache(Handle):
         return Relay().count(lambda count: abi.cache_clear(self._handle, encode(category), count))
 
     def flush(self) -> None:
-        """Returns once this process's changes to directories are on the disk."""
+        """Returns once this process's changes have reached every tier, and those to directories are on the disk.
+
+        It raises while changes wait for a tier that is down, and once for changes that were lost.
+        """
         Relay().run(lambda: abi.cache_flush(self._handle))
 
     def verify(self, *, repair: bool = False) -> list[dict[str, Any]]:

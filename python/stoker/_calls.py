@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 T = TypeVar("T")
 S = TypeVar("S", bound=ctypes.Structure)
-Text = str | os.PathLike[str]
+Text = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 SLICE_MS = 50
 """The longest that Python goes without running its signal handlers."""
@@ -143,9 +143,13 @@ def encode(text: Text | None) -> bytes | None:
     """Text or a path as C takes it."""
     if text is None:
         return None
-    encoded = os.fspath(text).encode(errors="surrogateescape")
+    plain = os.fspath(text)
+    encoded = str.encode(plain, errors="surrogateescape") if isinstance(plain, str) else bytes(memoryview(plain))
     if b"\0" in encoded:
-        raise ArgumentError(f"{text!r} has a NUL character, where C would cut it short")
+        # The text is not repeated, since it may hold a password.
+        raise ArgumentError(
+            f"a name or path has a NUL character at byte {encoded.index(0)}, where C would cut it short"
+        )
     return encoded
 
 
@@ -153,7 +157,7 @@ def as_path(text: Text) -> Path:
     """Imports pathlib, which is slow to import, only when it is needed."""
     from pathlib import Path
 
-    return Path(text)
+    return Path(os.fsdecode(text))
 
 
 def decode(text: bytes | None) -> str:
@@ -174,7 +178,7 @@ def limit_of(seconds: float | None) -> int:
 
 def words(member: str, count_member: str, items: Sequence[Text]) -> dict[str, Any]:
     """The two members of a struct that hold a list of strings."""
-    if isinstance(items, str):
+    if isinstance(items, str | bytes):
         raise TypeError(f"{member} is a list of words, not one string")
     return {member: (ctypes.c_char_p * len(items))(*map(encode, items)), count_member: len(items)}
 

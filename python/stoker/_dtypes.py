@@ -46,8 +46,8 @@ BY_DLPACK = {(dtype.dlpack_code, dtype.storage.itemsize * 8): dtype for dtype in
 
 def parse(dtype: Any) -> Dtype:
     """Takes one of the library's names, or a type of NumPy's or PyTorch's."""
-    name = str(dtype).removeprefix("torch.")
-    if name == str(dtype) and not isinstance(dtype, str):
+    name = (dtype if isinstance(dtype, str) else str(dtype)).removeprefix("torch.")
+    if not isinstance(dtype, str) and name == str(dtype):
         name = str(np.dtype(dtype))
     number = ctypes.c_uint32()
     call(abi.dtype_parse, encode(name), number)

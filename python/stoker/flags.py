@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from typing import Any
 
 from . import _abi as abi
@@ -19,7 +20,8 @@ def get(name: str) -> str:
 
 def set(name: str, value: object) -> None:
     """Sets a flag, overriding the environment. None undoes that."""
-    call(abi.flag_set, encode(name), None if value is None else encode(str(value)))
+    text = value if value is None or isinstance(value, str | bytes | os.PathLike) else str(value)
+    call(abi.flag_set, encode(name), encode(text))
 
 
 def describe() -> list[dict[str, Any]]:

@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import enum
+import os
 import pickle
 import threading
 import time
@@ -130,3 +132,43 @@ def test_a_path_names_one_folder_wherever_it_is_unpickled(tmp_path: Path, monkey
     pickled = pickle.dumps(stoker.Cache(Path("rel")))
     monkeypatch.chdir(tmp_path / "memory")
     assert contents(pickle.loads(pickled).get("c", "key")) == b"rel"
+
+
+class Colour(str, enum.Enum):
+    RED = "rød"
+
+
+class Raw(bytes):
+    pass
+
+
+@pytest.mark.parametrize("name", [np.str_("rød"), Colour.RED, np.bytes_("rød".encode()), Raw("rød".encode())])
+def test_a_subclass_of_text_or_bytes_means_its_plain_value(cache: stoker.Cache, name: Any) -> None:
+    cache.put(name, name, name)
+    assert contents(cache.get("rød", "rød")) == contents(cache.get_or_compute(name, name, bytes)) == "rød".encode()
+    assert not cache.put_if_absent(name, name, "other").won
+    assert cache.remove(name, name)
+    for empty in (np.str_(""), np.bytes_(b"")):
+        cache.put("a", empty, empty)
+        assert list(map(astuple, cache.entries())) == [("a", b"", 0)]
+    stoker.flags.set(np.str_("compile_root"), name)
+    try:
+        assert stoker.flags.get("compile_root") == "rød"
+    finally:
+        stoker.flags.set("compile_root", None)
+
+
+def test_a_path_need_not_be_utf8(tmp_path: Path) -> None:
+    folder = os.fsencode(tmp_path) + b"/caf\xe9"
+    stoker.Cache(b"memory;" + folder).put("c", "key", "value")
+    (item,) = os.scandir(os.fsencode(tmp_path))
+    assert item.path == folder
+    for spec in (folder, os.fsdecode(folder), Path(os.fsdecode(folder)), item):
+        assert contents(pickle.loads(pickle.dumps(stoker.Cache(spec))).get("c", "key")) == b"value"
+
+
+def test_a_refused_spec_is_not_repeated(tmp_path: Path) -> None:
+    for rest in ("?requirepass=hunter2", "?password=hunter2\0", ",memory?password=hunter2"):
+        with pytest.raises(stoker.ArgumentError) as refusal:
+            stoker.Cache(f"redis+unix://{tmp_path}/none{rest}")
+        assert "hunter2" not in str(refusal.value)

@@ -15,13 +15,13 @@ use serde_json::{Value as Json, json};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::entry::{ALIGNMENT, Entry, FORMAT, Item, Key, field};
-use super::tier::{Found, Purpose, Tier, Visitor, Write};
+use super::tier::{Found, Origin, Purpose, Quiet, Tier, Visitor, Write};
 use crate::error::{Error, Result, bail, error};
 use crate::sys::file::{Facts, File, Umask};
 use crate::sys::fork::Resettable;
 use crate::sys::huge::HugeWhenLarge;
 use crate::sys::replacement::Replacement;
-use crate::sys::{Deadline, Interrupt, room};
+use crate::sys::{Deadline, Interrupt, identity, room};
 
 const MAGIC: &[u8; 8] = b"STOKERbn";
 const HEADER_SIZE: usize = 48;
@@ -48,6 +48,7 @@ pub(super) struct Reader {
     index: HashTable<Place, HugeWhenLarge>,
     blocks: Vec<OnceBox<Arc<Vec<u8>>>>,
     blocks_kept: AtomicUsize,
+    opened_ms: u64,
 }
 
 /// Whether a path names a file that starts as a bundle does.
@@ -89,7 +90,14 @@ impl Reader {
             index.insert_unique(hash, Place { hash, offset, size }, |place| place.hash);
         }
         let blocks = room::collected((0..(index_offset / BLOCK) as usize + 1).map(|_| OnceBox::new()))?;
-        Ok(Self { file, facts, index, blocks, blocks_kept: AtomicUsize::new(0) })
+        Ok(Self {
+            file,
+            facts,
+            index,
+            blocks,
+            blocks_kept: AtomicUsize::new(0),
+            opened_ms: identity::coarse_milliseconds(),
+        })
     }
 
     fn entry(&self, place: Place, purpose: Purpose) -> io::Result<Option<Entry>> {
@@ -168,6 +176,8 @@ impl Writer {
 pub(super) struct Bundle {
     path: PathBuf,
     vouched_for: bool,
+    /// How often the path is looked at, for a file that has taken the open one's place.
+    look_every_ms: u64,
     state: Resettable<State>,
 }
 
@@ -175,26 +185,33 @@ pub(super) struct Bundle {
 enum State {
     #[default]
     Closed,
-    Open(Arc<Reader>),
+    /// With the time of the next look.
+    Open(Arc<Reader>, u64),
     Failed(Error, Deadline),
 }
 
 impl Bundle {
-    pub fn new(path: PathBuf, vouched_for: bool) -> Self {
-        Self { path, vouched_for, state: Resettable::default() }
+    pub fn new(path: PathBuf, vouched_for: bool, look_every_ms: u64) -> Self {
+        Self { path, vouched_for, look_every_ms, state: Resettable::default() }
     }
 
     fn reader(&self) -> Result<Arc<Reader>> {
-        let state = self.state.lock().clone();
-        match state {
-            State::Open(reader) => Ok(reader),
-            State::Failed(error, retry) if !retry.passed() => Err(error),
-            _ => {
-                let reader = Arc::new(Reader::open(&self.path).map_err(|cause| self.failed(&cause))?);
-                *self.state.lock() = State::Open(reader.clone());
-                Ok(reader)
-            }
-        }
+        let (state, now) = (self.state.lock().clone(), identity::coarse_milliseconds());
+        let reader = match state {
+            State::Open(reader, next_look) if now < next_look => return Ok(reader),
+            State::Open(reader, _) if !self.is_replaced(&reader) => reader,
+            State::Failed(error, retry) if !retry.passed() => return Err(error),
+            _ => Arc::new(Reader::open(&self.path).map_err(|cause| self.failed(&cause))?),
+        };
+        let open = State::Open(reader.clone(), now + self.look_every_ms);
+        let _closed_outside_the_lock = std::mem::replace(&mut *self.state.lock(), open);
+        Ok(reader)
+    }
+
+    /// A file that has only been deleted goes on being read. NFS asks its server only when a file is opened.
+    fn is_replaced(&self, reader: &Reader) -> bool {
+        let mark = |facts: &Facts| (facts.identity, facts.size, facts.modified);
+        File::open(&self.path).and_then(|file| file.facts()).is_ok_and(|facts| mark(&facts) != mark(&reader.facts))
     }
 
     /// Closes the file, since on NFS one that was replaced stays stale until it is opened again.
@@ -223,7 +240,7 @@ impl Tier for Bundle {
         reader.find(key, purpose).map_err(|cause| self.failed(&cause))
     }
 
-    fn write(&self, _: &Entry, _: Write, _: &Interrupt) -> Result<bool> {
+    fn write(&self, _: &Entry, _: Write, _: Origin<'_>, _: &Interrupt) -> Result<bool> {
         bail!(Unsupported, "a bundle is read-only")
     }
 
@@ -238,6 +255,15 @@ impl Tier for Bundle {
             visitor(item.map_err(|cause| self.failed(&cause))?.filter(|item| item.as_key().hash() == place.hash))?;
         }
         Ok(())
+    }
+
+    fn quiet(&self, _: Key<'_>, _: u64) -> Option<Quiet> {
+        let until = identity::coarse_milliseconds();
+        Some(Quiet { since: self.reader().ok()?.opened_ms, until })
+    }
+
+    fn identity(&self) -> u64 {
+        0
     }
 
     fn others_can_write(&self) -> bool {

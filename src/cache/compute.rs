@@ -197,7 +197,7 @@ impl<'a> Call<'a> {
         if let Some(entry) = cache.find(self.key, self.accept, false)? {
             return Ok(entry);
         }
-        let entry = Entry::new(self.key, &compute()?)?;
+        let entry = cache.new_entry(self.key, &compute()?)?;
         // The work is done, so it is stored for the others even if this caller's cache has been closed meanwhile.
         let cache = cache.clone();
         // Where locks do not work several may compute, and the first to finish still gives all of them one value.

@@ -7,6 +7,7 @@ use serde_json::{Value as Json, json};
 
 use super::Cache;
 use super::bundle::{Reader, Writer};
+use super::changes::Scope;
 use super::entry::{Entry, Item, Key};
 use super::mount::Mount;
 use super::tier::{Found, Purpose, Visitor};
@@ -63,31 +64,48 @@ impl Cache {
 
     /// The entries of one category or of all, each once, sorted by category and key. Values are not read.
     pub fn list(&self, category: Option<&str>) -> Result<Vec<Item>> {
-        self.list_judging(category, |mount, visited| mount.attempt(visited).map(drop))
+        let listed = self.list_judging(category, |mount, visited| mount.attempt(visited).map(drop))?;
+        Ok(room::collected(listed.into_iter().map(|(_, item)| item))?)
     }
 
-    fn list_judging(&self, category: Option<&str>, judge: fn(&Mount, Result<()>) -> Result<()>) -> Result<Vec<Item>> {
-        let mut sizes = BTreeMap::new();
-        for mount in self.mounts() {
-            judge(
-                mount,
-                self.visit(mount, &mut |item| {
-                    if let Some(item) = item.filter(|item| category.is_none_or(|wanted| wanted == item.category)) {
-                        sizes.entry((item.category, item.key)).or_insert(item.value_size);
-                    }
-                    Ok(true)
-                }),
-            )?;
+    /// Each item comes with the place of the tier that has its current value.
+    fn list_judging(
+        &self,
+        category: Option<&str>,
+        judge: fn(&Mount, Result<()>) -> Result<()>,
+    ) -> Result<Vec<(usize, Item)>> {
+        let mut nearest = BTreeMap::new();
+        for (place, mount) in self.mounts().iter().enumerate() {
+            let mut add = |item: Option<Item>| {
+                if let Some(item) = item.filter(|item| category.is_none_or(|wanted| wanted == item.category)) {
+                    nearest.entry((item.category, item.key)).or_insert((place, item.value_size));
+                }
+                Ok(true)
+            };
+            mount.backlog.each_put(|entry| add(Some(Item::new(entry.key(), entry.value().len())?)).map(drop))?;
+            judge(mount, self.visit(mount, &mut add))?;
         }
-        Ok(room::collected(sizes.into_iter().map(|((category, key), value_size)| Item { category, key, value_size }))?)
+        let mut listed = room::for_items(nearest.len())?;
+        for ((category, key), (place, value_size)) in nearest {
+            self.check_not_closed()?;
+            let (mount, item) = (&self.mounts()[place], Item { category, key, value_size });
+            let is_final = place + 1 == self.mounts().len() && mount.backlog.is_empty();
+            if is_final || !mount.serves(item.as_key()) {
+                listed.push((place, item));
+            } else if let Some((place, value_size)) = self.locate(place, item.as_key())? {
+                listed.push((place, Item { value_size, ..item }));
+            }
+        }
+        Ok(listed)
     }
 
     /// Removes one category, or everything, from the writable tiers. Returns how many keys that was.
     ///
-    /// If a tier fails, entries may remain, so the call fails once it has tried the others.
+    /// If a tier fails, entries may remain, so the call fails once it has tried the others. A tier that is down is
+    /// cleared when it is back.
     pub fn clear(&self, category: Option<&str>, progress: Progress<'_>) -> Result<usize> {
         let mut removed = HashSet::new();
-        let cleared = self.remove_from_each(|mount| {
+        let cleared = self.remove_from_each(Scope::Category(category), |mount| {
             self.visit(mount, &mut |item| {
                 let doomed = category.is_none_or(|wanted| item.as_ref().is_some_and(|item| item.category == wanted));
                 removed
@@ -113,7 +131,7 @@ impl Cache {
                 let read = |item: &Item| mount.tier.read(item.as_key(), Purpose::Inspect, &self.interrupt);
                 match item.as_ref().map_or(Ok(Found::Damaged), read)? {
                     Found::Miss => {}
-                    Found::Hit(_) | Found::HitUnseen(_) => intact += 1,
+                    Found::Hit(_) | Found::HitUnseen(_) | Found::Copy(..) => intact += 1,
                     Found::Damaged => {
                         (damaged, removing) = (damaged + 1, true);
                         return Ok(!repair);
@@ -139,10 +157,10 @@ impl Cache {
         let mut bundle = Writer::create(path).map_err(failed)?;
         let unwritten = format!("the bundle {path:?} was not written");
         let items = self.list_judging(category, Mount::insist).map_err(|error| error.on(&unwritten))?;
-        for (done, key) in items.iter().map(Item::as_key).enumerate() {
+        for (done, (place, item)) in items.iter().enumerate() {
             self.check_not_closed()?;
-            if let Some(entry) = self.read_for_export(key).map_err(|error| error.on(&unwritten))? {
-                bundle.add(&entry).map_err(failed)?;
+            if let Some(entry) = self.read_for_export(*place, item.as_key()).map_err(|error| error.on(&unwritten))? {
+                bundle.add(&entry.marked(false)?).map_err(failed)?;
             }
             progress(done + 1, Some(items.len()));
         }
@@ -154,12 +172,15 @@ impl Cache {
     }
 
     /// `None` if the entry has gone since it was listed, or is code in a tier that is not trusted.
-    fn read_for_export(&self, key: Key<'_>) -> Result<Option<Entry>> {
+    fn read_for_export(&self, start: usize, key: Key<'_>) -> Result<Option<Entry>> {
         let mut damaged = false;
-        for mount in self.mounts().iter().filter(|mount| mount.serves(key)) {
+        for mount in self.mounts()[start..].iter().filter(|mount| mount.serves(key)) {
+            if let Some(Some(entry)) = mount.waiting(key) {
+                return Ok(Some(entry));
+            }
             match mount.read(key, Purpose::Inspect, &self.interrupt)? {
                 None => bail!(Io, "{mount} failed to read {key}; the log says why"),
-                Some(Found::Hit(entry) | Found::HitUnseen(entry)) => return Ok(Some(entry)),
+                Some(Found::Hit(entry) | Found::HitUnseen(entry) | Found::Copy(entry, ..)) => return Ok(Some(entry)),
                 Some(Found::Damaged) => damaged = true,
                 Some(Found::Miss) => {}
             }
@@ -184,7 +205,7 @@ impl Cache {
         for (done, entry) in entries.enumerate() {
             self.check_not_closed()?;
             match entry.map_err(failed)? {
-                Some(entry) => self.replace(&entry)?,
+                Some(entry) => self.replace(&entry.marked(self.shared.fixed_lifetime)?)?,
                 None => damaged += 1,
             }
             progress(done + 1, Some(total));

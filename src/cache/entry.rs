@@ -14,6 +14,9 @@ pub const CODE_PREFIX: &str = "code:";
 
 const MAGIC: &[u8; 8] = b"STOKERen";
 const CHECKSUM: Range<usize> = 8..24;
+/// The header's flag for an entry that was put with a `ttl`, which no reader may extend.
+const FIXED_LIFETIME: u32 = 1;
+const FLAGS: usize = 36;
 pub(super) const FORMAT: u32 = 1;
 pub(super) const HEADER_SIZE: usize = 48;
 /// A value starts at a multiple of this from the start of its entry.
@@ -79,6 +82,39 @@ impl fmt::Display for Digest {
     }
 }
 
+/// Tells one value of a key from another: half of the entry's checksum.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Version(pub u64);
+
+impl Version {
+    /// Of a key that has no value.
+    pub const ABSENT: Self = Self(0);
+}
+
+/// What the start of a stored entry says. Nothing after it has been checked.
+#[derive(Clone, Copy)]
+pub(super) struct Header {
+    pub version: Version,
+    pub value_size: usize,
+    pub fixed_lifetime: bool,
+}
+
+impl Header {
+    pub fn read(start: &[u8]) -> Option<Self> {
+        let known = start.len() >= HEADER_SIZE && start.starts_with(MAGIC) && field(start, 24) == FORMAT.to_le_bytes();
+        known.then(|| Self::of_valid(start))
+    }
+
+    fn of_valid(start: &[u8]) -> Self {
+        Self {
+            // No entry has the numbers that stand for "absent" and, in the memory tier, "unknown".
+            version: Version(u64::from_le_bytes(field(start, CHECKSUM.start)).clamp(1, u64::MAX - 1)),
+            value_size: Layout::of_valid(start).value_size,
+            fixed_lifetime: u32::from_le_bytes(field(start, FLAGS)) & FIXED_LIFETIME != 0,
+        }
+    }
+}
+
 /// The `N` bytes at `offset`, which the caller has checked are there.
 #[inline]
 pub(super) fn field<const N: usize>(bytes: &[u8], offset: usize) -> [u8; N] {
@@ -103,8 +139,7 @@ impl Layout {
 
     /// Reads the header of an entry that is stored in `size` bytes, if the two agree.
     pub fn of(start: &[u8], size: u64) -> Option<Self> {
-        let known = start.len() >= HEADER_SIZE && start.starts_with(MAGIC) && field(start, 24) == FORMAT.to_le_bytes();
-        let layout = known.then(|| Self::of_valid(start))?;
+        let layout = Header::read(start).map(|_| Self::of_valid(start))?;
         (layout.value_start().checked_add(layout.value_size)? as u64 == size).then_some(layout)
     }
 
@@ -170,6 +205,10 @@ enum Storage {
 
 impl Entry {
     pub(super) fn new(key: Key<'_>, value: &[u8]) -> Result<Self> {
+        Self::with_lifetime(key, value, false)
+    }
+
+    pub(super) fn with_lifetime(key: Key<'_>, value: &[u8], fixed: bool) -> Result<Self> {
         let (Ok(category_size), Ok(key_size)) = (u32::try_from(key.category.len()), u32::try_from(key.bytes.len()))
         else {
             bail!(Limit, "{key}: a category and a key must each be under 4 GiB");
@@ -179,7 +218,8 @@ impl Entry {
             .map_err(|_| error!(Memory, "{key}: no memory for a copy of its {} bytes", value.len()))?;
         bytes.extend(MAGIC);
         bytes.resize(CHECKSUM.end, 0);
-        bytes.extend([FORMAT, category_size, key_size, 0].map(u32::to_le_bytes).as_flattened());
+        let flags = if fixed { FIXED_LIFETIME } else { 0 };
+        bytes.extend([FORMAT, category_size, key_size, flags].map(u32::to_le_bytes).as_flattened());
         bytes.extend((value.len() as u64).to_le_bytes());
         bytes.extend(key.category.as_bytes());
         bytes.extend(key.bytes);
@@ -236,6 +276,16 @@ impl Entry {
     pub fn value(&self) -> &[u8] {
         let (bytes, layout) = self.parts();
         &bytes[layout.value_start()..][..layout.value_size]
+    }
+
+    pub(super) fn version(&self) -> Version {
+        Header::of_valid(self.parts().0).version
+    }
+
+    /// The same value, with its lifetime marked as fixed or not.
+    pub(super) fn marked(self, fixed: bool) -> Result<Self> {
+        let is_so = Header::of_valid(self.parts().0).fixed_lifetime == fixed;
+        if is_so { Ok(self) } else { Self::with_lifetime(self.key(), self.value(), fixed) }
     }
 
     pub(super) fn encoded(&self) -> &[u8] {

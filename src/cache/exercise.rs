@@ -6,10 +6,11 @@ use std::sync::Arc;
 use super::entry::{Digest, Entry, Item};
 use super::spec::{Place, parse_with};
 use super::tier::Turn;
+use crate::flags::cache_spec::Files;
 
 /// Reads a spec, and gives all of it that a message or a listing could show, as `Err` if it is refused.
 pub fn spec(text: &str) -> Result<String, String> {
-    let tiers = parse_with(text, Place::Directory).map_err(|error| error.to_string());
+    let tiers = parse_with(text, Files { exists: |_| false, is_bundle: |_| false }).map_err(|error| error.to_string());
     let tiers = tiers.inspect_err(|message| assert!(message.starts_with("cache spec"), "{message}"))?;
     assert!(!tiers.is_empty());
     for tier in &tiers {

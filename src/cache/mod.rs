@@ -1,9 +1,11 @@
 //! A persistent cache from a category and a key to bytes, in tiers. See `docs/cache.md`.
 //!
-//! A get returns bytes that were put under that key, or a miss. A tier that fails is passed over with a warning,
+//! A get returns the bytes that were last put under that key, or a miss. A tier that fails is passed over with a warning,
 //! unless the spec requires it.
 
+mod backlog;
 mod bundle;
+mod changes;
 mod compute;
 mod contents;
 mod directory;
@@ -11,15 +13,19 @@ mod entry;
 #[cfg(feature = "faults")]
 #[doc(hidden)]
 pub mod exercise;
+mod lookup;
 mod memory;
 mod mount;
 #[cfg(feature = "redis")]
 mod remote;
+mod replay;
 mod spec;
 mod tier;
+mod update;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::*};
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
 use serde_json::{Value as Json, json};
 
@@ -28,12 +34,14 @@ pub use entry::{CODE_PREFIX, Entry, Item};
 
 use self::entry::Key;
 use self::mount::Mount;
-use self::tier::{Found, Purpose, Write};
 use crate::error::{Result, bail};
 use crate::log::{self, emit};
 use crate::sys::Interrupt;
 use crate::sys::fork::{Inherited, PerProcess};
 use crate::{flags, profile};
+
+/// How long another machine's change may go unseen, unless the spec says otherwise.
+const MAX_STALE: Duration = Duration::from_secs(5);
 
 /// An open cache. Any thread may use it, and so may a forked child.
 ///
@@ -47,8 +55,10 @@ struct Shared {
     /// Nearest first.
     mounts: Vec<Mount>,
     fail_on_miss: bool,
-    /// Rises with every removal, so that a get that raced with one does not bring the entry back.
-    removals: AtomicU64,
+    /// The lifetime of a stamp.
+    max_stale_ms: u64,
+    /// Whether a tier has a `ttl`, which the entries then say.
+    fixed_lifetime: bool,
     /// Puts since the last flush that every lasting tier refused.
     lost_puts: AtomicU64,
     flights: PerProcess<compute::Flights>,
@@ -103,10 +113,20 @@ impl Cache {
         };
         tiers.iter_mut().for_each(|tier| tier.settings.must_exist = must_exist);
         let lasts = tiers.iter().any(|tier| tier.place != spec::Place::Memory);
+        // Behind a shared tier, memory would hand it back what another process had removed.
+        tiers.sort_by_key(|tier| tier.place != spec::Place::Memory);
+        let max_stale = tiers.iter().filter_map(|tier| tier.settings.max_stale).min().unwrap_or(MAX_STALE);
+        let (last, mut max_stale_ms) = (tiers.len() - 1, max_stale.as_millis() as u64);
+        // A copy may be stamped just before the look that finds a new bundle, so each has half of the time.
+        if tiers.iter().any(|tier| matches!(tier.place, spec::Place::Bundle(_))) {
+            max_stale_ms /= 2;
+        }
+        let mount = |(place, tier)| Mount::new(tier, lasts, place < last, max_stale_ms);
         let shared = Shared {
             fail_on_miss: tiers.iter().any(|tier| tier.settings.fail_on_miss),
-            mounts: tiers.into_iter().map(|tier| Mount::new(tier, lasts)).collect(),
-            removals: AtomicU64::new(0),
+            max_stale_ms,
+            fixed_lifetime: tiers.iter().any(|tier| tier.settings.lifetime != spec::Lifetime::Renewed),
+            mounts: tiers.into_iter().enumerate().map(mount).collect(),
             lost_puts: AtomicU64::new(0),
             flights: PerProcess::new(),
         };
@@ -151,7 +171,7 @@ impl Cache {
         &self.shared.mounts
     }
 
-    /// Farthest first, so that a get never refills a nearer tier with what a farther one is about to lose.
+    /// Farthest first.
     fn writable(&self) -> impl Iterator<Item = &Mount> {
         self.mounts().iter().rev().filter(|mount| !mount.settings.read_only)
     }
@@ -180,148 +200,10 @@ impl Cache {
         }
     }
 
-    /// A waiter looks again and again, and counts only its first miss.
-    #[inline]
-    fn find(&self, key: Key<'_>, accept: Accept<'_>, count_misses: bool) -> Result<Option<Entry>> {
-        let removals = self.shared.removals.load(SeqCst);
-        // A fill must not overwrite a put that came in between, unless it has a refused value to replace.
-        let mut fill = Write::IfAbsent;
-        for (place, mount) in self.mounts().iter().enumerate().filter(|(_, mount)| mount.serves(key)) {
-            let Some(found) = mount.read(key, Purpose::Use, &self.interrupt)? else { continue };
-            if let Found::HitUnseen(_) = found {
-                self.mounts()[place + 1..].iter().for_each(|farther| farther.tier.touch(key));
-            }
-            match found.entry() {
-                Some(entry) if accept(entry.value()) => {
-                    mount.counts.hits.fetch_add(1, Relaxed);
-                    if place > 0 {
-                        self.fill(&self.mounts()[..place], &entry, fill, removals);
-                    }
-                    return Ok(Some(entry));
-                }
-                Some(_) => fill = Write::Replace,
-                None => {}
-            }
-            mount.counts.misses.fetch_add(count_misses.into(), Relaxed);
-        }
-        Ok(None)
-    }
-
-    fn fill(&self, nearer: &[Mount], entry: &Entry, write: Write, removals: u64) {
-        let key = entry.key();
-        let raced = || self.shared.removals.load(SeqCst) != removals;
-        for mount in nearer.iter().rev().filter(|mount| !mount.settings.read_only && mount.serves(key) && !raced()) {
-            // The caller has its value, whatever happens to the copy.
-            let _ = mount.write(entry, write, &self.interrupt);
-            if !mount.lasting && raced() {
-                let _ = mount.tier.remove(key, &self.interrupt);
-            }
-        }
-    }
-
-    /// Stores a value in every writable tier.
-    pub fn put(&self, category: &str, key: &[u8], value: &[u8]) -> Result<()> {
-        self.replace(&Entry::new(Key { category, bytes: key }, value)?)
-    }
-
-    fn replace(&self, entry: &Entry) -> Result<()> {
-        let _span = put_span(entry);
-        let mut lasts = false;
-        for mount in self.writable().filter(|mount| mount.serves(entry.key())) {
-            lasts |= mount.write(entry, Write::Replace, &self.interrupt)?.is_some() && mount.lasting;
-        }
-        self.note_whether_it_lasts(lasts);
-        Ok(())
-    }
-
-    fn note_whether_it_lasts(&self, lasts: bool) {
-        if !lasts && self.writable().any(|mount| mount.lasting) {
-            self.shared.lost_puts.fetch_add(1, Relaxed);
-        }
-    }
-
-    /// Stores a value unless the key has one. The farthest writable tier decides, so all who share it agree.
-    pub fn put_if_absent(&self, category: &str, key: &[u8], value: &[u8]) -> Result<Winner> {
-        self.offer(Entry::new(Key { category, bytes: key }, value)?)
-    }
-
-    fn offer(&self, offer: Entry) -> Result<Winner> {
-        let _span = put_span(&offer);
-        let key = offer.key();
-        let mut winner = Winner { entry: offer.clone(), ours: true, only_local: false };
-        // A get could return what a read-only tier holds, so that is offered in place of the caller's value.
-        for mount in self.mounts().iter().filter(|mount| mount.settings.read_only && mount.serves(key)) {
-            if let Some(entry) = mount.read(key, Purpose::Use, &self.interrupt)?.and_then(Found::entry) {
-                (winner.entry, winner.ours) = (entry, false);
-                break;
-            }
-        }
-        let (mut decided, mut lasts) = (false, false);
-        for mount in self.writable() {
-            let stored = if !mount.serves(key) {
-                false
-            } else if decided {
-                mount.write(&winner.entry, Write::Replace, &self.interrupt)?.is_some()
-            } else {
-                self.decide(mount, &mut winner)?
-            };
-            decided |= stored;
-            lasts |= stored && mount.lasting;
-            winner.only_local |= !decided;
-        }
-        winner.only_local |= !decided && winner.ours;
-        self.note_whether_it_lasts(lasts);
-        Ok(winner)
-    }
-
-    /// Offers the winner so far to one tier. Returns false if the tier could not decide.
-    fn decide(&self, mount: &Mount, winner: &mut Winner) -> Result<bool> {
-        // A rival may turn out to be damaged, or be evicted before it is read.
-        for _ in 0..4 {
-            let written = mount.write(&winner.entry, Write::IfAbsent, &self.interrupt)?;
-            if written == Some(true) {
-                return Ok(true);
-            }
-            match mount.read(winner.entry.key(), Purpose::Use, &self.interrupt)?.and_then(Found::entry) {
-                Some(rival) => {
-                    (winner.entry, winner.ours) = (rival, false);
-                    return Ok(true);
-                }
-                None if written.is_none() => break,
-                None => {}
-            }
-        }
-        Ok(false)
-    }
-
-    /// Removes an entry from every writable tier, and returns whether any had it.
-    ///
-    /// If a tier fails, the entry may still be there, so the call fails once it has tried the others.
-    pub fn remove(&self, category: &str, key: &[u8]) -> Result<bool> {
-        let (key, mut found) = (Key { category, bytes: key }, false);
-        let removed = self.remove_from_each(|mount| mount.tier.remove(key, &self.interrupt).map(|had| found |= had));
-        removed.map(|()| found).map_err(|error| error.on(format_args!("{key} may still be stored")))
-    }
-
-    /// Tries every writable tier, and gives the first failure.
-    fn remove_from_each(&self, mut remove: impl FnMut(&Mount) -> Result<()>) -> Result<()> {
-        let mut outcome = Ok(());
-        for mount in self.writable() {
-            let removed = remove(mount);
-            self.shared.removals.fetch_add(1, SeqCst);
-            outcome = outcome.and(mount.insist(removed));
-        }
-        outcome
-    }
-
-    /// Returns once this process's changes are on the disk. It fails if a put reached no tier that outlives it.
-    pub fn flush(&self) -> Result<()> {
-        let _span = profile::span("cache.flush");
-        self.writable().try_for_each(|mount| mount.tier.flush().map_err(|error| error.on(mount)))?;
-        match self.shared.lost_puts.swap(0, Relaxed) {
-            0 => Ok(()),
-            lost => bail!(Io, "{lost} of the puts since the last flush reached no lasting tier; the log says why"),
-        }
+    /// The eviction policies of each tier's servers, in the order of `describe`. It asks them.
+    #[doc(hidden)]
+    pub fn eviction_policies(&self) -> Vec<Vec<String>> {
+        self.mounts().iter().map(|mount| mount.tier.eviction_policies(&self.interrupt)).collect()
     }
 
     /// The tiers, with their settings and counts and without passwords.
@@ -329,10 +211,4 @@ impl Cache {
         let tiers: Vec<Json> = self.mounts().iter().map(Mount::describe).collect();
         json!({"fail_on_miss": self.fails_on_miss(), "tiers": tiers})
     }
-}
-
-fn put_span(entry: &Entry) -> profile::Span {
-    profile::span_with("cache.put", |label| {
-        label.text("category", entry.key().category).number("bytes", entry.value().len() as u64)
-    })
 }

@@ -1,16 +1,19 @@
 //! A tier as part of a cache: its counts, and what its failures mean for the call and for the log.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use serde_json::{Value as Json, json};
 
+use super::backlog::{Backlog, Change, Operation};
 use super::bundle::Bundle;
+use super::changes::{self, History, Scope, Sequence, Stamp};
 use super::directory::Directory;
-use super::entry::{Entry, Key};
+use super::entry::{Entry, Key, Version};
 use super::memory::Memory;
 use super::spec::{Place, Settings, TierSpec, UNLIMITED};
-use super::tier::{Found, Purpose, Tier, Write};
+use super::tier::{Found, Origin, Purpose, Tier, Write};
 use crate::error::{Error, Result, Status};
 use crate::log::emit;
 use crate::sys::fork::Resettable;
@@ -18,6 +21,8 @@ use crate::sys::{Interrupt, identity};
 
 /// Trouble that does not take a tier down is reported again only after this long.
 const REPEAT_WARNING_SECONDS: u32 = 3600;
+/// Forgetting a stamp costs one check.
+const MAX_STAMPS: usize = 1 << 16;
 
 /// Each kind is warned of once.
 #[derive(Clone, Copy)]
@@ -47,19 +52,33 @@ pub(super) struct Mount {
     /// Whether what is too large for it goes to a lasting tier, which then either has it or says why not.
     backed: bool,
     pub counts: Counts,
+    pub backlog: Backlog,
+    /// The stamps of its copies, if it is a lasting tier with others behind it. A new process has none.
+    stamps: Option<Resettable<HashMap<Version, Stamp>>>,
     down: AtomicBool,
+    /// Whether it is a server that answers and takes no change at all, as in a failover. That is an outage for writers.
+    refuses_changes: AtomicBool,
     last_error: Resettable<Option<String>>,
     warn_again_at: [AtomicU32; 4],
 }
 
 impl Mount {
-    pub fn new(TierSpec { place, settings }: TierSpec, cache_lasts: bool) -> Self {
+    /// `holds_copies` says whether there are tiers behind it.
+    pub fn new(
+        TierSpec { place, settings }: TierSpec,
+        cache_lasts: bool,
+        holds_copies: bool,
+        max_stale_ms: u64,
+    ) -> Self {
         let (kind, location) = place.names();
         let lasting = place != Place::Memory;
+        // A folder without a name never appears, and the caller of a required tier has been told of its failure.
+        let queues = !(location.is_empty() || settings.read_only || settings.required || settings.must_exist);
+        let backlog = Backlog::new(if queues { settings.max_pending_bytes } else { 0 });
         let tier: Box<dyn Tier> = match place {
-            Place::Memory => Box::new(Memory::new(settings.max_bytes, settings.max_entries)),
-            Place::Directory(root) => Box::new(Directory::new(root, &settings)),
-            Place::Bundle(path) => Box::new(Bundle::new(path, settings.trusted == Some(true))),
+            Place::Memory => Box::new(Memory::new(settings.max_bytes, settings.max_entries, holds_copies)),
+            Place::Directory(root) => Box::new(Directory::new(root, &settings, holds_copies)),
+            Place::Bundle(path) => Box::new(Bundle::new(path, settings.trusted == Some(true), max_stale_ms)),
             #[cfg(feature = "redis")]
             Place::Redis(server) => Box::new(super::remote::Remote::new(server, &settings)),
         };
@@ -72,7 +91,10 @@ impl Mount {
             lasting,
             backed: cache_lasts && !lasting,
             counts,
+            backlog,
+            stamps: (lasting && holds_copies).then(Resettable::default),
             down,
+            refuses_changes: AtomicBool::new(false),
             last_error,
             warn_again_at,
         }
@@ -183,16 +205,81 @@ impl Mount {
         Ok(found)
     }
 
-    /// Returns whether the entry was written, or `None` if the tier failed.
-    pub fn write(&self, entry: &Entry, write: Write, interrupt: &Interrupt) -> Result<Option<bool>> {
-        let written = self.tier.write(entry, write, interrupt);
+    /// Returns whether the entry was written. The caller passes the result to `attempt`.
+    pub fn write(&self, entry: &Entry, write: Write, origin: Origin<'_>, interrupt: &Interrupt) -> Result<bool> {
+        let written = self.tier.write(entry, write, origin, interrupt);
         match written {
-            Ok(true) => _ = self.counts.puts.fetch_add(1, Relaxed),
+            Ok(true) => {
+                self.counts.puts.fetch_add(1, Relaxed);
+                self.refuses_changes.store(false, Relaxed);
+            }
             // The value that this one was to replace must not go on being served.
-            Err(_) if write == Write::Replace => _ = self.tier.remove(entry.key(), interrupt),
+            Err(_) if write == Write::Replace => _ = self.note_removal(self.tier.remove(entry.key(), interrupt)),
             _ => {}
         }
-        self.attempt(written)
+        written
+    }
+
+    /// Passes on the result of a removal, which even a full server takes.
+    pub fn note_removal<T>(&self, removed: Result<T>) -> Result<T> {
+        let refused = removed.as_ref().is_err_and(|error| error.status() == Status::Io);
+        self.refuses_changes.store(refused && self.kind == "redis", Relaxed);
+        removed
+    }
+
+    /// Whether other caches can change what it holds.
+    pub fn is_shared(&self) -> bool {
+        self.lasting && self.kind != "bundle"
+    }
+
+    pub fn record(&self, scope: Scope<'_>, version: Version) -> Sequence {
+        changes::record(self.tier.identity(), scope, version)
+    }
+
+    pub fn history(&self, key: Key<'_>) -> History {
+        History::load(self.tier.identity(), key)
+    }
+
+    pub fn stamp_of(&self, version: Version) -> Option<Stamp> {
+        self.stamps.as_ref()?.lock().get(&version).copied()
+    }
+
+    pub fn remember(&self, version: Version, stamp: Stamp) {
+        let Some(mut stamps) = self.stamps.as_ref().map(Resettable::lock) else { return };
+        if stamps.len() >= MAX_STAMPS {
+            stamps.clear();
+        }
+        if stamps.try_reserve(1).is_ok() {
+            stamps.insert(version, stamp);
+        }
+    }
+
+    /// Whether a change with this result is to wait for the end of an outage.
+    pub fn should_queue<T>(&self, result: &Result<T>) -> bool {
+        let is_outage = |error: &Error| match error.status() {
+            Status::Io => self.refuses_changes.load(Relaxed),
+            status => status == Status::Unavailable,
+        };
+        self.backlog.max_bytes > 0 && result.as_ref().is_err_and(is_outage)
+    }
+
+    /// Whether another cache on this machine has written a key since a change to it began to wait.
+    pub fn is_overtaken(&self, key: Key<'_>, change: &Change) -> bool {
+        // Another's removal may itself be waiting, and ours does no harm after it.
+        let is_put = matches!(change.operation, Operation::Put(..));
+        let last = self.history(key).last().filter(|last| is_put || !last.left(Version::ABSENT));
+        last.is_some_and(|last| last.sequence.is_after(change.sequence))
+    }
+
+    /// What the backlog is going to leave under a key, if that is certain.
+    pub fn waiting(&self, key: Key<'_>) -> Option<Option<Entry>> {
+        let change = (!self.backlog.is_empty()).then(|| self.backlog.latest(key))??;
+        match change.operation {
+            _ if self.is_overtaken(key, &change) => None,
+            Operation::Put(_, Write::IfAbsent) => None,
+            Operation::Put(entry, Write::Replace) => Some(Some(entry)),
+            Operation::Remove(_) | Operation::Clear(_) => Some(None),
+        }
     }
 
     pub fn describe(&self) -> Json {
@@ -212,6 +299,7 @@ impl Mount {
             "damaged": counts.damaged.load(Relaxed),
             "errors": counts.errors.load(Relaxed),
             "last_error": last_error,
+            "pending": self.backlog.len(),
         });
         if matches!(self.kind, "memory" | "directory") {
             for (name, limit) in [("max_bytes", settings.max_bytes), ("max_entries", settings.max_entries)] {

@@ -1,15 +1,12 @@
-//! Specs, read as people type them: `memory; ~/cache?max_bytes=2 GiB; redis://host/0`.
+//! What a spec's tiers and options mean. `flags::cache_spec` has its grammar.
 
-use std::env;
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use percent_encoding::percent_decode_str;
-
-use crate::error::{Error, Result, bail, error};
-use crate::flags::{CacheSpec, Value, nearest, parse_bytes, parse_duration};
+use crate::error::{Result, bail, error};
+use crate::flags::cache_spec::{self, Files, Location, TierText};
+use crate::flags::server_url::{UrlOption, decoded, duration};
+use crate::flags::{Value, parse_bytes};
 use crate::sys::file::Umask;
 
 /// A limit that is not set.
@@ -28,6 +25,17 @@ pub(super) enum Place {
     Redis(crate::redis::Settings),
 }
 
+/// How long Redis keeps an entry.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Lifetime {
+    /// For a long time after its last use.
+    #[default]
+    Renewed,
+    /// For this long after its put.
+    Fixed(Duration),
+    Unlimited,
+}
+
 /// A tier's options. Each kind of tier takes only some.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Settings {
@@ -43,7 +51,9 @@ pub(super) struct Settings {
     pub max_entries: u64,
     pub umask: Option<Umask>,
     pub prefix: Option<String>,
-    pub ttl: Option<Duration>,
+    pub lifetime: Lifetime,
+    pub max_stale: Option<Duration>,
+    pub max_pending_bytes: u64,
     pub max_entry_bytes: u64,
 }
 
@@ -53,240 +63,35 @@ pub(super) struct TierSpec {
     pub settings: Settings,
 }
 
-const FOR_ALL: &[&str] = &["required", "fail_on_miss", "on_success", "on_failure"];
-/// What other programs call the same options.
-const OTHER_NAMES: &[(&str, &str)] = &[
-    ("readonly", "read_only"),
-    ("max_size", "max_bytes"),
-    ("expiry", "ttl"),
-    ("username", "user"),
-    ("pass", "password"),
-];
-const SCHEMES: &[&str] = &["memory", "file", "bundle", "redis", "rediss", "redis+unix"];
-const HIDDEN_FAULT: &str = "the fault is in or just after the password; write its \";\", \"?\" and \"&\" as %3B, %3F \
-                            and %26, and start a folder after it with \"dir:\"";
-
-/// Says what kind of tier a path is, where the spec does not.
-type Look = fn(PathBuf) -> Place;
-
 pub(super) fn parse(spec: &str) -> Result<Vec<TierSpec>> {
-    parse_with(spec, directory_or_bundle)
+    parse_with(spec, Files { exists: Path::exists, is_bundle: super::bundle::is_bundle })
 }
 
-/// Only `look` touches the file system.
-pub(super) fn parse_with(spec: &str, look: Look) -> Result<Vec<TierSpec>> {
-    let spec = spec.trim_start_matches('\u{feff}').trim();
-    // Docker's and systemd's environment files keep the quotes that a shell would remove.
-    let spec = ['"', '\''].iter().find_map(|&quote| spec.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(spec);
-    let count = parts(spec).count();
-    if count > MOST_TIERS {
-        bail!(Limit, "cache spec: it names {count} tiers, but the most is {MOST_TIERS}");
+/// Only `files` touches the file system.
+pub(super) fn parse_with(spec: &str, files: Files) -> Result<Vec<TierSpec>> {
+    match cache_spec::parts(spec).count() {
+        0 => bail!(Argument, "cache spec: it names no tier; try \"memory;default\""),
+        count if count > MOST_TIERS => bail!(Limit, "cache spec: it names {count} tiers, but the most is {MOST_TIERS}"),
+        _ => {}
     }
-    let read = |(number, part)| parse_tier(part, look).map_err(|why| refusal(spec, number, why, look));
-    let tiers: Vec<_> = parts(spec).enumerate().map(read).collect::<Result<_>>()?;
-    if CacheSpec::cuts_a_password(spec) {
-        bail!(Argument, "cache spec {:?}: {HIDDEN_FAULT}", CacheSpec::conceal(spec));
-    }
-    if tiers.is_empty() {
-        bail!(Argument, "cache spec {spec:?} names no tier; try \"memory;default\"");
-    }
-    Ok(tiers)
-}
-
-/// A reason may quote its tier, so that of a tier with a password is found again from the concealed text alone.
-fn refusal(spec: &str, number: usize, why: String, look: Look) -> Error {
-    // A `;` within a password cuts it in two, so the whole is concealed before it is cut.
-    let concealed = CacheSpec::conceal(spec);
-    let (shown, why) = match parts(&concealed).nth(number) {
-        Some(shown) if Some(shown) == parts(spec).nth(number) => (shown, Some(why)),
-        Some(shown) if parts(&concealed).count() == parts(spec).count() => (shown, parse_tier(shown, look).err()),
-        _ => (concealed.as_str(), None),
+    let refusal = |(number, why)| error!(Argument, "cache spec, tier {number}: {why}");
+    let mut has_secrets = false;
+    let read = |(number, text): (usize, TierText<'_>)| {
+        has_secrets |= matches!(text.location, Location::Server(_));
+        TierSpec::new(text, has_secrets).map_err(|why| refusal((number, why)))
     };
-    error!(Argument, "cache spec, tier {} ({shown:?}): {}", number + 1, why.as_deref().unwrap_or(HIDDEN_FAULT))
+    (1..).zip(cache_spec::parse_tiers(spec, files).map_err(refusal)?).map(read).collect()
 }
 
-fn parts(spec: &str) -> impl Iterator<Item = &str> {
-    spec.split([';', '\n']).map(str::trim).filter(|part| !part.is_empty())
-}
-
-fn parse_tier(part: &str, look: Look) -> Result<TierSpec, String> {
-    let (place, options) = part.split_once('?').unwrap_or((part, ""));
-    if swallows_an_option(place) {
-        return Err("options follow a \"?\" and are separated by \"&\"".to_owned());
-    }
-    let place = parse_place(place.trim(), look)?;
-    let settings = Settings {
-        read_only: matches!(place, Place::Bundle(_)),
-        max_bytes: if place == Place::Memory { 256 << 20 } else { 10 << 30 },
-        max_entries: UNLIMITED,
-        max_entry_bytes: 512 << 20,
-        ..Settings::default()
-    };
-    let mut tier = TierSpec { place, settings };
-    let mut seen = Vec::new();
-    for option in options.split(['&', '?']).map(str::trim).filter(|option| !option.is_empty()) {
-        let (name, value) = option.split_once('=').map_or((option, None), |(name, value)| (name, Some(value.trim())));
-        let name = name.trim().to_ascii_lowercase().replace('-', "_");
-        let name = OTHER_NAMES.iter().find(|(other, _)| *other == name).map_or(name, |&(_, ours)| ours.to_owned());
-        let known = [tier.place.options(), FOR_ALL].concat();
-        if !known.contains(&name.as_str()) {
-            // The name is not repeated here, as it may be the rest of a password with a `&` in it.
-            let guess = nearest(&name, known.iter().copied());
-            let (number, known) = (seen.len() + 1, known.join(", "));
-            return Err(format!("option {number} is not one of {known}; did you mean {guess:?}?"));
-        }
-        if seen.contains(&name) {
-            return Err(format!("{name} is given twice"));
-        }
-        // Other options' values are shown in messages and listings.
-        if name != "password" && value.is_some_and(CacheSpec::runs_into_a_password) {
-            return Err(format!("{name} runs on into a password; separate options with \"&\" and tiers with \";\""));
-        }
-        let value = value.map(|value| percent_decode_str(value).decode_utf8_lossy());
-        tier.set(&name, value.as_deref()).map_err(|why| format!("{name}: {why}"))?;
-        seen.push(name);
-    }
-    Ok(tier)
-}
-
-/// Whether an option follows a place after the wrong separator, and would become part of its path.
-fn swallows_an_option(place: &str) -> bool {
-    let public = match place.split_once("://") {
-        Some((_, server)) if !server.starts_with(['/', '.', '~']) => server.rsplit('@').next().unwrap_or(server),
-        _ => place,
-    };
-    let is_option = |piece: &str| {
-        let name = piece.split('=').next().unwrap_or(piece).trim().to_ascii_lowercase().replace('-', "_");
-        let mut known = FOR_ALL.iter().chain(Place::Directory(PathBuf::new()).options());
-        known.any(|option| *option == name) && (piece.contains('=') || public.contains('&'))
-    };
-    CacheSpec::names_a_password(public)
-        || public.split('&').skip(1).any(|piece| piece.contains('=') && !piece.contains('/'))
-        || public.split(['&', ',', ' ']).skip(1).any(is_option)
-}
-
-fn parse_place(text: &str, look: Look) -> Result<Place, String> {
-    let is_scheme = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '+');
-    let Some((scheme, rest)) = text.split_once(':').filter(|(scheme, _)| is_scheme(scheme.trim_end())) else {
-        return parse_bare(text, look);
-    };
-    let (scheme, rest) = (scheme.trim_end().to_ascii_lowercase(), rest.trim_start());
-    let url_path = || {
-        let Some(url) = rest.strip_prefix("//") else { return path(rest.into()) };
-        let local = url.strip_prefix("localhost").filter(|path| path.starts_with('/')).unwrap_or(url);
-        if !local.starts_with(['/', '~', '.']) {
-            return Err(format!("write {scheme}:///an/absolute/path, with three slashes, or {scheme}:a/relative/one"));
-        }
-        path(OsString::from_vec(percent_decode_str(local).collect()).into())
-    };
-    match scheme.as_str() {
-        _ if rest.contains("://") => Err("separate tiers with \";\"".to_owned()),
-        "memory" if rest.trim_matches('/').is_empty() => Ok(Place::Memory),
-        "memory" => Err("write the memory tier's limit as memory?max_bytes=SIZE".to_owned()),
-        "file" => url_path().map(look),
-        "dir" | "directory" => url_path().map(Place::Directory),
-        "bundle" => url_path().map(Place::Bundle),
-        #[cfg(feature = "redis")]
-        _ if crate::redis::SCHEMES.contains(&scheme.as_str()) => {
-            crate::redis::Settings::parse(&scheme, rest).map(Place::Redis)
-        }
-        #[cfg(not(feature = "redis"))]
-        _ if scheme.starts_with("redis") => Err("this Stoker was built without its `redis` feature".to_owned()),
-        _ => {
-            let (known, guess) = (SCHEMES.join(", "), nearest(&scheme, SCHEMES.iter().copied()));
-            Err(format!("the scheme {scheme:?} is not one of {known}; did you mean {guess:?}?"))
-        }
-    }
-}
-
-/// A word or a path. One that looks like a slip is refused, or it would quietly become a new folder.
-fn parse_bare(text: &str, look: Look) -> Result<Place, String> {
-    let word = text.to_ascii_lowercase();
-    let first = word.split(['/', ',', ' ']).next().unwrap_or_default();
-    let near = |keyword: &&str| strsim::osa_distance(first, keyword) <= 1 + usize::from(*keyword == "default");
-    match word.as_str() {
-        "memory" => Ok(Place::Memory),
-        "default" => Ok(Place::Directory(user_cache_folder().map(|folder| folder.join("stoker")).unwrap_or_default())),
-        _ if word.contains("://") => Err("separate tiers with \";\"".to_owned()),
-        _ if !word.starts_with(['/', '.', '~']) && word.contains(['=', '@', ':', '$']) => {
-            Err("this is neither a tier nor a path; options follow a \"?\", and a \";\" in a password is %3B"
-                .to_owned())
-        }
-        _ if word.starts_with(['"', '\'']) => Err("leave out the quotes".to_owned()),
-        "none" | "off" | "no" | "false" | "0" | "disabled" => {
-            Err("this is not a tier; for a cache that stores nothing on disk, write \"memory\"".to_owned())
-        }
-        _ => match ["memory", "default", "redis", "bundle"].into_iter().find(near) {
-            Some(keyword) if first == word || !word[first.len()..].starts_with('/') => Err(format!(
-                "did you mean {keyword:?}? Separate tiers with \";\", and start a folder of this name with \"./\""
-            )),
-            _ => match look(path(text.into())?) {
-                Place::Directory(_) if !text.contains('/') && !text.starts_with(['.', '~']) => {
-                    Err(format!("this is not a tier; for a folder in the working directory, write \"./{text}\""))
-                }
-                place => Ok(place),
-            },
-        },
-    }
-}
-
-/// A bundle that has yet to arrive is known by its name, since a folder made in its place would keep it out.
-fn directory_or_bundle(path: PathBuf) -> Place {
-    let named_so = path.extension().is_some_and(|extension| extension == "stoker") && !path.is_dir();
-    if named_so || super::bundle::is_bundle(&path) { Place::Bundle(path) } else { Place::Directory(path) }
-}
-
-fn absolute_variable(name: &str) -> Option<PathBuf> {
-    env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute())
-}
-
-fn user_cache_folder() -> Option<PathBuf> {
-    absolute_variable("XDG_CACHE_HOME").or_else(|| Some(absolute_variable("HOME")?.join(".cache")))
-}
-
-/// Made absolute now, since the host may change its working directory later. Empty for a `~` without a HOME.
-fn path(typed: PathBuf) -> Result<PathBuf, String> {
-    if let Ok(within) = typed.strip_prefix("~") {
-        return Ok(absolute_variable("HOME").map(|home| home.join(within)).unwrap_or_default());
-    }
-    if typed.as_os_str().as_encoded_bytes().starts_with(b"~") {
-        return Err("only a lone \"~\" is expanded; write the folder's full path".to_owned());
-    }
-    let absolute = std::path::absolute(&typed).map_err(|cause| format!("cannot use the path: {cause}"))?;
-    Ok(absolute.components().collect())
-}
-
-fn limit(text: &str, parse: impl Fn(&str) -> Result<u64, String>) -> Result<u64, String> {
+fn limit(text: &str, parse: impl Fn(&str) -> Result<u64, String>, form: &str) -> Result<u64, String> {
     if ["none", "unlimited"].iter().any(|word| word.eq_ignore_ascii_case(text)) {
         return Ok(UNLIMITED);
     }
-    Some(parse(text)?).filter(|&limit| limit > 0).ok_or_else(|| "0 leaves no room; for no limit write none".to_owned())
+    let limit = parse(text).map_err(|_| format!("it must be {form}, or none"))?;
+    Some(limit).filter(|&limit| limit > 0).ok_or_else(|| "0 leaves no room; for no limit write none".to_owned())
 }
 
 impl Place {
-    fn options(&self) -> &'static [&'static str] {
-        match self {
-            Self::Memory => &["max_bytes", "max_entries"],
-            Self::Directory(_) => &["max_bytes", "max_entries", "umask", "read_only", "trusted"],
-            Self::Bundle(_) => &["trusted"],
-            #[cfg(feature = "redis")]
-            Self::Redis(_) => &[
-                "prefix",
-                "ttl",
-                "timeout",
-                "max_entry_bytes",
-                "user",
-                "password",
-                "db",
-                "ca_file",
-                "cert_file",
-                "key_file",
-                "read_only",
-                "trusted",
-            ],
-        }
-    }
-
     /// Its kind, and where it is, without any password.
     pub fn names(&self) -> (&'static str, String) {
         let shown = |path: &Path| path.display().to_string();
@@ -301,9 +106,40 @@ impl Place {
 }
 
 impl TierSpec {
-    fn set(&mut self, name: &str, value: Option<&str>) -> Result<(), String> {
-        let switch = || value.map_or(Ok(true), bool::parse);
-        let text = || value.ok_or_else(|| format!("it needs a value, as in {name}=..."));
+    /// A wrong value is quoted only if it is a plain word, and no server's password can have run on into it.
+    fn new(text: TierText<'_>, has_secrets: bool) -> Result<Self, String> {
+        let place = match text.location {
+            Location::Memory => Place::Memory,
+            Location::Directory(path) => Place::Directory(path),
+            Location::Bundle(path) => Place::Bundle(path),
+            #[cfg(feature = "redis")]
+            Location::Server(url) => Place::Redis(crate::redis::Settings::new(url)),
+            #[cfg(not(feature = "redis"))]
+            Location::Server(_) => return Err("this Stoker was built without its `redis` feature".to_owned()),
+        };
+        let settings = Settings {
+            read_only: matches!(place, Place::Bundle(_)),
+            max_bytes: if place == Place::Memory { 256 << 20 } else { 10 << 30 },
+            max_entries: UNLIMITED,
+            max_entry_bytes: 512 << 20,
+            max_pending_bytes: 64 << 20,
+            ..Settings::default()
+        };
+        let mut tier = Self { place, settings };
+        for UrlOption { name, value } in text.options {
+            tier.set(name, value).map_err(|why| match value.filter(|v| !has_secrets && cache_spec::is_plain(v)) {
+                Some(value) => format!("{name}={value}: {why}"),
+                None => format!("{name}: {why}"),
+            })?;
+        }
+        Ok(tier)
+    }
+
+    fn set(&mut self, name: &str, typed: Option<&str>) -> Result<(), String> {
+        let value = typed.map(|typed| decoded(typed).to_string_lossy().into_owned());
+        let switch = || value.as_deref().map_or(Ok(true), bool::parse).map_err(|_| "it must be true or false");
+        let text = || value.as_deref().ok_or_else(|| format!("it needs a value, as in {name}=..."));
+        let size = || limit(text()?, parse_bytes, "a size such as 4096, 500MB or 1.5 GiB");
         let settings = &mut self.settings;
         match name {
             "required" => settings.required = switch()?,
@@ -313,12 +149,19 @@ impl TierSpec {
             "on_success" => settings.on_success = Some(text()?.to_owned()),
             "on_failure" => settings.on_failure = Some(text()?.to_owned()),
             "prefix" => settings.prefix = Some(text()?.to_owned()),
-            "max_bytes" => settings.max_bytes = limit(text()?, parse_bytes)?,
-            "max_entry_bytes" => settings.max_entry_bytes = limit(text()?, parse_bytes)?,
-            "max_entries" => settings.max_entries = limit(&text()?.replace('_', ""), u64::parse)?,
+            "max_bytes" => settings.max_bytes = size()?,
+            "max_entry_bytes" => settings.max_entry_bytes = size()?,
+            "max_entries" => settings.max_entries = limit(&text()?.replace('_', ""), u64::parse, "a whole number")?,
+            "max_pending_bytes" => settings.max_pending_bytes = size()?,
+            "max_stale" => {
+                // A check is also what renews an entry in Redis.
+                let max_stale = Some(duration(text()?)?).filter(|time| time.as_secs() <= 86_400);
+                settings.max_stale = Some(max_stale.ok_or("it must be at most a day")?);
+            }
+            "ttl" if text()?.eq_ignore_ascii_case("none") => settings.lifetime = Lifetime::Unlimited,
             "ttl" => {
-                let ttl = Some(parse_duration(text()?)?).filter(|ttl| ttl.as_millis() > 0);
-                settings.ttl = Some(ttl.ok_or("it must be at least 1ms; leave it out to keep entries for ever")?);
+                let ttl = Some(duration(text()?)?).filter(|ttl| ttl.as_millis() > 0);
+                settings.lifetime = Lifetime::Fixed(ttl.ok_or("it must be at least 1ms, or none")?);
             }
             "umask" => {
                 let umask = u32::from_str_radix(text()?, 8).ok().filter(|&umask| umask <= 0o077);
@@ -328,7 +171,8 @@ impl TierSpec {
             {
                 #[cfg(feature = "redis")]
                 if let Place::Redis(server) = &mut self.place {
-                    server.set(name, text()?)?;
+                    text()?;
+                    server.set(name, &decoded(typed.unwrap_or_default()))?;
                 }
             }
         }
@@ -338,10 +182,13 @@ impl TierSpec {
 
 #[cfg(test)]
 mod tests {
+    use std::env;
+
     use proptest::prelude::*;
     use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
+    use crate::flags::{Address, CacheSpec};
 
     fn refusal(spec: &str) -> String {
         parse(spec).expect_err(spec).to_string()
@@ -363,7 +210,7 @@ mod tests {
         for spec in ["~/x", "file://~/x"] {
             assert_eq!(
                 parse(spec).unwrap()[0].place,
-                absolute_variable("HOME").map_or(Place::Directory("".into()), within)
+                env::var_os("HOME").map(PathBuf::from).map_or(Place::Directory("".into()), within)
             );
         }
     }
@@ -383,13 +230,13 @@ mod tests {
             ("file://tmp/cache", "three slashes"),
             ("bundle:", "cannot use the path"),
             ("/tmp?max_byte=1G", "did you mean \"max_bytes\""),
-            ("/tmp?max_bytes=2 GX", "\"2 GX\" is not a size"),
+            ("/tmp?max_bytes=2 GX", "max_bytes=2 GX: it must be a size"),
             ("/tmp?max_bytes", "needs a value"),
             ("/tmp?max_entries=0", "write none"),
             ("/tmp?max_entries=1&max_entries=2", "twice"),
             ("/tmp?umask=999", "octal"),
             ("none", "write \"memory\""),
-            ("cache", "write \"./cache\""),
+            ("cache", "start it with \"./\""),
             ("\"memory\"", "quotes"),
             ("/tmp/a&max_bytes=2G", "options follow"),
             ("/tmp/a,max_bytes=2G", "options follow"),
@@ -398,7 +245,7 @@ mod tests {
             ("memory?ttl=1h", "option 1 is not one of"),
         ] {
             let message = refusal(&format!("memory; {part}"));
-            assert!(message.contains(&format!("tier 2 ({part:?})")) && message.contains(why), "{message}");
+            assert!(message.contains("tier 2: ") && message.contains(why), "{message}");
         }
         assert!(refusal(" ; ").contains("names no tier"));
     }
@@ -408,7 +255,7 @@ mod tests {
     fn a_server_is_shown_and_refused_without_its_password() {
         for (spec, shown) in [
             ("Redis://hunter2@Host", "redis://host:6379/0"),
-            ("rediss://ann:hunter2@[::1]:7000, b:7001/2/", "rediss://ann:***@[::1]:7000,b:7001/2"),
+            ("rediss://ann:hunter2@[::1]:7000, b:7001/2/", "rediss://[::1]:7000,b:7001/2"),
             ("unix:/run/a@b.sock?pass=hunter2&db=1", "redis+unix:///run/a@b.sock?db=1"),
         ] {
             assert_eq!(parse(spec).unwrap()[0].place.names().1, shown);
@@ -442,11 +289,27 @@ mod tests {
             "redis://host?password=hunter2;./hunter2?required",
             "redis://hunter2;/hunter2@host",
             "Rediss://ann:1;~/hunter2@host",
+            "redis://host?requirepass=hunter2",
+            "redis://host?key=hunter2",
+            "redis://host?hunter2",
+            "redis://host?required=hunter2",
+            "redis://host?db=hunter2",
+            "redis://host?prefix=a,key=hunter2",
+            "redis://host/hunter2",
+            "redis://host hunter2",
+            "redis+unix:///:hunter2@/s",
+            "redis+unix:///s,auth=hunter2",
+            "hunter2://host",
+            "hunter2",
+            "./c,redis:hunter2@host",
+            "./c password=hunter2",
         ] {
             assert!(!refusal(spec).contains("hunter2"), "{}", refusal(spec));
-            assert!(!CacheSpec::conceal(spec).contains("hunter2"), "{spec}");
+            assert!(!(CacheSpec::conceal(spec) + &Address::conceal(spec)).contains("hunter2"), "{spec}");
         }
-        for spec in ["redis://:a@host;/tmp", "redis://host;dir:/home/a@b", "file://~/a;/home/a@b"] {
+        for spec in
+            ["redis://a,redis:7000", "redis://:a@host;/tmp", "redis://host;dir:/home/a@b", "file://~/a;/home/a@b"]
+        {
             parse(spec).unwrap();
         }
         assert!(refusal("redis://host?password=hunter2&ttl=5").contains("ttl: "));
@@ -454,6 +317,38 @@ mod tests {
         {
             parse(&format!("redis://host?password=a&required;{next}")).unwrap();
         }
+    }
+
+    #[test]
+    fn tiers_with_the_wrong_separator_are_refused_and_real_names_are_not() {
+        for spec in [
+            "./c,memory",
+            "./c memory",
+            "./c, Memory?max_bytes=1G",
+            "./c\tdefault",
+            "./c:memory",
+            "./c|memory",
+            "./c,memory,./d",
+            "dir:./c,memory",
+            "/a,/b",
+            "/a ~/b",
+            "/a:./b",
+            "./c,bundle:x",
+            "bundle:x,memory",
+            "redis://host,memory",
+            "unix:///s memory",
+        ] {
+            assert!(refusal(spec).contains("separate tiers with \";\""), "{spec}");
+        }
+        for spec in ["/my cache", "/a,b", "/in memory/c", "/a/memory", "/a, memory2", "/c++/lr=0.1,n=2", "/12:30"] {
+            assert_eq!(parse(spec).unwrap()[0].place, Place::Directory(spec.into()));
+        }
+        assert_eq!(parse("file:///c%2Cmemory").unwrap()[0].place, Place::Directory("/c,memory".into()));
+        let scratch = tempfile::tempdir().unwrap();
+        let real = scratch.path().join("shared memory");
+        assert!(refusal(real.to_str().unwrap()).contains("make that folder first"));
+        std::fs::create_dir(&real).unwrap();
+        assert_eq!(parse(real.to_str().unwrap()).unwrap()[0].place, Place::Directory(real));
     }
 
     #[test]

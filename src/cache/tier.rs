@@ -5,7 +5,8 @@
 
 use serde_json::Value as Json;
 
-use super::entry::{Digest, Entry, Item, Key};
+use super::changes::{History, Stamp};
+use super::entry::{Digest, Entry, Header, Item, Key, Version};
 use crate::error::{Error, Result, Status, error};
 use crate::sys::Interrupt;
 
@@ -14,6 +15,8 @@ pub(super) enum Found {
     Hit(Entry),
     /// A hit on an entry whose use the farther tiers have not seen lately, and which they might therefore evict.
     HitUnseen(Entry),
+    /// A hit that is to be compared with the farther tiers before it is served. Only memory keeps the last stamp.
+    Copy(Entry, Base, Stamp),
     Miss,
     Damaged,
 }
@@ -25,11 +28,79 @@ impl Found {
     }
 
     pub fn entry(self) -> Option<Entry> {
+        self.stored()?.entry
+    }
+
+    pub fn stored(self) -> Option<Stored> {
         match self {
-            Self::Hit(entry) | Self::HitUnseen(entry) => Some(entry),
+            Self::Hit(entry) | Self::HitUnseen(entry) => {
+                Some(Stored { is_current: true, ..Stored::whole(entry, Base::Unknown) })
+            }
+            Self::Copy(entry, base, _) => Some(Stored::whole(entry, base)),
             Self::Miss | Self::Damaged => None,
         }
     }
+}
+
+/// What the tiers behind an entry gave for its key when it was stored or last checked. For a copy, that is its own
+/// version.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Base {
+    Known(Version),
+    /// It was put through a spec that has no tier behind this one, or while they were down.
+    #[default]
+    Unknown,
+    /// The file system cannot keep a base, so the entry is taken for a copy.
+    Unsupported,
+}
+
+/// An entry as a tier holds it.
+pub(super) struct Stored {
+    pub version: Version,
+    pub value_size: usize,
+    pub base: Base,
+    /// Whether its tier saw no need to check it. Only the memory tier, which keeps stamps, is believed.
+    pub is_current: bool,
+    /// `None` if only its header was read.
+    pub entry: Option<Entry>,
+}
+
+impl Stored {
+    pub fn whole(entry: Entry, base: Base) -> Self {
+        Self { version: entry.version(), value_size: entry.value().len(), base, is_current: false, entry: Some(entry) }
+    }
+
+    pub fn from_header(start: &[u8], base: Base) -> Option<Self> {
+        Header::read(start).map(|Header { version, value_size, .. }| Self {
+            version,
+            value_size,
+            base,
+            is_current: false,
+            entry: None,
+        })
+    }
+}
+
+/// What a tier keeps beside an entry, as far as it can.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Origin<'a> {
+    pub base: Base,
+    pub stamp: Stamp,
+    /// For a copy, which is not stored if the key has been written since: it would undo a removal.
+    pub unless_changed: Option<&'a History>,
+}
+
+impl Origin<'_> {
+    pub fn is_outdated(&self) -> bool {
+        self.unless_changed.is_some_and(|history| !history.is_current())
+    }
+}
+
+/// A time in which an entry has not changed, in `identity::coarse_milliseconds`.
+#[derive(Clone, Copy)]
+pub(super) struct Quiet {
+    pub since: u64,
+    pub until: u64,
 }
 
 /// Why an entry is read.
@@ -59,8 +130,40 @@ pub(super) trait Tier: Send + Sync {
 
     fn read(&self, key: Key<'_>, purpose: Purpose, interrupt: &Interrupt) -> Result<Found>;
 
+    /// As `read`, but the value need not be read or checked.
+    fn probe(&self, key: Key<'_>, purpose: Purpose, interrupt: &Interrupt) -> Result<Option<Stored>> {
+        self.read(key, purpose, interrupt).map(Found::stored)
+    }
+
     /// Returns whether the entry was written.
-    fn write(&self, entry: &Entry, write: Write, interrupt: &Interrupt) -> Result<bool>;
+    fn write(&self, entry: &Entry, write: Write, origin: Origin<'_>, interrupt: &Interrupt) -> Result<bool>;
+
+    /// A time without changes that ends at `recent` or later, if the tier can tell for less than a probe costs.
+    fn quiet(&self, _key: Key<'_>, _recent: u64) -> Option<Quiet> {
+        None
+    }
+
+    /// Gives an entry a new base and stamp, if it still has this version.
+    fn confirm(&self, _key: Key<'_>, _version: Version, _base: Base, _stamp: Stamp) {}
+
+    /// Removes an entry if it still has this version.
+    fn remove_version(&self, _key: Key<'_>, _version: Version, _interrupt: &Interrupt) -> Result<()> {
+        Ok(())
+    }
+
+    /// Waits for writes that have passed their check of [`Origin::is_outdated`].
+    fn await_writers(&self, _interrupt: &Interrupt) {}
+
+    /// Finds out at once whether an outage is over.
+    fn reconnect(&self, _interrupt: &Interrupt) {}
+
+    /// The same number in every process that has this tier, as far as that can be told.
+    fn identity(&self) -> u64;
+
+    /// The eviction policy of each server that says what it has.
+    fn eviction_policies(&self, _interrupt: &Interrupt) -> Vec<String> {
+        Vec::new()
+    }
 
     /// Returns whether there was an entry.
     fn remove(&self, key: Key<'_>, interrupt: &Interrupt) -> Result<bool>;

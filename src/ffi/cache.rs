@@ -4,7 +4,7 @@ use std::ffi::{CString, c_char, c_void};
 use std::mem::MaybeUninit;
 
 use super::arguments::{
-    self, c_text, file_path, items, key_bytes, known_flags, optional_text, output, text, write_optional,
+    self, c_text, file_path, items, key_bytes, known_flags, optional_text, optional_word, output, text, write_optional,
 };
 use super::guard::guard;
 use super::handles::{self, Kind, Object, Typed, Vacancy};
@@ -12,6 +12,7 @@ use super::hold::{Hold, return_text};
 use crate::abi::*;
 use crate::cache::{Cache, Entry, Verdict};
 use crate::error::{Error, Result, Status, bail, error};
+use crate::flags::{CacheSpec, Value};
 use crate::sys::fork::Resettable;
 use crate::sys::room;
 
@@ -91,20 +92,22 @@ fn miss() -> Error {
 /// Opens a cache. `spec` lists its tiers, nearest first: `"memory;/var/cache/app?max_bytes=2GiB;redis://host/0"`.
 ///
 /// NULL takes `STOKER_CACHE`, else memory and the user's cache directory. A tier that cannot open is skipped with
-/// one warning and tried again later, unless it has the option `required`. `stoker_describe` lists the tiers.
+/// one warning and tried again later, unless it has the option `required`. `stoker_describe` lists the tiers. A path in
+/// the spec need not be UTF-8.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_open(spec: *const c_char, cache: *mut stoker_cache) -> stoker_status {
     guard(|| {
         // SAFETY: the caller's pointers are NULL or valid.
-        let (spec, cache) = unsafe { (optional_text(spec, "spec")?, output(cache, "cache")?) };
-        cache.write(handles::insert(Cache::open(spec)?)?);
+        let (spec, cache) = unsafe { (optional_word(spec, "spec")?, output(cache, "cache")?) };
+        cache.write(handles::insert(Cache::open(spec.and_then(CacheSpec::text_of).as_deref())?)?);
         Ok(())
     })
 }
 
 /// Stores a value in every writable tier, replacing what was under the key.
 ///
-/// A tier that fails is logged, and fails the call only if it is `required`.
+/// A tier that fails is logged, and fails the call only if it is `required`. One that is down is sent the value when it
+/// is back, as long as the cache is open: see `stoker_cache_flush`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_put(
     cache: stoker_cache,
@@ -121,7 +124,9 @@ pub unsafe extern "C" fn stoker_cache_put(
     })
 }
 
-/// Finds bytes that were put under a key, or returns `STOKER_MISS`.
+/// Finds the bytes that were last put under a key, or returns `STOKER_MISS`.
+///
+/// A change on this machine is seen at once, and one on another within the spec's `max_stale`, which is 5 s by default.
 ///
 /// The value is read-only, is aligned as by `malloc`, and lives until `hold` is released. If the spec says
 /// `fail_on_miss`, a miss is `STOKER_E_NOT_FOUND`.
@@ -243,7 +248,8 @@ pub unsafe extern "C" fn stoker_cache_set_result(
 
 /// Removes an entry from every writable tier. Returns `STOKER_MISS` if none had it.
 ///
-/// If a tier is down or refuses, the entry may still be there: the other tiers are tried, and the call fails.
+/// If a tier is down or refuses, the entry may still be there: the other tiers are tried, and the call fails. A tier
+/// that is down is sent the removal when it is back.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_remove(
     cache: stoker_cache,
@@ -311,6 +317,7 @@ pub unsafe extern "C" fn stoker_cache_list(
 /// Removes a category, or with NULL everything, from the writable tiers. `count` may be NULL.
 ///
 /// If a tier is down or refuses, entries may remain: the other tiers are cleared, and the call fails with no count.
+/// A tier that is down is cleared when it is back.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_clear(
     cache: stoker_cache,
@@ -325,9 +332,10 @@ pub unsafe extern "C" fn stoker_cache_clear(
     })
 }
 
-/// Returns once this process's changes to directories are on the disk, where they survive a power cut.
+/// Returns once this process's changes have reached every tier, and those to directories would survive a power cut.
 ///
-/// Gives `STOKER_E_IO` if that fails, or if a put since the last flush reached neither a directory nor Redis.
+/// Gives `STOKER_E_IO` if that fails, as it does while changes wait for a tier that is down. It also does so, once, if
+/// such changes were dropped, or if a put since the last flush reached neither a directory nor Redis.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_cache_flush(cache: stoker_cache) -> stoker_status {
     guard(|| handles::borrow::<Cache>(cache)?.flush())

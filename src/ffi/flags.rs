@@ -2,10 +2,11 @@
 
 use std::ffi::c_char;
 
-use super::arguments::{optional_text, text, write_optional};
+use super::arguments::{optional_word, text, write_optional};
 use super::guard::guard;
 use super::hold::return_text;
 use crate::abi::{stoker_handle, stoker_status};
+use crate::error::error;
 use crate::{flags, log};
 
 /// Sets a flag, overriding the environment. A NULL `value` undoes that.
@@ -15,8 +16,13 @@ use crate::{flags, log};
 /// keep the values that they were made with, except channels, which take the new ones.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_flag_set(name: *const c_char, value: *const c_char) -> stoker_status {
-    // SAFETY: the caller's pointers are NULL or C strings.
-    guard(|| unsafe { log::set_flag(text(name, "name")?, optional_text(value, "value")?) })
+    guard(|| {
+        // SAFETY: the caller's pointers are NULL or C strings.
+        let (name, value) = unsafe { (text(name, "name")?, optional_word(value, "value")?) };
+        let flag = flags::find(name)?;
+        let value = value.map(|value| flag.text_of(value)).transpose();
+        log::set_flag(name, value.map_err(|why| error!(Argument, "flag {}: {why}", flag.name))?.as_deref())
+    })
 }
 
 /// Reads a flag as text, which lives until `hold` is released. Booleans read `"true"` or `"false"`.

@@ -4,16 +4,19 @@
 //! variable, its default. An empty variable counts as unset, and a bad one is passed over and listed by
 //! [`problems`]. This module never logs: `log::set_flag` and `log::report_flag_problems` do that for it.
 
-mod cache_spec;
+pub(crate) mod cache_spec;
 mod folders;
 mod operator_types;
 mod quantity;
 mod secret;
+#[cfg_attr(not(feature = "redis"), allow(dead_code, reason = "a URL is still read, to be shown safely"))]
+pub(crate) mod server_url;
 mod table;
 mod value;
 
 use std::collections::BTreeMap;
 use std::env;
+use std::ffi::OsStr;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering::*};
 
@@ -82,6 +85,7 @@ pub struct Definition {
     pub group: Option<&'static Definition>,
     respell: fn(&str) -> Result<String, String>,
     conceal: fn(&str) -> String,
+    text_of: fn(&OsStr) -> Option<String>,
 }
 
 /// A flag whose values are `T`.
@@ -117,6 +121,7 @@ impl<T: Value> Flag<T> {
             group,
             respell,
             conceal: T::conceal,
+            text_of: T::text_of,
         };
         Self { definition, _type: PhantomData }
     }
@@ -172,7 +177,12 @@ impl Definition {
 
     fn variable(&self) -> Option<Result<String, String>> {
         let text = env::var_os(self.name).filter(|text| !text.is_empty())?;
-        Some(text.to_str().ok_or_else(|| "its value is not UTF-8".to_owned()).and_then(self.respell))
+        Some(self.text_of(&text).and_then(|text| (self.respell)(&text)))
+    }
+
+    /// A value as text. Only some types take bytes that are not UTF-8.
+    pub(crate) fn text_of(&self, value: &OsStr) -> Result<String, String> {
+        (self.text_of)(value).ok_or_else(|| "its value is not UTF-8".to_owned())
     }
 }
 
@@ -194,6 +204,8 @@ pub fn find(name: &str) -> Result<&'static Definition> {
     let upper = name.trim().to_ascii_uppercase().replace('-', "_");
     let full = format!("STOKER_{}", upper.strip_prefix("STOKER_").unwrap_or(&upper));
     let found = all().iter().find(|flag| flag.name == full);
+    // It may be a whole `NAME=value`, with a password.
+    let name = if cache_spec::is_plain(name) { name } else { server_url::HIDDEN };
     found.copied().ok_or_else(|| error!(NotFound, "there is no flag {name:?}; did you mean {}?", nearest_name(&full)))
 }
 

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use super::{CacheSpec, Value};
+use super::Value;
+use super::server_url::{CONNECTION_OPTIONS, HIDDEN, SCHEMES, ServerUrl, UrlOption, parse_options};
 
 /// Text that is never shown.
 #[derive(Clone, PartialEq, Eq)]
@@ -16,7 +17,7 @@ impl Value for Secret {
     }
 
     fn conceal(text: &str) -> String {
-        if text.is_empty() { String::new() } else { "***".to_owned() }
+        if text.is_empty() { String::new() } else { HIDDEN.to_owned() }
     }
 }
 
@@ -38,7 +39,32 @@ impl Value for Address {
     }
 
     fn conceal(text: &str) -> String {
-        CacheSpec::conceal(text)
+        match Self::parts(text) {
+            _ if text.is_empty() => String::new(),
+            Ok((url, true, options)) if options.is_empty() => url.nodes(),
+            Ok((url, _, options)) => url.shown_with(&options),
+            Err(_) => HIDDEN.to_owned(),
+        }
+    }
+}
+
+impl Address {
+    /// The server, whether it is an embedded one, and the options. No message repeats any of the text.
+    pub(crate) fn parts(text: &str) -> Result<(ServerUrl, bool, Vec<UrlOption<'_>>), String> {
+        let (address, options) = text.split_once('?').unwrap_or((text, ""));
+        let url = address.split_once(':').filter(|(_, rest)| rest.starts_with('/'));
+        let has_port = address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+        let server = match url.map(|(scheme, rest)| (scheme.to_ascii_lowercase(), rest)) {
+            Some((_, rest)) if rest.contains("://") => None,
+            Some((scheme, rest)) if SCHEMES.contains(&scheme.as_str()) => Some(ServerUrl::parse(&scheme, rest)?),
+            None if has_port && !address.contains(['@', ',']) => {
+                ServerUrl::parse("redis", &format!("//{address}")).ok()
+            }
+            _ => None,
+        };
+        let server = server.ok_or("write HOST:PORT for an embedded server, or a URL such as redis://HOST")?;
+        let known = [&["prefix", "ttl"], CONNECTION_OPTIONS].concat();
+        Ok((server, url.is_none(), parse_options(options.split('&'), &known)?))
     }
 }
 

@@ -1,5 +1,6 @@
 //! The types that a flag can have, read as people type them.
 
+use std::ffi::OsStr;
 use std::fmt;
 
 /// A type of flag.
@@ -13,6 +14,11 @@ pub trait Value: Sized + fmt::Display {
     /// A value's text with its secrets hidden, for types that can hold any.
     fn conceal(text: &str) -> String {
         text.to_owned()
+    }
+
+    /// Text that means the same as bytes in any encoding, if there is any.
+    fn text_of(typed: &OsStr) -> Option<String> {
+        typed.to_str().map(str::to_owned)
     }
 }
 

@@ -39,7 +39,7 @@ pub(super) struct Route {
 impl Link {
     pub fn new(place: &Place, namespace: &str, attempt: &str, name: &str) -> Self {
         // Members who heard each other across databases would not see each other's keys.
-        let database = place.settings.database;
+        let database = place.settings.url.database;
         let database = if database == 0 { String::new() } else { format!("{database}/") };
         let whole_name = format!("{database}{}:{namespace}{}:{attempt}{name}", namespace.len(), attempt.len());
         let digest = blake3::hash(whole_name.as_bytes()).to_hex();

@@ -1,22 +1,21 @@
 //! Where a group meets, from an address or from what a launcher has set.
 
 use std::env;
+use std::ffi::OsStr;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use percent_encoding::percent_decode_str;
-
 use super::server::{Server, ServerOptions};
 use crate::error::{Result, Status, bail, error};
-use crate::flags::{self, nearest, parse_duration};
-use crate::redis::{Node, SCHEMES, Settings};
+use crate::flags::server_url::{decoded, duration};
+use crate::flags::{self, Address};
+use crate::redis::{Node, Settings};
 use crate::sys::fork::PerProcess;
 use crate::sys::lock::Mutex;
 
 /// `MASTER_PORT` itself belongs to the launcher's or the framework's own store, and the next few to other jobs'.
 const PORT_OFFSET: u16 = 314;
 const LONGEST_TEXT: usize = 255;
-const OPTIONS: &[&str] = &["prefix", "ttl", "timeout", "user", "password", "db", "ca_file", "cert_file", "key_file"];
 
 pub(super) struct Place {
     pub settings: Settings,
@@ -80,49 +79,31 @@ impl Place {
         let mut place = Self::parse(&server).map_err(|why| error!(Argument, "the server's address: {why}"))?;
         // The flag is for embedded servers, and is never sent to a Redis that has a password of its own, or none.
         if let Some(token) = token(if place.embedded { given_token } else { given_token.or(Some("")) })? {
-            place.settings.set("password", &token).map_err(|why| error!(Argument, "the token: {why}"))?;
+            place.settings.set("password", token.as_ref()).map_err(|why| error!(Argument, "the token: {why}"))?;
         }
         Ok(Self { launched: is_launched, duty, ..place })
     }
 
     /// No message repeats any of the text: it may be a password.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let (address, options) = text.split_once('?').unwrap_or((text, ""));
-        let url = address.split_once(':').filter(|(_, rest)| rest.starts_with('/'));
-        let has_port = address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-        let settings = match url.map(|(scheme, rest)| (scheme.to_ascii_lowercase(), rest)) {
-            Some((_, rest)) if rest.contains("://") => None,
-            Some((scheme, rest)) if SCHEMES.contains(&scheme.as_str()) => Some(Settings::parse(&scheme, rest)?),
-            None if has_port && !address.contains(['@', ',']) => Settings::parse("redis", &format!("//{address}")).ok(),
-            _ => None,
-        };
-        let settings = settings.ok_or("write HOST:PORT for an embedded server, or a URL such as redis://HOST")?;
-        let ttl = Duration::from_secs(3600);
-        let mut place =
-            Self { settings, prefix: "stoker:".into(), ttl, embedded: url.is_none(), launched: false, duty: None };
-        for (number, option) in (1..).zip(options.split('&').filter(|option| !option.trim().is_empty())) {
-            let (name, value) = option.split_once('=').unwrap_or((option, ""));
-            let name = name.trim().to_ascii_lowercase();
-            if !OPTIONS.contains(&name.as_str()) {
-                let (known, guess) = (OPTIONS.join(", "), nearest(&name, OPTIONS.iter().copied()));
-                return Err(format!("option {number} is not one of {known}; did you mean {guess:?}?"));
-            }
-            if name != "password" && flags::CacheSpec::runs_into_a_password(value) {
-                return Err(format!("{name} runs on into a password; separate options with \"&\""));
-            }
-            let value = percent_decode_str(value.trim()).decode_utf8_lossy();
-            place.set(&name, &value).map_err(|why| format!("{name}: {why}"))?;
+        let (url, embedded, options) = Address::parts(text)?;
+        let (settings, ttl) = (Settings::new(url), Duration::from_secs(3600));
+        let mut place = Self { settings, prefix: "stoker:".into(), ttl, embedded, launched: false, duty: None };
+        for option in options {
+            let value = decoded(option.value.unwrap_or_default());
+            place.set(option.name, &value).map_err(|why| format!("{}: {why}", option.name))?;
         }
         Ok(place)
     }
 
-    fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
+    fn set(&mut self, name: &str, value: &OsStr) -> Result<(), String> {
+        let text = value.to_string_lossy();
         let sensible = Duration::from_secs(1)..=Duration::from_secs(365 * 86400);
         match name {
-            "prefix" if value.len() > LONGEST_TEXT => return Err(format!("it may have at most {LONGEST_TEXT} bytes")),
-            "prefix" => self.prefix = value.to_owned(),
+            "prefix" if text.len() > LONGEST_TEXT => return Err(format!("it may have at most {LONGEST_TEXT} bytes")),
+            "prefix" => self.prefix = text.into_owned(),
             "ttl" => {
-                let ttl = Some(parse_duration(value)?).filter(|ttl| sensible.contains(ttl));
+                let ttl = Some(duration(&text)?).filter(|ttl| sensible.contains(ttl));
                 self.ttl = ttl.ok_or("it must be from a second to a year")?
             }
             _ => self.settings.set(name, value)?,
@@ -148,7 +129,7 @@ fn launched(token: Option<String>, rank: Option<u32>) -> Result<(String, Option<
     let bare = master.trim_matches(['[', ']']);
     let is_address = bare.split_once('%').map_or(bare, |(address, _zone)| address).parse::<IpAddr>().is_ok();
     if !is_address && bare.contains([':', '/', '@', '?', ',', ' ']) {
-        bail!(Argument, "MASTER_ADDR is {master:?}; write only a host's name or address, with no scheme or port");
+        bail!(Argument, "MASTER_ADDR is not a host; write only a host's name or address, with no scheme or port");
     }
     let master = bare;
     let (here, everywhere) = (launcher_number("LOCAL_WORLD_SIZE")?, launcher_number("WORLD_SIZE")?);

@@ -194,14 +194,14 @@ impl Connection {
             }
             done => done.map(drop),
         };
-        let password = settings.password.as_deref().unwrap_or_default().as_bytes();
-        match &settings.user {
-            Some(user) => prepare(&[b"AUTH", user.as_bytes(), password], "the user and password")?,
+        let password = settings.url.password.as_deref().unwrap_or_default().as_encoded_bytes();
+        match &settings.url.user {
+            Some(user) => prepare(&[b"AUTH", user.as_encoded_bytes(), password], "the user and password")?,
             None if !password.is_empty() => prepare(&[b"AUTH", password], "the password")?,
             None => {}
         }
-        if settings.database != 0 {
-            prepare(&[b"SELECT", settings.database.to_string().as_bytes()], "the database's number")?;
+        if settings.url.database != 0 {
+            prepare(&[b"SELECT", settings.url.database.to_string().as_bytes()], "the database's number")?;
         }
         Ok(connection)
     }
@@ -246,6 +246,27 @@ impl Connection {
         let reply = self.with_socket(interrupt, |socket| {
             send(&mut *socket, commands).and_then(|()| receive(socket, commands.len()))
         });
+        self.judge(reply)
+    }
+
+    /// Sends a query and a command together, and reads both replies even if one is a refusal.
+    pub fn run_after(
+        &mut self,
+        query: &[&[u8]],
+        answer: &mut Value,
+        command: &[&[u8]],
+        interrupt: &Interrupt,
+    ) -> Result<Value, Fault> {
+        let reply = self.with_socket(interrupt, |socket| {
+            send(&mut *socket, &[query, command])?;
+            let mut from = BufReader::new(socket);
+            *answer = receive_one(&mut from)?;
+            receive_one(&mut from)
+        });
+        self.judge(reply)
+    }
+
+    fn judge(&mut self, reply: io::Result<Value>) -> Result<Value, Fault> {
         let reply = reply.map_err(|cause| self.with_remedy(cause))?;
         self.unproven = false;
         match reply {

@@ -20,12 +20,13 @@ use std::time::Duration;
 
 pub use connection::Fault;
 pub use redis::Value;
-pub use settings::{Node, SCHEMES, Settings};
+pub use settings::Settings;
 pub use subscription::{Push, Subscription};
 
 use self::connection::Connection;
 use self::routes::Routes;
 use crate::error::{Error, Result, error};
+pub use crate::flags::server_url::Node;
 use crate::sys::fork::PerProcess;
 use crate::sys::lock::Mutex;
 use crate::sys::{Deadline, Interrupt, thread};
@@ -71,6 +72,16 @@ impl Session<'_> {
             self.connection.run(&[b"ASKING"], self.interrupt)?;
         }
         self.connection.run(command, self.interrupt)
+    }
+
+    /// As `run`, with a query that goes first in the same round trip. Its reply, which is no array, goes in `answer`.
+    pub fn run_after(&mut self, query: &[&[u8]], answer: &mut Value, command: &[&[u8]]) -> Result<Value, Fault> {
+        if self.asking {
+            *answer = self.run(query)?;
+            return self.run(command);
+        }
+        self.commands += 1;
+        self.connection.run_after(query, answer, command, self.interrupt)
     }
 
     /// Sends two or more commands in one round trip, and gives the last one's reply, which alone may be an array.
@@ -181,6 +192,15 @@ impl Client {
         })
     }
 
+    /// Tries the server now, where an outage would otherwise last until our thread's next attempt.
+    pub fn end_outage_if_over(&self, interrupt: &Interrupt) -> bool {
+        let is_over = self.check_no_outage().is_ok() || self.discover(interrupt).is_ok();
+        if is_over {
+            self.state().lock().outage = None;
+        }
+        is_over
+    }
+
     fn check_no_outage(&self) -> Result<()> {
         self.state().lock().outage.clone().map_or(Ok(()), Err)
     }
@@ -204,7 +224,7 @@ impl Client {
             return Ok(connection);
         }
         let mut tls = self.state().lock().tls.clone();
-        if self.settings().tls && tls.is_none() {
+        if self.settings().url.tls && tls.is_none() {
             tls = Some(tls::configure(self.settings())?);
             self.state().lock().tls.clone_from(&tls);
         }
@@ -241,7 +261,7 @@ impl Client {
             })
         };
         let ask_for_routes = |node| ask(node, &[b"CLUSTER", b"SLOTS"]).map(|slots| Routes::new(slots, node));
-        let seeds = &self.settings().seeds;
+        let seeds = &self.settings().url.seeds;
         let known = self.state().lock().routes.as_ref().map(|routes| routes.primaries.clone()).unwrap_or_default();
         let mut routes = ask_for_routes(&seeds[0]);
         for node in seeds[1..].iter().chain(known.iter().filter(|node| !seeds.contains(node))) {
@@ -285,8 +305,7 @@ fn await_recovery(client: &Weak<Shared>) {
     let (never, mut pause) = (Interrupt::default(), FIRST_PROBE);
     while never.sleep(Deadline::after(pause)) {
         let Some(client) = client.upgrade().map(Client) else { return };
-        if client.discover(&never).is_ok() {
-            client.state().lock().outage = None;
+        if client.end_outage_if_over(&never) {
             return;
         }
         // A certificate may be what is wrong, and may have been renewed.

@@ -21,7 +21,8 @@ fn read_pem<T: PemObject>(option: &str, path: &Path) -> io::Result<Vec<T>> {
         // The parser's own message can quote the file, which may be a private key.
         objects.ok().filter(|objects| !objects.is_empty()).ok_or(io::Error::other("it is not a PEM file of that kind"))
     };
-    read().map_err(|cause| io::Error::other(format!("{option} {path:?}: {cause}")))
+    // So may the option's value be, where it was taken for the key itself.
+    read().map_err(|cause| io::Error::other(format!("{option}: {cause}")))
 }
 
 /// A managed cluster may name its nodes by address, and give them all one certificate, for the name that users know.
@@ -82,7 +83,7 @@ pub(super) fn configure(settings: &Settings) -> io::Result<Arc<ClientConfig>> {
     let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build();
     let usual = usual.map_err(|_| io::Error::other("no certificate authority is known; name one in ca_file"))?;
     let host = |seed: &Node| if let Node::Tcp(host, _) = seed { host.clone().try_into().ok() } else { None };
-    let verifier = Verifier { usual, given: settings.seeds.iter().filter_map(host).collect() };
+    let verifier = Verifier { usual, given: settings.url.seeds.iter().filter_map(host).collect() };
     let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let builder = builder.map_err(io::Error::other)?.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
     let config = match (&settings.cert_file, &settings.key_file) {

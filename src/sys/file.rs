@@ -339,6 +339,40 @@ impl<Fd: AsRawFd> File<Fd> {
         stamp(|times| unsafe { libc::futimens(self.0.as_raw_fd(), times) })
     }
 
+    /// Whether it is on one of the usual file systems that no other machine can change.
+    pub fn is_local(&self) -> bool {
+        // ext4, XFS, Btrfs, F2FS, ZFS, tmpfs and overlayfs.
+        const LOCAL: [u32; 7] = [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010, 0x2fc1_2fc1, 0x0102_1994, 0x794c_7630];
+        let mut facts = MaybeUninit::<libc::statfs>::uninit();
+        // SAFETY: the struct is writable, and is read only if the call has filled it.
+        unsafe {
+            libc::fstatfs(self.0.as_raw_fd(), facts.as_mut_ptr()) == 0
+                && LOCAL.contains(&(facts.assume_init().f_type as u32))
+        }
+    }
+
+    /// An extended attribute that holds one number. A file system that has none gives `ErrorKind::Unsupported`.
+    pub fn attribute(&self, name: &CStr) -> io::Result<Option<u64>> {
+        fault::check("sys.file.attribute")?;
+        let mut bytes = [0u8; 8];
+        // SAFETY: the name is a C string, and the buffer is writable for its length.
+        let size =
+            unsafe { libc::fgetxattr(self.0.as_raw_fd(), name.as_ptr(), bytes.as_mut_ptr().cast(), bytes.len()) };
+        match checked(size) {
+            Err(cause) if matches!(cause.raw_os_error(), Some(libc::ENODATA | libc::ERANGE)) => Ok(None),
+            size => Ok((size? == 8).then_some(u64::from_le_bytes(bytes))),
+        }
+    }
+
+    /// Sets what `attribute` reads.
+    pub fn set_attribute(&self, name: &CStr, number: u64) -> io::Result<()> {
+        fault::check("sys.file.attribute")?;
+        let bytes = number.to_le_bytes();
+        // SAFETY: the name is a C string, and the buffer is readable for its length.
+        checked(unsafe { libc::fsetxattr(self.0.as_raw_fd(), name.as_ptr(), bytes.as_ptr().cast(), bytes.len(), 0) })
+            .map(drop)
+    }
+
     /// Waits until the file, or the folder's list of names, is on the disk.
     pub fn sync(&self) -> io::Result<()> {
         fault::check("sys.file.sync")?;
@@ -433,6 +467,15 @@ pub fn names(folder: &Path) -> io::Result<Vec<OsString>> {
         Err(cause) if is_gone(&cause) => Ok(Vec::new()),
         Err(cause) => Err(cause),
     }
+}
+
+/// Whether an error means that a whole file system is out of reach, as NFS is when a soft mount times out.
+pub fn is_outage(cause: &io::Error) -> bool {
+    use libc::{
+        ECONNREFUSED, EHOSTDOWN, EHOSTUNREACH, EIO, ENETDOWN, ENETUNREACH, ENOTCONN, ENOTDIR, ESTALE, ETIMEDOUT,
+    };
+    let network = [ECONNREFUSED, EHOSTDOWN, EHOSTUNREACH, ENETDOWN, ENETUNREACH, ENOTCONN, ETIMEDOUT];
+    cause.raw_os_error().is_some_and(|errno| network.contains(&errno) || [EIO, ENOTDIR, ESTALE].contains(&errno))
 }
 
 /// Whether an error means that the file is not there, or on NFS no longer is.

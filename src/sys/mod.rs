@@ -23,6 +23,7 @@ pub mod listener;
 pub mod loader;
 pub mod lock;
 pub mod machine;
+pub mod machine_words;
 pub mod map;
 pub mod memory;
 #[cfg(feature = "redis")]

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use clap::Subcommand;
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value as Json, json};
 use stoker::cache::{Cache, Item, Verdict};
+use stoker::flags::{CacheSpec, Value};
 use stoker::{Error, Result, Status};
 
 use crate::Report;
@@ -14,7 +16,7 @@ use crate::Report;
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The cache's tiers, as in "/var/cache/app;redis://host" [default: $STOKER_CACHE, else the user's cache]
-    #[arg(long, value_name = "SPEC", global = true, value_parser = spec)]
+    #[arg(long, value_name = "SPEC", global = true, value_parser = spec())]
     cache: Option<String>,
 
     #[command(subcommand)]
@@ -57,8 +59,11 @@ struct Only {
 }
 
 /// A blank one is most likely a script's unset variable, and must not stand for the user's own cache.
-pub fn spec(text: &str) -> Result<String, &'static str> {
-    (!text.trim().is_empty()).then(|| text.to_owned()).ok_or("it is blank; leave it out to use the default cache")
+pub fn spec() -> impl TypedValueParser<Value = String> {
+    OsStringValueParser::new().try_map(|typed| {
+        let text = CacheSpec::text_of(&typed).filter(|text| !text.trim().is_empty());
+        text.ok_or("it is blank; leave it out to use the default cache")
+    })
 }
 
 pub fn run(arguments: Arguments) -> Result<Report> {

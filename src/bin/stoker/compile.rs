@@ -22,7 +22,7 @@ pub struct Arguments {
     #[arg(short, long)]
     output: Option<PathBuf>,
     /// The cache's tiers [default: $STOKER_CACHE, else the user's cache]
-    #[arg(long, value_name = "SPEC", value_parser = crate::cache::spec)]
+    #[arg(long, value_name = "SPEC", value_parser = crate::cache::spec())]
     cache: Option<String>,
     /// The host's compiler [default: $CC, else cc]
     #[arg(long)]

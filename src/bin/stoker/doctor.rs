@@ -169,12 +169,29 @@ impl Findings {
         };
         let _ = (cache.get("stoker.doctor", b""), cache.put("stoker.doctor", b"", b""), cache.flush());
         let _ = cache.remove("stoker.doctor", b"");
-        let found = cache.describe();
-        for tier in items(&found["tiers"]) {
-            let (kind, location) = (plain(&tier["type"]), tier["location"].as_str().unwrap_or_default());
+        let mut found = cache.describe();
+        for (tier, policies) in found["tiers"].as_array_mut().into_iter().flatten().zip(cache.eviction_policies()) {
+            let (kind, location) = (plain(&tier["type"]), tier["location"].as_str().unwrap_or_default().to_owned());
             self.line(&kind, format_args!("{location}{}", if tier["read_only"] == true { " (read-only)" } else { "" }));
             if let Some(error) = tier["last_error"].as_str() {
                 self.problem("cache", &format!("the {kind} tier {location}: {error}"), REMEDY);
+            }
+            let never_evicts = |policy: &&String| {
+                *policy == "noeviction" || (policy.starts_with("volatile-") && tier["ttl_ms"].is_null())
+            };
+            if let Some(policy) = policies.iter().find(never_evicts).filter(|_| tier["read_only"] == false) {
+                let problem = format!(
+                    "the {kind} tier {location} cannot evict entries under maxmemory-policy {policy}, so once it is \
+                     full it refuses every put, and groups on it fail"
+                );
+                let remedy = match policy.as_str() {
+                    "noeviction" => "give the server a maxmemory, and the maxmemory-policy volatile-lru or allkeys-lru",
+                    _ => "leave ttl=none out of its spec, or give the server the maxmemory-policy allkeys-lru",
+                };
+                self.problem("cache", &format!("{problem}; {remedy}"), remedy);
+            }
+            if kind == "redis" {
+                tier["eviction_policies"] = json!(policies);
             }
             if tier["needs_trust"] == true {
                 let problem = format!("the {kind} tier {location} is not used for code, as other users can write it");

@@ -11,6 +11,7 @@ use std::error::Error;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{Parser, Subcommand};
 
 /// Inspects this machine and its devices, compiles sources, and manages Stoker's caches.
@@ -80,8 +81,20 @@ fn run(arguments: Arguments) -> Result<bool, Box<dyn Error>> {
     Ok(report?.passed)
 }
 
+/// An argument in the wrong place may be a spec with a password, so only a plain word is repeated.
+fn without_secrets(mut error: clap::Error) -> clap::Error {
+    let is_plain = |word: &str| word.chars().all(|c| c.is_ascii_alphanumeric() || " \t._-<>[]".contains(c));
+    for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand] {
+        if matches!(error.get(kind), Some(ContextValue::String(word)) if !is_plain(word)) {
+            error.insert(kind, ContextValue::String("***".to_owned()));
+            error.remove(ContextKind::Suggested);
+        }
+    }
+    error
+}
+
 fn main() -> ExitCode {
-    match run(Arguments::parse()) {
+    match run(Arguments::try_parse().unwrap_or_else(|error| without_secrets(error).exit())) {
         Ok(passed) => ExitCode::from(u8::from(!passed)),
         Err(error) => {
             let _ = writeln!(io::stderr(), "stoker: {error}");

@@ -36,6 +36,12 @@ impl Layout {
         Self { ledger: home.join("ledger"), work: home.join("work"), root, home, umask }
     }
 
+    /// Tells our folder from others, however its path is spelt. It fails if the folder cannot be entered.
+    pub fn identity(&self) -> io::Result<u64> {
+        let (device, inode) = Facts::of_target(&self.home.join("."))?.identity;
+        Ok(xxhash_rust::xxh3::xxh3_64_with_seed(&inode.to_le_bytes(), device))
+    }
+
     pub fn shard(&self, shard: u8) -> PathBuf {
         self.home.join(format!("{shard:02x}"))
     }

@@ -7,22 +7,27 @@ mod claim;
 mod eviction;
 mod layout;
 mod ledger;
+mod quiet;
 mod unsynced;
 
+use std::ffi::CStr;
 use std::io::{self, ErrorKind};
 use std::mem::MaybeUninit;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use serde_json::{Value as Json, json};
+use xxhash_rust::xxh3::xxh3_64;
 
 use self::eviction::Eviction;
 use self::layout::Layout;
 use self::ledger::{Ledger, Usage, WORK};
+use self::quiet::QuietShards;
 use self::unsynced::Unsynced;
-use super::entry::{self, Digest, Entry, Item, Key};
-use super::tier::{Claim, Found, Purpose, Tier, Visitor, Write, too_large};
-use crate::error::{Error, Result, bail, error};
+use super::changes::Stamp;
+use super::entry::{self, Digest, Entry, HEADER_SIZE, Item, Key, Version};
+use super::tier::{Base, Claim, Found, Origin, Purpose, Quiet, Stored, Tier, Visitor, Write, too_large};
+use crate::error::{Error, Result, Status, bail, error};
 use crate::sys::Interrupt;
 use crate::sys::file::{self, Facts, File, Umask};
 use crate::sys::fork::Resettable;
@@ -31,6 +36,8 @@ use crate::sys::fork::Resettable;
 const FIRST_READ: usize = 8 << 10;
 /// An entry above this size is written with the ledger unlocked, so that other writers need not wait for it.
 const LARGE: u64 = 64 << 10;
+/// The extended attribute that holds an entry's [`Base`].
+const BASE: &CStr = c"user.stoker.base";
 
 pub(super) struct Directory {
     layout: Layout,
@@ -39,9 +46,13 @@ pub(super) struct Directory {
     must_exist: bool,
     /// Whether the spec vouches for everyone who can write here.
     vouched_for: bool,
+    /// Whether there are tiers behind it.
+    holds_copies: bool,
+    identity: AtomicU64,
     opened: AtomicBool,
     ledger_stuck: AtomicBool,
     eviction: Resettable<Option<Eviction>>,
+    quiet: QuietShards,
     unsynced: Unsynced,
 }
 
@@ -55,8 +66,10 @@ impl Temporary {
         Ok((Self(Some(path)), file))
     }
 
-    fn fill(file: File, entry: &Entry) -> io::Result<()> {
+    fn fill(file: File, entry: &Entry, base: Base) -> io::Result<()> {
         file.write(0, entry.encoded())?;
+        // A copy that lacked its base would outlive a removal from the farther tiers.
+        set_base(&file, base)?;
         let _ = file.touch();
         file.close()
     }
@@ -98,6 +111,28 @@ fn persistently<T>(mut step: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     step()
 }
 
+fn base_of(file: &File) -> io::Result<Base> {
+    match file.attribute(BASE) {
+        Err(cause) if cause.kind() == ErrorKind::Unsupported => Ok(Base::Unsupported),
+        base => Ok(base?.map_or(Base::Unknown, |version| Base::Known(Version(version)))),
+    }
+}
+
+fn set_base(file: &File, base: Base) -> io::Result<()> {
+    let Base::Known(version) = base else { return Ok(()) };
+    file.set_attribute(BASE, version.0).or_else(|e| if e.kind() == ErrorKind::Unsupported { Ok(()) } else { Err(e) })
+}
+
+fn read_header(file: &File, base: Base) -> io::Result<Option<Stored>> {
+    Ok(Stored::from_header(file.read_some(0, &mut [MaybeUninit::uninit(); HEADER_SIZE])?, base))
+}
+
+/// The entry at a path, if it has this version.
+fn open_version(path: &Path, version: Version) -> Option<File> {
+    let file = File::open_quietly(path).ok()?;
+    (read_header(&file, Base::Unknown).ok()??.version == version).then_some(file)
+}
+
 fn read_entry(file: &File) -> io::Result<Option<Entry>> {
     let mut buffer = [MaybeUninit::uninit(); FIRST_READ];
     let start = file.read_some(0, &mut buffer)?;
@@ -112,8 +147,10 @@ fn read_entry(file: &File) -> io::Result<Option<Entry>> {
 }
 
 impl Directory {
-    pub fn new(root: PathBuf, settings: &super::spec::Settings) -> Self {
+    pub fn new(root: PathBuf, settings: &super::spec::Settings, holds_copies: bool) -> Self {
         Self {
+            holds_copies,
+            identity: xxh3_64(root.as_os_str().as_encoded_bytes()).into(),
             layout: Layout::new(root, settings.umask.unwrap_or(Umask::PRIVATE)),
             limits: Usage { bytes: settings.max_bytes, entries: settings.max_entries },
             read_only: settings.read_only,
@@ -122,8 +159,15 @@ impl Directory {
             opened: AtomicBool::new(false),
             ledger_stuck: AtomicBool::new(false),
             eviction: Resettable::default(),
+            quiet: QuietShards::default(),
             unsynced: Unsynced::new(),
         }
+    }
+
+    /// One call's error, unless the folder itself is out of reach. A bad disk block also gives `EIO`.
+    fn failure(&self, error: Error, cause: &io::Error) -> Error {
+        let is_down = file::is_outage(cause) && file::names(&self.layout.work).is_err_and(|e| file::is_outage(&e));
+        if is_down { Error::new(Status::Unavailable, error.message()) } else { error }
     }
 
     fn ledger(&self, interrupt: &Interrupt) -> io::Result<Ledger> {
@@ -140,7 +184,10 @@ impl Directory {
             if key.is_code() && !self.vouched_for && file.facts()?.others_can_write() {
                 return Ok(Found::Damaged);
             }
-            let found = Found::checked(read_entry(&file)?, key);
+            let found = match Found::checked(read_entry(&file)?, key) {
+                Found::Hit(entry) if self.holds_copies => Found::Copy(entry, base_of(&file)?, Stamp::default()),
+                found => found,
+            };
             if purpose == Purpose::Use && !self.read_only {
                 let _ = file.touch();
             }
@@ -152,7 +199,14 @@ impl Directory {
         })
     }
 
-    fn store(&self, entry: &Entry, write: Write, eviction: &mut Eviction, interrupt: &Interrupt) -> io::Result<bool> {
+    fn store(
+        &self,
+        entry: &Entry,
+        write: Write,
+        origin: Origin<'_>,
+        eviction: &mut Eviction,
+        interrupt: &Interrupt,
+    ) -> io::Result<bool> {
         let (layout, digest, size) = (&self.layout, entry.key().digest(), entry.encoded().len() as u64);
         let (path, line) = (layout.entry(digest), digest.first_byte().into());
         if write == Write::IfAbsent && Facts::of(&path).is_ok() {
@@ -171,13 +225,13 @@ impl Directory {
             let _ = alive.try_lock();
             file.resize(size)?;
             drop(ledger);
-            Temporary::fill(file, entry)?;
+            Temporary::fill(file, entry, origin.base)?;
             ledger = self.ledger(interrupt)?;
             written = Some((temporary, alive));
         }
 
         let mut old = Facts::of(&path).ok();
-        if write == Write::IfAbsent && old.is_some() {
+        if (write == Write::IfAbsent && old.is_some()) || origin.is_outdated() {
             return Ok(false);
         }
         let reserved = if written.is_some() { size } else { 0 };
@@ -191,7 +245,7 @@ impl Directory {
                 Some((temporary, alive)) => (temporary, Some(alive)),
                 None => {
                     let (temporary, file) = Temporary::create(layout)?;
-                    Temporary::fill(file, entry)?;
+                    Temporary::fill(file, entry, origin.base)?;
                     (temporary, None)
                 }
             };
@@ -227,7 +281,7 @@ impl Directory {
         persistently(|| {
             delete().or_else(|e: io::Error| if e.kind() == ErrorKind::NotFound { Ok(false) } else { Err(e) })
         })
-        .map_err(|cause| Error::io(format_args!("cannot remove {path:?}"), &cause))
+        .map_err(|cause| self.failure(Error::io(format_args!("cannot remove {path:?}"), &cause), &cause))
     }
 }
 
@@ -244,12 +298,13 @@ impl Tier for Directory {
             bail!(Unavailable, "the folder does not exist; check the spec or STOKER_CACHE");
         }
         let made = if self.read_only { Ok(()) } else { file::make_folder(&layout.home, layout.umask) };
-        made.and_then(|()| Facts::of_target(&layout.home.join("."))).map_err(|cause| {
+        let identity = made.and_then(|()| layout.identity()).map_err(|cause| {
             error!(
                 Unavailable,
                 "cannot use {:?}: {cause}; name another folder in the spec or STOKER_CACHE", layout.home
             )
         })?;
+        self.identity.store(identity, Relaxed);
         if !self.read_only && layout.work_files().is_ok_and(|files| !files.is_empty()) {
             let _ = self.ledger(interrupt).and_then(|mut ledger| eviction::remove_orphans(layout, &mut ledger));
         }
@@ -260,20 +315,69 @@ impl Tier for Directory {
     fn read(&self, key: Key<'_>, purpose: Purpose, interrupt: &Interrupt) -> Result<Found> {
         self.open(interrupt)?;
         let path = self.layout.entry(key.digest());
-        self.find(&path, key, purpose).map_err(|cause| Error::io(format_args!("cannot read {path:?}"), &cause))
+        let found = self.find(&path, key, purpose);
+        found.map_err(|cause| self.failure(Error::io(format_args!("cannot read {path:?}"), &cause), &cause))
     }
 
-    fn write(&self, entry: &Entry, write: Write, interrupt: &Interrupt) -> Result<bool> {
+    fn probe(&self, key: Key<'_>, purpose: Purpose, interrupt: &Interrupt) -> Result<Option<Stored>> {
+        self.open(interrupt)?;
+        let digest = key.digest();
+        // NFS remembers which file a name leads to until the folder is opened again.
+        let _ = File::open(&self.layout.shard(digest.first_byte()));
+        let path = self.layout.entry(digest);
+        let probe = || {
+            let file = match File::open_quietly(&path) {
+                Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
+                opened => opened?,
+            };
+            if purpose == Purpose::Use && !self.read_only {
+                let _ = file.touch();
+            }
+            read_header(&file, if self.holds_copies { base_of(&file)? } else { Base::Unknown })
+        };
+        persistently(probe).or_else(|cause| match Facts::of(&path) {
+            Ok(facts) if !facts.is_file() => Ok(None),
+            _ => Err(self.failure(Error::io(format_args!("cannot read {path:?}"), &cause), &cause)),
+        })
+    }
+
+    fn quiet(&self, key: Key<'_>, recent: u64) -> Option<Quiet> {
+        let quiet = self.quiet.get(&self.layout, self.identity(), key.digest().first_byte(), recent);
+        Some(quiet).filter(|quiet| quiet.since < quiet.until)
+    }
+
+    fn confirm(&self, key: Key<'_>, version: Version, base: Base, _: Stamp) {
+        if let Some(file) = open_version(&self.layout.entry(key.digest()), version) {
+            let _ = set_base(&file, base);
+        }
+    }
+
+    fn remove_version(&self, key: Key<'_>, version: Version, interrupt: &Interrupt) -> Result<()> {
+        self.delete(key.digest(), interrupt, |path| open_version(path, version).is_some()).map(drop)
+    }
+
+    fn await_writers(&self, interrupt: &Interrupt) {
+        if Facts::of(&self.layout.ledger).is_ok() {
+            let _ = self.ledger(interrupt);
+        }
+    }
+
+    fn identity(&self) -> u64 {
+        self.identity.load(Relaxed)
+    }
+
+    fn write(&self, entry: &Entry, write: Write, origin: Origin<'_>, interrupt: &Interrupt) -> Result<bool> {
         self.open(interrupt)?;
         if entry.encoded().len() as u64 + ledger::SIZE > self.limits.bytes {
             return Err(too_large(entry, "max_bytes", self.limits.bytes));
         }
         // Taken out, so that no thread waits for another's file system call except at the ledger's lock.
         let mut eviction = self.eviction.lock().take().unwrap_or_default();
-        let stored = persistently(|| self.store(entry, write, &mut eviction, interrupt));
+        let stored = persistently(|| self.store(entry, write, origin, &mut eviction, interrupt));
         *self.eviction.lock() = Some(eviction);
         stored.map_err(|cause| {
-            error!(Io, "cannot store entries: {cause}; make room or give access, or change the spec or STOKER_CACHE")
+            let remedy = "make room or give access, or change the spec or STOKER_CACHE";
+            self.failure(error!(Io, "cannot store entries: {cause}; {remedy}"), &cause)
         })
     }
 
@@ -291,9 +395,9 @@ impl Tier for Directory {
         self.open(interrupt)?;
         for shard in 0..=u8::MAX {
             let digests = persistently(|| self.layout.digests(shard));
-            for digest in
-                digests.map_err(|e| Error::io(format_args!("cannot list {:?}", self.layout.shard(shard)), &e))?
-            {
+            let failed =
+                |e| self.failure(Error::io(format_args!("cannot list {:?}", self.layout.shard(shard)), &e), &e);
+            for digest in digests.map_err(failed)? {
                 let path = self.layout.entry(digest);
                 let read = |file: File| Item::read(file.facts()?.size, |size| file.read(0, size));
                 let item = match (File::open_quietly(&path).and_then(read), &path) {

@@ -6,8 +6,9 @@ use hashbrown::HashTable;
 use serde_json::{Value as Json, json};
 
 use self::shelves::{Cell, Shelves, Tag, cost};
-use super::entry::{Entry, Item, Key};
-use super::tier::{Found, Purpose, Tier, Visitor, Write, too_large};
+use super::changes::{self, Stamp};
+use super::entry::{Entry, Item, Key, Version};
+use super::tier::{Base, Found, Origin, Purpose, Tier, Visitor, Write, too_large};
 use crate::error::{Result, error};
 use crate::sys::fork::Resettable;
 use crate::sys::room;
@@ -19,6 +20,9 @@ const REPORT_USE_SECONDS: u32 = 60;
 pub(super) struct Memory {
     max_bytes: u64,
     max_entries: u64,
+    /// Whether there are tiers behind it.
+    holds_copies: bool,
+    identity: u64,
     table: Resettable<Table>,
 }
 
@@ -34,6 +38,10 @@ impl Table {
     #[inline]
     fn find(&self, hash: u64, key: Key<'_>) -> Option<Cell> {
         self.index.find(hash, |&cell| self.shelves.holds(cell, hash, key)).copied()
+    }
+
+    fn find_version(&self, key: Key<'_>, version: Version) -> Option<Cell> {
+        self.find(key.hash(), key).filter(|&cell| self.shelves.version(cell) == Some(version))
     }
 
     fn add(&mut self, entry: &Entry, tag: Tag) -> Option<()> {
@@ -76,8 +84,8 @@ impl Table {
 }
 
 impl Memory {
-    pub fn new(max_bytes: u64, max_entries: u64) -> Self {
-        Self { max_bytes, max_entries, table: Resettable::default() }
+    pub fn new(max_bytes: u64, max_entries: u64, holds_copies: bool) -> Self {
+        Self { max_bytes, max_entries, holds_copies, identity: identity::fresh_token(), table: Resettable::default() }
     }
 }
 
@@ -85,19 +93,25 @@ impl Tier for Memory {
     fn read(&self, key: Key<'_>, purpose: Purpose, _: &Interrupt) -> Result<Found> {
         let hash = key.hash();
         let mut table = self.table.lock();
+        // Loaded first, so that its wait for memory overlaps the table's.
+        let generation = self.holds_copies.then(|| changes::generation(hash));
         let Some(cell) = table.find(hash, key) else { return Ok(Found::Miss) };
-        let (tag, now) = (table.shelves.tag(cell), identity::coarse_seconds());
-        let entry = table.shelves.entry(cell);
+        let (tag, now_ms) = (table.shelves.tag(cell), identity::coarse_milliseconds());
+        let (entry, now) = (table.shelves.entry(cell), (now_ms / 1000) as u32);
+        if generation.is_some_and(|generation| generation != tag.stamp.generation || now_ms >= tag.stamp.expires) {
+            table.shelves.set_tag(cell, Tag { used: tag.used || purpose == Purpose::Use, ..tag });
+            return Ok(Found::Copy(entry, tag.base, tag.stamp));
+        }
         let unseen = tag.report_use_at <= now;
         if purpose == Purpose::Inspect || (tag.used && !unseen) {
             return Ok(Found::Hit(entry));
         }
         let report_use_at = if unseen { now + REPORT_USE_SECONDS } else { tag.report_use_at };
-        table.shelves.set_tag(cell, Tag { hash, report_use_at, used: true });
+        table.shelves.set_tag(cell, Tag { report_use_at, used: true, ..tag });
         Ok(if unseen { Found::HitUnseen(entry) } else { Found::Hit(entry) })
     }
 
-    fn write(&self, entry: &Entry, write: Write, _: &Interrupt) -> Result<bool> {
+    fn write(&self, entry: &Entry, write: Write, origin: Origin<'_>, _: &Interrupt) -> Result<bool> {
         let (key, cost) = (entry.key(), cost(entry));
         if cost > self.max_bytes {
             return Err(too_large(entry, "max_bytes", self.max_bytes));
@@ -115,7 +129,7 @@ impl Tier for Memory {
         while table.bytes + cost > self.max_bytes || table.index.len() as u64 >= self.max_entries {
             gone.push(table.evict());
         }
-        let added = table.add(entry, Tag { hash, report_use_at, used: false });
+        let added = table.add(entry, Tag { hash, report_use_at, used: false, base: origin.base, stamp: origin.stamp });
         added.map(|()| true).ok_or_else(|| error!(Io, "no memory for more entries; lower its max_bytes"))
     }
 
@@ -124,6 +138,25 @@ impl Tier for Memory {
         let gone = table.find(key.hash(), key).map(|cell| table.take(cell));
         drop(table);
         Ok(gone.is_some())
+    }
+
+    fn confirm(&self, key: Key<'_>, version: Version, base: Base, stamp: Stamp) {
+        let mut table = self.table.lock();
+        if let Some(cell) = table.find_version(key, version) {
+            let tag = table.shelves.tag(cell);
+            table.shelves.set_tag(cell, Tag { base, stamp, ..tag });
+        }
+    }
+
+    fn remove_version(&self, key: Key<'_>, version: Version, _: &Interrupt) -> Result<()> {
+        let mut table = self.table.lock();
+        let _freed_outside_the_lock = table.find_version(key, version).map(|cell| table.take(cell));
+        drop(table);
+        Ok(())
+    }
+
+    fn identity(&self) -> u64 {
+        self.identity
     }
 
     fn retain(&self, visitor: Visitor<'_>, interrupt: &Interrupt) -> Result<()> {
@@ -162,13 +195,14 @@ mod tests {
 
         #[test]
         fn it_behaves_as_a_map_while_cells_move(steps in vec((0..40u8, proptest::option::of(0..1200usize)), 1..300)) {
-            let (memory, interrupt) = (Memory::new(u64::MAX, u64::MAX), Interrupt::default());
+            let (memory, interrupt) = (Memory::new(u64::MAX, u64::MAX, false), Interrupt::default());
             let mut model = HashMap::new();
             for (name, size) in steps {
                 let key = Key { category: "c", bytes: &[name] };
                 if let Some(size) = size {
                     model.insert(name, vec![name; size]);
-                    memory.write(&Entry::new(key, &model[&name]).unwrap(), Write::Replace, &interrupt).unwrap();
+                    let entry = Entry::new(key, &model[&name]).unwrap();
+                    memory.write(&entry, Write::Replace, Origin::default(), &interrupt).unwrap();
                 } else {
                     prop_assert_eq!(memory.remove(key, &interrupt).unwrap(), model.remove(&name).is_some());
                 }

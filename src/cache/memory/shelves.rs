@@ -6,13 +6,16 @@
 
 use allocator_api2::vec::Vec as VecIn;
 
-use crate::cache::entry::{self, Entry, Key, field};
+use crate::cache::changes::Stamp;
+use crate::cache::entry::{self, Entry, Key, Version, field};
+use crate::cache::tier::Base;
 use crate::sys::huge::HugeWhenLarge;
 
 const CACHE_LINE: usize = 64;
 /// Shelf `n` has cells of `n` cache lines, and shelf 0 is for the entries that fit none.
 const SHELVES: usize = 16;
-const TAG_SIZE: usize = 16;
+const TAG_SIZE: usize = 32;
+const UNKNOWN_BASE: u64 = u64::MAX;
 
 /// A cell: its number on its shelf, and the shelf's number below that.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,6 +40,8 @@ pub(super) struct Tag {
     pub report_use_at: u32,
     /// Whether it has been used since the clock hand last passed.
     pub used: bool,
+    pub base: Base,
+    pub stamp: Stamp,
 }
 
 pub(super) struct Shelves {
@@ -78,28 +83,39 @@ impl Shelves {
     #[inline]
     pub fn tag(&self, cell: Cell) -> Tag {
         let bytes = self.bytes(cell);
-        let (hash, report_use_at) = (u64::from_ne_bytes(field(bytes, 0)), u32::from_ne_bytes(field(bytes, 8)));
-        Tag { hash, report_use_at, used: bytes[12] != 0 }
+        let [hash, base, expires] = [0, 8, 16].map(|offset| u64::from_ne_bytes(field(bytes, offset)));
+        let [generation, usage] = [24, 28].map(|offset| u32::from_ne_bytes(field(bytes, offset)));
+        let base = if base == UNKNOWN_BASE { Base::Unknown } else { Base::Known(Version(base)) };
+        let stamp = Stamp { generation, expires, verified: usage & 2 != 0 };
+        Tag { hash, report_use_at: usage >> 2, used: usage & 1 != 0, base, stamp }
     }
 
     #[inline]
     pub fn set_tag(&mut self, cell: Cell, tag: Tag) {
         let (shelf, number) = cell.place();
         let bytes = &mut self.cells[shelf][number * cell_size(shelf)..][..TAG_SIZE];
-        bytes[..8].copy_from_slice(&tag.hash.to_ne_bytes());
-        bytes[8..12].copy_from_slice(&tag.report_use_at.to_ne_bytes());
-        bytes[12] = tag.used.into();
+        let base = if let Base::Known(version) = tag.base { version.0 } else { UNKNOWN_BASE };
+        let usage = tag.report_use_at << 2 | u32::from(tag.stamp.verified) << 1 | u32::from(tag.used);
+        bytes[..24].copy_from_slice([tag.hash, base, tag.stamp.expires].map(u64::to_ne_bytes).as_flattened());
+        bytes[24..].copy_from_slice([tag.stamp.generation, usage].map(u32::to_ne_bytes).as_flattened());
     }
 
     #[inline]
     pub fn holds(&self, cell: Cell, hash: u64, key: Key<'_>) -> bool {
         // Asking for all of the cell's lines now makes their misses overlap.
         std::hint::black_box(self.bytes(cell).iter().step_by(CACHE_LINE).fold(0, |all, byte| all | byte));
-        self.tag(cell).hash == hash
+        u64::from_ne_bytes(field(self.bytes(cell), 0)) == hash
             && match cell.place() {
                 (0, number) => self.large[number].has_key(key),
                 _ => entry::has_key(&self.bytes(cell)[TAG_SIZE..], key),
             }
+    }
+
+    pub fn version(&self, cell: Cell) -> Option<Version> {
+        match cell.place() {
+            (0, number) => Some(self.large[number].version()),
+            _ => entry::Header::read(&self.bytes(cell)[TAG_SIZE..]).map(|header| header.version),
+        }
     }
 
     #[inline]

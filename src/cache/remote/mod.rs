@@ -6,23 +6,35 @@ use std::collections::HashSet;
 
 use serde_json::{Value as Json, json};
 
-use super::entry::{Digest, Entry, Item, Key};
-use super::spec::Settings;
-use super::tier::{Claim, Found, Purpose, Tier, Visitor, Write, too_large};
+use super::entry::{Digest, Entry, HEADER_SIZE, Header, Item, Key, Version};
+use super::spec::{Lifetime, Settings};
+use super::tier::{Base, Claim, Found, Origin, Purpose, Stored, Tier, Visitor, Write, too_large};
 use crate::error::{Result, error};
 use crate::redis::{self, Client, Fault, Session, Value};
 use crate::sys::Interrupt;
+
+/// Servers commonly evict only keys that expire, so by default every entry does, after this long without use.
+const IDLE_LIFETIME_MS: u64 = 30 * 86_400_000;
+/// An entry that was renewed this recently is not renewed again, which saves a round trip.
+const RENEW_AFTER_MS: u64 = 1000;
 
 pub(super) struct Remote {
     client: Client,
     prefix: String,
     ttl_ms: Option<u64>,
+    /// Whether use starts an entry's lifetime again.
+    renews: bool,
+    identity: u64,
     max_entry_bytes: u64,
 }
 
 /// Runs a command that reads a string. A key of another type reads as empty, which is damage like any other.
 fn read_string(session: &mut Session<'_>, command: &[&[u8]]) -> Result<Option<Vec<u8>>, Fault> {
-    match session.run(command) {
+    as_string(session.run(command))
+}
+
+fn as_string(reply: Result<Value, Fault>) -> Result<Option<Vec<u8>>, Fault> {
+    match reply {
         Ok(Value::BulkString(bytes)) => Ok(Some(bytes)),
         Err(Fault::Refused(refusal)) if refusal.code() == "WRONGTYPE" => Ok(Some(Vec::new())),
         other => other.map(|_| None),
@@ -58,12 +70,41 @@ fn literal_pattern(text: &str) -> String {
 
 impl Remote {
     pub fn new(server: redis::Settings, settings: &Settings) -> Self {
+        let prefix = settings.prefix.as_deref().unwrap_or("stoker:").to_owned();
         Self {
+            identity: xxhash_rust::xxh3::xxh3_64(format!("{server} {prefix}").as_bytes()),
             client: Client::new(server),
-            prefix: settings.prefix.as_deref().unwrap_or("stoker:").to_owned(),
-            ttl_ms: settings.ttl.map(|ttl| ttl.as_millis() as u64),
+            prefix,
+            ttl_ms: match settings.lifetime {
+                Lifetime::Renewed => Some(IDLE_LIFETIME_MS),
+                Lifetime::Fixed(ttl) => Some(ttl.as_millis() as u64),
+                Lifetime::Unlimited => None,
+            },
+            renews: settings.lifetime == Lifetime::Renewed && !settings.read_only,
             max_entry_bytes: settings.max_entry_bytes,
         }
+    }
+
+    /// Runs a command that reads an entry, or its start, and renews the entry if that is a use.
+    fn fetch(&self, command: &[&[u8]], purpose: Purpose, interrupt: &Interrupt) -> Result<Option<Vec<u8>>> {
+        let name = command[1];
+        self.client.with_session(name, interrupt, |session| {
+            if purpose == Purpose::Inspect || !self.renews {
+                return read_string(session, command);
+            }
+            let mut left = Value::Nil;
+            let stored = as_string(session.run_after(&[b"PTTL", name], &mut left, command))?;
+            // An entry that never expires has -1 left, and is given a lifetime like the rest.
+            let is_due = matches!(left, Value::Int(left) if left < (IDLE_LIFETIME_MS - RENEW_AFTER_MS) as i64);
+            if is_due && stored.as_deref().and_then(Header::read).is_some_and(|header| !header.fixed_lifetime) {
+                // A replica, or a user who may only read, is refused and still has the value.
+                let renewed = session.run(&[b"PEXPIRE", name, IDLE_LIFETIME_MS.to_string().as_bytes()]);
+                if let Err(broken @ Fault::Broken(_)) = renewed {
+                    return Err(broken);
+                }
+            }
+            Ok(stored)
+        })
     }
 
     fn stem(&self) -> String {
@@ -122,12 +163,44 @@ impl Tier for Remote {
         self.client.primaries(interrupt).map(drop)
     }
 
-    fn read(&self, key: Key<'_>, _: Purpose, interrupt: &Interrupt) -> Result<Found> {
-        let stored = get(&self.client, &self.name(key.digest()), interrupt)?;
+    fn read(&self, key: Key<'_>, purpose: Purpose, interrupt: &Interrupt) -> Result<Found> {
+        let stored = self.fetch(&[b"GET", &self.name(key.digest())], purpose, interrupt)?;
         Ok(stored.map_or(Found::Miss, |bytes| Found::checked(Entry::decode(bytes), key)))
     }
 
-    fn write(&self, entry: &Entry, write: Write, interrupt: &Interrupt) -> Result<bool> {
+    fn probe(&self, key: Key<'_>, purpose: Purpose, interrupt: &Interrupt) -> Result<Option<Stored>> {
+        let (name, last) = (self.name(key.digest()), (HEADER_SIZE - 1).to_string());
+        let start = self.fetch(&[b"GETRANGE", &name, b"0", last.as_bytes()], purpose, interrupt)?;
+        Ok(start.and_then(|start| Stored::from_header(&start, Base::Unknown)))
+    }
+
+    fn remove_version(&self, key: Key<'_>, version: Version, interrupt: &Interrupt) -> Result<()> {
+        let has_it = |bytes: Vec<u8>| Header::read(&bytes).is_some_and(|header| header.version == version);
+        delete_if(&self.client, &self.name(key.digest()), interrupt, has_it)
+    }
+
+    fn reconnect(&self, interrupt: &Interrupt) {
+        self.client.end_outage_if_over(interrupt);
+    }
+
+    fn identity(&self) -> u64 {
+        self.identity
+    }
+
+    /// Hosted servers refuse `CONFIG`, and answer `INFO`.
+    fn eviction_policies(&self, interrupt: &Interrupt) -> Vec<String> {
+        let policy = |node| {
+            let info = self.client.run_on(&node, &[b"INFO", b"memory"], interrupt).ok()?;
+            let info: String = ::redis::from_redis_value(info).ok()?;
+            info.lines().find_map(|line| line.strip_prefix("maxmemory_policy:")).map(|policy| policy.trim().to_owned())
+        };
+        self.client.primaries(interrupt).unwrap_or_default().into_iter().filter_map(policy).collect()
+    }
+
+    fn write(&self, entry: &Entry, write: Write, origin: Origin<'_>, interrupt: &Interrupt) -> Result<bool> {
+        if origin.is_outdated() {
+            return Ok(false);
+        }
         if entry.encoded().len() as u64 > self.max_entry_bytes {
             return Err(too_large(entry, "max_entry_bytes", self.max_entry_bytes));
         }
@@ -166,6 +239,7 @@ impl Tier for Remote {
         json!({
             "prefix": self.prefix,
             "ttl_ms": self.ttl_ms,
+            "use_renews_ttl": self.renews,
             "timeout_ms": self.client.settings().timeout.as_millis() as u64,
             "max_entry_bytes": self.max_entry_bytes,
         })
