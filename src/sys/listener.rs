@@ -9,6 +9,7 @@ use socket2::{Domain, SockRef, Socket, Type};
 
 use super::fork::PrivateFd;
 use super::net::{self, Patience, Stream};
+use super::waker::Waker;
 use super::{Deadline, Interrupt, checked};
 
 const RESOLVING: Duration = Duration::from_secs(10);
@@ -51,7 +52,7 @@ impl Listener {
         Ok(Accepted(stream))
     }
 
-    /// Refuses further connections, and wakes a `Poller` that watches it.
+    /// Refuses further connections, where the kernel heeds that. It need not wake a `Poller`.
     pub fn shut_down(&self) {
         let _ = SockRef::from(&self.0).shutdown(Shutdown::Both);
     }
@@ -99,6 +100,11 @@ impl Poller {
     /// Reports each new connection once, so that one which cannot be accepted yet does not make the server spin.
     pub fn add_listener(&self, listener: &Listener, number: u64) -> io::Result<()> {
         self.control(libc::EPOLL_CTL_ADD, &listener.0, libc::EPOLLIN | libc::EPOLLET, number)
+    }
+
+    /// Reports the waker once it has been woken.
+    pub fn add_waker(&self, waker: &Waker, number: u64) -> io::Result<()> {
+        self.control(libc::EPOLL_CTL_ADD, &waker.0, libc::EPOLLIN, number)
     }
 
     /// Reports the connection for as long as it has input, until it is dropped.

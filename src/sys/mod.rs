@@ -39,6 +39,7 @@ pub mod signal;
 pub mod socket;
 pub mod stderr;
 pub mod thread;
+pub mod waker;
 
 use std::io;
 

@@ -88,7 +88,7 @@ impl Socket {
             .map(Self)
     }
 
-    /// Refuses new connections from now on, and ends any [`poll`] on this socket.
+    /// Refuses new connections from now on, where the kernel heeds that. It need not end a [`poll`].
     pub fn shut_down(&self) {
         // SAFETY: the call takes no pointers.
         unsafe { libc::shutdown(self.0.as_raw_fd(), libc::SHUT_RDWR) };

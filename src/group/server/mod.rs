@@ -21,6 +21,7 @@ use self::hub::Hub;
 use crate::error::{Error, Result, bail, error};
 use crate::sys::listener::{self, Listener, Poller};
 use crate::sys::thread::Running;
+use crate::sys::waker::Waker;
 use crate::sys::{Deadline, Interrupt};
 
 /// How a client can tell this server from Redis.
@@ -72,6 +73,7 @@ struct Shared {
     listener: Listener,
     address: SocketAddr,
     stop: Interrupt,
+    waker: Waker,
     connections: AtomicUsize,
     refused: AtomicUsize,
     keys: AtomicUsize,
@@ -126,9 +128,11 @@ impl Server {
         let listener = bound.map_err(failure)?;
         let (address, poller) = (listener.address().map_err(failure)?, Poller::new().map_err(failure)?);
         poller.add_listener(&listener, sockets::LISTENER).map_err(failure)?;
+        let waker = Waker::new().map_err(failure)?;
+        poller.add_waker(&waker, sockets::WAKER).map_err(failure)?;
         let [connections, refused, keys, stored_bytes] = Default::default();
         let stop = Interrupt::default();
-        let shared = Arc::new(Shared { listener, address, stop, connections, refused, keys, stored_bytes });
+        let shared = Arc::new(Shared { listener, address, stop, waker, connections, refused, keys, stored_bytes });
         let (theirs, has_token) = (shared.clone(), token.is_some());
         let serve = move || sockets::serve(&theirs, poller, Hub::new(limits, token.as_deref()));
         let thread =
@@ -162,6 +166,7 @@ impl Drop for Server {
     fn drop(&mut self) {
         self.shared.stop.raise();
         self.shared.listener.shut_down();
+        self.shared.waker.wake();
         self.thread.wait(Deadline::after(STOPPING));
     }
 }

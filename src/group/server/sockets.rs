@@ -12,6 +12,7 @@ use crate::sys::Deadline;
 use crate::sys::listener::{Accepted, Poller};
 
 pub(super) const LISTENER: u64 = 0;
+pub(super) const WAKER: u64 = u64::MAX;
 const SWEEP_EVERY: Duration = Duration::from_millis(250);
 /// How long a connection may hold a place without showing the token.
 const GRACE: Duration = Duration::from_secs(5);
@@ -36,7 +37,11 @@ pub(super) fn serve(shared: &Shared, poller: Poller, hub: Hub) {
     let (mut buffer, mut sweep) = (vec![0; 64 << 10], Deadline::after(SWEEP_EVERY));
     while !shared.stop.raised() {
         for id in sockets.poller.wait(SWEEP_EVERY) {
-            if id == LISTENER { sockets.accept() } else { sockets.attend(id, &mut buffer) }
+            match id {
+                LISTENER => sockets.accept(),
+                WAKER => {}
+                _ => sockets.attend(id, &mut buffer),
+            }
         }
         // Nothing more is read until all have been written to. So when the serving rank's goodbye is answered, the
         // others have been sent whatever it had heard, and its process may end.

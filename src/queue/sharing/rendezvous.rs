@@ -21,6 +21,7 @@ use crate::sys::process::user;
 use crate::sys::shared_file::SharedFile;
 use crate::sys::socket::{Socket, poll};
 use crate::sys::thread::Running;
+use crate::sys::waker::Waker;
 
 /// How many devices can have a shared queue of one name.
 const NUMBERS: u32 = 64;
@@ -145,6 +146,7 @@ pub(in crate::queue) trait Host: Send + 'static {
 struct Doors {
     sockets: [Socket; 2],
     closed: AtomicBool,
+    waker: Waker,
 }
 
 /// Holds a name until it is dropped.
@@ -175,7 +177,8 @@ impl Publication {
         let numbered = (0..NUMBERS).find_map(|number| listen(&name.address(number.into())).transpose());
         let numbered = numbered.ok_or_else(|| error!(Limit, "{NUMBERS} devices have that name already"))??;
 
-        let doors = Arc::new(Doors { sockets: [exact, numbered], closed: AtomicBool::new(false) });
+        let waker = Waker::new().map_err(failed)?;
+        let doors = Arc::new(Doors { sockets: [exact, numbered], closed: AtomicBool::new(false), waker });
         let (served, what) = (doors.clone(), format!("{} {:?}", name.kind, name.name));
         let thread = Running::start(c"stoker-share", move || serve(&served, &what, host)).map_err(failed)?;
         Ok(Self { doors: Some(doors), thread })
@@ -187,6 +190,7 @@ impl Drop for Publication {
         if let Some(doors) = self.doors.take() {
             doors.closed.store(true, SeqCst);
             doors.sockets.iter().for_each(Socket::shut_down);
+            doors.waker.wake();
         }
         self.thread.wait(Deadline::after(Duration::from_secs(1)));
     }
@@ -198,7 +202,10 @@ fn serve<H: Host>(doors: &Doors, what: &str, mut host: H) {
     let mut warned = false;
     while !doors.closed.load(SeqCst) {
         let next_tick = Deadline::after(last_tick.map(|last| TICK.saturating_sub(last.elapsed())));
-        poll([&doors.sockets[0], &doors.sockets[1]], next_tick);
+        poll([&doors.sockets[0], &doors.sockets[1], &doors.waker], next_tick);
+        if doors.closed.load(SeqCst) {
+            break;
+        }
         for door in &doors.sockets {
             match door.accept().and_then(|socket| Ok((socket.peer()?, socket))) {
                 Ok((visitor, socket)) if visitor.user == user() => {
