@@ -511,7 +511,12 @@ stoker_status stoker_device_get_free_memory(const char *device, uint64_t *bytes)
  */
 stoker_status stoker_device_set_current(const char *device);
 
-/** Waits until the work queued so far on all of a device's streams has ended. A poll may take 2 ms. */
+/**
+ * Waits until the work queued so far on all of a device's streams has ended. A poll may take 2 ms.
+ *
+ * CUDA forbids this during a graph capture. It fails with `STOKER_E_STATE` if it can see one: on a stream that was
+ * wrapped or whose raw handle was asked for, or on a blocking stream.
+ */
 stoker_status stoker_device_sync(const char *device, int64_t timeout_ms);
 
 /**
@@ -581,14 +586,19 @@ stoker_status stoker_stream_sync(stoker_stream stream, int64_t timeout_ms);
 /** Creates an event for a device's streams. `flags` is 0 or `STOKER_EVENT_TIMED`. It is done until it is recorded. */
 stoker_status stoker_event_create(const char *device, uint32_t flags, stoker_event *event);
 
-/** Makes an event stand for the work queued so far on a stream of its device. It can be recorded again. */
+/**
+ * Makes an event stand for the work queued so far on a stream of its device. It can be recorded again.
+ *
+ * If the stream is capturing a graph, the event serves only `stoker_stream_wait`, within that capture.
+ */
 stoker_status stoker_stream_record(stoker_stream stream, stoker_event event);
 
 /**
  * Makes a stream's later work wait for what an event of any device stands for now.
  *
  * The caller does not wait if the event is of the stream's device, or both are CUDA's. Otherwise it may have to
- * wait in the stream's place, for at most `timeout_ms`.
+ * wait in the stream's place, for at most `timeout_ms`. It does so too if the stream is capturing a graph, and the
+ * event is from outside that.
  */
 stoker_status stoker_stream_wait(stoker_stream stream, stoker_event event, int64_t timeout_ms);
 
@@ -618,7 +628,8 @@ stoker_status stoker_buffer_allocate_pinned(const char *device, size_t size, int
  * Gives a buffer's address and size. `size` may be NULL.
  *
  * The buffer stays alive and in its place until `hold` is released. With a NULL `hold` it stays in its place for
- * the rest of its life, and cannot be defragmented.
+ * the rest of its life, and cannot be defragmented. If the hold is released while a stream that uses the buffer is
+ * capturing a graph, the memory stays in its place, and is not reused, for as long as that graph lives.
  */
 stoker_status stoker_buffer_address(stoker_buffer buffer, void **address, size_t *size, stoker_handle *hold);
 
@@ -881,7 +892,8 @@ stoker_status stoker_queue_front(stoker_queue consumer,
  * Gives the front batch's slot back to the producers.
  *
  * The batch's pointers are invalid afterwards. Never blocks: work already queued on the device, or on the CPU
- * stream that is bound, still sees the batch. Fails with `STOKER_E_STATE` if no batch is at the front.
+ * stream that is bound, still sees the batch. Fails with `STOKER_E_STATE` if no batch is at the front, or if the
+ * bound stream is capturing a graph; the batch then stays.
  */
 stoker_status stoker_queue_pop(stoker_queue consumer);
 
@@ -918,7 +930,8 @@ stoker_status stoker_queue_pin(stoker_queue consumer, const char *device);
  * Says on which stream the consumer reads its batches. It can be changed at any time, and 0 is none.
  *
  * With a stream, `stoker_queue_front` makes that wait for the copy, and a slot's reuse waits for that alone. With
- * none, the host waits for the copy, and reuse for the whole device. A new stream waits for the old one's work.
+ * none, the host waits for the copy, and reuse for the whole device. A new stream waits for the old one's work,
+ * so changing streams fails with `STOKER_E_STATE` while either is capturing a graph.
  */
 stoker_status stoker_queue_bind(stoker_queue consumer, stoker_stream stream);
 

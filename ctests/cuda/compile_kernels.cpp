@@ -1,8 +1,8 @@
 // The real NVRTC's code, loaded and launched. The stand-in runs PTX; only a card runs a cubin.
 #include <sys/resource.h>
 
+#include "capture.hpp"
 #include "compile_rig.hpp"
-#include "gpu.hpp"
 
 using namespace rig;
 
@@ -48,6 +48,53 @@ TEST(a_symbol_is_a_cufunction_and_a_name_expression_is_its_name) {
   CU(cuCtxSynchronize);
   CHECK(!was_built(module));
   CHECK_THROWS(module.symbol("scale<int>"), STOKER_E_NOT_FOUND, "scale<int>");
+}
+
+TEST(a_module_is_unloaded_after_its_launches_and_spoils_no_capture) {
+  gpu::use_device(0);
+  CUstream raw = gpu::new_stream();
+  stoker::Stream kept("gpu0");
+  stoker::Buffer buffer(kept, 32 * sizeof(int));
+  for (bool stream_goes_first : {false, true}) {
+    Module module(kernels());
+    stoker::Stream stream("gpu0");
+    gpu::delay(static_cast<CUstream>(stream.raw()), 50000);
+    module.kernel("fill").launch(stream, {{1, 1, 1}, {32, 1, 1}, 0}, buffer.fix(), 5);
+    // Nothing tells the library of this stream.
+    gpu::Graph graph(raw);
+    if (stream_goes_first) stream.release();
+    module.release();
+    gpu::linger();
+    if (gpu::is_standin()) EVENTUALLY(STANDIN(live, "module") == 0);
+    CHECK_EQ(graph.end(), 0);
+  }
+}
+
+TEST(a_module_whose_symbol_the_host_has_is_unloaded_after_a_capture) {
+  gpu::use_device(0);
+  Module module(kernels());
+  module.symbol("fill");
+  gpu::Graph graph(gpu::new_blocking_stream());
+  module.release();
+  gpu::linger();
+  CHECK_EQ(graph.end(), 0);
+  if (gpu::is_standin()) EVENTUALLY(STANDIN(live, "module") == 0);
+}
+
+TEST(a_graph_keeps_the_module_of_a_captured_launch) {
+  gpu::use_device(0);
+  Module module(kernels());
+  stoker::Stream stream("gpu0");
+  stoker::Buffer buffer(stream, 32 * sizeof(int));
+  gpu::Graph graph(static_cast<CUstream>(stream.raw()));
+  module.kernel("fill").launch(stream, {{1, 1, 1}, {32, 1, 1}, 0}, buffer.fix(), 5);
+  module.release();
+  CHECK_EQ(graph.end(), 1);
+  gpu::linger();
+  graph.launch();
+  graph.destroy();
+  stoker::require(stream.sync());
+  if (gpu::is_standin()) EVENTUALLY(STANDIN(live, "module") == 0);
 }
 
 TEST(headers_on_disk_are_followed_and_diagnostics_name_the_source) {

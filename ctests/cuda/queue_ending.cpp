@@ -131,7 +131,7 @@ TEST(a_failed_upload_reaches_the_consumer_and_stops_the_producers) {
   ONLY_ON_STANDIN();
   gpu::use_device(0);
   CHECK_OK(stoker_log_set_level(STOKER_LOG_OFF, nullptr));
-  for (std::string function : {"cuMemcpyHtoDAsync", "cuEventRecord", "cuEventQuery", "cuCtxSynchronize"}) {
+  for (std::string function : {"cuMemcpyHtoDAsync", "cuEventRecord", "cuEventQuery", "cuCtxRecordEvent"}) {
     Reader reader(1);
     Queue queue(options(1));
     produce(queue.producer, 1);

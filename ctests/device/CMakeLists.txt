@@ -23,6 +23,20 @@ foreach(topic names waiting plugins wrapper)
   stoker_add_test(device_${topic} ${topic}.cpp)
 endforeach()
 
+# The plug-in opens this in place of the loader, and finds the calls that it lacks in its dependency. That is named by
+# an empty library of the same soname, so that building needs no OpenCL.
+file(CONFIGURE OUTPUT empty.c CONTENT "")
+add_library(empty_loader SHARED "${CMAKE_CURRENT_BINARY_DIR}/empty.c")
+set_target_properties(empty_loader PROPERTIES OUTPUT_NAME OpenCL SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY empty_loader)
+add_library(opencl_shim MODULE opencl_shim.c)
+target_compile_definitions(opencl_shim PRIVATE _GNU_SOURCE)
+target_link_options(opencl_shim PRIVATE LINKER:--no-as-needed)
+target_link_libraries(opencl_shim PRIVATE empty_loader ${CMAKE_DL_LIBS})
+set_target_properties(opencl_shim PROPERTIES SKIP_BUILD_RPATH ON)
+stoker_add_test(device_opencl_rules opencl_rules.cpp)
+add_dependencies(device_opencl_rules opencl_shim)
+set_tests_properties(device_opencl_rules PROPERTIES ENVIRONMENT "OPENCL_DYLIB_PATH=$<TARGET_FILE:opencl_shim>")
+
 target_compile_definitions(device_wrapper PRIVATE "EXAMPLE_PLUGIN=\"$<TARGET_FILE:example_plugin>\"")
 target_compile_definitions(device_plugins PRIVATE "ODD_PLUGIN=\"$<TARGET_FILE:odd_plugin>\""
                            "ORDINARY_LIBRARY=\"${STANDIN_DIR}/libcuda.so.1\"")

@@ -33,7 +33,6 @@ void tear_down(Call &call, Context &context) {
   for (auto &stream : std::exchange(context.streams, {})) retire(stream);
   free_all_memory(context);
   context.legacy.reset();
-  context.recorder.reset();
   context.per_thread.clear();
   context.peers.clear();
   context.stopped = false;

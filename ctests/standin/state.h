@@ -43,8 +43,6 @@ struct Context {
   // Includes destroyed streams until their work has ended.
   std::set<std::shared_ptr<Stream>> streams;
   std::shared_ptr<Stream> legacy;
-  // Where cuCtxRecordEvent's events wait for all the others.
-  std::shared_ptr<Stream> recorder;
   std::map<std::thread::id, std::shared_ptr<Stream>> per_thread;
 };
 

@@ -156,9 +156,11 @@ std::shared_ptr<Stream> resolve(Call &call, CUstream handle) {
 }
 
 Point submit_after_all(Context &context, Work work) {
-  if (!context.recorder) context.recorder = make_stream(context, CU_STREAM_NON_BLOCKING, 0);
   work.after = tails(context);
-  return submit(context.recorder, std::move(work));
+  auto stream = make_stream(context, CU_STREAM_NON_BLOCKING, 0);
+  Point end = submit(stream, std::move(work));
+  retire(stream);
+  return end;
 }
 
 std::shared_ptr<Stream> stream_for_work(Call &call, CUstream handle) {

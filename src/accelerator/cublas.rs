@@ -177,7 +177,7 @@ impl Handle {
             outcome(device, "cublasCreate", preserved(|| unsafe { (functions.cublasCreate_v2)(&mut raw) }))?;
         }
         // SAFETY: both are live, and of one context.
-        let code = unsafe { (functions.cublasSetStream_v2)(raw, stream.raw().unwrap_or_default().cast()) };
+        let code = unsafe { (functions.cublasSetStream_v2)(raw, stream.raw_for_library().unwrap_or_default().cast()) };
         let handle = || Self(raw, device.clone());
         outcome(device, "cublasSetStream", code).map(|()| handle()).inspect_err(|_| SPARE.get().lock().push(handle()))
     }

@@ -41,9 +41,13 @@ pub(super) trait Backend: Send + Sync {
     }
 
     /// Makes the device the calling thread's current one for the length of `calls`, if its driver has such a thing.
-    #[cfg(feature = "eager")]
     fn while_current(&self, calls: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         calls()
+    }
+
+    /// Whether one stream may write part of an allocation while another stream uses a different part.
+    fn shares_allocations(&self) -> bool {
+        true
     }
 
     /// `None` says that ordinary host memory serves.
@@ -64,6 +68,12 @@ pub(super) trait Backend: Send + Sync {
 
     /// Both ranges are valid until the copy ends, and do not overlap.
     unsafe fn copy(&self, stream: Raw, transfer: Transfer, direction: Direction) -> Result<()>;
+
+    /// As `copy`, from memory that is known to be pinned to memory that is known to be the device's.
+    unsafe fn upload_pinned(&self, stream: Raw, transfer: Transfer) -> Result<()> {
+        // SAFETY: the caller keeps the ranges valid.
+        unsafe { self.copy(stream, transfer, Direction::ToDevice) }
+    }
 
     /// Whether `copy_from_peer` reaches the other devices of this type.
     fn reaches_peers(&self) -> bool {
@@ -147,15 +157,42 @@ pub(super) trait Streams {
     /// Both events are timed and done. The result is zero if `end` came first.
     unsafe fn elapsed(&self, start: Raw, end: Raw) -> Result<Duration>;
 
-    /// Whether the stream's work goes into a graph and does not run. True if in doubt.
-    unsafe fn is_capturing(&self, _stream: Raw) -> bool {
+    /// Whether streams can capture graphs. If so, a call that a capture forbids fails with `Status::State`.
+    fn has_captures(&self) -> bool {
         false
+    }
+
+    /// Whether this is the driver's default stream, which is never destroyed and cannot capture.
+    fn is_default(&self, _stream: Raw) -> bool {
+        false
+    }
+
+    unsafe fn capture(&self, _stream: Raw) -> Capture {
+        Capture::None
+    }
+
+    /// Runs `release` once the graph that the stream is capturing has gone, or never if the driver cannot tell.
+    unsafe fn keep_in_graph(&self, _stream: Raw, _release: Box<dyn FnOnce() + Send>) {}
+
+    /// Makes the event stand for the work on every stream, the host's too, or returns false if the driver cannot.
+    unsafe fn record_device(&self, _event: Raw) -> Result<bool> {
+        Ok(false)
     }
 
     /// Whether the driver can wait for the whole device. If not, each of our streams is waited for.
     fn synchronizes_device(&self) -> bool;
 
     fn synchronize_device(&self) -> Result<()>;
+}
+
+/// A stream's part in a graph capture.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Capture {
+    None,
+    /// Its work goes into the graph of the capture that has this number, and does not run.
+    Active(u64),
+    /// It is the default stream, and takes no work while a stream that it orders is capturing.
+    Implicit,
 }
 
 pub(super) fn unsupported(action: &str) -> Error {

@@ -59,6 +59,8 @@ impl Buffer {
     }
 
     /// Holds its address. Work that was queued with it on the streams that use the buffer is safe after the drop.
+    ///
+    /// If one of them is capturing a graph at the drop, the memory stays in its place for as long as that graph lives.
     pub fn address(&self) -> Address {
         let start = self.pool.ledger().hold(self.block);
         Address { pool: self.pool.clone(), block: self.block, start }
@@ -122,7 +124,9 @@ impl Address {
 impl Drop for Address {
     fn drop(&mut self) {
         if !self.pool.device.is_inherited() {
-            self.pool.ledger_as_it_is().let_go(self.block);
+            let mut ledger = self.pool.ledger_as_it_is();
+            ledger.lend_to_graphs(self.block);
+            ledger.let_go(self.block);
         }
     }
 }

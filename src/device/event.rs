@@ -1,13 +1,13 @@
 //! Events: points in a stream's work that the host and other streams can wait for.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::*};
+use std::sync::atomic::{AtomicU64, Ordering::*};
 use std::time::Duration;
 
-use super::backend::{Raw, Streams};
+use super::backend::{Capture, Raw, Streams};
 use super::worker::Mark;
 use super::{Device, Wait};
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail, error};
 use crate::sys::lock::Mutex;
 
 /// Stands for the work that a stream held when the event was last recorded. One never recorded is done.
@@ -18,14 +18,26 @@ pub struct Event {
 }
 
 pub(super) enum Body {
-    Native { raw: Raw, recorded: AtomicBool },
+    Native { raw: Raw, record: Record },
     Threaded(Mutex<Option<Arc<Mark>>>),
+}
+
+/// Where a driver's event was last recorded: 0 for nowhere, 1 outside any capture, or 2 plus the number of one.
+#[derive(Default)]
+pub(super) struct Record(AtomicU64);
+
+impl Record {
+    pub(super) fn set(&self, capture: Capture) {
+        self.0.store(if let Capture::Active(id) = capture { id.saturating_add(2) } else { 1 }, Release);
+    }
 }
 
 /// What an event stands for at one moment.
 pub(super) enum Point {
     Unrecorded,
     Native(&'static dyn Streams, Raw),
+    /// Nodes of this capture's graph, which only the capture's own streams can wait for.
+    Captured(Capture, Raw),
     Threaded(Arc<Mark>),
 }
 
@@ -44,7 +56,9 @@ impl Device {
 impl Event {
     fn new(device: &Device, timed: bool) -> Result<Self> {
         let body = match device.backend().streams() {
-            Some(streams) => Body::Native { raw: device.blame(streams.create_event(timed))?, recorded: false.into() },
+            Some(streams) => {
+                Body::Native { raw: device.blame(streams.create_event(timed))?, record: Record::default() }
+            }
             None => Body::Threaded(Mutex::default()),
         };
         Ok(Self { device: device.clone(), timed, body })
@@ -61,7 +75,11 @@ impl Event {
 
     pub(super) fn point(&self) -> Point {
         match (&self.body, self.device.backend().streams()) {
-            (Body::Native { raw, recorded }, Some(streams)) if recorded.load(Acquire) => Point::Native(streams, *raw),
+            (Body::Native { raw, record }, Some(streams)) => match record.0.load(Acquire) {
+                0 => Point::Unrecorded,
+                1 => Point::Native(streams, *raw),
+                captured => Point::Captured(Capture::Active(captured - 2), *raw),
+            },
             (Body::Native { .. }, _) => Point::Unrecorded,
             (Body::Threaded(mark), _) => mark.lock().clone().map_or(Point::Unrecorded, Point::Threaded),
         }
@@ -73,8 +91,25 @@ impl Event {
             Point::Unrecorded => Ok(true),
             // SAFETY: the event is live and recorded.
             Point::Native(streams, raw) => unsafe { streams.is_done(raw) },
+            Point::Captured(..) => Err(self.refusal()),
             Point::Threaded(mark) => mark.reached().map(|time| time.is_some()),
         })
+    }
+
+    /// The error for waiting, from outside its capture, for an event that was recorded in one.
+    #[cold]
+    pub(super) fn refusal(&self) -> Error {
+        error!(
+            State,
+            "{}: the event was recorded in a graph capture, and only that capture's streams can wait for it; \
+             record it again outside the capture",
+            self.device
+        )
+    }
+
+    /// Whether this is a fence that was put off, and cannot be done before the host ends a capture.
+    pub(crate) fn awaits_capture(&self) -> bool {
+        matches!(self.body, Body::Threaded(_)) && !self.has_ended() && self.device.sees_capture()
     }
 
     /// Whether the work has stopped using its memory, by success or failure.
@@ -97,6 +132,7 @@ impl Event {
             Point::Native(streams, raw) => wait.poll(what, || unsafe {
                 Ok(wait.is_endless() && streams.synchronize_event(raw)? || streams.is_done(raw)?)
             }),
+            Point::Captured(..) => Err(self.refusal()),
             Point::Threaded(mark) => mark.wait(what, wait),
         });
         outcome.inspect(|()| self.device.gather_times())

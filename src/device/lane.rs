@@ -4,7 +4,8 @@ use std::sync::atomic::{AtomicBool, Ordering::*};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::backend::{Backend, Raw, Streams};
+use super::backend::{Backend, Capture, Raw, Streams};
+use super::capture::Usage;
 use super::event::{Body, Point};
 use super::timing::Timeline;
 use super::worker::Worker;
@@ -19,6 +20,7 @@ pub(super) struct Lane {
     pub(super) device: Device,
     order: Order,
     closed: AtomicBool,
+    pub(super) usage: Usage,
     /// From the first span that the profiler times on it.
     pub(super) timeline: OnceLock<Arc<Timeline>>,
 }
@@ -51,7 +53,16 @@ impl Lane {
     }
 
     fn new(device: &Device, order: Order) -> Arc<Self> {
-        let lane = Arc::new(Self { device: device.clone(), order, closed: false.into(), timeline: OnceLock::new() });
+        let lane = Arc::new(Self {
+            device: device.clone(),
+            order,
+            closed: false.into(),
+            usage: Usage::default(),
+            timeline: OnceLock::new(),
+        });
+        if lane.is_wrapped() {
+            lane.expose();
+        }
         device.track(&lane);
         lane
     }
@@ -67,13 +78,11 @@ impl Lane {
         matches!(self.order, Order::Native { .. })
     }
 
-    /// Whether the host is capturing the stream's work into a graph, where our events would become part of it.
-    pub(super) fn is_capturing(&self) -> bool {
-        // SAFETY: the stream is live.
-        self.is_native() && unsafe { self.streams().is_capturing(self.raw()) }
+    pub(super) fn is_wrapped(&self) -> bool {
+        matches!(self.order, Order::Native { wrapped: true, .. })
     }
 
-    fn streams(&self) -> &'static dyn Streams {
+    pub(super) fn streams(&self) -> &'static dyn Streams {
         self.device.backend().streams().expect("only a device with streams has native lanes")
     }
 
@@ -81,17 +90,31 @@ impl Lane {
     pub(super) fn submit(&self, work: impl FnOnce(&dyn Backend, Raw) -> Result<()> + Send + 'static) -> Result<()> {
         let backend = self.device.backend();
         self.device.blame(match &self.order {
-            Order::Native { raw, .. } => work(backend, *raw),
+            Order::Native { raw, .. } => self.admit().and_then(|_| work(backend, *raw)),
             Order::Threaded(worker) => worker.push(move || work(backend, Raw::default())),
         })
     }
 
     pub(super) fn record(&self, event: &Event) -> Result<()> {
+        self.record_in(self.admit()?, event)
+    }
+
+    /// As `record`, unless a capture would take the event or forbid it. The event then stands for nothing.
+    pub(super) fn try_record(&self, event: &Event) -> Result<bool> {
+        if self.is_capturing() {
+            return Ok(false);
+        }
+        let recorded = self.record_in(Capture::None, event);
+        // Another thread may have begun one meanwhile, which the event does no harm to.
+        if self.is_capturing() { Ok(false) } else { recorded.map(|()| true) }
+    }
+
+    fn record_in(&self, capture: Capture, event: &Event) -> Result<()> {
         match (&self.order, &event.body) {
-            (Order::Native { raw: stream, .. }, Body::Native { raw, recorded }) if *event.device() == self.device => {
+            (Order::Native { raw: stream, .. }, Body::Native { raw, record }) if *event.device() == self.device => {
                 // SAFETY: both are live, and of this device.
                 self.device.blame(unsafe { self.streams().record(*stream, *raw) })?;
-                recorded.store(true, Release);
+                record.set(capture);
             }
             (Order::Threaded(worker), Body::Threaded(mark)) if *event.device() == self.device => {
                 *mark.lock() = Some(worker.mark());
@@ -103,49 +126,78 @@ impl Lane {
 
     /// A new event at the end of the work queued so far.
     pub(super) fn tail(&self) -> Result<Event> {
-        let event = self.device.create_event()?;
-        self.record(&event)?;
-        Ok(event)
+        self.try_tail()?.ok_or_else(|| self.refusal())
     }
 
-    /// As `tail`, for callers that cannot fail. If no event can be recorded, it stands for the whole device's work.
-    pub(super) fn fence(&self) -> Event {
-        // With no thread to be had either, the memory behind the fence is lost: it must not be reused in doubt.
-        self.tail().or_else(|_| self.device.sweep()).unwrap_or_else(|_| Event::at(&self.device, Arc::default()))
+    /// As `tail`, or `None` during a capture.
+    pub(super) fn try_tail(&self) -> Result<Option<Event>> {
+        let event = self.device.create_event()?;
+        Ok(self.try_record(&event)?.then_some(event))
     }
 
     /// Makes later work wait for what is queued on another stream so far.
     pub(super) fn follow(&self, other: &Self, wait: &Wait<'_>) -> Result<()> {
-        if other.device != self.device && other.is_idle()? { Ok(()) } else { self.wait(&other.tail()?, wait) }
+        match other.capture() {
+            capture @ Capture::Active(_) if capture == self.capture() => self.follow_in_capture(other),
+            _ if other.device != self.device && other.is_idle()? => Ok(()),
+            _ => self.wait(&other.tail()?, wait),
+        }
     }
 
     /// No more work will be queued.
-    pub(super) fn close(&self) {
-        self.closed.store(true, Release);
+    pub(super) fn close(self: &Arc<Self>) {
+        self.close_with(|| self.closed.store(true, Release));
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.closed.load(Acquire)
     }
 
     /// Whether it has no work, and will get none.
     pub(super) fn is_finished(&self) -> bool {
-        self.closed.load(Acquire) && self.is_idle().unwrap_or(true)
+        self.is_closed() && !self.is_capturing() && self.is_idle().unwrap_or(true)
     }
 
     /// Makes later work wait for the event. Where no driver can do that, the caller waits.
     pub(super) fn wait(&self, event: &Event, wait: &Wait<'_>) -> Result<()> {
-        let reachable = |streams: &dyn Streams| {
-            *event.device() == self.device || event.device().kind() == self.device.kind() && streams.waits_for_peers()
+        if self.try_wait(event)? { Ok(()) } else { event.sync_within(wait) }
+    }
+
+    /// As `wait`, or false if the caller would have to wait. A graph cannot wait for work outside it.
+    pub(super) fn try_wait(&self, event: &Event) -> Result<bool> {
+        let reachable = || {
+            *event.device() == self.device
+                || event.device().kind() == self.device.kind() && self.streams().waits_for_peers()
         };
-        match (&self.order, event.point()) {
-            (Order::Native { raw: stream, .. }, Point::Native(streams, raw)) if reachable(streams) => {
-                // SAFETY: both are live, and the event is recorded.
-                self.device.blame(unsafe { self.streams().wait(*stream, raw) })
+        let raw = match (&self.order, event.point()) {
+            (Order::Native { .. }, Point::Native(_, raw)) if reachable() && !self.is_capturing() => raw,
+            (Order::Native { .. }, Point::Captured(capture, raw)) if reachable() => {
+                if !self.can_join(capture, event.device()) {
+                    return Err(event.refusal());
+                }
+                self.expose();
+                raw
             }
-            (Order::Threaded(_), Point::Threaded(mark)) => self.submit(move |_, _| mark.wait("", &Wait::forever())),
-            _ => event.sync_within(wait),
+            (Order::Threaded(_), Point::Threaded(mark)) => {
+                return self.submit(move |_, _| mark.wait("", &Wait::forever())).map(|()| true);
+            }
+            _ => return Ok(false),
+        };
+        // SAFETY: both are live, and the event is recorded.
+        self.device.blame(unsafe { self.streams().wait(self.raw(), raw) }).map(|()| true)
+    }
+
+    /// Whether the stream is in a capture that was seen on `device`, or can enter it.
+    fn can_join(&self, capture: Capture, device: &Device) -> bool {
+        match self.capture() {
+            Capture::None => !self.streams().is_default(self.raw()) && device.any_stream_captures(|any| any == capture),
+            own => own == capture,
         }
     }
 
     pub(super) fn is_idle(&self) -> Result<bool> {
         let answer = match &self.order {
+            Order::Native { .. } if self.is_capturing() => Err(self.refusal()),
             // SAFETY: the stream is live.
             Order::Native { raw, .. } => unsafe { self.streams().is_idle(*raw) },
             Order::Threaded(worker) => worker.is_idle().map(Some),

@@ -4,6 +4,7 @@
 
 mod backend;
 mod buffer;
+mod capture;
 pub mod conformance;
 mod cpu;
 mod cuda;
@@ -27,6 +28,7 @@ use std::{fmt, ptr};
 
 pub use backend::{Argument, Compiled, Direction, Grid, Place, Properties, Source};
 pub use buffer::{Address, Buffer};
+pub(crate) use capture::CAPTURE_POLL;
 #[cfg(feature = "eager")]
 pub(crate) use cuda::entry_points;
 pub(crate) use cuda::nvrtc;
@@ -60,6 +62,7 @@ struct State {
     epoch: u32,
     backend: Box<dyn Backend>,
     sweeper: Sweeper,
+    known_streams: capture::KnownStreams,
     pools: [BriefLock<pool::Ledger>; 2],
 }
 
@@ -71,6 +74,7 @@ impl Device {
             epoch: fork::epoch(),
             backend,
             sweeper: Sweeper::new(),
+            known_streams: capture::KnownStreams::default(),
             pools: ["pool", "pinned pool"]
                 .map(|pool| BriefLock::new(pool::Ledger::new(format!("{}{index} {pool}", kind.name)))),
         })))
@@ -119,8 +123,12 @@ impl Device {
         self.blame(self.backend().adopt_thread())
     }
 
-    /// Makes calls of a library that works on the driver's current device, as cuBLAS does.
-    #[cfg(feature = "eager")]
+    /// Whether one stream may write part of an allocation while another stream uses a different part.
+    pub(crate) fn shares_allocations(&self) -> bool {
+        self.backend().shares_allocations()
+    }
+
+    /// Makes this the driver's current device for some calls: cuBLAS needs that, and ours then spare their own switches.
     pub(crate) fn while_current(&self, calls: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         self.blame(self.backend().while_current(calls))
     }

@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 use std::ffi::{CString, c_void};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::backend::Raw;
+use super::backend::{Capture, Raw};
 use super::{Argument, Compiled, Device, Grid, Source, Stream};
 use crate::error::{Result, bail, error};
 
@@ -15,6 +16,8 @@ pub struct Module(Arc<Loaded>);
 struct Loaded {
     device: Device,
     raw: Raw,
+    /// The host has a kernel's handle, and may have launched it on any stream.
+    is_exposed: AtomicBool,
 }
 
 /// A function of a module, which it keeps loaded.
@@ -44,14 +47,14 @@ impl Device {
     pub unsafe fn load_module(&self, image: &[u8]) -> Result<Module> {
         // SAFETY: the caller says so.
         let raw = self.blame(unsafe { self.backend().load_module(image) })?;
-        Ok(Module(Arc::new(Loaded { device: self.clone(), raw })))
+        Ok(Module(Arc::new(Loaded { device: self.clone(), raw, is_exposed: false.into() })))
     }
 }
 
 impl Module {
     /// The kernel of that name.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
-        let Loaded { device, raw } = &*self.0;
+        let Loaded { device, raw, .. } = &*self.0;
         let c_name = CString::new(name).map_err(|_| error!(Argument, "the kernel's name {name:?} has a NUL"))?;
         // SAFETY: the module is live.
         let found = unsafe { device.backend().find_kernel(*raw, &c_name) };
@@ -65,11 +68,16 @@ impl Module {
 
 impl Drop for Loaded {
     fn drop(&mut self) {
-        let (backend, raw) = (self.device.backend(), self.raw);
-        if !self.device.is_inherited() {
-            // SAFETY: by then no work uses the module. If no thread can be had, it stays loaded.
-            let _ = self.device.after_all_work(move || unsafe { backend.unload_module(raw) });
+        let (device, backend, raw) = (&self.device, self.device.backend(), self.raw);
+        if device.is_inherited() {
+            return;
         }
+        let launches = match device.has_captures() && !self.is_exposed.load(Relaxed) {
+            true => Ok(device.fence_launches()),
+            false => device.sweep().map(|sweep| vec![sweep]),
+        };
+        // SAFETY: by then no work uses the module. If no thread can be had, it stays loaded.
+        let _ = launches.and_then(|launches| device.after(launches, move || unsafe { backend.unload_module(raw) }));
     }
 }
 
@@ -81,6 +89,7 @@ impl Kernel {
 
     /// The driver's handle: a `CUfunction` on CUDA.
     pub fn raw(&self) -> *mut c_void {
+        self.module.0.is_exposed.store(true, Relaxed);
         self.raw.0
     }
 }
@@ -106,6 +115,12 @@ impl Stream {
                 .text("threads", format_args!("{threads:?}"))
         });
         if lane.is_native() {
+            if lane.admit()? == Capture::None {
+                lane.note_launch();
+            } else {
+                let (device, module) = (device.clone(), kernel.module.clone());
+                lane.keep_in_graph(move || _ = device.after(Vec::new(), move || drop(module)));
+            }
             // SAFETY: the caller vouches for the arguments.
             return device.blame(unsafe { device.backend().launch(lane.raw(), raw, &grid, arguments) });
         }

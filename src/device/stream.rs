@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::sync::{Arc, OnceLock};
 
-use super::backend::{Direction, Raw, Transfer};
+use super::backend::{Capture, Direction, Raw, Transfer};
 use super::lane::Lane;
 use super::pool::Arena;
 use super::worker::Worker;
@@ -67,6 +67,12 @@ impl Stream {
 
     /// The driver's handle, or `None` if the stream is a thread of ours.
     pub fn raw(&self) -> Option<*mut c_void> {
+        self.lane().expose();
+        self.raw_for_library()
+    }
+
+    /// As `raw`, for a library of the driver's that we call, and that captures no graph on it.
+    pub(crate) fn raw_for_library(&self) -> Option<*mut c_void> {
         self.lane().is_native().then(|| self.lane().raw().0)
     }
 
@@ -104,6 +110,19 @@ impl Stream {
         unsafe { self.copy(to, from, size, Direction::ToDevice) }
     }
 
+    /// As `copy_to_device`, without the checks.
+    ///
+    /// # Safety
+    /// As for `copy`. The source is pinned, and the destination is the device's own memory.
+    pub(crate) unsafe fn upload_pinned(&self, to: *mut u8, from: *const u8, size: usize) -> Result<()> {
+        if size == 0 {
+            return Ok(());
+        }
+        let transfer = Transfer { to, from, size };
+        // SAFETY: the caller keeps the ranges valid.
+        self.lane().submit(move |backend, stream| unsafe { backend.upload_pinned(stream, transfer) })
+    }
+
     /// Makes the event stand for the work queued so far.
     pub fn record(&self, event: &Event) -> Result<()> {
         self.lane().record(event)
@@ -114,9 +133,35 @@ impl Stream {
         self.lane().tail()
     }
 
+    /// As `record`, or false during a graph capture. The event then stands for nothing.
+    pub(crate) fn try_record(&self, event: &Event) -> Result<bool> {
+        self.lane().try_record(event)
+    }
+
+    /// As `tail`, for callers that cannot fail. During a graph capture it is put off until that has ended.
+    pub(crate) fn fence(&self) -> Event {
+        self.lane().fence()
+    }
+
+    /// As `wait`, or false if the caller would have to wait.
+    pub(crate) fn try_wait(&self, event: &Event) -> Result<bool> {
+        self.lane().try_wait(event)
+    }
+
+    /// Whether its work goes into a graph.
+    pub(crate) fn is_capturing(&self) -> bool {
+        matches!(self.lane().capture(), Capture::Active(_))
+    }
+
+    /// Keeps a capture on it visible to waits for the whole device, should the stream be dropped during that.
+    pub(crate) fn stay_visible(&self) {
+        self.lane().stay_visible();
+    }
+
     /// Makes later work wait for what the event stands for now.
     ///
-    /// If the event is of a device that this one's driver cannot wait for, the caller waits instead.
+    /// If the event is of a device that this one's driver cannot wait for, or from outside the graph that this stream
+    /// is capturing, the caller waits instead.
     pub fn wait(&self, event: &Event) -> Result<()> {
         self.wait_within(event, &Wait::forever())
     }

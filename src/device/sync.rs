@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use super::backend::Streams;
+use super::backend::{Capture, Streams};
+use super::event::Body;
 use super::lane::{GRACE, Lane};
 use super::worker::{Mark, Worker};
 use super::{Device, Event, Wait};
-use crate::error::{Result, Status};
+use crate::error::{Error, Result, Status, error};
 use crate::sys::lock::Mutex;
 
 /// What a device needs in order to be waited for as a whole.
 pub(super) struct Sweeper {
     /// Kept only where the driver cannot wait for the device: every stream that is in use or still has work.
     lanes: Mutex<Vec<Arc<Lane>>>,
-    /// Makes the call that blocks, so that whoever waits for it can leave on time.
+    /// Makes the calls that block, so that whoever waits for them can leave on time, and those that were put off.
     worker: Arc<Worker>,
     /// A sweep that has not begun, and so serves all who ask until it does.
     next: Mutex<Option<Arc<Mark>>>,
@@ -31,6 +32,9 @@ impl Device {
     }
 
     pub(super) fn track(&self, lane: &Arc<Lane>) {
+        if self.has_captures() {
+            self.note_stream(lane);
+        }
         if self.own_synchronization().is_none() {
             let mut lanes = self.0.sweeper.lanes.lock();
             // Looking only when the list must grow keeps the cost of each new stream constant.
@@ -42,10 +46,17 @@ impl Device {
     }
 
     /// Blocks until the work queued so far on every stream has ended, the host's own streams included.
+    ///
+    /// It is refused during a graph capture, which it would invalidate.
     pub fn sync(&self) -> Result<()> {
         let _span = crate::profile::span_with("device.sync", |label| label.text("device", self));
         if let Some(streams) = self.own_synchronization() {
-            return self.blame(streams.synchronize_device()).inspect(|()| self.gather_times());
+            return match self.record_all() {
+                Err(error) if error.status() == Status::State => Err(error),
+                Ok(Some(event)) if event.sync().is_ok() => Ok(()),
+                // Memory is freed after this, so it must wait even if events fail. It reports the work's own failure.
+                _ => self.blame(streams.synchronize_device()).inspect(|()| self.gather_times()),
+            };
         }
         let lanes = {
             let mut lanes = self.0.sweeper.lanes.lock();
@@ -62,24 +73,65 @@ impl Device {
         if wait.is_endless() {
             return self.sync();
         }
-        let sweep = self.sweep()?;
+        let sweep = self.try_sweep()?.ok_or_else(|| self.refusal())?;
         match sweep.sync_within(&Wait::new(GRACE)) {
             Err(error) if error.status() == Status::Timeout => sweep.sync_within(wait),
             outcome => outcome,
         }
     }
 
-    /// Runs `task` on a thread of ours once all the work queued so far has ended.
-    pub(super) fn after_all_work(&self, task: impl FnOnce() + Send + 'static) -> Result<()> {
-        self.sweep()?;
-        self.0.sweeper.worker.push(move || {
-            task();
-            Ok(())
-        })
+    #[cold]
+    fn refusal(&self) -> Error {
+        error!(
+            State,
+            "{self}: a stream is capturing a graph, so the device cannot be waited for; end the capture first"
+        )
     }
 
-    /// An event at the end of all the work queued so far.
-    pub(super) fn sweep(&self) -> Result<Event> {
+    /// A driver's own event at the end of all the work queued so far, if it has such a thing.
+    fn record_all(&self) -> Result<Option<Event>> {
+        let Some(streams) = self.own_synchronization().filter(|streams| streams.has_captures()) else {
+            return Ok(None);
+        };
+        if self.sees_capture() {
+            return Err(self.refusal());
+        }
+        let Ok(event) = self.create_event() else { return Ok(None) };
+        let Body::Native { raw, record } = &event.body else { return Ok(None) };
+        // SAFETY: the event is live, and of this device.
+        let recorded = self.blame(unsafe { streams.record_device(*raw) })?;
+        record.set(Capture::None);
+        Ok(recorded.then_some(event))
+    }
+
+    /// Runs `task` on a thread of ours, after the earlier ones, once the events' work has ended.
+    pub(super) fn after(&self, events: Vec<Event>, task: impl FnOnce() + Send + 'static) -> Result<()> {
+        let device = self.clone();
+        self.blame(self.0.sweeper.worker.push(move || {
+            if events.into_iter().any(|event| event.sync().is_err()) {
+                let _ = device.sync_after_captures();
+            }
+            task();
+            Ok(())
+        }))
+    }
+
+    /// An event at the end of all the work queued so far, or `None` during a graph capture.
+    pub(crate) fn try_sweep(&self) -> Result<Option<Event>> {
+        match self.record_all() {
+            Ok(None) => self.sweep_aside().map(Some),
+            Err(error) if error.status() == Status::State => Ok(None),
+            recorded => recorded,
+        }
+    }
+
+    /// As `try_sweep`. During a capture, the event stands for the work that is queued when that has ended.
+    pub(crate) fn sweep(&self) -> Result<Event> {
+        self.try_sweep().ok().flatten().map_or_else(|| self.sweep_aside(), Ok)
+    }
+
+    /// Has a thread of ours wait for the device.
+    fn sweep_aside(&self) -> Result<Event> {
         let sweeper = &self.0.sweeper;
         let mut next = sweeper.next.lock();
         let mark = next.clone().unwrap_or_default();
@@ -87,7 +139,7 @@ impl Device {
             let (device, mark) = (self.clone(), mark.clone());
             self.blame(sweeper.worker.push(move || {
                 sweeper.next.lock().take();
-                mark.reach(device.adopt_thread().and(device.sync()));
+                mark.reach(device.adopt_thread().and(device.sync_after_captures()));
                 Ok(())
             }))?;
         }

@@ -32,6 +32,10 @@ impl Mark {
         self.reached.lock().clone().transpose()
     }
 
+    pub(super) fn is_reached(&self) -> bool {
+        self.reached.lock().is_some()
+    }
+
     pub(super) fn wait(&self, what: impl fmt::Display, wait: &Wait<'_>) -> Result<()> {
         let mut reached = self.reached.lock();
         loop {

@@ -66,7 +66,8 @@ pub unsafe extern "C" fn stoker_buffer_allocate_pinned(
 /// Gives a buffer's address and size. `size` may be NULL.
 ///
 /// The buffer stays alive and in its place until `hold` is released. With a NULL `hold` it stays in its place for
-/// the rest of its life, and cannot be defragmented.
+/// the rest of its life, and cannot be defragmented. If the hold is released while a stream that uses the buffer is
+/// capturing a graph, the memory stays in its place, and is not reused, for as long as that graph lives.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_buffer_address(
     buffer: stoker_buffer,

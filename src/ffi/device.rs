@@ -137,6 +137,9 @@ pub unsafe extern "C" fn stoker_device_set_current(device: *const c_char) -> sto
 }
 
 /// Waits until the work queued so far on all of a device's streams has ended. A poll may take 2 ms.
+///
+/// CUDA forbids this during a graph capture. It fails with `STOKER_E_STATE` if it can see one: on a stream that was
+/// wrapped or whose raw handle was asked for, or on a blocking stream.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_device_sync(device: *const c_char, timeout_ms: i64) -> stoker_status {
     // SAFETY: the caller's pointer is NULL or a C string.

@@ -45,6 +45,8 @@ pub unsafe extern "C" fn stoker_event_create(
 }
 
 /// Makes an event stand for the work queued so far on a stream of its device. It can be recorded again.
+///
+/// If the stream is capturing a graph, the event serves only `stoker_stream_wait`, within that capture.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_stream_record(stream: stoker_stream, event: stoker_event) -> stoker_status {
     guard(|| handles::borrow::<StreamObject>(stream)?.object.record(&handles::borrow::<EventObject>(event)?.object))
@@ -53,7 +55,8 @@ pub extern "C" fn stoker_stream_record(stream: stoker_stream, event: stoker_even
 /// Makes a stream's later work wait for what an event of any device stands for now.
 ///
 /// The caller does not wait if the event is of the stream's device, or both are CUDA's. Otherwise it may have to
-/// wait in the stream's place, for at most `timeout_ms`.
+/// wait in the stream's place, for at most `timeout_ms`. It does so too if the stream is capturing a graph, and the
+/// event is from outside that.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_stream_wait(stream: stoker_stream, event: stoker_event, timeout_ms: i64) -> stoker_status {
     guard(|| {

@@ -378,7 +378,8 @@ pub unsafe extern "C" fn stoker_queue_front(
 /// Gives the front batch's slot back to the producers.
 ///
 /// The batch's pointers are invalid afterwards. Never blocks: work already queued on the device, or on the CPU
-/// stream that is bound, still sees the batch. Fails with `STOKER_E_STATE` if no batch is at the front.
+/// stream that is bound, still sees the batch. Fails with `STOKER_E_STATE` if no batch is at the front, or if the
+/// bound stream is capturing a graph; the batch then stays.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_queue_pop(consumer: stoker_queue) -> stoker_status {
     guard(|| handles::lease::<Endpoint<Consumer>>(consumer)?.pop())
@@ -440,7 +441,8 @@ pub unsafe extern "C" fn stoker_queue_pin(consumer: stoker_queue, device: *const
 /// Says on which stream the consumer reads its batches. It can be changed at any time, and 0 is none.
 ///
 /// With a stream, `stoker_queue_front` makes that wait for the copy, and a slot's reuse waits for that alone. With
-/// none, the host waits for the copy, and reuse for the whole device. A new stream waits for the old one's work.
+/// none, the host waits for the copy, and reuse for the whole device. A new stream waits for the old one's work,
+/// so changing streams fails with `STOKER_E_STATE` while either is capturing a graph.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_queue_bind(consumer: stoker_queue, stream: stoker_stream) -> stoker_status {
     guard(|| {

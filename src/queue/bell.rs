@@ -35,6 +35,11 @@ impl Bell {
         if self.0.load(Relaxed) & Wake::One as u32 == 0 { None } else { self.disarm() }
     }
 
+    /// A number that changes at each ring that finds the bell armed, and at each `disarm`.
+    pub(super) fn rings(&self) -> u32 {
+        self.0.load(SeqCst) >> 2
+    }
+
     /// Call after any other change, and then wake every sleeper.
     #[cold]
     pub(super) fn disarm(&self) -> Option<Wake> {

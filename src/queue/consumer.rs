@@ -12,6 +12,7 @@ use super::observer::{Link, Observer};
 use super::ring::{Claim, Stage};
 use super::segment::Segment;
 use super::statistics::Blame;
+use super::transfer::Transfer;
 use super::waiter::{Account, Habit, Pause, Waiter};
 use super::{failure, names};
 use crate::abi::stoker_array;
@@ -138,7 +139,7 @@ impl Consumer {
             span: "queue.wait_for_batch",
             among_producers: false,
         };
-        let mut waiter = Waiter::new(segment, &header.filled, &mut self.habit, Some(account), timeout);
+        let mut waiter = Waiter::new(segment, self.hub.bell(), &mut self.habit, Some(account), timeout);
         loop {
             self.observer.check_interrupt()?;
             if core.has_strays.load(Relaxed) {
@@ -146,6 +147,9 @@ impl Consumer {
             }
             if stage.is_some() && core.has_notices.load(SeqCst) {
                 core.take_notice(u64::MAX).map_or(Ok(()), Err)?;
+            }
+            if stage.is_none() {
+                self.hub.watch_uploads_for(&mut waiter);
             }
             let pause = waiter.pause(|| blame(&self.hub, stage));
             let gives_up = pause != Pause::Brief && self.cursor.gives_up(segment, awaited, stage, pause, timeout);
@@ -174,12 +178,21 @@ impl Consumer {
         Ok(item.claim)
     }
 
-    /// Gives the front batch's slot back to the producers.
+    /// Gives the front batch's slot back to the producers. It is refused while the bound stream captures a graph.
     #[inline(always)]
     pub fn pop(&mut self) -> Result<()> {
+        if self.hub.transfer().is_some() {
+            return self.pop_on_device();
+        }
         let claim = self.advance("pop")?;
-        self.hub.give_back(claim.slot);
+        self.hub.give_back_on_cpu(claim.slot);
         Ok(())
+    }
+
+    #[inline(never)]
+    fn pop_on_device(&mut self) -> Result<()> {
+        self.hub.transfer().map_or(Ok(()), Transfer::check_pop)?;
+        self.advance("pop").map(|claim| self.hub.give_back(claim.slot))
     }
 
     /// Moves on as `pop` does, but keeps the batch.
@@ -331,6 +344,9 @@ fn blame(hub: &Hub, stage: Option<Stage>) -> Blame {
 fn timed_out(hub: &Hub, sequence: u64, stage: Option<Stage>, timeout: Timeout) -> Error {
     let segment = &hub.core.segment;
     let why = std::fmt::from_fn(|f| match (blame(hub, stage), stage) {
+        (Blame::Copy, _) if hub.transfer().is_some_and(Transfer::is_put_off) => {
+            f.write_str("the copy to the device, which waits for a graph capture to end")
+        }
         (Blame::Copy, _) => f.write_str("the copy to the device"),
         (Blame::Consumer, _) => f.write_str("the consumer: it holds every slot, so release a batch that was taken"),
         (_, Some(Stage::Writing { seat })) => write!(f, "the producers: {} is still writing it", hub.core.who(seat)),
@@ -348,6 +364,9 @@ fn timed_out(hub: &Hub, sequence: u64, stage: Option<Stage>, timeout: Timeout) -
 
 impl Drop for Consumer {
     fn drop(&mut self) {
+        if let (Some(transfer), Some(front)) = (self.hub.transfer(), self.cursor.front) {
+            transfer.leave_front(front.claim.slot);
+        }
         // The host may destroy its stream now. Unbinding cannot fail.
         let _ = self.hub.bind(None);
         *self.hub.cursor.lock() = Some(std::mem::take(&mut self.cursor));

@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::*};
 use std::time::Duration;
 
+use super::bell::Bell;
 use super::consumer::Cursor;
 use super::core::{Arrival, Core};
 use super::layout::Layout;
 use super::options::Options;
 use super::segment::{Label, Segment, SlotMemory, no_room};
 use super::transfer::Transfer;
+use super::waiter::Waiter;
 use crate::device::{Device, Pinned, Stream};
 use crate::error::{Result, bail};
 use crate::flags;
@@ -65,6 +67,18 @@ impl Hub {
         self.transfer.as_ref().map(|(transfer, _)| &**transfer)
     }
 
+    /// What the consumer and shutdown sleep on.
+    pub(super) fn bell(&self) -> &Bell {
+        if self.transfer.is_some() { &self.core.segment.uploaded } else { &self.core.segment.header().filled }
+    }
+
+    /// Makes sure that a waiter which is about to sleep wakes when the uploads have ended.
+    pub(super) fn watch_uploads_for(&self, waiter: &mut Waiter<'_>) {
+        if let Some(transfer) = self.transfer().filter(|_| waiter.is_about_to_sleep()) {
+            waiter.sleep_at_most(transfer.before_sleep());
+        }
+    }
+
     /// What comes next for the consumer.
     pub(super) fn next(&self) -> Result<Arrival> {
         match self.transfer() {
@@ -78,9 +92,13 @@ impl Hub {
     pub(super) fn give_back(&self, slot: u32) {
         match self.transfer() {
             Some(transfer) => transfer.give_back(slot),
-            None if self.has_cpu_stream.load(Acquire) => self.give_back_through_stream(slot),
-            None => self.core.recycle(slot),
+            None => self.give_back_on_cpu(slot),
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn give_back_on_cpu(&self, slot: u32) {
+        if self.has_cpu_stream.load(Acquire) { self.give_back_through_stream(slot) } else { self.core.recycle(slot) }
     }
 
     fn give_back_through_stream(&self, slot: u32) {
@@ -155,8 +173,9 @@ impl Hub {
 
 impl Drop for Hub {
     fn drop(&mut self) {
-        if let Some((transfer, thread)) = self.transfer.take() {
-            transfer.stop();
+        if let Some((transfer, thread)) = self.transfer.take()
+            && transfer.stop()
+        {
             thread.wait(Deadline::after(TEARDOWN_TIME));
         }
     }
@@ -165,9 +184,10 @@ impl Drop for Hub {
 /// Makes later work on `next` wait for the work that is on `previous` now.
 pub(super) fn follow(previous: Option<&Stream>, next: &Stream) -> Result<()> {
     let Some(previous) = previous.filter(|&previous| previous != next) else { return Ok(()) };
-    let handover = next.device().create_event()?;
-    previous.record(&handover)?;
-    next.wait(&handover)
+    if !next.try_wait(&previous.tail()?)? {
+        bail!(State, "the new stream cannot wait for the old one during a graph capture; bind it before that begins");
+    }
+    Ok(())
 }
 
 /// The slots that an unshared queue's producers fill.

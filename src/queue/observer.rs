@@ -8,6 +8,7 @@ use super::hub::Hub;
 use super::segment::Segment;
 use super::sharing::guest::Guest;
 use super::statistics::{self, State};
+use super::transfer::Transfer;
 use crate::error::{Error, Result, bail, error};
 
 /// The way to a queue.
@@ -25,6 +26,11 @@ impl Link {
             Self::Home(hub) => &hub.core.segment,
             Self::Away(guest) => &guest.segment,
         }
+    }
+
+    /// The uploads of a queue that is this process's, and on an accelerator.
+    pub(super) fn transfer(&self) -> Option<&Transfer> {
+        if let Self::Home(hub) = self { hub.transfer() } else { None }
     }
 }
 
@@ -73,6 +79,9 @@ impl Observer {
 
     /// The queue's state and statistics.
     pub fn describe(&self) -> serde_json::Value {
+        if let Some(transfer) = self.link.transfer() {
+            transfer.count_uploads();
+        }
         let mut description = statistics::describe(self.link.segment(), self.state());
         if let Link::Home(hub) = &self.link {
             description["staged"] = hub.transfer().is_some_and(|transfer| transfer.is_staged()).into();

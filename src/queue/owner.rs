@@ -68,13 +68,14 @@ impl Queue {
         let segment = &self.hub.core.segment;
         self.hub.core.close();
         let mut habit = Habit::sleepy();
-        let mut waiter = Waiter::new(segment, &segment.header().filled, &mut habit, None, timeout);
+        let mut waiter = Waiter::new(segment, self.hub.bell(), &mut habit, None, timeout);
         loop {
             let copies = self.hub.transfer().map_or(0, |transfer| transfer.copies_left());
             if copies == 0 && segment.producers() == 0 {
                 return Ok(());
             }
             self.observer.check_interrupt()?;
+            self.hub.watch_uploads_for(&mut waiter);
             if waiter.pause(|| Blame::Producers) == Pause::Expired {
                 return Err(self.stragglers(copies));
             }

@@ -12,6 +12,7 @@ use super::observer::{Link, Observer};
 use super::ring::{Claim, Refusal, Stage};
 use super::segment::Segment;
 use super::statistics::Blame;
+use super::transfer::Transfer;
 use super::waiter::{Account, Habit, Pause, Waiter};
 use super::{batch, failure, names};
 use crate::abi::{STOKER_BATCH_LAST, STOKER_BATCH_SKIP};
@@ -28,6 +29,8 @@ const LEND_FROM: usize = 64 << 10;
 pub struct Producer {
     observer: Observer,
     seat: u32,
+    /// Whether it queues the uploads of small batches itself.
+    uploads: bool,
     reserved: Option<Claim>,
     redos_seen: u32,
     /// The ticket after the latest that `reserve_at` gave.
@@ -70,8 +73,17 @@ impl Producer {
         let seat = if let Link::Away(guest) = &link { guest.seat } else { 0 };
         link.segment().seats()[seat as usize].producers.fetch_add(1, SeqCst);
         let (habit, copier) = (Habit::from_flags(), Copier::new(&link.segment().layout));
-        let producer =
-            Self { observer: Observer::new(link), seat, reserved: None, redos_seen: 0, past_chosen: 0, habit, copier };
+        let uploads = link.transfer().is_some_and(Transfer::lets_producers_upload);
+        let producer = Self {
+            observer: Observer::new(link),
+            seat,
+            uploads,
+            reserved: None,
+            redos_seen: 0,
+            past_chosen: 0,
+            habit,
+            copier,
+        };
         if producer.segment().ring().is_closed() { Err(producer.observer.closed()) } else { Ok(producer) }
     }
 
@@ -144,8 +156,10 @@ impl Producer {
         if wanted.is_none() {
             waiter.wake_singly();
         }
-        let (mut pause, mut choosy) = (Pause::Brief, None);
+        let (mut pause, mut choosy, mut sleeper) = (Pause::Brief, None, None);
+        let transfer = if self.uploads { self.observer.link.transfer() } else { None };
         loop {
+            transfer.inspect(|transfer| transfer.free_slots());
             if let (Pause::Slept | Pause::Expired, Link::Away(guest)) = (pause, &self.observer.link)
                 && guest.close_if_orphaned()
             {
@@ -168,6 +182,9 @@ impl Producer {
             }
             if wanted.is_some() && pause == Pause::Slept {
                 choosy.get_or_insert_with(|| Counted::new(&segment.seats()[self.seat as usize].choosy));
+            }
+            if let Some(transfer) = transfer.filter(|_| waiter.is_about_to_sleep()) {
+                sleeper.get_or_insert_with(|| transfer.producer_sleeps());
             }
             pause = waiter.pause(|| header.statistics.blame_for_full());
         }
@@ -292,8 +309,17 @@ impl Producer {
         fault::point("queue.step.before_commit");
         let published = !segment.ring().refuses(claim.ticket) && segment.ring().commit(claim.ticket, self.seat, flags);
         fault::point("queue.step.committed");
-        segment.ring_bell(&segment.header().filled);
+        if self.uploads {
+            self.upload()
+        } else {
+            segment.ring_bell(&segment.header().filled)
+        }
         published
+    }
+
+    #[inline(never)]
+    fn upload(&self) {
+        self.observer.link.transfer().inspect(|transfer| transfer.upload_committed());
     }
 
     /// Lets go of a slot whose batch nobody will get. That is no failure if a reset discarded it.

@@ -108,6 +108,9 @@ pub(super) struct Segment {
     pub(super) layout: Layout,
     pub(super) redo: bool,
     pub(super) scope: Scope,
+    /// This process's own. On an accelerator the consumer and shutdown sleep on it, and leave `filled` to the copy
+    /// thread, so that either can be woken without the other.
+    pub(super) uploaded: Box<Bell>,
     slots: SlotMemory,
     map: Map,
 }
@@ -117,7 +120,7 @@ impl Segment {
     pub(super) fn private(label: Label, layout: Layout, redo: bool, slots: SlotMemory) -> Result<Self> {
         let map = memory::check_room(layout.slots_at).and_then(|()| Map::anonymous(layout.slots_at));
         let map = map.map_err(|cause| no_room(layout.slots_at, &cause))?;
-        Ok(Self { label, layout, redo, scope: Scope::Private, slots, map })
+        Ok(Self { label, layout, redo, scope: Scope::Private, uploaded: Box::default(), slots, map })
     }
 
     /// A segment for several processes, with all of its memory reserved.
@@ -168,7 +171,7 @@ impl Segment {
 
     fn over(label: Label, layout: Layout, redo: bool, map: Map) -> Self {
         let slots = SlotMemory { start: map.start().wrapping_add(layout.slots_at), _owner: Box::new(()) };
-        Self { label, layout, redo, scope: Scope::Shared, slots, map }
+        Self { label, layout, redo, scope: Scope::Shared, uploaded: Box::default(), slots, map }
     }
 
     #[inline(always)]
@@ -273,6 +276,9 @@ impl Segment {
     pub(super) fn wake_everyone(&self) {
         self.wake(&self.header().freed);
         self.wake(&self.header().filled);
+        if self.uploaded.disarm().is_some() {
+            self.scope.wake_all(&self.uploaded.0);
+        }
     }
 }
 

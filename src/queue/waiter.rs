@@ -73,6 +73,7 @@ pub(super) struct Waiter<'a> {
     slept: bool,
     clock: Option<Clock>,
     armed: Option<u32>,
+    longest_sleep: Timeout,
 }
 
 impl<'a> Waiter<'a> {
@@ -95,12 +96,23 @@ impl<'a> Waiter<'a> {
             slept: false,
             clock: None,
             armed: None,
+            longest_sleep: None,
         }
     }
 
     /// For a producer that takes any slot, and so can be woken alone.
     pub(super) fn wake_singly(&mut self) {
         self.wake = Wake::One;
+    }
+
+    /// Whether the next pause sleeps, unless the deadline has passed.
+    pub(super) fn is_about_to_sleep(&self) -> bool {
+        self.armed.is_some()
+    }
+
+    /// Bounds each sleep, for a caller that waits for something that rings no bell.
+    pub(super) fn sleep_at_most(&mut self, time: Timeout) {
+        self.longest_sleep = time;
     }
 
     /// `blame` is the stage that holds the caller up just now.
@@ -140,7 +152,7 @@ impl<'a> Waiter<'a> {
             return Pause::Brief;
         };
         clock.blame = blame;
-        self.segment.sleep(self.bell, armed, deadline);
+        self.segment.sleep(self.bell, armed, self.longest_sleep.map_or(deadline, |time| deadline.at_most(time)));
         self.slept = true;
         self.count();
         Pause::Slept

@@ -1,14 +1,17 @@
 //! Memory, copies and fills. The host never touches shared virtual memory itself, so none of it is ever mapped.
+//!
+//! Intel's and AMD's drivers have crashed on SVM copies of ordinary host memory. So each allocation is also a buffer
+//! object with the same storage, and the host's memory is written to that or read from it.
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::Mutex;
 
-use cl3::command_queue::{enqueue_map_buffer, enqueue_svm_mem_cpy, enqueue_svm_mem_fill, enqueue_unmap_mem_object};
+use cl3::command_queue::*;
 use cl3::device::CL_DEVICE_MAX_MEM_ALLOC_SIZE;
 use cl3::memory::*;
-use cl3::types::CL_BLOCKING;
+use cl3::types::{CL_BLOCKING, CL_NON_BLOCKING};
 
 use crate::abi::*;
 use crate::device::Device;
@@ -17,6 +20,19 @@ use crate::queue::{Owned, submitted};
 
 /// The buffer behind each pinned address.
 static PINNED: Mutex<BTreeMap<usize, usize>> = Mutex::new(BTreeMap::new());
+/// By its start: the size of each allocation, and the buffer that shares its storage.
+static ALLOCATIONS: Mutex<BTreeMap<usize, (usize, Owned)>> = Mutex::new(BTreeMap::new());
+
+/// A copy within the host goes through a buffer of at most this size.
+const PIECE_BYTES: usize = 16 << 20;
+
+/// The buffer that holds a range of our own allocations, and the range's offset in it.
+fn locate(address: *const c_void, size: usize) -> Option<(*mut c_void, usize)> {
+    let allocations = lock(&ALLOCATIONS);
+    let (start, (length, buffer)) = allocations.range(..=address.addr()).next_back()?;
+    let offset = address.addr() - start;
+    (offset.checked_add(size)? <= *length).then_some((buffer.0, offset))
+}
 
 fn check_size(device: &Device, size: usize) -> Result<()> {
     match device.number(CL_DEVICE_MAX_MEM_ALLOC_SIZE)? {
@@ -30,13 +46,22 @@ pub unsafe extern "C" fn allocate(device: u32, size: usize, address: *mut *mut c
         let device = Device::numbered(device);
         check_size(device, size)?;
         let full = |_| Failure(STOKER_E_MEMORY, "the device is out of memory".to_owned());
-        // SAFETY: the address is writable.
-        unsafe { *address = svm_alloc(device.context()?, CL_MEM_READ_WRITE, size, 0).map_err(full)? };
+        let context = device.context()?;
+        // SAFETY: the address is writable, and `free` releases the buffer before the memory behind it.
+        unsafe {
+            let start = svm_alloc(context, CL_MEM_READ_WRITE, size, 0).map_err(full)?;
+            let buffer = create_buffer(context, CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR, size, start);
+            let buffer = Owned(buffer.inspect_err(|_| _ = svm_free(context, start))?, release_mem_object);
+            lock(&ALLOCATIONS).insert(start.addr(), (size, buffer));
+            *address = start;
+        }
         Ok(())
     })
 }
 
 pub unsafe extern "C" fn free(device: u32, address: *mut c_void) {
+    let buffer = lock(&ALLOCATIONS).remove(&address.addr());
+    drop(buffer);
     // SAFETY: no work uses the memory, which matters because this call does not wait for any.
     entry(|| Ok(unsafe { svm_free(Device::numbered(device).context()?, address) }?));
 }
@@ -69,15 +94,55 @@ pub unsafe extern "C" fn free_pinned(device: u32, address: *mut c_void) {
 }
 
 pub unsafe extern "C" fn copy(
-    _device: u32,
+    device: u32,
     stream: *mut c_void,
     to: *mut c_void,
     from: *const c_void,
     size: usize,
-    _direction: u32,
+    direction: u32,
 ) -> stoker_status {
-    // SAFETY: the ranges are valid until the copy has ended. Either may be ordinary host memory.
-    entry(|| unsafe { submitted(stream, enqueue_svm_mem_cpy(stream, 0, to, from, size, 0, ptr::null())?) }.map(drop))
+    // SAFETY: the ranges are valid until the copy has ended, and each buffer holds the range that it was found by.
+    entry(|| unsafe {
+        let queued = match (locate(to, size), locate(from, size)) {
+            (Some((buffer, offset)), None) if direction != STOKER_COPY_ON_DEVICE => {
+                enqueue_write_buffer(stream, buffer, CL_NON_BLOCKING, offset, size, from, 0, ptr::null())
+            }
+            (None, Some((buffer, offset))) if direction != STOKER_COPY_ON_DEVICE => {
+                enqueue_read_buffer(stream, buffer, CL_NON_BLOCKING, offset, size, to, 0, ptr::null())
+            }
+            (None, None) if direction == STOKER_COPY_ON_HOST => return copy_on_host(device, stream, to, from, size),
+            // The host allocated the device's end by itself, so it has no buffer.
+            (None, None) if direction != STOKER_COPY_ON_DEVICE => {
+                enqueue_svm_mem_cpy(stream, CL_BLOCKING, to, from, size, 0, ptr::null())
+            }
+            _ => enqueue_svm_mem_cpy(stream, CL_NON_BLOCKING, to, from, size, 0, ptr::null()),
+        };
+        submitted(stream, queued?).map(drop)
+    })
+}
+
+/// Both ranges are host memory, valid until the stream has passed the copy.
+unsafe fn copy_on_host(
+    device: u32,
+    stream: *mut c_void,
+    to: *mut c_void,
+    from: *const c_void,
+    size: usize,
+) -> Result<()> {
+    // SAFETY: each piece lies within the ranges and the buffer, which the driver keeps until its commands have ended.
+    unsafe {
+        let context = Device::numbered(device).context()?;
+        let buffer = create_buffer(context, CL_MEM_READ_WRITE, size.min(PIECE_BYTES), ptr::null_mut())?;
+        let buffer = Owned(buffer, release_mem_object);
+        let queued = (0..size).step_by(PIECE_BYTES).try_for_each(|done| {
+            let (to, from, size) = (to.byte_add(done), from.byte_add(done), PIECE_BYTES.min(size - done));
+            Owned::event(enqueue_write_buffer(stream, buffer.0, CL_NON_BLOCKING, 0, size, from, 0, ptr::null())?);
+            let read = enqueue_read_buffer(stream, buffer.0, CL_NON_BLOCKING, 0, size, to, 0, ptr::null())?;
+            submitted(stream, read).map(drop)
+        });
+        // After a failure the caller may free its memory, so no piece may still be waiting to touch it.
+        queued.inspect_err(|_| _ = finish(stream))
+    }
 }
 
 pub unsafe extern "C" fn fill(

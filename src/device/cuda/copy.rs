@@ -1,12 +1,13 @@
 //! Copies that never block and keep to the stream's order, whatever kind of host memory they touch.
 //!
 //! Given pageable memory, the driver reads it early or blocks the caller until the stream is empty. So such a copy
-//! goes in pieces through a pinned buffer, which a host function on the same stream fills or empties.
+//! goes in pieces through a pinned buffer, which host functions fill or empty. They run on a second stream, and the
+//! pieces alternate between the buffer's halves, so that the host copies one while the device transfers another.
 
 use std::ffi::c_void;
 
 use cudarc::driver::sys::CUpointer_attribute::*;
-use cudarc::driver::sys::{CUdeviceptr, CUmemorytype, CUstream};
+use cudarc::driver::sys::{CUdeviceptr, CUmemorytype};
 
 use super::Gpu;
 use super::driver::call;
@@ -14,12 +15,43 @@ use crate::device::backend::{Backend, Direction, Place, Raw, Streams, Transfer};
 use crate::error::{Result, bail};
 
 const STAGING_BYTES: usize = 4 << 20;
+/// A copy of up to this goes in one piece: overlapping less would not pay for the further host functions.
+const LARGEST_UNSPLIT: usize = 512 << 10;
+/// A longer one is cut into this many pieces, if they are no smaller than this and fit half of the buffer.
+const PIECES: usize = 4;
+const SMALLEST_PIECE: usize = 256 << 10;
 
 /// A pinned buffer, which is kept for good, and the end of its latest use.
 pub(super) struct Staging {
     start: Raw,
     used_until: Raw,
     used_on: Raw,
+}
+
+/// The stream of one copy's host functions, and the events that order it with the caller's. Work that is queued
+/// still runs after the drop.
+struct Pipeline<'a> {
+    gpu: &'a Gpu,
+    host_stream: Option<Raw>,
+    events: Vec<Raw>,
+}
+
+impl Pipeline<'_> {
+    fn open(&mut self) -> Result<(Raw, [Raw; 3])> {
+        let host_stream = *self.host_stream.insert(self.gpu.create_stream(0)?);
+        let mut event = || self.gpu.create_event(false).inspect(|&event| self.events.push(event));
+        Ok((host_stream, [event()?, event()?, event()?]))
+    }
+}
+
+impl Drop for Pipeline<'_> {
+    fn drop(&mut self) {
+        // SAFETY: `open` made these, and nothing else has them.
+        unsafe {
+            self.events.iter().for_each(|&event| self.gpu.destroy_event(event));
+            self.host_stream.inspect(|&stream| self.gpu.destroy_stream(stream, false));
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,7 +98,7 @@ fn check(role: &str, start: *const u8, size: usize, on_device: bool) -> Result<b
 }
 
 /// Queues one copy that needs no staging. The context is current.
-unsafe fn queue(stream: CUstream, transfer: Transfer, direction: Direction) -> Result<()> {
+pub(super) unsafe fn queue(stream: Raw, transfer: Transfer, direction: Direction) -> Result<()> {
     unsafe extern "C" fn on_host(transfer: *mut c_void) {
         // SAFETY: the box is ours, and its ranges are valid until the stream has passed this function.
         unsafe {
@@ -74,7 +106,7 @@ unsafe fn queue(stream: CUstream, transfer: Transfer, direction: Direction) -> R
             to.copy_from_nonoverlapping(from, size);
         }
     }
-    let Transfer { to, from, size } = transfer;
+    let (Transfer { to, from, size }, stream) = (transfer, stream.0.cast());
     // SAFETY: the ranges lie where `direction` says. The box goes to the host function if that is queued.
     let queued = unsafe {
         match direction {
@@ -97,28 +129,75 @@ impl Gpu {
         let to_device = matches!(direction, Direction::ToDevice | Direction::OnDevice);
         let from_device = matches!(direction, Direction::ToHost | Direction::OnDevice);
         let pageable = check("destination", to, size, to_device)? | check("source", from, size, from_device)?;
-        if !pageable || direction == Direction::OnHost {
-            // SAFETY: the caller keeps the ranges valid.
-            return unsafe { queue(stream.0.cast(), transfer, direction) };
-        }
-
-        let staging = self.take_staging(stream)?;
-        let (between, raw) = (staging.start.0.cast::<u8>(), stream.0.cast());
-        let steps = [Direction::between(false, from_device), Direction::between(to_device, false)];
-        // SAFETY: each piece lies within the caller's ranges and the buffer, which no other stream is using.
+        // SAFETY: the stream is live, and the caller keeps the ranges valid.
         unsafe {
-            let queued = (0..size).step_by(STAGING_BYTES).try_for_each(|done| {
-                let size = STAGING_BYTES.min(size - done);
-                queue(raw, Transfer { to: between, from: from.wrapping_add(done), size }, steps[0])?;
-                queue(raw, Transfer { to: to.wrapping_add(done), from: between, size }, steps[1])
-            });
+            if direction == Direction::OnHost {
+                self.refuse_in_capture(stream, "a copy within the host", "make it outside the capture")?;
+            } else if pageable {
+                self.refuse_in_capture(stream, "a copy of pageable memory", "use pinned memory")?;
+                return self.queue_staged(stream, transfer, to_device);
+            }
+            queue(stream, transfer, direction)
+        }
+    }
+
+    /// The stream is live, and the ranges are valid until it has passed the copy. The context is current.
+    unsafe fn queue_staged(&self, stream: Raw, transfer: Transfer, to_device: bool) -> Result<()> {
+        let staging = self.take_staging(stream)?;
+        let mut pipeline = Pipeline { gpu: self, host_stream: None, events: Vec::new() };
+        // SAFETY: as the caller says; and no other stream is using the buffer.
+        unsafe {
+            let queued = self.queue_pieces(&mut pipeline, staging.start.0.cast(), stream, transfer, to_device);
             let fenced = self.record(stream, staging.used_until);
-            if queued.is_err() || fenced.is_err() {
+            if (queued.is_err() || fenced.is_err())
+                && let Ok(_current) = self.context().enter_beside_captures()
+            {
                 // After a failure the caller may free its memory, so no piece may still be waiting to touch it.
-                let _ = call!(cuStreamSynchronize(raw));
+                for stream in [stream].into_iter().chain(pipeline.host_stream) {
+                    let _ = call!(cuStreamSynchronize(stream.0.cast()));
+                }
             }
             self.staging.lock().push(Staging { used_on: stream, ..staging });
             queued.and(fenced)
+        }
+    }
+
+    /// As `queue_staged`, with a buffer that the stream may use.
+    unsafe fn queue_pieces(
+        &self,
+        pipeline: &mut Pipeline<'_>,
+        buffer: *mut u8,
+        stream: Raw,
+        whole: Transfer,
+        to_device: bool,
+    ) -> Result<()> {
+        let Transfer { to, from, size } = whole;
+        let (inward, outward) = (Direction::between(false, !to_device), Direction::between(to_device, false));
+        // SAFETY: each piece lies within the caller's ranges and its half of the buffer, which is filled only once the
+        // piece before has left it. The streams are live, and each event is recorded before it is waited for.
+        unsafe {
+            if size <= LARGEST_UNSPLIT {
+                queue(stream, Transfer { to: buffer, from, size }, inward)?;
+                return queue(stream, Transfer { to, from: buffer, size }, outward);
+            }
+            let (host_stream, [handover, emptied @ ..]) = pipeline.open()?;
+            let follow = |later, earlier| self.record(earlier, handover).and_then(|()| self.wait(later, handover));
+            let (filler, emptier) = if to_device { (host_stream, stream) } else { (stream, host_stream) };
+            if to_device {
+                follow(host_stream, stream)?;
+            }
+            let piece = size.div_ceil(PIECES).next_multiple_of(SMALLEST_PIECE).min(STAGING_BYTES / 2);
+            for (index, done) in (0..size).step_by(piece).enumerate() {
+                let (size, half) = (piece.min(size - done), buffer.add(index % 2 * STAGING_BYTES / 2));
+                if index >= 2 {
+                    self.wait(filler, emptied[index % 2])?;
+                }
+                queue(filler, Transfer { to: half, from: from.wrapping_add(done), size }, inward)?;
+                follow(emptier, filler)?;
+                queue(emptier, Transfer { to: to.wrapping_add(done), from: half, size }, outward)?;
+                self.record(emptier, emptied[index % 2])?;
+            }
+            if to_device { Ok(()) } else { follow(stream, host_stream) }
         }
     }
 

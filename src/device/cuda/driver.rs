@@ -1,6 +1,7 @@
 //! Finding NVIDIA's driver, and calling it.
 
 use std::ffi::{CStr, c_char, c_void};
+use std::ops::RangeInclusive;
 use std::ptr;
 
 use cudarc::driver::sys::{self, *};
@@ -111,7 +112,10 @@ fn failure(function: &str, code: u32) -> Error {
         (CUresult::CUDA_ERROR_NOT_FOUND, Status::NotFound),
         (CUresult::CUDA_ERROR_NOT_SUPPORTED, Status::Unsupported),
     ];
-    let status = STATUSES.iter().find(|(known, _)| *known as u32 == code).map_or(Status::Device, |&(_, status)| status);
+    const OF_CAPTURES: RangeInclusive<u32> = CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED as u32
+        ..=CUresult::CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD as u32;
+    let usual = if OF_CAPTURES.contains(&code) { Status::State } else { Status::Device };
+    let status = STATUSES.iter().find(|(known, _)| *known as u32 == code).map_or(usual, |&(_, status)| status);
     let [name, meaning] = [c"cuGetErrorName", c"cuGetErrorString"].map(|entry| words(entry, code));
     Error::new(status, format_args!("{function} failed with error {code}, {name}: {meaning}"))
 }

@@ -1,6 +1,7 @@
 //! NVIDIA's GPUs. The driver is loaded on first use.
 
 mod bindings;
+mod capture;
 mod context;
 mod copy;
 mod driver;
@@ -38,10 +39,10 @@ impl Driver for Cuda {
             let count: i32 = fetch!(cuDeviceGetCount())?;
             (0..count).map(|index| fetch!(cuDeviceGet(index)).map(Context::new)).collect::<Result<_>>()?
         };
-        let gpu = |index| Gpu { index, contexts: contexts.clone(), staging: Mutex::default() };
-        let gpus: Vec<_> = (0..contexts.len()).map(gpu).collect();
         // SAFETY: the driver has started.
         let version: i32 = unsafe { fetch!(cuDriverGetVersion()) }?;
+        let gpu = |index| Gpu { index, version, contexts: contexts.clone(), staging: Mutex::default() };
+        let gpus: Vec<_> = (0..contexts.len()).map(gpu).collect();
         let is_old = |gpu: &Gpu| gpu.architecture().is_ok_and(|number| number < OLDEST_IN_CUDA_13);
         toolkit::limit_to((version.cast_unsigned() / 1000).min(if gpus.iter().any(is_old) { 12 } else { u32::MAX }));
         Ok(gpus.into_iter().map(|gpu| Box::new(gpu) as _).collect())
@@ -59,6 +60,8 @@ impl Driver for Cuda {
 
 struct Gpu {
     index: usize,
+    /// The driver's, as in 12040.
+    version: i32,
     contexts: Arc<[Context]>,
     staging: Mutex<Vec<copy::Staging>>,
 }
@@ -130,7 +133,6 @@ impl Backend for Gpu {
         exchange_capture_mode(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED).map(drop)
     }
 
-    #[cfg(feature = "eager")]
     fn while_current(&self, calls: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         let _current = self.context().enter_beside_captures()?;
         calls()
@@ -177,12 +179,20 @@ impl Backend for Gpu {
         unsafe { self.queue_copy(stream, transfer, direction) }
     }
 
+    unsafe fn upload_pinned(&self, stream: Raw, transfer: Transfer) -> Result<()> {
+        let _current = self.context().enter()?;
+        // SAFETY: the caller keeps the ranges valid, and knows where they lie.
+        unsafe { copy::queue(stream, transfer, Direction::ToDevice) }
+    }
+
     fn reaches_peers(&self) -> bool {
         true
     }
 
     unsafe fn copy_from_peer(&self, stream: Raw, transfer: Transfer, peer: u32) -> Result<()> {
         let _current = self.context().enter()?;
+        // SAFETY: the stream is live.
+        unsafe { self.refuse_in_capture(stream, "a copy between GPUs", "make it outside the capture") }?;
         let (here, there) = (self.context().raw()?, self.contexts[peer as usize].raw()?);
         let (to, from) = (transfer.to as CUdeviceptr, transfer.from as CUdeviceptr);
         // SAFETY: each range is of the context named with it.
@@ -237,7 +247,7 @@ impl Backend for Gpu {
     }
 
     unsafe fn unload_module(&self, module: Raw) {
-        if let Ok(_current) = self.context().enter() {
+        if let Ok(_current) = self.context().enter_beside_captures() {
             // SAFETY: the module is ours, and idle.
             let _ = unsafe { call!(cuModuleUnload(module.0.cast())) };
         }

@@ -6,11 +6,14 @@ use cudarc::driver::sys::{CUcontext, CUevent, CUevent_flags, CUstream, CUstream_
 
 use super::Gpu;
 use super::driver::{call, entry_point, fetch, outcome};
-use crate::device::backend::{Raw, Streams, unsupported};
-use crate::error::{Result, bail};
+use crate::device::backend::{Capture, Raw, Streams, unsupported};
+use crate::error::{Result, Status, bail};
 
-/// `CU_STREAM_PER_THREAD`.
+/// `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD`.
+const LEGACY: usize = 1;
 const PER_THREAD: usize = 2;
+/// The first driver with `cuCtxRecordEvent`.
+const RECORDS_CONTEXTS_FROM: i32 = 12050;
 
 impl Streams for Gpu {
     fn create_stream(&self, priority: i32) -> Result<Raw> {
@@ -106,13 +109,36 @@ impl Streams for Gpu {
         Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
     }
 
-    unsafe fn is_capturing(&self, stream: Raw) -> bool {
-        let mut status = 0_u32;
-        let asked = self.context().enter().and_then(|_current| {
-            // SAFETY: the stream is live, and the status is writable.
-            unsafe { call!(cuStreamIsCapturing(stream.0.cast(), (&raw mut status).cast())) }
-        });
-        asked.is_err() || status != 0
+    fn has_captures(&self) -> bool {
+        true
+    }
+
+    fn is_default(&self, stream: Raw) -> bool {
+        stream.0.is_null() || stream.0.addr() == LEGACY
+    }
+
+    unsafe fn capture(&self, stream: Raw) -> Capture {
+        // SAFETY: the stream is live.
+        unsafe { self.capture_of(stream) }
+    }
+
+    unsafe fn keep_in_graph(&self, stream: Raw, release: Box<dyn FnOnce() + Send>) {
+        // SAFETY: the stream is live.
+        unsafe { self.attach_to_graph(stream, release) };
+    }
+
+    /// Unlike `cuCtxSynchronize`, this does not block, and the wait for its event sleeps whatever the context's flags.
+    unsafe fn record_device(&self, event: Raw) -> Result<bool> {
+        type Record = unsafe extern "C" fn(CUcontext, CUevent) -> u32;
+        // SAFETY: the entry point has this signature.
+        let found = unsafe { entry_point::<Record>(c"cuCtxRecordEvent") };
+        let Some(record) = found.filter(|_| self.version >= RECORDS_CONTEXTS_FROM) else { return Ok(false) };
+        let _current = self.context().enter()?;
+        // SAFETY: the event is live, and of this context.
+        match outcome("cuCtxRecordEvent", unsafe { record(self.context().raw()?, event.0.cast()) }) {
+            Err(error) if error.status() == Status::Unsupported => Ok(false),
+            recorded => recorded,
+        }
     }
 
     fn synchronizes_device(&self) -> bool {

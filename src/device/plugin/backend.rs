@@ -51,6 +51,11 @@ impl Backend for PluginDevice {
         self.table.entries.free_memory.map(ask).transpose()
     }
 
+    /// OpenCL leaves that undefined, and the table has no way for a plug-in with queues of its own to allow it.
+    fn shares_allocations(&self) -> bool {
+        self.streams().is_none()
+    }
+
     fn allocate(&self, place: Place, size: usize) -> Result<Option<*mut u8>> {
         let mut start = ptr::null_mut();
         // SAFETY: the address is writable.

@@ -115,6 +115,9 @@ impl Pool {
 
         lanes.sort_by_key(Arc::as_ptr);
         lanes.dedup_by_key(|lane| Arc::as_ptr(lane));
+        if let Some(capturing) = lanes.iter().find(|lane| lane.is_capturing()) {
+            return Err(capturing.refusal());
+        }
         let fences: Vec<_> = lanes.iter().map(|lane| lane.fence()).collect();
         let all_ended = || Ok(fences.iter().all(|fence| fence.has_ended()));
         wait.poll(format_args!("the work on the buffers of {self}"), all_ended)?;

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use super::Statistics;
 use super::bins::BlockId;
 use super::heap::{Arena, Heap, IDLE, Tenant};
+use crate::device::backend::Capture;
 use crate::device::lane::Lane;
+use crate::device::worker::Mark;
 use crate::device::{Event, Memory};
 use crate::profile;
 
@@ -22,7 +24,20 @@ struct Owner {
 struct Pending {
     serial: u64,
     fences: Vec<Event>,
+    /// Reached when the graphs that use the blocks have gone.
+    graphs: Vec<Arc<Mark>>,
     blocks: Vec<BlockId>,
+}
+
+impl Pending {
+    fn is_in_a_graph(&self) -> bool {
+        !self.graphs.iter().all(|gone| gone.is_reached())
+    }
+
+    /// Whether only the host can end it, by ending a capture or destroying a graph, so that a wait might never end.
+    fn awaits_host(&self) -> bool {
+        self.is_in_a_graph() || self.fences.iter().any(Event::awaits_capture)
+    }
 }
 
 /// The state of one pool.
@@ -36,6 +51,8 @@ pub(in crate::device) struct Ledger {
     owners: Vec<Owner>,
     /// The other streams that use a buffer.
     guests: BTreeMap<BlockId, Vec<Arc<Lane>>>,
+    /// The graphs that use a buffer, as in `Pending`.
+    graphs: BTreeMap<BlockId, Vec<Arc<Mark>>>,
     pending: Vec<Pending>,
     serial: u64,
     /// The block that was freed last, with its arena. The heap has yet to hear of it, since the next buffer is often of
@@ -52,6 +69,7 @@ impl Ledger {
             figures: Statistics::default(),
             owners: vec![Owner { lane: None, references: 1 }],
             guests: BTreeMap::new(),
+            graphs: BTreeMap::new(),
             pending: Vec::new(),
             serial: 0,
             aside: None,
@@ -176,6 +194,25 @@ impl Ledger {
         guests.push(lane.clone());
     }
 
+    /// Keeps a buffer's memory, in its place, for each graph that one of its streams is capturing.
+    pub(in crate::device) fn lend_to_graphs(&mut self, id: BlockId) {
+        let lend = |lane: &Arc<Lane>| {
+            let gone = Arc::<Mark>::default();
+            let told = gone.clone();
+            lane.keep_in_graph(move || told.reach(Ok(())));
+            gone
+        };
+        let capturing = self.lanes_of(id).filter(|lane| matches!(lane.capture(), Capture::Active(_)));
+        let new: Vec<_> = capturing.map(lend).collect();
+        if !new.is_empty() {
+            let tenant = &mut self.heap[id].tenant;
+            (tenant.shared, tenant.fixed, tenant.touched) = (true, true, true);
+            let graphs = self.graphs.entry(id).or_default();
+            graphs.retain(|gone| !gone.is_reached());
+            graphs.extend(new);
+        }
+    }
+
     #[inline(always)]
     fn free_if_unwanted(&mut self, id: BlockId) {
         let (size, Tenant { arena, holds, owned, shared, .. }) = (self.heap[id].size, self.heap[id].tenant);
@@ -199,12 +236,15 @@ impl Ledger {
         let fences = self.lanes_of(id).map(|lane| lane.fence()).collect();
         self.guests.remove(&id);
         self.postpone(vec![id], fences);
+        if let (Some(graphs), Some(pending)) = (self.graphs.remove(&id), self.pending.last_mut()) {
+            pending.graphs = graphs;
+        }
     }
 
     /// Frees taken blocks once the events are done.
     pub(super) fn postpone(&mut self, blocks: Vec<BlockId>, fences: Vec<Event>) {
         self.serial += 1;
-        self.pending.push(Pending { serial: self.serial, fences, blocks });
+        self.pending.push(Pending { serial: self.serial, fences, graphs: Vec::new(), blocks });
     }
 
     #[cold]
@@ -224,13 +264,16 @@ impl Ledger {
     }
 
     pub(super) fn is_settled(&self, serial: u64) -> bool {
-        self.pending.first().is_none_or(|oldest| oldest.serial > serial)
+        self.pending.iter().take_while(|pending| pending.serial <= serial).all(Pending::awaits_host)
     }
 
     /// Frees the blocks whose events are done, and says whether there were any.
     pub(super) fn collect(&mut self) -> bool {
         let before = self.pending.len();
-        for ended in self.pending.extract_if(.., |pending| pending.fences.iter().all(Event::has_ended)) {
+        for ended in self
+            .pending
+            .extract_if(.., |pending| !pending.is_in_a_graph() && pending.fences.iter().all(Event::has_ended))
+        {
             ended.blocks.into_iter().for_each(|block| self.heap.give(block, IDLE));
         }
         self.pending.len() < before

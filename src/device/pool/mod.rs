@@ -162,7 +162,11 @@ impl Pool {
         if block.is_none() && !hopeless() {
             block = self.settle(wait, &mut attempt)?;
             if block.is_none() {
-                self.defragment(wait)?;
+                match self.defragment(wait) {
+                    // A graph capture forbids it, and the pool stays as full as it was.
+                    Err(error) if error.status() == Status::State => {}
+                    outcome => _ = outcome?,
+                }
                 block = attempt()?;
             }
         }

@@ -1,189 +1,125 @@
 //! The copy thread.
 //!
-//! It asks events whether they are done and never blocks on one: a copy can be stuck behind the consumer's long
-//! kernel, and the next batch must still be issued at once, or a consumer with a bound stream would have to wait.
+//! It asks an upload's event whether it is done and never blocks on one: a copy can be stuck behind the consumer's
+//! long kernel, and the next batch must still be issued at once, or a consumer with a bound stream would have to wait.
 
-use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
-use super::{Copy, Gate, Transfer};
+use super::gate::Gate;
+use super::uploads::SMALL_BYTES;
+use super::{State, Transfer};
 use crate::error::{Result, error};
 use crate::queue::bell::Wake;
-use crate::sys::{Deadline, fault};
-use crate::{log, profile};
+use crate::sys::Deadline;
+use crate::{flags, log, profile};
 
-/// For this long after anything happens the thread only yields, since a small copy ends sooner than a sleep.
+/// For this long after it queues a small batch the thread only yields, since that copy ends sooner than a sleep.
 const EAGER: Duration = Duration::from_micros(60);
-/// After that it sleeps for an eighth of the time that has passed, up to this.
+/// Otherwise it sleeps for an eighth of the time since anything happened, up to this.
 const LONGEST_NAP: Duration = Duration::from_millis(1);
 
-struct Flight {
-    slot: u32,
-    bytes: u64,
-    /// The `consumed` event that the copy is waiting behind, until that is seen to be done.
-    behind: Option<usize>,
-}
-
-struct Engine<'a> {
-    transfer: &'a Transfer,
-    flights: VecDeque<Flight>,
-    /// Since when the oldest flight has had the device to itself.
-    copying_since: Instant,
-    /// Every `Gate::Device` below this is open.
-    synchronized: u64,
-}
-
 pub(super) fn run(transfer: &Transfer) {
-    let segment = &transfer.core.segment;
-    let mut engine = Engine { transfer, flights: VecDeque::new(), copying_since: Instant::now(), synchronized: 0 };
-    let outcome = catch_unwind(AssertUnwindSafe(|| engine.serve()));
+    let outcome = catch_unwind(AssertUnwindSafe(|| serve(transfer)));
     if let Err(error) = outcome.unwrap_or_else(|_| Err(error!(Internal, "a bug in Stoker stopped it"))) {
-        let error = error.on(format_args!("{}: the copy to the device failed", segment.label));
-        transfer.state.lock().error = Some(error.clone());
-        transfer.core.close();
-        log::emit!(Error, "{error}");
-        while engine.sleep_unless_stopping() {}
+        transfer.fail(&mut transfer.state.lock(), error);
     }
-    // The consumer's last work, on any stream, may still read the slots.
-    let _ = transfer.stream.sync();
-    let _ = transfer.stream.device().sync();
+    let failure = transfer.state.lock().error.clone();
+    if let Some(error) = failure {
+        log::emit!(Error, "{error}");
+        while sleep_unless_stopping(transfer) {}
+    }
+    wait_for_last_work(transfer);
 }
 
-impl Engine<'_> {
-    fn serve(&mut self) -> Result<()> {
-        let (transfer, segment) = (self.transfer, &self.transfer.core.segment);
-        transfer.stream.device().adopt_thread()?;
-        let bell = &segment.header().filled;
-        let mut last_progress = Instant::now();
-        loop {
-            let quiet_for = last_progress.elapsed();
-            let armed = (quiet_for >= EAGER).then(|| bell.arm(Wake::All));
-            let landed = self.land()?;
-            let next = {
-                let mut state = transfer.state.lock();
-                if state.stopping {
-                    return Ok(());
-                }
-                transfer.pull(&mut state);
-                transfer.note_lateness(
-                    state.overdue > 0 && self.flights.front().is_none_or(|flight| flight.behind.is_none()),
-                );
-                state.to_issue.pop_front()
-            };
-            if let Some(slot) = next {
-                self.issue(slot)?;
-            }
-            match armed {
-                _ if landed || next.is_some() => last_progress = Instant::now(),
-                None => std::thread::yield_now(),
-                Some(armed) if self.flights.is_empty() => segment.sleep(bell, armed, Deadline::NEVER),
-                Some(armed) => segment.sleep(bell, armed, Deadline::after((quiet_for / 8).min(LONGEST_NAP))),
+/// Returns when the queue stops or fails.
+fn serve(transfer: &Transfer) -> Result<()> {
+    let (segment, device) = (&transfer.core.segment, transfer.stream.device());
+    device.adopt_thread()?;
+    let (bell, spins) = (&segment.header().filled, flags::QUEUE_SPIN.get());
+    let (mut last_progress, mut eager_until) = (Instant::now(), Instant::now());
+    let mut rings = bell.rings();
+    loop {
+        let armed = (Instant::now() >= eager_until).then(|| bell.arm(Wake::All));
+        let was_rung = std::mem::replace(&mut rings, bell.rings()) != rings;
+        let mut state = transfer.state.lock();
+        if state.stopping || state.error.is_some() {
+            return Ok(());
+        }
+        let arrivals = state.arrivals.len();
+        transfer.pull(&mut state);
+        let mut progressed = state.arrivals.len() > arrivals;
+        progressed |= state.watched > 0 && transfer.land(&mut state);
+        progressed |= state.poll_gate()?;
+        let (mut state, issued) = transfer.issue(state, u64::MAX);
+        if let Some(bytes) = issued {
+            state.watched = state.flights.len();
+            progressed = true;
+            if spins && bytes <= SMALL_BYTES {
+                eager_until = Instant::now() + EAGER;
             }
         }
-    }
-
-    fn sleep_unless_stopping(&self) -> bool {
-        let segment = &self.transfer.core.segment;
-        let armed = segment.header().filled.arm(Wake::All);
-        let stopping = self.transfer.state.lock().stopping;
-        if !stopping {
-            segment.sleep(&segment.header().filled, armed, Deadline::NEVER);
+        if !device.has_captures() {
+            transfer.sweep_if_needed(&mut state)?;
         }
-        !stopping
-    }
-
-    fn issue(&mut self, slot: u32) -> Result<()> {
-        let transfer = self.transfer;
-        let (stream, events) = (&transfer.stream, &transfer.events[slot as usize]);
-        let (gate, turn) = {
-            let slot = &mut transfer.state.lock().slots[slot as usize];
-            slot.turn ^= 1;
-            (std::mem::take(&mut slot.gate), slot.turn ^ 1)
-        };
-        let mut behind = None;
-        match gate {
-            Gate::Open => {}
-            _ if fault::skipped("queue.wait_consumed") => {}
-            Gate::Consumed => {
-                stream.wait(&events.consumed[turn])?;
-                behind = Some(turn);
+        let sweep = state.sweeps.running.clone().filter(|_| state.flights.is_empty() && state.is_held_up());
+        let polls = must_poll(&state);
+        drop(state);
+        // What other processes do reaches the consumer only through this thread.
+        if progressed || was_rung {
+            transfer.announce();
+        }
+        match (armed, sweep) {
+            _ if progressed => last_progress = Instant::now(),
+            (_, Some(sweep)) => {
+                let _span =
+                    profile::span_with("queue.wait_for_device", |label| label.text("queue", &segment.label.name));
+                sweep.sync()?;
             }
-            Gate::Device(begun) if begun < self.synchronized => {}
-            Gate::Device(_) => self.synchronize_device()?,
-        }
-        if self.flights.is_empty() {
-            self.copying_since = Instant::now();
-        }
-        let bytes = self.upload(slot)?;
-        // A wait on an event that is not yet recorded waits for nothing, so it is recorded before it is published.
-        stream.record(&events.copied)?;
-        transfer.state.lock().slots[slot as usize].copy = Copy::Issued;
-        self.flights.push_back(Flight { slot, bytes, behind });
-        self.announce();
-        Ok(())
-    }
-
-    fn upload(&self, slot: u32) -> Result<u64> {
-        let Transfer { core, stream, memory, .. } = self.transfer;
-        let _spans = stream.spans("queue.upload", |label| {
-            let columns = core.views.get(slot).iter().zip(&core.on_host);
-            let bytes = columns.filter(|(_, on_host)| !**on_host).map(|(array, _)| array.size as u64).sum();
-            label.text("queue", &core.segment.label.name).number("bytes", bytes)
-        });
-        memory.upload(core, slot, stream)
-    }
-
-    fn synchronize_device(&mut self) -> Result<()> {
-        let begun = {
-            let mut state = self.transfer.state.lock();
-            state.device_synchronizations += 1;
-            state.device_synchronizations
-        };
-        let _span = profile::span_with("queue.wait_for_device", |label| {
-            label.text("queue", &self.transfer.core.segment.label.name)
-        });
-        self.transfer.stream.device().sync()?;
-        self.synchronized = begun;
-        self.copying_since = Instant::now();
-        self.land().map(drop)
-    }
-
-    /// Publishes the copies that have ended, and says whether there were any.
-    fn land(&mut self) -> Result<bool> {
-        let transfer = self.transfer;
-        let copies = &transfer.core.segment.header().statistics.copies.0;
-        let before = self.flights.len();
-        while let Some(flight) = self.flights.front_mut() {
-            let events = &transfer.events[flight.slot as usize];
-            if let Some(turn) = flight.behind {
-                if !events.consumed[turn].is_done()? {
-                    self.copying_since = Instant::now();
-                    break;
-                }
-                flight.behind = None;
+            (None, _) => std::thread::yield_now(),
+            (Some(armed), _) if !polls => {
+                segment.sleep(bell, armed, Deadline::NEVER);
+                last_progress = Instant::now();
             }
-            if !events.copied.is_done()? {
-                break;
+            (Some(armed), _) => {
+                segment.sleep(bell, armed, Deadline::after((last_progress.elapsed() / 8).min(LONGEST_NAP)));
             }
-            transfer.stream.device().gather_times();
-            let now = Instant::now();
-            copies.batches.add(1);
-            copies.bytes.add(flight.bytes);
-            copies.nanoseconds.add((now - std::mem::replace(&mut self.copying_since, now)).as_nanos() as u64);
-            transfer.land(&mut transfer.state.lock(), flight.slot);
-            self.flights.pop_front();
         }
-        let any = self.flights.len() < before;
-        if any {
-            self.announce();
-        }
-        Ok(any)
     }
+}
 
-    /// Wakes the consumer. The state's lock orders what has changed against its arming of the bell.
-    fn announce(&self) {
-        let segment = &self.transfer.core.segment;
-        segment.ring_bell(&segment.header().filled);
+/// Whether the thread waits for something that rings no bell.
+fn must_poll(state: &State) -> bool {
+    state.watched > 0 || state.sweeps.running.is_some() || matches!(state.closed_gate(), Some(Gate::PutOff(_)))
+}
+
+fn sleep_unless_stopping(transfer: &Transfer) -> bool {
+    let segment = &transfer.core.segment;
+    let armed = segment.header().filled.arm(Wake::All);
+    let stopping = transfer.state.lock().stopping;
+    transfer.announce();
+    if !stopping {
+        segment.sleep(&segment.header().filled, armed, Deadline::NEVER);
+    }
+    !stopping
+}
+
+/// Waits for the uploads, and for the consumer's work that may still read the slots.
+fn wait_for_last_work(transfer: &Transfer) {
+    let mut state = transfer.state.lock();
+    let (slots, sweep) = (std::mem::take(&mut state.slots), state.last_sweep.take());
+    drop(state);
+    let by_events = || {
+        transfer.stream.sync()?;
+        sweep.transpose()?.map_or(Ok(()), |sweep| sweep.sync())?;
+        slots.iter().zip(&transfer.events).try_for_each(|(slot, events)| match &slot.gate {
+            Gate::Consumed => events.consumed[slot.turn].sync(),
+            Gate::PutOff(fence) => fence.sync(),
+            Gate::Open | Gate::Device(_) => Ok(()),
+        })
+    };
+    let device = transfer.stream.device();
+    if !device.has_captures() || by_events().is_err() {
+        let _ = device.sync_after_captures();
     }
 }

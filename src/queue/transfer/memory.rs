@@ -22,7 +22,8 @@ enum Source {
 
 pub(super) struct Memory {
     layout: Slots,
-    device_slots: SlotMemory,
+    /// One allocation for all, or one for each where the device needs that.
+    device_slots: Vec<SlotMemory>,
     source: Source,
 }
 
@@ -30,16 +31,19 @@ impl Memory {
     pub(super) fn new(segment: &Segment, stream: &Stream, options: &Options<'_>) -> Result<Self> {
         let device = stream.device();
         let layout = options.device_slots(&segment.layout)?;
+        let allocate = |size| {
+            device.allocate_raw(size).map(|memory| SlotMemory { start: memory.start(), _owner: Box::new(memory) })
+        };
         let device_slots = match &options.memory {
             Some(memory) => {
                 let start = memory.place(layout.total, segment.layout.alignment)?;
                 read_both_ends(segment, stream, start, layout.total)
                     .map_err(|error| error.on("its memory is not all on the device"))?;
-                SlotMemory { start, _owner: Box::new(()) }
+                vec![SlotMemory { start, _owner: Box::new(()) }]
             }
-            None => device
-                .allocate_raw(layout.total)
-                .map(|memory| SlotMemory { start: memory.start(), _owner: Box::new(memory) })?,
+            None if device.shares_allocations() || layout.total == 0 => vec![allocate(layout.total)?],
+            // One slot is uploaded while the consumer's stream reads another.
+            None => (0..segment.layout.capacity).map(|_| allocate(layout.stride)).collect::<Result<_>>()?,
         };
         if segment.scope == Scope::Private || layout.total == 0 {
             return Ok(Self { layout, device_slots, source: Source::Slots });
@@ -70,26 +74,27 @@ impl Memory {
     }
 
     pub(super) fn device_address(&self, slot: u32, column: usize) -> *mut u8 {
-        self.device_slots.start.wrapping_add(self.offset(slot, column))
+        match &self.device_slots[..] {
+            [all] => all.start.wrapping_add(self.offset(slot, column)),
+            each => each[slot as usize].start.wrapping_add(self.offset(0, column)),
+        }
     }
 
-    /// Queues the copies of a slot that is not offered again until they have ended, and returns their bytes.
-    pub(super) fn upload(&self, core: &Core, slot: u32, stream: &Stream) -> Result<u64> {
-        let mut bytes = 0;
+    /// Queues the copies of a slot that is not offered again until they have ended.
+    pub(super) fn upload(&self, core: &Core, slot: u32, stream: &Stream) -> Result<()> {
         for (column, array) in core.views.get(slot).iter().enumerate().filter(|&(column, _)| !core.on_host[column]) {
             let mut from = core.host_address(slot, column);
-            // SAFETY: the size was checked against the column's, for which every slot has room.
+            // SAFETY: the size was checked against the column's, for which every slot has room. The source is pinned.
             unsafe {
                 if let Source::Staging(staging) = &self.source {
                     let staged = staging.start().add(self.offset(slot, column));
                     staged.copy_from_nonoverlapping(from, array.size);
                     from = staged;
                 }
-                stream.copy_to_device(array.data.cast(), from, array.size)?;
+                stream.upload_pinned(array.data.cast(), from, array.size)?;
             }
-            bytes += array.size as u64;
         }
-        Ok(bytes)
+        Ok(())
     }
 }
 

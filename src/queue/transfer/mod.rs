@@ -5,21 +5,25 @@
 //! event. The host slot goes back to the producers when its copy has ended and the consumer has let go.
 
 mod engine;
+mod gate;
 mod memory;
+mod uploads;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
+use self::gate::{Gate, Sweeps};
 use self::memory::Memory;
+use self::uploads::{Flight, Upload};
 use super::core::{Arrival, Content, Core, Item};
 use super::hub::follow;
 use super::options::Options;
-use crate::device::{Device, Event, Stream};
-use crate::error::{Error, Result};
-use crate::sys::fault;
+use crate::device::{CAPTURE_POLL, Device, Event, Stream};
+use crate::error::{Error, Result, bail};
 use crate::sys::lock::Mutex;
 use crate::sys::thread::Running;
+use crate::sys::{Timeout, fault};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Copy {
@@ -27,17 +31,9 @@ enum Copy {
     #[default]
     Landed,
     Waiting,
+    /// A thread is queueing it.
+    Issuing,
     Issued,
-}
-
-/// What the next copy into a device slot must wait for.
-#[derive(Clone, Copy, Default)]
-enum Gate {
-    #[default]
-    Open,
-    Consumed,
-    /// A synchronisation of the whole device that begins after this many have.
-    Device(u64),
 }
 
 /// How the consumer's work on a slot is ordered.
@@ -49,7 +45,7 @@ enum Readers {
     Anywhere,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Slot {
     copy: Copy,
     gate: Gate,
@@ -68,14 +64,23 @@ struct Events {
 struct State {
     /// Taken from the ring and not yet delivered.
     arrivals: VecDeque<Item>,
-    /// The slots whose copies are `Waiting`.
-    to_issue: VecDeque<u32>,
+    /// The uploads that are `Waiting`, and those that are `Issued`, in the order of the copy stream.
+    to_issue: VecDeque<Upload>,
+    flights: VecDeque<Flight>,
+    /// Whether one is `Issuing`. One at a time is, which keeps their order.
+    is_issuing: bool,
+    /// How many flights, from the first, the copy thread must see to their end.
+    watched: usize,
+    latest_end: Option<Instant>,
     slots: Vec<Slot>,
-    /// How many slots' copies have not landed, and how many of those slots have been given back.
-    unlanded: usize,
+    /// How many slots have been given back before their copies landed.
     overdue: usize,
+    /// Those of this process that wait for a slot.
+    sleeping_producers: usize,
     bound: Option<Stream>,
-    device_synchronizations: u64,
+    sweeps: Sweeps,
+    /// What the slots must outlive, if their own events are not enough.
+    last_sweep: Option<Result<Event>>,
     error: Option<Error>,
     stopping: bool,
 }
@@ -97,7 +102,7 @@ impl Transfer {
         let stream = device.create_stream()?;
         let transfer = Arc::new(Self {
             memory: Memory::new(&core.segment, &stream, options)?,
-            state: Mutex::new(State { slots: vec![Slot::default(); capacity], ..State::default() }),
+            state: Mutex::new(State { slots: (0..capacity).map(|_| Slot::default()).collect(), ..State::default() }),
             events: (0..capacity).map(events).collect::<Result<_>>()?,
             stream,
             core: core.clone(),
@@ -124,12 +129,32 @@ impl Transfer {
                 after => return after,
             };
             if let Content::Batch { .. } = item.content {
-                state.slots[item.claim.slot as usize].copy = Copy::Waiting;
-                state.to_issue.push_back(item.claim.slot);
-                state.unlanded += 1;
+                let slot = item.claim.slot;
+                let columns = self.core.views.get(slot).iter().zip(&self.core.on_host);
+                let bytes = columns.filter(|(_, on_host)| !**on_host).map(|(array, _)| array.size as u64).sum();
+                state.slots[slot as usize].copy = Copy::Waiting;
+                state.to_issue.push_back(Upload { slot, bytes });
             }
             state.arrivals.push_back(item);
         }
+    }
+
+    /// Wakes the consumer. The state's lock orders what has changed against its arming of the bell.
+    fn announce(&self) {
+        self.core.segment.ring_bell(&self.core.segment.uploaded);
+    }
+
+    /// The state is locked, which orders this as it does `announce`.
+    fn wake_copy_thread(&self) {
+        self.core.segment.ring_bell(&self.core.segment.header().filled);
+    }
+
+    /// Closes the queue. The consumer is told why, and the copy thread logs it.
+    #[cold]
+    fn fail(&self, state: &mut State, error: Error) {
+        let label = &self.core.segment.label;
+        state.error.get_or_insert_with(|| error.on(format_args!("{label}: the copy to the device failed")));
+        self.core.close();
     }
 
     /// What comes next for the consumer.
@@ -151,21 +176,68 @@ impl Transfer {
 
     /// Makes the consumer's coming work safe to read a slot, or returns false if it must wait.
     fn order_readers(&self, state: &mut State, number: u32) -> Result<bool> {
-        let slot = &mut state.slots[number as usize];
-        match (slot.copy, &state.error, &state.bound) {
-            (Copy::Landed, ..) => {}
-            (_, Some(error), _) => return Err(error.clone()),
-            (Copy::Issued, None, Some(_)) if fault::skipped("queue.wait_copied") => {}
-            (Copy::Issued, None, Some(stream)) => {
-                stream
-                    .wait(&self.events[number as usize].copied)
-                    .map_err(|error| error.on(&self.core.segment.label))?;
+        let (label, copied) = (&self.core.segment.label, &self.events[number as usize].copied);
+        let is_ordered = match (state.slots[number as usize].copy, &state.error, &state.bound) {
+            (Copy::Landed, ..) => true,
+            (_, Some(_), _) | (Copy::Issuing, ..) => false,
+            (Copy::Waiting, ..) => self.ask_for_upload(state).map(|()| false)?,
+            (Copy::Issued, None, Some(_)) if fault::skipped("queue.wait_copied") => true,
+            (Copy::Issued, None, Some(stream)) if stream.try_wait(copied).map_err(|error| error.on(label))? => true,
+            (Copy::Issued, ..) => {
+                state.watched == 0 && self.land(state) && state.slots[number as usize].copy == Copy::Landed
             }
-            _ => return Ok(false),
+        };
+        if !is_ordered {
+            return state.error.clone().map_or(Ok(false), Err);
         }
-        let ordered = state.bound.is_some() && slot.readers != Readers::Anywhere;
-        slot.readers = if ordered { Readers::OnBoundStream } else { Readers::Anywhere };
+        let slot = &mut state.slots[number as usize];
+        // A gate here is that of an earlier consumer, whose stream we no longer have.
+        let alone = state.bound.is_some() && slot.readers != Readers::Anywhere && matches!(slot.gate, Gate::Open);
+        slot.readers = if alone { Readers::OnBoundStream } else { Readers::Anywhere };
         Ok(true)
+    }
+
+    /// For a consumer whose next batch is the first waiting upload. It fails if only that consumer could let it begin.
+    fn ask_for_upload(&self, state: &mut State) -> Result<()> {
+        match self.sweep_if_needed(state) {
+            Ok(true) => self.wake_copy_thread(),
+            Ok(false) => {}
+            Err(error) => self.fail(state, error),
+        }
+        if self.awaits_capture(state) && state.bound.as_ref().is_some_and(Stream::is_capturing) {
+            bail!(
+                State,
+                "{}: its stream is capturing a graph, and the next batch cannot be uploaded before that has ended; \
+                 end the capture first",
+                self.core.segment.label
+            );
+        }
+        Ok(())
+    }
+
+    /// For a thread that is about to sleep until an upload has ended. It says for how long that may be.
+    pub(super) fn before_sleep(&self) -> Timeout {
+        let state = &mut *self.state.lock();
+        self.hand_over(state);
+        (state.sweeps.is_put_off && state.is_held_up()).then_some(CAPTURE_POLL)
+    }
+
+    /// Whether the next upload waits for a graph capture to end.
+    pub(super) fn is_put_off(&self) -> bool {
+        self.awaits_capture(&self.state.lock())
+    }
+
+    /// Fails if the consumer's work has only been captured, since the slot would be reused before that runs.
+    pub(super) fn check_pop(&self) -> Result<()> {
+        if self.state.lock().bound.as_ref().is_some_and(Stream::is_capturing) {
+            bail!(
+                State,
+                "{}: its stream is capturing a graph, whose work has not run; pop after the graph's launch, or take \
+                 the batch and hold it for as long as the graph reads it",
+                self.core.segment.label
+            );
+        }
+        Ok(())
     }
 
     /// Makes another stream than the bound one wait for the copy of a slot that is out.
@@ -179,34 +251,19 @@ impl Transfer {
     }
 
     fn take_back(&self, state: &mut State, number: u32) {
+        self.close_gate(state, number);
         let slot = &mut state.slots[number as usize];
-        let consumed = &self.events[number as usize].consumed[slot.turn];
-        slot.gate = match (std::mem::take(&mut slot.readers), &state.bound) {
-            (Readers::None, _) => slot.gate,
-            (Readers::OnBoundStream, Some(stream)) if stream.record(consumed).is_ok() => Gate::Consumed,
-            _ => Gate::Device(state.device_synchronizations),
-        };
         if slot.copy == Copy::Landed {
-            self.core.offer(number);
-        } else {
-            slot.given_back = true;
-            state.overdue += 1;
+            return self.core.offer(number);
         }
-    }
-
-    fn land(&self, state: &mut State, number: u32) {
-        let slot = &mut state.slots[number as usize];
-        slot.copy = Copy::Landed;
-        state.unlanded -= 1;
-        if std::mem::take(&mut slot.given_back) {
-            state.overdue -= 1;
-            self.core.offer(number);
+        slot.given_back = true;
+        state.overdue += 1;
+        match slot.copy {
+            Copy::Waiting => self.cancel(state, number),
+            _ if state.watched == 0 => _ = self.land(state),
+            _ => {}
         }
-    }
-
-    /// Tells the statistics whether producers are waiting on the copy itself.
-    fn note_lateness(&self, late: bool) {
-        self.core.segment.header().statistics.copies.0.late.store(late.into(), Relaxed);
+        self.hand_over_if_overdue(state);
     }
 
     pub(super) fn bind(&self, stream: Option<Stream>) -> Result<()> {
@@ -214,8 +271,11 @@ impl Transfer {
         match &stream {
             Some(stream) => follow(state.bound.as_ref(), stream)?,
             None => {
-                let out = state.slots.iter_mut().filter(|slot| slot.readers != Readers::None);
-                out.for_each(|slot| slot.readers = Readers::Anywhere);
+                let State { slots, bound, .. } = &mut *state;
+                for slot in slots.iter_mut().filter(|slot| slot.readers != Readers::None) {
+                    slot.readers = Readers::Anywhere;
+                    bound.iter().for_each(Stream::stay_visible);
+                }
             }
         }
         let _previous = std::mem::replace(&mut state.bound, stream);
@@ -223,27 +283,51 @@ impl Transfer {
         Ok(())
     }
 
+    /// For a consumer that leaves with a batch at its front, on which it can queue no more work.
+    pub(super) fn leave_front(&self, slot: u32) {
+        let state = &mut *self.state.lock();
+        if state.slots[slot as usize].readers == Readers::OnBoundStream {
+            self.close_gate(state, slot);
+        }
+    }
+
     pub(super) fn reset(&self, sequence: u64) -> Result<()> {
         let state = &mut *self.state.lock();
         let batches = state.arrivals.iter().filter(|item| matches!(item.content, Content::Batch { .. })).count();
         let voided = self.core.reset(sequence, batches as u64)?;
         let arrived = std::mem::take(&mut state.arrivals).into_iter().map(|item| item.claim.slot);
+        state.to_issue.clear();
         arrived.chain(voided).for_each(|slot| self.take_back(state, slot));
         Ok(())
     }
 
-    /// How many committed batches have not reached the device, and still can.
+    /// Brings the statistics up to date with the uploads that nobody has watched.
+    pub(super) fn count_uploads(&self) {
+        self.land(&mut self.state.lock());
+    }
+
+    /// How many committed batches are on their way to the device. Those that wait for the consumer to ask are not.
     pub(super) fn copies_left(&self) -> usize {
         let state = &mut *self.state.lock();
         self.pull(state);
-        if state.error.is_some() { 0 } else { state.unlanded }
+        self.land(state);
+        let awaits_consumer = state.is_held_up() && self.stream.device().has_captures();
+        let waiting = if awaits_consumer { 0 } else { state.to_issue.len() };
+        if state.error.is_some() { 0 } else { waiting + usize::from(state.is_issuing) + state.flights.len() }
     }
 
-    /// Makes the thread end, and free the slots once the device has let go of them.
-    pub(super) fn stop(self: Arc<Self>) {
-        let core = self.core.clone();
-        self.state.lock().stopping = true;
+    /// Makes the thread end, and free the slots once the device has let go of them. False if a graph capture must end
+    /// before that.
+    pub(super) fn stop(self: Arc<Self>) -> bool {
+        let (core, mut state) = (self.core.clone(), self.state.lock());
+        state.last_sweep = self.needs_last_sweep(&state).then(|| self.stream.device().sweep());
+        let fences =
+            state.slots.iter().filter_map(|slot| if let Gate::PutOff(fence) = &slot.gate { Some(fence) } else { None });
+        let is_put_off = fences.chain(state.last_sweep.iter().flatten()).any(Event::awaits_capture);
+        state.stopping = true;
+        drop(state);
         drop(self);
         core.segment.wake(&core.segment.header().filled);
+        !is_put_off
     }
 }
