@@ -19,8 +19,8 @@ from ._errors import ArgumentError, UnsupportedError
 
 NumpyArray = np.ndarray[Any, np.dtype[Any]]
 Shape = tuple[int, ...]
-UsedOn = Callable[[int], None]
-"""Told the raw stream on which an importer will use an array."""
+UsedOn = Callable[[int | None], None]
+"""Told the raw stream on which an array will be used, or None if that may be any."""
 HOST = "cpu0"
 BYTE = np.dtype(np.uint8)
 
@@ -66,7 +66,14 @@ class Array:
         self.device = device
         self.shape: Shape = storage.shape
         self.nbytes = storage.nbytes
-        self.address: int = storage.__array_interface__["data"][0]
+        self._address: int = storage.__array_interface__["data"][0]
+
+    @property
+    def address(self) -> int:
+        """Of its first element. `__dlpack__` is better where it will do, since that says which stream reads it."""
+        if self._used_on:
+            self._used_on(None)
+        return self._address
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _dlpack.device(self.device)
@@ -81,8 +88,9 @@ class Array:
     ) -> Any:
         if (copy and self.device != HOST) or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError(f"a stoker.Array is exported where it is, on {self.device}; stoker.to_host copies it")
-        if self._used_on and stream != -1 and self.__dlpack_device__()[0] == _dlpack.CUDA:
-            self._used_on(_dlpack.raw_stream(stream))
+        if self._used_on:
+            is_named = stream != -1 and self.__dlpack_device__()[0] == _dlpack.CUDA
+            self._used_on(_dlpack.raw_stream(stream) if is_named else None)
         storage = self.__storage().copy() if copy else self.__storage()
         capsule = storage.__dlpack__(**({"max_version": max_version} if max_version else {}))
         tensor = _dlpack.tensor_in(capsule)

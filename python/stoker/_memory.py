@@ -16,6 +16,7 @@ from ._arrays import HOST, Array, Borrowed, byte_count, host_storage, present, t
 from ._calls import Relay, bounded, call, encode, fields, milliseconds, sized, wait
 from ._dtypes import Dtype
 from ._errors import Error, LimitError
+from ._guard import guarded
 from ._handle import Handle
 from ._streams import Event, Stream
 
@@ -74,7 +75,11 @@ class Buffer(Handle):
         address, hold = ctypes.c_void_p(), Handle()
         call(abi.buffer_address, self._handle, address, None, hold._handle)
         storage = view(address.value and address.value + offset, shape, dtype.storage, hold)
-        return present(storage, dtype, self.device, lambda raw: self.use(Stream.wrap(self.device, raw)))
+        return present(storage, dtype, self.device, self._used_on)
+
+    def _used_on(self, raw: int | None) -> None:
+        if raw is not None:
+            self.use(Stream.wrap(self.device, raw))
 
     def use(self, stream: Stream, *, timeout: float | None = None) -> None:
         """Says that work of your own on another stream will use the memory, which is not reused before that ends."""
@@ -159,14 +164,10 @@ class Pool:
 
 
 def _copy_raw(
-    stream: Stream,
-    target: Array | Borrowed,
-    source: Array | Borrowed,
-    size: int,
-    direction: int,
-    timeout: float | None = None,
+    stream: Stream, target: Array | Borrowed, source: Array, direction: int, timeout: float | None = None
 ) -> None:
-    arguments = (stream._handle, target.address, source.address, size, direction)
+    start = target._address if isinstance(target, Array) else target.address
+    arguments = (stream._handle, start, source._address, source.nbytes, direction)
     _copy_now(stream, (target, source), lambda _: abi.stream_copy(*arguments), timeout)
 
 
@@ -184,7 +185,7 @@ def to_host(array: Any, *, timeout: float | None = None) -> Any:
         return array
     devices.sync(array.device, timeout=timeout)
     storage = np.empty(array.shape, array._dtype.storage)
-    _copy_raw(Stream.current(array.device), Borrowed(storage), array, array.nbytes, abi.COPY_TO_HOST, timeout)
+    _copy_raw(Stream.current(array.device), Borrowed(storage), array, abi.COPY_TO_HOST, timeout)
     return present(storage, array._dtype)
 
 
@@ -193,7 +194,7 @@ def duplicate(array: Any, stream: Stream | None) -> Any:
     if not isinstance(array, Array) or array.device == HOST:
         storage, dtype = host_storage(array)
         return present(storage.copy(), dtype)
-    stream = stream or Stream.current(array.device)
-    copy = Buffer(stream, array.nbytes)._array(array.shape, array._dtype)
-    _copy_raw(stream, copy, array, array.nbytes, abi.COPY_ON_DEVICE)
-    return copy
+    on = stream or Stream.current(array.device)
+    copy: Array = Buffer(on, array.nbytes)._array(array.shape, array._dtype)
+    _copy_raw(on, copy, array, abi.COPY_ON_DEVICE)
+    return copy if stream else guarded(copy)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import gc
 import itertools
 import json
 import multiprocessing
@@ -321,6 +322,28 @@ def test_on_request_the_next_epoch_is_prefetched_but_only_in_the_loaders_own_ord
     assert made.count == 40
 
 
+def test_a_worker_does_not_collect_its_parents_garbage() -> None:
+    finalized = []
+
+    class Cycle:
+        def __init__(self) -> None:
+            self.itself = self
+
+        def __del__(self) -> None:
+            finalized.append(os.getpid())
+
+    def collect(_index: int) -> Any:
+        gc.collect()
+        return os.getpid() in finalized, gc.isenabled()
+
+    garbage = Cycle()
+    # Having survived a collection, it is out of reach of the frequent, partial ones.
+    gc.collect()
+    del garbage
+    assert list(loader_of(Made(2, collect), None)) == [(False, True)] * 2
+    assert gc.isenabled()
+
+
 def test_descriptors_and_threads_stay_flat_over_epochs() -> None:
     def resources() -> list[int]:
         return [len(list(Path("/proc/self", kind).iterdir())) for kind in ("fd", "task")]
@@ -381,16 +404,6 @@ def test_batches_arrive_on_the_stand_in_gpu() -> None:
         print(labels, labels.__dlpack_device__())
     """)
     assert output == "stoker.Array(shape=(2,), dtype=int64, device=gpu1) (2, 1)\n"
-
-
-def test_a_pytorch_with_cuda_is_given_the_gpus_batches_by_dlpack() -> None:
-    output = run_on_standin("""
-        import stoker, torch
-        torch.cuda.is_available = lambda: True
-        torch.from_dlpack = lambda array: stoker.to_host(array).tolist()
-        print(*stoker.Loader(torch.arange(4), 2, num_workers=1, device=torch.device("cuda", 0), pin_memory=True))
-    """)
-    assert output == "[0, 1] [2, 3]\n"
 
 
 def test_a_device_that_is_not_there_is_named() -> None:

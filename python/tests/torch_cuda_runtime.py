@@ -219,11 +219,13 @@ class Allocator:
     def allocate(self, size: int, stream: Stream | None) -> tuple[torch.Tensor, Block]:
         """A CPU tensor of bytes at the block's address. The block is freed with that tensor's storage."""
         rounded = max(BLOCK_BYTES, size + -size % BLOCK_BYTES)
+        # PyTorch allows itself the driver's allocator only beside a capture of its own current stream.
+        is_capturing = bool(stream and stream.cuda_stream in captures)
         with self.lock:
             if not (stream and captures):
                 self.reclaim()
             free = self.free[stream, rounded]
-            block = free.pop() if free else Block(reserve(rounded, stream), rounded, stream)
+            block = free.pop() if free else Block(reserve(rounded, stream, relaxed=is_capturing), rounded, stream)
             self.live[block.address] = block
         memory = (c.c_char * rounded).from_address(block.address)
         when_collected(memory, self.release, block)
@@ -253,16 +255,18 @@ class Allocator:
 device_allocator, pinned_allocator = Allocator(), Allocator()
 
 
-def reserve(size: int, stream: Stream | None) -> int:
-    """Memory from the driver, which the relaxed mode allows during a capture."""
+def reserve(size: int, stream: Stream | None, *, relaxed: bool = True) -> int:
+    """Memory from the driver, which only the relaxed mode allows during a capture."""
     mode = c.c_int(CAPTURE_MODES["relaxed"])
-    cu(thread.device, "cuThreadExchangeStreamCaptureMode", c.byref(mode))
+    if relaxed:
+        cu(thread.device, "cuThreadExchangeStreamCaptureMode", c.byref(mode))
     try:
         if stream:
             return cu_get(stream.device_index, "cuMemAlloc_v2", size)
         return cu_get(thread.device, "cuMemHostAlloc", size, PORTABLE)
     finally:
-        cu(thread.device, "cuThreadExchangeStreamCaptureMode", c.byref(mode))
+        if relaxed:
+            cu(thread.device, "cuThreadExchangeStreamCaptureMode", c.byref(mode))
 
 
 def empty_cache() -> None:

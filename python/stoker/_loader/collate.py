@@ -34,15 +34,21 @@ class Leaf:
         self.write(out)
         return out
 
-    def tensor(self, torch: Any, **options: Any) -> Any:
+    def tensor(self, torch: Any, *, pin_memory: bool) -> Any:
         """Writes it to a new tensor in host memory. Unlike one that NumPy has seen, that can be resized."""
-        out = torch.empty(self.shape, dtype=getattr(torch, self.dtype.name), device="cpu", **options)
+        out = torch.empty(self.shape, dtype=getattr(torch, self.dtype.name), device="cpu", pin_memory=pin_memory)
         self.write(view(out.data_ptr(), self.shape, self.dtype.storage, out))
         return out
 
 
 def leaf_of(array: NumpyArray, dtype: Dtype, is_tensor: bool) -> Leaf:
     return Leaf(array.shape, dtype, is_tensor, lambda out: np.copyto(out, array))
+
+
+def leaf_of_tensor(tensor: Any, dtype: Dtype) -> Leaf:
+    """Not by DLPack, for which PyTorch asks CUDA whether the tensor is pinned. A forked worker cannot call CUDA."""
+    strides = tuple(step * dtype.storage.itemsize for step in tensor.stride())
+    return leaf_of(view(tensor.data_ptr(), tuple(tensor.shape), dtype.storage, tensor, strides=strides), dtype, True)
 
 
 def torch_dtypes(torch: Any) -> dict[Any, Dtype]:
@@ -74,10 +80,13 @@ def _rebuild(model: Any, items: Any) -> Any:
 
 
 class Collator:
-    """Gives what `default_collate` would, but unless `eager` with a `Leaf` for each array."""
+    """Gives what `default_collate` would, but unless `eager` with a `Leaf` for each array.
 
-    def __init__(self, torch: Any, *, eager: bool) -> None:
-        self._torch, self._eager = torch, eager
+    With `pinned`, it stacks tensors straight into PyTorch's pinned memory.
+    """
+
+    def __init__(self, torch: Any, *, eager: bool, pinned: bool = False) -> None:
+        self._torch, self._eager, self._pinned = torch, eager, pinned
         self._tensor = torch and torch.Tensor
         self._tensor_dtypes = torch_dtypes(torch) if torch else {}
         # Types for which the user may have registered a rule with PyTorch.
@@ -86,12 +95,12 @@ class Collator:
     def __call__(self, samples: Sequence[Any]) -> Any:
         first = samples[0]
         kind = type(first)
-        if kind is self._tensor and self._eager:
+        if kind is self._tensor and self._eager and not self._pinned:
             return self._join_now(samples)
         if kind is np.ndarray or kind is self._tensor or kind in _NUMBERS or isinstance(first, np.generic):
             leaf = self._stack(samples) if len(set(map(type, samples))) == 1 else None
             if leaf and self._eager:
-                return leaf.tensor(self._torch) if leaf.is_tensor else leaf.storage()
+                return leaf.tensor(self._torch, pin_memory=self._pinned) if leaf.is_tensor else leaf.storage()
             return leaf or self._join_now(samples)
         if isinstance(first, self._registered):
             return self._join_now(samples)

@@ -10,6 +10,7 @@ import collections
 import itertools
 import multiprocessing.util
 import os
+import threading
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -17,30 +18,41 @@ from typing import Any
 from . import datapipes
 from .lane import EXHAUSTION, IGNORED, PENDING, DeathError, Lane, Settings
 from .order import Order
+from .prefetcher import Prefetcher
 from .protocol import Begin
 
 # For workers to finish the samples that they are on.
 _GRACE_SECONDS = 2.0
+# How many batches are uploaded or pinned before the loop asks for them. The rest wait in their rings.
+_PREPARED = 2
 
 END = object()
 """In place of a task or an answer: the epoch has no more."""
 
 
-def _disband(lanes: list[Lane]) -> None:
+def _disband(lanes: list[Lane], prefetcher: Prefetcher | None) -> None:
+    if prefetcher and prefetcher.thread is threading.current_thread():
+        # The garbage collector has run in the middle of a batch.
+        threading.Thread(target=_disband, args=(lanes, prefetcher), name="stoker-close").start()
+        return
+    if prefetcher:
+        prefetcher.stop()
     for lane in lanes:
         lane.dismiss()
     deadline = time.monotonic() + _GRACE_SECONDS
     for lane in lanes:
         lane.bury(max(0, deadline - time.monotonic()))
-        lane.retire()
+        lane.give_ring_back()
 
 
 class Crew:
     def __init__(self, settings: Settings, order: Order) -> None:
         self.settings, self._order, self._pid = settings, order, os.getpid()
         self._lanes: list[Lane] = []
+        preparer = settings.uploader or settings.pinner
+        self._prefetcher = Prefetcher(preparer.thread_scope) if preparer else None
         # At exit this runs before `multiprocessing` terminates its daemons, and it never runs in a forked child.
-        self.close = multiprocessing.util.Finalize(self, _disband, (self._lanes,), exitpriority=10)
+        self.close = multiprocessing.util.Finalize(self, _disband, (self._lanes, self._prefetcher), exitpriority=10)
         self.epoch = -1
         self.pending: collections.deque[Lane] = collections.deque()
         """The lane of each task that the loop has not had the answer to, oldest first."""
@@ -86,6 +98,7 @@ class Crew:
             except DeathError:
                 self.is_midway = True
                 self.pending[0].restart()
+                self._resume()
             self.is_midway = False
 
     def _start(self, begin: Begin, tasks: Iterator[Any]) -> None:
@@ -101,19 +114,30 @@ class Crew:
         if (task := next(self._tasks, END)) is not END and (turns := self._turns):
             turns[0].order(task)
             self.pending.append(turns[0])
+            if self._prefetcher and len(self.pending) <= _PREPARED:
+                self._prefetcher.submit(turns[0])
             turns.rotate(-1)
 
     def _receive(self, timeout: float) -> Any:
         """The oldest task's answer, or `PENDING`. It returns midway."""
-        lane = self.pending[0]
-        lane.await_reply(timeout)
+        pending, prefetcher = self.pending, self._prefetcher
+        if prefetcher:
+            prefetcher.await_reply(pending[0], timeout)
+        else:
+            pending[0].await_reply(timeout)
         self.is_midway = True
-        if (answer := lane.accept()) is not PENDING:
-            self.pending.popleft()
+        if (answer := (prefetcher or pending[0]).accept()) is not PENDING:
+            pending.popleft()
+            if prefetcher and len(pending) >= _PREPARED:
+                prefetcher.submit(pending[_PREPARED - 1])
         return answer
 
+    def _resume(self) -> None:
+        if self._prefetcher:
+            self._prefetcher.resume()
+
     def next_answer(self, timeout: float) -> Any:
-        """A batch, `Raised` or `END`."""
+        """A batch, `Uploaded`, `Raised` or `END`."""
         while self.pending:
             lane = self.pending[0]
             try:
@@ -138,6 +162,7 @@ class Crew:
         except BaseException:
             self.close()
             raise
+        self._resume()
         self.is_midway = False
 
     def rest(self) -> None:

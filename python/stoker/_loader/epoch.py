@@ -7,47 +7,57 @@ import threading
 from collections.abc import Callable, Iterator, Sized
 from typing import Any
 
-from .._arrays import HOST, present
 from .._errors import ForkedError, StateError
-from .._memory import to_device
 from . import datapipes
 from .crew import END, Crew
 from .lane import Raised
 from .order import Order
-from .packing import Packer, unpack
+from .packing import LocalPacker
+from .pinning import Pinner
 from .recipe import Recipe
+from .upload import Uploaded, Uploader, relaxed_capture_mode
 
 
 class Epoch(Iterator[Any]):
     """What iterating over a loader gives. After an exception from the dataset, it goes on with the next batch."""
 
-    def __init__(self, loader: Sized, take: Callable[[], Any], finish: Callable[[Any], Any] | None) -> None:
-        self._loader, self._take, self._finish = loader, take, finish
+    def __init__(self, loader: Sized, take: Callable[[], Any], uploader: Uploader | None) -> None:
+        self._loader, self._take, self._uploader = loader, take, uploader
 
     def __next__(self) -> Any:
-        return self._finish(self._take()) if self._finish else self._take()
+        return self._uploader.deliver(self._take()) if self._uploader else self._take()
 
     def __len__(self) -> int:
         return len(self._loader)
 
 
-def without_workers(recipe: Recipe, order: Order, device: str) -> Callable[[], Any]:
+def without_workers(
+    recipe: Recipe, order: Order, uploader: Uploader | None, pinner: Pinner | None
+) -> Callable[[], Any]:
     datapipes.Seeder(recipe.dataset).draw(order.chance)
     tasks = iter(order.tasks)
     # Workers would have taken their seed here, and the same shuffle must follow.
     order.chance.seed()
     datapipes.shard(recipe.dataset, datapipes.rank())
     samples = recipe.stream() if recipe.iterable else map(recipe.fetcher(), tasks)
-    if device == HOST:
+    if uploader:
+        collate = recipe.collator()
+        packer = LocalPacker(recipe.torch(), recipe.destination)
+
+        def finish(samples: Any) -> Any:
+            leaves, frame, others = packer.take_apart(collate(samples))
+            return Uploaded(uploader.from_leaves(leaves), frame, others)
+
+    elif pinner:
+        collate = recipe.collator(eager=True, pinned=True)
+
+        def finish(samples: Any) -> Any:
+            with relaxed_capture_mode():
+                return pinner.pin(collate(samples))
+
+    else:
         return map(recipe.collator(eager=True), samples).__next__
-    torch, collate = recipe.torch(), recipe.collator()
-    packer = Packer(torch, for_host=False)
-
-    def upload() -> Any:
-        leaves, specs, _, frame = packer.pack(collate(next(samples)))
-        return unpack(torch, [to_device(present(leaf.storage(), leaf.dtype), device) for leaf in leaves], specs, frame)
-
-    return upload
+    return map(finish, samples).__next__
 
 
 class WithWorkers:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import gc
 import logging
 import multiprocessing.connection
 import os
 import pickle
 import signal
 import socket
+import threading
 import time
 from typing import Any, NamedTuple
 
@@ -22,10 +24,12 @@ from .._dtypes import BY_NUMBER
 from .._errors import PeerError, Timeout
 from .._log import flush_log
 from . import datapipes, worker
-from .packing import Spec, unpack
+from .packing import Frame, Spec, unpack
+from .pinning import Pinner
 from .protocol import BATCH, BEGIN, BUILD, EXHAUSTED, RESIZE, SHRINK, STARTED, Begin, decode, encode
 from .recipe import Recipe
-from .ring import Ring, Sizing
+from .ring import Ring, RingSource
+from .upload import Uploaded, Uploader
 
 _MOST_DEATHS = 3
 # An array up to this size is copied out: that is as fast as lending it, and keeping labels then keeps no slot.
@@ -62,17 +66,22 @@ class Settings(NamedTuple):
     prefetch: int
     device: str
     context: Any
-    sizings: dict[int, Sizing]
+    rings: dict[int, RingSource]
     """By the worker's number. The loader keeps them between epochs."""
+    uploader: Uploader | None
+    pinner: Pinner | None
 
 
 class Lane:
+    """`has_reply` and `accept` may be called on another thread, beside `order` but beside no other method."""
+
     def __init__(self, settings: Settings, number: int, base_seed: int, shared_seed: int | None) -> None:
         self._settings, self._number = settings, number
-        self._torch, self._sizing = settings.recipe.torch(), settings.sizings.setdefault(number, Sizing())
+        self._torch, self._rings = settings.recipe.torch(), settings.rings.setdefault(number, RingSource())
+        self._sizing, self._sending = self._rings.sizing, threading.RLock()
         rank = datapipes.rank()
         self._arguments = worker.Start(
-            settings.recipe, number, settings.workers, base_seed, shared_seed, rank, os.getpid()
+            settings.recipe, number, settings.workers, base_seed, shared_seed, rank, os.getpid(), gc.isenabled()
         )
         self._owed: collections.deque[bytes] = collections.deque()
         """The orders of the tasks that have not been answered."""
@@ -87,15 +96,21 @@ class Lane:
         (self._channel, orders), (self._ring_channel, rings) = socket.socketpair(), socket.socketpair()
         # With the user's `socket.setdefaulttimeout`, Python would wait before a call that is not to wait.
         self._channel.setblocking(False)
-        self._unsent = bytearray()
+        self._unsent, self._seems_dead = bytearray(), False
         with orders, rings:
             arguments, name = (self._arguments, orders, rings), f"stoker-worker-{self._number}"
             self.process = self._settings.context.Process(target=worker.main, args=arguments, name=name, daemon=True)
+            collects = gc.isenabled()
+            # The worker turns it on again, once it has set the garbage that it inherits aside.
+            gc.disable()
             try:
                 self.process.start()
             except BaseException:
                 self.dismiss()
                 raise
+            finally:
+                if collects:
+                    gc.enable()
 
     def begin(self, begin: Begin) -> None:
         """Starts a pass. No answer of the last may be outstanding."""
@@ -111,54 +126,61 @@ class Lane:
         settings = self._settings
         # A loop still has its last batch while it asks for the next. With one worker, both are in this ring.
         capacity = settings.prefetch + (2 if settings.workers == 1 else 1)
-        self._ring = Ring(self._sizing.sizes, capacity, settings.device)
+        self._ring = self._rings.open(capacity, settings.device)
         with contextlib.suppress(ConnectionError):
             self._ring_channel.sendall(encode(self._ring.address), socket.MSG_NOSIGNAL)
 
     def order(self, task: Any) -> None:
-        self._owed.append(message := encode((BUILD, task)))
-        if not self._holds_back:
-            self._send(message)
+        message = encode((BUILD, task))
+        with self._sending:
+            self._owed.append(message)
+            if not self._holds_back:
+                self._send(message)
 
     def _send(self, message: bytes) -> None:
-        self._unsent += message
-        self._flush()
+        """It never waits, since the worker may be busy with a batch for long. What does not fit is sent later."""
+        with self._sending:
+            self._unsent += message
+            try:
+                del self._unsent[: self._channel.send(self._unsent, socket.MSG_NOSIGNAL)]
+            except BlockingIOError:
+                pass
+            except ConnectionError:
+                self._unsent.clear()
 
-    def _flush(self) -> None:
-        """It never waits, since the worker may be busy with a batch for long."""
-        try:
-            del self._unsent[: self._channel.send(self._unsent, socket.MSG_NOSIGNAL)]
-        except BlockingIOError:
-            pass
-        except ConnectionError:
-            self._unsent.clear()
+    def has_reply(self) -> bool:
+        """Waits briefly for `accept` to have something. An exception from here loses nothing."""
+        if not self._is_passing:
+            return True
+        if self._unsent:
+            self._send(b"")
+        assert self._ring
+        consumer, milliseconds = self._ring.consumer, 1 if self._unsent or self._seems_dead else SLICE_MS
+        status = abi.queue_front(consumer._handle, consumer._columns, 2, milliseconds, None)
+        if status == abi.OK:
+            return True
+        if status not in (abi.TIMEOUT, abi.E_PEER):
+            check(status)
+        flush_log()
+        if self._seems_dead or status == abi.E_PEER:
+            raise DeathError
+        # It may have committed a batch just before it died, so there is one more look.
+        self._seems_dead = self.has_ended()
+        return False
 
     def await_reply(self, timeout: float) -> None:
-        """Returns when `accept` has something. A `timeout` of 0 is none. An exception from here loses nothing."""
-        deadline, dead = None, False
-        while self._is_passing:
-            assert self._ring
-            if self._unsent:
-                self._flush()
-            consumer = self._ring.consumer
-            status = abi.queue_front(
-                consumer._handle, consumer._columns, 2, 1 if self._unsent or dead else SLICE_MS, None
-            )
-            if status == abi.OK:
-                return
-            if status not in (abi.TIMEOUT, abi.E_PEER):
-                check(status)
-            flush_log()
-            if dead or status == abi.E_PEER:
-                raise DeathError
-            # It may have committed a batch just before it died, so there is one more look.
-            dead = self.has_ended()
+        """Returns when `accept` has something. A `timeout` of 0 is none."""
+        deadline = None
+        while not self.has_reply():
             deadline = deadline or time.monotonic() + timeout - SLICE_MS / 1000
-            if timeout and not dead and time.monotonic() >= deadline:
-                raise Timeout(f"{self._who()} gave no batch within the loader's timeout of {timeout} seconds")
+            if timeout and not self._seems_dead and time.monotonic() >= deadline:
+                raise self.timed_out(timeout)
+
+    def timed_out(self, timeout: float) -> Timeout:
+        return Timeout(f"{self._who()} gave no batch within the loader's timeout of {timeout} seconds")
 
     def accept(self) -> Any:
-        """The batch, `Raised`, `EXHAUSTION`, `IGNORED` or `PENDING`."""
+        """The batch, `Uploaded`, `Raised`, `EXHAUSTION`, `IGNORED` or `PENDING`."""
         if not self._is_passing:
             return IGNORED
         ring = self._ring
@@ -179,21 +201,35 @@ class Lane:
         self._deaths_on_task = 0
         self._owed.popleft()
         if self._holds_back:
-            self._holds_back = False
-            self._send(b"".join(self._owed))
+            with self._sending:
+                self._holds_back = False
+                self._send(b"".join(self._owed))
         if reply[0] == BATCH:
             if self._sizing.may_shrink and self._sizing.shrinks_after((len(note), ring.payload.size)):
                 self._send(encode((SHRINK, None)))
-            return unpack(self._torch, self._arrays(ring, payload, reply[1]), reply[1], reply[2])
+            if self._settings.uploader:
+                return self._upload(self._settings.uploader, ring, payload, *reply[1:])
+            batch = unpack(self._torch, self._arrays(ring, payload, reply[1]), reply[1], reply[2])
+            return _pin(self._settings.pinner, batch) if self._settings.pinner else batch
         ring.pop()
         self._is_passing = reply[0] != EXHAUSTED
         return Raised(_rebuild_error(*reply[1:])) if self._is_passing else EXHAUSTION
 
+    @staticmethod
+    def _upload(uploader: Uploader, ring: Ring, payload: NumpyArray, specs: list[Spec], frame: Frame) -> Any:
+        try:
+            return Uploaded(uploader.from_slot(payload, specs), frame)
+        except Exception as error:
+            # Its frames view the slot.
+            return Raised(error.with_traceback(None))
+        finally:
+            ring.pop()
+
     def _arrays(self, ring: Ring, payload: NumpyArray, specs: list[Spec]) -> list[Any]:
-        device, arrays, lent = self._settings.device, [], {}
+        arrays, lent = [], {}
         for offset, size, shape, number, _ in specs:
             dtype = BY_NUMBER[number]
-            if size <= _SMALL and device == HOST:
+            if size <= _SMALL:
                 arrays.append(present(np.ndarray(shape, dtype.storage, payload, offset).copy(), dtype))
             else:
                 lent[len(arrays)] = offset, shape, dtype
@@ -202,7 +238,7 @@ class Lane:
             ring.pop()
             return arrays
         lease = ring.consumer._take_mapped()
-        parts = [(ring.payload.data + offset, shape, dtype, device) for offset, shape, dtype in lent.values()]
+        parts = [(ring.payload.data + offset, shape, dtype, HOST) for offset, shape, dtype in lent.values()]
         for index, array in zip(lent, ring.consumer._arrays(lease, parts), strict=True):
             arrays[index] = array
         return arrays
@@ -258,6 +294,13 @@ class Lane:
             self._ring = None
             ring.close()
 
+    def give_ring_back(self) -> None:
+        """After the worker's end. Only one that ended in good order has left its ring fit for another."""
+        if self._ring and self._settings.uploader and self.process.exitcode == 0 and not self._seems_dead:
+            self._rings.keep(self._ring)
+            self._ring = None
+        self.retire()
+
     def dismiss(self) -> None:
         """Tells the worker to end after the batch that it is on."""
         for channel in (self._ring_channel, self._channel):
@@ -270,6 +313,13 @@ class Lane:
         if not self.has_ended(grace):
             self.process.kill()
         self.process.join(1)
+
+
+def _pin(pinner: Pinner, batch: Any) -> Any:
+    try:
+        return pinner.pin(batch)
+    except Exception as error:
+        return Raised(error)
 
 
 def _fate(exit_code: int | None) -> str:

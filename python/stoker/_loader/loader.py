@@ -21,8 +21,11 @@ from .crew import Crew
 from .epoch import Epoch, WithWorkers, without_workers
 from .lane import Settings
 from .order import BatchSampler, IndexSampler, Order
+from .packing import Destination
+from .pinning import Pinner
 from .recipe import Recipe
-from .ring import Sizing
+from .ring import RingSource
+from .upload import Uploader, takes_tensors
 
 _PREFETCH = 2
 _FIXED = frozenset({"dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers"})
@@ -132,7 +135,7 @@ class Loader(Generic[_Sample_co]):
         self._uses_torch = framework == "torch" or (framework is None and bool(sys.modules.get("torch")))
         self._shuffle, self._batched = bool(shuffle), batch_size is not None
         self._has_own_order = not self._iterable and sampler is None and batch_sampler is None
-        self._sizings: dict[int, Sizing] = {}
+        self._rings: dict[int, RingSource] = {}
         self.sampler, self.batch_sampler = sampler, batch_sampler
         if not self._iterable:
             self._make_samplers()
@@ -172,7 +175,7 @@ class Loader(Generic[_Sample_co]):
 
         return Order(self._tasks(), chance, predict if self.prefetch_next_epoch and self._has_own_order else None)
 
-    def _recipe(self, device: str = HOST) -> Recipe:
+    def _recipe(self, destination: Destination = "host") -> Recipe:
         return Recipe(
             self.dataset,
             self._iterable,
@@ -182,7 +185,7 @@ class Loader(Generic[_Sample_co]):
             self.collate_fn,
             self.worker_init_fn,
             self._uses_torch,
-            device == HOST,
+            destination,
         )
 
     def __len__(self) -> int:
@@ -192,32 +195,36 @@ class Loader(Generic[_Sample_co]):
 
     def __iter__(self) -> Epoch:
         device = devices.resolve(self.device) if self.device else HOST
-        recipe = self._recipe(device)
-        order = self._order(recipe)
-        pin = self._pinner(recipe.torch()) if self.pin_memory and device == HOST else None
-        if not self.num_workers:
-            return Epoch(self, without_workers(recipe, order, device), pin)
-        crew = self._crew
-        if crew is None or not crew.is_usable():
-            self.close()
+        torch = self._recipe().torch()
+        recipe = self._recipe("host" if device == HOST else "torch" if takes_tensors(torch, device) else "pool")
+        order, crew = self._order(recipe), self._crew
+        if not self.num_workers or crew is None or not crew.is_usable():
+            uploader = None if device == HOST else Uploader(torch, device)
+            pinner = self._pinner(torch) if self.pin_memory and device == HOST else None
+            if not self.num_workers:
+                return Epoch(self, without_workers(recipe, order, uploader, pinner), uploader)
+            if crew:
+                crew.close()
             prefetch, context = self.prefetch_factor or _PREFETCH, self.multiprocessing_context or multiprocessing
-            crew = Crew(Settings(recipe, self.num_workers, prefetch, device, context, self._sizings), order)
+            settings = Settings(recipe, self.num_workers, prefetch, device, context, self._rings, uploader, pinner)
+            crew = Crew(settings, order)
             self._crew = crew if self.persistent_workers else None
         crew.begin(order, self.timeout)
-        return Epoch(self, WithWorkers(crew, self.timeout, self.persistent_workers), pin)
+        return Epoch(self, WithWorkers(crew, self.timeout, self.persistent_workers), crew.settings.uploader)
 
     @staticmethod
-    def _pinner(torch: Any) -> Callable[[Any], Any] | None:
-        """A slot cannot stand in for PyTorch's pinned memory, which is not reused while an upload of it is queued."""
+    def _pinner(torch: Any) -> Pinner | None:
         if torch and torch.cuda.is_available():
-            return torch.utils.data._utils.pin_memory.pin_memory  # type: ignore[no-any-return]
+            return Pinner(torch)
         warnings.warn("pin_memory does nothing without PyTorch and a GPU that it can use", stacklevel=3)
         return None
 
     def close(self) -> None:
-        """Ends persistent workers now. The next epoch would start new ones."""
+        """Ends persistent workers and frees pinned memory now. The next epoch would start afresh."""
         if self._crew:
             self._crew.close()
+        for source in self._rings.values():
+            source.release()
 
     def __enter__(self) -> Loader[_Sample_co]:
         return self
@@ -226,4 +233,4 @@ class Loader(Generic[_Sample_co]):
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_crew": None}
+        return vars(self) | {"_crew": None, "_rings": {}}

@@ -5,14 +5,14 @@ from __future__ import annotations
 import io
 import math
 import pickle
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
-from .. import _dlpack, _dtypes
+from .. import _dtypes
 from .._arrays import Array, Shape, host_storage
-from .collate import Leaf, as_tensor, is_plain, leaf_of, torch_dtypes
+from .collate import Leaf, as_tensor, is_plain, leaf_of, leaf_of_tensor, torch_dtypes, unchanged
 from .views import View, share_memory, view_of
 
 # What a device's allocator would give.
@@ -24,15 +24,22 @@ Spec = tuple[int, int, Shape, int, bool]
 """An array's offset, its size, its shape, its dtype's number, and whether it is to be a tensor."""
 Frame = bytes | tuple[bytes, list[View]]
 """A pickle that refers to arrays by number. With views, the numbers are theirs."""
+Reference = int | bytes | tuple[int]
+"""In a frame: an array's number, or a tensor that is more than its elements, pickled or by its place in a list."""
+Destination = Literal["host", "torch", "pool"]
+"""Where a batch goes: it stays on the host, or goes to a device whose tensors are PyTorch's, or to any other."""
 
 
 class Packer(pickle.Pickler):
-    """With `for_host`, arrays keep their strides and share memory as they do when PyTorch's workers send them."""
+    """Arrays that stay on the host keep their strides and share memory, as they do when PyTorch's workers send them.
 
-    def __init__(self, torch: Any, *, for_host: bool) -> None:
+    Those that go to a device are apart, and tensors keep their strides where `Tensor.to` would.
+    """
+
+    def __init__(self, torch: Any, destination: Destination) -> None:
         self._file = io.BytesIO()
         super().__init__(self._file, pickle.HIGHEST_PROTOCOL)
-        self._torch, self._for_host = torch, for_host
+        self._torch, self._destination = torch, destination
         self._tensor_dtypes = torch_dtypes(torch) if torch else {}
         self._finders: dict[type, Callable[[Any], Leaf | None]] = {Leaf: lambda leaf: leaf, np.ndarray: _numpy_leaf}
         if torch:
@@ -61,7 +68,8 @@ class Packer(pickle.Pickler):
     def _pickle(self, batch: Any) -> tuple[list[Leaf], Frame]:
         try:
             self.dump(batch)
-            if self._for_host and (shared := share_memory(self._leaves, self._sources)):
+            on_host = self._destination == "host"
+            if self._destination != "pool" and (shared := share_memory(self._leaves, self._sources, on_host=on_host)):
                 return shared[0], (self._file.getvalue(), shared[1])
             return self._leaves, self._file.getvalue()
         finally:
@@ -70,23 +78,39 @@ class Packer(pickle.Pickler):
             self._file.truncate()
             self._leaves, self._sources, self._numbers = [], [], {}
 
-    def persistent_id(self, thing: Any) -> int | None:
+    def persistent_id(self, thing: Any) -> Reference | None:
         find = self._finders.get(type(thing))
-        if find is None:
-            return None
-        if self._for_host and id(thing) in self._numbers:
+        if find and self._destination == "host" and id(thing) in self._numbers:
             return self._numbers[id(thing)]
-        if (leaf := find(thing)) is None:
-            return None
+        if find is None or (leaf := find(thing)) is None:
+            moves = self._destination == "torch" and isinstance(thing, self._torch.Tensor)
+            return self._refer_to(thing) if moves else None
         self._numbers[id(thing)] = len(self._leaves)
         self._leaves.append(leaf)
         self._sources.append(thing)
         return len(self._leaves) - 1
 
+    def _refer_to(self, tensor: Any) -> Reference:
+        return pickle.dumps(tensor, pickle.HIGHEST_PROTOCOL)
+
     def _tensor_leaf(self, tensor: Any) -> Leaf | None:
         if tensor.dtype not in self._tensor_dtypes or not is_plain(self._torch, tensor) or vars(tensor):
             return None
-        return leaf_of(*host_storage(tensor.resolve_conj().resolve_neg()), True)
+        return leaf_of_tensor(tensor.resolve_conj().resolve_neg(), self._tensor_dtypes[tensor.dtype])
+
+
+class LocalPacker(Packer):
+    """For a batch that stays in this process, whose other tensors need no pickle. They may be on a GPU already."""
+
+    def take_apart(self, batch: Any) -> tuple[list[Leaf], Frame, list[Any]]:
+        self._others: list[Any] = []
+        leaves, _, _, frame = self.pack(batch)
+        others, self._others = self._others, []
+        return leaves, frame, others
+
+    def _refer_to(self, tensor: Any) -> Reference:
+        self._others.append(tensor)
+        return (len(self._others) - 1,)
 
 
 def _numpy_leaf(array: Any) -> Leaf | None:
@@ -96,16 +120,28 @@ def _numpy_leaf(array: Any) -> Leaf | None:
 
 class _Unpacker(pickle.Unpickler):
     arrays: list[Any]
+    others: Sequence[Any]
+    move: Callable[[Any], Any]
 
-    def persistent_load(self, number: int) -> Any:
-        return self.arrays[number]
+    def persistent_load(self, reference: Reference) -> Any:
+        if isinstance(reference, int):
+            return self.arrays[reference]
+        return self.move(pickle.loads(reference) if isinstance(reference, bytes) else self.others[reference[0]])
 
 
 def unpack(torch: Any, arrays: list[Any], specs: list[Spec], frame: Frame) -> Any:
-    """The batch, given each array as `present` shows it."""
+    """A batch on the host, given each array as `present` shows it."""
     for index, spec in enumerate(specs):
         if spec[4]:
-            arrays[index] = _tensor(torch, arrays[index])
+            array = arrays[index]
+            arrays[index] = as_tensor(torch, *host_storage(array)) if type(array) is Array else torch.from_numpy(array)
+    return assemble(arrays, frame)
+
+
+def assemble(
+    arrays: list[Any], frame: Frame, others: Sequence[Any] = (), move: Callable[[Any], Any] = unchanged
+) -> Any:
+    """The batch, given each array as the user is to see it. `move` takes any other tensor to the device."""
     if frame == _ONE_ARRAY:
         return arrays[0]
     if frame == _ARRAYS:
@@ -114,14 +150,5 @@ def unpack(torch: Any, arrays: list[Any], specs: list[Spec], frame: Frame) -> An
         arrays = [view_of(arrays, view) for view in frame[1]]
         frame = frame[0]
     unpacker = _Unpacker(io.BytesIO(frame))
-    unpacker.arrays = arrays
+    unpacker.arrays, unpacker.others, unpacker.move = arrays, others, move
     return unpacker.load()
-
-
-def _tensor(torch: Any, array: Any) -> Any:
-    if type(array) is not Array:
-        return torch.from_numpy(array)
-    device_type = array.__dlpack_device__()[0]
-    if device_type == _dlpack.CPU:
-        return as_tensor(torch, *host_storage(array))
-    return torch.from_dlpack(array) if device_type == _dlpack.CUDA and torch.cuda.is_available() else array

@@ -42,6 +42,8 @@ EXHAUSTED = 3
 _HEADER_BYTES = 8
 # How long a worker yields before it sleeps, if its last wait was that short. Waking it costs more than a small batch.
 _YIELD_SECONDS = 200e-6
+# On a busy core a yield gives a whole time slice away. After one that took this long, so many waits go without.
+_COSTLY_YIELD_SECONDS, _WAITS_WITHOUT_YIELDING = 1e-3, 32
 
 
 class Slots(dict[int, tuple[memoryview, NumpyArray]]):
@@ -88,7 +90,7 @@ class Inbox:
         self._messages: collections.deque[Any] = collections.deque()
         poller = select.poll()
         poller.register(channel, select.POLLIN)
-        self._poll, self._yields = poller.poll, False
+        self._poll, self._waits_until_yielding = poller.poll, 1
         # The user's `socket.setdefaulttimeout` must not apply.
         channel.setblocking(True)
 
@@ -103,11 +105,13 @@ class Inbox:
     def _wait(self) -> list[tuple[int, int]]:
         until = time.perf_counter() + _YIELD_SECONDS
         events: list[tuple[int, int]] = []
-        while self._yields and not events and time.perf_counter() < until:
+        while not self._waits_until_yielding and not events and (now := time.perf_counter()) < until:
             os.sched_yield()
+            if time.perf_counter() - now >= _COSTLY_YIELD_SECONDS:
+                self._waits_until_yielding = _WAITS_WITHOUT_YIELDING
             events = self._poll(0)
         events = events or self._poll()
-        self._yields = time.perf_counter() < until
+        self._waits_until_yielding = max(self._waits_until_yielding - 1, time.perf_counter() >= until)
         return events
 
     def _read(self, events: int) -> None:

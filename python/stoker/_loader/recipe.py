@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from .collate import Collator, collate_arrays, has_other_rules, unchanged
+from .packing import Destination
 
 
 class Recipe(NamedTuple):
@@ -19,8 +20,7 @@ class Recipe(NamedTuple):
     collate_fn: Callable[[Any], Any] | None
     worker_init_fn: Callable[[int], object] | None
     uses_torch: bool
-    for_host: bool
-    """Whether batches stay in host memory."""
+    destination: Destination
 
     def torch(self) -> Any:
         """The module, or None if batches are NumPy's."""
@@ -34,11 +34,11 @@ class Recipe(NamedTuple):
             return torch.utils.data.default_collate if self.batched else torch.utils.data.default_convert
         return collate_arrays if self.batched else unchanged
 
-    def collator(self, *, eager: bool = False) -> Callable[[Any], Any]:
+    def collator(self, *, eager: bool = False, pinned: bool = False) -> Callable[[Any], Any]:
         """Turns what `fetch` or `stream` gives into a batch, which unless `eager` may have leaves."""
         torch, default = self.torch(), self.default_collate_fn()
         if self.batched and self.collate_fn in (None, default) and not (torch and has_other_rules(torch)):
-            return Collator(torch, eager=eager)
+            return Collator(torch, eager=eager, pinned=pinned)
         return self.collate_fn or default
 
     def fetcher(self) -> Callable[[Any], Any]:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays import Shape, host_storage
-from .collate import Leaf, leaf_of
+from .._arrays import Shape
+from .collate import Leaf, leaf_of, leaf_of_tensor
 
 View = tuple[int, tuple[Shape, Shape, int] | None]
 """An array's number, and unless that is taken whole the shape, strides and offset within it, in elements."""
@@ -34,11 +34,11 @@ def _overlapping(spans: list[_Span]) -> Iterator[list[_Span]]:
     yield group
 
 
-def _tensor_groups(leaves: list[Leaf], sources: list[Any]) -> Iterator[list[_Span]]:
+def _tensor_groups(leaves: list[Leaf], sources: list[Any], on_host: bool) -> Iterator[list[_Span]]:
     storages: dict[Any, list[int]] = {}
     for number, tensor in enumerate(sources):
         if leaves[number].is_tensor and type(tensor) is not Leaf:
-            storages.setdefault((tensor.untyped_storage(), tensor.dtype), []).append(number)
+            storages.setdefault((tensor.untyped_storage(), tensor.dtype) if on_host else number, []).append(number)
     for numbers in storages.values():
         if len(numbers) == 1 and sources[numbers[0]].is_contiguous():
             continue
@@ -52,22 +52,23 @@ def _tensor_groups(leaves: list[Leaf], sources: list[Any]) -> Iterator[list[_Spa
             yield from _overlapping(spans)
 
 
-def share_memory(leaves: list[Leaf], sources: list[Any]) -> tuple[list[Leaf], list[View]] | None:
+def share_memory(leaves: list[Leaf], sources: list[Any], *, on_host: bool) -> tuple[list[Leaf], list[View]] | None:
     """The leaves to send in place of these, and a view for each of these. None if they can go as they are."""
     sent: list[Leaf] = []
     views: dict[int, View] = {}
-    for group in _tensor_groups(leaves, sources):
+    for group in _tensor_groups(leaves, sources, on_host):
         first, start = sources[group[0].number], group[0].start
         length = max(span.end for span in group) - start
-        # Slices with wide gaps are sent apart, and without the gaps.
-        if length > sum(sources[span.number].numel() for span in group) or (len(group) == 1 and first.is_contiguous()):
+        elements = sum(sources[span.number].numel() for span in group)
+        # Slices with wide gaps are sent apart, and without the gaps. On a device, no two elements share memory.
+        if length > elements or (length < elements and not on_host) or (len(group) == 1 and first.is_contiguous()):
             continue
         for span in group:
             tensor = sources[span.number]
             views[span.number] = len(sent), (tuple(tensor.shape), tensor.stride(), span.start - start)
-        sent.append(leaf_of(*host_storage(first.as_strided((length,), (1,), start)), True))
+        sent.append(leaf_of_tensor(first.as_strided((length,), (1,), start), leaves[group[0].number].dtype))
     for number, array in enumerate(sources):
-        if type(array) is np.ndarray and array.flags.fnc:
+        if on_host and type(array) is np.ndarray and array.flags.fnc:
             views[number] = len(sent), (array.shape, tuple(step // array.itemsize for step in array.strides), 0)
             sent.append(leaf_of(array.T, leaves[number].dtype, False))
     if not views:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import pickle
 import signal
 import socket
@@ -53,6 +54,7 @@ class Start(NamedTuple):
     shared_seed: int | None
     rank: datapipes.Rank
     parent: int
+    collects_garbage: bool
 
 
 class _Worker:
@@ -72,7 +74,7 @@ class _Worker:
                 recipe.worker_init_fn(number)
         except Exception as error:
             self._broken = self._raised(error)
-        self._collate, self._packer = recipe.collator(), Packer(torch, for_host=recipe.for_host)
+        self._collate, self._packer = recipe.collator(), Packer(torch, recipe.destination)
         self._started: tuple[int, tuple[Any, ...]] = (-1, ())
         self._stream: Iterator[Any] | None = None
         self._failure = self._broken
@@ -156,6 +158,10 @@ def _set_torch_up(torch: Any, info: WorkerInfo) -> None:
 
 
 def main(start: Start, orders: socket.socket, rings: socket.socket) -> None:
+    # Garbage from the parent may hold CUDA objects, whose destructors abort in a forked child.
+    gc.freeze()
+    if start.collects_garbage:
+        gc.enable()
     # Ctrl-C reaches the whole process group, and is the parent's to answer. SIG_IGN would pass on to subprocesses.
     signal.signal(signal.SIGINT, lambda *_: None)
     prepare_worker(parent=start.parent)
