@@ -245,7 +245,7 @@ def test_a_watch_tells_how_a_prepared_worker_ended() -> None:
 def test_closed_does_not_repeat_an_earlier_error() -> None:
     with ends(8) as (queue, producer, _):
         queue.close()
-        with pytest.raises(stoker.ArgumentError, match="nonesuch"):
+        with pytest.raises(stoker.ArgumentError, match="cache spec"):
             stoker.Cache("nonesuch")
         with pytest.raises(stoker.Closed, match=r"^it has been closed"):
             producer.push(b"a")
