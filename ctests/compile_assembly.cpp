@@ -55,6 +55,15 @@ TEST(the_whole_statement_may_come_from_an_argument) {
   }
 }
 
+TEST(neither_the_keyword_nor_the_directive_need_be_spelt_out) {
+  put("pasted.c", "#define JOIN(a, b) a##b\n#define TEXT(x) #x\n#define OF(x) TEXT(x)\n"
+                  R"(JOIN(__as, m__)(".globl data\ndata: ." OF(JOIN(inc, bin)) " \"blob\"");)");
+  put("escaped.cpp", R"(asm(".globl data\ndata: .inc\u0062in \"blob\"");)");
+  for (const char *name : {"pasted.c", "escaped.cpp"}) {
+    for (const CompileOptions &options : each_compiler(name)) check_follows_the_blob(options);
+  }
+}
+
 TEST(the_file_counts_in_a_source_that_is_assembly) {
   put("upper.S", START + ".INCBIN \"blob\"\n"), put("lower.s", START + ".IncBin \"blob\"\n");
   put("pasted.S", START + "#define JOIN(a, b) a##b\n.JOIN(inc, bin) \"blob\"\n");

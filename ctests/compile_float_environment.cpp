@@ -49,6 +49,14 @@ TEST(the_host_keeps_its_own_choice_through_a_load_and_an_unload) {
   check_unspoilt(FE_DOWNWARD);
 }
 
+TEST(an_indirect_functions_resolver_changes_nothing) {
+  CompileOptions options = text(SPOIL + "static int one(void) { return 1; }\nstatic void *choose(void) { spoil(); return one; }\n"
+                                        "int answer(void) __attribute__((ifunc(\"choose\")));");
+  options.args = {"-lm"};
+  CHECK_EQ(answer(Module(options)), 1);
+  check_unspoilt();
+}
+
 TEST(a_preloaded_library_changes_nothing) {
   CHECK_OK(stoker_library_preload(library("spoils.so", SPOIL_ON_LOAD).c_str()));
   check_unspoilt();

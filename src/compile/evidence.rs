@@ -31,6 +31,8 @@ pub(super) struct Evidence<'a> {
     pub scripts: Vec<Vec<u8>>,
     /// What the assembler may read, as far as the sources and arguments show before preprocessing.
     pub assembly: Reads,
+    /// Whether the sources or arguments paste tokens, which can hide an `asm` statement.
+    pub pastes: bool,
     /// A file that changed during the build.
     pub changed: Option<PathBuf>,
     /// Why the list cannot be whole.
@@ -40,10 +42,22 @@ pub(super) struct Evidence<'a> {
 impl<'a> Evidence<'a> {
     /// Call this before the compiler starts.
     pub fn begin(world: World<'a>, scratch: &'a Path, earlier: &'a Earlier) -> Self {
-        let (noted, now, inputs, scripts, assembly, changed, unknowable) = Default::default();
+        let (noted, now, inputs, scripts, assembly, pastes, changed, unknowable) = Default::default();
         let started = file::fence();
-        let mut evidence =
-            Self { world, scratch, started, earlier, noted, now, inputs, scripts, assembly, changed, unknowable };
+        let mut evidence = Self {
+            world,
+            scratch,
+            started,
+            earlier,
+            noted,
+            now,
+            inputs,
+            scripts,
+            assembly,
+            pastes,
+            changed,
+            unknowable,
+        };
         evidence.fact(Kind::Variable, COVERS_ASSEMBLY);
         evidence
     }
@@ -192,6 +206,7 @@ impl<'a> Evidence<'a> {
     fn asm_in(&mut self, text: &[u8]) {
         let mut words = text.split(|byte| !byte.is_ascii_alphanumeric());
         self.assembly.indirect |= words.any(|word| word == b"asm");
+        self.pastes |= find(text, b"##").is_some();
     }
 
     /// The files that a script mentions.

@@ -144,6 +144,8 @@ impl Trace<'_, '_> {
             self.evidence.give_up(format!("{} {why}", path.display()));
         }
         self.evidence.assembly.merge(found.assembly);
+        // Every build reads some header of the system's that pastes, but only for its own use.
+        self.evidence.pastes |= found.pastes && !path.starts_with("/usr");
         if found.computed && !self.computed.contains(&folder) {
             self.computed.push(folder.clone());
         }

@@ -31,6 +31,8 @@ pub(super) struct Scan {
     /// What makes the inputs unknowable.
     pub unknowable: Option<&'static str>,
     pub assembly: Reads,
+    /// Whether it pastes tokens, and so can make any keyword.
+    pub pastes: bool,
 }
 
 pub(super) fn find(text: &[u8], part: &[u8]) -> Option<usize> {
@@ -77,6 +79,8 @@ fn decode(literal: &[u8], to: &mut Vec<u8>) {
             digits.fold((start, 0_u8), |(end, value), digit| (end + 1, (u32::from(value) * radix + digit) as u8))
         };
         let (length, byte) = match *left {
+            // The backslash stays, and the assembly around it then counts as computed.
+            [b'\\', b'u' | b'U' | b'N' | b'o', ..] | [b'\\', b'x', b'{', ..] => (1, b'\\'),
             [b'\\', b'0'..=b'7', ..] => number(1, 8, 3),
             [b'\\', b'x', ..] => number(2, 16, usize::MAX),
             [b'\\', b'n' | b'r', ..] => (2, b'\n'),
@@ -224,6 +228,7 @@ pub(super) fn scan(text: &[u8]) -> Scan {
             {
                 scan.assembly.add_bare_directive();
             }
+            ([_, b"#"], b"#") | ([b":", b"%"], b":") | (_, b"__CONCAT") => scan.pastes = true,
             (_, b"asm" | b"__asm" | b"__asm__") => lexer.asm_statement(&mut scan.assembly),
             _ if is_string(token) => {
                 string.clear();

@@ -105,7 +105,7 @@ impl Loaded {
     pub fn symbol(&self, name: &CStr) -> Option<NonNull<c_void>> {
         // SAFETY: the handle is open, and all zeroes is a valid `Dl_info`, whose name `dladdr` sets if it succeeds.
         unsafe {
-            let address = NonNull::new(libc::dlsym(self.handle.as_ptr(), name.as_ptr()))?;
+            let address = super::loader::symbol(self.handle, name)?;
             let mut place: libc::Dl_info = std::mem::zeroed();
             let known = libc::dladdr(address.as_ptr(), &mut place) != 0;
             (!known || CStr::from_ptr(place.dli_fname) == self.path.as_c_str()).then_some(address)

@@ -45,7 +45,7 @@ impl Library {
     /// The address of one of its symbols, or of its dependencies'.
     pub fn symbol(self, name: &CStr) -> Option<NonNull<c_void>> {
         // SAFETY: the handle is never closed.
-        NonNull::new(unsafe { libc::dlsym(self.0.as_ptr(), name.as_ptr()) })
+        unsafe { symbol(self.0, name) }
     }
 
     /// The loader's handle, for an owner that will close it.
@@ -73,6 +73,15 @@ impl Library {
 /// Makes a call to the loader that runs a library's initialisers or finalisers.
 pub(super) fn guarded<R>(call: impl FnOnce() -> R) -> R {
     super::fork_hold::during(|| super::float_environment::preserved(call))
+}
+
+/// `dlsym`, which runs the library's own code if the symbol is an indirect function.
+///
+/// # Safety
+/// `handle` is open.
+pub(super) unsafe fn symbol(handle: NonNull<c_void>, name: &CStr) -> Option<NonNull<c_void>> {
+    // SAFETY: the handle is open, and the name is a C string.
+    NonNull::new(super::float_environment::preserved(|| unsafe { libc::dlsym(handle.as_ptr(), name.as_ptr()) }))
 }
 
 fn path_of(bytes: &[u8]) -> PathBuf {

@@ -164,7 +164,7 @@ impl<'a> Site<'a> {
         let (plan, extension) = (self.plan, Path::new(&self.plan.name).extension().unwrap_or_default());
         let is_assembly = extension.eq_ignore_ascii_case("s") || extension == "sx" || options.name_assembly();
         let signs = &self.evidence.assembly;
-        let is_needed = signs.is_likely() || c_like && (is_assembly || signs.is_possible());
+        let is_needed = signs.is_likely() || c_like && (is_assembly || signs.is_possible() || self.evidence.pastes);
         if !is_needed || self.evidence.unknowable.get().is_some() {
             return;
         }
