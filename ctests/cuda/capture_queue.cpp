@@ -120,6 +120,30 @@ TEST(holds_can_be_released_while_captures_come_and_go) {
   scene.reader.verify();
 }
 
+// The driver says this of an event if another thread's whole capture came around its recording.
+TEST(an_event_that_a_passing_capture_took_is_replaced) {
+  ONLY_ON_STANDIN();
+  Scene scene;
+  scene.queue.bind(scene.stream);
+  produce(scene.queue.producer, 1);
+  scene.reader.read(scene.queue.front(0), 0, scene.stream);
+  CU(cuStreamSynchronize, scene.stream);
+  stoker_handle hold = scene.take();
+  Graph graph(scene.stream);
+  CHECK_OK(stoker_release(hold));
+  STANDIN(set, "STANDIN_FAIL", "cuEventQuery:1:907");
+  graph.end();
+  CHECK(gpu::eventually([] { return STANDIN(injected, nullptr) == 1; }));
+  produce(scene.queue.producer, 2);
+  scene.reader.consume(scene.queue, 1, 2, scene.stream, 20000);
+  CHECK_EQ(STANDIN(count, "context_wait"), 0);
+
+  STANDIN(set, "STANDIN_FAIL", "cuStreamWaitEvent:1:907");
+  produce(scene.queue.producer, 1);
+  CHECK_EQ(STANDIN(injected, nullptr), 2);
+  scene.go_on(3, 4);
+}
+
 TEST(a_consumer_on_the_default_stream_goes_on_while_a_blocking_stream_captures) {
   Scene scene;
   scene.stream = nullptr;

@@ -192,8 +192,9 @@ impl Lane {
     /// As `try_tail`, for a thread that may race with a whole capture, whose event would then stand for nothing.
     fn checked_tail(&self) -> Result<Option<Event>> {
         let tail = self.try_tail()?;
-        match &tail {
-            Some(event) if self.is_exposed() => event.is_done().map(|_| tail),
+        match tail.as_ref().filter(|_| self.is_exposed()).map(Event::is_done) {
+            Some(Err(error)) if error.status() == Status::State => Ok(None),
+            Some(Err(error)) => Err(error),
             _ => Ok(tail),
         }
     }
