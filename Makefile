@@ -84,6 +84,7 @@ generate:
 	STOKER_REGENERATE=1 $(CARGO) test --workspace --features faults --test generated
 	$(PYTHON) -B scripts/quote.py
 	$(PYTHON) -B scripts/chart.py
+	$(PYTHON) -B gpu-kit/table.py
 
 record: stage python/stoker/_abi.py
 	@$(NEED) c++ clang pytorch

@@ -116,24 +116,9 @@ class Suite {
     std::fflush(stdout);
   }
 
- private:
   using Times = std::vector<double>;  // Seconds for one operation, round by round.
 
-  static const char *verdict(bool met) { return met ? "met" : "MISSED"; }
-
-  static double median(Times values) {
-    std::sort(values.begin(), values.end());
-    return values[values.size() / 2];
-  }
-
-  size_t calibrate(const Round &round) const {
-    const double wanted = quick_ ? 0.05 : 0.2;
-    for (size_t count = 16;; count *= 4) {
-      double taken = round(count);
-      if (taken > wanted / 5) return std::max<size_t>(16, static_cast<size_t>(count * wanted / taken));
-    }
-  }
-
+  // Each entrant's times, for a caller that reports them itself.
   std::vector<Times> measure(const Row &row) const {
     const size_t entrants = row.entrants.size(), rounds = quick_ ? 3 : 9;
     std::vector<size_t> counts;
@@ -147,6 +132,22 @@ class Suite {
       }
     }
     return times;
+  }
+
+ private:
+  static const char *verdict(bool met) { return met ? "met" : "MISSED"; }
+
+  static double median(Times values) {
+    std::sort(values.begin(), values.end());
+    return values[values.size() / 2];
+  }
+
+  size_t calibrate(const Round &round) const {
+    const double wanted = quick_ ? 0.05 : 0.2;
+    for (size_t count = 16;; count *= 4) {
+      double taken = round(count);
+      if (taken > wanted / 5) return std::max<size_t>(16, static_cast<size_t>(count * wanted / taken));
+    }
   }
 
   static void print(const Row::Entrant &entrant, const Times &times, size_t bytes) {

@@ -5,7 +5,8 @@
  *
  * Each case runs in a process of its own, with an empty folder, a cache folder and a queue namespace that nothing
  * else uses. It fails if it takes longer than CHECK_SECONDS, and the processes that it leaves are killed.
- * Arguments choose the cases whose names contain one of them. Compile with _GNU_SOURCE defined. */
+ * Arguments choose the cases whose names contain one of them, and --list prints the names. Compile with _GNU_SOURCE
+ * defined. */
 #ifndef STOKER_CHECK_H
 #define STOKER_CHECK_H
 
@@ -199,6 +200,10 @@ static inline int check_passes(const check_case *chosen) {
 
 static inline int check_main(int argc, char **argv) {
   int ran = 0, failed = 0;
+  if (argc == 2 && strcmp(argv[1], "--list") == 0) {
+    for (const check_case *next = check_state.first; next; next = next->next) puts(next->name);
+    return 0;
+  }
   for (const check_case *next = check_state.first; next; next = next->next) {
     int wanted = argc < 2;
     for (int i = 1; i < argc; i++) wanted |= strstr(next->name, argv[i]) != NULL;

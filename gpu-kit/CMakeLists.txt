@@ -1,26 +1,26 @@
 # The kit's own programs, and its layout. ctests/cuda adds this folder, and installs the tests itself.
 
-foreach(bench upload step)
-  add_executable(kit_${bench} ${bench}.cpp)
-  target_compile_options(kit_${bench} PRIVATE -O2)
-  target_include_directories(kit_${bench} PRIVATE "${CHECKOUT}/ctests" "${CHECKOUT}/benches")
+foreach(program upload step write_at)
+  add_executable(kit_${program} cases/${program}.cpp)
+  target_compile_options(kit_${program} PRIVATE -O2)
+  target_include_directories(kit_${program} PRIVATE "${CHECKOUT}/ctests" "${CHECKOUT}/benches")
 endforeach()
 
 foreach(example feed train)
   add_executable(kit_${example} "${CHECKOUT}/examples/${example}.cpp")
 endforeach()
 
-foreach(program upload step feed train)
+foreach(program upload step write_at feed train)
   set_target_properties(kit_${program} PROPERTIES OUTPUT_NAME ${program})
   target_link_libraries(kit_${program} PRIVATE stoker::stoker Threads::Threads ${CMAKE_DL_LIBS})
   install(TARGETS kit_${program} DESTINATION bin COMPONENT gpu-kit)
 endforeach()
 
 install(PROGRAMS run.py DESTINATION . COMPONENT gpu-kit)
-install(FILES README.md DESTINATION . COMPONENT gpu-kit)
-install(FILES spin.ptx torch_peer.py DESTINATION bin COMPONENT gpu-kit)
+install(FILES README.md machine.py results.py runner.py steps.py DESTINATION . COMPONENT gpu-kit)
+install(DIRECTORY cases DESTINATION . COMPONENT gpu-kit FILES_MATCHING PATTERN *.py PATTERN __pycache__ EXCLUDE)
+install(FILES cases/spin.ptx DESTINATION bin COMPONENT gpu-kit)
 install(DIRECTORY "${CHECKOUT}/data/digits" DESTINATION data COMPONENT gpu-kit)
 install(DIRECTORY "${CHECKOUT}/python/stoker" DESTINATION python COMPONENT gpu-kit PATTERN __pycache__ EXCLUDE)
-foreach(file conftest applications test_onnx_cases test_gradients)
-  install(FILES "${CHECKOUT}/python/tests/${file}.py" DESTINATION python/tests COMPONENT gpu-kit)
-endforeach()
+# Whole, so that a test finds whichever of its neighbours it imports.
+install(DIRECTORY "${CHECKOUT}/python/tests" DESTINATION python COMPONENT gpu-kit PATTERN __pycache__ EXCLUDE)

@@ -1,12 +1,13 @@
-# make gpu-kit  builds target/gpu-kit, to be copied to a machine with an NVIDIA GPU: see docs/gpu.md.
+# make gpu-kit        builds target/gpu-kit, to be copied to a machine with an NVIDIA GPU: see docs/gpu.md.
+# make gpu-kit-check  tests the kit's runner, and rehearses each step on the stand-in.
 
 KIT := target/gpu-kit
 KIT_BUILD := target/ctests/$(PROFILE)
-KIT_MOST_MIB := 64
 
 .PHONY: gpu-kit gpu-kit-check
 
 gpu-kit: stage faults-lib standin python/stoker/_abi.py
+	@$(NEED) pytorch python-peers
 	@$(CMAKE) -S ctests -B $(KIT_BUILD) -DPACKAGE_DIR="$$CHECKOUT/$(STAGE)" -DPROFILE=$(PROFILE)
 	@$(CMAKE_BUILD) $(KIT_BUILD)/cuda -j $(JOBS)
 	@rm -rf $(KIT)
@@ -14,12 +15,11 @@ gpu-kit: stage faults-lib standin python/stoker/_abi.py
 	@install -s -D $(STAGE)/lib/libstoker.so.1 $(KIT)/lib/libstoker.so.1
 	@install -s -D $(STAGE)/bin/stoker $(KIT)/bin/stoker
 	@install -s -D target/faults/libstoker.so.1 $(KIT)/faults/libstoker.so.1
-	@size=$$(du -sm --apparent-size $(KIT) | cut -f1); echo "$(KIT): $$size MiB; run its run.py on the GPU machine"; \
-	  [ "$$size" -lt $(KIT_MOST_MIB) ] || { echo "the kit must stay under $(KIT_MOST_MIB) MiB" >&2; exit 1; }
+	@echo $(PROFILE) >$(KIT)/profile
+	@$(WITH_PACKAGE) -B gpu-kit/pack.py $(KIT)
 
 gpu-kit-check: gpu-kit
 	@$(NEED) nvrtc
-	LD_LIBRARY_PATH="$$CHECKOUT/target/standin" STOKER_LIBRARY_PATH="$$CHECKOUT/target/tools/cuda-nvrtc" \
-	  $(PYTHON) $(KIT)/run.py --quick
+	$(ISOLATED) PYTHONPATH="$$CHECKOUT/gpu-kit" target/tools/python/bin/python -B -m pytest --quiet gpu-kit/tests $(PYTEST_FLAGS)
 
 test: gpu-kit-check

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import onnx
 import pytest
-from onnx.backend.test.loader import load_model_tests
 
 import stoker
 import stoker.onnx
@@ -18,14 +18,16 @@ OPERATORS = {name for name, entry in stoker.Op.types().items() if entry["builtin
 DTYPES = set(range(onnx.TensorProto.FLOAT, onnx.TensorProto.BFLOAT16 + 1)) - {onnx.TensorProto.STRING}
 # Their expected masks come from NumPy's generator.
 RANDOM = {f"test_training_dropout{variant}" for variant in ("", "_mask", "_default", "_default_mask")}
+# The GPU kit carries the cases, for a machine whose onnx ships none.
+FOLDER = Path(os.environ.get("STOKER_TEST_ONNX_CASES") or Path(onnx.__file__).parent / "backend/test/data/node")
+# What ONNX's own runner allows in each of these cases.
+RTOL, ATOL = 1e-3, 1e-7
 
 
 class Case(NamedTuple):
     folder: Path
     graph: onnx.GraphProto
     opset: int
-    rtol: float
-    atol: float
 
     def arrays(self, kind: str, count: int) -> list[Array]:
         paths = (self.folder / "test_data_set_0" / f"{kind}_{place}.pb" for place in range(count))
@@ -34,13 +36,17 @@ class Case(NamedTuple):
 
 def cases() -> list[Case]:
     found = []
-    for test in sorted(load_model_tests(kind="node"), key=lambda test: test.name):
-        folder = Path(str(test.model_dir))
+    for folder in sorted(FOLDER.glob("test_*")):
         model = onnx.load(folder / "model.onnx")
         graph = model.graph
         dtypes = {value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]}
-        if len(graph.node) == 1 and graph.node[0].op_type in OPERATORS and dtypes <= DTYPES and test.name not in RANDOM:
-            found.append(Case(folder, graph, model.opset_import[0].version, test.rtol, test.atol))
+        if (
+            len(graph.node) == 1
+            and graph.node[0].op_type in OPERATORS
+            and dtypes <= DTYPES
+            and folder.name not in RANDOM
+        ):
+            found.append(Case(folder, graph, model.opset_import[0].version))
     return found
 
 
@@ -67,4 +73,4 @@ def test_case_gives_onnxs_outputs(device: str, case: Case, decomposed: bool) -> 
             if expected.dtype.kind in "biu":
                 np.testing.assert_array_equal(actual, expected)
             else:
-                np.testing.assert_allclose(actual.astype(float), expected.astype(float), case.rtol, case.atol)
+                np.testing.assert_allclose(actual.astype(float), expected.astype(float), RTOL, ATOL)

@@ -1,31 +1,37 @@
-"""PyTorch's turns in the rounds of upload.cpp and step.cpp.
+"""`torch_peer.py PROGRAM ARGUMENTS` runs upload.cpp or step.cpp, and takes PyTorch's turns in its rounds.
 
-It reads "upload BYTES KERNEL_NS PAGEABLE COUNT" or "step BATCH INPUTS HIDDEN AS_GRAPH COUNT", and answers in seconds.
+It reads "upload BYTES KERNEL_NS PAGEABLE COUNT" or "step BATCH INPUTS HIDDEN AS_GRAPH COUNT" from a socket, and answers
+in seconds. If PyTorch is missing or fails, the program times the other entrants.
 """
 
 import ctypes
 import functools
 import importlib
+import os
+import socket
+import subprocess
 import sys
 import time
+import traceback
 from pathlib import Path
 
 SLOTS = 4
 CLASSES = 10
 RATE = 0.01
+SPIN = Path(__file__).parents[1] / "bin/spin.ptx"
 
 
 class Uploader:
     """The fastest way that PyTorch offers: reused pinned tensors, a side stream, and no DataLoader."""
 
     def __init__(self) -> None:
-        self.torch = importlib.import_module("torch")
+        self.torch = importlib.import_module("cuda_torch").torch
         self.copies, self.kernels = self.torch.cuda.Stream(), self.torch.cuda.Stream()
         # The first allocation makes the primary context current, which loading the kernel needs.
         self.torch.empty(1, device="cuda")
         self.driver = ctypes.CDLL("libcuda.so.1")
         module, self.spin = ctypes.c_void_p(), ctypes.c_void_p()
-        self.call("cuModuleLoadData", ctypes.byref(module), Path(__file__).with_name("spin.ptx").read_bytes())
+        self.call("cuModuleLoadData", ctypes.byref(module), SPIN.read_bytes())
         self.call("cuModuleGetFunction", ctypes.byref(self.spin), module, b"spin")
 
     def call(self, function: str, *arguments: object) -> None:
@@ -67,7 +73,7 @@ class Network:
     """step.cpp's, in full precision, with all the weights updated by one kernel."""
 
     def __init__(self, batch: int, inputs: int, hidden: int, as_graph: int) -> None:
-        self.torch = torch = importlib.import_module("torch")
+        self.torch = torch = importlib.import_module("cuda_torch").torch
         torch.backends.cuda.matmul.allow_tf32 = False
         layers = torch.nn.Linear(inputs, hidden), torch.nn.ReLU(), torch.nn.Linear(hidden, CLASSES)
         self.model = torch.nn.Sequential(*layers).cuda()
@@ -107,19 +113,32 @@ def network(*sizes: int) -> Network:
     return made
 
 
-def main() -> None:
+def serve(channel: socket.socket, uploader: Uploader) -> None:
+    for request in channel.makefile():
+        kind, *words = request.split()
+        numbers = [int(word) for word in words]
+        try:
+            seconds = uploader.run(*numbers) if kind == "upload" else network(*numbers[:-1]).run(numbers[-1])
+        except Exception:
+            traceback.print_exc()
+            seconds = 0
+        channel.sendall(f"{seconds}\n".encode())
+
+
+def main() -> int:
     try:
         uploader = Uploader()
         uploader.run(1 << 20, 1000, 1, 2 * SLOTS)
-    except Exception as error:  # A missing or unfit PyTorch must not cost the other figures.
-        print(f"not measured: {error!r}", flush=True)
-        return
-    print(f"ready: {uploader.torch.__version__}", flush=True)
-    for request in sys.stdin:
-        kind, *words = request.split()
-        numbers = [int(word) for word in words]
-        print(uploader.run(*numbers) if kind == "upload" else network(*numbers[:-1]).run(numbers[-1]), flush=True)
+    except Exception:
+        traceback.print_exc()
+        return subprocess.call(sys.argv[1:])
+    ours, theirs = socket.socketpair()
+    with theirs:
+        environment = {**os.environ, "STOKER_TEST_TORCH_FD": str(theirs.fileno())}
+        program = subprocess.Popen(sys.argv[1:], env=environment, pass_fds=[theirs.fileno()])
+    serve(ours, uploader)
+    return program.wait()
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

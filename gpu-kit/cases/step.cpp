@@ -3,8 +3,7 @@
 #include <random>
 #include <stoker.hpp>
 
-#include "cuda/gpu.hpp"
-#include "peer.hpp"
+#include "kit.hpp"
 
 namespace {
 
@@ -70,22 +69,24 @@ class Network {
 };
 
 void compare(const bench::Suite &suite, int64_t batch, int64_t inputs, int64_t hidden) {
-  const auto [b, i, h] = std::array{std::to_string(batch), std::to_string(inputs), std::to_string(hidden)};
-  Network network(batch, inputs, hidden);
-  // Fused kernels arrive from the background meanwhile, as they do in the first seconds of a real run.
-  for (double taken = 0; taken < (suite.quick() ? 0.2 : 5);) taken += network.train(8);
-  bench::Row row("step/" + i + "-" + h + "-10, batch " + b, 0);
-  row.ours("stoker", [&](size_t count) { return network.train(count); });
-  add_pytorch(row, "PyTorch, eager", "step " + b + " " + i + " " + h + " 0");
-  add_pytorch(row, "PyTorch, as a CUDA graph", "step " + b + " " + i + " " + h + " 1");
-  suite.compare(row);
+  const std::string b = std::to_string(batch), i = std::to_string(inputs), h = std::to_string(hidden);
+  report_row(suite, "step/" + i + "-" + h + "-10, batch " + b, [&] {
+    Network network(batch, inputs, hidden);
+    // Fused kernels arrive from the background meanwhile, as they do in the first seconds of a real run.
+    for (double taken = 0; taken < (suite.quick() ? 0.1 : 4);) taken += network.train(8);
+    bench::Row row("", 0);
+    row.count = suite.quick() ? 2 : 0;
+    row.ours("stoker", [&](size_t count) { return network.train(count); });
+    add_pytorch(row, "PyTorch, eager", "step " + b + " " + i + " " + h + " 0");
+    add_pytorch(row, "PyTorch, as a CUDA graph", "step " + b + " " + i + " " + h + " 1");
+    return figure_of(suite, row);
+  });
 }
 
 }  // namespace
 
 int main(int argc, char **argv) try {
-  setenv("STANDIN_ARCH", "250", 1);
-  bench::Suite suite(gpu::is_standin() ? "STAND-IN" : "gpu0", argc, argv);
+  const bench::Suite suite("", argc, argv);
   compare(suite, 32, 64, 32);
   if (suite.quick()) return 0;
   compare(suite, 64, 784, 256);

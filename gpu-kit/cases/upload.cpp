@@ -1,4 +1,4 @@
-// Times the queue's uploads beside the loops that a host would write by hand, and beside PyTorch.
+// Times the queue's uploads beside the loops that a host would write by hand. The last two rows also have PyTorch.
 //
 // upload/   batches are already in pinned slots, and the consumer does nothing
 // overlap/  the consumer also runs a kernel for each batch, as long as the batch's upload
@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "cuda/gpu.hpp"
-#include "peer.hpp"
+#include "kit.hpp"
 
 namespace {
 
@@ -23,6 +23,7 @@ struct Task {
 };
 
 void launch(const Task &task, CUstream stream) {
+  if (!task.kernel_ns) return;
   static CUfunction spin = [] {
     std::ifstream file(gpu::program_folder() + "/spin.ptx");
     std::string ptx(std::istreambuf_iterator<char>(file), {});
@@ -34,7 +35,7 @@ void launch(const Task &task, CUstream stream) {
   }();
   uint64_t nanoseconds = task.kernel_ns;
   void *parameters[] = {&nanoseconds};
-  if (nanoseconds) CU(cuLaunchKernel, spin, 1, 1, 1, 1, 1, 1, 0, stream, parameters, nullptr);
+  CU(cuLaunchKernel, spin, 1, 1, 1, 1, 1, 1, 0, stream, parameters, nullptr);
 }
 
 class ByHand {
@@ -166,47 +167,51 @@ class Ours {
   stoker_handle owner_, producer_, consumer_, stream_;
 };
 
-void compare_size(const bench::Suite &suite, const std::string &size, size_t bytes) {
+std::string time_uploads(const bench::Suite &suite, size_t bytes) {
   ByHand by_hand(bytes);
-  Ours ours(bytes, 0), shared(bytes, STOKER_QUEUE_SHARED);
+  const Ours ours(bytes, 0), shared(bytes, STOKER_QUEUE_SHARED);
+  const Task task{bytes};
+  bench::Row row("", GOAL);
+  row.bytes = bytes;
+  row.ours("stoker", [&](size_t count) { return ours.run(task, count); });
+  row.aside(shared.is_staged() ? "stoker, shared slots: STAGED" : "stoker, shared slots",
+            [&](size_t count) { return shared.run(task, count); });
+  row.peer("a bare cuMemcpyHtoDAsync loop", [&](size_t count) { return by_hand.one_stream(task, count); });
+  return figure_of(suite, row);
+}
+
+std::string time_pipeline(const bench::Suite &suite, size_t bytes, bool is_pageable) {
+  ByHand by_hand(bytes);
+  const Ours ours(bytes, 0);
   const std::vector<char> pageable(bytes, 1);
-  auto start_row = [&](const std::string &kind, const Task &task) {
-    bench::Row row(kind + "/" + size, GOAL);
-    row.bytes = bytes;
-    row.ours("stoker", [&, task](size_t count) { return ours.run(task, count); });
-    row.aside(shared.is_staged() ? "stoker, shared slots: STAGED" : "stoker, shared slots",
-              [&, task](size_t count) { return shared.run(task, count); });
-    const std::string lengths = std::to_string(task.bytes) + " " + std::to_string(task.kernel_ns);
-    add_pytorch(row, "PyTorch", "upload " + lengths + (task.pageable ? " 1" : " 0"));
-    return row;
-  };
-
   const Task upload{bytes};
-  bench::Row row = start_row("upload", upload);
-  row.peer("bare cuMemcpyHtoDAsync", [&](size_t count) { return by_hand.one_stream(upload, count); });
-  suite.compare(row);
-
-  const Task overlap{bytes, static_cast<uint64_t>(by_hand.one_stream(upload, 32) / 32 * 1e9)};
-  row = start_row("overlap", overlap);
-  row.peer("two streams by hand", [&](size_t count) { return by_hand.two_streams(overlap, count); });
-  row.aside("one stream: no overlap", [&](size_t count) { return by_hand.one_stream(overlap, count); });
-  row.aside("bare uploads: full overlap", [&](size_t count) { return by_hand.one_stream(upload, count); });
-  suite.compare(row);
-
-  const Task copied{bytes, 0, pageable.data()};
-  row = start_row("pageable", copied);
-  row.peer("memcpy and two streams by hand", [&](size_t count) { return by_hand.two_streams(copied, count); });
-  suite.compare(row);
+  // The first uploads are slow.
+  by_hand.one_stream(upload, 32);
+  const auto upload_ns = static_cast<uint64_t>(by_hand.one_stream(upload, 32) / 32 * 1e9);
+  const Task task = is_pageable ? Task{bytes, 0, pageable.data()} : Task{bytes, upload_ns};
+  bench::Row row("", 0);
+  row.bytes = bytes;
+  row.ours("stoker", [&](size_t count) { return ours.run(task, count); });
+  row.peer("two streams by hand", [&](size_t count) { return by_hand.two_streams(task, count); });
+  const std::string lengths = std::to_string(bytes) + " " + std::to_string(task.kernel_ns);
+  add_pytorch(row, "PyTorch", "upload " + lengths + (is_pageable ? " 1" : " 0"));
+  if (!is_pageable) row.aside("one stream: no overlap", [&](size_t count) { return by_hand.one_stream(task, count); });
+  return figure_of(suite, row);
 }
 
 }  // namespace
 
 int main(int argc, char **argv) {
-  bench::Suite suite(gpu::is_standin() ? "STAND-IN" : "gpu0", argc, argv);
+  const bench::Suite suite("", argc, argv);
+  // The largest is 32 images of 3 x 224 x 224 floats.
+  std::vector<std::pair<std::string, size_t>> sizes{
+      {"1MiB", 1 << 20}, {"19MB", 32 * 3 * 224 * 224 * sizeof(float)}, {"64KiB", 64 << 10}};
+  if (suite.quick()) sizes.resize(1);
   gpu::use_device(0);
-  compare_size(suite, "1MiB", 1 << 20);
-  if (suite.quick()) return 0;
-  compare_size(suite, "64KiB", 64 << 10);
-  // 32 images of 3 x 224 x 224 floats.
-  compare_size(suite, "19MB", 32 * 3 * 224 * 224 * sizeof(float));
+  for (const auto &size : sizes) {
+    report_row(suite, "upload/" + size.first, [&] { return time_uploads(suite, size.second); });
+    report_row(suite, "overlap/" + size.first, [&] { return time_pipeline(suite, size.second, false); });
+    report_row(suite, "pageable/" + size.first, [&] { return time_pipeline(suite, size.second, true); });
+  }
+  if (!suite.quick()) report_row(suite, "upload/4KiB", [&] { return time_uploads(suite, 4 << 10); });
 }
