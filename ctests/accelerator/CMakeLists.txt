@@ -1,12 +1,18 @@
 # The interpreter on OpenCL, and on devices that lack something. CUDA's tests are ../cuda/accelerator*.cpp.
 
-foreach(topic any programs)
+foreach(topic any exit programs)
   stoker_add_test(accelerator_${topic}_on_opencl ${topic}.cpp)
 endforeach()
 stoker_add_test(accelerator_lacks_faults lacks.cpp)
 add_dependencies(accelerator_lacks_faults example_plugin)
 target_compile_definitions(accelerator_lacks_faults PRIVATE "EXAMPLE_PLUGIN=\"$<TARGET_FILE:example_plugin>\""
                            "OPENCL_PLUGIN=\"${PACKAGE_DIR}/lib/stoker/devices/libstoker_opencl.so\"")
+
+add_library(fragile_plugin MODULE fragile_plugin.cpp)
+target_include_directories(fragile_plugin PRIVATE "${PACKAGE_DIR}/include")
+stoker_add_test(accelerator_exit_order exit_order.cpp)
+add_dependencies(accelerator_exit_order fragile_plugin)
+target_compile_definitions(accelerator_exit_order PRIVATE "FRAGILE_PLUGIN=\"$<TARGET_FILE:fragile_plugin>\"")
 
 # ONNX's cases, the gradient checks, extreme numbers and seeds. Fused, they need several times as many kernels, which
 # only NVRTC has time for.

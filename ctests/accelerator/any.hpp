@@ -204,20 +204,6 @@ TEST(a_chain_runs_unfused_until_its_kernel_is_ready_and_gives_the_same_bits) {
 }
 
 // The slow handler stands for a host's own, and gives a compiler that still ran the time to crash.
-TEST(a_process_may_exit_with_operators_pending) {
-  const char *types[] = {"Cos", "Erf", "Tanh", "Exp"};
-  for (int run_number = 0; run_number < 4; run_number++) {
-    auto brief = [&] {
-      atexit([] { check_sleep_ms(300); });
-      Interpreter run(DEVICE);
-      CHECK_OK(run("Sin", {run.put(ramp(10))}).wait());
-      run("ReduceMax", {run(types[run_number], {run.put(ramp(1000))})});
-      check_sleep_ms(run_number * run_number * 20);
-    };
-    CHECK_EQ(status_of(brief), 0);
-  }
-}
-
 TEST(a_process_may_exit_while_a_fused_kernel_is_being_compiled) {
   for (int links = 20; links < 23; links++) {
     auto brief = [&] {

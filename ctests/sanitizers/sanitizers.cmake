@@ -6,7 +6,7 @@ set(left_out
   # Python loads the library, and has no such runtime either.
   "^accelerator_operators_on_"
   # These spend minutes in PoCL's compiler. The stand-in runs the same cases, and other tests use OpenCL.
-  "^accelerator_(any|programs)_on_opencl"
+  "^accelerator_(any|exit|programs)_on_opencl"
   # These race on purpose.
   "_fails_without_"
   # The stand-in's own tests do not use the library.

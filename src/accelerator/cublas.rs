@@ -11,6 +11,7 @@ use crate::device::{Device, Stream, entry_points};
 use crate::error::{Error, Result, Status, error};
 use crate::log::emit;
 use crate::platform::{self, toolkit};
+use crate::sys::exit;
 use crate::sys::float_environment::preserved;
 use crate::sys::fork::PerProcess;
 use crate::sys::lock::Mutex;
@@ -36,7 +37,7 @@ const MOST_MATRICES: usize = 65535;
 fn load() -> Result<Functions> {
     let path = toolkit::find(toolkit::CUBLAS)?;
     // SAFETY: this is NVIDIA's library.
-    let library = unsafe { platform::load(&path) }?;
+    let library = exit::while_loading(|| unsafe { platform::load(&path) })?;
     Functions::of(library).map_err(|missing| error!(Unavailable, "{} lacks {missing}", path.display()))
 }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::{Accelerator, cublas};
 use crate::device::{Argument, Buffer, Grid, Kernel, Stream, Wait};
 use crate::error::{Result, bail};
-use crate::generate::{Parameter, Plan, THREADS};
+use crate::generate::{Parameter, Plan, Step, THREADS};
+use crate::sys::exit::DriverCall;
 
 /// Some drivers count the threads of a launch in 32 bits, so a step with more than this takes several.
 const MOST_THREADS: usize = 1 << 30;
@@ -29,6 +30,26 @@ impl Launcher {
         Self(Arc::new(Way::Cublas(call)))
     }
 
+    /// Whether its next launch needs a library that `exit` destroys: cuBLAS, or a driver's compiler.
+    fn needs_library(&self) -> bool {
+        let Way::Generated(plan, entries) = &*self.0 else { return true };
+        let is_first = |(step, entry): (&Step, &Kernel)| grids(step).any(|(_, grid)| entry.is_first_launch(&grid));
+        plan.steps.iter().zip(entries).any(is_first)
+    }
+
+    /// Keeps an exit from coming between now and the end of the next `launch`, if that launch would not survive one.
+    /// It fails if the exit has begun.
+    pub(crate) fn hold_off_exit(&self, accelerator: &Accelerator) -> Result<Option<DriverCall>> {
+        if !self.needs_library() {
+            return Ok(None);
+        }
+        if let Way::Generated(..) = &*self.0 {
+            // An exit waits for a first launch, and so would wait for all that is queued before it.
+            accelerator.stream.tail()?.sync()?;
+        }
+        DriverCall::begin_unless_exiting().map(Some)
+    }
+
     /// Queues the kernel on the accelerator's stream. An untrusted gather or scatter also waits for it, and fails with
     /// `Status::Argument` if an index was out of range.
     ///
@@ -50,7 +71,7 @@ impl Launcher {
             stream.fill((stray, 0), size_of::<i64>(), &[0], wait)?;
         }
         for (step, entry) in plan.steps.iter().zip(entries) {
-            for first in (0..step.threads).step_by(MOST_THREADS) {
+            for (first, grid) in grids(step) {
                 let range = [first, step.threads].map(|number| (number as u64).to_ne_bytes());
                 let given = step.parameters.iter().map(|parameter| match parameter {
                     Parameter::Input(input) => Argument::Address(inputs[*input]),
@@ -59,8 +80,6 @@ impl Launcher {
                     Parameter::Value(bytes) => Argument::Value(bytes[..].into()),
                 });
                 let arguments: Vec<_> = given.chain(range.iter().map(|end| Argument::Value(end[..].into()))).collect();
-                let blocks = ((step.threads - first).min(MOST_THREADS) as u32).div_ceil(THREADS);
-                let grid = Grid { blocks: [blocks, 1, 1], threads: [THREADS, 1, 1], shared_bytes: 0 };
                 // SAFETY: a step's parameters are its program's, and the caller vouches for all but the scratch memory,
                 // which the pool reuses only after this stream's work.
                 unsafe { stream.launch(entry, grid, &arguments) }?;
@@ -68,6 +87,14 @@ impl Launcher {
         }
         check.map_or(Ok(()), |(stray, length)| report_stray(stream, stray, length, wait))
     }
+}
+
+/// A step's launches, each with the number of its first thread.
+fn grids(step: &Step) -> impl Iterator<Item = (usize, Grid)> {
+    (0..step.threads).step_by(MOST_THREADS).map(|first| {
+        let blocks = ((step.threads - first).min(MOST_THREADS) as u32).div_ceil(THREADS);
+        (first, Grid { blocks: [blocks, 1, 1], threads: [THREADS, 1, 1], shared_bytes: 0 })
+    })
 }
 
 fn report_stray(stream: &Stream, stray: &Buffer, length: usize, wait: &Wait<'_>) -> Result<()> {

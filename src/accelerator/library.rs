@@ -1,7 +1,7 @@
 //! The programs that are loaded on one device, for as long as the process lives.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::cache::Cache;
@@ -12,22 +12,19 @@ use crate::flags;
 use crate::generate::{Language, Program, Step};
 use crate::log::emit;
 use crate::sys::fork::PerProcess;
-use crate::sys::lock::{Condvar, Mutex};
+use crate::sys::lock::Mutex;
 use crate::sys::{Deadline, exit, fault, thread};
 
 /// The most programs that wait for the background. One that finds no room is asked for again if it matters.
 const MOST_WISHES: usize = 16;
 /// The background adds no program to this many, since none is ever unloaded.
 const MOST_PROGRAMS: usize = 4096;
-/// How long an exit waits for the work that would crash under it.
-pub(crate) const PATIENCE_AT_EXIT: Duration = Duration::from_secs(30);
 
 pub(super) struct Library {
     device: Device,
     language: Language,
     pub(super) lacks_f64: bool,
     state: Mutex<State>,
-    served: Condvar,
 }
 
 #[derive(Default)]
@@ -36,28 +33,9 @@ struct State {
     programs: HashMap<Program, Option<Kernel>>,
     /// The first stays here while it is compiled. A thread serves them whenever there are any.
     wishes: VecDeque<Program>,
-    is_exiting: bool,
 }
 
 static LIBRARIES: PerProcess<Mutex<Vec<Arc<Library>>>> = PerProcess::new();
-
-/// NVRTC and LLVM crash if `exit` destroys their statics under them, and the host knows nothing of these compiles.
-extern "C" fn finish_compiling() {
-    let (libraries, deadline) = (LIBRARIES.get().lock().clone(), Deadline::after(PATIENCE_AT_EXIT));
-    for library in libraries.iter().filter(|_| !fault::skipped("accelerator.exit")) {
-        let mut state = library.state.lock();
-        state.is_exiting = true;
-        state.wishes.truncate(1);
-        while !state.wishes.is_empty() && !deadline.passed() {
-            state = library.served.wait(state, deadline);
-        }
-        drop(state);
-        // PoCL compiles again at a kernel's first launch, on threads of its own.
-        if matches!(library.language, Language::OpenCl) {
-            let _ = library.device.sync_within(&Wait::new(deadline.remaining()));
-        }
-    }
-}
 
 /// Whether compiles only look in the cache, and so need no compiler.
 fn is_prebuilt() -> bool {
@@ -76,18 +54,11 @@ impl Library {
         {
             return Ok(Err(absent.to_string()));
         }
-        exit::ahead_of_exit(finish_compiling);
         let mut libraries = LIBRARIES.get().lock();
         let place = libraries.iter().position(|library| library.device == *device).unwrap_or(libraries.len());
         if place == libraries.len() {
             let lacks_f64 = properties.lacks_f64 || fault::skipped("accelerator.f64");
-            libraries.push(Arc::new(Self {
-                device: device.clone(),
-                language,
-                lacks_f64,
-                state: Mutex::default(),
-                served: Condvar::new(),
-            }));
+            libraries.push(Arc::new(Self { device: device.clone(), language, lacks_f64, state: Mutex::default() }));
         }
         Ok(Ok(libraries[place].clone()))
     }
@@ -135,7 +106,7 @@ impl Library {
         if let Some(known) = state.programs.get(program) {
             return known.clone();
         }
-        if state.is_exiting || state.wishes.len() >= MOST_WISHES || state.programs.len() >= MOST_PROGRAMS {
+        if exit::has_begun() || state.wishes.len() >= MOST_WISHES || state.programs.len() >= MOST_PROGRAMS {
             return None;
         }
         if state.wishes.is_empty() {
@@ -148,9 +119,6 @@ impl Library {
     }
 
     fn serve(&self) {
-        // For an exit from another thread. This comes too late for statics that a compiler has yet to make.
-        static AT_EXIT: Once = Once::new();
-        AT_EXIT.call_once(|| exit::at_exit(finish_compiling));
         let mut next = self.state.lock().wishes.front().cloned();
         while let Some(program) = next {
             let loaded = self.device.adopt_thread().and_then(|()| self.load(&program, &Wait::forever()));
@@ -159,7 +127,6 @@ impl Library {
             }
             let mut state = self.state.lock();
             state.wishes.pop_front();
-            self.served.notify_all();
             next = state.wishes.front().cloned();
         }
     }

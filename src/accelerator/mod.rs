@@ -11,7 +11,6 @@ use std::sync::Arc;
 use stoker_kernels::Kernel;
 
 pub use launcher::Launcher;
-pub(crate) use library::PATIENCE_AT_EXIT;
 
 use self::cublas::Cublas;
 use self::library::Library;

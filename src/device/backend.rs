@@ -96,6 +96,11 @@ pub(super) trait Backend: Send + Sync {
         None
     }
 
+    /// Whether the driver may compile a kernel again, on its own threads, when a launch's turn comes.
+    fn compiles_at_launch(&self) -> bool {
+        false
+    }
+
     fn find_compiler(&self) -> Result<()> {
         Err(unsupported("compile kernels"))
     }

@@ -10,6 +10,7 @@ mod cpu;
 mod cuda;
 mod current;
 mod event;
+mod first_launch;
 mod lane;
 mod memory;
 mod module;

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::backend::{Capture, Raw};
+use super::first_launch::Launched;
 use super::{Argument, Compiled, Device, Grid, Source, Stream};
 use crate::error::{Result, bail, error};
+use crate::sys::exit;
 
 /// Code on a device. It is unloaded once it and its kernels are dropped and their work has ended.
 #[derive(Clone)]
@@ -26,6 +28,8 @@ pub struct Kernel {
     module: Module,
     name: Arc<str>,
     raw: Raw,
+    /// Kept only if the driver compiles at launch.
+    launched: Option<Arc<Launched>>,
 }
 
 impl Device {
@@ -45,8 +49,8 @@ impl Device {
     /// # Safety
     /// The image is whole and unchanged: drivers do not check, and some abort on a damaged one.
     pub unsafe fn load_module(&self, image: &[u8]) -> Result<Module> {
-        // SAFETY: the caller says so.
-        let raw = self.blame(unsafe { self.backend().load_module(image) })?;
+        // SAFETY: the caller says that the image is whole.
+        let raw = self.blame(exit::while_compiling(|| unsafe { self.backend().load_module(image) }))?;
         Ok(Module(Arc::new(Loaded { device: self.clone(), raw, is_exposed: false.into() })))
     }
 }
@@ -62,6 +66,7 @@ impl Module {
             module: self.clone(),
             name: name.into(),
             raw: found.map_err(|error| error.on(format_args!("{device}: kernel {name:?}")))?,
+            launched: device.backend().compiles_at_launch().then(Arc::default),
         })
     }
 }
@@ -76,8 +81,14 @@ impl Drop for Loaded {
             true => Ok(device.fence_launches()),
             false => device.sweep().map(|sweep| vec![sweep]),
         };
-        // SAFETY: by then no work uses the module. If no thread can be had, it stays loaded.
-        let _ = launches.and_then(|launches| device.after(launches, move || unsafe { backend.unload_module(raw) }));
+        let unload = move || {
+            if let Ok(_call) = exit::DriverCall::begin_unless_exiting() {
+                // SAFETY: the module is live, and all the work that could use it has ended.
+                unsafe { backend.unload_module(raw) };
+            }
+        };
+        // If no thread can be had, or the process is exiting, it stays loaded.
+        let _ = launches.and_then(|launches| device.after(launches, unload));
     }
 }
 
@@ -85,6 +96,12 @@ impl Kernel {
     /// Where it runs.
     pub fn device(&self) -> &Device {
         &self.module.0.device
+    }
+
+    /// Whether the driver may compile it again for a launch with this grid, which an exit then has to wait for.
+    #[inline]
+    pub(crate) fn is_first_launch(&self, grid: &Grid) -> bool {
+        self.launched.as_ref().is_some_and(|launched| launched.lacks(grid))
     }
 
     /// The driver's handle: a `CUfunction` on CUDA.
@@ -122,7 +139,11 @@ impl Stream {
                 lane.keep_in_graph(move || _ = device.after(Vec::new(), move || drop(module)));
             }
             // SAFETY: the caller vouches for the arguments.
-            return device.blame(unsafe { device.backend().launch(lane.raw(), raw, &grid, arguments) });
+            let launch = || unsafe { device.backend().launch(lane.raw(), raw, &grid, arguments) };
+            return device.blame(match &kernel.launched {
+                Some(launched) if kernel.is_first_launch(&grid) => launched.add(self, &grid, launch),
+                _ => launch(),
+            });
         }
         let own = |argument: &Argument<'_>| match argument {
             Argument::Address(address) => Argument::Address(*address),

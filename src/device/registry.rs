@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use super::backend::Driver;
 use super::{Device, DeviceName, cpu, cuda, plugin};
 use crate::error::{Result, bail, error};
+use crate::sys::exit;
 use crate::sys::fork::{self, PerProcess};
 use crate::sys::lock::Mutex;
 use crate::{flags, log};
@@ -41,10 +42,12 @@ impl Kind {
                  use the CPU here, fork earlier, or start the process with exec"
             );
         }
-        if !ptr::eq(self, &CPU) {
+        let backends = if ptr::eq(self, &CPU) {
+            self.driver.start()?
+        } else {
             self.claimed.store(fork::epoch() + 1, SeqCst);
-        }
-        let backends = self.driver.start().inspect_err(|_| self.claimed.store(0, SeqCst))?;
+            exit::while_loading(|| self.driver.start()).inspect_err(|_| self.claimed.store(0, SeqCst))?
+        };
         let started =
             &*Vec::leak((0..).zip(backends).map(|(index, backend)| Device::new(self, index, backend)).collect());
         *devices = Some(started);

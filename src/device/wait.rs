@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use crate::error::{Result, bail};
-use crate::sys::{Deadline, Interrupt, Timeout};
+use crate::sys::{Deadline, Interrupt, Timeout, exit};
 
 const SPIN: Duration = Duration::from_micros(50);
 const LONGEST_NAP: Duration = Duration::from_millis(2);
@@ -59,6 +59,7 @@ impl<'a> Wait<'a> {
 
     /// Fails if the wait for `what` is over, and otherwise says when to look again at the latest.
     pub(crate) fn next_look(&self, what: impl fmt::Display) -> Result<Deadline> {
+        exit::before_waiting();
         let deadline = *self.deadline.get_or_init(|| Deadline::after(self.timeout));
         match self.abandoned {
             Some(abandoned) if abandoned.raised() => bail!(Closed, "the handle was released while waiting for {what}"),

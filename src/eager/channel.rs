@@ -4,7 +4,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use super::exit::finish_before_exit;
 use super::failure::Unread;
 use super::lineage::Lineage;
 use super::memo::Memo;
@@ -121,9 +120,6 @@ impl Channel {
             }),
             options,
         });
-        if core.home.is_some() {
-            finish_before_exit(&core);
-        }
         Ok(Self(core))
     }
 
@@ -210,7 +206,6 @@ impl Core {
             return Ok(known);
         }
         let site = Arc::new(Site::new(device.create_stream()?)?);
-        finish_before_exit(self);
         let mut sites = self.sites.lock();
         if find(&sites).is_none() {
             sites.push(site);

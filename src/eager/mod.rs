@@ -26,7 +26,6 @@ mod buckets;
 mod channel;
 mod checkpoint;
 mod dlpack;
-mod exit;
 mod failure;
 mod fusion;
 mod intake;

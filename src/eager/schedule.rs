@@ -16,7 +16,7 @@ use crate::device::Wait;
 use crate::error::{Error, Result, bail};
 use crate::profile;
 use crate::sys::brief::BriefGuard;
-use crate::sys::{Deadline, futex, thread};
+use crate::sys::{Deadline, exit, futex, thread};
 
 /// The most calls that are looked at together for fusion.
 const WINDOW: usize = 256;
@@ -143,6 +143,7 @@ impl Core {
     /// Starts the worker if there is none. After this, `submit` cannot fail.
     pub(super) fn hire(self: &Arc<Self>, backlog: &mut Backlog) -> Result<()> {
         if backlog.worker == Worker::Unborn {
+            exit::arm_once();
             let (core, bell) = (Arc::downgrade(self), self.schedule.bell.clone());
             thread::spawn(c"stoker-eager", move || work(&core, &bell))
                 .map_err(|cause| Error::io(format_args!("{self}: cannot start its worker"), &cause))?;
@@ -238,6 +239,7 @@ impl Core {
             runner.fuse(self);
         }
         while let Some(call) = runner.window.pop_front_if(|call| goes_on(call)) {
+            exit::pause_point();
             let bytes = call.bytes;
             // SAFETY: this thread has the turn, and calls come in order.
             unsafe { call.run(self, &threads) };

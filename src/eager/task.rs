@@ -17,6 +17,7 @@ use crate::array::Array;
 use crate::device::{Stream, Wait};
 use crate::error::{Error, Result};
 use crate::ops::{Call, Description};
+use crate::sys::exit::{self, DriverCall};
 
 type Addresses = SmallVec<[*const u8; 4]>;
 
@@ -63,7 +64,12 @@ impl Task {
             match (&*action, site.as_deref()) {
                 (Action::Transfer, _) => self.transfer(core),
                 (_, None) => self.on_cpu(core, &action, threads),
-                (_, Some(site)) if action.lack(site).is_none() => self.on_device(core, &action, site),
+                (_, Some(site)) if action.lack(site).is_none() => match prepare(&action, site) {
+                    Ok(_call) => self.on_device(core, &action, site),
+                    // An exit handler of the host's may be waiting for the result, and the compiler is gone.
+                    Err(_) if exit::has_begun() => self.through_cpu(core, &action, site, threads),
+                    Err(error) => Err(error),
+                },
                 (_, Some(site)) => self.through_cpu(core, &action, site, threads),
             }?;
         }
@@ -198,15 +204,22 @@ unsafe fn run_on_host(action: &Action, inputs: &[*const u8], outputs: &[*mut u8]
     }
 }
 
-unsafe fn launch(computation: &Computation, site: &Site, inputs: &[*const u8], output: *mut u8) -> Result<()> {
-    let wait = Wait::forever();
+/// Loads an action's kernels. An exit waits while the result lives, which is until the action has been queued.
+fn prepare(action: &Action, site: &Site) -> Result<Option<DriverCall>> {
+    // The host's own kernel calls the driver where we cannot see it.
+    let Action::Compute(computation) = action else { return Ok(Some(DriverCall::begin())) };
     let launcher = match computation.launcher.get() {
         Some(launcher) => launcher,
         None => site
             .accelerator
-            .prepare(computation.kernel(), &wait)
+            .prepare(computation.kernel(), &Wait::forever())
             .map(|made| computation.launcher.get_or_init(|| made))?,
     };
+    launcher.hold_off_exit(&site.accelerator)
+}
+
+unsafe fn launch(computation: &Computation, site: &Site, inputs: &[*const u8], output: *mut u8) -> Result<()> {
+    let (launcher, wait) = (computation.launcher.get().expect("it has been prepared"), Wait::forever());
     let inputs: SmallVec<[_; 4]> = inputs.iter().map(|input| input.expose_provenance()).collect();
     // SAFETY: the caller's addresses are the operands', on this site's device.
     unsafe { launcher.launch(&site.accelerator, &inputs, output.expose_provenance(), &wait) }

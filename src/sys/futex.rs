@@ -3,7 +3,7 @@
 use std::ptr;
 use std::sync::atomic::AtomicU32;
 
-use super::Deadline;
+use super::{Deadline, exit};
 
 /// Who may wait on a word. Waiters and wakers of one word must agree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +17,7 @@ pub enum Scope {
 impl Scope {
     /// Sleeps while `word` is `expected`, until a wake or the deadline. It may return early, so callers loop.
     pub fn wait(self, word: &AtomicU32, expected: u32, deadline: Deadline) {
+        exit::before_waiting();
         let left = deadline.remaining().map(|left| libc::timespec {
             tv_sec: left.as_secs().try_into().unwrap_or(libc::time_t::MAX),
             tv_nsec: left.subsec_nanos().into(),

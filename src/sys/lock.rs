@@ -7,7 +7,7 @@ use std::sync::{self, PoisonError};
 
 pub use std::sync::MutexGuard;
 
-use super::Deadline;
+use super::{Deadline, exit};
 
 /// A mutex that a caught panic does not spoil.
 #[derive(Debug, Default)]
@@ -23,6 +23,15 @@ impl<T> Mutex<T> {
     #[inline]
     pub fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The value, unless a thread has it.
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        match self.0.try_lock() {
+            Ok(guard) => Some(guard),
+            Err(sync::TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(sync::TryLockError::WouldBlock) => None,
+        }
     }
 
     /// The value, when nothing else can reach it.
@@ -43,6 +52,7 @@ impl Condvar {
 
     /// Sleeps until a notification or the deadline. It may return early, so callers loop.
     pub fn wait<'a, T>(&self, guard: MutexGuard<'a, T>, deadline: Deadline) -> MutexGuard<'a, T> {
+        exit::before_waiting();
         match deadline.remaining() {
             None => self.0.wait(guard).unwrap_or_else(PoisonError::into_inner),
             Some(left) => self.0.wait_timeout(guard, left).unwrap_or_else(PoisonError::into_inner).0,

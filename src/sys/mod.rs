@@ -17,6 +17,7 @@ pub mod futex;
 pub mod huge;
 pub mod identity;
 pub mod image;
+mod imports;
 mod interrupt;
 #[cfg(feature = "redis")]
 pub mod listener;

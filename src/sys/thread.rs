@@ -1,5 +1,6 @@
 //! The library's own threads.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_void};
 use std::io;
 use std::mem::MaybeUninit;
@@ -12,6 +13,8 @@ use super::{Deadline, fault, float_environment, futex, signal};
 
 type Body = (&'static CStr, Box<dyn FnOnce() + Send>);
 
+thread_local!(static IS_OURS: Cell<bool> = const { Cell::new(false) });
+
 /// Starts a detached thread that blocks signals and survives its own panic. `name` has at most 15 bytes.
 ///
 /// `std::thread` is avoided because starting one takes process-wide locks, which a forked child may find held.
@@ -21,6 +24,7 @@ pub fn spawn(name: &'static CStr, body: impl FnOnce() + Send + 'static) -> io::R
         let (name, body) = *unsafe { Box::from_raw(body.cast::<Body>()) };
         // SAFETY: the name is a C string.
         unsafe { libc::pthread_setname_np(libc::pthread_self(), name.as_ptr()) };
+        IS_OURS.set(true);
         let _ = catch_unwind(AssertUnwindSafe(body));
         ptr::null_mut()
     }
@@ -83,6 +87,11 @@ impl Running {
             futex::wait(&self.0, state, deadline);
         }
     }
+}
+
+/// Whether [`spawn`] started the calling thread.
+pub fn is_ours() -> bool {
+    IS_OURS.get()
 }
 
 /// The kernel's number for the calling thread.

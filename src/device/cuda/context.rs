@@ -43,6 +43,7 @@ impl Context {
     }
 
     pub(super) fn enter(&self) -> Result<Current> {
+        crate::sys::exit::pause_point();
         let context = self.raw()?;
         // SAFETY: the context is never released.
         let pushed = unsafe {

@@ -10,6 +10,7 @@ use super::entry_points;
 use crate::device::backend::{Compiled, Source};
 use crate::error::{Error, Result, bail, error};
 use crate::platform::{self, toolkit};
+use crate::sys::exit::{self, Libraries};
 use crate::sys::{loader, room};
 
 entry_points! {
@@ -64,13 +65,18 @@ pub fn version() -> Result<String> {
 
 fn load() -> Result<Nvrtc> {
     let path = find()?;
-    // SAFETY: these are NVIDIA's libraries.
-    let library = unsafe {
-        // NVRTC opens its built-ins by name, which does not reach a folder that only we know.
-        builtins(&path).into_iter().for_each(|file| _ = platform::load(file));
-        platform::load(&path)?
-    };
-    Nvrtc::of(library).map_err(|missing| error!(Unavailable, "{} lacks {missing}; reinstall it", path.display()))
+    exit::while_loading(|| {
+        // SAFETY: these are NVIDIA's libraries.
+        let library = unsafe {
+            // NVRTC opens its built-ins by name, which does not reach a folder that only we know.
+            builtins(&path).into_iter().for_each(|file| _ = platform::load(file));
+            platform::load(&path)?
+        };
+        let lacks = |missing| error!(Unavailable, "{} lacks {missing}; reinstall it", path.display());
+        let nvrtc = Nvrtc::of(library).map_err(lacks)?;
+        exit::precede_destructors(Libraries::At(nvrtc.nvrtcVersion as *const _));
+        Ok(nvrtc)
+    })
 }
 
 struct Compilation<'a>(nvrtcProgram, &'a Nvrtc);
@@ -148,7 +154,11 @@ pub struct Program {
 impl Program {
     /// Also gives the symbol of each name expression.
     pub fn compile(&self, source: &Source<'_>) -> Result<(Compiled, Vec<String>)> {
-        let nvrtc = &load()?;
+        let nvrtc = load()?;
+        exit::while_compiling(|| self.compile_with(&nvrtc, source))
+    }
+
+    fn compile_with(&self, nvrtc: &Nvrtc, source: &Source<'_>) -> Result<(Compiled, Vec<String>)> {
         let architecture = architecture_for(nvrtc, &self.target)?;
         let option = format!("--gpu-architecture={architecture}");
         let mut options = [&[option.as_str()], source.options].concat();

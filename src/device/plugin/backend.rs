@@ -10,6 +10,7 @@ use crate::device::backend::{
     Argument, Backend, Compiled, Direction, Grid, Place, Properties, Raw, Source, Streams, Transfer, unsupported,
 };
 use crate::error::{Error, Result, bail, error};
+use crate::sys::exit::{self, DriverCall};
 use crate::sys::room;
 
 pub(super) struct PluginDevice {
@@ -76,6 +77,7 @@ impl Backend for PluginDevice {
         if let Some(free) =
             if place == Place::Device { self.table.entries.free } else { self.table.entries.free_pinned }
         {
+            let _call = DriverCall::begin();
             // SAFETY: the memory came from the entry that goes with this one.
             unsafe { free(self.index, start.cast()) };
         }
@@ -88,6 +90,7 @@ impl Backend for PluginDevice {
 
     unsafe fn unpin(&self, start: *mut u8) {
         if let Some(unpin) = self.table.entries.unpin {
+            let _call = DriverCall::begin();
             // SAFETY: `pin` took the range.
             unsafe { unpin(self.index, start.cast()) };
         }
@@ -124,6 +127,10 @@ impl Backend for PluginDevice {
         self.table.entries.stream_create.map(|_| self as _)
     }
 
+    fn compiles_at_launch(&self) -> bool {
+        self.streams().is_some() && self.properties().is_ok_and(|properties| properties.language == "opencl")
+    }
+
     fn find_compiler(&self) -> Result<()> {
         let entries = &self.table.entries;
         entries.compile.zip(entries.module_load).map(drop).ok_or_else(|| unsupported("compile kernels"))
@@ -142,9 +149,11 @@ impl Backend for PluginDevice {
         }
         let mut compiled = None::<Result<Compiled>>;
         let user = (&raw mut compiled).cast();
-        // SAFETY: the strings and `compiled` outlive the call.
-        source.with_c_text(|text, options| unsafe {
-            call!(self.table, compile(self.index, text, options.as_ptr(), options.len(), Some(output), user))
+        exit::while_compiling(|| {
+            // SAFETY: the strings and `compiled` outlive the call.
+            source.with_c_text(|text, options| unsafe {
+                call!(self.table, compile(self.index, text, options.as_ptr(), options.len(), Some(output), user))
+            })
         })?;
         compiled.ok_or_else(|| error!(Compile, "its plug-in's compiler succeeded, but gave no image"))?
     }

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use super::backend::PluginDevice;
-use super::table::call;
+use super::table::{blocking_call, call};
 use crate::abi::STOKER_EVENT_TIMED;
 use crate::device::backend::{Raw, Streams};
 use crate::error::Result;
+use crate::sys::exit::DriverCall;
 
 impl Streams for PluginDevice {
     fn create_stream(&self, priority: i32) -> Result<Raw> {
@@ -28,6 +29,7 @@ impl Streams for PluginDevice {
 
     unsafe fn destroy_stream(&self, stream: Raw, _wrapped: bool) {
         if let Some(destroy) = self.table.entries.stream_destroy {
+            let _call = DriverCall::begin();
             // SAFETY: the stream is live.
             unsafe { destroy(self.index, stream.0) };
         }
@@ -51,6 +53,7 @@ impl Streams for PluginDevice {
 
     unsafe fn destroy_event(&self, event: Raw) {
         if let Some(destroy) = self.table.entries.event_destroy {
+            let _call = DriverCall::begin();
             // SAFETY: the event is live.
             unsafe { destroy(self.index, event.0) };
         }
@@ -80,7 +83,7 @@ impl Streams for PluginDevice {
             return Ok(false);
         }
         // SAFETY: the event is live and recorded.
-        unsafe { call!(self.table, event_sync(self.index, event.0)) }
+        unsafe { blocking_call!(self.table, event_sync(self.index, event.0)) }
     }
 
     unsafe fn elapsed(&self, start: Raw, end: Raw) -> Result<Duration> {
@@ -96,6 +99,6 @@ impl Streams for PluginDevice {
 
     fn synchronize_device(&self) -> Result<()> {
         // SAFETY: the entry has no preconditions.
-        unsafe { call!(self.table, sync(self.index)) }.map(drop)
+        unsafe { blocking_call!(self.table, sync(self.index)) }.map(drop)
     }
 }

@@ -9,6 +9,7 @@ use crate::abi::{STOKER_OK, STOKER_TIMEOUT, stoker_status};
 use crate::device::DeviceName;
 use crate::device::backend::{Backend, Driver};
 use crate::error::{Error, Result, Status, bail};
+use crate::sys::exit::{self, Libraries};
 use crate::sys::float_environment;
 
 /// More than any machine has: a greater count is a plug-in's mistake.
@@ -27,15 +28,24 @@ unsafe impl Sync for Table {}
 
 /// Calls an entry that returns a status. One that is absent is unsupported.
 macro_rules! call {
-    ($table:expr, $entry:ident($($argument:expr),*)) => {
+    ($table:expr, $($call:tt)*) => {{
+        let _call = $crate::sys::exit::DriverCall::begin();
+        $crate::device::plugin::table::blocking_call!($table, $($call)*)
+    }};
+}
+
+/// As `call!`, for an entry that waits for queued work, which an exit must not wait for.
+macro_rules! blocking_call {
+    ($table:expr, $entry:ident($($argument:expr),*)) => {{
+        $crate::sys::exit::pause_point();
         $table.outcome(
             stringify!($entry),
             $table.entries.$entry.map(|entry| $crate::sys::float_environment::preserved(|| entry($($argument),*))),
         )
-    };
+    }};
 }
 
-pub(super) use call;
+pub(super) use {blocking_call, call};
 
 impl Table {
     /// `start` is null, or a table of the size that it states.
@@ -129,6 +139,9 @@ impl Driver for Table {
         let mut count = 0;
         // SAFETY: the count is writable, and the registry starts a driver once.
         unsafe { call!(self, start(&mut count)) }.map_err(|error| Error::new(Status::Unavailable, error))?;
+        if let Some(start) = self.entries.start {
+            exit::precede_destructors(Libraries::Since(start as *const _));
+        }
         if count > MAX_DEVICES {
             bail!(Unavailable, "start counted {count} devices, which cannot be right; ask the plug-in's maker");
         }
