@@ -248,6 +248,8 @@ typedef struct stoker_log_record {
   const char *target;
   /** The source file, or an empty string. */
   const char *file;
+  /** The kernel's number for the thread that logged it, as `gettid` gives it. */
+  uint64_t thread;
 } stoker_log_record;
 
 /** Receives the log's messages, one at a time. It may call the library. */
@@ -2019,7 +2021,10 @@ typedef struct stoker_op_definition {
   uint64_t saved_inputs;
   /** Bit `i` saves output `i` for `gradient`. */
   uint64_t saved_outputs;
-  /** Called once the registration, its operators and the channels that applied them have all gone. May be NULL. */
+  /**
+   * Called once the registration and its operators have been released, and no pending work or tape needs them.
+   * May be NULL.
+   */
   stoker_release_fn release;
   /** For the callbacks. */
   void *user;
@@ -2031,6 +2036,14 @@ typedef struct stoker_op_definition {
  * Operators that were created meanwhile go on working. A name that is taken gives `STOKER_E_EXISTS`.
  */
 stoker_status stoker_op_register(const stoker_op_definition *definition, stoker_registration *registration);
+
+/**
+ * As `stoker_op_revoke`, for every type whose definition had this `release` callback, even if no handle to it is left.
+ *
+ * It is for a host that is unloading that function or ending its interpreter, so `release` is not called for those
+ * types either. Types that are registered later are not affected.
+ */
+stoker_status stoker_op_revoke_all(stoker_release_fn release, int64_t timeout_ms);
 
 /* ==== Groups (Cargo feature `redis`) ============================================================================== */
 

@@ -37,6 +37,7 @@ stoker_add_test(device_opencl_rules opencl_rules.cpp)
 add_dependencies(device_opencl_rules opencl_shim)
 set_tests_properties(device_opencl_rules PROPERTIES ENVIRONMENT "OPENCL_DYLIB_PATH=$<TARGET_FILE:opencl_shim>")
 
+stoker_add_test(device_arguments_first arguments_first.cpp)
 target_compile_definitions(device_wrapper PRIVATE "EXAMPLE_PLUGIN=\"$<TARGET_FILE:example_plugin>\"")
 target_compile_definitions(device_plugins PRIVATE "ODD_PLUGIN=\"$<TARGET_FILE:odd_plugin>\""
                            "ORDINARY_LIBRARY=\"${STANDIN_DIR}/libcuda.so.1\"")

@@ -157,6 +157,26 @@ TEST(the_worker_starts_when_it_is_needed_and_ends_with_its_channel) {
   await([&] { return thread_count() == before; });
 }
 
+TEST(idle_workers_do_not_pile_up_and_start_again_when_needed) {
+  stoker::flags::set("STOKER_EAGER_THREADS", "1");
+  const long before = thread_count();
+  const Registration registration({"Copy", copy_input});
+  const Op copy("Copy");
+  std::vector<Channel> channels;
+  std::vector<stoker::Stream> streams;
+  for (int i = 0; i < 100; i++) {
+    const Channel &channel = channels.emplace_back("cpu");
+    CHECK(channel.apply(copy, {channel.scalar(1.0f)}).item<float>() == 1);
+    streams.emplace_back("cpu").add_callback([](stoker_status) {});
+    stoker::require(streams.back().sync());
+  }
+  // Sixteen may wait for long, and the others end within milliseconds.
+  check_sleep_ms(50);
+  CHECK(thread_count() < before + 60);
+  await([&] { return thread_count() == before; });
+  for (const Channel &channel : channels) CHECK(channel.apply(copy, {channel.scalar(2.0f)}).item<float>() == 2);
+}
+
 TEST(a_forked_child_keeps_operators_and_makes_channels_of_its_own) {
   Channel channel("cpu");
   const Registration registration({"Twin", copy_input});

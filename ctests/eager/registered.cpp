@@ -168,6 +168,62 @@ TEST(the_release_callback_runs_once_after_the_last_use_and_never_after_a_refusal
   await([&] { return __atomic_load_n(&releases, __ATOMIC_ACQUIRE) == 1; });
 }
 
+TEST(a_channel_that_lives_on_keeps_no_closure_of_a_released_registration) {
+  Channel channel("cpu"), other("cpu");
+  const Tensor x = channel.put<float>({1, 2});
+  const auto captured = std::make_shared<int>();
+  auto is_freed = [&] { return channel.sync() == Outcome::ok && captured.use_count() == 1; };
+  auto definition = [&](const char *type, const char *gradient = "") {
+    stoker::OpDefinition made{type, [captured](const OpCall &call) { copy_input(call); }};
+    made.gradient = gradient;
+    return made;
+  };
+
+  Registration registration(definition("Copy"));
+  CHECK(floats(channel.apply(Op("Copy"), {x})) == Floats{1, 2});
+  CHECK(other.apply(Op("Copy"), {other.scalar(3.0f)}).item<float>() == 3 && !is_freed());
+  registration.release();
+  CHECK(is_freed());
+
+  // An operator that is applied afterwards.
+  registration = Registration(definition("Copy"));
+  Op op("Copy");
+  registration.release();
+  CHECK(floats(channel.apply(op, {x})) == Floats{1, 2} && !is_freed());
+  op.release();
+  CHECK(is_freed());
+
+  for (bool differentiates : {false, true}) {
+    Registration forward(definition("Copy", "Back")), backward(definition("Back"));
+    Tape tape(channel, {x});
+    const Tensor y = channel.apply(Op("Copy"), {x});
+    forward.release(), backward.release();
+    CHECK(!is_freed());
+    if (differentiates) CHECK(floats(tape.gradients(y)[0]) == Floats{1, 1});
+    else tape.release();
+    CHECK(is_freed());
+  }
+}
+
+TEST(revoking_by_the_release_callback_reaches_types_without_a_handle_and_no_others) {
+  int releases = 0;
+  const stoker_op_definition definition = plain_definition(&releases);
+  stoker_registration registration;
+  CHECK_OK(stoker_op_register(&definition, &registration));
+  Channel channel("cpu");
+  Gate gate(channel);
+  const Tensor revoked = channel.apply(Op("Plain"), {gate.output});
+  CHECK_OK(stoker_release(registration));
+  CHECK_OK(stoker_op_revoke_all(definition.release, 0));
+  gate.open();
+  CHECK_THROWS(revoked.value(), STOKER_E_STATE, "revoked");
+  CHECK(floats(gate.output) == Floats{1, 2} && releases == 0);
+
+  const Registration wrapped({"Wrapped", copy_input});
+  CHECK(Registration::revoke_all() == Outcome::ok);
+  CHECK_THROWS(floats(channel.apply(Op("Wrapped"), {gate.output})), STOKER_E_STATE, "revoked");
+}
+
 TEST(a_modules_symbol_is_a_kernel_and_the_module_may_go) {
   stoker::Module module = module_of(R"(
     stoker_status halve(void *user, const stoker_op_call *call) {

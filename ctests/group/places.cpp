@@ -112,6 +112,44 @@ TEST(a_rank_of_the_last_attempt_does_not_meet_those_of_the_next) {
   }
 }
 
+TEST(a_rank_of_an_earlier_srun_mpirun_or_torchrun_is_not_counted) {
+  Venue venue(Kind::embedded);
+  launch(0, 2, "localhost", "1");
+  unsetenv("STOKER_NAMESPACE");
+  setenv("TORCHELASTIC_RUN_ID", "none", 1), setenv("SLURM_STEP_NUM_TASKS", "2", 1), setenv("OMPI_COMM_WORLD_SIZE", "2", 1);
+  auto restart = [&](const char *name, const char *earlier, const char *later) {
+    setenv(name, earlier, 1);
+    Group old = venue.open(2, 1);
+    EVENTUALLY(awaits(old, "rank 0 is missing"));
+    setenv(name, later, 1);
+    pass_barrier(venue.fill(2));
+    CHECK(awaits(old, "rank 0 is missing"));
+  };
+  restart("SLURM_STEP_ID", "0", "1"), restart("PMIX_NAMESPACE", "a", "b"), restart("MASTER_PORT", "1", "2");
+  setenv("LOCAL_WORLD_SIZE", "2", 1);
+  restart("TORCHELASTIC_ERROR_FILE", "/t/none_a/attempt_0/1/error.json", "/t/none_b/attempt_0/0/error.json");
+}
+
+TEST(a_rank_whose_torchrun_has_ended_stops_waiting_for_a_group) {
+  Venue venue(Kind::embedded);
+  launch(0, 2, "localhost", "1");
+  setenv("TORCHELASTIC_RUN_ID", "none", 1);
+  auto *stage = shared_counters();
+  Child launcher([&] {
+    if (fork() != 0) stay();
+    Group orphan = venue.open(2, 1);
+    EVENTUALLY(awaits(orphan, "rank 0 is missing"));
+    ++*stage;
+    CHECK_THROWS(orphan.join(30s), STOKER_E_PEER, "its launcher");
+    ++*stage;
+    stay();
+  });
+  EVENTUALLY(*stage == 1);
+  launcher.kill();
+  EVENTUALLY(*stage == 2);
+  pass_barrier(venue.fill(2));
+}
+
 TEST(what_can_differ_between_members_does_not_keep_them_apart) {
   Venue venue(Kind::embedded);
   launch(0, 2, "localhost", "1");
@@ -125,6 +163,9 @@ TEST(what_can_differ_between_members_does_not_keep_them_apart) {
     for (Group &member : members) CHECK(member.join(30s));
   };
   meet("TORCHELASTIC_RESTART_COUNT", 2), meet("SLURM_RESTART_COUNT", 2), meet("TORCHELASTIC_RUN_ID", 3);
+  // Each rank has an srun of its own.
+  unsetenv("STOKER_NAMESPACE"), setenv("SLURM_STEP_NUM_TASKS", "1", 1);
+  meet("SLURM_STEP_ID", 2), meet("TORCHELASTIC_ERROR_FILE", 2);
 }
 
 ON_BOTH(the_flag_names_the_server_and_rank_counts_only_in_a_group_of_the_worlds_size) {

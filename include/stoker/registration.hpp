@@ -58,8 +58,8 @@ struct OpDefinition {
   uint64_t saved_outputs = 0;
 };
 
-/// Keeps a type of operator known by its name. The callbacks outlive it, until the operators and channels that use
-/// them have gone.
+/// Keeps a type of operator known by its name. The callbacks outlive it for as long as an Op, pending work or a tape
+/// needs them.
 class Registration : public Handle {
  public:
   Registration() noexcept = default;
@@ -77,13 +77,20 @@ class Registration : public Handle {
     raw.module = owned->module, raw.symbol = detail::null_if_empty(owned->symbol);
     raw.gradient = detail::null_if_empty(owned->gradient);
     raw.saved_inputs = owned->saved_inputs, raw.saved_outputs = owned->saved_outputs;
-    raw.release = [](void *user) { delete static_cast<OpDefinition *>(user); };
+    raw.release = destroy;
     raw.user = owned.get();
     require(stoker_op_register(&raw, &handle_));
     static_cast<void>(owned.release());
   }
 
+  /// As Op::revoke, for every type that this class has registered. Their callbacks are then never destroyed.
+  static Outcome revoke_all(Timeout timeout = forever) {
+    return check(stoker_op_revoke_all(destroy, timeout.milliseconds()));
+  }
+
  private:
+  static void destroy(void *user) noexcept { delete static_cast<OpDefinition *>(user); }
+
   static stoker_status shape(void *user, const stoker_op_call *call, stoker_op_output *outputs) noexcept {
     return catching(*call, [&] { static_cast<OpDefinition *>(user)->shape(OpCall(*call), outputs); });
   }

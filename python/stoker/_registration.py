@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import atexit
 import ctypes
+import itertools
 import json
 import traceback
 from collections.abc import Callable, Sequence
@@ -22,19 +23,35 @@ from ._calls import bounded, call, encode, raise_on_return, sized, wait
 from ._compile import Module
 from ._errors import ArgumentError, Error, LimitError
 from ._handle import Handle, handle_of
-from ._op import Op
 
 Function = Callable[..., Any]
 _EVERY_INPUT = (1 << 64) - 1
 
-# An operator of each type, with its callbacks. Nothing tells when the last operator that could call them has gone.
-_defined: list[tuple[Op, object]] = []
+# Each type's callbacks, by its `user`, until the library releases them.
+_callbacks: dict[int, object] = {}
+_numbers = itertools.count(1)
+# No bytecode runs in `pop`, so Ctrl-C cannot be lost there.
+_release = abi.release_fn(_callbacks.pop)
 
 
-@atexit.register
-def _revoke() -> None:
-    for op, _ in _defined:
-        wait(lambda ms, op=op: abi.op_revoke(op._handle, ms), None)  # type: ignore[misc]
+class _Revoker:
+    """Revokes the callbacks after the last of `atexit`'s handlers, any of which may read a tensor.
+
+    `atexit` drops its handlers once all have run, and before the interpreter kills other threads.
+    """
+
+    is_exiting = False
+
+    def __call__(self) -> None:
+        self.is_exiting = True
+
+    def __del__(self) -> None:
+        # A child of `multiprocessing` drops its parent's handlers without running them.
+        if self.is_exiting:
+            wait(lambda ms: abi.op_revoke_all(_release, ms), None)
+
+
+atexit.register(_Revoker())
 
 
 class _Described(NamedTuple):
@@ -112,6 +129,11 @@ def _kernel(function: Function) -> Any:
     return abi.op_kernel_fn(_reporting(run, on_caller=False))
 
 
+def _address(callback: Any) -> ctypes.c_void_p:
+    """`ctypes.cast` would put the callback in a cycle, which only a collection frees."""
+    return ctypes.c_void_p.from_buffer_copy(callback)
+
+
 def _mask(name: str, indices: Sequence[int]) -> int:
     return sum({1 << bounded(f"each of {name}", index, 6) for index in indices})
 
@@ -158,7 +180,7 @@ class Registration(Handle):
             symbol=encode(symbol),
             saved_inputs=_EVERY_INPUT if saved_inputs is None else _mask("saved_inputs", saved_inputs),
             saved_outputs=_mask("saved_outputs", saved_outputs),
-            **{name: ctypes.cast(callback, ctypes.c_void_p) for name, callback in callbacks.items()},
+            **{name: _address(callback) for name, callback in callbacks.items()},
         )
         if callable(gradient):
             if saved_inputs is not None or saved_outputs:
@@ -170,11 +192,15 @@ class Registration(Handle):
             self._gradient = Registration(f"{type}Gradient", gradient, shape=like_real_inputs, outputs=0)
             gradient = self._gradient.type
         definition.gradient = encode(gradient)
+        number = next(_numbers)
+        if callbacks:
+            _callbacks[number] = callbacks
+            definition.release, definition.user = _address(_release), number
         try:
             call(abi.op_register, definition, self._handle)
-            if callbacks:
-                _defined.append((Op(type), callbacks))
         except BaseException:
+            if not self.handle:
+                _callbacks.pop(number, None)
             self.close()
             raise
 

@@ -101,3 +101,18 @@ import sys; sys.slow = Slow()
 raise SystemExit(3)
 """
     assert finish(start(SCENE + program), 3) == ("", "")
+
+
+def test_copies_from_short_lived_threads_leave_few_threads_behind() -> None:
+    output = run("""
+        import os, threading, numpy as np, stoker
+        count = lambda: len(os.listdir("/proc/self/task"))
+        before, most, kept = count(), 0, []
+        for _ in range(500):
+            thread = threading.Thread(target=lambda: kept.append(stoker.to_device(np.ones(9), "cpu")))
+            thread.start()
+            thread.join()
+            most = max(most, count() - before)
+        print(most)
+    """)
+    assert int(output) < 64

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from typing import Any
 
 import numpy as np
@@ -144,3 +145,29 @@ def test_a_models_node_of_another_domain_means_the_registered_type() -> None:
     with Registration("Roll", np.roll):
         found = stoker.onnx.Model(stoker.Channel("cpu"), model).run({"x": X})["y"]
     assert found.numpy().tolist() == np.roll(X, 1).tolist()
+
+
+def test_a_closed_registration_frees_its_functions_once_no_work_or_tape_needs_them() -> None:
+    gate, channel = threading.Event(), stoker.Channel("cpu")
+    x = channel.put(3.0)
+
+    def register() -> tuple[stoker.Registration, list[weakref.ref[object]]]:
+        kernel, gradient = (lambda x: gate.wait() and 2 * x), (lambda x, seed: 2 * seed)
+        return stoker.Registration("Twice", kernel, gradient=gradient), [weakref.ref(kernel), weakref.ref(gradient)]
+
+    registration, functions = register()
+    pending = channel.apply("Twice", x)
+    registration.close()
+    assert functions[0]() is not None
+    gate.set()
+    assert float(pending) == 6 and not any(function() for function in functions)
+
+    registration, functions = register()
+    with registration:
+        tape = channel.tape(x)
+        y = channel.apply("Twice", x)
+    channel.sync()
+    assert functions[1]() is not None
+    assert float(tape.gradients(y)[0]) == 2
+    channel.sync()
+    assert not any(function() for function in functions)

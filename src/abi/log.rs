@@ -29,6 +29,8 @@ pub struct stoker_log_record {
     pub target: *const c_char,
     /// The source file, or an empty string.
     pub file: *const c_char,
+    /// The kernel's number for the thread that logged it, as `gettid` gives it.
+    pub thread: u64,
 }
 
 /// Receives the log's messages, one at a time. It may call the library.

@@ -99,7 +99,8 @@ pub struct stoker_op_definition {
     pub saved_inputs: u64,
     /// Bit `i` saves output `i` for `gradient`.
     pub saved_outputs: u64,
-    /// Called once the registration, its operators and the channels that applied them have all gone. May be NULL.
+    /// Called once the registration and its operators have been released, and no pending work or tape needs them.
+    /// May be NULL.
     pub release: stoker_release_fn,
     /// For the callbacks.
     pub user: *mut c_void,

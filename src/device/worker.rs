@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::Wait;
 use crate::error::{Error, Result, error};
 use crate::sys::lock::{Condvar, Mutex};
-use crate::sys::{Deadline, thread};
+use crate::sys::thread;
 
 /// How long an idle thread stays, in case more work comes.
 const LINGER: Duration = Duration::from_millis(250);
@@ -124,7 +124,8 @@ impl Worker {
         state.thread = Some(thread::id());
         loop {
             if state.tasks.is_empty() {
-                state = self.has_work.wait(state, Deadline::after(LINGER));
+                let idle = thread::Idle::begin(LINGER);
+                state = self.has_work.wait(state, idle.deadline);
             }
             let Some(run) = state.tasks.front_mut().and_then(|task| task.run.take()) else { break };
             let failed = state.failure.is_some();

@@ -195,11 +195,14 @@ impl Core {
     }
 
     #[cold]
-    fn add_plan(&self, state: BriefGuard<'_, State>, request: &Request<'_>) -> Result<()> {
+    fn add_plan(self: &Arc<Self>, state: BriefGuard<'_, State>, request: &Request<'_>) -> Result<()> {
         let settings = state.settings.clone();
         drop(state);
         let subject = request.subject();
         let plan = Plan::new(&subject, &settings)?;
+        if request.op.has_host_type() {
+            self.watch_registrations();
+        }
         let mut state = self.state.lock();
         let is_wanted = Arc::ptr_eq(&state.settings, &settings) && state.memo.find(request).is_none();
         if is_wanted {

@@ -102,6 +102,11 @@ impl Memo {
         evicted
     }
 
+    /// Gives the plans whose operators' types are not all registered any more.
+    pub(super) fn remove_unregistered(&mut self) -> Vec<Entry> {
+        self.0.extract_if(|entry| entry.subject.op.has_unregistered_type()).collect()
+    }
+
     pub(super) fn len(&self) -> usize {
         self.0.len()
     }

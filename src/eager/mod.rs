@@ -48,6 +48,7 @@ mod tape;
 mod task;
 mod team;
 mod tensor;
+mod unregistered;
 
 pub use apply::Outputs;
 pub use buckets::{Buckets, Limits};
@@ -56,3 +57,4 @@ pub use intake::Conversion;
 pub use scope::{Reach, Scope};
 pub use tape::Tape;
 pub use tensor::Tensor;
+pub use unregistered::drop_unregistered_plans;

@@ -23,6 +23,8 @@ const WINDOW: usize = 256;
 /// The worker waits for more of an elementwise chain until it has this many calls, and for this long at most for each.
 const LONG_CHAIN: usize = 32;
 const MOST_PATIENCE: Duration = Duration::from_micros(250);
+/// How long an idle worker stays. The next call that needs one starts another.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 const NOBODY: u64 = u64::MAX;
 
 thread_local! {
@@ -270,6 +272,16 @@ impl Core {
         }
         state.backlog.worker = Worker::Asleep;
     }
+
+    /// Whether the worker may end, as no call is pending.
+    fn dismiss_worker(&self) -> bool {
+        let backlog = &mut self.state.lock().backlog;
+        let is_idle = self.schedule.is_done(backlog.submitted);
+        if is_idle {
+            backlog.worker = Worker::Unborn;
+        }
+        is_idle
+    }
 }
 
 fn work(core: &Weak<Core>, bell: &AtomicU32) {
@@ -279,9 +291,11 @@ fn work(core: &Weak<Core>, bell: &AtomicU32) {
     }
     loop {
         let rung = bell.load(Acquire);
-        let Some(core) = core.upgrade() else { return };
-        core.drain();
-        drop(core);
-        futex::wait(bell, rung, Deadline::NEVER);
+        let Some(()) = core.upgrade().map(|core| core.drain()) else { return };
+        let idle = thread::Idle::begin(IDLE_TIMEOUT);
+        futex::wait(bell, rung, idle.deadline);
+        if bell.load(Acquire) == rung && idle.deadline.passed() && core.upgrade().is_none_or(|it| it.dismiss_worker()) {
+            return;
+        }
     }
 }

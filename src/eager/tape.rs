@@ -216,7 +216,11 @@ impl Pass {
                     saved.push(gradient.map_or_else(zeroes, Ok)?);
                 }
                 let inputs: SmallVec<[_; 4]> = saved.iter().map(Some).collect();
-                core.apply(&backward.op, &inputs, targets.len(), Manner::Admitted, wait)?
+                let gradients = core.apply(&backward.op, &inputs, targets.len(), Manner::Admitted, wait);
+                if backward.op.has_unregistered_type() {
+                    core.drop_unregistered_plans();
+                }
+                gradients?
             }
         };
         drop(saved);

@@ -56,9 +56,10 @@ pub unsafe extern "C" fn stoker_buffer_allocate_pinned(
     buffer: *mut stoker_buffer,
 ) -> stoker_status {
     guard(|| {
+        let wait = Wait::new(timeout(timeout_ms)?);
         // SAFETY: the caller's pointers are NULL or valid.
         let (buffer, device) = unsafe { (output(buffer, "buffer")?, open_device(device)?) };
-        buffer.write(handles::insert(device.allocate_pinned_buffer(size, &Wait::new(timeout(timeout_ms)?))?)?);
+        buffer.write(handles::insert(device.allocate_pinned_buffer(size, &wait)?)?);
         Ok(())
     })
 }
@@ -199,6 +200,7 @@ pub unsafe extern "C" fn stoker_pool_get_statistics(
 ) -> stoker_status {
     // SAFETY: the caller's pointers are NULL or valid.
     guard(|| unsafe {
+        super::arguments::struct_size(statistics, "statistics")?;
         let Statistics { in_use, reserved, peak, largest_free_block, limit, buffers, chunks } =
             open_pool(device, pool)?.statistics();
         let limit = limit.unwrap_or(0);
@@ -235,7 +237,8 @@ pub unsafe extern "C" fn stoker_pool_coalesce(
 ) -> stoker_status {
     // SAFETY: the caller's pointers are NULL or valid.
     guard(|| unsafe {
-        write_optional(released, open_pool(device, pool)?.coalesce(&Wait::new(timeout(timeout_ms)?))?);
+        let wait = Wait::new(timeout(timeout_ms)?);
+        write_optional(released, open_pool(device, pool)?.coalesce(&wait)?);
         Ok(())
     })
 }
@@ -253,7 +256,8 @@ pub unsafe extern "C" fn stoker_pool_defragment(
 ) -> stoker_status {
     // SAFETY: the caller's pointers are NULL or valid.
     guard(|| unsafe {
-        write_optional(moved, open_pool(device, pool)?.defragment(&Wait::new(timeout(timeout_ms)?))?);
+        let wait = Wait::new(timeout(timeout_ms)?);
+        write_optional(moved, open_pool(device, pool)?.defragment(&wait)?);
         Ok(())
     })
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_char;
 
-use super::arguments::{file_path, optional_text, output, timeout, write_optional, write_sized};
+use super::arguments::{file_path, optional_text, output, struct_size, timeout, write_optional, write_sized};
 use super::guard::guard;
 use super::hold::return_text;
 use crate::abi::{
@@ -82,7 +82,10 @@ pub unsafe extern "C" fn stoker_device_count(type_name: *const c_char, count: *m
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_device_list(json: *mut *const c_char, hold: *mut stoker_handle) -> stoker_status {
     // SAFETY: the caller's pointers are NULL or writable.
-    guard(|| unsafe { return_text(&device::describe().to_string(), json, "json", hold) })
+    guard(|| unsafe {
+        output(json, "json").and(output(hold, "hold"))?;
+        return_text(&device::describe().to_string(), json, "json", hold)
+    })
 }
 
 /// Says what a device is. Set `properties->struct_size` first.
@@ -93,7 +96,7 @@ pub unsafe extern "C" fn stoker_device_get_properties(
 ) -> stoker_status {
     guard(|| {
         // SAFETY: the caller's pointer is NULL or a C string.
-        let found = unsafe { open_device(device) }?.properties()?;
+        let found = unsafe { struct_size(properties, "properties").and_then(|_| open_device(device)) }?.properties()?;
         let found = stoker_device_properties {
             struct_size: 0,
             name: field(&found.name),
@@ -142,8 +145,11 @@ pub unsafe extern "C" fn stoker_device_set_current(device: *const c_char) -> sto
 /// wrapped or whose raw handle was asked for, or on a blocking stream.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_device_sync(device: *const c_char, timeout_ms: i64) -> stoker_status {
-    // SAFETY: the caller's pointer is NULL or a C string.
-    guard(|| unsafe { open_device(device) }?.sync_within(&Wait::new(timeout(timeout_ms)?)))
+    guard(|| {
+        let wait = Wait::new(timeout(timeout_ms)?);
+        // SAFETY: the caller's pointer is NULL or a C string.
+        unsafe { open_device(device) }?.sync_within(&wait)
+    })
 }
 
 /// Loads a device plug-in for good, and starts it. `id` receives its type, and may be NULL.

@@ -31,6 +31,7 @@ pub unsafe extern "C" fn stoker_log_set_handler(handler: stoker_log_fn, user: *m
                     message: message.as_ptr(),
                     target: target.as_ptr(),
                     file: file.as_ptr(),
+                    thread: log::sending_thread().into(),
                 };
                 // SAFETY: the host keeps the function and its argument valid until it sets another handler.
                 unsafe { handler(user.get(), &record) }

@@ -19,6 +19,8 @@ pub mod buckets;
 pub mod buffer;
 pub mod cache;
 #[cfg(feature = "eager")]
+pub mod callbacks;
+#[cfg(feature = "eager")]
 pub mod channel;
 pub mod compile;
 pub mod counter;

@@ -33,6 +33,15 @@ impl OpObject {
     }
 }
 
+impl Drop for OpObject {
+    fn drop(&mut self) {
+        // It may have been planned since its registration was released.
+        if self.op.has_unregistered_type() {
+            crate::eager::drop_unregistered_plans();
+        }
+    }
+}
+
 impl Object for OpObject {
     fn describe(&self) -> serde_json::Value {
         let attributes = serde_json::from_str::<serde_json::Value>(&self.op.attributes()).unwrap_or_default();

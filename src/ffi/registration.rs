@@ -3,11 +3,12 @@
 use std::borrow::Cow;
 use std::ffi::{CStr, c_void};
 use std::ptr;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::arguments::{User, c_text, optional_text, output, sized, text};
+use super::callbacks::Callbacks;
 use super::compile::ModuleObject;
-use super::gate::Gate;
 use super::guard::guard;
 use super::handles::{self, Borrowed, Kind, Object, Typed, Vacancy};
 use super::limits::{self, at_most};
@@ -22,14 +23,24 @@ use crate::ops::{self, Argument, Call, Custom, CustomGradient, Description, Regi
 
 const MESSAGE_BYTES: usize = 4096;
 
-impl Object for Registration {
+/// It is empty only while it is dropped.
+struct RegistrationObject(Option<Registration>);
+
+impl Drop for RegistrationObject {
+    fn drop(&mut self) {
+        self.0 = None;
+        crate::eager::drop_unregistered_plans();
+    }
+}
+
+impl Object for RegistrationObject {
     fn describe(&self) -> serde_json::Value {
-        serde_json::json!({ "type": self.name() })
+        serde_json::json!({ "type": self.0.as_ref().map(Registration::name) })
     }
 }
 
 // SAFETY: no other type has this kind.
-unsafe impl Typed for Registration {
+unsafe impl Typed for RegistrationObject {
     const KIND: Kind = Kind::Registration;
 }
 
@@ -49,15 +60,17 @@ struct Definition {
     gradient: Option<String>,
     saved_inputs: u64,
     saved_outputs: u64,
-    /// Set once it is registered.
-    release: OnceLock<stoker_release_fn>,
+    /// The release callback runs only if this is set.
+    was_registered: AtomicBool,
     user: User,
-    gate: Gate,
+    callbacks: Arc<Callbacks>,
 }
 
 impl Drop for Definition {
     fn drop(&mut self) {
-        if let Some(Some(release)) = self.release.get() {
+        if let Some(release) = self.callbacks.release.filter(|_| *self.was_registered.get_mut())
+            && let Ok(_pass) = self.callbacks.release_gate.enter()
+        {
             // SAFETY: the host gave us this function and its argument to be called once.
             unsafe { release(self.user.get()) }
         }
@@ -87,9 +100,9 @@ impl Definition {
             gradient: gradient.map(str::to_owned),
             saved_inputs: given.saved_inputs,
             saved_outputs: given.saved_outputs,
-            release: OnceLock::new(),
+            was_registered: false.into(),
             user: User::new(given.user),
-            gate: Gate::default(),
+            callbacks: Callbacks::new(given.release),
         };
         match (given.module, symbol) {
             (0, None) if given.kernel.is_none() => bail!(Argument, "it needs a kernel, or a module and a symbol"),
@@ -203,7 +216,7 @@ impl Custom for Definition {
         let output_count = if self.output_count == 0 { output_count } else { self.output_count };
         let Some(rule) = self.shape else { return Ok(vec![elementwise(inputs)?; output_count]) };
 
-        let _pass = self.gate.enter()?;
+        let _pass = self.callbacks.gate.enter()?;
 
         // A value is bytes, and the rule reads it as elements.
         let aligned = |bytes: &Vec<u8>| {
@@ -259,7 +272,7 @@ impl Custom for Definition {
     }
 
     fn run(&self, call: &Call<'_>) -> Result<()> {
-        let _pass = self.gate.enter()?;
+        let _pass = self.callbacks.gate.enter()?;
         match (&self.launched, call.stream, self.kernel) {
             (Some(kernel), Some(stream), _) => launch(kernel, stream, call),
             // SAFETY: the host gave us this function and its argument, and the call outlives it.
@@ -277,7 +290,7 @@ impl Custom for Definition {
     }
 
     fn revoke(&self, wait: &Wait<'_>) -> Result<()> {
-        self.gate.close(wait)
+        self.callbacks.gate.close(wait)
     }
 }
 
@@ -299,8 +312,8 @@ pub unsafe extern "C" fn stoker_op_register(
             .map_err(|error| error.on(format_args!("cannot register operator {name:?}")))?;
         let (definition, vacancy) = (Arc::new(definition), Vacancy::new()?);
         let registered = ops::register(definition.clone())?;
-        definition.release.get_or_init(|| given.release);
-        place.write(vacancy.fill(registered));
+        definition.was_registered.store(true, Relaxed);
+        place.write(vacancy.fill(RegistrationObject(Some(registered))));
         Ok(())
     })
 }

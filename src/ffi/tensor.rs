@@ -139,9 +139,9 @@ pub unsafe extern "C" fn stoker_tensor_put_as(
                 let options = sized(options, "options")?;
                 known_flags(options.flags, STOKER_TENSOR_SCALAR, "options->flags")?;
                 conversion.is_scalar = options.flags & STOKER_TENSOR_SCALAR != 0;
-                conversion.device = (!options.device.is_null()).then(|| open_device(options.device)).transpose()?;
                 conversion.dtype = (options.dtype != 0).then(|| Dtype::from_number(options.dtype)).transpose()?;
                 conversion.quantization = read_quantization(options.quantization, "options->quantization")?;
+                conversion.device = (!options.device.is_null()).then(|| open_device(options.device)).transpose()?;
             }
             channel.object.put_within(host, &conversion, &channel.usual_wait())
         })
@@ -164,8 +164,9 @@ pub unsafe extern "C" fn stoker_tensor_borrow(
     // SAFETY: the caller's pointers are NULL or valid, and it keeps the elements as it is told to.
     unsafe {
         return_tensor(channel, tensor, |channel| {
+            let data = array(data, "data")?;
             let device = open_device(if device.is_null() { c"cpu0".as_ptr() } else { device })?;
-            channel.object.borrow(array(data, "data")?, &device, release_callback(release, user))
+            channel.object.borrow(data, &device, release_callback(release, user))
         })
     }
 }

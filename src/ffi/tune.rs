@@ -241,10 +241,9 @@ pub unsafe extern "C" fn stoker_tune(
             });
             let runner = (options.runner != 0).then(|| handles::borrow::<Runner>(options.runner)).transpose()?;
             let device =
-                optional_text(options.device, "device")?.map(|name| Device::open(&DeviceName::parse(Some(name))?));
+                optional_text(options.device, "device")?.map(|name| DeviceName::parse(Some(name))).transpose()?;
             let usual = Tuning::new(key_bytes(options.key, options.key_size)?, &candidates);
             let tuning = Tuning {
-                device: device.transpose()?,
                 runner: runner.as_deref(),
                 measure: measure.as_ref().map(|measure| measure as _),
                 check: check.as_ref().map(|check| check as _),
@@ -255,7 +254,10 @@ pub unsafe extern "C" fn stoker_tune(
                 },
                 ..usual
             };
-            let found = with_cache(options.cache, |cache| tune::tune(&tuning, cache, timeout))?;
+            tuning.check_candidates()?;
+            let found = with_cache(options.cache, |cache| {
+                tune::tune(&Tuning { device: device.as_ref().map(Device::open).transpose()?, ..tuning }, cache, timeout)
+            })?;
             winner.write(found.winner);
             if !report.is_null() {
                 write_optional(report, vacancy.fill(found));

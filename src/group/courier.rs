@@ -132,6 +132,7 @@ fn connect(shared: &Shared) -> Result<Subscription> {
 
 /// Lasts for as long as one connection does.
 fn attend(shared: &Shared) -> Result<()> {
+    shared.check_launcher()?;
     let mut courier = Courier {
         shared,
         subscription: connect(shared)?,
@@ -166,6 +167,9 @@ impl Courier<'_> {
         while !closed.raised() {
             let wait = self.news.iter().chain([&self.next_look]).filter_map(|due| due.remaining()).min();
             self.subscription.fill(wait.unwrap_or_default().min(LONGEST_PAUSE), closed)?;
+            if !matches!(self.phase, Phase::Formed | Phase::Failed) {
+                self.shared.check_launcher()?;
+            }
             while let Some(push) = self.subscription.take()?.filter(|_| !closed.raised()) {
                 match push {
                     Push::Subscribed(channel) => {

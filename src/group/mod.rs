@@ -139,12 +139,14 @@ impl Group {
         let (place, namespace) = (Place::find(options.server, options.token, applicant.rank)?, flags::namespace());
         let awaiting = format!("the server at {} has not answered", place.settings);
         let is_the_world = launcher_number("WORLD_SIZE").is_ok_and(|world| world == Some(applicant.size));
-        let attempt = place::attempt(place.launched || is_the_world);
+        let is_the_launchers = place.launched || is_the_world;
+        let attempt = place::attempt(is_the_launchers);
         let shared = Arc::new(Shared {
             link: Link::new(&place, &namespace, &attempt, options.name),
             name: options.name.to_owned(),
             namespace,
             attempt,
+            launcher: (is_the_launchers && place::is_under_torchrun()).then(std::os::unix::process::parent_id),
             place,
             applicant,
             state: Mutex::new(State { awaiting, ..State::default() }),

@@ -58,16 +58,37 @@ pub(super) fn launcher_number(name: &str) -> Result<Option<u32>> {
 
 /// What tells this attempt at a job from the last, as `NAME=value` words. Each must be the same on every machine.
 pub(super) fn attempt(is_the_launchers: bool) -> String {
-    let one_machine = variable("LOCAL_WORLD_SIZE").is_some_and(|here| Some(here) == variable("WORLD_SIZE"));
+    let agree = |one, other| variable(one).is_some_and(|value| Some(value) == variable(other));
+    let one_machine = is_the_launchers && agree("LOCAL_WORLD_SIZE", "WORLD_SIZE");
+    // A namespace of the user's may span several jobs.
+    let is_unnamed = flags::NAMESPACE.get().is_empty();
+    // One srun or mpirun has started every rank, or every machine's torchrun.
+    let started_all = |count| {
+        is_the_launchers && is_unnamed && ["WORLD_SIZE", "GROUP_WORLD_SIZE"].into_iter().any(|size| agree(count, size))
+    };
     let marks = [
-        // A namespace of the user's may span several Slurm jobs.
-        ("SLURM_RESTART_COUNT", flags::NAMESPACE.get().is_empty()),
+        ("SLURM_RESTART_COUNT", is_unnamed),
+        ("SLURM_STEP_ID", started_all("SLURM_STEP_NUM_TASKS")),
+        ("PMIX_NAMESPACE", started_all("OMPI_COMM_WORLD_SIZE")),
         ("TORCHELASTIC_RUN_ID", is_the_launchers),
         // Each machine's torchrun counts only the failures of its own ranks.
-        ("TORCHELASTIC_RESTART_COUNT", is_the_launchers && one_machine),
+        ("TORCHELASTIC_RESTART_COUNT", one_machine),
+        ("MASTER_PORT", is_the_launchers && is_under_torchrun()),
     ];
     let word = |(name, counts): (&str, bool)| Some(format!("{name}={}", variable(name).filter(|_| counts)?));
-    marks.into_iter().filter_map(word).collect::<Vec<_>>().join(" ")
+    let folder = torchrun_folder().filter(|_| one_machine).map(|folder| format!("torchrun={folder}"));
+    marks.into_iter().filter_map(word).chain(folder).collect::<Vec<_>>().join(" ")
+}
+
+pub(super) fn is_under_torchrun() -> bool {
+    variable("TORCHELASTIC_RUN_ID").is_some()
+}
+
+/// The name of the folder that each torchrun makes anew. A rank's error file is `FOLDER/attempt_N/RANK/error.json`.
+fn torchrun_folder() -> Option<String> {
+    let file = variable("TORCHELASTIC_ERROR_FILE")?;
+    let mut names = file.rsplit('/').skip(2);
+    names.next().filter(|name| name.starts_with("attempt_")).and(names.next()).map(str::to_owned)
 }
 
 impl Place {

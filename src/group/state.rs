@@ -28,6 +28,8 @@ pub(super) struct Shared {
     pub name: String,
     pub namespace: String,
     pub attempt: String,
+    /// The parent process, if torchrun started this one as a rank of the group.
+    pub launcher: Option<u32>,
     pub place: Place,
     pub link: Link,
     /// With no token: each connection has its own.
@@ -130,6 +132,14 @@ impl Shared {
             state = self.changed.wait(state, deadline);
         }
         state
+    }
+
+    /// Fails if torchrun has ended. The job may be started again, and this rank must not be counted in it.
+    pub fn check_launcher(&self) -> Result<()> {
+        match self.launcher.filter(|&launcher| launcher != std::os::unix::process::parent_id()) {
+            Some(launcher) => bail!(Peer, "its launcher, process {launcher}, ended before the group was complete"),
+            None => Ok(()),
+        }
     }
 
     /// Fails if this member has left, or the group has failed.

@@ -37,11 +37,18 @@ const BACKLOG: usize = 16384;
 /// A handler that logs for each message would never end, so replies to replies are dropped at this depth.
 const MAX_DEPTH: u8 = 4;
 
+struct Waiting {
+    record: Record,
+    /// How many replies of the handler's led to it.
+    depth: u8,
+    thread: u32,
+}
+
 struct State {
     handler: Option<Handler>,
     /// The backlog's bound in polling mode.
     polling: Option<usize>,
-    backlog: VecDeque<(Record, u8)>,
+    backlog: VecDeque<Waiting>,
     dropped: u64,
     turn_taken: bool,
     /// The handler's present call has outlasted somebody's patience.
@@ -66,6 +73,12 @@ thread_local! {
     /// 0 outside the handler; inside, one more than the depth of the record being handled.
     static DEPTH: Cell<u8> = const { Cell::new(0) };
     static KEEPS_MOVING: Cell<bool> = const { Cell::new(false) };
+    static SENDING_THREAD: Cell<u32> = const { Cell::new(0) };
+}
+
+/// Within the handler: the thread that logged the message.
+pub(crate) fn sending_thread() -> u32 {
+    SENDING_THREAD.get()
 }
 
 /// For a thread of ours that others depend on, which a slow handler must not hold up: from now on, its messages
@@ -89,7 +102,7 @@ fn with_state<R>(section: impl FnOnce(&mut State) -> R) -> R {
 impl State {
     fn enqueue(&mut self, record: Record, depth: u8) {
         if depth < MAX_DEPTH && self.backlog.len() < self.polling.unwrap_or(BACKLOG) {
-            self.backlog.push_back((record, depth));
+            self.backlog.push_back(Waiting { record, depth, thread: thread::id() });
         } else {
             self.dropped += 1;
         }
@@ -171,8 +184,9 @@ fn deliver(polled: usize) -> u64 {
             next.map(|next| (next, state.handler.clone()))
         });
         futex::wake_all(&STEPS);
-        let Some(((record, depth), handler)) = next else { return delivered as u64 };
+        let Some((Waiting { record, depth, thread }, handler)) = next else { return delivered as u64 };
         let unwinding = Unwinding;
+        SENDING_THREAD.set(thread);
         DEPTH.set(depth.saturating_add(1));
         match handler {
             Some(handler) => handler(&record),
@@ -188,11 +202,12 @@ fn deliver(polled: usize) -> u64 {
     }
 }
 
-fn loss_notice(dropped: u64) -> Option<(Record, u8)> {
+fn loss_notice(dropped: u64) -> Option<Waiting> {
     (dropped > 0).then(|| {
         let message = format!("dropped {dropped} messages: the log's handler was stuck, or kept logging itself");
         let (target, file) = ("stoker::log".to_owned(), file!().to_owned());
-        (Record { level: Level::Warn, target, file, line: line!(), message }, MAX_DEPTH)
+        let record = Record { level: Level::Warn, target, file, line: line!(), message };
+        Waiting { record, depth: MAX_DEPTH, thread: thread::id() }
     })
 }
 

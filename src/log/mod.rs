@@ -6,8 +6,8 @@ mod settings;
 
 use std::fmt;
 
-pub(crate) use delivery::never_wait_on_this_thread;
 pub use delivery::{Handler, Polled, poll, set_handler, set_polling};
+pub(crate) use delivery::{never_wait_on_this_thread, sending_thread};
 pub use filter::enabled;
 pub use settings::{report_flag_problems, set_flag, set_level};
 

@@ -195,6 +195,16 @@ impl Op {
         matches!(self.0.kind, Kind::Custom).then(|| &*self.0.family[0])
     }
 
+    /// Whether it is of a type that a host brought, or is the backward operator of one.
+    pub(crate) fn has_host_type(&self) -> bool {
+        !self.0.family.is_empty()
+    }
+
+    /// Whether it keeps a type alive, its own or a gradient's, whose registration has been dropped.
+    pub(crate) fn has_unregistered_type(&self) -> bool {
+        !self.0.family.iter().all(registry::contains)
+    }
+
     fn expand_custom<'g>(&self, graph: &'g Graph, inputs: &[Option<Term<'g>>], count: usize) -> Result<Vec<Term<'g>>> {
         let (custom, attributes) = (self.0.family[0].clone(), self.0.attributes.clone());
         let mut arguments = Vec::new();
@@ -221,7 +231,7 @@ impl Op {
     }
 
     pub(super) fn own_memo(&self) -> Option<&Memo> {
-        (!self.0.family.is_empty()).then_some(&self.0.memo)
+        self.has_host_type().then_some(&self.0.memo)
     }
 }
 

@@ -47,6 +47,11 @@ impl Drop for Registration {
     }
 }
 
+pub(super) fn contains(custom: &Arc<dyn Custom>) -> bool {
+    let name = custom.name();
+    REGISTERED.with(|all| all.get(name).is_some_and(|known| Arc::ptr_eq(known, custom)))
+}
+
 /// The host's type of this name, followed by those of its gradients. `known` ones come before the registered.
 pub(super) fn family(known: &[Arc<dyn Custom>], name: &str) -> Result<Vec<Arc<dyn Custom>>> {
     let find = |name: &str| {

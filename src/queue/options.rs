@@ -86,10 +86,16 @@ impl<'a> Options<'a> {
     }
 
     pub(super) fn open_device(&self) -> Result<Device> {
+        // Wrong options start no driver.
+        self.layout_with(CPU_ALIGNMENT)?;
         Device::open(&DeviceName::parse(self.device)?)
     }
 
     pub(super) fn layout(&self, device: &Device) -> Result<Layout> {
+        self.layout_with(if device.is_cpu() { CPU_ALIGNMENT } else { DEVICE_ALIGNMENT })
+    }
+
+    fn layout_with(&self, alignment: usize) -> Result<Layout> {
         if self.shared && self.memory.is_some() {
             bail!(Argument, "a shared queue cannot use the caller's memory");
         }
@@ -101,7 +107,7 @@ impl<'a> Options<'a> {
         }
         let bytes: Vec<usize> = self.columns.iter().map(|column| column.bytes).collect();
         let capacity = if self.capacity == 0 { DEFAULT_CAPACITY } else { self.capacity };
-        Layout::new(&bytes, capacity, if device.is_cpu() { CPU_ALIGNMENT } else { DEVICE_ALIGNMENT })
+        Layout::new(&bytes, capacity, alignment)
     }
 
     /// The slots on an accelerator, where the columns that stay on the host take no room.

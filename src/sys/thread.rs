@@ -8,7 +8,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::*};
+use std::time::Duration;
 
+use super::fork::PerProcess;
 use super::{Deadline, fault, float_environment, futex, signal};
 
 type Body = (&'static CStr, Box<dyn FnOnce() + Send>);
@@ -86,6 +88,34 @@ impl Running {
             }
             futex::wait(&self.0, state, deadline);
         }
+    }
+}
+
+/// A thread's wait for more work, after which it ends. Only a few threads at a time wait for long, so those of
+/// short-lived streams and channels cannot pile up.
+pub struct Idle {
+    count: &'static AtomicU32,
+    /// When the thread should end.
+    pub deadline: Deadline,
+}
+
+impl Idle {
+    const MAX_LONG_WAITS: u32 = 16;
+    /// Still long enough for a thread that is in steady use to be kept.
+    const SHORT_WAIT: Duration = Duration::from_millis(2);
+
+    /// Begins a wait of at most `timeout`.
+    pub fn begin(timeout: Duration) -> Self {
+        static COUNT: PerProcess<AtomicU32> = PerProcess::new();
+        let count = COUNT.get();
+        let is_crowded = count.fetch_add(1, Relaxed) >= Self::MAX_LONG_WAITS;
+        Self { count, deadline: Deadline::after(if is_crowded { Self::SHORT_WAIT } else { timeout }) }
+    }
+}
+
+impl Drop for Idle {
+    fn drop(&mut self) {
+        self.count.fetch_sub(1, Relaxed);
     }
 }
 

@@ -99,7 +99,7 @@ impl<'a> Tuning<'a> {
         Self { key, candidates, device: None, runner: None, measure: None, check: None, repeats: 5 }
     }
 
-    fn check_candidates(&self) -> Result<()> {
+    pub(crate) fn check_candidates(&self) -> Result<()> {
         if self.candidates.is_empty() {
             bail!(Argument, "there are no candidates to tune");
         }

@@ -126,6 +126,9 @@ RECIPE(stoker_op_type) { call(new_op(s), s.out); }
 RECIPE(stoker_op_equal) { call(new_op(s), new_op(s), s.out); }
 RECIPE(stoker_op_hash) { call(new_op(s), s.out); }
 RECIPE(stoker_op_revoke) { call(SmallChannel(s).registered, WAIT).waits_on("op"); }
+RECIPE(stoker_op_revoke_all) {
+  call([](void *) {}, WAIT).cannot_be_stalled("it takes no handle, and waits as stoker_op_revoke does");
+}
 RECIPE(stoker_op_list) { call(s.out, s.out); }
 RECIPE(stoker_op_list_decomposed) { call(s.out, s.out); }
 RECIPE(stoker_op_clear_decomposed) { call(); }
