@@ -217,7 +217,7 @@ TEST(revoking_by_the_release_callback_reaches_types_without_a_handle_and_no_othe
   CHECK_OK(stoker_op_revoke_all(definition.release, 0));
   gate.open();
   CHECK_THROWS(revoked.value(), STOKER_E_STATE, "revoked");
-  CHECK(floats(gate.output) == Floats{1, 2} && releases == 0);
+  CHECK(floats(gate.output) == Floats{0} && releases == 0);
 
   const Registration wrapped({"Wrapped", copy_input});
   CHECK(Registration::revoke_all() == Outcome::ok);

@@ -116,7 +116,8 @@ TEST(a_rank_of_an_earlier_srun_mpirun_or_torchrun_is_not_counted) {
   Venue venue(Kind::embedded);
   launch(0, 2, "localhost", "1");
   unsetenv("STOKER_NAMESPACE");
-  setenv("TORCHELASTIC_RUN_ID", "none", 1), setenv("SLURM_STEP_NUM_TASKS", "2", 1), setenv("OMPI_COMM_WORLD_SIZE", "2", 1);
+  setenv("TORCHELASTIC_RUN_ID", "none", 1);
+  setenv("SLURM_STEP_NUM_TASKS", "2", 1), setenv("OMPI_COMM_WORLD_SIZE", "2", 1);
   auto restart = [&](const char *name, const char *earlier, const char *later) {
     setenv(name, earlier, 1);
     Group old = venue.open(2, 1);

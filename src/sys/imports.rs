@@ -19,13 +19,15 @@ const SLOT_RELOCATIONS: [u32; 2] = if cfg!(target_arch = "aarch64") {
     [elf::abi::R_X86_64_GLOB_DAT, elf::abi::R_X86_64_JUMP_SLOT]
 };
 
-/// Loaded libraries, chosen by an address in one.
+/// A choice among the loaded libraries.
 #[derive(Clone, Copy)]
 pub enum Libraries {
     /// The one that holds the address.
     At(*const c_void),
     /// That one and all that were loaded after it, which include those that it loaded itself.
     Since(*const c_void),
+    /// Those whose file's name starts with one of these.
+    Named(&'static [&'static str]),
 }
 
 /// A library as the loader has mapped it.
@@ -133,10 +135,16 @@ impl Mapped<'_> {
 /// `replacement` can stand for `function` in every call, and is never unloaded.
 pub(super) unsafe fn redirect(libraries: Libraries, function: &CStr, replacement: *const c_void) {
     static WRITING: PerProcess<Mutex<()>> = PerProcess::new();
-    let (Libraries::At(address) | Libraries::Since(address)) = libraries;
     let (mut names, mut is_chosen) = (Vec::<CString>::new(), false);
     for_each_library(&mut |library| {
-        is_chosen = library.contains(address.addr()) || (is_chosen && matches!(libraries, Libraries::Since(_)));
+        is_chosen = match libraries {
+            Libraries::At(address) => library.contains(address.addr()),
+            Libraries::Since(address) => is_chosen || library.contains(address.addr()),
+            Libraries::Named(starts) => {
+                let file = library.name.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+                starts.iter().any(|start| file.starts_with(start.as_bytes()))
+            }
+        };
         if is_chosen && !library.name.is_empty() && !library.contains(replacement.addr()) {
             names.push(library.name.to_owned());
         }

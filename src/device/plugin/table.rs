@@ -142,6 +142,8 @@ impl Driver for Table {
         if let Some(start) = self.entries.start {
             exit::precede_destructors(Libraries::Since(start as *const _));
         }
+        // The host may have loaded the driver before the plug-in.
+        exit::precede_destructors(Libraries::Named(&["libLLVM", "libclang-cpp", "libpocl"]));
         if count > MAX_DEVICES {
             bail!(Unavailable, "start counted {count} devices, which cannot be right; ask the plug-in's maker");
         }
