@@ -48,7 +48,7 @@ TEST(a_new_thread_exits_during_the_first_compile) {
     forget_builds(run_number);
     const Interpreter run(DEVICE);
     const Value result = pending_work(run);
-    exit_from_a_new_thread(30 + run_number * 37 % 400);
+    exit_from_a_new_thread(run_number % 2 ? 15 + run_number % 30 : 30 + run_number * 37 % 400);
   });
 }
 
@@ -83,8 +83,9 @@ TEST(a_build_goes_on_after_its_timeout) {
     options.source = std::string(DEVICE) == "gpu0" ? "__global__ void f(float *x) { *x = sinf(*x); }"
                                                    : "kernel void f(global float *x) { *x = sin(*x); }";
     static_cast<void>(stoker::Module::compile(options, std::chrono::milliseconds(0)));
+    // NVRTC takes about this long to load.
+    if (run_number % 2) exit_from_a_new_thread(15 + run_number % 30);
     check_sleep_ms(run_number * 23 % 300);
-    if (run_number % 2) exit_from_a_new_thread(0);
   });
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::cache::Cache;
 use crate::compile::{self, Request, Source};
-use crate::device::{Device, DeviceName, Kernel, Wait};
+use crate::device::{Device, DeviceName, Kernel, Wait, nvrtc};
 use crate::error::{Result, Status};
 use crate::flags;
 use crate::generate::{Language, Program, Step};
@@ -53,6 +53,9 @@ impl Library {
             && !is_prebuilt()
         {
             return Ok(Err(absent.to_string()));
+        }
+        if device.kind() == "gpu" && !is_prebuilt() {
+            nvrtc::preload();
         }
         let mut libraries = LIBRARIES.get().lock();
         let place = libraries.iter().position(|library| library.device == *device).unwrap_or(libraries.len());

@@ -39,7 +39,8 @@ impl Accelerator {
 
     /// Why the device cannot run the kernel, if it cannot. Nothing is compiled.
     pub fn lack(&self, kernel: &Kernel) -> Option<&str> {
-        self.plan(kernel).err()
+        // A product loads cuBLAS here, on the thread that plans it: an exit could catch the worker in mid-load.
+        self.plan(kernel).map(|_| cublas::Call::new(self.stream.device(), kernel)).err()
     }
 
     fn plan(&self, kernel: &Kernel) -> std::result::Result<(&Arc<Library>, Plan), &str> {

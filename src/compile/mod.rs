@@ -99,7 +99,10 @@ fn gather(plan: &Arc<Plan>, cache: &Cache, deadline: Deadline) -> Result<Vec<(Ke
         let found = if plan.prebuilt { Some(find_prebuilt(world, &key)?) } else { find(world, &key)? };
         Ok(match found {
             Some(build) => (Ok(build), key),
-            None => (Err(Job::join(plan, target, &key, cache)?), key),
+            None => {
+                plan.toolchain.prepare();
+                (Err(Job::join(plan, target, &key, cache)?), key)
+            }
         })
     };
     let started: Vec<_> = plan.targets.iter().map(start).collect::<Result<_>>()?;

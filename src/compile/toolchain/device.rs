@@ -111,6 +111,10 @@ impl Toolchain for Nvrtc {
         "source.cu"
     }
 
+    fn prepare(&self) {
+        nvrtc::preload();
+    }
+
     fn build(&self, site: &mut Site<'_>) -> Result<Build> {
         let (library, unit) = (site.compiler()?, Unit::new(site)?);
         let program = nvrtc::Program {

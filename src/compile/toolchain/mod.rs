@@ -25,6 +25,9 @@ pub(super) trait Toolchain: Send + Sync {
     /// The name of source text that was given none.
     fn usual_name(&self) -> &'static str;
 
+    /// Does the part of a build that must not be left running in the background. A failure shows in `build`.
+    fn prepare(&self) {}
+
     /// Compiles for the site's target, and leaves what that depended on in the site's evidence.
     fn build(&self, site: &mut Site<'_>) -> Result<Build>;
 }

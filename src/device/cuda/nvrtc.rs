@@ -3,6 +3,7 @@
 use std::ffi::{CStr, CString, c_char};
 use std::path::{Path, PathBuf};
 use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use cudarc::nvrtc::sys::{self, nvrtcProgram};
 
@@ -61,6 +62,15 @@ pub fn version() -> Result<String> {
     // SAFETY: the library is loaded, and both numbers are writable.
     unsafe { (nvrtc.nvrtcVersion)(&mut major, &mut minor) };
     Ok(format!("{major}.{minor}"))
+}
+
+/// Loads it now if it can, so that no thread of ours has to. Its initialisers register destructors, which an exit from
+/// a thread other than the main one could run in mid-load.
+pub fn preload() {
+    static IS_LOADED: AtomicBool = AtomicBool::new(false);
+    if !IS_LOADED.load(Relaxed) && load().is_ok() {
+        IS_LOADED.store(true, Relaxed);
+    }
 }
 
 fn load() -> Result<Nvrtc> {
