@@ -163,6 +163,7 @@ TEST(a_checkpoints_metadata_can_carry_the_random_state) {
   CHECK(draw(first, seeded) != draw(first, seeded));
   const stoker::Scope saved(first), loaded(second);
   saved.set_metadata("random", first.get_random_state());
+  CHECK_THROWS(saved.set_metadata("random", std::string("x\0y", 3)), STOKER_E_ARGUMENT, "has a NUL");
   saved.save(checkpoint());
   loaded.load(checkpoint());
   second.set_random_state(loaded.child().get_metadata("random").value());

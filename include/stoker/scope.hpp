@@ -54,6 +54,8 @@ class Scope : public Handle {
 
   /// Sets text that checkpoints carry, or with `std::nullopt` removes the key from this scope.
   void set_metadata(const std::string &key, const std::optional<std::string> &value) const {
+    if (value && value->find('\0') != std::string::npos)
+      throw Error(STOKER_E_ARGUMENT, "the metadata \"" + key + "\" has a NUL, which its text cannot hold");
     require(stoker_scope_set_metadata(handle_, key.c_str(), value ? value->c_str() : nullptr));
   }
 
