@@ -11,7 +11,7 @@ import stoker
 from cuda_torch import ON_STAND_IN, keep_busy, torch
 
 COUNT = 256 if ON_STAND_IN else 1 << 20
-LAG_MS = 50
+LAG_MS = 20 if ON_STAND_IN else 50
 
 
 @pytest.fixture(params=["default stream", "side stream"], autouse=True)

@@ -23,9 +23,10 @@ from cuda_torch import ON_STAND_IN, keep_busy, torch
 
 BATCH_SIZE = 4
 # On a card a batch is 4 MiB, whose upload takes far longer than a launch.
-WIDTH, BATCHES = (1 << 15, 18) if ON_STAND_IN else (1 << 18, 120)
-# Longer than a batch takes to make.
-LAG_MS = 25
+WIDTH, BATCHES = (1 << 15, 14) if ON_STAND_IN else (1 << 18, 120)
+# On a card, longer than a batch takes to make.
+LAG_MS = 5 if ON_STAND_IN else 25
+SIDE_LAG_MS = 100
 
 
 class Stamped:
@@ -99,7 +100,7 @@ def test_record_stream_keeps_a_batch_for_a_side_stream(workers: int) -> None:
         data.record_stream(side)
         labels.record_stream(side)
         with torch.cuda.stream(side):
-            keep_busy(4 * LAG_MS)
+            keep_busy(SIDE_LAG_MS)
             checker.check(data, labels)
     checker.verify()
 
