@@ -17,7 +17,8 @@ int main(int argc, char **argv) {
     row.count = work.count;
     row.ours("stoker.Loader", script.round(work.name + " stoker"));
     row.peer("DataLoader", script.round(work.name + " pytorch"));
-    row.aside("stoker.Loader with a sampler", script.round(work.name + " stoker-sampler"));
+    row.aside("stoker.Loader with prefetch_factor=8", script.round(work.name + " stoker-deep"));
+    row.aside("DataLoader with prefetch_factor=8", script.round(work.name + " pytorch-deep"));
     row.aside("DataLoader without workers", script.round(work.name + " pytorch-alone"));
     suite.compare(row);
   }

@@ -21,8 +21,10 @@ from torch.utils import data
 import stoker
 
 WORKERS = 2
+# The default of both loaders, and a window that hides the round trip to a worker.
+PREFETCH, DEEP_PREFETCH = 2, 8
 # Enough for every worker to have started, and for every slot to have been touched.
-WARM_UP = 16
+WARM_UP = 32
 BATCHES = {"4KiB": (8, 128), "1MiB": (32, 8192), "19MB": (32, 3, 224, 224)}
 DATASETS = [
     Path(root, "usr/share/datasets/fashion-mnist") for root in ("/", Path(__file__).parents[1] / "target/tools/root")
@@ -59,8 +61,10 @@ def fashion_mnist() -> Any:
 
 def loader_of(entrant: str, dataset: Any, batch_size: int) -> Any:
     kind = stoker.Loader if entrant.startswith("stoker") else data.DataLoader
-    order = {"sampler": data.RandomSampler(dataset)} if entrant.endswith("sampler") else {"shuffle": True}
-    return kind(dataset, batch_size, num_workers=0 if entrant.endswith("alone") else WORKERS, **order)
+    if entrant.endswith("alone"):
+        return kind(dataset, batch_size, shuffle=True)
+    prefetch = DEEP_PREFETCH if entrant.endswith("deep") else PREFETCH
+    return kind(dataset, batch_size, shuffle=True, num_workers=WORKERS, prefetch_factor=prefetch)
 
 
 def time_batches(work: str, entrant: str, count: int) -> float:

@@ -76,6 +76,22 @@ TEST(a_child_inherits_a_mapped_batch_as_it_was_although_its_slot_is_reused) {
   }
 }
 
+TEST(a_child_gets_a_copy_of_a_slot_that_it_would_not_inherit) {
+  stoker_queue owner = create(2, SHARED | STOKER_QUEUE_LAZY), consumer = open_consumer(), producer = open_producer();
+  CHECK_OK(push(producer, 7));
+  stoker_array column;
+  CHECK_OK(stoker_queue_front(consumer, &column, 1, 0, nullptr));
+  stoker::Handle copied = stoker::copy_on_fork(column.data, column.size);
+  CHECK_EQ(reap(child([&] {
+             CHECK_EQ(value_of(column), 7u);
+             memset(column.data, 0, column.size);
+           })),
+           0);
+  CHECK_EQ(value_of(column), 7u);
+  copied.release();
+  for (stoker_queue each : {producer, consumer, owner}) CHECK_OK(stoker_release(each));
+}
+
 TEST(another_process_sees_the_state_can_fail_the_queue_and_loads_no_driver) {
   stoker_queue owner = create(3, SHARED), consumer = open_consumer();
   create(1, 0, 8, "unshared");

@@ -723,6 +723,11 @@ typedef stoker_handle stoker_watch;
 #define STOKER_QUEUE_REDO 2
 /** Queue flag: a process that holds a slot past `stall_timeout_ms` is sent SIGKILL. */
 #define STOKER_QUEUE_KILL_STALLED 4
+/**
+ * Queue flag: a shared queue's slots take memory only as they are written, as an unshared CPU queue's always do. If
+ * memory has run out by then, the system kills a process, where without the flag creating the queue would have failed.
+ */
+#define STOKER_QUEUE_LAZY 8
 
 /** Column flag: the column is not copied to the device, and the consumer gets a host pointer. */
 #define STOKER_COLUMN_HOST 1
@@ -751,7 +756,7 @@ typedef struct stoker_queue_options {
   size_t column_count;
   /** The number of slots. The default is 4. */
   size_t capacity;
-  /** `STOKER_QUEUE_SHARED`, `STOKER_QUEUE_REDO` and `STOKER_QUEUE_KILL_STALLED`. */
+  /** `STOKER_QUEUE_SHARED`, `STOKER_QUEUE_REDO`, `STOKER_QUEUE_KILL_STALLED` and `STOKER_QUEUE_LAZY`. */
   uint32_t flags;
   /** Must be 0. */
   uint32_t reserved;
@@ -910,9 +915,9 @@ stoker_status stoker_queue_take(stoker_queue consumer, stoker_handle *hold);
  * As `stoker_queue_take`, for a batch that may be kept for long or read in a forked child.
  *
  * It writes `columns` as `stoker_queue_front` did, but those in a shared queue's slot have new addresses, in a mapping
- * of that slot alone. Use only these. On the CPU with no stream bound, `hold` then keeps no other slot's memory once
- * the queue's other handles have gone. A forked child inherits these columns as they were at the fork, copy-on-write.
- * While the queue exists, the first fork copies them once, in the parent. `stoker_tensor_from_batch` refuses `hold`.
+ * of that slot alone. Use only these. On the CPU with no stream bound, `hold` then keeps only the pages of their bytes
+ * once the queue's other handles have gone. A forked child inherits the host columns as they were at the fork. While a
+ * shared queue exists, the first fork copies them once, in the parent. For an unshared queue on a device, each does.
  */
 stoker_status stoker_queue_take_mapped(stoker_queue consumer,
                                        stoker_array *columns,
@@ -1023,6 +1028,14 @@ stoker_status stoker_watch_wait(stoker_watch watch,
  */
 stoker_status stoker_worker_prepare(uint32_t flags, int32_t parent);
 
+/**
+ * Lets forked children read host memory that they would not inherit, such as a pinned buffer or a reserved slot.
+ *
+ * Until `hold` is released, each fork copies the `size` bytes at `data`, and the child finds that copy at the same
+ * address. They must stay readable until then. For a batch, `stoker_queue_take_mapped` copies less.
+ */
+stoker_status stoker_copy_on_fork(const void *data, size_t size, stoker_handle *hold);
+
 /* ==== The cache =================================================================================================== */
 
 /** An open cache. Any thread may use it, and so may a forked child. */
@@ -1067,6 +1080,13 @@ typedef stoker_status (*stoker_cache_compute_fn)(void *user, stoker_handle resul
  * the spec need not be UTF-8.
  */
 stoker_status stoker_cache_open(const char *spec, stoker_cache *cache);
+
+/**
+ * Gives a spec that opens the same tiers in another process, whatever its working directory and environment.
+ *
+ * Its paths are absolute. It has the tiers' passwords, so do not log it. It is valid until `hold` is released.
+ */
+stoker_status stoker_cache_get_spec(stoker_cache cache, const char **spec, stoker_handle *hold);
 
 /**
  * Stores a value in every writable tier, replacing what was under the key.
@@ -1657,7 +1677,7 @@ stoker_status stoker_tensor_borrow(stoker_channel channel,
                                    stoker_tensor *tensor);
 
 /**
- * Makes a tensor of each of the `count` columns of a batch that `stoker_queue_take` gave, without a copy.
+ * Makes a tensor of each of the `count` columns of a batch from `stoker_queue_take` or `_take_mapped`, without a copy.
  *
  * They are on the queue's device, or on the CPU for a column that stays on the host. `batch` may be released at once:
  * the slot is free when it, the tensors and the operators that use them have all gone.

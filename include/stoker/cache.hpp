@@ -122,6 +122,12 @@ class Cache : public Handle {
 
   void flush() const { require(stoker_cache_flush(handle_)); }
 
+  /// A spec that opens the same tiers from any working directory. It has their passwords.
+  std::string get_spec() const {
+    return detail::text_of(
+        [&](const char **spec, stoker_handle *hold) { return stoker_cache_get_spec(handle_, spec, hold); });
+  }
+
   /// Returns a report, as JSON. `flags` is 0 or STOKER_CACHE_REPAIR.
   std::string verify(uint32_t flags = 0) const {
     return detail::text_of(

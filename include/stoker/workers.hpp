@@ -78,6 +78,13 @@ inline void prepare_worker(uint32_t flags = STOKER_WORKER_NAME_SIGNAL | STOKER_W
   require(stoker_worker_prepare(flags, parent));
 }
 
+/// While the result lives, forked children get a copy of this memory at its address. See stoker_copy_on_fork.
+[[nodiscard]] inline Handle copy_on_fork(const void *data, size_t size) {
+  stoker_handle hold = 0;
+  require(stoker_copy_on_fork(data, size, &hold));
+  return Handle(hold);
+}
+
 }  // namespace stoker
 
 #endif

@@ -14,7 +14,7 @@ from . import _abi as abi
 from ._arrays import Borrowed, held_bytes, host_storage
 from ._calls import Relay, Text, as_path, call, decode, encode, milliseconds
 from ._errors import PeerError, StateError
-from ._handle import Handle, handle_of
+from ._handle import Handle, handle_of, read_text
 
 # What the callers of the running code are computing. The library cannot tell, as each call comes on a new thread.
 _computing: contextvars.ContextVar[tuple[object, ...]] = contextvars.ContextVar("stoker_computing", default=())
@@ -47,14 +47,19 @@ class Cache(Handle):
     """
 
     def __init__(self, spec: Text | None = None) -> None:
-        self._spec = as_path(spec).expanduser().absolute().as_uri() if isinstance(spec, os.PathLike) else spec
-        call(abi.cache_open, encode(self._spec), self._handle)
+        text = as_path(spec).expanduser().absolute().as_uri() if isinstance(spec, os.PathLike) else spec
+        call(abi.cache_open, encode(text), self._handle)
+        self._learn_spec()
+
+    def _learn_spec(self) -> None:
+        self._spec = read_text(lambda text, hold: call(abi.cache_get_spec, self._handle, text, hold))
 
     @classmethod
     def get_default(cls) -> Cache:
         """The process's default cache, which compiling and tuning use."""
         self = cls.__new__(cls)
         call(abi.cache_get_default, self._handle)
+        self._learn_spec()
         return self
 
     @staticmethod
@@ -63,8 +68,8 @@ class Cache(Handle):
         call(abi.cache_set_default, handle_of(cache))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy opens the same spec, so a dataset that has a cache can go to spawned workers."""
-        return (Cache, (self._spec,)) if hasattr(self, "_spec") else (Cache.get_default, ())
+        """A copy opens the same tiers from any working directory, so a dataset can take it to spawned workers."""
+        return Cache, (self._spec,)
 
     def _name(self, category: str, key: Any) -> tuple[ctypes.c_uint64, bytes | None, bytes, int]:
         """The first arguments of the calls that name an entry."""

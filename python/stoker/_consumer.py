@@ -61,18 +61,16 @@ class Consumer(QueueHandle):
 
     def get(self, timeout: float | None = None) -> Batch | None:
         """The next batch, or None once at the end of each epoch. Raises `Closed` after shutdown, when none is left."""
-        return self._next(self._views, timeout, mapped=True)
+        return self._next(self._views, timeout)
 
-    def _next(
-        self, columns_of: Callable[[Handle], Sequence[Any]], timeout: float | None, *, mapped: bool = False
-    ) -> Batch | None:
+    def _next(self, columns_of: Callable[[Handle], Sequence[Any]], timeout: float | None) -> Batch | None:
         if self._turn.locked():
             raise StateError(f'queue "{self.name}": another thread is using this consumer')
         with self._turn:
             sequence = ctypes.c_uint64()
             if not (self._await_redone if self._redo else self._await)(sequence, timeout):
                 return None
-            batch = Batch(columns_of(self._take_mapped() if mapped else self._take()))
+            batch = Batch(columns_of(self._take_mapped()))
             batch.sequence = sequence.value
             return batch
 
@@ -99,12 +97,6 @@ class Consumer(QueueHandle):
             except Timeout as error:
                 if timeout is not None:
                     raise Timeout(str(error).replace(" 0 ms", f" {timeout * 1000:.0f} ms", 1)) from None
-
-    def _take(self) -> Handle:
-        lease = Handle()
-        if status := abi.queue_take(self._handle, lease._handle):
-            check(status)
-        return lease
 
     def _take_mapped(self) -> Handle:
         """Changes the addresses in `_columns`, to ones that a forked child inherits."""

@@ -55,6 +55,14 @@ class Handle:
         raise TypeError(f"a stoker.{type(self).__name__} belongs to its process, and cannot be pickled or copied")
 
 
+class ForkCopy(Handle):
+    """Keeps `owner`, and has each fork give the child a copy of its memory, which the child would not inherit."""
+
+    def __init__(self, address: int | None, size: int, owner: object) -> None:
+        self._owner = owner
+        call(abi.copy_on_fork, address, size, self._handle)
+
+
 def read_text(get: Callable[[ctypes.c_char_p, ctypes.c_uint64], object]) -> str:
     """The result of a call whose outputs are text and the hold that keeps it."""
     text, hold = ctypes.c_char_p(), Handle()

@@ -17,7 +17,7 @@ from ._calls import Relay, bounded, call, encode, fields, milliseconds, sized, w
 from ._dtypes import Dtype
 from ._errors import Error, LimitError
 from ._guard import guarded
-from ._handle import Handle
+from ._handle import ForkCopy, Handle
 from ._streams import Event, Stream
 
 # Memory that queued work touches. It must not be freed, not even by the interpreter's exit.
@@ -60,6 +60,7 @@ class Buffer(Handle):
         """With `pinned` it is host memory, which the stream's device can copy at full speed."""
         self.stream, self.size = stream, bounded("size", size)
         self.device = HOST if pinned else stream.device
+        self._needs_fork_copy = pinned and stream.device != HOST
         if pinned:
             wait(lambda ms: abi.buffer_allocate_pinned(encode(stream.device), size, ms, self._handle), timeout)
         else:
@@ -67,14 +68,15 @@ class Buffer(Handle):
 
     def array(self, shape: Sequence[int], dtype: Any, *, offset: int = 0) -> Any:
         """A view, which keeps the memory alive and in its place. It does not wait for work that is queued."""
-        return self._array(to_shape(shape), _dtypes.parse(dtype), bounded("offset", offset))
+        return self._array(to_shape(shape), _dtypes.parse(dtype), bounded("offset", offset), self._needs_fork_copy)
 
-    def _array(self, shape: tuple[int, ...], dtype: Dtype, offset: int = 0) -> Any:
+    def _array(self, shape: tuple[int, ...], dtype: Dtype, offset: int = 0, copy_on_fork: bool = False) -> Any:
         if (end := offset + byte_count(shape, dtype)) > self.size:
             raise LimitError(f"the array would end at byte {end} of a buffer that has {self.size}")
         address, hold = ctypes.c_void_p(), Handle()
         call(abi.buffer_address, self._handle, address, None, hold._handle)
-        storage = view(address.value and address.value + offset, shape, dtype.storage, hold)
+        start = address.value and address.value + offset
+        storage = view(start, shape, dtype.storage, ForkCopy(start, end - offset, hold) if copy_on_fork else hold)
         return present(storage, dtype, self.device, self._used_on)
 
     def _used_on(self, raw: int | None) -> None:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import weakref
 from collections.abc import Sequence
 from typing import Any
 
 from . import _abi as abi
 from . import _dtypes
-from ._arrays import Borrowed, byte_count, c_array, present, to_shape, view
+from ._arrays import HOST, Borrowed, byte_count, c_array, present, to_shape, view
 from ._calls import bounded, call, check, encode, wait
 from ._errors import Error, HandleError, LimitError, StateError
+from ._handle import ForkCopy
 from ._queue import QueueHandle
 
 
@@ -25,6 +27,11 @@ class Producer(QueueHandle):
 
     def __init__(self, name: str, *, device: str | None = None, timeout: float | None = None) -> None:
         self._open(name, device, abi.QUEUE_PRODUCER, timeout)
+
+    @functools.cached_property
+    def _needs_fork_copy(self) -> bool:
+        """Whether its slots are shared or pinned memory, which a forked child does not inherit."""
+        return self.device != HOST or bool(self.describe()["shared"])
 
     def push(self, *columns: Any, last: bool = False, timeout: float | None = None) -> None:
         """Copies a batch into the next slot. A column is bytes, text, or an array that has DLPack."""
@@ -96,7 +103,8 @@ class Slot:
         producer._writing = weakref.ref(writing)
         self._check_reserved()
         self._filled[column] = c_array(None, extents, kind)
-        return present(view(room.data, extents, kind.storage, writing), kind)
+        owner = ForkCopy(room.data, size, writing) if producer._needs_fork_copy else writing
+        return present(view(room.data, extents, kind.storage, owner), kind)
 
     def commit(self) -> None:
         """Publishes the batch. A column that `array` was not asked for is empty."""

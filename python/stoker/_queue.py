@@ -57,6 +57,8 @@ class Queue(QueueHandle):
     `stall_timeout` seconds is named in a warning, and with `kill_stalled` killed. Closing shuts the queue down.
     """
 
+    _extra_flags = 0
+
     def __init__(
         self,
         column_bytes: Sequence[int],
@@ -84,6 +86,7 @@ class Queue(QueueHandle):
             flags=abi.QUEUE_SHARED * shared | abi.QUEUE_REDO * redo | abi.QUEUE_KILL_STALLED * kill_stalled,
             stall_timeout_ms=milliseconds(stall_timeout),
         )
+        options.flags |= self._extra_flags
         call(abi.queue_create, options, self._handle)
         self._learn_name()
 

@@ -80,6 +80,26 @@ def in_child(check: Callable[[], bool]) -> bool:
     return os.waitpid(pid, 0)[1] == 0
 
 
+def check_later(check: Callable[[], bool]) -> Callable[[], bool]:
+    """Forks a child now, which runs the check when the result is called."""
+    reader, writer = os.pipe()
+    if (pid := os.fork()) == 0:
+        try:
+            os.close(writer)
+            os.read(reader, 1)
+            os._exit(0 if check() else 1)
+        finally:
+            os._exit(2)
+    os.close(reader)
+
+    def result() -> bool:
+        os.write(writer, b"!")
+        os.close(writer)
+        return os.waitpid(pid, 0)[1] == 0
+
+    return result
+
+
 def eventually(check: Callable[[], object]) -> None:
     deadline = time.monotonic() + PATIENCE
     while not check():

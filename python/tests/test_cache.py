@@ -134,6 +134,33 @@ def test_a_path_names_one_folder_wherever_it_is_unpickled(tmp_path: Path, monkey
     assert contents(pickle.loads(pickled).get("c", "key")) == b"rel"
 
 
+@pytest.mark.parametrize("spec", ["./rel", " memory ; dir:rel?max_bytes=1MiB", "'file:rel'", "~/rel", "default", None])
+def test_a_pickled_cache_is_the_same_cache_in_another_working_directory(
+    spec: str | None, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    def move_to(folder: Path) -> None:
+        folder.mkdir()
+        monkeypatch.chdir(folder)
+        monkeypatch.setenv("HOME", str(folder))
+        monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
+
+    move_to(tmp_path / os.fsdecode(b"a;b?c=%41&d, memory \xff"))
+    before = stoker.flags.get("cache")
+    stoker.flags.set("cache", "./rel")
+    try:
+        cache = stoker.Cache(spec)
+    finally:
+        stoker.flags.set("cache", before)
+    cache.put("c", "key", "value")
+    move_to(tmp_path / "elsewhere")
+    copy = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(cache))))
+    assert copy.get("c", "key") == b"value"
+    assert [tier["max_bytes"] for tier in copy.describe()["tiers"]] == [
+        tier["max_bytes"] for tier in cache.describe()["tiers"]
+    ]
+    assert not list(Path().iterdir())
+
+
 class Colour(str, enum.Enum):
     RED = "rød"
 

@@ -11,6 +11,7 @@ import multiprocessing
 import os
 import random
 import signal
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -409,3 +410,20 @@ def test_batches_arrive_on_the_stand_in_gpu() -> None:
 def test_a_device_that_is_not_there_is_named() -> None:
     with pytest.raises(stoker.NotFoundError, match="abacus"):
         iter(loader_of([1], device="abacus0"))
+
+
+def test_a_small_batch_costs_the_loop_one_system_call() -> None:
+    batches = iter(
+        stoker.Loader(Made(40, lambda _: np.zeros(1024, np.float32)), None, num_workers=1, framework="numpy")
+    )
+    next(batches)
+    names: list[str] = []
+    sys.setprofile(lambda _, event, function: names.append(function.__name__) if event == "c_call" else None)
+    try:
+        for _ in range(20):
+            next(batches)
+    finally:
+        sys.setprofile(None)
+    assert (names.count("send"), names.count("loads")) == (20, 0)
+    # Only a wait that outlasts a slice asks after the worker's process.
+    assert names.count("getpid") < 20

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable
+import resource
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 import pytest
 
 import stoker
-from programs import eventually, in_child
+from programs import check_later, eventually, in_child
 from samples import Made, Sharded
 
 MIB = 1 << 20
@@ -43,26 +42,6 @@ def ring_bytes() -> int:
         if descriptor.exists() and "stoker-queue" in str(descriptor.readlink()):
             total += descriptor.stat().st_blocks * 512
     return total
-
-
-def check_later(check: Callable[[], bool]) -> Callable[[], bool]:
-    """Forks a child now, which runs the check when the result is called."""
-    reader, writer = os.pipe()
-    if (pid := os.fork()) == 0:
-        try:
-            os.close(writer)
-            os.read(reader, 1)
-            os._exit(0 if check() else 1)
-        finally:
-            os._exit(2)
-    os.close(reader)
-
-    def result() -> bool:
-        os.write(writer, b"!")
-        os.close(writer)
-        return os.waitpid(pid, 0)[1] == 0
-
-    return result
 
 
 def test_a_fork_copies_nothing_once_the_ring_has_gone() -> None:
@@ -134,3 +113,42 @@ def test_a_ring_that_grew_for_one_huge_sample_shrinks_again(style: Any, persiste
         seen = [(int(batch[0]), ring_bytes() - before > MIB) for batch in loader]
         assert [index for index, _ in seen] == list(range(20))
         assert [seen[index][1] for index in (0, 3, 19)] == [False, True, False]
+
+
+def test_small_batches_in_a_grown_ring_cost_only_their_own_pages() -> None:
+    dataset = Made(30, lambda index: np.full(BYTES if index == 1 else 50_000, index, np.uint8))
+    before, peak, kept = ring_bytes(), 0, []
+    for index, batch in enumerate(stoker.Loader(dataset, None, num_workers=1, framework="numpy")):
+        peak = max(peak, ring_bytes() - before)
+        # One of these is in the slot that the huge batch had.
+        if index in (4, 5, 6):
+            kept.append(batch)
+    del batch
+    assert BYTES < peak < BYTES + MIB
+    assert ring_bytes() - before < MIB
+    assert [np.unique(batch).tolist() for batch in kept] == [[4], [5], [6]]
+
+
+def test_a_kept_batch_frees_the_unused_end_of_each_column() -> None:
+    before = ring_bytes()
+    with (
+        stoker.Queue([BYTES] * 3, device="cpu", shared=True) as queue,
+        stoker.Producer(queue.name) as producer,
+        stoker.Consumer(queue.name) as consumer,
+    ):
+        producer.push(b"a" * 5000, b"", b"c" * 9000)
+        kept = consumer.get()
+    assert kept
+    eventually(lambda: ring_bytes() - before < MIB)
+    assert in_child(lambda: list(map(bytes, kept)) == [b"a" * 5000, b"", b"c" * 9000])
+
+
+def test_a_warm_ring_takes_no_page_faults() -> None:
+    samples = [np.ones(size, np.uint8) for size in (MIB, MIB // 2, MIB // 16)]
+    dataset = Made(200, lambda index: (samples[index % 3], resource.getrusage(resource.RUSAGE_SELF).ru_minflt))
+    faults = []
+    for batch, in_worker in stoker.Loader(dataset, None, num_workers=1, framework="numpy"):
+        assert batch[::4096].all()
+        faults.append(in_worker + resource.getrusage(resource.RUSAGE_THREAD).ru_minflt)
+    # A batch has over a hundred pages on average. One that finds no slot is copied, which may fault.
+    assert np.median(np.diff(faults[100:])) == 0

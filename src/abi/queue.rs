@@ -22,6 +22,9 @@ pub const STOKER_QUEUE_SHARED: u32 = 1;
 pub const STOKER_QUEUE_REDO: u32 = 2;
 /// Queue flag: a process that holds a slot past `stall_timeout_ms` is sent SIGKILL.
 pub const STOKER_QUEUE_KILL_STALLED: u32 = 4;
+/// Queue flag: a shared queue's slots take memory only as they are written, as an unshared CPU queue's always do. If
+/// memory has run out by then, the system kills a process, where without the flag creating the queue would have failed.
+pub const STOKER_QUEUE_LAZY: u32 = 8;
 
 /// Column flag: the column is not copied to the device, and the consumer gets a host pointer.
 pub const STOKER_COLUMN_HOST: u32 = 1;
@@ -52,7 +55,7 @@ pub struct stoker_queue_options {
     pub column_count: usize,
     /// The number of slots. The default is 4.
     pub capacity: usize,
-    /// `STOKER_QUEUE_SHARED`, `STOKER_QUEUE_REDO` and `STOKER_QUEUE_KILL_STALLED`.
+    /// `STOKER_QUEUE_SHARED`, `STOKER_QUEUE_REDO`, `STOKER_QUEUE_KILL_STALLED` and `STOKER_QUEUE_LAZY`.
     pub flags: u32,
     /// Must be 0.
     pub reserved: u32,

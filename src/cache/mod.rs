@@ -52,6 +52,8 @@ pub struct Cache {
 }
 
 struct Shared {
+    /// With absolute paths. It may hold passwords.
+    spec: String,
     /// Nearest first.
     mounts: Vec<Mount>,
     fail_on_miss: bool,
@@ -107,10 +109,10 @@ impl Cache {
 
     fn open_tiers(spec: Option<&str>, must_exist: bool) -> Result<Self> {
         log::report_flag_problems();
-        let mut tiers = match spec.filter(|spec| !spec.trim().is_empty()) {
-            Some(spec) => spec::parse(spec)?,
-            None => spec::parse(&flags::CACHE.get().0).map_err(|error| error.on("STOKER_CACHE"))?,
-        };
+        let given = spec.filter(|spec| !spec.trim().is_empty());
+        let text = given.map_or_else(|| flags::CACHE.get().0, str::to_owned);
+        let mut tiers =
+            spec::parse(&text).map_err(|error| if given.is_some() { error } else { error.on("STOKER_CACHE") })?;
         tiers.iter_mut().for_each(|tier| tier.settings.must_exist = must_exist);
         let lasts = tiers.iter().any(|tier| tier.place != spec::Place::Memory);
         // Behind a shared tier, memory would hand it back what another process had removed.
@@ -123,6 +125,7 @@ impl Cache {
         }
         let mount = |(place, tier)| Mount::new(tier, lasts, place < last, max_stale_ms);
         let shared = Shared {
+            spec: spec::absolute(&text),
             fail_on_miss: tiers.iter().any(|tier| tier.settings.fail_on_miss),
             max_stale_ms,
             fixed_lifetime: tiers.iter().any(|tier| tier.settings.lifetime != spec::Lifetime::Renewed),
@@ -136,6 +139,11 @@ impl Cache {
         let names: Vec<_> = live.map(|mount| if mount.lasting { &mount.location } else { mount.kind }).collect();
         emit!(Info, "opened a cache with the tiers [{}]", names.join("; "));
         Ok(cache)
+    }
+
+    /// A spec that opens the same tiers from any working directory. It has their passwords, so do not log it.
+    pub fn spec(&self) -> &str {
+        &self.shared.spec
     }
 
     /// The process's default cache: the one registered, else that of `STOKER_CACHE`, which is then registered.

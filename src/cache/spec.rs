@@ -63,8 +63,15 @@ pub(super) struct TierSpec {
     pub settings: Settings,
 }
 
+const FILES: Files = Files { exists: Path::exists, is_bundle: super::bundle::is_bundle };
+
 pub(super) fn parse(spec: &str) -> Result<Vec<TierSpec>> {
-    parse_with(spec, Files { exists: Path::exists, is_bundle: super::bundle::is_bundle })
+    parse_with(spec, FILES)
+}
+
+/// A spec that `parse` has accepted, with every path absolute.
+pub(super) fn absolute(spec: &str) -> String {
+    cache_spec::parse_tiers(spec, FILES).map_or_else(|_| spec.to_owned(), |tiers| cache_spec::absolute_spec(&tiers))
 }
 
 /// Only `files` touches the file system.

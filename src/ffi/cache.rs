@@ -104,6 +104,19 @@ pub unsafe extern "C" fn stoker_cache_open(spec: *const c_char, cache: *mut stok
     })
 }
 
+/// Gives a spec that opens the same tiers in another process, whatever its working directory and environment.
+///
+/// Its paths are absolute. It has the tiers' passwords, so do not log it. It is valid until `hold` is released.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_cache_get_spec(
+    cache: stoker_cache,
+    spec: *mut *const c_char,
+    hold: *mut stoker_handle,
+) -> stoker_status {
+    // SAFETY: the caller's pointers are NULL or writable.
+    guard(|| unsafe { return_text(handles::borrow::<Cache>(cache)?.spec(), spec, "spec", hold) })
+}
+
 /// Stores a value in every writable tier, replacing what was under the key.
 ///
 /// A tier that fails is logged, and fails the call only if it is `required`. One that is down is sent the value when it

@@ -1,5 +1,6 @@
 //! Holds: handles whose only job is to keep returned memory alive.
 
+use std::any::Any;
 use std::ffi::c_char;
 
 use super::arguments::{c_text, output};
@@ -9,12 +10,17 @@ use crate::error::Result;
 
 /// Owns host memory that a call has shown to the caller.
 pub(super) struct Hold {
-    _kept: Box<dyn Send + Sync>,
+    kept: Box<dyn Any + Send + Sync>,
 }
 
 impl Hold {
     pub(super) fn new(kept: impl Send + Sync + 'static) -> Self {
-        Self { _kept: Box::new(kept) }
+        Self { kept: Box::new(kept) }
+    }
+
+    /// What it keeps, if that is a `T`.
+    pub(super) fn get<T: Any>(&self) -> Option<&T> {
+        self.kept.downcast_ref()
     }
 }
 

@@ -99,7 +99,7 @@ unsafe fn read_options<'a>(options: *const stoker_queue_options) -> Result<Optio
         let given = sized(options, "options")?;
         known_flags(
             given.flags,
-            STOKER_QUEUE_SHARED | STOKER_QUEUE_REDO | STOKER_QUEUE_KILL_STALLED,
+            STOKER_QUEUE_SHARED | STOKER_QUEUE_REDO | STOKER_QUEUE_KILL_STALLED | STOKER_QUEUE_LAZY,
             "options->flags",
         )?;
         known_flags(given.reserved, 0, "options->reserved")?;
@@ -123,6 +123,7 @@ unsafe fn read_options<'a>(options: *const stoker_queue_options) -> Result<Optio
         options.name = optional_text(given.name, "options->name")?;
         options.capacity = given.capacity;
         options.shared = given.flags & STOKER_QUEUE_SHARED != 0;
+        options.lazy = given.flags & STOKER_QUEUE_LAZY != 0;
         options.redo = given.flags & STOKER_QUEUE_REDO != 0;
         options.kill_stalled = given.flags & STOKER_QUEUE_KILL_STALLED != 0;
         options.stall_timeout = time_limit(given.stall_timeout_ms, "options->stall_timeout_ms")?.flatten();
@@ -402,9 +403,9 @@ pub unsafe extern "C" fn stoker_queue_take(consumer: stoker_queue, hold: *mut st
 /// As `stoker_queue_take`, for a batch that may be kept for long or read in a forked child.
 ///
 /// It writes `columns` as `stoker_queue_front` did, but those in a shared queue's slot have new addresses, in a mapping
-/// of that slot alone. Use only these. On the CPU with no stream bound, `hold` then keeps no other slot's memory once
-/// the queue's other handles have gone. A forked child inherits these columns as they were at the fork, copy-on-write.
-/// While the queue exists, the first fork copies them once, in the parent. `stoker_tensor_from_batch` refuses `hold`.
+/// of that slot alone. Use only these. On the CPU with no stream bound, `hold` then keeps only the pages of their bytes
+/// once the queue's other handles have gone. A forked child inherits the host columns as they were at the fork. While a
+/// shared queue exists, the first fork copies them once, in the parent. For an unshared queue on a device, each does.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_queue_take_mapped(
     consumer: stoker_queue,

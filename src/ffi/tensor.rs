@@ -2,6 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 use std::mem::MaybeUninit;
+use std::ops::Deref;
 use std::ptr::NonNull;
 
 use once_cell::race::OnceBox;
@@ -13,6 +14,7 @@ use super::device::{id_of, open_device};
 use super::dtype::read_quantization;
 use super::guard::guard;
 use super::handles::{self, Borrowed, Kind, Object, Typed, Vacancy};
+use super::hold::Hold;
 use super::stream::optional_stream;
 use crate::abi::{
     STOKER_TENSOR_SCALAR, stoker_array, stoker_channel, stoker_handle, stoker_release_fn, stoker_status, stoker_stream,
@@ -23,7 +25,7 @@ use crate::device::Wait;
 use crate::dtype::Dtype;
 use crate::eager::{Conversion, Tensor};
 use crate::error::{Result, bail};
-use crate::queue::Held;
+use crate::queue::{Held, Mapped, Taken};
 use crate::sys::Interrupt;
 
 pub(super) struct TensorObject {
@@ -171,7 +173,18 @@ pub unsafe extern "C" fn stoker_tensor_borrow(
     }
 }
 
-/// Makes a tensor of each of the `count` columns of a batch that `stoker_queue_take` gave, without a copy.
+/// A hold that keeps a `Mapped`.
+struct MappedHold(Borrowed<Hold>);
+
+impl Deref for MappedHold {
+    type Target = Mapped;
+
+    fn deref(&self) -> &Mapped {
+        self.0.get().expect("it was checked when it was borrowed")
+    }
+}
+
+/// Makes a tensor of each of the `count` columns of a batch from `stoker_queue_take` or `_take_mapped`, without a copy.
 ///
 /// They are on the queue's device, or on the CPU for a column that stays on the host. `batch` may be released at once:
 /// the slot is free when it, the tensors and the operators that use them have all gone.
@@ -183,14 +196,30 @@ pub unsafe extern "C" fn stoker_tensor_from_batch(
     count: usize,
 ) -> stoker_status {
     guard(|| {
-        let (channel, batch) = (handles::borrow::<ChannelObject>(channel)?, handles::borrow::<Held>(batch)?);
-        let columns = batch.batch().raw_columns().len();
-        if count != columns {
-            bail!(Argument, "count is {count}, but the batch has {columns} columns");
+        let channel = handles::borrow::<ChannelObject>(channel)?;
+        let hold = handles::is::<Hold>(batch).then(|| handles::borrow::<Hold>(batch)).transpose()?;
+        // SAFETY: the caller's pointer is NULL or writable for `count` tensors.
+        unsafe {
+            match hold.filter(|hold| hold.get::<Mapped>().is_some()).map(MappedHold) {
+                Some(mapped) => mapped.check_process().and_then(|()| adopt_batch(&channel, mapped, tensors, count)),
+                None => adopt_batch(&channel, handles::borrow::<Held>(batch)?, tensors, count),
+            }
         }
-        // SAFETY: the caller's pointer is NULL or writable.
-        return_tensors(unsafe { outputs(tensors, count, "tensors") }?, || channel.object.adopt_batch(batch))
     })
+}
+
+unsafe fn adopt_batch(
+    channel: &ChannelObject,
+    batch: impl Deref<Target: Taken> + Send + Sync + 'static,
+    tensors: *mut stoker_tensor,
+    count: usize,
+) -> Result<()> {
+    let columns = batch.batch().raw_columns().len();
+    if count != columns {
+        bail!(Argument, "count is {count}, but the batch has {columns} columns");
+    }
+    // SAFETY: the caller's pointer is NULL or writable for `count` tensors.
+    return_tensors(unsafe { outputs(tensors, count, "tensors") }?, || channel.object.adopt_batch(batch))
 }
 
 /// Makes a tensor that reads a DLPack 1.x `DLManagedTensorVersioned`, with any strides, without a copy.

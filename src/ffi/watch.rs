@@ -1,12 +1,17 @@
 //! Watching and preparing worker processes, for C.
 
-use super::arguments::output;
-use super::arguments::{known_flags, timeout, write_optional};
+use std::ffi::c_void;
+
+use super::arguments::{items, known_flags, output, timeout, write_optional};
 use super::guard::guard;
 use super::handles::{self, Kind, Object, Typed};
-use crate::abi::{STOKER_WORKER_END_WITH_PARENT, STOKER_WORKER_NAME_SIGNAL, stoker_status, stoker_watch};
+use super::hold::Hold;
+use crate::abi::{
+    STOKER_WORKER_END_WITH_PARENT, STOKER_WORKER_NAME_SIGNAL, stoker_handle, stoker_status, stoker_watch,
+};
 use crate::error::{Result, bail};
 use crate::queue::{Exit, Watch, prepare_worker};
+use crate::sys::fork_copy::{self, ForkCopy};
 
 impl Object for Watch {
     fn describe(&self) -> serde_json::Value {
@@ -83,5 +88,28 @@ pub extern "C" fn stoker_worker_prepare(flags: u32, parent: i32) -> stoker_statu
         known_flags(flags, STOKER_WORKER_NAME_SIGNAL | STOKER_WORKER_END_WITH_PARENT, "flags")?;
         let parent = (parent != 0).then(|| process_id(parent)).transpose()?;
         prepare_worker(flags & STOKER_WORKER_NAME_SIGNAL != 0, flags & STOKER_WORKER_END_WITH_PARENT != 0, parent)
+    })
+}
+
+/// Lets forked children read host memory that they would not inherit, such as a pinned buffer or a reserved slot.
+///
+/// Until `hold` is released, each fork copies the `size` bytes at `data`, and the child finds that copy at the same
+/// address. They must stay readable until then. For a batch, `stoker_queue_take_mapped` copies less.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_copy_on_fork(
+    data: *const c_void,
+    size: usize,
+    hold: *mut stoker_handle,
+) -> stoker_status {
+    guard(|| {
+        // SAFETY: `hold` is NULL or writable, and `data` is NULL or has `size` bytes until the hold is released.
+        unsafe {
+            let (bytes, hold) = (items(data.cast::<u8>(), size, "data")?, output(hold, "hold")?);
+            if !fork_copy::is_mapped(bytes.as_ptr(), size) {
+                bail!(Argument, "size is {size}, but there is not that much host memory at data");
+            }
+            hold.write(handles::insert(Hold::new(ForkCopy::new(bytes.as_ptr(), size)))?);
+        }
+        Ok(())
     })
 }

@@ -8,6 +8,8 @@ use std::ffi::OsStr;
 use std::fmt::{self, Write};
 use std::path::{Path, PathBuf};
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+
 use super::server_url::{self, CONNECTION_OPTIONS, HIDDEN, ServerUrl, UrlOption, decoded, option_name, parse_options};
 use super::{Value, nearest};
 
@@ -101,6 +103,28 @@ fn tier_in_utf8(tier: &[u8]) -> String {
         None if is_written_as_a_path(&literal) || literal.ends_with(".stoker") => as_url("file", &literal),
         _ => escaped(tier, "%"),
     }
+}
+
+/// These tiers as a spec that means the same in any working directory, and with any home folder. It has their passwords.
+pub(crate) fn absolute_spec(tiers: &[TierText<'_>]) -> String {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
+    let escaped = |path: &Path| percent_encode(path.as_os_str().as_encoded_bytes(), ESCAPED).to_string();
+    let write_tier = |tier: &TierText<'_>| {
+        let mut text = match &tier.location {
+            Location::Directory(path) if path.is_absolute() => format!("dir://{}", escaped(path)),
+            Location::Bundle(path) if path.is_absolute() => format!("bundle://{}", escaped(path)),
+            _ => tier.typed_location.to_owned(),
+        };
+        for (number, UrlOption { name, value }) in tier.options.iter().enumerate() {
+            _ = write!(text, "{}{name}", if number == 0 { '?' } else { '&' });
+            if let Some(value) = *value {
+                let file = name.ends_with("_file").then(|| std::path::absolute(decoded(value)).ok()).flatten();
+                _ = write!(text, "={}", file.map_or_else(|| value.to_owned(), |file| escaped(&file)));
+            }
+        }
+        text
+    };
+    tiers.iter().map(write_tier).collect::<Vec<_>>().join(";")
 }
 
 /// Whether text is too simple to hold an option or a URL.
@@ -314,6 +338,17 @@ mod tests {
         ] {
             assert_eq!(CacheSpec::conceal(spec), shown);
         }
+    }
+
+    #[test]
+    fn an_absolute_spec_keeps_passwords_and_resolves_the_files_of_tls() {
+        let files = Files { exists: |_| false, is_bundle: |_| false };
+        let absolute = |spec: &str| absolute_spec(&parse_tiers(spec, files).unwrap());
+        let here = absolute(".").replace("dir://", "");
+        let found = absolute("a.stoker?trusted; rediss://u:p%3B@h?CA-file=c%20a&password=x=y; dir:b");
+        let server = format!("rediss://u:p%3B@h?ca_file={here}/c%20a&password=x=y");
+        assert_eq!(found, format!("bundle://{here}/a.stoker?trusted;{server};dir://{here}/b"));
+        assert_eq!(absolute(&found), found);
     }
 
     #[test]

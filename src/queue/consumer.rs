@@ -71,6 +71,30 @@ impl Held {
     }
 }
 
+/// A batch that has been taken in either way. The methods are those of [`Held`].
+pub trait Taken {
+    /// The batch.
+    fn batch(&self) -> Batch<'_>;
+    /// The queue's device.
+    fn device(&self) -> &Device;
+    /// Makes a stream's later work wait for the batch's copy.
+    fn precede(&self, stream: &Stream) -> Result<()>;
+}
+
+impl Taken for Held {
+    fn batch(&self) -> Batch<'_> {
+        Held::batch(self)
+    }
+
+    fn device(&self) -> &Device {
+        Held::device(self)
+    }
+
+    fn precede(&self, stream: &Stream) -> Result<()> {
+        Held::precede(self, stream)
+    }
+}
+
 impl Drop for Held {
     fn drop(&mut self) {
         self.hub.give_back(self.claim.slot);
@@ -202,7 +226,7 @@ impl Consumer {
 
     /// As `take`, but a shared slot gets a mapping of its own. `show` is told where each column is from now on.
     pub fn take_mapped(&mut self, show: impl FnMut(usize, stoker_array)) -> Result<Mapped> {
-        let mapped = self.cursor.front.map(|item| Mapped::new(&self.hub, item.claim.slot, show)).transpose()?;
+        let mapped = self.cursor.front.map(|item| Mapped::new(&self.hub, item.claim, show)).transpose()?;
         self.advance("take")?;
         Ok(mapped.expect("a batch was at the front"))
     }

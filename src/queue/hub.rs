@@ -42,7 +42,7 @@ impl Hub {
     pub(super) fn new(options: &Options<'_>, device: Device, label: Label) -> Result<Self> {
         let layout = options.layout(&device)?;
         let (segment, file) = if options.shared {
-            Segment::shared(label, layout, options.redo).map(|(segment, file)| (segment, Some(file)))?
+            Segment::shared(label, layout, options.redo, options.lazy).map(|(segment, file)| (segment, Some(file)))?
         } else {
             let slots = host_slots(options, &device, &layout)?;
             (Segment::private(label, layout, options.redo, slots)?, None)

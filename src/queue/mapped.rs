@@ -2,15 +2,23 @@
 //!
 //! Such a batch needs nothing else of the queue, so it outlives the other slots, and a forked child can inherit it.
 
+#![allow(unsafe_code)]
+
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
+use super::batch::Batch;
+use super::consumer::Taken;
 use super::hub::Hub;
+use super::ring::Claim;
 use super::segment::Segment;
 use crate::abi::stoker_array;
-use crate::error::{Error, Result};
+use crate::array::Array;
+use crate::device::{Device, Stream};
+use crate::error::{Error, Result, bail};
 use crate::sys::fork;
+use crate::sys::fork_copy::ForkCopy;
 use crate::sys::lock::Mutex;
 use crate::sys::shared_file::SharedFile;
 use crate::sys::shared_range::{self, SharedRange};
@@ -48,46 +56,115 @@ impl Drop for SlotMappings {
     }
 }
 
+/// The descriptions of a batch's columns, which outlive the queue's own.
+struct Columns {
+    arrays: Box<[stoker_array]>,
+    /// What the arrays' shapes point into.
+    _extents: Vec<i64>,
+    on_host: Box<[bool]>,
+}
+
+// SAFETY: nothing changes it once it is made, and it only passes its pointers on.
+unsafe impl Send for Columns {}
+// SAFETY: a shared reference only reads.
+unsafe impl Sync for Columns {}
+
+impl Columns {
+    fn copy_of(columns: &[stoker_array], on_host: &[bool]) -> Self {
+        let mut extents = Vec::new();
+        for &column in columns {
+            // SAFETY: the queue checked the column, whose shape is valid while its slot is held. No data is read.
+            extents.extend_from_slice(unsafe { Array::of_raw(column) }.shape());
+        }
+        let (mut arrays, mut next) = (Box::<[_]>::from(columns), extents.as_ptr());
+        for array in &mut arrays {
+            (array.shape, next) = (next, next.wrapping_add(array.rank as usize));
+        }
+        Self { arrays, _extents: extents, on_host: on_host.into() }
+    }
+}
+
 /// A batch that keeps its slot until it is dropped, on any thread. A forked child inherits its host columns.
 pub struct Mapped {
     hub: Weak<Hub>,
     /// Set if the batch has any memory outside `range`, or a stream may read it after it is dropped.
-    _kept: Option<Arc<Hub>>,
+    kept: Option<Arc<Hub>>,
     slot: u32,
+    sequence: u64,
+    device: Device,
+    columns: Columns,
     range: Option<SharedRange>,
+    /// For host columns in a driver's pinned memory, which cannot be mapped again.
+    fork_copies: Vec<ForkCopy>,
     fork_epoch: u32,
 }
 
 impl Mapped {
     /// Takes over a slot, unless it fails, and points its host columns at their new addresses.
-    pub(super) fn new(hub: &Arc<Hub>, slot: u32, mut show: impl FnMut(usize, stoker_array)) -> Result<Self> {
-        let (core, segment) = (&hub.core, &hub.core.segment);
-        let (columns, places) = (core.views.get(slot), &segment.layout.slots.columns);
-        let is_in_slot = |index: usize| columns[index].data.addr() == segment.slot(slot).addr() + places[index].offset;
-        let in_slot = || (0..columns.len()).filter(|&index| is_in_slot(index));
-        let last = in_slot().rfind(|&index| columns[index].size > 0);
-        let mut range = None;
-        if let Some((mappings, last)) = core.mappings.as_ref().zip(last) {
-            range.insert(mappings.take(segment, slot)?).lend(places[last].offset + columns[last].size);
-        }
-        for (index, mut column) in columns.iter().copied().enumerate() {
-            if let Some(range) = range.as_ref().filter(|_| is_in_slot(index)) {
-                column.data = range.start().wrapping_add(places[index].offset).cast();
+    pub(super) fn new(hub: &Arc<Hub>, claim: Claim, mut show: impl FnMut(usize, stoker_array)) -> Result<Self> {
+        let (core, segment, slot) = (&hub.core, &hub.core.segment, claim.slot);
+        let (found, places) = (core.views.get(slot), &segment.layout.slots.columns);
+        let is_in_slot = |index: usize| found[index].data.addr() == segment.slot(slot).addr() + places[index].offset;
+        let in_slot = || (0..found.len()).filter(|&index| core.on_host[index] && is_in_slot(index));
+        let filled = || in_slot().filter(|&index| found[index].size > 0);
+        let (mut columns, mut range, mut fork_copies) = (Columns::copy_of(found, &core.on_host), None, Vec::new());
+        if let Some(mappings) = core.mappings.as_ref().filter(|_| filled().next().is_some()) {
+            let range = range.insert(mappings.take(segment, slot)?);
+            range.lend(filled().map(|index| places[index].offset..places[index].offset + found[index].size));
+            for index in in_slot() {
+                columns.arrays[index].data = range.start().wrapping_add(places[index].offset).cast();
             }
-            show(index, column);
+        } else if !hub.device.is_cpu() {
+            // SAFETY: `kept` keeps the slots' memory, and `drop` clears these first.
+            let register = |index: usize| unsafe { ForkCopy::new(found[index].data.cast(), found[index].size) };
+            fork_copies.extend(filled().map(register));
         }
-        let stands_alone = range.is_some() && in_slot().count() == columns.len() && !hub.uses_streams();
-        let _kept = (!stands_alone).then(|| hub.clone());
-        Ok(Self { hub: Arc::downgrade(hub), _kept, slot, range, fork_epoch: fork::epoch() })
+        columns.arrays.iter().enumerate().for_each(|(index, &column)| show(index, column));
+        let stands_alone = range.is_some() && in_slot().count() == found.len() && !hub.uses_streams();
+        Ok(Self {
+            hub: Arc::downgrade(hub),
+            kept: (!stands_alone).then(|| hub.clone()),
+            slot,
+            sequence: claim.sequence,
+            device: hub.device.clone(),
+            columns,
+            range,
+            fork_copies,
+            fork_epoch: fork::epoch(),
+        })
+    }
+
+    /// Fails in a forked child, which may only read the host columns.
+    pub(crate) fn check_process(&self) -> Result<()> {
+        if self.fork_epoch != fork::epoch() {
+            bail!(Forked, "the batch belongs to the parent process; borrow its host columns instead");
+        }
+        Ok(())
+    }
+}
+
+impl Taken for Mapped {
+    fn batch(&self) -> Batch<'_> {
+        Batch { sequence: self.sequence, columns: &self.columns.arrays, on_host: &self.columns.on_host }
+    }
+
+    fn device(&self) -> &Device {
+        &self.device
+    }
+
+    fn precede(&self, stream: &Stream) -> Result<()> {
+        let transfer = self.kept.as_deref().and_then(Hub::transfer);
+        transfer.map_or(Ok(()), |transfer| transfer.precede(self.slot, stream))
     }
 }
 
 impl Drop for Mapped {
     fn drop(&mut self) {
+        self.fork_copies.clear();
         let mut range = self.range.take();
         if self.fork_epoch != fork::epoch() {
             // The queue's locks and threads are the parent's.
-            return std::mem::forget((range, self._kept.take()));
+            return std::mem::forget((range, self.kept.take()));
         }
         let is_shared = range.as_mut().is_some_and(SharedRange::take_back);
         let Some(hub) = self.hub.upgrade() else {

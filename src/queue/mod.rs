@@ -52,7 +52,7 @@ mod waiter;
 mod watch;
 
 pub use batch::Batch;
-pub use consumer::{Consumer, Held};
+pub use consumer::{Consumer, Held, Taken};
 pub use counter::Counter;
 pub use layout::MAX_COLUMNS;
 pub use loan::Release;

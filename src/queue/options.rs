@@ -60,6 +60,8 @@ pub struct Options<'a> {
     pub capacity: usize,
     /// Other processes can open it as producers.
     pub shared: bool,
+    /// A shared queue's slots take memory only as they are written.
+    pub lazy: bool,
     /// The number of a producer that dies or leaves goes to the next one that reserves.
     pub redo: bool,
     /// In a shared queue, a producer that holds a slot for longer is named in a warning.

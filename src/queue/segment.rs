@@ -123,10 +123,12 @@ impl Segment {
         Ok(Self { label, layout, redo, scope: Scope::Private, uploaded: Box::default(), slots, map })
     }
 
-    /// A segment for several processes, with all of its memory reserved.
-    pub(super) fn shared(label: Label, layout: Layout, redo: bool) -> Result<(Self, SharedFile)> {
+    /// A segment for several processes, with all of its memory reserved, or if `lazy` all but the slots.
+    pub(super) fn shared(label: Label, layout: Layout, redo: bool, lazy: bool) -> Result<(Self, SharedFile)> {
         let bytes = layout.shared_bytes();
-        let file = SharedFile::reserve(c"stoker-queue", bytes).map_err(|cause| no_room(bytes, &cause))?;
+        let reserved = if lazy { layout.slots_at } else { bytes };
+        let file =
+            SharedFile::reserve_start(c"stoker-queue", bytes, reserved).map_err(|cause| no_room(bytes, &cause))?;
         let segment = Self::over(label, layout, redo, file.map().map_err(|cause| no_room(bytes, &cause))?);
         let (header, layout) = (segment.header(), &segment.layout);
         header.stamp.write(MAGIC, FORMAT);

@@ -15,7 +15,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering::*};
 
-use super::{Deadline, fork_hold, futex, shared_range};
+use super::{Deadline, fork_copy, fork_hold, futex, shared_range};
 
 static EPOCH: AtomicU32 = AtomicU32::new(0);
 /// How many forks this process has begun. It changes only under `GATE`.
@@ -46,14 +46,20 @@ extern "C" fn register() {
         GATE.lock();
         // SAFETY: `GATE` is held, and this thread is in no section.
         shared_range::before_fork(unsafe { &mut *shared_range::LENT.0.get() });
+        // SAFETY: `GATE` is held, and this thread is in no section.
+        fork_copy::before_fork(unsafe { &mut *fork_copy::REGISTERED.0.get() });
         FORKS.fetch_add(1, Relaxed);
         FORKING.store(std::process::id(), Relaxed);
     }
     extern "C" fn in_parent() {
+        // SAFETY: `before` left `GATE` held, and this thread is in no section.
+        fork_copy::in_parent(unsafe { &mut *fork_copy::REGISTERED.0.get() });
         GATE.unlock();
         fork_hold::in_parent();
     }
     extern "C" fn in_child() {
+        // SAFETY: `before` left `GATE` held, and this thread is in no section.
+        fork_copy::in_child(unsafe { &mut *fork_copy::REGISTERED.0.get() });
         fork_hold::in_child();
         EPOCH.fetch_add(1, Relaxed);
         FORKED_BY.store(FORKING.load(Relaxed), Relaxed);

@@ -12,6 +12,7 @@ pub mod fault;
 pub mod file;
 pub mod float_environment;
 pub mod fork;
+pub mod fork_copy;
 mod fork_hold;
 pub mod futex;
 pub mod huge;

@@ -8,7 +8,7 @@ use super::fork::PrivateFd;
 use super::map::Map;
 use super::{checked, fault, memory, signal, uninterrupted};
 
-/// A file whose pages all exist and that nobody can shrink, so that touching it never raises SIGBUS.
+/// A file that nobody can shrink, so that touching its reserved pages never raises SIGBUS.
 ///
 /// Its locks are POSIX record locks, the one kind that ends with its process, by death or `exec`, whatever its
 /// children inherited. Closing *any* descriptor of the file drops them, so a process keeps just one.
@@ -21,6 +21,11 @@ pub struct SharedFile {
 impl SharedFile {
     /// Makes a file of zeroes. It is not in `/dev/shm`, so the size of that mount does not matter.
     pub fn reserve(label: &CStr, size: usize) -> io::Result<Self> {
+        Self::reserve_start(label, size, size)
+    }
+
+    /// As `reserve`, but the pages after the first `reserved` bytes take memory only once they are touched.
+    pub fn reserve_start(label: &CStr, size: usize, reserved: usize) -> io::Result<Self> {
         fault::check("sys.shared_file")?;
         memory::check_room(size)?;
         let length = libc::off_t::try_from(size).map_err(|_| io::ErrorKind::OutOfMemory)?;
@@ -29,8 +34,11 @@ impl SharedFile {
             checked(libc::memfd_create(label.as_ptr(), libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING))
                 .map(|fd| OwnedFd::from_raw_fd(fd))
         })?;
-        // SAFETY: the call takes no pointers.
-        let allocate = || uninterrupted(|| unsafe { libc::fallocate(fd.as_raw_fd(), 0, 0, length) });
+        // SAFETY: the calls take no pointers.
+        let allocate = || unsafe {
+            uninterrupted(|| libc::ftruncate(fd.as_raw_fd(), length))?;
+            uninterrupted(|| libc::fallocate(fd.as_raw_fd(), 0, 0, reserved.min(size) as libc::off_t))
+        };
         // A signal undoes all of the work so far, so under a profiler's timer it would never end.
         signal::without_write_signals(|| signal::with_all_blocked(allocate)).map_err(|cause| match cause.kind() {
             kind @ io::ErrorKind::FileTooLarge => {

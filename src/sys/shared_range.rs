@@ -20,14 +20,17 @@ pub(super) struct Lent {
     address: usize,
     size: usize,
     fd: RawFd,
-    bytes: Range<usize>,
-    /// How much of the mapping, from its start, a fork must copy.
-    to_copy: usize,
+    /// Where in the file the mapping starts.
+    offset: usize,
+    /// The parts of the file that the borrower reads.
+    used: Vec<Range<usize>>,
+    /// Whether the file may be written again, so that a fork must copy those parts.
+    must_copy: bool,
 }
 
 pub(super) static LENT: Inherited<Vec<Lent>> = Inherited::new(Vec::new());
 
-fn page_size() -> usize {
+pub(super) fn page_size() -> usize {
     // SAFETY: the call takes no pointers.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
@@ -54,10 +57,11 @@ impl SharedRange {
         self.map.start().wrapping_add(self.lead)
     }
 
-    /// From here on, forked children inherit a snapshot of the first `used` bytes.
-    pub fn lend(&mut self, used: usize) {
-        let (address, size, fd) = (self.map.start().expose_provenance(), self.map.size(), self.fd());
-        let lent = Lent { address, size, fd, bytes: self.bytes.clone(), to_copy: (self.lead + used).min(size) };
+    /// From here on, forked children inherit a snapshot of the `used` parts, which are counted from `start`.
+    pub fn lend(&mut self, used: impl Iterator<Item = Range<usize>>) {
+        let (address, size, first) = (self.map.start().expose_provenance(), self.map.size(), self.bytes.start);
+        let used = used.map(|part| first + part.start..self.bytes.end.min(first + part.end)).collect();
+        let lent = Lent { address, size, fd: self.fd(), offset: first - self.lead, used, must_copy: true };
         LENT.with(|all| all.push(lent));
         self.is_lent = true;
     }
@@ -87,13 +91,13 @@ impl Drop for SharedRange {
     }
 }
 
-/// Frees the pages of `bytes`, except for the ranges that are lent. Nobody may write to those through the file again.
+/// Frees the pages of `bytes`, except for the used parts of lent ranges. Nobody may write through the file again.
 pub fn keep_only_lent(file: &SharedFile, bytes: Range<usize>) {
     let (fd, mut kept) = (file.as_fd().as_raw_fd(), Vec::new());
     LENT.with(|all| {
         for lent in all.iter_mut().filter(|lent| lent.fd == fd) {
-            lent.to_copy = 0;
-            kept.push(lent.bytes.clone());
+            lent.must_copy = false;
+            kept.extend_from_slice(&lent.used);
         }
     });
     kept.sort_by_key(|range| range.start);
@@ -118,18 +122,21 @@ fn discard(file: &SharedFile, bytes: Range<usize>) {
 
 /// Makes every lent range private to this process and its future children.
 pub(super) fn before_fork(all: &mut Vec<Lent>) {
-    for Lent { address, size, fd, bytes, to_copy } in all.drain(..) {
+    for Lent { address, size, fd, offset, used, must_copy } in all.drain(..) {
         let (start, page) = (std::ptr::with_exposed_provenance_mut::<u8>(address), page_size());
         let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_FIXED);
-        let offset = (bytes.start - bytes.start % page) as libc::off_t;
         // SAFETY: a range leaves `LENT` before it is unmapped, and the new mapping has the same size and contents.
-        // Exchanging a byte with itself changes nothing, even beside another thread's writes, and copies its page.
-        unsafe {
-            let is_private = libc::mmap(start.cast(), size, access, flags, fd, offset) != libc::MAP_FAILED;
-            if is_private && libc::madvise(start.cast(), to_copy, libc::MADV_POPULATE_WRITE) != 0 {
-                for byte in (0..to_copy).step_by(page).map(|at| AtomicU8::from_ptr(start.add(at))) {
-                    let seen = byte.load(Relaxed);
-                    let _ = byte.compare_exchange(seen, seen, Relaxed, Relaxed);
+        let is_private = unsafe { libc::mmap(start.cast(), size, access, flags, fd, offset as _) } != libc::MAP_FAILED;
+        for part in used.into_iter().filter(|_| is_private && must_copy) {
+            let (from, to) = (part.start - part.start % page - offset, part.end - offset);
+            // SAFETY: `lend` kept the part within the mapping. Exchanging a byte with itself changes nothing, even
+            // beside another thread's writes, and copies its page.
+            unsafe {
+                if libc::madvise(start.add(from).cast(), to - from, libc::MADV_POPULATE_WRITE) != 0 {
+                    for byte in (from..to).step_by(page).map(|at| AtomicU8::from_ptr(start.add(at))) {
+                        let seen = byte.load(Relaxed);
+                        let _ = byte.compare_exchange(seen, seen, Relaxed, Relaxed);
+                    }
                 }
             }
         }

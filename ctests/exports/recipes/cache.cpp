@@ -42,6 +42,7 @@ RECIPE(stoker_cache_set_result) { call(begin_computing(s, new_cache(s)), "v", 1)
 RECIPE(stoker_cache_remove) { call(used_cache(s), "c", "k", 1); }
 RECIPE(stoker_cache_list) { call(used_cache(s), "c", s.out, s.out, s.out).optional("category"); }
 RECIPE(stoker_cache_clear) { call(used_cache(s), "c", s.out).optional("category count"); }
+RECIPE(stoker_cache_get_spec) { call(used_cache(s), s.out, s.out); }
 RECIPE(stoker_cache_flush) { call(used_cache(s, "./folder")); }
 RECIPE(stoker_cache_verify) { call(used_cache(s, "./folder"), STOKER_CACHE_REPAIR, s.out, s.out); }
 RECIPE(stoker_cache_export) { call(used_cache(s), "bundle", "c", s.out).optional("category count").any_encoding("path"); }

@@ -103,5 +103,6 @@ RECIPE(stoker_watch_wait) {
   }
   call(watch, WAIT, s.out, s.out, s.out).optional("pid signal exit_code").waits_on("watch");
 }
+RECIPE(stoker_copy_on_fork) { call("w", 1, s.out); }
 // With STOKER_WORKER_END_WITH_PARENT, a parent that does not exist would rightly end this process.
 RECIPE(stoker_worker_prepare) { call(STOKER_WORKER_NAME_SIGNAL, getppid()).unbounded("parent"); }

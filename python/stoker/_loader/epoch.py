@@ -17,6 +17,17 @@ from .pinning import Pinner
 from .recipe import Recipe
 from .upload import Uploaded, Uploader, relaxed_capture_mode
 
+# This process's id. Asking for it at each batch would be a system call.
+_pid = os.getpid()
+
+
+def _after_fork() -> None:
+    global _pid
+    _pid = os.getpid()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
 
 class Epoch(Iterator[Any]):
     """What iterating over a loader gives. After an exception from the dataset, it goes on with the next batch."""
@@ -65,10 +76,10 @@ class WithWorkers:
 
     def __init__(self, crew: Crew, timeout: float, persistent: bool) -> None:
         self._crew, self._epoch, self._timeout, self._persistent = crew, crew.epoch, timeout, persistent
-        self._lock, self._pid, self._ended = threading.Lock(), os.getpid(), False
+        self._lock, self._pid, self._ended = threading.Lock(), _pid, False
 
     def __call__(self) -> Any:
-        if self._pid != os.getpid():
+        if self._pid != _pid:
             raise ForkedError("this epoch is the parent process's; iterate over the loader again")
         with self._lock:
             crew = self._crew

@@ -78,7 +78,7 @@ class Lane:
     def __init__(self, settings: Settings, number: int, base_seed: int, shared_seed: int | None) -> None:
         self._settings, self._number = settings, number
         self._torch, self._rings = settings.recipe.torch(), settings.rings.setdefault(number, RingSource())
-        self._sizing, self._sending = self._rings.sizing, threading.RLock()
+        self._sizing, self._sending = self._rings.sizing, threading.Lock()
         rank = datapipes.rank()
         self._arguments = worker.Start(
             settings.recipe, number, settings.workers, base_seed, shared_seed, rank, os.getpid(), gc.isenabled()
@@ -135,18 +135,21 @@ class Lane:
         with self._sending:
             self._owed.append(message)
             if not self._holds_back:
-                self._send(message)
+                self._send_locked(message)
 
     def _send(self, message: bytes) -> None:
-        """It never waits, since the worker may be busy with a batch for long. What does not fit is sent later."""
         with self._sending:
-            self._unsent += message
-            try:
-                del self._unsent[: self._channel.send(self._unsent, socket.MSG_NOSIGNAL)]
-            except BlockingIOError:
-                pass
-            except ConnectionError:
-                self._unsent.clear()
+            self._send_locked(message)
+
+    def _send_locked(self, message: bytes) -> None:
+        """It never waits, since the worker may be busy with a batch for long. What does not fit is sent later."""
+        self._unsent += message
+        try:
+            del self._unsent[: self._channel.send(self._unsent, socket.MSG_NOSIGNAL)]
+        except BlockingIOError:
+            pass
+        except ConnectionError:
+            self._unsent.clear()
 
     def has_reply(self) -> bool:
         """Waits briefly for `accept` to have something. An exception from here loses nothing."""
@@ -203,7 +206,7 @@ class Lane:
         if self._holds_back:
             with self._sending:
                 self._holds_back = False
-                self._send(b"".join(self._owed))
+                self._send_locked(b"".join(self._owed))
         if reply[0] == BATCH:
             if self._sizing.may_shrink and self._sizing.shrinks_after((len(note), ring.payload.size)):
                 self._send(encode((SHRINK, None)))

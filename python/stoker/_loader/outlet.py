@@ -41,6 +41,7 @@ class Outlet:
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._is_closing = self.must_resize = False
+        self._last_reply, self._last_note = tuple[Any, ...](), b""
         self._open_next()
 
     def _open_next(self) -> None:
@@ -52,7 +53,10 @@ class Outlet:
         self, reply: tuple[Any, ...], leaves: Sequence[Leaf] = (), specs: Sequence[Spec] = (), size: int = 0
     ) -> None:
         """If a leaf raises, nothing has been sent."""
-        note = pickle.dumps(reply, pickle.HIGHEST_PROTOCOL)
+        # Most batches are laid out as the last one was.
+        if reply != self._last_reply:
+            self._last_reply, self._last_note = reply, pickle.dumps(reply, pickle.HIGHEST_PROTOCOL)
+        note = self._last_note
         if not self._backlog and self._fits(note, size) and self._reserve(0):
             self._write(note, leaves, specs, size)
             return

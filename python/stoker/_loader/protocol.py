@@ -97,32 +97,36 @@ class Inbox:
     def receive(self) -> Any:
         """The next message. Once the lane has hung up, those that are left do not count."""
         while True:
-            if events := self._poll(0) or (not self._messages and self._wait()):
-                self._read(events[0][1])
+            if events := self._poll(0):
+                self._read(events)
+            elif not self._messages:
+                self._wait_and_read()
             if self._messages:
                 return self._messages.popleft()
 
-    def _wait(self) -> list[tuple[int, int]]:
-        until = time.perf_counter() + _YIELD_SECONDS
+    def _wait_and_read(self) -> None:
+        now = time.perf_counter()
+        until = now + _YIELD_SECONDS
         events: list[tuple[int, int]] = []
-        while not self._waits_until_yielding and not events and (now := time.perf_counter()) < until:
+        while not self._waits_until_yielding and not events and now < until:
             os.sched_yield()
-            if time.perf_counter() - now >= _COSTLY_YIELD_SECONDS:
+            before, now = now, time.perf_counter()
+            if now - before >= _COSTLY_YIELD_SECONDS:
                 self._waits_until_yielding = _WAITS_WITHOUT_YIELDING
             events = self._poll(0)
-        events = events or self._poll()
+        self._read(events)
         self._waits_until_yielding = max(self._waits_until_yielding - 1, time.perf_counter() >= until)
-        return events
 
-    def _read(self, events: int) -> None:
+    def _read(self, events: list[tuple[int, int]]) -> None:
+        """With no events, it sleeps until there is something to read."""
         try:
-            received = events == select.POLLIN and self._channel.recv(1 << 16)
+            received = (not events or events[0][1] == select.POLLIN) and self._channel.recv(1 << 16)
         except ConnectionError:
             raise DismissedError from None
         if not received:
             raise DismissedError
         unread = self._bytes
         unread += received
-        while len(unread) >= (end := _HEADER_BYTES + int.from_bytes(unread[:_HEADER_BYTES], "little")):
-            self._messages.append(decode(unread[:end]))
+        while unread and len(unread) >= (end := _HEADER_BYTES + int.from_bytes(unread[:_HEADER_BYTES], "little")):
+            self._messages.append(pickle.loads(unread[_HEADER_BYTES:end]))
             del unread[:end]

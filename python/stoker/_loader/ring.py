@@ -49,12 +49,18 @@ class Sizing:
         return True
 
 
+class _LazyQueue(Queue):
+    """Every slot is as large as the largest batch, and most may never be filled that far."""
+
+    _extra_flags = abi.QUEUE_LAZY
+
+
 class Ring:
     """It is in host memory, and is pinned if its batches go to a device."""
 
     def __init__(self, sizes: tuple[int, ...], capacity: int, device: str) -> None:
         self.made_for = sizes, capacity, device, os.getpid()
-        self.queue = Queue(sizes, device=HOST, capacity=capacity, shared=True)
+        self.queue = _LazyQueue(sizes, device=HOST, capacity=capacity, shared=True)
         self.consumer = Consumer(self.queue.name, device=HOST, timeout=0)
         self.address = Address(self.queue.name, flags.get("namespace"))
         self.note, self.payload = self.consumer._columns
