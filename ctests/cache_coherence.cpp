@@ -3,12 +3,7 @@
 
 #include <random>
 
-#include "redis_server.hpp"
-
-static string got(const Cache &cache, const string &key = "k") {
-  auto value = cache.get("c", key);
-  return value ? string(value->view()) : "miss";
-}
+#include "cache_outage.hpp"
 
 static int calls_of(const Server &server, const string &command) {
   const string stats = server.ask("info commandstats"), label = "cmdstat_" + command + ":calls=";
@@ -17,20 +12,6 @@ static int calls_of(const Server &server, const string &command) {
 }
 
 static bool flushes(const Cache &cache) { return stoker_cache_flush(cache.get()) == STOKER_OK; }
-
-// The file of an entry. Its name is the digest, and its bytes are what Redis holds too.
-static fs::path entry_file(const string &value) {
-  const string folder = scratch("made-" + value);
-  Cache(folder).put("c", "k", value);
-  return entries_in(folder)[0];
-}
-
-// As another machine would, these change a tier without a word to this one.
-static void plant(const Server &server, const fs::path &file) {
-  CHECK(server.ask("-x set stoker:v1:" + file.filename().string() + " <" + file.string()) == "OK");
-}
-
-static void plant(const string &folder, const fs::path &file) { fs::rename(file, entries_in(folder)[0]); }
 
 static void check_seen_at_once(const Cache &reader, const Cache &writer) {
   writer.put("c", "k", "old");
@@ -242,16 +223,6 @@ TEST(copies_are_served_during_an_outage_unless_this_machine_has_replaced_them) {
   CHECK(got(cache, "kept") == "v" && got(cache) == "theirs" && got(Cache(spec), "kept") == "v");
   CHECK(got(cache, "replaced") == "miss");
 }
-
-// A server that keeps its data, and refuses this user for a while.
-struct Outage {
-  Server server{"user app on >pw ~* &* +@all"};
-  const string url = "redis://app:pw@127.0.0.1:" + server.port;
-  const Cache direct{server.url};
-
-  void begin() { server.ask("acl setuser app off"), server.ask("client kill user app"); }
-  void end() { server.ask("acl setuser app on"); }
-};
 
 TEST(changes_made_during_an_outage_are_sent_in_order_and_the_older_values_never_come_back) {
   for (string nearer : {string(), "memory;" + scratch("near") + ";"}) {

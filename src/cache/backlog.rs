@@ -32,6 +32,10 @@ impl Operation {
         }
     }
 
+    pub fn scope(&self) -> Scope<'_> {
+        self.key().map_or(Scope::Category(self.category()), Scope::Key)
+    }
+
     pub fn key(&self) -> Option<Key<'_>> {
         match self {
             Self::Put(entry, _) | Self::Remove(entry) => Some(entry.key()),
@@ -203,6 +207,14 @@ impl Backlog {
 
     pub fn finish(&self, number: u64, dropped: bool) {
         self.with_queue(|queue| queue.dropped += u64::from(queue.remove(number).is_some() && dropped));
+    }
+
+    /// Gives up on the changes that wait, and returns how many there were.
+    pub fn abandon(&self) -> usize {
+        self.with_queue(|queue| {
+            let empty = Queue { next_number: queue.next_number, has_sender: queue.has_sender, ..Queue::default() };
+            std::mem::replace(queue, empty).changes.len()
+        })
     }
 
     /// For the sending thread, which may end if this returns true.

@@ -89,7 +89,7 @@ impl Cache {
         for ((category, key), (place, value_size)) in nearest {
             self.check_not_closed()?;
             let (mount, item) = (&self.mounts()[place], Item { category, key, value_size });
-            let is_final = place + 1 == self.mounts().len() && mount.backlog.is_empty();
+            let is_final = place + 1 == self.mounts().len() && mount.backlog.is_empty() && !mount.lags(item.as_key());
             if is_final || !mount.serves(item.as_key()) {
                 listed.push((place, item));
             } else if let Some((place, value_size)) = self.locate(place, item.as_key())? {

@@ -34,9 +34,20 @@ struct View {
     found: Option<(usize, Stored)>,
     source: Source,
     stamp: Stamp,
+    /// What a tier still holds although this machine has replaced or removed it.
+    hidden: Option<Version>,
 }
 
 impl View {
+    fn new(found: Option<(usize, Stored)>, source: Source, stamp: Stamp) -> Self {
+        Self { found, source, stamp, hidden: None }
+    }
+
+    /// The base of a nearer entry that stands. It still holds once the record that hides a version is forgotten.
+    fn base(&self) -> Version {
+        self.hidden.filter(|_| self.found.is_none()).unwrap_or(self.version())
+    }
+
     fn version(&self) -> Version {
         self.found.as_ref().map_or(Version::ABSENT, |(_, stored)| stored.version)
     }
@@ -68,7 +79,7 @@ impl Cache {
     pub(super) fn find(&self, key: Key<'_>, accept: Accept<'_>, count_misses: bool) -> Result<Option<Entry>> {
         let (first, alone) = (&self.mounts()[0], self.mounts().len() == 1);
         let (mut refused, mut missed) = (Version::ABSENT, false);
-        if (!first.lasting || (alone && first.backlog.is_empty())) && first.serves(key) {
+        if (!first.lasting || (alone && first.backlog.is_empty() && !first.lags(key))) && first.serves(key) {
             let mut found = first.read(key, Purpose::Use, &self.interrupt)?;
             if let Some(Found::Copy(entry, base, stamp)) = &found
                 && self.extend_stamp(entry, *base, *stamp)
@@ -145,7 +156,7 @@ impl<'a> Lookup<'a> {
     #[inline(never)]
     fn view(&self, place: usize, need: Need) -> Result<View> {
         let Some(mount) = self.cache.mounts().get(place) else {
-            return Ok(View { found: None, source: Source::NoTier, stamp: self.stamp });
+            return Ok(View::new(None, Source::NoTier, self.stamp));
         };
         if !mount.serves(self.key) {
             return self.view(place + 1, need);
@@ -153,7 +164,7 @@ impl<'a> Lookup<'a> {
         if let Some(waiting) = mount.waiting(self.key) {
             let stored = waiting.map(|entry| Stored::whole(entry, Base::Unknown));
             let view = match stored.filter(|stored| self.takes(mount, stored, need)) {
-                Some(stored) => View { found: Some((place, stored)), source: Source::Backlog, stamp: self.stamp },
+                Some(stored) => View::new(Some((place, stored)), Source::Backlog, self.stamp),
                 None => self.view(place + 1, need)?,
             };
             return Ok(View { source: Source::Backlog, ..view });
@@ -165,13 +176,20 @@ impl<'a> Lookup<'a> {
         };
         let stored = match stored {
             Some(Some(stored)) => stored,
-            Some(None) => return self.pass_over(place, None, history, need),
+            Some(None) => {
+                // Whatever arrives in an empty tier is later than the write that did not.
+                history.iter().filter(|history| history.unapplied().is_some()).for_each(|h| h.observe(Version::ABSENT));
+                return self.pass_over(place, None, history, need);
+            }
             None => return self.behind_failed(place, need),
         };
+        if history.as_ref().is_some_and(|history| mount.hides(self.key, history, stored.version)) {
+            return Ok(View { hidden: Some(stored.version), ..self.pass_over(place, None, history, need)? });
+        }
         history.iter().for_each(|history| history.correct(stored.version));
         let stamp = self.check(place, &stored)?;
         if let Some(stamp) = stamp.filter(|_| self.takes(mount, &stored, need)) {
-            return Ok(View { found: Some((place, stored)), source: Source::Tier, stamp });
+            return Ok(View::new(Some((place, stored)), Source::Tier, stamp));
         }
         if stamp.is_none() && !mount.settings.read_only {
             let _ = mount.tier.remove_version(self.key, stored.version, &self.cache.interrupt);
@@ -180,7 +198,7 @@ impl<'a> Lookup<'a> {
         // What overrides a bundle's value may itself be refused, as a build for other inputs is.
         let was_refused = view.found.is_none() && ![Version::ABSENT, stored.version].contains(&self.refused.get());
         if was_refused && stamp.is_none() && mount.settings.read_only && self.takes(mount, &stored, need) {
-            return Ok(View { found: Some((place, stored)), source: Source::Tier, stamp: Stamp::default() });
+            return Ok(View::new(Some((place, stored)), Source::Tier, Stamp::default()));
         }
         Ok(view)
     }
@@ -214,6 +232,12 @@ impl<'a> Lookup<'a> {
             // The caller has its value, whatever happens to the copy.
             let _ = mount.attempt(mount.write(entry, Write::IfAbsent, origin, interrupt));
             mount.remember(entry.version(), view.stamp);
+            // A later put to the folder, through other tiers, is then known to be newer than this value.
+            if let Some((source, _)) = view.found.as_ref().filter(|_| mount.lasting) {
+                let history =
+                    Some(self.mount(*source)).filter(|source| source.is_shared()).map(|s| s.history(self.key));
+                history.iter().for_each(|history| history.observe(entry.version()));
+            }
         }
         Ok(view)
     }
@@ -238,17 +262,23 @@ impl<'a> Lookup<'a> {
             return Ok(Some(self.stamp));
         }
         let behind = self.view(place + 1, Need::Version)?;
+        let mut learns_base = behind.source == Source::Tier;
         let stands = match behind.source {
             Source::NoTier => true,
             Source::Unreachable => !self.is_known_to_be_outdated(place, stored),
             _ if behind.version() == stored.version => true,
             _ if is_original => behind.found.is_none(),
-            _ => self.outranks(place, stored, &behind),
+            _ if self.outranks(place, stored, &behind) => true,
+            _ => {
+                // With the base "absent", it would outlive its removal from the tiers that it was put through.
+                learns_base &= behind.found.is_some();
+                self.was_put_through_other_tiers(place, stored, &behind)
+            }
         };
         if !stands {
             return Ok(None);
         }
-        let base = if behind.source == Source::Tier { Base::Known(behind.version()) } else { stored.base };
+        let base = if learns_base { Base::Known(behind.base()) } else { stored.base };
         let is_news = base != stored.base && stored.base != Base::Unsupported && !mount.settings.read_only;
         if is_news || !mount.lasting {
             mount.tier.confirm(self.key, stored.version, base, behind.stamp);
@@ -276,10 +306,40 @@ impl<'a> Lookup<'a> {
         match stored.base {
             // Nothing is ever removed from a bundle, so this came through a spec with other tiers.
             _ if behind.found.is_none() && !farther.iter().any(Mount::is_shared) && self.mount(place).lasting => true,
-            Base::Known(base) => base == behind.version() && is_latest != Some(false),
+            Base::Known(base) => {
+                base != stored.version && [behind.version(), behind.base()].contains(&base) && is_latest != Some(false)
+            }
             Base::Unsupported if !is_overlay => false,
-            _ => is_latest.unwrap_or(is_overlay || behind.found.is_none()),
+            _ => is_latest.unwrap_or_else(|| {
+                let is_later = |last: LastWrite| !last.left(stored.version) && self.postdates(last, place);
+                (is_overlay || behind.found.is_none()) && !self.last_writes_behind(place).any(is_later)
+            }),
         }
+    }
+
+    /// Whether a write came after an entry whose own put is not on record, as one by version 1.0 is not.
+    fn postdates(&self, write: LastWrite, place: usize) -> bool {
+        self.mount(place).lasting && !self.mount(place).was_stored_after(self.key, write)
+    }
+
+    /// Whether the tiers behind an entry are known to have had what they have since before it was put.
+    fn was_put_through_other_tiers(&self, place: usize, stored: &Stored, behind: &View) -> bool {
+        // An entry that had to be observed is a copy, or another machine's.
+        let is_own = self.mount(place).lasting && self.mount(place).history(self.key).observed().is_none();
+        let Some(put) = self.put_of(place, stored).filter(|_| is_own) else { return false };
+        let source = behind.found.as_ref().map_or(usize::MAX, |(source, _)| *source);
+        let farther = self.cache.mounts().iter().enumerate().skip(place + 1);
+        farther.filter(|(_, mount)| mount.is_shared() && mount.serves(self.key)).all(|(farther, mount)| {
+            let history = mount.history(self.key);
+            let holds = if farther == source { behind.version() } else { Version::ABSENT };
+            match history.unapplied().or_else(|| history.observed()).or(history.last()) {
+                Some(known) if known.sequence.is_after(put.sequence) => false,
+                _ if farther > source => true,
+                Some(known) => known.left(holds) || (known.is_unapplied() && farther != source),
+                // A server may have been sent the put under another of its names.
+                None => mount.kind == "directory" && put.sequence.is_recent() && !mount.was_stored_after(self.key, put),
+            }
+        })
     }
 
     /// Whether this machine has replaced or removed an entry in a tier that cannot be asked.
@@ -288,7 +348,9 @@ impl<'a> Lookup<'a> {
         let put = self.put_of(place, stored);
         let down = self.cache.mounts()[place + 1..].iter().filter(|mount| !mount.is_live());
         down.filter_map(|mount| mount.history(self.key).last()).any(|last| {
-            !last.left(stored.version) && (is_copy || put.is_some_and(|put| last.sequence.is_after(put.sequence)))
+            let is_later =
+                || put.map_or_else(|| self.postdates(last, place), |put| last.sequence.is_after(put.sequence));
+            !last.left(stored.version) && (is_copy || is_later())
         })
     }
 }

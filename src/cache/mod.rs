@@ -34,6 +34,7 @@ pub use entry::{CODE_PREFIX, Entry, Item};
 
 use self::entry::Key;
 use self::mount::Mount;
+use self::replay::SendOnRelease;
 use crate::error::{Result, bail};
 use crate::log::{self, emit};
 use crate::sys::Interrupt;
@@ -49,6 +50,7 @@ const MAX_STALE: Duration = Duration::from_secs(5);
 pub struct Cache {
     shared: Arc<Shared>,
     interrupt: Interrupt,
+    on_release: Arc<SendOnRelease>,
 }
 
 struct Shared {
@@ -85,7 +87,7 @@ static DEFAULT: Inherited<Option<Cache>> = Inherited::new(None);
 
 impl Clone for Cache {
     fn clone(&self) -> Self {
-        Self { shared: self.shared.clone(), interrupt: Interrupt::default() }
+        Self { shared: self.shared.clone(), interrupt: Interrupt::default(), on_release: self.on_release.clone() }
     }
 }
 
@@ -124,7 +126,7 @@ impl Cache {
             max_stale_ms /= 2;
         }
         let mount = |(place, tier)| Mount::new(tier, lasts, place < last, max_stale_ms);
-        let shared = Shared {
+        let shared = Arc::new(Shared {
             spec: spec::absolute(&text),
             fail_on_miss: tiers.iter().any(|tier| tier.settings.fail_on_miss),
             max_stale_ms,
@@ -132,8 +134,9 @@ impl Cache {
             mounts: tiers.into_iter().enumerate().map(mount).collect(),
             lost_puts: AtomicU64::new(0),
             flights: PerProcess::new(),
-        };
-        let cache = Self { shared: Arc::new(shared), interrupt: Interrupt::default() };
+        });
+        let on_release = Arc::new(SendOnRelease(shared.clone()));
+        let cache = Self { shared, interrupt: Interrupt::default(), on_release };
         cache.mounts().iter().try_for_each(|mount| mount.open(&cache.interrupt))?;
         let live = cache.mounts().iter().filter(|mount| mount.is_live());
         let names: Vec<_> = live.map(|mount| if mount.lasting { &mount.location } else { mount.kind }).collect();

@@ -8,7 +8,7 @@ use serde_json::{Value as Json, json};
 
 use super::backlog::{Backlog, Change, Operation};
 use super::bundle::Bundle;
-use super::changes::{self, History, Scope, Sequence, Stamp};
+use super::changes::{self, History, LastWrite, Scope, Sequence, Stamp};
 use super::directory::Directory;
 use super::entry::{Entry, Key, Version};
 use super::memory::Memory;
@@ -234,6 +234,30 @@ impl Mount {
 
     pub fn record(&self, scope: Scope<'_>, version: Version) -> Sequence {
         changes::record(self.tier.identity(), scope, version)
+    }
+
+    pub fn record_unapplied(&self, scope: Scope<'_>, version: Version) -> Sequence {
+        changes::record_unapplied(self.tier.identity(), scope, version)
+    }
+
+    /// Whether a change to a key has failed to reach it, so that what it holds cannot be taken as it is.
+    pub fn lags(&self, key: Key<'_>) -> bool {
+        self.is_shared() && self.history(key).unapplied().is_some()
+    }
+
+    /// Whether its entry is known to have been stored after a write.
+    pub fn was_stored_after(&self, key: Key<'_>, write: LastWrite) -> bool {
+        self.tier.stored_at(key).is_some_and(|time| time > write.time())
+    }
+
+    /// Whether this version, read since `history` was loaded, is one that this machine has failed to replace or remove.
+    pub fn hides(&self, key: Key<'_>, history: &History, version: Version) -> bool {
+        let Some(change) = history.unapplied() else { return false };
+        let is_hidden = history.is_replaced(version) && !self.was_stored_after(key, change);
+        if is_hidden {
+            history.observe(version);
+        }
+        is_hidden
     }
 
     pub fn history(&self, key: Key<'_>) -> History {

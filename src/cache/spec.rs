@@ -263,7 +263,8 @@ mod tests {
         for (spec, shown) in [
             ("Redis://hunter2@Host", "redis://host:6379/0"),
             ("rediss://ann:hunter2@[::1]:7000, b:7001/2/", "rediss://[::1]:7000,b:7001/2"),
-            ("unix:/run/a@b.sock?pass=hunter2&db=1", "redis+unix:///run/a@b.sock?db=1"),
+            ("unix:/run/a-b.sock?pass=hunter2&db=1", "redis+unix:///run/a-b.sock?db=1"),
+            ("unix:/run/a.sock@hunter2", "redis+unix:///***?db=0"),
         ] {
             assert_eq!(parse(spec).unwrap()[0].place.names().1, shown);
         }
@@ -307,6 +308,9 @@ mod tests {
             "redis+unix:///:hunter2@/s",
             "redis+unix:///s,auth=hunter2",
             "hunter2://host",
+            "//ann:hunter2@host:6379",
+            "//hunter2@host",
+            "bundle:ann:hunter2@host",
             "hunter2",
             "./c,redis:hunter2@host",
             "./c password=hunter2",

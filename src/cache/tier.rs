@@ -143,6 +143,11 @@ pub(super) trait Tier: Send + Sync {
         None
     }
 
+    /// When an entry was stored, by `file::clock`, if the tier can tell.
+    fn stored_at(&self, _key: Key<'_>) -> Option<i128> {
+        None
+    }
+
     /// Gives an entry a new base and stamp, if it still has this version.
     fn confirm(&self, _key: Key<'_>, _version: Version, _base: Base, _stamp: Stamp) {}
 

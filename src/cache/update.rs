@@ -81,26 +81,42 @@ impl<'a> Put<'a> {
         let (mount, key) = (&self.cache.mounts()[place], entry.key());
         let written = self.write(place, entry, Write::Replace);
         if mount.should_queue(&written) {
-            let sequence = mount.record(Scope::Key(key), entry.version());
+            let sequence = mount.record_unapplied(Scope::Key(key), entry.version());
             self.cache.queue(place, Operation::Put(entry.clone(), Write::Replace), sequence);
             (self.lasts, self.behind) = (true, Some(Base::Unknown));
         } else if written.is_ok() {
             self.stored_in(mount, entry);
         } else {
             if mount.lasting {
-                mount.record(Scope::Key(key), Version::ABSENT);
+                self.record_refusal(mount, entry);
             }
             self.skip(place, key);
         }
         mount.attempt(written).map(drop)
     }
 
+    /// A tier that refuses a value is asked to remove the older one. If it has kept that, it is hidden.
+    fn record_refusal(&self, mount: &Mount, entry: &Entry) {
+        let (key, scope) = (entry.key(), Scope::Key(entry.key()));
+        // The caller of a required tier is told that the put has failed.
+        let kept = (!mount.settings.required).then(|| mount.tier.probe(key, Purpose::Inspect, &self.cache.interrupt));
+        match kept {
+            None if mount.lags(key) => {}
+            None | Some(Ok(None)) => _ = mount.record(scope, Version::ABSENT),
+            Some(Ok(Some(kept))) if kept.version == entry.version() => _ = mount.record(scope, kept.version),
+            Some(kept) => {
+                mount.record_unapplied(scope, entry.version());
+                kept.iter().flatten().for_each(|kept| mount.history(key).observe(kept.version));
+            }
+        }
+    }
+
     /// Offers the winner so far to one tier. Returns false if the tier could not decide, and notes if it is down.
     fn decide(&mut self, place: usize, winner: &mut Winner, down: &mut Vec<usize>) -> Result<bool> {
         let (cache, offer) = (self.cache, winner.entry.clone());
         let (mount, key) = (&cache.mounts()[place], offer.key());
-        if self.behind.is_some() {
-            // This drops a copy that is outdated, which would otherwise win.
+        if self.behind.is_some() || mount.lags(key) {
+            // This drops a copy that is outdated and identifies a hidden value, either of which would otherwise win.
             cache.locate(place, key)?;
         }
         // A rival may turn out to be damaged, or be evicted before it is read.
@@ -117,7 +133,12 @@ impl<'a> Put<'a> {
             }
             let written = mount.attempt(written)?;
             if written != Some(true) {
+                let history = mount.history(key);
                 match mount.read(key, Purpose::Use, &cache.interrupt)?.and_then(Found::entry) {
+                    Some(hidden) if mount.hides(key, &history, hidden.version()) => {
+                        let _ = mount.tier.remove_version(key, hidden.version(), &cache.interrupt);
+                        continue;
+                    }
                     Some(rival) => (winner.entry, winner.ours) = (rival, false),
                     None if written.is_none() => break,
                     None => continue,
@@ -242,10 +263,11 @@ impl Cache {
                 }
                 mount.note_removal(remove(mount))
             });
-            let sequence = mount.lasting.then(|| mount.record(scope, Version::ABSENT));
-            let queued = sequence.filter(|_| mount.should_queue(&removed));
+            let queued = mount.should_queue(&removed).then(|| mount.record_unapplied(scope, Version::ABSENT));
             if let Some(sequence) = queued {
                 self.queue(place, Operation::removal(scope)?, sequence);
+            } else if mount.lasting && removed.is_ok() {
+                mount.record(scope, Version::ABSENT);
             }
             let explain = |error: Error| match queued {
                 Some(_) => error.on("it will be removed when this tier is back, if the cache is still open"),

@@ -277,6 +277,11 @@ fn checked_path(typed: &str, path: PathBuf, files: Files) -> Result<PathBuf, Str
         return Err("options follow a \"?\" and are separated by \"&\"".to_owned());
     }
     let path = absolute(path)?;
+    let has_password = |name: &str| name.split_once(':').is_some_and(|(_, rest)| rest.contains('@'));
+    let lacks_scheme = typed.starts_with("//") && typed.contains([':', '@']);
+    if lacks_scheme || (typed.split('/').any(has_password) && !(files.exists)(&path)) {
+        return Err("start a server with redis://; for a folder, write a file:// URL with %3A and %40".to_owned());
+    }
     if runs_into_a_tier(typed) && !(files.exists)(&path) {
         return Err(format!("{SEPARATE_TIERS}; if this is the name of one folder, make that folder first"));
     }

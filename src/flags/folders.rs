@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use super::Value;
+use super::value::{Value, quoted};
 
 /// Absolute folders, separated by colons. None can stand for the working directory, which anyone might have written.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,7 +15,10 @@ impl Value for Folders {
     fn parse(text: &str) -> Result<Self, String> {
         let folders: Vec<PathBuf> = text.split(':').filter(|folder| !folder.is_empty()).map(PathBuf::from).collect();
         match folders.iter().find(|folder| folder.is_relative()) {
-            Some(relative) => Err(format!("{relative:?} depends on the working directory; give an absolute path")),
+            Some(relative) => {
+                let folder = quoted(&relative.to_string_lossy(), text);
+                Err(format!("{folder} depends on the working directory; give an absolute path"))
+            }
             None => Ok(Self(folders)),
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use super::value::{Value, near};
+use super::value::{Value, near, quoted};
 
 /// The table of operators lies in a later layer, and its tests hold this list to it.
 const NAMES: &str = "\
@@ -35,11 +35,12 @@ impl Value for OperatorTypes {
     const TYPE: &'static str = "operator types";
 
     fn parse(text: &str) -> Result<Self, String> {
+        let name = |word: &str| quoted(word, text);
         let find = |word: &str| {
             let known = Self::known().find(|name| name.eq_ignore_ascii_case(word));
             known.ok_or_else(|| match near(word, Self::known()) {
-                Some(guess) => format!("there is no operator {word:?}; did you mean {guess:?}?"),
-                None => format!("there is no operator {word:?} among those that are built in"),
+                Some(guess) => format!("there is no operator {}; did you mean {guess:?}?", name(word)),
+                None => format!("there is no operator {} among those that are built in", name(word)),
             })
         };
         text.split([',', ';'])

@@ -5,7 +5,8 @@
 use std::ffi::OsString;
 use std::fmt;
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
@@ -121,12 +122,19 @@ impl ServerUrl {
     }
 }
 
+/// A password may follow a socket's path after any separator, unless the path has none or does lead to a socket.
+fn is_safe_to_show(path: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().iter().all(|byte| byte.is_ascii_alphanumeric() || b"/._-".contains(byte))
+        || path.metadata().is_ok_and(|facts| facts.file_type().is_socket())
+}
+
 impl fmt::Display for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Tcp(host, port) if host.contains(':') => write!(f, "[{host}]:{port}"),
             Self::Tcp(host, port) => write!(f, "{host}:{port}"),
-            Self::Unix(path) => write!(f, "{}", path.display()),
+            Self::Unix(path) if is_safe_to_show(path) => write!(f, "{}", path.display()),
+            Self::Unix(_) => write!(f, "/{HIDDEN}"),
         }
     }
 }

@@ -3,6 +3,8 @@
 use std::ffi::OsStr;
 use std::fmt;
 
+use super::server_url::HIDDEN;
+
 /// A type of flag.
 pub trait Value: Sized + fmt::Display {
     /// What the docs call the type.
@@ -20,6 +22,12 @@ pub trait Value: Sized + fmt::Display {
     fn text_of(typed: &OsStr) -> Option<String> {
         typed.to_str().map(str::to_owned)
     }
+}
+
+/// How a message shows `part` of a value that did not parse. Anything but short words may be a URL with a password.
+pub(super) fn quoted(part: &str, value: &str) -> String {
+    let is_word = |word: &str| word.len() <= 24 && word.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    if value.split([',', ';']).map(str::trim).all(is_word) { format!("{part:?}") } else { HIDDEN.to_owned() }
 }
 
 /// Enough of a word to compare it by, in small letters.
@@ -46,11 +54,17 @@ pub fn near<'a>(text: &str, candidates: impl IntoIterator<Item = &'a str>) -> Op
 }
 
 /// The meaning of one of `words`, in any letter case.
+#[cfg(feature = "eager")]
 pub fn one_of<T: Copy>(text: &str, words: &[(&str, T)]) -> Result<T, String> {
+    meaning_of(text, words).map_err(|why| format!("{:?} {why}", text.trim()))
+}
+
+/// The meaning of one of `words`. A refusal leaves its subject, the text, to the caller.
+fn meaning_of<T: Copy>(text: &str, words: &[(&str, T)]) -> Result<T, String> {
     let text = text.trim();
     words.iter().find(|(word, _)| word.eq_ignore_ascii_case(text)).map(|&(_, meaning)| meaning).ok_or_else(|| {
         let words: Vec<&str> = words.iter().map(|&(word, _)| word).collect();
-        format!("{text:?} is not one of {}; did you mean {:?}?", words.join(", "), nearest(text, words.clone()))
+        format!("is not one of {}; did you mean {:?}?", words.join(", "), nearest(text, words.clone()))
     })
 }
 
@@ -59,7 +73,8 @@ impl Value for bool {
 
     fn parse(text: &str) -> Result<Self, String> {
         let pairs = [("true", "false"), ("on", "off"), ("yes", "no"), ("1", "0")];
-        one_of(text, pairs.map(|(yes, no)| [(yes, true), (no, false)]).as_flattened())
+        let meaning = meaning_of(text, pairs.map(|(yes, no)| [(yes, true), (no, false)]).as_flattened());
+        meaning.map_err(|why| format!("{} {why}", quoted(text.trim(), text)))
     }
 }
 
@@ -67,7 +82,7 @@ impl Value for u64 {
     const TYPE: &'static str = "number";
 
     fn parse(text: &str) -> Result<Self, String> {
-        text.trim().parse().map_err(|_| format!("{text:?} is not a whole number from 0 to {}", u64::MAX))
+        text.trim().parse().map_err(|_| format!("{} is not a whole number from 0 to {}", quoted(text, text), u64::MAX))
     }
 }
 
@@ -96,13 +111,19 @@ impl Value for LogFilter {
         use log::LevelFilter::*;
         let level = |word| {
             let levels = [("debug", Debug), ("info", Info), ("warn", Warn), ("error", Error), ("off", Off)];
-            one_of(word, &[("trace", Debug), ("warning", Warn)]).or_else(|_| one_of(word, &levels))
+            let level = meaning_of(word, &[("trace", Debug), ("warning", Warn)]).or_else(|_| meaning_of(word, &levels));
+            level.map_err(|why| format!("{} {why}", quoted(word.trim(), text)))
+        };
+        // A target is listed with the flag, so it must not be a URL that happens to hold "::" or "=".
+        let target = |name: &str| match name.chars().all(|c| c.is_alphanumeric() || "_-.:".contains(c)) {
+            true => Ok(name.to_owned()),
+            false => Err("a target is a module's path, such as stoker::queue".to_owned()),
         };
         let mut filter = Self { level: Warn, targets: Vec::new() };
         for part in text.split(',').map(str::trim).filter(|part| !part.is_empty()) {
             match part.split_once('=') {
-                Some((target, word)) => filter.targets.push((target.trim().to_owned(), level(word)?)),
-                None if part == "stoker" || part.contains("::") => filter.targets.push((part.to_owned(), Debug)),
+                Some((name, word)) => filter.targets.push((target(name.trim())?, level(word)?)),
+                None if part == "stoker" || part.contains("::") => filter.targets.push((target(part)?, Debug)),
                 None => filter.level = level(part)?,
             }
         }

@@ -118,6 +118,13 @@ pub fn clock() -> i128 {
     nanoseconds(now())
 }
 
+/// When a file was made, by [`clock`] and up to a tick early. `None` unless this machine's clock recorded that.
+pub fn birth_time(path: &Path) -> Option<i128> {
+    let file = File::open(path).ok().filter(File::is_local)?;
+    let born = std::fs::File::from(file.0).metadata().ok()?.created().ok()?;
+    born.duration_since(std::time::UNIX_EPOCH).ok()?.as_nanos().try_into().ok()
+}
+
 fn nanoseconds(time: libc::timespec) -> i128 {
     i128::from(time.tv_sec) * 1_000_000_000 + i128::from(time.tv_nsec)
 }

@@ -346,6 +346,10 @@ impl Tier for Directory {
         Some(quiet).filter(|quiet| quiet.since < quiet.until)
     }
 
+    fn stored_at(&self, key: Key<'_>) -> Option<i128> {
+        file::birth_time(&self.layout.entry(key.digest()))
+    }
+
     fn confirm(&self, key: Key<'_>, version: Version, base: Base, _: Stamp) {
         if let Some(file) = open_version(&self.layout.entry(key.digest()), version) {
             let _ = set_base(&file, base);

@@ -71,8 +71,9 @@ fn literal_pattern(text: &str) -> String {
 impl Remote {
     pub fn new(server: redis::Settings, settings: &Settings) -> Self {
         let prefix = settings.prefix.as_deref().unwrap_or("stoker:").to_owned();
+        let address = format!("{:?} {} {prefix}", server.url.seeds, server.url.database);
         Self {
-            identity: xxhash_rust::xxh3::xxh3_64(format!("{server} {prefix}").as_bytes()),
+            identity: xxhash_rust::xxh3::xxh3_64(address.as_bytes()),
             client: Client::new(server),
             prefix,
             ttl_ms: match settings.lifetime {
