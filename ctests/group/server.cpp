@@ -102,7 +102,10 @@ TEST(a_message_or_a_value_above_the_limits_is_refused_and_the_group_goes_on) {
   CHECK_THROWS(group.set("k", string(4 << 20, 'x')), STOKER_E_LIMIT, "max_message_bytes of 20000");
   CHECK_THROWS(group.broadcast(string(20000, 'x')), STOKER_E_LIMIT, "max_message_bytes of 20000");
   int count = 0;
-  CHECK_THROWS(for (; count < 1000; count++) group.set(to_string(count), ""), STOKER_E_LIMIT, "max_stored_bytes");
+  const auto fill = [&] {
+    for (; count < 1000; count++) group.set(to_string(count), "");
+  };
+  CHECK_THROWS(fill(), STOKER_E_LIMIT, "max_stored_bytes");
   CHECK(count > 100 && statistic(server, "stored_bytes") <= 50000);
   CHECK(group.barrier(30s) == Outcome::ok && group.broadcast("y", 30s) == "y" && group.get("0") == "");
   CHECK_CONTAINS(Raw(server).run({"SETBIT", "b", "4000000000", "1"}).c_str(), "-LIMIT");
