@@ -51,6 +51,22 @@ TEST(a_put_is_seen_by_a_cache_that_shares_only_the_nearer_folder) {
   check("bundle:" + scratch("bundle"), [](const Cache &first) { CHECK(got(first) == "old"); });
 }
 
+TEST(a_get_that_races_with_a_put_through_other_tiers_does_not_drop_it) {
+  const string near = scratch("near");
+  const Cache first(near + ";" + scratch("far") + "?max_stale=0s"), writers[]{Cache(near), Cache(near + ";" + scratch("other"))};
+  std::atomic<bool> done = false;
+  std::thread reader([&] {
+    while (!done) first.get("c", "k");
+  });
+  for (int round = 0; round < 1000; round++) {
+    first.put("c", "k", "old " + to_string(round));
+    writers[round % 2].put("c", "k", "new " + to_string(round));
+    CHECK_TEXT(got(first).c_str(), ("new " + to_string(round)).c_str());
+  }
+  done = true;
+  reader.join();
+}
+
 TEST(a_put_through_other_tiers_gives_way_to_another_machines_later_put) {
   Server server;
   const Cache first(scratch("near") + ";" + server.url + "?max_stale=0s"), second(scratch("near") + ";" + scratch("far"));

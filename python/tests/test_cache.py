@@ -3,6 +3,8 @@ from __future__ import annotations
 import enum
 import os
 import pickle
+import subprocess
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -192,6 +194,23 @@ def test_a_path_need_not_be_utf8(tmp_path: Path) -> None:
     assert item.path == folder
     for spec in (folder, os.fsdecode(folder), Path(os.fsdecode(folder)), item):
         assert contents(pickle.loads(pickle.dumps(stoker.Cache(spec))).get("c", "key")) == b"value"
+
+
+@pytest.mark.parametrize("is_back", [True, False])
+def test_exit_sends_the_changes_that_wait_or_counts_them(tmp_path: Path, is_back: bool) -> None:
+    (tmp_path / "mount").touch()
+    program = f"""
+import ctypes, os, stoker
+cache = stoker.Cache("{tmp_path}/mount/cache")
+cache.put("c", "key", "value")
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(cache))  # As a daemon thread's reference would, this outlives Python.
+if {is_back}:
+    os.remove("{tmp_path}/mount")
+"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert ("1 puts and removals never reached" in ended.stderr) != is_back
+    if is_back:
+        assert contents(stoker.Cache(f"{tmp_path}/mount/cache").get("c", "key")) == b"value"
 
 
 def test_a_refused_spec_is_not_repeated(tmp_path: Path) -> None:
