@@ -27,7 +27,7 @@ typedef struct idx_data {
   char error[4608];
 } idx_data;
 
-enum { IDX_PATH_BYTES = 4096, IDX_MOST_RANK = 3, IDX_UNSIGNED_BYTE = 8 };
+enum { IDX_PATH_BYTES = 4096, IDX_MAX_RANK = 3, IDX_UNSIGNED_BYTE = 8 };
 
 __attribute__((format(printf, 2, 3))) static inline int idx_fail(idx_data *data, const char *format, ...) {
   va_list arguments;
@@ -81,7 +81,7 @@ static inline size_t idx_fill(int descriptor, uint8_t *bytes, size_t size) {
 
 static inline int idx_parse(idx_data *data, const char *path, int descriptor, int rank, size_t *shape,
                             uint8_t **bytes) {
-  uint8_t header[4 + 4 * IDX_MOST_RANK];
+  uint8_t header[4 + 4 * IDX_MAX_RANK];
   const uint8_t magic[4] = {0, 0, IDX_UNSIGNED_BYTE, (uint8_t)rank};
   size_t header_size = 4 + 4 * (size_t)rank, size = 1;
   if (idx_fill(descriptor, header, header_size) != header_size || memcmp(header, magic, 4) != 0)
@@ -128,7 +128,7 @@ static inline int idx_read(idx_data *data, const char *folder, const char *stem,
 
 static inline int idx_read_set(idx_data *data, const char *folder, const char *images, const char *labels,
                                idx_set *set) {
-  size_t shape[IDX_MOST_RANK] = {0, 0, 0};
+  size_t shape[IDX_MAX_RANK] = {0, 0, 0};
   if (idx_read(data, folder, images, 3, shape, &set->images) != 0) return -1;
   if (idx_read(data, folder, labels, 1, &set->count, &set->labels) != 0) return -1;
   if (shape[0] != set->count)

@@ -20,14 +20,14 @@ class Feeding : public Activity {
 
  private:
   static constexpr int WORKERS = 3, CAPACITY = 6;
-  static constexpr size_t MOST_BYTES = 64 << 10;
+  static constexpr size_t MAX_BYTES = 64 << 10;
 
-  static size_t words_in(uint64_t sequence) { return MOST_BYTES / sizeof(uint64_t) - sequence * 61 % 4096; }
+  static size_t words_in(uint64_t sequence) { return MAX_BYTES / sizeof(uint64_t) - sequence * 61 % 4096; }
   static uint64_t word(uint64_t sequence, size_t index) { return (sequence + 1) << 32 | index; }
 
   void open() {
     queue_name_ = "soak-" + device_ + "-" + to_string(steps);
-    queue_ = stoker::Queue({device_, queue_name_, {MOST_BYTES}, CAPACITY, STOKER_QUEUE_SHARED | STOKER_QUEUE_REDO});
+    queue_ = stoker::Queue({device_, queue_name_, {MAX_BYTES}, CAPACITY, STOKER_QUEUE_SHARED | STOKER_QUEUE_REDO});
     spare_ = queue_.producer();
     consumer_ = queue_.consumer();
     consumer_.bind(stream_);
@@ -79,7 +79,7 @@ class Feeding : public Activity {
 
   const string device_;
   const stoker::Stream stream_{device_};
-  const stoker::Buffer landing_ = stoker::Buffer::pinned(device_, MOST_BYTES);
+  const stoker::Buffer landing_ = stoker::Buffer::pinned(device_, MAX_BYTES);
   string queue_name_;
   stoker::Queue queue_;
   // While it is open, a number waits for a new worker.

@@ -37,18 +37,7 @@ pub mod compile;
 pub mod tune;
 
 #[cfg(feature = "eager")]
-#[doc(hidden)]
-pub mod generate;
-
-#[cfg(feature = "eager")]
-#[doc(hidden)]
-pub mod accelerator;
-
-#[cfg(feature = "eager")]
-pub mod ops;
-
-#[cfg(feature = "eager")]
-pub mod eager;
+pub mod interpreter;
 
 #[cfg(feature = "redis")]
 pub mod group;

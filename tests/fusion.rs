@@ -8,8 +8,8 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 use stoker::array::Array;
 use stoker::device::{Device, DeviceName, Place, Wait};
 use stoker::dtype::Dtype;
-use stoker::eager::{Channel, Conversion, Options, Tensor};
-use stoker::ops::{self, Argument, Call, Custom, Description, Op};
+use stoker::interpreter::eager::{Channel, Conversion, Options, Tensor};
+use stoker::interpreter::ops::{self, Argument, Call, Custom, Description, Op};
 use stoker::{Result, log, profile};
 
 /// An operator that holds the worker until it is told to go, so that whole programs are waiting by then.

@@ -25,9 +25,9 @@ constexpr stoker_status LISTED[] = {STOKER_E_MEMORY,  STOKER_E_IO,   STOKER_E_DE
                                     STOKER_E_COMPILE, STOKER_E_PEER, STOKER_TIMEOUT};
 // Runs mostly sleep, until the library's idle threads have ended.
 constexpr size_t RUNS_AT_ONCE = 8;
-constexpr int HUNG_SECONDS = 60, MOST_FAILURES_SHOWN = 6;
+constexpr int HUNG_SECONDS = 60, MAX_FAILURES_SHOWN = 6;
 // A job that makes more calls of a kind that it does not name is repeating some that another job sweeps.
-constexpr uint64_t MOST_INCIDENTAL_CALLS = 50;
+constexpr uint64_t MAX_INCIDENTAL_CALLS = 50;
 // A run's exit code when the work ended before its nth call.
 constexpr int NOTHING_REFUSED = 7;
 
@@ -234,10 +234,10 @@ void run_in(const char *folder, const Options &options, const Work &work) {
     const uint64_t calls = reference.calls[kind];
     const bool is_named = options.kinds.find(KIND_NAMES[kind]) != std::string::npos;
     if (calls == 0 && is_named) FAIL("no %s call", KIND_NAMES[kind]);
-    if (calls == 0 || !(is_named || chosen || (is_thorough && calls <= MOST_INCIDENTAL_CALLS))) continue;
+    if (calls == 0 || !(is_named || chosen || (is_thorough && calls <= MAX_INCIDENTAL_CALLS))) continue;
     const uint64_t stride = is_thorough ? 1 : (calls - 1) / options.samples + 1;
     for (bool lasting : {false, true}) {
-      const uint64_t enough = runs.failures + MOST_FAILURES_SHOWN;
+      const uint64_t enough = runs.failures + MAX_FAILURES_SHOWN;
       runs.past_the_end = 0;
       // The two passes start apart, so that a stride visits twice as many calls.
       for (Fault fault{kind, 1 + lasting * stride / 2, lasting}; runs.failures < enough; fault.nth += stride) {

@@ -30,7 +30,7 @@ from .devices import resolve
 
 _NUMBERS = (bool, int, float, complex)
 _KINDS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
-_MOST_NUMBERS = 256
+_MAX_NUMBERS = 256
 
 
 @functools.cache
@@ -226,7 +226,7 @@ class Channel(Handle):
             tensor = self._put_scalar(np.asarray(number, like.storage if like.in_numpy else float), like)
         # A cycle would keep the channel until a collection.
         del tensor.channel
-        if len(self._numbers) >= _MOST_NUMBERS:
+        if len(self._numbers) >= _MAX_NUMBERS:
             self._numbers.clear()
         self._numbers[key] = tensor
         return tensor

@@ -17,11 +17,11 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::entry::{ALIGNMENT, Entry, FORMAT, Item, Key, field};
 use super::tier::{Found, Origin, Purpose, Quiet, Tier, Visitor, Write};
 use crate::error::{Error, Result, bail, error};
-use crate::sys::file::{Facts, File, Umask};
+use crate::sys::file::{File, Metadata, Umask};
 use crate::sys::fork::Resettable;
 use crate::sys::huge::HugeWhenLarge;
 use crate::sys::replacement::Replacement;
-use crate::sys::{Deadline, Interrupt, identity, room};
+use crate::sys::{Deadline, Interrupt, fallible, identity};
 
 const MAGIC: &[u8; 8] = b"STOKERbn";
 const HEADER_SIZE: usize = 48;
@@ -30,7 +30,7 @@ const BLOCK: u64 = 64 << 10;
 /// Entries above this size gain nothing from sharing a read with their neighbours.
 const LARGEST_IN_BLOCKS: u64 = 4 << 10;
 /// A bundle keeps at most 64 MiB of blocks.
-const MOST_BLOCKS: usize = 1024;
+const MAX_BLOCKS: usize = 1024;
 const REOPEN_AFTER: Duration = Duration::from_millis(500);
 
 /// One line of the index.
@@ -44,7 +44,7 @@ struct Place {
 /// An open bundle, whose index has been checked.
 pub(super) struct Reader {
     file: File,
-    facts: Facts,
+    metadata: Metadata,
     index: HashTable<Place, HugeWhenLarge>,
     blocks: Vec<OnceBox<Arc<Vec<u8>>>>,
     blocks_kept: AtomicUsize,
@@ -53,7 +53,7 @@ pub(super) struct Reader {
 
 /// Whether a path names a file that starts as a bundle does.
 pub(super) fn is_bundle(path: &Path) -> bool {
-    Facts::of_target(path).is_ok_and(|facts| facts.is_file())
+    Metadata::of_target(path).is_ok_and(|metadata| metadata.is_file())
         && File::open(path).and_then(|file| file.read(0, MAGIC.len())).is_ok_and(|start| start == MAGIC)
 }
 
@@ -61,8 +61,8 @@ impl Reader {
     pub fn open(path: &Path) -> io::Result<Self> {
         let damaged = || io::Error::other("it is cut short or damaged; copy or export it again");
         let file = File::open(path)?;
-        let facts = file.facts()?;
-        let header = if facts.is_file() { file.read(0, HEADER_SIZE)? } else { Vec::new() };
+        let metadata = file.metadata()?;
+        let header = if metadata.is_file() { file.read(0, HEADER_SIZE)? } else { Vec::new() };
         if !header.starts_with(MAGIC) {
             return Err(io::Error::other("it is not a bundle; `stoker cache export` makes one"));
         }
@@ -73,7 +73,7 @@ impl Reader {
         }
         let [count, index_offset] = [16, 24].map(|offset| u64::from_le_bytes(field(&header, offset)));
         let index_size = count.checked_mul(PLACE_SIZE as u64).ok_or_else(damaged)?;
-        if index_offset.checked_add(index_size) != Some(facts.size) {
+        if index_offset.checked_add(index_size) != Some(metadata.size) {
             return Err(damaged());
         }
         let lines = file.read(index_offset, index_size as usize)?;
@@ -89,10 +89,10 @@ impl Reader {
             }
             index.insert_unique(hash, Place { hash, offset, size }, |place| place.hash);
         }
-        let blocks = room::collected((0..(index_offset / BLOCK) as usize + 1).map(|_| OnceBox::new()))?;
+        let blocks = fallible::collected((0..(index_offset / BLOCK) as usize + 1).map(|_| OnceBox::new()))?;
         Ok(Self {
             file,
-            facts,
+            metadata,
             index,
             blocks,
             blocks_kept: AtomicUsize::new(0),
@@ -104,7 +104,7 @@ impl Reader {
         let (number, start) = (place.offset / BLOCK, place.offset % BLOCK);
         let block = &self.blocks[number as usize];
         let in_block = purpose == Purpose::Use && place.size <= LARGEST_IN_BLOCKS && start + place.size <= BLOCK;
-        if !in_block || (block.get().is_none() && self.blocks_kept.load(Relaxed) >= MOST_BLOCKS) {
+        if !in_block || (block.get().is_none() && self.blocks_kept.load(Relaxed) >= MAX_BLOCKS) {
             return Ok(Entry::decode(self.file.read(place.offset, place.size as usize)?));
         }
         let block = block.get_or_try_init(|| {
@@ -127,7 +127,7 @@ impl Reader {
     }
 
     fn places_in_order(&self) -> Result<Vec<Place>> {
-        let mut places = room::collected(self.index.iter().copied())?;
+        let mut places = fallible::collected(self.index.iter().copied())?;
         places.sort_unstable_by_key(|place| place.offset);
         Ok(places)
     }
@@ -210,8 +210,10 @@ impl Bundle {
 
     /// A file that has only been deleted goes on being read. NFS asks its server only when a file is opened.
     fn is_replaced(&self, reader: &Reader) -> bool {
-        let mark = |facts: &Facts| (facts.identity, facts.size, facts.modified);
-        File::open(&self.path).and_then(|file| file.facts()).is_ok_and(|facts| mark(&facts) != mark(&reader.facts))
+        let mark = |metadata: &Metadata| (metadata.identity, metadata.size, metadata.modified);
+        File::open(&self.path)
+            .and_then(|file| file.metadata())
+            .is_ok_and(|metadata| mark(&metadata) != mark(&reader.metadata))
     }
 
     /// Closes the file, since on NFS one that was replaced stays stale until it is opened again.
@@ -234,7 +236,7 @@ impl Tier for Bundle {
     fn read(&self, key: Key<'_>, purpose: Purpose, _: &Interrupt) -> Result<Found> {
         let reader = self.reader()?;
         // The file may have appeared since the cache asked whether others can write it.
-        if key.is_code() && !self.vouched_for && reader.facts.others_can_write() {
+        if key.is_code() && !self.vouched_for && reader.metadata.others_can_write() {
             return Ok(Found::Miss);
         }
         reader.find(key, purpose).map_err(|cause| self.failed(&cause))
@@ -267,11 +269,11 @@ impl Tier for Bundle {
     }
 
     fn others_can_write(&self) -> bool {
-        self.reader().is_ok_and(|reader| reader.facts.others_can_write())
+        self.reader().is_ok_and(|reader| reader.metadata.others_can_write())
     }
 
     fn describe(&self) -> Json {
         let reader = self.reader().ok();
-        json!({"entries": reader.as_ref().map(|open| open.index.len()), "bytes": reader.map(|open| open.facts.size)})
+        json!({"entries": reader.as_ref().map(|open| open.index.len()), "bytes": reader.map(|open| open.metadata.size)})
     }
 }

@@ -13,7 +13,7 @@ use super::mount::Mount;
 use super::tier::{Found, Purpose, Visitor};
 use crate::error::{Error, Result, bail, error};
 use crate::log::emit;
-use crate::sys::room;
+use crate::sys::fallible;
 
 /// Is told how many entries are done, and of how many if that is known.
 pub type Progress<'a> = &'a mut dyn FnMut(usize, Option<usize>);
@@ -65,7 +65,7 @@ impl Cache {
     /// The entries of one category or of all, each once, sorted by category and key. Values are not read.
     pub fn list(&self, category: Option<&str>) -> Result<Vec<Item>> {
         let listed = self.list_judging(category, |mount, visited| mount.attempt(visited).map(drop))?;
-        Ok(room::collected(listed.into_iter().map(|(_, item)| item))?)
+        Ok(fallible::collected(listed.into_iter().map(|(_, item)| item))?)
     }
 
     /// Each item comes with the place of the tier that has its current value.
@@ -85,7 +85,7 @@ impl Cache {
             mount.backlog.each_put(|entry| add(Some(Item::new(entry.key(), entry.value().len())?)).map(drop))?;
             judge(mount, self.visit(mount, &mut add))?;
         }
-        let mut listed = room::for_items(nearest.len())?;
+        let mut listed = fallible::with_capacity(nearest.len())?;
         for ((category, key), (place, value_size)) in nearest {
             self.check_not_closed()?;
             let (mount, item) = (&self.mounts()[place], Item { category, key, value_size });

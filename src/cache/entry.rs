@@ -7,7 +7,7 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128};
 
 use crate::error::{Result, bail, error};
-use crate::sys::room;
+use crate::sys::fallible;
 
 /// Entries in a category that starts with this are code: they come only from trusted tiers, and go only to them.
 pub const CODE_PREFIX: &str = "code:";
@@ -184,7 +184,7 @@ impl Item {
     }
 
     pub(super) fn new(key: Key<'_>, value_size: usize) -> Result<Self> {
-        Ok(Self { category: key.category.to_owned(), key: room::copy_of(key.bytes)?, value_size })
+        Ok(Self { category: key.category.to_owned(), key: fallible::copy_of(key.bytes)?, value_size })
     }
 
     pub(super) fn as_key(&self) -> Key<'_> {
@@ -214,7 +214,7 @@ impl Entry {
             bail!(Limit, "{key}: a category and a key must each be under 4 GiB");
         };
         let value_start = (HEADER_SIZE + key.category.len() + key.bytes.len()).next_multiple_of(ALIGNMENT);
-        let mut bytes = room::for_items(value_start + value.len())
+        let mut bytes = fallible::with_capacity(value_start + value.len())
             .map_err(|_| error!(Memory, "{key}: no memory for a copy of its {} bytes", value.len()))?;
         bytes.extend(MAGIC);
         bytes.resize(CHECKSUM.end, 0);

@@ -12,7 +12,7 @@ use crate::sys::file::Umask;
 /// A limit that is not set.
 pub(super) const UNLIMITED: u64 = u64::MAX;
 /// Each may cost every miss a timeout.
-const MOST_TIERS: usize = 64;
+const MAX_TIERS: usize = 64;
 
 /// Where a tier is.
 #[derive(Debug, PartialEq)]
@@ -78,7 +78,7 @@ pub(super) fn absolute(spec: &str) -> String {
 pub(super) fn parse_with(spec: &str, files: Files) -> Result<Vec<TierSpec>> {
     match cache_spec::parts(spec).count() {
         0 => bail!(Argument, "cache spec: it names no tier; try \"memory;default\""),
-        count if count > MOST_TIERS => bail!(Limit, "cache spec: it names {count} tiers, but the most is {MOST_TIERS}"),
+        count if count > MAX_TIERS => bail!(Limit, "cache spec: it names {count} tiers, but the most is {MAX_TIERS}"),
         _ => {}
     }
     let refusal = |(number, why)| error!(Argument, "cache spec, tier {number}: {why}");

@@ -124,7 +124,7 @@ impl Reads {
             let mut is_found = false;
             for place in folders.iter().map(|folder| folder.join(&file.name)) {
                 let path = plan.folders.path(&place);
-                let exists = evidence.facts(&path).is_some_and(|facts| !facts.is_folder());
+                let exists = evidence.metadata(&path).is_some_and(|metadata| !metadata.is_folder());
                 evidence.note(if exists { Kind::File } else { Kind::Presence }, &place);
                 is_found |= exists;
                 if exists && file.is_assembly {

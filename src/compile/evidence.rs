@@ -13,7 +13,7 @@ use super::scan::find;
 use super::script::{self, as_path};
 use super::wire::Writer;
 use crate::platform;
-use crate::sys::file::{self, Facts};
+use crate::sys::file::{self, Metadata};
 
 /// How each file stood after the previous attempt. One that still stands so is unchanged, whatever the clocks say.
 pub(super) type Earlier = HashMap<PathBuf, ((u64, u64), i128)>;
@@ -67,9 +67,9 @@ impl<'a> Evidence<'a> {
     }
 
     /// What a path leads to. A file system that cannot say is not taken to say "nothing".
-    pub fn facts(&self, path: &Path) -> Option<Facts> {
+    pub fn metadata(&self, path: &Path) -> Option<Metadata> {
         let unsure = |cause: &io::Error| !is_absence(cause) && cause.kind() != io::ErrorKind::InvalidFilename;
-        Facts::of_target(path)
+        Metadata::of_target(path)
             .inspect_err(|cause| {
                 if unsure(cause) {
                     self.give_up(format!("{}: {cause}", path.display()))
@@ -80,19 +80,19 @@ impl<'a> Evidence<'a> {
 
     /// Whether the file, or a link or folder on the way to it, may have changed since the build began.
     fn is_disturbed(&mut self, path: &Path) -> bool {
-        let steps = path.ancestors().map(|step| (step, Facts::of(step))).filter(|(_, facts)| {
+        let steps = path.ancestors().map(|step| (step, Metadata::of(step))).filter(|(_, metadata)| {
             // Adding a name to a folder sets both of its times, and moving it sets only one.
-            facts.as_ref().is_ok_and(|facts| !facts.is_folder() || facts.changed != facts.modified)
+            metadata.as_ref().is_ok_and(|metadata| !metadata.is_folder() || metadata.changed != metadata.modified)
         });
         let real = path.canonicalize().unwrap_or_default();
-        let target = Facts::of(&real).ok().filter(Facts::is_file).map(|facts| (real.as_path(), Ok(facts)));
+        let target = Metadata::of(&real).ok().filter(Metadata::is_file).map(|metadata| (real.as_path(), Ok(metadata)));
         let mut disturbed = false;
-        for (step, facts) in steps.chain(target).filter_map(|(step, facts)| Some((step, facts.ok()?))) {
-            let rounding = if facts.changed % SECOND == 0 { 2 * SECOND } else { 0 };
-            let state = (facts.identity, facts.changed);
+        for (step, metadata) in steps.chain(target).filter_map(|(step, metadata)| Some((step, metadata.ok()?))) {
+            let rounding = if metadata.changed % SECOND == 0 { 2 * SECOND } else { 0 };
+            let state = (metadata.identity, metadata.changed);
             disturbed |= match self.earlier.get(step) {
                 Some(before) => *before != state,
-                None => facts.changed + rounding > self.started,
+                None => metadata.changed + rounding > self.started,
             };
             self.now.insert(step.to_owned(), state);
         }
@@ -107,7 +107,7 @@ impl<'a> Evidence<'a> {
         }
         let file = self.world.file(kind, *base, name);
         let installed = *base == ABSOLUTE && kind != Kind::Presence;
-        let stamp = file.as_deref().filter(|_| installed).and_then(|file| stamp(&Facts::of_target(file).ok()?));
+        let stamp = file.as_deref().filter(|_| installed).and_then(|file| stamp(&Metadata::of_target(file).ok()?));
         let value = self.world.observe(kind, *base, name, file.as_deref());
         let input = Input { kind, base: *base, name, value: &value, stamp: stamp.as_ref().map_or(&[], |stamp| stamp) };
         input.write(&mut self.inputs);
@@ -189,7 +189,7 @@ impl<'a> Evidence<'a> {
             }) else {
                 continue;
             };
-            let kind = if self.facts(&plan.folders.path(&place)).is_some() { Kind::File } else { Kind::Presence };
+            let kind = if self.metadata(&plan.folders.path(&place)).is_some() { Kind::File } else { Kind::Presence };
             if let Some(settings) = self.note(kind, &place).and_then(|file| read_file(&file).ok()) {
                 self.script(path, &settings);
             }
@@ -239,7 +239,7 @@ impl<'a> Evidence<'a> {
         let place = Place::reported(name);
         let path = self.world.plan.folders.path(&place);
         // One that changed during the last attempt and again during this one is the compiler's own output.
-        if self.facts(&path).is_some_and(|facts| facts.is_file())
+        if self.metadata(&path).is_some_and(|metadata| metadata.is_file())
             && !(self.earlier.contains_key(&path) && self.is_disturbed(&path))
         {
             self.note(Kind::File, &place);

@@ -7,7 +7,7 @@ use super::plan::Key;
 use super::wire::{Reader, Writer};
 use super::{BUILDS, HISTORY, Source, digest, record};
 
-const MOST_REASONS: usize = 5;
+const MAX_REASONS: usize = 5;
 
 /// Under this lie the latest keys of sources of this name.
 fn by_name(world: World<'_>) -> Vec<u8> {
@@ -52,7 +52,7 @@ pub(super) fn reasons(world: World<'_>, key: &Key) -> Vec<String> {
         changes
     };
     if let Some(nearest) = record::items(&stored).map(changes).min_by_key(Vec::len) {
-        return nearest.into_iter().take(MOST_REASONS).collect();
+        return nearest.into_iter().take(MAX_REASONS).collect();
     }
     let differences = |earlier| {
         let differing = key.0.iter().zip(Reader(earlier)).filter(|((_, now), then)| now.as_bytes() != *then);

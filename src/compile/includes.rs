@@ -8,7 +8,7 @@ use super::folders::{ABSOLUTE, Base, Folders, Place, ROOT, Role, Word, with_role
 use super::inputs::Kind;
 use super::plan::read_file;
 use super::scan::{Lookup, scan};
-use crate::sys::file::Facts;
+use crate::sys::file::Metadata;
 
 type Identity = (u64, u64);
 
@@ -74,10 +74,10 @@ struct Trace<'a, 'b> {
 pub(super) fn trace(evidence: &mut Evidence<'_>, source: Place, search: &Search, read: Option<&[PathBuf]>) {
     let plan = evidence.world.plan;
     let mut sizes = HashMap::<_, Vec<_>>::new();
-    let identify = |path: &PathBuf| match Facts::of_target(&plan.folders.root().join(path)) {
-        Ok(facts) => {
-            sizes.entry(facts.size).or_default().push(plan.folders.root().join(path));
-            Some((facts.identity, path.clone()))
+    let identify = |path: &PathBuf| match Metadata::of_target(&plan.folders.root().join(path)) {
+        Ok(metadata) => {
+            sizes.entry(metadata.size).or_default().push(plan.folders.root().join(path));
+            Some((metadata.identity, path.clone()))
         }
         Err(cause) => {
             evidence.give_up(format!("the compiler read {}: {cause}", path.display()));
@@ -124,16 +124,16 @@ fn plain(name: &Path, quoted: bool) -> Lookup {
 }
 
 impl Trace<'_, '_> {
-    fn facts(&self, place: &Place) -> Option<Facts> {
-        self.evidence.facts(&self.folders.path(place))
+    fn metadata(&self, place: &Place) -> Option<Metadata> {
+        self.evidence.metadata(&self.folders.path(place))
     }
 
     fn visit(&mut self, place: &Place) {
         self.evidence.note(Kind::File, place);
         let (path, folder) = (self.folders.path(place), place.parent());
-        let Some(Facts { identity, .. }) = self.facts(place) else { return };
+        let Some(Metadata { identity, .. }) = self.metadata(place) else { return };
         self.reached.insert(identity);
-        if !self.visited.insert((place.base, identity, self.facts(&folder).map(|facts| facts.identity))) {
+        if !self.visited.insert((place.base, identity, self.metadata(&folder).map(|metadata| metadata.identity))) {
             return;
         }
         let Ok(found) = read_file(&path).map(|text| scan(&text)) else {
@@ -181,7 +181,7 @@ impl Trace<'_, '_> {
 
     /// Whether a file's contents count. Under `#pragma once` gcc skips a copy of a file that it has read, and does
     /// not list it.
-    fn was_read(&self, place: &Place, file: &Facts) -> bool {
+    fn was_read(&self, place: &Place, file: &Metadata) -> bool {
         let is_copy = |others: &Vec<PathBuf>| {
             let text = read_file(&self.folders.path(place));
             text.is_ok_and(|text| others.iter().any(|other| read_file(other).is_ok_and(|other| other == text)))
@@ -195,8 +195,8 @@ impl Trace<'_, '_> {
             return;
         }
         let (places, unordered) = self.places(from.as_ref(), &lookup);
-        let files: Vec<_> = places.iter().map(|place| self.facts(place).filter(Facts::is_file)).collect();
-        let was_read = |trace: &Self, place: &Place, file: &Option<Facts>| {
+        let files: Vec<_> = places.iter().map(|place| self.metadata(place).filter(Metadata::is_file)).collect();
+        let was_read = |trace: &Self, place: &Place, file: &Option<Metadata>| {
             !lookup.probe && file.is_some_and(|file| trace.was_read(place, &file))
         };
         let read: Vec<bool> = places.iter().zip(&files).map(|(place, file)| was_read(self, place, file)).collect();
@@ -212,7 +212,7 @@ impl Trace<'_, '_> {
         let mut looked: Vec<_> = places.into_iter().zip(read).take(searched).collect();
         let mut is_found = files.iter().any(Option::is_some);
         for place in unordered {
-            let file = self.facts(&place).filter(Facts::is_file);
+            let file = self.metadata(&place).filter(Metadata::is_file);
             is_found |= file.is_some();
             self.refuse_precompiled(&place);
             let read = was_read(self, &place, &file);
@@ -235,7 +235,7 @@ impl Trace<'_, '_> {
     /// Notes each place where a new precompiled header would be taken.
     fn watch_precompiled(&mut self, from: Option<&Place>, lookup: &Lookup, extension: &str) {
         let (mut places, unordered) = self.places(from, lookup);
-        let first = places.iter().position(|place| self.facts(place).is_some_and(|facts| facts.is_file()));
+        let first = places.iter().position(|place| self.metadata(place).is_some_and(|metadata| metadata.is_file()));
         places.truncate(first.map_or(places.len(), |first| first + 1));
         for Place { base, rest } in places.into_iter().chain(unordered) {
             self.note_presence(Place::new(base, rest.with_added_extension(extension)));
@@ -246,14 +246,14 @@ impl Trace<'_, '_> {
     fn refuse_precompiled(&mut self, header: &Place) {
         let mut precompiled =
             ["gch", "pch"].into_iter().map(|extension| self.folders.path(header).with_added_extension(extension));
-        if let Some(path) = precompiled.find(|path| self.evidence.facts(path).is_some()) {
+        if let Some(path) = precompiled.find(|path| self.evidence.metadata(path).is_some()) {
             self.evidence.give_up(format!("{} is a precompiled header", path.display()));
         }
     }
 
     fn note_presence(&mut self, mut place: Place) {
         // One absent folder of the system's, such as /usr/local/include/bits, answers for a hundred headers.
-        while place.base == ABSOLUTE && place.rest.parent().is_some() && self.facts(&place.parent()).is_none() {
+        while place.base == ABSOLUTE && place.rest.parent().is_some() && self.metadata(&place.parent()).is_none() {
             place = place.parent();
         }
         self.evidence.note(Kind::Presence, &place);

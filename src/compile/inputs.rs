@@ -12,7 +12,7 @@ use super::scan::scan;
 use super::wire::{Reader, Writer};
 use super::{DIGESTS, VERSIONS, digest, target};
 use crate::cache::Cache;
-use crate::sys::file::{self, Facts, File};
+use crate::sys::file::{self, File, Metadata};
 
 /// The digest of a file this large is kept in the cache, for machines whose stamps differ from the builder's.
 const LARGE_FILE: u64 = 1 << 20;
@@ -118,9 +118,15 @@ impl<'a> Input<'a> {
 ///
 /// A file that changed a moment ago has none, as another edit could get the same time. Nor has one from before
 /// the year 2000: that is how images with fixed times look, and two versions of such a file could agree in all of this.
-pub(super) fn stamp(facts: &Facts) -> Option<[u8; 16]> {
-    let trusted = (946_684_800 * SECOND..file::clock() - 2 * SECOND).contains(&facts.changed);
-    let fields = [facts.identity.0.into(), facts.identity.1.into(), facts.size.into(), facts.modified, facts.changed];
+pub(super) fn stamp(metadata: &Metadata) -> Option<[u8; 16]> {
+    let trusted = (946_684_800 * SECOND..file::clock() - 2 * SECOND).contains(&metadata.changed);
+    let fields = [
+        metadata.identity.0.into(),
+        metadata.identity.1.into(),
+        metadata.size.into(),
+        metadata.modified,
+        metadata.changed,
+    ];
     trusted.then(|| xxhash_rust::xxh3::xxh3_128(fields.map(i128::to_le_bytes).as_flattened()).to_le_bytes())
 }
 
@@ -151,7 +157,9 @@ impl World<'_> {
         let bytes = |path: PathBuf| path.into_os_string().into_vec();
         let value = match kind {
             Kind::File | Kind::Library | Kind::Compiler | Kind::Program => file.map(|file| self.contents(file)),
-            Kind::Presence => file.map(|file| Facts::of_target(file).map(|facts| vec![facts.is_folder().into()])),
+            Kind::Presence => {
+                file.map(|file| Metadata::of_target(file).map(|metadata| vec![metadata.is_folder().into()]))
+            }
             Kind::Location => file.map(|file| file.canonicalize().map(bytes)),
             Kind::Variable => self.plan.environment.get(name).map(|value| Ok(digest(value.as_bytes()).to_vec())),
             Kind::Folder => self.plan.folders.resolve(base, name).map(bytes).map(Ok),
@@ -170,27 +178,27 @@ impl World<'_> {
 
     fn contents(self, path: &Path) -> io::Result<Vec<u8>> {
         let file = File::open(path)?;
-        let facts = file.facts()?;
-        if !facts.is_file() {
+        let metadata = file.metadata()?;
+        if !metadata.is_file() {
             return Err(ErrorKind::InvalidInput.into());
         }
-        let large = (facts.size >= LARGE_FILE).then(|| stamp(&facts)).flatten();
+        let large = (metadata.size >= LARGE_FILE).then(|| stamp(&metadata)).flatten();
         if let Some(known) = large.and_then(|stamp| self.remembered(DIGESTS, &stamp)) {
             return Ok(known);
         }
         let mut hasher = blake3::Hasher::new();
-        let mut buffer = Vec::<u8>::with_capacity(facts.size.saturating_add(1).min(64 << 10) as usize);
+        let mut buffer = Vec::<u8>::with_capacity(metadata.size.saturating_add(1).min(64 << 10) as usize);
         let buffer: &mut [MaybeUninit<u8>] = buffer.spare_capacity_mut();
         let room = buffer.len();
         loop {
             let part = file.read_some(hasher.count(), buffer)?;
             hasher.update(part);
-            if part.is_empty() || part.len() < room && hasher.count() == facts.size {
+            if part.is_empty() || part.len() < room && hasher.count() == metadata.size {
                 break;
             }
         }
         let value = hasher.finalize().as_bytes().to_vec();
-        if let Some(stamp) = large.filter(|&before| file.facts().is_ok_and(|after| stamp(&after) == Some(before))) {
+        if let Some(stamp) = large.filter(|&before| file.metadata().is_ok_and(|after| stamp(&after) == Some(before))) {
             // Without it the file is only read again.
             let _ = self.cache.put(DIGESTS, &stamp, &value);
         }
@@ -204,7 +212,7 @@ impl World<'_> {
             return None;
         }
         let file = self.file(kind, base, name);
-        let stamp_now = || stamp(&Facts::of_target(file.as_ref()?).ok()?);
+        let stamp_now = || stamp(&Metadata::of_target(file.as_ref()?).ok()?);
         if !input.stamp.is_empty() && stamp_now().is_some_and(|now| now == input.stamp) {
             return None;
         }

@@ -27,7 +27,7 @@ pub(super) const LIBRARY_FOLDERS: Spellings =
     Spellings { options: "-L --library-path --library-directory", variables: "LIBRARY_PATH" };
 
 /// A response file may name itself.
-const MOST_RESPONSE_FILES: usize = 256;
+const MAX_RESPONSE_FILES: usize = 256;
 
 /// Splits at blanks, but for those that are quoted or escaped.
 pub(super) fn split(text: &[u8]) -> Vec<Vec<u8>> {
@@ -106,8 +106,8 @@ impl Options {
     fn add_file(&mut self, evidence: &mut Evidence<'_>, name: &[u8]) {
         let Ok(text) = read_file(&evidence.world.plan.folders.root().join(OsStr::from_bytes(name))) else { return };
         self.response_files += 1;
-        if self.response_files > MOST_RESPONSE_FILES {
-            return evidence.give_up(format!("it has more than {MOST_RESPONSE_FILES} response files"));
+        if self.response_files > MAX_RESPONSE_FILES {
+            return evidence.give_up(format!("it has more than {MAX_RESPONSE_FILES} response files"));
         }
         evidence.named_in(&[b"@", name].concat());
         for word in split(&text) {

@@ -16,8 +16,8 @@ use crate::cache::Cache;
 use crate::error::{Error, Result, bail};
 use crate::flags;
 use crate::sys::Timeout;
+use crate::sys::fallible;
 use crate::sys::file::File;
-use crate::sys::room;
 
 pub(super) struct Plan {
     pub request: Request,
@@ -66,8 +66,8 @@ impl Key {
 
 pub(super) fn read_file(path: &Path) -> io::Result<Vec<u8>> {
     let file = File::open(path)?;
-    match file.facts()? {
-        facts if facts.is_file() => file.read(0, facts.size as usize),
+    match file.metadata()? {
+        metadata if metadata.is_file() => file.read(0, metadata.size as usize),
         _ => Err(io::Error::other("it is not a file")),
     }
 }
@@ -100,7 +100,7 @@ impl Plan {
         let (toolchain, compiler) = toolchain::choose(request, &hardware, &environment, &root)?;
         let (path, name, text) = match &request.source {
             Source::Text { text, name } => {
-                (None, name.as_deref().unwrap_or(toolchain.usual_name()).into(), Some(room::copy_of(text)?))
+                (None, name.as_deref().unwrap_or(toolchain.usual_name()).into(), Some(fallible::copy_of(text)?))
             }
             Source::File(given) => {
                 let path = tidy(&root.join(given));

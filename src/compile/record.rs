@@ -4,13 +4,13 @@ use std::cell::RefCell;
 
 use super::inputs::World;
 use super::wire::{Reader, Writer};
-use crate::sys::room::{self, NoRoom};
+use crate::sys::fallible::{self, AllocationFailed};
 
 const MAGIC: &[u8] = b"STKC";
 const VERSION: u64 = 1;
 /// Branches and machines that differ only in a header or a compiler share a key, and must not push each other out.
-const MOST_BUILDS: usize = 8;
-const MOST_BYTES: usize = 16 << 20;
+const MAX_BUILDS: usize = 8;
+const MAX_BYTES: usize = 16 << 20;
 
 /// One run of a compiler.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -28,21 +28,21 @@ pub(super) struct Build {
 }
 
 impl Build {
-    pub fn try_clone(&self) -> Result<Self, NoRoom> {
-        let (inputs, image) = (room::copy_of(&self.inputs)?, room::copy_of(&self.image)?);
+    pub fn try_clone(&self) -> Result<Self, AllocationFailed> {
+        let (inputs, image) = (fallible::copy_of(&self.inputs)?, fallible::copy_of(&self.image)?);
         let [compiler, warnings, features] = [&self.compiler, &self.warnings, &self.features].map(String::clone);
         Ok(Self { inputs, image, compiler, warnings, features, symbols: self.symbols.clone() })
     }
 
-    fn encode(&self) -> Result<Vec<u8>, NoRoom> {
+    fn encode(&self) -> Result<Vec<u8>, AllocationFailed> {
         let texts = [&self.compiler, &self.warnings, &self.features].into_iter().chain(&self.symbols);
         let fields = [&self.inputs[..], &self.image].into_iter().chain(texts.map(String::as_bytes));
         Ok(Writer::with_room(fields.clone())?.list(fields).finish())
     }
 
-    pub fn decode(bytes: &[u8]) -> Option<Result<Self, NoRoom>> {
+    pub fn decode(bytes: &[u8]) -> Option<Result<Self, AllocationFailed>> {
         let mut from = Reader(bytes);
-        let (inputs, image) = (room::copy_of(from.bytes()?), room::copy_of(from.bytes()?));
+        let (inputs, image) = (fallible::copy_of(from.bytes()?), fallible::copy_of(from.bytes()?));
         let (compiler, warnings, features) = (from.text()?.into(), from.text()?.into(), from.text()?.into());
         let symbols = from.map(|symbol| String::from_utf8_lossy(symbol).into_owned()).collect();
         Some(inputs.and_then(|inputs| Ok(Self { inputs, image: image?, compiler, warnings, features, symbols })))
@@ -56,11 +56,11 @@ pub(super) fn items(stored: &[u8]) -> Reader<'_> {
 }
 
 /// A stored list with a new first item, and as many of the others as fit.
-pub(super) fn with_item(stored: &[u8], item: &[u8]) -> Result<Vec<u8>, NoRoom> {
+pub(super) fn with_item(stored: &[u8], item: &[u8]) -> Result<Vec<u8>, AllocationFailed> {
     let mut size = 0;
-    let older = items(stored).filter(|older| *older != item).take(MOST_BUILDS - 1).take_while(|older| {
+    let older = items(stored).filter(|older| *older != item).take(MAX_BUILDS - 1).take_while(|older| {
         size += older.len();
-        size <= MOST_BYTES
+        size <= MAX_BYTES
     });
     let kept: Vec<_> = [item].into_iter().chain(older).collect();
     let mut to = Writer::with_room([&MAGIC].into_iter().chain(&kept))?;
@@ -68,7 +68,7 @@ pub(super) fn with_item(stored: &[u8], item: &[u8]) -> Result<Vec<u8>, NoRoom> {
     Ok(to.number(VERSION).list(kept).finish())
 }
 
-pub(super) fn with_build(stored: &[u8], build: &Build) -> Result<Vec<u8>, NoRoom> {
+pub(super) fn with_build(stored: &[u8], build: &Build) -> Result<Vec<u8>, AllocationFailed> {
     with_item(stored, &build.encode()?)
 }
 
@@ -78,12 +78,15 @@ pub(super) fn inputs(item: &[u8]) -> &[u8] {
 }
 
 /// The builds whose inputs all hold.
-pub(super) fn valid(stored: &[u8], world: World<'_>) -> impl Iterator<Item = Result<Build, NoRoom>> {
+pub(super) fn valid(stored: &[u8], world: World<'_>) -> impl Iterator<Item = Result<Build, AllocationFailed>> {
     items(stored).filter(move |item| world.changes(inputs(item)).next().is_none()).filter_map(Build::decode)
 }
 
 /// For the cache's look-ups: accepts a list that has a valid build, and leaves that build in `found`.
-pub(super) fn acceptor(world: World<'_>, found: &RefCell<Option<Result<Build, NoRoom>>>) -> impl Fn(&[u8]) -> bool {
+pub(super) fn acceptor(
+    world: World<'_>,
+    found: &RefCell<Option<Result<Build, AllocationFailed>>>,
+) -> impl Fn(&[u8]) -> bool {
     move |stored| {
         found.replace(valid(stored, world).next());
         found.borrow().is_some()

@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use crate::device::DeviceName;
 use crate::error::{Result, bail};
-use crate::sys::{Timeout, room};
+use crate::sys::{Timeout, fallible};
 
 /// The code to compile.
 #[derive(Clone, Debug)]
@@ -91,9 +91,9 @@ impl Request {
     pub(crate) fn try_clone(&self) -> Result<Self> {
         let source = match &self.source {
             Source::File(path) => Source::File(path.clone()),
-            Source::Text { text, name } => Source::Text { text: room::copy_of(text)?, name: name.clone() },
+            Source::Text { text, name } => Source::Text { text: fallible::copy_of(text)?, name: name.clone() },
         };
-        let headers = self.headers.iter().map(|(name, text)| Ok((name.clone(), room::copy_of(text)?)));
+        let headers = self.headers.iter().map(|(name, text)| Ok((name.clone(), fallible::copy_of(text)?)));
         Ok(Self {
             source,
             headers: headers.collect::<Result<_>>()?,

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use super::assembly::{self, Reads};
-use crate::sys::room::{self, NoRoom};
+use crate::sys::fallible::{self, AllocationFailed};
 
 pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
@@ -40,8 +40,9 @@ pub(super) fn find(text: &[u8], part: &[u8]) -> Option<usize> {
 }
 
 /// Without continued lines, and with `\n` for every line's end.
-fn spliced(text: &[u8]) -> Result<Vec<u8>, NoRoom> {
-    let (mut joined, mut left) = (room::for_items(text.len())?, text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text));
+fn spliced(text: &[u8]) -> Result<Vec<u8>, AllocationFailed> {
+    let (mut joined, mut left) =
+        (fallible::with_capacity(text.len())?, text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text));
     while let Some(&byte) = left.split_off_first() {
         if byte != b'\n' && byte != b'\r' {
             joined.push(byte);

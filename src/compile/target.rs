@@ -8,7 +8,7 @@ use crate::error::{Error, Result, Status, bail};
 use crate::sys::{fault, machine};
 
 /// Each is built on a thread of its own.
-const MOST_TARGETS: usize = 64;
+const MAX_TARGETS: usize = 64;
 
 /// A compiler's macro, and the kernel's name for the feature, where that is not the same but for case and `_`.
 const RENAMED_FEATURES: [(&str, &str); 7] = [
@@ -93,8 +93,8 @@ impl Hardware {
             (None, Self::Absent(why), None) => bail!(Unavailable, "{why}; to build without it, name a target"),
         };
         let count = list.split(',').count();
-        if count > MOST_TARGETS {
-            bail!(Limit, "{count} targets are named, but the most is {MOST_TARGETS}");
+        if count > MAX_TARGETS {
+            bail!(Limit, "{count} targets are named, but the most is {MAX_TARGETS}");
         }
         let mut targets: Vec<String> = Vec::new();
         for target in list.split(',').map(str::trim) {

@@ -1,6 +1,6 @@
 //! Fields with their lengths in front, for stored records and for messages to workers.
 
-use crate::sys::room::{self, NoRoom};
+use crate::sys::fallible::{self, AllocationFailed};
 
 /// Builds a record.
 #[derive(Default)]
@@ -11,9 +11,9 @@ const LONGEST_NUMBER: usize = 10;
 
 impl Writer {
     /// A writer that need not grow for these fields and one number.
-    pub fn with_room(fields: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<Self, NoRoom> {
+    pub fn with_room(fields: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<Self, AllocationFailed> {
         let size: usize = fields.into_iter().map(|field| LONGEST_NUMBER + field.as_ref().len()).sum();
-        room::for_items(size + LONGEST_NUMBER).map(Self)
+        fallible::with_capacity(size + LONGEST_NUMBER).map(Self)
     }
 
     /// Seven bits to a byte, lowest first.

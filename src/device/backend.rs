@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::abi;
 use crate::error::{Error, Result, error};
-use crate::sys::room;
+use crate::sys::fallible;
 
 /// A type of device, such as `gpu`.
 pub(super) trait Driver: Send + Sync {
@@ -304,7 +304,7 @@ impl<'a> Source<'a> {
     pub(super) fn with_c_text<R>(&self, body: impl FnOnce(*const c_char, &[*const c_char]) -> Result<R>) -> Result<R> {
         let texts = [self.text].into_iter().chain(self.options.iter().copied());
         let terminated = |text: &str| {
-            let bytes = room::joined(&[text.as_bytes(), &[0]])?;
+            let bytes = fallible::joined(&[text.as_bytes(), &[0]])?;
             CString::from_vec_with_nul(bytes).map_err(|_| error!(Argument, "a source or option has a NUL"))
         };
         let texts: Vec<_> = texts.map(terminated).collect::<Result<_>>()?;

@@ -20,7 +20,7 @@ use crate::sys::fork::PerProcess;
 use crate::sys::lock::Mutex;
 
 /// A stream with this many spans unfinished has later ones dropped.
-const MOST_PENDING: usize = 4096;
+const MAX_PENDING: usize = 4096;
 /// The device's clock may gain one part in this many on the host's, which must not add up from span to span.
 const DRIFT: u64 = 10_000;
 
@@ -146,7 +146,7 @@ impl Timeline {
 
     fn begin(&self, state: &mut State, lane: &Lane, span: Unplaced) -> Option<Pending> {
         self.gather(state);
-        if state.pending.len() >= MOST_PENDING {
+        if state.pending.len() >= MAX_PENDING {
             return None;
         }
         let mut event = || state.spare.pop().or_else(|| self.device.create_timed_event().ok());

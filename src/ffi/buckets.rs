@@ -8,8 +8,8 @@ use super::limits::{self, at_most};
 use super::stream::{Awaited, optional_stream};
 use super::tensor::{return_tensors, with_tensors};
 use crate::abi::{stoker_array, stoker_buckets, stoker_channel, stoker_status, stoker_stream, stoker_tensor};
-use crate::eager::{Buckets, Limits};
 use crate::error::bail;
+use crate::interpreter::eager::{Buckets, Limits};
 
 type BucketsObject = Awaited<Buckets>;
 

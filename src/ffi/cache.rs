@@ -13,8 +13,8 @@ use crate::abi::*;
 use crate::cache::{Cache, Entry, Verdict};
 use crate::error::{Error, Result, Status, bail, error};
 use crate::flags::{CacheSpec, Value};
+use crate::sys::fallible;
 use crate::sys::fork::Resettable;
-use crate::sys::room;
 
 impl Object for Cache {
     fn describe(&self) -> serde_json::Value {
@@ -253,7 +253,7 @@ pub unsafe extern "C" fn stoker_cache_set_result(
         // SAFETY: the caller's pointer is NULL or has that many bytes.
         let data = unsafe { bytes(data, size, "data") }?;
         let copy =
-            room::copy_of(data).map_err(|_| error!(Memory, "no memory for a copy of a result of {size} bytes"))?;
+            fallible::copy_of(data).map_err(|_| error!(Memory, "no memory for a copy of a result of {size} bytes"))?;
         *result.0.lock() = Some(copy);
         Ok(())
     })
@@ -316,7 +316,7 @@ pub unsafe extern "C" fn stoker_cache_list(
             let (category, key, key_size) = (names.0.as_ptr(), names.1.as_ptr().cast(), names.1.len());
             (stoker_cache_item { category, key, key_size, value_size: item.value_size }, names)
         });
-        let mut parts = (room::for_items(for_c.len())?, room::for_items(for_c.len())?);
+        let mut parts = (fallible::with_capacity(for_c.len())?, fallible::with_capacity(for_c.len())?);
         parts.extend(for_c);
         let (listed, _names) = parts;
         let (listing, vacancy) = (Listing { items: listed, _names }, Vacancy::new()?);

@@ -11,7 +11,7 @@ use super::limits;
 use super::stream::{Awaited, optional_stream};
 use crate::abi::{stoker_channel, stoker_channel_options, stoker_handle, stoker_status, stoker_stream};
 use crate::device::Wait;
-use crate::eager::{Channel, Options};
+use crate::interpreter::eager::{Channel, Options};
 
 pub(super) type ChannelObject = Awaited<Channel>;
 

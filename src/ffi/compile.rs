@@ -17,8 +17,8 @@ use crate::cache::Cache;
 use crate::compile::{self, Module, Request, Source};
 use crate::device::{Argument, DeviceName, Grid, Kernel};
 use crate::error::{Result, bail, error};
+use crate::sys::fallible;
 use crate::sys::lock::Mutex;
-use crate::sys::room;
 
 pub(super) struct ModuleObject {
     pub(super) module: Module,
@@ -75,7 +75,7 @@ pub(super) unsafe fn request(options: *const stoker_compile_options, what: &str)
     unsafe {
         let options = sized(options, what)?;
         let owned = |pointer, what| Ok(optional_text(pointer, what)?.map(str::to_owned));
-        let contents = |pointer| optional_c_text(pointer).map(|text| room::copy_of(text.to_bytes())).transpose();
+        let contents = |pointer| optional_c_text(pointer).map(|text| fallible::copy_of(text.to_bytes())).transpose();
         let source =
             match (optional_word(options.path, "path")?, contents(options.source)?, owned(options.name, "name")?) {
                 (Some(path), None, None) => Source::File(path.into()),

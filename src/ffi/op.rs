@@ -16,9 +16,9 @@ use crate::abi::{stoker_array, stoker_channel, stoker_handle, stoker_op, stoker_
 use crate::array::Array;
 use crate::device::Wait;
 use crate::dtype::Dtype;
-use crate::eager::Tensor;
 use crate::error::{Error, Result, Status, bail};
-use crate::ops::{self, Argument, Description, Op, Policy};
+use crate::interpreter::eager::Tensor;
+use crate::interpreter::ops::{self, Argument, Description, Op, Policy};
 use crate::sys::Interrupt;
 
 struct OpObject {
@@ -37,7 +37,7 @@ impl Drop for OpObject {
     fn drop(&mut self) {
         // It may have been planned since its registration was released.
         if self.op.has_unregistered_type() {
-            crate::eager::drop_unregistered_plans();
+            crate::interpreter::eager::drop_unregistered_plans();
         }
     }
 }

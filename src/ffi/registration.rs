@@ -18,8 +18,8 @@ use crate::array::Array;
 use crate::device::{self, Device, DeviceName, Grid, Kernel, Stream, Wait};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, Status, bail, error};
-use crate::generate::THREADS;
-use crate::ops::{self, Argument, Call, Custom, CustomGradient, Description, Registration};
+use crate::interpreter::codegen::THREADS;
+use crate::interpreter::ops::{self, Argument, Call, Custom, CustomGradient, Description, Registration};
 
 const MESSAGE_BYTES: usize = 4096;
 
@@ -29,7 +29,7 @@ struct RegistrationObject(Option<Registration>);
 impl Drop for RegistrationObject {
     fn drop(&mut self) {
         self.0 = None;
-        crate::eager::drop_unregistered_plans();
+        crate::interpreter::eager::drop_unregistered_plans();
     }
 }
 

@@ -13,8 +13,8 @@ use super::tensor::{TensorObject, return_tensors};
 use crate::abi::{
     STOKER_FOREVER, STOKER_SCOPE_LOCAL, stoker_channel, stoker_handle, stoker_scope, stoker_status, stoker_tensor,
 };
-use crate::eager::{Reach, Scope};
 use crate::error::{Error, Result, error};
+use crate::interpreter::eager::{Reach, Scope};
 
 type ScopeObject = Awaited<Scope>;
 

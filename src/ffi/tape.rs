@@ -8,8 +8,8 @@ use super::limits::{self, at_most};
 use super::stream::Awaited;
 use super::tensor::{TensorObject, optional_tensor, return_tensors, with_tensors};
 use crate::abi::{stoker_channel, stoker_status, stoker_tape, stoker_tensor};
-use crate::eager::Tape;
 use crate::error::bail;
+use crate::interpreter::eager::Tape;
 
 type TapeObject = Awaited<Tape>;
 

@@ -23,9 +23,9 @@ use crate::abi::{
 use crate::array::Array;
 use crate::device::Wait;
 use crate::dtype::Dtype;
-use crate::eager::{Conversion, Tensor};
 use crate::error::{Result, bail};
 use crate::queue::{Held, Mapped, Taken};
+use crate::interpreter::eager::{Conversion, Tensor};
 use crate::sys::Interrupt;
 
 pub(super) struct TensorObject {

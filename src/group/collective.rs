@@ -9,7 +9,7 @@ use super::state::{Seat, Shared, State};
 use super::{Patience, ranks};
 use crate::error::{Result, Status, bail};
 use crate::sys::Deadline;
-use crate::sys::room;
+use crate::sys::fallible;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
@@ -145,7 +145,7 @@ impl Step<'_> {
     fn arrive(&self, offer: &mut Option<&[u8]>) -> Result<Option<Arrivals>> {
         let Self { shared: Shared { link, closed, state, .. }, kind, number, seat, ref route } = *self;
         if let Some(bytes) = offer {
-            link.tell(route, &Message::Offer { step: number, bytes: room::copy_of(bytes)? }, closed)?;
+            link.tell(route, &Message::Offer { step: number, bytes: fallible::copy_of(bytes)? }, closed)?;
             *offer = None;
         }
         state.lock().turn.begun = Some(kind);

@@ -13,8 +13,8 @@ use super::server::INTRODUCTION;
 use crate::error::{Result, bail, error};
 use crate::redis::{Client, Node, Subscription, Value};
 use crate::sys::Interrupt;
+use crate::sys::fallible;
 use crate::sys::lock::Mutex;
-use crate::sys::room;
 
 /// A value's magic number and format. Its checksum follows, and then its bytes.
 const VALUE_MAGIC: &[u8; 8] = b"STOKERg1";
@@ -147,7 +147,7 @@ impl Link {
 
     /// Stores a value unless the name has one, and tells whether it then has this one.
     pub fn store(&self, group: Token, name: &str, value: &[u8], interrupt: &Interrupt) -> Result<bool> {
-        let (key, sealed) = (self.key(group, VALUES), room::joined(&[&seal(name, value), value])?);
+        let (key, sealed) = (self.key(group, VALUES), fallible::joined(&[&seal(name, value), value])?);
         let name = name.as_bytes();
         let stored = self.write_and_read(&[b"HSETNX", &key, name, &sealed], &[b"HGET", &key, name], interrupt)?;
         Ok(stored.ok_or_else(|| error!(Io, "the server dropped the value at once; is it short of memory?"))? == sealed)

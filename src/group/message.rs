@@ -1,6 +1,6 @@
 //! What members publish to each other. The format's version is in the channels' names.
 
-use crate::sys::room::{self, NoRoom};
+use crate::sys::fallible::{self, AllocationFailed};
 
 /// A random number that names one connection of one member. A group's id is the token of the member that gathered it.
 pub(super) type Token = u64;
@@ -92,9 +92,9 @@ impl Message {
     }
 
     /// As `encode`, for a message that may be an offer, whose size is the caller's.
-    pub fn try_encode(&self, group: Token) -> Result<Vec<u8>, NoRoom> {
+    pub fn try_encode(&self, group: Token) -> Result<Vec<u8>, AllocationFailed> {
         let offered = if let Self::Offer { bytes, .. } = self { bytes.len() } else { 0 };
-        Ok(self.encode_into(room::for_items(USUAL_BYTES + offered)?, group))
+        Ok(self.encode_into(fallible::with_capacity(USUAL_BYTES + offered)?, group))
     }
 
     fn encode_into(&self, buffer: Vec<u8>, group: Token) -> Vec<u8> {
@@ -122,9 +122,10 @@ impl Message {
     }
 
     /// The message with its group, or `None` for bytes that are not one.
-    pub fn decode(bytes: &[u8]) -> Result<Option<(Token, Self)>, NoRoom> {
+    pub fn decode(bytes: &[u8]) -> Result<Option<(Token, Self)>, AllocationFailed> {
         let mut copied = Ok(());
-        let read = Self::read(bytes, |offered| room::copy_of(offered).map_err(|refusal| copied = Err(refusal)).ok());
+        let read =
+            Self::read(bytes, |offered| fallible::copy_of(offered).map_err(|refusal| copied = Err(refusal)).ok());
         copied.map(|()| read)
     }
 

@@ -1,6 +1,6 @@
 //! Sets of ranks, as messages name them.
 
-const MOST_RUNS: usize = 32;
+const MAX_RUNS: usize = 32;
 
 /// `rank 2` or `ranks 0, 3-7`, from ranks in rising order.
 pub(super) fn named(ranks: &[u32]) -> String {
@@ -9,8 +9,8 @@ pub(super) fn named(ranks: &[u32]) -> String {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),
     };
-    let list = runs.iter().take(MOST_RUNS).map(name).collect::<Vec<_>>().join(", ");
-    match runs.iter().skip(MOST_RUNS).map(|run| run.len()).sum::<usize>() {
+    let list = runs.iter().take(MAX_RUNS).map(name).collect::<Vec<_>>().join(", ");
+    match runs.iter().skip(MAX_RUNS).map(|run| run.len()).sum::<usize>() {
         0 if ranks.len() == 1 => format!("rank {list}"),
         0 => format!("ranks {list}"),
         more => format!("ranks {list} and {more} more"),

@@ -9,7 +9,7 @@ use crate::sys::Deadline;
 /// How long a conflict waits for the members that have yet to come, so that they hear of it too.
 const STRAGGLERS: Duration = Duration::from_secs(3);
 /// Every member gets the whole list, so a larger group's goes without its members' machines.
-const MOST_NAMED: usize = 1024;
+const MAX_NAMED: usize = 1024;
 
 pub(super) struct Roll {
     /// In order of arrival. The first is the gatherer.
@@ -86,7 +86,7 @@ impl Roll {
         let (mut root, mut members) = (0, vec![(0, String::new()); self.members.len()]);
         for member in &self.members {
             let rank = member.rank.or_else(|| unclaimed.next())?;
-            let who = if members.len() <= MOST_NAMED { member.who.clone() } else { String::new() };
+            let who = if members.len() <= MAX_NAMED { member.who.clone() } else { String::new() };
             members[rank as usize] = (member.token, who);
             root = if member.root { rank } else { root };
         }

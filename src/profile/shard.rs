@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::label::{self, HostTexts, Stored};
-use crate::sys::room;
+use crate::sys::fallible;
 
 const RECORDS_IN_PAGE: usize = 256;
 const TEXT_PAGE: usize = 2 * label::LONGEST;
@@ -41,7 +41,7 @@ impl Room {
     #[cold]
     fn page<T>(&self, items: usize) -> Option<Vec<T>> {
         self.0.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(items * size_of::<T>())).ok()?;
-        room::for_items(items).ok()
+        fallible::with_capacity(items).ok()
     }
 }
 

@@ -13,7 +13,7 @@ use crate::sys::clock::Moment;
 /// Linux numbers no thread this high.
 pub(super) const FIRST_OWN_TRACK: u32 = 1 << 22;
 /// The most tracks that one thread's overlapping spans are spread over.
-const MOST_LAYERS: usize = 64;
+const MAX_LAYERS: usize = 64;
 
 /// What was recorded between a start and a stop.
 #[derive(Debug, Default)]
@@ -102,7 +102,7 @@ impl Profile {
                     while open.pop_if(|parent| items[*parent].end <= start).is_some() {}
                     open.last().is_none_or(|&parent| items[parent].end >= end)
                 });
-                if fitting.is_none() && layers.len() < MOST_LAYERS {
+                if fitting.is_none() && layers.len() < MAX_LAYERS {
                     last_track += 1;
                     let name = self.tracks.get(&track).map_or("", String::as_str);
                     self.tracks.insert(last_track, format!("{name} (overlapping)"));

@@ -14,7 +14,7 @@ use crate::log;
 use crate::sys::process::Exit;
 
 /// A batch that kills every worker that tries it is not redone for ever.
-const MOST_DEATHS: u32 = 3;
+const MAX_DEATHS: u32 = 3;
 
 /// A producer and what it holds.
 #[derive(Clone, Copy)]
@@ -100,10 +100,10 @@ impl Core {
             incident.deaths += 1;
             incident.is_late = ring.is_closed();
             incident.story = format!("{story} while writing sequence {}", claim.sequence);
-            incident.lost = !segment.redo || incident.deaths >= MOST_DEATHS;
+            incident.lost = !segment.redo || incident.deaths >= MAX_DEATHS;
             if incident.lost {
                 if segment.redo {
-                    incident.story += &format!(", the last of {MOST_DEATHS} producers to die on it");
+                    incident.story += &format!(", the last of {MAX_DEATHS} producers to die on it");
                 }
                 ring.lose(claim.ticket, seat);
                 news.push(format!("{}; that batch is lost", incident.story));

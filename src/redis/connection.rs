@@ -13,7 +13,7 @@ use rustls::{ClientConfig, ClientConnection};
 
 use super::{Node, Settings};
 use crate::sys::net::{Patience, Stream};
-use crate::sys::{Deadline, Interrupt, room};
+use crate::sys::{Deadline, Interrupt, fallible};
 
 /// Moving this many bytes restarts the clock, so that a large value is not taken for an outage.
 const PROGRESS: usize = 1 << 20;
@@ -142,7 +142,7 @@ fn receive_one(from: &mut impl BufRead) -> io::Result<Value> {
         Some("-1") => return Ok(Value::Nil),
         size => size.and_then(|size| size.parse::<u32>().ok()).ok_or_else(not_redis)? as usize,
     };
-    let mut bytes = room::for_items(size + 2)?;
+    let mut bytes = fallible::with_capacity(size + 2)?;
     from.take(size as u64 + 2).read_to_end(&mut bytes)?;
     if bytes.get(size..) != Some(b"\r\n") {
         return Err(io::Error::other("the server hung up in the middle of an answer"));

@@ -22,13 +22,13 @@ pub enum Flaw {
 }
 
 /// Enough for any size, and too few to overflow.
-const MOST_DIGITS: usize = 18;
+const MAX_DIGITS: usize = 18;
 
 /// The number after the type's byte at `at`, and where its line ends.
 fn number(bytes: &[u8], at: usize) -> Result<(usize, usize), Flaw> {
     let (mut value, mut end) = (0, at + 1);
     while let digit @ b'0'..=b'9' = *bytes.get(end).ok_or(Flaw::Incomplete)? {
-        if end - at > MOST_DIGITS {
+        if end - at > MAX_DIGITS {
             return Err(Flaw::Malformed);
         }
         (value, end) = (value * 10 + usize::from(digit - b'0'), end + 1);

@@ -31,8 +31,8 @@ use crate::sys::fork::PerProcess;
 use crate::sys::lock::Mutex;
 use crate::sys::{Deadline, Interrupt, thread};
 
-const MOST_IDLE_CONNECTIONS: usize = 16;
-const MOST_REDIRECTIONS: usize = 8;
+const MAX_IDLE_CONNECTIONS: usize = 16;
+const MAX_REDIRECTIONS: usize = 8;
 const FIRST_PROBE: Duration = Duration::from_millis(100);
 const SLOWEST_PROBE: Duration = Duration::from_secs(1);
 /// Refusals that hold for every command, for now.
@@ -136,7 +136,7 @@ impl Client {
             self.state().lock().idle.clear();
             done = self.on_node(&node, false, interrupt, &mut work);
         }
-        for _ in 0..MOST_REDIRECTIONS {
+        for _ in 0..MAX_REDIRECTIONS {
             let Err((_, Fault::Refused(refusal))) = &done else { break };
             let Some(next) = routes::redirection(refusal, &node) else { break };
             let asking = refusal.code() == "ASK";
@@ -244,7 +244,7 @@ impl Client {
         // Work that was refused halfway may have left a transaction open.
         if done.is_ok() || (matches!(done, Err(Fault::Refused(_))) && session.commands == 1) {
             let idle = &mut self.state().lock().idle;
-            if idle.len() < MOST_IDLE_CONNECTIONS {
+            if idle.len() < MAX_IDLE_CONNECTIONS {
                 idle.push((node.clone(), session.connection));
             }
         }

@@ -17,7 +17,7 @@ use crate::sys::file::File;
 fn read_pem<T: PemObject>(option: &str, path: &Path) -> io::Result<Vec<T>> {
     let read = || {
         let file = File::open(path)?;
-        let objects: Result<Vec<T>, _> = T::pem_slice_iter(&file.read(0, file.facts()?.size as usize)?).collect();
+        let objects: Result<Vec<T>, _> = T::pem_slice_iter(&file.read(0, file.metadata()?.size as usize)?).collect();
         // The parser's own message can quote the file, which may be a private key.
         objects.ok().filter(|objects| !objects.is_empty()).ok_or(io::Error::other("it is not a PEM file of that kind"))
     };

@@ -11,11 +11,11 @@ use std::path::{Path, PathBuf};
 use std::ptr;
 
 use super::fork::PrivateFd;
-use super::{checked, fault, room, uninterrupted};
+use super::{checked, fallible, fault, uninterrupted};
 
 /// What the file system says of a file.
 #[derive(Clone, Copy, Debug)]
-pub struct Facts {
+pub struct Metadata {
     /// In bytes.
     pub size: u64,
     /// Nanoseconds from 1970 to its last change or touch.
@@ -28,7 +28,7 @@ pub struct Facts {
     owner: u32,
 }
 
-impl Facts {
+impl Metadata {
     fn from_call(call: impl Fn(*mut libc::stat) -> i32) -> io::Result<Self> {
         fault::check("sys.file.stat")?;
         let mut stat = MaybeUninit::uninit();
@@ -223,7 +223,7 @@ impl File {
     pub(super) fn create_unnamed(folder: &Path, umask: Option<Umask>) -> io::Result<Self> {
         fault::check("file.unnamed")?;
         let file = Self(create_with(folder, libc::O_TMPFILE, umask)?);
-        Facts::of_target(&file.path_in_proc()).map(|_| file)
+        Metadata::of_target(&file.path_in_proc()).map(|_| file)
     }
 
     /// Without a privilege, this is the only way to name a descriptor's file.
@@ -285,9 +285,9 @@ impl<Fd: AsRawFd> File<Fd> {
     }
 
     /// What the file system says of it.
-    pub fn facts(&self) -> io::Result<Facts> {
+    pub fn metadata(&self) -> io::Result<Metadata> {
         // SAFETY: the struct is writable.
-        Facts::from_call(|stat| unsafe { libc::fstat(self.0.as_raw_fd(), stat) })
+        Metadata::from_call(|stat| unsafe { libc::fstat(self.0.as_raw_fd(), stat) })
     }
 
     /// Reads once, and returns the start of `buffer` that was filled.
@@ -303,7 +303,7 @@ impl<Fd: AsRawFd> File<Fd> {
 
     /// Reads `size` bytes, or those that come before the file's end.
     pub fn read(&self, offset: u64, size: usize) -> io::Result<Vec<u8>> {
-        let mut bytes = room::for_items(size)?;
+        let mut bytes = fallible::with_capacity(size)?;
         while bytes.len() < size {
             let done = bytes.len();
             match self.read_some(offset + done as u64, &mut bytes.spare_capacity_mut()[..size - done])?.len() {
@@ -350,11 +350,11 @@ impl<Fd: AsRawFd> File<Fd> {
     pub fn is_local(&self) -> bool {
         // ext4, XFS, Btrfs, F2FS, ZFS, tmpfs and overlayfs.
         const LOCAL: [u32; 7] = [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010, 0x2fc1_2fc1, 0x0102_1994, 0x794c_7630];
-        let mut facts = MaybeUninit::<libc::statfs>::uninit();
+        let mut metadata = MaybeUninit::<libc::statfs>::uninit();
         // SAFETY: the struct is writable, and is read only if the call has filled it.
         unsafe {
-            libc::fstatfs(self.0.as_raw_fd(), facts.as_mut_ptr()) == 0
-                && LOCAL.contains(&(facts.assume_init().f_type as u32))
+            libc::fstatfs(self.0.as_raw_fd(), metadata.as_mut_ptr()) == 0
+                && LOCAL.contains(&(metadata.assume_init().f_type as u32))
         }
     }
 
@@ -458,11 +458,11 @@ pub fn make_folder(path: &Path, umask: Umask) -> io::Result<()> {
     match made {
         Ok(()) if umask != Umask::PRIVATE => {
             // A team's folder hands its group down through this bit.
-            let inherited = Facts::of(path)?.mode & libc::S_ISGID;
+            let inherited = Metadata::of(path)?.mode & libc::S_ISGID;
             let _ = fs::set_permissions(path, fs::Permissions::from_mode(mode | inherited));
             Ok(())
         }
-        Err(_) if Facts::of_target(path).is_ok_and(|facts| facts.is_folder()) => Ok(()),
+        Err(_) if Metadata::of_target(path).is_ok_and(|metadata| metadata.is_folder()) => Ok(()),
         made => made,
     }
 }

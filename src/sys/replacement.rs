@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::file::{self, Facts, File, Umask};
+use super::file::{self, File, Metadata, Umask};
 use super::identity;
 
 /// A file in the making, beside the one that it will replace. Dropping it unfinished leaves nothing, and where the file
@@ -58,9 +58,9 @@ impl Replacement {
 }
 
 /// Any doubt is an error: taking a private file for none would publish its successor.
-fn old_file(path: &Path) -> io::Result<Option<Facts>> {
-    match Facts::of_target(path) {
-        Ok(facts) if facts.is_file() => Ok(Some(facts)),
+fn old_file(path: &Path) -> io::Result<Option<Metadata>> {
+    match Metadata::of_target(path) {
+        Ok(metadata) if metadata.is_file() => Ok(Some(metadata)),
         Ok(_) => Err(io::Error::other("it exists and is not an ordinary file; name a file")),
         Err(cause) if file::is_gone(&cause) => Ok(None),
         Err(cause) => Err(cause),

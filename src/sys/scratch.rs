@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use super::file::{self, Facts, File, LockFd, Umask};
+use super::file::{self, File, LockFd, Metadata, Umask};
 
 use super::{fork, identity, process};
 
@@ -32,7 +32,8 @@ fn sweep(parent: &Path) {
     for name in file::names(parent).unwrap_or_default().iter().filter(|name| name.to_string_lossy().starts_with(&ours))
     {
         let folder = parent.join(name);
-        let old = Facts::of(&folder).is_ok_and(|facts| facts.is_folder() && facts.age_seconds() > GRACE_SECONDS);
+        let old =
+            Metadata::of(&folder).is_ok_and(|metadata| metadata.is_folder() && metadata.age_seconds() > GRACE_SECONDS);
         if old && lock(&folder).is_ok_and(|(_, locked)| locked) {
             let _ = fs::remove_dir_all(folder);
         }
@@ -48,7 +49,7 @@ impl Scratch {
         let name = format!("{}-{:016x}", identity::host(), identity::fresh_token());
         let _ = file::make_folder(&parent, Umask::PRIVATE);
         // Another user may have taken the parent's name.
-        let path = if Facts::of(&parent).is_ok_and(|facts| facts.is_folder() && !facts.others_can_write()) {
+        let path = if Metadata::of(&parent).is_ok_and(|metadata| metadata.is_folder() && !metadata.others_can_write()) {
             sweep(&parent);
             parent.join(name)
         } else {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::compile::wire::{Reader, Writer};
-use crate::sys::room::NoRoom;
+use crate::sys::fallible::AllocationFailed;
 
 /// The worker's first message, with the protocol's version.
 pub(super) const GREETING: &[u8] = b"STKW\x01";
@@ -28,7 +28,7 @@ pub(super) struct Order<'a> {
 }
 
 impl<'a> Order<'a> {
-    pub fn encode(&self) -> Result<Vec<u8>, NoRoom> {
+    pub fn encode(&self) -> Result<Vec<u8>, AllocationFailed> {
         let fields = [self.code, self.function.as_bytes(), self.setup.as_bytes(), self.input];
         Ok(Writer::with_room(fields)?.number(self.origin as u64).list(fields).finish())
     }

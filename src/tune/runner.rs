@@ -17,7 +17,7 @@ use crate::error::{Error, Result, bail};
 use crate::profile;
 use crate::sys::lock::Mutex;
 use crate::sys::process::{Channel, Child, Command, Exit, find_program};
-use crate::sys::{self, Deadline, Interrupt, Timeout, loader, room};
+use crate::sys::{self, Deadline, Interrupt, Timeout, fallible, loader};
 
 /// Where a timed function is.
 #[derive(Clone, Copy)]
@@ -267,7 +267,7 @@ impl Runner {
                     deadline.set(Deadline::after(limit));
                 }
                 Reply::Returned { code: 0, time, output } => {
-                    return Ok(Outcome::Succeeded(room::copy_of(output)?, time));
+                    return Ok(Outcome::Succeeded(fallible::copy_of(output)?, time));
                 }
                 Reply::Returned { code, output, .. } => {
                     return Ok(Outcome::Failed(code, String::from_utf8_lossy(output).into_owned()));

@@ -6,8 +6,8 @@ use std::sync::OnceLock;
 use std::time::Duration;
 use std::{mem, ptr};
 
-use stoker::accelerator::{Accelerator, Launcher};
 use stoker::device::{self, Buffer, Device, DeviceName, Wait};
+use stoker::interpreter::accelerator::{Accelerator, Launcher};
 use stoker::{Result, log, platform};
 use stoker_kernels::cpu::{Alone, Routine};
 use stoker_kernels::{Element, Expression, Kernel, Operand, Operation, View, Work};

@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use stoker::device::{Device, DeviceName, Wait};
-use stoker::eager::{Channel, Options, Reach, Scope};
-use stoker::ops::Description;
+use stoker::interpreter::eager::{Channel, Options, Reach, Scope};
+use stoker::interpreter::ops::Description;
 
 static CHANNEL: LazyLock<Channel> = LazyLock::new(|| {
     Channel::new(&Device::open(&DeviceName::parse(Some("cpu")).unwrap()).unwrap(), Options::default()).unwrap()

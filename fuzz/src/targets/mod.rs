@@ -10,7 +10,8 @@ mod spec;
 use std::fs;
 use std::path::Path;
 
-use stoker::{cache, compile, group, ops, queue, redis, tune};
+use stoker::interpreter::ops;
+use stoker::{cache, compile, group, queue, redis, tune};
 
 /// Some parsers, and the letter that sends an input to them.
 type Part = (u8, fn(&[u8]));

@@ -31,7 +31,7 @@ from .recipe import Recipe
 from .ring import Ring, RingSource
 from .upload import Uploaded, Uploader
 
-_MOST_DEATHS = 3
+_MAX_DEATHS = 3
 # An array up to this size is copied out: that is as fast as lending it, and keeping labels then keeps no slot.
 _SMALL = 16 << 10
 
@@ -252,13 +252,13 @@ class Lane:
         started = self._has_started()
         story = f"{self._who()} {_fate(self.process.exitcode)}{'' if started else ' while starting'}"
         self._deaths_on_task += 1
-        if not started and (self._settings.recipe.iterable or self._deaths_on_task >= _MOST_DEATHS):
+        if not started and (self._settings.recipe.iterable or self._deaths_on_task >= _MAX_DEATHS):
             raise PeerError(story + _START_HINT)
         if self._settings.recipe.iterable:
             raise PeerError(f"{story}, and no other can take its place in an iterable dataset")
-        if self._deaths_on_task >= _MOST_DEATHS:
+        if self._deaths_on_task >= _MAX_DEATHS:
             task = decode(self._owed[0])[1]
-            raise PeerError(f"{story}, the last of {_MOST_DEATHS} to die on the samples {task!r:.200}")
+            raise PeerError(f"{story}, the last of {_MAX_DEATHS} to die on the samples {task!r:.200}")
         _logger.warning("%s; another takes its place and redoes its batches", story)
         owed = list(self._owed)
         self.restart()

@@ -23,7 +23,7 @@ from .protocol import BATCH, BEGIN, BUILD, EXHAUSTED, RAISED, STARTED, Begin, Di
 from .recipe import Recipe
 
 # An exception may hold a whole document, and every slot would grow to fit it.
-_MOST_ERROR_BYTES = 1 << 20
+_MAX_ERROR_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ def _pickle_if_possible(error: Exception) -> bytes:
         pickled = pickle.dumps(error)
     except Exception:
         return b""
-    return pickled if len(pickled) <= _MOST_ERROR_BYTES else b""
+    return pickled if len(pickled) <= _MAX_ERROR_BYTES else b""
 
 
 def _set_torch_up(torch: Any, info: WorkerInfo) -> None:

@@ -11,7 +11,7 @@ use crate::cache::entry::{Digest, Entry};
 use crate::cache::tier::{Claim, Turn};
 use crate::error::{Error, Result};
 use crate::sys::Interrupt;
-use crate::sys::file::{self, Facts, File, LockFd};
+use crate::sys::file::{self, File, LockFd, Metadata};
 
 pub(super) struct LockFile<'a> {
     layout: &'a Layout,
@@ -28,7 +28,7 @@ impl<'a> LockFile<'a> {
 
     /// Whether the path still names this file. In a forked child it never does, as the descriptor is closed.
     fn is_current(&self, file: &File<LockFd>) -> bool {
-        matches!((file.facts(), Facts::of(&self.path)), (Ok(open), Ok(named)) if open.identity == named.identity)
+        matches!((file.metadata(), Metadata::of(&self.path)), (Ok(open), Ok(named)) if open.identity == named.identity)
     }
 
     fn leave_note(&self, note: &Entry) -> io::Result<()> {
@@ -47,7 +47,11 @@ impl<'a> LockFile<'a> {
                 Ok(locked) => locked,
             };
             let current = self.is_current(&file);
-            let note = file.facts().and_then(|facts| file.read(0, facts.size as usize)).ok().and_then(Turn::from_note);
+            let note = file
+                .metadata()
+                .and_then(|metadata| file.read(0, metadata.size as usize))
+                .ok()
+                .and_then(Turn::from_note);
             let turn = match note {
                 Some(failed @ Turn::Failed(_)) if !current => return Ok(failed),
                 _ if !current => continue,

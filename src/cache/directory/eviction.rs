@@ -8,7 +8,7 @@ use std::io;
 use super::layout::{Layout, WorkFile};
 use super::ledger::{Ledger, Usage, WORK};
 use crate::cache::entry::Digest;
-use crate::sys::file::{self, Facts, File};
+use crate::sys::file::{self, File, Metadata};
 use crate::sys::identity;
 
 /// A folder with no more entries than this is sampled whole, and so is evicted in exact order.
@@ -40,9 +40,9 @@ impl Default for Eviction {
 fn recount(layout: &Layout, ledger: &mut Ledger, shard: u8) -> io::Result<Vec<Candidate>> {
     let (mut usage, mut candidates) = (Usage::default(), Vec::new());
     for digest in layout.digests(shard)? {
-        if let Some(facts) = Facts::of(&layout.entry(digest)).ok().filter(Facts::is_file) {
-            usage = usage.plus(Usage::entry(facts.size));
-            candidates.push(Candidate { last_use: facts.modified, digest });
+        if let Some(metadata) = Metadata::of(&layout.entry(digest)).ok().filter(Metadata::is_file) {
+            usage = usage.plus(Usage::entry(metadata.size));
+            candidates.push(Candidate { last_use: metadata.modified, digest });
         }
     }
     ledger.set(shard.into(), usage)?;
@@ -52,8 +52,8 @@ fn recount(layout: &Layout, ledger: &mut Ledger, shard: u8) -> io::Result<Vec<Ca
 /// Removes the work files of dead processes, and counts the rest.
 pub(super) fn remove_orphans(layout: &Layout, ledger: &mut Ledger) -> io::Result<()> {
     let mut bytes = 0;
-    for (path, kind, facts) in layout.work_files()? {
-        let old = facts.age_seconds().abs() > ORPHAN_SECONDS;
+    for (path, kind, metadata) in layout.work_files()? {
+        let old = metadata.age_seconds().abs() > ORPHAN_SECONDS;
         let remove_unless_locked = || {
             let file = File::open_or_create(&path, layout.umask)?;
             let removed = file.try_lock()? && file::remove(&path).is_ok();
@@ -69,7 +69,7 @@ pub(super) fn remove_orphans(layout: &Layout, ledger: &mut Ledger) -> io::Result
             }
             WorkFile::Lock => old && remove_unless_locked().unwrap_or_else(|_| file::remove(&path).is_ok()),
         };
-        bytes += if removed { 0 } else { facts.size };
+        bytes += if removed { 0 } else { metadata.size };
     }
     ledger.set(WORK, Usage::only_bytes(bytes))
 }
@@ -113,9 +113,9 @@ impl Eviction {
                 continue;
             };
             let path = layout.entry(victim.digest);
-            match Facts::of(&path) {
-                Ok(facts) if facts.modified == victim.last_use && file::remove(&path).is_ok() => {
-                    ledger.subtract(victim.digest.first_byte().into(), Usage::entry(facts.size));
+            match Metadata::of(&path) {
+                Ok(metadata) if metadata.modified == victim.last_use && file::remove(&path).is_ok() => {
+                    ledger.subtract(victim.digest.first_byte().into(), Usage::entry(metadata.size));
                     samples_in_vain = 0;
                 }
                 _ => {}

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::cache::entry::Digest;
-use crate::sys::file::{self, Facts, Umask};
+use crate::sys::file::{self, Metadata, Umask};
 use crate::sys::identity;
 
 pub(super) struct Layout {
@@ -38,7 +38,7 @@ impl Layout {
 
     /// Tells our folder from others, however its path is spelt. It fails if the folder cannot be entered.
     pub fn identity(&self) -> io::Result<u64> {
-        let (device, inode) = Facts::of_target(&self.home.join("."))?.identity;
+        let (device, inode) = Metadata::of_target(&self.home.join("."))?.identity;
         Ok(xxhash_rust::xxh3::xxh3_64_with_seed(&inode.to_le_bytes(), device))
     }
 
@@ -73,7 +73,7 @@ impl Layout {
         Ok(digests.filter(move |digest| digest.first_byte() == shard))
     }
 
-    pub fn work_files(&self) -> io::Result<Vec<(PathBuf, WorkFile, Facts)>> {
+    pub fn work_files(&self) -> io::Result<Vec<(PathBuf, WorkFile, Metadata)>> {
         let host = host_mark();
         let judge = |name: std::ffi::OsString| {
             let (stem, extension) = name.to_str()?.split_once('.')?;
@@ -84,7 +84,7 @@ impl Layout {
                 _ => return None,
             };
             let path = self.work.join(name);
-            Facts::of(&path).ok().filter(Facts::is_file).map(|facts| (path, kind, facts))
+            Metadata::of(&path).ok().filter(Metadata::is_file).map(|metadata| (path, kind, metadata))
         };
         Ok(file::names(&self.work)?.into_iter().filter_map(judge).collect())
     }

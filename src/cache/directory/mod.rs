@@ -29,7 +29,7 @@ use super::entry::{self, Digest, Entry, HEADER_SIZE, Item, Key, Version};
 use super::tier::{Base, Claim, Found, Origin, Purpose, Quiet, Stored, Tier, Visitor, Write, too_large};
 use crate::error::{Error, Result, Status, bail, error};
 use crate::sys::Interrupt;
-use crate::sys::file::{self, Facts, File, Umask};
+use crate::sys::file::{self, File, Metadata, Umask};
 use crate::sys::fork::Resettable;
 
 /// An entry below this size is read with one call, without asking for its size first.
@@ -139,7 +139,7 @@ fn read_entry(file: &File) -> io::Result<Option<Entry>> {
     if let Some(entry) = (start.len() < FIRST_READ).then(|| Entry::decode_small(start)).flatten() {
         return Ok(Some(entry));
     }
-    let size = file.facts()?.size;
+    let size = file.metadata()?.size;
     match entry::Layout::of(start, size) {
         Some(_) => Ok(Entry::decode(file.read(0, size as usize)?)),
         None => Ok(None),
@@ -181,7 +181,7 @@ impl Directory {
                 opened => opened?,
             };
             // The folder was checked by name, and may have been swapped since. Ownership cannot be forged.
-            if key.is_code() && !self.vouched_for && file.facts()?.others_can_write() {
+            if key.is_code() && !self.vouched_for && file.metadata()?.others_can_write() {
                 return Ok(Found::Damaged);
             }
             let found = match Found::checked(read_entry(&file)?, key) {
@@ -193,8 +193,8 @@ impl Directory {
             }
             Ok(found)
         };
-        persistently(found).or_else(|cause| match Facts::of(path) {
-            Ok(facts) if !facts.is_file() => Ok(Found::Damaged),
+        persistently(found).or_else(|cause| match Metadata::of(path) {
+            Ok(metadata) if !metadata.is_file() => Ok(Found::Damaged),
             _ => Err(cause),
         })
     }
@@ -209,7 +209,7 @@ impl Directory {
     ) -> io::Result<bool> {
         let (layout, digest, size) = (&self.layout, entry.key().digest(), entry.encoded().len() as u64);
         let (path, line) = (layout.entry(digest), digest.first_byte().into());
-        if write == Write::IfAbsent && Facts::of(&path).is_ok() {
+        if write == Write::IfAbsent && Metadata::of(&path).is_ok() {
             return Ok(false);
         }
         let mut ledger = self.ledger(interrupt)?;
@@ -230,14 +230,14 @@ impl Directory {
             written = Some((temporary, alive));
         }
 
-        let mut old = Facts::of(&path).ok();
+        let mut old = Metadata::of(&path).ok();
         if (write == Write::IfAbsent && old.is_some()) || origin.is_outdated() {
             return Ok(false);
         }
         let reserved = if written.is_some() { size } else { 0 };
         let wanted = Usage { bytes: size - reserved, entries: old.is_none().into() };
         eviction.make_room(layout, &mut ledger, wanted, self.limits)?;
-        old = old.and_then(|_| Facts::of(&path).ok());
+        old = old.and_then(|_| Metadata::of(&path).ok());
         ledger.add(line, Usage::entry(size))?;
         ledger.subtract(WORK, Usage::only_bytes(reserved));
         let publish = || {
@@ -265,15 +265,15 @@ impl Directory {
     fn delete(&self, digest: Digest, interrupt: &Interrupt, doomed: impl Fn(&Path) -> bool) -> Result<bool> {
         let path = self.layout.entry(digest);
         let delete = || {
-            Facts::of(&path)?;
+            Metadata::of(&path)?;
             let ledger = self.ledger(interrupt);
-            let facts = Facts::of(&path)?;
+            let metadata = Metadata::of(&path)?;
             if !doomed(&path) {
                 return Ok(false);
             }
             file::remove(&path)?;
             if let Ok(mut ledger) = ledger {
-                ledger.subtract(digest.first_byte().into(), Usage::entry(facts.size));
+                ledger.subtract(digest.first_byte().into(), Usage::entry(metadata.size));
             }
             self.unsynced.note(digest);
             Ok(true)
@@ -294,7 +294,8 @@ impl Tier for Directory {
         if layout.root.as_os_str().is_empty() {
             bail!(Unavailable, "neither XDG_CACHE_HOME nor HOME is set; set one, or name a folder in STOKER_CACHE");
         }
-        if self.must_exist && Facts::of_target(&layout.root).is_err_and(|cause| cause.kind() == ErrorKind::NotFound) {
+        if self.must_exist && Metadata::of_target(&layout.root).is_err_and(|cause| cause.kind() == ErrorKind::NotFound)
+        {
             bail!(Unavailable, "the folder does not exist; check the spec or STOKER_CACHE");
         }
         let made = if self.read_only { Ok(()) } else { file::make_folder(&layout.home, layout.umask) };
@@ -335,8 +336,8 @@ impl Tier for Directory {
             }
             read_header(&file, if self.holds_copies { base_of(&file)? } else { Base::Unknown })
         };
-        persistently(probe).or_else(|cause| match Facts::of(&path) {
-            Ok(facts) if !facts.is_file() => Ok(None),
+        persistently(probe).or_else(|cause| match Metadata::of(&path) {
+            Ok(metadata) if !metadata.is_file() => Ok(None),
             _ => Err(self.failure(Error::io(format_args!("cannot read {path:?}"), &cause), &cause)),
         })
     }
@@ -361,7 +362,7 @@ impl Tier for Directory {
     }
 
     fn await_writers(&self, interrupt: &Interrupt) {
-        if Facts::of(&self.layout.ledger).is_ok() {
+        if Metadata::of(&self.layout.ledger).is_ok() {
             let _ = self.ledger(interrupt);
         }
     }
@@ -403,11 +404,11 @@ impl Tier for Directory {
                 |e| self.failure(Error::io(format_args!("cannot list {:?}", self.layout.shard(shard)), &e), &e);
             for digest in digests.map_err(failed)? {
                 let path = self.layout.entry(digest);
-                let read = |file: File| Item::read(file.facts()?.size, |size| file.read(0, size));
+                let read = |file: File| Item::read(file.metadata()?.size, |size| file.read(0, size));
                 let item = match (File::open_quietly(&path).and_then(read), &path) {
                     (Ok(item), _) => item.filter(|item| item.as_key().digest() == digest),
                     (Err(cause), path)
-                        if !file::is_gone(&cause) && Facts::of(path).ok().is_none_or(|f| f.is_file()) =>
+                        if !file::is_gone(&cause) && Metadata::of(path).ok().is_none_or(|f| f.is_file()) =>
                     {
                         return Err(Error::io(format_args!("cannot read {path:?}"), &cause));
                     }
@@ -437,7 +438,7 @@ impl Tier for Directory {
 
     fn others_can_write(&self) -> bool {
         let folders = [&self.layout.root, &self.layout.home];
-        folders.iter().any(|folder| Facts::of_target(folder).is_ok_and(|facts| facts.others_can_write()))
+        folders.iter().any(|folder| Metadata::of_target(folder).is_ok_and(|metadata| metadata.others_can_write()))
     }
 
     fn describe(&self) -> Json {

@@ -36,6 +36,6 @@ fn idle_milliseconds(layout: &Layout, home: u64, shard: u8) -> Option<u64> {
     let folder = File::open(&layout.shard(shard)).ok().filter(File::is_local)?;
     // A whole cache that is moved into place keeps the times of its shards.
     layout.identity().ok().filter(|&identity| identity == home)?;
-    let changed = folder.facts().ok()?.changed;
+    let changed = folder.metadata().ok()?.changed;
     u64::try_from((now - changed - GRANULARITY.as_nanos() as i128) / 1_000_000).ok()
 }

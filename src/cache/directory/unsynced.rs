@@ -9,7 +9,7 @@ use crate::sys::file::{self, File};
 use crate::sys::fork::Resettable;
 
 /// Past this many changes, one sync of the whole file system is the quicker way.
-const MOST_NAMED: usize = 64;
+const MAX_NAMED: usize = 64;
 
 /// Changes are numbered from 1, so that a flush forgets only those that it has itself seen to the disk.
 #[derive(Clone)]
@@ -37,7 +37,7 @@ impl Unsynced {
     pub fn note(&self, digest: Digest) {
         let changes = &mut *self.0.lock();
         changes.last += 1;
-        if changes.named.len() < MOST_NAMED {
+        if changes.named.len() < MAX_NAMED {
             changes.named.push((changes.last, digest));
         } else {
             changes.last_unnamed = Some(changes.last);

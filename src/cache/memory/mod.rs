@@ -10,8 +10,8 @@ use super::changes::{self, Stamp};
 use super::entry::{Entry, Item, Key, Version};
 use super::tier::{Base, Found, Origin, Purpose, Tier, Visitor, Write, too_large};
 use crate::error::{Result, error};
+use crate::sys::fallible;
 use crate::sys::fork::Resettable;
-use crate::sys::room;
 use crate::sys::{Interrupt, identity};
 
 /// How often the farther tiers hear that an entry is still in use.
@@ -161,7 +161,7 @@ impl Tier for Memory {
 
     fn retain(&self, visitor: Visitor<'_>, interrupt: &Interrupt) -> Result<()> {
         let table = self.table.lock();
-        let mut items = room::for_items(table.index.len())?;
+        let mut items = fallible::with_capacity(table.index.len())?;
         for entry in table.index.iter().map(|&cell| table.shelves.entry(cell)) {
             items.push(Item::new(entry.key(), entry.value().len())?);
         }

@@ -72,11 +72,12 @@ fn note_libraries(site: &mut Site<'_>, options: &Options) {
             None => ["so", "a"].map(|extension| format!("lib{library}.{extension}")).into(),
         };
         for place in folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name.as_ref()))) {
-            let kind = match site.evidence.facts(&plan.folders.path(&place)).is_some_and(|facts| facts.is_file()) {
-                true if place.rest.extension().is_some_and(|extension| extension == "so") => Kind::Library,
-                true => Kind::File,
-                false => Kind::Presence,
-            };
+            let kind =
+                match site.evidence.metadata(&plan.folders.path(&place)).is_some_and(|metadata| metadata.is_file()) {
+                    true if place.rest.extension().is_some_and(|extension| extension == "so") => Kind::Library,
+                    true => Kind::File,
+                    false => Kind::Presence,
+                };
             site.evidence.note(kind, &place);
         }
     }

@@ -13,8 +13,8 @@ use crate::compile::record::Build;
 use crate::compile::scan::{BYTE_ORDER_MARK, scan};
 use crate::device::{self, Device, nvrtc};
 use crate::error::{Error, Result, bail, error};
+use crate::sys::fallible;
 use crate::sys::lock::Mutex;
-use crate::sys::room;
 use crate::sys::thread::Running;
 
 struct Nvrtc;
@@ -51,7 +51,7 @@ impl Unit {
         let given = plan.text.as_deref().unwrap_or_default();
         let given = String::from_utf8_lossy(given.strip_prefix(BYTE_ORDER_MARK).unwrap_or(given));
         let name = serde_json::Value::from(plan.name.to_string_lossy());
-        let text = room::joined_text(&[&format!("#line 1 {name}\n"), &given])?;
+        let text = fallible::joined_text(&[&format!("#line 1 {name}\n"), &given])?;
         // Folders go by short links, since some drivers cannot take a path with a space.
         for (base, folder) in plan.folders.all() {
             written(site.scratch.link(&base.to_string(), folder))?;
@@ -85,7 +85,7 @@ impl Unit {
         compile: impl FnOnce(&device::Source<'_>) -> Result<R> + Send + 'static,
     ) -> Result<R> {
         let result = Arc::new(Mutex::new(None));
-        let (text, options, theirs) = (room::joined_text(&[&self.text])?, self.options.clone(), result.clone());
+        let (text, options, theirs) = (fallible::joined_text(&[&self.text])?, self.options.clone(), result.clone());
         let running = Running::start(c"stoker-compiler", move || {
             let (options, mut source) =
                 (options.iter().map(String::as_str).collect::<Vec<_>>(), device::Source::new(&text));

@@ -21,7 +21,7 @@ use crate::compile::record::Build;
 use crate::compile::scan::find;
 use crate::compile::{Request, Source, target};
 use crate::error::{Result, bail};
-use crate::sys::file::Facts;
+use crate::sys::file::Metadata;
 use crate::sys::process::{Command, Finished};
 use crate::sys::{Deadline, image, loader};
 
@@ -80,7 +80,7 @@ fn linked(root: &Path, scratch: &Path, finished: &Finished) -> (Vec<PathBuf>, Ve
         // Linkers also write `archive(member)`, `(archive)member` and `-lname (path)`.
         let forms = [line].into_iter().chain(line.split(|byte| b"()".contains(byte)).take(3)).map(verbose::path);
         let is_ours = |path: &PathBuf| path.starts_with(scratch);
-        let exists = |path: &PathBuf| Facts::of_target(&root.join(path)).is_ok_and(|facts| facts.is_file());
+        let exists = |path: &PathBuf| Metadata::of_target(&root.join(path)).is_ok_and(|metadata| metadata.is_file());
         match forms.into_iter().find(|path| is_ours(path) || exists(path)) {
             Some(path) => files.push(path),
             None => others.extend([line, b"\n"].concat()),

@@ -23,8 +23,8 @@ use super::backend::{
 };
 use crate::error::{Error, Result, Status};
 use crate::platform::toolkit;
+use crate::sys::fallible;
 use crate::sys::lock::Mutex;
-use crate::sys::room;
 
 /// The oldest architecture that CUDA 13 has code for.
 const OLDEST_IN_CUDA_13: u32 = 75;
@@ -234,7 +234,7 @@ impl Backend for Gpu {
     unsafe fn load_module(&self, image: &[u8]) -> Result<Raw> {
         let _current = self.context().enter_beside_captures()?;
         // PTX is read up to a NUL.
-        let image = room::joined(&[image, &[0]])?;
+        let image = fallible::joined(&[image, &[0]])?;
         // SAFETY: the image is a compiler's.
         let loaded = unsafe { fetch!(cuModuleLoadData(image.as_ptr().cast())) };
         loaded.map(|module: CUmodule| Raw(module.cast())).map_err(|error| match error.status() {

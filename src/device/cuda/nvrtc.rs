@@ -12,7 +12,7 @@ use crate::device::backend::{Compiled, Source};
 use crate::error::{Error, Result, bail, error};
 use crate::platform::{self, toolkit};
 use crate::sys::exit::{self, Libraries};
-use crate::sys::{loader, room};
+use crate::sys::{fallible, loader};
 
 entry_points! {
     struct Nvrtc like sys {
@@ -111,7 +111,7 @@ impl Compilation<'_> {
         // SAFETY: the program is live, and the bytes are as many as NVRTC asked for.
         unsafe {
             size_of(self.0, &mut size);
-            let mut bytes = room::collected(std::iter::repeat_n(0, size))?;
+            let mut bytes = fallible::collected(std::iter::repeat_n(0, size))?;
             if size > 0 {
                 read(self.0, bytes.as_mut_ptr().cast());
             }

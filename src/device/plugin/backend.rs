@@ -11,7 +11,7 @@ use crate::device::backend::{
 };
 use crate::error::{Error, Result, bail, error};
 use crate::sys::exit::{self, DriverCall};
-use crate::sys::room;
+use crate::sys::fallible;
 
 pub(super) struct PluginDevice {
     pub(super) table: Table,
@@ -141,7 +141,7 @@ impl Backend for PluginDevice {
             if !image.is_null() {
                 // SAFETY: `user` is `compiled` below, and the plug-in's image and text are valid for the call.
                 unsafe {
-                    let image = room::copy_of(slice::from_raw_parts(image.cast(), size)).map_err(Error::from);
+                    let image = fallible::copy_of(slice::from_raw_parts(image.cast(), size)).map_err(Error::from);
                     *user.cast::<Option<Result<Compiled>>>() =
                         Some(image.map(|image| Compiled { image, log: text(log) }));
                 }

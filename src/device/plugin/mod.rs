@@ -70,7 +70,7 @@ pub unsafe fn load_plugin(path: &Path) -> Result<&'static str> {
 /// A folder that the host chose and that cannot be listed is an error too. The default one need not exist.
 pub(super) fn scan() -> Vec<Error> {
     let unlisted = flags::DEVICE_PATH.get().0.into_iter().filter_map(|folder| {
-        let cause = file::Facts::of_target(&folder).and_then(|_| file::names(&folder)).err()?;
+        let cause = file::Metadata::of_target(&folder).and_then(|_| file::names(&folder)).err()?;
         let remedy = "name the folder that holds the plug-ins";
         let error = error!(NotFound, "cannot list {folder:?} of STOKER_DEVICE_PATH: {cause}; {remedy}");
         Some((folder, error))

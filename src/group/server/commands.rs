@@ -5,10 +5,10 @@ use std::time::Duration;
 use super::INTRODUCTION;
 use super::hub::Hub;
 use super::store::Refusal;
-use crate::sys::room;
+use crate::sys::fallible;
 
 pub(super) const NO_TOKEN: &str = "NOAUTH the group server needs its token; set STOKER_GROUP_TOKEN";
-const MOST_CHANNELS: usize = 8;
+const MAX_CHANNELS: usize = 8;
 const LONGEST_CHANNEL: usize = 1024;
 const NIL: &str = "$-1\r\n";
 
@@ -28,7 +28,7 @@ fn framed(before: &str, words: &[&[u8]], after: &str) -> Result<Vec<u8>, Refusal
         parts.extend([head.as_bytes(), word, b"\r\n"]);
     }
     parts.push(after.as_bytes());
-    Ok(room::joined(&parts)?)
+    Ok(fallible::joined(&parts)?)
 }
 
 impl Hub {
@@ -102,7 +102,7 @@ impl Hub {
     /// Gives the number of channels that the client then hears, as does `unsubscribe`.
     fn subscribe(&mut self, id: u64, channel: &[u8]) -> Result<usize, Refusal> {
         let client = self.clients.get_mut(&id).ok_or(Refusal::Syntax)?;
-        if channel.len() > LONGEST_CHANNEL || client.channels.len() >= MOST_CHANNELS {
+        if channel.len() > LONGEST_CHANNEL || client.channels.len() >= MAX_CHANNELS {
             return Err(Refusal::Syntax);
         }
         if self.channels.entry(channel.to_vec()).or_default().insert(id) {

@@ -12,7 +12,7 @@ use crate::redis::frame::{self, Flaw};
 /// What a client may send before it has shown the token.
 const STRANGERS: frame::Limits = frame::Limits { bytes: 2048, words: 3 };
 /// Enough to ask after every member of the largest group.
-const MOST_WORDS: usize = crate::group::MAX_SIZE as usize + 2;
+const MAX_WORDS: usize = crate::group::MAX_SIZE as usize + 2;
 const PARTS_PER_SEND: usize = 64;
 
 pub(super) struct Client {
@@ -92,7 +92,7 @@ impl Hub {
         input.extend_from_slice(bytes);
         let mut done = 0;
         while let Some(client) = self.clients.get_mut(&id).filter(|client| !client.dismissed) {
-            let members = frame::Limits { bytes: self.limits.message_bytes, words: MOST_WORDS };
+            let members = frame::Limits { bytes: self.limits.message_bytes, words: MAX_WORDS };
             match frame::parse(&input[done..], if client.trusted { members } else { STRANGERS }) {
                 Ok((words, size)) => {
                     self.execute(id, &words);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::chunk::{Charge, Chunk, Meter, OVERHEAD};
 use crate::sys::Deadline;
-use crate::sys::room::{self, NoRoom};
+use crate::sys::fallible::{self, AllocationFailed};
 
 /// Why a command was not carried out.
 #[derive(Clone, Copy)]
@@ -16,8 +16,8 @@ pub(super) enum Refusal {
     Syntax,
 }
 
-impl From<NoRoom> for Refusal {
-    fn from(_: NoRoom) -> Self {
+impl From<AllocationFailed> for Refusal {
+    fn from(_: AllocationFailed) -> Self {
         Self::Full
     }
 }
@@ -71,7 +71,7 @@ impl Store {
             return Err(Refusal::Full);
         }
         let new = || Item { contents: empty, expiry: Deadline::NEVER, charge: self.meter.charge(for_key) };
-        Ok(self.items.entry(room::copy_of(key)?).or_insert_with(new))
+        Ok(self.items.entry(fallible::copy_of(key)?).or_insert_with(new))
     }
 
     pub fn bits(&mut self, key: &[u8]) -> Result<Option<&[u8]>, Refusal> {
@@ -114,7 +114,7 @@ impl Store {
         let meter = self.meter.clone();
         let item = self.grow(key, growth, limit, Contents::Fields(HashMap::new()))?;
         let Contents::Fields(fields) = &mut item.contents else { return Err(Refusal::WrongType) };
-        let (field, value) = (room::copy_of(field)?, room::copy_of(value)?);
+        let (field, value) = (fallible::copy_of(field)?, fallible::copy_of(value)?);
         let value = meter.chunk(value, field.len());
         fields.insert(field, value);
         Ok(true)

@@ -8,7 +8,7 @@ use std::{env, fs, io};
 use super::spawn::{CHANNEL, Child, Command};
 use crate::sys::fork::PrivateFd;
 use crate::sys::socket::poll_for;
-use crate::sys::{Deadline, checked, room};
+use crate::sys::{Deadline, checked, fallible};
 
 /// Names the worker's end of the channel. The worker's own children inherit the variable, but not that socket.
 const MARK: &str = "STOKER_WORKER_CHANNEL";
@@ -113,7 +113,7 @@ impl Channel {
     /// Receives one message.
     pub fn receive(&self, patience: Patience<'_>) -> io::Result<Vec<u8>> {
         let read = |size: usize| {
-            let mut bytes = room::for_items::<u8>(size)?;
+            let mut bytes = fallible::with_capacity::<u8>(size)?;
             // SAFETY: there is room for `size` bytes, and all of them are filled before they are counted.
             unsafe {
                 let start = bytes.as_mut_ptr();

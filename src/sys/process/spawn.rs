@@ -9,7 +9,7 @@ use std::time::Duration;
 use std::{env, fmt, io, ptr};
 
 use super::{Exit, Process};
-use crate::sys::file::Facts;
+use crate::sys::file::Metadata;
 use crate::sys::fork::{self, PrivateFd};
 use crate::sys::socket::poll_for;
 use crate::sys::{Deadline, checked, fault};
@@ -23,7 +23,7 @@ const F_SETSIG: i32 = 10;
 
 /// The program that a name means to a process with this `PATH` and working folder, as `execvp` would find it.
 pub fn find_program(name: &OsStr, search_path: Option<&OsStr>, folder: &Path) -> Option<PathBuf> {
-    let runs = |path: &PathBuf| Facts::of_target(path).is_ok_and(|facts| facts.is_executable());
+    let runs = |path: &PathBuf| Metadata::of_target(path).is_ok_and(|metadata| metadata.is_executable());
     if name.as_bytes().contains(&b'/') {
         return Some(folder.join(name)).filter(runs);
     }

@@ -1,0 +1,240 @@
+//! Computes an [`Expression`] by chaining blocks through registers that stay in the first-level cache.
+
+use super::block::Block;
+use super::instruction_set::InstructionSet;
+use super::strided::{self, Buffer};
+use super::team::Picoseconds;
+use super::{cast, functions};
+use crate::{Element, Expression, Function, Operand, Operation, Scalar, View};
+use std::mem::MaybeUninit;
+
+/// The room for all registers. With the inputs that stream past, they fit a cache of 32 KiB.
+const REGISTER_BYTES: usize = 16 << 10;
+/// Longer blocks save little more, and leave memory idle while they are computed.
+const MAX_BLOCK_BYTES: usize = 4 << 10;
+/// An instruction becomes at most a step that repeats each of two arguments, and two of its own.
+const MAX_STEPS: usize = 4 * Expression::MAX_INSTRUCTIONS;
+/// A row of an input that is this long is worth a block of its own, in which it need not be copied.
+const LONG_ROW: usize = 128;
+/// Memory would stand idle while a chain of this many blocks computes, so each fetches a slice of what comes next.
+const LONG_CHAIN: usize = 4;
+/// Fewer positions than this are probably in a cache already.
+const UNCACHED: usize = 1 << 16;
+
+/// Where a step's values come from.
+pub(super) enum Source {
+    Constant(Scalar),
+    /// An input that is dense, or one element if the step is uniform.
+    Input(usize),
+    Strided(usize, View),
+    Position,
+    /// A block of earlier steps.
+    Block(Block, [u16; 3]),
+}
+
+pub(super) struct Step {
+    pub source: Source,
+    pub size: usize,
+    /// Whether it has one element, which stands for all positions.
+    uniform: bool,
+    register: usize,
+}
+
+/// An expression whose blocks and registers are chosen.
+pub(super) struct Program {
+    /// The last is the result, and is not uniform.
+    pub steps: Vec<Step>,
+    /// How long each position takes.
+    pub time: Picoseconds,
+    /// The most positions in a block.
+    block: usize,
+    register_bytes: usize,
+    /// The positions that each block of a long chain fetches ahead.
+    slice: Option<usize>,
+    /// No block crosses a multiple of this.
+    row: Option<usize>,
+}
+
+impl Program {
+    pub fn new(set: InstructionSet, expression: &Expression, inputs: &[Operand]) -> Self {
+        let steps = Vec::with_capacity(expression.0.len() + 2);
+        let mut program = Self { steps, time: 0, block: 0, register_bytes: 0, slice: None, row: None };
+        let mut step_of = [0; Expression::MAX_INSTRUCTIONS];
+        let (mut result, mut is_canonical) = (0, false);
+        for (number, instruction) in expression.0.iter().enumerate() {
+            let element = instruction.element;
+            is_canonical = false;
+            result = match instruction.operation {
+                Operation::Input(input) => program.input(input.into(), &inputs[usize::from(input)].view, element),
+                Operation::Constant(value) => program.push(Source::Constant(value), element, true, 0),
+                Operation::Position => program.push(Source::Position, element, false, 200),
+                Operation::Apply(function, arguments) => {
+                    let types = arguments.map(|argument| expression.0[usize::from(argument)].element);
+                    let arguments = arguments.map(|argument| step_of[usize::from(argument)]);
+                    is_canonical = function != Function::Where;
+                    program.apply(set, function, arguments, types, element)
+                }
+            };
+            step_of[number] = result;
+        }
+        let element = expression.element();
+        if element == Element::Bool && !is_canonical {
+            result = program.apply(set, Function::Cast, [result; 3], [element; 3], element);
+        }
+        program.repeated(set, result, element);
+        assert!(program.steps.len() <= MAX_STEPS);
+        program.assign_registers();
+        program
+    }
+
+    fn push(&mut self, source: Source, element: Element, uniform: bool, time: Picoseconds) -> u16 {
+        self.time += if uniform { 0 } else { time };
+        self.steps.push(Step { source, size: element.size(), uniform, register: 0 });
+        (self.steps.len() - 1) as u16
+    }
+
+    fn input(&mut self, input: usize, view: &View, element: Element) -> u16 {
+        let streaming = 20 * element.size();
+        match view.axes() {
+            [.., last] if !view.is_dense() && !view.is_uniform() => {
+                if last.stride == 1 && last.extent >= LONG_ROW {
+                    self.row = self.row.max(Some(last.extent));
+                }
+                let each = if matches!(last.stride, 0 | 1) { streaming } else { 500 };
+                self.push(Source::Strided(input, view.clone()), element, false, each + 2000 / last.extent)
+            }
+            // One position is dense as well, and then needs no repeating.
+            _ => self.push(Source::Input(input), element, !view.is_dense(), streaming),
+        }
+    }
+
+    fn apply(
+        &mut self,
+        set: InstructionSet,
+        function: Function,
+        mut arguments: [u16; 3],
+        types: [Element; 3],
+        to: Element,
+    ) -> u16 {
+        let arity = function.arity();
+        let from = types[arity - 1];
+        if function == Function::Cast && !cast::is_direct(from, to) {
+            let widened = self.apply(set, function, arguments, types, from.widened());
+            return self.apply(set, function, [widened; 3], [from.widened(); 3], to);
+        }
+        let is_uniform = |number: usize| u8::from(self.steps[usize::from(arguments[number])].uniform);
+        let uniform: u8 = (0..arity).map(|number| is_uniform(number) << number).sum();
+        let all_uniform = uniform == (1 << arity) - 1;
+        let block = functions::block_with_uniform(set, function, from, uniform).unwrap_or_else(|| {
+            for number in (0..arity).filter(|_| !all_uniform) {
+                arguments[number] = self.repeated(set, arguments[number], types[number]);
+            }
+            functions::block(set, function, from, to)
+        });
+        let arguments = [0, 1, 2].map(|number| arguments[number.min(arity - 1)]);
+        self.push(Source::Block(block, arguments), to, all_uniform, functions::time(function, from))
+    }
+
+    /// A step with the same values that has an element for each position.
+    fn repeated(&mut self, set: InstructionSet, step: u16, element: Element) -> u16 {
+        if !self.steps[usize::from(step)].uniform {
+            return step;
+        }
+        self.push(Source::Block(functions::fill(set, element), [step; 3]), element, false, 12 * element.size())
+    }
+
+    /// Gives each step a free register, which may be that of an argument of its own shape that it is the last to use.
+    fn assign_registers(&mut self) {
+        let mut last_use = [0; MAX_STEPS];
+        for (number, step) in self.steps.iter().enumerate() {
+            if let Source::Block(_, arguments) = step.source {
+                arguments.iter().for_each(|&argument| last_use[usize::from(argument)] = number as u16);
+            }
+        }
+        let mut holders = smallvec::SmallVec::<[usize; 16]>::new();
+        for number in 0..self.steps.len() {
+            if matches!(self.steps[number].source, Source::Constant(_) | Source::Input(_)) {
+                continue;
+            }
+            let shape = |step: usize| (self.steps[step].size, self.steps[step].uniform);
+            let is_free =
+                |&holder: &usize| usize::from(last_use[holder]) < number + usize::from(shape(holder) == shape(number));
+            let register = holders.iter().position(is_free).unwrap_or(holders.len());
+            holders.resize(holders.len().max(register + 1), number);
+            (holders[register], self.steps[number].register) = (number, register);
+        }
+        let widest = self.steps.iter().map(|step| step.size).max().unwrap_or(1);
+        self.register_bytes = (REGISTER_BYTES / holders.len().max(1) / 64 * 64).min(MAX_BLOCK_BYTES);
+        self.block = self.register_bytes / widest;
+        let blocks = self.steps.iter().filter(|step| matches!(step.source, Source::Block(..))).count();
+        self.slice = (blocks >= LONG_CHAIN).then(|| self.block.div_ceil(blocks));
+    }
+
+    /// The values at `count` positions, side by side: in an input if they lie so there, and else in `buffer`.
+    ///
+    /// `buffer` may be those very positions of a dense input, as only the last step of each block writes to it.
+    #[inline]
+    pub unsafe fn values(&self, inputs: &[*const u8], start: usize, count: usize, buffer: *mut u8) -> *const u8 {
+        match &self.steps[..] {
+            [Step { source: Source::Input(input), size, .. }] => inputs[*input].wrapping_add(start * size),
+            [Step { source: Source::Strided(input, view), size, .. }] => {
+                strided::load(view, *size, inputs[*input], start, count, buffer)
+            }
+            _ => {
+                self.compute(inputs, start, count, buffer);
+                buffer
+            }
+        }
+    }
+
+    unsafe fn compute(&self, inputs: &[*const u8], mut start: usize, count: usize, mut output: *mut u8) {
+        let mut registers = Buffer::<REGISTER_BYTES>::new();
+        let registers = registers.start();
+        let mut found = [MaybeUninit::<*const u8>::uninit(); MAX_STEPS];
+        let found = found.as_mut_ptr().cast::<*const u8>();
+        let (end, last) = (start + count, self.steps.len() - 1);
+        let slice = self.slice.filter(|_| count >= UNCACHED);
+        let mut streams = smallvec::SmallVec::<[(*const u8, usize); Expression::MAX_INPUTS + 1]>::new();
+        if slice.is_some() {
+            let read = self.steps.iter().filter_map(|step| match step.source {
+                Source::Input(input) if !step.uniform => Some((inputs[input], step.size)),
+                _ => None,
+            });
+            streams.extend(read.take(Expression::MAX_INPUTS));
+            streams.push((output.wrapping_sub(start * self.steps[last].size), self.steps[last].size));
+        }
+        while start < end {
+            let in_row = self.row.map_or(usize::MAX, |row| row - start % row);
+            let count = self.block.min(end - start).min(in_row);
+            let mut ahead = start + count;
+            for (number, step) in self.steps.iter().enumerate() {
+                let target = if number == last { output } else { registers.add(step.register * self.register_bytes) };
+                *found.add(number) = match &step.source {
+                    Source::Block(block, arguments) => {
+                        let [a, b, c] = arguments.map(|argument| *found.add(argument.into()));
+                        if let Some(slice) = slice {
+                            streams.iter().for_each(|&(origin, size)| {
+                                strided::prefetch(origin.wrapping_add(ahead * size), slice * size)
+                            });
+                            ahead += slice;
+                        }
+                        block(target, a, b, c, if step.uniform { 1 } else { count });
+                        target
+                    }
+                    Source::Constant(value) => value.0.as_ptr(),
+                    Source::Input(input) if step.uniform => inputs[*input],
+                    Source::Input(input) => inputs[*input].wrapping_add(start * step.size),
+                    Source::Strided(input, view) => {
+                        strided::load(view, step.size, inputs[*input], start, count, target)
+                    }
+                    Source::Position => {
+                        (0..count).for_each(|index| target.cast::<i64>().add(index).write((start + index) as i64));
+                        target
+                    }
+                };
+            }
+            start += count;
+            output = output.add(count * self.steps[last].size);
+        }
+    }
+}

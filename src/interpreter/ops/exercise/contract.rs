@@ -1,0 +1,110 @@
+//! What the primitives of a lowered operator promise to those who run them.
+
+use stoker_kernels::{Function, Reduction};
+
+use crate::dtype::Dtype;
+use crate::interpreter::ops::operator::Types;
+use crate::interpreter::ops::{Argument, Description, Lowered, Node, Op, Placement, Policy, Primitive, Value};
+
+fn lies_within(placement: &Placement, small: &[i64], large: &[i64]) -> bool {
+    let fits = |axis: usize| {
+        let (start, step) = (placement.starts[axis], placement.steps[axis]);
+        step != 0 && [start, start + (small[axis] - 1) * step].iter().all(|index| (0..large[axis]).contains(index))
+    };
+    small.len() == large.len() && (small.contains(&0) || (0..small.len()).all(fits))
+}
+
+fn takes(function: Function) -> Types {
+    use Function::*;
+    match function {
+        Cast | Equal | Where => Types::All,
+        Neg | Add | Sub | Mul | Div => Types::Arithmetic,
+        Abs | Rem | Pow | Max | Min | Less | LessOrEqual => Types::Ordered,
+        Floor | Ceil | Round | Sqrt | Exp | Log | Log1p | Sin | Cos | Tanh | Erf => Types::Reals,
+        Not | And | Or => Types::Bool,
+        Random => Types::Integers,
+    }
+}
+
+fn keeps_contract(primitive: &Primitive, inputs: &[&Description], output: &Description) -> bool {
+    let (x, shape) = (*inputs.first().unwrap_or(&output), &output.shape[..]);
+    let but = |shape: &[i64], axis: usize| [&shape[..axis], &shape[axis + 1..]].concat();
+    let alike = |inputs: &[&Description]| inputs.iter().all(|input| input.dtype == inputs[0].dtype);
+    let indexes = |axis: usize| {
+        let indices = inputs[1];
+        indices.dtype == Dtype::Int64
+            && but(&indices.shape, axis) == but(&x.shape, axis)
+            && (x.shape[axis] > 0 || indices.count() == 0)
+    };
+    use Primitive::*;
+    let is_view = matches!(primitive, Relabel | Reshape | Transpose(_) | Expand | Slice(_));
+    (is_view || inputs.iter().all(|input| input.quantization.is_none()))
+        && match *primitive {
+            Constant(ref bytes) => bytes.len() == output.bytes(),
+            Positions | Seed(_) => inputs.is_empty(),
+            Map(function) => {
+                let operands = &inputs[usize::from(matches!(function, Function::Where | Function::Random))..];
+                inputs.len() == function.arity()
+                    && inputs.iter().all(|input| input.shape == output.shape)
+                    && alike(operands)
+                    && takes(function).contains(operands[0].dtype)
+            }
+            Relabel | Scan { .. } | Rows(_) => x.shape == output.shape,
+            Reshape | Transpose(_) => x.count() == output.count(),
+            Expand => x.shape.iter().rev().zip(shape.iter().rev()).all(|(&from, &to)| from == 1 || from == to),
+            Slice(ref placement) => lies_within(placement, shape, &x.shape),
+            Windows { axis, step, dilation } => {
+                (shape[axis] - 1) * step + (shape[shape.len() - 1] - 1) * dilation < x.shape[axis]
+            }
+            Assemble(ref placements) => {
+                alike(inputs) && inputs.iter().zip(placements).all(|(part, at)| lies_within(at, &part.shape, shape))
+            }
+            Reduce { reduction, ref axes } => {
+                axes.is_sorted()
+                    && axes.iter().all(|&axis| x.shape[axis] > 0 && shape[axis] == 1)
+                    && (reduction == Reduction::Sum || !x.dtype.is_complex())
+            }
+            Gather { axis, .. } => indexes(axis) && inputs[1].shape == output.shape,
+            Scatter { axis, .. } => indexes(axis) && inputs[1].shape == inputs[2].shape && x.dtype == inputs[2].dtype,
+            MatMul => {
+                let (last, other) = (shape.len() - 1, &inputs[1].shape);
+                alike(inputs)
+                    && x.shape[last] == other[last - 1]
+                    && x.shape[last] > 0
+                    && (&x.shape[..last], but(other, last - 1)) == (&shape[..last], but(shape, last - 1))
+            }
+        }
+}
+
+fn check(lowered: &Lowered) {
+    let mut made: Vec<Value> = lowered.inputs.iter().flatten().copied().collect();
+    for node in &lowered.nodes {
+        let Node::Primitive(primitive, inputs, output) = node else { panic!("a built-in operator has a host's") };
+        assert!(inputs.iter().all(|input| made.contains(input)) && !made.contains(output));
+        made.push(*output);
+        let (inputs, output) = (Vec::from_iter(inputs.iter().map(|&it| &lowered.values[it])), &lowered.values[*output]);
+        assert!(keeps_contract(primitive, &inputs, output), "{primitive:?} from {inputs:?} to {output}");
+    }
+    assert!(lowered.outputs.iter().all(|output| made.contains(output)));
+}
+
+/// Gives whether the arguments were accepted.
+pub(super) fn try_out(op: &Op, inputs: &[Option<Argument>], output_count: usize, choice: bool) -> bool {
+    let lowered = match op.lower(inputs, output_count, &Policy::default(), choice) {
+        Ok(lowered) => lowered,
+        Err(error) => {
+            assert!(error.message().starts_with(op.type_name()), "{error}");
+            return false;
+        }
+    };
+    check(&lowered);
+    let (needs, has) = (vec![true; inputs.len()], vec![true; output_count]);
+    if let Ok(Some(backward)) = op.backward(inputs, &needs, &has, choice, &Policy::default()) {
+        let graph = backward.op.graph().unwrap();
+        check(graph);
+        let differentiated = inputs.iter().zip(&backward.input_gradients).filter(|(_, gets)| **gets);
+        let expected = differentiated.map(|(input, _)| &input.as_ref().unwrap().description);
+        assert!(expected.eq(graph.outputs.iter().map(|&output| &graph.values[output])));
+    }
+    true
+}

@@ -1,0 +1,87 @@
+//! Attributes and arguments for an operator, chosen by a string of bytes.
+
+use serde_json::json;
+
+use crate::dtype::{Dtype, Quantization};
+use crate::interpreter::ops::attributes::Kind;
+use crate::interpreter::ops::number::Number;
+use crate::interpreter::ops::operator::Operator;
+use crate::interpreter::ops::{Argument, Description, Op};
+
+/// Each choice takes a byte. Once they run out, each is the usual one.
+pub(super) struct Dice<'a>(pub &'a [u8]);
+
+impl Dice<'_> {
+    fn below(&mut self, count: usize) -> usize {
+        self.0.split_off_first().map_or(0, |&byte| usize::from(byte) % count)
+    }
+
+    pub fn one_in(&mut self, count: usize) -> bool {
+        self.below(count) == count - 1
+    }
+
+    pub fn pick<T: Copy>(&mut self, items: &[T]) -> T {
+        items[self.below(items.len())]
+    }
+
+    fn integer(&mut self) -> i64 {
+        match self.below(32) {
+            28 | 29 => self.pick(&[i64::MIN, i64::MAX, 1 << 60, -(1 << 60), 1 << 29, i32::MAX.into()]),
+            30 => (self.below(256) as i64 - 128) << self.below(57),
+            31 => self.below(32) as i64 - 16,
+            _ => self.pick(&[1, 1, 1, 1, -2, -1, 0, 0, 2, 2, 3]),
+        }
+    }
+
+    fn shape(&mut self) -> Vec<i64> {
+        let extents = [1, 1, 1, 2, 2, 2, 2, 2, 3, 3, 3, 0, self.integer().max(0)];
+        (0..self.pick(&[2, 0, 1, 3, 4, 2, 0, 1, 3, 4, 5, 16])).map(|_| self.pick(&extents)).collect()
+    }
+
+    fn attribute(&mut self, kind: Kind, length: usize) -> serde_json::Value {
+        match kind {
+            Kind::Required(kind) => self.attribute(*kind, length),
+            Kind::Int(_) | Kind::Float(_) | Kind::Exact | Kind::Scalar => json!(self.integer()),
+            Kind::Flag(_) => json!(self.below(2)),
+            Kind::Ints => (0..length * self.pick(&[1, 1, 2])).map(|_| self.integer()).collect(),
+            Kind::Word(words) => json!(self.pick(words)),
+            Kind::Type(_) => json!(self.pick(Dtype::ALL).name()),
+        }
+    }
+
+    /// JSON with attributes that the operator knows.
+    pub fn attributes(&mut self, operator: &Operator) -> String {
+        let (mut attributes, length) = (json!({}), self.pick(&[1, 1, 2]));
+        for &(name, kind) in operator.attributes {
+            if matches!(kind, Kind::Required(_)) || self.one_in(4) {
+                attributes[name] = self.attribute(kind, length);
+            }
+        }
+        attributes.to_string()
+    }
+
+    /// Arguments that are often alike, since most operators refuse any others.
+    pub fn arguments(&mut self, operator: &Operator, op: &Op) -> Vec<Option<Argument>> {
+        let (usual_shape, length) = (self.shape(), self.pick(&[1, 1, 2]));
+        let usual_dtype = if self.one_in(2) { self.pick(Dtype::ALL) } else { Dtype::Float32 };
+        let count = operator.signature().count() + self.pick(&[1, 1, 1, 1, 0, 2]) - 1;
+        let argument = |place| {
+            let is_read = op.reads_value(place);
+            let is_index = is_read || ["indices", "labels"].contains(&operator.input_name(place));
+            let usual = if is_index { Dtype::Int64 } else { usual_dtype };
+            let dtype = if self.one_in(8) { self.pick(Dtype::ALL) } else { usual };
+            let shape = match self.below(4) {
+                _ if is_read => vec![self.pick(&[1, 1, length, 2 * usual_shape.len()]) as i64],
+                3 => self.shape(),
+                _ if place > 0 && self.one_in(2) => Vec::from_iter(usual_shape.get(1).copied()),
+                _ => usual_shape.clone(),
+            };
+            let mut description = Description::new(dtype, &shape);
+            description.quantization = Quantization::new(dtype, 0.5, 1).ok().filter(|_| self.one_in(4));
+            let elements = |_| Number::from(self.integer()).encode(dtype);
+            let value = is_read.then(|| (0..shape[0]).flat_map(elements).collect());
+            (!self.one_in(10)).then_some(Argument { description, value })
+        };
+        (0..count).map(argument).collect()
+    }
+}

@@ -1,0 +1,181 @@
+//! Operators that change a shape, or make a tensor from one.
+
+use crate::dtype::Dtype;
+use crate::error::{bail, error};
+use crate::interpreter::ops::attributes::Kind::{Flag, Int, Ints, Required, Scalar, Type};
+use crate::interpreter::ops::number::Number;
+use crate::interpreter::ops::operator::Types::{All, Numbers};
+use crate::interpreter::ops::operator::{Operator, Outputs};
+use crate::interpreter::ops::promotion::common_type;
+use crate::interpreter::ops::site::{Site, axes};
+use crate::interpreter::ops::term::{Term, broadcast};
+use crate::interpreter::ops::{Description, Placement, Primitive};
+
+pub(super) static OPERATORS: &[Operator] = &[
+    Operator::new("Identity", "input", All, |s| Ok(vec![s.x()])).quantized(),
+    Operator::new("Reshape", "data #shape?", All, reshape)
+        .with(&[("allowzero", Flag(false)), ("shape", Ints)])
+        .primitive()
+        .quantized(),
+    Operator::new("Flatten", "input", All, flatten).with(&[("axis", Int(Some(1)))]).quantized(),
+    Operator::new("Squeeze", "data #axes?", All, squeeze).with(&[("axes", Ints)]).quantized(),
+    Operator::new("Unsqueeze", "data #axes?", All, unsqueeze).with(&[("axes", Ints)]).quantized(),
+    Operator::new("Transpose", "data", All, transpose).with(&[("perm", Ints)]).primitive().quantized(),
+    Operator::new("Expand", "input #shape", All, expand).primitive().quantized(),
+    Operator::new("Tile", "input #repeats", All, tile).quantized(),
+    Operator::new("Concat", "inputs*", All, concatenate).with(&[("axis", Required(&Int(None)))]).primitive(),
+    Operator::new("Split", "input #split?", All, split)
+        .with(&[("axis", Int(Some(0))), ("num_outputs", Int(None)), ("split", Ints)])
+        .quantized(),
+    Operator::new("Shape", "data", All, shape).with(&[("start", Int(Some(0))), ("end", Int(None))]).flat(),
+    Operator::new("ConstantOfShape", "#input", All, constant).with(&[("value", Scalar)]).flat(),
+    Operator::new("Range", "#start #limit #delta", Numbers, range)
+        .with(&[("stash_type", Type(Some(Dtype::Float32)))])
+        .flat(),
+];
+
+fn reshape<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
+    let (x, asked) = (site.x(), site.required_list(1)?);
+    let refusal = |why: &str| error!(Argument, "{} cannot take shape {asked:?}: {why}", x.description());
+    let (old, mut shape, mut free) = (x.shape(), asked.clone(), None);
+    for (axis, extent) in shape.iter_mut().enumerate() {
+        *extent = match *extent {
+            0 if !site.flag("allowzero") => *old.get(axis).ok_or_else(|| refusal("a 0 has no extent to copy"))?,
+            -1 if free.replace(axis).is_none() => 1,
+            ..0 => return Err(refusal("only one extent may be negative, and it must be -1")),
+            extent => extent,
+        };
+    }
+    let count = shape.iter().fold(1, |count: i64, &extent| count.saturating_mul(extent));
+    match free {
+        Some(_) if count == 0 => return Err(refusal("beside a 0, the -1 could be any extent")),
+        Some(axis) if x.count() % count == 0 => shape[axis] = x.count() / count,
+        None if count == x.count() => {}
+        _ => return Err(refusal(&format!("it has {} elements", x.count()))),
+    }
+    Ok(vec![x.reshape(&shape)])
+}
+
+fn flatten<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
+    let shape = site.x().shape();
+    let (outer, inner) =
+        shape.split_at(if site.int("axis") == shape.len() as i64 { shape.len() } else { site.axis()? });
+    Ok(vec![site.x().reshape(&[outer.iter().product(), inner.iter().product()])])
+}
+
+fn squeeze<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
+    let (x, shape) = (site.x(), site.x().shape());
+    let axes = match site.list(1)? {
+        Some(given) => axes(&given, x.rank())?,
+        None => (0..x.rank()).filter(|&axis| shape[axis] == 1).collect(),
+    };
+    if let Some(axis) = axes.iter().find(|&&axis| shape[axis] != 1) {
+        bail!(Argument, "axis {axis} of {} cannot be dropped, as its extent is not 1", x.description());
+    }
+    Ok(vec![x.squeeze(&axes)])
+}
+
+fn unsqueeze<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
+    let (mut shape, given) = (site.x().shape(), site.required_list(1)?);
+    let mut axes = axes(&given, shape.len() + given.len())?;
+    axes.sort_unstable();
+    axes.into_iter().for_each(|axis| shape.insert(axis, 1));
+    Ok(vec![site.x().reshape(&shape)])
+}
+
+fn transpose<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
+    let x = site.x();
+    let order = match site.ints("perm") {
+        Some(perm) if perm.len() == x.rank() => axes(perm, x.rank())?,
+        Some(perm) => bail!(Argument, "perm {perm:?} must name each axis of {}", x.description()),
+        None => (0..x.rank()).rev().collect(),
+    };
+    Ok(vec![x.transpose(&order)])
+}
+
+fn expand<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
+    Ok(vec![site.x().expand(&broadcast(site.graph, &site.x().shape(), &site.required_list(1)?))])
+}
+
+fn tile<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
+    let (x, repeats) = (site.x(), site.required_list(1)?);
+    if repeats.len() != x.rank() || repeats.iter().any(|&times| times < 0) {
+        bail!(Argument, "repeats {repeats:?} must have a count of 0 or more for each axis of {}", x.description());
+    }
+    let pairs = || repeats.iter().copied().zip(x.shape());
+    let spaced = x.reshape(&Vec::from_iter(pairs().flat_map(|(_, extent)| [1, extent])));
+    let repeated = spaced.expand(&Vec::from_iter(pairs().flat_map(<[i64; 2]>::from)));
+    Ok(vec![repeated.reshape(&Vec::from_iter(pairs().map(|(times, extent)| extent.saturating_mul(times))))])
+}
+
+fn concatenate<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
+    let (first, axis) = (site.x(), site.axis()?);
+    let (mut parts, mut length) = (Vec::new(), 0);
+    for (place, part) in site.all().enumerate() {
+        if part.rank() != first.rank() || part.shape_with(axis, 0) != first.shape_with(axis, 0) {
+            let (part, first) = (part.description(), first.description());
+            bail!(Argument, "input {place} is {part} and input 0 is {first}, but they may differ only on axis {axis}");
+        }
+        parts.push((part, Placement::along(first.rank(), axis, length, 1)));
+        length = length.saturating_add(part.shape()[axis]);
+    }
+    Ok(vec![Term::assemble(parts, &first.shape_with(axis, length))])
+}
+
+fn split<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
+    let (x, axis, count) = (site.x(), site.axis()?, site.output_count as i64);
+    let extent = x.shape()[axis];
+    let each = (extent + count - 1) / count;
+    let even = || (0..count).map(|part| (extent - part * each).clamp(0, each)).collect();
+    let lengths = site.list(1)?.unwrap_or_else(even);
+    let mut stated = site.optional_int("num_outputs").into_iter().chain([lengths.len() as i64]);
+    if let Some(parts) = stated.find(|&parts| parts != count) {
+        bail!(Argument, "it gives {parts} outputs, but {count} were asked for");
+    }
+    let total = lengths.iter().try_fold(0, |total: i64, &length| total.checked_add(length).filter(|_| length >= 0));
+    if total != Some(extent) {
+        bail!(Argument, "split {lengths:?} does not divide axis {axis} of {}", x.description());
+    }
+    let part = |start: &mut i64, &length: &i64| {
+        *start += length;
+        Some(x.narrow(axis, *start - length, length))
+    };
+    Ok(lengths.iter().scan(0, part).collect())
+}
+
+fn shape<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
+    let shape = site.x().shape();
+    let rank = shape.len() as i64;
+    let place = |given: i64| (if given < 0 { given + rank } else { given }).clamp(0, rank) as usize;
+    let (start, end) = (place(site.int("start")), place(site.optional_int("end").unwrap_or(rank)));
+    let extents = shape.get(start..end).unwrap_or_default();
+    let constant = Primitive::Constant(extents.iter().flat_map(|extent| extent.to_ne_bytes()).collect());
+    Ok(vec![site.graph.apply(constant, &[], Description::new(Dtype::Int64, &[extents.len() as i64]))])
+}
+
+fn constant<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
+    let (dtype, number) = site.scalar("value").expect("the attribute has a default");
+    Ok(vec![site.graph.scalar(dtype, number).expand(&site.required_list(0)?)])
+}
+
+fn range<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
+    let number = |place| site.number(place, Numbers).map(|number| number.expect("required inputs were checked"));
+    let (start, limit, delta) = (number(0)?, number(1)?, number(2)?);
+    let types = Vec::from_iter(site.all().map(Term::dtype).enumerate());
+    let dtype = common_type(&types, site.scalars)?.expect("there are inputs");
+    if delta.real() == 0.0 || ![start, limit, delta].iter().all(|number| number.real().is_finite()) {
+        let (start, limit, delta) = (start.real(), limit.real(), delta.real());
+        bail!(Argument, "there is no range from {start} to {limit} in steps of {delta}");
+    }
+    let (count, working) = match (start, limit, delta) {
+        (Number::Integer(start), Number::Integer(limit), Number::Integer(delta)) => {
+            let count = (limit - start + delta - delta.signum()) / delta;
+            (count.clamp(0, i64::MAX.into()) as i64, if dtype == Dtype::Uint64 { dtype } else { Dtype::Int64 })
+        }
+        _ => {
+            let count = ((limit.real() - start.real()) / delta.real()).ceil() as i64;
+            (count.max(0), dtype.promote(site.dtype("stash_type").unwrap_or(dtype))?)
+        }
+    };
+    Ok(vec![(site.graph.positions(&[count]).cast(working) * delta + start).cast(dtype)])
+}
