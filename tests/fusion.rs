@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 use stoker::array::Array;
-use stoker::device::{Device, DeviceName, Place, Wait};
+use stoker::device::{Device, DeviceName, MemoryKind, Wait};
 use stoker::dtype::Dtype;
 use stoker::interpreter::eager::{Channel, Conversion, Options, Tensor};
 use stoker::interpreter::ops::{self, Argument, Call, Custom, Description, Op};
@@ -177,7 +177,7 @@ fn random_programs_give_the_same_bits_fused_or_not_on_any_number_of_threads() {
 fn a_chain_with_a_reduction_at_its_end_is_one_kernel_and_needs_no_memory() {
     let scene = Scene::new(true, 2);
     let (x, two) = (scene.floats(&vec![-1.5; 1 << 20], &[1 << 20]), scene.floats(&[2.0], &[]));
-    let before = cpu().pool(Place::Device).statistics();
+    let before = cpu().pool(MemoryKind::Device).statistics();
     let sum = scene.held(|| {
         let doubled = scene.apply("Mul", &[&x, &two]);
         let square = scene.apply("Mul", &[&doubled, &scene.apply("Abs", &[&doubled])]);
@@ -186,7 +186,7 @@ fn a_chain_with_a_reduction_at_its_end_is_one_kernel_and_needs_no_memory() {
     assert_eq!(floats(&sum), [7.5 * (1 << 20) as f32]);
     // The gate is the other kernel.
     assert_eq!([scene.count("kernels"), scene.count("fused")], [2, 4]);
-    let after = cpu().pool(Place::Device).statistics();
+    let after = cpu().pool(MemoryKind::Device).statistics();
     assert_eq!((after.peak, after.reserved), (before.peak, before.reserved));
 }
 

@@ -51,12 +51,12 @@ pub(super) trait Backend: Send + Sync {
     }
 
     /// `None` says that ordinary host memory serves.
-    fn allocate(&self, _place: Place, _size: usize) -> Result<Option<*mut u8>> {
+    fn allocate(&self, _place: MemoryKind, _size: usize) -> Result<Option<*mut u8>> {
         Ok(None)
     }
 
     /// `start` came from `allocate`, and no work uses it any more.
-    unsafe fn free(&self, _place: Place, _start: *mut u8) {}
+    unsafe fn free(&self, _place: MemoryKind, _start: *mut u8) {}
 
     /// The range is mapped until `unpin`.
     unsafe fn pin(&self, _start: *mut u8, _size: usize) -> Result<()> {
@@ -215,7 +215,7 @@ unsafe impl Sync for Raw {}
 
 /// Where memory lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum MemoryKind {
     /// On the device.
     Device,
     /// On the host, where the device reaches it fastest.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::{fmt, ptr};
 
 use super::pool::{Arena, BlockId, IDLE};
-use super::{Device, Place, Pool, Stream, Wait};
+use super::{Device, MemoryKind, Pool, Stream, Wait};
 use crate::error::Result;
 
 /// Dropping it waits for nothing: its memory is reused only after the work queued on the streams that use it.
@@ -26,14 +26,14 @@ impl Stream {
     /// using its memory. It waits only if the pool is exhausted.
     #[inline(always)]
     pub fn allocate(&self, size: usize, wait: &Wait<'_>) -> Result<Buffer> {
-        Buffer::new(self.device().pool(Place::Device), self.arena(), size, wait)
+        Buffer::new(self.device().pool(MemoryKind::Device), self.arena(), size, wait)
     }
 }
 
 impl Device {
     /// A buffer of pinned host memory, which the host can use at once. It waits only if the pool is exhausted.
     pub fn allocate_pinned_buffer(&self, size: usize, wait: &Wait<'_>) -> Result<Buffer> {
-        Buffer::new(self.pool(Place::Pinned), IDLE, size, wait)
+        Buffer::new(self.pool(MemoryKind::Pinned), IDLE, size, wait)
     }
 }
 
@@ -55,7 +55,7 @@ impl Buffer {
 
     /// Whether the host can read and write it directly.
     pub fn is_on_host(&self) -> bool {
-        self.pool.place == Place::Pinned || self.device().is_cpu()
+        self.pool.place == MemoryKind::Pinned || self.device().is_cpu()
     }
 
     /// Holds its address. Work that was queued with it on the streams that use the buffer is safe after the drop.
@@ -90,7 +90,7 @@ impl Buffer {
 
     /// What it is, as JSON.
     pub fn describe(&self) -> serde_json::Value {
-        let pinned = self.pool.place == Place::Pinned;
+        let pinned = self.pool.place == MemoryKind::Pinned;
         serde_json::json!({ "device": self.device().to_string(), "size": self.size, "pinned": pinned })
     }
 }

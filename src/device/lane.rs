@@ -217,7 +217,7 @@ impl Lane {
             return Ok(());
         }
         // A poll ends here, before it costs an event.
-        wait.next_look(format_args!("work on {}", self.device))?;
+        wait.next_poll(format_args!("work on {}", self.device))?;
         self.tail()?.sync_within(wait)
     }
 }

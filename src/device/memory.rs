@@ -1,7 +1,7 @@
 //! Memory straight from a driver. Most users want the pool's buffers instead.
 
 use super::Device;
-use super::backend::{Place, Raw};
+use super::backend::{MemoryKind, Raw};
 use crate::error::{Error, Result, error};
 use crate::sys::map::{HUGE_PAGE, Map};
 
@@ -16,7 +16,7 @@ pub struct Memory {
 
 enum Origin {
     Kernel(Map),
-    Driver(Place, Raw),
+    Driver(MemoryKind, Raw),
 }
 
 /// Host pages that a device can copy from directly, until this is dropped.
@@ -28,12 +28,12 @@ pub struct Pinned {
 impl Device {
     /// Device memory that no pool manages.
     pub fn allocate_raw(&self, size: usize) -> Result<Memory> {
-        Memory::new(self, Place::Device, size)
+        Memory::new(self, MemoryKind::Device, size)
     }
 
     /// Pinned host memory of exactly this size, which no pool manages.
     pub fn allocate_pinned(&self, size: usize) -> Result<Memory> {
-        Memory::new(self, Place::Pinned, size)
+        Memory::new(self, MemoryKind::Pinned, size)
     }
 
     /// Pins host memory that exists already.
@@ -49,9 +49,12 @@ impl Device {
 }
 
 impl Memory {
-    pub(super) fn new(device: &Device, place: Place, size: usize) -> Result<Self> {
+    pub(super) fn new(device: &Device, place: MemoryKind, size: usize) -> Result<Self> {
         let _span = crate::profile::span_with("device.allocate", |label| {
-            label.text("device", device).number("bytes", size as u64).number("pinned", (place == Place::Pinned).into())
+            label
+                .text("device", device)
+                .number("bytes", size as u64)
+                .number("pinned", (place == MemoryKind::Pinned).into())
         });
         let attempt = |size: usize| {
             if size > isize::MAX as usize {
@@ -75,7 +78,7 @@ impl Memory {
             drop(memory);
             attempt(size + ALIGNMENT)
         });
-        let kind = if place == Place::Pinned { "pinned " } else { "" };
+        let kind = if place == MemoryKind::Pinned { "pinned " } else { "" };
         memory.map_err(|error| error.on(format_args!("{device}: cannot allocate {size} bytes of {kind}memory")))
     }
 

@@ -27,7 +27,7 @@ mod worker;
 
 use std::{fmt, ptr};
 
-pub use backend::{Argument, Compiled, Direction, Grid, Place, Properties, Source};
+pub use backend::{Argument, Compiled, Direction, Grid, MemoryKind, Properties, Source};
 pub use buffer::{Address, Buffer};
 pub(crate) use capture::CAPTURE_POLL;
 #[cfg(feature = "eager")]
@@ -148,8 +148,8 @@ impl Device {
                 "compute_units": properties.compute_units,
                 "emulated": properties.emulated,
                 "lacks_f64": properties.lacks_f64,
-                "pool": self.pool(Place::Device).describe(),
-                "pinned_pool": self.pool(Place::Pinned).describe(),
+                "pool": self.pool(MemoryKind::Device).describe(),
+                "pinned_pool": self.pool(MemoryKind::Pinned).describe(),
             }),
             Err(error) => serde_json::json!({ "device": device, "problem": error.to_string() }),
         }

@@ -7,7 +7,7 @@ use super::backend::{Capture, Direction, Raw, Transfer};
 use super::lane::Lane;
 use super::pool::Arena;
 use super::worker::Worker;
-use super::{Device, Event, Place, Wait};
+use super::{Device, Event, MemoryKind, Wait};
 use crate::error::{Result, bail};
 
 /// A queue of work on one device. Dropping the last clone waits for nothing, and queued work still runs.
@@ -56,7 +56,7 @@ impl Stream {
 
     #[inline]
     pub(super) fn arena(&self) -> Arena {
-        *self.0.arena.get_or_init(|| self.device().pool(Place::Device).ledger().open_arena(self.lane()))
+        *self.0.arena.get_or_init(|| self.device().pool(MemoryKind::Device).ledger().open_arena(self.lane()))
     }
 
     /// Where its work runs.
@@ -195,7 +195,7 @@ impl Stream {
             return Ok(());
         }
         let what = format_args!("a callback on {}", self.device());
-        wait.next_look(what).and_then(|_| callbacks.mark().wait(what, wait))
+        wait.next_poll(what).and_then(|_| callbacks.mark().wait(what, wait))
     }
 
     /// The stream's state, as JSON.
@@ -213,7 +213,7 @@ impl Drop for Shared {
         self.lane.close();
         let device = &self.lane.device;
         if let Some(&arena) = self.arena.get().filter(|_| !device.is_inherited()) {
-            device.pool(Place::Device).ledger().leave_arena(arena);
+            device.pool(MemoryKind::Device).ledger().leave_arena(arena);
         }
     }
 }

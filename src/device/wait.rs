@@ -58,7 +58,7 @@ impl<'a> Wait<'a> {
     }
 
     /// Fails if the wait for `what` is over, and otherwise says when to look again at the latest.
-    pub(crate) fn next_look(&self, what: impl fmt::Display) -> Result<Deadline> {
+    pub(crate) fn next_poll(&self, what: impl fmt::Display) -> Result<Deadline> {
         exit::before_waiting();
         let deadline = *self.deadline.get_or_init(|| Deadline::after(self.timeout));
         match self.abandoned {
@@ -73,7 +73,7 @@ impl<'a> Wait<'a> {
     pub(crate) fn poll(&self, what: impl fmt::Display, mut ready: impl FnMut() -> Result<bool>) -> Result<()> {
         let start = Instant::now();
         while !ready()? {
-            let latest = self.next_look(&what)?;
+            let latest = self.next_poll(&what)?;
             let waited = start.elapsed();
             if waited > SPIN {
                 Interrupt::default().sleep(latest.at_most((waited / 16).min(LONGEST_NAP)));

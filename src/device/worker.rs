@@ -41,7 +41,7 @@ impl Mark {
         loop {
             match &*reached {
                 Some(outcome) => return outcome.clone().map(drop),
-                None => reached = self.changed.wait(reached, wait.next_look(&what)?),
+                None => reached = self.changed.wait(reached, wait.next_poll(&what)?),
             }
         }
     }

@@ -12,7 +12,7 @@ use crate::abi::{
     STOKER_POOL_DEVICE, STOKER_POOL_PINNED, stoker_buffer, stoker_handle, stoker_pool_statistics, stoker_status,
     stoker_stream,
 };
-use crate::device::{Buffer, Place, Pool, Statistics, Stream, Wait};
+use crate::device::{Buffer, MemoryKind, Pool, Statistics, Stream, Wait};
 use crate::error::{Result, bail};
 
 impl Object for Buffer {
@@ -183,8 +183,8 @@ pub extern "C" fn stoker_buffer_copy(
 
 unsafe fn open_pool(device: *const c_char, pool: u32) -> Result<Pool> {
     let place = match pool {
-        STOKER_POOL_DEVICE => Place::Device,
-        STOKER_POOL_PINNED => Place::Pinned,
+        STOKER_POOL_DEVICE => MemoryKind::Device,
+        STOKER_POOL_PINNED => MemoryKind::Pinned,
         _ => bail!(Argument, "pool is {pool}; use STOKER_POOL_DEVICE or STOKER_POOL_PINNED"),
     };
     // SAFETY: the caller's pointer is NULL or a C string.

@@ -29,10 +29,10 @@ mod consumer;
 mod copy;
 mod core;
 mod counter;
+mod failure;
 #[cfg(feature = "faults")]
 #[doc(hidden)]
-pub mod exercise;
-mod failure;
+pub mod fuzz;
 mod hub;
 mod layout;
 mod ledger;

@@ -74,8 +74,8 @@ pub const ALL: &[Target] = targets! {
         (b'p', tune::exercise::message),
     ],
     segments: [
-        (b's', queue::exercise::segment),
-        (b'g', queue::exercise::greeting),
+        (b's', queue::fuzz::segment),
+        (b'g', queue::fuzz::handshake),
     ],
     group: [
         (b's', server),

@@ -1,7 +1,7 @@
 //! Cases about memory, copies and fills.
 
 use super::{Rig, require};
-use crate::device::{ALIGNMENT, Buffer, Device, DeviceName, Place, registry};
+use crate::device::{ALIGNMENT, Buffer, Device, DeviceName, MemoryKind, registry};
 use crate::error::{Result, Status};
 use crate::sys::map::Map;
 
@@ -34,9 +34,9 @@ pub(super) fn an_impossible_allocation_fails_cleanly(rig: &mut Rig) -> Result<()
 }
 
 /// A buffer on the device or pinned, which will hold `bytes`.
-fn placed(rig: &mut Rig, place: Place, bytes: &[u8]) -> Result<Buffer> {
+fn placed(rig: &mut Rig, place: MemoryKind, bytes: &[u8]) -> Result<Buffer> {
     let stream = rig.stream.clone();
-    if place == Place::Device {
+    if place == MemoryKind::Device {
         return rig.upload(&stream, bytes);
     }
     let buffer = rig.device.allocate_pinned_buffer(bytes.len(), &rig.wait)?;
@@ -44,7 +44,7 @@ fn placed(rig: &mut Rig, place: Place, bytes: &[u8]) -> Result<Buffer> {
 }
 
 pub(super) fn copies_keep_to_their_range_in_every_direction(rig: &mut Rig) -> Result<()> {
-    let (stream, places) = (rig.stream.clone(), [Place::Device, Place::Pinned]);
+    let (stream, places) = (rig.stream.clone(), [MemoryKind::Device, MemoryKind::Pinned]);
     for size in [1, 255, 4097, (9 << 20) + 3] {
         let (source, before) = (rig.noise(size + MARGIN), rig.noise(size + 2 * MARGIN));
         let mut after = before.clone();
@@ -61,7 +61,7 @@ pub(super) fn copies_keep_to_their_range_in_every_direction(rig: &mut Rig) -> Re
 
 pub(super) fn fills_keep_to_their_range(rig: &mut Rig) -> Result<()> {
     let stream = rig.stream.clone();
-    for place in [Place::Device, Place::Pinned] {
+    for place in [MemoryKind::Device, MemoryKind::Pinned] {
         for (length, repeats) in [1, 2, 4, 8, 16].into_iter().flat_map(|length| [(length, 1), (length, 70_001)]) {
             let (pattern, size) = (rig.noise(length), length * repeats);
             let mut bytes = rig.noise(size + 2 * MARGIN);
@@ -90,7 +90,7 @@ pub(super) fn buffers_copy_between_devices(rig: &mut Rig) -> Result<()> {
 }
 
 pub(super) fn the_pool_keeps_contents_through_defragmenting(rig: &mut Rig) -> Result<()> {
-    let (stream, pool) = (rig.stream.clone(), rig.device.pool(Place::Device));
+    let (stream, pool) = (rig.stream.clone(), rig.device.pool(MemoryKind::Device));
     pool.coalesce(&rig.wait)?;
     let contents: Vec<_> = (0..64).map(|_| rig.noise(128 << 10)).collect();
     let buffers = contents.iter().map(|bytes| Ok((rig.upload(&stream, bytes)?, bytes))).collect::<Result<Vec<_>>>()?;

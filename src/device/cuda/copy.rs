@@ -11,7 +11,7 @@ use cudarc::driver::sys::{CUdeviceptr, CUmemorytype};
 
 use super::Gpu;
 use super::driver::call;
-use crate::device::backend::{Backend, Direction, Place, Raw, Streams, Transfer};
+use crate::device::backend::{Backend, Direction, MemoryKind, Raw, Streams, Transfer};
 use crate::error::{Result, bail};
 
 const STAGING_BYTES: usize = 4 << 20;
@@ -215,7 +215,8 @@ impl Gpu {
             }
             drop(spare);
             let used_until = self.create_event(false)?;
-            let start = self.allocate(Place::Pinned, STAGING_BYTES).inspect_err(|_| self.destroy_event(used_until))?;
+            let start =
+                self.allocate(MemoryKind::Pinned, STAGING_BYTES).inspect_err(|_| self.destroy_event(used_until))?;
             Ok(Staging { start: Raw(start.unwrap_or_default().cast()), used_until, used_on: stream })
         }
     }

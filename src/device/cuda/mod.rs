@@ -19,7 +19,7 @@ pub(crate) use self::bindings::entry_points;
 use self::context::{Context, exchange_capture_mode};
 use self::driver::{call, fetch};
 use super::backend::{
-    Argument, Backend, Compiled, Direction, Driver, Grid, Place, Properties, Raw, Source, Streams, Transfer,
+    Argument, Backend, Compiled, Direction, Driver, Grid, MemoryKind, Properties, Raw, Source, Streams, Transfer,
 };
 use crate::error::{Error, Result, Status};
 use crate::platform::toolkit;
@@ -138,25 +138,25 @@ impl Backend for Gpu {
         calls()
     }
 
-    fn allocate(&self, place: Place, size: usize) -> Result<Option<*mut u8>> {
+    fn allocate(&self, place: MemoryKind, size: usize) -> Result<Option<*mut u8>> {
         let _current = self.context().enter_beside_captures()?;
         // SAFETY: the context is current.
         let start = unsafe {
             match place {
-                Place::Device => fetch!(cuMemAlloc_v2(size)).map(|start: CUdeviceptr| start as *mut c_void),
-                Place::Pinned => fetch!(cuMemHostAlloc(size, sys::CU_MEMHOSTALLOC_PORTABLE)),
+                MemoryKind::Device => fetch!(cuMemAlloc_v2(size)).map(|start: CUdeviceptr| start as *mut c_void),
+                MemoryKind::Pinned => fetch!(cuMemHostAlloc(size, sys::CU_MEMHOSTALLOC_PORTABLE)),
             }
         };
         Ok(Some(start?.cast()))
     }
 
-    unsafe fn free(&self, place: Place, start: *mut u8) {
+    unsafe fn free(&self, place: MemoryKind, start: *mut u8) {
         let Ok(_current) = self.context().enter_beside_captures() else { return };
         // SAFETY: the memory came from `allocate`.
         let _ = unsafe {
             match place {
-                Place::Device => call!(cuMemFree_v2(start as CUdeviceptr)),
-                Place::Pinned => call!(cuMemFreeHost(start.cast())),
+                MemoryKind::Device => call!(cuMemFree_v2(start as CUdeviceptr)),
+                MemoryKind::Pinned => call!(cuMemFreeHost(start.cast())),
             }
         };
     }

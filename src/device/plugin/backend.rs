@@ -7,7 +7,7 @@ use super::table::{Table, call, text};
 use crate::abi::plugin::{stoker_plugin_argument, stoker_plugin_launch};
 use crate::abi::{STOKER_DEVICE_EMULATED, STOKER_DEVICE_LACKS_F64, stoker_device_properties};
 use crate::device::backend::{
-    Argument, Backend, Compiled, Direction, Grid, Place, Properties, Raw, Source, Streams, Transfer, unsupported,
+    Argument, Backend, Compiled, Direction, Grid, MemoryKind, Properties, Raw, Source, Streams, Transfer, unsupported,
 };
 use crate::error::{Error, Result, bail, error};
 use crate::sys::exit::{self, DriverCall};
@@ -57,14 +57,14 @@ impl Backend for PluginDevice {
         self.streams().is_none()
     }
 
-    fn allocate(&self, place: Place, size: usize) -> Result<Option<*mut u8>> {
+    fn allocate(&self, place: MemoryKind, size: usize) -> Result<Option<*mut u8>> {
         let mut start = ptr::null_mut();
         // SAFETY: the address is writable.
         unsafe {
             match place {
-                Place::Device => call!(self.table, allocate(self.index, size, &mut start))?,
-                Place::Pinned if self.table.entries.allocate_pinned.is_none() => return Ok(None),
-                Place::Pinned => call!(self.table, allocate_pinned(self.index, size, &mut start))?,
+                MemoryKind::Device => call!(self.table, allocate(self.index, size, &mut start))?,
+                MemoryKind::Pinned if self.table.entries.allocate_pinned.is_none() => return Ok(None),
+                MemoryKind::Pinned => call!(self.table, allocate_pinned(self.index, size, &mut start))?,
             };
         }
         if start.is_null() {
@@ -73,9 +73,9 @@ impl Backend for PluginDevice {
         Ok(Some(start.cast()))
     }
 
-    unsafe fn free(&self, place: Place, start: *mut u8) {
+    unsafe fn free(&self, place: MemoryKind, start: *mut u8) {
         if let Some(free) =
-            if place == Place::Device { self.table.entries.free } else { self.table.entries.free_pinned }
+            if place == MemoryKind::Device { self.table.entries.free } else { self.table.entries.free_pinned }
         {
             let _call = DriverCall::begin();
             // SAFETY: the memory came from the entry that goes with this one.

@@ -10,7 +10,7 @@ use super::heap::{Block, IDLE};
 use super::{BlockId, CHUNK_UNIT, Ledger, Pool};
 use crate::device::backend::Transfer;
 use crate::device::lane::Lane;
-use crate::device::{Direction, Place, Wait};
+use crate::device::{Direction, MemoryKind, Wait};
 use crate::error::{Result, Status};
 
 /// Moves free the holes that later ones need, but each round gains less.
@@ -123,7 +123,7 @@ impl Pool {
         wait.poll(format_args!("the work on the buffers of {self}"), all_ended)?;
 
         let mover = mover.insert(Lane::create(&self.device, 0)?);
-        let direction = if self.place == Place::Device { Direction::OnDevice } else { Direction::OnHost };
+        let direction = if self.place == MemoryKind::Device { Direction::OnDevice } else { Direction::OnHost };
         for transfer in transfers {
             // SAFETY: the source is held and the target is taken, until the mover has passed.
             mover.submit(move |backend, stream| unsafe { backend.copy(stream, transfer, direction) })?;

@@ -11,7 +11,7 @@ use std::fmt;
 pub(super) use self::bins::BlockId;
 pub(super) use self::heap::{Arena, IDLE};
 pub(super) use self::ledger::Ledger;
-use super::{ALIGNMENT, Device, Memory, Place, Wait};
+use super::{ALIGNMENT, Device, Memory, MemoryKind, Wait};
 use crate::error::{Error, Result, Status, bail, error};
 use crate::sys::brief::BriefGuard;
 use crate::sys::fault;
@@ -25,7 +25,7 @@ const LARGEST_STEP: usize = 64 << 20;
 #[derive(Clone)]
 pub struct Pool {
     pub(super) device: Device,
-    pub(super) place: Place,
+    pub(super) place: MemoryKind,
 }
 
 /// A pool's figures. Sizes are in bytes, and each buffer's is rounded up to [`ALIGNMENT`].
@@ -51,7 +51,7 @@ pub struct Statistics {
 impl Device {
     /// One of the device's two pools.
     #[inline]
-    pub fn pool(&self, place: Place) -> Pool {
+    pub fn pool(&self, place: MemoryKind) -> Pool {
         Pool { device: self.clone(), place }
     }
 }
@@ -266,7 +266,7 @@ impl Pool {
 
 impl fmt::Display for Pool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the {}pool of {}", if self.place == Place::Pinned { "pinned " } else { "" }, self.device)
+        write!(f, "the {}pool of {}", if self.place == MemoryKind::Pinned { "pinned " } else { "" }, self.device)
     }
 }
 

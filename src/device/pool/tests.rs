@@ -103,7 +103,7 @@ impl Backend for Lazy {
     fn free_memory(&self) -> Result<Option<u64>> {
         Ok(None)
     }
-    fn allocate(&self, _: Place, size: usize) -> Result<Option<*mut u8>> {
+    fn allocate(&self, _: MemoryKind, size: usize) -> Result<Option<*mut u8>> {
         let mut world = self.call();
         if world.allocated() + size > CAPACITY {
             bail!(Memory, "the device is full");
@@ -113,7 +113,7 @@ impl Backend for Lazy {
         world.allocations.insert(start, vec![0; size / CELL]);
         Ok(Some(std::ptr::without_provenance_mut(start)))
     }
-    unsafe fn free(&self, _: Place, start: *mut u8) {
+    unsafe fn free(&self, _: MemoryKind, start: *mut u8) {
         self.call().allocations.remove(&start.addr()).unwrap();
     }
     unsafe fn copy(&self, stream: Raw, transfer: Transfer, _: Direction) -> Result<()> {
@@ -246,7 +246,7 @@ fn at_once() -> Wait<'static> {
 impl Model {
     fn new(limit: Option<usize>) -> Self {
         let world = Lazy::default();
-        let pool = world.device().pool(Place::Device);
+        let pool = world.device().pool(MemoryKind::Device);
         pool.set_limit(limit).unwrap();
         let streams = (0..3).map(|_| pool.device.create_stream().unwrap()).collect();
         Self { world, pool, streams, live: Vec::new(), next_value: 0, peak: 0 }
@@ -391,6 +391,6 @@ fn a_buffer_that_keeps_growing_leaves_few_chunks_behind() {
     for megabytes in 4..96 {
         _latest = Some(stream.allocate(megabytes << 20, &at_once()).unwrap());
     }
-    let reserved = device.pool(Place::Device).statistics().reserved;
+    let reserved = device.pool(MemoryKind::Device).statistics().reserved;
     assert!(reserved < 512 << 20, "{reserved}");
 }

@@ -93,11 +93,11 @@ impl Library {
         let cache = Cache::process_default()?;
         let what = format_args!("a kernel to compile for {}", self.device);
         // Even a wait that is over looks in the cache, and starts the compiler.
-        let mut deadline = wait.next_look(what).unwrap_or_else(|_| Deadline::after(Duration::ZERO));
+        let mut deadline = wait.next_poll(what).unwrap_or_else(|_| Deadline::after(Duration::ZERO));
         loop {
             match compile::compile(&request, &cache, deadline.remaining()) {
                 Err(error) if error.status() == Status::Timeout && deadline.passed() => {
-                    deadline = wait.next_look(what)?
+                    deadline = wait.next_poll(what)?
                 }
                 module => return module?.kernel(program.entry()),
             }

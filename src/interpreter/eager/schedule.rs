@@ -207,7 +207,7 @@ impl Core {
         let may_work = !wait.has_deadline() && TURN.get().is_null();
         let _span = profile::span("channel.wait");
         while !self.schedule.is_done(ticket) {
-            let deadline = wait.next_look(&what)?;
+            let deadline = wait.next_poll(&what)?;
             let state = self.state.lock();
             if may_work && state.backlog.next().is_some_and(|call| !call.needs_worker) {
                 let goes_on =

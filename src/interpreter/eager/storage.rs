@@ -54,7 +54,7 @@ impl Memory {
             return Ok(Self { start, owner: Owner::Heap(heap) });
         }
         if size >= DOUBTFUL_BYTES
-            && size > core.host.device().pool(crate::device::Place::Device).statistics().largest_free_block
+            && size > core.host.device().pool(crate::device::MemoryKind::Device).statistics().largest_free_block
         {
             memory::check_room(size)
                 .map_err(|cause| Error::io(format_args!("cannot allocate {size} bytes"), &cause))?;

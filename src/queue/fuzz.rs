@@ -26,7 +26,7 @@ const POLL: Timeout = Some(Duration::ZERO);
 const COLUMN_BYTES: [usize; 2] = [8, 100];
 
 /// An owner's greeting.
-pub fn greeting(bytes: &[u8]) {
+pub fn handshake(bytes: &[u8]) {
     if let Some(state) = serde_json::from_slice(bytes).ok().as_ref().and_then(State::from_json) {
         assert_eq!(State::from_json(&state.to_json()), Some(state));
     }
