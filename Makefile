@@ -14,7 +14,7 @@
 # commands through the environment, so that any of them may hold spaces or quotes.
 
 PREFIX ?= /usr/local
-DATA ?= data/digits
+DATA ?= examples/data/digits
 EXAMPLE ?= feed train
 PROFILE ?= release
 CARGO ?= cargo
@@ -84,7 +84,7 @@ generate:
 	STOKER_REGENERATE=1 $(CARGO) test --workspace --features faults --test generated
 	$(PYTHON) -B scripts/quote.py
 	$(PYTHON) -B scripts/chart.py
-	$(PYTHON) -B gpu-kit/table.py
+	$(PYTHON) -B ctests/gpu-kit/table.py
 
 record: stage python/stoker/_abi.py
 	@$(NEED) c++ clang pytorch
@@ -97,7 +97,7 @@ lint: python/stoker/_abi.py
 	@$(NEED) ruff mypy pytorch python-peers
 	$(CARGO) fmt --all --check
 	$(CARGO) fmt --check --manifest-path benches/iceoryx2/Cargo.toml
-	$(CARGO) fmt --check --manifest-path fuzz/Cargo.toml
+	$(CARGO) fmt --check --manifest-path tests/fuzz/Cargo.toml
 	$(CARGO) clippy --locked --workspace --all-targets --features faults -- -D warnings
 	$(CARGO) clippy --locked --workspace --no-default-features -- -D warnings
 	$(RUN) ruff format --check --quiet
@@ -142,7 +142,7 @@ bench: bench-build
 clean:
 	rm -rf target
 
--include gpu-kit/kit.mk
--include fuzz/fuzz.mk
+-include ctests/gpu-kit/kit.mk
+-include tests/fuzz/fuzz.mk
 -include ctests/sanitizers/sanitizers.mk
--include soak/soak.mk
+-include ctests/soak/soak.mk

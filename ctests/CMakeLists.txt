@@ -1,8 +1,11 @@
 # The C and C++ tests, built against the installed package. `make ctest` configures and runs them.
 #
-# Each file here is one test: queue.c is `queue_c`. One whose name contains "faults" runs on the library with fault
-# hooks, and one whose name contains "standin" finds the stand-in CUDA driver. A folder with a CMakeLists.txt adds
-# tests of its own, and may use these variables and stoker_add_test.
+# In base, cache, compile, queue and tune, each source file is one test: queue/input.cpp is `queue_input_cpp`,
+# queue/queue.cpp is `queue_cpp`, and base/fork.cpp is `fork_cpp`. A folder with a CMakeLists.txt adds its own tests,
+# and may use these variables and stoker_add_test.
+#
+# A test whose name contains "faults" runs on the library with fault hooks, and one whose name contains "standin" finds
+# the stand-in CUDA driver.
 cmake_minimum_required(VERSION 3.22)
 project(stoker_tests LANGUAGES C CXX)
 
@@ -52,19 +55,25 @@ endfunction()
 add_custom_target(chosen)
 set(ignored "")
 
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" *.c *.cpp)
-foreach(source IN LISTS sources)
-  string(MAKE_C_IDENTIFIER "${source}" name)
-  stoker_add_test(${name} "${source}")
-  if(name MATCHES "${LEFT_OUT}")
-    list(APPEND ignored ${name})
-  elseif(name MATCHES "${ONLY}")
-    add_dependencies(chosen ${name})
-  endif()
+foreach(part base cache compile queue tune)
+  file(GLOB sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" ${part}/*.c ${part}/*.cpp)
+  foreach(source IN LISTS sources)
+    string(REPLACE "${part}/${part}." "${part}." name "${source}")
+    string(REPLACE "base/" "" name "${name}")
+    string(MAKE_C_IDENTIFIER "${name}" name)
+    stoker_add_test(${name} "${source}")
+    if(name MATCHES "${LEFT_OUT}")
+      list(APPEND ignored ${name})
+    elseif(name MATCHES "${ONLY}")
+      add_dependencies(chosen ${name})
+    endif()
+  endforeach()
 endforeach()
 
 # Nothing says which programs a folder's test runs, so choosing any of its tests builds all of them.
-file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt "${CHECKOUT}/soak/CMakeLists.txt")
+file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)
+# cuda/CMakeLists.txt adds the GPU kit.
+list(FILTER lists EXCLUDE REGEX "/gpu-kit/CMakeLists.txt$")
 foreach(list IN LISTS lists)
   cmake_path(GET list PARENT_PATH folder)
   cmake_path(GET folder FILENAME name)

@@ -1,4 +1,4 @@
-//! The job of feed.cpp with the crate, on the CPU: `cargo run --example feed_crate data/digits`.
+//! The job of feed.cpp with the crate, on the CPU: `cargo run --example feed_crate examples/data/digits`.
 
 use std::path::Path;
 use std::{env, fs, thread};

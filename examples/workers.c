@@ -1,7 +1,7 @@
 /* Four worker processes load a data set through a shared queue, twice. In the second run one of them is killed in the
  * middle of a batch, and the consumer still gets exactly the same batches.
  *
- *     workers data/digits */
+ *     workers examples/data/digits */
 #include <inttypes.h>
 #include <signal.h>
 #include <stoker.h>
@@ -94,7 +94,7 @@ static uint64_t run(const idx_data *data, const char *title, uint64_t die_at) {
 
 int main(int argc, char **argv) {
   static idx_data data;
-  if (argc != 2) return fprintf(stderr, "usage: workers FOLDER (in MNIST's format, such as data/digits)\n"), 2;
+  if (argc != 2) return fprintf(stderr, "usage: workers FOLDER (in MNIST's format, like examples/data/digits)\n"), 2;
   if (idx_load(argv[1], &data) != 0) return fprintf(stderr, "workers: %s\n", data.error), 1;
   const uint64_t clean = run(&data, "clean run", NEVER);
   const uint64_t disturbed = run(&data, "disturbed run", data.train.count / BATCH / 2);

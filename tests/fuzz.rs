@@ -1,7 +1,7 @@
 //! Replays the fuzzer's seeds, and every input with which it has found a defect.
 #![cfg(all(feature = "faults", feature = "eager", feature = "redis"))]
 
-#[path = "../fuzz/src/targets/mod.rs"]
+#[path = "fuzz/src/targets/mod.rs"]
 mod targets;
 
 use std::fs;
@@ -27,7 +27,7 @@ fn every_part_of_every_target_has_seeds_that_break_no_promise() {
 
 #[test]
 fn what_the_fuzzer_found_stays_mended() {
-    let findings = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/findings")).unwrap();
+    let findings = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fuzz/findings")).unwrap();
     let breaks = |name: &String, input: Vec<u8>| {
         let target = targets::ALL.iter().find(|target| name.split('-').next() == Some(target.name));
         !catch_unwind(|| target.expect("a finding's name starts with its target's").run(&input)).is_ok_and(|ran| ran)

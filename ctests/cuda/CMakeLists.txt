@@ -26,4 +26,4 @@ foreach(wait wait_copied wait_consumed)
     PASS_REGULAR_EXPRESSION "mismatch in [0-9]+ of")
 endforeach()
 
-add_subdirectory("${CHECKOUT}/gpu-kit" kit)
+add_subdirectory("${CHECKOUT}/ctests/gpu-kit" kit)

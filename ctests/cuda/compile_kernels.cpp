@@ -2,7 +2,7 @@
 #include <sys/resource.h>
 
 #include "capture.hpp"
-#include "compile_rig.hpp"
+#include "compile/rig.hpp"
 
 using namespace rig;
 

@@ -8,7 +8,7 @@ function(add_plugin name source)
   set_target_properties(${name} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${name}-folder)
 endfunction()
 
-add_plugin(example_plugin "${CHECKOUT}/plugins/example/example.c")
+add_plugin(example_plugin "${CHECKOUT}/examples/plugin/example.c")
 target_compile_options(example_plugin PRIVATE -pedantic -fvisibility=hidden)
 add_plugin(odd_plugin odd_plugin.c)
 target_compile_definitions(odd_plugin PRIVATE _GNU_SOURCE)

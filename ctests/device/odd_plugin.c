@@ -4,7 +4,7 @@
 #include <stddef.h>
 
 #define stoker_plugin_entry example_entry
-#include "../../plugins/example/example.c"
+#include "../../examples/plugin/example.c"
 #undef stoker_plugin_entry
 
 /* For the tests, which find them with dlsym. */

@@ -21,7 +21,7 @@ def tidy(text):
 
 
 with tempfile.TemporaryDirectory() as folder:
-    Path(folder, "plugins").symlink_to(source.parents[2] / "plugins")
+    Path(folder, "examples").symlink_to(source.parents[2] / "examples")
     environment = {**os.environ, "XDG_CACHE_HOME": folder, "STOKER_NAMESPACE": Path(folder).name}
     printed = subprocess.check_output(command, cwd=folder, env=environment, text=True)
 if not re.fullmatch(".*".join(map(re.escape, tidy(promised).split("…"))), tidy(printed)):

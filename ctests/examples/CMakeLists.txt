@@ -26,7 +26,7 @@ endforeach()
 add_test(NAME cache_example COMMAND sh -c [[("$0" && "$0") | sort | uniq -c | tr -s ' \n' ' ']] $<TARGET_FILE:cache>)
 set_tests_properties(cache_example PROPERTIES PASS_REGULAR_EXPRESSION "^ 1 computed( 2 rank [0-3]: 78498 primes)+ \n?$")
 
-add_test(NAME workers_example COMMAND workers "${CHECKOUT}/data/digits")
+add_test(NAME workers_example COMMAND workers "${CHECKOUT}/examples/data/digits")
 set_tests_properties(workers_example PROPERTIES PASS_REGULAR_EXPRESSION
   "clean run: 1437 images[^\n]*killed: 0\n.*disturbed run: 1437 images[^\n]*killed: 1\nthe two runs are equal")
 

@@ -1,4 +1,4 @@
-"""Runs examples/feed.cpp on real data, good and bad. The expected accuracies are those of data/digits/README.md."""
+"""Runs examples/feed.cpp on real data, good and bad. The expected accuracies are those in the digits' README."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Case(unittest.TestCase):
         self.folder = Path(tempfile.mkdtemp(prefix="stoker-feed-"))
         self.addCleanup(shutil.rmtree, self.folder)
         self.data = self.folder / "it's my $DATA"
-        shutil.copytree(CHECKOUT / "data/digits", self.data, ignore=shutil.ignore_patterns("*.md"))
+        shutil.copytree(CHECKOUT / "examples/data/digits", self.data, ignore=shutil.ignore_patterns("*.md"))
         self.environment = {**os.environ, "XDG_CACHE_HOME": str(self.folder / "cache"), "MAKEFLAGS": ""}
         self.environment.pop("STOKER_CACHE", None)
 

@@ -1,7 +1,7 @@
 // Runs examples/ranks.c, whose path is in RANKS, both ways.
 #include <regex>
 
-#include "redis_server.hpp"
+#include "cache/redis_server.hpp"
 
 static void check_example(const string &argument) {
   write_file(scratch("counting"), "#!/bin/sh\necho >>\"$RUNS\"\nexec cc \"$@\"\n");

@@ -53,7 +53,7 @@ class Digits(Training):
             (self.data / f"{part}-labels-idx1-ubyte").write_bytes(idx((2,), bytes([1, 3])))
         checkpoint = self.folder / "checkpoint"
         self.assert_reaches(self.train(checkpoint), 1)
-        self.data = CHECKOUT / "data/digits"
+        self.data = CHECKOUT / "examples/data/digits"
         self.assertIn("is of a network for other data", self.train(checkpoint, status=1))
         checkpoint.write_bytes(checkpoint.read_bytes()[:-1])
         self.assertIn(str(checkpoint), self.train(checkpoint, status=1))

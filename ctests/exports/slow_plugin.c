@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #define stoker_plugin_entry example_entry
-#include "../../plugins/example/example.c"
+#include "../../examples/plugin/example.c"
 #undef stoker_plugin_entry
 
 static char waiting_kernel, other;

@@ -1,7 +1,7 @@
 // What 1.0 stored still opens. 1.0/stored is never made again: with STORE_IN set to a folder, each case first writes
 // there what it is about to read, which is how a later format gets files of its own.
-#include "compile_rig.hpp"
-#include "redis_server.hpp"
+#include "compile/rig.hpp"
+#include "cache/redis_server.hpp"
 
 using namespace rig;
 

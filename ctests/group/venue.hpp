@@ -1,7 +1,7 @@
 // What the tests of groups share: a server of either kind, in a process of its own, and ways to fill a group.
 #pragma once
 
-#include "redis_server.hpp"
+#include "cache/redis_server.hpp"
 
 using stoker::Group;
 using stoker::GroupServer;

@@ -23,7 +23,7 @@ class Job(Case):
     def assert_main_job_works(self, *command: str | Path) -> None:
         """From elsewhere, with a cache of its own, and with nothing of the checkout's on any search path."""
         elsewhere = ("env", "-u", "PYTHONPATH", "-C", self.folder, f"STOKER_CACHE={self.folder}/cache")
-        first, second = (run(*elsewhere, *command, CHECKOUT / "data/digits") for _ in range(2))
+        first, second = (run(*elsewhere, *command, CHECKOUT / "examples/data/digits") for _ in range(2))
         self.assertRegex(first, "(?s)model: built.*accuracy: 306/360")
         self.assertNotIn("model: built", second)
         self.assertIn("accuracy: 306/360", second)
@@ -137,7 +137,7 @@ class Cargo(Job):
         self.assertEqual(dynamic(CARGO_FOLDER / "release/libhost.so", "SONAME"), [], "it would pass for libstoker")
 
         run("cargo", "install", "--locked", "--path", source, "--root", self.folder, **QUICK_CARGO)
-        run(CARGO_FOLDER / "release/host", CHECKOUT / "data/digits", STOKER_CACHE=f"{self.folder}/cache")
+        run(CARGO_FOLDER / "release/host", CHECKOUT / "examples/data/digits", STOKER_CACHE=f"{self.folder}/cache")
         listing = run(self.folder / "bin/stoker", "cache", "list", STOKER_CACHE=f"{self.folder}/cache")
         self.assertIn("feed_crate/class-means-1", listing)
 

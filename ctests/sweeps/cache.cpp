@@ -1,5 +1,5 @@
 // Each tier of the cache, and bundles.
-#include "redis_server.hpp"
+#include "cache/redis_server.hpp"
 #include "sweep.hpp"
 
 using sweep::disturbed;

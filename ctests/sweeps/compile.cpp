@@ -1,7 +1,7 @@
 // Compiling, timed calls and tuning. This program is its own worker.
 #include <dlfcn.h>
 
-#include "compile_rig.hpp"
+#include "compile/rig.hpp"
 #include "sweep.hpp"
 
 using namespace rig;

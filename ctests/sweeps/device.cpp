@@ -1,7 +1,7 @@
 // Streams, events and pools.
 #include <dlfcn.h>
 
-#include "cache_scene.hpp"
+#include "cache/scene.hpp"
 #include "refusals.hpp"
 #include "sweep.hpp"
 

@@ -1,7 +1,7 @@
 // The interpreter: operators, tapes, DLPack, checkpoints and buckets.
 #include <dlfcn.h>
 
-#include "cache_scene.hpp"
+#include "cache/scene.hpp"
 #include "sweep.hpp"
 
 using stoker::Channel;

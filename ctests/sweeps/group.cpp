@@ -1,5 +1,5 @@
 // Groups, with the embedded server and with Redis.
-#include "redis_server.hpp"
+#include "cache/redis_server.hpp"
 #include "sweep.hpp"
 
 using stoker::Group;

@@ -1,5 +1,5 @@
 // The profiler.
-#include "cache_scene.hpp"
+#include "cache/scene.hpp"
 #include "sweep.hpp"
 
 namespace profile = stoker::profile;

@@ -1,5 +1,5 @@
 // Queues, counters and watches.
-#include "cache_scene.hpp"
+#include "cache/scene.hpp"
 #include "sweep.hpp"
 
 using sweep::repeatable;

@@ -1,7 +1,7 @@
 // The sweeps can be believed: they see each call that can fail, and each kind of defect.
 #include <regex>
 
-#include "cache_scene.hpp"
+#include "cache/scene.hpp"
 #include "refusals.hpp"
 #include "sweep.hpp"
 
