@@ -312,7 +312,7 @@ TEST(a_folder_deleted_under_us_is_made_again) {
 }
 
 TEST(without_shared_memory_or_extended_attributes_no_copy_is_stale) {
-  for (const char *fault : {"sys.machine_words:1", "sys.file.attribute:95"})
+  for (const char *fault : {"sys.shared_words:1", "sys.file.attribute:95"})
     Child([&] {
       const string spec = "memory;" + scratch("near") + ";" + folder();
       setenv("STOKER_FAULT", fault, 1);

@@ -72,12 +72,12 @@ TEST(a_noexec_cache_folder_works) {
   }
   setenv("STOKER_CACHE", at("noexec/cache").c_str(), 1), setenv("TMPDIR", at("noexec").c_str(), 1);
   finish(start([] { CHECK_BUILDS(text(ANSWER), 42, ""); }));
-  setenv("STOKER_FAULT", "sys.image.memory:1", 1);
+  setenv("STOKER_FAULT", "sys.memory_library.memfd:1", 1);
   CHECK_REFUSED(text(ANSWER), STOKER_E_COMPILE, "TMPDIR is noexec");
 }
 
 TEST(without_files_in_memory_a_module_is_loaded_from_a_temporary_one) {
-  setenv("STOKER_FAULT", "sys.image.memory:38", 1);
+  setenv("STOKER_FAULT", "sys.memory_library.memfd:38", 1);
   CHECK_BUILDS(text(ANSWER), 42, "");
 }
 

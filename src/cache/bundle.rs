@@ -17,11 +17,11 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::entry::{ALIGNMENT, Entry, FORMAT, Item, Key, field};
 use super::tier::{Found, Origin, Purpose, Quiet, Tier, Visitor, Write};
 use crate::error::{Error, Result, bail, error};
+use crate::sys::atomic_file::AtomicFile;
 use crate::sys::file::{File, Metadata, Umask};
 use crate::sys::fork::Resettable;
-use crate::sys::huge::HugeWhenLarge;
-use crate::sys::replacement::Replacement;
-use crate::sys::{Deadline, Interrupt, fallible, identity};
+use crate::sys::huge_pages::HugePageAllocator;
+use crate::sys::{Deadline, Interrupt, clock, fallible};
 
 const MAGIC: &[u8; 8] = b"STOKERbn";
 const HEADER_SIZE: usize = 48;
@@ -45,7 +45,7 @@ struct Place {
 pub(super) struct Reader {
     file: File,
     metadata: Metadata,
-    index: HashTable<Place, HugeWhenLarge>,
+    index: HashTable<Place, HugePageAllocator>,
     blocks: Vec<OnceBox<Arc<Vec<u8>>>>,
     blocks_kept: AtomicUsize,
     opened_ms: u64,
@@ -80,7 +80,7 @@ impl Reader {
         if xxh3_128(&lines).to_le_bytes() != field(&header, 32) {
             return Err(damaged());
         }
-        let mut index = HashTable::new_in(HugeWhenLarge);
+        let mut index = HashTable::new_in(HugePageAllocator);
         index.try_reserve(count as usize, |place: &Place| place.hash).map_err(|_| io::ErrorKind::OutOfMemory)?;
         for line in lines.chunks_exact(PLACE_SIZE) {
             let [hash, offset, size] = [0, 8, 16].map(|offset| u64::from_le_bytes(field(line, offset)));
@@ -96,7 +96,7 @@ impl Reader {
             index,
             blocks,
             blocks_kept: AtomicUsize::new(0),
-            opened_ms: identity::coarse_milliseconds(),
+            opened_ms: clock::coarse_milliseconds(),
         })
     }
 
@@ -140,20 +140,20 @@ impl Reader {
 
 /// A bundle in the making, which takes its name only once it is whole and on the disk.
 pub(super) struct Writer {
-    replacement: Replacement,
+    output: AtomicFile,
     end: u64,
     index: Vec<u8>,
 }
 
 impl Writer {
     pub fn create(path: &Path) -> io::Result<Self> {
-        let replacement = Replacement::begin(path, Umask(0o022))?;
-        Ok(Self { replacement, end: HEADER_SIZE as u64, index: Vec::new() })
+        let output = AtomicFile::create(path, Umask(0o022))?;
+        Ok(Self { output, end: HEADER_SIZE as u64, index: Vec::new() })
     }
 
     pub fn add(&mut self, entry: &Entry) -> io::Result<()> {
         let (offset, size) = (self.end.next_multiple_of(ALIGNMENT as u64), entry.encoded().len() as u64);
-        self.replacement.file.write(offset, entry.encoded())?;
+        self.output.file.write(offset, entry.encoded())?;
         self.index.try_reserve(PLACE_SIZE)?;
         self.index.extend([entry.key().hash(), offset, size].map(u64::to_le_bytes).as_flattened());
         self.end = offset + size;
@@ -164,11 +164,9 @@ impl Writer {
     pub fn finish(self) -> io::Result<usize> {
         let count = self.index.len() / PLACE_SIZE;
         let numbers = [FORMAT.into(), count as u64, self.end].map(u64::to_le_bytes);
-        self.replacement.file.write(self.end, &self.index)?;
-        self.replacement
-            .file
-            .write(0, &[MAGIC, numbers.as_flattened(), &xxh3_128(&self.index).to_le_bytes()].concat())?;
-        self.replacement.finish().map(|()| count)
+        self.output.file.write(self.end, &self.index)?;
+        self.output.file.write(0, &[MAGIC, numbers.as_flattened(), &xxh3_128(&self.index).to_le_bytes()].concat())?;
+        self.output.commit().map(|()| count)
     }
 }
 
@@ -196,7 +194,7 @@ impl Bundle {
     }
 
     fn reader(&self) -> Result<Arc<Reader>> {
-        let (state, now) = (self.state.lock().clone(), identity::coarse_milliseconds());
+        let (state, now) = (self.state.lock().clone(), clock::coarse_milliseconds());
         let reader = match state {
             State::Open(reader, next_look) if now < next_look => return Ok(reader),
             State::Open(reader, _) if !self.is_replaced(&reader) => reader,
@@ -260,7 +258,7 @@ impl Tier for Bundle {
     }
 
     fn quiet(&self, _: Key<'_>, _: u64) -> Option<Quiet> {
-        let until = identity::coarse_milliseconds();
+        let until = clock::coarse_milliseconds();
         Some(Quiet { since: self.reader().ok()?.opened_ms, until })
     }
 

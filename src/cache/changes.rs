@@ -15,8 +15,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::entry::{Key, Version};
 use super::tier::Quiet;
-use crate::sys::machine_words::MachineWords;
-use crate::sys::{file, identity};
+use crate::sys::shared_words::SharedWords;
+use crate::sys::{clock, file, identity};
 
 /// "STK" and the layout's number.
 const SEGMENT_KEY: i32 = 0x5354_4b02;
@@ -44,7 +44,7 @@ const TICK_MS: u64 = 10;
 const UNVERIFIED_MS: u64 = 100;
 
 static PRIVATE: [AtomicU64; WORDS] = [const { AtomicU64::new(0) }; WORDS];
-static SHARED: MachineWords<WORDS> = MachineWords::new(SEGMENT_KEY, &PRIVATE);
+static SHARED: SharedWords<WORDS> = SharedWords::new(SEGMENT_KEY, &PRIVATE);
 
 #[inline]
 fn word(index: usize) -> &'static AtomicU64 {
@@ -77,7 +77,7 @@ pub(super) fn advance(hash: Option<u64>) {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Stamp {
     pub generation: u32,
-    /// In [`identity::coarse_milliseconds`].
+    /// In [`clock::coarse_milliseconds`].
     pub expires: u64,
     /// Whether every farther tier answered, one lifetime before `expires`.
     pub verified: bool,
@@ -86,7 +86,7 @@ pub(super) struct Stamp {
 impl Stamp {
     /// For what is about to be read. Without shared memory no writer could revoke it, so it has expired already.
     pub fn take(hash: u64, lifetime_ms: u64) -> Self {
-        let expires = (identity::coarse_milliseconds() + lifetime_ms).saturating_sub(TICK_MS);
+        let expires = (clock::coarse_milliseconds() + lifetime_ms).saturating_sub(TICK_MS);
         if SHARED.get().is_shared() {
             Self { generation: generation(hash), expires, verified: true }
         } else {
@@ -95,12 +95,12 @@ impl Stamp {
     }
 
     pub fn holds(self, hash: u64) -> bool {
-        self.generation == generation(hash) && identity::coarse_milliseconds() < self.expires
+        self.generation == generation(hash) && clock::coarse_milliseconds() < self.expires
     }
 
     /// For a copy that could not be checked.
     pub fn unverified(self) -> Self {
-        Self { expires: self.expires.min(identity::coarse_milliseconds() + UNVERIFIED_MS), verified: false, ..self }
+        Self { expires: self.expires.min(clock::coarse_milliseconds() + UNVERIFIED_MS), verified: false, ..self }
     }
 
     /// A stamp that has only expired, renewed on the word of tiers that have not changed since it was taken.

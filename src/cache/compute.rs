@@ -148,7 +148,7 @@ impl<'a> Call<'a> {
             self.may_wait_for(&flight.holder)?;
             let end = flight.end.lock();
             if end.is_none() {
-                drop(flight.ended.wait(end, self.deadline.at_most(Interrupt::LOOK_EVERY)));
+                drop(flight.ended.wait(end, self.deadline.at_most(Interrupt::POLL_INTERVAL)));
             }
         }
     }

@@ -14,7 +14,7 @@ use super::mount::Mount;
 use super::tier::{Base, Found, Origin, Purpose, Quiet, Stored, Write};
 use super::{Accept, Cache};
 use crate::error::Result;
-use crate::sys::identity;
+use crate::sys::clock;
 
 /// How far a [`View`] can be relied on.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -112,7 +112,7 @@ impl Cache {
     #[cold]
     fn extend_stamp(&self, entry: &Entry, base: Base, stamp: Stamp) -> bool {
         let (key, lifetime_ms) = (entry.key(), self.shared.max_stale_ms);
-        let recent = identity::coarse_milliseconds().saturating_sub(lifetime_ms / 2);
+        let recent = clock::coarse_milliseconds().saturating_sub(lifetime_ms / 2);
         let quiet = || {
             self.mounts()[1..].iter().try_fold(Quiet { since: 0, until: u64::MAX }, |all, mount| {
                 let quiet = mount.tier.quiet(key, recent)?;

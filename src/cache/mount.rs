@@ -17,7 +17,7 @@ use super::tier::{Found, Origin, Purpose, Tier, Write};
 use crate::error::{Error, Result, Status};
 use crate::log::emit;
 use crate::sys::fork::Resettable;
-use crate::sys::{Interrupt, identity};
+use crate::sys::{Interrupt, clock};
 
 /// Trouble that does not take a tier down is reported again only after this long.
 const REPEAT_WARNING_SECONDS: u32 = 3600;
@@ -163,7 +163,7 @@ impl Mount {
     }
 
     fn warn(&self, trouble: Trouble, message: fmt::Arguments<'_>) {
-        let now = identity::coarse_seconds();
+        let now = clock::coarse_seconds();
         let postpone = |due| (due <= now).then_some(now + REPEAT_WARNING_SECONDS);
         match self.warn_again_at[trouble as usize].fetch_update(Relaxed, Relaxed, postpone) {
             Ok(_) => emit!(Warn, "{message}"),

@@ -96,7 +96,7 @@ impl Origin<'_> {
     }
 }
 
-/// A time in which an entry has not changed, in `identity::coarse_milliseconds`.
+/// A time in which an entry has not changed, in `clock::coarse_milliseconds`.
 #[derive(Clone, Copy)]
 pub(super) struct Quiet {
     pub since: u64,

@@ -43,7 +43,7 @@ impl<'a> Evidence<'a> {
     /// Call this before the compiler starts.
     pub fn begin(world: World<'a>, scratch: &'a Path, earlier: &'a Earlier) -> Self {
         let (noted, now, inputs, scripts, assembly, pastes, changed, unknowable) = Default::default();
-        let started = file::fence();
+        let started = file::timestamp_boundary();
         let mut evidence = Self {
             world,
             scratch,

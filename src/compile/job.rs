@@ -73,7 +73,7 @@ impl Job {
             if deadline.passed() {
                 bail!(Timeout, "{} is still being compiled; call again to go on waiting", self.label);
             }
-            end = self.ended.wait(end, deadline.at_most(Interrupt::LOOK_EVERY));
+            end = self.ended.wait(end, deadline.at_most(Interrupt::POLL_INTERVAL));
         }
         Ok(())
     }

@@ -14,8 +14,9 @@ use super::plan::{Key, Plan};
 use super::target::Hardware;
 use crate::device::{self, Kernel};
 use crate::error::{Error, Result, bail, error};
+use crate::sys::identity;
+use crate::sys::memory_library::MemoryLibrary;
 use crate::sys::scratch::Scratch;
-use crate::sys::{identity, image};
 
 /// What a request compiled to. Each is loaded by itself, with statics of its own, and is unloaded when dropped.
 pub struct Module {
@@ -33,7 +34,7 @@ struct Artifact {
 }
 
 enum Code {
-    Host(image::Loaded),
+    Host(MemoryLibrary),
     /// With the place of its artifact.
     Device(device::Module, usize),
 }
@@ -86,7 +87,7 @@ impl Module {
             unsafe {
                 match &self.plan.hardware {
                     Hardware::Device(device) => Ok(Code::Device(device.load_module(image)?, place)),
-                    _ => image::Loaded::new(image)
+                    _ => MemoryLibrary::new(image)
                         .map(Code::Host)
                         .map_err(|why| error!(Compile, "it cannot be loaded: {why}")),
                 }

@@ -50,7 +50,7 @@ use self::backend::{Backend, Streams};
 use self::registry::Kind;
 use self::sync::Sweeper;
 use crate::error::{Error, Result, Status, bail};
-use crate::sys::brief::BriefLock;
+use crate::sys::adaptive_lock::AdaptiveLock;
 use crate::sys::fork;
 
 /// One device. It stays open for as long as the process lives; a forked child must open its own.
@@ -64,7 +64,7 @@ struct State {
     backend: Box<dyn Backend>,
     sweeper: Sweeper,
     known_streams: capture::KnownStreams,
-    pools: [BriefLock<pool::Ledger>; 2],
+    pools: [AdaptiveLock<pool::Ledger>; 2],
 }
 
 impl Device {
@@ -77,7 +77,7 @@ impl Device {
             sweeper: Sweeper::new(),
             known_streams: capture::KnownStreams::default(),
             pools: ["pool", "pinned pool"]
-                .map(|pool| BriefLock::new(pool::Ledger::new(format!("{}{index} {pool}", kind.name)))),
+                .map(|pool| AdaptiveLock::new(pool::Ledger::new(format!("{}{index} {pool}", kind.name)))),
         })))
     }
 

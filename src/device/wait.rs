@@ -64,7 +64,7 @@ impl<'a> Wait<'a> {
         match self.abandoned {
             Some(abandoned) if abandoned.raised() => bail!(Closed, "the handle was released while waiting for {what}"),
             _ if deadline.passed() => bail!(Timeout, "timed out waiting for {what}; the work goes on, so wait again"),
-            Some(_) => Ok(deadline.at_most(Interrupt::LOOK_EVERY)),
+            Some(_) => Ok(deadline.at_most(Interrupt::POLL_INTERVAL)),
             None => Ok(deadline),
         }
     }

@@ -124,7 +124,7 @@ impl Worker {
         state.thread = Some(thread::id());
         loop {
             if state.tasks.is_empty() {
-                let idle = thread::Idle::begin(LINGER);
+                let idle = thread::IdleWait::begin(LINGER);
                 state = self.has_work.wait(state, idle.deadline);
             }
             let Some(run) = state.tasks.front_mut().and_then(|task| task.run.take()) else { break };

@@ -24,8 +24,8 @@ use crate::array::Array;
 use crate::device::Wait;
 use crate::dtype::Dtype;
 use crate::error::{Result, bail};
-use crate::queue::{Held, Mapped, Taken};
 use crate::interpreter::eager::{Conversion, Tensor};
+use crate::queue::{Held, Mapped, Taken};
 use crate::sys::Interrupt;
 
 pub(super) struct TensorObject {

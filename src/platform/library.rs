@@ -25,7 +25,7 @@ pub fn find_library(name: &str) -> Result<PathBuf> {
 /// The dependency may be indirect, and its name may stop at any dot: `libgomp` finds `libgomp.so.1`.
 pub fn find_dependency(library: &str, dependency: &str) -> Result<PathBuf> {
     let path = find_library(library)?;
-    elf::needs(&path).map_err(|why| error!(Argument, "cannot read {}: {why}", path.display()))?;
+    elf::dependencies(&path).map_err(|why| error!(Argument, "cannot read {}: {why}", path.display()))?;
     let matches =
         |name: &str| name.strip_prefix(dependency).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
     match search::dependencies(&path).into_iter().find(|needed| matches(&needed.name)) {
@@ -73,7 +73,8 @@ unsafe fn open(name: &Path, global: bool) -> Result<Library> {
     for file in
         [&path].into_iter().chain(found().filter(|found| found.origin != Origin::Loaded).map(|found| &found.path))
     {
-        elf::needs(file).map_err(|why| error!(Unavailable, "cannot load {}: {why}; reinstall it", file.display()))?;
+        elf::dependencies(file)
+            .map_err(|why| error!(Unavailable, "cannot load {}: {why}; reinstall it", file.display()))?;
     }
     let hidden = found().filter(|found| found.origin == Origin::Hidden);
     // SAFETY: the caller vouches for the library and what it needs.

@@ -58,7 +58,7 @@ pub(super) fn locate(name: &str, rpath: &[PathBuf], runpath: &[PathBuf]) -> Resu
 /// Everything that a library needs, each after what it needs itself.
 pub(super) fn dependencies(library: &Path) -> Vec<Dependency> {
     fn visit(library: &Path, inherited: &[PathBuf], seen: &mut HashSet<String>, list: &mut Vec<Dependency>) {
-        let needs = elf::needs(library).unwrap_or_default();
+        let needs = elf::dependencies(library).unwrap_or_default();
         let own_rpath = if needs.runpath.is_empty() { &needs.rpath[..] } else { &[] };
         let chain = [own_rpath, inherited].concat();
         let rpath = if needs.runpath.is_empty() { &chain[..] } else { &[] };

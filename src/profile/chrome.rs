@@ -9,9 +9,9 @@ use serde_json::json;
 use super::shard::Overflow;
 use super::{Event, Profile, Value, automatic};
 use crate::error::{Error, Result};
+use crate::sys::atomic_file::AtomicFile;
 use crate::sys::file::File;
 use crate::sys::identity;
-use crate::sys::replacement::Replacement;
 
 /// A file, and how much of it is written.
 struct Appender<'a>(&'a File, u64);
@@ -32,9 +32,9 @@ impl Profile {
     /// Writes the trace to a file, which takes its name only once it is whole.
     pub fn save(&self, path: &Path) -> Result<()> {
         let save = || {
-            let replacement = Replacement::begin_plainly(path)?;
-            self.write_trace(Appender(&replacement.file, 0))?;
-            replacement.finish()
+            let output = AtomicFile::create_like_existing(path)?;
+            self.write_trace(Appender(&output.file, 0))?;
+            output.commit()
         };
         save().map_err(|cause| Error::io(format_args!("cannot save the profile as {path:?}"), &cause))
     }

@@ -15,8 +15,8 @@ use super::timeline::{FIRST_OWN_TRACK, Profile};
 use crate::abi::{STOKER_PROFILE_MAX_BYTES, STOKER_PROFILE_MIN_BYTES};
 use crate::error::{Result, bail, error};
 use crate::flags;
-use crate::sys::brief::BriefLock;
-use crate::sys::clock::{Moment, Ticker};
+use crate::sys::adaptive_lock::AdaptiveLock;
+use crate::sys::clock::{ClockSample, Ticker};
 use crate::sys::fork::PerProcess;
 use crate::sys::{Deadline, thread};
 
@@ -54,7 +54,7 @@ impl Token {
 
 #[derive(Default)]
 #[repr(align(128))]
-struct Apart(BriefLock<Shard>);
+struct Apart(AdaptiveLock<Shard>);
 
 #[derive(Default)]
 struct Recorder {
@@ -62,7 +62,7 @@ struct Recorder {
     recording: AtomicU32,
     /// Made by the first recording.
     store: OnceBox<Store>,
-    control: BriefLock<Control>,
+    control: AdaptiveLock<Control>,
 }
 
 struct Store {
@@ -75,7 +75,7 @@ struct Store {
 #[derive(Default)]
 struct Control {
     has_read_flag: bool,
-    began: Moment,
+    began: ClockSample,
     /// Set while the recording is the one that the flag asked for.
     destination: Option<Destination>,
 }
@@ -185,7 +185,7 @@ impl Recorder {
         let bytes = max_bytes.unwrap_or_else(|| flags::PROFILE_BYTES.get() as usize);
         store.room.0.store(bytes.clamp(STOKER_PROFILE_MIN_BYTES, STOKER_PROFILE_MAX_BYTES), Relaxed);
         store.threads.store(0, Relaxed);
-        control.began = store.ticker.moment();
+        control.began = store.ticker.sample();
         self.recording.store(RECORDINGS.fetch_add(1, Relaxed) % Token(u64::MAX).recording() + 1, Release);
         MAY_BE_ON.store(true, Relaxed);
     }
@@ -197,7 +197,7 @@ impl Recorder {
         MAY_BE_ON.store(false, Relaxed);
         let take = |shard: &Apart| Some(std::mem::take(&mut *shard.0.lock_until(deadline)?));
         let shards = store.shards.iter().filter_map(take).collect();
-        let (began, ended, destination) = (control.began, store.ticker.moment(), control.destination.take());
+        let (began, ended, destination) = (control.began, store.ticker.sample(), control.destination.take());
         drop(control);
         Some((Profile::new(shards, began, ended), destination))
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::label::{Kind, Stored, Value};
 use super::shard::{OPEN, Overflow, Shard, Texts};
 use crate::error::{Result, error};
-use crate::sys::clock::Moment;
+use crate::sys::clock::ClockSample;
 
 /// Linux numbers no thread this high.
 pub(super) const FIRST_OWN_TRACK: u32 = 1 << 22;
@@ -45,7 +45,7 @@ pub struct Event<'a> {
 }
 
 impl Profile {
-    pub(super) fn new(shards: Vec<Shard>, began: Moment, ended: Moment) -> Result<Self> {
+    pub(super) fn new(shards: Vec<Shard>, began: ClockSample, ended: ClockSample) -> Result<Self> {
         let duration = Duration::from_nanos(ended.nanoseconds - began.nanoseconds);
         let mut profile = Self { duration, process: std::process::id(), ..Self::default() };
         let count = shards.iter().flat_map(|shard| &shard.pages).map(Vec::len).sum();

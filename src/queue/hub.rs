@@ -17,7 +17,7 @@ use crate::error::{Result, bail};
 use crate::flags;
 use crate::sys::lock::Mutex;
 use crate::sys::map::Map;
-use crate::sys::thread::Running;
+use crate::sys::thread::Joinable;
 use crate::sys::{Deadline, memory};
 
 /// Below this, a huge page would be mostly waste.
@@ -32,7 +32,7 @@ pub(super) struct Hub {
     /// Here while there is no consumer, so that the next one continues where the last one stopped.
     pub(super) cursor: Mutex<Option<Cursor>>,
     pub(super) device: Device,
-    transfer: Option<(Arc<Transfer>, Running)>,
+    transfer: Option<(Arc<Transfer>, Joinable)>,
     /// On the CPU: the stream that slots go back through, once there has been one.
     cpu_stream: Mutex<Option<Stream>>,
     has_cpu_stream: AtomicBool,
@@ -196,7 +196,7 @@ fn host_slots(options: &Options<'_>, device: &Device, layout: &Layout) -> Result
     if let Some(memory) = options.memory.as_ref().filter(|_| device.is_cpu()) {
         return Ok(SlotMemory { start: memory.place(bytes, layout.alignment)?, _owner: Box::new(()) });
     }
-    memory::check_room(bytes).map_err(|cause| no_room(bytes, &cause))?;
+    memory::check_available(bytes).map_err(|cause| no_room(bytes, &cause))?;
     if !device.is_cpu() {
         let pinned = device.allocate_pinned(bytes)?;
         return Ok(SlotMemory { start: pinned.start(), _owner: Box::new(pinned) });

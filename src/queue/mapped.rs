@@ -51,7 +51,7 @@ impl Drop for SlotMappings {
     fn drop(&mut self) {
         // A batch's mapping, here or in a child, keeps the whole file.
         if self.idle.get_mut().is_some() {
-            shared_range::keep_only_lent(&self.file, self.slots.clone());
+            shared_range::discard_except_snapshots(&self.file, self.slots.clone());
         }
     }
 }
@@ -110,7 +110,8 @@ impl Mapped {
         let (mut columns, mut range, mut fork_copies) = (Columns::copy_of(found, &core.on_host), None, Vec::new());
         if let Some(mappings) = core.mappings.as_ref().filter(|_| filled().next().is_some()) {
             let range = range.insert(mappings.take(segment, slot)?);
-            range.lend(filled().map(|index| places[index].offset..places[index].offset + found[index].size));
+            range
+                .snapshot_on_fork(filled().map(|index| places[index].offset..places[index].offset + found[index].size));
             for index in in_slot() {
                 columns.arrays[index].data = range.start().wrapping_add(places[index].offset).cast();
             }
@@ -166,7 +167,7 @@ impl Drop for Mapped {
             // The queue's locks and threads are the parent's.
             return std::mem::forget((range, self.kept.take()));
         }
-        let is_shared = range.as_mut().is_some_and(SharedRange::take_back);
+        let is_shared = range.as_mut().is_some_and(SharedRange::cancel_snapshot);
         let Some(hub) = self.hub.upgrade() else {
             // If the mapping is private, a child may be reading the file's pages.
             return range.filter(|_| is_shared).map_or((), SharedRange::discard);

@@ -118,7 +118,7 @@ pub(super) struct Segment {
 impl Segment {
     /// A segment for one process. `slots` has `layout.slots.total` bytes.
     pub(super) fn private(label: Label, layout: Layout, redo: bool, slots: SlotMemory) -> Result<Self> {
-        let map = memory::check_room(layout.slots_at).and_then(|()| Map::anonymous(layout.slots_at));
+        let map = memory::check_available(layout.slots_at).and_then(|()| Map::anonymous(layout.slots_at));
         let map = map.map_err(|cause| no_room(layout.slots_at, &cause))?;
         Ok(Self { label, layout, redo, scope: Scope::Private, uploaded: Box::default(), slots, map })
     }

@@ -103,11 +103,11 @@ pub fn prepare_worker(name_signal: bool, end_with_parent: bool, parent: Option<u
         return Err(error!(Argument, "a worker cannot be its own parent"));
     }
     if name_signal {
-        worker::name_fatal_signals()
+        worker::report_fatal_signals()
             .map_err(|cause| Error::io("cannot install the worker's signal handlers", &cause))?;
     }
     if end_with_parent {
-        worker::end_with(parent).map_err(|cause| Error::io("cannot watch the worker's parent", &cause))?;
+        worker::exit_with_parent(parent).map_err(|cause| Error::io("cannot watch the worker's parent", &cause))?;
     }
     Ok(())
 }

@@ -12,7 +12,7 @@ use redis::{Parser, ServerError, Value};
 use rustls::{ClientConfig, ClientConnection};
 
 use super::{Node, Settings};
-use crate::sys::net::{Patience, Stream};
+use crate::sys::net::{CancellableDeadline, Stream};
 use crate::sys::{Deadline, Interrupt, fallible};
 
 /// Moving this many bytes restarts the clock, so that a large value is not taken for an outage.
@@ -47,7 +47,7 @@ impl fmt::Display for Fault {
 /// A socket under one command's deadline.
 struct Timed<'a> {
     stream: &'a Stream,
-    patience: Patience<'a>,
+    patience: CancellableDeadline<'a>,
     timeout: Duration,
     moved: usize,
 }
@@ -171,7 +171,7 @@ impl Connection {
         tls: Option<Arc<ClientConfig>>,
         interrupt: &Interrupt,
     ) -> Result<Self, Fault> {
-        let patience = Patience { deadline: Deadline::after(settings.timeout), interrupt };
+        let patience = CancellableDeadline { deadline: Deadline::after(settings.timeout), interrupt };
         let (stream, tls) = match node {
             Node::Unix(path) => (Stream::unix(path, patience), None),
             Node::Tcp(host, port) => {
@@ -212,7 +212,7 @@ impl Connection {
         interrupt: &Interrupt,
         work: impl FnOnce(&mut dyn Duplex) -> io::Result<T>,
     ) -> io::Result<T> {
-        let patience = Patience { deadline: Deadline::after(self.timeout), interrupt };
+        let patience = CancellableDeadline { deadline: Deadline::after(self.timeout), interrupt };
         let mut socket = Timed { stream: &self.stream, patience, timeout: self.timeout, moved: 0 };
         match &mut self.tls {
             None => work(&mut socket),

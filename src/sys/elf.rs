@@ -16,7 +16,7 @@ const FOREIGN: &str = "it was built for another processor";
 
 /// A library's dependencies, and where it says that they are.
 #[derive(Debug, Default)]
-pub struct Needs {
+pub struct Dependencies {
     /// Their names.
     pub libraries: Vec<String>,
     /// Tried before `LD_LIBRARY_PATH`, for the dependencies' own dependencies too.
@@ -27,11 +27,11 @@ pub struct Needs {
 
 /// Whether the loader's search would stop at a file. It passes over those of other processors, but not damaged ones.
 pub fn ends_search(path: &Path) -> bool {
-    path.exists() && !needs(path).is_err_and(|why| why.to_string() == FOREIGN)
+    path.exists() && !dependencies(path).is_err_and(|why| why.to_string() == FOREIGN)
 }
 
 /// Reads a library, or says why this process cannot load it.
-pub fn needs(path: &Path) -> Result<Needs, Box<dyn Error>> {
+pub fn dependencies(path: &Path) -> Result<Dependencies, Box<dyn Error>> {
     // Opening a pipe could block.
     let status = fs::metadata(path)?;
     if !status.is_file() {
@@ -51,7 +51,7 @@ pub fn needs(path: &Path) -> Result<Needs, Box<dyn Error>> {
     let sections = file.section_headers();
     let dynamic = sections.iter().find(|section| section.sh_type == abi::SHT_DYNAMIC);
     let Some(&strings) = dynamic.and_then(|dynamic| sections.get(dynamic.sh_link as usize)) else {
-        return Ok(Needs::default());
+        return Ok(Dependencies::default());
     };
     let entries: Vec<_> = file.dynamic()?.into_iter().flatten().collect();
     // The table also holds the names of the symbols, which can be megabytes.
@@ -68,5 +68,9 @@ pub fn needs(path: &Path) -> Result<Needs, Box<dyn Error>> {
     let origin = path.parent().unwrap_or(path).to_string_lossy();
     let expand = |folder: &str| PathBuf::from(folder.replace("${ORIGIN}", "$ORIGIN").replace("$ORIGIN", &origin));
     let folders = |tag| texts(tag).map(|lists| lists.iter().flat_map(|list| list.split(':')).map(expand).collect());
-    Ok(Needs { libraries: texts(abi::DT_NEEDED)?, rpath: folders(abi::DT_RPATH)?, runpath: folders(abi::DT_RUNPATH)? })
+    Ok(Dependencies {
+        libraries: texts(abi::DT_NEEDED)?,
+        rpath: folders(abi::DT_RPATH)?,
+        runpath: folders(abi::DT_RUNPATH)?,
+    })
 }

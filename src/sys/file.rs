@@ -130,7 +130,7 @@ fn nanoseconds(time: libc::timespec) -> i128 {
 }
 
 /// A time that parts earlier changes to files from later ones. Their clock lags by up to a tick, which this waits out.
-pub fn fence() -> i128 {
+pub fn timestamp_boundary() -> i128 {
     let (fence, mut coarse) = (clock(), now());
     // The bound is for a clock that is set back meanwhile.
     for _ in 0..50 {
@@ -201,7 +201,7 @@ impl File {
     }
 
     /// As `open`, but refuses a symbolic link, and where it may leaves the time of access alone.
-    pub fn open_quietly(path: &Path) -> io::Result<Self> {
+    pub fn open_no_follow(path: &Path) -> io::Result<Self> {
         match open(path, libc::O_RDONLY | libc::O_NOFOLLOW | libc::O_NOATIME, 0) {
             Err(cause) if cause.raw_os_error() == Some(libc::EPERM) => open(path, libc::O_RDONLY | libc::O_NOFOLLOW, 0),
             opened => opened,

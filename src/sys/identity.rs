@@ -47,18 +47,3 @@ pub fn fresh_token() -> u64 {
     let identity = IDENTITY.get();
     xxhash_rust::xxh3::xxh3_64_with_seed(&identity.drawn.fetch_add(1, Relaxed).to_ne_bytes(), identity.seed)
 }
-
-/// The monotonic clock in whole seconds, which costs a few nanoseconds to read.
-#[inline]
-pub fn coarse_seconds() -> u32 {
-    (coarse_milliseconds() / 1000) as u32
-}
-
-/// As `coarse_seconds`. It advances once in each of the kernel's ticks, which are at most 10 ms.
-#[inline]
-pub fn coarse_milliseconds() -> u64 {
-    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the struct is writable.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut now) };
-    now.tv_sec as u64 * 1000 + u64::from(now.tv_nsec as u32 / 1_000_000)
-}

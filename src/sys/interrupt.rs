@@ -11,7 +11,7 @@ pub struct Interrupt(AtomicU32);
 
 impl Interrupt {
     /// How often a wait on something else looks at the switch.
-    pub const LOOK_EVERY: Duration = Duration::from_millis(25);
+    pub const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
     /// Ends present and future sleeps.
     pub fn raise(&self) {

@@ -7,17 +7,10 @@ use std::time::Duration;
 
 use socket2::{Domain, SockRef, Socket, Type};
 
+use super::checked;
 use super::fork::PrivateFd;
-use super::net::{self, Patience, Stream};
+use super::net::Stream;
 use super::waker::Waker;
-use super::{Deadline, Interrupt, checked};
-
-const RESOLVING: Duration = Duration::from_secs(10);
-
-/// The addresses of a name, or an address itself.
-pub fn addresses(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
-    net::resolve(host, port, Patience { deadline: Deadline::after(RESOLVING), interrupt: &Interrupt::default() })
-}
 
 /// A listening socket, which forked children do not have.
 pub struct Listener(PrivateFd);
@@ -113,7 +106,7 @@ impl Poller {
     }
 
     /// Sets whether the connection is also reported when it has room for output.
-    pub fn watch_for_room(&self, client: &Accepted, number: u64, wanted: bool) -> io::Result<()> {
+    pub fn watch_writable(&self, client: &Accepted, number: u64, wanted: bool) -> io::Result<()> {
         let events = libc::EPOLLIN | if wanted { libc::EPOLLOUT } else { 0 };
         self.control(libc::EPOLL_CTL_MOD, &client.0.0, events, number)
     }

@@ -8,7 +8,7 @@ use std::path::Path;
 const WORTH_CHECKING: usize = 1 << 20;
 
 /// Fails, saying how much there is, if neither the machine nor the process's cgroups have room for `bytes`.
-pub fn check_room(bytes: usize) -> io::Result<()> {
+pub fn check_available(bytes: usize) -> io::Result<()> {
     match (bytes >= WORTH_CHECKING).then(|| room(Path::new("/"))).flatten() {
         Some((room, whose)) if room < bytes as u64 => {
             Err(io::Error::new(io::ErrorKind::OutOfMemory, format!("{whose} has room for {room} bytes")))

@@ -2,8 +2,9 @@
 
 #![allow(unsafe_code)]
 
+pub mod adaptive_lock;
+pub mod atomic_file;
 pub mod barrier;
-pub mod brief;
 pub mod clock;
 mod deadline;
 pub mod elf;
@@ -16,9 +17,8 @@ pub mod fork;
 pub mod fork_copy;
 mod fork_hold;
 pub mod futex;
-pub mod huge;
+pub mod huge_pages;
 pub mod identity;
-pub mod image;
 mod imports;
 mod interrupt;
 #[cfg(feature = "redis")]
@@ -26,17 +26,17 @@ pub mod listener;
 pub mod loader;
 pub mod lock;
 pub mod machine;
-pub mod machine_words;
 pub mod map;
 pub mod memory;
+pub mod memory_library;
 #[cfg(feature = "redis")]
 pub mod net;
 pub mod prefetch;
 pub mod process;
-pub mod replacement;
 pub mod scratch;
 pub mod shared_file;
 pub mod shared_range;
+pub mod shared_words;
 pub mod signal;
 pub mod socket;
 pub mod stderr;
@@ -64,7 +64,7 @@ fn uninterrupted<T: PartialEq + From<i8>>(mut call: impl FnMut() -> T) -> io::Re
 }
 
 /// Whether a failure is this machine's at this moment, whatever was asked of it.
-pub fn is_the_hosts(cause: &io::Error) -> bool {
+pub fn is_transient(cause: &io::Error) -> bool {
     use libc::{EAGAIN, EIO, EMFILE, ENFILE, ENOBUFS, ENOMEM};
     matches!(cause.raw_os_error(), Some(EAGAIN | EIO | EMFILE | ENFILE | ENOBUFS | ENOMEM))
 }

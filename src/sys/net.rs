@@ -17,17 +17,17 @@ const LONGEST_STRETCH: Duration = Duration::from_millis(250);
 
 /// When to stop waiting.
 #[derive(Clone, Copy)]
-pub struct Patience<'a> {
+pub struct CancellableDeadline<'a> {
     /// Past this, a wait fails with `TimedOut`.
     pub deadline: Deadline,
     /// Once this is raised, a wait fails with `ConnectionAborted`.
     pub interrupt: &'a Interrupt,
 }
 
-impl Patience<'_> {
+impl CancellableDeadline<'_> {
     /// The end of the next stretch of waiting, if there may be one.
     fn next_look(self) -> io::Result<Deadline> {
-        self.next_look_within(Interrupt::LOOK_EVERY)
+        self.next_look_within(Interrupt::POLL_INTERVAL)
     }
 
     fn next_look_within(self, stretch: Duration) -> io::Result<Deadline> {
@@ -39,8 +39,14 @@ impl Patience<'_> {
     }
 }
 
+/// The addresses of a name, or an address itself. It gives up after ten seconds.
+pub fn addresses(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    let deadline = Deadline::after(Duration::from_secs(10));
+    resolve(host, port, CancellableDeadline { deadline, interrupt: &Interrupt::default() })
+}
+
 /// The C library's resolver has no deadline, so it runs on a thread that can be left behind.
-pub(super) fn resolve(host: &str, port: u16, patience: Patience<'_>) -> io::Result<Vec<SocketAddr>> {
+fn resolve(host: &str, port: u16, patience: CancellableDeadline<'_>) -> io::Result<Vec<SocketAddr>> {
     if let Ok(address) = host.parse::<IpAddr>() {
         return Ok(vec![(address, port).into()]);
     }
@@ -65,12 +71,13 @@ pub struct Stream(pub(super) PrivateFd);
 
 impl Stream {
     /// Tries the host's addresses in turn, and shares the time among them.
-    pub fn tcp(host: &str, port: u16, patience: Patience<'_>) -> io::Result<Self> {
+    pub fn tcp(host: &str, port: u16, patience: CancellableDeadline<'_>) -> io::Result<Self> {
         let addresses = resolve(host, port, patience)?;
         let mut outcome = Err(io::Error::other("the name has no address"));
         for (tried, &address) in addresses.iter().enumerate() {
             let share = patience.deadline.remaining().map(|left| left / (addresses.len() - tried) as u32);
-            outcome = Self::connect(&address.into(), Patience { deadline: Deadline::after(share), ..patience });
+            outcome =
+                Self::connect(&address.into(), CancellableDeadline { deadline: Deadline::after(share), ..patience });
             if let Ok(stream) = &outcome {
                 SockRef::from(&stream.0).set_tcp_nodelay(true)?;
                 break;
@@ -80,11 +87,11 @@ impl Stream {
     }
 
     /// Connects to a Unix socket.
-    pub fn unix(path: &Path, patience: Patience<'_>) -> io::Result<Self> {
+    pub fn unix(path: &Path, patience: CancellableDeadline<'_>) -> io::Result<Self> {
         Self::connect(&SockAddr::unix(path)?, patience)
     }
 
-    fn connect(address: &SockAddr, patience: Patience<'_>) -> io::Result<Self> {
+    fn connect(address: &SockAddr, patience: CancellableDeadline<'_>) -> io::Result<Self> {
         fault::check("sys.net.connect")?;
         let domain = address.domain();
         let stream = Self(PrivateFd::open(|| Ok(Socket::new(domain, Type::STREAM.nonblocking(), None)?.into()))?);
@@ -125,9 +132,9 @@ impl Stream {
         unsafe { libc::poll(&mut watched, 1, within.as_micros().div_ceil(1000) as i32) > 0 }
     }
 
-    fn wait(&self, events: i16, patience: Patience<'_>) -> io::Result<()> {
+    fn wait(&self, events: i16, patience: CancellableDeadline<'_>) -> io::Result<()> {
         // The stretches grow, or hundreds of clients that wait for a slow server on their own machine would starve it.
-        let mut stretch = Interrupt::LOOK_EVERY;
+        let mut stretch = Interrupt::POLL_INTERVAL;
         // The last look is for a process that was stopped past its deadline while the answer arrived.
         let time = |stretch| patience.next_look_within(stretch).ok().and_then(Deadline::remaining).unwrap_or_default();
         while !self.is_ready(events, time(stretch)) {
@@ -137,7 +144,12 @@ impl Stream {
         Ok(())
     }
 
-    fn transfer(&self, events: i16, patience: Patience<'_>, mut call: impl FnMut(i32) -> isize) -> io::Result<usize> {
+    fn transfer(
+        &self,
+        events: i16,
+        patience: CancellableDeadline<'_>,
+        mut call: impl FnMut(i32) -> isize,
+    ) -> io::Result<usize> {
         loop {
             match uninterrupted(|| call(self.0.as_raw_fd())) {
                 Err(cause) if cause.kind() == ErrorKind::WouldBlock => self.wait(events, patience)?,
@@ -147,7 +159,7 @@ impl Stream {
     }
 
     /// Reads what has come, waiting for at least a byte. 0 is the end.
-    pub fn receive(&self, buffer: &mut [u8], patience: Patience<'_>) -> io::Result<usize> {
+    pub fn receive(&self, buffer: &mut [u8], patience: CancellableDeadline<'_>) -> io::Result<usize> {
         fault::check("sys.net.receive")?;
         // SAFETY: the buffer is writable for its length.
         self.transfer(libc::POLLIN, patience, |fd| unsafe {
@@ -156,7 +168,7 @@ impl Stream {
     }
 
     /// Writes what there is room for, waiting for room for at least a byte.
-    pub fn send(&self, bytes: &[u8], patience: Patience<'_>) -> io::Result<usize> {
+    pub fn send(&self, bytes: &[u8], patience: CancellableDeadline<'_>) -> io::Result<usize> {
         fault::check("sys.net.send")?;
         // SAFETY: the buffer is readable for its length.
         let send = |fd| unsafe { libc::send(fd, bytes.as_ptr().cast(), bytes.len(), libc::MSG_NOSIGNAL) };

@@ -27,7 +27,7 @@ impl SharedFile {
     /// As `reserve`, but the pages after the first `reserved` bytes take memory only once they are touched.
     pub fn reserve_start(label: &CStr, size: usize, reserved: usize) -> io::Result<Self> {
         fault::check("sys.shared_file")?;
-        memory::check_room(size)?;
+        memory::check_available(size)?;
         let length = libc::off_t::try_from(size).map_err(|_| io::ErrorKind::OutOfMemory)?;
         // SAFETY: the label is a C string, and the new descriptor is ours alone.
         let fd = PrivateFd::open(|| unsafe {

@@ -58,7 +58,7 @@ impl SharedRange {
     }
 
     /// From here on, forked children inherit a snapshot of the `used` parts, which are counted from `start`.
-    pub fn lend(&mut self, used: impl Iterator<Item = Range<usize>>) {
+    pub fn snapshot_on_fork(&mut self, used: impl Iterator<Item = Range<usize>>) {
         let (address, size, first) = (self.map.start().expose_provenance(), self.map.size(), self.bytes.start);
         let used = used.map(|part| first + part.start..self.bytes.end.min(first + part.end)).collect();
         let lent = Lent { address, size, fd: self.fd(), offset: first - self.lead, used, must_copy: true };
@@ -66,8 +66,8 @@ impl SharedRange {
         self.is_lent = true;
     }
 
-    /// Ends `lend`. False if a fork has made the mapping private, so that it does not show the file any more.
-    pub fn take_back(&mut self) -> bool {
+    /// Ends `snapshot_on_fork`. False if a fork has made the mapping private, so that it does not show the file any more.
+    pub fn cancel_snapshot(&mut self) -> bool {
         let address = self.map.start().addr();
         self.is_lent = false;
         LENT.with(|all| all.iter().position(|lent| lent.address == address).map(|at| all.swap_remove(at)).is_some())
@@ -86,13 +86,13 @@ impl SharedRange {
 impl Drop for SharedRange {
     fn drop(&mut self) {
         if self.is_lent {
-            self.take_back();
+            self.cancel_snapshot();
         }
     }
 }
 
 /// Frees the pages of `bytes`, except for the used parts of lent ranges. Nobody may write through the file again.
-pub fn keep_only_lent(file: &SharedFile, bytes: Range<usize>) {
+pub fn discard_except_snapshots(file: &SharedFile, bytes: Range<usize>) {
     let (fd, mut kept) = (file.as_fd().as_raw_fd(), Vec::new());
     LENT.with(|all| {
         for lent in all.iter_mut().filter(|lent| lent.fd == fd) {
@@ -129,7 +129,7 @@ pub(super) fn before_fork(all: &mut Vec<Lent>) {
         let is_private = unsafe { libc::mmap(start.cast(), size, access, flags, fd, offset as _) } != libc::MAP_FAILED;
         for part in used.into_iter().filter(|_| is_private && must_copy) {
             let (from, to) = (part.start - part.start % page - offset, part.end - offset);
-            // SAFETY: `lend` kept the part within the mapping. Exchanging a byte with itself changes nothing, even
+            // SAFETY: `snapshot_on_fork` kept the part within the mapping. Exchanging a byte with itself changes nothing, even
             // beside another thread's writes, and copies its page.
             unsafe {
                 if libc::madvise(start.add(from).cast(), to - from, libc::MADV_POPULATE_WRITE) != 0 {

@@ -60,9 +60,9 @@ pub fn spawn(name: &'static CStr, body: impl FnOnce() + Send + 'static) -> io::R
 }
 
 /// A thread whose end can be waited for.
-pub struct Running(Arc<AtomicU32>);
+pub struct Joinable(Arc<AtomicU32>);
 
-impl Running {
+impl Joinable {
     const STARTING: u32 = u32::MAX;
 
     /// As [`spawn`].
@@ -93,13 +93,13 @@ impl Running {
 
 /// A thread's wait for more work, after which it ends. Only a few threads at a time wait for long, so those of
 /// short-lived streams and channels cannot pile up.
-pub struct Idle {
+pub struct IdleWait {
     count: &'static AtomicU32,
     /// When the thread should end.
     pub deadline: Deadline,
 }
 
-impl Idle {
+impl IdleWait {
     const MAX_LONG_WAITS: u32 = 16;
     /// Still long enough for a thread that is in steady use to be kept.
     const SHORT_WAIT: Duration = Duration::from_millis(2);
@@ -113,7 +113,7 @@ impl Idle {
     }
 }
 
-impl Drop for Idle {
+impl Drop for IdleWait {
     fn drop(&mut self) {
         self.count.fetch_sub(1, Relaxed);
     }

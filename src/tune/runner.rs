@@ -16,7 +16,7 @@ use crate::compile::Module;
 use crate::error::{Error, Result, bail};
 use crate::profile;
 use crate::sys::lock::Mutex;
-use crate::sys::process::{Channel, Child, Command, Exit, find_program};
+use crate::sys::process::{Child, Command, Exit, WorkerChannel, find_program};
 use crate::sys::{self, Deadline, Interrupt, Timeout, fallible, loader};
 
 /// Where a timed function is.
@@ -91,7 +91,7 @@ pub struct Runner {
 
 struct Worker {
     child: Child,
-    channel: Channel,
+    channel: WorkerChannel,
     greeted: bool,
     /// The token of the module that it has loaded.
     module: Option<u64>,
@@ -100,9 +100,9 @@ struct Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         self.channel.hang_up();
-        // Its keeper reaches descendants that have left the process group.
+        // Its supervisor reaches descendants that have left the process group.
         if self.greeted {
-            self.child.wait(Deadline::after(Child::TIME_TO_DIE));
+            self.child.wait(Deadline::after(Child::KILL_TIMEOUT));
         }
     }
 }
@@ -138,7 +138,7 @@ enum Unstarted {
 
 impl Unstarted {
     fn by(attempt: &str, cause: &io::Error) -> Self {
-        if sys::is_the_hosts(cause) {
+        if sys::is_transient(cause) {
             Self::Error(Error::io(attempt, cause))
         } else {
             format!("{attempt}: {cause}").into()
@@ -170,7 +170,7 @@ impl Runner {
 
     fn start(&self) -> Result<Worker, Unstarted> {
         // Each such worker would start another in turn.
-        if Channel::awaits_worker() {
+        if WorkerChannel::is_inherited() {
             return Err("this process is itself a worker that has not called stoker_runner_main".to_owned().into());
         }
         let mut command = match self.command.first() {
@@ -251,7 +251,7 @@ impl Runner {
             _ if ended.replace(child.wait(Deadline::after(Duration::ZERO)).is_some()) => {
                 Err(ErrorKind::UnexpectedEof.into())
             }
-            deadline => Ok(deadline.at_most(Interrupt::LOOK_EVERY)),
+            deadline => Ok(deadline.at_most(Interrupt::POLL_INTERVAL)),
         };
         if !*greeted && channel.receive(&patience)? != GREETING {
             return Err(ErrorKind::InvalidData.into());
@@ -286,13 +286,13 @@ impl Runner {
         Ok(match cause.kind() {
             ErrorKind::Interrupted => bail!(Closed, "the runner was closed during a call"),
             ErrorKind::OutOfMemory => bail!(Memory, "there is no memory for a timed function's input or output"),
-            _ if sys::is_the_hosts(cause) => bail!(Io, "cannot talk to the worker: {cause}"),
+            _ if sys::is_transient(cause) => bail!(Io, "cannot talk to the worker: {cause}"),
             ErrorKind::TimedOut if stage == Stage::Running => Outcome::TimedOut,
             ErrorKind::TimedOut => Outcome::NotStarted(format!("the worker passed start_limit_ms {step}")),
             ErrorKind::InvalidData if !worker.greeted => {
                 Outcome::NotStarted("the worker is of another version of Stoker".to_owned())
             }
-            _ => match worker.child.wait(Deadline::after(Child::TIME_TO_DIE)).unwrap_or(Exit::Unknown) {
+            _ => match worker.child.wait(Deadline::after(Child::KILL_TIMEOUT)).unwrap_or(Exit::Unknown) {
                 exit if stage == Stage::Loading => Outcome::NotStarted(format!("the worker {exit} {step}")),
                 exit => Outcome::Crashed(exit),
             },

@@ -16,9 +16,10 @@ use super::protocol::{GREETING, Order, Origin, Reply};
 use crate::abi::stoker_timed_fn;
 use crate::error::{Error, Result, bail};
 use crate::platform;
+use crate::sys::Deadline;
 use crate::sys::fork::Inherited;
-use crate::sys::process::{Channel, keeper};
-use crate::sys::{Deadline, image};
+use crate::sys::memory_library::MemoryLibrary;
+use crate::sys::process::{WorkerChannel, supervisor};
 
 /// What a timed function gives back.
 pub struct Returned {
@@ -68,19 +69,19 @@ pub fn register(name: &str, function: impl Fn(&[u8]) -> Returned + Send + Sync +
 /// If this process was started as a worker, serves its host and never returns. In any other it returns at once.
 pub fn serve() -> Result<()> {
     CAN_SERVE.store(true, Relaxed);
-    if !Channel::awaits_worker() {
+    if !WorkerChannel::is_inherited() {
         return Ok(());
     }
-    let channel = keeper::become_server().map_err(|cause| Error::io("the worker cannot start serving", &cause))?;
+    let channel = supervisor::become_server().map_err(|cause| Error::io("the worker cannot start serving", &cause))?;
     let mut server = Server { channel, module: None };
     // It ends when the host hangs up. A panic must not unwind into a `main` that would then go on as the host.
     let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| server.run()));
-    keeper::leave(1)
+    supervisor::exit_now(1)
 }
 
 struct Server {
-    channel: Channel,
-    module: Option<image::Loaded>,
+    channel: WorkerChannel,
+    module: Option<MemoryLibrary>,
 }
 
 impl Server {
@@ -111,7 +112,7 @@ impl Server {
             Some(failed) => failed,
             None => self.send(&Reply::Started.encode()).map(|()| timed(function))?,
         };
-        keeper::flush_output();
+        supervisor::flush_output();
         self.send(&Reply::Returned { code: returned.code, time, output: &returned.output }.encode())
     }
 
@@ -121,7 +122,7 @@ impl Server {
             self.module = None;
             // SAFETY: running the host's code is what this process is for.
             self.module = Some(
-                unsafe { image::Loaded::new(order.code) }
+                unsafe { MemoryLibrary::new(order.code) }
                     .map_err(|why| format!("the module cannot be loaded: {why}"))?,
             );
         }

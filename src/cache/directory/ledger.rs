@@ -101,7 +101,7 @@ impl Ledger {
 
     /// The total, read without the lock and without the right to write.
     pub fn peek(layout: &Layout) -> Option<Usage> {
-        let lines = read_lines(&File::open_quietly(&layout.ledger).ok()?).ok()??;
+        let lines = read_lines(&File::open_no_follow(&layout.ledger).ok()?).ok()??;
         lines.iter().try_fold(Usage::only_bytes(SIZE), |total, line| Some(total.plus((*line)?)))
     }
 

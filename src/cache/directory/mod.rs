@@ -129,7 +129,7 @@ fn read_header(file: &File, base: Base) -> io::Result<Option<Stored>> {
 
 /// The entry at a path, if it has this version.
 fn open_version(path: &Path, version: Version) -> Option<File> {
-    let file = File::open_quietly(path).ok()?;
+    let file = File::open_no_follow(path).ok()?;
     (read_header(&file, Base::Unknown).ok()??.version == version).then_some(file)
 }
 
@@ -176,7 +176,7 @@ impl Directory {
 
     fn find(&self, path: &Path, key: Key<'_>, purpose: Purpose) -> io::Result<Found> {
         let found = || {
-            let file = match File::open_quietly(path) {
+            let file = match File::open_no_follow(path) {
                 Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(Found::Miss),
                 opened => opened?,
             };
@@ -327,7 +327,7 @@ impl Tier for Directory {
         let _ = File::open(&self.layout.shard(digest.first_byte()));
         let path = self.layout.entry(digest);
         let probe = || {
-            let file = match File::open_quietly(&path) {
+            let file = match File::open_no_follow(&path) {
                 Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
                 opened => opened?,
             };
@@ -405,7 +405,7 @@ impl Tier for Directory {
             for digest in digests.map_err(failed)? {
                 let path = self.layout.entry(digest);
                 let read = |file: File| Item::read(file.metadata()?.size, |size| file.read(0, size));
-                let item = match (File::open_quietly(&path).and_then(read), &path) {
+                let item = match (File::open_no_follow(&path).and_then(read), &path) {
                     (Ok(item), _) => item.filter(|item| item.as_key().digest() == digest),
                     (Err(cause), path)
                         if !file::is_gone(&cause) && Metadata::of(path).ok().is_none_or(|f| f.is_file()) =>

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::layout::Layout;
 use crate::cache::tier::Quiet;
+use crate::sys::clock;
 use crate::sys::file::{self, File};
 use crate::sys::fork::Resettable;
-use crate::sys::identity;
 
 /// The coarsest stamps that a local file system gives its folders, and a tick of the clock.
 const GRANULARITY: Duration = Duration::from_millis(1020);
@@ -21,7 +21,7 @@ impl QuietShards {
         if let Some(known) = known.filter(|known| known.until >= recent) {
             return known;
         }
-        let until = identity::coarse_milliseconds();
+        let until = clock::coarse_milliseconds();
         let quiet = Quiet { since: until.saturating_sub(idle_milliseconds(layout, home, shard).unwrap_or(0)), until };
         let mut shards = self.0.lock();
         shards.resize(256, None);

@@ -12,7 +12,7 @@ use super::tier::{Base, Found, Origin, Purpose, Tier, Visitor, Write, too_large}
 use crate::error::{Result, error};
 use crate::sys::fallible;
 use crate::sys::fork::Resettable;
-use crate::sys::{Interrupt, identity};
+use crate::sys::{Interrupt, clock, identity};
 
 /// How often the farther tiers hear that an entry is still in use.
 const REPORT_USE_SECONDS: u32 = 60;
@@ -96,7 +96,7 @@ impl Tier for Memory {
         // Loaded first, so that its wait for memory overlaps the table's.
         let generation = self.holds_copies.then(|| changes::generation(hash));
         let Some(cell) = table.find(hash, key) else { return Ok(Found::Miss) };
-        let (tag, now_ms) = (table.shelves.tag(cell), identity::coarse_milliseconds());
+        let (tag, now_ms) = (table.shelves.tag(cell), clock::coarse_milliseconds());
         let (entry, now) = (table.shelves.entry(cell), (now_ms / 1000) as u32);
         if generation.is_some_and(|generation| generation != tag.stamp.generation || now_ms >= tag.stamp.expires) {
             table.shelves.set_tag(cell, Tag { used: tag.used || purpose == Purpose::Use, ..tag });
@@ -118,7 +118,7 @@ impl Tier for Memory {
         }
         let hash = key.hash();
         // A fill follows a read of a farther tier, which has therefore seen this use.
-        let report_use_at = if write == Write::IfAbsent { identity::coarse_seconds() + REPORT_USE_SECONDS } else { 0 };
+        let report_use_at = if write == Write::IfAbsent { clock::coarse_seconds() + REPORT_USE_SECONDS } else { 0 };
         // Declared first so that it is freed last, outside the lock.
         let mut gone = Vec::new();
         let mut table = self.table.lock();

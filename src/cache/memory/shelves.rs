@@ -9,7 +9,7 @@ use allocator_api2::vec::Vec as VecIn;
 use crate::cache::changes::Stamp;
 use crate::cache::entry::{self, Entry, Key, Version, field};
 use crate::cache::tier::Base;
-use crate::sys::huge::HugeWhenLarge;
+use crate::sys::huge_pages::HugePageAllocator;
 
 const CACHE_LINE: usize = 64;
 /// Shelf `n` has cells of `n` cache lines, and shelf 0 is for the entries that fit none.
@@ -45,14 +45,14 @@ pub(super) struct Tag {
 }
 
 pub(super) struct Shelves {
-    cells: [VecIn<u8, HugeWhenLarge>; SHELVES],
+    cells: [VecIn<u8, HugePageAllocator>; SHELVES],
     /// The entries of shelf 0, in the order of its cells.
     large: Vec<Entry>,
 }
 
 impl Default for Shelves {
     fn default() -> Self {
-        Self { cells: std::array::from_fn(|_| VecIn::new_in(HugeWhenLarge)), large: Vec::new() }
+        Self { cells: std::array::from_fn(|_| VecIn::new_in(HugePageAllocator)), large: Vec::new() }
     }
 }
 
@@ -155,7 +155,7 @@ impl Shelves {
         let last = cells.len() - size;
         cells.copy_within(last.., number * size);
         cells.truncate(last);
-        let mut smaller = VecIn::new_in(HugeWhenLarge);
+        let mut smaller = VecIn::new_in(HugePageAllocator);
         if last < cells.capacity() / 4 && smaller.try_reserve_exact(2 * last).is_ok() {
             smaller.extend_from_slice(cells);
             *cells = smaller;

@@ -15,7 +15,7 @@ use crate::device::{self, Device, nvrtc};
 use crate::error::{Error, Result, bail, error};
 use crate::sys::fallible;
 use crate::sys::lock::Mutex;
-use crate::sys::thread::Running;
+use crate::sys::thread::Joinable;
 
 struct Nvrtc;
 
@@ -86,7 +86,7 @@ impl Unit {
     ) -> Result<R> {
         let result = Arc::new(Mutex::new(None));
         let (text, options, theirs) = (fallible::joined_text(&[&self.text])?, self.options.clone(), result.clone());
-        let running = Running::start(c"stoker-compiler", move || {
+        let running = Joinable::start(c"stoker-compiler", move || {
             let (options, mut source) =
                 (options.iter().map(String::as_str).collect::<Vec<_>>(), device::Source::new(&text));
             source.options = &options;

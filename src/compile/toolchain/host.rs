@@ -23,7 +23,7 @@ use crate::compile::{Request, Source, target};
 use crate::error::{Result, bail};
 use crate::sys::file::Metadata;
 use crate::sys::process::{Command, Finished};
-use crate::sys::{Deadline, image, loader};
+use crate::sys::{Deadline, loader, memory_library};
 
 struct Host {
     /// Whether the compiler's name says that it is for C++.
@@ -281,7 +281,7 @@ impl Toolchain for Host {
         let finished = site.run(&command, explain)?;
         let diagnostics = explain(&finished);
         let mut image = site.collect(&command, &finished, &diagnostics)?;
-        image::prepare(&mut image)
+        memory_library::prepare(&mut image)
             .map_err(|why| failure(format_args!("wrote an output, but {why}"), &command, &diagnostics))?;
 
         let said = Verbose::parse(&finished.errors, scratch);

@@ -13,7 +13,7 @@ pub(super) use self::heap::{Arena, IDLE};
 pub(super) use self::ledger::Ledger;
 use super::{ALIGNMENT, Device, Memory, MemoryKind, Wait};
 use crate::error::{Error, Result, Status, bail, error};
-use crate::sys::brief::BriefGuard;
+use crate::sys::adaptive_lock::AdaptiveGuard;
 use crate::sys::fault;
 
 /// Chunks are multiples of this where there is room, since drivers map no less.
@@ -57,7 +57,7 @@ impl Device {
 }
 
 impl Pool {
-    pub(super) fn ledger(&self) -> BriefGuard<'static, Ledger> {
+    pub(super) fn ledger(&self) -> AdaptiveGuard<'static, Ledger> {
         let mut ledger = self.ledger_as_it_is();
         ledger.put_back();
         ledger
@@ -65,7 +65,7 @@ impl Pool {
 
     /// For steps that do not look at the heap's free blocks, of which one may be set aside.
     #[inline(always)]
-    pub(super) fn ledger_as_it_is(&self) -> BriefGuard<'static, Ledger> {
+    pub(super) fn ledger_as_it_is(&self) -> AdaptiveGuard<'static, Ledger> {
         self.device.0.pools[self.place as usize].lock()
     }
 

@@ -19,10 +19,10 @@ use serde_json::json;
 
 use self::hub::Hub;
 use crate::error::{Error, Result, bail, error};
-use crate::sys::listener::{self, Listener, Poller};
-use crate::sys::thread::Running;
+use crate::sys::listener::{Listener, Poller};
+use crate::sys::thread::Joinable;
 use crate::sys::waker::Waker;
-use crate::sys::{Deadline, Interrupt};
+use crate::sys::{Deadline, Interrupt, net};
 
 /// How a client can tell this server from Redis.
 pub(super) const INTRODUCTION: &str = "this is Stoker's group server";
@@ -83,7 +83,7 @@ struct Shared {
 /// A server that runs until it is dropped.
 pub struct Server {
     shared: Arc<Shared>,
-    thread: Running,
+    thread: Joinable,
     limits: Limits,
     has_token: bool,
 }
@@ -105,7 +105,7 @@ impl Server {
             bail!(Argument, "max_message_bytes and max_stored_bytes must be at least {LEAST_BYTES}");
         }
         let token = super::place::token(token)?;
-        let addresses = listener::addresses(host.trim_matches(['[', ']']), port)
+        let addresses = net::addresses(host.trim_matches(['[', ']']), port)
             .map_err(|cause| error!(Argument, "this is not an address, or a name that has one: {cause}"))?;
         if token.is_none() && addresses.iter().any(|address| !address.ip().to_canonical().is_loopback()) {
             bail!(
@@ -136,7 +136,7 @@ impl Server {
         let (theirs, has_token) = (shared.clone(), token.is_some());
         let serve = move || sockets::serve(&theirs, poller, Hub::new(limits, token.as_deref()));
         let thread =
-            Running::start(c"stoker-serve", serve).map_err(|cause| Error::io("cannot start a thread", &cause))?;
+            Joinable::start(c"stoker-serve", serve).map_err(|cause| Error::io("cannot start a thread", &cause))?;
         Ok(Self { shared, thread, limits, has_token })
     }
 

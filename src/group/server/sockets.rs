@@ -129,7 +129,7 @@ impl Sockets<'_> {
             connection.socket.finish();
         }
         let changed = std::mem::replace(&mut connection.awaits_room, blocked) != blocked;
-        if changed && self.poller.watch_for_room(&connection.socket, id, blocked).is_err() {
+        if changed && self.poller.watch_writable(&connection.socket, id, blocked).is_err() {
             self.close(id);
         }
     }

@@ -22,7 +22,7 @@ use crate::device::Wait;
 use crate::error::{Result, bail};
 use crate::interpreter::ops::{self, Op};
 use crate::profile;
-use crate::sys::brief::BriefGuard;
+use crate::sys::adaptive_lock::AdaptiveGuard;
 
 /// An operator's outputs.
 pub type Outputs = SmallVec<[Tensor; 1]>;
@@ -195,7 +195,7 @@ impl Core {
     }
 
     #[cold]
-    fn add_plan(self: &Arc<Self>, state: BriefGuard<'_, State>, request: &Request<'_>) -> Result<()> {
+    fn add_plan(self: &Arc<Self>, state: AdaptiveGuard<'_, State>, request: &Request<'_>) -> Result<()> {
         let settings = state.settings.clone();
         drop(state);
         let subject = request.subject();
@@ -214,7 +214,7 @@ impl Core {
     }
 
     #[cold]
-    fn add_rule(&self, mut state: BriefGuard<'_, State>, request: &Request<'_>, wanted: Wanted) -> Result<()> {
+    fn add_rule(&self, mut state: AdaptiveGuard<'_, State>, request: &Request<'_>, wanted: Wanted) -> Result<()> {
         let settings = state.settings.clone();
         let plan = &state.memo.find(request).expect("its plan was just found").plan;
         let (outputs, lacks_rule) =

@@ -16,7 +16,7 @@ use crate::device::{Buffer, Device, DeviceName, Stream, Wait};
 use crate::error::{Result, bail};
 use crate::log;
 use crate::sys::Timeout;
-use crate::sys::brief::{BriefGuard, BriefLock};
+use crate::sys::adaptive_lock::{AdaptiveGuard, AdaptiveLock};
 use crate::sys::lock::Mutex;
 
 /// How a channel is made.
@@ -52,7 +52,7 @@ pub(super) struct Core {
     /// The channel's own device, unless that is the CPU.
     pub(super) home: Option<Arc<Site>>,
     sites: Mutex<Vec<Arc<Site>>>,
-    pub(super) state: BriefLock<State>,
+    pub(super) state: AdaptiveLock<State>,
     pub(super) schedule: Schedule,
     pub(super) unread: Unread,
     pub(super) counts: Counts,
@@ -107,7 +107,7 @@ impl Channel {
             counts: Counts::default(),
             free_bytes: settings.free_bytes.into(),
             garbage: Mutex::default(),
-            state: BriefLock::new(State {
+            state: AdaptiveLock::new(State {
                 settings,
                 memo: Memo::default(),
                 backlog: Backlog::default(),
@@ -183,13 +183,13 @@ impl Core {
 
     /// Takes the lock, with settings that are up to date.
     #[inline]
-    pub(super) fn lock(&self) -> BriefGuard<'_, State> {
+    pub(super) fn lock(&self) -> AdaptiveGuard<'_, State> {
         let state = self.state.lock();
         if state.settings.are_stale() { self.refresh(state) } else { state }
     }
 
     #[cold]
-    fn refresh<'a>(&'a self, mut state: BriefGuard<'a, State>) -> BriefGuard<'a, State> {
+    fn refresh<'a>(&'a self, mut state: AdaptiveGuard<'a, State>) -> AdaptiveGuard<'a, State> {
         state.settings = Arc::new(Settings::read());
         self.free_bytes.store(state.settings.free_bytes, Relaxed);
         let plans = std::mem::take(&mut state.memo);

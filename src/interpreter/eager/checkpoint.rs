@@ -18,8 +18,8 @@ use crate::device::Wait;
 use crate::dtype::{Dtype, Quantization};
 use crate::error::{Error, Result, Status, bail, error};
 use crate::interpreter::ops::Description;
+use crate::sys::atomic_file::AtomicFile;
 use crate::sys::file::File;
-use crate::sys::replacement::Replacement;
 
 /// Keys of the metadata that start with this describe one file's tensors, so they are written afresh by each save.
 pub(super) const RESERVED_PREFIX: &str = "stoker.";
@@ -128,16 +128,16 @@ pub(super) fn save(Contents { tensors, metadata }: &Contents, path: &Path, wait:
     for (name, tensor) in &tensors {
         tensor.finish(wait).map_err(|error| error.on(format_args!("tensor {name:?}")))?;
     }
-    let replacement = Replacement::begin_plainly(path).map_err(failed)?;
+    let output = AtomicFile::create_like_existing(path).map_err(failed)?;
     for (name, tensor) in &tensors {
         let on_host = tensor.on_host()?;
         let bytes = on_host.value(&wait.untimed())?.data();
-        replacement.file.write(offset, bytes).map_err(failed)?;
+        output.file.write(offset, bytes).map_err(failed)?;
         offset += bytes.len() as u64;
         sum = sum.wrapping_add(checksum(name, tensor.description(), bytes));
     }
-    replacement.file.write(0, &header(&tensors, metadata, sum)?).map_err(failed)?;
-    replacement.finish().map_err(failed)
+    output.file.write(0, &header(&tensors, metadata, sum)?).map_err(failed)?;
+    output.commit().map_err(failed)
 }
 
 fn damaged(how: impl std::fmt::Display) -> Error {

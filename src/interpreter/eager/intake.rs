@@ -18,8 +18,8 @@ use crate::array::Array;
 use crate::device::{Device, Wait};
 use crate::dtype::{Dtype, Quantization};
 use crate::error::{Result, bail};
-use crate::queue::Taken;
 use crate::interpreter::ops::{Description, Op};
+use crate::queue::Taken;
 
 /// What `put` makes of an array. The default changes nothing.
 #[derive(Clone, Default)]

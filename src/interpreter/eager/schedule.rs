@@ -15,7 +15,7 @@ use super::team::Threads;
 use crate::device::Wait;
 use crate::error::{Error, Result, bail};
 use crate::profile;
-use crate::sys::brief::BriefGuard;
+use crate::sys::adaptive_lock::AdaptiveGuard;
 use crate::sys::{Deadline, exit, futex, thread};
 
 /// The most calls that are looked at together for fusion.
@@ -155,7 +155,7 @@ impl Core {
     }
 
     /// Queues the call whose ticket follows `submitted`.
-    pub(super) fn submit(&self, mut state: BriefGuard<'_, State>, mut call: Call) {
+    pub(super) fn submit(&self, mut state: AdaptiveGuard<'_, State>, mut call: Call) {
         // The sum of many must not wrap past the bound.
         call.bytes = call.bytes.saturating_add(std::mem::take(&mut state.unclaimed_bytes)).min(usize::MAX >> 16);
         let backlog = &mut state.backlog;
@@ -165,7 +165,7 @@ impl Core {
         self.unlock_and_rouse(state);
     }
 
-    fn unlock_and_rouse(&self, mut state: BriefGuard<'_, State>) {
+    fn unlock_and_rouse(&self, mut state: AdaptiveGuard<'_, State>) {
         let backlog = &mut state.backlog;
         if backlog.worker == Worker::Asleep && backlog.next().is_some() {
             backlog.worker = Worker::Awake;
@@ -224,10 +224,10 @@ impl Core {
     /// Runs one window of calls, or as much of it as `goes_on` allows. Nobody has the turn before or after.
     fn take_turn<'a>(
         &'a self,
-        mut state: BriefGuard<'a, State>,
+        mut state: AdaptiveGuard<'a, State>,
         is_worker: bool,
         goes_on: impl Fn(&Call) -> bool,
-    ) -> BriefGuard<'a, State> {
+    ) -> AdaptiveGuard<'a, State> {
         let (threads, fuses) = (Threads(state.settings.threads), state.settings.fuses);
         let backlog = &mut state.backlog;
         let mut runner = backlog.runner.take().expect("nobody has the turn");
@@ -292,7 +292,7 @@ fn work(core: &Weak<Core>, bell: &AtomicU32) {
     loop {
         let rung = bell.load(Acquire);
         let Some(()) = core.upgrade().map(|core| core.drain()) else { return };
-        let idle = thread::Idle::begin(IDLE_TIMEOUT);
+        let idle = thread::IdleWait::begin(IDLE_TIMEOUT);
         futex::wait(bell, rung, idle.deadline);
         if bell.load(Acquire) == rung && idle.deadline.passed() && core.upgrade().is_none_or(|it| it.dismiss_worker()) {
             return;

@@ -56,7 +56,7 @@ impl Memory {
         if size >= DOUBTFUL_BYTES
             && size > core.host.device().pool(crate::device::MemoryKind::Device).statistics().largest_free_block
         {
-            memory::check_room(size)
+            memory::check_available(size)
                 .map_err(|cause| Error::io(format_args!("cannot allocate {size} bytes"), &cause))?;
         }
         core.host.allocate(size, &Wait::forever()).map(Self::fixed)

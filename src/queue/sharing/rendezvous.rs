@@ -20,7 +20,7 @@ use crate::sys::Deadline;
 use crate::sys::process::user;
 use crate::sys::shared_file::SharedFile;
 use crate::sys::socket::{Socket, poll};
-use crate::sys::thread::Running;
+use crate::sys::thread::Joinable;
 use crate::sys::waker::Waker;
 
 /// How many devices can have a shared queue of one name.
@@ -152,7 +152,7 @@ struct Doors {
 /// Holds a name until it is dropped.
 pub(in crate::queue) struct Publication {
     doors: Option<Arc<Doors>>,
-    thread: Running,
+    thread: Joinable,
 }
 
 impl Publication {
@@ -180,7 +180,7 @@ impl Publication {
         let waker = Waker::new().map_err(failed)?;
         let doors = Arc::new(Doors { sockets: [exact, numbered], closed: AtomicBool::new(false), waker });
         let (served, what) = (doors.clone(), format!("{} {:?}", name.kind, name.name));
-        let thread = Running::start(c"stoker-share", move || serve(&served, &what, host)).map_err(failed)?;
+        let thread = Joinable::start(c"stoker-share", move || serve(&served, &what, host)).map_err(failed)?;
         Ok(Self { doors: Some(doors), thread })
     }
 }

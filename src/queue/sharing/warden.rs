@@ -14,7 +14,7 @@ use crate::log;
 use crate::queue::core::Core;
 use crate::queue::ledger::Death;
 use crate::queue::statistics::State;
-use crate::sys::process::{Exit, Process, Records};
+use crate::sys::process::{Exit, Process, ProcessStore};
 use crate::sys::shared_file::SharedFile;
 
 /// A process loses its lock a moment before the kernel will say how it ended. After `exec` it never says.
@@ -24,7 +24,7 @@ pub(in crate::queue) struct Warden {
     core: Arc<Core>,
     file: Arc<SharedFile>,
     instance: u64,
-    records: Records,
+    records: ProcessStore,
     stalls: Option<Stalls>,
     kills_stalled: bool,
     /// By seat: since when its lock has been gone.
@@ -41,7 +41,7 @@ impl Warden {
         kills_stalled: bool,
     ) -> Result<Self> {
         // Guests know that the owner lives by this lock.
-        let records = file.try_lock(0).and_then(|_| Records::new());
+        let records = file.try_lock(0).and_then(|_| ProcessStore::new());
         Ok(Self {
             records: records.map_err(|cause| Error::io("cannot prepare to watch its producers", &cause))?,
             core,

@@ -22,7 +22,7 @@ use super::options::Options;
 use crate::device::{CAPTURE_POLL, Device, Event, Stream};
 use crate::error::{Error, Result, bail};
 use crate::sys::lock::Mutex;
-use crate::sys::thread::Running;
+use crate::sys::thread::Joinable;
 use crate::sys::{Timeout, fault};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -95,7 +95,7 @@ pub(super) struct Transfer {
 }
 
 impl Transfer {
-    pub(super) fn start(core: &Arc<Core>, device: &Device, options: &Options<'_>) -> Result<(Arc<Self>, Running)> {
+    pub(super) fn start(core: &Arc<Core>, device: &Device, options: &Options<'_>) -> Result<(Arc<Self>, Joinable)> {
         let capacity = core.segment.layout.capacity;
         let event = || device.create_event();
         let events = |_| Ok(Events { copied: event()?, consumed: [event()?, event()?] });
@@ -108,7 +108,7 @@ impl Transfer {
             core: core.clone(),
         });
         let served = transfer.clone();
-        let thread = Running::start(c"stoker-copy", move || engine::run(&served));
+        let thread = Joinable::start(c"stoker-copy", move || engine::run(&served));
         Ok((transfer, thread.map_err(|cause| Error::io("cannot start its copy thread", &cause))?))
     }
 

@@ -15,7 +15,7 @@ const MARK: &str = "STOKER_WORKER_CHANNEL";
 
 /// One end. No call raises SIGPIPE.
 #[derive(Debug)]
-pub struct Channel(PrivateFd);
+pub struct WorkerChannel(PrivateFd);
 
 /// Says how long to sleep before it is asked again, or ends the wait with an error.
 pub type Patience<'a> = &'a dyn Fn() -> io::Result<Deadline>;
@@ -42,7 +42,7 @@ impl Command {
     }
 
     /// Starts the program as a worker. All that it prints goes to our standard error.
-    pub fn start_worker(mut self) -> io::Result<(Child, Channel)> {
+    pub fn start_worker(mut self) -> io::Result<(Child, WorkerChannel)> {
         // SAFETY: there is room for both descriptors, which are then ours alone.
         let [ours, theirs] = PrivateFd::open_several(|| unsafe {
             let (mut fds, kind) = ([-1; 2], libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK);
@@ -57,19 +57,19 @@ impl Command {
         if unsafe { libc::fcntl(libc::STDERR_FILENO, libc::F_GETFD) } == 0 {
             fds.extend([(libc::STDERR_FILENO, 1), (libc::STDERR_FILENO, 2)]);
         }
-        Ok((self.spawn(&fds)?, Channel(ours)))
+        Ok((self.spawn(&fds)?, WorkerChannel(ours)))
     }
 }
 
-impl Channel {
+impl WorkerChannel {
     /// Whether this process was started as a worker, and has not taken up its channel.
-    pub fn awaits_worker() -> bool {
+    pub fn is_inherited() -> bool {
         // SAFETY: the call takes no pointers.
         let untaken = || unsafe { libc::fcntl(CHANNEL, libc::F_GETFD) } == 0;
         env::var_os(MARK).is_some_and(|mark| Some(mark) == identity(CHANNEL)) && untaken()
     }
 
-    /// The worker's end, once `awaits_worker` has said that there is one.
+    /// The worker's end, once `is_inherited` has said that there is one.
     pub(super) fn inherited() -> io::Result<Self> {
         // SAFETY: the host put this descriptor here for us alone.
         PrivateFd::open(|| unsafe {

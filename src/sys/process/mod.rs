@@ -2,9 +2,9 @@
 
 mod capture;
 mod channel;
-pub mod keeper;
-mod records;
 mod spawn;
+mod store;
+pub mod supervisor;
 pub mod worker;
 
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
@@ -12,9 +12,9 @@ use std::time::Duration;
 use std::{fmt, fs, io, ptr};
 
 pub use capture::Finished;
-pub use channel::Channel;
-pub use records::Records;
+pub use channel::WorkerChannel;
 pub use spawn::{Child, Command, find_program};
+pub use store::ProcessStore;
 
 use super::fork::PrivateFd;
 use super::socket::poll;

@@ -93,7 +93,7 @@ impl Command {
             given.map(|(ours, theirs)| Ok((out_of_the_way(ours)?, theirs))).collect::<io::Result<_>>()?;
         // When the writing end is written to, or closes with our death, the kernel itself kills the group. Unlike
         // `kill`, that is safe once the leader has been reaped and its number may be another's. It is armed before the
-        // start, so that a worker's keeper, which disarms it, always has the last word.
+        // start, so that a worker's supervisor, which disarms it, always has the last word.
         let watched = lifeline[0].as_raw_fd();
         // SAFETY: the calls take no pointers.
         unsafe {
@@ -164,7 +164,7 @@ pub struct Child {
 
 impl Child {
     /// How long a killed process may take to go. Only one that is stuck in a driver takes longer.
-    pub const TIME_TO_DIE: Duration = Duration::from_secs(2);
+    pub const KILL_TIMEOUT: Duration = Duration::from_secs(2);
 
     /// Its number.
     pub fn pid(&self) -> u32 {
@@ -210,7 +210,7 @@ impl Drop for Child {
             if self.process.exit().is_none() {
                 libc::kill(-pid, libc::SIGKILL);
             }
-            if self.wait(Deadline::after(Self::TIME_TO_DIE)).is_some_and(|exit| exit != Exit::Unknown) {
+            if self.wait(Deadline::after(Self::KILL_TIMEOUT)).is_some_and(|exit| exit != Exit::Unknown) {
                 let (kind, id) = fd.as_ref().map_or((libc::P_PID, *pid), |fd| (libc::P_PIDFD, fd.as_raw_fd()));
                 libc::waitid(kind, id as _, &mut std::mem::zeroed(), libc::WEXITED | libc::WNOHANG);
             }

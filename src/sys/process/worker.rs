@@ -10,7 +10,7 @@ use crate::sys::{checked, fork, thread};
 /// Writes a fatal signal's name to standard error before the process dies of it.
 ///
 /// A signal that the host handles or ignores is left alone, since it may not be fatal at all.
-pub fn name_fatal_signals() -> io::Result<()> {
+pub fn report_fatal_signals() -> io::Result<()> {
     extern "C" fn announce(signal: i32) {
         let mut line = Cursor::new([0_u8; 96]);
         let name = signal_name(signal).unwrap_or("?");
@@ -50,7 +50,7 @@ pub fn name_fatal_signals() -> io::Result<()> {
 /// Kills this process when `parent`, by default the one that started it, ends or has ended.
 ///
 /// `PR_SET_PDEATHSIG` would fire when the *thread* that forked ends, so a thread of ours waits instead.
-pub fn end_with(parent: Option<u32>) -> io::Result<()> {
+pub fn exit_with_parent(parent: Option<u32>) -> io::Result<()> {
     // An orphan's `getppid` names whoever adopted it.
     let parent = Process::open(parent.or_else(fork::parent).unwrap_or_else(std::os::unix::process::parent_id));
     if parent.pid() == 0 {

@@ -8,8 +8,8 @@ use super::identity;
 
 /// A file in the making, beside the one that it will replace. Dropping it unfinished leaves nothing, and where the file
 /// system has files without names, neither does the death of its process.
-pub struct Replacement {
-    /// Write it all before `finish`.
+pub struct AtomicFile {
+    /// Write it all before `commit`.
     pub file: File,
     is_unnamed: bool,
     names: Names,
@@ -20,15 +20,15 @@ struct Names {
     lasting: PathBuf,
 }
 
-impl Replacement {
+impl AtomicFile {
     /// For a file that a user names. As with an ordinary write, a link is followed and permissions stay as they were.
-    pub fn begin_plainly(path: &Path) -> io::Result<Self> {
+    pub fn create_like_existing(path: &Path) -> io::Result<Self> {
         let Some(old) = old_file(path)? else { return Self::beside(path, None) };
         Self::beside(&path.canonicalize()?, Some(old.umask()))
     }
 
     /// For a file with permissions of our choosing.
-    pub fn begin(path: &Path, umask: Umask) -> io::Result<Self> {
+    pub fn create(path: &Path, umask: Umask) -> io::Result<Self> {
         old_file(path).and_then(|_| Self::beside(path, Some(umask)))
     }
 
@@ -42,7 +42,7 @@ impl Replacement {
     }
 
     /// Gives it the name, in one step.
-    pub fn finish(self) -> io::Result<()> {
+    pub fn commit(self) -> io::Result<()> {
         let Self { file, is_unnamed, names } = self;
         file.sync()?;
         // A link cannot replace a file, so a temporary name is still needed, but only for a moment.

@@ -11,13 +11,13 @@ use crate::sys::socket::Socket;
 ///
 /// Once a process has been reaped, which is at once if its parent ignores SIGCHLD, only a descriptor opened
 /// earlier still tells how it ended.
-pub struct Records {
+pub struct ProcessStore {
     sockets: [Socket; 2],
     pids: VecDeque<i32>,
     most: usize,
 }
 
-impl Records {
+impl ProcessStore {
     /// No process is remembered yet.
     pub fn new() -> io::Result<Self> {
         let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };

@@ -16,19 +16,19 @@ const LOOK_AGAIN: Duration = Duration::from_millis(1);
 
 /// A mutex that a forked child must not inherit, and that a caught panic does not spoil.
 #[derive(Default)]
-pub struct BriefLock<T> {
+pub struct AdaptiveLock<T> {
     held: AtomicU32,
     sleepers: AtomicU32,
     value: UnsafeCell<T>,
 }
 
 // SAFETY: the value is reached only through the one guard.
-unsafe impl<T: Send> Sync for BriefLock<T> {}
+unsafe impl<T: Send> Sync for AdaptiveLock<T> {}
 
-/// Access to the value of a [`BriefLock`].
-pub struct BriefGuard<'a, T>(&'a BriefLock<T>, PhantomData<&'a mut T>);
+/// Access to the value of a [`AdaptiveLock`].
+pub struct AdaptiveGuard<'a, T>(&'a AdaptiveLock<T>, PhantomData<&'a mut T>);
 
-impl<T> BriefLock<T> {
+impl<T> AdaptiveLock<T> {
     /// Wraps the value.
     pub const fn new(value: T) -> Self {
         Self { held: AtomicU32::new(0), sleepers: AtomicU32::new(0), value: UnsafeCell::new(value) }
@@ -36,22 +36,22 @@ impl<T> BriefLock<T> {
 
     /// Waits for the value.
     #[inline]
-    pub fn lock(&self) -> BriefGuard<'_, T> {
+    pub fn lock(&self) -> AdaptiveGuard<'_, T> {
         if self.held.swap(1, Acquire) != 0 {
             self.lock_contended();
         }
-        BriefGuard(self, PhantomData)
+        AdaptiveGuard(self, PhantomData)
     }
 
     /// As `lock`, with an end.
-    pub fn lock_until(&self, deadline: Deadline) -> Option<BriefGuard<'_, T>> {
+    pub fn lock_until(&self, deadline: Deadline) -> Option<AdaptiveGuard<'_, T>> {
         while self.held.swap(1, Acquire) != 0 {
             if deadline.passed() {
                 return None;
             }
             futex::wait(&self.held, 1, deadline.at_most(LOOK_AGAIN));
         }
-        Some(BriefGuard(self, PhantomData))
+        Some(AdaptiveGuard(self, PhantomData))
     }
 
     #[cold]
@@ -70,7 +70,7 @@ impl<T> BriefLock<T> {
     }
 }
 
-impl<T> Drop for BriefGuard<'_, T> {
+impl<T> Drop for AdaptiveGuard<'_, T> {
     #[inline]
     fn drop(&mut self) {
         self.0.held.store(0, Release);
@@ -80,7 +80,7 @@ impl<T> Drop for BriefGuard<'_, T> {
     }
 }
 
-impl<T> Deref for BriefGuard<'_, T> {
+impl<T> Deref for AdaptiveGuard<'_, T> {
     type Target = T;
     #[inline]
     fn deref(&self) -> &T {
@@ -89,7 +89,7 @@ impl<T> Deref for BriefGuard<'_, T> {
     }
 }
 
-impl<T> DerefMut for BriefGuard<'_, T> {
+impl<T> DerefMut for AdaptiveGuard<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: the lock is held.
@@ -101,7 +101,7 @@ impl<T> DerefMut for BriefGuard<'_, T> {
 mod tests {
     #[test]
     fn one_thread_at_a_time_has_the_value() {
-        let lock = super::BriefLock::<u64>::default();
+        let lock = super::AdaptiveLock::<u64>::default();
         let count = || {
             for turn in 0..20_000 {
                 let mut value = lock.lock();

@@ -45,20 +45,20 @@ pub fn prepare(image: &mut [u8]) -> Result<(), String> {
 
 /// A library that is unloaded when this is dropped.
 #[derive(Debug)]
-pub struct Loaded {
+pub struct MemoryLibrary {
     handle: NonNull<c_void>,
     path: CString,
 }
 
 // SAFETY: the loader's handles are valid on every thread.
-unsafe impl Send for Loaded {}
+unsafe impl Send for MemoryLibrary {}
 // SAFETY: as above.
-unsafe impl Sync for Loaded {}
+unsafe impl Sync for MemoryLibrary {}
 
 /// A file in memory, and a path to it that no library of this process has had.
 fn in_memory(image: &[u8]) -> io::Result<(OwnedFd, PathBuf)> {
     static LOADS: AtomicU64 = AtomicU64::new(0);
-    fault::check("sys.image.memory")?;
+    fault::check("sys.memory_library.memfd")?;
     // SAFETY: the name is a C string, and the new descriptor is ours alone.
     let fd =
         unsafe { OwnedFd::from_raw_fd(checked(libc::memfd_create(c"stoker-module".as_ptr(), libc::MFD_CLOEXEC))?) };
@@ -70,7 +70,7 @@ fn in_memory(image: &[u8]) -> io::Result<(OwnedFd, PathBuf)> {
     Ok((fd, path.into()))
 }
 
-impl Loaded {
+impl MemoryLibrary {
     /// Loads a library with all its symbols bound. Where it was stored, and whether that is `noexec`, plays no part.
     ///
     /// # Safety
@@ -113,7 +113,7 @@ impl Loaded {
     }
 }
 
-impl Drop for Loaded {
+impl Drop for MemoryLibrary {
     fn drop(&mut self) {
         // SAFETY: the handle is ours, and this is its one close.
         super::loader::guarded(|| unsafe { libc::dlclose(self.handle.as_ptr()) });

@@ -26,13 +26,13 @@ impl<const N: usize> Attachment<N> {
 }
 
 /// A segment of `N` words, which is made by the first process that needs it.
-pub struct MachineWords<const N: usize> {
+pub struct SharedWords<const N: usize> {
     key: i32,
     current: AtomicPtr<Attachment<N>>,
     private: &'static [AtomicU64; N],
 }
 
-impl<const N: usize> MachineWords<N> {
+impl<const N: usize> SharedWords<N> {
     /// `key` names the segment, and `private` stands in where the system refuses it.
     pub const fn new(key: i32, private: &'static [AtomicU64; N]) -> Self {
         Self { key, current: AtomicPtr::new(ptr::null_mut()), private }
@@ -78,7 +78,7 @@ impl<const N: usize> MachineWords<N> {
 
     /// The kernel refuses a segment that is smaller than is asked for.
     fn find(&self) -> io::Result<i32> {
-        fault::check("sys.machine_words")?;
+        fault::check("sys.shared_words")?;
         // SAFETY: the call takes no pointer.
         checked(unsafe { libc::shmget(self.key, size_of::<[AtomicU64; N]>(), libc::IPC_CREAT | 0o666) })
     }

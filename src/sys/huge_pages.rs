@@ -9,14 +9,14 @@ use super::map::{HUGE_PAGE, Map};
 
 /// Puts what fills a huge page on huge pages, and the rest on the heap.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct HugeWhenLarge;
+pub struct HugePageAllocator;
 
 fn is_large(layout: Layout) -> bool {
     layout.size() >= HUGE_PAGE && layout.align() <= HUGE_PAGE
 }
 
 // SAFETY: a block stays valid until it is given back, and its layout says which of the two ways made it.
-unsafe impl Allocator for HugeWhenLarge {
+unsafe impl Allocator for HugePageAllocator {
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
         if !is_large(layout) {
             return Global.allocate(layout);

@@ -1,23 +1,23 @@
-//! A worker is two processes. One serves calls. Its parent, the keeper, runs none of the host's code: it adopts the
+//! A worker is two processes. One serves calls. Its parent, the supervisor, runs none of the host's code: it adopts the
 //! server's orphans, whatever group or session they have moved to, and kills them all at the end.
 
 use std::time::Duration;
 use std::{fs, io, ptr};
 
 use super::spawn::{CHANNEL, LIFELINE};
-use super::{Channel, Exit, Process};
+use super::{Exit, Process, WorkerChannel};
 use crate::sys::socket::poll_for;
 use crate::sys::{Deadline, checked, file, signal};
 
-/// Forks the server, and returns in it. The keeper ends as the server does, or when the host hangs up or dies.
+/// Forks the server, and returns in it. The supervisor ends as the server does, or when the host hangs up or dies.
 ///
-/// [`Channel::awaits_worker`] must be true: this process exists only to serve us.
-pub fn become_server() -> io::Result<Channel> {
+/// [`WorkerChannel::is_inherited`] must be true: this process exists only to serve us.
+pub fn become_server() -> io::Result<WorkerChannel> {
     // SAFETY: none of the calls takes a pointer but NULL, and the process has no other business that they disturb.
     unsafe {
         libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1);
         libc::signal(libc::SIGCHLD, libc::SIG_DFL);
-        // The lifeline would kill the keeper before it could tidy up.
+        // The lifeline would kill the supervisor before it could tidy up.
         libc::fcntl(LIFELINE, libc::F_SETFL, 0);
         libc::close(LIFELINE);
         flush_output();
@@ -26,7 +26,7 @@ pub fn become_server() -> io::Result<Channel> {
             server => signal::with_all_blocked(|| keep(&Process::open(server.cast_unsigned()))),
         };
     }
-    Channel::inherited()
+    WorkerChannel::inherited()
 }
 
 /// Writes out what C's streams hold, which killing the worker would lose.
@@ -36,7 +36,7 @@ pub fn flush_output() {
 }
 
 /// Ends the server, without running the exit handlers of a host that never reached its own work.
-pub fn leave(code: i32) -> ! {
+pub fn exit_now(code: i32) -> ! {
     // SAFETY: the call has no preconditions.
     unsafe { libc::_exit(code) }
 }
@@ -63,7 +63,7 @@ fn keep(server: &Process) -> ! {
             libc::raise(signal);
         }
     }
-    leave(if let Exit::Code(code) = exit { code } else { 1 })
+    exit_now(if let Exit::Code(code) = exit { code } else { 1 })
 }
 
 /// Each child that dies leaves its own children to us, so this goes on until there are none.
