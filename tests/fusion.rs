@@ -9,7 +9,7 @@ use stoker::array::Array;
 use stoker::device::{Device, DeviceName, MemoryKind, Wait};
 use stoker::dtype::Dtype;
 use stoker::interpreter::eager::{Channel, Conversion, Options, Tensor};
-use stoker::interpreter::ops::{self, Argument, Call, Custom, Description, Op};
+use stoker::interpreter::ops::{self, Argument, Custom, CustomArgs, Description, Op};
 use stoker::{Result, log, profile};
 
 /// An operator that holds the worker until it is told to go, so that whole programs are waiting by then.
@@ -24,7 +24,7 @@ impl Custom for Gate {
         Ok(vec![Description::new(Dtype::Uint8, &[0])])
     }
 
-    fn run(&self, _: &Call<'_>) -> Result<()> {
+    fn run(&self, _: &CustomArgs<'_>) -> Result<()> {
         self.0.lock().unwrap().recv().unwrap();
         Ok(())
     }

@@ -19,7 +19,7 @@ use crate::device::{self, Device, DeviceName, Grid, Kernel, Stream, Wait};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, Status, bail, error};
 use crate::interpreter::codegen::THREADS;
-use crate::interpreter::ops::{self, Argument, Call, Custom, CustomGradient, Description, Registration};
+use crate::interpreter::ops::{self, Argument, Custom, CustomArgs, CustomGradient, Description, Registration};
 
 const MESSAGE_BYTES: usize = 4096;
 
@@ -143,7 +143,7 @@ impl Definition {
 }
 
 /// Calls the host with `call`, and gives its status and message as an error.
-fn call_back(what: &str, call: &Call<'_>, callback: impl FnOnce(stoker_op_call) -> stoker_status) -> Result<()> {
+fn call_back(what: &str, call: &CustomArgs<'_>, callback: impl FnOnce(stoker_op_call) -> stoker_status) -> Result<()> {
     let (attributes, mut message) = (c_text(call.attributes), [0_u8; MESSAGE_BYTES]);
     let stream = call.stream.map(|stream| handles::insert(Awaited::new(stream.clone()))).transpose()?;
     let number = callback(stoker_op_call {
@@ -192,7 +192,7 @@ fn description(output: &stoker_op_output) -> Result<Description> {
 }
 
 /// Queues a module's kernel, with a thread for each element of the first output.
-fn launch(kernel: &Kernel, stream: &Stream, call: &Call<'_>) -> Result<()> {
+fn launch(kernel: &Kernel, stream: &Stream, call: &CustomArgs<'_>) -> Result<()> {
     let first = &call.outputs[0];
     let count = (first.size / Dtype::from_number(first.dtype)?.size()) as u64;
     let Ok(blocks) = i32::try_from(count.div_ceil(THREADS.into())) else {
@@ -240,7 +240,7 @@ impl Custom for Definition {
             (first.rank, first.dtype) = (description.shape.len() as u32, description.dtype as u32);
         }
         let mut outputs = vec![first; output_count];
-        call_back("shape rule", &Call { attributes, inputs: &arrays, outputs: &[], stream: None }, |call| {
+        call_back("shape rule", &CustomArgs { attributes, inputs: &arrays, outputs: &[], stream: None }, |call| {
             let call = stoker_op_call { outputs: ptr::null(), output_count, ..call };
             // SAFETY: the host gave us this function and its argument, and the rest outlives the call.
             unsafe { rule(self.user.get(), &call, outputs.as_mut_ptr()) }
@@ -271,7 +271,7 @@ impl Custom for Definition {
         devices
     }
 
-    fn run(&self, call: &Call<'_>) -> Result<()> {
+    fn run(&self, call: &CustomArgs<'_>) -> Result<()> {
         let _pass = self.callbacks.gate.enter()?;
         match (&self.launched, call.stream, self.kernel) {
             (Some(kernel), Some(stream), _) => launch(kernel, stream, call),

@@ -132,7 +132,7 @@ fn a_new_shape_or_layout_needs_no_new_program() {
     for accelerator in accelerators() {
         accelerator.prepare(&multiply_add(&mut chance, &[7]).kernel, &wait()).unwrap();
         for extents in [&[][..], &[1000], &[3, 5], &[2, 3, 4, 5]] {
-            assert!(accelerator.prepare_soon(&multiply_add(&mut chance, extents).kernel).is_some());
+            assert!(accelerator.try_prepare(&multiply_add(&mut chance, extents).kernel).is_some());
         }
     }
 }
@@ -144,10 +144,10 @@ fn a_kernel_that_is_asked_for_without_waiting_arrives_later() {
     expression.push(Operation::Apply(Neg, [twice, 0, 0]), I32);
     let case = Case::map(expression, vec![Input::dense(I32, 21_i32.to_ne_bytes().into())], 1);
     for accelerator in accelerators() {
-        assert!(accelerator.prepare_soon(&case.kernel).is_none());
+        assert!(accelerator.try_prepare(&case.kernel).is_none());
         let ask = |_| {
             std::thread::sleep(std::time::Duration::from_millis(10));
-            accelerator.prepare_soon(&case.kernel)
+            accelerator.try_prepare(&case.kernel)
         };
         let launcher = (0..30_000).find_map(ask).expect("it was never loaded");
         assert_eq!(case.launch(&accelerator, &launcher).unwrap(), (-42_i32).to_ne_bytes());

@@ -7,27 +7,32 @@ use stoker_kernels::{Axis, Combine, Kernel, Lines, Operand, Region, View, Work};
 use crate::chance::{Chance, from_reals};
 use crate::rig::{Case, Input, accelerators, identity, wait};
 
-fn indices(chance: &mut Chance, lines: Lines, picks: usize) -> Input {
+fn indices(chance: &mut Chance, lines: Lines, index_count: usize) -> Input {
     let all: Vec<_> = (0..2 * lines.length).map(|index| index as f64 - lines.length as f64).collect();
     let values = |chance: &mut Chance, element, count| chance.among(element, count, &all);
-    chance.strided(I64, &[lines.outer, picks, lines.inner], values)
+    chance.strided(I64, &[lines.outer, index_count, lines.inner], values)
 }
 
-fn gather(chance: &mut Chance, element: Element, lines: Lines, indices: Input, trusted: bool) -> Case {
+fn gather(chance: &mut Chance, element: Element, lines: Lines, indices: Input, in_bounds: bool) -> Case {
     let count = indices.operand.view.count();
     let data = Input::dense(element, chance.noise(element, lines.outer * lines.length * lines.inner));
-    let picks = count / lines.outer / lines.inner;
-    Case::new(Work::Gather { lines, picks, trusted }, vec![data, indices], element, count)
+    let index_count = count / lines.outer / lines.inner;
+    Case::new(Work::Gather { lines, index_count, in_bounds }, vec![data, indices], element, count)
 }
 
 fn scatter(chance: &mut Chance, (combine, element): (Combine, Element), lines: Lines, indices: Input) -> Case {
     let count = lines.outer * lines.length * lines.inner;
-    let picks = indices.operand.view.count() / lines.outer / lines.inner;
+    let index_count = indices.operand.view.count() / lines.outer / lines.inner;
     // Sums of these depend on their order.
     let values = |chance: &mut Chance, element, count| chance.among(element, count, &[0.1, -1.3, 7.7, 3e4, 0.0]);
     let data = Input::dense(element, values(chance, element, count));
-    let updates = chance.strided(element, &[lines.outer, picks, lines.inner], values);
-    Case::new(Work::Scatter { lines, picks, trusted: false, combine }, vec![data, indices, updates], element, count)
+    let updates = chance.strided(element, &[lines.outer, index_count, lines.inner], values);
+    Case::new(
+        Work::Scatter { lines, index_count, in_bounds: false, combine },
+        vec![data, indices, updates],
+        element,
+        count,
+    )
 }
 
 #[test]
@@ -52,8 +57,8 @@ fn later_regions_lie_over_earlier_ones() {
 fn a_gather_counts_negative_indices_from_the_end() {
     let (mut chance, accelerators) = (Chance::new(12), accelerators());
     for (round, element) in [Bool, F32, C128].repeat(8).into_iter().enumerate() {
-        let (lines, picks) = (chance.lines(&[1, 2, 9]), chance.pick(&[1, 4, 70]));
-        let indices = indices(&mut chance, lines, picks);
+        let (lines, index_count) = (chance.lines(&[1, 2, 9]), chance.pick(&[1, 4, 70]));
+        let indices = indices(&mut chance, lines, index_count);
         gather(&mut chance, element, lines, indices, round % 2 == 0).check(&accelerators, |_| 0.0);
     }
 }
@@ -64,8 +69,8 @@ fn a_scatter_combines_in_the_order_of_its_picks() {
     let kinds =
         [(Combine::Replace, F16), (Combine::Add, F32), (Combine::Mul, I64), (Combine::Max, F64), (Combine::Min, I32)];
     for kind in kinds.repeat(6) {
-        let (lines, picks) = (chance.lines(&[1, 2, 9]), chance.pick(&[1, 4, 70]));
-        let indices = indices(&mut chance, lines, picks);
+        let (lines, index_count) = (chance.lines(&[1, 2, 9]), chance.pick(&[1, 4, 70]));
+        let indices = indices(&mut chance, lines, index_count);
         scatter(&mut chance, kind, lines, indices).check(&accelerators, |_| 0.0);
     }
 }
@@ -116,6 +121,6 @@ fn a_view_with_more_axes_than_fit_the_arguments_is_unsupported() {
     let (count, inputs) = (view.count(), vec![Operand { element: U8, view }]);
     let (kernel, [opencl, cuda]) =
         (Kernel { work: Work::Map(identity(U8)), inputs, element: U8, count }, accelerators());
-    assert!(cuda.lack(&kernel).is_none() && opencl.lack(&kernel).is_some());
+    assert!(cuda.unsupported_reason(&kernel).is_none() && opencl.unsupported_reason(&kernel).is_some());
     assert_eq!(opencl.prepare(&kernel, &wait()).err().map(|error| error.status()), Some(Status::Unsupported));
 }

@@ -1,7 +1,7 @@
 //! Matrix products, by the tiled kernel and by the stand-in cuBLAS.
 
 use stoker_kernels::Element::{self, *};
-use stoker_kernels::{Axis, Product, Work};
+use stoker_kernels::{Axis, MatMul, Work};
 
 use crate::chance::Chance;
 use crate::rig::{Case, accelerators, standin_calls};
@@ -13,7 +13,7 @@ fn product(chance: &mut Chance, element: Element, operands: [Vec<Axis>; 2]) -> C
     let batch = operands[0][..rank].iter().map(|axis| axis.extent).product();
     let strides = operands.each_ref().map(|axes| [axes[rank].stride, axes[rank + 1].stride]);
     let inputs = operands.map(|axes| chance.input(element, &axes, rank, Chance::whole));
-    Case::new(Work::MatMul(Product { batch, m, n, k, strides }), inputs.into(), element, batch * m * n)
+    Case::new(Work::MatMul(MatMul { batch, m, n, k, strides }), inputs.into(), element, batch * m * n)
 }
 
 /// They are one test, since the count of calls is the process's.

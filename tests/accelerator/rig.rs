@@ -9,7 +9,7 @@ use std::{mem, ptr};
 use stoker::device::{self, Buffer, Device, DeviceName, Wait};
 use stoker::interpreter::accelerator::{Accelerator, Launcher};
 use stoker::{Result, log, platform};
-use stoker_kernels::cpu::{Alone, Routine};
+use stoker_kernels::cpu::{CpuKernel, SingleThread};
 use stoker_kernels::{Element, Expression, Kernel, Operand, Operation, View, Work};
 
 /// An input, with the memory that its view reaches and no more.
@@ -105,7 +105,7 @@ impl Case {
         let starts: Vec<_> = memory.iter().zip(&self.inputs).map(start).collect();
         let mut output = vec![0_u64; self.size().div_ceil(8)];
         // SAFETY: the memory is as the kernel describes it.
-        unsafe { Routine::new(self.kernel.clone()).run(&starts, output.as_mut_ptr().cast(), &Alone) }.unwrap();
+        unsafe { CpuKernel::new(self.kernel.clone()).run(&starts, output.as_mut_ptr().cast(), &SingleThread) }.unwrap();
         output.into_iter().flat_map(u64::to_ne_bytes).take(self.size()).collect()
     }
 

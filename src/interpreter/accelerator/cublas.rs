@@ -5,7 +5,8 @@ use std::ptr;
 use std::sync::OnceLock;
 
 use cudarc::cublas::sys::{self, cublasHandle_t, cublasOperation_t, cublasStatus_t};
-use stoker_kernels::{Element, Kernel, Product, Work};
+use parking_lot::Mutex;
+use stoker_kernels::{Element, Kernel, MatMul, Work};
 
 use crate::device::{Device, Stream, entry_points};
 use crate::error::{Error, Result, Status, error};
@@ -14,7 +15,6 @@ use crate::platform::{self, toolkit};
 use crate::sys::exit;
 use crate::sys::float_environment::preserved;
 use crate::sys::fork::PerProcess;
-use crate::sys::lock::Mutex;
 
 entry_points! {
     struct Functions like sys {
@@ -98,7 +98,7 @@ pub(super) struct Call {
 
 impl Call {
     pub(super) fn new(device: &Device, kernel: &Kernel) -> Option<Self> {
-        let Work::MatMul(Product { batch, m, n, k, strides }) = kernel.work else { return None };
+        let Work::MatMul(MatMul { batch, m, n, k, strides }) = kernel.work else { return None };
         if device.kind() != "gpu" || !matches!(kernel.element, Element::F32 | Element::F64) || batch > MAX_MATRICES {
             return None;
         }

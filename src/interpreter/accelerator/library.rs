@@ -4,6 +4,8 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
 use crate::cache::Cache;
 use crate::compile::{self, Request, Source};
 use crate::device::{Device, DeviceName, Kernel, Wait, nvrtc};
@@ -12,7 +14,6 @@ use crate::flags;
 use crate::interpreter::codegen::{Language, Program, Step};
 use crate::log::emit;
 use crate::sys::fork::PerProcess;
-use crate::sys::lock::Mutex;
 use crate::sys::{Deadline, exit, fault, thread};
 
 /// The most programs that wait for the background. One that finds no room is asked for again if it matters.
@@ -67,7 +68,7 @@ impl Library {
     }
 
     /// Why the device cannot run a step, if it cannot.
-    pub(super) fn lack(&self, step: &Step) -> Option<&'static str> {
+    pub(super) fn unsupported_reason(&self, step: &Step) -> Option<&'static str> {
         if self.lacks_f64 && step.program.uses_f64() {
             return Some("it has no double precision");
         }

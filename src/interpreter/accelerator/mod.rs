@@ -38,7 +38,7 @@ impl Accelerator {
     }
 
     /// Why the device cannot run the kernel, if it cannot. Nothing is compiled.
-    pub fn lack(&self, kernel: &Kernel) -> Option<&str> {
+    pub fn unsupported_reason(&self, kernel: &Kernel) -> Option<&str> {
         // A product loads cuBLAS here, on the thread that plans it: an exit could catch the worker in mid-load.
         self.plan(kernel).map(|_| cublas::Call::new(self.stream.device(), kernel)).err()
     }
@@ -46,8 +46,8 @@ impl Accelerator {
     fn plan(&self, kernel: &Kernel) -> std::result::Result<(&Arc<Library>, Plan), &str> {
         let library = self.library.as_ref().map_err(String::as_str)?;
         let plan = Plan::new(kernel, !library.lacks_f64).ok_or("only the CPU has this kernel")?;
-        match plan.steps.iter().find_map(|step| library.lack(step)) {
-            Some(lack) => Err(lack),
+        match plan.steps.iter().find_map(|step| library.unsupported_reason(step)) {
+            Some(reason) => Err(reason),
             None => Ok((library, plan)),
         }
     }
@@ -55,7 +55,7 @@ impl Accelerator {
     /// Loads what a kernel needs, and compiles it first unless the default cache has it. After a timeout the compiler
     /// goes on, and another call rejoins it.
     pub fn prepare(&self, kernel: &Kernel, wait: &Wait<'_>) -> Result<Launcher> {
-        let unsupported = |lack| error!(Unsupported, "{}: {lack}", self.stream.device());
+        let unsupported = |reason| error!(Unsupported, "{}: {reason}", self.stream.device());
         let (library, plan) = self.plan(kernel).map_err(unsupported)?;
         if let Some(call) = cublas::Call::new(self.stream.device(), kernel) {
             return Ok(Launcher::of_cublas(call));
@@ -65,7 +65,7 @@ impl Accelerator {
     }
 
     /// As `prepare` if all that the kernel needs is loaded. Otherwise that may begin in the background. Never blocks.
-    pub fn prepare_soon(&self, kernel: &Kernel) -> Option<Launcher> {
+    pub fn try_prepare(&self, kernel: &Kernel) -> Option<Launcher> {
         let (library, plan) = self.plan(kernel).ok()?;
         let entries = plan.steps.iter().map(|step| library.load_soon(&step.program)).collect::<Option<_>>()?;
         Some(Launcher::of_plan(plan, entries))

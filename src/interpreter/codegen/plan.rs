@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 use stoker_kernels::{
-    Combine, Element, Expression, Function, Kernel, Lines, Operation, Product, Reduction, Scalar, View, Work,
+    Combine, Element, Expression, Function, Kernel, Lines, MatMul, Operation, Reduction, Scalar, View, Work,
 };
 
 use super::functions::carrier;
@@ -132,19 +132,19 @@ impl Plan {
                 };
                 plan.scan(kernel.element, accumulator, Parameter::Output(0), Parameter::Input(0), *lines);
             }
-            Work::Gather { lines, picks, trusted } => {
+            Work::Gather { lines, index_count, in_bounds } => {
                 let axes = axes_for([&kernel.inputs[1].view]);
                 let mut parameters = vec![Parameter::Output(0), Parameter::Input(0)];
-                parameters.extend(plan.indices(kernel, axes, *lines, *picks, *trusted));
+                parameters.extend(plan.indices(kernel, axes, *lines, *index_count, *in_bounds));
                 plan.push(Body::Gather, carrier(kernel.element), axes, parameters, kernel.count);
             }
-            Work::Scatter { lines, picks, trusted, combine } => {
+            Work::Scatter { lines, index_count, in_bounds, combine } => {
                 plan.copy(kernel, 0, 0, &View::dense(kernel.count));
                 let axes = axes_for([&kernel.inputs[1].view, &kernel.inputs[2].view]);
                 let element = if *combine == Combine::Replace { carrier(kernel.element) } else { kernel.element };
                 let mut parameters =
                     vec![Parameter::Output(0), Parameter::Input(2), view(&kernel.inputs[2].view, axes)];
-                parameters.extend(plan.indices(kernel, axes, *lines, *picks, *trusted));
+                parameters.extend(plan.indices(kernel, axes, *lines, *index_count, *in_bounds));
                 plan.push(Body::Scatter(*combine), element, axes, parameters, lines.outer * lines.inner);
             }
             Work::Assemble(regions) => {
@@ -235,14 +235,21 @@ impl Plan {
     }
 
     /// The parameters that end a gather's and a scatter's.
-    fn indices(&mut self, kernel: &Kernel, axes: usize, lines: Lines, picks: usize, trusted: bool) -> Vec<Parameter> {
-        self.checked_length = (!trusted).then_some(lines.length);
-        let stray = if trusted { Parameter::Output(0) } else { self.scratch(1, size_of::<i64>()) };
-        let sizes = [(!trusted).into(), lines.length, lines.inner, picks].map(number);
+    fn indices(
+        &mut self,
+        kernel: &Kernel,
+        axes: usize,
+        lines: Lines,
+        index_count: usize,
+        in_bounds: bool,
+    ) -> Vec<Parameter> {
+        self.checked_length = (!in_bounds).then_some(lines.length);
+        let stray = if in_bounds { Parameter::Output(0) } else { self.scratch(1, size_of::<i64>()) };
+        let sizes = [(!in_bounds).into(), lines.length, lines.inner, index_count].map(number);
         [Parameter::Input(1), view(&kernel.inputs[1].view, axes), stray].into_iter().chain(sizes).collect()
     }
 
-    fn multiply(&mut self, kernel: &Kernel, &Product { batch, m, n, k, strides }: &Product) {
+    fn multiply(&mut self, kernel: &Kernel, &MatMul { batch, m, n, k, strides }: &MatMul) {
         let axes = axes_for(kernel.inputs.iter().map(|input| &input.view));
         let mut parameters = vec![Parameter::Output(0)];
         for (input, [row, column]) in strides.into_iter().enumerate() {
@@ -251,6 +258,6 @@ impl Plan {
         }
         parameters.extend([m, n, k].map(number));
         let tiles = batch * m.div_ceil(TILE) * n.div_ceil(TILE);
-        self.push(Body::Product, kernel.element, axes, parameters, tiles * THREADS as usize);
+        self.push(Body::MatMul, kernel.element, axes, parameters, tiles * THREADS as usize);
     }
 }

@@ -25,7 +25,7 @@ pub(super) enum Body {
     Copy,
     Gather,
     Scatter(Combine),
-    Product,
+    MatMul,
 }
 
 impl Program {
@@ -42,7 +42,7 @@ impl Program {
             Body::Copy => ("copy", include_str!("text/copy.h")),
             Body::Gather => ("gather", include_str!("text/gather.h")),
             Body::Scatter(_) => ("scatter", include_str!("text/scatter.h")),
-            Body::Product => ("product", include_str!("text/product.h")),
+            Body::MatMul => ("product", include_str!("text/product.h")),
         }
     }
 
@@ -113,7 +113,7 @@ impl Program {
                         Combine::Min => combine(Function::Min),
                     }
             }
-            Body::Product => {
+            Body::MatMul => {
                 let sum = match element {
                     Element::F32 | Element::F64 => "fma(a, b, sum)".to_owned(),
                     _ => format!("combine({}, sum)", apply(Function::Mul, element, ["a", "b", ""])),

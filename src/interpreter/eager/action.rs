@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use stoker_kernels::cpu::{Failure, Routine, Team};
+use stoker_kernels::cpu::{CpuKernel, KernelError, ThreadPool};
 use stoker_kernels::{Kernel, Work};
 
 use super::site::Site;
@@ -22,7 +22,7 @@ pub(super) enum Action {
 pub(super) struct Computation {
     /// No other in the process has it.
     pub(super) serial: u64,
-    routine: Routine,
+    routine: CpuKernel,
     pub(super) launcher: OnceLock<Launcher>,
     /// The operators that were fused into it.
     pub(super) fused: Option<String>,
@@ -40,7 +40,7 @@ impl Action {
     pub(super) fn compute(kernel: Kernel, fused: Option<String>) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let serial = NEXT.fetch_add(1, Relaxed);
-        Self::Compute(Computation { serial, routine: Routine::new(kernel), launcher: OnceLock::new(), fused })
+        Self::Compute(Computation { serial, routine: CpuKernel::new(kernel), launcher: OnceLock::new(), fused })
     }
 
     #[inline]
@@ -60,7 +60,7 @@ impl Action {
     pub(super) fn lack<'a>(&self, site: &'a Site) -> Option<&'a str> {
         match self {
             Self::Compute(computation) if computation.launcher.get().is_none() => {
-                site.accelerator.lack(computation.kernel())
+                site.accelerator.unsupported_reason(computation.kernel())
             }
             Self::Custom(call) if !call.custom.runs_on(site.device()) => Some("it was registered for other devices"),
             _ => None,
@@ -76,13 +76,13 @@ impl Computation {
     /// # Safety
     /// The addresses are of host memory that holds the kernel's operands.
     #[inline]
-    pub(super) unsafe fn run(&self, inputs: &[*const u8], output: *mut u8, team: &dyn Team) -> Result<()> {
+    pub(super) unsafe fn run(&self, inputs: &[*const u8], output: *mut u8, team: &dyn ThreadPool) -> Result<()> {
         // SAFETY: the caller says so.
         unsafe { self.routine.run(inputs, output, team) }.map_err(|failure| match failure {
-            Failure::Index { index, length } => {
+            KernelError::Index { index, length } => {
                 error!(Argument, "index {index} is out of range for an axis of {length} elements")
             }
-            Failure::Memory { bytes } => error!(Memory, "cannot allocate {bytes} bytes to work in"),
+            KernelError::Memory { bytes } => error!(Memory, "cannot allocate {bytes} bytes to work in"),
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use stoker_kernels::cpu::Alone;
+use stoker_kernels::cpu::SingleThread;
 
 use super::channel::{Channel, Core, State};
 use super::fusion::Read;
@@ -274,7 +274,7 @@ impl Core {
                 match (failure, computation.expect("only kernels run on the caller's thread")) {
                     (Some(failure), _) => output.fail(failure),
                     (None, computation) => {
-                        if let Err(error) = computation.run(&addresses, output.host().start, &Alone) {
+                        if let Err(error) = computation.run(&addresses, output.host().start, &SingleThread) {
                             output.fail(&self.unread.add(error.on(&plan.origin)));
                         }
                     }

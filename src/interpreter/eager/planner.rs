@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use stoker_kernels::{
-    Combine, Element, Expression, Function, Kernel, Lines, Operand, Operation, Product, Reduction, Region, Scalar, Work,
+    Combine, Element, Expression, Function, Kernel, Lines, MatMul, Operand, Operation, Reduction, Region, Scalar, Work,
 };
 
 use super::action::CustomCall;
@@ -221,19 +221,22 @@ impl Planner {
                 Work::Rows { function, length: shape.last().map_or(1, |&last| last as usize) },
                 &inputs[0],
             ),
-            Primitive::Gather { axis, trusted } => {
-                let work =
-                    Work::Gather { lines: lines(&inputs[0].shape, axis, axis), picks: shape[axis] as usize, trusted };
+            Primitive::Gather { axis, in_bounds } => {
+                let work = Work::Gather {
+                    lines: lines(&inputs[0].shape, axis, axis),
+                    index_count: shape[axis] as usize,
+                    in_bounds,
+                };
                 let data = self.dense(&inputs[0]);
                 self.kernel(work, &[&data, &inputs[1]], element, shape)
             }
             Primitive::Scatter { .. } if count(&inputs[1].shape) == 0 => inputs[0].clone(),
-            Primitive::Scatter { axis, trusted, combine } => {
-                let (lines, picks) = (lines(shape, axis, axis), inputs[1].shape[axis] as usize);
+            Primitive::Scatter { axis, in_bounds, combine } => {
+                let (lines, index_count) = (lines(shape, axis, axis), inputs[1].shape[axis] as usize);
                 let wide = if combine == Combine::Replace { element } else { element.widened() };
                 let (data, updates) = (self.cast(&inputs[0], wide), self.cast(&inputs[2], wide));
                 self.kernel(
-                    Work::Scatter { lines, picks, trusted, combine },
+                    Work::Scatter { lines, index_count, in_bounds, combine },
                     &[&data, &inputs[1], &updates],
                     wide,
                     shape,
@@ -316,7 +319,7 @@ impl Planner {
         let [a, b] = [a, b].map(|factor| self.widened(factor));
         let lead = shape.len() - 2;
         let [mut starts_a, mut starts_b] = [&a, &b].map(|of| of.viewed(&of.shape[..lead], of.strides[..lead].into()));
-        let mut product = Product {
+        let mut product = MatMul {
             batch: count(&shape[..lead]),
             m: shape[lead] as usize,
             n: shape[lead + 1] as usize,

@@ -117,7 +117,7 @@ impl Runner {
             });
             let (last, computation) = (tasks[chain.last()].1, action.computation()?);
             if let Some(site) = last.site().filter(|_| computation.launcher.get().is_none()) {
-                let launcher = site.accelerator.prepare_soon(computation.kernel())?;
+                let launcher = site.accelerator.try_prepare(computation.kernel())?;
                 computation.launcher.get_or_init(|| launcher);
             }
             let inputs = chain.sources.iter().map(|&(link, index)| tasks[link].1.inputs[index].clone()).collect();

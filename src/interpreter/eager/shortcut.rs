@@ -2,7 +2,7 @@
 //!
 //! It does what `apply` would, in half the time, as no list is built or moved.
 
-use stoker_kernels::cpu::Alone;
+use stoker_kernels::cpu::SingleThread;
 
 use super::channel::{Channel, State};
 use super::memo::Request;
@@ -35,7 +35,7 @@ impl Channel {
         // has the output yet.
         unsafe {
             let addresses = inputs.map(|input| input.storage.host().start.wrapping_add(input.offset).cast_const());
-            computation.run(&addresses, storage.allocate_on_host().ok()?, &Alone).ok()?;
+            computation.run(&addresses, storage.allocate_on_host().ok()?, &SingleThread).ok()?;
         }
         (*ran_on_caller, *next_id) = (*ran_on_caller + 1, *next_id + 1);
         let output = Tensor { storage, offset: 0, layout: layout.clone(), id: *next_id - 1 };

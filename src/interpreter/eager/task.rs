@@ -16,7 +16,7 @@ use crate::abi::stoker_array;
 use crate::array::Array;
 use crate::device::{Stream, Wait};
 use crate::error::{Error, Result};
-use crate::interpreter::ops::{Call, Description};
+use crate::interpreter::ops::{CustomArgs, Description};
 use crate::sys::exit::{self, DriverCall};
 
 type Addresses = SmallVec<[*const u8; 4]>;
@@ -235,5 +235,5 @@ fn run_custom(call: &CustomCall, inputs: &[*const u8], outputs: &[*mut u8], stre
     let input = |input: &Option<Description>| input.as_ref().and_then(|input| Some(array(input, *given.next()?)));
     let inputs: Vec<_> = call.inputs.iter().map(input).map(|input| input.unwrap_or(omitted)).collect();
     let outputs: Vec<_> = call.outputs.iter().zip(outputs).map(|(output, &data)| array(output, data)).collect();
-    call.custom.run(&Call { attributes: &call.attributes, inputs: &inputs, outputs: &outputs, stream })
+    call.custom.run(&CustomArgs { attributes: &call.attributes, inputs: &inputs, outputs: &outputs, stream })
 }

@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize, Ordering::*};
 use std::time::{Duration, Instant};
 
-use stoker_kernels::cpu::{Alone, Team};
+use stoker_kernels::cpu::{SingleThread, ThreadPool};
 
 use crate::sys::fork::PerProcess;
 use crate::sys::{Deadline, futex, thread};
@@ -104,7 +104,7 @@ impl Helpers {
 /// The calling thread and up to this many less one of the process's helpers.
 pub(super) struct Threads(pub(super) usize);
 
-impl Team for Threads {
+impl ThreadPool for Threads {
     fn size(&self) -> usize {
         self.0
     }
@@ -112,7 +112,7 @@ impl Team for Threads {
     fn run(&self, parts: usize, part: &(dyn Fn(usize) + Sync)) {
         let (helpers, seats) = (HELPERS.get(), self.0.min(parts).saturating_sub(1));
         if seats == 0 || helpers.is_taken.swap(true, Acquire) {
-            return Alone.run(parts, part);
+            return SingleThread.run(parts, part);
         }
         let job = Job { part, parts, next: 0.into(), seats: seats.into(), panicked: false.into() };
         helpers.run(&job);

@@ -29,7 +29,7 @@ pub trait Custom: Send + Sync + 'static {
     }
 
     /// The kernel: it fills the outputs, or queues the work that does on the call's stream.
-    fn run(&self, call: &Call<'_>) -> Result<()>;
+    fn run(&self, call: &CustomArgs<'_>) -> Result<()>;
 
     /// The gradient rule, if there is one.
     fn gradient(&self) -> Option<CustomGradient<'_>> {
@@ -43,7 +43,7 @@ pub trait Custom: Send + Sync + 'static {
 }
 
 /// One run of a [`Custom`] operator's kernel. Every array is dense, and an omitted input is all zeroes.
-pub struct Call<'a> {
+pub struct CustomArgs<'a> {
     /// A JSON object.
     pub attributes: &'a str,
     /// To be read only.

@@ -46,8 +46,8 @@ pub(super) fn derivative<'g>(
             Reduction::ArgMax { .. } | Reduction::ArgMin { .. } => return None,
         },
         Primitive::Scan { axis } => dy.reversed(axis).scan(axis).reversed(axis),
-        Primitive::Gather { axis, trusted } => x.filled(0).scatter(axis, inputs[1], dy, trusted, Combine::Add),
-        Primitive::Scatter { axis, trusted, combine } => scatter(axis, trusted, combine, inputs, which, y, dy),
+        Primitive::Gather { axis, in_bounds } => x.filled(0).scatter(axis, inputs[1], dy, in_bounds, Combine::Add),
+        Primitive::Scatter { axis, in_bounds, combine } => scatter(axis, in_bounds, combine, inputs, which, y, dy),
         Primitive::MatMul => {
             let (left, right) = if which == 0 { (dy, inputs[1].flipped()) } else { (inputs[0].flipped(), dy) };
             match x.origin() {
@@ -120,7 +120,7 @@ pub(super) fn shared_among_winners<'g>(
 
 fn scatter<'g>(
     axis: usize,
-    trusted: bool,
+    in_bounds: bool,
     combine: Combine,
     inputs: &[Term<'g>],
     which: usize,
@@ -128,8 +128,8 @@ fn scatter<'g>(
     dy: Term<'g>,
 ) -> Term<'g> {
     let (data, indices, updates) = (inputs[0], inputs[1], inputs[2]);
-    let take = |from: Term<'g>| from.gather(axis, indices, trusted);
-    let put = |into: Term<'g>, what: Term<'g>, combine| into.scatter(axis, indices, what, trusted, combine);
+    let take = |from: Term<'g>| from.gather(axis, indices, in_bounds);
+    let put = |into: Term<'g>, what: Term<'g>, combine| into.scatter(axis, indices, what, in_bounds, combine);
     let counters = data.graph.scalar(Dtype::Int64, 0).expand(&data.shape());
     match (combine, which) {
         (Combine::Add, 0) => dy,

@@ -25,7 +25,7 @@ mod term;
 mod tests;
 
 pub use backward::Backward;
-pub use custom::{Call, Custom, CustomGradient};
+pub use custom::{Custom, CustomArgs, CustomGradient};
 pub use description::{Argument, Description, Shape};
 #[doc(hidden)]
 pub use number::element;

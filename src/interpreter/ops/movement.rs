@@ -144,15 +144,15 @@ impl<'g> Term<'g> {
     }
 
     /// Along `axis`, at `indices` that have this term's rank.
-    pub fn gather(self, axis: usize, indices: Self, trusted: bool) -> Self {
+    pub fn gather(self, axis: usize, indices: Self, in_bounds: bool) -> Self {
         let shape = self.shape_with(axis, indices.shape()[axis]);
         if self.shape()[axis] == 0 && !shape.contains(&0) {
             self.graph.fail(error!(Argument, "axis {axis} of {} has no element to take", self.description()));
         }
-        self.moved(Primitive::Gather { axis, trusted }, &[self, indices.expand(&shape)], &shape)
+        self.moved(Primitive::Gather { axis, in_bounds }, &[self, indices.expand(&shape)], &shape)
     }
 
-    pub fn scatter(self, axis: usize, indices: Self, updates: Self, trusted: bool, combine: Combine) -> Self {
+    pub fn scatter(self, axis: usize, indices: Self, updates: Self, in_bounds: bool, combine: Combine) -> Self {
         if updates.count() == 0 {
             return self;
         }
@@ -160,7 +160,7 @@ impl<'g> Term<'g> {
             self.graph.fail(error!(Argument, "axis {axis} of {} has no element to change", self.description()));
         }
         let inputs = [self, indices.expand(&updates.shape()), updates];
-        self.moved(Primitive::Scatter { axis, trusted, combine }, &inputs, &self.shape())
+        self.moved(Primitive::Scatter { axis, in_bounds, combine }, &inputs, &self.shape())
     }
 
     /// `count` windows on `axis`, whose `length` elements lie along a new last axis.

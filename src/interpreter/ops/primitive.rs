@@ -44,12 +44,12 @@ pub enum Primitive {
     #[allow(missing_docs)]
     Scan { axis: usize },
     /// Of data and `int64` indices that have the output's shape, which is the data's but for `axis`. There the data's
-    /// extent is not 0 unless the indices are empty. `trusted` says that no index can be out of range.
+    /// extent is not 0 unless the indices are empty. `in_bounds` says that no index can be out of range.
     #[allow(missing_docs)]
-    Gather { axis: usize, trusted: bool },
+    Gather { axis: usize, in_bounds: bool },
     /// Of data, indices as for `Gather`, and updates of the indices' shape.
     #[allow(missing_docs)]
-    Scatter { axis: usize, trusted: bool, combine: Combine },
+    Scatter { axis: usize, in_bounds: bool, combine: Combine },
     /// Of `[..., m, k]` and `[..., k, n]`, whose leading axes are equal. `k` is not 0.
     MatMul,
     /// A direct kernel over the last axis, on the CPU. It is not among the primitives that a decomposition ends in.

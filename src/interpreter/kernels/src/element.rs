@@ -23,7 +23,7 @@ pub enum Element {
 }
 
 impl Element {
-    /// In bytes. Memory is aligned to this, or to half of it for a complex type.
+    /// The size in bytes. Memory is aligned to this, or to half of it for a complex type.
     pub const fn size(self) -> usize {
         match self {
             Self::Bool | Self::U8 | Self::I8 => 1,
@@ -34,7 +34,7 @@ impl Element {
         }
     }
 
-    /// The type in which arithmetic on this one is done. Kernels only move, choose and cast the narrow ones.
+    /// The type in which arithmetic on this one is done. Kernels only copy, select and cast the narrower types.
     pub const fn widened(self) -> Self {
         match self {
             Self::Bool | Self::U8 | Self::U16 | Self::I8 | Self::I16 => Self::I32,
@@ -44,7 +44,7 @@ impl Element {
     }
 }
 
-/// One element of any type, as it lies in memory, followed by zeroes.
+/// The bytes of one element of any type, padded with zeroes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(align(8))]
 pub struct Scalar(pub [u8; 16]);

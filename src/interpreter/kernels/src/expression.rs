@@ -1,11 +1,12 @@
-//! What is computed at each position.
+//! Elementwise expressions, in SSA form. A *position* is an element's index in row-major order.
 
 use crate::{Element, Scalar};
 
-/// A function of one, two or three elements. No function fails, and none is contracted with its neighbour.
+/// A function of one, two or three elements. No function fails, and a multiplication is never contracted with an
+/// addition into an FMA.
 ///
-/// *Integers* are `I32`, `U32`, `I64` and `U64`, and wrap. *Reals* are `F32` and `F64`. The arguments and the result
-/// have one type unless the function says otherwise.
+/// *Integers* are `I32`, `U32`, `I64` and `U64`, and wrap. *Reals* are `F32` and `F64`. Each variant lists the types
+/// that it takes. The arguments and the result have one type unless it says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Function {
     /// From any type to any other. A real rounds once, to the nearest even. A real becomes an integer by dropping its
@@ -20,7 +21,7 @@ pub enum Function {
     Floor,
     /// Reals.
     Ceil,
-    /// Reals. A half goes to the even side.
+    /// Reals. Ties round to even.
     Round,
     /// Reals.
     Sqrt,
@@ -28,7 +29,7 @@ pub enum Function {
     Exp,
     /// Reals.
     Log,
-    /// Reals: the logarithm of one more than the argument.
+    /// Reals: `log(1 + x)`.
     Log1p,
     /// Reals.
     Sin,
@@ -52,9 +53,9 @@ pub enum Function {
     Rem,
     /// Integers and reals. An integer to a negative power is zero, unless it is 1 or -1.
     Pow,
-    /// Integers and reals. NaN wins.
+    /// Integers and reals. NaN propagates.
     Max,
-    /// Integers and reals. NaN wins.
+    /// Integers and reals. NaN propagates.
     Min,
     /// From integers, reals or complex numbers to `Bool`.
     Equal,
@@ -101,7 +102,7 @@ pub enum Operation {
 /// One value of an [`Expression`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Instruction {
-    /// What it is.
+    /// How the value is computed.
     pub operation: Operation,
     /// Its type.
     pub element: Element,
@@ -112,12 +113,12 @@ pub struct Instruction {
 pub struct Expression(pub Vec<Instruction>);
 
 impl Expression {
-    /// The most instructions that one has.
+    /// The most instructions in an expression.
     pub const MAX_INSTRUCTIONS: usize = 96;
-    /// The most inputs that one reads.
+    /// The most inputs that an expression reads.
     pub const MAX_INPUTS: usize = 12;
 
-    /// Appends an instruction, and gives its number.
+    /// Appends an instruction, and returns its index.
     pub fn push(&mut self, operation: Operation, element: Element) -> u16 {
         self.0.push(Instruction { operation, element });
         (self.0.len() - 1) as u16

@@ -2,20 +2,20 @@
 
 use crate::{Element, Expression, View};
 
-/// All that is known of a piece of work but the addresses of its memory.
+/// A complete description of one computation, except for the addresses of its inputs and output.
 ///
-/// Its results depend on nothing but this and the inputs' values: not on their views or addresses, the number of
-/// threads, or whether an expression was computed in one kernel or in several. A matrix product alone may round
-/// differently for other strides.
+/// Results depend only on this description and the inputs' values. They do not depend on the inputs' views or
+/// addresses, on the number of threads, or on whether an expression was fused. The one exception is that a matrix
+/// multiplication may round differently for other strides.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Kernel {
     /// What is done.
     pub work: Work,
-    /// What it reads. None is empty.
+    /// What it reads. Each input has at least one element.
     pub inputs: Vec<Operand>,
     /// The output's type.
     pub element: Element,
-    /// The output's elements, never 0.
+    /// The number of elements in the output, never 0.
     pub count: usize,
 }
 
@@ -28,8 +28,9 @@ pub struct Operand {
     pub view: View,
 }
 
-/// Row-major positions seen as `[outer, length, inner]`. A *line* is the `length` of them that share the other two.
-/// None of the three is 0.
+/// A shape collapsed around one axis, to `[outer, length, inner]`. No extent is 0.
+///
+/// A *line* is the 1-D slice `[o, :, i]`. For example, reducing axis 1 of `[2, 3, 4, 5]` has the lines `[2, 3, 20]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub struct Lines {
@@ -41,26 +42,31 @@ pub struct Lines {
 /// What a [`Kernel`] does. Arithmetic is on [`Element::widened`] types only.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Work {
-    /// The expression at each position. The output may be the very memory of a dense input with elements of the same
-    /// size. No other work's output overlaps an input.
+    /// Evaluates the expression elementwise. It can run in place: the output may be exactly the memory of a dense input
+    /// whose elements have the same size. No other work's output may overlap an input.
     Map(Expression),
-    /// One element for each line of the expression's values, in an order that depends on the lines alone.
+    /// Reduces the expression's values from `[outer, length, inner]` to `[outer, inner]`. The order in which values are
+    /// combined depends only on that shape.
     Reduce(Expression, Reduction, Lines),
-    /// The running sums along each line of a dense input of integers or reals. Those of `F32` accumulate with at
+    /// The inclusive prefix sum along each line of a dense input of integers or reals. Sums of `F32` accumulate with at
     /// least twice its precision.
     Scan(Lines),
-    /// Picks `picks` elements of any type from each line of input 0, which is dense. Input 1 has an `I64` index for
-    /// each position of `[outer, picks, inner]`. A negative one counts from the end, and one out of range is a failure.
+    /// `output[o, p, i] = data[o, indices[o, p, i], i]`, for any type. Input 0 is the dense data, `[outer, length,
+    /// inner]`. Input 1 is the `I64` indices, `[outer, index_count, inner]`. A negative index counts from the end, and
+    /// one out of range is an error. `in_bounds` promises that there is no such index, so a device's caller need not
+    /// wait for the check.
     #[allow(missing_docs)]
-    Gather { lines: Lines, picks: usize, trusted: bool },
-    /// Copies input 0, and then combines input 2 into it at the indices of input 1, which are as for `Gather`, in the
-    /// order of `picks`. `trusted` says that no index can be out of range, so nobody need wait to hear of one.
+    Gather { lines: Lines, index_count: usize, in_bounds: bool },
+    /// Copies input 0 to the output, and then combines each `updates[o, p, i]` (input 2) into `output[o, indices[o, p,
+    /// i], i]`, in rising order of `p`. The indices (input 1) and `in_bounds` are as for `Gather`.
     #[allow(missing_docs)]
-    Scatter { lines: Lines, picks: usize, trusted: bool, combine: Combine },
-    /// Copies each input, of any type, to its region of the output, in order. Together they cover it.
+    Scatter { lines: Lines, index_count: usize, in_bounds: bool, combine: Combine },
+    /// Copies each input, of any type, to its region of the output, in order. Together the regions cover the output.
+    /// Concatenation and padding are done this way.
     Assemble(Vec<Region>),
-    /// Matrix products of integers, reals or complex numbers. Each input's view gives the starts of its matrices.
-    MatMul(Product),
+    /// Batched matrix multiplication of integers, reals or complex numbers. Each input's view maps an index in the
+    /// batch to the start of that matrix.
+    MatMul(MatMul),
     /// A function of each row of a dense input of reals. Only the CPU has these: devices run their decompositions.
     #[allow(missing_docs)]
     Rows { function: RowFunction, length: usize },
@@ -73,19 +79,20 @@ pub enum Reduction {
     Sum,
     /// Integers and reals.
     Product,
-    /// Integers and reals. NaN wins.
+    /// Integers and reals. NaN propagates.
     Max,
-    /// Integers and reals. NaN wins.
+    /// Integers and reals. NaN propagates.
     Min,
-    /// The `I64` index of what `Max` gives. Of equals it is the first, or the `last`.
+    /// The `I64` index of the maximum. A tie gives the first index, or the last one if `last` is set.
     #[allow(missing_docs)]
     ArgMax { last: bool },
-    /// As `ArgMax`.
+    /// As `ArgMax`, for the minimum.
     #[allow(missing_docs)]
     ArgMin { last: bool },
 }
 
-/// How a scattered element meets the one in its place. `Replace` takes any type, and the rest integers and reals.
+/// How a scatter combines an update with the element that is there. `Replace` takes any type, and the rest take
+/// integers and reals.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum Combine {
@@ -96,19 +103,19 @@ pub enum Combine {
     Min,
 }
 
-/// The places in an output that one input is copied to. No two of them are the same.
+/// The part of an output that one input is copied to. No two of its positions have the same offset.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Region {
-    /// The place of position 0.
+    /// The offset of position 0 in the output, in elements.
     pub start: usize,
-    /// The others, from there.
+    /// The offsets of all positions, relative to `start`.
     pub view: View,
 }
 
-/// The sizes of `batch` products of `[m, k]` by `[k, n]`. None is 0.
+/// The shapes of a multiplication of `[batch, m, k]` by `[batch, k, n]`. No extent is 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
-pub struct Product {
+pub struct MatMul {
     pub batch: usize,
     pub m: usize,
     pub n: usize,
@@ -117,7 +124,8 @@ pub struct Product {
     pub strides: [[isize; 2]; 2],
 }
 
-/// A hot composite that reads each row from the cache, where its decomposition would make several passes.
+/// A fused kernel for a common composite operator. It finishes each row while that row is in the cache, where the
+/// decomposition would make several passes over the whole tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum RowFunction {
     /// `exp(x - max) / sum(exp(x - max))`.

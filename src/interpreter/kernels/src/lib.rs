@@ -1,7 +1,7 @@
 //! One description of a [`Kernel`], which the CPU runs and from which a device's source is generated.
 //!
-//! It is a crate of its own so that it is optimised in every profile, and compiled again only when it changes.
-//! It calls no operating system: its caller lends it memory and threads.
+//! It is a crate of its own so that it is optimised in every profile, and compiled again only when it changes. It makes
+//! no system call: its caller provides the memory and the threads.
 
 pub mod cpu;
 mod element;
@@ -11,5 +11,5 @@ mod view;
 
 pub use element::{Element, Scalar};
 pub use expression::{Expression, Function, Instruction, Operation};
-pub use kernel::{Combine, Kernel, Lines, Operand, Product, Reduction, Region, RowFunction, Work};
+pub use kernel::{Combine, Kernel, Lines, MatMul, Operand, Reduction, Region, RowFunction, Work};
 pub use view::{Axis, View};

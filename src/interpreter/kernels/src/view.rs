@@ -1,20 +1,20 @@
-//! Where the elements of an operand lie.
+//! Strided layouts.
 
 use smallvec::SmallVec;
 
 /// One dimension of a [`View`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Axis {
-    /// How many steps there are.
+    /// The size of the dimension.
     pub extent: usize,
-    /// Elements from one step to the next. It may be zero or negative.
+    /// The distance between neighbours, in elements. It may be zero or negative.
     pub stride: isize,
 }
 
 /// Maps a row-major position to an offset, in elements, from the one at position 0.
 ///
-/// Neighbouring axes are merged wherever they can be, and none has extent 1. So two operands of one kernel agree
-/// in their counts, and need not agree in their axes.
+/// Neighbouring axes are coalesced wherever they can be, and axes of extent 1 are dropped. So two operands of an
+/// elementwise kernel have the same count, but may have different axes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct View(SmallVec<[Axis; 3]>);
 
@@ -33,12 +33,12 @@ impl View {
         Self(merged)
     }
 
-    /// Elements that lie one after another.
+    /// The view of `count` contiguous elements.
     pub fn dense(count: usize) -> Self {
         Self::new([Axis { extent: count, stride: 1 }])
     }
 
-    /// Outermost first. A single element has none.
+    /// The axes, outermost first. A single element has none.
     #[inline]
     pub fn axes(&self) -> &[Axis] {
         &self.0
@@ -55,7 +55,7 @@ impl View {
         matches!(self.axes(), [] | [Axis { stride: 1, .. }])
     }
 
-    /// Whether every position is the same element.
+    /// Whether it broadcasts one element to every position.
     #[inline]
     pub fn is_uniform(&self) -> bool {
         matches!(self.axes(), [] | [Axis { stride: 0, .. }])

@@ -18,7 +18,7 @@ impl Custom for Like {
         Ok(vec![inputs.last().unwrap().as_ref().unwrap().description.clone(); count])
     }
 
-    fn run(&self, _: &Call<'_>) -> Result<()> {
+    fn run(&self, _: &CustomArgs<'_>) -> Result<()> {
         unreachable!("nothing runs here")
     }
 

@@ -1,44 +1,48 @@
-//! Turns a function of elements into a vector loop for each instruction set.
+//! Block functions: a scalar function compiled into a vectorised loop, once for each instruction set (function
+//! multiversioning).
 
 use super::instruction_set::InstructionSet;
 use std::marker::PhantomData;
 
-/// Takes the output, three arguments and a count. The output may be the very memory of an argument whose elements
-/// have its size. Arguments that the function lacks are not read.
-pub(super) type Block = unsafe fn(*mut u8, *const u8, *const u8, *const u8, usize);
+/// Applies one function to a block of contiguous elements. It takes the output, three arguments and the count.
+///
+/// It can run in place: the output may be exactly the memory of an argument whose elements have the same size.
+/// Arguments beyond the function's arity are not read.
+pub(super) type BlockFn = unsafe fn(*mut u8, *const u8, *const u8, *const u8, usize);
 
 /// Calls a block with only the arguments that it has.
 #[inline(always)]
-pub(super) unsafe fn call<const N: usize>(block: Block, output: *mut u8, arguments: [*const u8; N], count: usize) {
+pub(super) unsafe fn call<const N: usize>(block: BlockFn, output: *mut u8, arguments: [*const u8; N], count: usize) {
     let argument = |number: usize| arguments[number.min(N - 1)];
     block(output, argument(0), argument(1), argument(2), count);
 }
 
-/// The body of a [`Block`]. It must be inlined, to take on its caller's instruction set.
-pub(super) trait Body {
+/// The body of a [`BlockFn`]. It must be inlined, to take on its caller's instruction set.
+pub(super) trait BlockLoop {
     /// `FMA` says whether a fused multiply-add is an instruction.
     unsafe fn run<const FMA: bool>(output: *mut u8, arguments: [*const u8; 3], count: usize);
 }
 
-/// The one version of a body that gains too little from wider vectors to be worth their code.
-pub(super) unsafe fn baseline<B: Body>(output: *mut u8, a: *const u8, b: *const u8, c: *const u8, count: usize) {
+/// The version for the baseline instruction set. It is also used where wider vectors gain too little to be worth their
+/// code.
+pub(super) unsafe fn baseline<B: BlockLoop>(output: *mut u8, a: *const u8, b: *const u8, c: *const u8, count: usize) {
     B::run::<{ cfg!(target_arch = "aarch64") }>(output, [a, b, c], count);
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2,fma")]
-unsafe fn avx2<B: Body>(output: *mut u8, a: *const u8, b: *const u8, c: *const u8, count: usize) {
+unsafe fn avx2<B: BlockLoop>(output: *mut u8, a: *const u8, b: *const u8, c: *const u8, count: usize) {
     B::run::<true>(output, [a, b, c], count);
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2,fma,avx512f,avx512bw,avx512dq,avx512vl")]
-unsafe fn avx512<B: Body>(output: *mut u8, a: *const u8, b: *const u8, c: *const u8, count: usize) {
+unsafe fn avx512<B: BlockLoop>(output: *mut u8, a: *const u8, b: *const u8, c: *const u8, count: usize) {
     B::run::<true>(output, [a, b, c], count);
 }
 
 /// A body's version for an instruction set.
-pub(super) fn vectorised<B: Body>(set: InstructionSet) -> Block {
+pub(super) fn vectorised<B: BlockLoop>(set: InstructionSet) -> BlockFn {
     match set {
         InstructionSet::Baseline => baseline::<B>,
         #[cfg(target_arch = "x86_64")]
@@ -48,8 +52,8 @@ pub(super) fn vectorised<B: Body>(set: InstructionSet) -> Block {
     }
 }
 
-/// A function of elements. An argument that it lacks is `()`.
-pub(super) trait Formula {
+/// A function of up to three elements. An unused argument has the type `()`.
+pub(super) trait ScalarFn {
     type A: Copy;
     type B: Copy;
     type C: Copy;
@@ -58,19 +62,19 @@ pub(super) trait Formula {
     fn at<const FMA: bool>(a: Self::A, b: Self::B, c: Self::C) -> Self::Output;
 }
 
-/// Declares a [`Formula`], whose body may use `FMA`.
-macro_rules! formula {
+/// Declares a [`ScalarFn`], whose body may use `FMA`.
+macro_rules! scalar_fn {
     ($name:ident $(<$($t:ident: $bound:path),+>)? ($a:ident: $at:ty) $($rest:tt)+) => {
-        formula!($name $(<$($t: $bound),+>)? ($a: $at, _b: (), _c: ()) $($rest)+);
+        scalar_fn!($name $(<$($t: $bound),+>)? ($a: $at, _b: (), _c: ()) $($rest)+);
     };
     ($name:ident $(<$($t:ident: $bound:path),+>)? ($a:ident: $at:ty, $b:ident: $bt:ty) $($rest:tt)+) => {
-        formula!($name $(<$($t: $bound),+>)? ($a: $at, $b: $bt, _c: ()) $($rest)+);
+        scalar_fn!($name $(<$($t: $bound),+>)? ($a: $at, $b: $bt, _c: ()) $($rest)+);
     };
     ($name:ident $(<$($t:ident: $bound:path),+>)? ($a:ident: $at:ty, $b:ident: $bt:ty, $c:ident: $ct:ty)
         -> $output:ty = $body:expr) => {
         pub(super) struct $name $(<$($t),+>(std::marker::PhantomData<($($t,)+)>))?;
 
-        impl $(<$($t: $bound),+>)? $crate::cpu::block::Formula for $name $(<$($t),+>)? {
+        impl $(<$($t: $bound),+>)? $crate::cpu::block::ScalarFn for $name $(<$($t),+>)? {
             type A = $at;
             type B = $bt;
             type C = $ct;
@@ -83,30 +87,33 @@ macro_rules! formula {
         }
     };
 }
-pub(super) use formula;
+pub(super) use scalar_fn;
 
-/// Keeps the compiler from vectorising or unrolling across the turns of a loop whose body is vectors already.
+/// An optimisation barrier. It stops the compiler from vectorising or unrolling across the iterations of a loop whose
+/// body is vectorised already.
 #[inline(always)]
-pub(super) fn keep_turns_apart() {
+pub(super) fn iteration_barrier() {
     #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-    // SAFETY: it has no instructions.
+    // SAFETY: the assembly is empty, so it touches no register, flag or memory.
     unsafe {
         std::arch::asm!("", options(nomem, nostack, preserves_flags));
     }
 }
 
-/// A formula at each position, up to `LANES` at a time. Bit `n` of `UNIFORM` says that argument `n` is a single element.
-pub(super) struct Each<F, const UNIFORM: u8 = 0, const LANES: usize = 32>(PhantomData<F>);
+/// Applies a scalar function elementwise, up to `LANES` elements per iteration. Bit `n` of `UNIFORM` says that argument
+/// `n` is a single element, which is broadcast.
+pub(super) struct Elementwise<F, const UNIFORM: u8 = 0, const LANES: usize = 32>(PhantomData<F>);
 
-impl<F: Formula, const UNIFORM: u8, const LANES: usize> Body for Each<F, UNIFORM, LANES> {
+impl<F: ScalarFn, const UNIFORM: u8, const LANES: usize> BlockLoop for Elementwise<F, UNIFORM, LANES> {
     #[inline(always)]
     unsafe fn run<const FMA: bool>(output: *mut u8, [a, b, c]: [*const u8; 3], count: usize) {
-        let a = Argument::<F::A>::new(a, UNIFORM & 1 != 0);
-        let b = Argument::<F::B>::new(b, UNIFORM & 2 != 0);
-        let c = Argument::<F::C>::new(c, UNIFORM & 4 != 0);
+        let a = BlockArgument::<F::A>::new(a, UNIFORM & 1 != 0);
+        let b = BlockArgument::<F::B>::new(b, UNIFORM & 2 != 0);
+        let c = BlockArgument::<F::C>::new(c, UNIFORM & 4 != 0);
         let (output, mut start) = (output.cast::<F::Output>(), 0);
-        // All lanes are read before any is written. A plain loop would test for overlap, and go slowly in place.
-        macro_rules! turns_of {
+        // All lanes are read before any is written. For a plain loop the compiler would add an aliasing check, and take
+        // the scalar path when running in place.
+        macro_rules! loop_with_lanes {
             ($lanes:expr) => {
                 while count - start >= $lanes {
                     let mut results = [std::mem::MaybeUninit::<F::Output>::uninit(); $lanes];
@@ -117,33 +124,33 @@ impl<F: Formula, const UNIFORM: u8, const LANES: usize> Body for Each<F, UNIFORM
                         output.add(start + lane).write_unaligned(result.assume_init());
                     }
                     start += $lanes;
-                    keep_turns_apart();
+                    iteration_barrier();
                 }
             };
         }
         if const { LANES > 1 } {
             // Only SSE2 lacks `FMA`, and it is too rare to be worth the code.
             if const { FMA && size_of::<F::A>() <= 4 && size_of::<F::Output>() <= 4 } {
-                turns_of!(LANES);
+                loop_with_lanes!(LANES);
             }
-            turns_of!(8);
+            loop_with_lanes!(8);
         }
-        turns_of!(1);
+        loop_with_lanes!(1);
     }
 }
 
-/// The block of a formula that does not vectorise.
-pub(super) fn serial<F: Formula>() -> Block {
-    baseline::<Each<F, 0, 1>>
+/// The block function for a scalar function that does not vectorise.
+pub(super) fn unvectorised<F: ScalarFn>() -> BlockFn {
+    baseline::<Elementwise<F, 0, 1>>
 }
 
 #[derive(Clone, Copy)]
-enum Argument<T> {
+enum BlockArgument<T> {
     Dense(*const T),
     Uniform(T),
 }
 
-impl<T: Copy> Argument<T> {
+impl<T: Copy> BlockArgument<T> {
     #[inline(always)]
     unsafe fn new(start: *const u8, uniform: bool) -> Self {
         if uniform { Self::Uniform(start.cast::<T>().read_unaligned()) } else { Self::Dense(start.cast()) }

@@ -1,49 +1,49 @@
 //! Blocks that convert between types.
 
-use super::block::{Block, Each, formula, serial, vectorised};
+use super::block::{BlockFn, Elementwise, scalar_fn, unvectorised, vectorised};
 use super::instruction_set::InstructionSet;
 use super::number::with_type;
 use crate::Element;
 use half::{bf16, f16};
 use num_complex::Complex;
 
-/// Whether there is a [`block`] for a pair. Any other goes through the widened source, which is exact.
+/// Whether [`block`] can cast between these types in one step. Any other cast first widens the source, which is exact.
 pub(super) fn is_direct(from: Element, to: Element) -> bool {
     use Element::*;
     from == from.widened() || to == from.widened() || matches!((from, to), (Bool, Bool) | (Bool | U8, F32))
 }
 
-pub(super) fn block(set: InstructionSet, from: Element, to: Element) -> Block {
+pub(super) fn block(set: InstructionSet, from: Element, to: Element) -> BlockFn {
     use Element::*;
-    fn hot<A: Convert, B: Convert>(set: InstructionSet) -> Block {
-        vectorised::<Each<Cast<A, B>>>(set)
+    fn vector<A: Convert, B: Convert>(set: InstructionSet) -> BlockFn {
+        vectorised::<Elementwise<Cast<A, B>>>(set)
     }
     match (from, to) {
-        (Bool, Bool) => hot::<Truth, Truth>(set),
-        (Bool, I32) => hot::<Truth, i32>(set),
-        (Bool, F32) => hot::<Truth, f32>(set),
-        (U8, I32) => hot::<u8, i32>(set),
-        (U8, F32) => hot::<u8, f32>(set),
-        (U16, I32) => hot::<u16, i32>(set),
-        (I8, I32) => hot::<i8, i32>(set),
-        (I16, I32) => hot::<i16, i32>(set),
-        (F16, F32) => hot::<f16, f32>(set),
-        (Bf16, F32) => hot::<bf16, f32>(set),
-        (I32, Bool) => hot::<i32, Truth>(set),
-        (I32, U8 | I8) => hot::<i32, u8>(set),
-        (I32, U16 | I16) => hot::<i32, u16>(set),
-        (I32, F32) => hot::<i32, f32>(set),
-        (F32, Bool) => hot::<f32, Truth>(set),
-        (F32, Bf16) => hot::<f32, bf16>(set),
-        (F32, F64) => hot::<f32, f64>(set),
-        (F64, F32) => hot::<f64, f32>(set),
-        _ => with_type!(number from, A => with_type!(@ to, B, serial::<Cast<A, B>>(),
-            Bool Truth, U8 u8, U16 u16, U32 u32, U64 u64, I8 i8, I16 i16, I32 i32, I64 i64,
+        (Bool, Bool) => vector::<BoolByte, BoolByte>(set),
+        (Bool, I32) => vector::<BoolByte, i32>(set),
+        (Bool, F32) => vector::<BoolByte, f32>(set),
+        (U8, I32) => vector::<u8, i32>(set),
+        (U8, F32) => vector::<u8, f32>(set),
+        (U16, I32) => vector::<u16, i32>(set),
+        (I8, I32) => vector::<i8, i32>(set),
+        (I16, I32) => vector::<i16, i32>(set),
+        (F16, F32) => vector::<f16, f32>(set),
+        (Bf16, F32) => vector::<bf16, f32>(set),
+        (I32, Bool) => vector::<i32, BoolByte>(set),
+        (I32, U8 | I8) => vector::<i32, u8>(set),
+        (I32, U16 | I16) => vector::<i32, u16>(set),
+        (I32, F32) => vector::<i32, f32>(set),
+        (F32, Bool) => vector::<f32, BoolByte>(set),
+        (F32, Bf16) => vector::<f32, bf16>(set),
+        (F32, F64) => vector::<f32, f64>(set),
+        (F64, F32) => vector::<f64, f32>(set),
+        _ => with_type!(number from, A => with_type!(@ to, B, unvectorised::<Cast<A, B>>(),
+            Bool BoolByte, U8 u8, U16 u16, U32 u32, U64 u64, I8 i8, I16 i16, I32 i32, I64 i64,
             F16 f16, Bf16 bf16, F32 f32, F64 f64, C64 Complex<f32>, C128 Complex<f64>)),
     }
 }
 
-formula!(Cast<A: Convert, B: Convert>(a: A) -> B = B::from_exact(a.exact()));
+scalar_fn!(Cast<A: Convert, B: Convert>(a: A) -> B = B::from_exact(a.exact()));
 
 /// A value of any type, with nothing lost. The variant is known where a cast is compiled, so it costs nothing.
 #[derive(Clone, Copy)]
@@ -88,7 +88,7 @@ macro_rules! convert {
 /// A `Bool`, which unlike a `bool` may be any byte.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-struct Truth(u8);
+struct BoolByte(u8);
 
 convert!(i8, i16, i32, i64: |own| Exact::Signed(own as i64));
 convert!(u8, u16, u32, u64: |own| Exact::Unsigned(own as u64));
@@ -98,7 +98,7 @@ convert!(f16, |own| Exact::Single(own.to_f32(), 0.0), |value| Self::from_f32(rou
 convert!(bf16, |own| Exact::Single(own.to_f32(), 0.0), |value| Self::from_f32(rounded_to_odd(value)));
 convert!(Complex<f32>, |own| Exact::Single(own.re, own.im), |value| complex(value));
 convert!(Complex<f64>, |own| Exact::Double(own.re, own.im), |value| complex(value));
-convert!(Truth, |own| Exact::Signed((own.0 != 0).into()), |value| Self(u8::from(match value {
+convert!(BoolByte, |own| Exact::Signed((own.0 != 0).into()), |value| Self(u8::from(match value {
     Exact::Signed(value) => value != 0,
     Exact::Unsigned(value) => value != 0,
     Exact::Single(re, im) => re != 0.0 || im != 0.0,
@@ -115,8 +115,9 @@ fn complex<T: Convert>(value: Exact) -> Complex<T> {
     Complex::new(T::from_exact(value), T::from_exact(imaginary))
 }
 
-/// Cuts a value short, and sets the last bit if anything was lost. Rounding that to a narrower type gives what
-/// rounding the value itself would, where the nearest `f32` might have landed on a tie.
+/// Rounds to odd: truncates to an `f32`, and sets its last bit if anything was lost. This avoids double rounding.
+/// Rounding the result to a 16-bit type gives what rounding the original would, whereas the nearest `f32` might have
+/// landed on a tie.
 #[inline(always)]
 fn rounded_to_odd(value: Exact) -> f32 {
     let whole = |magnitude: u64| {

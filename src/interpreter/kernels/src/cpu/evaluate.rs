@@ -1,64 +1,69 @@
-//! Computes an [`Expression`] by chaining blocks through registers that stay in the first-level cache.
+//! A vectorised interpreter for an [`Expression`], in the manner of NumExpr.
+//!
+//! The positions are cut into blocks. For each block, every step runs one block function, and passes its result on in a
+//! *register*: a buffer on the stack that stays in the L1 cache.
 
-use super::block::Block;
+use super::block::BlockFn;
 use super::instruction_set::InstructionSet;
-use super::strided::{self, Buffer};
-use super::team::Picoseconds;
+use super::parallel::Picoseconds;
+use super::strided::{self, StackBuffer};
 use super::{cast, functions};
 use crate::{Element, Expression, Function, Operand, Operation, Scalar, View};
 use std::mem::MaybeUninit;
 
-/// The room for all registers. With the inputs that stream past, they fit a cache of 32 KiB.
+/// The total size of the registers. Together with the streaming inputs, they fit an L1 cache of 32 KiB.
 const REGISTER_BYTES: usize = 16 << 10;
 /// Longer blocks save little more, and leave memory idle while they are computed.
 const MAX_BLOCK_BYTES: usize = 4 << 10;
-/// An instruction becomes at most a step that repeats each of two arguments, and two of its own.
+/// An instruction becomes at most four steps: two that broadcast arguments, and two of its own.
 const MAX_STEPS: usize = 4 * Expression::MAX_INSTRUCTIONS;
-/// A row of an input that is this long is worth a block of its own, in which it need not be copied.
+/// Blocks are aligned to a strided input's contiguous rows if those are this long, so that the rows are read without a
+/// copy.
 const LONG_ROW: usize = 128;
-/// Memory would stand idle while a chain of this many blocks computes, so each fetches a slice of what comes next.
+/// In a chain of this many block functions the memory bus would stand idle, so each step prefetches a slice of the next
+/// block.
 const LONG_CHAIN: usize = 4;
-/// Fewer positions than this are probably in a cache already.
-const UNCACHED: usize = 1 << 16;
+/// Fewer positions than this are probably in a cache already, and are not prefetched.
+const MIN_PREFETCH_COUNT: usize = 1 << 16;
 
 /// Where a step's values come from.
-pub(super) enum Source {
+pub(super) enum StepSource {
     Constant(Scalar),
     /// An input that is dense, or one element if the step is uniform.
     Input(usize),
     Strided(usize, View),
     Position,
-    /// A block of earlier steps.
-    Block(Block, [u16; 3]),
+    /// A block function of the results of earlier steps.
+    Apply(BlockFn, [u16; 3]),
 }
 
-pub(super) struct Step {
-    pub source: Source,
+pub(super) struct BlockStep {
+    pub source: StepSource,
     pub size: usize,
-    /// Whether it has one element, which stands for all positions.
+    /// Whether it has one element, which is broadcast to all positions.
     uniform: bool,
     register: usize,
 }
 
-/// An expression whose blocks and registers are chosen.
-pub(super) struct Program {
+/// An expression whose block functions and registers have been chosen.
+pub(super) struct BlockProgram {
     /// The last is the result, and is not uniform.
-    pub steps: Vec<Step>,
+    pub steps: Vec<BlockStep>,
     /// How long each position takes.
     pub time: Picoseconds,
     /// The most positions in a block.
     block: usize,
     register_bytes: usize,
-    /// The positions that each block of a long chain fetches ahead.
-    slice: Option<usize>,
+    /// How many positions each step of a long chain prefetches.
+    prefetch_count: Option<usize>,
     /// No block crosses a multiple of this.
     row: Option<usize>,
 }
 
-impl Program {
+impl BlockProgram {
     pub fn new(set: InstructionSet, expression: &Expression, inputs: &[Operand]) -> Self {
         let steps = Vec::with_capacity(expression.0.len() + 2);
-        let mut program = Self { steps, time: 0, block: 0, register_bytes: 0, slice: None, row: None };
+        let mut program = Self { steps, time: 0, block: 0, register_bytes: 0, prefetch_count: None, row: None };
         let mut step_of = [0; Expression::MAX_INSTRUCTIONS];
         let (mut result, mut is_canonical) = (0, false);
         for (number, instruction) in expression.0.iter().enumerate() {
@@ -66,8 +71,8 @@ impl Program {
             is_canonical = false;
             result = match instruction.operation {
                 Operation::Input(input) => program.input(input.into(), &inputs[usize::from(input)].view, element),
-                Operation::Constant(value) => program.push(Source::Constant(value), element, true, 0),
-                Operation::Position => program.push(Source::Position, element, false, 200),
+                Operation::Constant(value) => program.push(StepSource::Constant(value), element, true, 0),
+                Operation::Position => program.push(StepSource::Position, element, false, 200),
                 Operation::Apply(function, arguments) => {
                     let types = arguments.map(|argument| expression.0[usize::from(argument)].element);
                     let arguments = arguments.map(|argument| step_of[usize::from(argument)]);
@@ -81,15 +86,15 @@ impl Program {
         if element == Element::Bool && !is_canonical {
             result = program.apply(set, Function::Cast, [result; 3], [element; 3], element);
         }
-        program.repeated(set, result, element);
+        program.broadcast(set, result, element);
         assert!(program.steps.len() <= MAX_STEPS);
         program.assign_registers();
         program
     }
 
-    fn push(&mut self, source: Source, element: Element, uniform: bool, time: Picoseconds) -> u16 {
+    fn push(&mut self, source: StepSource, element: Element, uniform: bool, time: Picoseconds) -> u16 {
         self.time += if uniform { 0 } else { time };
-        self.steps.push(Step { source, size: element.size(), uniform, register: 0 });
+        self.steps.push(BlockStep { source, size: element.size(), uniform, register: 0 });
         (self.steps.len() - 1) as u16
     }
 
@@ -101,10 +106,10 @@ impl Program {
                     self.row = self.row.max(Some(last.extent));
                 }
                 let each = if matches!(last.stride, 0 | 1) { streaming } else { 500 };
-                self.push(Source::Strided(input, view.clone()), element, false, each + 2000 / last.extent)
+                self.push(StepSource::Strided(input, view.clone()), element, false, each + 2000 / last.extent)
             }
-            // One position is dense as well, and then needs no repeating.
-            _ => self.push(Source::Input(input), element, !view.is_dense(), streaming),
+            // One position is dense as well, and then needs no broadcast.
+            _ => self.push(StepSource::Input(input), element, !view.is_dense(), streaming),
         }
     }
 
@@ -127,33 +132,34 @@ impl Program {
         let all_uniform = uniform == (1 << arity) - 1;
         let block = functions::block_with_uniform(set, function, from, uniform).unwrap_or_else(|| {
             for number in (0..arity).filter(|_| !all_uniform) {
-                arguments[number] = self.repeated(set, arguments[number], types[number]);
+                arguments[number] = self.broadcast(set, arguments[number], types[number]);
             }
             functions::block(set, function, from, to)
         });
         let arguments = [0, 1, 2].map(|number| arguments[number.min(arity - 1)]);
-        self.push(Source::Block(block, arguments), to, all_uniform, functions::time(function, from))
+        self.push(StepSource::Apply(block, arguments), to, all_uniform, functions::time(function, from))
     }
 
-    /// A step with the same values that has an element for each position.
-    fn repeated(&mut self, set: InstructionSet, step: u16, element: Element) -> u16 {
+    /// Materialises a uniform step, so that it has an element for each position. Any other step is returned as it is.
+    fn broadcast(&mut self, set: InstructionSet, step: u16, element: Element) -> u16 {
         if !self.steps[usize::from(step)].uniform {
             return step;
         }
-        self.push(Source::Block(functions::fill(set, element), [step; 3]), element, false, 12 * element.size())
+        self.push(StepSource::Apply(functions::fill(set, element), [step; 3]), element, false, 12 * element.size())
     }
 
-    /// Gives each step a free register, which may be that of an argument of its own shape that it is the last to use.
+    /// Linear-scan register allocation. A step may reuse the register of an argument that it is the last to read, if
+    /// both have the same element size and both are uniform or neither is.
     fn assign_registers(&mut self) {
         let mut last_use = [0; MAX_STEPS];
         for (number, step) in self.steps.iter().enumerate() {
-            if let Source::Block(_, arguments) = step.source {
+            if let StepSource::Apply(_, arguments) = step.source {
                 arguments.iter().for_each(|&argument| last_use[usize::from(argument)] = number as u16);
             }
         }
         let mut holders = smallvec::SmallVec::<[usize; 16]>::new();
         for number in 0..self.steps.len() {
-            if matches!(self.steps[number].source, Source::Constant(_) | Source::Input(_)) {
+            if matches!(self.steps[number].source, StepSource::Constant(_) | StepSource::Input(_)) {
                 continue;
             }
             let shape = |step: usize| (self.steps[step].size, self.steps[step].uniform);
@@ -166,18 +172,19 @@ impl Program {
         let widest = self.steps.iter().map(|step| step.size).max().unwrap_or(1);
         self.register_bytes = (REGISTER_BYTES / holders.len().max(1) / 64 * 64).min(MAX_BLOCK_BYTES);
         self.block = self.register_bytes / widest;
-        let blocks = self.steps.iter().filter(|step| matches!(step.source, Source::Block(..))).count();
-        self.slice = (blocks >= LONG_CHAIN).then(|| self.block.div_ceil(blocks));
+        let blocks = self.steps.iter().filter(|step| matches!(step.source, StepSource::Apply(..))).count();
+        self.prefetch_count = (blocks >= LONG_CHAIN).then(|| self.block.div_ceil(blocks));
     }
 
-    /// The values at `count` positions, side by side: in an input if they lie so there, and else in `buffer`.
+    /// Evaluates `count` positions from `start`, and returns a pointer to the contiguous results. It points into an
+    /// input if that holds them already, and otherwise at `buffer`.
     ///
-    /// `buffer` may be those very positions of a dense input, as only the last step of each block writes to it.
+    /// `buffer` may be those same positions of a dense input, since only the last step of each block writes to it.
     #[inline]
     pub unsafe fn values(&self, inputs: &[*const u8], start: usize, count: usize, buffer: *mut u8) -> *const u8 {
         match &self.steps[..] {
-            [Step { source: Source::Input(input), size, .. }] => inputs[*input].wrapping_add(start * size),
-            [Step { source: Source::Strided(input, view), size, .. }] => {
+            [BlockStep { source: StepSource::Input(input), size, .. }] => inputs[*input].wrapping_add(start * size),
+            [BlockStep { source: StepSource::Strided(input, view), size, .. }] => {
                 strided::load(view, *size, inputs[*input], start, count, buffer)
             }
             _ => {
@@ -188,16 +195,16 @@ impl Program {
     }
 
     unsafe fn compute(&self, inputs: &[*const u8], mut start: usize, count: usize, mut output: *mut u8) {
-        let mut registers = Buffer::<REGISTER_BYTES>::new();
+        let mut registers = StackBuffer::<REGISTER_BYTES>::new();
         let registers = registers.start();
-        let mut found = [MaybeUninit::<*const u8>::uninit(); MAX_STEPS];
-        let found = found.as_mut_ptr().cast::<*const u8>();
+        let mut results = [MaybeUninit::<*const u8>::uninit(); MAX_STEPS];
+        let results = results.as_mut_ptr().cast::<*const u8>();
         let (end, last) = (start + count, self.steps.len() - 1);
-        let slice = self.slice.filter(|_| count >= UNCACHED);
+        let prefetch_count = self.prefetch_count.filter(|_| count >= MIN_PREFETCH_COUNT);
         let mut streams = smallvec::SmallVec::<[(*const u8, usize); Expression::MAX_INPUTS + 1]>::new();
-        if slice.is_some() {
+        if prefetch_count.is_some() {
             let read = self.steps.iter().filter_map(|step| match step.source {
-                Source::Input(input) if !step.uniform => Some((inputs[input], step.size)),
+                StepSource::Input(input) if !step.uniform => Some((inputs[input], step.size)),
                 _ => None,
             });
             streams.extend(read.take(Expression::MAX_INPUTS));
@@ -209,25 +216,25 @@ impl Program {
             let mut ahead = start + count;
             for (number, step) in self.steps.iter().enumerate() {
                 let target = if number == last { output } else { registers.add(step.register * self.register_bytes) };
-                *found.add(number) = match &step.source {
-                    Source::Block(block, arguments) => {
-                        let [a, b, c] = arguments.map(|argument| *found.add(argument.into()));
-                        if let Some(slice) = slice {
+                *results.add(number) = match &step.source {
+                    StepSource::Apply(block, arguments) => {
+                        let [a, b, c] = arguments.map(|argument| *results.add(argument.into()));
+                        if let Some(prefetch_count) = prefetch_count {
                             streams.iter().for_each(|&(origin, size)| {
-                                strided::prefetch(origin.wrapping_add(ahead * size), slice * size)
+                                strided::prefetch(origin.wrapping_add(ahead * size), prefetch_count * size)
                             });
-                            ahead += slice;
+                            ahead += prefetch_count;
                         }
                         block(target, a, b, c, if step.uniform { 1 } else { count });
                         target
                     }
-                    Source::Constant(value) => value.0.as_ptr(),
-                    Source::Input(input) if step.uniform => inputs[*input],
-                    Source::Input(input) => inputs[*input].wrapping_add(start * step.size),
-                    Source::Strided(input, view) => {
+                    StepSource::Constant(value) => value.0.as_ptr(),
+                    StepSource::Input(input) if step.uniform => inputs[*input],
+                    StepSource::Input(input) => inputs[*input].wrapping_add(start * step.size),
+                    StepSource::Strided(input, view) => {
                         strided::load(view, step.size, inputs[*input], start, count, target)
                     }
-                    Source::Position => {
+                    StepSource::Position => {
                         (0..count).for_each(|index| target.cast::<i64>().add(index).write((start + index) as i64));
                         target
                     }

@@ -1,46 +1,48 @@
-//! Folds values into one, in an order that depends only on how many there are.
+//! Pairwise reduction, in an order that depends only on the number of values.
 //!
-//! Values are cut into *leaves*, each folded in vector lanes, and the leaves are joined as a binary tree whose left
-//! branches are full. So any run of 2^n leaves that starts at a multiple of 2^n can be folded by itself.
+//! Values are cut into *leaves*, each reduced in vector lanes. The leaves are joined as a binary tree whose left
+//! subtrees are full. So any run of 2^n leaves that starts at a multiple of 2^n is a subtree, which a thread can reduce
+//! by itself.
 
-use super::block::{Block, Body, Formula, call, keep_turns_apart, vectorised};
-use super::functions::{self, Greater, Lesser, Plus, Same, Square, Times};
+use super::block::{BlockFn, BlockLoop, ScalarFn, call, iteration_barrier, vectorised};
+use super::functions::{self, AddFn, IdentityFn, MaxFn, MinFn, MulFn, SquareFn};
 use super::instruction_set::InstructionSet;
 use super::number::{Number, Ordered, Real, with_type};
-use super::strided::Buffer;
+use super::strided::StackBuffer;
 use crate::{Element, Function};
 use std::marker::PhantomData;
 
 /// The values in a leaf of a dense line.
 pub(super) const LEAF: usize = 512;
 
-/// One way of folding one type.
+/// The block functions that reduce one type with one function.
 #[derive(Clone, Copy)]
-pub(super) struct Fold {
-    /// Writes one element for `count`, of at most a leaf.
-    pub leaf: Block,
-    /// Joins two results at each position.
-    pub join: Block,
+pub(super) struct PairwiseFold {
+    /// Reduces up to `LEAF` contiguous values to one element.
+    pub leaf: BlockFn,
+    /// Combines two arrays of partial results elementwise.
+    pub join: BlockFn,
     pub size: usize,
 }
 
-impl Fold {
+impl PairwiseFold {
     /// Folds with `Add`, `Mul`, `Max` or `Min`.
     pub fn new(set: InstructionSet, function: Function, element: Element) -> Self {
         let leaf = match function {
-            Function::Add => with_type!(number element, T => vectorised::<Leaf<T, Plus<T>>>(set)),
-            Function::Mul => with_type!(ordered element, T => vectorised::<Leaf<T, Times<T>>>(set)),
-            Function::Max => with_type!(ordered element, T => vectorised::<Leaf<T, Greater<T>>>(set)),
-            _ => with_type!(ordered element, T => vectorised::<Leaf<T, Lesser<T>>>(set)),
+            Function::Add => with_type!(number element, T => vectorised::<Leaf<T, AddFn<T>>>(set)),
+            Function::Mul => with_type!(ordered element, T => vectorised::<Leaf<T, MulFn<T>>>(set)),
+            Function::Max => with_type!(ordered element, T => vectorised::<Leaf<T, MaxFn<T>>>(set)),
+            _ => with_type!(ordered element, T => vectorised::<Leaf<T, MinFn<T>>>(set)),
         };
         Self { leaf, join: functions::block(set, function, element, element), size: element.size() }
     }
 
     pub fn sum_of_squares<T: Real>(set: InstructionSet, element: Element) -> Self {
-        Self { leaf: vectorised::<Leaf<T, Plus<T>, Square<T>>>(set), ..Self::new(set, Function::Add, element) }
+        Self { leaf: vectorised::<Leaf<T, AddFn<T>, SquareFn<T>>>(set), ..Self::new(set, Function::Add, element) }
     }
 
-    /// Folds `leaves` of `width` results each into the start of `stack`, which has room for [`levels`] of them.
+    /// Reduces `[leaves, width]` to `[width]`, at the start of `stack`. `leaf` writes one leaf's row. `stack` must hold
+    /// [`levels`] rows.
     #[inline]
     pub unsafe fn tree(&self, leaves: usize, width: usize, stack: *mut u8, mut leaf: impl FnMut(usize, *mut u8)) {
         let level = |depth: usize| stack.add(depth * width * self.size);
@@ -58,7 +60,7 @@ impl Fold {
     /// The fold of a dense line.
     #[inline]
     pub unsafe fn line<T: Copy>(&self, values: *const T, length: usize) -> T {
-        let mut stack = Buffer::<{ 64 * 16 }>::new();
+        let mut stack = StackBuffer::<{ 64 * 16 }>::new();
         self.tree(length.div_ceil(LEAF), 1, stack.start(), |number, result| {
             call(self.leaf, result, [values.add(number * LEAF).cast()], LEAF.min(length - number * LEAF));
         });
@@ -66,36 +68,36 @@ impl Fold {
     }
 }
 
-/// How many results a tree holds at once.
+/// How many partial results are on the stack at once.
 pub(super) fn levels(leaves: usize) -> usize {
     leaves.ilog2() as usize + 1
 }
 
-/// A formula of two values, with one that it leaves any other unchanged by.
-trait Monoid<T>: Formula<A = T, B = T, C = (), Output = T> {
+/// A binary function with an identity element.
+trait Monoid<T>: ScalarFn<A = T, B = T, C = (), Output = T> {
     const IDENTITY: T;
 }
 
-impl<T: Number> Monoid<T> for Plus<T> {
-    const IDENTITY: T = T::NOTHING;
+impl<T: Number> Monoid<T> for AddFn<T> {
+    const IDENTITY: T = T::ADDITIVE_IDENTITY;
 }
 
-impl<T: Number> Monoid<T> for Times<T> {
+impl<T: Number> Monoid<T> for MulFn<T> {
     const IDENTITY: T = T::ONE;
 }
 
-impl<T: Ordered> Monoid<T> for Greater<T> {
-    const IDENTITY: T = T::LEAST;
+impl<T: Ordered> Monoid<T> for MaxFn<T> {
+    const IDENTITY: T = T::LOWEST;
 }
 
-impl<T: Ordered> Monoid<T> for Lesser<T> {
-    const IDENTITY: T = T::GREATEST;
+impl<T: Ordered> Monoid<T> for MinFn<T> {
+    const IDENTITY: T = T::HIGHEST;
 }
 
 /// Folds `F` of each value with `M`.
-struct Leaf<T, M, F = Same<T>>(PhantomData<(T, M, F)>);
+struct Leaf<T, M, F = IdentityFn<T>>(PhantomData<(T, M, F)>);
 
-impl<T: Copy, M: Monoid<T>, F: Formula<A = T, B = (), C = (), Output = T>> Body for Leaf<T, M, F> {
+impl<T: Copy, M: Monoid<T>, F: ScalarFn<A = T, B = (), C = (), Output = T>> BlockLoop for Leaf<T, M, F> {
     #[inline(always)]
     unsafe fn run<const FMA: bool>(output: *mut u8, [values, ..]: [*const u8; 3], count: usize) {
         let join = |a: T, b: T| M::at::<FMA>(a, b, ());
@@ -108,18 +110,18 @@ impl<T: Copy, M: Monoid<T>, F: Formula<A = T, B = (), C = (), Output = T>> Body 
                     *held = join(*held, value(done + lane));
                 }
                 done += 32;
-                keep_turns_apart();
+                iteration_barrier();
             }
             let mut eight: [T; 8] =
                 std::array::from_fn(|n| join(join(lanes[n], lanes[n + 8]), join(lanes[n + 16], lanes[n + 24])));
-            // Left to see the lanes end in one value, the compiler would narrow the vectors of the loop.
+            // If the compiler saw that the lanes end in one value, it would use narrower vectors in the loop.
             std::hint::black_box(&mut eight);
             let four: [T; 4] = std::array::from_fn(|n| join(eight[n], eight[n + 4]));
             result = join(join(four[0], four[2]), join(four[1], four[3]));
         }
         for position in done..count {
             result = join(result, value(position));
-            keep_turns_apart();
+            iteration_barrier();
         }
         output.cast::<T>().write(result);
     }

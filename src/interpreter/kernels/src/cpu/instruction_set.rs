@@ -1,6 +1,6 @@
 //! The vector instructions that blocks are compiled for.
 
-/// Only a set that this CPU has is ever made.
+/// An instruction set. Only those that this CPU supports are ever constructed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum InstructionSet {
     /// What every CPU of the architecture has: SSE2 or NEON.
@@ -12,7 +12,7 @@ pub(super) enum InstructionSet {
 }
 
 impl InstructionSet {
-    /// Those of this CPU, the best first. Detection takes no lock, so it is safe after a fork.
+    /// The sets that this CPU supports, best first. Detection takes no lock, so it is safe after a fork.
     pub fn available() -> impl Iterator<Item = Self> {
         #[cfg(target_arch = "x86_64")]
         let wider = {

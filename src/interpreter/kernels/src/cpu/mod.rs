@@ -1,10 +1,11 @@
 //! Runs every [`Kernel`] on the CPU, with no compiler.
 //!
-//! The unit of work is a *block*: one function over some hundreds of elements, compiled ahead for each instruction
-//! set. An expression chains blocks through the first-level cache. Each element meets the same operations in the
-//! same order however the work is cut up, so on one machine only a NaN's sign and payload can differ between runs.
+//! The unit of work is a *block* of some hundreds of elements. A *block function* applies one function to a block, and
+//! is compiled ahead of time for each instruction set. A fused expression chains block functions through the L1 cache.
+//! Each element goes through the same operations in the same order however the work is split, so on one machine only a
+//! NaN's sign and payload can differ between runs.
 
-// All of this works on its caller's raw memory, under the one contract that `Routine::run` states.
+// Every `unsafe fn` here works on the caller's raw memory, under the safety contract of `CpuKernel::run`.
 #![allow(unsafe_code, unsafe_op_in_unsafe_fn)]
 
 mod block;
@@ -17,24 +18,24 @@ mod instruction_set;
 mod map;
 mod matmul;
 mod number;
+mod parallel;
 mod reduce;
 mod rows;
 mod strided;
-mod team;
 #[cfg(test)]
 mod tests;
 mod transcendental;
 
-pub use team::{Alone, Team};
+pub use parallel::{SingleThread, ThreadPool};
 
 use crate::{Element, Kernel, Work};
-use block::Block;
+use block::BlockFn;
 use instruction_set::InstructionSet;
 
-/// Why a [`Routine`] did not finish. Its output is then unspecified.
+/// Why a [`CpuKernel`] did not finish. Its output is then unspecified.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Failure {
-    /// The first index that lies outside a line of this length.
+pub enum KernelError {
+    /// The first index that is out of range for an axis of this length.
     #[allow(missing_docs)]
     Index { index: i64, length: usize },
     /// Working memory could not be allocated.
@@ -42,39 +43,39 @@ pub enum Failure {
     Memory { bytes: usize },
 }
 
-/// The name of the vector instructions that routines use on this CPU.
+/// The name of the vector instructions that kernels use on this CPU.
 pub fn instruction_set() -> &'static str {
     InstructionSet::best().name()
 }
 
-/// A [`Kernel`], with all that can be chosen before its memory is known.
-pub struct Routine {
-    /// The whole of the work, where one block can do it.
-    single: Option<map::Single>,
-    plan: Box<dyn Plan>,
-    /// Follows work that only moves `Bool`s, which may be any byte.
-    make_canonical: Option<Block>,
+/// A [`Kernel`], prepared for this CPU: its algorithm, block functions and block sizes are chosen.
+pub struct CpuKernel {
+    /// The fast path, if one call of a block function does all the work.
+    single: Option<map::SingleBlock>,
+    algorithm: Box<dyn Algorithm>,
+    /// Turns each true byte into 1, after a kernel that only copies `Bool`s.
+    make_canonical: Option<BlockFn>,
     kernel: Kernel,
 }
 
 /// How one kind of [`Work`] is done.
-trait Plan: Send + Sync {
-    /// As [`Routine::run`], for the kernel that the plan was made for.
-    unsafe fn run(&self, kernel: &Kernel, memory: Memory, team: &dyn Team) -> Result<(), Failure>;
+trait Algorithm: Send + Sync {
+    /// As [`CpuKernel::run`], for the kernel that this was made for.
+    unsafe fn run(&self, kernel: &Kernel, pointers: Pointers, threads: &dyn ThreadPool) -> Result<(), KernelError>;
 }
 
 /// The addresses of one run.
 #[derive(Clone, Copy)]
-struct Memory<'a> {
+struct Pointers<'a> {
     inputs: &'a [*const u8],
     output: *mut u8,
 }
 
-// SAFETY: the parts of a run write disjoint places, and read none that another part writes.
-unsafe impl Sync for Memory<'_> {}
+// SAFETY: the threads of a run write disjoint elements, and read none that another thread writes.
+unsafe impl Sync for Pointers<'_> {}
 
-impl Memory<'_> {
-    // Closures that call these capture the whole, which is `Sync`, and not a bare pointer.
+impl Pointers<'_> {
+    // A closure that calls these methods captures the whole struct, which is `Sync`, instead of a bare pointer.
     fn input(&self, number: usize) -> *const u8 {
         self.inputs[number]
     }
@@ -84,33 +85,35 @@ impl Memory<'_> {
     }
 }
 
-impl Routine {
-    /// Takes microseconds. Panics if the kernel applies a function to a type that its description rules out.
+impl CpuKernel {
+    /// Prepares a kernel, in microseconds. Panics if the kernel applies a function to a type that its description rules out.
     pub fn new(kernel: Kernel) -> Self {
         Self::using(InstructionSet::best(), kernel)
     }
 
     fn using(set: InstructionSet, kernel: Kernel) -> Self {
         let mut single = None;
-        let plan: Box<dyn Plan> = match &kernel.work {
+        let algorithm: Box<dyn Algorithm> = match &kernel.work {
             Work::Map(expression) => {
                 let map = map::Map::new(set, &kernel, expression);
                 single = map.single(kernel.count);
                 Box::new(map)
             }
-            Work::Reduce(expression, reduction, lines) => reduce::plan(set, &kernel, expression, *reduction, *lines),
+            Work::Reduce(expression, reduction, lines) => {
+                reduce::algorithm(set, &kernel, expression, *reduction, *lines)
+            }
             Work::Scan(lines) => Box::new(rows::Scan(*lines)),
-            &Work::Gather { lines, picks, .. } => Box::new(indexed::Gather::new(&kernel, lines, picks)),
-            &Work::Scatter { lines, picks, combine, .. } => {
-                Box::new(indexed::Scatter::new(set, &kernel, lines, picks, combine))
+            &Work::Gather { lines, index_count, .. } => Box::new(indexed::Gather::new(&kernel, lines, index_count)),
+            &Work::Scatter { lines, index_count, combine, .. } => {
+                Box::new(indexed::Scatter::new(set, &kernel, lines, index_count, combine))
             }
             Work::Assemble(regions) => Box::new(indexed::Assemble(regions.clone())),
-            Work::MatMul(product) => matmul::plan(set, kernel.element, *product),
-            &Work::Rows { function, length } => rows::plan(set, kernel.element, function, length),
+            Work::MatMul(shapes) => matmul::algorithm(set, kernel.element, *shapes),
+            &Work::Rows { function, length } => rows::algorithm(set, kernel.element, function, length),
         };
         let moves_bools = kernel.element == Element::Bool && !matches!(kernel.work, Work::Map(_));
         let make_canonical = moves_bools.then(|| cast::block(set, Element::Bool, Element::Bool));
-        Self { single, plan, make_canonical, kernel }
+        Self { single, algorithm, make_canonical, kernel }
     }
 
     /// What it runs.
@@ -119,20 +122,25 @@ impl Routine {
         &self.kernel
     }
 
-    /// Computes the output, with the team's help if the work is large. Each thread needs under 64 KiB of stack.
+    /// Computes the output, on several threads if the work is large. Each thread needs under 64 KiB of stack.
     ///
     /// # Safety
     ///
-    /// There is one pointer for each of the kernel's inputs: its position 0, from which all of its view can be read.
-    /// `output` has room for the kernel's `count`, and overlaps an input only as [`Work::Map`] allows. All are aligned
-    /// as [`Element::size`] says, and nobody else writes to them meanwhile.
+    /// `inputs` has a pointer to position 0 of each of the kernel's inputs, from which all of that input's view can be
+    /// read. `output` is writable for the kernel's `count` elements, and overlaps an input only as [`Work::Map`]
+    /// allows. All are aligned as [`Element::size`] says, and nothing else writes to them during the call.
     #[inline]
-    pub unsafe fn run(&self, inputs: &[*const u8], output: *mut u8, team: &dyn Team) -> Result<(), Failure> {
+    pub unsafe fn run(
+        &self,
+        inputs: &[*const u8],
+        output: *mut u8,
+        threads: &dyn ThreadPool,
+    ) -> Result<(), KernelError> {
         if let Some(single) = &self.single {
             single.run(inputs, output, self.kernel.count);
             return Ok(());
         }
-        self.plan.run(&self.kernel, Memory { inputs, output }, team)?;
+        self.algorithm.run(&self.kernel, Pointers { inputs, output }, threads)?;
         if let Some(block) = self.make_canonical {
             block::call(block, output, [output.cast_const()], self.kernel.count);
         }
@@ -140,8 +148,8 @@ impl Routine {
     }
 }
 
-impl std::fmt::Debug for Routine {
+impl std::fmt::Debug for CpuKernel {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.debug_tuple("Routine").field(&self.kernel).finish()
+        formatter.debug_tuple("CpuKernel").field(&self.kernel).finish()
     }
 }

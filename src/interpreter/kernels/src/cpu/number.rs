@@ -7,20 +7,20 @@ use std::ops::{Div, Neg};
 pub(super) trait Number: Copy + PartialEq + Send + Sync + 'static {
     const ZERO: Self;
     const ONE: Self;
-    /// Adding this changes nothing, not even the sign of a zero.
-    const NOTHING: Self;
+    /// Adding this changes nothing, not even the sign of a zero. For reals it is `-0.0`.
+    const ADDITIVE_IDENTITY: Self;
 
     fn negated(self) -> Self;
     fn plus(self, other: Self) -> Self;
     fn minus(self, other: Self) -> Self;
     fn times(self, other: Self) -> Self;
-    fn over(self, other: Self) -> Self;
+    fn divided_by(self, other: Self) -> Self;
 }
 
 /// Integers and reals.
 pub(super) trait Ordered: Number + PartialOrd {
-    const LEAST: Self;
-    const GREATEST: Self;
+    const LOWEST: Self;
+    const HIGHEST: Self;
 
     fn magnitude(self) -> Self;
     fn remainder(self, other: Self) -> Self;
@@ -32,12 +32,12 @@ pub(super) trait Ordered: Number + PartialOrd {
     }
 
     #[inline(always)]
-    fn greater(self, other: Self) -> Self {
+    fn max_or_nan(self, other: Self) -> Self {
         if (self > other) | self.is_nan() { self } else { other }
     }
 
     #[inline(always)]
-    fn lesser(self, other: Self) -> Self {
+    fn min_or_nan(self, other: Self) -> Self {
         if (self < other) | self.is_nan() { self } else { other }
     }
 }
@@ -52,7 +52,7 @@ macro_rules! integer {
         impl Number for $t {
             const ZERO: Self = 0;
             const ONE: Self = 1;
-            const NOTHING: Self = 0;
+            const ADDITIVE_IDENTITY: Self = 0;
 
             fn negated(self) -> Self {
                 self.wrapping_neg()
@@ -66,14 +66,14 @@ macro_rules! integer {
             fn times(self, other: Self) -> Self {
                 self.wrapping_mul(other)
             }
-            fn over(self, other: Self) -> Self {
+            fn divided_by(self, other: Self) -> Self {
                 if other == 0 { 0 } else { self.wrapping_div(other) }
             }
         }
 
         impl Ordered for $t {
-            const LEAST: Self = Self::MIN;
-            const GREATEST: Self = Self::MAX;
+            const LOWEST: Self = Self::MIN;
+            const HIGHEST: Self = Self::MAX;
 
             fn magnitude(self) -> Self {
                 if self < Self::ZERO { self.wrapping_neg() } else { self }
@@ -123,17 +123,17 @@ macro_rules! real {
         impl Number for $t {
             const ZERO: Self = 0.0;
             const ONE: Self = 1.0;
-            const NOTHING: Self = -0.0;
+            const ADDITIVE_IDENTITY: Self = -0.0;
 
             ring_operations!();
-            fn over(self, other: Self) -> Self {
+            fn divided_by(self, other: Self) -> Self {
                 self / other
             }
         }
 
         impl Ordered for $t {
-            const LEAST: Self = Self::NEG_INFINITY;
-            const GREATEST: Self = Self::INFINITY;
+            const LOWEST: Self = Self::NEG_INFINITY;
+            const HIGHEST: Self = Self::INFINITY;
 
             fn magnitude(self) -> Self {
                 self.abs()
@@ -159,11 +159,11 @@ macro_rules! real {
         impl Number for Complex<$t> {
             const ZERO: Self = Self::new(0.0, 0.0);
             const ONE: Self = Self::new(1.0, 0.0);
-            const NOTHING: Self = Self::new(-0.0, -0.0);
+            const ADDITIVE_IDENTITY: Self = Self::new(-0.0, -0.0);
 
             ring_operations!();
             /// Smith's method, since the square of the divisor's length overflows long before the quotient does.
-            fn over(self, other: Self) -> Self {
+            fn divided_by(self, other: Self) -> Self {
                 if other == <Self as Number>::ZERO {
                     Self::new(self.re / other.re.abs(), self.im / other.re.abs())
                 } else if other.re.abs() >= other.im.abs() {
@@ -179,7 +179,8 @@ macro_rules! real {
 }
 real!(f32, f64);
 
-/// Evaluates an expression with a name standing for the Rust type of an element, which is one of a family.
+/// Type dispatch: `with_type!(real element, T => body)` evaluates `body` with `T` as the Rust type of `element`. The
+/// first word says which types are allowed.
 macro_rules! with_type {
     (real $element:expr, $t:ident => $body:expr) => {
         with_type!(@ $element, $t, $body, F32 f32, F64 f64)

@@ -1,31 +1,32 @@
-//! Work on whole lines of a dense input: running sums, softmax and normalisation.
+//! Kernels over whole lines of a dense input: prefix sums, softmax and normalisation.
 
-use super::block::{Block, Each, call, vectorised};
-use super::fold::Fold;
-use super::functions::{self, Minus, Times};
+use super::block::{BlockFn, Elementwise, call, vectorised};
+use super::fold::PairwiseFold;
+use super::functions::{self, MulFn, SubFn};
 use super::instruction_set::InstructionSet;
 use super::number::{Number, Real, with_type};
-use super::strided::Buffer;
-use super::team::{Picoseconds, Team, pieces, share};
-use super::{Failure, Memory, Plan};
+use super::parallel::{Picoseconds, ThreadPool, chunks, parallel_for};
+use super::strided::StackBuffer;
+use super::{Algorithm, KernelError, Pointers};
 use crate::{Element, Function, Kernel, Lines, RowFunction};
 use std::marker::PhantomData;
 
+/// The inclusive prefix sum along the middle axis of `[outer, length, inner]`.
 pub(super) struct Scan(pub Lines);
 
-impl Plan for Scan {
-    unsafe fn run(&self, kernel: &Kernel, memory: Memory, team: &dyn Team) -> Result<(), Failure> {
+impl Algorithm for Scan {
+    unsafe fn run(&self, kernel: &Kernel, pointers: Pointers, threads: &dyn ThreadPool) -> Result<(), KernelError> {
         let Lines { outer, length, inner } = self.0;
-        share(team, outer, (length * inner).saturating_mul(500), &|planes| {
+        parallel_for(threads, outer, (length * inner).saturating_mul(500), &|planes| {
             for start in planes.map(|plane| plane * length * inner) {
-                let (input, output) = (memory.input(0), memory.output_at(0));
+                let (input, output) = (pointers.input(0), pointers.output_at(0));
                 if kernel.element == Element::F32 {
-                    running_sums_in_f64(input.cast::<f32>().add(start), output.cast::<f32>().add(start), length, inner);
+                    prefix_sums_in_f64(input.cast::<f32>().add(start), output.cast::<f32>().add(start), length, inner);
                     continue;
                 }
                 with_type!(ordered kernel.element, T => {
                     let (input, output) = (input.cast::<T>(), output.cast::<T>());
-                    running_sums(input.add(start), output.add(start), length * inner, inner);
+                    prefix_sums(input.add(start), output.add(start), length * inner, inner);
                 });
             }
         });
@@ -33,7 +34,7 @@ impl Plan for Scan {
     }
 }
 
-unsafe fn running_sums<T: Number>(input: *const T, output: *mut T, count: usize, inner: usize) {
+unsafe fn prefix_sums<T: Number>(input: *const T, output: *mut T, count: usize, inner: usize) {
     output.copy_from_nonoverlapping(input, inner);
     for position in inner..count {
         output.add(position).write(output.add(position - inner).read().plus(input.add(position).read()));
@@ -43,52 +44,59 @@ unsafe fn running_sums<T: Number>(input: *const T, output: *mut T, count: usize,
 /// How many neighbouring lines of `f32` are summed together. Their sums stay in the first-level cache.
 const SCAN_WIDTH: usize = 2048;
 
-/// Down each column of `[length, inner]`. Only the results are rounded to `f32`, and never the sums that carry on.
-unsafe fn running_sums_in_f64(input: *const f32, output: *mut f32, length: usize, inner: usize) {
+/// Prefix sums down each column of `[length, inner]`. The accumulators are `f64`, and only the outputs are rounded to
+/// `f32`.
+unsafe fn prefix_sums_in_f64(input: *const f32, output: *mut f32, length: usize, inner: usize) {
     let add = |sum: &mut f64, position: usize| {
         *sum += f64::from(input.add(position).read());
         output.add(position).write(*sum as f32);
     };
     if inner == 1 {
-        let mut sum = f64::NOTHING;
+        let mut sum = f64::ADDITIVE_IDENTITY;
         return (0..length).for_each(|position| add(&mut sum, position));
     }
-    let mut buffer = Buffer::<{ SCAN_WIDTH * 8 }>::new();
+    let mut buffer = StackBuffer::<{ SCAN_WIDTH * 8 }>::new();
     let sums = buffer.start().cast::<f64>();
-    for (first, width) in pieces(0..inner, SCAN_WIDTH) {
-        (0..width).for_each(|column| sums.add(column).write(f64::NOTHING));
+    for (first, width) in chunks(0..inner, SCAN_WIDTH) {
+        (0..width).for_each(|column| sums.add(column).write(f64::ADDITIVE_IDENTITY));
         for start in (0..length).map(|row| row * inner + first) {
             (0..width).for_each(|column| add(&mut *sums.add(column), start + column));
         }
     }
 }
 
-pub(super) fn plan(set: InstructionSet, element: Element, function: RowFunction, length: usize) -> Box<dyn Plan> {
+pub(super) fn algorithm(
+    set: InstructionSet,
+    element: Element,
+    function: RowFunction,
+    length: usize,
+) -> Box<dyn Algorithm> {
     with_type!(real element, T => Box::new(Rows::<T> {
         function,
         length,
         time: 250 + if matches!(function, RowFunction::Normalize { .. }) { 0 } else { functions::time(Function::Exp, element) },
-        max: Fold::new(set, Function::Max, element),
-        sum: Fold::new(set, Function::Add, element),
-        sum_of_squares: Fold::sum_of_squares::<T>(set, element),
+        max: PairwiseFold::new(set, Function::Max, element),
+        sum: PairwiseFold::new(set, Function::Add, element),
+        sum_of_squares: PairwiseFold::sum_of_squares::<T>(set, element),
         exp: functions::block(set, Function::Exp, element, element),
-        subtract: vectorised::<Each<Minus<T>, 2>>(set),
-        multiply: vectorised::<Each<Times<T>, 2>>(set),
+        subtract: vectorised::<Elementwise<SubFn<T>, 2>>(set),
+        multiply: vectorised::<Elementwise<MulFn<T>, 2>>(set),
         of: PhantomData,
     }))
 }
 
+/// Softmax, log-softmax or normalisation of each row of `[rows, length]`.
 struct Rows<T> {
     function: RowFunction,
     length: usize,
     time: Picoseconds,
-    max: Fold,
-    sum: Fold,
-    sum_of_squares: Fold,
-    exp: Block,
+    max: PairwiseFold,
+    sum: PairwiseFold,
+    sum_of_squares: PairwiseFold,
+    exp: BlockFn,
     /// The second argument of these two is a single element.
-    subtract: Block,
-    multiply: Block,
+    subtract: BlockFn,
+    multiply: BlockFn,
     of: PhantomData<T>,
 }
 
@@ -96,13 +104,14 @@ struct Rows<T> {
 const GROUP: usize = 1024;
 
 impl<T: Real> Rows<T> {
-    unsafe fn apply(&self, block: Block, output: *mut T, row: *const T, value: T) {
+    unsafe fn apply(&self, block: BlockFn, output: *mut T, row: *const T, value: T) {
         call(block, output.cast(), [row.cast(), (&raw const value).cast()], self.length);
     }
 
+    /// The three-pass softmax, which subtracts each row's maximum so that no exponential overflows.
     unsafe fn softmax(&self, input: *const T, output: *mut T, rows: usize, logarithm: bool) {
         let starts = (0..rows).map(|row| row * self.length);
-        let mut maxima = Buffer::<{ GROUP * 8 }>::new();
+        let mut maxima = StackBuffer::<{ GROUP * 8 }>::new();
         let maxima = maxima.start().cast::<T>();
         for (row, start) in starts.clone().enumerate() {
             maxima.add(row).write(self.max.line(input.add(start), self.length));
@@ -121,6 +130,7 @@ impl<T: Real> Rows<T> {
         }
     }
 
+    /// Layer normalisation of one row with a two-pass variance, or RMS normalisation without `center`.
     unsafe fn normalize(&self, mut input: *const T, output: *mut T, center: bool, epsilon: T) {
         let length = T::nearest(self.length as f64);
         if center {
@@ -132,17 +142,19 @@ impl<T: Real> Rows<T> {
     }
 }
 
-impl<T: Real> Plan for Rows<T> {
-    unsafe fn run(&self, kernel: &Kernel, memory: Memory, team: &dyn Team) -> Result<(), Failure> {
-        let input = |row: usize| memory.input(0).cast::<T>().add(row * self.length);
-        let output = |row: usize| memory.output_at(0).cast::<T>().add(row * self.length);
-        share(team, kernel.count / self.length, self.length.saturating_mul(self.time), &|rows| match self.function {
+impl<T: Real> Algorithm for Rows<T> {
+    unsafe fn run(&self, kernel: &Kernel, pointers: Pointers, threads: &dyn ThreadPool) -> Result<(), KernelError> {
+        let input = |row: usize| pointers.input(0).cast::<T>().add(row * self.length);
+        let output = |row: usize| pointers.output_at(0).cast::<T>().add(row * self.length);
+        parallel_for(threads, kernel.count / self.length, self.length.saturating_mul(self.time), &|rows| match self
+            .function
+        {
             RowFunction::Normalize { center, epsilon_f32_bits } => {
                 rows.for_each(|row| {
                     self.normalize(input(row), output(row), center, f32::from_bits(epsilon_f32_bits).into())
                 });
             }
-            function => pieces(rows, (GROUP / self.length).max(1)).for_each(|(first, count)| {
+            function => chunks(rows, (GROUP / self.length).max(1)).for_each(|(first, count)| {
                 self.softmax(input(first), output(first), count, function == RowFunction::LogSoftmax);
             }),
         });

@@ -1,17 +1,18 @@
 //! Copies between strided memory and dense.
 
-use super::block::keep_turns_apart;
+use super::block::iteration_barrier;
 use super::number::with_type;
 use crate::{Axis, View};
 
-/// Rows of elements: how many, and how they lie.
+/// A 2-D strided layout.
 #[derive(Clone, Copy)]
 pub(super) struct Plane {
     pub rows: Axis,
     pub columns: Axis,
 }
 
-/// Cuts `count` positions of a view into planes. Gives each with its offset, and the positions before it.
+/// Splits `count` positions of a view into 2-D pieces. Calls `visit` with each piece, its offset, and the number of
+/// positions before it.
 #[inline(always)]
 fn planes(view: &View, start: usize, count: usize, mut visit: impl FnMut(Plane, isize, usize)) {
     const ONE: Axis = Axis { extent: 1, stride: 1 };
@@ -54,7 +55,8 @@ fn divide(number: usize, by: usize) -> (usize, usize) {
     if number < by { (0, number) } else { (number / by, number % by) }
 }
 
-/// The elements at `count` positions of a view, side by side: where they are if they lie so, and else in `buffer`.
+/// Returns a pointer to `count` positions of a view as contiguous elements. It points into the source if they are
+/// contiguous there, and otherwise at `buffer`, to which they are copied.
 pub(super) unsafe fn load(
     view: &View,
     size: usize,
@@ -123,7 +125,8 @@ unsafe fn gather_row<T: Copy>(source: *const T, stride: isize, target: *mut T, c
     }
 }
 
-/// A call of `memcpy` would cost more than a short row does.
+/// Copies `count` elements. A short row takes two overlapping moves of a fixed size, which is cheaper than calling
+/// `memcpy`.
 #[inline(always)]
 pub(super) unsafe fn copy_row<T: Copy>(source: *const T, target: *mut T, count: usize) {
     let (source, target, bytes) = (source.cast::<u8>(), target.cast::<u8>(), count * size_of::<T>());
@@ -145,7 +148,8 @@ pub(super) unsafe fn copy_row<T: Copy>(source: *const T, target: *mut T, count: 
 /// The side of a square that is transposed in registers.
 const TILE: usize = 4;
 
-/// Packs a plane whose columns are dense, in bands that use up each cache line of the source as they meet it.
+/// A cache-blocked transpose, which packs a column-major plane. It works in bands of rows, so as to use each whole
+/// cache line of the source.
 #[inline(never)]
 unsafe fn transpose<T: Copy>(Plane { rows, columns }: Plane, source: *const T, target: *mut T, pitch: usize) {
     const BAND: usize = 16;
@@ -155,7 +159,7 @@ unsafe fn transpose<T: Copy>(Plane { rows, columns }: Plane, source: *const T, t
         for column in (0..width).step_by(TILE) {
             for row in (band..height.min(band + BAND)).step_by(TILE) {
                 transpose_tile(at(row, column), columns.stride, target.add(row * pitch + column), pitch);
-                keep_turns_apart();
+                iteration_barrier();
             }
         }
     }
@@ -182,7 +186,7 @@ unsafe fn transpose_tile<T: Copy>(source: *const T, stride: isize, target: *mut 
     }
 }
 
-/// Starts to bring the cache lines of some bytes closer. They need not be valid.
+/// Prefetches a range of bytes into the L2 cache. The addresses need not be valid.
 #[inline(always)]
 pub(super) fn prefetch(start: *const u8, bytes: usize) {
     for _line in (0..bytes).step_by(64).map(|byte| start.wrapping_add(byte)) {
@@ -194,11 +198,11 @@ pub(super) fn prefetch(start: *const u8, bytes: usize) {
     }
 }
 
-/// Room on the stack, aligned to a cache line.
+/// Uninitialised bytes on the stack, aligned to a cache line.
 #[repr(C, align(64))]
-pub(super) struct Buffer<const BYTES: usize>(std::mem::MaybeUninit<[u8; BYTES]>);
+pub(super) struct StackBuffer<const BYTES: usize>(std::mem::MaybeUninit<[u8; BYTES]>);
 
-impl<const BYTES: usize> Buffer<BYTES> {
+impl<const BYTES: usize> StackBuffer<BYTES> {
     #[inline(always)]
     pub fn new() -> Self {
         Self(std::mem::MaybeUninit::uninit())

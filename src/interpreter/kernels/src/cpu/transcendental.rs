@@ -4,7 +4,7 @@
 
 /// The logarithm of 2 in two parts. The first is short, so its product with an exponent is exact.
 const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
-/// Adding this rounds a small number to a whole one, which then lies in the low bits.
+/// 1.5 * 2^23. Adding it rounds a small number to an integer, which is then in the low bits of the mantissa.
 const ROUNDER: f32 = 12_582_912.0;
 
 #[inline(always)]
@@ -12,6 +12,7 @@ fn mul_add<const FMA: bool>(a: f32, b: f32, c: f32) -> f32 {
     if FMA { a.mul_add(b, c) } else { a * b + c }
 }
 
+/// Horner's method.
 #[inline(always)]
 fn polynomial<const FMA: bool, const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
     let mut sum = coefficients[0];
@@ -21,15 +22,15 @@ fn polynomial<const FMA: bool, const N: usize>(x: f32, coefficients: [f32; N]) -
     sum
 }
 
-/// Keeps a NaN.
+/// `min(x, limit)`, but a NaN stays a NaN.
 #[inline(always)]
-fn at_most(x: f32, most: f32) -> f32 {
-    if x > most { most } else { x }
+fn at_most(x: f32, limit: f32) -> f32 {
+    if x > limit { limit } else { x }
 }
 
-/// Both values are computed, which `if` would not promise.
+/// A branchless select, which `if` would not guarantee.
 #[inline(always)]
-fn choose(condition: bool, chosen: f32, otherwise: f32) -> f32 {
+fn select(condition: bool, chosen: f32, otherwise: f32) -> f32 {
     std::hint::select_unpredictable(condition, chosen, otherwise)
 }
 
@@ -38,7 +39,7 @@ fn power_of_two(exponent: i32) -> f32 {
     f32::from_bits((exponent.wrapping_add(127) << 23) as u32)
 }
 
-/// `exp(x)` as a factor near 1 and a power of two.
+/// `exp(x)` as a factor near 1 and a power of two, by Cody-Waite range reduction.
 #[inline(always)]
 fn split_exp<const FMA: bool>(x: f32) -> (f32, i32) {
     let shifted = mul_add::<FMA>(x, std::f32::consts::LOG2_E, ROUNDER);
@@ -51,21 +52,21 @@ fn split_exp<const FMA: bool>(x: f32) -> (f32, i32) {
 
 #[inline(always)]
 pub(super) fn exp<const FMA: bool>(x: f32) -> f32 {
-    // Masked scores are this low, and some CPUs are very slow to underflow.
+    // Masked attention scores are this low, and some CPUs are very slow to underflow.
     let vanishes = x < -104.0;
-    let (factor, exponent) = split_exp::<FMA>(choose(vanishes, 0.0, at_most(x, 89.0)));
-    // Two steps reach both infinity and the subnormal numbers.
+    let (factor, exponent) = split_exp::<FMA>(select(vanishes, 0.0, at_most(x, 89.0)));
+    // Scaling in two steps reaches both infinity and the subnormal numbers.
     let half = exponent >> 1;
-    choose(vanishes, 0.0, factor * power_of_two(half) * power_of_two(exponent - half))
+    select(vanishes, 0.0, factor * power_of_two(half) * power_of_two(exponent - half))
 }
 
 #[inline(always)]
 pub(super) fn log<const FMA: bool>(x: f32) -> f32 {
     let subnormal = x < f32::MIN_POSITIVE;
-    let bits = (x * choose(subnormal, 8_388_608.0, 1.0)).to_bits() as i32;
+    let bits = (x * select(subnormal, 8_388_608.0, 1.0)).to_bits() as i32;
     let exponent = bits.wrapping_sub(std::f32::consts::FRAC_1_SQRT_2.to_bits() as i32) >> 23;
     let f = f32::from_bits(bits.wrapping_sub(exponent << 23) as u32) - 1.0;
-    let exponent = exponent as f32 - choose(subnormal, 23.0, 0.0);
+    let exponent = exponent as f32 - select(subnormal, 23.0, 0.0);
     // (log(1 + f) - f) / f^2, for 1 + f within a factor of sqrt(2) of 1.
     let rest = polynomial::<FMA, 9>(
         f,
@@ -82,8 +83,8 @@ pub(super) fn log<const FMA: bool>(x: f32) -> f32 {
         ],
     );
     let result = mul_add::<FMA>(exponent, LN_2[0], mul_add::<FMA>(rest, f * f, exponent * LN_2[1]) + f);
-    let special = choose(x == 0.0, f32::NEG_INFINITY, choose(x < 0.0, f32::NAN, x));
-    choose((x > 0.0) & (x < f32::INFINITY), result, special)
+    let special = select(x == 0.0, f32::NEG_INFINITY, select(x < 0.0, f32::NAN, x));
+    select((x > 0.0) & (x < f32::INFINITY), result, special)
 }
 
 #[inline(always)]
@@ -96,7 +97,7 @@ pub(super) fn tanh<const FMA: bool>(x: f32) -> f32 {
     let near = mul_add::<FMA>(rest * square, size, size);
     let (factor, exponent) = split_exp::<FMA>(size + size);
     let far = 1.0 - 2.0 / mul_add::<FMA>(factor, power_of_two(exponent), 1.0);
-    choose(size < 0.625, near, far).copysign(x)
+    select(size < 0.625, near, far).copysign(x)
 }
 
 #[inline(always)]
@@ -115,5 +116,5 @@ pub(super) fn erf<const FMA: bool>(x: f32) -> f32 {
     );
     let (factor, exponent) = split_exp::<FMA>(logarithm * std::f32::consts::LN_2);
     let far = mul_add::<FMA>(-factor, power_of_two(exponent), 1.0);
-    choose(size < 1.0, near, far).copysign(x)
+    select(size < 1.0, near, far).copysign(x)
 }

@@ -30,13 +30,13 @@ fn map(set: InstructionSet, function: Function, inputs: &[&Array], element: Elem
 
 #[test]
 fn each_function_of_each_type_keeps_to_its_description() {
-    for_seeds(24, |set, dice| {
+    for_seeds(24, |set, rng| {
         for (function, arguments, element) in signatures() {
-            let extents = dice.sizes::<2>(600);
+            let extents = rng.sizes::<2>(600);
             let rounds_often = matches!((function, element), (Mul | Div, C64 | C128));
-            let mut array = |element| match dice.view(&extents) {
-                view if rounds_often => Array::new(element, view, || dice.tame(element)),
-                view => Array::new(element, view, || dice.wild(element)),
+            let mut array = |element| match rng.view(&extents) {
+                view if rounds_often => Array::new(element, view, || rng.moderate(element)),
+                view => Array::new(element, view, || rng.extreme(element)),
             };
             let inputs: Vec<Array> = arguments.into_iter().map(&mut array).collect();
             let values: Vec<Vec<Value>> = inputs.iter().map(Array::values).collect();
@@ -83,7 +83,7 @@ fn vectorised_transcendental_functions_are_within_two_ulp_and_keep_their_special
 /// A random expression, and its result when each instruction is a kernel of its own over dense inputs.
 struct Chain<'a> {
     set: InstructionSet,
-    dice: &'a mut Dice,
+    rng: &'a mut Rng,
     signatures: Vec<(Function, Vec<Element>, Element)>,
     extents: [usize; 3],
     expression: Expression,
@@ -98,27 +98,27 @@ impl Chain<'_> {
             (0..self.results.len()).filter(|&n| self.expression.0[n].element == element).collect();
         let (operation, result) = if depth > 0 && self.results.len() < 60 {
             let mut fitting: Vec<_> = self.signatures.iter().filter(|signature| signature.2 == element).collect();
-            if self.dice.below(4) > 0 {
+            if self.rng.below(4) > 0 {
                 fitting.retain(|signature| signature.0 != Cast);
             }
-            let (function, types, _) = self.dice.pick(&fitting).clone();
+            let (function, types, _) = self.rng.pick(&fitting).clone();
             let mut arguments = [0; 3];
             for (argument, &element) in arguments.iter_mut().zip(&types) {
-                let depth = depth.saturating_sub(self.dice.size(4));
+                let depth = depth.saturating_sub(self.rng.size(4));
                 *argument = self.grow(element, depth);
             }
             let inputs: Vec<_> = arguments[..types.len()].iter().map(|&n| &self.results[usize::from(n)]).collect();
             (Operation::Apply(function, arguments), map(self.set, function, &inputs, element).0)
-        } else if !earlier.is_empty() && self.dice.below(3) == 0 {
-            return self.dice.pick(&earlier) as u16;
-        } else if element == I64 && self.dice.below(2) == 0 {
+        } else if !earlier.is_empty() && self.rng.below(3) == 0 {
+            return self.rng.pick(&earlier) as u16;
+        } else if element == I64 && self.rng.below(2) == 0 {
             let positions: Vec<_> = (0..count).map(|position| Value::Integer(position as i128).encode(I64)).collect();
             (Operation::Position, Array::dense(I64, &positions))
-        } else if self.inputs.len() == Expression::MAX_INPUTS || self.dice.below(4) == 0 {
-            let value = self.dice.tame(element);
+        } else if self.inputs.len() == Expression::MAX_INPUTS || self.rng.below(4) == 0 {
+            let value = self.rng.moderate(element);
             (Operation::Constant(value), Array::dense(element, &vec![value; count]))
         } else {
-            let input = Array::new(element, self.dice.view(&self.extents), || self.dice.tame(element));
+            let input = Array::new(element, self.rng.view(&self.extents), || self.rng.moderate(element));
             let result = Array::dense(element, &input.scalars());
             self.inputs.push(input);
             (Operation::Input(self.inputs.len() as u16 - 1), result)
@@ -130,11 +130,11 @@ impl Chain<'_> {
 
 #[test]
 fn fusing_a_chain_or_writing_it_in_place_changes_no_bit() {
-    for_seeds(150, |set, dice| {
-        let (extents, depth) = (dice.sizes(20_000), dice.below(8));
-        let element = if dice.below(2) == 0 { F32 } else { dice.pick(&ALL) };
+    for_seeds(150, |set, rng| {
+        let (extents, depth) = (rng.sizes(20_000), rng.below(8));
+        let element = if rng.below(2) == 0 { F32 } else { rng.pick(&ALL) };
         let (expression, inputs, results) = Default::default();
-        let mut chain = Chain { set, dice, signatures: signatures(), extents, expression, inputs, results };
+        let mut chain = Chain { set, rng, signatures: signatures(), extents, expression, inputs, results };
         chain.grow(element, depth);
         let Chain { expression, mut inputs, results, .. } = chain;
         let (unfused, borrowed) = (results.last().unwrap(), inputs.iter().collect::<Vec<_>>());
@@ -158,7 +158,7 @@ fn fusing_a_chain_or_writing_it_in_place_changes_no_bit() {
             let output = inputs[number].start();
             addresses[number] = output;
             // SAFETY: a map may write over a dense input of its own type.
-            unsafe { Routine::using(set, fused.clone()).run(&addresses, output, &Threads(3)).unwrap() };
+            unsafe { CpuKernel::using(set, fused.clone()).run(&addresses, output, &Threads(3)).unwrap() };
             assert_same(&inputs[number], &unfused.values(), &fused);
         }
     });
@@ -166,12 +166,12 @@ fn fusing_a_chain_or_writing_it_in_place_changes_no_bit() {
 
 #[test]
 fn a_transposed_input_meets_the_right_elements_of_another() {
-    for_seeds(20, |set, dice| {
-        let (element, [planes, rows, columns]) = (dice.pick(&NUMBERS), [3, 70, 700].map(|most| 1 + dice.below(most)));
+    for_seeds(20, |set, rng| {
+        let (element, [planes, rows, columns]) = (rng.pick(&NUMBERS), [3, 70, 700].map(|limit| 1 + rng.below(limit)));
         let axes = [(planes, rows * columns), (rows, 1), (columns, rows)];
         let transposed = View::new(axes.map(|(extent, stride)| Axis { extent, stride: stride as isize }));
-        let [a, b] = [dice.view(&[planes, rows, columns]), transposed]
-            .map(|view| Array::new(element, view, || dice.tame(element)));
+        let [a, b] = [rng.view(&[planes, rows, columns]), transposed]
+            .map(|view| Array::new(element, view, || rng.moderate(element)));
         let difference = |(a, b)| reference::apply(Sub, &[a, b]).cast(element);
         let (output, kernel) = map(set, Sub, &[&a, &b], element);
         assert_same(&output, &a.values().into_iter().zip(b.values()).map(difference).collect::<Vec<_>>(), &kernel);
@@ -180,8 +180,8 @@ fn a_transposed_input_meets_the_right_elements_of_another() {
 
 #[test]
 fn the_longest_expression_of_the_widest_values_fits_the_registers() {
-    let mut dice = Dice(1);
-    let input = Array::new(C128, View::dense(70_000), || Value::Integer(dice.below(99) as i128).encode(C128));
+    let mut rng = Rng(1);
+    let input = Array::new(C128, View::dense(70_000), || Value::Integer(rng.below(99) as i128).encode(C128));
     let mut expression = applying(None, &[&input], C128);
     let live: Vec<u16> = (0..48).map(|_| expression.push(Operation::Apply(Neg, [0; 3]), C128)).collect();
     live.into_iter().reduce(|sum, term| expression.push(Operation::Apply(Add, [sum, term, 0]), C128));

@@ -7,25 +7,25 @@ fn reduce(set: InstructionSet, input: &Array, reduction: Reduction, lines: Lines
     (run(set, &kernel, &[input]).unwrap(), kernel)
 }
 
-fn random_lines(dice: &mut Dice) -> Lines {
-    let [outer, length, inner] = dice.sizes(400_000);
-    let inner = dice.pick(&[1, inner, inner]);
+fn random_lines(rng: &mut Rng) -> Lines {
+    let [outer, length, inner] = rng.sizes(400_000);
+    let inner = rng.pick(&[1, inner, inner]);
     Lines { outer, length, inner }
 }
 
 #[test]
 fn a_reduction_folds_each_line_whatever_its_view() {
     use Function::{Add, Max, Min, Mul};
-    for_seeds(100, |set, dice| {
+    for_seeds(100, |set, rng| {
         let folds = [(Reduction::Sum, Add), (Reduction::Product, Mul), (Reduction::Max, Max), (Reduction::Min, Min)];
-        let ((reduction, function), lines) = (dice.pick(&folds), random_lines(dice));
-        let element = dice.pick(if function == Add { &NUMBERS[..] } else { &ORDERED });
-        let view = dice.view(&[lines.outer, lines.length, lines.inner]);
+        let ((reduction, function), lines) = (rng.pick(&folds), random_lines(rng));
+        let element = rng.pick(if function == Add { &NUMBERS[..] } else { &ORDERED });
+        let view = rng.view(&[lines.outer, lines.length, lines.inner]);
         let input = Array::new(element, view, || match function {
-            Mul if REALS.contains(&element) => Value::Real(1.0 + (dice.below(99) as f64 - 49.0) / 1e6).encode(element),
-            Mul => Value::Integer((dice.bits() | 1).into()).encode(element),
-            Max | Min if dice.below(lines.length) == 0 => dice.wild(element),
-            _ => dice.tame(element),
+            Mul if REALS.contains(&element) => Value::Real(1.0 + (rng.below(99) as f64 - 49.0) / 1e6).encode(element),
+            Mul => Value::Integer((rng.bits() | 1).into()).encode(element),
+            Max | Min if rng.below(lines.length) == 0 => rng.extreme(element),
+            _ => rng.moderate(element),
         });
         let (values, (output, kernel)) = (input.values(), reduce(set, &input, reduction, lines, element));
         let fold =
@@ -45,12 +45,12 @@ fn a_reduction_folds_each_line_whatever_its_view() {
 
 #[test]
 fn a_sum_that_threads_share_keeps_its_bits() {
-    for_seeds(2, |set, dice| {
+    for_seeds(2, |set, rng| {
         for (outer, length, inner) in [(1, 700_001, 1), (3, 200_003, 1), (1, 9001, 40)] {
-            let input = Array::new(F32, View::dense(outer * length * inner), || dice.tame(F32));
+            let input = Array::new(F32, View::dense(outer * length * inner), || rng.moderate(F32));
             let lines = Lines { outer, length, inner };
             let work = Work::Reduce(applying(None, &[&input], F32), Reduction::Sum, lines);
-            // `run` holds each size of team to the bits of the first.
+            // `run` asserts that every number of threads gives the same bits.
             assert!(run(set, &kernel(work, &[&input], F32, outer * inner), &[&input]).is_ok());
         }
     });
@@ -68,14 +68,14 @@ fn a_long_sum_is_as_accurate_as_a_pairwise_one() {
 }
 
 #[test]
-fn a_search_finds_the_first_or_last_extreme_and_prefers_nan() {
-    for_seeds(50, |set, dice| {
-        let (element, lines, last) = (dice.pick(&ORDERED), random_lines(dice), dice.below(2) == 0);
+fn argmax_and_argmin_find_the_first_or_last_extreme_and_prefer_nan() {
+    for_seeds(50, |set, rng| {
+        let (element, lines, last) = (rng.pick(&ORDERED), random_lines(rng), rng.below(2) == 0);
         let (reduction, function) =
-            dice.pick(&[(Reduction::ArgMax { last }, Function::Max), (Reduction::ArgMin { last }, Function::Min)]);
-        let input = Array::new(element, dice.view(&[lines.outer, lines.length, lines.inner]), || {
-            let is_nan = dice.below(lines.length + 3) == 0;
-            Value::Real(if is_nan { f64::NAN } else { dice.below(lines.length) as f64 }).encode(element)
+            rng.pick(&[(Reduction::ArgMax { last }, Function::Max), (Reduction::ArgMin { last }, Function::Min)]);
+        let input = Array::new(element, rng.view(&[lines.outer, lines.length, lines.inner]), || {
+            let is_nan = rng.below(lines.length + 3) == 0;
+            Value::Real(if is_nan { f64::NAN } else { rng.below(lines.length) as f64 }).encode(element)
         });
         let values = input.values();
         let search = |line: Vec<usize>| {
@@ -91,9 +91,10 @@ fn a_search_finds_the_first_or_last_extreme_and_prefers_nan() {
 
 #[test]
 fn a_scan_gives_running_sums() {
-    for_seeds(50, |set, dice| {
-        let (element, lines) = (dice.pick(&ORDERED), random_lines(dice));
-        let input = Array::new(element, View::dense(lines.outer * lines.length * lines.inner), || dice.tame(element));
+    for_seeds(50, |set, rng| {
+        let (element, lines) = (rng.pick(&ORDERED), random_lines(rng));
+        let input =
+            Array::new(element, View::dense(lines.outer * lines.length * lines.inner), || rng.moderate(element));
         let mut expected = input.values();
         for line in each_line(lines) {
             for pair in line.windows(2) {
@@ -122,15 +123,15 @@ fn row_reference(function: RowFunction, row: &[f64]) -> Vec<f64> {
 
 #[test]
 fn row_functions_match_their_formulas() {
-    for_seeds(50, |set, dice| {
-        let (element, [rows, length]) = (dice.pick(&REALS), dice.sizes(200_000));
-        let normalize = RowFunction::Normalize { center: dice.below(2) == 0, epsilon_f32_bits: 0.25_f32.to_bits() };
-        let function = dice.pick(&[RowFunction::Softmax, RowFunction::LogSoftmax, normalize]);
+    for_seeds(50, |set, rng| {
+        let (element, [rows, length]) = (rng.pick(&REALS), rng.sizes(200_000));
+        let normalize = RowFunction::Normalize { center: rng.below(2) == 0, epsilon_f32_bits: 0.25_f32.to_bits() };
+        let function = rng.pick(&[RowFunction::Softmax, RowFunction::LogSoftmax, normalize]);
         // Masked and huge scores must not overflow.
-        let rare = if function == normalize { 9.0 } else { dice.pick(&[f64::NEG_INFINITY, 1e4, f64::NAN]) };
-        let input = Array::new(element, View::dense(rows * length), || match dice.below(3 * length) {
+        let rare = if function == normalize { 9.0 } else { rng.pick(&[f64::NEG_INFINITY, 1e4, f64::NAN]) };
+        let input = Array::new(element, View::dense(rows * length), || match rng.below(3 * length) {
             0 => Value::Real(rare).encode(element),
-            _ => dice.tame(element),
+            _ => rng.moderate(element),
         });
         let values: Vec<f64> = input.values().iter().map(|value| value.complex().re).collect();
         let expected: Vec<_> =

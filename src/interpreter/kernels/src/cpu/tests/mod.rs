@@ -1,13 +1,13 @@
-//! Seeded random kernels against naive references, on each instruction set and with teams of one to four.
+//! Seeded random kernels against naive references, on each instruction set and with one to four threads.
 
 mod elementwise;
 mod lines;
+mod matmul;
 mod movement;
-mod products;
 mod reference;
 mod resources;
 
-use super::{Failure, InstructionSet, Routine, Team};
+use super::{CpuKernel, InstructionSet, KernelError, ThreadPool};
 use crate::{Axis, Element, Expression, Function, Kernel, Lines, Operand, Operation, Scalar, View, Work};
 use Element::*;
 use reference::Value;
@@ -19,9 +19,9 @@ const ORDERED: [Element; 6] = [I32, U32, I64, U64, F32, F64];
 const REALS: [Element; 2] = [F32, F64];
 
 /// SplitMix64.
-struct Dice(u64);
+struct Rng(u64);
 
-impl Dice {
+impl Rng {
     fn bits(&mut self) -> u64 {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -37,18 +37,18 @@ impl Dice {
         choices[self.below(choices.len())]
     }
 
-    /// From 1 to `most`, with each order of magnitude about as likely.
-    fn size(&mut self, most: usize) -> usize {
-        let end = most >> self.below(most.ilog2() as usize + 1);
+    /// From 1 to `limit`, with each order of magnitude about as likely.
+    fn size(&mut self, limit: usize) -> usize {
+        let end = limit >> self.below(limit.ilog2() as usize + 1);
         1 + self.below(end)
     }
 
-    /// Sizes whose product is at most `most`.
-    fn sizes<const N: usize>(&mut self, mut most: usize) -> [usize; N] {
+    /// Sizes whose product is at most `limit`.
+    fn sizes<const N: usize>(&mut self, mut limit: usize) -> [usize; N] {
         let (mut sizes, first) = ([1; N], self.below(N));
-        for turn in 0..N {
-            sizes[(first + turn) % N] = self.size(most);
-            most /= sizes[(first + turn) % N];
+        for step in 0..N {
+            sizes[(first + step) % N] = self.size(limit);
+            limit /= sizes[(first + step) % N];
         }
         sizes
     }
@@ -73,7 +73,7 @@ impl Dice {
     }
 
     /// A value of modest size.
-    fn tame(&mut self, element: Element) -> Scalar {
+    fn moderate(&mut self, element: Element) -> Scalar {
         let mut real = || self.bits() as i64 as f64 / 2_f64.powi(61);
         match element {
             Bool => Scalar::new(&[self.pick(&[0, 0, 1, 2, 128])]),
@@ -82,7 +82,7 @@ impl Dice {
     }
 
     /// Any value, and often one at an edge.
-    fn wild(&mut self, element: Element) -> Scalar {
+    fn extreme(&mut self, element: Element) -> Scalar {
         let bits = (u128::from(self.bits()) << 64 | u128::from(self.bits())).to_ne_bytes();
         let edges = [0.0, -0.0, 0.5, 1.0, -1.0, 2.0, 2.5, 3.0, f64::NAN, f64::INFINITY, f64::NEG_INFINITY];
         // Just beside a tie of a narrow real, where rounding twice goes wrong.
@@ -91,7 +91,7 @@ impl Dice {
             0 | 1 => Scalar::new(&bits[..element.size()]),
             2 => Value::Real(self.pick(&edges)).encode(element),
             3 => self.pick(&[Value::Integer(tie), Value::Real(tie as f64 / 2_f64.powi(58))]).encode(element),
-            _ => self.tame(element),
+            _ => self.moderate(element),
         }
     }
 }
@@ -99,7 +99,7 @@ impl Dice {
 /// Elements in memory that is aligned no better than it must be.
 struct Array {
     operand: Operand,
-    room: Vec<u128>,
+    storage: Vec<u128>,
     origin: usize,
 }
 
@@ -110,12 +110,12 @@ impl Array {
         };
         let (before, count, size) = (reach(-1), reach(-1) + reach(1) + 1, element.size());
         let skew = if matches!(element, C64 | C128) { size / 2 } else { size };
-        let mut room = vec![GUARD; (count * size).div_ceil(16) + 8];
-        for place in 0..count {
-            // SAFETY: the room has that many elements after the skew.
-            unsafe { room.as_mut_ptr().cast::<u8>().add(skew + place * size).copy_from(value().0.as_ptr(), size) };
+        let mut storage = vec![GUARD; (count * size).div_ceil(16) + 8];
+        for offset in 0..count {
+            // SAFETY: `storage` holds `count` elements after the first `skew` bytes.
+            unsafe { storage.as_mut_ptr().cast::<u8>().add(skew + offset * size).copy_from(value().0.as_ptr(), size) };
         }
-        Self { operand: Operand { element, view }, room, origin: skew + before * size }
+        Self { operand: Operand { element, view }, storage, origin: skew + before * size }
     }
 
     fn dense(element: Element, values: &[Scalar]) -> Self {
@@ -125,11 +125,11 @@ impl Array {
 
     fn bytes(&self) -> &[u8] {
         // SAFETY: all bytes of an integer are initialised.
-        unsafe { self.room.align_to().1 }
+        unsafe { self.storage.align_to().1 }
     }
 
     fn start(&mut self) -> *mut u8 {
-        self.room.as_mut_ptr().cast::<u8>().wrapping_add(self.origin)
+        self.storage.as_mut_ptr().cast::<u8>().wrapping_add(self.origin)
     }
 
     fn scalars(&self) -> Vec<Scalar> {
@@ -145,7 +145,7 @@ impl Array {
 
 const GUARD: u128 = u128::from_ne_bytes([0xa5; 16]);
 
-/// Real threads, with no more stack than a routine may ask for. The last part is claimed first.
+/// Real threads, with no more stack than a kernel may ask for. The last part is claimed first.
 struct Threads(usize);
 
 fn on_small_stacks(threads: usize, work: &(dyn Fn() + Sync)) {
@@ -156,7 +156,7 @@ fn on_small_stacks(threads: usize, work: &(dyn Fn() + Sync)) {
     });
 }
 
-impl Team for Threads {
+impl ThreadPool for Threads {
     fn size(&self) -> usize {
         self.0
     }
@@ -179,13 +179,13 @@ fn addresses(inputs: &[&Array]) -> Vec<*const u8> {
     inputs.iter().map(|input| input.bytes()[input.origin..].as_ptr()).collect()
 }
 
-/// The output, which every size of team must agree on and write nothing outside.
-fn run(set: InstructionSet, kernel: &Kernel, inputs: &[&Array]) -> Result<Array, Failure> {
-    let routine = Routine::using(set, kernel.clone());
+/// The output, after checking that every number of threads agrees on it and writes nothing outside it.
+fn run(set: InstructionSet, kernel: &Kernel, inputs: &[&Array]) -> Result<Array, KernelError> {
+    let cpu_kernel = CpuKernel::using(set, kernel.clone());
     let mut outcomes = (1..=4).map(|size| {
         let mut output = Array::new(kernel.element, View::dense(kernel.count), || Scalar([0xa5; 16]));
-        // SAFETY: the kernel describes these arrays.
-        unsafe { routine.run(&addresses(inputs), output.start(), &Threads(size))? };
+        // SAFETY: each array was allocated for its view in the kernel, and the output for its count.
+        unsafe { cpu_kernel.run(&addresses(inputs), output.start(), &Threads(size))? };
         let (before, rest) = output.bytes().split_at(output.origin);
         let mut outside = before.iter().chain(&rest[kernel.count * kernel.element.size()..]);
         assert!(outside.all(|&byte| byte == 0xa5), "wrote outside the output: {kernel:?}");
@@ -194,14 +194,14 @@ fn run(set: InstructionSet, kernel: &Kernel, inputs: &[&Array]) -> Result<Array,
     let first = outcomes.next().unwrap();
     for other in outcomes {
         match (&first, other) {
-            (Ok(first), Ok(other)) if first.room != other.room => assert_same(&other, &first.values(), kernel),
+            (Ok(first), Ok(other)) if first.storage != other.storage => assert_same(&other, &first.values(), kernel),
             (first, other) => assert_eq!(first.as_ref().err(), other.as_ref().err()),
         }
     }
     first
 }
 
-/// Holds an output to the very bits of some values, but for those of a NaN.
+/// Asserts that an output has exactly the expected bits. All NaNs count as equal.
 #[track_caller]
 fn assert_same(output: &Array, expected: &[Value], kernel: &Kernel) {
     assert_each(output, expected, kernel, |found, expected| found.is_same(expected));
@@ -218,9 +218,9 @@ fn assert_each(output: &Array, expected: &[Value], kernel: &Kernel, agree: impl 
 }
 
 /// Tries `cases` seeds on each instruction set.
-fn for_seeds(cases: u64, case: impl Fn(InstructionSet, &mut Dice)) {
+fn for_seeds(cases: u64, case: impl Fn(InstructionSet, &mut Rng)) {
     for set in InstructionSet::available() {
-        (0..cases).for_each(|seed| case(set, &mut Dice(seed)));
+        (0..cases).for_each(|seed| case(set, &mut Rng(seed)));
     }
 }
 

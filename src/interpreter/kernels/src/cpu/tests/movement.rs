@@ -3,78 +3,79 @@ use crate::{Combine, Region};
 
 #[test]
 fn a_copy_follows_any_view() {
-    for_seeds(100, |set, dice| {
-        let (element, extents) = (dice.pick(&ALL), dice.sizes::<4>(300_000));
-        let mut axes = dice.axes(&extents, true);
-        if dice.below(4) == 0 {
+    for_seeds(100, |set, rng| {
+        let (element, extents) = (rng.pick(&ALL), rng.sizes::<4>(300_000));
+        let mut axes = rng.axes(&extents, true);
+        if rng.below(4) == 0 {
             // Windows that overlap, as a convolution's do.
-            (axes[dice.below(3)].stride, axes[3].stride) = (1, 1);
+            (axes[rng.below(3)].stride, axes[3].stride) = (1, 1);
         }
-        let input = Array::new(element, View::new(axes), || dice.wild(element));
+        let input = Array::new(element, View::new(axes), || rng.extreme(element));
         let kernel =
             kernel(Work::Map(applying(None, &[&input], element)), &[&input], element, extents.iter().product());
         assert_same(&run(set, &kernel, &[&input]).unwrap(), &input.values(), &kernel);
     });
 }
 
-/// Lines, a number of picks and their indices, with the place that each names or the first failure.
-fn random_picks(dice: &mut Dice) -> (Lines, usize, Array, Result<Vec<usize>, Failure>) {
-    let [outer, most, inner] = dice.sizes(300_000);
-    let (length, picks, some_are_bad) = (dice.size(most), 1 + dice.below(most), dice.below(4) == 0);
+/// Lines, an index count and the indices, with the offset that each selects or the first error.
+fn random_indices(rng: &mut Rng) -> (Lines, usize, Array, Result<Vec<usize>, KernelError>) {
+    let [outer, limit, inner] = rng.sizes(300_000);
+    let (length, index_count, some_are_bad) = (rng.size(limit), 1 + rng.below(limit), rng.below(4) == 0);
     let end = length as i64;
-    let indices = Array::new(I64, dice.view(&[outer, picks, inner]), || {
-        let is_bad = some_are_bad && dice.below(picks) == 0;
+    let indices = Array::new(I64, rng.view(&[outer, index_count, inner]), || {
+        let is_bad = some_are_bad && rng.below(index_count) == 0;
         let index =
-            if is_bad { dice.pick(&[end, -end - 1, i64::MIN, i64::MAX]) } else { dice.below(2 * length) as i64 - end };
+            if is_bad { rng.pick(&[end, -end - 1, i64::MIN, i64::MAX]) } else { rng.below(2 * length) as i64 - end };
         Scalar::new(&index.to_ne_bytes())
     });
-    let place = |(position, index): (usize, Scalar)| match u128::from_le_bytes(index.0) as i64 {
+    let offset = |(position, index): (usize, Scalar)| match u128::from_le_bytes(index.0) as i64 {
         index if (-end..end).contains(&index) => {
-            Ok((position / inner / picks * length + index.rem_euclid(end) as usize) * inner + position % inner)
+            Ok((position / inner / index_count * length + index.rem_euclid(end) as usize) * inner + position % inner)
         }
-        index => Err(Failure::Index { index, length }),
+        index => Err(KernelError::Index { index, length }),
     };
-    let places = indices.scalars().into_iter().enumerate().map(place).collect();
-    (Lines { outer, length, inner }, picks, indices, places)
+    let offsets = indices.scalars().into_iter().enumerate().map(offset).collect();
+    (Lines { outer, length, inner }, index_count, indices, offsets)
 }
 
 #[test]
 fn a_gather_picks_by_index_or_names_the_first_bad_one() {
-    for_seeds(80, |set, dice| {
-        let (element, (lines, picks, indices, places)) = (dice.pick(&ALL), random_picks(dice));
-        let input = Array::new(element, View::dense(lines.outer * lines.length * lines.inner), || dice.wild(element));
+    for_seeds(80, |set, rng| {
+        let (element, (lines, index_count, indices, offsets)) = (rng.pick(&ALL), random_indices(rng));
+        let input = Array::new(element, View::dense(lines.outer * lines.length * lines.inner), || rng.extreme(element));
         let (inputs, count) = ([&input, &indices], indices.operand.view.count());
-        let kernel = kernel(Work::Gather { lines, picks, trusted: false }, &inputs, element, count);
+        let kernel = kernel(Work::Gather { lines, index_count, in_bounds: false }, &inputs, element, count);
         let (output, values) = (run(set, &kernel, &inputs), input.values());
-        assert_eq!(output.as_ref().err(), places.as_ref().err());
-        if let (Ok(output), Ok(places)) = (output, places) {
-            assert_same(&output, &places.iter().map(|&place| values[place]).collect::<Vec<_>>(), &kernel);
+        assert_eq!(output.as_ref().err(), offsets.as_ref().err());
+        if let (Ok(output), Ok(offsets)) = (output, offsets) {
+            assert_same(&output, &offsets.iter().map(|&offset| values[offset]).collect::<Vec<_>>(), &kernel);
         }
     });
 }
 
 #[test]
 fn a_scatter_combines_in_order_or_names_the_first_bad_index() {
-    for_seeds(80, |set, dice| {
-        let (lines, picks, indices, places) = random_picks(dice);
-        let (combine, function) = dice.pick(&[
+    for_seeds(80, |set, rng| {
+        let (lines, index_count, indices, offsets) = random_indices(rng);
+        let (combine, function) = rng.pick(&[
             (Combine::Replace, None),
             (Combine::Add, Some(Function::Add)),
             (Combine::Mul, Some(Function::Mul)),
             (Combine::Max, Some(Function::Max)),
             (Combine::Min, Some(Function::Min)),
         ]);
-        let element = dice.pick(if function.is_none() { &ALL[..] } else { &ORDERED });
-        let [base, updates] = [lines.length, picks]
-            .map(|middle| Array::new(element, dice.view(&[lines.outer, middle, lines.inner]), || dice.tame(element)));
+        let element = rng.pick(if function.is_none() { &ALL[..] } else { &ORDERED });
+        let [base, updates] = [lines.length, index_count]
+            .map(|middle| Array::new(element, rng.view(&[lines.outer, middle, lines.inner]), || rng.moderate(element)));
         let (inputs, mut expected) = ([&base, &indices, &updates], base.values());
-        let kernel = kernel(Work::Scatter { lines, picks, trusted: false, combine }, &inputs, element, expected.len());
+        let kernel =
+            kernel(Work::Scatter { lines, index_count, in_bounds: false, combine }, &inputs, element, expected.len());
         let output = run(set, &kernel, &inputs);
-        assert_eq!(output.as_ref().err(), places.as_ref().err());
-        if let (Ok(output), Ok(places)) = (output, places) {
-            for (place, update) in places.into_iter().zip(updates.values()) {
-                let combined = function.map(|function| reference::apply(function, &[expected[place], update]));
-                expected[place] = combined.unwrap_or(update).cast(element);
+        assert_eq!(output.as_ref().err(), offsets.as_ref().err());
+        if let (Ok(output), Ok(offsets)) = (output, offsets) {
+            for (offset, update) in offsets.into_iter().zip(updates.values()) {
+                let combined = function.map(|function| reference::apply(function, &[expected[offset], update]));
+                expected[offset] = combined.unwrap_or(update).cast(element);
             }
             assert_same(&output, &expected, &kernel);
         }
@@ -83,20 +84,20 @@ fn a_scatter_combines_in_order_or_names_the_first_bad_index() {
 
 #[test]
 fn an_assembly_copies_each_input_over_those_before_it() {
-    for_seeds(50, |set, dice| {
-        let element = dice.pick(&ALL);
+    for_seeds(50, |set, rng| {
+        let element = rng.pick(&ALL);
         let (mut regions, mut inputs, mut count) = (Vec::new(), Vec::new(), 1);
-        for _ in 0..dice.size(4) {
-            let extents = dice.sizes::<3>(60_000);
-            let view = View::new(dice.axes(&extents, false));
+        for _ in 0..rng.size(4) {
+            let extents = rng.sizes::<3>(60_000);
+            let view = View::new(rng.axes(&extents, false));
             let offsets = || (0..view.count()).map(|position| view.offset(position));
-            let start = offsets().min().unwrap().unsigned_abs() + dice.below(9);
+            let start = offsets().min().unwrap().unsigned_abs() + rng.below(9);
             count = count.max(start + offsets().max().unwrap() as usize + 1);
             regions.push(Region { start, view });
-            inputs.push(Array::new(element, dice.view(&extents), || dice.wild(element)));
+            inputs.push(Array::new(element, rng.view(&extents), || rng.extreme(element)));
         }
         regions.insert(0, Region { start: 0, view: View::dense(count) });
-        inputs.insert(0, Array::new(element, dice.view(&[count]), || dice.tame(element)));
+        inputs.insert(0, Array::new(element, rng.view(&[count]), || rng.moderate(element)));
         let mut expected = inputs[0].values();
         for (region, input) in regions.iter().zip(&inputs) {
             for (position, value) in input.values().into_iter().enumerate() {

@@ -1,4 +1,4 @@
-//! The contract, one element at a time, in types wide enough to hold any.
+//! The reference implementation: one element at a time, in types wide enough to hold any.
 
 use super::*;
 use half::{bf16, f16};
@@ -109,7 +109,7 @@ pub fn apply(function: Function, arguments: &[Value]) -> Value {
         (Min, &[a, b]) => [b, a][usize::from(a.is_nan() || a < b)],
         (Random, &[Integer(seed), Integer(position)]) => {
             let state = (seed as u64).wrapping_add((position as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15));
-            Real((Dice(state).bits() >> 40) as f64 / f64::from(1 << 24))
+            Real((Rng(state).bits() >> 40) as f64 / f64::from(1 << 24))
         }
         (Neg, &[Integer(a)]) => Integer(-a),
         (Abs, &[Integer(a)]) => Integer(a.abs()),

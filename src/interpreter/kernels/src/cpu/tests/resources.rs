@@ -1,6 +1,6 @@
 use super::*;
-use crate::cpu::Alone;
-use crate::{Product, Reduction, RowFunction};
+use crate::cpu::SingleThread;
+use crate::{MatMul, Reduction, RowFunction};
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
@@ -9,7 +9,7 @@ thread_local!(static EXHAUSTED: Cell<bool> = const { Cell::new(false) });
 /// Fails on a thread that asks it to.
 struct Exhaustible;
 
-// SAFETY: it fails, or does as `System` does.
+// SAFETY: it returns null or forwards to `System`, which keeps the allocator's contract.
 unsafe impl GlobalAlloc for Exhaustible {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         if EXHAUSTED.get() { std::ptr::null_mut() } else { System.alloc(layout) }
@@ -23,12 +23,12 @@ unsafe impl GlobalAlloc for Exhaustible {
 #[global_allocator]
 static ALLOCATOR: Exhaustible = Exhaustible;
 
-fn run_without_memory(kernel: Kernel, inputs: &[&Array], team: &dyn Team) -> Result<(), Failure> {
+fn run_without_memory(kernel: Kernel, inputs: &[&Array], threads: &dyn ThreadPool) -> Result<(), KernelError> {
     let mut output = Array::new(kernel.element, View::dense(kernel.count), Scalar::default);
-    let (routine, inputs) = (Routine::new(kernel), addresses(inputs));
+    let (cpu_kernel, inputs) = (CpuKernel::new(kernel), addresses(inputs));
     EXHAUSTED.set(true);
-    // SAFETY: the kernel describes these arrays.
-    let outcome = unsafe { routine.run(&inputs, output.start(), team) };
+    // SAFETY: each array was allocated for its view in the kernel, and the output for its count.
+    let outcome = unsafe { cpu_kernel.run(&inputs, output.start(), threads) };
     EXHAUSTED.set(false);
     outcome
 }
@@ -38,7 +38,7 @@ fn one_thread_needs_no_heap_and_under_64_kib_of_stack() {
     let input = Array::new(F32, View::dense(1 << 16), Scalar::default);
     let (inputs, exp) = ([&input], applying(Some(Function::Exp), &[&input], F32));
     let (rows, columns) = (Lines { outer: 256, length: 256, inner: 1 }, Lines { outer: 1, length: 256, inner: 256 });
-    let product = Product { batch: 1, m: 256, n: 256, k: 256, strides: [[1, 256]; 2] };
+    let product = MatMul { batch: 1, m: 256, n: 256, k: 256, strides: [[1, 256]; 2] };
     let matrices = vec![Operand { element: F32, view: View::dense(1) }; 2];
     let transposed = Operand { element: F32, view: View::new([1, 256].map(|stride| Axis { extent: 256, stride })) };
     on_small_stacks(1, &|| {
@@ -51,7 +51,7 @@ fn one_thread_needs_no_heap_and_under_64_kib_of_stack() {
             kernel(Work::Rows { function: RowFunction::Softmax, length: 256 }, &inputs, F32, 1 << 16),
             Kernel { work: Work::MatMul(product), inputs: matrices.clone(), element: F32, count: 1 << 16 },
         ] {
-            assert_eq!(run_without_memory(kernel, &[&input, &input], &Alone), Ok(()));
+            assert_eq!(run_without_memory(kernel, &[&input, &input], &SingleThread), Ok(()));
         }
     });
 }
@@ -61,5 +61,5 @@ fn a_shared_reduction_reports_that_memory_ran_out() {
     let input = Array::new(F32, View::dense(1 << 20), Scalar::default);
     let lines = Lines { outer: 1, length: 1 << 20, inner: 1 };
     let kernel = kernel(Work::Reduce(applying(None, &[&input], F32), Reduction::Sum, lines), &[&input], F32, 1);
-    assert!(matches!(run_without_memory(kernel, &[&input], &Threads(2)), Err(Failure::Memory { .. })));
+    assert!(matches!(run_without_memory(kernel, &[&input], &Threads(2)), Err(KernelError::Memory { .. })));
 }

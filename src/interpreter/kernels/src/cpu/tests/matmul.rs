@@ -1,13 +1,13 @@
 use super::*;
-use crate::Product;
+use crate::MatMul;
 
-fn check(set: InstructionSet, dice: &mut Dice, element: Element, [batch, m, n, k]: [usize; 4]) {
-    let axes = [[batch, m, k], [batch, k, n]].map(|extents| dice.axes(&extents, true));
-    let [a, b] = axes.each_ref().map(|axes| Array::new(element, View::new(axes.clone()), || dice.tame(element)));
+fn check(set: InstructionSet, rng: &mut Rng, element: Element, [batch, m, n, k]: [usize; 4]) {
+    let axes = [[batch, m, k], [batch, k, n]].map(|extents| rng.axes(&extents, true));
+    let [a, b] = axes.each_ref().map(|axes| Array::new(element, View::new(axes.clone()), || rng.moderate(element)));
     let strides = axes.each_ref().map(|axes| [axes[1].stride, axes[2].stride]);
     let inputs = axes.iter().map(|axes| Operand { element, view: View::new([axes[0]]) }).collect();
     let kernel =
-        Kernel { work: Work::MatMul(Product { batch, m, n, k, strides }), inputs, element, count: batch * m * n };
+        Kernel { work: Work::MatMul(MatMul { batch, m, n, k, strides }), inputs, element, count: batch * m * n };
     let (left, right) = (a.values(), b.values());
     let sum = |position: usize| {
         let (row, column) = (position / n, position / n / m * k * n + position % n);
@@ -22,19 +22,19 @@ fn check(set: InstructionSet, dice: &mut Dice, element: Element, [batch, m, n, k
 }
 
 #[test]
-fn products_of_any_type_shape_and_strides_match_the_definition() {
-    for_seeds(100, |set, dice| {
-        let (element, sizes) = (dice.pick(&NUMBERS), dice.sizes(200_000));
-        check(set, dice, element, sizes);
+fn matmuls_of_any_type_shape_and_strides_match_the_definition() {
+    for_seeds(100, |set, rng| {
+        let (element, sizes) = (rng.pick(&NUMBERS), rng.sizes(200_000));
+        check(set, rng, element, sizes);
     });
 }
 
 #[test]
-fn large_products_have_the_same_bits_for_any_team() {
-    for_seeds(1, |set, dice| {
+fn large_matmuls_have_the_same_bits_for_any_number_of_threads() {
+    for_seeds(1, |set, rng| {
         for sizes in [[1, 67, 45, 811], [1, 701, 10, 403], [1, 130, 301, 33], [3, 50, 70, 129], [1, 1, 999, 900]] {
-            let element = dice.pick(&REALS);
-            check(set, dice, element, sizes);
+            let element = rng.pick(&REALS);
+            check(set, rng, element, sizes);
         }
     });
 }
