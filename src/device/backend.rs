@@ -36,7 +36,7 @@ pub(super) trait Backend: Send + Sync {
     fn free_memory(&self) -> Result<Option<u64>>;
 
     /// Readies one of our own threads to call this device for the rest of its life.
-    fn adopt_thread(&self) -> Result<()> {
+    fn bind_to_thread(&self) -> Result<()> {
         Ok(())
     }
 

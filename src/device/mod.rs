@@ -39,7 +39,7 @@ pub use memory::{ALIGNMENT, Memory, Pinned};
 pub use module::{Kernel, Module};
 pub use name::DeviceName;
 pub use plugin::{load_plugin, plugin_folders};
-pub use pool::{Pool, Statistics};
+pub use pool::{Pool, PoolStatistics};
 pub use registry::{count, describe};
 pub use stream::Stream;
 pub use timing::TimedSpan;
@@ -120,8 +120,8 @@ impl Device {
     }
 
     /// Readies a thread of the library's own, never one of the host's, to call this device from now on.
-    pub(crate) fn adopt_thread(&self) -> Result<()> {
-        self.blame(self.backend().adopt_thread())
+    pub(crate) fn bind_to_thread(&self) -> Result<()> {
+        self.blame(self.backend().bind_to_thread())
     }
 
     /// Whether one stream may write part of an allocation while another stream uses a different part.

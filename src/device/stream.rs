@@ -177,7 +177,7 @@ impl Stream {
     pub fn then(&self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
         let tail = self.lane().tail()?;
         self.device().blame(self.0.callbacks.push(move || {
-            callback(tail.device().adopt_thread().and(tail.sync()));
+            callback(tail.device().bind_to_thread().and(tail.sync()));
             Ok(())
         }))
     }

@@ -139,7 +139,7 @@ impl Device {
             let (device, mark) = (self.clone(), mark.clone());
             self.blame(sweeper.worker.push(move || {
                 sweeper.next.lock().take();
-                mark.reach(device.adopt_thread().and(device.sync_after_captures()));
+                mark.reach(device.bind_to_thread().and(device.sync_after_captures()));
                 Ok(())
             }))?;
         }

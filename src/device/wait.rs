@@ -14,14 +14,14 @@ const LONGEST_NAP: Duration = Duration::from_millis(2);
 pub struct Wait<'a> {
     timeout: Timeout,
     deadline: OnceCell<Deadline>,
-    abandoned: Option<&'a Interrupt>,
+    interrupt: Option<&'a Interrupt>,
 }
 
 impl<'a> Wait<'a> {
     /// Gives up with `Status::Timeout` after `timeout`.
     #[inline]
     pub fn new(timeout: impl Into<Timeout>) -> Self {
-        Self { timeout: timeout.into(), deadline: OnceCell::new(), abandoned: None }
+        Self { timeout: timeout.into(), deadline: OnceCell::new(), interrupt: None }
     }
 
     /// Never gives up.
@@ -29,17 +29,17 @@ impl<'a> Wait<'a> {
         Self::new(None)
     }
 
-    /// Also gives up, with `Status::Closed`, once `abandoned` is raised.
+    /// Also gives up, with `Status::Closed`, once `interrupt` is raised.
     #[inline]
     #[must_use]
-    pub fn unless(self, abandoned: &'a Interrupt) -> Self {
-        Self { abandoned: Some(abandoned), ..self }
+    pub fn with_interrupt(self, interrupt: &'a Interrupt) -> Self {
+        Self { interrupt: Some(interrupt), ..self }
     }
 
     /// The same wait without its timeout.
     #[must_use]
     pub fn untimed(&self) -> Self {
-        Self { abandoned: self.abandoned, ..Self::forever() }
+        Self { interrupt: self.interrupt, ..Self::forever() }
     }
 
     /// Whether it has a timeout.
@@ -47,22 +47,22 @@ impl<'a> Wait<'a> {
         self.timeout.is_some()
     }
 
-    /// Whether what was given to `unless` has been raised.
-    pub fn is_abandoned(&self) -> bool {
-        self.abandoned.is_some_and(Interrupt::raised)
+    /// Whether what was given to `with_interrupt` has been raised.
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupt.is_some_and(Interrupt::raised)
     }
 
     /// Whether a call that blocks in the driver would keep this wait's promises.
     pub(super) fn is_endless(&self) -> bool {
-        self.timeout.is_none() && self.abandoned.is_none()
+        self.timeout.is_none() && self.interrupt.is_none()
     }
 
     /// Fails if the wait for `what` is over, and otherwise says when to look again at the latest.
     pub(crate) fn next_poll(&self, what: impl fmt::Display) -> Result<Deadline> {
         exit::before_waiting();
         let deadline = *self.deadline.get_or_init(|| Deadline::after(self.timeout));
-        match self.abandoned {
-            Some(abandoned) if abandoned.raised() => bail!(Closed, "the handle was released while waiting for {what}"),
+        match self.interrupt {
+            Some(interrupt) if interrupt.raised() => bail!(Closed, "the handle was released while waiting for {what}"),
             _ if deadline.passed() => bail!(Timeout, "timed out waiting for {what}; the work goes on, so wait again"),
             Some(_) => Ok(deadline.at_most(Interrupt::POLL_INTERVAL)),
             None => Ok(deadline),

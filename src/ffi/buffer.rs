@@ -12,7 +12,7 @@ use crate::abi::{
     STOKER_POOL_DEVICE, STOKER_POOL_PINNED, stoker_buffer, stoker_handle, stoker_pool_statistics, stoker_status,
     stoker_stream,
 };
-use crate::device::{Buffer, MemoryKind, Pool, Statistics, Stream, Wait};
+use crate::device::{Buffer, MemoryKind, Pool, PoolStatistics, Stream, Wait};
 use crate::error::{Result, bail};
 
 impl Object for Buffer {
@@ -201,7 +201,7 @@ pub unsafe extern "C" fn stoker_pool_get_statistics(
     // SAFETY: the caller's pointers are NULL or valid.
     guard(|| unsafe {
         super::arguments::struct_size(statistics, "statistics")?;
-        let Statistics { in_use, reserved, peak, largest_free_block, limit, buffers, chunks } =
+        let PoolStatistics { in_use, reserved, peak, largest_free_block, limit, buffers, chunks } =
             open_pool(device, pool)?.statistics();
         let limit = limit.unwrap_or(0);
         let found = stoker_pool_statistics {

@@ -198,7 +198,7 @@ pub unsafe extern "C" fn stoker_op_hash(op: stoker_op, hash: *mut u64) -> stoker
 pub extern "C" fn stoker_op_revoke(op: stoker_op, timeout_ms: i64) -> stoker_status {
     guard(|| {
         let object = handles::borrow::<OpObject>(op)?;
-        let (op, wait) = (&object.op, Wait::new(timeout(timeout_ms)?).unless(&object.released));
+        let (op, wait) = (&object.op, Wait::new(timeout(timeout_ms)?).with_interrupt(&object.released));
         let Some(custom) = op.custom() else {
             bail!(Argument, "operator {} is built in, so it has no callbacks to revoke", op.type_name());
         };

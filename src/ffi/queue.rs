@@ -14,7 +14,7 @@ use super::stream::optional_stream;
 use crate::abi::*;
 use crate::array::Array;
 use crate::error::{Result, bail, error};
-use crate::queue::{self, CallerMemory, Column, Consumer, Held, Observer, Options, Producer, Queue, State};
+use crate::queue::{self, CallerMemory, Column, Consumer, HeldBatch, Observer, Options, Producer, Queue, QueueState};
 
 impl Object for Queue {
     fn describe(&self) -> serde_json::Value {
@@ -22,7 +22,7 @@ impl Object for Queue {
     }
 
     fn released(&self) {
-        self.disown();
+        self.close();
     }
 }
 
@@ -69,14 +69,14 @@ unsafe impl Typed for Endpoint<Consumer> {
     const LEASED: bool = true;
 }
 
-impl Object for Held {
+impl Object for HeldBatch {
     fn describe(&self) -> serde_json::Value {
         serde_json::json!({ "sequence": self.batch().sequence() })
     }
 }
 
 // SAFETY: no other type has this kind.
-unsafe impl Typed for Held {
+unsafe impl Typed for HeldBatch {
     const KIND: Kind = Kind::Batch;
 }
 
@@ -141,8 +141,8 @@ unsafe fn read_columns<'a>(columns: *const stoker_array, count: usize, flags: u3
     unsafe { Ok(Array::from_raw(items(columns, if flags & STOKER_BATCH_SKIP == 0 { count } else { 0 }, "columns")?)) }
 }
 
-unsafe fn write_state(state: State, place: *mut stoker_queue_state) -> Result<()> {
-    let State { size, capacity, column_count, producers, closed } = state;
+unsafe fn write_state(state: QueueState, place: *mut stoker_queue_state) -> Result<()> {
+    let QueueState { size, capacity, column_count, producers, closed } = state;
     let state = stoker_queue_state { struct_size: 0, size, capacity, column_count, producers, closed: closed.into() };
     // SAFETY: the caller's struct is NULL or valid.
     unsafe { write_sized(place, &state, "state") }

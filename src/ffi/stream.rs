@@ -29,7 +29,7 @@ impl<T> Awaited<T> {
 
     #[inline]
     pub(super) fn until_released<'a>(&'a self, wait: Wait<'a>) -> Wait<'a> {
-        wait.unless(&self.released)
+        wait.with_interrupt(&self.released)
     }
 
     pub(super) fn abandon(&self) {

@@ -25,7 +25,7 @@ use crate::device::Wait;
 use crate::dtype::Dtype;
 use crate::error::{Result, bail};
 use crate::interpreter::eager::{Conversion, Tensor};
-use crate::queue::{Held, Mapped, Taken};
+use crate::queue::{HeldBatch, MappedBatch, TakenBatch};
 use crate::sys::Interrupt;
 
 pub(super) struct TensorObject {
@@ -46,7 +46,7 @@ impl TensorObject {
 
     #[inline]
     fn wait(&self, timeout_ms: i64) -> Result<Wait<'_>> {
-        Ok(Wait::new(timeout(timeout_ms)?).unless(&self.released))
+        Ok(Wait::new(timeout(timeout_ms)?).with_interrupt(&self.released))
     }
 }
 
@@ -173,13 +173,13 @@ pub unsafe extern "C" fn stoker_tensor_borrow(
     }
 }
 
-/// A hold that keeps a `Mapped`.
+/// A hold that keeps a `MappedBatch`.
 struct MappedHold(Borrowed<Hold>);
 
 impl Deref for MappedHold {
-    type Target = Mapped;
+    type Target = MappedBatch;
 
-    fn deref(&self) -> &Mapped {
+    fn deref(&self) -> &MappedBatch {
         self.0.get().expect("it was checked when it was borrowed")
     }
 }
@@ -200,9 +200,9 @@ pub unsafe extern "C" fn stoker_tensor_from_batch(
         let hold = handles::is::<Hold>(batch).then(|| handles::borrow::<Hold>(batch)).transpose()?;
         // SAFETY: the caller's pointer is NULL or writable for `count` tensors.
         unsafe {
-            match hold.filter(|hold| hold.get::<Mapped>().is_some()).map(MappedHold) {
+            match hold.filter(|hold| hold.get::<MappedBatch>().is_some()).map(MappedHold) {
                 Some(mapped) => mapped.check_process().and_then(|()| adopt_batch(&channel, mapped, tensors, count)),
-                None => adopt_batch(&channel, handles::borrow::<Held>(batch)?, tensors, count),
+                None => adopt_batch(&channel, handles::borrow::<HeldBatch>(batch)?, tensors, count),
             }
         }
     })
@@ -210,7 +210,7 @@ pub unsafe extern "C" fn stoker_tensor_from_batch(
 
 unsafe fn adopt_batch(
     channel: &ChannelObject,
-    batch: impl Deref<Target: Taken> + Send + Sync + 'static,
+    batch: impl Deref<Target: TakenBatch> + Send + Sync + 'static,
     tensors: *mut stoker_tensor,
     count: usize,
 ) -> Result<()> {
@@ -280,7 +280,7 @@ pub unsafe extern "C" fn stoker_tensor_to_device(
         let (place, device) = unsafe { (outputs(moved, 1, "moved")?, open_device(device)?) };
         let channel = object.tensor.channel();
         return_tensors(place, || {
-            Ok([channel.move_to(&object.tensor, &device, &channel.wait().unless(&object.released))?])
+            Ok([channel.move_to(&object.tensor, &device, &channel.wait().with_interrupt(&object.released))?])
         })
     })
 }

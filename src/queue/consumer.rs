@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::batch::{self, Batch};
 use super::core::{Arrival, Content, Item};
 use super::hub::Hub;
-use super::mapped::Mapped;
+use super::mapped::MappedBatch;
 use super::observer::{Link, Observer};
 use super::ring::{Claim, Stage};
 use super::segment::Segment;
@@ -47,12 +47,12 @@ pub struct Consumer {
 }
 
 /// A batch that keeps its slot until it is dropped, on any thread.
-pub struct Held {
+pub struct HeldBatch {
     hub: Arc<Hub>,
     claim: Claim,
 }
 
-impl Held {
+impl HeldBatch {
     /// The batch.
     pub fn batch(&self) -> Batch<'_> {
         show(&self.hub, self.claim)
@@ -66,36 +66,36 @@ impl Held {
     /// Makes a stream's later work wait for the batch's copy, as the consumer's own stream does.
     ///
     /// The slot's reuse does not wait for that stream, so keep the batch until its work has ended.
-    pub fn precede(&self, stream: &Stream) -> Result<()> {
-        self.hub.transfer().map_or(Ok(()), |transfer| transfer.precede(self.claim.slot, stream))
+    pub fn order_after_upload(&self, stream: &Stream) -> Result<()> {
+        self.hub.transfer().map_or(Ok(()), |transfer| transfer.order_after_upload(self.claim.slot, stream))
     }
 }
 
-/// A batch that has been taken in either way. The methods are those of [`Held`].
-pub trait Taken {
+/// A batch that has been taken in either way. The methods are those of [`HeldBatch`].
+pub trait TakenBatch {
     /// The batch.
     fn batch(&self) -> Batch<'_>;
     /// The queue's device.
     fn device(&self) -> &Device;
     /// Makes a stream's later work wait for the batch's copy.
-    fn precede(&self, stream: &Stream) -> Result<()>;
+    fn order_after_upload(&self, stream: &Stream) -> Result<()>;
 }
 
-impl Taken for Held {
+impl TakenBatch for HeldBatch {
     fn batch(&self) -> Batch<'_> {
-        Held::batch(self)
+        HeldBatch::batch(self)
     }
 
     fn device(&self) -> &Device {
-        Held::device(self)
+        HeldBatch::device(self)
     }
 
-    fn precede(&self, stream: &Stream) -> Result<()> {
-        Held::precede(self, stream)
+    fn order_after_upload(&self, stream: &Stream) -> Result<()> {
+        HeldBatch::order_after_upload(self, stream)
     }
 }
 
-impl Drop for Held {
+impl Drop for HeldBatch {
     fn drop(&mut self) {
         self.hub.give_back(self.claim.slot);
     }
@@ -220,13 +220,13 @@ impl Consumer {
     }
 
     /// Moves on as `pop` does, but keeps the batch.
-    pub fn take(&mut self) -> Result<Held> {
-        Ok(Held { claim: self.advance("take")?, hub: self.hub.clone() })
+    pub fn take(&mut self) -> Result<HeldBatch> {
+        Ok(HeldBatch { claim: self.advance("take")?, hub: self.hub.clone() })
     }
 
     /// As `take`, but a shared slot gets a mapping of its own. `show` is told where each column is from now on.
-    pub fn take_mapped(&mut self, show: impl FnMut(usize, stoker_array)) -> Result<Mapped> {
-        let mapped = self.cursor.front.map(|item| Mapped::new(&self.hub, item.claim, show)).transpose()?;
+    pub fn take_mapped(&mut self, show: impl FnMut(usize, stoker_array)) -> Result<MappedBatch> {
+        let mapped = self.cursor.front.map(|item| MappedBatch::new(&self.hub, item.claim, show)).transpose()?;
         self.advance("take")?;
         Ok(mapped.expect("a batch was at the front"))
     }

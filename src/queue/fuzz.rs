@@ -15,7 +15,7 @@ use super::ring::Stage;
 use super::segment::{Label, Segment};
 use super::sharing::rendezvous::unique_number;
 use super::statistics::describe;
-use super::{Batch, Consumer, Held, Options, Producer, State};
+use super::{Batch, Consumer, HeldBatch, Options, Producer, QueueState};
 use crate::array::Array;
 use crate::dtype::Dtype;
 use crate::error::{Result, Status};
@@ -27,8 +27,8 @@ const COLUMN_BYTES: [usize; 2] = [8, 100];
 
 /// An owner's greeting.
 pub fn handshake(bytes: &[u8]) {
-    if let Some(state) = serde_json::from_slice(bytes).ok().as_ref().and_then(State::from_json) {
-        assert_eq!(State::from_json(&state.to_json()), Some(state));
+    if let Some(state) = serde_json::from_slice(bytes).ok().as_ref().and_then(QueueState::from_json) {
+        assert_eq!(QueueState::from_json(&state.to_json()), Some(state));
     }
 }
 
@@ -66,7 +66,7 @@ struct Scene {
     hub: Arc<Hub>,
     consumer: Consumer,
     producers: [Option<Producer>; 2],
-    held: Vec<Held>,
+    held: Vec<HeldBatch>,
     /// The worker's own mapping.
     memory: Map,
     damaged: bool,
@@ -97,7 +97,7 @@ impl Scene {
             b't' => core.tidy(),
             b'x' => core.close(),
             b's' => {
-                let state = State::of(segment);
+                let state = QueueState::of(segment);
                 assert!(state.size <= state.capacity && describe(segment, state).is_object());
             }
             b'j' => {

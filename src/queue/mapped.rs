@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use super::batch::Batch;
-use super::consumer::Taken;
+use super::consumer::TakenBatch;
 use super::hub::Hub;
 use super::ring::Claim;
 use super::segment::Segment;
@@ -85,7 +85,7 @@ impl Columns {
 }
 
 /// A batch that keeps its slot until it is dropped, on any thread. A forked child inherits its host columns.
-pub struct Mapped {
+pub struct MappedBatch {
     hub: Weak<Hub>,
     /// Set if the batch has any memory outside `range`, or a stream may read it after it is dropped.
     kept: Option<Arc<Hub>>,
@@ -99,7 +99,7 @@ pub struct Mapped {
     fork_epoch: u32,
 }
 
-impl Mapped {
+impl MappedBatch {
     /// Takes over a slot, unless it fails, and points its host columns at their new addresses.
     pub(super) fn new(hub: &Arc<Hub>, claim: Claim, mut show: impl FnMut(usize, stoker_array)) -> Result<Self> {
         let (core, segment, slot) = (&hub.core, &hub.core.segment, claim.slot);
@@ -144,7 +144,7 @@ impl Mapped {
     }
 }
 
-impl Taken for Mapped {
+impl TakenBatch for MappedBatch {
     fn batch(&self) -> Batch<'_> {
         Batch { sequence: self.sequence, columns: &self.columns.arrays, on_host: &self.columns.on_host }
     }
@@ -153,13 +153,13 @@ impl Taken for Mapped {
         &self.device
     }
 
-    fn precede(&self, stream: &Stream) -> Result<()> {
+    fn order_after_upload(&self, stream: &Stream) -> Result<()> {
         let transfer = self.kept.as_deref().and_then(Hub::transfer);
-        transfer.map_or(Ok(()), |transfer| transfer.precede(self.slot, stream))
+        transfer.map_or(Ok(()), |transfer| transfer.order_after_upload(self.slot, stream))
     }
 }
 
-impl Drop for Mapped {
+impl Drop for MappedBatch {
     fn drop(&mut self) {
         self.fork_copies.clear();
         let mut range = self.range.take();

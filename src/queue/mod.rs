@@ -52,15 +52,15 @@ mod waiter;
 mod watch;
 
 pub use batch::Batch;
-pub use consumer::{Consumer, Held, Taken};
+pub use consumer::{Consumer, HeldBatch, TakenBatch};
 pub use counter::Counter;
 pub use layout::MAX_COLUMNS;
 pub use loan::Release;
-pub use mapped::Mapped;
+pub use mapped::MappedBatch;
 pub use names::find;
 pub use observer::Observer;
 pub use options::{CallerMemory, Column, Options};
 pub use owner::Queue;
 pub use producer::{Producer, Reservation};
-pub use statistics::State;
+pub use statistics::QueueState;
 pub use watch::{Exit, Failure, Watch, prepare_worker};

@@ -8,7 +8,7 @@ use super::observer::Link;
 use super::segment::Label;
 use super::sharing::guest::Guest;
 use super::sharing::rendezvous::{self, Name, Visit};
-use super::statistics::State;
+use super::statistics::QueueState;
 use crate::device::{Device, DeviceName};
 use crate::error::{Error, Result, bail, error};
 use crate::flags;
@@ -169,11 +169,11 @@ pub(super) fn open(device: Option<&str>, name: &str, timeout: Timeout, away: boo
 }
 
 /// The state of the queue with this name, if there is one now. `timeout` bounds the wait for another process.
-pub fn find(device: Option<&str>, name: &str, timeout: Timeout) -> Result<Option<State>> {
+pub fn find(device: Option<&str>, name: &str, timeout: Timeout) -> Result<Option<QueueState>> {
     let search = Search::new(device, name, timeout)?;
     Ok(match search.look().map_err(|error| search.blame(error))? {
         None => None,
-        Some(Found::Home(hub)) => Some(State::of(&hub.core.segment)),
-        Some(Found::Away(_, visit)) => State::from_json(&visit.greeting),
+        Some(Found::Home(hub)) => Some(QueueState::of(&hub.core.segment)),
+        Some(Found::Away(_, visit)) => QueueState::from_json(&visit.greeting),
     })
 }

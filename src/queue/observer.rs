@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::*};
 use super::hub::Hub;
 use super::segment::Segment;
 use super::sharing::guest::Guest;
-use super::statistics::{self, State};
+use super::statistics::{self, QueueState};
 use super::transfer::Transfer;
 use crate::error::{Error, Result, bail, error};
 
@@ -70,11 +70,11 @@ impl Observer {
     }
 
     /// The queue's state now.
-    pub fn state(&self) -> State {
+    pub fn state(&self) -> QueueState {
         if let Link::Away(guest) = &self.link {
             guest.close_if_orphaned();
         }
-        State::of(self.link.segment())
+        QueueState::of(self.link.segment())
     }
 
     /// The queue's state and statistics.

@@ -97,7 +97,7 @@ impl Queue {
     }
 
     /// Does now what dropping does, and ends a `shutdown` that is waiting.
-    pub fn disown(&self) {
+    pub fn close(&self) {
         let name = self.name.lock().take();
         if name.is_some() {
             self.hub.core.close();
@@ -108,6 +108,6 @@ impl Queue {
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        self.disown();
+        self.close();
     }
 }

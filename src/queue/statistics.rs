@@ -108,7 +108,7 @@ impl Statistics {
 /// A queue's state at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct State {
+pub struct QueueState {
     /// Batches that are committed and not yet popped or taken.
     pub size: usize,
     /// The number of slots.
@@ -121,7 +121,7 @@ pub struct State {
     pub closed: bool,
 }
 
-impl State {
+impl QueueState {
     pub(super) fn of(segment: &Segment) -> Self {
         let ring = segment.ring();
         let oldest = segment.header().statistics.delivery.0.oldest.load(Relaxed);
@@ -160,7 +160,7 @@ impl State {
     }
 }
 
-pub(super) fn describe(segment: &Segment, state: State) -> Value {
+pub(super) fn describe(segment: &Segment, state: QueueState) -> Value {
     let statistics = &segment.header().statistics;
     let (delivery, copies) = (&statistics.delivery.0, &statistics.copies.0);
     let seconds = |nanoseconds: u64| nanoseconds as f64 / 1e9;

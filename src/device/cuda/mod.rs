@@ -125,7 +125,7 @@ impl Backend for Gpu {
         unsafe { fetch!(cuMemGetInfo_v2(&mut 0)) }.map(|free: usize| Some(free as u64))
     }
 
-    fn adopt_thread(&self) -> Result<()> {
+    fn bind_to_thread(&self) -> Result<()> {
         let context = self.context().raw()?;
         // SAFETY: the context is never released.
         unsafe { call!(cuCtxSetCurrent(context)) }?;

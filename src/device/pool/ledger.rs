@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Statistics;
+use super::PoolStatistics;
 use super::bins::BlockId;
 use super::heap::{Arena, Heap, IDLE, Tenant};
 use crate::device::backend::Capture;
@@ -46,7 +46,7 @@ pub(in crate::device) struct Ledger {
     name: String,
     pub(super) heap: Heap,
     pub(super) chunks: BTreeMap<usize, Memory>,
-    pub(super) figures: Statistics,
+    pub(super) figures: PoolStatistics,
     /// By arena. `IDLE` has no stream, and counts the buffers that have none either.
     owners: Vec<Owner>,
     /// The other streams that use a buffer.
@@ -66,7 +66,7 @@ impl Ledger {
             name,
             heap: Heap::default(),
             chunks: BTreeMap::new(),
-            figures: Statistics::default(),
+            figures: PoolStatistics::default(),
             owners: vec![Owner { lane: None, references: 1 }],
             guests: BTreeMap::new(),
             graphs: BTreeMap::new(),
@@ -80,7 +80,7 @@ impl Ledger {
     #[inline(always)]
     pub(super) fn count(&self) {
         profile::counters("memory", |label| {
-            let Statistics { in_use, reserved, .. } = self.figures;
+            let PoolStatistics { in_use, reserved, .. } = self.figures;
             label.name_bytes(self.name.as_bytes()).number("in_use", in_use as u64).number("reserved", reserved as u64)
         });
     }

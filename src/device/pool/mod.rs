@@ -31,7 +31,7 @@ pub struct Pool {
 /// A pool's figures. Sizes are in bytes, and each buffer's is rounded up to [`ALIGNMENT`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Statistics {
+pub struct PoolStatistics {
     /// Held by buffers.
     pub in_use: usize,
     /// Taken from the driver.
@@ -70,10 +70,10 @@ impl Pool {
     }
 
     /// Its figures now.
-    pub fn statistics(&self) -> Statistics {
+    pub fn statistics(&self) -> PoolStatistics {
         let mut ledger = self.ledger();
         ledger.collect();
-        Statistics {
+        PoolStatistics {
             largest_free_block: ledger.heap.largest_free_block(),
             chunks: ledger.chunks.len(),
             ..ledger.figures
@@ -82,7 +82,7 @@ impl Pool {
 
     /// Its figures, as JSON.
     pub fn describe(&self) -> serde_json::Value {
-        let Statistics { in_use, reserved, peak, largest_free_block, limit, buffers, chunks } = self.statistics();
+        let PoolStatistics { in_use, reserved, peak, largest_free_block, limit, buffers, chunks } = self.statistics();
         serde_json::json!({
             "in_use": in_use, "reserved": reserved, "peak": peak, "largest_free_block": largest_free_block,
             "limit": limit, "buffers": buffers, "chunks": chunks,
@@ -156,7 +156,7 @@ impl Pool {
         self.ledger().collect();
         let mut block = attempt()?;
         let hopeless = || {
-            let Statistics { limit, in_use, .. } = self.ledger().figures;
+            let PoolStatistics { limit, in_use, .. } = self.ledger().figures;
             limit.is_some_and(|limit| size > limit - in_use)
         };
         if block.is_none() && !hopeless() {
@@ -174,7 +174,7 @@ impl Pool {
     }
 
     fn exhausted(&self, size: usize, why: &str) -> Error {
-        let Statistics { in_use, reserved, largest_free_block, buffers, .. } = self.statistics();
+        let PoolStatistics { in_use, reserved, largest_free_block, buffers, .. } = self.statistics();
         error!(
             Memory,
             "{self} has no room for {size} bytes: {in_use} are in use by {buffers} buffers, {reserved} are reserved, \
@@ -201,7 +201,7 @@ impl Pool {
     /// Gives back, without waiting, the chunks that have proved too small, once they outweigh what is in use. A tensor
     /// that keeps growing would otherwise leave a chunk behind for each size that it has had.
     fn shed_waste(&self, size: usize) {
-        let Statistics { in_use, reserved, .. } = self.ledger().figures;
+        let PoolStatistics { in_use, reserved, .. } = self.ledger().figures;
         if reserved - in_use > in_use.saturating_add(size).max(LARGEST_STEP) {
             self.coalesce_without_waiting();
         }
@@ -218,7 +218,7 @@ impl Pool {
 
     /// A new chunk with room to spare if that can be had, and else of just this size.
     fn grow_for(&self, size: usize) -> Result<BlockId> {
-        let Statistics { reserved, limit, .. } = self.ledger().figures;
+        let PoolStatistics { reserved, limit, .. } = self.ledger().figures;
         let roomy = size.max((reserved / 8).min(LARGEST_STEP)).next_multiple_of(CHUNK_UNIT);
         let roomy = limit.map_or(roomy, |limit| roomy.min((limit - reserved) / ALIGNMENT * ALIGNMENT).max(size));
         match self.grow(roomy) {

@@ -281,7 +281,7 @@ impl Model {
                 }
                 Err(error) => {
                     self.excuse(&error, Status::Memory);
-                    let Statistics { largest_free_block, reserved, in_use, limit, .. } = self.pool.statistics();
+                    let PoolStatistics { largest_free_block, reserved, in_use, limit, .. } = self.pool.statistics();
                     let over_limit = limit.is_some_and(|limit| in_use + cells * CELL > limit);
                     let room = largest_free_block.max(limit.unwrap_or(CAPACITY) - reserved);
                     assert!(error.status() == Status::Timeout || over_limit || room < cells * CELL, "{error}");
@@ -327,7 +327,7 @@ impl Model {
 
         // `statistics` would ask about streams, and so run them.
         let (ledger, in_use) = (self.pool.ledger(), ranges.iter().map(|range| range.1).sum());
-        let Statistics { reserved, limit, .. } = ledger.figures;
+        let PoolStatistics { reserved, limit, .. } = ledger.figures;
         self.peak = self.peak.max(in_use);
         assert_eq!(
             (ledger.figures.in_use, ledger.figures.buffers, ledger.figures.peak),

@@ -125,7 +125,7 @@ impl Library {
     fn serve(&self) {
         let mut next = self.state.lock().wishes.front().cloned();
         while let Some(program) = next {
-            let loaded = self.device.adopt_thread().and_then(|()| self.load(&program, &Wait::forever()));
+            let loaded = self.device.bind_to_thread().and_then(|()| self.load(&program, &Wait::forever()));
             if let Err(error) = loaded {
                 emit!(Info, "{}: a chain of operators stays unfused: {error}", self.device);
             }

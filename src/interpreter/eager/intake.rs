@@ -19,7 +19,7 @@ use crate::device::{Device, Wait};
 use crate::dtype::{Dtype, Quantization};
 use crate::error::{Result, bail};
 use crate::interpreter::ops::{Description, Op};
-use crate::queue::Taken;
+use crate::queue::TakenBatch;
 
 /// What `put` makes of an array. The default changes nothing.
 #[derive(Clone, Default)]
@@ -130,10 +130,10 @@ impl Channel {
     }
 
     /// A tensor for each column of a queue's batch, on the queue's device. Its slot is free once they all are.
-    pub fn adopt_batch(&self, batch: impl Deref<Target: Taken> + Send + Sync + 'static) -> Result<Vec<Tensor>> {
+    pub fn adopt_batch(&self, batch: impl Deref<Target: TakenBatch> + Send + Sync + 'static) -> Result<Vec<Tensor>> {
         let batch = Arc::new(batch);
         let site = self.0.site(batch.device())?;
-        site.as_ref().map_or(Ok(()), |site| batch.precede(site.stream()))?;
+        site.as_ref().map_or(Ok(()), |site| batch.order_after_upload(site.stream()))?;
         let shown = batch.batch();
         let column = |(index, raw): (usize, _)| {
             // SAFETY: a batch's columns describe its slot, and only their descriptions are read here.

@@ -211,7 +211,7 @@ impl Core {
             let state = self.state.lock();
             if may_work && state.backlog.next().is_some_and(|call| !call.needs_worker) {
                 let goes_on =
-                    |call: &Call| !call.needs_worker && !self.schedule.is_done(ticket) && !wait.is_abandoned();
+                    |call: &Call| !call.needs_worker && !self.schedule.is_done(ticket) && !wait.is_interrupted();
                 self.unlock_and_rouse(self.take_turn(state, false, goes_on));
             } else {
                 drop(state);
@@ -287,7 +287,7 @@ impl Core {
 fn work(core: &Weak<Core>, bell: &AtomicU32) {
     if let Some(site) = core.upgrade().and_then(|core| core.home.clone()) {
         // Without this each call to the device is slower, and one that cannot work will say so itself.
-        let _ = site.device().adopt_thread();
+        let _ = site.device().bind_to_thread();
     }
     loop {
         let rung = bell.load(Acquire);

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::log;
 use crate::queue::core::Core;
 use crate::queue::ledger::Death;
-use crate::queue::statistics::State;
+use crate::queue::statistics::QueueState;
 use crate::sys::process::{Exit, Process, ProcessStore};
 use crate::sys::shared_file::SharedFile;
 
@@ -127,7 +127,7 @@ impl Host for Warden {
         self.records.retain(|known| known.pid() != visitor && (seated(known.pid()) || known.exit().is_none()));
         self.records.keep(&Process::open(visitor));
 
-        let mut greeting = State::of(segment).to_json();
+        let mut greeting = QueueState::of(segment).to_json();
         greeting["device"] = segment.label.device.as_str().into();
         greeting["instance"] = self.instance.into();
         greeting["visitor"] = visitor.into();

@@ -35,7 +35,7 @@ pub(super) fn run(transfer: &Transfer) {
 /// Returns when the queue stops or fails.
 fn serve(transfer: &Transfer) -> Result<()> {
     let (segment, device) = (&transfer.core.segment, transfer.stream.device());
-    device.adopt_thread()?;
+    device.bind_to_thread()?;
     let (bell, spins) = (&segment.header().filled, flags::QUEUE_SPIN.get());
     let (mut last_progress, mut eager_until) = (Instant::now(), Instant::now());
     let mut rings = bell.rings();

@@ -241,7 +241,7 @@ impl Transfer {
     }
 
     /// Makes another stream than the bound one wait for the copy of a slot that is out.
-    pub(super) fn precede(&self, slot: u32, stream: &Stream) -> Result<()> {
+    pub(super) fn order_after_upload(&self, slot: u32, stream: &Stream) -> Result<()> {
         let has_landed = self.state.lock().slots[slot as usize].copy == Copy::Landed;
         if has_landed { Ok(()) } else { stream.wait(&self.events[slot as usize].copied) }
     }
