@@ -21,16 +21,17 @@ const HOST_VARIABLES: [&str; 9] = [
 ];
 
 pub(super) struct Environment {
-    /// The last of a name counts.
+    /// If a name occurs twice, the last one counts.
     pub variables: Vec<(OsString, OsString)>,
-    /// The names of those that are inputs of the build.
-    pub mattering: Vec<OsString>,
+    /// The names of the variables that are inputs of the build.
+    pub tracked: Vec<OsString>,
 }
 
 impl Environment {
-    /// An external command gets only what it was given. A wrapper around the host's compiler may need anything.
+    /// An external command gets only `PATH` and `entries`. The host's compiler gets every variable, since it may be a
+    /// wrapper that needs any of them.
     pub fn new(entries: &[OsString], for_host: bool) -> Self {
-        let (mut variables, mut mattering): (Vec<_>, Vec<_>) = match for_host {
+        let (mut variables, mut tracked): (Vec<_>, Vec<_>) = match for_host {
             true => (env::vars_os().collect(), HOST_VARIABLES.map(OsString::from).into()),
             false => (env::var_os("PATH").map(|path| ("PATH".into(), path)).into_iter().collect(), Vec::new()),
         };
@@ -39,9 +40,9 @@ impl Environment {
                 entry.as_bytes().splitn(2, |&byte| byte == b'=').map(|half| OsStr::from_bytes(half).to_owned());
             let name = halves.next().unwrap_or_default();
             variables.extend(halves.next().or_else(|| env::var_os(&name)).map(|value| (name.clone(), value)));
-            mattering.push(name);
+            tracked.push(name);
         }
-        Self { variables, mattering }
+        Self { variables, tracked }
     }
 
     pub fn get(&self, name: impl AsRef<OsStr>) -> Option<&OsStr> {

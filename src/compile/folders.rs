@@ -1,13 +1,16 @@
-//! The folders that a request names. Keys and records know them only by number, so a tree can move.
+//! The folders that a request names. Keys and stored builds refer to them by number, so a copy of a source tree in
+//! another folder still hits the cache.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use super::bytes::find;
+
 /// The number of a folder, or [`ABSOLUTE`].
 pub(super) type Base = usize;
 
-/// No folder: the path stands by itself.
+/// No folder: the path is absolute.
 pub(super) const ABSOLUTE: Base = 0;
 /// The compiler's working directory.
 pub(super) const ROOT: Base = 1;
@@ -21,11 +24,11 @@ pub(super) enum Role {
     Quoted,
     /// Searched for every header.
     Headers,
-    /// Searched after those.
+    /// Searched after `Headers`.
     System,
     Libraries,
     /// The path is a header that is read before the source.
-    Prelude,
+    ForcedInclude,
 }
 
 const OPTIONS: [(&str, Role); 10] = [
@@ -35,20 +38,20 @@ const OPTIONS: [(&str, Role); 10] = [
     ("-isystem", Role::System),
     ("-idirafter", Role::System),
     ("-L", Role::Libraries),
-    ("-include", Role::Prelude),
-    ("-imacros", Role::Prelude),
-    ("--include=", Role::Prelude),
-    ("--pre-include=", Role::Prelude),
+    ("-include", Role::ForcedInclude),
+    ("-imacros", Role::ForcedInclude),
+    ("--include=", Role::ForcedInclude),
+    ("--pre-include=", Role::ForcedInclude),
 ];
 
-/// A path that does not depend on where the tree lies.
+/// A path relative to one of the request's numbered folders.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Place {
+pub(super) struct RelocatablePath {
     pub base: Base,
     pub rest: PathBuf,
 }
 
-impl Place {
+impl RelocatablePath {
     pub fn new(base: Base, rest: impl Into<PathBuf>) -> Self {
         Self { base, rest: rest.into() }
     }
@@ -61,7 +64,7 @@ impl Place {
         Self::new(self.base, self.rest.parent().unwrap_or(&self.rest))
     }
 
-    /// What a compiler means by a path that it prints.
+    /// A path that the compiler printed, which is absolute or relative to its working directory.
     pub fn reported(path: &Path) -> Self {
         Self::new(ROOT, "").join(path)
     }
@@ -69,16 +72,16 @@ impl Place {
 
 /// One of the compiler's arguments, or an option with its path.
 #[derive(Clone, Debug)]
-pub(super) enum Word {
+pub(super) enum Argument {
     Plain(OsString),
-    /// `rest` is empty, except for a prelude.
+    /// `rest` is empty, except for a forced include.
     Path {
         option: &'static str,
         joined: bool,
         role: Role,
-        place: Place,
+        location: RelocatablePath,
     },
-    /// A prelude with a relative name, which the compiler searches for.
+    /// A forced include with a relative name, which the compiler searches for.
     Searched {
         option: &'static str,
         joined: bool,
@@ -89,8 +92,8 @@ pub(super) enum Word {
 #[derive(Clone, Debug)]
 pub(super) struct Folders(Vec<PathBuf>);
 
-/// Without `.` and doubled or final slashes. `..` stays, since links give it a meaning that only the disk knows.
-pub(super) fn tidy(path: &Path) -> PathBuf {
+/// Removes `.` and doubled or trailing slashes. `..` stays, since its meaning depends on symbolic links.
+pub(super) fn normalize(path: &Path) -> PathBuf {
     path.components().collect()
 }
 
@@ -114,13 +117,13 @@ impl Folders {
         Some(if rest.as_os_str().is_empty() { folder.clone() } else { folder.join(rest) })
     }
 
-    pub fn path(&self, place: &Place) -> PathBuf {
-        self.resolve(place.base, &place.rest).unwrap_or_default()
+    pub fn path(&self, location: &RelocatablePath) -> PathBuf {
+        self.resolve(location.base, &location.rest).unwrap_or_default()
     }
 
     /// Options that name one folder get one number, since a compiler drops the repeats.
     fn number(&mut self, folder: &Path) -> Base {
-        let folder = tidy(&self.root().join(folder));
+        let folder = normalize(&self.root().join(folder));
         (SOURCE + 1..self.0.len()).find(|&base| self.0[base] == folder).unwrap_or_else(|| {
             self.0.push(folder);
             self.0.len() - 1
@@ -128,57 +131,53 @@ impl Folders {
     }
 
     /// Finds the options that take paths, and numbers their folders.
-    pub fn parse(&mut self, arguments: &[OsString]) -> Vec<Word> {
+    pub fn parse(&mut self, arguments: &[OsString]) -> Vec<Argument> {
         let (mut words, mut left) = (Vec::new(), arguments);
         while let Some(argument) = left.split_off_first() {
             let found = OPTIONS.iter().find_map(|&(option, role)| {
                 let rest = argument.as_bytes().strip_prefix(option.as_bytes())?;
                 let value = if rest.is_empty() { left.first()?.as_bytes() } else { rest };
-                // `-I-`, `-include-pch`, a path under the sysroot and one that depends on the target are left as they are.
+                // `-I-`, `-include-pch`, a path under the sysroot and one that depends on the target are left as they
+                // are.
                 let is_plain_path = value.first().is_some_and(|c| !b"=$".contains(c)) && !rest.starts_with(b"-");
-                (is_plain_path && super::scan::find(value, b"{target").is_none()).then_some((
-                    option,
-                    role,
-                    !rest.is_empty(),
-                    value,
-                ))
+                (is_plain_path && find(value, b"{target").is_none()).then_some((option, role, !rest.is_empty(), value))
             });
             let Some((option, role, joined, value)) = found else {
-                words.push(Word::Plain(argument.clone()));
+                words.push(Argument::Plain(argument.clone()));
                 continue;
             };
             left = &left[usize::from(!joined)..];
             let path = Path::new(OsStr::from_bytes(value));
             words.push(match (role, path.parent().zip(path.file_name())) {
-                (Role::Prelude, Some((folder, name))) if path.is_absolute() => {
-                    Word::Path { option, joined, role, place: Place::new(self.number(folder), name) }
+                (Role::ForcedInclude, Some((folder, name))) if path.is_absolute() => {
+                    Argument::Path { option, joined, role, location: RelocatablePath::new(self.number(folder), name) }
                 }
-                (Role::Prelude, _) => Word::Searched { option, joined, name: path.to_owned() },
-                _ => Word::Path { option, joined, role, place: Place::new(self.number(path), "") },
+                (Role::ForcedInclude, _) => Argument::Searched { option, joined, name: path.to_owned() },
+                _ => Argument::Path { option, joined, role, location: RelocatablePath::new(self.number(path), "") },
             });
         }
         words
     }
 }
 
-/// The arguments again, with each path as `spell` gives it.
-pub(super) fn render(words: &[Word], spell: impl Fn(&Place) -> OsString) -> Vec<OsString> {
+/// Turns parsed arguments back into strings, with each path as `spell` writes it.
+pub(super) fn render(words: &[Argument], spell: impl Fn(&RelocatablePath) -> OsString) -> Vec<OsString> {
     let with = |option: &str, joined: bool, path: OsString| match joined {
         true => vec![OsString::from_iter([option.into(), path])],
         false => vec![option.into(), path],
     };
-    let each = |word: &Word| match word {
-        Word::Plain(text) => vec![text.clone()],
-        Word::Path { option, joined, place, .. } => with(option, *joined, spell(place)),
-        Word::Searched { option, joined, name } => with(option, *joined, name.into()),
+    let each = |word: &Argument| match word {
+        Argument::Plain(text) => vec![text.clone()],
+        Argument::Path { option, joined, location, .. } => with(option, *joined, spell(location)),
+        Argument::Searched { option, joined, name } => with(option, *joined, name.into()),
     };
     words.iter().flat_map(each).collect()
 }
 
-/// The places that have a role, in order.
-pub(super) fn with_role(words: &[Word], wanted: Role) -> impl Iterator<Item = &Place> {
+/// The paths of the options that have this role, in order.
+pub(super) fn with_role(words: &[Argument], wanted: Role) -> impl Iterator<Item = &RelocatablePath> {
     words.iter().filter_map(move |word| match word {
-        Word::Path { role, place, .. } if *role == wanted => Some(place),
+        Argument::Path { role, location, .. } if *role == wanted => Some(location),
         _ => None,
     })
 }

@@ -1,32 +1,33 @@
-//! Builds run on threads of their own, so that a caller's timeout ends only its wait, and a retry rejoins.
+//! Builds run on background threads, so that a timeout ends only the caller's wait, and a retry joins the same build.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::builder::{self, Made};
-use super::inputs::World;
-use super::plan::{Key, Plan};
+use super::builder::{self, BuildResult};
+use super::context::BuildContext;
+use super::key::Key;
+use super::resolved::ResolvedRequest;
 use crate::cache::Cache;
 use crate::error::{Error, Result, bail, error};
 use crate::sys::fork::PerProcess;
 use crate::sys::lock::{Condvar, Mutex};
 use crate::sys::{Deadline, Interrupt, thread};
 
-/// How long an outcome waits for a caller that timed out. A failure is not in the cache, and would never reach it.
+/// How long a finished job is kept for a caller that timed out. Failures are not cached, so a retry needs the job.
 const KEPT_FOR: Duration = Duration::from_secs(120);
 
 pub(super) struct Job {
     fingerprint: String,
     cache: Cache,
     label: String,
-    end: Mutex<Option<(Result<Made>, Instant)>>,
+    end: Mutex<Option<(Result<BuildResult>, Instant)>>,
     ended: Condvar,
 }
 
 static JOBS: PerProcess<Mutex<Vec<Arc<Job>>>> = PerProcess::new();
 
-/// Drops the outcomes that `unwanted` picks, and those that have waited too long.
+/// Drops the outcomes that `unwanted` picks, and those older than [`KEPT_FOR`].
 fn forget(unwanted: impl Fn(&Job) -> bool) {
     let gone =
         |job: &mut Arc<Job>| job.end.lock().as_ref().is_some_and(|(_, at)| at.elapsed() > KEPT_FOR || unwanted(job));
@@ -34,24 +35,24 @@ fn forget(unwanted: impl Fn(&Job) -> bool) {
 }
 
 /// The cache has answered a request, so an outcome that was kept for it is not needed.
-pub(super) fn answered(plan: &Plan, key: &Key) {
-    forget(|job| job.fingerprint == plan.fingerprint(key));
+pub(super) fn forget_answered(resolved: &ResolvedRequest, key: &Key) {
+    forget(|job| job.fingerprint == resolved.fingerprint(key));
 }
 
 impl Job {
     /// The job for a request, and whether this call started it.
-    pub fn join(plan: &Arc<Plan>, target: &str, key: &Key, cache: &Cache) -> Result<(Arc<Self>, bool)> {
+    pub fn join(resolved: &Arc<ResolvedRequest>, target: &str, key: &Key, cache: &Cache) -> Result<(Arc<Self>, bool)> {
         forget(|_| false);
-        let fingerprint = plan.fingerprint(key);
+        let fingerprint = resolved.fingerprint(key);
         let mut jobs = JOBS.get().lock();
         if let Some(job) = jobs.iter().find(|job| job.fingerprint == fingerprint && job.cache == *cache) {
             return Ok((job.clone(), false));
         }
         let (end, ended) = Default::default();
-        let job = Arc::new(Self { fingerprint, cache: cache.clone(), label: plan.label(), end, ended });
-        let (plan, target, key, ours) = (plan.clone(), target.to_owned(), key.clone(), job.clone());
+        let job = Arc::new(Self { fingerprint, cache: cache.clone(), label: resolved.label(), end, ended });
+        let (resolved, target, key, ours) = (resolved.clone(), target.to_owned(), key.clone(), job.clone());
         let started = thread::spawn(c"stoker-compile", move || {
-            let obtain = || builder::obtain(World { plan: &plan, cache: &ours.cache }, &target, &key);
+            let obtain = || builder::obtain(BuildContext { resolved: &resolved, cache: &ours.cache }, &target, &key);
             let panicked =
                 |_| Err(error!(Internal, "{}: a bug in Stoker ended its build, please report it", ours.label));
             let outcome = catch_unwind(AssertUnwindSafe(obtain)).unwrap_or_else(panicked);
@@ -79,10 +80,12 @@ impl Job {
     }
 
     /// The outcome, after `wait`. Later requests start afresh.
-    pub fn collect(&self) -> Result<Made> {
+    pub fn collect(&self) -> Result<BuildResult> {
         forget(|job| std::ptr::eq(job, self));
         match &*self.end.lock() {
-            Some((Ok(made), _)) => Ok(Made { build: made.build.try_clone()?, reasons: made.reasons.clone() }),
+            Some((Ok(result), _)) => {
+                Ok(BuildResult { build: result.build.try_clone()?, reasons: result.reasons.clone() })
+            }
             Some((Err(error), _)) => Err(error.clone()),
             None => Err(error!(Internal, "a build has not ended")),
         }

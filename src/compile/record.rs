@@ -2,8 +2,8 @@
 
 use std::cell::RefCell;
 
-use super::inputs::World;
-use super::wire::{Reader, Writer};
+use super::context::BuildContext;
+use super::encoding::{Reader, Writer};
 use crate::sys::fallible::{self, AllocationFailed};
 
 const MAGIC: &[u8] = b"STKC";
@@ -18,7 +18,7 @@ pub(super) struct Build {
     /// A list of `Input`.
     pub inputs: Vec<u8>,
     pub image: Vec<u8>,
-    /// What the compiler says that it is.
+    /// The compiler's name and version.
     pub compiler: String,
     pub warnings: String,
     /// The processor's features that a named target assumes, separated by spaces.
@@ -37,7 +37,7 @@ impl Build {
     fn encode(&self) -> Result<Vec<u8>, AllocationFailed> {
         let texts = [&self.compiler, &self.warnings, &self.features].into_iter().chain(&self.symbols);
         let fields = [&self.inputs[..], &self.image].into_iter().chain(texts.map(String::as_bytes));
-        Ok(Writer::with_room(fields.clone())?.list(fields).finish())
+        Ok(Writer::with_capacity_for(fields.clone())?.list(fields).finish())
     }
 
     pub fn decode(bytes: &[u8]) -> Option<Result<Self, AllocationFailed>> {
@@ -63,7 +63,7 @@ pub(super) fn with_item(stored: &[u8], item: &[u8]) -> Result<Vec<u8>, Allocatio
         size <= MAX_BYTES
     });
     let kept: Vec<_> = [item].into_iter().chain(older).collect();
-    let mut to = Writer::with_room([&MAGIC].into_iter().chain(&kept))?;
+    let mut to = Writer::with_capacity_for([&MAGIC].into_iter().chain(&kept))?;
     to.0.extend(MAGIC);
     Ok(to.number(VERSION).list(kept).finish())
 }
@@ -77,28 +77,28 @@ pub(super) fn inputs(item: &[u8]) -> &[u8] {
     Reader(item).bytes().unwrap_or_default()
 }
 
-/// The builds whose inputs all hold.
-pub(super) fn valid(stored: &[u8], world: World<'_>) -> impl Iterator<Item = Result<Build, AllocationFailed>> {
-    items(stored).filter(move |item| world.changes(inputs(item)).next().is_none()).filter_map(Build::decode)
+/// The builds whose inputs are all unchanged.
+pub(super) fn valid(stored: &[u8], context: BuildContext<'_>) -> impl Iterator<Item = Result<Build, AllocationFailed>> {
+    items(stored).filter(move |item| context.changes(inputs(item)).next().is_none()).filter_map(Build::decode)
 }
 
 /// For the cache's look-ups: accepts a list that has a valid build, and leaves that build in `found`.
 pub(super) fn acceptor(
-    world: World<'_>,
+    context: BuildContext<'_>,
     found: &RefCell<Option<Result<Build, AllocationFailed>>>,
 ) -> impl Fn(&[u8]) -> bool {
     move |stored| {
-        found.replace(valid(stored, world).next());
+        found.replace(valid(stored, context).next());
         found.borrow().is_some()
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::inputs::{Input, Kind};
+    use super::super::inputs::{Input, InputKind};
     use super::*;
 
-    /// As version 1 was first written. It must stay readable.
+    /// A list in format 1, which must stay readable.
     const FIXTURE: &[u8] = b"STKC\x01\x26\x0b\x00\x02\x03a.h\x02vv\x01s\x05image\x03gcc\x04warn\x04avx2\x05_Z1fv";
 
     #[test]
@@ -108,7 +108,7 @@ mod tests {
         let input = Input::all(&build.inputs).next().unwrap().unwrap();
         assert_eq!(
             (input.kind, input.base, input.name.to_str(), input.value),
-            (Kind::File, 2, Some("a.h"), &b"vv"[..])
+            (InputKind::File, 2, Some("a.h"), &b"vv"[..])
         );
         assert_eq!(with_build(&[], &build).unwrap(), FIXTURE);
     }
@@ -120,7 +120,7 @@ mod tests {
     }
 
     #[test]
-    fn the_oldest_builds_make_room() {
+    fn the_oldest_builds_are_dropped() {
         let stored = (0..20_u8).fold(Vec::new(), |stored, item| with_item(&stored, &[item]).unwrap());
         assert_eq!(items(&stored).collect::<Vec<_>>().concat(), [19, 18, 17, 16, 15, 14, 13, 12]);
     }

@@ -30,7 +30,7 @@ pub struct Request {
     pub source: Source,
     /// The host's compiler, in place of `CC`.
     pub compiler: Option<OsString>,
-    /// For the compiler.
+    /// The compiler's arguments.
     pub args: Vec<OsString>,
     /// `None` is the CPU.
     pub device: Option<DeviceName>,
@@ -87,7 +87,7 @@ impl Request {
         }
     }
 
-    /// As `clone`, but the texts may be too large for the memory that is left.
+    /// As `clone`, but gives an error if there is no memory for the texts.
     pub(crate) fn try_clone(&self) -> Result<Self> {
         let source = match &self.source {
             Source::File(path) => Source::File(path.clone()),
@@ -111,7 +111,7 @@ impl Request {
         })
     }
 
-    /// Refuses what makes no sense on any machine.
+    /// Refuses a request that would be invalid on every machine.
     pub(super) fn check(&self) -> Result<()> {
         match &self.source {
             Source::File(path) if path.file_name().is_none() => bail!(Argument, "path {path:?} does not name a file"),

@@ -2,12 +2,12 @@
 
 use std::env::consts::ARCH;
 
-use super::Request;
+use super::request::Request;
 use crate::device::Device;
 use crate::error::{Error, Result, Status, bail};
 use crate::sys::{fault, machine};
 
-/// Each is built on a thread of its own.
+/// Each target is built on a thread of its own.
 const MAX_TARGETS: usize = 64;
 
 /// A compiler's macro, and the kernel's name for the feature, where that is not the same but for case and `_`.
@@ -28,7 +28,7 @@ const FEATURES: &str = "ssse3 sse41 sse42 sse4a popcnt movbe bmi2 f16c fma fma4 
 pub(super) enum Hardware {
     Cpu,
     Device(Device),
-    /// Why it cannot be opened.
+    /// The device cannot be opened, for this reason.
     Absent(Error),
 }
 

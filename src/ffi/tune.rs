@@ -17,7 +17,7 @@ use crate::abi::*;
 use crate::device::{Device, DeviceName};
 use crate::error::{Error, Result, Status, bail};
 use crate::sys::process::Exit;
-use crate::tune::{self, Call, Candidate, Code, Outcome, Report, Returned, Runner, Tuning};
+use crate::tune::{self, Candidate, Code, Outcome, Report, Returned, Runner, TimedCall, Tuning};
 
 impl Object for Runner {
     fn describe(&self) -> serde_json::Value {
@@ -55,7 +55,7 @@ impl GivenCall {
         Ok(Self(call, (call.module != 0).then(|| handles::borrow(call.module)).transpose()?))
     }
 
-    unsafe fn call(&self) -> Result<Call<'_>> {
+    unsafe fn call(&self) -> Result<TimedCall<'_>> {
         let Self(given, module) = self;
         // SAFETY: the caller's pointers are NULL or valid.
         unsafe {
@@ -65,12 +65,12 @@ impl GivenCall {
                 (Some(object), None) => Code::Module(&object.module),
                 (Some(_), Some(_)) => bail!(Argument, "call has both a module and a library"),
             };
-            let usual = Call::new(
+            let usual = TimedCall::new(
                 code,
                 text(given.function, "function")?,
                 items(given.input.cast(), at_most(given.input_size, limits::INPUT_BYTES, "input_size")?, "input")?,
             );
-            Ok(Call {
+            Ok(TimedCall {
                 setup: optional_text(given.setup, "setup")?,
                 limit: time_limit(given.limit_ms, "limit_ms")?.unwrap_or(usual.limit),
                 ..usual
@@ -117,7 +117,7 @@ pub unsafe extern "C" fn stoker_runner_create(
         // SAFETY: the caller's pointers are NULL or valid.
         let made = |options: stoker_runner_options| unsafe {
             let start_limit =
-                time_limit(options.start_limit_ms, "start_limit_ms")?.unwrap_or(Some(Runner::USUAL_START_LIMIT));
+                time_limit(options.start_limit_ms, "start_limit_ms")?.unwrap_or(Some(Runner::DEFAULT_START_LIMIT));
             Ok(Runner::new(words(options.command, options.command_count, "command")?, start_limit))
         };
         // SAFETY: as above.

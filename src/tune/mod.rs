@@ -2,12 +2,12 @@
 
 #[cfg(feature = "faults")]
 #[doc(hidden)]
-pub mod exercise;
+pub mod fuzz;
 mod protocol;
 mod runner;
 mod tuning;
 mod worker;
 
-pub use runner::{Call, Code, Outcome, Runner};
+pub use runner::{Code, Outcome, Runner, TimedCall};
 pub use tuning::{Candidate, Check, Measure, Report, Tuning, tune};
 pub use worker::{Returned, register, serve};

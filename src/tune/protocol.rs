@@ -1,12 +1,12 @@
-//! What a host and its worker say to each other. They may be different versions of the library.
+//! The messages between a host and its worker. They may be different versions of the library.
 
 use std::time::Duration;
 
-use crate::compile::wire::{Reader, Writer};
+use crate::compile::encoding::{Reader, Writer};
 use crate::sys::fallible::AllocationFailed;
 
 /// The worker's first message, with the protocol's version.
-pub(super) const GREETING: &[u8] = b"STKW\x01";
+pub(super) const HANDSHAKE: &[u8] = b"STKW\x01";
 
 /// Where a function is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,11 +14,11 @@ pub(super) enum Origin {
     Registered,
     /// `code` is its path.
     Library,
-    /// `code` is its image, or is empty for the module of the last such order.
+    /// `code` is its image, or is empty for the module of the previous such request.
     Module,
 }
 
-pub(super) struct Order<'a> {
+pub(super) struct CallRequest<'a> {
     pub origin: Origin,
     pub code: &'a [u8],
     pub function: &'a str,
@@ -27,10 +27,10 @@ pub(super) struct Order<'a> {
     pub input: &'a [u8],
 }
 
-impl<'a> Order<'a> {
+impl<'a> CallRequest<'a> {
     pub fn encode(&self) -> Result<Vec<u8>, AllocationFailed> {
         let fields = [self.code, self.function.as_bytes(), self.setup.as_bytes(), self.input];
-        Ok(Writer::with_room(fields)?.number(self.origin as u64).list(fields).finish())
+        Ok(Writer::with_capacity_for(fields)?.number(self.origin as u64).list(fields).finish())
     }
 
     pub fn decode(message: &'a [u8]) -> Option<Self> {

@@ -10,7 +10,7 @@ use std::{env, fmt};
 
 use serde_json::{Value as Json, json};
 
-use super::protocol::{GREETING, Order, Origin, Reply};
+use super::protocol::{CallRequest, HANDSHAKE, Origin, Reply};
 use super::worker::CAN_SERVE;
 use crate::compile::Module;
 use crate::error::{Error, Result, bail};
@@ -33,20 +33,20 @@ pub enum Code<'a> {
 /// What a worker is to run.
 #[derive(Clone, Copy)]
 #[non_exhaustive]
-pub struct Call<'a> {
+pub struct TimedCall<'a> {
     /// Where the functions are.
     pub code: Code<'a>,
     /// The one to time.
     pub function: &'a str,
-    /// One that runs first, on the same input and off the clock.
+    /// One that runs first, on the same input and untimed.
     pub setup: Option<&'a str>,
-    /// For both.
+    /// Passed to `function` and to `setup`.
     pub input: &'a [u8],
     /// The worker is killed if `function` runs for longer.
     pub limit: Timeout,
 }
 
-impl<'a> Call<'a> {
+impl<'a> TimedCall<'a> {
     /// Without a set-up, and with a limit of ten seconds.
     pub fn new(code: Code<'a>, function: &'a str, input: &'a [u8]) -> Self {
         Self { code, function, setup: None, input, limit: Some(Duration::from_secs(10)) }
@@ -92,7 +92,7 @@ pub struct Runner {
 struct Worker {
     child: Child,
     channel: WorkerChannel,
-    greeted: bool,
+    handshake_done: bool,
     /// The token of the module that it has loaded.
     module: Option<u64>,
 }
@@ -100,8 +100,8 @@ struct Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         self.channel.hang_up();
-        // Its supervisor reaches descendants that have left the process group.
-        if self.greeted {
+        // Give its supervisor time to kill descendants that have left the process group.
+        if self.handshake_done {
             self.child.wait(Deadline::after(Child::KILL_TIMEOUT));
         }
     }
@@ -126,17 +126,18 @@ fn stoker_command() -> Option<Command> {
 
 impl Default for Runner {
     fn default() -> Self {
-        Self::new(Vec::new(), Some(Self::USUAL_START_LIMIT))
+        Self::new(Vec::new(), Some(Self::DEFAULT_START_LIMIT))
     }
 }
 
-/// Why there is no worker. A tuning stores an outcome against its candidate, which a passing shortage must not be.
-enum Unstarted {
+/// Why a worker did not start. Tuning stores an outcome as its candidate's fault, so a temporary lack of resources in
+/// this process is an error instead.
+enum StartError {
     Outcome(String),
     Error(Error),
 }
 
-impl Unstarted {
+impl StartError {
     fn by(attempt: &str, cause: &io::Error) -> Self {
         if sys::is_transient(cause) {
             Self::Error(Error::io(attempt, cause))
@@ -146,7 +147,7 @@ impl Unstarted {
     }
 }
 
-impl From<String> for Unstarted {
+impl From<String> for StartError {
     fn from(why: String) -> Self {
         Self::Outcome(why)
     }
@@ -154,7 +155,7 @@ impl From<String> for Unstarted {
 
 impl Runner {
     /// For starting a worker, loading the code and the set-up, together.
-    pub const USUAL_START_LIMIT: Duration = Duration::from_secs(60);
+    pub const DEFAULT_START_LIMIT: Duration = Duration::from_secs(60);
 
     /// No worker starts until the first call. An empty `command` is this process's own if it has called
     /// [`super::serve`], else the `stoker` command.
@@ -168,7 +169,7 @@ impl Runner {
         self.interrupt.raise();
     }
 
-    fn start(&self) -> Result<Worker, Unstarted> {
+    fn start(&self) -> Result<Worker, StartError> {
         // Each such worker would start another in turn.
         if WorkerChannel::is_inherited() {
             return Err("this process is itself a worker that has not called stoker_runner_main".to_owned().into());
@@ -180,20 +181,20 @@ impl Runner {
                 Command { program, words: self.command.clone(), ..Command::default() }
             }
             None if CAN_SERVE.load(Relaxed) => Command::of_this_process()
-                .map_err(|cause| Unstarted::by("cannot read this process's command line", &cause))?,
+                .map_err(|cause| StartError::by("cannot read this process's command line", &cause))?,
             None => stoker_command().ok_or_else(|| {
                 "the stoker command was not found; install it, or call stoker_runner_main early in main".to_owned()
             })?,
         };
         command.environment = env::vars_os().collect();
         let attempt = format!("cannot run {command}");
-        let (child, channel) = command.start_worker().map_err(|cause| Unstarted::by(&attempt, &cause))?;
+        let (child, channel) = command.start_worker().map_err(|cause| StartError::by(&attempt, &cause))?;
         self.started.fetch_add(1, Relaxed);
-        Ok(Worker { child, channel, greeted: false, module: None })
+        Ok(Worker { child, channel, handshake_done: false, module: None })
     }
 
     /// Runs a function in the worker. Whatever the function does is an outcome, and no error.
-    pub fn call(&self, call: &Call<'_>) -> Result<Outcome> {
+    pub fn call(&self, call: &TimedCall<'_>) -> Result<Outcome> {
         let _span = profile::span_with("tune.call", |label| label.text("function", call.function));
         if call.function.is_empty() || call.setup == Some("") {
             bail!(Argument, "a timed function's name cannot be empty");
@@ -207,14 +208,19 @@ impl Runner {
         let reused = idle.is_some();
         let mut worker = match idle.map_or_else(|| self.start(), Ok) {
             Ok(worker) => worker,
-            Err(Unstarted::Outcome(why)) => return Ok(Outcome::NotStarted(why)),
-            Err(Unstarted::Error(error)) => return Err(error),
+            Err(StartError::Outcome(why)) => return Ok(Outcome::NotStarted(why)),
+            Err(StartError::Error(error)) => return Err(error),
         };
         let code = if token.is_some() && token == worker.module { &[] } else { code };
-        let order =
-            Order { origin, code, function: call.function, setup: call.setup.unwrap_or_default(), input: call.input };
+        let request = CallRequest {
+            origin,
+            code,
+            function: call.function,
+            setup: call.setup.unwrap_or_default(),
+            input: call.input,
+        };
         let mut stage = Stage::Loading;
-        match self.converse(&mut worker, &order, call.limit, &mut stage) {
+        match self.exchange(&mut worker, &request, call.limit, &mut stage) {
             Ok(outcome) => {
                 if token.is_some() {
                     worker.module = token.filter(|_| stage != Stage::Loading);
@@ -231,35 +237,35 @@ impl Runner {
                 drop(worker);
                 self.call(call)
             }
-            Err(cause) => self.judge(&worker, stage, &cause),
+            Err(cause) => self.classify_failure(&worker, stage, &cause),
         }
     }
 
-    fn converse(
+    fn exchange(
         &self,
         worker: &mut Worker,
-        order: &Order<'_>,
+        request: &CallRequest<'_>,
         limit: Timeout,
         stage: &mut Stage,
     ) -> io::Result<Outcome> {
-        let Worker { child, channel, greeted, .. } = worker;
+        let Worker { child, channel, handshake_done, .. } = worker;
         let (deadline, ended) = (std::cell::Cell::new(Deadline::after(self.start_limit)), std::cell::Cell::new(false));
-        let patience = || match deadline.get() {
+        let next_deadline = || match deadline.get() {
             _ if self.interrupt.raised() => Err(ErrorKind::Interrupted.into()),
             deadline if deadline.passed() => Err(ErrorKind::TimedOut.into()),
-            // Something that it started may hold the channel open. What it sent last is read first.
+            // The worker has ended, but its children may hold the channel open. Read once more, and then give up.
             _ if ended.replace(child.wait(Deadline::after(Duration::ZERO)).is_some()) => {
                 Err(ErrorKind::UnexpectedEof.into())
             }
             deadline => Ok(deadline.at_most(Interrupt::POLL_INTERVAL)),
         };
-        if !*greeted && channel.receive(&patience)? != GREETING {
+        if !*handshake_done && channel.receive(&next_deadline)? != HANDSHAKE {
             return Err(ErrorKind::InvalidData.into());
         }
-        *greeted = true;
-        channel.send(&order.encode()?, &patience)?;
+        *handshake_done = true;
+        channel.send(&request.encode()?, &next_deadline)?;
         loop {
-            match Reply::decode(&channel.receive(&patience)?).ok_or(ErrorKind::InvalidData)? {
+            match Reply::decode(&channel.receive(&next_deadline)?).ok_or(ErrorKind::InvalidData)? {
                 Reply::Refused(why) => return Ok(Outcome::NotStarted(why.to_owned())),
                 Reply::Found => *stage = Stage::SettingUp,
                 Reply::Started => {
@@ -276,9 +282,9 @@ impl Runner {
         }
     }
 
-    /// What a conversation that broke off means.
-    fn judge(&self, worker: &Worker, stage: Stage, cause: &io::Error) -> Result<Outcome> {
-        let step = match (worker.greeted, stage) {
+    /// Turns a broken exchange with the worker into an outcome or an error.
+    fn classify_failure(&self, worker: &Worker, stage: Stage, cause: &io::Error) -> Result<Outcome> {
+        let step = match (worker.handshake_done, stage) {
             (false, _) => "before it called stoker_runner_main",
             (true, Stage::Loading) => "while it loaded the code",
             _ => "in the set-up",
@@ -289,7 +295,7 @@ impl Runner {
             _ if sys::is_transient(cause) => bail!(Io, "cannot talk to the worker: {cause}"),
             ErrorKind::TimedOut if stage == Stage::Running => Outcome::TimedOut,
             ErrorKind::TimedOut => Outcome::NotStarted(format!("the worker passed start_limit_ms {step}")),
-            ErrorKind::InvalidData if !worker.greeted => {
+            ErrorKind::InvalidData if !worker.handshake_done => {
                 Outcome::NotStarted("the worker is of another version of Stoker".to_owned())
             }
             _ => match worker.child.wait(Deadline::after(Child::KILL_TIMEOUT)).unwrap_or(Exit::Unknown) {

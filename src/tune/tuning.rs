@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde_json::{Value as Json, json};
 
-use super::{Call, Code, Outcome, Runner};
+use super::{Code, Outcome, Runner, TimedCall};
 use crate::cache::Cache;
-use crate::compile::wire::Writer;
+use crate::compile::encoding::Writer;
 use crate::compile::{self, Module, Request};
 use crate::device::Device;
 use crate::error::{Result, Status, bail};
@@ -22,17 +22,17 @@ const HEADER: &[u8] = b"STKT\x01";
 /// One way to do the work.
 #[non_exhaustive]
 pub struct Candidate<'a> {
-    /// Tells it from the others.
+    /// Unique among the candidates.
     pub name: &'a str,
     /// What the worker runs, unless the tuning has `measure`.
-    pub call: Option<Call<'a>>,
+    pub call: Option<TimedCall<'a>>,
     /// Gives `call` its module, which only the process that tunes builds.
     pub compile: Option<(Request, Cache)>,
 }
 
 impl<'a> Candidate<'a> {
     /// With nothing to compile.
-    pub fn new(name: &'a str, call: Option<Call<'a>>) -> Self {
+    pub fn new(name: &'a str, call: Option<TimedCall<'a>>) -> Self {
         Self { name, call, compile: None }
     }
 }
@@ -40,7 +40,7 @@ impl<'a> Candidate<'a> {
 /// Runs the candidate of that number once, and gives its time. An error rules it out, except that `Status::Closed`
 /// ends the tuning, with nothing stored.
 pub type Measure<'a> = &'a dyn Fn(usize) -> Result<Duration>;
-/// Judges the output of a candidate's first run. Its errors mean the same.
+/// Checks the output of a candidate's first run. Its errors mean the same.
 pub type Check<'a> = &'a dyn Fn(usize, &[u8]) -> Result<()>;
 
 /// A problem and its candidates.
@@ -48,11 +48,11 @@ pub type Check<'a> = &'a dyn Fn(usize, &[u8]) -> Result<()>;
 pub struct Tuning<'a> {
     /// Names the problem.
     pub key: &'a [u8],
-    /// The choices.
+    /// The candidates to time.
     pub candidates: &'a [Candidate<'a>],
     /// What they run on. `None` is the CPU.
     pub device: Option<Device>,
-    /// `None` is one of its own.
+    /// `None` makes a runner for this tuning alone.
     pub runner: Option<&'a Runner>,
     /// Times candidates in this process, in place of the worker.
     pub measure: Option<Measure<'a>>,
@@ -82,14 +82,14 @@ impl Report {
     }
 }
 
-/// A candidate's best time, or why it is out.
-type Verdict = Result<Duration, String>;
+/// A candidate's best time, or why it is skipped.
+type Timing = Result<Duration, String>;
 
-/// Parts a callback's wish to end the tuning from its verdict on one candidate.
-fn judged<T>(said: Result<T>) -> Result<Result<T, String>> {
-    match said {
+/// A callback's `Status::Closed` ends the tuning (the outer error). Any other error skips one candidate (the inner).
+fn skip_or_abort<T>(result: Result<T>) -> Result<Result<T, String>> {
+    match result {
         Err(error) if error.status() == Status::Closed => Err(error),
-        said => Ok(said.map_err(|error| error.to_string())),
+        result => Ok(result.map_err(|error| error.to_string())),
     }
 }
 
@@ -162,41 +162,41 @@ impl<'a> Tuning<'a> {
         self.candidates.iter().zip(begun).map(finish).collect()
     }
 
-    fn time(&self, number: usize, module: Option<&Module>, runner: &Runner) -> Result<Verdict> {
+    fn time(&self, number: usize, module: Option<&Module>, runner: &Runner) -> Result<Timing> {
         let run = || match (self.measure, self.candidates[number].call) {
-            (Some(measure), _) => judged(measure(number).map(|time| (Vec::new(), time))),
+            (Some(measure), _) => skip_or_abort(measure(number).map(|time| (Vec::new(), time))),
             (None, None) => bail!(Internal, "a candidate without a call was not refused"),
             (None, Some(call)) => {
-                Ok(match runner.call(&Call { code: module.map_or(call.code, Code::Module), ..call })? {
+                Ok(match runner.call(&TimedCall { code: module.map_or(call.code, Code::Module), ..call })? {
                     Outcome::Succeeded(output, time) => Ok((output, time)),
                     other => Err(other.to_string()),
                 })
             }
         };
         let checked = match (run()?, self.check) {
-            (Ok((output, _)), Some(check)) => judged(check(number, &output))?,
+            (Ok((output, _)), Some(check)) => skip_or_abort(check(number, &output))?,
             (first, _) => first.map(drop),
         };
         // Noise only ever adds time, so the least is kept.
-        let mut verdict = checked.map(|()| Duration::MAX);
+        let mut timing = checked.map(|()| Duration::MAX);
         for _ in 0..self.repeats.max(1) {
-            let Ok(best) = verdict else { break };
-            verdict = run()?.map(|(_, time)| time.min(best));
+            let Ok(best) = timing else { break };
+            timing = run()?.map(|(_, time)| time.min(best));
         }
-        Ok(verdict)
+        Ok(timing)
     }
 
-    fn race(&self) -> Result<Vec<u8>> {
+    fn time_all(&self) -> Result<Vec<u8>> {
         let _span = profile::span_with("tune", |label| label.number("candidates", self.candidates.len() as u64));
         let own_runner = Runner::default();
         let (mut times, mut described, mut reasons) = (Vec::new(), Vec::new(), String::new());
         for (number, module) in self.modules()?.into_iter().enumerate() {
             let name = self.candidates[number].name;
-            let verdict = match module {
+            let timing = match module {
                 Ok(module) => self.time(number, module.as_ref(), self.runner.unwrap_or(&own_runner))?,
                 Err(why) => Err(why),
             };
-            match verdict {
+            match timing {
                 Ok(time) => {
                     emit!(Info, "candidate {name:?} took {time:?}");
                     described.push(json!({"name": name, "nanoseconds": time.as_nanos() as u64}));
@@ -225,7 +225,7 @@ pub fn tune(tuning: &Tuning<'_>, cache: &Cache, timeout: Timeout) -> Result<Repo
     let key = tuning.full_key(&compile::processor())?;
     let entry = cache.get_if_or_compute(CATEGORY, &key, timeout, &|stored| decode(stored).is_some(), || {
         tuned = true;
-        tuning.race()
+        tuning.time_all()
     })?;
     let Some(report) = decode(entry.value()) else { bail!(Internal, "the cache gave a winner that was not accepted") };
     Ok(Report { tuned, ..report })
@@ -235,7 +235,7 @@ pub fn tune(tuning: &Tuning<'_>, cache: &Cache, timeout: Timeout) -> Result<Repo
 mod tests {
     use super::*;
 
-    /// As version 1 was first written. It must stay readable.
+    /// A report in format 1, which must stay readable.
     const FIXTURE: &[u8] = b"STKT\x01{\"winner\":1,\"candidates\":[{\"name\":\"a\",\"skipped\":\"x\"},{\"name\":\"b\",\"nanoseconds\":7}]}";
 
     #[test]

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 use std::{io, mem, ptr, slice};
 
-use super::protocol::{GREETING, Order, Origin, Reply};
+use super::protocol::{CallRequest, HANDSHAKE, Origin, Reply};
 use crate::abi::stoker_timed_fn;
 use crate::error::{Error, Result, bail};
 use crate::platform;
@@ -25,7 +25,7 @@ use crate::sys::process::{WorkerChannel, supervisor};
 pub struct Returned {
     /// 0, or its own error.
     pub code: i32,
-    /// Its output, or its error's message. Copying a borrowed one is off the clock.
+    /// Its output, or its error's message. Copying a borrowed one is not timed.
     pub output: Cow<'static, [u8]>,
 }
 
@@ -33,10 +33,12 @@ impl Returned {
     /// Calls a function of the C interface.
     ///
     /// # Safety
-    /// The function takes `user`, and the result is dropped before any other of the host's code runs.
+    /// `function` must accept `user`. The result borrows its output, so it must be dropped before the host's code runs
+    /// again.
     pub(crate) unsafe fn from_c(function: stoker_timed_fn, user: *mut c_void, input: &[u8]) -> Self {
         let (mut output, mut size) = (ptr::null(), 0);
-        // SAFETY: the caller vouches for the function, which leaves its output in place when it returns.
+        // SAFETY: `function` accepts `user`, `input` is valid for the call, and by `stoker_timed_fn`'s contract a
+        // non-null `output` points to `size` bytes that stay valid until the host's code runs again.
         unsafe {
             let code = function
                 .map_or(0, |function| function(user, input.as_ptr().cast(), input.len(), &mut output, &mut size));
@@ -90,13 +92,13 @@ impl Server {
     }
 
     fn run(&mut self) -> io::Result<()> {
-        self.send(GREETING)?;
+        self.send(HANDSHAKE)?;
         loop {
             let message = self.channel.receive(&|| Ok(Deadline::NEVER))?;
-            let order = Order::decode(&message).ok_or(io::ErrorKind::InvalidData)?;
-            match self.find(&order) {
+            let request = CallRequest::decode(&message).ok_or(io::ErrorKind::InvalidData)?;
+            match self.find(&request) {
                 // A copy is aligned as by `malloc`.
-                Ok((setup, function)) => self.call(setup, &function, &Vec::from(order.input))?,
+                Ok((setup, function)) => self.call(setup, &function, &Vec::from(request.input))?,
                 Err(why) => self.send(&Reply::Refused(&why).encode())?,
             }
         }
@@ -116,39 +118,42 @@ impl Server {
         self.send(&Reply::Returned { code: returned.code, time, output: &returned.output }.encode())
     }
 
-    /// The set-up and the function of an order.
-    fn find(&mut self, order: &Order<'_>) -> Result<(Option<Function>, Function), String> {
-        if order.origin == Origin::Module && !order.code.is_empty() {
+    /// The set-up and the function of a request.
+    fn find(&mut self, request: &CallRequest<'_>) -> Result<(Option<Function>, Function), String> {
+        if request.origin == Origin::Module && !request.code.is_empty() {
             self.module = None;
-            // SAFETY: running the host's code is what this process is for.
+            // SAFETY: the image is a module that the host compiled and trusts, and its initialisers affect only this
+            // worker.
             self.module = Some(
-                unsafe { MemoryLibrary::new(order.code) }
+                unsafe { MemoryLibrary::new(request.code) }
                     .map_err(|why| format!("the module cannot be loaded: {why}"))?,
             );
         }
-        // SAFETY: as above.
+        // SAFETY: the host named this library as code to run, and its initialisers affect only this worker.
         let library =
-            (order.origin == Origin::Library).then(|| unsafe { platform::load(OsStr::from_bytes(order.code)) });
+            (request.origin == Origin::Library).then(|| unsafe { platform::load(OsStr::from_bytes(request.code)) });
         let library = library.transpose().map_err(|error| error.to_string())?;
         let address =
             |name: &CStr| library.map_or_else(|| self.module.as_ref()?.symbol(name), |library| library.symbol(name));
-        let named = |name: &str| match order.origin {
+        let named = |name: &str| match request.origin {
             Origin::Registered => REGISTERED.with(|all| all.get(name).cloned()).ok_or_else(|| {
                 format!("the worker has no function {name:?}; register it, then call stoker_runner_main, early in main")
             }),
             _ => CString::new(name)
                 .ok()
                 .and_then(|name| address(&name))
-                .map(at)
+                .map(function_at)
                 .ok_or_else(|| format!("there is no symbol {name:?}")),
         };
-        Ok(((!order.setup.is_empty()).then(|| named(order.setup)).transpose()?, named(order.function)?))
+        Ok(((!request.setup.is_empty()).then(|| named(request.setup)).transpose()?, named(request.function)?))
     }
 }
 
-fn at(address: NonNull<c_void>) -> Function {
-    // SAFETY: the host says that the symbol is such a function, and it is called only while its code is loaded.
+fn function_at(address: NonNull<c_void>) -> Function {
+    // SAFETY: a timed call's symbol must have the type `stoker_timed_fn`, and it is called only while its code is
+    // loaded.
     let function = unsafe { mem::transmute::<NonNull<c_void>, stoker_timed_fn>(address) };
-    // SAFETY: as above, and `Server::call` is done with each result before it runs anything else.
+    // SAFETY: a symbol's function gets a null `user`, and `Server::call` is done with each result before it runs
+    // anything else.
     Arc::new(move |input| unsafe { Returned::from_c(function, ptr::null_mut(), input) })
 }

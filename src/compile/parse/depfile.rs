@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 /// The files after the colon of each rule, or `None` if there is no rule.
-pub(super) fn parse(mut text: &[u8]) -> Option<Vec<PathBuf>> {
+pub(in crate::compile) fn parse(mut text: &[u8]) -> Option<Vec<PathBuf>> {
     let (mut files, mut word) = (None::<Vec<PathBuf>>, Vec::new());
     let mut after_colon = false;
     loop {

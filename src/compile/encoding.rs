@@ -1,4 +1,4 @@
-//! Fields with their lengths in front, for stored records and for messages to workers.
+//! Length-prefixed fields, for stored records and for messages to workers.
 
 use crate::sys::fallible::{self, AllocationFailed};
 
@@ -7,16 +7,16 @@ use crate::sys::fallible::{self, AllocationFailed};
 pub(crate) struct Writer(pub Vec<u8>);
 
 /// The most bytes that a number takes.
-const LONGEST_NUMBER: usize = 10;
+const MAX_VARINT_BYTES: usize = 10;
 
 impl Writer {
     /// A writer that need not grow for these fields and one number.
-    pub fn with_room(fields: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<Self, AllocationFailed> {
-        let size: usize = fields.into_iter().map(|field| LONGEST_NUMBER + field.as_ref().len()).sum();
-        fallible::with_capacity(size + LONGEST_NUMBER).map(Self)
+    pub fn with_capacity_for(fields: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<Self, AllocationFailed> {
+        let size: usize = fields.into_iter().map(|field| MAX_VARINT_BYTES + field.as_ref().len()).sum();
+        fallible::with_capacity(size + MAX_VARINT_BYTES).map(Self)
     }
 
-    /// Seven bits to a byte, lowest first.
+    /// Writes it as an unsigned LEB128 varint.
     pub fn number(&mut self, mut number: u64) -> &mut Self {
         while number >= 0x80 {
             self.0.push(number as u8 | 0x80);
@@ -40,13 +40,13 @@ impl Writer {
     }
 }
 
-/// Takes a record apart. Each call gives `None` if the record is too short. As an iterator it gives `bytes`.
+/// Decodes a record. Each call gives `None` if the record is too short. As an iterator it gives `bytes`.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
     pub fn number(&mut self) -> Option<u64> {
-        let last = self.0.iter().take(LONGEST_NUMBER).position(|byte| byte & 0x80 == 0)?;
+        let last = self.0.iter().take(MAX_VARINT_BYTES).position(|byte| byte & 0x80 == 0)?;
         Some(self.0.split_off(..=last)?.iter().rev().fold(0, |number, byte| number << 7 | u64::from(byte & 0x7f)))
     }
 

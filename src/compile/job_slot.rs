@@ -3,19 +3,20 @@
 use std::io::ErrorKind;
 use std::time::Duration;
 
-use super::plan::hex;
+use super::bytes::hex;
 use crate::flags;
 use crate::log::emit;
 use crate::sys::socket::Socket;
 use crate::sys::{machine, process};
 
-/// A place among the jobs. It is a socket's name, which the kernel frees with its holder and forks do not keep.
-pub(super) struct Slot {
+/// Permission to run one compiler. It is an abstract socket's name, which the kernel frees if its holder dies.
+/// Forked children do not inherit it.
+pub(super) struct JobSlot {
     _name: Option<Socket>,
 }
 
-impl Slot {
-    /// Waits for a free one. Each holder is bound by its own time limit.
+impl JobSlot {
+    /// Waits for a free slot. The wait ends, since every compiler has a time limit.
     pub fn take(source: &str) -> Self {
         let jobs = Some(flags::COMPILE_JOBS.get()).filter(|&jobs| jobs > 0);
         let jobs = jobs.unwrap_or_else(|| machine::usable_processors().max(4).into());

@@ -1,15 +1,17 @@
-//! What must hold whatever a compiler prints, a source says or a stored record holds. No file is touched.
+//! The fuzz harness: what must hold for any compiler's output, source or stored record. No file is touched.
 
 use std::os::unix::ffi::OsStrExt;
 
+use super::bytes::{find, split};
+use super::dependencies::options::{FORCED_INCLUDES, HEADER_FOLDERS, LIBRARY_FOLDERS, Options};
+use super::encoding::Writer;
 use super::inputs::Input;
-use super::options::{self, HEADER_FOLDERS, LIBRARY_FOLDERS, Options, PRELUDES};
+use super::parse::source::{BYTE_ORDER_MARK, scan};
+use super::parse::verbose::{self, Verbose};
+use super::parse::{depfile, script};
 use super::record::{self, Build};
-use super::scan::{self, find};
+use super::request::{Request, Source};
 use super::target::{self, Hardware};
-use super::toolchain::verbose::{self, Verbose};
-use super::wire::Writer;
-use super::{Request, Source, depfile, script};
 
 /// A list of targets, and on a second line a card's architecture.
 pub fn targets(text: &str) {
@@ -21,8 +23,8 @@ pub fn targets(text: &str) {
     };
     let Ok(targets) = read(list) else { return };
     assert_eq!(read(&targets.join(" ,")).unwrap(), targets);
-    for (place, name) in targets.iter().enumerate() {
-        assert!(!name.starts_with('-') && !targets[..place].contains(name), "{name:?} is an option, or a repeat");
+    for (index, name) in targets.iter().enumerate() {
+        assert!(!name.starts_with('-') && !targets[..index].contains(name), "{name:?} is an option, or a repeat");
         if target::cuda_fit(name, card).is_some() {
             assert!(target::cuda_fit(name, name).is_some(), "{name} runs on {card}, but not on its own card");
         }
@@ -65,38 +67,38 @@ pub fn dependencies(text: &[u8]) {
 }
 
 /// What a compiler prints under `-v` or `-dM`.
-pub fn chatter(text: &[u8]) {
+pub fn verbose_output(text: &[u8]) {
     fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
         text.split(|&byte| byte == b'\n').filter(|line| !line.is_empty())
     }
-    let said = Verbose::parse(text, b"scratch");
+    let reported = Verbose::parse(text, b"scratch");
     let mut printed = lines(text);
-    assert!(lines(&said.diagnostics).all(|kept| printed.any(|line| line == kept)), "a diagnostic was made up");
-    for command in &said.commands {
+    assert!(lines(&reported.diagnostics).all(|kept| printed.any(|line| line == kept)), "a diagnostic was made up");
+    for command in &reported.commands {
         assert!(verbose::first_words(command).iter().all(|word| word.as_os_str().len() <= command.len()));
     }
-    let options = Options::printed(&said.commands);
-    [HEADER_FOLDERS, LIBRARY_FOLDERS, PRELUDES].iter().for_each(|spellings| _ = options.paths(spellings));
+    let options = Options::printed(&reported.commands);
+    [HEADER_FOLDERS, LIBRARY_FOLDERS, FORCED_INCLUDES].iter().for_each(|names| _ = options.paths(names));
     assert!(target::features_assumed(&String::from_utf8_lossy(text)).split(' ').is_sorted());
 }
 
 /// A response file, or a wrapper script.
 pub fn words(text: &[u8]) {
-    let words = options::split(text);
+    let words = split(text);
     let escaped = |word: &Vec<u8>| word.iter().flat_map(|&byte| [b'\\', byte]).chain([b' ']).collect::<Vec<_>>();
-    assert_eq!(options::split(&words.iter().flat_map(escaped).collect::<Vec<_>>()), words);
+    assert_eq!(split(&words.iter().flat_map(escaped).collect::<Vec<_>>()), words);
     assert!(script::words(text).all(|word| find(text, word.as_os_str().as_bytes()).is_some()));
 }
 
 /// C or C++, whose headers depend neither on how its lines end nor on a line before them.
 pub fn source(text: &[u8]) {
-    let found = scan::scan(text);
+    let found = scan(text);
     assert!(found.leading.is_none_or(|leading| leading <= found.lookups.len()));
-    if text.contains(&b'\r') || text.starts_with(scan::BYTE_ORDER_MARK) {
+    if text.contains(&b'\r') || text.starts_with(BYTE_ORDER_MARK) {
         return;
     }
     let lines: Vec<_> = [&b"#include <first>"[..]].into_iter().chain(text.split(|&byte| byte == b'\n')).collect();
-    let other = scan::scan(&lines.join(&b"\r\n"[..]));
+    let other = scan(&lines.join(&b"\r\n"[..]));
     assert_eq!(other.lookups[1..], found.lookups);
-    assert_eq!((other.computed, other.unknowable), (found.computed, found.unknowable));
+    assert_eq!((other.computed, other.uncacheable), (found.computed, found.uncacheable));
 }

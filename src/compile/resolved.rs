@@ -1,4 +1,4 @@
-//! A request as it stands on this machine at this moment, and its key.
+//! A request resolved against this machine: its source is read, its compiler is found and its paths are numbered.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -6,29 +6,30 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, io};
 
+use super::bytes::{find, hex, read_file};
+use super::compiler::{self, Compiler, Toolchain};
+use super::encoding::Writer;
 use super::environment::Environment;
-use super::folders::{self, Folders, Place, Word, tidy};
+use super::folders::{self, Argument, Folders, RelocatablePath, normalize};
+use super::key::Key;
+use super::request::{Request, Source};
 use super::target::{self, Hardware};
-use super::toolchain::{self, Compiler, Toolchain};
-use super::wire::Writer;
-use super::{Digest, Request, Source, digest, scan};
 use crate::cache::Cache;
 use crate::error::{Error, Result, bail};
 use crate::flags;
 use crate::sys::Timeout;
 use crate::sys::fallible;
-use crate::sys::file::File;
 
-pub(super) struct Plan {
+pub(super) struct ResolvedRequest {
     pub request: Request,
     pub hardware: Hardware,
     pub targets: Vec<String>,
-    pub toolchain: Box<dyn Toolchain>,
+    pub toolchain: Toolchain,
     pub compiler: Compiler,
     pub environment: Environment,
     pub folders: Folders,
-    /// The arguments, after those of an external command.
-    pub words: Vec<Word>,
+    /// An external command's arguments, followed by the request's.
+    pub arguments: Vec<Argument>,
     /// The source's file name.
     pub name: OsString,
     /// `None` for source text.
@@ -39,44 +40,7 @@ pub(super) struct Plan {
     pub prebuilt: bool,
 }
 
-/// All that is known of a build before it runs, part by part. Inputs that only the compiler can tell are kept with
-/// the build, and so is the compiler, which a prebuilt request lacks.
-#[derive(Clone)]
-pub(super) struct Key(pub Vec<(&'static str, String)>);
-
-impl Key {
-    pub fn encode(&self) -> Vec<u8> {
-        Writer::default().list(self.0.iter().map(|(_, value)| value)).finish()
-    }
-
-    pub fn digest(&self) -> Digest {
-        digest(&self.encode())
-    }
-
-    pub fn source(&self) -> &str {
-        &self.0[0].1
-    }
-
-    pub fn with_source(&self, source: &str) -> Self {
-        let mut key = self.clone();
-        source.clone_into(&mut key.0[0].1);
-        key
-    }
-}
-
-pub(super) fn read_file(path: &Path) -> io::Result<Vec<u8>> {
-    let file = File::open(path)?;
-    match file.metadata()? {
-        metadata if metadata.is_file() => file.read(0, metadata.size as usize),
-        _ => Err(io::Error::other("it is not a file")),
-    }
-}
-
-pub(super) fn hex(bytes: &[u8]) -> String {
-    blake3::hash(bytes).to_hex().to_string()
-}
-
-/// Unambiguous, and still readable.
+/// Joins words so that different lists never give the same text, and people can still read it.
 fn quoted(words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> String {
     let quote = |word: &OsStr| format!("\"{}\"", word.as_bytes().escape_ascii());
     words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
@@ -84,12 +48,12 @@ fn quoted(words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> String {
 
 fn root_of(request: &Request) -> PathBuf {
     let root = request.root.clone().unwrap_or_else(|| flags::COMPILE_ROOT.get().into());
-    // A working directory that has been deleted holds nothing, and must not stop a request that needs none.
+    // A deleted working directory must not fail a request that uses no relative path.
     let start = if root.is_absolute() { PathBuf::new() } else { env::current_dir().unwrap_or_else(|_| "/".into()) };
-    tidy(&start.join(root))
+    normalize(&start.join(root))
 }
 
-impl Plan {
+impl ResolvedRequest {
     pub fn new(request: &Request, cache: &Cache) -> Result<Self> {
         request.check()?;
         let prebuilt = request.prebuilt || cache.fails_on_miss() || flags::COMPILE_PREBUILT.get();
@@ -97,13 +61,15 @@ impl Plan {
         let for_host = request.command.is_empty() && matches!(hardware, Hardware::Cpu);
         let environment = Environment::new(&request.environment, for_host);
         let targets = hardware.targets(request)?;
-        let (toolchain, compiler) = toolchain::choose(request, &hardware, &environment, &root)?;
+        let (toolchain, compiler) = compiler::choose(request, &hardware, &environment, &root)?;
         let (path, name, text) = match &request.source {
-            Source::Text { text, name } => {
-                (None, name.as_deref().unwrap_or(toolchain.usual_name()).into(), Some(fallible::copy_of(text)?))
-            }
+            Source::Text { text, name } => (
+                None,
+                name.as_deref().unwrap_or(toolchain.default_source_name()).into(),
+                Some(fallible::copy_of(text)?),
+            ),
             Source::File(given) => {
-                let path = tidy(&root.join(given));
+                let path = normalize(&root.join(given));
                 let text = match read_file(&path) {
                     Ok(text) => Some(text),
                     Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
@@ -116,10 +82,10 @@ impl Plan {
             }
         };
         let mut folders = Folders::new(&root, path.as_deref().and_then(Path::parent).unwrap_or(&root));
-        let words = folders.parse(&[request.command.get(1..).unwrap_or_default(), &request.args].concat());
-        let usual_limit =
+        let arguments = folders.parse(&[request.command.get(1..).unwrap_or_default(), &request.args].concat());
+        let default_limit =
             || Some(Duration::from_millis(flags::COMPILE_LIMIT_MS.get())).filter(|limit| !limit.is_zero());
-        let (request, limit) = (request.try_clone()?, request.limit.unwrap_or_else(usual_limit));
+        let (request, limit) = (request.try_clone()?, request.limit.unwrap_or_else(default_limit));
         Ok(Self {
             request,
             hardware,
@@ -128,7 +94,7 @@ impl Plan {
             compiler,
             environment,
             folders,
-            words,
+            arguments,
             name,
             path,
             text,
@@ -144,10 +110,11 @@ impl Plan {
 
     pub fn key(&self, target: &str) -> Key {
         let request = &self.request;
-        let numbered =
-            |place: &Place| OsString::from_iter([format!("{{{}}}", place.base).as_ref(), place.rest.as_os_str()]);
-        let arguments = quoted(folders::render(&self.words, numbered));
-        let is_native = target == "native" || scan::find(arguments.as_bytes(), b"=native").is_some();
+        let numbered = |location: &RelocatablePath| {
+            OsString::from_iter([format!("{{{}}}", location.base).as_ref(), location.rest.as_os_str()])
+        };
+        let arguments = quoted(folders::render(&self.arguments, numbered));
+        let is_native = target == "native" || find(arguments.as_bytes(), b"=native").is_some();
         let processor = if is_native { format!(" on {}", hex(target::processor().as_bytes())) } else { String::new() };
         let headers = request.headers.iter().map(|(name, text)| format!("{}={}", quoted([name]), hex(text)));
         let settings = Writer::default().list(request.environment.iter().map(|entry| entry.as_bytes())).finish();
@@ -164,14 +131,13 @@ impl Plan {
         ])
     }
 
-    /// Tells this request from others with its key, whose headers or compiler may differ and fail differently.
+    /// Distinguishes requests that share a key but have other folders, compilers or variables, and so may fail
+    /// differently.
     pub fn fingerprint(&self, key: &Key) -> String {
         let mut all = Writer(key.encode());
         all.list(self.folders.all().map(|(_, folder)| folder.as_os_str().as_bytes()));
         all.list(self.compiler.file.iter().map(|file| file.as_os_str().as_bytes())).bytes(self.compiler.spelling());
-        all.list(
-            self.environment.mattering.iter().map(|name| self.environment.get(name).unwrap_or_default().as_bytes()),
-        );
+        all.list(self.environment.tracked.iter().map(|name| self.environment.get(name).unwrap_or_default().as_bytes()));
         hex(&all.0)[..16].to_owned()
     }
 }

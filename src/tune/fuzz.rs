@@ -1,7 +1,7 @@
-//! What must hold whatever a stored report or a worker says.
+//! The fuzz harness: what must hold for any stored report, and any message to or from a worker.
 
 use super::Report;
-use super::protocol::{Order, Reply};
+use super::protocol::{CallRequest, Reply};
 
 /// A stored report, which must never choose a candidate that is not there.
 pub fn report(stored: &[u8]) {
@@ -12,11 +12,11 @@ pub fn report(stored: &[u8]) {
 
 /// A message in either direction, which must mean the same once it is written again.
 pub fn message(bytes: &[u8]) {
-    if let Some(order) = Order::decode(bytes) {
-        let written = order.encode().unwrap();
-        let again = Order::decode(&written).unwrap();
-        assert_eq!((again.origin, again.code, again.input), (order.origin, order.code, order.input));
-        assert_eq!((again.function, again.setup), (order.function, order.setup));
+    if let Some(request) = CallRequest::decode(bytes) {
+        let written = request.encode().unwrap();
+        let again = CallRequest::decode(&written).unwrap();
+        assert_eq!((again.origin, again.code, again.input), (request.origin, request.code, request.input));
+        assert_eq!((again.function, again.setup), (request.function, request.setup));
     }
     if let Some(written) = Reply::decode(bytes).map(|reply| reply.encode()) {
         assert_eq!(Reply::decode(&written).unwrap().encode(), written);

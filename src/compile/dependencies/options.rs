@@ -1,49 +1,34 @@
-//! The options that reach a compiler by a side door: long and forwarded forms, response files, variables and wrapper
-//! scripts. Their order is not known, so the folders that they name are only places to watch.
+//! Options that reach a compiler indirectly: long and forwarded forms, response files, variables and wrapper scripts.
+//!
+//! Their order is not known, so a header may come from any folder that they name.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::evidence::Evidence;
-use super::folders::{Place, tidy};
-use super::plan::read_file;
+use super::tracker::DependencyTracker;
+use crate::compile::bytes::{read_file, split};
+use crate::compile::folders::{RelocatablePath, normalize};
 
 /// The options and variables that name one kind of path, each separated by spaces.
-pub(super) struct Spellings {
+pub(in crate::compile) struct OptionNames {
     options: &'static str,
     variables: &'static str,
 }
 
-pub(super) const HEADER_FOLDERS: Spellings = Spellings {
+pub(in crate::compile) const HEADER_FOLDERS: OptionNames = OptionNames {
     options: "-I -iquote -isystem -idirafter -cxx-isystem --include-directory --include-directory-after \
         --include-path --system-include",
     variables: "CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH OBJC_INCLUDE_PATH",
 };
-pub(super) const PRELUDES: Spellings =
-    Spellings { options: "-include -imacros --include --imacros --pre-include", variables: "" };
-pub(super) const LIBRARIES: Spellings = Spellings { options: "-l --library", variables: "" };
-pub(super) const LIBRARY_FOLDERS: Spellings =
-    Spellings { options: "-L --library-path --library-directory", variables: "LIBRARY_PATH" };
+pub(in crate::compile) const FORCED_INCLUDES: OptionNames =
+    OptionNames { options: "-include -imacros --include --imacros --pre-include", variables: "" };
+pub(in crate::compile) const LIBRARIES: OptionNames = OptionNames { options: "-l --library", variables: "" };
+pub(in crate::compile) const LIBRARY_FOLDERS: OptionNames =
+    OptionNames { options: "-L --library-path --library-directory", variables: "LIBRARY_PATH" };
 
 /// A response file may name itself.
 const MAX_RESPONSE_FILES: usize = 256;
-
-/// Splits at blanks, but for those that are quoted or escaped.
-pub(super) fn split(text: &[u8]) -> Vec<Vec<u8>> {
-    let (mut words, mut word, mut quote) = (Vec::new(), Vec::new(), None);
-    let mut bytes = text.iter().copied();
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'\\' => word.extend(bytes.next()),
-            _ if quote == Some(byte) => quote = None,
-            b'"' | b'\'' if quote.is_none() => quote = Some(byte),
-            _ if quote.is_none() && byte.is_ascii_whitespace() => words.push(word.split_off(0)),
-            _ => word.push(byte),
-        }
-    }
-    words.into_iter().chain([word]).filter(|word| !word.is_empty()).collect()
-}
 
 fn at_commas(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     text.split(|&byte| byte == b',').filter(|piece| !piece.is_empty())
@@ -51,38 +36,39 @@ fn at_commas(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// Single words, with each variable as `NAME=value`.
 #[derive(Default)]
-pub(super) struct Options {
+pub(in crate::compile) struct Options {
     words: Vec<Vec<u8>>,
     response_files: usize,
 }
 
 impl Options {
-    /// Call this once the evidence has the compiler, and so its scripts. It adds the response files.
-    pub fn gather<'a>(evidence: &mut Evidence<'_>, arguments: impl IntoIterator<Item = &'a OsStr>) -> Self {
-        let (mut options, plan) = (Self::default(), evidence.world.plan);
-        arguments.into_iter().for_each(|word| options.add(evidence, word.as_bytes()));
+    /// Call this after the tracker has added the compiler, so that its scripts are known. Response files become inputs.
+    pub fn gather<'a>(tracker: &mut DependencyTracker<'_>, arguments: impl IntoIterator<Item = &'a OsStr>) -> Self {
+        let (mut options, resolved) = (Self::default(), tracker.context.resolved);
+        arguments.into_iter().for_each(|word| options.add(tracker, word.as_bytes()));
         let mut settings = Vec::new();
-        for name in &plan.environment.mattering {
-            settings.extend(plan.environment.get(name).map(|value| [name.as_bytes(), value.as_bytes()].join(&b'=')));
+        for name in &resolved.environment.tracked {
+            settings
+                .extend(resolved.environment.get(name).map(|value| [name.as_bytes(), value.as_bytes()].join(&b'=')));
         }
-        let lines = evidence.scripts.iter().flat_map(|script| script.split(|&byte| byte == b'\n'));
+        let lines = tracker.scripts.iter().flat_map(|script| script.split(|&byte| byte == b'\n'));
         settings.extend(lines.filter(|line| !line.trim_ascii_start().starts_with(b"#")).flat_map(split));
         for word in settings {
-            options.add(evidence, &word);
+            options.add(tracker, &word);
             // As in `FLAGS="-Ia -Ib"`.
             if let Some(at) = word.iter().position(|&byte| byte == b'=').filter(|_| word[0] != b'-') {
-                split(&word[at + 1..]).iter().for_each(|word| options.add(evidence, word));
+                split(&word[at + 1..]).iter().for_each(|word| options.add(tracker, word));
             }
         }
         options
     }
 
-    /// Those of a command line that a compiler has printed.
+    /// The options of command lines that a compiler printed under `-v`.
     pub fn printed(lines: &[&[u8]]) -> Self {
         Self { words: lines.iter().copied().flat_map(split).collect(), ..Self::default() }
     }
 
-    fn add(&mut self, evidence: &mut Evidence<'_>, word: &[u8]) {
+    fn add(&mut self, tracker: &mut DependencyTracker<'_>, word: &[u8]) {
         let value_of = |options: &[&str]| {
             let follows = self.words.last().is_some_and(|last| options.iter().any(|name| name.as_bytes() == last));
             let joined = options.iter().find_map(|name| word.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
@@ -90,29 +76,31 @@ impl Options {
         };
         if let Some(files) = value_of(&["--options-file", "-optf"]) {
             self.words.push(Vec::new());
-            at_commas(files).for_each(|file| self.add_file(evidence, file));
+            at_commas(files).for_each(|file| self.add_file(tracker, file));
         } else if let Some(list) = value_of(&["-Xcompiler", "--compiler-options"]) {
             self.words.push(Vec::new());
-            at_commas(list).flat_map(split).for_each(|word| self.add(evidence, &word));
+            at_commas(list).flat_map(split).for_each(|word| self.add(tracker, &word));
         } else if let Some(list) = [b"-Wp,", b"-Wa,", b"-Wl,"].iter().find_map(|start| word.strip_prefix(*start)) {
-            at_commas(list).for_each(|word| self.add(evidence, word));
+            at_commas(list).for_each(|word| self.add(tracker, word));
         } else if let Some(file) = word.strip_prefix(b"@") {
-            self.add_file(evidence, file);
+            self.add_file(tracker, file);
         } else if !matches!(word, b"-Xpreprocessor" | b"-Xclang" | b"-Xassembler" | b"-Xlinker") {
             self.words.push(word.to_vec());
         }
     }
 
-    fn add_file(&mut self, evidence: &mut Evidence<'_>, name: &[u8]) {
-        let Ok(text) = read_file(&evidence.world.plan.folders.root().join(OsStr::from_bytes(name))) else { return };
+    fn add_file(&mut self, tracker: &mut DependencyTracker<'_>, name: &[u8]) {
+        let Ok(text) = read_file(&tracker.context.resolved.folders.root().join(OsStr::from_bytes(name))) else {
+            return;
+        };
         self.response_files += 1;
         if self.response_files > MAX_RESPONSE_FILES {
-            return evidence.give_up(format!("it has more than {MAX_RESPONSE_FILES} response files"));
+            return tracker.mark_uncacheable(format!("it has more than {MAX_RESPONSE_FILES} response files"));
         }
-        evidence.named_in(&[b"@", name].concat());
+        tracker.add_files_in(&[b"@", name].concat());
         for word in split(&text) {
-            evidence.named_in(&word);
-            self.add(evidence, &word);
+            tracker.add_files_in(&word);
+            self.add(tracker, &word);
         }
     }
 
@@ -128,10 +116,10 @@ impl Options {
     }
 
     /// Every path that may be meant.
-    pub fn paths(&self, spellings: &Spellings) -> Vec<Place> {
+    pub fn paths(&self, names: &OptionNames) -> Vec<RelocatablePath> {
         let mut paths: Vec<&[u8]> = Vec::new();
         for (at, word) in self.words.iter().enumerate() {
-            for option in spellings.options.split(' ') {
+            for option in names.options.split(' ') {
                 let value = match word.strip_prefix(option.as_bytes()) {
                     Some([]) => self.words.get(at + 1).map(Vec::as_slice),
                     Some([b'=', value @ ..]) => Some(value),
@@ -140,12 +128,15 @@ impl Options {
                 // nvcc takes lists.
                 paths.extend(value.into_iter().flat_map(|value| at_commas(value).chain([value])));
             }
-            let variables = spellings.variables.split_whitespace();
+            let variables = names.variables.split_whitespace();
             let lists = variables.filter_map(|name| word.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
             paths.extend(lists.filter(|list| !list.is_empty()).flat_map(|list| list.split(|&byte| byte == b':')));
         }
         paths.sort_unstable();
         paths.dedup();
-        paths.into_iter().map(|path| Place::reported(&tidy(Path::new(OsStr::from_bytes(path))))).collect()
+        paths
+            .into_iter()
+            .map(|path| RelocatablePath::reported(&normalize(Path::new(OsStr::from_bytes(path)))))
+            .collect()
     }
 }

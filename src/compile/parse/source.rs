@@ -1,18 +1,21 @@
-//! Reading C-like source for what a dependency file leaves out: how each header was asked for, which ones were only
-//! probed, and signs that the result depends on more than headers. Conditions are not evaluated, so it finds too much.
+//! Scanning C-like source for what a dependency file leaves out: how each header was named, which headers were only
+//! probed with `__has_include`, and signs that the result depends on more than headers.
+//!
+//! Conditions are not evaluated, so the scan may find more than the compiler used, but never less.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use super::assembly::{self, Reads};
+use crate::compile::bytes::find;
 use crate::sys::fallible::{self, AllocationFailed};
 
-pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+pub(in crate::compile) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// An `#include` or a `__has_include`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Lookup {
+pub(in crate::compile) struct Lookup {
     pub name: PathBuf,
     pub quoted: bool,
     /// Whether it only asks if the header exists.
@@ -22,21 +25,17 @@ pub(super) struct Lookup {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Scan {
+pub(in crate::compile) struct Scan {
     pub lookups: Vec<Lookup>,
     /// How many of the lookups it takes to reach an `#include` that is under no condition, if there is one.
     pub leading: Option<usize>,
     /// Whether a macro names a header.
     pub computed: bool,
-    /// What makes the inputs unknowable.
-    pub unknowable: Option<&'static str>,
+    /// Why its inputs cannot be known.
+    pub uncacheable: Option<&'static str>,
     pub assembly: Reads,
     /// Whether it pastes tokens, and so can make any keyword.
     pub pastes: bool,
-}
-
-pub(super) fn find(text: &[u8], part: &[u8]) -> Option<usize> {
-    text.windows(part.len()).position(|window| window == part)
 }
 
 /// Without continued lines, and with `\n` for every line's end.
@@ -194,9 +193,13 @@ impl<'a> Lexer<'a> {
     }
 }
 
-pub(super) fn scan(text: &[u8]) -> Scan {
+pub(in crate::compile) fn scan(text: &[u8]) -> Scan {
     let Ok(text) = spliced(text) else {
-        return Scan { computed: true, unknowable: Some("could not be scanned for lack of memory"), ..Scan::default() };
+        return Scan {
+            computed: true,
+            uncacheable: Some("could not be scanned for lack of memory"),
+            ..Scan::default()
+        };
     };
     let (mut lexer, mut scan) = (Lexer(&text), Scan::default());
     let mut before: [&[u8]; 2] = [b"\n"; 2];
@@ -219,11 +222,11 @@ pub(super) fn scan(text: &[u8]) -> Scan {
             (_, b"__has_include" | b"__has_include_next") => {
                 match (lexer.token() == b"(").then(|| lexer.header(true, token.ends_with(b"next"))).flatten() {
                     Some(lookup) => scan.lookups.push(lookup),
-                    None => scan.unknowable = Some("probes for a header that a macro names"),
+                    None => scan.uncacheable = Some("probes for a header that a macro names"),
                 }
             }
-            (_, b"__TIME__" | b"__DATE__" | b"__TIMESTAMP__") => scan.unknowable = Some("uses the time of the build"),
-            (_, b"__has_embed") | ([b"\n", b"#"], b"embed") => scan.unknowable = Some("embeds a file"),
+            (_, b"__TIME__" | b"__DATE__" | b"__TIMESTAMP__") => scan.uncacheable = Some("uses the time of the build"),
+            (_, b"__has_embed") | ([b"\n", b"#"], b"embed") => scan.uncacheable = Some("embeds a file"),
             ([start, b"."], _)
                 if assembly::is_directive(token) && (start == b"\n" || token.eq_ignore_ascii_case(b"incbin")) =>
             {
@@ -268,12 +271,12 @@ mod tests {
     }
 
     #[test]
-    fn only_a_use_makes_the_inputs_unknowable() {
+    fn only_a_use_makes_the_build_uncacheable() {
         for line in ["// __TIME__", "s = \"__DATE__\";", "#if defined(__has_include)", "#define __has_include(x) 0"] {
-            assert_eq!(scan(line.as_bytes()).unknowable, None, "{line}");
+            assert_eq!(scan(line.as_bytes()).uncacheable, None, "{line}");
         }
         for line in ["s = __TIME__;", "#define HAS(x) __has_include(x)"] {
-            assert!(scan(line.as_bytes()).unknowable.is_some(), "{line}");
+            assert!(scan(line.as_bytes()).uncacheable.is_some(), "{line}");
         }
     }
 

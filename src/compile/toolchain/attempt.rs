@@ -1,4 +1,4 @@
-//! Where one build happens: its files, its time limit, and how it reports a failure.
+//! One attempt at a build: its temporary files, its time limit, the commands that it runs and their failures.
 
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -6,35 +6,37 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::compile::assembly::Reads;
-use crate::compile::depfile;
-use crate::compile::evidence::{Earlier, Evidence};
-use crate::compile::folders::{self, ABSOLUTE, Place, ROOT, SOURCE, Word};
-use crate::compile::includes::Search;
-use crate::compile::inputs::{Kind, World};
-use crate::compile::options::{HEADER_FOLDERS, Options};
-use crate::compile::plan::{Plan, read_file};
-use crate::compile::scan::scan;
+use crate::compile::bytes::read_file;
+use crate::compile::context::BuildContext;
+use crate::compile::dependencies::assembly;
+use crate::compile::dependencies::includes::Search;
+use crate::compile::dependencies::options::{HEADER_FOLDERS, Options};
+use crate::compile::dependencies::tracker::{DependencyTracker, FileStamps};
+use crate::compile::folders::{self, ABSOLUTE, Argument, ROOT, RelocatablePath, SOURCE};
+use crate::compile::inputs::InputKind;
+use crate::compile::parse::assembly::Reads;
+use crate::compile::parse::depfile;
+use crate::compile::parse::source::scan;
+use crate::compile::resolved::ResolvedRequest;
 use crate::error::{Error, Result, bail, error};
-
 use crate::sys::Deadline;
 use crate::sys::process::{Command, Exit, Finished};
 use crate::sys::scratch::Scratch;
 
-/// Of the diagnostics' start, where the cause usually is, and again of their end.
+/// A message keeps this much of the start of the diagnostics, and as much of their end.
 const SHOWN_BYTES: usize = 32 << 10;
 
-pub(in crate::compile) struct Site<'a> {
-    pub plan: &'a Plan,
+pub(in crate::compile) struct BuildAttempt<'a> {
+    pub resolved: &'a ResolvedRequest,
     pub target: &'a str,
     pub scratch: &'a Scratch,
-    pub evidence: Evidence<'a>,
+    pub tracker: DependencyTracker<'a>,
     pub deadline: Deadline,
-    /// Those that have been run.
+    /// The commands that have been run, for the log.
     pub commands: Vec<String>,
 }
 
-/// A compiler's output as a message can hold it.
+/// A compiler's output, shortened and made valid text for a message.
 pub(super) fn abridged(output: &[u8]) -> String {
     let text = |bytes| String::from_utf8_lossy(bytes).replace('\0', "?");
     match output.trim_ascii_end() {
@@ -47,40 +49,48 @@ pub(super) fn written<T>(result: io::Result<T>) -> Result<T> {
     result.map_err(|cause| Error::io("cannot write a file for the compiler under TMPDIR", &cause))
 }
 
-impl<'a> Site<'a> {
-    pub fn new(world: World<'a>, target: &'a str, scratch: &'a Scratch, earlier: &'a Earlier) -> Self {
-        let evidence = Evidence::begin(world, scratch.path(), earlier);
+impl<'a> BuildAttempt<'a> {
+    pub fn new(
+        context: BuildContext<'a>,
+        target: &'a str,
+        scratch: &'a Scratch,
+        previous_stamps: &'a FileStamps,
+    ) -> Self {
+        let tracker = DependencyTracker::begin(context, scratch.path(), previous_stamps);
         Self {
-            plan: world.plan,
+            resolved: context.resolved,
             target,
             scratch,
-            evidence,
-            deadline: Deadline::after(world.plan.limit),
+            tracker,
+            deadline: Deadline::after(context.resolved.limit),
             commands: Vec::new(),
         }
     }
 
     pub(super) fn compiler(&self) -> Result<&'a Path> {
         let advice = "install it, or use the prebuilt mode with a warm cache";
-        self.plan.compiler.file.as_deref().map_err(|why| error!(Compile, "{why}; {advice}"))
+        self.resolved.compiler.file.as_deref().map_err(|why| error!(Compile, "{why}; {advice}"))
     }
 
     /// Puts text in a folder of its own, under the source's name.
-    pub(super) fn write_source(&self, text: &[u8]) -> Result<Place> {
-        Ok(Place::new(ABSOLUTE, written(self.scratch.write(Path::new("source").join(&self.plan.name), text))?))
+    pub(super) fn write_source(&self, text: &[u8]) -> Result<RelocatablePath> {
+        Ok(RelocatablePath::new(
+            ABSOLUTE,
+            written(self.scratch.write(Path::new("source").join(&self.resolved.name), text))?,
+        ))
     }
 
     /// The source as a file.
-    pub(super) fn source(&self) -> Result<Place> {
-        match (&self.plan.path, &self.plan.text) {
+    pub(super) fn source(&self) -> Result<RelocatablePath> {
+        match (&self.resolved.path, &self.resolved.text) {
             (None, Some(text)) => self.write_source(text),
-            _ => Ok(Place::new(SOURCE, &self.plan.name)),
+            _ => Ok(RelocatablePath::new(SOURCE, &self.resolved.name)),
         }
     }
 
     /// The folder of the in-memory headers, if there are any.
     pub(super) fn headers(&self) -> Result<Option<PathBuf>> {
-        let headers = &self.plan.request.headers;
+        let headers = &self.resolved.request.headers;
         written(
             headers
                 .iter()
@@ -90,7 +100,7 @@ impl<'a> Site<'a> {
     }
 
     pub(super) fn arguments(&self) -> Vec<OsString> {
-        folders::render(&self.plan.words, |place| self.plan.folders.path(place).into())
+        folders::render(&self.resolved.arguments, |location| self.resolved.folders.path(location).into())
     }
 
     pub(super) fn output(&self) -> PathBuf {
@@ -105,23 +115,28 @@ impl<'a> Site<'a> {
     pub(super) fn dependencies(&mut self) -> Option<Vec<PathBuf>> {
         let files = read_file(&self.depfile()).ok().and_then(|text| depfile::parse(&text));
         if files.is_none() {
-            self.evidence.give_up("the compiler wrote no dependency file".to_owned());
+            self.tracker.mark_uncacheable("the compiler wrote no dependency file".to_owned());
         }
         files
     }
 
     /// The first word is the name that `program` was found by.
     pub(super) fn command(&self, program: &Path, words: Vec<OsString>) -> Command {
-        let mut environment = self.plan.environment.variables.clone();
+        let mut environment = self.resolved.environment.variables.clone();
         // A compiler that is killed then leaves nothing behind.
         environment.push(("TMPDIR".into(), self.scratch.path().into()));
-        Command { program: program.to_owned(), words, environment, folder: Some(self.plan.folders.root().to_owned()) }
+        Command {
+            program: program.to_owned(),
+            words,
+            environment,
+            folder: Some(self.resolved.folders.root().to_owned()),
+        }
     }
 
     /// Runs a command, and fails with what `diagnostics` makes of its output if it does.
     pub(super) fn run(&mut self, command: &Command, diagnostics: impl Fn(&Finished) -> Vec<u8>) -> Result<Finished> {
         self.commands.push(command.to_string());
-        let root = self.plan.folders.root();
+        let root = self.resolved.folders.root();
         let finished =
             command.run(self.deadline).map_err(|cause| error!(Compile, "cannot run {command} in {root:?}: {cause}"))?;
         match finished.exit {
@@ -135,11 +150,11 @@ impl<'a> Site<'a> {
     pub(super) fn too_slow(&self) -> String {
         format!(
             "passed its limit of {} ms (limit_ms, STOKER_COMPILE_LIMIT_MS)",
-            self.plan.limit.unwrap_or_default().as_millis()
+            self.resolved.limit.unwrap_or_default().as_millis()
         )
     }
 
-    /// What a command that did not fail has made.
+    /// Reads the output file of a command that succeeded.
     pub(super) fn collect(&self, command: &Command, finished: &Finished, diagnostics: &[u8]) -> Result<Vec<u8>> {
         let exit = finished.exit.unwrap_or(Exit::Unknown);
         match read_file(&self.output()) {
@@ -151,21 +166,21 @@ impl<'a> Site<'a> {
         }
     }
 
-    /// Where [`Self::note_assembly`]'s command must write.
+    /// Where [`Self::track_assembly`]'s command must write.
     pub(super) fn preprocessed(&self) -> PathBuf {
         self.scratch.path().join("preprocessed")
     }
 
-    /// Notes the files that the assembler read, after the headers have been traced.
+    /// Records the files that the assembler read, after the headers have been traced.
     ///
     /// `preprocess` is the build's command but for its output. It runs only if the source shows signs of such files,
     /// and for a compiler that is not known to be `c_like`, only if the signs are strong.
-    pub(super) fn note_assembly(&mut self, mut preprocess: Command, c_like: bool, search: &Search, options: &Options) {
-        let (plan, extension) = (self.plan, Path::new(&self.plan.name).extension().unwrap_or_default());
+    pub(super) fn track_assembly(&mut self, mut preprocess: Command, c_like: bool, search: &Search, options: &Options) {
+        let (resolved, extension) = (self.resolved, Path::new(&self.resolved.name).extension().unwrap_or_default());
         let is_assembly = extension.eq_ignore_ascii_case("s") || extension == "sx" || options.name_assembly();
-        let signs = &self.evidence.assembly;
-        let is_needed = signs.is_likely() || c_like && (is_assembly || signs.is_possible() || self.evidence.pastes);
-        if !is_needed || self.evidence.unknowable.get().is_some() {
+        let signs = &self.tracker.assembly;
+        let is_needed = signs.is_likely() || c_like && (is_assembly || signs.is_possible() || self.tracker.pastes);
+        if !is_needed || self.tracker.uncacheable.get().is_some() {
             return;
         }
         let mut reads = Reads::default();
@@ -175,30 +190,40 @@ impl<'a> Site<'a> {
             Some(text) => reads.merge(scan(&text).assembly),
             // Plain assembly is not preprocessed, so it gives no output.
             None if extension == "s" => {}
-            None => self.evidence.give_up("its assembly may read a file, and its compiler does not take -E".to_owned()),
+            None => self
+                .tracker
+                .mark_uncacheable("its assembly may read a file, and its compiler does not take -E".to_owned()),
         }
-        plan.text.iter().filter(|_| extension == "s").for_each(|text| reads.add_assembly(text));
-        let mut folders = vec![Place::new(ROOT, ""), Place::new(SOURCE, "")];
+        resolved.text.iter().filter(|_| extension == "s").for_each(|text| reads.add_assembly(text));
+        let mut folders = vec![RelocatablePath::new(ROOT, ""), RelocatablePath::new(SOURCE, "")];
         folders.extend(search.quoted.iter().chain(&search.angled).cloned());
         let mut others = options.paths(&HEADER_FOLDERS);
-        others.retain(|other| folders.iter().all(|folder| plan.folders.path(folder) != plan.folders.path(other)));
-        reads.note(&mut self.evidence, &[folders, others].concat());
-        if self.evidence.world.changes(&self.evidence.inputs.0).next().is_some() {
-            self.evidence.changed.get_or_insert_with(|| plan.label().into());
+        others
+            .retain(|other| folders.iter().all(|folder| resolved.folders.path(folder) != resolved.folders.path(other)));
+        assembly::track(reads, &mut self.tracker, &[folders, others].concat());
+        if self.tracker.context.changes(&self.tracker.inputs.0).next().is_some() {
+            self.tracker.changed.get_or_insert_with(|| resolved.label().into());
         }
     }
 
-    /// Notes the compiler, the variables that matter to it, and the files that its arguments name.
-    pub(super) fn note_surroundings(&mut self) {
-        self.evidence.compiler();
-        self.note_arguments();
+    /// Records the compiler, the variables that affect it, and the files that its arguments name.
+    pub(super) fn track_compiler(&mut self) {
+        self.tracker.add_compiler();
+        self.track_arguments();
     }
 
-    pub(super) fn note_arguments(&mut self) {
-        self.plan.environment.mattering.iter().for_each(|name| _ = self.evidence.fact(Kind::Variable, name));
-        let plain =
-            self.plan.words.iter().filter_map(|word| if let Word::Plain(text) = word { Some(text) } else { None });
-        plain.chain(&self.plan.compiler.words[1..]).for_each(|word| self.evidence.named_in(word.as_bytes()));
+    pub(super) fn track_arguments(&mut self) {
+        self.resolved
+            .environment
+            .tracked
+            .iter()
+            .for_each(|name| _ = self.tracker.add_absolute(InputKind::Variable, name));
+        let plain = self
+            .resolved
+            .arguments
+            .iter()
+            .filter_map(|word| if let Argument::Plain(text) = word { Some(text) } else { None });
+        plain.chain(&self.resolved.compiler.words[1..]).for_each(|word| self.tracker.add_files_in(word.as_bytes()));
     }
 }
 

@@ -1,13 +1,13 @@
-//! What a wrapper script may use: programs, environment variables and files of settings. The script is not run, so
-//! this finds too much.
+//! Scanning a compiler's wrapper script for the programs, environment variables and settings files that it may use.
+//!
+//! The script is not run, so the scan may find more than it uses.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::environment::Environment;
-use super::options::split;
-use super::scan::find;
+use crate::compile::bytes::{as_path, find, split};
+use crate::compile::environment::Environment;
 
 /// The shell or Stoker sets these for each run. What `PATH` leads to is recorded program by program.
 const UNTRACKED: [&[u8]; 6] = [b"PATH", b"PWD", b"OLDPWD", b"TMPDIR", b"SHLVL", b"_"];
@@ -27,10 +27,6 @@ const REWRITES: [(&str, &str); 9] = [
 /// Bounds the expansion of a variable that is defined by itself.
 const MAX_SUBSTITUTIONS: usize = 16;
 
-pub(super) fn as_path(bytes: &[u8]) -> &Path {
-    OsStr::from_bytes(bytes).as_ref()
-}
-
 fn in_name(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || *byte == b'_'
 }
@@ -41,7 +37,7 @@ fn lines(script: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 /// Whatever could be a path or a program's name.
-pub(super) fn words(script: &[u8]) -> impl Iterator<Item = &Path> {
+pub(in crate::compile) fn words(script: &[u8]) -> impl Iterator<Item = &Path> {
     let words = lines(script).flat_map(|line| {
         let bare = line.split(|byte| byte.is_ascii() && !in_name(byte) && !b"-+./".contains(byte));
         bare.chain(line.split(|byte| b"\"'".contains(byte)))
@@ -57,7 +53,7 @@ fn reference(text: &[u8]) -> (&[u8], usize) {
 }
 
 /// Whatever could be an environment variable: a name after `$`, or in any language a word in capitals.
-pub(super) fn variables(script: &[u8]) -> impl Iterator<Item = &Path> {
+pub(in crate::compile) fn variables(script: &[u8]) -> impl Iterator<Item = &Path> {
     let names = lines(script).flat_map(|line| {
         let capitals = line.split(|byte| !in_name(byte)).filter(|word| !word.iter().any(u8::is_ascii_lowercase));
         capitals.chain(line.split(|&byte| byte == b'$').skip(1).map(|text| reference(text).0))
@@ -69,7 +65,11 @@ pub(super) fn variables(script: &[u8]) -> impl Iterator<Item = &Path> {
 
 /// The files that a shell script runs with `.` or `source`, or takes words from with `$(cat FILE)`. One whose path
 /// cannot be worked out is an error, which holds its spelling.
-pub(super) fn settings(script: &[u8], path: &Path, environment: &Environment) -> Vec<Result<PathBuf, String>> {
+pub(in crate::compile) fn settings(
+    script: &[u8],
+    path: &Path,
+    environment: &Environment,
+) -> Vec<Result<PathBuf, String>> {
     let first_line = script.split(|&byte| byte == b'\n').next().unwrap_or_default();
     if first_line.starts_with(b"#!") && !split(first_line).iter().any(|word| word.ends_with(b"sh")) {
         return Vec::new();

@@ -3,33 +3,27 @@
 //! A scan of the source only says whether there may be any. If so, the toolchain preprocesses the source, and the
 //! names are taken from the text that the assembler gets.
 
-use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-
-use super::evidence::Evidence;
-use super::folders::Place;
-use super::inputs::Kind;
-use super::plan::read_file;
 
 /// Without their dot. Assemblers take them in any case.
 const DIRECTIVES: [&[u8]; 2] = [b"incbin", b"include"];
 
 /// A file that a directive names.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Operand {
-    name: PathBuf,
+pub(in crate::compile) struct Operand {
+    pub name: PathBuf,
     /// Whether it is assembled in turn, and so may read others.
-    is_assembly: bool,
+    pub is_assembly: bool,
 }
 
-/// What some code makes the assembler read. Conditions and comments are not evaluated, so it finds too much.
+/// What some code makes the assembler read. Conditions and comments are not evaluated, so it may list more.
 #[derive(Debug, Default)]
-pub(super) struct Reads {
-    files: Vec<Operand>,
+pub(in crate::compile) struct Reads {
+    pub files: Vec<Operand>,
     /// A directive or its file's name is put together by the assembler's macros or an `asm` statement's operands.
-    computed: bool,
+    pub computed: bool,
     /// Some of an `asm` statement comes from elsewhere than its own string literals, such as a macro.
     pub indirect: bool,
     /// A string literal ends in the first letters of a directive.
@@ -40,7 +34,7 @@ fn in_name(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || byte == b'_'
 }
 
-pub(super) fn is_directive(word: &[u8]) -> bool {
+pub(in crate::compile) fn is_directive(word: &[u8]) -> bool {
     DIRECTIVES.iter().any(|directive| directive.eq_ignore_ascii_case(word))
 }
 
@@ -84,7 +78,8 @@ impl Reads {
         self.computed |= has_computed_mnemonic(text);
     }
 
-    /// Adds any string. Even outside an `asm` statement it may be a macro's piece, or reach the assembler as a section's name.
+    /// Adds any string. Even outside an `asm` statement it may be a macro's piece, or reach the assembler as a
+    /// section's name.
     pub fn add_string(&mut self, text: &[u8]) {
         for (word, rest) in dotted_words(text) {
             self.files.extend(is_directive(word).then(|| operand(word, rest)).flatten());
@@ -113,40 +108,11 @@ impl Reads {
     pub fn is_likely(&self) -> bool {
         self.computed || !self.files.is_empty() || self.indirect && self.partial
     }
-
-    /// Notes each file, in every folder where the assembler may look for it. These must be the reads of preprocessed text.
-    pub fn note(mut self, evidence: &mut Evidence<'_>, folders: &[Place]) {
-        let (plan, mut seen) = (evidence.world.plan, HashSet::new());
-        while let Some(file) = self.files.pop() {
-            if !seen.insert(file.clone()) {
-                continue;
-            }
-            let mut is_found = false;
-            for place in folders.iter().map(|folder| folder.join(&file.name)) {
-                let path = plan.folders.path(&place);
-                let exists = evidence.metadata(&path).is_some_and(|metadata| !metadata.is_folder());
-                evidence.note(if exists { Kind::File } else { Kind::Presence }, &place);
-                is_found |= exists;
-                if exists && file.is_assembly {
-                    match read_file(&path) {
-                        Ok(text) => self.add_assembly(&text),
-                        Err(cause) => evidence.give_up(format!("{}: {cause}", path.display())),
-                    }
-                }
-            }
-            if !is_found {
-                evidence.give_up(format!("only the assembler knows where it finds {:?}", file.name));
-            }
-        }
-        if self.computed || self.indirect {
-            evidence.give_up("its assembly may read a file through a directive or a name that is computed".to_owned());
-        }
-    }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::scan::scan;
+    use super::super::source::scan;
     use super::*;
 
     fn of_assembly(text: &str) -> Reads {
