@@ -8,7 +8,7 @@
 # make generate  rewrite the generated header and docs
 # make record    add what is new to the record of the interface             RELEASE=VERSION PROFILE=dev
 #
-# docs/testing.md has make asan, tsan, soak and fuzz.
+# docs/contributing/testing.md has make asan, tsan, soak and fuzz.
 #
 # Each fetches the tools that it lacks: see scripts/need.py. Paths in rules are relative, and the user's own reach
 # commands through the environment, so that any of them may hold spaces or quotes.

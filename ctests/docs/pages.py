@@ -46,10 +46,12 @@ class Pages(unittest.TestCase):
 
     def test_the_readme_lists_each_page(self):
         listed = PAGES[CHECKOUT / "README.md"]
-        self.assertEqual([page.name for page in CHECKOUT.glob("docs/*.md") if f"(docs/{page.name})" not in listed], [])
+        manual = [page for page, _ in each_page() if page.parts[0] == "docs"]
+        self.assertEqual([str(page) for page in manual if f"({page})" not in listed], [])
 
     def test_each_fault_names_cases_that_exist(self):
-        missing, cited = [], re.findall(r"`([\w./]+\.\w+)`: ((?:`\w+`(?:, )?)+)", PAGES[CHECKOUT / "docs/faults.md"])
+        page = PAGES[CHECKOUT / "docs/contributing/faults.md"]
+        missing, cited = [], re.findall(r"`([\w./]+\.\w+)`: ((?:`\w+`(?:, )?)+)", page)
         for file, cases in cited:
             text = (CHECKOUT / "ctests" / file).read_text()
             names = re.findall(r"\w+", cases)
@@ -61,7 +63,7 @@ class Pages(unittest.TestCase):
         sources = (path for pattern in DEFINING for path in CHECKOUT.glob(pattern))
         known = {name for path in sources for name in NAME.findall(path.read_text())}
         # That table is generated from the library's own.
-        known |= set(NAME.findall(PAGES[CHECKOUT / "docs/flags.md"].partition("## Every flag")[2]))
+        known |= set(NAME.findall(PAGES[CHECKOUT / "docs/reference/flags.md"].partition("## Every flag")[2]))
         # One that ends in an underscore stands for a family, as in `STOKER_E_*`.
         known |= {name[: cut.end()] for name in known for cut in re.finditer("_", name)}
         unknown = {f"{page}: {name}" for page, text in each_page() for name in NAME.findall(text) if name not in known}

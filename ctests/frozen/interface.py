@@ -66,7 +66,7 @@ def symbols(library):
 
 def flags():
     """From the table that a test keeps equal to the registry."""
-    table = (CHECKOUT / "docs/flags.md").read_text(encoding="utf-8")
+    table = (CHECKOUT / "docs/reference/flags.md").read_text(encoding="utf-8")
     yield from (f"flag {name}" for name in re.findall(r"(?m)^\| `(STOKER_\w+)` \| \w", table))
 
 

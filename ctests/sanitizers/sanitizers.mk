@@ -1,7 +1,7 @@
 # make asan  the C and C++ tests under AddressSanitizer, with leak detection   ONLY=REGEX
 # make tsan  the same under ThreadSanitizer                                    ONLY=REGEX
 #
-# See docs/testing.md. Each builds the library and the tests again, under target/asan or target/tsan.
+# See docs/contributing/testing.md. Each builds the library and the tests again, under target/asan or target/tsan.
 
 # With a target named, Cargo leaves build scripts and macros uninstrumented.
 TRIPLE = $(shell rustc --print host-tuple)

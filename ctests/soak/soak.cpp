@@ -1,4 +1,4 @@
-// Every part at once in one long-lived process, whose children are killed at random: see docs/testing.md.
+// Every part at once in one long-lived process, whose children are killed at random: see docs/contributing/testing.md.
 // SOAK_SEED decides each activity's choices, though not how they interleave.
 #include <cstdlib>
 

@@ -1,7 +1,7 @@
 # make soak  `make tsan`, the sweeps at full length, and then everything at once   SECONDS=600 SEED=1
 # make soak-together  only that last part
 #
-# See docs/testing.md.
+# See docs/contributing/testing.md.
 
 SECONDS := 600
 SEED := 1

@@ -1,4 +1,4 @@
-# Each part of the installed library, with each of its calls failed in turn. See docs/faults.md.
+# Each part of the installed library, with each of its calls failed in turn. See docs/contributing/faults.md.
 add_library(sweep STATIC census.cpp refusals.cpp sweep.cpp)
 target_compile_definitions(sweep PRIVATE _GNU_SOURCE)
 target_include_directories(sweep PRIVATE ..)

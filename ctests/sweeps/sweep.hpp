@@ -1,4 +1,4 @@
-// Runs some work once for each call that it makes, with that call failing. docs/faults.md has the method.
+// Runs some work once for each call that it makes, with that call failing. docs/contributing/faults.md has the method.
 #pragma once
 
 #include <functional>

@@ -1,4 +1,4 @@
-//! Bundles: a cache in one file, written by an export and read as a tier. See `docs/formats.md`.
+//! Bundles: a cache in one file, written by an export and read as a tier. See `docs/reference/formats.md`.
 //!
 //! The file is read and never mapped, since a mapped file that shrinks or vanishes raises SIGBUS. Small entries
 //! are read a block at a time, so that most gets make no system call.

@@ -1,4 +1,5 @@
-//! An entry, in the one form that it has in memory, in a file, in a bundle and in Redis. See `docs/formats.md`.
+//! An entry, in the one form that it has in memory, in a file, in a bundle and in Redis.
+//! See `docs/reference/formats.md`.
 
 use std::fmt;
 use std::ops::Range;

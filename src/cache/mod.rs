@@ -1,4 +1,4 @@
-//! A persistent cache from a category and a key to bytes, in tiers. See `docs/cache.md`.
+//! A persistent cache from a category and a key to bytes, in tiers. See `docs/reference/cache.md`.
 //!
 //! A get returns the bytes that were last put under that key, or a miss. A tier that fails is passed over with a warning,
 //! unless the spec requires it.

@@ -22,7 +22,7 @@ pub enum Source {
     },
 }
 
-/// A source, and how to compile it. `docs/compile.md` has the meaning of each field.
+/// A source, and how to compile it. `docs/reference/compile.md` has the meaning of each field.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Request {

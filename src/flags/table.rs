@@ -1,4 +1,4 @@
-//! Every setting of the library. `docs/flags.md` is generated from this table.
+//! Every setting of the library. `docs/reference/flags.md` is generated from this table.
 
 use super::{Address, CacheSpec, Flag, Folders, LogFilter, OperatorTypes, Secret};
 

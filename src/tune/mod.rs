@@ -1,4 +1,5 @@
-//! Timed calls in a worker process that can be killed, and choosing the fastest candidate once. See `docs/tuning.md`.
+//! Timed calls in a worker process that can be killed, and choosing the fastest candidate once.
+//! See `docs/reference/tuning.md`.
 
 #[cfg(feature = "faults")]
 #[doc(hidden)]

@@ -26,14 +26,14 @@ fn the_headers_match_the_source() {
 #[test]
 fn the_table_of_flags_matches_the_registry() {
     const START: &str = "| Flag | Type | Default | Meaning |\n|---|---|---|---|\n";
-    let page = fs::read_to_string(root().join("docs/flags.md")).unwrap();
+    let page = fs::read_to_string(root().join("docs/reference/flags.md")).unwrap();
     let mut wanted = page[..page.find(START).unwrap() + START.len()].to_owned();
     for flag in stoker::flags::all() {
         let default = if flag.default.is_empty() { "none".to_owned() } else { format!("`{}`", flag.default) };
         let group = flag.group.map(|group| format!(" In the group `{}`.", group.name)).unwrap_or_default();
         writeln!(wanted, "| `{}` | {} | {default} | {}{group} |", flag.name, flag.type_name, flag.help).unwrap();
     }
-    check("docs/flags.md", &wanted);
+    check("docs/reference/flags.md", &wanted);
 }
 
 #[test]

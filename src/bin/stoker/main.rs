@@ -65,7 +65,7 @@ fn run(arguments: Arguments) -> Result<bool, Box<dyn Error>> {
         Command::Compile(arguments) => compile::run(*arguments),
         Command::Worker => stoker::tune::serve().and(Err(stoker::Error::new(
             stoker::Status::State,
-            "only a runner can start a worker; see docs/tuning.md",
+            "only a runner can start a worker; see docs/reference/tuning.md",
         ))),
         Command::Doctor => Ok(doctor::run()),
     };

@@ -1,4 +1,5 @@
-//! Runs the interpreter's kernels on a device that has memory, a compiler and launches. See `docs/accelerators.md`.
+//! Runs the interpreter's kernels on a device that has memory, a compiler and launches.
+//! See `docs/reference/accelerators.md`.
 
 #![allow(unsafe_code)]
 

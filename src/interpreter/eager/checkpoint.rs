@@ -1,4 +1,4 @@
-//! Named tensors as a safetensors file. See `docs/formats.md`.
+//! Named tensors as a safetensors file. See `docs/reference/formats.md`.
 //!
 //! The file is read and never mapped, since a mapped file that shrinks or vanishes raises SIGBUS.
 

@@ -1,4 +1,4 @@
-//! Bundles, against a second reading of `docs/formats.md`.
+//! Bundles, against a second reading of `docs/reference/formats.md`.
 
 use std::path::Path;
 

@@ -1,4 +1,4 @@
-//! Entries and the ledger, against a second reading of `docs/formats.md`.
+//! Entries and the ledger, against a second reading of `docs/reference/formats.md`.
 
 use std::fs;
 use std::path::Path;
