@@ -148,6 +148,12 @@ impl Stream {
         self.lane().try_wait(event)
     }
 
+    /// Whether a capture would take or forbid its work: its own, or for the default stream a blocking stream's.
+    #[cfg(feature = "eager")]
+    pub(crate) fn is_blocked_by_capture(&self) -> bool {
+        self.lane().is_capturing()
+    }
+
     /// Whether its work goes into a graph.
     pub(crate) fn is_capturing(&self) -> bool {
         matches!(self.lane().capture(), Capture::Active(_))

@@ -105,7 +105,7 @@ impl Device {
     }
 
     /// Runs `task` on a thread of ours, after the earlier ones, once the events' work has ended.
-    pub(super) fn after(&self, events: Vec<Event>, task: impl FnOnce() + Send + 'static) -> Result<()> {
+    pub(crate) fn after(&self, events: Vec<Event>, task: impl FnOnce() + Send + 'static) -> Result<()> {
         let device = self.clone();
         self.blame(self.0.sweeper.worker.push(move || {
             if events.into_iter().any(|event| event.sync().is_err()) {

@@ -213,6 +213,11 @@ impl Core {
         Ok(find(&sites))
     }
 
+    /// The device on which the worker waits for the host to end a graph capture, if it does.
+    pub(super) fn device_stalled_by_capture(&self) -> Option<Device> {
+        self.sites.lock().iter().find(|site| site.is_stalled_by_capture()).map(|site| site.device().clone())
+    }
+
     /// Frees a buffer now, or with others once they reach `STOKER_EAGER_FREE_BYTES`.
     pub(super) fn discard(&self, buffer: Buffer) {
         let threshold = self.free_bytes.load(Relaxed);

@@ -25,6 +25,8 @@ const LONG_CHAIN: usize = 32;
 const MAX_PATIENCE: Duration = Duration::from_micros(250);
 /// How long an idle worker stays. The next call that needs one starts another.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How often a waiting thread checks whether a graph capture has stalled the worker.
+const CAPTURE_CHECK_INTERVAL: Duration = Duration::from_millis(25);
 const NOBODY: u64 = u64::MAX;
 
 thread_local! {
@@ -207,7 +209,14 @@ impl Core {
         let may_work = !wait.has_deadline() && TURN.get().is_null();
         let _span = profile::span("channel.wait");
         while !self.schedule.is_done(ticket) {
-            let deadline = wait.next_poll(&what)?;
+            if let Some(device) = self.device_stalled_by_capture() {
+                bail!(
+                    State,
+                    "cannot wait for {what}: the channel's stream on {device} is capturing a graph, and its operators \
+                     run only after that; end the capture first"
+                );
+            }
+            let deadline = wait.next_poll(&what)?.at_most(CAPTURE_CHECK_INTERVAL);
             let state = self.state.lock();
             if may_work && state.backlog.next().is_some_and(|call| !call.needs_worker) {
                 let goes_on =

@@ -1,12 +1,14 @@
 //! An accelerator as one channel uses it: one stream, with copies to and from it.
 
 use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::channel::Core;
 use super::storage::{Keeper, Memory, Storage};
-use crate::device::{Buffer, Device, Direction, Event, Stream, Wait};
-use crate::error::Result;
+use crate::device::{Buffer, CAPTURE_POLL, Device, Direction, Event, Stream, Wait};
+use crate::error::{Result, Status, bail};
 use crate::interpreter::accelerator::Accelerator;
+use crate::sys::exit;
 use crate::sys::lock::Mutex;
 
 /// The worker queues at most twice this many tasks on a stream, or twice this many bytes of uploads.
@@ -17,6 +19,8 @@ pub(super) struct Site {
     pub(super) accelerator: Accelerator,
     lap: Mutex<Lap>,
     warned: Mutex<HashSet<String>>,
+    /// Whether the worker is in [`Self::wait_for_capture_end`].
+    is_worker_waiting: AtomicBool,
 }
 
 /// What has been queued since the event.
@@ -29,7 +33,12 @@ struct Lap {
 
 impl Site {
     pub(super) fn new(stream: Stream) -> Result<Self> {
-        Ok(Self { accelerator: Accelerator::new(stream)?, lap: Mutex::default(), warned: Mutex::default() })
+        Ok(Self {
+            accelerator: Accelerator::new(stream)?,
+            lap: Mutex::default(),
+            warned: Mutex::default(),
+            is_worker_waiting: false.into(),
+        })
     }
 
     pub(super) fn stream(&self) -> &Stream {
@@ -51,6 +60,51 @@ impl Site {
         self.stream().tail()
     }
 
+    /// Blocks the worker for as long as the host captures a graph that would take or forbid the stream's work.
+    pub(super) fn wait_for_capture_end(&self) {
+        while self.stream().is_blocked_by_capture() {
+            self.is_worker_waiting.store(true, Relaxed);
+            std::thread::sleep(CAPTURE_POLL);
+            exit::pause_point();
+        }
+        self.is_worker_waiting.store(false, Relaxed);
+    }
+
+    /// Whether the worker cannot go on until the host ends a capture.
+    pub(super) fn is_stalled_by_capture(&self) -> bool {
+        self.is_worker_waiting.load(Relaxed) && self.stream().is_blocked_by_capture()
+    }
+
+    /// Queues work on the stream once no capture is under way.
+    ///
+    /// CUDA cannot test for a capture and queue work in one step. If a capture has begun by the time `enqueue` returns,
+    /// the work may have gone into its graph and never run, so this fails.
+    pub(super) fn enqueue_outside_capture(&self, enqueue: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.wait_for_capture_end();
+        enqueue()?;
+        if self.stream().is_blocked_by_capture() {
+            bail!(
+                State,
+                "{}: a graph capture began while this was being queued, and may have taken it; sync the channel \
+                 before beginning a capture on its stream",
+                self.device()
+            );
+        }
+        Ok(())
+    }
+
+    /// Makes a call that a capture refuses without harm, and repeats it after any capture that did.
+    pub(super) fn retry_after_capture<R>(&self, mut call: impl FnMut() -> Result<R>) -> Result<R> {
+        loop {
+            match call() {
+                Err(error) if error.status() == Status::State && self.stream().is_blocked_by_capture() => {
+                    self.wait_for_capture_end();
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
     /// Called after each task, so that a stream whose queue has no limit does not grow for ever.
     pub(super) fn pace(&self) -> Result<()> {
         let mut lap = self.lap.lock();
@@ -58,7 +112,10 @@ impl Site {
         if lap.tasks < LAP_TASKS && lap.bytes < LAP_BYTES {
             return Ok(());
         }
-        let last = std::mem::replace(&mut *lap, Lap { start: Some(self.tail()?), ..Lap::default() });
+        let last = std::mem::replace(
+            &mut *lap,
+            Lap { start: Some(self.retry_after_capture(|| self.tail())?), ..Lap::default() },
+        );
         drop(lap);
         last.start.map_or(Ok(()), |event| event.sync())
     }
@@ -74,13 +131,16 @@ impl Site {
     pub(super) unsafe fn upload(&self, from: &Memory, offset: usize, size: usize) -> Result<Memory> {
         let (to, wait) = (self.allocate(size)?, Wait::forever());
         self.lap.lock().bytes += size;
+        let copy = |pinned: &Buffer, offset| {
+            self.enqueue_outside_capture(|| self.stream().copy_buffer((&to, 0), (pinned, offset), size, &wait))
+        };
         match from.buffer().filter(|buffer| buffer.device() == self.device()) {
-            Some(pinned) => self.stream().copy_buffer((&to, 0), (pinned, offset), size, &wait)?,
+            Some(pinned) => copy(pinned, offset)?,
             None => {
                 let pinned = self.device().allocate_pinned_buffer(size, &wait)?;
                 // SAFETY: the caller vouches for the source, and the new buffer is host memory of this size.
                 unsafe { pinned.fix().copy_from_nonoverlapping(from.start.add(offset), size) };
-                self.stream().copy_buffer((&to, 0), (&pinned, 0), size, &wait)?;
+                copy(&pinned, 0)?;
             }
         }
         Ok(Memory::movable(to))
@@ -92,9 +152,10 @@ impl Site {
     /// The range lies within `from`.
     pub(super) unsafe fn download(&self, core: &Core, from: &Memory, offset: usize, size: usize) -> Result<Memory> {
         let (to, mut holds) = (Memory::on_host(core, size)?, Vec::new());
+        let start = from.hold(&mut holds).wrapping_add(offset);
         // SAFETY: both ranges outlive the wait for the copy.
-        unsafe { self.stream().copy(to.start, from.hold(&mut holds).wrapping_add(offset), size, Direction::ToHost) }?;
-        match self.tail().and_then(|event| event.sync()) {
+        self.retry_after_capture(|| unsafe { self.stream().copy(to.start, start, size, Direction::ToHost) })?;
+        match self.retry_after_capture(|| self.tail()).and_then(|event| event.sync()) {
             Ok(()) => Ok(to),
             Err(error) => {
                 // Nobody can say whether the copy has ended.
@@ -126,8 +187,14 @@ impl Site {
             let keeper = for_callback.lock().take();
             drop(keeper);
         };
-        if self.stream().then(callback).is_err() {
-            let _ = self.tail().and_then(|event| event.sync());
+        match self.stream().then(callback) {
+            Ok(()) => {}
+            // A capture refuses callbacks. A fence is recorded once the capture has ended.
+            Err(error) if error.status() == Status::State => {
+                let keeper = kept.lock().take();
+                let _ = self.device().after(vec![self.stream().fence()], move || drop(keeper));
+            }
+            Err(_) => _ = self.tail().and_then(|event| event.sync()),
         }
     }
 }

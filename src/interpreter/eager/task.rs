@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
+use stoker_kernels::Work;
 
 use super::action::{Action, Computation, CustomCall};
 use super::channel::Core;
@@ -132,7 +133,9 @@ impl Task {
             }
             match action {
                 Action::Compute(computation) => launch(computation, site, &inputs, outputs[0]),
-                Action::Custom(call) => run_custom(call, &inputs, &outputs, Some(site.stream())),
+                Action::Custom(call) => {
+                    site.enqueue_outside_capture(|| run_custom(call, &inputs, &outputs, Some(site.stream())))
+                }
                 Action::Transfer => unreachable!("a transfer has no kernel"),
             }
         }
@@ -169,7 +172,9 @@ impl Task {
                     Some(buffer) => {
                         let copy = site.allocate(to.size)?;
                         from.share();
-                        site.stream().copy_buffer((&copy, 0), (buffer, *offset), to.size, &Wait::forever())?;
+                        let enqueue =
+                            || site.stream().copy_buffer((&copy, 0), (buffer, *offset), to.size, &Wait::forever());
+                        source.retry_after_capture(|| site.enqueue_outside_capture(enqueue))?;
                         Memory::movable(copy)
                     }
                     None => site.upload(&source.download(core, from.remote(), *offset, to.size)?, 0, to.size)?,
@@ -206,8 +211,11 @@ unsafe fn run_on_host(action: &Action, inputs: &[*const u8], outputs: &[*mut u8]
 
 /// Loads an action's kernels. An exit waits while the result lives, which is until the action has been queued.
 fn prepare(action: &Action, site: &Site) -> Result<Option<DriverCall>> {
-    // The host's own kernel calls the driver where we cannot see it.
-    let Action::Compute(computation) = action else { return Ok(Some(DriverCall::begin())) };
+    let Action::Compute(computation) = action else {
+        site.wait_for_capture_end();
+        // The host's own kernel calls the driver where we cannot see it.
+        return Ok(Some(DriverCall::begin()));
+    };
     let launcher = match computation.launcher.get() {
         Some(launcher) => launcher,
         None => site
@@ -215,14 +223,24 @@ fn prepare(action: &Action, site: &Site) -> Result<Option<DriverCall>> {
             .prepare(computation.kernel(), &Wait::forever())
             .map(|made| computation.launcher.get_or_init(|| made))?,
     };
-    launcher.hold_off_exit(&site.accelerator)
+    // The wait comes first, since an exit would otherwise wait for the capture too.
+    site.wait_for_capture_end();
+    site.retry_after_capture(|| launcher.hold_off_exit(&site.accelerator))
 }
 
 unsafe fn launch(computation: &Computation, site: &Site, inputs: &[*const u8], output: *mut u8) -> Result<()> {
     let (launcher, wait) = (computation.launcher.get().expect("it has been prepared"), Wait::forever());
     let inputs: SmallVec<[_; 4]> = inputs.iter().map(|input| input.expose_provenance()).collect();
     // SAFETY: the caller's addresses are the operands', on this site's device.
-    unsafe { launcher.launch(&site.accelerator, &inputs, output.expose_provenance(), &wait) }
+    let launch = || unsafe { launcher.launch(&site.accelerator, &inputs, output.expose_provenance(), &wait) };
+    match computation.kernel().work {
+        // These wait for the device to check their indices, which fails if they were captured.
+        Work::Gather { in_bounds: false, .. } | Work::Scatter { in_bounds: false, .. } => {
+            site.wait_for_capture_end();
+            launch()
+        }
+        _ => site.enqueue_outside_capture(launch),
+    }
 }
 
 fn run_custom(call: &CustomCall, inputs: &[*const u8], outputs: &[*mut u8], stream: Option<&Stream>) -> Result<()> {
