@@ -1,7 +1,7 @@
-//! Gives the shared library its SONAME and keeps it loaded for good, and notes how it was built.
+//! Gives the shared library its SONAME and keeps it loaded for good, notes how it was built, and lists the operators.
 
-use std::env;
 use std::process::Command;
+use std::{env, fs};
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
@@ -20,4 +20,20 @@ fn main() {
     let features = cargo("CARGO_CFG_FEATURE");
     let features: Vec<_> = features.split(',').filter(|&feature| feature != "default").collect();
     println!("cargo::rustc-env=BUILT_WITH={}", features.join(","));
+    println!("cargo::rustc-env=OPERATOR_NAMES={}", operator_names().join(" "));
+}
+
+/// The name in each row of the table of operators, sorted, for `src/flags/operator_types.rs`.
+fn operator_names() -> Vec<String> {
+    const TABLE: &str = "src/interpreter/ops/table";
+    println!("cargo::rerun-if-changed={TABLE}");
+    let files = fs::read_dir(TABLE).expect(TABLE).map(|entry| entry.expect(TABLE).path());
+    let mut names = Vec::new();
+    for file in files.filter(|file| file.extension().is_some_and(|extension| extension == "rs")) {
+        let text = fs::read_to_string(file).expect(TABLE);
+        let code: String = text.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
+        names.extend(code.split("OpDef::new(").skip(1).filter_map(|row| Some(row.split('"').nth(1)?.to_owned())));
+    }
+    names.sort();
+    names
 }

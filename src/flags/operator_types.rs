@@ -5,15 +5,9 @@ use std::fmt;
 
 use super::value::{Value, near, quoted};
 
-/// The table of operators lies in a later layer, and its tests hold this list to it.
-const NAMES: &str = "\
-    Abs Add And ArgMax ArgMin AveragePool BatchNormalization Cast Ceil Clip Concat ConstantOfShape Conv \
-    ConvTranspose Cos CumSum DequantizeLinear Div Dropout Equal Erf Exp Expand Flatten Floor Gather GatherElements \
-    Gelu Gemm GlobalAveragePool Greater GreaterOrEqual HardSigmoid HardSwish Identity IsInf IsNaN LayerNormalization \
-    LeakyRelu Less LessOrEqual Log LogSoftmax MatMul Max MaxPool Min Mod Mul Neg Not Or Pad Pow QuantizeLinear \
-    RMSNormalization Range Reciprocal ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Relu Reshape Round \
-    ScatterElements Shape Sigmoid Sign Sin Slice Softmax SoftmaxCrossEntropyLoss Softplus Split Sqrt Squeeze Sub Sum \
-    Swish Tanh Tile Transpose Trilu Unsqueeze Where Xor";
+/// The sorted names of the built-in operators, separated by spaces. `build.rs` reads them from the table of operators,
+/// which this layer cannot use: it is a later one, and is not compiled without the `eager` feature.
+const NAMES: &str = env!("OPERATOR_NAMES");
 
 /// Types of built-in operators.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -1,49 +1,49 @@
-//! Attributes: from JSON, checked against what a type of operator takes, and back in one spelling.
+//! An operator's attributes: parsed from JSON, checked against its definition, and written back in a canonical form.
 
 use serde_json::{Map, Value as Json, json};
 
 use super::number::Number;
-use super::operator::Types;
+use super::type_constraint::TypeConstraint;
 use crate::dtype::Dtype;
 use crate::error::{Result, bail, error};
 use crate::flags::{nearest, one_of};
 
-/// What an attribute holds. Those without a default may be absent.
+/// An attribute's type, with its default. An attribute that has no default may be absent.
 #[derive(Clone, Copy)]
-pub(super) enum Kind {
+pub(super) enum AttributeType {
     Int(Option<i64>),
     /// 0 or 1.
     Flag(bool),
     /// A `float32`, as in ONNX.
     Float(Option<f64>),
-    /// A number that stands for an element of an input, and so keeps all its digits.
+    /// A number that is used as an element of an input, such as `Clip`'s `min`. It is not rounded to `float32`.
     Exact,
     Ints,
-    /// The first is the default.
-    Word(&'static [&'static str]),
+    /// One of these strings. The first is the default.
+    Choice(&'static [&'static str]),
     Type(Option<Dtype>),
     /// A tensor of one element.
     Scalar,
-    Required(&'static Kind),
+    Required(&'static AttributeType),
 }
 
-pub(super) type Attribute = (&'static str, Kind);
+pub(super) type Attribute = (&'static str, AttributeType);
 
 #[derive(Clone)]
-enum Setting {
+enum AttributeValue {
     Absent,
     Int(i64),
     Float(f64),
     Exact(Number),
     Ints(Vec<i64>),
-    Word(&'static str),
+    Choice(&'static str),
     Type(Dtype),
     Scalar(Dtype, Number),
 }
 
-/// A setting for each attribute of a type of operator.
+/// A value for each attribute that an operator takes.
 #[derive(Clone)]
-pub(super) struct Attributes(Vec<(&'static str, Setting)>);
+pub(super) struct Attributes(Vec<(&'static str, AttributeValue)>);
 
 /// Reads a JSON object. No text, or `null`, is an empty one.
 pub(super) fn object(text: &str) -> Result<Map<String, Json>> {
@@ -62,12 +62,12 @@ impl Attributes {
             None => {}
         }
         let read = |&(name, kind): &Attribute| {
-            let setting = match (given.remove(name).filter(|json| !json.is_null()), kind) {
+            let value = match (given.remove(name).filter(|json| !json.is_null()), kind) {
                 (Some(json), _) => kind.read(&json).map_err(|why| error!(Argument, "attribute {name:?}: {why}"))?,
-                (None, Kind::Required(_)) => bail!(Argument, "it needs the attribute {name:?}"),
+                (None, AttributeType::Required(_)) => bail!(Argument, "it needs the attribute {name:?}"),
                 (None, _) => kind.default(),
             };
-            Ok((name, setting))
+            Ok((name, value))
         };
         known.iter().map(read).collect::<Result<_>>().map(Self)
     }
@@ -78,16 +78,16 @@ impl Attributes {
     }
 
     pub fn to_json(&self) -> Json {
-        let present = self.0.iter().filter(|(_, setting)| !matches!(setting, Setting::Absent));
-        present.map(|(name, setting)| (*name, setting.to_json())).collect()
+        let present = self.0.iter().filter(|(_, value)| !matches!(value, AttributeValue::Absent));
+        present.map(|(name, value)| (*name, value.to_json())).collect()
     }
 
-    fn get(&self, name: &str) -> &Setting {
-        self.0.iter().find(|(known, _)| *known == name).map_or(&Setting::Absent, |(_, setting)| setting)
+    fn get(&self, name: &str) -> &AttributeValue {
+        self.0.iter().find(|(known, _)| *known == name).map_or(&AttributeValue::Absent, |(_, value)| value)
     }
 
     pub fn optional_int(&self, name: &str) -> Option<i64> {
-        if let Setting::Int(int) = *self.get(name) { Some(int) } else { None }
+        if let AttributeValue::Int(int) = *self.get(name) { Some(int) } else { None }
     }
 
     pub fn int(&self, name: &str) -> i64 {
@@ -99,7 +99,7 @@ impl Attributes {
     }
 
     pub fn optional_float(&self, name: &str) -> Option<f64> {
-        if let Setting::Float(float) = *self.get(name) { Some(float) } else { None }
+        if let AttributeValue::Float(float) = *self.get(name) { Some(float) } else { None }
     }
 
     pub fn float(&self, name: &str) -> f64 {
@@ -107,49 +107,49 @@ impl Attributes {
     }
 
     pub fn exact(&self, name: &str) -> Option<Number> {
-        if let Setting::Exact(number) = *self.get(name) { Some(number) } else { None }
+        if let AttributeValue::Exact(number) = *self.get(name) { Some(number) } else { None }
     }
 
     pub fn ints(&self, name: &str) -> Option<&[i64]> {
-        if let Setting::Ints(ints) = self.get(name) { Some(ints) } else { None }
+        if let AttributeValue::Ints(ints) = self.get(name) { Some(ints) } else { None }
     }
 
-    pub fn word(&self, name: &str) -> &'static str {
-        if let Setting::Word(word) = self.get(name) { word } else { "" }
+    pub fn choice(&self, name: &str) -> &'static str {
+        if let AttributeValue::Choice(word) = self.get(name) { word } else { "" }
     }
 
     pub fn dtype(&self, name: &str) -> Option<Dtype> {
-        if let Setting::Type(dtype) = *self.get(name) { Some(dtype) } else { None }
+        if let AttributeValue::Type(dtype) = *self.get(name) { Some(dtype) } else { None }
     }
 
     pub fn scalar(&self, name: &str) -> Option<(Dtype, Number)> {
-        if let Setting::Scalar(dtype, number) = *self.get(name) { Some((dtype, number)) } else { None }
+        if let AttributeValue::Scalar(dtype, number) = *self.get(name) { Some((dtype, number)) } else { None }
     }
 }
 
-impl Kind {
-    fn default(self) -> Setting {
+impl AttributeType {
+    fn default(self) -> AttributeValue {
         match self {
-            Self::Int(Some(int)) => Setting::Int(int),
-            Self::Flag(flag) => Setting::Int(flag.into()),
-            Self::Float(Some(float)) => Setting::Float(float),
-            Self::Word(words) => Setting::Word(words[0]),
-            Self::Type(Some(dtype)) => Setting::Type(dtype),
-            Self::Scalar => Setting::Scalar(Dtype::Float32, Number::Real(0.0)),
-            _ => Setting::Absent,
+            Self::Int(Some(int)) => AttributeValue::Int(int),
+            Self::Flag(flag) => AttributeValue::Int(flag.into()),
+            Self::Float(Some(float)) => AttributeValue::Float(float),
+            Self::Choice(words) => AttributeValue::Choice(words[0]),
+            Self::Type(Some(dtype)) => AttributeValue::Type(dtype),
+            Self::Scalar => AttributeValue::Scalar(Dtype::Float32, Number::Real(0.0)),
+            _ => AttributeValue::Absent,
         }
     }
 
-    fn read(self, json: &Json) -> Result<Setting, String> {
+    fn read(self, json: &Json) -> Result<AttributeValue, String> {
         let expected = |what: &str| format!("{json} is not {what}");
         Ok(match self {
             // ONNX writes 0 for a type that is left to its default.
             Self::Type(_) if json == 0 => self.default(),
-            Self::Required(Self::Type(_)) | Self::Type(_) => Setting::Type(dtype(json)?),
+            Self::Required(Self::Type(_)) | Self::Type(_) => AttributeValue::Type(dtype(json)?),
             Self::Required(kind) => kind.read(json)?,
-            Self::Int(_) => Setting::Int(json.as_i64().ok_or_else(|| expected("a 64-bit integer"))?),
+            Self::Int(_) => AttributeValue::Int(json.as_i64().ok_or_else(|| expected("a 64-bit integer"))?),
             Self::Flag(_) => match number(json) {
-                Some(Number::Integer(flag @ 0..=1)) => Setting::Int(flag as i64),
+                Some(Number::Integer(flag @ 0..=1)) => AttributeValue::Int(flag as i64),
                 _ => return Err(expected("0, 1, true or false")),
             },
             Self::Float(_) => {
@@ -157,22 +157,22 @@ impl Kind {
                 if real.is_finite() && (real as f32).is_infinite() {
                     return Err(expected("within the range of float32"));
                 }
-                // Through the shortest decimal, so that 0.1 and the float32 nearest to it both mean 0.1.
-                Setting::Float((real as f32).to_string().parse().unwrap_or(real))
+                // Round-trip through the shortest decimal, so that 0.1 and the float32 nearest to it both mean 0.1.
+                AttributeValue::Float((real as f32).to_string().parse().unwrap_or(real))
             }
             Self::Exact => {
                 let given = number(json).filter(|_| !json.is_boolean()).ok_or_else(|| expected("a number"))?;
-                // 1 and 1.0 are one setting.
+                // 1 and 1.0 must have the same canonical form.
                 let real = Number::Real(given.real());
-                Setting::Exact(if real.integer() == given.integer() { real } else { given })
+                AttributeValue::Exact(if real.integer() == given.integer() { real } else { given })
             }
             Self::Ints => {
                 let ints = json.as_array().and_then(|items| items.iter().map(Json::as_i64).collect());
-                Setting::Ints(ints.ok_or_else(|| expected("a list of integers"))?)
+                AttributeValue::Ints(ints.ok_or_else(|| expected("a list of integers"))?)
             }
-            Self::Word(words) => {
+            Self::Choice(words) => {
                 let words: Vec<_> = words.iter().map(|&word| (word, word)).collect();
-                Setting::Word(one_of(json.as_str().ok_or_else(|| expected("a string"))?, &words)?)
+                AttributeValue::Choice(one_of(json.as_str().ok_or_else(|| expected("a string"))?, &words)?)
             }
             Self::Scalar => {
                 let form = || expected(r#"a number, or an object such as {"dtype": "int32", "value": 7}"#);
@@ -193,7 +193,7 @@ impl Kind {
                 if !fits {
                     return Err(format!("{dtype} cannot hold {}", value.real()));
                 }
-                Setting::Scalar(dtype, stored)
+                AttributeValue::Scalar(dtype, stored)
             }
         })
     }
@@ -218,12 +218,12 @@ fn dtype(json: &Json) -> Result<Dtype, String> {
         _ => return Err(format!("{json} is not the name or number of a dtype")),
     };
     match dtype.map_err(|error| error.to_string())? {
-        dtype if Types::All.contains(dtype) => Ok(dtype),
+        dtype if TypeConstraint::All.contains(dtype) => Ok(dtype),
         dtype => Err(format!("operators do not compute in {dtype}")),
     }
 }
 
-impl Setting {
+impl AttributeValue {
     fn to_json(&self) -> Json {
         let real = |real: f64| if real.is_finite() { json!(real) } else { json!(real.to_string().to_lowercase()) };
         match *self {
@@ -232,7 +232,7 @@ impl Setting {
             Self::Float(float) | Self::Exact(Number::Real(float)) => real(float),
             Self::Exact(Number::Integer(integer)) => json!(integer),
             Self::Ints(ref ints) => json!(ints),
-            Self::Word(word) => json!(word),
+            Self::Choice(word) => json!(word),
             Self::Type(dtype) => json!(dtype.name()),
             Self::Scalar(dtype, Number::Integer(integer)) => json!({"dtype": dtype.name(), "value": integer}),
             Self::Scalar(dtype, Number::Real(value)) => json!({"dtype": dtype.name(), "value": real(value)}),

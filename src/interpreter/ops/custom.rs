@@ -1,11 +1,11 @@
-//! Operators that a host brings.
+//! Custom operators, which the host program defines.
 
 use super::{Argument, Description};
 use crate::abi::stoker_array;
 use crate::device::{Device, Stream, Wait};
 use crate::error::{Result, bail};
 
-/// A type of operator that a host has registered. No lock is held while a method runs.
+/// A type of operator that the host program has registered. No lock is held while a method runs.
 pub trait Custom: Send + Sync + 'static {
     /// The type's name.
     fn name(&self) -> &str;
@@ -28,21 +28,22 @@ pub trait Custom: Send + Sync + 'static {
         vec!["cpu".to_owned()]
     }
 
-    /// The kernel: it fills the outputs, or queues the work that does on the call's stream.
-    fn run(&self, call: &CustomArgs<'_>) -> Result<()>;
+    /// The kernel. It fills the outputs, or queues work on the stream that will fill them.
+    fn run(&self, args: &CustomArgs<'_>) -> Result<()>;
 
     /// The gradient rule, if there is one.
     fn gradient(&self) -> Option<CustomGradient<'_>> {
         None
     }
 
-    /// Waits for the host's code that is running, and has whatever would run more of it fail.
+    /// Waits for the callbacks that are running, and makes every later call that needs one fail.
     fn revoke(&self, _wait: &Wait<'_>) -> Result<()> {
         bail!(Unsupported, "its definition cannot be revoked")
     }
 }
 
-/// One run of a [`Custom`] operator's kernel. Every array is dense, and an omitted input is all zeroes.
+/// The arguments of one run of a [`Custom`] operator's kernel. Every array is dense. For an omitted input, every field
+/// is zero.
 pub struct CustomArgs<'a> {
     /// A JSON object.
     pub attributes: &'a str,

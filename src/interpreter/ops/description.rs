@@ -1,4 +1,4 @@
-//! What an operator knows of a tensor.
+//! Tensor metadata: all that an operator's shape rule sees.
 
 use std::fmt;
 
@@ -49,8 +49,8 @@ impl fmt::Display for Description {
 /// An input of an operator.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Argument {
-    /// What it is.
+    /// Its dtype and shape.
     pub description: Description,
-    /// Its dense elements, if the operator reads them to decide what to do, as `Reshape` reads its second input.
+    /// Its dense elements, if the operator needs them to be lowered, as `Reshape` needs its second input's.
     pub value: Option<Vec<u8>>,
 }

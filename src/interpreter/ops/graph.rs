@@ -1,68 +1,74 @@
-//! The graph that decompositions and gradient rules write into.
+//! The graph builder that decompositions and gradient rules add nodes to.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use super::number::Number;
-use super::term::Term;
-use super::{Argument, Description, Lowered, Node, Primitive, Value};
+use super::{Argument, Description, Lowered, Node, Primitive, ValueId};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, error};
 
-/// No tensor is larger, even with its empty axes left out. So a few extents can be added without overflow, and one
-/// that has saturated is refused.
+/// The largest size of a tensor, counting each empty axis as 1. The limit lets a few extents be added without overflow,
+/// and rejects an extent that has saturated.
 pub(super) const MAX_BYTES: i64 = 1 << 60;
 
-/// From an input, an output and the output's gradient to the input's.
-type Gradient = dyn for<'g> Fn(Term<'g>, Term<'g>, Term<'g>) -> Term<'g>;
-
-/// A gradient rule for a whole run of primitives.
-#[derive(Clone)]
-pub(super) struct Rule {
-    pub input: Value,
-    pub gradient: Rc<Gradient>,
-    /// Whether the primitives' own rules give the same, so that the user's policy may choose those.
-    pub is_shortcut: bool,
+/// A symbolic tensor: a value in a [`Graph`]. Its methods, in `math` and `movement`, add nodes to that graph.
+#[derive(Clone, Copy)]
+pub(super) struct Var<'g> {
+    pub graph: &'g Graph,
+    pub id: ValueId,
 }
 
-/// Values and the nodes that make them.
+/// Takes an input, an output and the output's gradient, and returns the input's gradient.
+type Gradient = dyn for<'g> Fn(Var<'g>, Var<'g>, Var<'g>) -> Var<'g>;
+
+/// A custom VJP: one gradient rule for all the primitives between `input` and some output.
+#[derive(Clone)]
+pub(super) struct GradientRule {
+    pub input: ValueId,
+    pub gradient: Rc<Gradient>,
+    /// Whether the primitives' own rules give the same result, so that the user's policy may choose them instead.
+    pub is_optional: bool,
+}
+
+/// A graph under construction: values, and the nodes that produce them, in topological order.
 ///
-/// Adding a node never fails, so that formulas read as formulas. The first mistake is kept for [`Graph::check`], and
-/// the value that stands in for the bad one has the rank that was expected.
+/// Adding a node never fails, so that formulas need no error handling. The first error is kept for [`Graph::check`],
+/// and the bad value is replaced by a placeholder of the expected rank.
 #[derive(Default)]
-pub(super) struct Graph(RefCell<State>);
+pub(super) struct Graph(RefCell<GraphState>);
 
 #[derive(Default)]
-struct State {
+struct GraphState {
     values: Vec<Description>,
     nodes: Vec<Node>,
-    makers: HashMap<Value, usize>,
-    known: HashMap<Value, Vec<u8>>,
-    rules: HashMap<Value, Rule>,
-    detached: HashSet<Value>,
+    producers: HashMap<ValueId, usize>,
+    known: HashMap<ValueId, Vec<u8>>,
+    rules: HashMap<ValueId, GradientRule>,
+    detached: HashSet<ValueId>,
     decomposed: Vec<&'static str>,
     failure: Option<Error>,
 }
 
 impl Node {
-    pub(super) fn reads(&self) -> Vec<Value> {
+    pub(super) fn reads(&self) -> Vec<ValueId> {
         match self {
             Self::Primitive(_, inputs, _) => inputs.clone(),
             Self::Custom { inputs, .. } => inputs.iter().flatten().copied().collect(),
         }
     }
 
-    pub(super) fn writes(&self) -> &[Value] {
+    pub(super) fn writes(&self) -> &[ValueId] {
         match self {
             Self::Primitive(_, _, output) => std::slice::from_ref(output),
             Self::Custom { outputs, .. } => outputs,
         }
     }
 
-    fn renumbered(&self, mut number: impl FnMut(Value) -> Value) -> Self {
+    fn renumbered(&self, mut number: impl FnMut(ValueId) -> ValueId) -> Self {
         let mut node = self.clone();
-        let change = |value: &mut Value| *value = number(*value);
+        let change = |value: &mut ValueId| *value = number(*value);
         match &mut node {
             Self::Primitive(_, inputs, output) => inputs.iter_mut().chain([output]).for_each(change),
             Self::Custom { inputs, outputs, .. } => inputs.iter_mut().flatten().chain(outputs).for_each(change),
@@ -72,12 +78,12 @@ impl Node {
 }
 
 impl Graph {
-    pub fn term(&self, value: Value) -> Term<'_> {
-        Term { graph: self, value }
+    pub fn var(&self, value: ValueId) -> Var<'_> {
+        Var { graph: self, id: value }
     }
 
-    /// A value that no node makes yet.
-    pub fn value(&self, mut description: Description) -> Term<'_> {
+    /// Adds a value that no node produces yet.
+    pub fn new_var(&self, mut description: Description) -> Var<'_> {
         let size = description.dtype.size() as i64;
         let bytes = description.shape.iter().fold(size, |bytes, &extent| bytes.saturating_mul(extent.max(1)));
         if description.shape.iter().any(|&extent| extent < 0) {
@@ -89,82 +95,84 @@ impl Graph {
         }
         let values = &mut self.0.borrow_mut().values;
         values.push(description);
-        self.term(values.len() - 1)
+        self.var(values.len() - 1)
     }
 
-    pub fn arguments(&self, arguments: &[Option<Argument>]) -> Vec<Option<Term<'_>>> {
+    /// Adds a value for each input that is not omitted.
+    pub fn arguments(&self, arguments: &[Option<Argument>]) -> Vec<Option<Var<'_>>> {
         let add = |argument: &Argument| {
-            let term = self.value(argument.description.clone());
-            self.0.borrow_mut().known.extend(argument.value.clone().map(|bytes| (term.value, bytes)));
-            term
+            let var = self.new_var(argument.description.clone());
+            self.0.borrow_mut().known.extend(argument.value.clone().map(|bytes| (var.id, bytes)));
+            var
         };
         arguments.iter().map(|argument| argument.as_ref().map(add)).collect()
     }
 
     pub fn push(&self, node: Node) {
         let state = &mut *self.0.borrow_mut();
-        state.makers.extend(node.writes().iter().map(|&value| (value, state.nodes.len())));
+        state.producers.extend(node.writes().iter().map(|&value| (value, state.nodes.len())));
         state.nodes.push(node);
     }
 
-    pub fn apply(&self, primitive: Primitive, inputs: &[Term<'_>], output: Description) -> Term<'_> {
-        let output = self.value(output);
-        self.push(Node::Primitive(primitive, inputs.iter().map(|input| input.value).collect(), output.value));
+    pub fn apply(&self, primitive: Primitive, inputs: &[Var<'_>], output: Description) -> Var<'_> {
+        let output = self.new_var(output);
+        self.push(Node::Primitive(primitive, inputs.iter().map(|input| input.id).collect(), output.id));
         output
     }
 
-    pub fn scalar(&self, dtype: Dtype, number: impl Into<Number>) -> Term<'_> {
+    pub fn scalar(&self, dtype: Dtype, number: impl Into<Number>) -> Var<'_> {
         self.apply(Primitive::Constant(number.into().encode(dtype).into()), &[], Description::new(dtype, &[]))
     }
 
-    pub fn positions(&self, shape: &[i64]) -> Term<'_> {
+    pub fn positions(&self, shape: &[i64]) -> Var<'_> {
         self.apply(Primitive::Positions, &[], Description::new(Dtype::Int64, shape))
     }
 
-    /// Copies the nodes of another graph, and gives its outputs.
-    pub fn splice(&self, other: &Lowered, inputs: &[Option<Term<'_>>]) -> Vec<Term<'_>> {
-        let given = other.inputs.iter().zip(inputs).filter_map(|(&theirs, ours)| Some((theirs?, (*ours)?.value)));
-        let mut numbers: HashMap<Value, Value> = given.collect();
-        let mut number = |value| *numbers.entry(value).or_insert_with(|| self.value(other.values[value].clone()).value);
+    /// Copies the nodes of another graph into this one, and returns its outputs.
+    pub fn inline(&self, other: &Lowered, inputs: &[Option<Var<'_>>]) -> Vec<Var<'_>> {
+        let given = other.inputs.iter().zip(inputs).filter_map(|(&theirs, ours)| Some((theirs?, (*ours)?.id)));
+        let mut numbers: HashMap<ValueId, ValueId> = given.collect();
+        let mut number = |value| *numbers.entry(value).or_insert_with(|| self.new_var(other.values[value].clone()).id);
         other.nodes.iter().for_each(|node| self.push(node.renumbered(&mut number)));
         other.decomposed.iter().for_each(|name| self.note_decomposed(name));
-        other.outputs.iter().map(|&output| self.term(number(output))).collect()
+        other.outputs.iter().map(|&output| self.var(number(output))).collect()
     }
 
-    pub fn description(&self, value: Value) -> Description {
+    pub fn description(&self, value: ValueId) -> Description {
         self.0.borrow().values[value].clone()
     }
 
     /// The value's elements, if they came with its argument.
-    pub fn known(&self, value: Value) -> Option<Vec<u8>> {
+    pub fn known_elements(&self, value: ValueId) -> Option<Vec<u8>> {
         self.0.borrow().known.get(&value).cloned()
     }
 
-    pub fn maker(&self, value: Value) -> Option<Node> {
+    pub fn producer(&self, value: ValueId) -> Option<Node> {
         let state = self.0.borrow();
-        state.makers.get(&value).map(|&node| state.nodes[node].clone())
+        state.producers.get(&value).map(|&node| state.nodes[node].clone())
     }
 
     pub fn nodes(&self) -> Vec<Node> {
         self.0.borrow().nodes.clone()
     }
 
-    pub fn set_rule(&self, output: Value, rule: Rule) {
+    pub fn set_rule(&self, output: ValueId, rule: GradientRule) {
         self.0.borrow_mut().rules.insert(output, rule);
     }
 
-    pub fn rule(&self, output: Value) -> Option<Rule> {
+    pub fn rule(&self, output: ValueId) -> Option<GradientRule> {
         self.0.borrow().rules.get(&output).cloned()
     }
 
-    pub fn detach(&self, value: Value) {
+    pub fn detach(&self, value: ValueId) {
         self.0.borrow_mut().detached.insert(value);
     }
 
-    pub fn is_detached(&self, value: Value) -> bool {
+    pub fn is_detached(&self, value: ValueId) -> bool {
         self.0.borrow().detached.contains(&value)
     }
 
+    /// Records that the policy bypassed this operator's direct kernel or gradient rule.
     pub fn note_decomposed(&self, name: &'static str) {
         let decomposed = &mut self.0.borrow_mut().decomposed;
         if !decomposed.contains(&name) {
@@ -176,14 +184,14 @@ impl Graph {
         self.0.borrow_mut().failure.get_or_insert(failure);
     }
 
-    /// Gives the first mistake, if there was one.
+    /// Returns the first error, if there was one.
     pub fn check(&self) -> Result<()> {
         self.0.borrow().failure.clone().map_or(Ok(()), Err)
     }
 
-    /// The values that `outputs` are computed from, without looking behind those that are `given`.
-    pub fn needed(&self, given: &HashSet<Value>, outputs: &[Term<'_>]) -> HashSet<Value> {
-        let mut needed: HashSet<Value> = outputs.iter().map(|output| output.value).collect();
+    /// The values that `outputs` depend on. The search stops at those that are `given`.
+    pub fn needed(&self, given: &HashSet<ValueId>, outputs: &[Var<'_>]) -> HashSet<ValueId> {
+        let mut needed: HashSet<ValueId> = outputs.iter().map(|output| output.id).collect();
         for node in self.0.borrow().nodes.iter().rev() {
             if node.writes().iter().any(|value| needed.contains(value) && !given.contains(value)) {
                 needed.extend(node.reads());
@@ -192,23 +200,23 @@ impl Graph {
         needed
     }
 
-    /// The part that leads from `inputs` to `outputs`.
-    pub fn extract(&self, inputs: &[Option<Term<'_>>], outputs: &[Term<'_>]) -> Lowered {
-        let given = inputs.iter().flatten().map(|input| input.value).collect();
+    /// The subgraph from `inputs` to `outputs`, renumbered and without dead nodes.
+    pub fn extract(&self, inputs: &[Option<Var<'_>>], outputs: &[Var<'_>]) -> Lowered {
+        let given = inputs.iter().flatten().map(|input| input.id).collect();
         let needed = self.needed(&given, outputs);
         let state = self.0.borrow();
         let (mut values, mut numbers) = (Vec::new(), HashMap::new());
-        let mut number = |value: Value| {
+        let mut number = |value: ValueId| {
             *numbers.entry(value).or_insert_with(|| {
                 values.push(state.values[value].clone());
                 values.len() - 1
             })
         };
-        let inputs = inputs.iter().map(|input| input.map(|input| number(input.value))).collect();
+        let inputs = inputs.iter().map(|input| input.map(|input| number(input.id))).collect();
         let is_needed =
             |node: &&Node| node.writes().iter().any(|value| needed.contains(value) && !given.contains(value));
         let nodes = state.nodes.iter().filter(is_needed).map(|node| node.renumbered(&mut number)).collect();
-        let outputs = outputs.iter().map(|output| number(output.value)).collect();
+        let outputs = outputs.iter().map(|output| number(output.id)).collect();
         Lowered { values, inputs, nodes, outputs, decomposed: state.decomposed.clone() }
     }
 }

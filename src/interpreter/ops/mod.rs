@@ -1,37 +1,43 @@
-//! Operators, as data: each has a shape rule, a decomposition into primitives and a gradient rule. Nothing runs here.
+//! Operators as data. Each has a shape rule, a decomposition into primitives and a gradient rule. Nothing runs here.
+//!
+//! [`Op::new`] finds a type's row in `table/`, or a [`Custom`] type in the registry. [`Op::lower`] calls the row's
+//! decomposition, which builds a graph of [`Primitive`]s from symbolic tensors, and returns that graph as a
+//! [`Lowered`]. [`Op::backward`] differentiates the same graph in reverse mode.
 
 mod attributes;
-mod backward;
+mod autodiff;
+mod backward_cache;
+mod context;
 mod custom;
-mod derivative;
 mod description;
 #[cfg(feature = "faults")]
 #[doc(hidden)]
-pub mod exercise;
+pub mod fuzz;
 mod graph;
+mod math;
 mod movement;
 mod number;
 mod op;
-mod operator;
+mod op_def;
 mod policy;
 mod primitive;
-mod product;
+mod prod_gradient;
 mod promotion;
 mod registry;
-mod site;
+mod signature;
 mod table;
-mod term;
 #[cfg(test)]
 mod tests;
+mod type_constraint;
+mod vjp;
 
-pub use backward::Backward;
 pub use custom::{Custom, CustomArgs, CustomGradient};
 pub use description::{Argument, Description, Shape};
 #[doc(hidden)]
 pub use number::element;
-pub use op::Op;
+pub use op::{Backward, Op};
 #[doc(hidden)]
 pub use policy::{Policy, decomposed, forget_decomposed, record_decomposed};
 #[doc(hidden)]
-pub use primitive::{Lowered, Node, Placement, Primitive, Value};
+pub use primitive::{Lowered, Node, Placement, Primitive, ValueId};
 pub use registry::{Registration, list, register};

@@ -1,33 +1,35 @@
-//! Terms whose elements are those of others: views, assemblies, gathers and scatters.
+//! Operations on a [`Var`] that only move elements: views, concatenation, padding, gather and scatter.
 
 use stoker_kernels::Combine;
 
-use super::term::{Operand, Term};
+use super::graph::Var;
+use super::math::IntoVar;
 use super::{Description, Placement, Primitive, Shape};
 use crate::error::error;
 
-/// A longer window makes a good innermost loop, and too many nodes if each of its elements has one.
+/// The longest window that is unrolled into a node for each element. A longer one would make too many nodes, and is a
+/// good innermost loop by itself.
 pub(super) const SHORT_WINDOW: i64 = 11;
 
 impl Placement {
-    /// From the first element on, without gaps.
-    pub(super) fn corner(rank: usize) -> Self {
+    /// Starts at index 0 of every axis, with steps of 1.
+    pub(super) fn at_origin(rank: usize) -> Self {
         Self { starts: Shape::from_elem(0, rank), steps: Shape::from_elem(1, rank) }
     }
 
     pub(super) fn along(rank: usize, axis: usize, start: i64, step: i64) -> Self {
-        let mut placement = Self::corner(rank);
+        let mut placement = Self::at_origin(rank);
         (placement.starts[axis], placement.steps[axis]) = (start, step);
         placement
     }
 }
 
-impl<'g> Term<'g> {
-    fn moved(self, primitive: Primitive, inputs: &[Self], shape: &[i64]) -> Self {
+impl<'g> Var<'g> {
+    fn add_movement(self, primitive: Primitive, inputs: &[Self], shape: &[i64]) -> Self {
         self.graph.apply(primitive, inputs, Description { shape: Shape::from_slice(shape), ..self.description() })
     }
 
-    /// This term's shape, but for one extent.
+    /// The shape, with the extent of `axis` replaced.
     pub fn shape_with(self, axis: usize, extent: i64) -> Shape {
         let mut shape = self.shape();
         shape[axis] = extent;
@@ -35,23 +37,23 @@ impl<'g> Term<'g> {
     }
 
     pub fn reshape(self, shape: &[i64]) -> Self {
-        match self.origin() {
+        match self.producing_primitive() {
             _ if self.shape()[..] == *shape => self,
             Some((Primitive::Reshape, source)) => source.reshape(shape),
-            _ => self.moved(Primitive::Reshape, &[self], shape),
+            _ => self.add_movement(Primitive::Reshape, &[self], shape),
         }
     }
 
-    /// All the elements on `axis` of `rank` axes, ready to broadcast over the others.
-    pub fn laid_along(self, axis: usize, rank: usize) -> Self {
+    /// Reshapes to `[1, ..., count, ..., 1]`, of this rank, with all the elements on `axis`.
+    pub fn along_axis(self, axis: usize, rank: usize) -> Self {
         let mut shape = Shape::from_elem(1, rank);
         shape[axis] = self.count();
         self.reshape(&shape)
     }
 
-    /// Each element's index on `axis`, ready to broadcast over the others.
+    /// `0..extent` along `axis`, in a shape that broadcasts to this one.
     pub fn indices(self, axis: usize) -> Self {
-        self.graph.positions(&[self.shape()[axis]]).laid_along(axis, self.rank())
+        self.graph.positions(&[self.shape()[axis]]).along_axis(axis, self.rank())
     }
 
     /// Drops `axes`, which have extent 1.
@@ -69,14 +71,14 @@ impl<'g> Term<'g> {
         if !fits || own.len() > shape.len() {
             self.graph.fail(error!(Argument, "shape {:?} does not broadcast to {shape:?}", &own[..]));
         }
-        match self.origin() {
+        match self.producing_primitive() {
             Some((Primitive::Expand, source)) => source.expand(shape),
-            _ => self.moved(Primitive::Expand, &[self], shape),
+            _ => self.add_movement(Primitive::Expand, &[self], shape),
         }
     }
 
     pub fn transpose(self, order: &[usize]) -> Self {
-        match self.origin() {
+        match self.producing_primitive() {
             _ if order.is_sorted() => self,
             Some((Primitive::Transpose(first), source)) => {
                 source.transpose(&order.iter().map(|&axis| first[axis]).collect::<Vec<_>>())
@@ -84,7 +86,7 @@ impl<'g> Term<'g> {
             _ => {
                 let shape = self.shape();
                 let shape: Shape = order.iter().map(|&axis| shape[axis]).collect();
-                self.moved(Primitive::Transpose(order.to_vec()), &[self], &shape)
+                self.add_movement(Primitive::Transpose(order.to_vec()), &[self], &shape)
             }
         }
     }
@@ -95,16 +97,16 @@ impl<'g> Term<'g> {
         self.transpose(&order)
     }
 
-    /// Each matrix on the last two axes, transposed.
-    pub fn flipped(self) -> Self {
+    /// Swaps the last two axes.
+    pub fn matrix_transpose(self) -> Self {
         self.move_axis(self.rank() - 1, self.rank() - 2)
     }
 
     pub fn slice(self, placement: Placement, shape: &[i64]) -> Self {
-        if self.shape()[..] == *shape && placement == Placement::corner(shape.len()) {
+        if self.shape()[..] == *shape && placement == Placement::at_origin(shape.len()) {
             return self;
         }
-        self.moved(Primitive::Slice(placement), &[self], shape)
+        self.add_movement(Primitive::Slice(placement), &[self], shape)
     }
 
     pub fn narrow(self, axis: usize, start: i64, length: i64) -> Self {
@@ -116,40 +118,40 @@ impl<'g> Term<'g> {
         self.slice(Placement::along(shape.len(), axis, (shape[axis] - 1).max(0), -1), &shape)
     }
 
-    /// Parts that cover `shape`, later ones over earlier ones.
+    /// Writes each part to its slice of a new tensor, in order. Together the parts must cover `shape`.
     pub fn assemble(parts: Vec<(Self, Placement)>, shape: &[i64]) -> Self {
         let (inputs, placements): (Vec<Self>, Vec<Placement>) = parts.into_iter().unzip();
         let last = inputs[inputs.len() - 1];
-        if last.shape()[..] == *shape && placements.last() == Some(&Placement::corner(shape.len())) {
+        if last.shape()[..] == *shape && placements.last() == Some(&Placement::at_origin(shape.len())) {
             return last;
         }
-        last.moved(Primitive::Assemble(placements), &inputs, shape)
+        last.add_movement(Primitive::Assemble(placements), &inputs, shape)
     }
 
-    /// This term with `part` laid over it.
-    pub fn overlaid(self, part: Self, placement: Placement) -> Self {
-        Self::assemble(vec![(self, Placement::corner(self.rank())), (part, placement)], &self.shape())
+    /// A copy in which one slice is replaced by `part`.
+    pub fn slice_scatter(self, part: Self, placement: Placement) -> Self {
+        Self::assemble(vec![(self, Placement::at_origin(self.rank())), (part, placement)], &self.shape())
     }
 
     /// Adds `fill` before and after each axis. A negative amount takes elements away.
-    pub fn pad(self, amounts: &[(i64, i64)], fill: impl Operand<'g>) -> Self {
-        let (mut from, mut to) = (Placement::corner(self.rank()), Placement::corner(self.rank()));
+    pub fn pad(self, amounts: &[(i64, i64)], fill: impl IntoVar<'g>) -> Self {
+        let (mut from, mut to) = (Placement::at_origin(self.rank()), Placement::at_origin(self.rank()));
         let (mut kept, mut shape) = (self.shape(), self.shape());
         for (axis, &(before, after)) in amounts.iter().enumerate() {
             (from.starts[axis], to.starts[axis]) = ((-before).max(0), before.max(0));
             kept[axis] = (kept[axis] + before.min(0) + after.min(0)).max(0);
             shape[axis] += before + after;
         }
-        fill.beside(self).expand(&shape).overlaid(self.slice(from, &kept), to)
+        fill.into_var(self).expand(&shape).slice_scatter(self.slice(from, &kept), to)
     }
 
-    /// Along `axis`, at `indices` that have this term's rank.
+    /// Takes elements along `axis`. `indices` has the same rank, and broadcasts on the other axes.
     pub fn gather(self, axis: usize, indices: Self, in_bounds: bool) -> Self {
         let shape = self.shape_with(axis, indices.shape()[axis]);
         if self.shape()[axis] == 0 && !shape.contains(&0) {
             self.graph.fail(error!(Argument, "axis {axis} of {} has no element to take", self.description()));
         }
-        self.moved(Primitive::Gather { axis, in_bounds }, &[self, indices.expand(&shape)], &shape)
+        self.add_movement(Primitive::Gather { axis, in_bounds }, &[self, indices.expand(&shape)], &shape)
     }
 
     pub fn scatter(self, axis: usize, indices: Self, updates: Self, in_bounds: bool, combine: Combine) -> Self {
@@ -160,19 +162,20 @@ impl<'g> Term<'g> {
             self.graph.fail(error!(Argument, "axis {axis} of {} has no element to change", self.description()));
         }
         let inputs = [self, indices.expand(&updates.shape()), updates];
-        self.moved(Primitive::Scatter { axis, in_bounds, combine }, &inputs, &self.shape())
+        self.add_movement(Primitive::Scatter { axis, in_bounds, combine }, &inputs, &self.shape())
     }
 
-    /// `count` windows on `axis`, whose `length` elements lie along a new last axis.
+    /// A sliding-window view, like PyTorch's `unfold`: `[..., extent, ...]` becomes `[..., count, ..., length]`.
     pub fn windows(self, axis: usize, count: i64, length: i64, step: i64, dilation: i64) -> Self {
         let mut shape = self.shape_with(axis, count);
         shape.push(length);
         // A step that is never taken could be large enough to overflow a stride.
         let (step, dilation) = (if count > 1 { step } else { 1 }, if length > 1 { dilation } else { 1 });
-        self.moved(Primitive::Windows { axis, step, dilation }, &[self], &shape)
+        self.add_movement(Primitive::Windows { axis, step, dilation }, &[self], &shape)
     }
 
-    /// The transpose of [`Term::windows`]: adds each window into its place on an axis of `extent`.
+    /// The adjoint of [`Var::windows`], known as col2im: `[..., count, ..., length]` becomes `[..., extent, ...]`, and
+    /// elements that overlap are summed.
     pub fn overlap_add(self, axis: usize, extent: i64, step: i64, dilation: i64) -> Self {
         let mut shape = self.shape();
         let length = shape.pop().unwrap_or(1);
@@ -180,37 +183,38 @@ impl<'g> Term<'g> {
             return self.add_taps(axis, extent, step, dilation);
         }
         let (count, graph) = (shape[axis], self.graph);
-        let places = graph.positions(&[count, 1]) * step + graph.positions(&[length]) * dilation;
+        let offsets = graph.positions(&[count, 1]) * step + graph.positions(&[length]) * dilation;
         shape[axis] = count * length;
         let updates = self.move_axis(shape.len(), axis + 1).reshape(&shape);
         let zeros = self.scalar(0).expand(&updates.shape_with(axis, extent));
-        zeros.scatter(axis, places.laid_along(axis, shape.len()), updates, true, Combine::Add)
+        zeros.scatter(axis, offsets.along_axis(axis, shape.len()), updates, true, Combine::Add)
     }
 
-    /// The same by strided copies of each *tap*, which is one element of every window. A scatter is not vectorised.
+    /// `overlap_add` by a strided copy of each *tap*, which is the same element of every window. It is faster than a
+    /// scatter, which is not vectorised.
     fn add_taps(self, axis: usize, extent: i64, step: i64, dilation: i64) -> Self {
         let (shape, last) = (self.shape(), self.rank() - 1);
-        // Other windows' axes would make the innermost loops short.
+        // Move the short axes of other windows outwards, so that the innermost loops are long.
         let mut order = Vec::from_iter(0..last);
         order[axis..].sort_by_key(|&other| other == axis || shape[other] > SHORT_WINDOW.min(extent - 1));
         let back = inverse(&order);
         let tap = |index| self.narrow(last, index, 1).squeeze(&[last]).transpose(&order);
         let whole = tap(0).shape_with(back[axis], extent);
         let layer = |indices: &[i64]| {
-            let zeros = (self.scalar(0).expand(&whole), Placement::corner(last));
+            let zeros = (self.scalar(0).expand(&whole), Placement::at_origin(last));
             let taps = indices.iter().map(|&it| (tap(it), Placement::along(last, back[axis], it * dilation, step)));
             Self::assemble([zeros].into_iter().chain(taps).collect(), &whole)
         };
-        // Taps that lie within one step never meet, and share a layer.
+        // Taps that are less than one step apart never overlap, so they are copied into one layer.
         let (indices, apart) = (Vec::from_iter(0..shape[last]), (step - 1) / dilation + 1);
         let sum = indices.chunks(apart as usize).map(layer).reduce(|sum, layer| sum + layer);
         sum.expect("a window has an element").transpose(&back)
     }
 }
 
-/// The order that undoes a transposition.
+/// The inverse of a permutation.
 pub(super) fn inverse(order: &[usize]) -> Vec<usize> {
     let mut inverse = order.to_vec();
-    order.iter().enumerate().for_each(|(place, &axis)| inverse[axis] = place);
+    order.iter().enumerate().for_each(|(index, &axis)| inverse[axis] = index);
     inverse
 }

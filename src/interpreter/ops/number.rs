@@ -35,12 +35,12 @@ pub(super) enum Number {
 }
 
 impl Number {
-    /// What no element of the type is below.
+    /// The least value of the type. For a real type it is negative infinity.
     pub fn lowest(dtype: Dtype) -> Self {
         dtype.integers().map_or(Self::Real(f64::NEG_INFINITY), |range| Self::Integer(*range.start()))
     }
 
-    /// What no element of the type is above.
+    /// The greatest value of the type. For a real type it is infinity.
     pub fn highest(dtype: Dtype) -> Self {
         dtype.integers().map_or(Self::Real(f64::INFINITY), |range| Self::Integer(*range.end()))
     }
@@ -64,7 +64,7 @@ impl Number {
         if let Self::Real(real) = self { Self::Real(round(real)) } else { self }
     }
 
-    /// As it lies in memory. An integer type saturates.
+    /// The bytes of this number as an element of `dtype`. An integer type saturates.
     pub fn encode(self, dtype: Dtype) -> Vec<u8> {
         let mut bytes = match (dtype, dtype.integers()) {
             (_, Some(range)) => {

@@ -5,11 +5,12 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use super::attributes::{self, Attributes};
-use super::backward::Memo;
-use super::graph::Graph;
-use super::operator::Operator;
-use super::term::Term;
-use super::{Argument, Custom, Lowered, Node, Policy, registry, table};
+use super::autodiff::{self, BackwardGraph, BackwardRequest, Forward};
+use super::backward_cache::BackwardCache;
+use super::graph::{Graph, Var};
+use super::op_def::OpDef;
+use super::policy::DirectKernels;
+use super::{Argument, Custom, Lowered, Node, Policy, record_decomposed, registry, table};
 use crate::error::{Result, bail};
 
 /// The most outputs that one application gives.
@@ -17,25 +18,26 @@ const MAX_OUTPUTS: usize = 1 << 16;
 
 /// A type of operator with its attributes. Two are equal if they compute the same, however they were spelt.
 #[derive(Clone)]
-pub struct Op(Arc<Inner>);
+pub struct Op(Arc<OpInner>);
 
-struct Inner {
+struct OpInner {
     type_name: String,
     attributes: Arc<str>,
     fingerprint: u64,
-    kind: Kind,
-    /// The host's type that this comes from, then its gradient's, and so on. They outlive their registrations here.
-    family: Vec<Arc<dyn Custom>>,
-    /// Used if there is a family, which the shared memo would keep alive.
-    memo: Memo,
+    kind: OpKind,
+    /// For a custom operator or its backward operator: the custom type, then its gradient's type, and so on. Holding
+    /// them here lets the operator outlive their registrations. Empty for a built-in type.
+    custom_types: Vec<Arc<dyn Custom>>,
+    /// Used only if there are custom types, which the shared cache would keep alive.
+    backward_cache: Backwards,
 }
 
-enum Kind {
+enum OpKind {
     Builtin {
-        operator: &'static Operator,
+        operator: &'static OpDef,
         attributes: Attributes,
         read_values: u64,
-        /// The places of the inputs that are scalars.
+        /// The indices of the inputs that are scalars, in the sense of `promotion`.
         scalars: Vec<usize>,
     },
     Custom,
@@ -43,61 +45,71 @@ enum Kind {
     Gradient(Lowered),
 }
 
-/// Whether a decomposition may use direct kernels.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kernels {
-    Used,
-    /// By the user's policy.
-    Declined,
-    Absent,
+/// How the gradients of one application of an operator are computed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Backward {
+    /// It takes the saved inputs, the saved outputs and the saved gradients, in that order. It gives a gradient, of
+    /// the input's type and shape, for each of `input_gradients` that is true.
+    pub op: Op,
+    /// The inputs that it reads.
+    pub saved_inputs: Vec<bool>,
+    /// The outputs that it reads.
+    pub saved_outputs: Vec<bool>,
+    /// The outputs whose gradients it reads.
+    pub saved_gradients: Vec<bool>,
+    /// The inputs that get gradients. Those of the others are zero.
+    pub input_gradients: Vec<bool>,
 }
+
+/// The key holds the forward operator, except in that operator's own cache, where it would be a reference cycle.
+type Backwards = BackwardCache<(Option<Op>, BackwardRequest), Option<Arc<Backward>>>;
+
+/// The backward operators of built-in types.
+static BUILTIN_BACKWARDS: Backwards = Backwards::new();
 
 impl Op {
     /// The operator of this type. `attributes` is a JSON object.
     pub fn new(type_name: &str, attributes: Option<&str>) -> Result<Self> {
-        Self::among(&[], type_name, attributes.unwrap_or_default())
+        Self::resolve(&[], type_name, attributes.unwrap_or_default())
     }
 
-    /// An operator whose type is looked for in this one's family first.
-    pub(super) fn relative(&self, type_name: &str, attributes: &str) -> Result<Self> {
-        Self::among(&self.0.family, type_name, attributes)
-    }
-
-    fn among(known: &[Arc<dyn Custom>], type_name: &str, text: &str) -> Result<Self> {
+    /// Looks for the type among the built-in ones, then in `known`, and then in the registry.
+    fn resolve(known: &[Arc<dyn Custom>], type_name: &str, text: &str) -> Result<Self> {
         let given = || attributes::object(text).map_err(|error| error.on(type_name));
         let Some(operator) = table::find(type_name) else {
-            let family = registry::family(known, type_name)?;
+            let custom_types = registry::gradient_chain(known, type_name)?;
             let mut given = serde_json::Value::Object(given()?);
             given.sort_all_objects();
-            return Ok(Self::assemble(type_name.to_owned(), given.to_string(), Kind::Custom, family));
+            return Ok(Self::from_parts(type_name.to_owned(), given.to_string(), OpKind::Custom, custom_types));
         };
         let attributes = Attributes::parse(operator.attributes, given()?).map_err(|error| error.on(type_name))?;
         let text = attributes.to_json().to_string();
-        let kind = Kind::Builtin { operator, attributes, read_values: operator.read_values(), scalars: Vec::new() };
-        Ok(Self::assemble(type_name.to_owned(), text, kind, Vec::new()))
+        let kind = OpKind::Builtin {
+            operator,
+            attributes,
+            read_values: operator.signature.read_values(),
+            scalars: Vec::new(),
+        };
+        Ok(Self::from_parts(type_name.to_owned(), text, kind, Vec::new()))
     }
 
-    /// This operator for inputs of which those at these places are scalars. A host's operator sees no difference.
+    /// This operator, with the inputs at these indices marked as scalars. A custom operator ignores the marks.
     pub(crate) fn with_scalars(&self, scalars: Vec<usize>) -> Self {
         match self.0.kind {
-            Kind::Builtin { operator, ref attributes, read_values, .. } if !scalars.is_empty() => {
+            OpKind::Builtin { operator, ref attributes, read_values, .. } if !scalars.is_empty() => {
                 let mut text = attributes.to_json();
                 text["scalar_inputs"] = scalars.clone().into();
-                let kind = Kind::Builtin { operator, attributes: attributes.clone(), read_values, scalars };
-                Self::assemble(self.0.type_name.clone(), text.to_string(), kind, Vec::new())
+                let kind = OpKind::Builtin { operator, attributes: attributes.clone(), read_values, scalars };
+                Self::from_parts(self.0.type_name.clone(), text.to_string(), kind, Vec::new())
             }
             _ => self.clone(),
         }
     }
 
-    pub(super) fn gradient_op(&self, attributes: String, graph: Lowered) -> Self {
-        Self::assemble(format!("{}Grad", self.type_name()), attributes, Kind::Gradient(graph), self.0.family.clone())
-    }
-
-    fn assemble(type_name: String, attributes: String, kind: Kind, family: Vec<Arc<dyn Custom>>) -> Self {
+    fn from_parts(type_name: String, attributes: String, kind: OpKind, custom_types: Vec<Arc<dyn Custom>>) -> Self {
         let fingerprint = xxhash_rust::xxh3::xxh3_64(format!("{type_name}\0{attributes}").as_bytes());
-        let (attributes, memo) = (attributes.into(), Memo::default());
-        Self(Arc::new(Inner { type_name, attributes, fingerprint, kind, family, memo }))
+        let (attributes, backward_cache) = (attributes.into(), Backwards::new());
+        Self(Arc::new(OpInner { type_name, attributes, fingerprint, kind, custom_types, backward_cache }))
     }
 
     /// Such as `"Add"`. A backward operator's is its forward one's, followed by `Grad`.
@@ -122,9 +134,9 @@ impl Op {
     #[doc(hidden)]
     pub fn reads_value(&self, input: usize) -> bool {
         match self.0.kind {
-            Kind::Builtin { read_values, .. } => input < 64 && read_values >> input & 1 == 1,
-            Kind::Custom => self.0.family[0].reads_value(input),
-            Kind::Gradient(_) => false,
+            OpKind::Builtin { read_values, .. } => input < 64 && read_values >> input & 1 == 1,
+            OpKind::Custom => self.0.custom_types[0].reads_value(input),
+            OpKind::Gradient(_) => false,
         }
     }
 
@@ -133,12 +145,13 @@ impl Op {
     #[doc(hidden)]
     pub fn recorded_outputs(&self, asked: usize) -> usize {
         match self.0.kind {
-            Kind::Builtin { operator, .. } if asked > 0 => asked.max(operator.recorded_outputs),
+            OpKind::Builtin { operator, .. } if asked > 0 => asked.max(operator.recorded_outputs),
             _ => asked,
         }
     }
 
-    /// The primitives that give the first `output_count` outputs. Every argument error is found here.
+    /// Decomposes the operator into the primitives that compute its first `output_count` outputs. Every argument error
+    /// is found here.
     ///
     /// Without `direct_kernels` there is no [`super::Primitive::Rows`].
     #[doc(hidden)]
@@ -150,9 +163,9 @@ impl Op {
         direct_kernels: bool,
     ) -> Result<Lowered> {
         let kernels = match direct_kernels {
-            false => Kernels::Absent,
-            true if policy.forward && !policy.forward_blacklist.contains(self.type_name()) => Kernels::Declined,
-            true => Kernels::Used,
+            false => DirectKernels::Unavailable,
+            true if policy.forward && !policy.forward_blacklist.contains(self.type_name()) => DirectKernels::Declined,
+            true => DirectKernels::Allowed,
         };
         let graph = Graph::default();
         let inputs = graph.arguments(inputs);
@@ -161,26 +174,64 @@ impl Op {
         Ok(graph.extract(&inputs, &outputs))
     }
 
+    /// The backward operator for these inputs, or `None` if no gradient reaches any that needs one.
+    ///
+    /// `has_gradient` has an item for each output. Only real types carry gradients. With `primitives_only`, the
+    /// gradient is derived from the decomposition alone, unless the policy's backward blacklist has this type.
+    pub fn backward(
+        &self,
+        inputs: &[Option<Argument>],
+        needs_gradient: &[bool],
+        has_gradient: &[bool],
+        primitives_only: bool,
+        policy: &Policy,
+    ) -> Result<Option<Arc<Backward>>> {
+        let (cache, forward) = match self.has_host_type() {
+            true => (&self.0.backward_cache, None),
+            false => (&BUILTIN_BACKWARDS, Some(self.clone())),
+        };
+        let request = BackwardRequest {
+            inputs: inputs.to_vec(),
+            needs_gradient: needs_gradient.to_vec(),
+            has_gradient: has_gradient.to_vec(),
+            primitives_only: primitives_only && !policy.backward_blacklist.contains(self.type_name()),
+        };
+        let backward = cache.get_or_derive((forward, request), |(_, request)| self.derive_backward(request))?;
+        if let Some(graph) = backward.as_ref().and_then(|backward| backward.op.graph()) {
+            record_decomposed(&graph.decomposed);
+        }
+        Ok(backward)
+    }
+
+    fn derive_backward(&self, request: &BackwardRequest) -> Result<Option<Arc<Backward>>> {
+        let graph = autodiff::differentiate(self, request).map_err(|error| error.on(self.type_name()))?;
+        Ok(graph.map(|BackwardGraph { lowered, saved_inputs, saved_outputs, saved_gradients, input_gradients }| {
+            let (type_name, attributes) = (format!("{}Grad", self.type_name()), request.attributes(&self.0.attributes));
+            let op = Self::from_parts(type_name, attributes, OpKind::Gradient(lowered), self.0.custom_types.clone());
+            Arc::new(Backward { op, saved_inputs, saved_outputs, saved_gradients, input_gradients })
+        }))
+    }
+
     /// Adds this operator's nodes to a graph.
-    pub(super) fn expand<'g>(
+    fn expand<'g>(
         &self,
         graph: &'g Graph,
-        inputs: &[Option<Term<'g>>],
+        inputs: &[Option<Var<'g>>],
         output_count: usize,
-        kernels: Kernels,
-    ) -> Result<Vec<Term<'g>>> {
+        kernels: DirectKernels,
+    ) -> Result<Vec<Var<'g>>> {
         graph.check()?;
         if !(1..=MAX_OUTPUTS).contains(&output_count) {
             bail!(Argument, "{output_count} outputs were asked for; ask for 1 to {MAX_OUTPUTS}");
         }
         let outputs = match &self.0.kind {
-            Kind::Builtin { operator, attributes, scalars, .. } => {
+            OpKind::Builtin { operator, attributes, scalars, .. } => {
                 operator.expand(graph, attributes, inputs, scalars, output_count, kernels)
             }
-            Kind::Custom => self.expand_custom(graph, inputs, output_count),
-            Kind::Gradient(lowered) => check_saved(lowered, inputs).map(|()| graph.splice(lowered, inputs)),
+            OpKind::Custom => self.expand_custom(graph, inputs, output_count),
+            OpKind::Gradient(lowered) => check_saved(lowered, inputs).map(|()| graph.inline(lowered, inputs)),
         };
-        // A mistake that the graph noted came first, and may be the cause of the other.
+        // An error that the graph recorded came first, and may have caused the one in `outputs`.
         graph.check()?;
         let mut outputs = outputs?;
         if output_count > outputs.len() {
@@ -190,60 +241,68 @@ impl Op {
         Ok(outputs)
     }
 
-    /// The host's definition of its type, unless that is built in.
+    /// The definition of its type, if that is a custom one.
     pub fn custom(&self) -> Option<&dyn Custom> {
-        matches!(self.0.kind, Kind::Custom).then(|| &*self.0.family[0])
+        matches!(self.0.kind, OpKind::Custom).then(|| &*self.0.custom_types[0])
     }
 
-    /// Whether it is of a type that a host brought, or is the backward operator of one.
+    /// Whether it is a custom operator, or the backward operator of one.
     pub(crate) fn has_host_type(&self) -> bool {
-        !self.0.family.is_empty()
+        !self.0.custom_types.is_empty()
     }
 
     /// Whether it keeps a type alive, its own or a gradient's, whose registration has been dropped.
     pub(crate) fn has_unregistered_type(&self) -> bool {
-        !self.0.family.iter().all(registry::contains)
+        !self.0.custom_types.iter().all(registry::contains)
     }
 
-    fn expand_custom<'g>(&self, graph: &'g Graph, inputs: &[Option<Term<'g>>], count: usize) -> Result<Vec<Term<'g>>> {
-        let (custom, attributes) = (self.0.family[0].clone(), self.0.attributes.clone());
+    fn expand_custom<'g>(&self, graph: &'g Graph, inputs: &[Option<Var<'g>>], count: usize) -> Result<Vec<Var<'g>>> {
+        let (custom, attributes) = (self.0.custom_types[0].clone(), self.0.attributes.clone());
         let mut arguments = Vec::new();
-        for (place, input) in inputs.iter().enumerate() {
-            let value = input.filter(|_| custom.reads_value(place)).map(|input| graph.known(input.value));
+        for (index, input) in inputs.iter().enumerate() {
+            let value = input.filter(|_| custom.reads_value(index)).map(|input| graph.known_elements(input.id));
             if value == Some(None) {
-                bail!(Argument, "its shape rule reads the elements of input {place}, which were not given");
+                bail!(Argument, "its shape rule reads the elements of input {index}, which were not given");
             }
             arguments.push(input.map(|input| Argument { description: input.description(), value: value.flatten() }));
         }
-        let outputs: Vec<Term> =
-            custom.describe(&attributes, &arguments, count)?.into_iter().map(|output| graph.value(output)).collect();
-        let inputs = inputs.iter().map(|input| input.map(|input| input.value)).collect();
-        graph.push(Node::Custom { custom, attributes, inputs, outputs: outputs.iter().map(|it| it.value).collect() });
+        let outputs: Vec<Var> =
+            custom.describe(&attributes, &arguments, count)?.into_iter().map(|output| graph.new_var(output)).collect();
+        let inputs = inputs.iter().map(|input| input.map(|input| input.id)).collect();
+        graph.push(Node::Custom { custom, attributes, inputs, outputs: outputs.iter().map(|it| it.id).collect() });
         Ok(outputs)
     }
 
-    pub(super) fn builtin_name(&self) -> Option<&'static str> {
-        if let Kind::Builtin { operator, .. } = self.0.kind { Some(operator.name) } else { None }
-    }
-
+    /// The graph of a backward operator.
     pub(super) fn graph(&self) -> Option<&Lowered> {
-        if let Kind::Gradient(graph) = &self.0.kind { Some(graph) } else { None }
-    }
-
-    pub(super) fn own_memo(&self) -> Option<&Memo> {
-        self.has_host_type().then_some(&self.0.memo)
+        if let OpKind::Gradient(graph) = &self.0.kind { Some(graph) } else { None }
     }
 }
 
-fn check_saved(lowered: &Lowered, inputs: &[Option<Term<'_>>]) -> Result<()> {
+impl Forward for Op {
+    fn builtin_name(&self) -> Option<&'static str> {
+        if let OpKind::Builtin { operator, .. } = self.0.kind { Some(operator.name) } else { None }
+    }
+
+    fn decompose<'g>(&self, graph: &'g Graph, inputs: &[Option<Var<'g>>], count: usize) -> Result<Vec<Var<'g>>> {
+        self.expand(graph, inputs, count, DirectKernels::Unavailable)
+    }
+
+    fn custom_gradient(&self, type_name: &str, attributes: &str) -> Result<Self> {
+        Self::resolve(&self.0.custom_types, type_name, attributes)
+    }
+}
+
+/// Checks that a backward operator is given the tensors that it was derived for.
+fn check_saved(lowered: &Lowered, inputs: &[Option<Var<'_>>]) -> Result<()> {
     if inputs.len() != lowered.inputs.len() {
         bail!(Argument, "it takes the {} saved tensors, but was given {}", lowered.inputs.len(), inputs.len());
     }
-    for (place, (input, &value)) in inputs.iter().zip(lowered.inputs.iter().flatten()).enumerate() {
-        match (input.map(Term::description), &lowered.values[value]) {
+    for (index, (input, &value)) in inputs.iter().zip(lowered.inputs.iter().flatten()).enumerate() {
+        match (input.map(Var::description), &lowered.values[value]) {
             (Some(given), needed) if given == *needed => {}
-            (Some(given), needed) => bail!(Argument, "input {place} is {given}, but it was made for {needed}"),
-            (None, needed) => bail!(Argument, "input {place}, which is {needed}, cannot be omitted"),
+            (Some(given), needed) => bail!(Argument, "input {index} is {given}, but it was made for {needed}"),
+            (None, needed) => bail!(Argument, "input {index}, which is {needed}, cannot be omitted"),
         }
     }
     Ok(())
@@ -253,7 +312,7 @@ impl PartialEq for Op {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
         let (a, b) = (&*self.0, &*other.0);
-        let origin = |op: &Inner| op.family.first().map(|custom| Arc::as_ptr(custom).cast::<()>());
+        let origin = |op: &OpInner| op.custom_types.first().map(|custom| Arc::as_ptr(custom).cast::<()>());
         std::ptr::eq(a, b)
             || (a.fingerprint == b.fingerprint
                 && (&a.type_name, &a.attributes, origin(a)) == (&b.type_name, &b.attributes, origin(b)))

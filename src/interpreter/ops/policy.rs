@@ -1,4 +1,4 @@
-//! The user's say in what is decomposed, and the record of what was.
+//! The flags that force operators to be decomposed, and the record of which ones were.
 
 use std::collections::BTreeSet;
 
@@ -8,11 +8,11 @@ use crate::sys::fork::Inherited;
 /// The `STOKER_DECOMPOSE_*` flags at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Policy {
-    /// Applying an operator runs its decomposition, and not its direct kernel.
+    /// Whether operators run their decompositions instead of their direct kernels.
     pub forward: bool,
-    /// Backward graphs that are asked for come from the primitives' rules alone.
+    /// Whether backward operators that the user asks for are derived from the primitives' rules alone.
     pub backward: bool,
-    /// So do those that tapes use.
+    /// The same, for the backward operators that tapes use.
     pub eager: bool,
     /// These keep their direct kernels.
     pub forward_blacklist: OperatorTypes,
@@ -33,9 +33,19 @@ impl Policy {
     }
 }
 
+/// Whether a decomposition may use direct kernels, such as the CPU's fused softmax.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum DirectKernels {
+    Allowed,
+    /// The device has them, but the user's policy asks for the decomposition.
+    Declined,
+    /// The device has none, or the graph is to be differentiated.
+    Unavailable,
+}
+
 static DECOMPOSED: Inherited<BTreeSet<&'static str>> = Inherited::new(BTreeSet::new());
 
-/// The types whose direct kernel or own gradient rule has been passed over, in order.
+/// The types whose direct kernel or gradient rule the policy has bypassed, sorted by name.
 pub fn decomposed() -> Vec<String> {
     DECOMPOSED.with(|names| names.iter().map(|&name| name.to_owned()).collect())
 }

@@ -6,57 +6,59 @@ use stoker_kernels::{Combine, Function, Reduction, RowFunction};
 
 use super::{Custom, Description, Shape};
 
-/// What every operator comes down to. Each has one output, whose [`Description`] its [`Node`] gives.
+/// An operation that operators decompose into. Each has one output, whose [`Description`] its [`Node`] gives.
 ///
-/// A primitive takes the narrow types wherever a kernel takes their widened ones, and rounds its result once. Any
-/// extent may be 0. Nothing broadcasts or promotes, and only `Relabel` and the views see a quantised tensor.
+/// A primitive accepts a narrow type wherever a kernel accepts its widened one, and rounds its result once. Any extent
+/// may be 0. No primitive broadcasts or promotes its inputs, and only `Relabel` and the views take a quantised tensor.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Primitive {
-    /// No inputs. These dense bytes.
+    /// A dense tensor with these bytes. It has no inputs.
     Constant(Arc<[u8]>),
-    /// No inputs. Each `int64` element is its own row-major position.
+    /// An iota: each `int64` element is its own row-major position. It has no inputs.
     Positions,
-    /// No inputs. A `uint64` scalar that is new on each run, for [`Function::Random`]. It is the next of the
-    /// sequence that the operator's own seed starts, or without one of the channel's.
+    /// A `uint64` scalar for [`Function::Random`], which is new on each run. It is drawn from the sequence that the
+    /// operator's `seed` attribute starts, or else from the channel's. It has no inputs.
     Seed(Option<i64>),
-    /// A function of inputs that all have the output's shape.
+    /// An elementwise function of inputs that all have the output's shape.
     Map(Function),
     /// A view of the same bytes with another quantisation, or none.
     Relabel,
-    /// The same elements in the output's shape: a view wherever strides can express it.
+    /// The same elements in the output's shape. It is a view wherever strides can express it.
     Reshape,
     /// A view whose axis `i` is the input's axis `self.0[i]`.
     Transpose(Vec<usize>),
-    /// A view that repeats axes of extent 1, and adds axes in front.
+    /// A broadcast: a view that repeats axes of extent 1, and adds axes in front.
     Expand,
-    /// A view of the elements that lie at this placement in the input.
+    /// A view of a strided slice of the input.
     Slice(Placement),
     /// A view of sliding windows. `axis` counts them, `step` apart, and a new last axis runs within each.
     #[allow(missing_docs)]
     Windows { axis: usize, step: i64, dilation: i64 },
-    /// Each input at its placement in the output, later ones over earlier ones. Together they cover it.
+    /// Writes each input to its slice of the output, in order. Together they cover the output.
     Assemble(Vec<Placement>),
-    /// Over these axes, in rising order, which the output keeps with extent 1. An index counts row-major over them.
-    /// They hold at least one element.
+    /// Reduces these axes, which are sorted and hold at least one element. The output keeps them with extent 1. The
+    /// index that `ArgMax` or `ArgMin` gives is row-major over them.
     #[allow(missing_docs)]
     Reduce { reduction: Reduction, axes: Vec<usize> },
-    /// Running sums along an axis.
+    /// The inclusive prefix sum along an axis.
     #[allow(missing_docs)]
     Scan { axis: usize },
-    /// Of data and `int64` indices that have the output's shape, which is the data's but for `axis`. There the data's
-    /// extent is not 0 unless the indices are empty. `in_bounds` says that no index can be out of range.
+    /// ONNX's `GatherElements` of data and `int64` indices. The indices have the output's shape, which is the data's
+    /// except on `axis`. There the data's extent is not 0 unless the indices are empty. `in_bounds` promises that no
+    /// index is out of range.
     #[allow(missing_docs)]
     Gather { axis: usize, in_bounds: bool },
-    /// Of data, indices as for `Gather`, and updates of the indices' shape.
+    /// ONNX's `ScatterElements` of data, indices as for `Gather`, and updates of the indices' shape.
     #[allow(missing_docs)]
     Scatter { axis: usize, in_bounds: bool, combine: Combine },
-    /// Of `[..., m, k]` and `[..., k, n]`, whose leading axes are equal. `k` is not 0.
+    /// Multiplies `[..., m, k]` by `[..., k, n]`, whose leading axes are equal. `k` is not 0.
     MatMul,
-    /// A direct kernel over the last axis, on the CPU. It is not among the primitives that a decomposition ends in.
+    /// A *direct kernel*: a fused CPU kernel over the last axis, which replaces a decomposition into the other
+    /// primitives.
     Rows(RowFunction),
 }
 
-/// Where a smaller tensor lies in a larger one of the same rank: its index `i` is `start + i * step` on each axis.
+/// A strided slice of a larger tensor of the same rank. On each axis, index `i` of the slice is `start + i * step`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Placement {
     /// Within the larger tensor, unless the smaller is empty.
@@ -66,29 +68,29 @@ pub struct Placement {
 }
 
 /// An index into [`Lowered::values`].
-pub type Value = usize;
+pub type ValueId = usize;
 
 /// One step of a [`Lowered`] operator.
 #[derive(Clone)]
 pub enum Node {
     /// A primitive, with its inputs and its output.
-    Primitive(Primitive, Vec<Value>, Value),
-    /// A host's operator.
+    Primitive(Primitive, Vec<ValueId>, ValueId),
+    /// A custom operator.
     #[allow(missing_docs)]
-    Custom { custom: Arc<dyn Custom>, attributes: Arc<str>, inputs: Vec<Option<Value>>, outputs: Vec<Value> },
+    Custom { custom: Arc<dyn Custom>, attributes: Arc<str>, inputs: Vec<Option<ValueId>>, outputs: Vec<ValueId> },
 }
 
-/// An operator, for inputs of given descriptions, as primitives.
+/// An operator decomposed into primitives, for inputs of given dtypes and shapes.
 #[derive(Clone, Default)]
 pub struct Lowered {
     /// The description of each value.
     pub values: Vec<Description>,
     /// The value of each input of the operator that was not omitted.
-    pub inputs: Vec<Option<Value>>,
-    /// In an order in which they can run. Each is needed for an output.
+    pub inputs: Vec<Option<ValueId>>,
+    /// In topological order. Each is needed for an output.
     pub nodes: Vec<Node>,
     /// As many as were asked for. One may be an input, or appear twice.
-    pub outputs: Vec<Value>,
+    pub outputs: Vec<ValueId>,
     /// The types of the composite operators that were decomposed although they have a direct kernel.
     pub decomposed: Vec<&'static str>,
 }

@@ -1,4 +1,4 @@
-//! The types of operator that exist: the table's, and those that hosts have registered.
+//! The registry of custom operators, and the list of all operators.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,7 +12,8 @@ use crate::sys::fork::Inherited;
 
 static REGISTERED: Inherited<BTreeMap<String, Arc<dyn Custom>>> = Inherited::new(BTreeMap::new());
 
-/// Keeps a host's type of operator known by its name. Operators made meanwhile go on working after it is dropped.
+/// Keeps a custom type of operator registered under its name. Operators made meanwhile go on working after it is
+/// dropped.
 #[derive(Debug)]
 pub struct Registration {
     name: String,
@@ -42,7 +43,7 @@ impl Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        // The host's release runs here, outside the lock.
+        // The host program's release callback may run here, outside the lock.
         drop(REGISTERED.with(|all| all.remove(&self.name)));
     }
 }
@@ -52,26 +53,27 @@ pub(super) fn contains(custom: &Arc<dyn Custom>) -> bool {
     REGISTERED.with(|all| all.get(name).is_some_and(|known| Arc::ptr_eq(known, custom)))
 }
 
-/// The host's type of this name, followed by those of its gradients. `known` ones come before the registered.
-pub(super) fn family(known: &[Arc<dyn Custom>], name: &str) -> Result<Vec<Arc<dyn Custom>>> {
+/// The custom type of this name, followed by its gradient's type, and so on. Each is looked for in `known` first, and
+/// then in the registry.
+pub(super) fn gradient_chain(known: &[Arc<dyn Custom>], name: &str) -> Result<Vec<Arc<dyn Custom>>> {
     let find = |name: &str| {
         let known = known.iter().find(|custom| custom.name() == name).cloned();
         known.or_else(|| REGISTERED.with(|all| all.get(name).cloned()))
     };
-    let mut family: Vec<Arc<dyn Custom>> = Vec::new();
+    let mut chain: Vec<Arc<dyn Custom>> = Vec::new();
     let mut next = find(name);
-    while let Some(custom) = next.filter(|custom| family.iter().all(|member| member.name() != custom.name())) {
+    while let Some(custom) = next.filter(|custom| chain.iter().all(|member| member.name() != custom.name())) {
         next = custom.gradient().and_then(|gradient| find(gradient.type_name));
-        family.push(custom);
+        chain.push(custom);
     }
-    if family.is_empty() {
+    if chain.is_empty() {
         let registered: Vec<String> = REGISTERED.with(|all| all.keys().cloned().collect());
         match near(name, table::all().map(|it| it.name).chain(registered.iter().map(String::as_str))) {
             Some(guess) => bail!(NotFound, "there is no operator {name:?}; did you mean {guess:?}?"),
             None => bail!(NotFound, "there is no operator {name:?}; it is neither built in nor registered"),
         }
     }
-    Ok(family)
+    Ok(chain)
 }
 
 /// An array with an object for each type of operator, in the order of their names.

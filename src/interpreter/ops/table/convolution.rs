@@ -1,20 +1,19 @@
-//! Operators that slide a window over the axes after the batch and the channels.
+//! Convolution and pooling, over the spatial axes of `[batch, channels, spatial...]`.
 
 use stoker_kernels::Reduction;
 
 use crate::error::{Result, bail, error};
 use crate::interpreter::ops::attributes::Attribute;
-use crate::interpreter::ops::attributes::Kind::{Flag, Int, Ints, Required, Word};
-use crate::interpreter::ops::derivative::{shared_among_winners, winners};
-use crate::interpreter::ops::graph::MAX_BYTES;
+use crate::interpreter::ops::attributes::AttributeType::{Choice, Flag, Int, Ints, Required};
+use crate::interpreter::ops::context::OpContext;
+use crate::interpreter::ops::graph::{MAX_BYTES, Var};
 use crate::interpreter::ops::movement::SHORT_WINDOW;
 use crate::interpreter::ops::number::Number;
-use crate::interpreter::ops::operator::Types::{Numbers, Reals};
-use crate::interpreter::ops::operator::{Operator, Outputs};
-use crate::interpreter::ops::site::Site;
-use crate::interpreter::ops::term::Term;
+use crate::interpreter::ops::op_def::{OpDef, Outputs};
+use crate::interpreter::ops::type_constraint::TypeConstraint::{Numbers, Reals};
+use crate::interpreter::ops::vjp::{extreme_gradient, is_extreme};
 
-const AUTO_PAD: Attribute = ("auto_pad", Word(&["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]));
+const AUTO_PAD: Attribute = ("auto_pad", Choice(&["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]));
 const CEIL_MODE: Attribute = ("ceil_mode", Flag(false));
 const DILATIONS: Attribute = ("dilations", Ints);
 const GROUP: Attribute = ("group", Int(Some(1)));
@@ -23,12 +22,21 @@ const PADS: Attribute = ("pads", Ints);
 const STRIDES: Attribute = ("strides", Ints);
 const WINDOW: Attribute = ("kernel_shape", Required(&Ints));
 
-pub(super) static OPERATORS: &[Operator] = &[
-    Operator::new("Conv", "X W B?", Reals, convolve).with(&[AUTO_PAD, DILATIONS, GROUP, KERNEL, PADS, STRIDES]),
-    Operator::new("ConvTranspose", "X W B?", Reals, convolve_transposed)
-        .with(&[AUTO_PAD, DILATIONS, GROUP, KERNEL, ("output_padding", Ints), ("output_shape", Ints), PADS, STRIDES])
+pub(super) static OPERATORS: &[OpDef] = &[
+    OpDef::new("Conv", "X W B?", Reals, convolve).with_attributes(&[AUTO_PAD, DILATIONS, GROUP, KERNEL, PADS, STRIDES]),
+    OpDef::new("ConvTranspose", "X W B?", Reals, convolve_transposed)
+        .with_attributes(&[
+            AUTO_PAD,
+            DILATIONS,
+            GROUP,
+            KERNEL,
+            ("output_padding", Ints),
+            ("output_shape", Ints),
+            PADS,
+            STRIDES,
+        ])
         .widening(),
-    Operator::new("MaxPool", "X", Numbers, max_pool).with(&[
+    OpDef::new("MaxPool", "X", Numbers, max_pool).with_attributes(&[
         AUTO_PAD,
         CEIL_MODE,
         DILATIONS,
@@ -37,117 +45,121 @@ pub(super) static OPERATORS: &[Operator] = &[
         ("storage_order", Flag(false)),
         STRIDES,
     ]),
-    Operator::new("AveragePool", "X", Reals, average_pool)
-        .with(&[AUTO_PAD, CEIL_MODE, ("count_include_pad", Flag(false)), DILATIONS, WINDOW, PADS, STRIDES])
+    OpDef::new("AveragePool", "X", Reals, average_pool)
+        .with_attributes(&[AUTO_PAD, CEIL_MODE, ("count_include_pad", Flag(false)), DILATIONS, WINDOW, PADS, STRIDES])
         .widening(),
 ];
 
-/// How the window moves along one axis.
+/// The geometry of a sliding window on one spatial axis.
 #[derive(Clone, Copy)]
-struct Sweep {
+struct WindowAxis {
+    /// The input's extent.
     extent: i64,
+    /// The window's extent, before dilation.
     length: i64,
-    step: i64,
+    stride: i64,
     dilation: i64,
+    /// The padding at each end.
     before: i64,
     after: i64,
-    /// How many places it takes.
+    /// The number of windows, which is the extent of the output.
     count: i64,
 }
 
-impl Sweep {
-    /// The elements from the start of the first of `count` windows to the end of the last.
-    fn reach(&self, count: i64) -> i64 {
+impl WindowAxis {
+    /// The number of elements from the start of the first of `count` windows to the end of the last.
+    fn span(&self, count: i64) -> i64 {
         let (within, between) =
-            ((self.length - 1).saturating_mul(self.dilation), (count - 1).saturating_mul(self.step));
+            ((self.length - 1).saturating_mul(self.dilation), (count - 1).saturating_mul(self.stride));
         within.saturating_add(between).min(2 * MAX_BYTES) + 1
     }
 
     /// The padding at the end that the last window needs.
-    fn overhang(&self) -> i64 {
-        (self.reach(self.count) - self.extent - self.before).max(0)
+    fn end_padding(&self) -> i64 {
+        (self.span(self.count) - self.extent - self.before).max(0)
     }
 }
 
 /// An attribute with `count` items, which are `least` if it is absent.
-fn per_axis(site: &Site<'_, '_>, name: &str, count: usize, least: i64) -> Result<Vec<i64>> {
-    let items = site.ints(name).map_or(vec![least; count], <[i64]>::to_vec);
+fn per_axis(ctx: &OpContext<'_, '_>, name: &str, count: usize, least: i64) -> Result<Vec<i64>> {
+    let items = ctx.ints(name).map_or(vec![least; count], <[i64]>::to_vec);
     if items.len() != count || !items.iter().all(|item| (least..=i32::MAX.into()).contains(item)) {
-        let (x, most) = (site.x().description(), i32::MAX);
+        let (x, most) = (ctx.x().description(), i32::MAX);
         bail!(Argument, "{name} is {items:?}, but for {x} it must have {count} items from {least} to {most}");
     }
     Ok(items)
 }
 
-/// The sweeps as the attributes state them, before they are counted.
-fn stated(site: &Site<'_, '_>, kernel: &[i64]) -> Result<Vec<Sweep>> {
-    let (shape, axes) = (site.x().shape(), kernel.len());
-    let (steps, dilations) = (per_axis(site, "strides", axes, 1)?, per_axis(site, "dilations", axes, 1)?);
-    let pads = per_axis(site, "pads", 2 * axes, 0)?;
-    if site.word("auto_pad") != "NOTSET" && pads.iter().any(|&pad| pad != 0) {
+/// The geometry that the attributes give, with `count` left at 0 and before automatic padding.
+fn explicit_window_axes(ctx: &OpContext<'_, '_>, kernel: &[i64]) -> Result<Vec<WindowAxis>> {
+    let (shape, axes) = (ctx.x().shape(), kernel.len());
+    let (strides, dilations) = (per_axis(ctx, "strides", axes, 1)?, per_axis(ctx, "dilations", axes, 1)?);
+    let pads = per_axis(ctx, "pads", 2 * axes, 0)?;
+    if ctx.choice("auto_pad") != "NOTSET" && pads.iter().any(|&pad| pad != 0) {
         bail!(Argument, "pads and auto_pad were both given; leave one out");
     }
-    let sweep = |axis: usize| Sweep {
+    let window = |axis: usize| WindowAxis {
         extent: shape[axis + 2],
         length: kernel[axis],
-        step: steps[axis],
+        stride: strides[axis],
         dilation: dilations[axis],
         before: pads[axis],
         after: pads[axis + axes],
         count: 0,
     };
-    Ok((0..axes).map(sweep).collect())
+    Ok((0..axes).map(window).collect())
 }
 
-fn sweeps(site: &Site<'_, '_>, kernel: &[i64]) -> Result<Vec<Sweep>> {
-    let (mut sweeps, mode) = (stated(site, kernel)?, site.word("auto_pad"));
-    for (axis, sweep) in sweeps.iter_mut().enumerate() {
-        let room = sweep.extent + sweep.before + sweep.after - sweep.reach(1);
+/// The complete geometry of each spatial axis.
+fn window_axes(ctx: &OpContext<'_, '_>, kernel: &[i64]) -> Result<Vec<WindowAxis>> {
+    let (mut geometry, mode) = (explicit_window_axes(ctx, kernel)?, ctx.choice("auto_pad"));
+    for (axis, window) in geometry.iter_mut().enumerate() {
+        let slack = window.extent + window.before + window.after - window.span(1);
         if mode.starts_with("SAME") {
-            sweep.count = (sweep.extent + sweep.step - 1) / sweep.step;
-            let total = sweep.overhang();
-            sweep.before = if mode == "SAME_UPPER" { total / 2 } else { total - total / 2 };
-            sweep.after = total - sweep.before;
-        } else if mode == "NOTSET" && site.optional_int("ceil_mode") == Some(1) {
-            sweep.count = (room + sweep.step - 1).div_euclid(sweep.step) + 1;
+            window.count = (window.extent + window.stride - 1) / window.stride;
+            let total = window.end_padding();
+            window.before = if mode == "SAME_UPPER" { total / 2 } else { total - total / 2 };
+            window.after = total - window.before;
+        } else if mode == "NOTSET" && ctx.optional_int("ceil_mode") == Some(1) {
+            window.count = (slack + window.stride - 1).div_euclid(window.stride) + 1;
             // No window starts in the padding at the end.
-            sweep.count -= i64::from((sweep.count - 1) * sweep.step >= sweep.extent + sweep.before);
+            window.count -= i64::from((window.count - 1) * window.stride >= window.extent + window.before);
         } else {
-            sweep.count = room.div_euclid(sweep.step) + 1;
+            window.count = slack.div_euclid(window.stride) + 1;
         }
-        if sweep.count < 1 {
-            let (span, axis, x) = (sweep.reach(1), axis + 2, site.x().description());
+        if window.count < 1 {
+            let (span, axis, x) = (window.span(1), axis + 2, ctx.x().description());
             bail!(Argument, "a window that spans {span} does not fit on axis {axis} of {x} with its padding");
         }
     }
-    Ok(sweeps)
+    Ok(geometry)
 }
 
-fn pad_spatial<'g>(x: Term<'g>, amounts: impl Iterator<Item = (i64, i64)>, fill: impl Into<Number>) -> Term<'g> {
+fn pad_spatial<'g>(x: Var<'g>, amounts: impl Iterator<Item = (i64, i64)>, fill: impl Into<Number>) -> Var<'g> {
     x.pad(&Vec::from_iter([(0, 0); 2].into_iter().chain(amounts)), fill.into())
 }
 
-/// `[batch, channels, places..., window...]`, padded with `fill`.
-fn windows<'g>(x: Term<'g>, sweeps: &[Sweep], fill: impl Into<Number>) -> Term<'g> {
-    let padded = pad_spatial(x, sweeps.iter().map(|sweep| (sweep.before, sweep.overhang())), fill);
+/// Pads with `fill`, and views the result as `[batch, channels, output..., window...]`.
+fn windows<'g>(x: Var<'g>, geometry: &[WindowAxis], fill: impl Into<Number>) -> Var<'g> {
+    let padded = pad_spatial(x, geometry.iter().map(|window| (window.before, window.end_padding())), fill);
     let slide =
-        |x: Term<'g>, (axis, it): (usize, &Sweep)| x.windows(axis + 2, it.count, it.length, it.step, it.dilation);
-    sweeps.iter().enumerate().fold(padded, slide)
+        |x: Var<'g>, (axis, it): (usize, &WindowAxis)| x.windows(axis + 2, it.count, it.length, it.stride, it.dilation);
+    geometry.iter().enumerate().fold(padded, slide)
 }
 
-/// Exchanges the last `axes` axes with the `axes` before them, which follow the batch and the channels.
-fn exchanged(x: Term<'_>, axes: usize) -> Term<'_> {
+/// Swaps `[batch, channels, a..., b...]` to `[batch, channels, b..., a...]`, where `a` and `b` each have `axes` axes.
+fn swap_axis_groups(x: Var<'_>, axes: usize) -> Var<'_> {
     x.transpose(&Vec::from_iter((0..2).chain(2 + axes..2 + 2 * axes).chain(2..2 + axes)))
 }
 
 /// The weights' window, and the number of groups.
-fn kernel_and_groups(site: &Site<'_, '_>) -> Result<(Vec<i64>, i64)> {
-    let (x, weights, groups) = (site.ranked(0, 3)?, site.input(1), site.int("group"));
+fn kernel_and_groups(ctx: &OpContext<'_, '_>) -> Result<(Vec<i64>, i64)> {
+    let (x, weights, groups) = (ctx.input_with_min_rank(0, 3)?, ctx.input(1), ctx.int("group"));
     if weights.rank() != x.rank() || weights.shape()[2..].contains(&0) {
         bail!(Argument, "W is {}, but must have a window for each axis of {}", weights.description(), x.description());
     }
     let kernel = weights.shape()[2..].to_vec();
-    if let Some(stated) = site.ints("kernel_shape").filter(|&stated| stated != kernel) {
+    if let Some(stated) = ctx.ints("kernel_shape").filter(|&stated| stated != kernel) {
         bail!(Argument, "kernel_shape is {stated:?}, but W is {}", weights.description());
     }
     if groups < 1 || weights.shape()[0] % groups != 0 {
@@ -156,119 +168,124 @@ fn kernel_and_groups(site: &Site<'_, '_>) -> Result<(Vec<i64>, i64)> {
     Ok((kernel, groups))
 }
 
-fn check_channels(site: &Site<'_, '_>, expected: i64) -> Result<()> {
-    let (x, weights) = (site.x().description(), site.input(1).description());
+fn check_channels(ctx: &OpContext<'_, '_>, expected: i64) -> Result<()> {
+    let (x, weights) = (ctx.x().description(), ctx.input(1).description());
     let mismatch = || error!(Argument, "X is {x}, but W, which is {weights}, takes {expected} channels");
     (x.shape[1] == expected).then_some(()).ok_or_else(mismatch)
 }
 
-fn biased<'g>(site: &Site<'g, '_>, y: Term<'g>) -> Outputs<'g> {
-    Ok(vec![site.shaped(2, &[y.shape()[1]])?.map_or(y, |bias| y + bias.laid_along(1, y.rank()))])
+fn add_bias<'g>(ctx: &OpContext<'g, '_>, y: Var<'g>) -> Outputs<'g> {
+    Ok(vec![ctx.input_with_shape(2, &[y.shape()[1]])?.map_or(y, |bias| y + bias.along_axis(1, y.rank()))])
 }
 
-fn convolve<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
-    let (kernel, groups) = kernel_and_groups(site)?;
-    let (x, weights) = (site.x(), site.input(1));
-    check_channels(site, weights.shape()[1].saturating_mul(groups))?;
-    let sweeps = sweeps(site, &kernel)?;
-    let windows = exchanged(windows(x, &sweeps, 0), kernel.len());
-    site.graph.check()?;
-    let places = Vec::from_iter(sweeps.iter().map(|sweep| sweep.count));
+/// Convolution by im2col. With `depth` as the channels of a group times the size of the window, the weights `[groups,
+/// filters / groups, depth]` multiply the columns `[batch, groups, depth, output]`.
+fn convolve<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let (kernel, groups) = kernel_and_groups(ctx)?;
+    let (x, weights) = (ctx.x(), ctx.input(1));
+    check_channels(ctx, weights.shape()[1].saturating_mul(groups))?;
+    let geometry = window_axes(ctx, &kernel)?;
+    let windows = swap_axis_groups(windows(x, &geometry, 0), kernel.len());
+    ctx.graph.check()?;
+    let output = Vec::from_iter(geometry.iter().map(|window| window.count));
     let (batch, filters, depth) = (x.shape()[0], weights.shape()[0], weights.shape()[1..].iter().product());
-    let columns = windows.reshape(&[batch, groups, depth, places.iter().product()]);
+    let columns = windows.reshape(&[batch, groups, depth, output.iter().product()]);
     let y = weights.reshape(&[groups, filters / groups, depth]).matmul(columns);
-    biased(site, y.reshape(&[&[batch, filters], &places[..]].concat()))
+    add_bias(ctx, y.reshape(&[&[batch, filters], &output[..]].concat()))
 }
 
-fn convolve_transposed<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
-    let (kernel, groups) = kernel_and_groups(site)?;
-    let (x, weights, axes, mode) = (site.x(), site.input(1), kernel.len(), site.word("auto_pad"));
-    check_channels(site, weights.shape()[0])?;
-    let (sweeps, extra) = (stated(site, &kernel)?, per_axis(site, "output_padding", axes, 0)?);
-    let asked = site.ints("output_shape").map(|_| per_axis(site, "output_shape", axes, 1)).transpose()?;
+/// Transposed convolution: a matrix multiplication gives each input position's contribution, `[batch, filters,
+/// window..., input...]`, and col2im sums those that overlap.
+fn convolve_transposed<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let (kernel, groups) = kernel_and_groups(ctx)?;
+    let (x, weights, axes, mode) = (ctx.x(), ctx.input(1), kernel.len(), ctx.choice("auto_pad"));
+    check_channels(ctx, weights.shape()[0])?;
+    let (geometry, extra) = (explicit_window_axes(ctx, &kernel)?, per_axis(ctx, "output_padding", axes, 0)?);
+    let asked = ctx.ints("output_shape").map(|_| per_axis(ctx, "output_shape", axes, 1)).transpose()?;
 
     let (shape, each) = (x.shape(), x.shape()[1] / groups);
-    let spreading = weights.reshape(&[groups, each, weights.shape()[1..].iter().product()]).flipped();
-    let products = spreading.matmul(x.reshape(&[shape[0], groups, each, shape[2..].iter().product()]));
+    let transposed_weights = weights.reshape(&[groups, each, weights.shape()[1..].iter().product()]).matrix_transpose();
+    let products = transposed_weights.matmul(x.reshape(&[shape[0], groups, each, shape[2..].iter().product()]));
     let filters = weights.shape()[1].saturating_mul(groups);
-    let mut y = exchanged(products.reshape(&[&[shape[0], filters], &kernel[..], &shape[2..]].concat()), axes);
+    let mut y = swap_axis_groups(products.reshape(&[&[shape[0], filters], &kernel[..], &shape[2..]].concat()), axes);
     let mut amounts = vec![(0, 0); axes];
-    for (axis, sweep) in sweeps.iter().enumerate().rev() {
-        let full = sweep.reach(sweep.extent.max(1));
-        let same = mode.starts_with("SAME").then(|| sweep.extent.saturating_mul(sweep.step).min(2 * MAX_BYTES));
+    for (axis, window) in geometry.iter().enumerate().rev() {
+        let full = window.span(window.extent.max(1));
+        let same = mode.starts_with("SAME").then(|| window.extent.saturating_mul(window.stride).min(2 * MAX_BYTES));
         let (before, extent) = match asked.as_ref().map(|asked| asked[axis]).or(same) {
             Some(extent) => {
                 let total = (full + extra[axis] - extent).max(0);
                 (if mode == "SAME_UPPER" { total / 2 } else { total - total / 2 }, extent)
             }
-            None => (sweep.before, full + extra[axis] - sweep.before - sweep.after),
+            None => (window.before, full + extra[axis] - window.before - window.after),
         };
-        if extent < 1 || sweep.extent == 0 {
+        if extent < 1 || window.extent == 0 {
             bail!(Argument, "the padding leaves nothing of axis {} of {}", axis + 2, x.description());
         }
-        let (spread, Sweep { extent: count, length, step, dilation, .. }) = (y, *sweep);
-        y = spread.overlap_add(axis + 2, full, step, dilation);
+        let (columns, WindowAxis { extent: count, length, stride, dilation, .. }) = (y, *window);
+        y = columns.overlap_add(axis + 2, full, stride, dilation);
         if length > 1 {
-            y = y.with_rule(spread, move |_, _, dy| dy.windows(axis + 2, count, length, step, dilation));
+            y = y.with_rule(columns, move |_, _, dy| dy.windows(axis + 2, count, length, stride, dilation));
         }
         amounts[axis] = (-before, extent + before - full);
     }
-    biased(site, pad_spatial(y, amounts.into_iter(), 0))
+    add_bias(ctx, pad_spatial(y, amounts.into_iter(), 0))
 }
 
-fn pool_sweeps(site: &Site<'_, '_>) -> Result<Vec<Sweep>> {
-    sweeps(site, &per_axis(site, "kernel_shape", site.ranked(0, 3)?.rank() - 2, 1)?)
+fn pool_window_axes(ctx: &OpContext<'_, '_>) -> Result<Vec<WindowAxis>> {
+    window_axes(ctx, &per_axis(ctx, "kernel_shape", ctx.input_with_min_rank(0, 3)?.rank() - 2, 1)?)
 }
 
-/// How to order a pool's windows so that its innermost loop is long, and which axes then lie within a window.
-fn arrangement(sweeps: &[Sweep]) -> (impl Fn(Term<'_>) -> Term<'_>, Vec<usize>) {
-    let axes = sweeps.len();
-    let is_short = sweeps.last().is_some_and(|sweep| sweep.length <= SHORT_WINDOW.min(sweep.count));
+/// Chooses the order of a pool's axes that makes its innermost loop long. Returns the function that applies it, and the
+/// axes that then run within a window.
+fn arrangement(geometry: &[WindowAxis]) -> (impl Fn(Var<'_>) -> Var<'_>, Vec<usize>) {
+    let axes = geometry.len();
+    let is_short = geometry.last().is_some_and(|window| window.length <= SHORT_WINDOW.min(window.count));
     let first = if is_short { 2 } else { 2 + axes };
-    (move |x| if is_short { exchanged(x, axes) } else { x }, Vec::from_iter(first..first + axes))
+    (move |x| if is_short { swap_axis_groups(x, axes) } else { x }, Vec::from_iter(first..first + axes))
 }
 
-fn max_pool<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
-    let (x, sweeps) = (site.x(), pool_sweeps(site)?);
-    let (arranged, within) = arrangement(&sweeps);
-    let values = arranged(windows(x, &sweeps, Number::lowest(x.dtype())));
+fn max_pool<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let (x, geometry) = (ctx.x(), pool_window_axes(ctx)?);
+    let (arranged, within) = arrangement(&geometry);
+    let values = arranged(windows(x, &geometry, Number::lowest(x.dtype())));
     let greatest = values.reduce(Reduction::Max, &within);
-    let is_padded = sweeps.iter().any(|sweep| sweep.before > 0 || sweep.overhang() > 0);
-    if is_padded && x.dtype().is_real() && greatest.value != values.value {
+    let is_padded = geometry.iter().any(|window| window.before > 0 || window.end_padding() > 0);
+    if is_padded && x.dtype().is_real() && greatest.id != values.id {
         // In a window of -inf the padding ties with the elements, and must not take a share of the gradient.
         let image = x.widened().scalar(0).expand(&[&[1, 1], &x.shape()[2..]].concat());
-        let (padding, within) = (arranged(windows(image, &sweeps, 1)).sum(&within).value, within.clone());
+        let (padding, within) = (arranged(windows(image, &geometry, 1)).sum(&within).id, within.clone());
         greatest.with_required_rule(values, move |values, greatest, dy| {
-            let ignored = values.graph.term(padding).when(greatest.equals(f64::NEG_INFINITY), 0);
-            shared_among_winners(values, greatest, dy, &within, Some(ignored))
+            let ignored = values.graph.var(padding).where_(greatest.equal(f64::NEG_INFINITY), 0);
+            extreme_gradient(values, greatest, dy, &within, Some(ignored))
         });
     }
-    if site.output_count == 1 {
+    if ctx.output_count == 1 {
         return Ok(vec![greatest.squeeze(&within)]);
     }
     let mut order = Vec::from_iter(0..x.rank());
-    if site.flag("storage_order") {
+    if ctx.flag("storage_order") {
         order[2..].reverse();
     }
-    let places = windows(site.graph.positions(&x.transpose(&order).shape()).transpose(&order), &sweeps, i64::MAX);
-    let first = arranged(places).when(winners(values, greatest), i64::MAX).reduce(Reduction::Min, &within);
+    let offsets = windows(ctx.graph.positions(&x.transpose(&order).shape()).transpose(&order), &geometry, i64::MAX);
+    let first = arranged(offsets).where_(is_extreme(values, greatest), i64::MAX).reduce(Reduction::Min, &within);
     Ok(vec![greatest.squeeze(&within), first.squeeze(&within)])
 }
 
-fn average_pool<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
-    let (x, sweeps) = (site.x(), pool_sweeps(site)?);
-    let (arranged, within) = arrangement(&sweeps);
-    let values = arranged(windows(x, &sweeps, 0));
-    // The divisor is the same sum over ones, which reach into the stated padding if that counts.
-    let counted = |&sweep: &Sweep| match site.flag("count_include_pad") {
-        true => Sweep { extent: sweep.extent + sweep.before + sweep.after, before: 0, ..sweep },
-        false => sweep,
+fn average_pool<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let (x, geometry) = (ctx.x(), pool_window_axes(ctx)?);
+    let (arranged, within) = arrangement(&geometry);
+    let values = arranged(windows(x, &geometry, 0));
+    // The divisor is the same pooling of a tensor of ones, which covers the explicit padding too if that counts.
+    let counted = |&window: &WindowAxis| match ctx.flag("count_include_pad") {
+        true => WindowAxis { extent: window.extent + window.before + window.after, before: 0, ..window },
+        false => window,
     };
-    let counted = Vec::from_iter(sweeps.iter().map(counted));
-    let divisor = if counted.iter().all(|sweep| sweep.before == 0 && sweep.overhang() == 0) {
+    let counted = Vec::from_iter(geometry.iter().map(counted));
+    let divisor = if counted.iter().all(|window| window.before == 0 && window.end_padding() == 0) {
         x.scalar(values.length(&within))
     } else {
-        let shape = Vec::from_iter([1, 1].into_iter().chain(counted.iter().map(|sweep| sweep.extent)));
+        let shape = Vec::from_iter([1, 1].into_iter().chain(counted.iter().map(|window| window.extent)));
         arranged(windows(x.scalar(1).expand(&shape), &counted, 0)).sum(&within)
     };
     Ok(vec![(values.sum(&within) / divisor).squeeze(&within)])

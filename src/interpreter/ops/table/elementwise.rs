@@ -5,87 +5,88 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use stoker_kernels::Function::{self, *};
 
 use crate::dtype::Dtype;
-use crate::interpreter::ops::attributes::Kind::{Exact, Flag, Float, Word};
+use crate::interpreter::ops::attributes::AttributeType::{Choice, Exact, Flag, Float};
+use crate::interpreter::ops::context::OpContext;
+use crate::interpreter::ops::graph::Var;
 use crate::interpreter::ops::number::Number;
-use crate::interpreter::ops::operator::Types::{self, All, Arithmetic, Numbers, Ordered, Reals};
-use crate::interpreter::ops::operator::{Operator, Outputs};
+use crate::interpreter::ops::op_def::{OpDef, Outputs};
 use crate::interpreter::ops::promotion::is_half;
-use crate::interpreter::ops::site::Site;
-use crate::interpreter::ops::term::Term;
+use crate::interpreter::ops::type_constraint::TypeConstraint::{self, All, Arithmetic, Numbers, Ordered, Reals};
 
-pub(super) static OPERATORS: &[Operator] = &[
-    Operator::new("Abs", "X", Numbers, |s| map(s, Abs)).primitive(),
-    Operator::new("Neg", "X", Arithmetic, |s| map(s, Neg)).primitive(),
-    Operator::new("Ceil", "X", Reals, |s| map(s, Ceil)).primitive().flat(),
-    Operator::new("Floor", "X", Reals, |s| map(s, Floor)).primitive().flat(),
-    Operator::new("Round", "X", Reals, |s| map(s, Round)).primitive().flat(),
-    Operator::new("Sqrt", "X", Reals, |s| map(s, Sqrt)).primitive(),
-    Operator::new("Exp", "input", Reals, |s| map(s, Exp)).primitive(),
-    Operator::new("Log", "input", Reals, |s| map(s, Log)).primitive(),
-    Operator::new("Sin", "input", Reals, |s| map(s, Sin)).primitive(),
-    Operator::new("Cos", "input", Reals, |s| map(s, Cos)).primitive(),
-    Operator::new("Tanh", "input", Reals, |s| map(s, Tanh)).primitive(),
-    Operator::new("Erf", "input", Reals, |s| map(s, Erf)).primitive(),
-    Operator::new("Reciprocal", "X", Reals, |s| Ok(vec![s.x().scalar(1) / s.x()])),
-    Operator::new("Sign", "input", Numbers, |s| Ok(vec![s.x().sign()])).flat(),
-    Operator::new("Add", "A B", Arithmetic, |s| fold(s, Add)).primitive().widening_for_scalars(),
-    Operator::new("Sub", "A B", Arithmetic, |s| fold(s, Sub)).primitive().widening_for_scalars(),
-    Operator::new("Mul", "A B", Arithmetic, |s| fold(s, Mul)).primitive().widening_for_scalars(),
-    Operator::new("Div", "A B", Arithmetic, |s| fold(s, Div)).primitive().widening_for_scalars(),
-    Operator::new("Mod", "A B", Numbers, modulo).with(&[("fmod", Flag(false))]).widening_for_scalars(),
-    Operator::new("Pow", "X @Y", Numbers, power).primitive(),
-    Operator::new("Max", "data*", Numbers, |s| fold(s, Max)).primitive(),
-    Operator::new("Min", "data*", Numbers, |s| fold(s, Min)).primitive(),
-    Operator::new("Sum", "data*", Arithmetic, |s| fold(s, Add)).widening(),
-    Operator::new("Clip", "input min? max?", Numbers, clip).with(&[("min", Exact), ("max", Exact)]),
-    Operator::new("Equal", "A B", All, |s| fold(s, Equal)).primitive().flat(),
-    Operator::new("Less", "A B", Ordered, |s| fold(s, Less)).primitive().flat(),
-    Operator::new("LessOrEqual", "A B", Ordered, |s| fold(s, LessOrEqual)).primitive().flat(),
-    Operator::new("Greater", "A B", Ordered, |s| Ok(vec![s.x().above(s.input(1))])).flat(),
-    Operator::new("GreaterOrEqual", "A B", Ordered, |s| Ok(vec![s.x().at_least(s.input(1))])).flat(),
-    Operator::new("IsNaN", "X", Reals, |s| Ok(vec![!s.x().equals(s.x())])).flat(),
-    Operator::new("IsInf", "X", Reals, is_infinite)
-        .with(&[("detect_negative", Flag(true)), ("detect_positive", Flag(true))])
-        .flat(),
-    Operator::new("Not", "X", Types::Bool, |s| map(s, Not)).primitive().flat(),
-    Operator::new("And", "A B", Types::Bool, |s| fold(s, And)).primitive().flat(),
-    Operator::new("Or", "A B", Types::Bool, |s| fold(s, Or)).primitive().flat(),
-    Operator::new("Xor", "A B", Types::Bool, |s| Ok(vec![!s.x().equals(s.input(1))])).flat(),
-    Operator::new("Where", "@condition X Y", All, choose).primitive(),
-    Operator::new("Relu", "X", Numbers, relu),
-    Operator::new("LeakyRelu", "X", Reals, leaky_relu).with(&[("alpha", Float(Some(0.01)))]).widening(),
-    Operator::new("Sigmoid", "X", Reals, |s| Ok(vec![sigmoid(s.x())])).widening(),
-    Operator::new("Softplus", "X", Reals, softplus).widening(),
-    Operator::new("Swish", "X", Reals, swish).with(&[("alpha", Float(Some(1.0)))]).widening(),
-    Operator::new("Gelu", "X", Reals, gelu).with(&[("approximate", Word(&["none", "tanh"]))]).widening(),
-    Operator::new("HardSigmoid", "X", Reals, |s| Ok(vec![ramp(s.x(), s.float("alpha"), s.float("beta"))]))
-        .with(&[("alpha", Float(Some(0.2))), ("beta", Float(Some(0.5)))])
+pub(super) static OPERATORS: &[OpDef] = &[
+    OpDef::new("Abs", "X", Numbers, |ctx| map(ctx, Abs)).primitive(),
+    OpDef::new("Neg", "X", Arithmetic, |ctx| map(ctx, Neg)).primitive(),
+    OpDef::new("Ceil", "X", Reals, |ctx| map(ctx, Ceil)).primitive().non_differentiable(),
+    OpDef::new("Floor", "X", Reals, |ctx| map(ctx, Floor)).primitive().non_differentiable(),
+    OpDef::new("Round", "X", Reals, |ctx| map(ctx, Round)).primitive().non_differentiable(),
+    OpDef::new("Sqrt", "X", Reals, |ctx| map(ctx, Sqrt)).primitive(),
+    OpDef::new("Exp", "input", Reals, |ctx| map(ctx, Exp)).primitive(),
+    OpDef::new("Log", "input", Reals, |ctx| map(ctx, Log)).primitive(),
+    OpDef::new("Sin", "input", Reals, |ctx| map(ctx, Sin)).primitive(),
+    OpDef::new("Cos", "input", Reals, |ctx| map(ctx, Cos)).primitive(),
+    OpDef::new("Tanh", "input", Reals, |ctx| map(ctx, Tanh)).primitive(),
+    OpDef::new("Erf", "input", Reals, |ctx| map(ctx, Erf)).primitive(),
+    OpDef::new("Reciprocal", "X", Reals, |ctx| Ok(vec![ctx.x().scalar(1) / ctx.x()])),
+    OpDef::new("Sign", "input", Numbers, |ctx| Ok(vec![ctx.x().sign()])).non_differentiable(),
+    OpDef::new("Add", "A B", Arithmetic, |ctx| fold(ctx, Add)).primitive().widening_for_scalars(),
+    OpDef::new("Sub", "A B", Arithmetic, |ctx| fold(ctx, Sub)).primitive().widening_for_scalars(),
+    OpDef::new("Mul", "A B", Arithmetic, |ctx| fold(ctx, Mul)).primitive().widening_for_scalars(),
+    OpDef::new("Div", "A B", Arithmetic, |ctx| fold(ctx, Div)).primitive().widening_for_scalars(),
+    OpDef::new("Mod", "A B", Numbers, modulo).with_attributes(&[("fmod", Flag(false))]).widening_for_scalars(),
+    OpDef::new("Pow", "X @Y", Numbers, power).primitive(),
+    OpDef::new("Max", "data*", Numbers, |ctx| fold(ctx, Max)).primitive(),
+    OpDef::new("Min", "data*", Numbers, |ctx| fold(ctx, Min)).primitive(),
+    OpDef::new("Sum", "data*", Arithmetic, |ctx| fold(ctx, Add)).widening(),
+    OpDef::new("Clip", "input min? max?", Numbers, clip).with_attributes(&[("min", Exact), ("max", Exact)]),
+    OpDef::new("Equal", "A B", All, |ctx| fold(ctx, Equal)).primitive().non_differentiable(),
+    OpDef::new("Less", "A B", Ordered, |ctx| fold(ctx, Less)).primitive().non_differentiable(),
+    OpDef::new("LessOrEqual", "A B", Ordered, |ctx| fold(ctx, LessOrEqual)).primitive().non_differentiable(),
+    OpDef::new("Greater", "A B", Ordered, |ctx| Ok(vec![ctx.x().greater(ctx.input(1))])).non_differentiable(),
+    OpDef::new("GreaterOrEqual", "A B", Ordered, |ctx| Ok(vec![ctx.x().greater_equal(ctx.input(1))]))
+        .non_differentiable(),
+    OpDef::new("IsNaN", "X", Reals, |ctx| Ok(vec![!ctx.x().equal(ctx.x())])).non_differentiable(),
+    OpDef::new("IsInf", "X", Reals, is_infinite)
+        .with_attributes(&[("detect_negative", Flag(true)), ("detect_positive", Flag(true))])
+        .non_differentiable(),
+    OpDef::new("Not", "X", TypeConstraint::Bool, |ctx| map(ctx, Not)).primitive().non_differentiable(),
+    OpDef::new("And", "A B", TypeConstraint::Bool, |ctx| fold(ctx, And)).primitive().non_differentiable(),
+    OpDef::new("Or", "A B", TypeConstraint::Bool, |ctx| fold(ctx, Or)).primitive().non_differentiable(),
+    OpDef::new("Xor", "A B", TypeConstraint::Bool, |ctx| Ok(vec![!ctx.x().equal(ctx.input(1))])).non_differentiable(),
+    OpDef::new("Where", "@condition X Y", All, select).primitive(),
+    OpDef::new("Relu", "X", Numbers, relu),
+    OpDef::new("LeakyRelu", "X", Reals, leaky_relu).with_attributes(&[("alpha", Float(Some(0.01)))]).widening(),
+    OpDef::new("Sigmoid", "X", Reals, |ctx| Ok(vec![sigmoid(ctx.x())])).widening(),
+    OpDef::new("Softplus", "X", Reals, softplus).widening(),
+    OpDef::new("Swish", "X", Reals, swish).with_attributes(&[("alpha", Float(Some(1.0)))]).widening(),
+    OpDef::new("Gelu", "X", Reals, gelu).with_attributes(&[("approximate", Choice(&["none", "tanh"]))]).widening(),
+    OpDef::new("HardSigmoid", "X", Reals, |ctx| Ok(vec![hard_sigmoid(ctx.x(), ctx.float("alpha"), ctx.float("beta"))]))
+        .with_attributes(&[("alpha", Float(Some(0.2))), ("beta", Float(Some(0.5)))])
         .widening(),
-    Operator::new("HardSwish", "X", Reals, |s| Ok(vec![s.x() * ramp(s.x(), 1.0 / 6.0, 0.5)])).widening(),
+    OpDef::new("HardSwish", "X", Reals, |ctx| Ok(vec![ctx.x() * hard_sigmoid(ctx.x(), 1.0 / 6.0, 0.5)])).widening(),
 ];
 
-fn map<'g>(site: &Site<'g, '_>, function: Function) -> Outputs<'g> {
-    Ok(vec![site.x().map(function)])
+fn map<'g>(ctx: &OpContext<'g, '_>, function: Function) -> Outputs<'g> {
+    Ok(vec![ctx.x().unary(function)])
 }
 
-fn fold<'g>(site: &Site<'g, '_>, function: Function) -> Outputs<'g> {
-    Ok(vec![site.all().skip(1).fold(site.x(), |result, next| result.zip(function, next))])
+fn fold<'g>(ctx: &OpContext<'g, '_>, function: Function) -> Outputs<'g> {
+    Ok(vec![ctx.present_inputs().skip(1).fold(ctx.x(), |result, next| result.binary(function, next))])
 }
 
-fn modulo<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
-    let (divisor, rest) = (site.input(1), site.x() % site.input(1));
-    if site.flag("fmod") {
+fn modulo<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let (divisor, rest) = (ctx.input(1), ctx.x() % ctx.input(1));
+    if ctx.flag("fmod") {
         return Ok(vec![rest]);
     }
-    let signs_differ = (rest.below(0) & divisor.above(0)) | (rest.above(0) & divisor.below(0));
-    Ok(vec![rest.unless(signs_differ, rest + divisor)])
+    let signs_differ = (rest.less(0) & divisor.greater(0)) | (rest.greater(0) & divisor.less(0));
+    Ok(vec![rest.masked_fill(signs_differ, rest + divisor)])
 }
 
 /// The result has the base's type, as in ONNX, unless that is a scalar and the exponent a 16-bit real.
-fn power<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
-    let (base, exponent) = (site.x(), site.typed(1, Numbers)?);
-    if site.scalars == [0] && is_half(exponent.dtype()) {
-        return Ok(vec![base.cast(Dtype::Float32).zip(Pow, exponent.widened()).cast(exponent.dtype())]);
+fn power<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let (base, exponent) = (ctx.x(), ctx.input_of_type(1, Numbers)?);
+    if ctx.scalars == [0] && is_half(exponent.dtype()) {
+        return Ok(vec![base.cast(Dtype::Float32).binary(Pow, exponent.widened()).cast(exponent.dtype())]);
     }
     let common = match (base.dtype(), exponent.dtype()) {
         (a, b) if a.is_integer() && b.is_real() => Dtype::Float64,
@@ -93,70 +94,70 @@ fn power<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
         (a, b) if a.is_real() && b.is_integer() => base.widened().dtype(),
         (a, b) => a.promote(b).unwrap_or(a),
     };
-    Ok(vec![base.cast(common).zip(Pow, exponent.cast(common)).cast(base.dtype())])
+    Ok(vec![base.cast(common).binary(Pow, exponent.cast(common)).cast(base.dtype())])
 }
 
-/// For integers, an attribute moves inwards to the nearest one that their type has.
-fn clip<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
-    let (lowest, highest) = (Number::lowest(site.x().dtype()), Number::highest(site.x().dtype()));
+/// For integer inputs, a bound that is given as an attribute is rounded inwards to a value of their type.
+fn clip<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let (lowest, highest) = (Number::lowest(ctx.x().dtype()), Number::highest(ctx.x().dtype()));
     let min = |min: Number| if min.integer() < lowest.integer() { lowest } else { min.rounded(f64::ceil) };
     let max = |max: Number| if max.integer() > highest.integer() { highest } else { max.rounded(f64::floor) };
-    let raised = site.single_or(1, "min", min)?.map_or(site.x(), |min| site.x().max(min));
-    Ok(vec![site.single_or(2, "max", max)?.map_or(raised, |max| raised.min(max))])
+    let raised = ctx.scalar_input_or(1, "min", min)?.map_or(ctx.x(), |min| ctx.x().max(min));
+    Ok(vec![ctx.scalar_input_or(2, "max", max)?.map_or(raised, |max| raised.min(max))])
 }
 
-fn is_infinite<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
-    let x = site.x();
-    Ok(vec![match (site.flag("detect_negative"), site.flag("detect_positive")) {
-        (true, true) => x.map(Abs).equals(f64::INFINITY),
-        (true, false) => x.equals(f64::NEG_INFINITY),
-        (false, true) => x.equals(f64::INFINITY),
-        (false, false) => site.graph.scalar(Dtype::Bool, 0).expand(&x.shape()),
+fn is_infinite<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let x = ctx.x();
+    Ok(vec![match (ctx.flag("detect_negative"), ctx.flag("detect_positive")) {
+        (true, true) => x.unary(Abs).equal(f64::INFINITY),
+        (true, false) => x.equal(f64::NEG_INFINITY),
+        (false, true) => x.equal(f64::INFINITY),
+        (false, false) => ctx.graph.scalar(Dtype::Bool, 0).expand(&x.shape()),
     }])
 }
 
-fn choose<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
-    Ok(vec![site.input(1).when(site.typed(0, Types::Bool)?, site.input(2))])
+fn select<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    Ok(vec![ctx.input(1).where_(ctx.input_of_type(0, TypeConstraint::Bool)?, ctx.input(2))])
 }
 
-fn relu<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
-    // From the output, which the next layer saves anyway.
-    Ok(vec![site.x().scalar(0).max(site.x()).with_rule(site.x(), |_, y, dy| dy.when(y.above(0), 0))])
+fn relu<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    // The gradient reads the output instead of the input, since the next layer saves the output anyway.
+    Ok(vec![ctx.x().scalar(0).max(ctx.x()).with_rule(ctx.x(), |_, y, dy| dy.where_(y.greater(0), 0))])
 }
 
-fn leaky_relu<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
-    let x = site.x();
-    Ok(vec![x.when(x.above(0), x * site.float("alpha"))])
+fn leaky_relu<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let x = ctx.x();
+    Ok(vec![x.where_(x.greater(0), x * ctx.float("alpha"))])
 }
 
 /// `exp(-|x|)`, which never overflows. At zero its gradient is that of the positive side.
-fn decay(x: Term<'_>) -> Term<'_> {
+fn exp_neg_abs(x: Var<'_>) -> Var<'_> {
     (-x).min(x).exp()
 }
 
-fn sigmoid(x: Term<'_>) -> Term<'_> {
-    let decay = decay(x);
-    (decay.when(x.below(0), 1) / (decay + 1)).with_rule(x, |_, y, dy| dy * y * (y.scalar(1) - y))
+fn sigmoid(x: Var<'_>) -> Var<'_> {
+    let exp_neg_abs = exp_neg_abs(x);
+    (exp_neg_abs.where_(x.less(0), 1) / (exp_neg_abs + 1)).with_rule(x, |_, y, dy| dy * y * (y.scalar(1) - y))
 }
 
-fn softplus<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
-    let x = site.x();
-    Ok(vec![(x.max(0) + decay(x).map(Log1p)).with_rule(x, |x, _, dy| dy * sigmoid(x))])
+fn softplus<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let x = ctx.x();
+    Ok(vec![(x.max(0) + exp_neg_abs(x).unary(Log1p)).with_rule(x, |x, _, dy| dy * sigmoid(x))])
 }
 
-fn swish<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
-    Ok(vec![site.x() * sigmoid(site.x().scaled(site.float("alpha")))])
+fn swish<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    Ok(vec![ctx.x() * sigmoid(ctx.x().scaled(ctx.float("alpha")))])
 }
 
-fn gelu<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
-    let x = site.x();
-    let odd = match site.word("approximate") {
-        "tanh" => ((x + x * x * x * 0.044715) * (FRAC_2_SQRT_PI * FRAC_1_SQRT_2)).map(Tanh),
-        _ => (x * FRAC_1_SQRT_2).map(Erf),
+fn gelu<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let x = ctx.x();
+    let odd = match ctx.choice("approximate") {
+        "tanh" => ((x + x * x * x * 0.044715) * (FRAC_2_SQRT_PI * FRAC_1_SQRT_2)).unary(Tanh),
+        _ => (x * FRAC_1_SQRT_2).unary(Erf),
     };
     Ok(vec![x * 0.5 * (odd + 1)])
 }
 
-fn ramp(x: Term<'_>, slope: f64, offset: f64) -> Term<'_> {
+fn hard_sigmoid(x: Var<'_>, slope: f64, offset: f64) -> Var<'_> {
     (x * slope + offset).max(0).min(1)
 }

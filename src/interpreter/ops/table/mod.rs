@@ -1,4 +1,7 @@
 //! The built-in operators, with ONNX's names and meanings.
+//!
+//! Each is one row of an `OPERATORS` list here. `build.rs` reads their names from these files for the flags that list
+//! operators, so a row must give its name as a literal.
 
 mod conversion;
 mod convolution;
@@ -8,9 +11,9 @@ mod layers;
 mod reductions;
 mod shapes;
 
-use super::operator::Operator;
+use super::op_def::OpDef;
 
-pub(super) fn all() -> impl Iterator<Item = &'static Operator> {
+pub(super) fn all() -> impl Iterator<Item = &'static OpDef> {
     let families = [
         conversion::OPERATORS,
         convolution::OPERATORS,
@@ -23,6 +26,6 @@ pub(super) fn all() -> impl Iterator<Item = &'static Operator> {
     families.into_iter().flatten()
 }
 
-pub(super) fn find(name: &str) -> Option<&'static Operator> {
+pub(super) fn find(name: &str) -> Option<&'static OpDef> {
     all().find(|operator| operator.name == name)
 }

@@ -2,45 +2,48 @@
 
 use crate::dtype::Dtype;
 use crate::error::{bail, error};
-use crate::interpreter::ops::attributes::Kind::{Flag, Int, Ints, Required, Scalar, Type};
+use crate::interpreter::ops::attributes::AttributeType::{Flag, Int, Ints, Required, Scalar, Type};
+use crate::interpreter::ops::context::{OpContext, axes};
+use crate::interpreter::ops::graph::Var;
+use crate::interpreter::ops::math::broadcast;
 use crate::interpreter::ops::number::Number;
-use crate::interpreter::ops::operator::Types::{All, Numbers};
-use crate::interpreter::ops::operator::{Operator, Outputs};
+use crate::interpreter::ops::op_def::{OpDef, Outputs};
 use crate::interpreter::ops::promotion::common_type;
-use crate::interpreter::ops::site::{Site, axes};
-use crate::interpreter::ops::term::{Term, broadcast};
+use crate::interpreter::ops::type_constraint::TypeConstraint::{All, Numbers};
 use crate::interpreter::ops::{Description, Placement, Primitive};
 
-pub(super) static OPERATORS: &[Operator] = &[
-    Operator::new("Identity", "input", All, |s| Ok(vec![s.x()])).quantized(),
-    Operator::new("Reshape", "data #shape?", All, reshape)
-        .with(&[("allowzero", Flag(false)), ("shape", Ints)])
+pub(super) static OPERATORS: &[OpDef] = &[
+    OpDef::new("Identity", "input", All, |ctx| Ok(vec![ctx.x()])).keeps_quantization(),
+    OpDef::new("Reshape", "data #shape?", All, reshape)
+        .with_attributes(&[("allowzero", Flag(false)), ("shape", Ints)])
         .primitive()
-        .quantized(),
-    Operator::new("Flatten", "input", All, flatten).with(&[("axis", Int(Some(1)))]).quantized(),
-    Operator::new("Squeeze", "data #axes?", All, squeeze).with(&[("axes", Ints)]).quantized(),
-    Operator::new("Unsqueeze", "data #axes?", All, unsqueeze).with(&[("axes", Ints)]).quantized(),
-    Operator::new("Transpose", "data", All, transpose).with(&[("perm", Ints)]).primitive().quantized(),
-    Operator::new("Expand", "input #shape", All, expand).primitive().quantized(),
-    Operator::new("Tile", "input #repeats", All, tile).quantized(),
-    Operator::new("Concat", "inputs*", All, concatenate).with(&[("axis", Required(&Int(None)))]).primitive(),
-    Operator::new("Split", "input #split?", All, split)
-        .with(&[("axis", Int(Some(0))), ("num_outputs", Int(None)), ("split", Ints)])
-        .quantized(),
-    Operator::new("Shape", "data", All, shape).with(&[("start", Int(Some(0))), ("end", Int(None))]).flat(),
-    Operator::new("ConstantOfShape", "#input", All, constant).with(&[("value", Scalar)]).flat(),
-    Operator::new("Range", "#start #limit #delta", Numbers, range)
-        .with(&[("stash_type", Type(Some(Dtype::Float32)))])
-        .flat(),
+        .keeps_quantization(),
+    OpDef::new("Flatten", "input", All, flatten).with_attributes(&[("axis", Int(Some(1)))]).keeps_quantization(),
+    OpDef::new("Squeeze", "data #axes?", All, squeeze).with_attributes(&[("axes", Ints)]).keeps_quantization(),
+    OpDef::new("Unsqueeze", "data #axes?", All, unsqueeze).with_attributes(&[("axes", Ints)]).keeps_quantization(),
+    OpDef::new("Transpose", "data", All, transpose).with_attributes(&[("perm", Ints)]).primitive().keeps_quantization(),
+    OpDef::new("Expand", "input #shape", All, expand).primitive().keeps_quantization(),
+    OpDef::new("Tile", "input #repeats", All, tile).keeps_quantization(),
+    OpDef::new("Concat", "inputs*", All, concatenate).with_attributes(&[("axis", Required(&Int(None)))]).primitive(),
+    OpDef::new("Split", "input #split?", All, split)
+        .with_attributes(&[("axis", Int(Some(0))), ("num_outputs", Int(None)), ("split", Ints)])
+        .keeps_quantization(),
+    OpDef::new("Shape", "data", All, shape)
+        .with_attributes(&[("start", Int(Some(0))), ("end", Int(None))])
+        .non_differentiable(),
+    OpDef::new("ConstantOfShape", "#input", All, constant).with_attributes(&[("value", Scalar)]).non_differentiable(),
+    OpDef::new("Range", "#start #limit #delta", Numbers, range)
+        .with_attributes(&[("stash_type", Type(Some(Dtype::Float32)))])
+        .non_differentiable(),
 ];
 
-fn reshape<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
-    let (x, asked) = (site.x(), site.required_list(1)?);
+fn reshape<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let (x, asked) = (ctx.x(), ctx.required_int_list(1)?);
     let refusal = |why: &str| error!(Argument, "{} cannot take shape {asked:?}: {why}", x.description());
     let (old, mut shape, mut free) = (x.shape(), asked.clone(), None);
     for (axis, extent) in shape.iter_mut().enumerate() {
         *extent = match *extent {
-            0 if !site.flag("allowzero") => *old.get(axis).ok_or_else(|| refusal("a 0 has no extent to copy"))?,
+            0 if !ctx.flag("allowzero") => *old.get(axis).ok_or_else(|| refusal("a 0 has no extent to copy"))?,
             -1 if free.replace(axis).is_none() => 1,
             ..0 => return Err(refusal("only one extent may be negative, and it must be -1")),
             extent => extent,
@@ -56,16 +59,15 @@ fn reshape<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
     Ok(vec![x.reshape(&shape)])
 }
 
-fn flatten<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
-    let shape = site.x().shape();
-    let (outer, inner) =
-        shape.split_at(if site.int("axis") == shape.len() as i64 { shape.len() } else { site.axis()? });
-    Ok(vec![site.x().reshape(&[outer.iter().product(), inner.iter().product()])])
+fn flatten<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let shape = ctx.x().shape();
+    let (outer, inner) = shape.split_at(if ctx.int("axis") == shape.len() as i64 { shape.len() } else { ctx.axis()? });
+    Ok(vec![ctx.x().reshape(&[outer.iter().product(), inner.iter().product()])])
 }
 
-fn squeeze<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
-    let (x, shape) = (site.x(), site.x().shape());
-    let axes = match site.list(1)? {
+fn squeeze<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let (x, shape) = (ctx.x(), ctx.x().shape());
+    let axes = match ctx.int_list(1)? {
         Some(given) => axes(&given, x.rank())?,
         None => (0..x.rank()).filter(|&axis| shape[axis] == 1).collect(),
     };
@@ -75,17 +77,17 @@ fn squeeze<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
     Ok(vec![x.squeeze(&axes)])
 }
 
-fn unsqueeze<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
-    let (mut shape, given) = (site.x().shape(), site.required_list(1)?);
+fn unsqueeze<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let (mut shape, given) = (ctx.x().shape(), ctx.required_int_list(1)?);
     let mut axes = axes(&given, shape.len() + given.len())?;
     axes.sort_unstable();
     axes.into_iter().for_each(|axis| shape.insert(axis, 1));
-    Ok(vec![site.x().reshape(&shape)])
+    Ok(vec![ctx.x().reshape(&shape)])
 }
 
-fn transpose<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
-    let x = site.x();
-    let order = match site.ints("perm") {
+fn transpose<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let x = ctx.x();
+    let order = match ctx.ints("perm") {
         Some(perm) if perm.len() == x.rank() => axes(perm, x.rank())?,
         Some(perm) => bail!(Argument, "perm {perm:?} must name each axis of {}", x.description()),
         None => (0..x.rank()).rev().collect(),
@@ -93,12 +95,12 @@ fn transpose<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
     Ok(vec![x.transpose(&order)])
 }
 
-fn expand<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
-    Ok(vec![site.x().expand(&broadcast(site.graph, &site.x().shape(), &site.required_list(1)?))])
+fn expand<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    Ok(vec![ctx.x().expand(&broadcast(ctx.graph, &ctx.x().shape(), &ctx.required_int_list(1)?))])
 }
 
-fn tile<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
-    let (x, repeats) = (site.x(), site.required_list(1)?);
+fn tile<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let (x, repeats) = (ctx.x(), ctx.required_int_list(1)?);
     if repeats.len() != x.rank() || repeats.iter().any(|&times| times < 0) {
         bail!(Argument, "repeats {repeats:?} must have a count of 0 or more for each axis of {}", x.description());
     }
@@ -108,27 +110,27 @@ fn tile<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
     Ok(vec![repeated.reshape(&Vec::from_iter(pairs().map(|(times, extent)| extent.saturating_mul(times))))])
 }
 
-fn concatenate<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
-    let (first, axis) = (site.x(), site.axis()?);
+fn concatenate<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let (first, axis) = (ctx.x(), ctx.axis()?);
     let (mut parts, mut length) = (Vec::new(), 0);
-    for (place, part) in site.all().enumerate() {
+    for (index, part) in ctx.present_inputs().enumerate() {
         if part.rank() != first.rank() || part.shape_with(axis, 0) != first.shape_with(axis, 0) {
             let (part, first) = (part.description(), first.description());
-            bail!(Argument, "input {place} is {part} and input 0 is {first}, but they may differ only on axis {axis}");
+            bail!(Argument, "input {index} is {part} and input 0 is {first}, but they may differ only on axis {axis}");
         }
         parts.push((part, Placement::along(first.rank(), axis, length, 1)));
         length = length.saturating_add(part.shape()[axis]);
     }
-    Ok(vec![Term::assemble(parts, &first.shape_with(axis, length))])
+    Ok(vec![Var::assemble(parts, &first.shape_with(axis, length))])
 }
 
-fn split<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
-    let (x, axis, count) = (site.x(), site.axis()?, site.output_count as i64);
+fn split<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let (x, axis, count) = (ctx.x(), ctx.axis()?, ctx.output_count as i64);
     let extent = x.shape()[axis];
     let each = (extent + count - 1) / count;
     let even = || (0..count).map(|part| (extent - part * each).clamp(0, each)).collect();
-    let lengths = site.list(1)?.unwrap_or_else(even);
-    let mut stated = site.optional_int("num_outputs").into_iter().chain([lengths.len() as i64]);
+    let lengths = ctx.int_list(1)?.unwrap_or_else(even);
+    let mut stated = ctx.optional_int("num_outputs").into_iter().chain([lengths.len() as i64]);
     if let Some(parts) = stated.find(|&parts| parts != count) {
         bail!(Argument, "it gives {parts} outputs, but {count} were asked for");
     }
@@ -143,26 +145,26 @@ fn split<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
     Ok(lengths.iter().scan(0, part).collect())
 }
 
-fn shape<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
-    let shape = site.x().shape();
+fn shape<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let shape = ctx.x().shape();
     let rank = shape.len() as i64;
-    let place = |given: i64| (if given < 0 { given + rank } else { given }).clamp(0, rank) as usize;
-    let (start, end) = (place(site.int("start")), place(site.optional_int("end").unwrap_or(rank)));
+    let clamped = |given: i64| (if given < 0 { given + rank } else { given }).clamp(0, rank) as usize;
+    let (start, end) = (clamped(ctx.int("start")), clamped(ctx.optional_int("end").unwrap_or(rank)));
     let extents = shape.get(start..end).unwrap_or_default();
     let constant = Primitive::Constant(extents.iter().flat_map(|extent| extent.to_ne_bytes()).collect());
-    Ok(vec![site.graph.apply(constant, &[], Description::new(Dtype::Int64, &[extents.len() as i64]))])
+    Ok(vec![ctx.graph.apply(constant, &[], Description::new(Dtype::Int64, &[extents.len() as i64]))])
 }
 
-fn constant<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
-    let (dtype, number) = site.scalar("value").expect("the attribute has a default");
-    Ok(vec![site.graph.scalar(dtype, number).expand(&site.required_list(0)?)])
+fn constant<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let (dtype, number) = ctx.scalar("value").expect("the attribute has a default");
+    Ok(vec![ctx.graph.scalar(dtype, number).expand(&ctx.required_int_list(0)?)])
 }
 
-fn range<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
-    let number = |place| site.number(place, Numbers).map(|number| number.expect("required inputs were checked"));
+fn range<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let number = |index| ctx.number(index, Numbers).map(|number| number.expect("required inputs were checked"));
     let (start, limit, delta) = (number(0)?, number(1)?, number(2)?);
-    let types = Vec::from_iter(site.all().map(Term::dtype).enumerate());
-    let dtype = common_type(&types, site.scalars)?.expect("there are inputs");
+    let types = Vec::from_iter(ctx.present_inputs().map(Var::dtype).enumerate());
+    let dtype = common_type(&types, ctx.scalars)?.expect("there are inputs");
     if delta.real() == 0.0 || ![start, limit, delta].iter().all(|number| number.real().is_finite()) {
         let (start, limit, delta) = (start.real(), limit.real(), delta.real());
         bail!(Argument, "there is no range from {start} to {limit} in steps of {delta}");
@@ -174,8 +176,8 @@ fn range<'g>(site: &Site<'g, '_>) -> Outputs<'g> {
         }
         _ => {
             let count = ((limit.real() - start.real()) / delta.real()).ceil() as i64;
-            (count.max(0), dtype.promote(site.dtype("stash_type").unwrap_or(dtype))?)
+            (count.max(0), dtype.promote(ctx.dtype("stash_type").unwrap_or(dtype))?)
         }
     };
-    Ok(vec![(site.graph.positions(&[count]).cast(working) * delta + start).cast(dtype)])
+    Ok(vec![(ctx.graph.positions(&[count]).cast(working) * delta + start).cast(dtype)])
 }

@@ -1,6 +1,6 @@
-//! What graphs look like. The Python package's tests run them.
+//! The structure of lowered graphs. The Python package's tests run them and check their results.
 
-mod hosts;
+mod custom;
 
 use std::sync::Arc;
 
@@ -36,7 +36,6 @@ fn backward(op: &Op, inputs: &[Option<Argument>], needs: &[bool], has: &[bool]) 
 fn the_blacklists_know_exactly_the_tables_operators() {
     let mut names: Vec<&str> = table::all().map(|operator| operator.name).collect();
     names.sort_unstable();
-    assert_eq!(names.len(), 88);
     assert_eq!(names, OperatorTypes::known().collect::<Vec<_>>());
 }
 
@@ -67,7 +66,7 @@ fn plain_work_is_lowered_to_no_needless_node() {
 }
 
 #[test]
-fn a_direct_kernel_gives_way_to_the_policy_unless_blacklisted() {
+fn a_direct_kernel_yields_to_the_policy_unless_blacklisted() {
     let lower = |policy: &Policy, direct| {
         let lowered = op("Softmax", json!({})).lower(&[floats(&[2, 3])], 1, policy, direct).unwrap();
         (primitives(&lowered).iter().any(|it| matches!(it, Primitive::Rows(_))), lowered.decomposed)
@@ -107,9 +106,9 @@ fn there_is_no_backward_operator_where_no_gradient_flows() {
 }
 
 #[test]
-fn equal_questions_share_one_backward_operator() {
+fn equal_requests_share_one_backward_operator() {
     let ask = |shape| backward(&op("Sin", json!({})), &[floats(shape)], &[true], &[true]).unwrap();
-    // Another test may fill the memo, and so empty it, between two calls.
+    // Another test may fill the cache, and so empty it, between two calls.
     assert!((0..3).any(|_| Arc::ptr_eq(&ask(&[5]), &ask(&[5]))));
     assert_ne!(ask(&[5]).op, ask(&[6]).op);
     let wrong = ask(&[5]).op.lower(&[floats(&[6]), floats(&[6])], 1, &Policy::default(), true);

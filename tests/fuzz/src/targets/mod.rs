@@ -48,8 +48,8 @@ pub const ALL: &[Target] = targets! {
         (b'e', cache::exercise::file_name),
     ],
     operators: [
-        (b'a', ops::exercise::attributes),
-        (b'o', ops::exercise::application),
+        (b'a', ops::fuzz::attributes),
+        (b'o', ops::fuzz::application),
         (b'c', checkpoint::file),
     ],
     entries: [

@@ -1,24 +1,28 @@
-//! The gradients of products. A factor's is the product of all the others, which may be in range although the whole
-//! product underflows or overflows, so it cannot be found by dividing that.
+//! The gradients of `ReduceProd` and of a multiplying scatter.
+//!
+//! A factor's gradient is the product of all the other factors. That may be in range although the whole product
+//! underflows or overflows, so it cannot be found by dividing the whole product.
 
 use stoker_kernels::{Combine, Function};
 
+use super::graph::Var;
 use super::movement::inverse;
-use super::term::Term;
 use crate::dtype::Dtype;
 
-/// Numbers of any size, as `mantissa * radix^exponent`. The radix is a power of two, so scaling by it is exact.
+/// Floats with an extended exponent range: `mantissa * radix^exponent`. The radix is a power of two, so scaling by it
+/// is exact.
 ///
-/// A mantissa that is finite and not zero is within the radix's square root of 1, so two can be multiplied safely.
+/// A mantissa that is finite and not zero is within a factor of the radix's square root of 1, so two can be multiplied
+/// safely.
 #[derive(Clone, Copy)]
 struct Extended<'g> {
-    mantissa: Term<'g>,
-    exponent: Term<'g>,
+    mantissa: Var<'g>,
+    exponent: Var<'g>,
 }
 
 impl<'g> Extended<'g> {
-    fn new(x: Term<'g>, exponent_type: Dtype) -> Self {
-        // The least subnormal is two steps away.
+    fn new(x: Var<'g>, exponent_type: Dtype) -> Self {
+        // The least subnormal number needs two steps.
         Self { mantissa: x, exponent: x.graph.scalar(exponent_type, 0) }.normalized().normalized()
     }
 
@@ -27,15 +31,15 @@ impl<'g> Extended<'g> {
     }
 
     /// The mantissa, divided by the radix where `down` holds and multiplied by it where `up` does.
-    fn shifted(self, down: Term<'g>, up: Term<'g>) -> Term<'g> {
-        self.mantissa * self.mantissa.scalar(self.radix()).when(up, 1).unless(down, self.radix().recip())
+    fn shifted(self, down: Var<'g>, up: Var<'g>) -> Var<'g> {
+        self.mantissa * self.mantissa.scalar(self.radix()).where_(up, 1).masked_fill(down, self.radix().recip())
     }
 
     /// Moves each mantissa by at most one step of the radix.
     fn normalized(self) -> Self {
-        let (size, limit) = (self.mantissa.map(Function::Abs), self.radix().sqrt());
-        let (is_large, is_small) = (size.above(limit), size.below(limit.recip()) & size.above(0));
-        let steps = |condition: Term<'g>| condition.cast(self.exponent.dtype());
+        let (size, limit) = (self.mantissa.unary(Function::Abs), self.radix().sqrt());
+        let (is_large, is_small) = (size.greater(limit), size.less(limit.recip()) & size.greater(0));
+        let steps = |condition: Var<'g>| condition.cast(self.exponent.dtype());
         let exponent = self.exponent + steps(is_large) - steps(is_small);
         Self { mantissa: self.shifted(is_large, is_small), exponent }
     }
@@ -45,14 +49,14 @@ impl<'g> Extended<'g> {
     }
 
     /// Three steps of the radix take any mantissa to zero or to infinity.
-    fn rounded(self) -> Term<'g> {
+    fn rounded(self) -> Var<'g> {
         let step = |mantissa, done: i64| {
-            Self { mantissa, ..self }.shifted(self.exponent.below(-done), self.exponent.above(done))
+            Self { mantissa, ..self }.shifted(self.exponent.less(-done), self.exponent.greater(done))
         };
         (0..3).fold(self.mantissa, step)
     }
 
-    fn viewed(self, view: impl Fn(Term<'g>) -> Term<'g>) -> Self {
+    fn viewed(self, view: impl Fn(Var<'g>) -> Var<'g>) -> Self {
         Self { mantissa: view(self.mantissa), exponent: view(self.exponent) }
     }
 
@@ -73,44 +77,44 @@ impl<'g> Extended<'g> {
 }
 
 /// The gradient of `x`, given that of its product over `axes`.
-pub(super) fn of_reduction<'g>(x: Term<'g>, axes: &[usize], dy: Term<'g>) -> Term<'g> {
+pub(super) fn of_reduction<'g>(x: Var<'g>, axes: &[usize], dy: Var<'g>) -> Var<'g> {
     let order = Vec::from_iter(axes.iter().copied().chain((0..x.rank()).filter(|axis| !axes.contains(axis))));
-    let (turned, rows, columns) = (x.transpose(&order), x.length(axes), dy.count());
+    let (transposed, rows, columns) = (x.transpose(&order), x.length(axes), dy.count());
     let exponent_type = if rows < 1 << 28 { Dtype::Int32 } else { Dtype::Int64 };
-    let matrix = |x: Term<'g>, rows| Extended::new(x.reshape(&[rows, columns]).widened(), exponent_type);
-    let gradient = matrix(turned, rows).others(rows, columns, matrix(dy, 1)).rounded().cast(x.dtype());
-    gradient.reshape(&turned.shape()).transpose(&inverse(&order))
+    let matrix = |x: Var<'g>, rows| Extended::new(x.reshape(&[rows, columns]).widened(), exponent_type);
+    let gradient = matrix(transposed, rows).others(rows, columns, matrix(dy, 1)).rounded().cast(x.dtype());
+    gradient.reshape(&transposed.shape()).transpose(&inverse(&order))
 }
 
 /// The gradient of the `updates` that a scatter multiplies into `data`.
 ///
 /// `put` is that scatter with any way of combining, and `take` is the gather at the same indices.
 pub(super) fn of_scatter<'g>(
-    data: Term<'g>,
-    updates: Term<'g>,
-    dy: Term<'g>,
-    put: impl Fn(Term<'g>, Term<'g>, Combine) -> Term<'g>,
-    take: impl Fn(Term<'g>) -> Term<'g>,
-) -> Term<'g> {
+    data: Var<'g>,
+    updates: Var<'g>,
+    dy: Var<'g>,
+    put: impl Fn(Var<'g>, Var<'g>, Combine) -> Var<'g>,
+    take: impl Fn(Var<'g>) -> Var<'g>,
+) -> Var<'g> {
     let (dtype, data, updates) = (updates.dtype(), data.widened(), updates.widened());
-    let combined = |first: Term<'g>, each: Term<'g>, combine| take(put(first, each, combine));
-    let sum_of_others = |each: Term<'g>| combined(each.scalar(0).expand(&data.shape()), each, Combine::Add) - each;
-    let is_zero = updates.equals(0);
-    let factors = updates.unless(is_zero, 1);
+    let combined = |first: Var<'g>, each: Var<'g>, combine| take(put(first, each, combine));
+    let sum_of_others = |each: Var<'g>| combined(each.scalar(0).expand(&data.shape()), each, Combine::Add) - each;
+    let is_zero = updates.equal(0);
+    let factors = updates.masked_fill(is_zero, 1);
 
     // Indices may repeat in any pattern, so there is no tree. Logarithms never leave the range, but lose some digits.
-    let size = |x: Term<'g>| x.map(Function::Abs);
-    let log = |x: Term<'g>| size(x).map(Function::Log);
+    let size = |x: Var<'g>| x.unary(Function::Abs);
+    let log = |x: Var<'g>| size(x).unary(Function::Log);
     let sign = combined(data.sign(), factors.sign(), Combine::Mul) * factors.sign();
     let by_logs = ((combined(log(data), log(factors), Combine::Add) - log(factors)).exp() * sign).detached();
-    // So the quotient is taken, unless it shows that the running product underflowed or overflowed on the way.
+    // Division is more precise, so it is used unless the logarithms show that the running product left the range.
     let by_division = combined(data, factors, Combine::Mul) / factors;
     let tolerance = size(by_logs) * if data.dtype() == Dtype::Float64 { 1e-12 } else { 1e-4 };
-    let agrees = size(by_division - by_logs).below(tolerance);
-    let nonzero = by_division.when(agrees | take(data).equals(0), by_logs);
+    let agrees = size(by_division - by_logs).less(tolerance);
+    let nonzero = by_division.where_(agrees | take(data).equal(0), by_logs);
 
-    // One other zero stays a factor, so that the second derivative by it is right.
-    let (zeros, only_zero) = (sum_of_others(is_zero.cast(Dtype::Int64)), sum_of_others(updates.when(is_zero, 0)));
-    let vanishes = zeros.above(1) | (zeros.equals(1) & size(nonzero).equals(f64::INFINITY));
-    (take(dy).widened() * nonzero.unless(vanishes, 0) * only_zero.when(zeros.equals(1), 1)).cast(dtype)
+    // If exactly one other factor is zero, it stays in the formula, so that the second derivative by it is right.
+    let (zeros, only_zero) = (sum_of_others(is_zero.cast(Dtype::Int64)), sum_of_others(updates.where_(is_zero, 0)));
+    let vanishes = zeros.greater(1) | (zeros.equal(1) & size(nonzero).equal(f64::INFINITY));
+    (take(dy).widened() * nonzero.masked_fill(vanishes, 0) * only_zero.where_(zeros.equal(1), 1)).cast(dtype)
 }

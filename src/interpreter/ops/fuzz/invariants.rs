@@ -1,10 +1,10 @@
-//! What the primitives of a lowered operator promise to those who run them.
+//! Checks the invariants that [`Primitive`] documents, on which the planner relies.
 
 use stoker_kernels::{Function, Reduction};
 
 use crate::dtype::Dtype;
-use crate::interpreter::ops::operator::Types;
-use crate::interpreter::ops::{Argument, Description, Lowered, Node, Op, Placement, Policy, Primitive, Value};
+use crate::interpreter::ops::type_constraint::TypeConstraint;
+use crate::interpreter::ops::{Argument, Description, Lowered, Node, Op, Placement, Policy, Primitive, ValueId};
 
 fn lies_within(placement: &Placement, small: &[i64], large: &[i64]) -> bool {
     let fits = |axis: usize| {
@@ -14,19 +14,19 @@ fn lies_within(placement: &Placement, small: &[i64], large: &[i64]) -> bool {
     small.len() == large.len() && (small.contains(&0) || (0..small.len()).all(fits))
 }
 
-fn takes(function: Function) -> Types {
+fn takes(function: Function) -> TypeConstraint {
     use Function::*;
     match function {
-        Cast | Equal | Where => Types::All,
-        Neg | Add | Sub | Mul | Div => Types::Arithmetic,
-        Abs | Rem | Pow | Max | Min | Less | LessOrEqual => Types::Ordered,
-        Floor | Ceil | Round | Sqrt | Exp | Log | Log1p | Sin | Cos | Tanh | Erf => Types::Reals,
-        Not | And | Or => Types::Bool,
-        Random => Types::Integers,
+        Cast | Equal | Where => TypeConstraint::All,
+        Neg | Add | Sub | Mul | Div => TypeConstraint::Arithmetic,
+        Abs | Rem | Pow | Max | Min | Less | LessOrEqual => TypeConstraint::Ordered,
+        Floor | Ceil | Round | Sqrt | Exp | Log | Log1p | Sin | Cos | Tanh | Erf => TypeConstraint::Reals,
+        Not | And | Or => TypeConstraint::Bool,
+        Random => TypeConstraint::Integers,
     }
 }
 
-fn keeps_contract(primitive: &Primitive, inputs: &[&Description], output: &Description) -> bool {
+fn is_valid(primitive: &Primitive, inputs: &[&Description], output: &Description) -> bool {
     let (x, shape) = (*inputs.first().unwrap_or(&output), &output.shape[..]);
     let but = |shape: &[i64], axis: usize| [&shape[..axis], &shape[axis + 1..]].concat();
     let alike = |inputs: &[&Description]| inputs.iter().all(|input| input.dtype == inputs[0].dtype);
@@ -77,20 +77,20 @@ fn keeps_contract(primitive: &Primitive, inputs: &[&Description], output: &Descr
 }
 
 fn check(lowered: &Lowered) {
-    let mut made: Vec<Value> = lowered.inputs.iter().flatten().copied().collect();
+    let mut made: Vec<ValueId> = lowered.inputs.iter().flatten().copied().collect();
     for node in &lowered.nodes {
         let Node::Primitive(primitive, inputs, output) = node else { panic!("a built-in operator has a host's") };
         assert!(inputs.iter().all(|input| made.contains(input)) && !made.contains(output));
         made.push(*output);
         let (inputs, output) = (Vec::from_iter(inputs.iter().map(|&it| &lowered.values[it])), &lowered.values[*output]);
-        assert!(keeps_contract(primitive, &inputs, output), "{primitive:?} from {inputs:?} to {output}");
+        assert!(is_valid(primitive, &inputs, output), "{primitive:?} from {inputs:?} to {output}");
     }
     assert!(lowered.outputs.iter().all(|output| made.contains(output)));
 }
 
-/// Gives whether the arguments were accepted.
-pub(super) fn try_out(op: &Op, inputs: &[Option<Argument>], output_count: usize, choice: bool) -> bool {
-    let lowered = match op.lower(inputs, output_count, &Policy::default(), choice) {
+/// Lowers and differentiates an operator, and checks both graphs. Returns whether the arguments were accepted.
+pub(super) fn lower_and_check(op: &Op, inputs: &[Option<Argument>], output_count: usize, toggle: bool) -> bool {
+    let lowered = match op.lower(inputs, output_count, &Policy::default(), toggle) {
         Ok(lowered) => lowered,
         Err(error) => {
             assert!(error.message().starts_with(op.type_name()), "{error}");
@@ -99,7 +99,7 @@ pub(super) fn try_out(op: &Op, inputs: &[Option<Argument>], output_count: usize,
     };
     check(&lowered);
     let (needs, has) = (vec![true; inputs.len()], vec![true; output_count]);
-    if let Ok(Some(backward)) = op.backward(inputs, &needs, &has, choice, &Policy::default()) {
+    if let Ok(Some(backward)) = op.backward(inputs, &needs, &has, toggle, &Policy::default()) {
         let graph = backward.op.graph().unwrap();
         check(graph);
         let differentiated = inputs.iter().zip(&backward.input_gradients).filter(|(_, gets)| **gets);

@@ -1,4 +1,4 @@
-//! Operators that a host registers.
+//! Custom operators.
 
 use super::*;
 use crate::error::{Result, Status};

@@ -1,17 +1,17 @@
-//! Attributes and arguments for an operator, chosen by a string of bytes.
+//! Decodes a fuzzer's bytes into attributes and arguments for an operator.
 
 use serde_json::json;
 
 use crate::dtype::{Dtype, Quantization};
-use crate::interpreter::ops::attributes::Kind;
+use crate::interpreter::ops::attributes::AttributeType;
 use crate::interpreter::ops::number::Number;
-use crate::interpreter::ops::operator::Operator;
+use crate::interpreter::ops::op_def::OpDef;
 use crate::interpreter::ops::{Argument, Description, Op};
 
-/// Each choice takes a byte. Once they run out, each is the usual one.
-pub(super) struct Dice<'a>(pub &'a [u8]);
+/// The bytes that are left. Each choice consumes one. Once they run out, the first alternative is chosen.
+pub(super) struct FuzzInput<'a>(pub &'a [u8]);
 
-impl Dice<'_> {
+impl FuzzInput<'_> {
     fn below(&mut self, count: usize) -> usize {
         self.0.split_off_first().map_or(0, |&byte| usize::from(byte) % count)
     }
@@ -38,22 +38,24 @@ impl Dice<'_> {
         (0..self.pick(&[2, 0, 1, 3, 4, 2, 0, 1, 3, 4, 5, 16])).map(|_| self.pick(&extents)).collect()
     }
 
-    fn attribute(&mut self, kind: Kind, length: usize) -> serde_json::Value {
+    fn attribute(&mut self, kind: AttributeType, length: usize) -> serde_json::Value {
         match kind {
-            Kind::Required(kind) => self.attribute(*kind, length),
-            Kind::Int(_) | Kind::Float(_) | Kind::Exact | Kind::Scalar => json!(self.integer()),
-            Kind::Flag(_) => json!(self.below(2)),
-            Kind::Ints => (0..length * self.pick(&[1, 1, 2])).map(|_| self.integer()).collect(),
-            Kind::Word(words) => json!(self.pick(words)),
-            Kind::Type(_) => json!(self.pick(Dtype::ALL).name()),
+            AttributeType::Required(kind) => self.attribute(*kind, length),
+            AttributeType::Int(_) | AttributeType::Float(_) | AttributeType::Exact | AttributeType::Scalar => {
+                json!(self.integer())
+            }
+            AttributeType::Flag(_) => json!(self.below(2)),
+            AttributeType::Ints => (0..length * self.pick(&[1, 1, 2])).map(|_| self.integer()).collect(),
+            AttributeType::Choice(words) => json!(self.pick(words)),
+            AttributeType::Type(_) => json!(self.pick(Dtype::ALL).name()),
         }
     }
 
     /// JSON with attributes that the operator knows.
-    pub fn attributes(&mut self, operator: &Operator) -> String {
+    pub fn attributes(&mut self, operator: &OpDef) -> String {
         let (mut attributes, length) = (json!({}), self.pick(&[1, 1, 2]));
         for &(name, kind) in operator.attributes {
-            if matches!(kind, Kind::Required(_)) || self.one_in(4) {
+            if matches!(kind, AttributeType::Required(_)) || self.one_in(4) {
                 attributes[name] = self.attribute(kind, length);
             }
         }
@@ -61,19 +63,19 @@ impl Dice<'_> {
     }
 
     /// Arguments that are often alike, since most operators refuse any others.
-    pub fn arguments(&mut self, operator: &Operator, op: &Op) -> Vec<Option<Argument>> {
+    pub fn arguments(&mut self, operator: &OpDef, op: &Op) -> Vec<Option<Argument>> {
         let (usual_shape, length) = (self.shape(), self.pick(&[1, 1, 2]));
         let usual_dtype = if self.one_in(2) { self.pick(Dtype::ALL) } else { Dtype::Float32 };
-        let count = operator.signature().count() + self.pick(&[1, 1, 1, 1, 0, 2]) - 1;
-        let argument = |place| {
-            let is_read = op.reads_value(place);
-            let is_index = is_read || ["indices", "labels"].contains(&operator.input_name(place));
+        let count = operator.signature.inputs().count() + self.pick(&[1, 1, 1, 1, 0, 2]) - 1;
+        let argument = |index| {
+            let is_read = op.reads_value(index);
+            let is_index = is_read || ["indices", "labels"].contains(&operator.signature.input_name(index));
             let usual = if is_index { Dtype::Int64 } else { usual_dtype };
             let dtype = if self.one_in(8) { self.pick(Dtype::ALL) } else { usual };
             let shape = match self.below(4) {
                 _ if is_read => vec![self.pick(&[1, 1, length, 2 * usual_shape.len()]) as i64],
                 3 => self.shape(),
-                _ if place > 0 && self.one_in(2) => Vec::from_iter(usual_shape.get(1).copied()),
+                _ if index > 0 && self.one_in(2) => Vec::from_iter(usual_shape.get(1).copied()),
                 _ => usual_shape.clone(),
             };
             let mut description = Description::new(dtype, &shape);

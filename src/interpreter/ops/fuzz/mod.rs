@@ -1,17 +1,17 @@
-//! Whatever it is given, an operator is refused or becomes primitives that keep their contract.
+//! A fuzz harness. For any attributes and arguments, an operator must be refused or be lowered to valid primitives.
 
-mod contract;
-mod dice;
+mod input;
+mod invariants;
 
-use self::dice::Dice;
-use super::operator::Operator;
+use self::input::FuzzInput;
+use super::op_def::OpDef;
 use super::{Op, table};
 
 /// The first byte chooses the operator, and the rest its attributes and arguments.
 pub fn application(bytes: &[u8]) {
-    let mut dice = Dice(bytes);
-    let operator = dice.pick(&Vec::from_iter(table::all()));
-    apply(operator, &dice.attributes(operator), dice);
+    let mut input = FuzzInput(bytes);
+    let operator = input.pick(&Vec::from_iter(table::all()));
+    apply(operator, &input.attributes(operator), input);
 }
 
 /// An operator's type, a space and its attributes. Any bytes after a NUL choose its arguments.
@@ -20,12 +20,12 @@ pub fn attributes(bytes: &[u8]) {
     if let Some((type_name, attributes)) = String::from_utf8_lossy(text).split_once(' ')
         && let Some(operator) = table::find(type_name)
     {
-        apply(operator, attributes, Dice(choices));
+        apply(operator, attributes, FuzzInput(choices));
     }
 }
 
-/// Gives whether the attributes and the arguments were accepted.
-fn apply(operator: &Operator, attributes: &str, mut dice: Dice<'_>) -> bool {
+/// Returns whether the attributes and the arguments were accepted.
+fn apply(operator: &OpDef, attributes: &str, mut input: FuzzInput<'_>) -> bool {
     let op = match Op::new(operator.name, Some(attributes)) {
         Ok(op) => op,
         Err(error) => {
@@ -34,9 +34,9 @@ fn apply(operator: &Operator, attributes: &str, mut dice: Dice<'_>) -> bool {
         }
     };
     assert_eq!(Op::new(operator.name, Some(&op.attributes())).unwrap(), op, "its own spelling means something else");
-    let inputs = dice.arguments(operator, &op);
-    let (output_count, choice) = (dice.pick(&[1, 1, 1, 2, 3]), dice.one_in(2));
-    let attempt = std::panic::AssertUnwindSafe(|| contract::try_out(&op, &inputs, output_count, choice));
+    let inputs = input.arguments(operator, &op);
+    let (output_count, toggle) = (input.pick(&[1, 1, 1, 2, 3]), input.one_in(2));
+    let attempt = std::panic::AssertUnwindSafe(|| invariants::lower_and_check(&op, &inputs, output_count, toggle));
     std::panic::catch_unwind(attempt).unwrap_or_else(|_| panic!("{op:?} of {inputs:?}"))
 }
 
@@ -54,8 +54,8 @@ mod tests {
             let mut accepted = 0;
             for tries in 0..20_000 {
                 random.fill_bytes(&mut bytes);
-                let mut dice = Dice(&bytes);
-                accepted += usize::from(apply(operator, &dice.attributes(operator), dice));
+                let mut input = FuzzInput(&bytes);
+                accepted += usize::from(apply(operator, &input.attributes(operator), input));
                 if accepted == 20 || (accepted > 0 && tries > 1000) {
                     break;
                 }

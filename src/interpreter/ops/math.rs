@@ -1,36 +1,29 @@
-//! Values of a graph, and arithmetic on them.
+//! Arithmetic and reductions on a [`Var`]. A function of several broadcasts them, and expects them to have one dtype.
 
 use std::ops;
 use std::rc::Rc;
 
 use stoker_kernels::{Function, Reduction};
 
-use super::graph::{Graph, Rule};
+use super::graph::{GradientRule, Graph, Var};
 use super::number::Number;
-use super::{Description, Node, Primitive, Shape, Value};
+use super::{Description, Node, Primitive, Shape};
 use crate::dtype::{Dtype, Quantization};
 use crate::error::error;
 
-/// A value in a [`Graph`]. Functions of several terms broadcast them, and expect them to have one type.
-#[derive(Clone, Copy)]
-pub(super) struct Term<'g> {
-    pub graph: &'g Graph,
-    pub value: Value,
+/// An operand: a [`Var`], or a number that becomes a constant with the dtype of the other operand.
+pub(super) trait IntoVar<'g> {
+    fn into_var(self, other: Var<'g>) -> Var<'g>;
 }
 
-/// A term, or a number that takes the type of the term that it meets.
-pub(super) trait Operand<'g> {
-    fn beside(self, other: Term<'g>) -> Term<'g>;
-}
-
-impl<'g> Operand<'g> for Term<'g> {
-    fn beside(self, _: Term<'g>) -> Term<'g> {
+impl<'g> IntoVar<'g> for Var<'g> {
+    fn into_var(self, _: Var<'g>) -> Var<'g> {
         self
     }
 }
 
-impl<'g, T: Into<Number>> Operand<'g> for T {
-    fn beside(self, other: Term<'g>) -> Term<'g> {
+impl<'g, T: Into<Number>> IntoVar<'g> for T {
+    fn into_var(self, other: Var<'g>) -> Var<'g> {
         other.scalar(self)
     }
 }
@@ -49,9 +42,9 @@ pub(super) fn broadcast(graph: &Graph, a: &[i64], b: &[i64]) -> Shape {
     shape
 }
 
-impl<'g> Term<'g> {
+impl<'g> Var<'g> {
     pub fn description(self) -> Description {
-        self.graph.description(self.value)
+        self.graph.description(self.id)
     }
 
     pub fn dtype(self) -> Dtype {
@@ -70,37 +63,34 @@ impl<'g> Term<'g> {
         self.shape().iter().product()
     }
 
-    /// The primitive that made this term, and its first input.
-    pub fn origin(self) -> Option<(Primitive, Self)> {
-        match self.graph.maker(self.value)? {
-            Node::Primitive(primitive, inputs, _) => Some((primitive, self.graph.term(*inputs.first()?))),
+    /// The primitive that produced this tensor, and that primitive's first input.
+    pub fn producing_primitive(self) -> Option<(Primitive, Self)> {
+        match self.graph.producer(self.id)? {
+            Node::Primitive(primitive, inputs, _) => Some((primitive, self.graph.var(*inputs.first()?))),
             Node::Custom { .. } => None,
         }
     }
 
-    /// A constant of this term's type.
+    /// A constant of rank 0 with the same dtype.
     pub fn scalar(self, number: impl Into<Number>) -> Self {
         self.graph.scalar(self.dtype(), number)
     }
 
-    /// A constant of this term's type and shape.
-    pub fn filled(self, number: impl Into<Number>) -> Self {
+    /// A constant with the same dtype and shape.
+    pub fn full_like(self, number: impl Into<Number>) -> Self {
         self.scalar(number).expand(&self.shape())
     }
 
-    /// Stops gradients at this term, which must be a new one.
+    /// Stops gradients here. It marks the value itself, so that must be a new one which nothing else uses.
     pub fn detached(self) -> Self {
-        self.graph.detach(self.value);
+        self.graph.detach(self.id);
         self
     }
 
-    /// Gives the primitives from `input` to this term one gradient rule, which is faster or saves less than theirs.
-    pub fn with_rule(
-        self,
-        input: Self,
-        rule: impl for<'a> Fn(Term<'a>, Term<'a>, Term<'a>) -> Term<'a> + 'static,
-    ) -> Self {
-        self.graph.set_rule(self.value, Rule { input: input.value, gradient: Rc::new(rule), is_shortcut: true });
+    /// Sets a custom VJP for the primitives from `input` to this tensor, which is faster or saves fewer tensors than
+    /// theirs. `rule` takes the input, the output and the output's gradient.
+    pub fn with_rule(self, input: Self, rule: impl for<'a> Fn(Var<'a>, Var<'a>, Var<'a>) -> Var<'a> + 'static) -> Self {
+        self.graph.set_rule(self.id, GradientRule { input: input.id, gradient: Rc::new(rule), is_optional: true });
         self
     }
 
@@ -108,9 +98,9 @@ impl<'g> Term<'g> {
     pub fn with_required_rule(
         self,
         input: Self,
-        rule: impl for<'a> Fn(Term<'a>, Term<'a>, Term<'a>) -> Term<'a> + 'static,
+        rule: impl for<'a> Fn(Var<'a>, Var<'a>, Var<'a>) -> Var<'a> + 'static,
     ) -> Self {
-        self.graph.set_rule(self.value, Rule { input: input.value, gradient: Rc::new(rule), is_shortcut: false });
+        self.graph.set_rule(self.id, GradientRule { input: input.id, gradient: Rc::new(rule), is_optional: false });
         self
     }
 
@@ -122,28 +112,29 @@ impl<'g> Term<'g> {
         graph.apply(Primitive::Map(function), &inputs, Description::new(dtype, &shape))
     }
 
-    pub fn map(self, function: Function) -> Self {
+    pub fn unary(self, function: Function) -> Self {
         Self::apply(function, &[self], self.dtype())
     }
 
-    pub fn zip(self, function: Function, other: impl Operand<'g>) -> Self {
+    pub fn binary(self, function: Function, other: impl IntoVar<'g>) -> Self {
         let dtype = match function {
             Function::Equal | Function::Less | Function::LessOrEqual => Dtype::Bool,
             Function::Random => Dtype::Float32,
             _ => self.dtype(),
         };
-        Self::apply(function, &[self, other.beside(self)], dtype)
+        Self::apply(function, &[self, other.into_var(self)], dtype)
     }
 
     pub fn cast(self, dtype: Dtype) -> Self {
         if self.dtype() == dtype { self } else { Self::apply(Function::Cast, &[self], dtype) }
     }
 
-    /// In `float32` if it is a 16-bit real, so that a formula rounds once.
+    /// Casts a 16-bit real to `float32`, so that a formula rounds only once.
     pub fn widened(self) -> Self {
         if matches!(self.dtype(), Dtype::Float16 | Dtype::Bfloat16) { self.cast(Dtype::Float32) } else { self }
     }
 
+    /// The same bytes with another quantisation, or none.
     pub fn relabel(self, quantization: Option<Quantization>) -> Self {
         let description = self.description();
         if description.quantization == quantization {
@@ -152,7 +143,7 @@ impl<'g> Term<'g> {
         self.graph.apply(Primitive::Relabel, &[self], Description { quantization, ..description })
     }
 
-    /// The numbers that a quantised term stands for, as `dtype`. Any other term is left as it is.
+    /// Dequantises to `dtype`. A tensor that is not quantised is returned as it is.
     pub fn dequantized(self, dtype: Dtype) -> Self {
         let Some(Quantization { scale, zero_point }) = self.description().quantization else { return self };
         (self.relabel(None).cast(dtype) - i64::from(zero_point)) * f64::from(scale)
@@ -164,55 +155,55 @@ impl<'g> Term<'g> {
     }
 
     pub fn exp(self) -> Self {
-        self.map(Function::Exp)
+        self.unary(Function::Exp)
     }
 
     /// A tie's gradient goes to `self`.
-    pub fn max(self, other: impl Operand<'g>) -> Self {
-        self.zip(Function::Max, other)
+    pub fn max(self, other: impl IntoVar<'g>) -> Self {
+        self.binary(Function::Max, other)
     }
 
     /// A tie's gradient goes to `self`.
-    pub fn min(self, other: impl Operand<'g>) -> Self {
-        self.zip(Function::Min, other)
+    pub fn min(self, other: impl IntoVar<'g>) -> Self {
+        self.binary(Function::Min, other)
     }
 
-    pub fn equals(self, other: impl Operand<'g>) -> Self {
-        self.zip(Function::Equal, other)
+    pub fn equal(self, other: impl IntoVar<'g>) -> Self {
+        self.binary(Function::Equal, other)
     }
 
-    pub fn below(self, other: impl Operand<'g>) -> Self {
-        self.zip(Function::Less, other)
+    pub fn less(self, other: impl IntoVar<'g>) -> Self {
+        self.binary(Function::Less, other)
     }
 
-    pub fn at_most(self, other: impl Operand<'g>) -> Self {
-        self.zip(Function::LessOrEqual, other)
+    pub fn less_equal(self, other: impl IntoVar<'g>) -> Self {
+        self.binary(Function::LessOrEqual, other)
     }
 
-    pub fn above(self, other: impl Operand<'g>) -> Self {
-        other.beside(self).below(self)
+    pub fn greater(self, other: impl IntoVar<'g>) -> Self {
+        other.into_var(self).less(self)
     }
 
-    pub fn at_least(self, other: impl Operand<'g>) -> Self {
-        other.beside(self).at_most(self)
+    pub fn greater_equal(self, other: impl IntoVar<'g>) -> Self {
+        other.into_var(self).less_equal(self)
     }
 
-    /// This term where `condition` holds, and `other` elsewhere.
-    pub fn when(self, condition: Self, other: impl Operand<'g>) -> Self {
-        Self::apply(Function::Where, &[condition, self, other.beside(self)], self.dtype())
+    /// `self` where `condition` holds, and `other` elsewhere.
+    pub fn where_(self, condition: Self, other: impl IntoVar<'g>) -> Self {
+        Self::apply(Function::Where, &[condition, self, other.into_var(self)], self.dtype())
     }
 
-    /// `other` where `condition` holds, and this term elsewhere.
-    pub fn unless(self, condition: Self, other: impl Operand<'g>) -> Self {
-        other.beside(self).when(condition, self)
+    /// `other` where `condition` holds, and `self` elsewhere.
+    pub fn masked_fill(self, condition: Self, other: impl IntoVar<'g>) -> Self {
+        other.into_var(self).where_(condition, self)
     }
 
     /// Zero and NaN stay as they are.
     pub fn sign(self) -> Self {
-        self.unless(self.above(0), 1).unless(self.below(0), -1).detached()
+        self.masked_fill(self.greater(0), 1).masked_fill(self.less(0), -1).detached()
     }
 
-    /// Over rising `axes`, which keep extent 1. No elements give the reduction's identity.
+    /// Reduces the sorted `axes`, which keep extent 1. Reducing no elements gives the reduction's identity.
     pub fn reduce(self, reduction: Reduction, axes: &[usize]) -> Self {
         let (mut shape, length) = (self.shape(), self.length(axes));
         axes.iter().for_each(|&axis| shape[axis] = 1);
@@ -247,12 +238,12 @@ impl<'g> Term<'g> {
         self.sum(axes) / self.length(axes)
     }
 
-    /// Running sums.
+    /// The inclusive prefix sum along `axis`.
     pub fn scan(self, axis: usize) -> Self {
         self.graph.apply(Primitive::Scan { axis }, &[self], self.description())
     }
 
-    /// Of matrices whose inner extents agree. Their leading axes broadcast.
+    /// Multiplies `[..., m, k]` by `[..., k, n]`. The leading axes broadcast.
     pub fn matmul(self, other: Self) -> Self {
         let (a, b) = (self.shape(), other.shape());
         let ((a_batch, a), (b_batch, b)) = (a.split_at(a.len() - 2), b.split_at(b.len() - 2));
@@ -269,10 +260,10 @@ impl<'g> Term<'g> {
 
 macro_rules! binary {
     ($($trait:ident $method:ident $function:ident;)*) => {$(
-        impl<'g, T: Operand<'g>> ops::$trait<T> for Term<'g> {
+        impl<'g, T: IntoVar<'g>> ops::$trait<T> for Var<'g> {
             type Output = Self;
             fn $method(self, other: T) -> Self {
-                self.zip(Function::$function, other)
+                self.binary(Function::$function, other)
             }
         }
     )*};
@@ -288,16 +279,16 @@ binary! {
     BitOr bitor Or;
 }
 
-impl ops::Neg for Term<'_> {
+impl ops::Neg for Var<'_> {
     type Output = Self;
     fn neg(self) -> Self {
-        self.map(Function::Neg)
+        self.unary(Function::Neg)
     }
 }
 
-impl ops::Not for Term<'_> {
+impl ops::Not for Var<'_> {
     type Output = Self;
     fn not(self) -> Self {
-        self.map(Function::Not)
+        self.unary(Function::Not)
     }
 }
