@@ -12,7 +12,8 @@ use crate::error::{Result, bail};
 /// The most dimensions that an array can have.
 pub const MAX_RANK: usize = crate::abi::STOKER_MAX_RANK;
 
-/// A dense row-major array, or plain bytes. Whoever takes one checks it.
+/// A dense row-major array, or plain bytes. It is not validated when it is made: each function that takes one checks
+/// it.
 #[derive(Clone, Copy, Debug)]
 #[repr(transparent)]
 pub struct Array<'a>(stoker_array, PhantomData<&'a [u8]>);
@@ -43,10 +44,10 @@ impl<'a> Array<'a> {
     ///
     /// # Safety
     /// For `'a`, each `data` is NULL or has `size` readable bytes, and each `shape` is NULL or has `rank` items,
-    /// unless that size or rank is one that the taker refuses.
+    /// unless that size or rank is one that the function which takes the array refuses.
     #[inline]
     pub unsafe fn from_raw(arrays: &'a [stoker_array]) -> &'a [Self] {
-        // SAFETY: `Array` is a transparent wrapper.
+        // SAFETY: `Array` is `repr(transparent)` over `stoker_array`, so the two slices have the same layout.
         unsafe { slice::from_raw_parts(arrays.as_ptr().cast(), arrays.len()) }
     }
 
@@ -89,7 +90,7 @@ impl<'a> Array<'a> {
         if self.0.data.is_null() || self.0.size > isize::MAX as usize {
             return &[];
         }
-        // SAFETY: every constructor vouches for these bytes.
+        // SAFETY: every constructor requires a `data` that is not NULL to have `size` readable bytes for `'a`.
         unsafe { slice::from_raw_parts(self.0.data.cast(), self.0.size) }
     }
 
@@ -99,7 +100,8 @@ impl<'a> Array<'a> {
         if self.0.shape.is_null() || !self.0.shape.is_aligned() || self.0.rank as usize > MAX_RANK {
             return &[];
         }
-        // SAFETY: every constructor vouches for these items.
+        // SAFETY: every constructor requires a `shape` that is not NULL to have `rank` items for `'a`, and it is
+        // aligned.
         unsafe { slice::from_raw_parts(self.0.shape, self.0.rank as usize) }
     }
 

@@ -12,7 +12,7 @@ use stoker::interpreter::eager::{Channel, Conversion, Options, Tensor};
 use stoker::interpreter::ops::{self, Argument, Custom, CustomArgs, Description, Op};
 use stoker::{Result, log, profile};
 
-/// An operator that holds the worker until it is told to go, so that whole programs are waiting by then.
+/// An operator that blocks the worker until it gets a message, so that a whole program can be queued behind it.
 struct Gate(Mutex<Receiver<()>>);
 
 impl Custom for Gate {
@@ -30,7 +30,7 @@ impl Custom for Gate {
     }
 }
 
-struct Scene {
+struct Fixture {
     channel: Channel,
     gate: (Op, Sender<()>),
     _flags: MutexGuard<'static, ()>,
@@ -40,20 +40,20 @@ fn cpu() -> Device {
     Device::open(&DeviceName::parse(Some("cpu")).unwrap()).unwrap()
 }
 
-impl Scene {
+impl Fixture {
     fn new(fuses: bool, threads: usize) -> Self {
         static FLAGS: Mutex<()> = Mutex::new(());
         let _flags = FLAGS.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         log::set_flag("EAGER_FUSE", Some(&fuses.to_string())).unwrap();
         log::set_flag("EAGER_THREADS", Some(&threads.to_string())).unwrap();
-        let (go, told) = channel();
-        let _registered = ops::register(Arc::new(Gate(Mutex::new(told)))).unwrap();
-        let gate = (Op::new("Gate", None).unwrap(), go);
+        let (resume, resumed) = channel();
+        let _registered = ops::register(Arc::new(Gate(Mutex::new(resumed)))).unwrap();
+        let gate = (Op::new("Gate", None).unwrap(), resume);
         Self { channel: Channel::new(&cpu(), Options::default()).unwrap(), gate, _flags }
     }
 
     /// Applies all of a program before any of it runs.
-    fn held<T>(&self, program: impl FnOnce() -> T) -> T {
+    fn while_paused<T>(&self, program: impl FnOnce() -> T) -> T {
         self.channel.apply(&self.gate.0, &[&self.floats(&[0.0], &[])]).unwrap();
         let result = program();
         self.gate.1.send(()).unwrap();
@@ -122,24 +122,24 @@ const UNARY: &[&str] = &[
 const BINARY: &[&str] = &["Add", "Add", "Sub", "Mul", "Mul", "Div", "Max", "Min", "Less", "Equal", "And"];
 
 /// Runs the program with this seed, and gives the tensors that it kept. Every NaN is the same one in them.
-fn random_program(scene: &Scene, seed: u64) -> Vec<(Description, Vec<u8>)> {
+fn random_program(fixture: &Fixture, seed: u64) -> Vec<(Description, Vec<u8>)> {
     let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4));
     let mut below = move |end: usize| random.next_u32() as usize % end;
     let side = if seed.is_multiple_of(25) { 420 } else { [1, 3, 17, 40, 70][below(5)] };
     let mut live = Vec::from([[side, side], [side, side], [side, 1], [1, side], [1, 1]].map(|shape| {
         let values: Vec<_> = (0..shape[0] * shape[1]).map(|_| below(4001) as f32 / 999.0 - 2.0).collect();
-        scene.floats(&values, &shape)
+        fixture.floats(&values, &shape)
     }));
-    scene.held(|| {
+    fixture.while_paused(|| {
         for _ in 0..1 + below(40) {
             // The latest tensor is the likeliest input, which makes chains.
             let mut pick = || if below(2) == 0 { live.len() - 1 } else { below(live.len()) };
             let picked = [pick(), pick(), pick()];
-            let inputs = picked.map(|place| &live[place]);
+            let inputs = picked.map(|index| &live[index]);
             let output = match below(9) {
-                0 => scene.try_apply("Where", &inputs),
-                1..=4 => scene.try_apply(UNARY[below(UNARY.len())], &inputs[..1]),
-                _ => scene.try_apply(BINARY[below(BINARY.len())], &inputs[..2]),
+                0 => fixture.try_apply("Where", &inputs),
+                1..=4 => fixture.try_apply(UNARY[below(UNARY.len())], &inputs[..1]),
+                _ => fixture.try_apply(BINARY[below(BINARY.len())], &inputs[..2]),
             };
             let Ok(output) = output else { continue };
             if live.len() > 2 && below(4) != 0 {
@@ -150,9 +150,9 @@ fn random_program(scene: &Scene, seed: u64) -> Vec<(Description, Vec<u8>)> {
     });
     let canonical = |tensor: &Tensor| match tensor.description().dtype.is_real() {
         true => {
-            let is_nan = scene.apply("IsNaN", &[tensor]);
-            let one = scene.apply(&format!(r#"Cast {{"to":"{}"}}"#, tensor.description().dtype), &[&is_nan]);
-            [bytes(&is_nan), bytes(&scene.apply("Where", &[&is_nan, &one, tensor]))].concat()
+            let is_nan = fixture.apply("IsNaN", &[tensor]);
+            let one = fixture.apply(&format!(r#"Cast {{"to":"{}"}}"#, tensor.description().dtype), &[&is_nan]);
+            [bytes(&is_nan), bytes(&fixture.apply("Where", &[&is_nan, &one, tensor]))].concat()
         }
         false => bytes(tensor),
     };
@@ -162,77 +162,77 @@ fn random_program(scene: &Scene, seed: u64) -> Vec<(Description, Vec<u8>)> {
 #[test]
 fn random_programs_give_the_same_bits_fused_or_not_on_any_number_of_threads() {
     let run = |fuses, threads| {
-        let scene = Scene::new(fuses, threads);
-        let results: Vec<_> = (0..250).map(|seed| random_program(&scene, seed)).collect();
-        (results, scene.count("fused"), scene.count("in_place"))
+        let fixture = Fixture::new(fuses, threads);
+        let results: Vec<_> = (0..250).map(|seed| random_program(&fixture, seed)).collect();
+        (results, fixture.count("fused"), fixture.count("in_place"))
     };
     let (plain, fused) = (run(false, 1), run(true, 3));
     for (seed, (plain, fused)) in plain.0.iter().zip(&fused.0).enumerate() {
         assert!(plain == fused, "program {seed} differs");
     }
-    assert!(plain.1 == 0 && fused.1 > 300 && fused.2 > 100, "{} and {}, {} in place", plain.1, fused.1, fused.2);
+    assert!(plain.1 == 0 && fused.1 > 300 && fused.2 > 100, "{} and {}, {} in index", plain.1, fused.1, fused.2);
 }
 
 #[test]
 fn a_chain_with_a_reduction_at_its_end_is_one_kernel_and_needs_no_memory() {
-    let scene = Scene::new(true, 2);
-    let (x, two) = (scene.floats(&vec![-1.5; 1 << 20], &[1 << 20]), scene.floats(&[2.0], &[]));
+    let fixture = Fixture::new(true, 2);
+    let (x, two) = (fixture.floats(&vec![-1.5; 1 << 20], &[1 << 20]), fixture.floats(&[2.0], &[]));
     let before = cpu().pool(MemoryKind::Device).statistics();
-    let sum = scene.held(|| {
-        let doubled = scene.apply("Mul", &[&x, &two]);
-        let square = scene.apply("Mul", &[&doubled, &scene.apply("Abs", &[&doubled])]);
-        scene.apply("ReduceSum", &[&scene.apply("Sub", &[&x, &square])])
+    let sum = fixture.while_paused(|| {
+        let doubled = fixture.apply("Mul", &[&x, &two]);
+        let square = fixture.apply("Mul", &[&doubled, &fixture.apply("Abs", &[&doubled])]);
+        fixture.apply("ReduceSum", &[&fixture.apply("Sub", &[&x, &square])])
     });
     assert_eq!(floats(&sum), [7.5 * (1 << 20) as f32]);
     // The gate is the other kernel.
-    assert_eq!([scene.count("kernels"), scene.count("fused")], [2, 4]);
+    assert_eq!([fixture.count("kernels"), fixture.count("fused")], [2, 4]);
     let after = cpu().pool(MemoryKind::Device).statistics();
     assert_eq!((after.peak, after.reserved), (before.peak, before.reserved));
 }
 
 #[test]
 fn a_temporary_that_is_held_or_read_out_of_order_is_stored() {
-    let scene = Scene::new(true, 1);
-    let x = scene.floats(&[1.0, 2.0, 3.0, 4.0], &[2, 2]);
-    let (held, after_held, mirrored) = scene.held(|| {
-        let (held, negated) = (scene.apply("Add", &[&x, &x]), scene.apply("Neg", &[&x]));
-        let mirrored = scene.apply("Add", &[&negated, &scene.apply("Transpose", &[&negated])]);
-        (held.clone(), scene.apply("Neg", &[&held]), mirrored)
+    let fixture = Fixture::new(true, 1);
+    let x = fixture.floats(&[1.0, 2.0, 3.0, 4.0], &[2, 2]);
+    let (held, after_held, mirrored) = fixture.while_paused(|| {
+        let (held, negated) = (fixture.apply("Add", &[&x, &x]), fixture.apply("Neg", &[&x]));
+        let mirrored = fixture.apply("Add", &[&negated, &fixture.apply("Transpose", &[&negated])]);
+        (held.clone(), fixture.apply("Neg", &[&held]), mirrored)
     });
     assert_eq!(floats(&held), [2.0, 4.0, 6.0, 8.0]);
     assert_eq!(floats(&after_held), [-2.0, -4.0, -6.0, -8.0]);
     assert_eq!(floats(&mirrored), [-2.0, -5.0, -5.0, -8.0]);
-    assert_eq!(scene.count("fused"), 0);
+    assert_eq!(fixture.count("fused"), 0);
 }
 
 #[test]
 fn a_chain_longer_than_a_kernel_or_a_window_is_cut_up() {
-    let scene = Scene::new(true, 1);
+    let fixture = Fixture::new(true, 1);
     let mut conversion = Conversion::default();
     conversion.dtype = Some(Dtype::Float32);
-    let start = scene.channel.put_within(Array::new(&[0; 100], Dtype::Uint8, &[100]), &conversion, &Wait::forever());
-    let add = |sum: Tensor, step: i32| scene.apply("Add", &[&sum, &scene.floats(&[step as f32], &[])]);
-    let sum = scene.held(|| (0..700).fold(start.unwrap(), add));
+    let start = fixture.channel.put_within(Array::new(&[0; 100], Dtype::Uint8, &[100]), &conversion, &Wait::forever());
+    let add = |sum: Tensor, step: i32| fixture.apply("Add", &[&sum, &fixture.floats(&[step as f32], &[])]);
+    let sum = fixture.while_paused(|| (0..700).fold(start.unwrap(), add));
     assert_eq!(floats(&sum), [699.0 * 350.0; 100]);
-    assert!((600..700).contains(&scene.count("fused")), "{}", scene.count("fused"));
+    assert!((600..700).contains(&fixture.count("fused")), "{}", fixture.count("fused"));
 }
 
 #[test]
 fn a_profile_names_a_chain_by_the_operators_that_it_replaced() {
-    let scene = Scene::new(true, 1);
-    let (x, bias) = (scene.floats(&[1.0; 6], &[2, 3]), scene.floats(&[1.0], &[]));
+    let fixture = Fixture::new(true, 1);
+    let (x, bias) = (fixture.floats(&[1.0; 6], &[2, 3]), fixture.floats(&[1.0], &[]));
     profile::start(None).unwrap();
-    let _kept = scene.held(|| {
-        let negated = scene.apply("Neg", &[&scene.apply(r#"Gemm {"transB":1}"#, &[&x, &x, &bias])]);
-        scene.apply("Relu", &[&negated])
+    let _kept = fixture.while_paused(|| {
+        let negated = fixture.apply("Neg", &[&fixture.apply(r#"Gemm {"transB":1}"#, &[&x, &x, &bias])]);
+        fixture.apply("Relu", &[&negated])
     });
     let recorded = profile::stop().unwrap();
     // Events come thread by thread, and the one that waits may have run some of the operators.
     let mut operators: Vec<_> = recorded.events().filter(|event| event.category() == "operator").collect();
     operators.sort_by_key(|event| event.start());
-    let told = operators.iter().map(|event| format!("{} {:?}", event.name(), event.arguments().next().unwrap().1));
+    let found = operators.iter().map(|event| format!("{} {:?}", event.name(), event.arguments().next().unwrap().1));
     let inputs = ["float32[]", "float32[2, 3], float32[2, 3], float32[]", "float32[2, 2]"];
     let expected =
         ["Gate", "Gemm", "Neg+Relu"].into_iter().zip(inputs).map(|(name, inputs)| format!("{name} Text({inputs:?})"));
-    assert_eq!(Vec::from_iter(told), Vec::from_iter(expected));
+    assert_eq!(Vec::from_iter(found), Vec::from_iter(expected));
 }

@@ -1,4 +1,4 @@
-//! The type in which two others meet.
+//! Type promotion.
 
 use super::Dtype::{self, *};
 use crate::error::{Result, bail};
@@ -36,7 +36,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn mixed_types_meet_in_the_documented_one() {
+    fn mixed_types_promote_as_documented() {
         let cases = [
             (Bool, Uint8, Uint8),
             (Bool, Complex64, Complex64),
@@ -58,7 +58,7 @@ mod tests {
     }
 
     #[test]
-    fn types_that_nothing_holds_are_refused() {
+    fn types_without_a_common_type_are_refused() {
         for (a, b) in [(Uint64, Int8), (Int64, Uint64), (Bytes, Uint8), (Float32, Float8E5m2)] {
             assert!(a.promote(b).is_err() && b.promote(a).is_err(), "{a} with {b}");
         }

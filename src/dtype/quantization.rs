@@ -1,9 +1,9 @@
-//! Integers that stand for reals.
+//! Affine quantisation.
 
 use super::Dtype;
 use crate::error::{Result, bail};
 
-/// What the integers of a quantised type stand for: `(stored - zero_point) * scale`.
+/// The parameters of a quantised type. A stored integer represents `(stored - zero_point) * scale`.
 #[derive(Clone, Copy, Debug)]
 pub struct Quantization {
     /// Finite, and above zero.

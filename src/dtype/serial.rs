@@ -7,18 +7,18 @@ use super::{Dtype, Quantization};
 use crate::abi::STOKER_SERIALIZED_DTYPE_SIZE;
 use crate::error::{Result, bail};
 
-const HEAD: [u8; 4] = *b"SDT\x01";
+const MAGIC: [u8; 4] = *b"SDT\x01";
 
 /// The serialised form of a type.
 pub fn serialize(dtype: Dtype, quantization: Option<Quantization>) -> [u8; STOKER_SERIALIZED_DTYPE_SIZE] {
     let (scale, zero_point) = quantization.map_or((0.0, 0), |it| (it.scale, it.zero_point));
-    let words = [HEAD, (dtype as u32).to_le_bytes(), scale.to_le_bytes(), zero_point.to_le_bytes()];
-    std::array::from_fn(|place| words.as_flattened()[place])
+    let words = [MAGIC, (dtype as u32).to_le_bytes(), scale.to_le_bytes(), zero_point.to_le_bytes()];
+    std::array::from_fn(|index| words.as_flattened()[index])
 }
 
 /// The type that has this serialised form.
 pub fn deserialize(bytes: &[u8]) -> Result<(Dtype, Option<Quantization>)> {
-    let (&[HEAD, number, scale, zero_point], []) = bytes.as_chunks() else {
+    let (&[MAGIC, number, scale, zero_point], []) = bytes.as_chunks() else {
         bail!(Argument, "these {} bytes are not a serialised dtype of a version that this library reads", bytes.len());
     };
     let dtype = Dtype::from_number(u32::from_le_bytes(number))?;
@@ -47,10 +47,10 @@ mod tests {
     fn damaged_bytes_are_refused() {
         let good = serialize(Dtype::Uint8, Some(Quantization::new(Dtype::Uint8, 2.0, 3).unwrap()));
         assert!(deserialize(&good[..15]).is_err() && deserialize(&[&good[..], &[0]].concat()).is_err());
-        for (place, byte) in [(0, b'X'), (3, 2), (4, 1), (5, 1), (11, 0xc0), (13, 1)] {
+        for (index, byte) in [(0, b'X'), (3, 2), (4, 1), (5, 1), (11, 0xc0), (13, 1)] {
             let mut bad = good;
-            bad[place] = byte;
-            assert!(deserialize(&bad).is_err(), "byte {place}");
+            bad[index] = byte;
+            assert!(deserialize(&bad).is_err(), "byte {index}");
         }
     }
 }

@@ -4,7 +4,7 @@ use stoker_kernels::Element::{self, *};
 use stoker_kernels::Function::{self, *};
 use stoker_kernels::{Expression, Operation, Scalar};
 
-use crate::chance::Chance;
+use crate::random::Generator;
 use crate::rig::{Case, Input, accelerators, identity, wait};
 
 const ELEMENTS: [Element; 15] = [Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, Bf16, F32, F64, C64, C128];
@@ -24,9 +24,9 @@ fn choose(expression: &mut Expression, results: &[u16], each: usize) {
     }
 }
 
-fn check_functions(element: Element, functions: &[Function], values: fn(&mut Chance, Element, usize) -> Vec<u8>) {
+fn check_functions(element: Element, functions: &[Function], values: fn(&mut Generator, Element, usize) -> Vec<u8>) {
     const EACH: usize = 600;
-    let (mut chance, count, mut expression) = (Chance::new(1), functions.len() * EACH, identity(element));
+    let (mut rng, count, mut expression) = (Generator::new(1), functions.len() * EACH, identity(element));
     expression.push(Operation::Input(1), element);
     let apply = |&function: &Function| {
         let gives = if matches!(function, Equal | Less | LessOrEqual) { Bool } else { element };
@@ -35,7 +35,7 @@ fn check_functions(element: Element, functions: &[Function], values: fn(&mut Cha
     };
     let results: Vec<_> = functions.iter().map(apply).collect();
     choose(&mut expression, &results, EACH);
-    let inputs = [(); 2].map(|()| Input::dense(element, values(&mut chance, element, count)));
+    let inputs = [(); 2].map(|()| Input::dense(element, values(&mut rng, element, count)));
     Case::map(expression, inputs.into(), count).check(&accelerators(), |position| match functions[position / EACH] {
         Exp | Log | Log1p | Sin | Cos | Tanh | Erf | Pow => 8.0,
         Div if matches!(element, C64 | C128) => 8.0,
@@ -48,7 +48,7 @@ fn check_functions(element: Element, functions: &[Function], values: fn(&mut Cha
 fn functions_of_integers_wrap_and_never_trap() {
     for element in [I32, U32, I64, U64] {
         let functions = [Neg, Abs, Add, Sub, Mul, Div, Rem, Pow, Max, Min, Equal, Less, LessOrEqual];
-        check_functions(element, &functions, Chance::awkward);
+        check_functions(element, &functions, Generator::edge_cases);
     }
 }
 
@@ -56,23 +56,23 @@ fn functions_of_integers_wrap_and_never_trap() {
 fn functions_of_reals_agree_with_the_cpu() {
     for element in [F32, F64] {
         let exact = [Neg, Abs, Floor, Ceil, Round, Sqrt, Add, Sub, Mul, Div, Rem, Max, Min, Equal, Less, LessOrEqual];
-        check_functions(element, &exact, Chance::awkward);
-        check_functions(element, &[Exp, Log, Log1p, Sin, Cos, Tanh, Erf, Pow], Chance::awkward);
+        check_functions(element, &exact, Generator::edge_cases);
+        check_functions(element, &[Exp, Log, Log1p, Sin, Cos, Tanh, Erf, Pow], Generator::edge_cases);
     }
 }
 
 #[test]
-fn functions_of_complex_numbers_and_truths_agree_with_the_cpu() {
+fn functions_of_complex_numbers_and_booleans_agree_with_the_cpu() {
     for element in [C64, C128] {
-        check_functions(element, &[Neg, Add, Sub, Mul, Div, Equal], Chance::whole);
+        check_functions(element, &[Neg, Add, Sub, Mul, Div, Equal], Generator::small_integers);
     }
-    check_functions(Bool, &[Not, And, Or], Chance::awkward);
+    check_functions(Bool, &[Not, And, Or], Generator::edge_cases);
 }
 
 #[test]
 fn every_cast_agrees_with_the_cpu_to_the_bit() {
     const EACH: usize = 500;
-    let (mut chance, accelerators) = (Chance::new(2), accelerators());
+    let (mut rng, accelerators) = (Generator::new(2), accelerators());
     for (to, sources) in ELEMENTS.into_iter().flat_map(|to| ELEMENTS.chunks(8).map(move |sources| (to, sources))) {
         let (mut expression, count) = (Expression::default(), sources.len() * EACH);
         let cast = |(input, &from)| {
@@ -81,7 +81,7 @@ fn every_cast_agrees_with_the_cpu_to_the_bit() {
         };
         let results: Vec<_> = (0..).zip(sources).map(cast).collect();
         choose(&mut expression, &results, EACH);
-        let inputs = sources.iter().map(|&from| Input::dense(from, chance.awkward(from, count))).collect();
+        let inputs = sources.iter().map(|&from| Input::dense(from, rng.edge_cases(from, count))).collect();
         Case::map(expression, inputs, count).check(&accelerators, |_| 0.0);
     }
 }
@@ -97,10 +97,10 @@ fn random_numbers_are_the_same_on_every_device() {
 
 #[test]
 fn constants_of_every_size_arrive_whole() {
-    let (mut chance, accelerators) = (Chance::new(3), accelerators());
+    let (mut rng, accelerators) = (Generator::new(3), accelerators());
     for element in [Bool, I8, F16, F32, I64, C64, C128] {
         let mut expression = identity(Bool);
-        let mut constant = || expression.push(Operation::Constant(Scalar::new(&chance.noise(element, 1))), element);
+        let mut constant = || expression.push(Operation::Constant(Scalar::new(&rng.random_bytes(element, 1))), element);
         let arguments = [0, constant(), constant()];
         expression.push(Operation::Apply(Where, arguments), element);
         Case::map(expression, vec![Input::dense(Bool, vec![0, 1, 7])], 3).check(&accelerators, |_| 0.0);
@@ -108,31 +108,31 @@ fn constants_of_every_size_arrive_whole() {
 }
 
 /// `x * y + z`, which a compiler would contract if it were let.
-fn multiply_add(chance: &mut Chance, extents: &[usize]) -> Case {
+fn multiply_add(rng: &mut Generator, extents: &[usize]) -> Case {
     let mut expression = identity(F32);
     let [y, z] = [1, 2].map(|input| expression.push(Operation::Input(input), F32));
     let product = expression.push(Operation::Apply(Mul, [0, y, 0]), F32);
     expression.push(Operation::Apply(Add, [product, z, 0]), F32);
-    let inputs = [(); 3].map(|()| chance.strided(F32, extents, Chance::awkward));
+    let inputs = [(); 3].map(|()| rng.strided(F32, extents, Generator::edge_cases));
     Case::map(expression, inputs.into(), extents.iter().product())
 }
 
 #[test]
 fn each_operation_rounds_by_itself_through_views_of_any_rank() {
-    let (mut chance, accelerators) = (Chance::new(4), accelerators());
+    let (mut rng, accelerators) = (Generator::new(4), accelerators());
     for round in 0..60 {
-        let extents: Vec<_> = (0..round % 8).map(|_| chance.pick(&[1, 2, 3, 4, 5])).collect();
-        multiply_add(&mut chance, &extents).check(&accelerators, |_| 0.0);
+        let extents: Vec<_> = (0..round % 8).map(|_| rng.pick(&[1, 2, 3, 4, 5])).collect();
+        multiply_add(&mut rng, &extents).check(&accelerators, |_| 0.0);
     }
 }
 
 #[test]
 fn a_new_shape_or_layout_needs_no_new_program() {
-    let mut chance = Chance::new(5);
+    let mut rng = Generator::new(5);
     for accelerator in accelerators() {
-        accelerator.prepare(&multiply_add(&mut chance, &[7]).kernel, &wait()).unwrap();
+        accelerator.prepare(&multiply_add(&mut rng, &[7]).kernel, &wait()).unwrap();
         for extents in [&[][..], &[1000], &[3, 5], &[2, 3, 4, 5]] {
-            assert!(accelerator.try_prepare(&multiply_add(&mut chance, extents).kernel).is_some());
+            assert!(accelerator.try_prepare(&multiply_add(&mut rng, extents).kernel).is_some());
         }
     }
 }

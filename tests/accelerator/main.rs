@@ -3,9 +3,9 @@
 #![cfg(all(feature = "eager", feature = "faults"))]
 #![allow(unsafe_code)]
 
-mod chance;
 mod elementwise;
 mod lines;
+mod matmul;
 mod movement;
-mod products;
+mod random;
 mod rig;

@@ -4,29 +4,29 @@ use stoker::Status;
 use stoker_kernels::Element::{self, *};
 use stoker_kernels::{Axis, Combine, Kernel, Lines, Operand, Region, View, Work};
 
-use crate::chance::{Chance, from_reals};
+use crate::random::{Generator, from_reals};
 use crate::rig::{Case, Input, accelerators, identity, wait};
 
-fn indices(chance: &mut Chance, lines: Lines, index_count: usize) -> Input {
+fn indices(rng: &mut Generator, lines: Lines, index_count: usize) -> Input {
     let all: Vec<_> = (0..2 * lines.length).map(|index| index as f64 - lines.length as f64).collect();
-    let values = |chance: &mut Chance, element, count| chance.among(element, count, &all);
-    chance.strided(I64, &[lines.outer, index_count, lines.inner], values)
+    let values = |rng: &mut Generator, element, count| rng.among(element, count, &all);
+    rng.strided(I64, &[lines.outer, index_count, lines.inner], values)
 }
 
-fn gather(chance: &mut Chance, element: Element, lines: Lines, indices: Input, in_bounds: bool) -> Case {
+fn gather(rng: &mut Generator, element: Element, lines: Lines, indices: Input, in_bounds: bool) -> Case {
     let count = indices.operand.view.count();
-    let data = Input::dense(element, chance.noise(element, lines.outer * lines.length * lines.inner));
+    let data = Input::dense(element, rng.random_bytes(element, lines.outer * lines.length * lines.inner));
     let index_count = count / lines.outer / lines.inner;
     Case::new(Work::Gather { lines, index_count, in_bounds }, vec![data, indices], element, count)
 }
 
-fn scatter(chance: &mut Chance, (combine, element): (Combine, Element), lines: Lines, indices: Input) -> Case {
+fn scatter(rng: &mut Generator, (combine, element): (Combine, Element), lines: Lines, indices: Input) -> Case {
     let count = lines.outer * lines.length * lines.inner;
     let index_count = indices.operand.view.count() / lines.outer / lines.inner;
     // Sums of these depend on their order.
-    let values = |chance: &mut Chance, element, count| chance.among(element, count, &[0.1, -1.3, 7.7, 3e4, 0.0]);
-    let data = Input::dense(element, values(chance, element, count));
-    let updates = chance.strided(element, &[lines.outer, index_count, lines.inner], values);
+    let values = |rng: &mut Generator, element, count| rng.among(element, count, &[0.1, -1.3, 7.7, 3e4, 0.0]);
+    let data = Input::dense(element, values(rng, element, count));
+    let updates = rng.strided(element, &[lines.outer, index_count, lines.inner], values);
     Case::new(
         Work::Scatter { lines, index_count, in_bounds: false, combine },
         vec![data, indices, updates],
@@ -37,17 +37,17 @@ fn scatter(chance: &mut Chance, (combine, element): (Combine, Element), lines: L
 
 #[test]
 fn later_regions_lie_over_earlier_ones() {
-    let (mut chance, accelerators) = (Chance::new(11), accelerators());
+    let (mut rng, accelerators) = (Generator::new(11), accelerators());
     for element in [Bool, I8, Bf16, F32, F64, C64, C128].repeat(4) {
-        let [rows, columns] = [(); 2].map(|()| 2 + chance.below(30));
+        let [rows, columns] = [(); 2].map(|()| 2 + rng.below(30));
         let backwards =
             [Axis { extent: rows / 2, stride: -2 * columns as isize }, Axis { extent: columns - 1, stride: 1 }];
         let regions = vec![
             Region { start: 0, view: View::dense(rows * columns) },
             Region { start: (rows - 1) * columns + 1, view: View::new(backwards) },
         ];
-        let inputs =
-            [[rows, columns], [rows / 2, columns - 1]].map(|shape| chance.strided(element, &shape, Chance::noise));
+        let inputs = [[rows, columns], [rows / 2, columns - 1]]
+            .map(|shape| rng.strided(element, &shape, Generator::random_bytes));
         Case::map(identity(element), vec![inputs[0].clone()], rows * columns).check(&accelerators, |_| 0.0);
         Case::new(Work::Assemble(regions), inputs.into(), element, rows * columns).check(&accelerators, |_| 0.0);
     }
@@ -55,40 +55,39 @@ fn later_regions_lie_over_earlier_ones() {
 
 #[test]
 fn a_gather_counts_negative_indices_from_the_end() {
-    let (mut chance, accelerators) = (Chance::new(12), accelerators());
+    let (mut rng, accelerators) = (Generator::new(12), accelerators());
     for (round, element) in [Bool, F32, C128].repeat(8).into_iter().enumerate() {
-        let (lines, index_count) = (chance.lines(&[1, 2, 9]), chance.pick(&[1, 4, 70]));
-        let indices = indices(&mut chance, lines, index_count);
-        gather(&mut chance, element, lines, indices, round % 2 == 0).check(&accelerators, |_| 0.0);
+        let (lines, index_count) = (rng.lines(&[1, 2, 9]), rng.pick(&[1, 4, 70]));
+        let indices = indices(&mut rng, lines, index_count);
+        gather(&mut rng, element, lines, indices, round % 2 == 0).check(&accelerators, |_| 0.0);
     }
 }
 
 #[test]
-fn a_scatter_combines_in_the_order_of_its_picks() {
-    let (mut chance, accelerators) = (Chance::new(13), accelerators());
+fn a_scatter_combines_in_the_order_of_its_indices() {
+    let (mut rng, accelerators) = (Generator::new(13), accelerators());
     let kinds =
         [(Combine::Replace, F16), (Combine::Add, F32), (Combine::Mul, I64), (Combine::Max, F64), (Combine::Min, I32)];
     for kind in kinds.repeat(6) {
-        let (lines, index_count) = (chance.lines(&[1, 2, 9]), chance.pick(&[1, 4, 70]));
-        let indices = indices(&mut chance, lines, index_count);
-        scatter(&mut chance, kind, lines, indices).check(&accelerators, |_| 0.0);
+        let (lines, index_count) = (rng.lines(&[1, 2, 9]), rng.pick(&[1, 4, 70]));
+        let indices = indices(&mut rng, lines, index_count);
+        scatter(&mut rng, kind, lines, indices).check(&accelerators, |_| 0.0);
     }
 }
 
 #[test]
 fn an_index_out_of_range_is_an_error_that_harms_nothing() {
-    let (mut chance, lines) = (Chance::new(14), Lines { outer: 1, length: 5, inner: 1 });
-    for (accelerator, stray) in accelerators().iter().flat_map(|one| [5, -6, i64::MAX, i64::MIN].map(|n| (one, n))) {
-        let bad = Input::dense(I64, [4, stray, -5].into_iter().flat_map(i64::to_ne_bytes).collect());
-        let cases = [
-            gather(&mut chance, F32, lines, bad.clone(), false),
-            scatter(&mut chance, (Combine::Add, F32), lines, bad),
-        ];
+    let (mut rng, lines) = (Generator::new(14), Lines { outer: 1, length: 5, inner: 1 });
+    for (accelerator, bad_index) in accelerators().iter().flat_map(|one| [5, -6, i64::MAX, i64::MIN].map(|n| (one, n)))
+    {
+        let bad = Input::dense(I64, [4, bad_index, -5].into_iter().flat_map(i64::to_ne_bytes).collect());
+        let cases =
+            [gather(&mut rng, F32, lines, bad.clone(), false), scatter(&mut rng, (Combine::Add, F32), lines, bad)];
         for error in cases.map(|case| case.on(accelerator).unwrap_err()) {
             assert_eq!(error.status(), Status::Argument);
-            assert_eq!(error.message(), format!("index {stray} is out of range for an axis of 5 elements"));
+            assert_eq!(error.message(), format!("index {bad_index} is out of range for an axis of 5 elements"));
         }
-        let good = gather(&mut chance, F32, lines, Input::dense(I64, from_reals(I64, [4.0, -5.0])), false);
+        let good = gather(&mut rng, F32, lines, Input::dense(I64, from_reals(I64, [4.0, -5.0])), false);
         assert_eq!(good.on(accelerator).unwrap(), good.on_cpu());
     }
 }

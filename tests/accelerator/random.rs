@@ -1,4 +1,4 @@
-//! Seeded values, views and lines.
+//! Seeded random values, views and lines.
 
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
@@ -7,7 +7,7 @@ use stoker_kernels::{Axis, Function, Lines, Operand, Operation, View};
 
 use crate::rig::{Case, Input, identity};
 
-pub struct Chance(TestRng);
+pub struct Generator(TestRng);
 
 fn converted(from: Input, to: Element) -> Vec<u8> {
     let (mut expression, count) = (identity(from.operand.element), from.operand.view.count());
@@ -15,7 +15,7 @@ fn converted(from: Input, to: Element) -> Vec<u8> {
     Case::map(expression, vec![from], count).on_cpu()
 }
 
-/// A complex number takes two.
+/// Converts reals to the bytes of elements. A complex element takes two of them.
 pub fn from_reals(element: Element, values: impl IntoIterator<Item = f64>) -> Vec<u8> {
     let part = match element {
         C64 => F32,
@@ -25,7 +25,7 @@ pub fn from_reals(element: Element, values: impl IntoIterator<Item = f64>) -> Ve
     converted(Input::dense(F64, values.into_iter().flat_map(f64::to_ne_bytes).collect()), part)
 }
 
-impl Chance {
+impl Generator {
     pub fn new(seed: u8) -> Self {
         Self(TestRng::from_seed(RngAlgorithm::XorShift, &std::array::from_fn::<u8, 16, _>(|i| seed ^ (i * 17) as u8)))
     }
@@ -44,30 +44,30 @@ impl Chance {
     }
 
     /// Numbers whose sums and products are exact in any order.
-    pub fn whole(&mut self, element: Element, count: usize) -> Vec<u8> {
+    pub fn small_integers(&mut self, element: Element, count: usize) -> Vec<u8> {
         self.among(element, count, &[-3.0, -2.0, -1.0, 1.0, 2.0, 3.0, 4.0])
     }
 
     /// Any bytes at all.
-    pub fn noise(&mut self, element: Element, count: usize) -> Vec<u8> {
+    pub fn random_bytes(&mut self, element: Element, count: usize) -> Vec<u8> {
         (0..count * element.size()).map(|_| self.0.next_u32() as u8).collect()
     }
 
     /// Ordinary numbers, the ends of each type's range, and numbers at or beside a tie in some type's rounding.
-    pub fn awkward(&mut self, element: Element, count: usize) -> Vec<u8> {
+    pub fn edge_cases(&mut self, element: Element, count: usize) -> Vec<u8> {
         match element {
             Bool => (0..count).map(|_| self.pick(&[0, 0, 1, 2, 255])).collect(),
-            F16 | Bf16 => self.noise(element, count),
-            F32 | F64 => from_reals(element, (0..count).map(|_| self.awkward_real())),
-            C64 | C128 => from_reals(element, (0..2 * count).map(|_| self.awkward_real())),
+            F16 | Bf16 => self.random_bytes(element, count),
+            F32 | F64 => from_reals(element, (0..count).map(|_| self.edge_case_real())),
+            C64 | C128 => from_reals(element, (0..2 * count).map(|_| self.edge_case_real())),
             _ => converted(
-                Input::dense(I64, (0..count).flat_map(|_| self.awkward_integer().to_ne_bytes()).collect()),
+                Input::dense(I64, (0..count).flat_map(|_| self.edge_case_integer().to_ne_bytes()).collect()),
                 element,
             ),
         }
     }
 
-    fn awkward_integer(&mut self) -> i64 {
+    fn edge_case_integer(&mut self) -> i64 {
         let power = 1_i64 << self.below(64);
         let size = match self.below(4) {
             0 => self.below(5) as i64,
@@ -78,10 +78,10 @@ impl Chance {
         size.wrapping_mul(self.pick(&[1, -1]))
     }
 
-    fn awkward_real(&mut self) -> f64 {
+    fn edge_case_real(&mut self) -> f64 {
         let size = match self.below(5) {
             0 => self.pick(&[0.0, 0.5, 1.0, 1.5, 2.5, 65504.0, 65520.0, 1e-40, 1e-310, 1e300, f64::INFINITY, f64::NAN]),
-            1 => self.awkward_integer() as f64,
+            1 => self.edge_case_integer() as f64,
             2 => {
                 let tie = 1.0 + self.pick(&[1.0, 3.0]) * 0.5_f64.powi(self.pick(&[8, 11, 24]));
                 (tie + self.pick(&[-1e-12, 0.0, 1e-12])) * 2_f64.powi(self.below(45) as i32 - 27)
@@ -91,13 +91,13 @@ impl Chance {
         size * self.pick(&[1.0, -1.0])
     }
 
-    /// Any order of axes, with gaps and reversals, and with repeats if `repeats`.
-    pub fn axes(&mut self, extents: &[usize], repeats: bool) -> Vec<Axis> {
+    /// Axes with random strides: permuted, padded and reversed, and also broadcast if `broadcast` is set.
+    pub fn axes(&mut self, extents: &[usize], broadcast: bool) -> Vec<Axis> {
         let mut axes: Vec<_> = extents.iter().map(|&extent| Axis { extent, stride: 0 }).collect();
         let (mut left, mut step): (Vec<_>, _) = ((0..axes.len()).collect(), self.pick(&[1, 1, 2]));
         while !left.is_empty() {
             let axis = &mut axes[left.swap_remove(self.below(left.len()))];
-            axis.stride = step * self.pick(&[1, 1, 1, 1, -1, isize::from(!repeats)]);
+            axis.stride = step * self.pick(&[1, 1, 1, 1, -1, isize::from(!broadcast)]);
             step = step * axis.extent as isize + self.pick(&[0, 0, 1]);
         }
         axes
@@ -109,7 +109,7 @@ impl Chance {
         self.input(element, &axes, axes.len(), values)
     }
 
-    /// Its view is of the first `seen` axes.
+    /// An input with memory for all of `axes`, whose view has only the first `seen` of them.
     pub fn input(&mut self, element: Element, axes: &[Axis], seen: usize, values: impl Values) -> Input {
         let (before, all) = reach(axes);
         let operand = Operand { element, view: View::new(axes[..seen].iter().copied()) };
@@ -121,10 +121,10 @@ impl Chance {
     }
 }
 
-/// Makes so many elements of a type.
-pub trait Values: FnOnce(&mut Chance, Element, usize) -> Vec<u8> {}
+/// Generates the bytes of a number of elements of a type.
+pub trait Values: FnOnce(&mut Generator, Element, usize) -> Vec<u8> {}
 
-impl<F: FnOnce(&mut Chance, Element, usize) -> Vec<u8>> Values for F {}
+impl<F: FnOnce(&mut Generator, Element, usize) -> Vec<u8>> Values for F {}
 
 /// How many elements lie before position 0, and how many the axes span.
 pub fn reach(axes: &[Axis]) -> (usize, usize) {

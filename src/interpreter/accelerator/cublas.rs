@@ -1,4 +1,4 @@
-//! Matrix products through cuBLAS, where it is installed and the operands lie as it needs.
+//! Matrix multiplication by cuBLAS's strided batched GEMM, where cuBLAS is installed and takes the operands' layouts.
 
 use std::ffi::c_int;
 use std::ptr;
@@ -17,7 +17,7 @@ use crate::sys::float_environment::preserved;
 use crate::sys::fork::PerProcess;
 
 entry_points! {
-    struct Functions like sys {
+    struct CublasApi like sys {
         cublasCreate_v2(*mut cublasHandle_t);
         cublasSetStream_v2(cublasHandle_t, sys::cudaStream_t);
         cublasSgemmStridedBatched(
@@ -31,18 +31,18 @@ entry_points! {
     }
 }
 
-/// It spreads a batch over an axis of the grid that holds no more.
-const MAX_MATRICES: usize = 65535;
+/// cuBLAS maps the batch to an axis of the grid, which has at most this many blocks.
+const MAX_BATCH: usize = 65535;
 
-fn load() -> Result<Functions> {
+fn load() -> Result<CublasApi> {
     let path = toolkit::find(toolkit::CUBLAS)?;
-    // SAFETY: this is NVIDIA's library.
+    // SAFETY: the path is that of the toolkit's cuBLAS, whose initialisers may run on any thread.
     let library = exit::while_loading(|| unsafe { platform::load(&path) })?;
-    Functions::of(library).map_err(|missing| error!(Unavailable, "{} lacks {missing}", path.display()))
+    CublasApi::of(library).map_err(|missing| error!(Unavailable, "{} lacks {missing}", path.display()))
 }
 
-fn functions() -> Option<&'static Functions> {
-    static FOUND: OnceLock<Option<Functions>> = OnceLock::new();
+fn functions() -> Option<&'static CublasApi> {
+    static FOUND: OnceLock<Option<CublasApi>> = OnceLock::new();
     let mut why = None;
     let found = FOUND.get_or_init(|| load().map_err(|error| why = Some(error)).ok());
     if let Some(why) = why {
@@ -51,7 +51,7 @@ fn functions() -> Option<&'static Functions> {
     found.as_ref()
 }
 
-fn outcome(device: &Device, function: &str, code: u32) -> Result<()> {
+fn check_status(device: &Device, function: &str, code: u32) -> Result<()> {
     let status = match code {
         0 => return Ok(()),
         _ if code == cublasStatus_t::CUBLAS_STATUS_ALLOC_FAILED as u32 => Status::Memory,
@@ -60,26 +60,27 @@ fn outcome(device: &Device, function: &str, code: u32) -> Result<()> {
     Err(Error::new(status, format_args!("{device}: {function} failed with status {code}")))
 }
 
-/// An operand's matrices, as cuBLAS takes their transposes.
-struct Matrices {
+/// The layout of one operand, in cuBLAS's terms. cuBLAS is column-major, so it is given each matrix's transpose.
+struct OperandLayout {
     operation: cublasOperation_t,
     leading: c_int,
     stride: i64,
 }
 
-impl Matrices {
+impl OperandLayout {
     fn new(starts: &stoker_kernels::View, [rows, columns]: [usize; 2], [row, column]: [isize; 2]) -> Option<Self> {
         let stride = match starts.axes() {
             [] => 0,
             [only] if only.stride >= 0 => only.stride as i64,
             _ => return None,
         };
-        // The distance between `count` runs of adjacent elements. A stride along an extent of 1 means nothing.
+        // The leading dimension: the distance between `count` contiguous runs. The stride of an axis of extent 1 is
+        // ignored.
         let leading = |count: usize, apart: isize, length: usize, step: isize| {
             let apart = if count == 1 { length } else { usize::try_from(apart).ok()? };
             c_int::try_from(apart).ok().filter(|_| (step == 1 || length == 1) && apart >= length)
         };
-        // Read by columns, a matrix that lies by rows is its own transpose already.
+        // A row-major matrix, read as column-major, is already its transpose.
         let by_rows = leading(rows, row, columns, column).map(|leading| (cublasOperation_t::CUBLAS_OP_N, leading));
         let (operation, leading) =
             by_rows.or_else(|| Some((cublasOperation_t::CUBLAS_OP_T, leading(columns, column, rows, row)?)))?;
@@ -87,56 +88,60 @@ impl Matrices {
     }
 }
 
-/// A product that cuBLAS can do.
-pub(super) struct Call {
-    functions: &'static Functions,
+/// The arguments of one GEMM call, `[batch, m, k]` by `[batch, k, n]`, except for the addresses.
+pub(super) struct Gemm {
+    functions: &'static CublasApi,
     is_double: bool,
     /// `m`, `n`, `k` and the batch.
     sizes: [c_int; 4],
-    operands: [Matrices; 2],
+    operands: [OperandLayout; 2],
 }
 
-impl Call {
+impl Gemm {
     pub(super) fn new(device: &Device, kernel: &Kernel) -> Option<Self> {
         let Work::MatMul(MatMul { batch, m, n, k, strides }) = kernel.work else { return None };
-        if device.kind() != "gpu" || !matches!(kernel.element, Element::F32 | Element::F64) || batch > MAX_MATRICES {
+        if device.kind() != "gpu" || !matches!(kernel.element, Element::F32 | Element::F64) || batch > MAX_BATCH {
             return None;
         }
         let [m_size, n_size, k_size, batch] = [m, n, k, batch].map(|size| c_int::try_from(size).ok());
-        let operand = |input: usize, shape| Matrices::new(&kernel.inputs[input].view, shape, strides[input]);
+        let operand = |input: usize, shape| OperandLayout::new(&kernel.inputs[input].view, shape, strides[input]);
         let (sizes, operands) = ([m_size?, n_size?, k_size?, batch?], [operand(0, [m, k])?, operand(1, [k, n])?]);
         Some(Self { functions: functions()?, is_double: kernel.element == Element::F64, sizes, operands })
     }
 }
 
-/// A new handle's math mode is the default one, which never rounds to TF32.
+/// A cuBLAS handle. It keeps the default math mode, which never rounds to TF32.
 struct Handle(cublasHandle_t, Device);
 
-// SAFETY: any thread may use a handle, one at a time.
+// SAFETY: cuBLAS lets any thread use a handle, one at a time, and each is only reached through a mutex.
 unsafe impl Send for Handle {}
 
-/// Destroying a handle waits for its whole device, so those that are let go are kept for the next stream.
+/// Destroying a handle synchronises its whole device, so unused ones are kept for the next stream.
 static SPARE: PerProcess<Mutex<Vec<Handle>>> = PerProcess::new();
 
-/// One stream's handle, from its first product on.
+/// One stream's handle, which its first matrix multiplication creates.
 #[derive(Default)]
 pub(super) struct Cublas(Mutex<Option<Handle>>);
 
 impl Cublas {
-    /// The addresses are those of the call's operands, which stay valid until the product has ended.
-    pub(super) unsafe fn queue(&self, stream: &Stream, call: &Call, inputs: &[usize], output: usize) -> Result<()> {
+    /// Queues the multiplication on the stream.
+    ///
+    /// # Safety
+    /// The addresses are of memory on the stream's device, which is laid out as `gemm` says and stays valid until the
+    /// work has ended.
+    pub(super) unsafe fn queue(&self, stream: &Stream, gemm: &Gemm, inputs: &[usize], output: usize) -> Result<()> {
         let (device, mut own) = (stream.device(), self.0.lock());
         let _spans = stream.spans("device.launch", |label| label.name("cublas"));
         device.while_current(&mut || {
             let handle = match &*own {
                 Some(handle) => handle.0,
-                None => own.insert(Handle::on(stream, call.functions)?).0,
+                None => own.insert(Handle::bound_to(stream, gemm.functions)?).0,
             };
-            let Call { sizes: [m, n, k, batch], operands: [a, b], .. } = call;
-            // The transpose of the product, by columns, is the product by rows: so the operands change places.
-            macro_rules! gemm {
+            let Gemm { sizes: [m, n, k, batch], operands: [a, b], .. } = gemm;
+            // A row-major C = AB is the column-major C^T = B^T A^T, so the operands are swapped.
+            macro_rules! call {
                 ($function:ident) => {
-                    (call.functions.$function)(
+                    (gemm.functions.$function)(
                         handle,
                         b.operation,
                         a.operation,
@@ -158,29 +163,32 @@ impl Cublas {
                     )
                 };
             }
-            // SAFETY: the handle is of the current context and is locked, and the caller vouches for the memory.
+            // SAFETY: the handle belongs to the current context and is locked. By this function's contract, the
+            // addresses hold matrices of these sizes and strides until the work has ended.
             let code = unsafe {
-                if call.is_double { gemm!(cublasDgemmStridedBatched) } else { gemm!(cublasSgemmStridedBatched) }
+                if gemm.is_double { call!(cublasDgemmStridedBatched) } else { call!(cublasSgemmStridedBatched) }
             };
-            outcome(device, "cuBLAS's matrix product", code)
+            check_status(device, "cuBLAS's matrix product", code)
         })
     }
 }
 
 impl Handle {
-    /// The stream's device is current.
-    fn on(stream: &Stream, functions: &Functions) -> Result<Self> {
+    /// Takes a spare handle or creates one, and binds it to the stream. The stream's device must be current.
+    fn bound_to(stream: &Stream, functions: &CublasApi) -> Result<Self> {
         let device = stream.device();
         let spare = SPARE.get().lock().extract_if(.., |spare| spare.1 == *device).next();
         let mut raw = spare.map_or(ptr::null_mut(), |spare| spare.0);
         if raw.is_null() {
-            // SAFETY: the handle is writable.
-            outcome(device, "cublasCreate", preserved(|| unsafe { (functions.cublasCreate_v2)(&mut raw) }))?;
+            // SAFETY: `raw` is writable, and the device is current.
+            check_status(device, "cublasCreate", preserved(|| unsafe { (functions.cublasCreate_v2)(&mut raw) }))?;
         }
-        // SAFETY: both are live, and of one context.
+        // SAFETY: the handle and the stream are live, and belong to the same context.
         let code = unsafe { (functions.cublasSetStream_v2)(raw, stream.raw_for_library().unwrap_or_default().cast()) };
         let handle = || Self(raw, device.clone());
-        outcome(device, "cublasSetStream", code).map(|()| handle()).inspect_err(|_| SPARE.get().lock().push(handle()))
+        check_status(device, "cublasSetStream", code)
+            .map(|()| handle())
+            .inspect_err(|_| SPARE.get().lock().push(handle()))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Each function of elements, as an expression in C. Its arguments are names of variables.
+//! The C expression for each elementwise function. Arguments are given as names of variables.
 
 use stoker_kernels::Element::{self, *};
 use stoker_kernels::Function;
@@ -24,8 +24,9 @@ pub(super) fn name(element: Element) -> &'static str {
     }
 }
 
-/// The type whose kernels move this one's elements. A complex number is less aligned than an integer of its size.
-pub(super) fn carrier(element: Element) -> Element {
+/// The type as which these elements are copied, so that types of one size share a program. A complex number keeps its
+/// type, being less aligned than an integer of its size.
+pub(super) fn storage_type(element: Element) -> Element {
     match element {
         I8 => U8,
         I16 | F16 | Bf16 => U16,
@@ -39,7 +40,7 @@ fn is_signed(element: Element) -> bool {
     matches!(element, I8 | I16 | I32 | I64)
 }
 
-/// An element from the host's memory, where a true byte may be any but 0.
+/// Reads a stored element. A `Bool` is made 0 or 1, since any byte but 0 is true.
 pub(super) fn load(element: Element, stored: &str) -> String {
     if element == Bool { format!("{stored} != 0") } else { stored.to_owned() }
 }
@@ -86,7 +87,7 @@ pub(super) fn apply(function: Function, element: Element, [a, b, c]: [&str; 3]) 
     }
 }
 
-/// Whether `a` comes strictly before `b` in the search for the greatest, or the least. NaN comes first.
+/// A C condition: whether `a` is strictly better than `b` for an argmax, or else an argmin. NaN is the best.
 pub(super) fn beats(greatest: bool, element: Element) -> String {
     let order = if greatest { "a > b" } else { "a < b" };
     if matches!(element, F32 | F64) { format!("{order} || (a != a && b == b)") } else { order.to_owned() }
@@ -122,7 +123,7 @@ fn of_reals(function: Function, a: &str, b: &str) -> String {
 
 /// C leaves signed overflow undefined, so whatever may wrap is done on unsigned numbers.
 fn of_integers(function: Function, element: Element, a: &str, b: &str) -> String {
-    let (own, unsigned, signed) = (name(element), name(carrier(element)), is_signed(element));
+    let (own, unsigned, signed) = (name(element), name(storage_type(element)), is_signed(element));
     let wrapping = |a: &str, operator: char, b: &str| format!("({own})(({unsigned}){a} {operator} ({unsigned}){b})");
     match function {
         Function::Neg => wrapping("0", '-', a),

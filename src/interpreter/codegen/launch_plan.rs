@@ -1,27 +1,27 @@
-//! The launches that run a kernel. Each list of parameters here follows an entry point in `text/`.
+//! The launches that run a kernel. Each list of parameters here matches an entry point in `text/`.
 
 use smallvec::SmallVec;
 use stoker_kernels::{
     Combine, Element, Expression, Function, Kernel, Lines, MatMul, Operation, Reduction, Scalar, View, Work,
 };
 
-use super::functions::carrier;
-use super::program::{Body, Program};
+use super::functions::storage_type;
+use super::program::{Program, Template};
 use super::{THREADS, TILE};
 
-/// Views have room for a multiple of this many axes, so that nearly all shapes share a program.
-const AXES_AT_A_TIME: usize = 4;
+/// A program's views are padded to a multiple of this many axes, so that nearly all shapes share a program.
+const AXES_MULTIPLE: usize = 4;
 /// How many elements one thread of a reduction combines. It is more along a long line, whose partial results would
 /// otherwise take much memory.
 const FAN_IN: usize = 32;
 const LONG_LINE: usize = 1 << 24;
 const LONG_FAN_IN: usize = 256;
-/// How many elements one thread of a scan sums.
-const RUN: usize = 256;
+/// How many contiguous elements one thread of a scan sums.
+const SCAN_RUN: usize = 256;
 /// No element or partial result is larger, or more aligned.
 const LARGEST_ELEMENT: usize = 16;
 
-/// One argument of a [`Step`].
+/// One argument of a [`LaunchStep`].
 #[derive(Clone, Debug)]
 pub enum Parameter {
     /// The address of an input's position 0.
@@ -30,23 +30,23 @@ pub enum Parameter {
     Output(usize),
     /// An address this many bytes into the scratch memory.
     Scratch(usize),
-    /// The bytes of anything else.
+    /// Any other argument, by value.
     Value(SmallVec<[u8; 56]>),
 }
 
-/// A program, run by blocks of [`THREADS`].
+/// One program, launched in blocks of [`THREADS`] threads.
 #[derive(Clone, Debug)]
-pub struct Step {
-    /// What is run.
+pub struct LaunchStep {
+    /// The program to launch.
     pub program: Program,
-    /// After these come two `u64`: the number of a launch's first thread, and `threads`.
+    /// The entry point's arguments. Two `u64` follow them: the index of the launch's first thread, and `threads`.
     pub parameters: Vec<Parameter>,
-    /// How many have work.
+    /// The number of threads that have work.
     pub threads: usize,
 }
 
-impl Step {
-    /// The most that its arguments take, with their padding.
+impl LaunchStep {
+    /// An upper bound on the size of its arguments, with their padding.
     pub fn argument_bytes(&self) -> usize {
         let size = |parameter: &Parameter| match parameter {
             Parameter::Value(bytes) => bytes.len().next_multiple_of(8),
@@ -56,15 +56,15 @@ impl Step {
     }
 }
 
-/// How a kernel runs on a device.
+/// The launches that run one kernel on a device.
 #[derive(Clone, Debug, Default)]
-pub struct Plan {
-    /// In order.
-    pub steps: Vec<Step>,
+pub struct LaunchPlan {
+    /// The steps, in launch order.
+    pub steps: Vec<LaunchStep>,
     /// Device memory that the steps need while they run.
     pub scratch_bytes: usize,
-    /// The length of the lines, if indices into them are checked. The scratch memory is then an `i64`, which must be 0
-    /// at first, and in which the steps leave an index that is out of range.
+    /// The length of the indexed axis, if indices are bounds-checked. The scratch memory is then one `i64`, which the
+    /// launcher sets to 0, and in which a step stores an index that is out of range.
     pub checked_length: Option<usize>,
 }
 
@@ -77,10 +77,10 @@ fn stride(value: isize) -> Parameter {
 }
 
 fn axes_for<'a>(views: impl IntoIterator<Item = &'a View>) -> usize {
-    views.into_iter().map(|view| view.axes().len()).fold(1, usize::max).next_multiple_of(AXES_AT_A_TIME)
+    views.into_iter().map(|view| view.axes().len()).fold(1, usize::max).next_multiple_of(AXES_MULTIPLE)
 }
 
-/// As `View` in `text/view.h`.
+/// Encodes a view as the struct `View` of `text/view.h`.
 fn view(view: &View, axes: usize) -> Parameter {
     let mut bytes = SmallVec::new();
     if let Some((outermost, inner)) = view.axes().split_first() {
@@ -91,7 +91,8 @@ fn view(view: &View, axes: usize) -> Parameter {
     Parameter::Value(bytes)
 }
 
-/// An expression as a program has it, and the parameters that make it the kernel's.
+/// Moves an expression's constants and input numbers into parameters, so that expressions which differ only in those
+/// share a program.
 fn generalise(expression: &Expression, kernel: &Kernel, axes: usize) -> (Expression, Vec<Parameter>) {
     let (mut general, mut parameters) = (expression.clone(), Vec::new());
     for instruction in &mut general.0 {
@@ -117,7 +118,7 @@ fn only_moves(expression: &Expression) -> bool {
     expression.0.iter().all(|instruction| moves(instruction.operation))
 }
 
-impl Plan {
+impl LaunchPlan {
     /// `None` for the work that only the CPU does.
     pub fn new(kernel: &Kernel, has_f64: bool) -> Option<Self> {
         let mut plan = Self::default();
@@ -136,31 +137,31 @@ impl Plan {
                 let axes = axes_for([&kernel.inputs[1].view]);
                 let mut parameters = vec![Parameter::Output(0), Parameter::Input(0)];
                 parameters.extend(plan.indices(kernel, axes, *lines, *index_count, *in_bounds));
-                plan.push(Body::Gather, carrier(kernel.element), axes, parameters, kernel.count);
+                plan.push(Template::Gather, storage_type(kernel.element), axes, parameters, kernel.count);
             }
             Work::Scatter { lines, index_count, in_bounds, combine } => {
                 plan.copy(kernel, 0, 0, &View::dense(kernel.count));
                 let axes = axes_for([&kernel.inputs[1].view, &kernel.inputs[2].view]);
-                let element = if *combine == Combine::Replace { carrier(kernel.element) } else { kernel.element };
+                let element = if *combine == Combine::Replace { storage_type(kernel.element) } else { kernel.element };
                 let mut parameters =
                     vec![Parameter::Output(0), Parameter::Input(2), view(&kernel.inputs[2].view, axes)];
                 parameters.extend(plan.indices(kernel, axes, *lines, *index_count, *in_bounds));
-                plan.push(Body::Scatter(*combine), element, axes, parameters, lines.outer * lines.inner);
+                plan.push(Template::Scatter(*combine), element, axes, parameters, lines.outer * lines.inner);
             }
             Work::Assemble(regions) => {
                 regions.iter().enumerate().for_each(|(input, to)| plan.copy(kernel, input, to.start, &to.view));
             }
-            Work::MatMul(product) => plan.multiply(kernel, product),
+            Work::MatMul(shapes) => plan.matmul(kernel, shapes),
             Work::Rows { .. } => return None,
         }
         Some(plan)
     }
 
-    fn push(&mut self, body: Body, element: Element, axes: usize, parameters: Vec<Parameter>, threads: usize) {
-        self.steps.push(Step { program: Program { body, element, axes }, parameters, threads });
+    fn push(&mut self, template: Template, element: Element, axes: usize, parameters: Vec<Parameter>, threads: usize) {
+        self.steps.push(LaunchStep { program: Program { template, element, axes }, parameters, threads });
     }
 
-    /// A size that overflows stays too large to allocate.
+    /// Reserves scratch memory. A size that overflows saturates, so that its allocation fails.
     fn scratch(&mut self, count: usize, size: usize) -> Parameter {
         let start = self.scratch_bytes;
         let bytes = count.saturating_mul(size).checked_next_multiple_of(LARGEST_ELEMENT);
@@ -172,7 +173,7 @@ impl Plan {
         let (from, output) = (&kernel.inputs[input].view, Parameter::Output(start * kernel.element.size()));
         let axes = axes_for([to, from]);
         let parameters = vec![output, view(to, axes), Parameter::Input(input), view(from, axes)];
-        self.push(Body::Copy, carrier(kernel.element), axes, parameters, from.count());
+        self.push(Template::Copy, storage_type(kernel.element), axes, parameters, from.count());
     }
 
     fn map(&mut self, kernel: &Kernel, expression: &Expression) {
@@ -184,14 +185,15 @@ impl Plan {
         let axes = axes_for(kernel.inputs.iter().map(|input| &input.view));
         let (mut general, mut parameters) = generalise(expression, kernel, axes);
         if only_moves(&general) {
-            general.0.iter_mut().for_each(|instruction| instruction.element = carrier(instruction.element));
+            general.0.iter_mut().for_each(|instruction| instruction.element = storage_type(instruction.element));
         }
         parameters.insert(0, Parameter::Output(0));
         let element = general.element();
-        self.push(Body::Map(general), element, axes, parameters, kernel.count);
+        self.push(Template::Map(general), element, axes, parameters, kernel.count);
     }
 
-    /// A tree of passes, whose shape depends on the length of the lines alone.
+    /// A multi-pass tree reduction from `[outer, length, inner]` to `[outer, inner]`. The tree depends only on
+    /// `length`.
     fn reduce(&mut self, kernel: &Kernel, expression: &Expression, reduction: Reduction, lines: Lines) {
         let (axes, element) = (axes_for(kernel.inputs.iter().map(|input| &input.view)), expression.element());
         let (general, reads) = generalise(expression, kernel, axes);
@@ -200,7 +202,7 @@ impl Plan {
             Reduction::ArgMin { last } => (Reduction::ArgMin { last: false }, last, LARGEST_ELEMENT),
             other => (other, false, element.size()),
         };
-        // An address that a pass does not use is the output's.
+        // A pointer that a pass does not use is set to the output's address.
         let (mut length, mut earlier) = (lines.length, Parameter::Output(0));
         for pass in 0.. {
             let parts = length.div_ceil(if length < LONG_LINE { FAN_IN } else { LONG_FAN_IN });
@@ -209,7 +211,7 @@ impl Plan {
             let mut parameters = vec![Parameter::Output(0), partials.clone(), earlier];
             parameters.extend([pass, length, lines.inner, parts, last.into()].map(number));
             parameters.extend_from_slice(&reads);
-            self.push(Body::Reduce(general.clone(), reduction), element, axes, parameters, threads);
+            self.push(Template::Reduce(general.clone(), reduction), element, axes, parameters, threads);
             if parts == 1 {
                 break;
             }
@@ -217,15 +219,16 @@ impl Plan {
         }
     }
 
-    /// A long line's runs are totalled, and the totals scanned, before each run is.
+    /// A reduce-then-scan prefix sum over `[outer, length, inner]`. It sums each run of a long line, scans those totals
+    /// recursively, and then scans each run from the total before it.
     fn scan(&mut self, element: Element, accumulator: Element, output: Parameter, input: Parameter, lines: Lines) {
-        let parts = lines.length.div_ceil(RUN);
+        let parts = lines.length.div_ceil(SCAN_RUN);
         let threads = lines.outer * parts * lines.inner;
         let totals = if parts == 1 { output.clone() } else { self.scratch(threads, accumulator.size()) };
         let pass = |plan: &mut Self, only_totals: bool| {
             let mut parameters = vec![output.clone(), input.clone(), totals.clone()];
-            parameters.extend([only_totals.into(), lines.length, lines.inner, parts, RUN].map(number));
-            plan.push(Body::Scan(accumulator), element, AXES_AT_A_TIME, parameters, threads);
+            parameters.extend([only_totals.into(), lines.length, lines.inner, parts, SCAN_RUN].map(number));
+            plan.push(Template::Scan(accumulator), element, AXES_MULTIPLE, parameters, threads);
         };
         if parts > 1 {
             pass(self, true);
@@ -234,7 +237,7 @@ impl Plan {
         pass(self, false);
     }
 
-    /// The parameters that end a gather's and a scatter's.
+    /// The last parameters of a gather or a scatter, which describe the indices.
     fn indices(
         &mut self,
         kernel: &Kernel,
@@ -244,12 +247,14 @@ impl Plan {
         in_bounds: bool,
     ) -> Vec<Parameter> {
         self.checked_length = (!in_bounds).then_some(lines.length);
-        let stray = if in_bounds { Parameter::Output(0) } else { self.scratch(1, size_of::<i64>()) };
+        let bad_index = if in_bounds { Parameter::Output(0) } else { self.scratch(1, size_of::<i64>()) };
         let sizes = [(!in_bounds).into(), lines.length, lines.inner, index_count].map(number);
-        [Parameter::Input(1), view(&kernel.inputs[1].view, axes), stray].into_iter().chain(sizes).collect()
+        [Parameter::Input(1), view(&kernel.inputs[1].view, axes), bad_index].into_iter().chain(sizes).collect()
     }
 
-    fn multiply(&mut self, kernel: &Kernel, &MatMul { batch, m, n, k, strides }: &MatMul) {
+    /// A tiled multiplication of `[batch, m, k]` by `[batch, k, n]` through shared memory, with a block for each tile
+    /// of the output.
+    fn matmul(&mut self, kernel: &Kernel, &MatMul { batch, m, n, k, strides }: &MatMul) {
         let axes = axes_for(kernel.inputs.iter().map(|input| &input.view));
         let mut parameters = vec![Parameter::Output(0)];
         for (input, [row, column]) in strides.into_iter().enumerate() {
@@ -258,6 +263,6 @@ impl Plan {
         }
         parameters.extend([m, n, k].map(number));
         let tiles = batch * m.div_ceil(TILE) * n.div_ceil(TILE);
-        self.push(Body::MatMul, kernel.element, axes, parameters, tiles * THREADS as usize);
+        self.push(Template::MatMul, kernel.element, axes, parameters, tiles * THREADS as usize);
     }
 }

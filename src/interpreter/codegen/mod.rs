@@ -1,22 +1,25 @@
-//! From a [`stoker_kernels::Kernel`] to source for a device, and the launches that run it.
+//! Generates CUDA C or OpenCL C for a [`stoker_kernels::Kernel`], and plans the launches that run it.
 //!
-//! A [`Program`] is all that decides a source. Sizes, strides and constants are arguments, and kernels that only move
-//! elements know only their size, so one program serves many kernels. `text/` holds what the languages share.
+//! A [`Program`] holds everything that decides a source. Sizes, strides and constants are passed as arguments, and a
+//! kernel that only moves elements depends only on their size, so one program serves many kernels.
+//!
+//! `text/` has the templates, which both languages share. A source is part of its cache key, so any edit there, even to
+//! a comment, makes users compile again.
 
 mod functions;
-mod plan;
+mod launch_plan;
 mod program;
 
-pub use plan::{Parameter, Plan, Step};
+pub use launch_plan::{LaunchPlan, LaunchStep, Parameter};
 pub use program::Program;
 
 /// The threads of a block, in every launch.
 pub const THREADS: u32 = 256;
 
-/// The rows and columns of a matrix product that one block makes.
+/// The side of the square tile that one block of a matrix multiplication computes.
 const TILE: usize = 64;
 
-/// What a device's compiler takes.
+/// The language that a device's compiler takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
     /// CUDA C.
@@ -26,7 +29,7 @@ pub enum Language {
 }
 
 impl Language {
-    /// The language that a device's properties call so, if source is generated for it.
+    /// The language with this name in a device's properties, if source is generated for it.
     pub fn named(name: &str) -> Option<Self> {
         match name {
             "cuda" => Some(Self::Cuda),
@@ -35,7 +38,7 @@ impl Language {
         }
     }
 
-    /// That of a source's file name.
+    /// The extension of a source file.
     pub fn extension(self) -> &'static str {
         match self {
             Self::Cuda => "cu",
@@ -43,7 +46,7 @@ impl Language {
         }
     }
 
-    /// What the compiler must be told. Without contraction, a fused chain rounds as its operators do one by one.
+    /// The compiler's options. FMA contraction is off, so that a fused chain rounds as its operators do one by one.
     pub fn options(self) -> &'static [&'static str] {
         match self {
             Self::Cuda => &["--fmad=false"],
@@ -51,8 +54,8 @@ impl Language {
         }
     }
 
-    /// The bytes of arguments that every device takes.
-    pub fn most_argument_bytes(self) -> usize {
+    /// The most bytes of kernel arguments that every device of this language accepts.
+    pub fn max_argument_bytes(self) -> usize {
         match self {
             Self::Cuda => 4096,
             Self::OpenCl => 1024,

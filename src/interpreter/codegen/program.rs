@@ -1,26 +1,27 @@
-//! Programs, and their source.
+//! Assembles a program's source from a template in `text/` and generated definitions.
 
 use stoker_kernels::{Combine, Element, Expression, Function, Operation, Reduction};
 
 use super::functions::{apply, beats, cast, load, name};
 use super::{Language, THREADS, TILE};
 
-/// What one compile makes: a module with one entry point.
+/// One compilation unit, with one entry point.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Program {
-    pub(super) body: Body,
-    /// The type that the body works on, which its text calls `T`.
+    pub(super) template: Template,
+    /// The element type, which the template calls `T`.
     pub(super) element: Element,
     /// The most axes of any of its views.
     pub(super) axes: usize,
 }
 
-/// An expression here has zero for each constant, and reads its inputs in the order of its instructions.
+/// Which template in `text/` a program uses, with what specialises it. An expression here has zero for each constant,
+/// and reads its inputs in the order of its instructions.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Body {
+pub(super) enum Template {
     Map(Expression),
     Reduce(Expression, Reduction),
-    /// With the type that its sums accumulate in. There `C64` stands for the pair of floats of `text/float_pair.h`.
+    /// Holds the accumulator's type. `C64` there means the double-float pair of `text/float_pair.h`.
     Scan(Element),
     Copy,
     Gather,
@@ -35,25 +36,25 @@ impl Program {
     }
 
     fn text(&self) -> (&'static str, &'static str) {
-        match self.body {
-            Body::Map(_) => ("map", include_str!("text/map.h")),
-            Body::Reduce(..) => ("reduce", include_str!("text/reduce.h")),
-            Body::Scan(_) => ("scan", include_str!("text/scan.h")),
-            Body::Copy => ("copy", include_str!("text/copy.h")),
-            Body::Gather => ("gather", include_str!("text/gather.h")),
-            Body::Scatter(_) => ("scatter", include_str!("text/scatter.h")),
-            Body::MatMul => ("product", include_str!("text/product.h")),
+        match self.template {
+            Template::Map(_) => ("map", include_str!("text/map.h")),
+            Template::Reduce(..) => ("reduce", include_str!("text/reduce.h")),
+            Template::Scan(_) => ("scan", include_str!("text/scan.h")),
+            Template::Copy => ("copy", include_str!("text/copy.h")),
+            Template::Gather => ("gather", include_str!("text/gather.h")),
+            Template::Scatter(_) => ("scatter", include_str!("text/scatter.h")),
+            Template::MatMul => ("product", include_str!("text/product.h")),
         }
     }
 
     /// Whether it needs a device with double precision.
     pub fn uses_f64(&self) -> bool {
         let is_double = |element| matches!(element, Element::F64 | Element::C128);
-        match &self.body {
-            Body::Map(expression) | Body::Reduce(expression, _) => {
+        match &self.template {
+            Template::Map(expression) | Template::Reduce(expression, _) => {
                 expression.0.iter().any(|one| is_double(one.element))
             }
-            Body::Scan(accumulator) => is_double(*accumulator),
+            Template::Scan(accumulator) => is_double(*accumulator),
             _ => is_double(self.element),
         }
     }
@@ -72,16 +73,16 @@ impl Program {
         .join("\n")
     }
 
-    /// What the body's text leaves open.
+    /// The types, macros and functions that the template expects.
     fn definitions(&self) -> String {
         let element = self.element;
         let define = |head: &str, value: &str| format!("FUNCTION {head} {{ return {value}; }}\n");
         let combine = |function| define("T combine(T a, T b)", &apply(function, element, ["a", "b", ""]));
         let search = |greatest| define("bool beats(T a, T b)", &beats(greatest, element)) + "#define FINDS_INDEX\n";
         let loading = || define("T load(T a)", &load(element, "a"));
-        match &self.body {
-            Body::Map(expression) => evaluation(expression),
-            Body::Reduce(expression, reduction) => {
+        match &self.template {
+            Template::Map(expression) => evaluation(expression),
+            Template::Reduce(expression, reduction) => {
                 evaluation(expression)
                     + &match reduction {
                         Reduction::Sum => combine(Function::Add),
@@ -92,7 +93,7 @@ impl Program {
                         Reduction::ArgMin { .. } => search(false),
                     }
             }
-            &Body::Scan(accumulator) => {
+            &Template::Scan(accumulator) => {
                 let add = match accumulator {
                     Element::C64 => include_str!("text/float_pair.h").to_owned(),
                     _ => define("Sum combine(Sum a, Sum b)", &apply(Function::Add, accumulator, ["a", "b", ""])),
@@ -102,8 +103,8 @@ impl Program {
                     + &define("T narrow(Sum a)", &cast(accumulator, element, "a"))
                     + &add
             }
-            Body::Copy | Body::Gather => loading(),
-            Body::Scatter(how) => {
+            Template::Copy | Template::Gather => loading(),
+            Template::Scatter(how) => {
                 loading()
                     + &match how {
                         Combine::Replace => define("T combine(T a, T b)", "b"),
@@ -113,7 +114,7 @@ impl Program {
                         Combine::Min => combine(Function::Min),
                     }
             }
-            Body::MatMul => {
+            Template::MatMul => {
                 let sum = match element {
                     Element::F32 | Element::F64 => "fma(a, b, sum)".to_owned(),
                     _ => format!("combine({}, sum)", apply(Function::Mul, element, ["a", "b", ""])),

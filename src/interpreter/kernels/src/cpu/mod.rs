@@ -86,7 +86,8 @@ impl Pointers<'_> {
 }
 
 impl CpuKernel {
-    /// Prepares a kernel, in microseconds. Panics if the kernel applies a function to a type that its description rules out.
+    /// Prepares a kernel, in microseconds. Panics if the kernel applies a function to a type that its description rules
+    /// out.
     pub fn new(kernel: Kernel) -> Self {
         Self::using(InstructionSet::best(), kernel)
     }

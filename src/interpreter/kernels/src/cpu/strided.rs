@@ -191,7 +191,7 @@ unsafe fn transpose_tile<T: Copy>(source: *const T, stride: isize, target: *mut 
 pub(super) fn prefetch(start: *const u8, bytes: usize) {
     for _line in (0..bytes).step_by(64).map(|byte| start.wrapping_add(byte)) {
         #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch never faults.
+        // SAFETY: a prefetch never faults, whatever its address.
         unsafe {
             std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_line.cast());
         }

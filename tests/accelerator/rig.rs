@@ -39,13 +39,13 @@ pub fn wait() -> Wait<'static> {
 
 /// An entry point of the stand-in driver. `F` is its signature.
 unsafe fn standin<F: Copy>(name: &std::ffi::CStr) -> F {
-    // SAFETY: the library is the stand-in, and the caller names the right type.
+    // SAFETY: the library is the stand-in, and by this function's contract `F` is the symbol's function pointer type.
     unsafe { mem::transmute_copy(&platform::load("libcuda.so.1").unwrap().symbol(name).unwrap()) }
 }
 
 pub fn standin_calls(function: &str) -> u64 {
     let function = CString::new(function).unwrap();
-    // SAFETY: as `standin.h` declares it.
+    // SAFETY: the signature is the one in `standin.h`, and `function` is a C string that outlives the call.
     unsafe { standin::<unsafe extern "C" fn(*const c_char) -> u64>(c"standin_calls")(function.as_ptr()) }
 }
 
@@ -79,7 +79,7 @@ pub fn identity(element: Element) -> Expression {
 
 fn aligned(bytes: &[u8]) -> Vec<u64> {
     let mut words = vec![0_u64; bytes.len().div_ceil(8)];
-    // SAFETY: there is room for the bytes.
+    // SAFETY: `words` is a new allocation of at least `bytes.len()` bytes.
     unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), words.as_mut_ptr().cast(), bytes.len()) };
     words
 }
