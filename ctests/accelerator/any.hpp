@@ -1,4 +1,4 @@
-// What holds of the interpreter on every accelerator. Define DEVICE first.
+// Tests of the interpreter that every accelerator must pass. Define DEVICE first.
 #pragma once
 
 #include "rig.hpp"
@@ -43,7 +43,7 @@ TEST(only_a_small_tensor_follows_the_others_to_their_device) {
               "input 0 is on cpu0, but input 1 is on " DEVICE);
 }
 
-TEST(a_shape_that_the_device_works_out_is_waited_for) {
+TEST(a_shape_that_the_device_computes_is_waited_for) {
   Interpreter run(DEVICE);
   Value shape = run("Cast", {run.put(Floats{3, 2})}, R"({"to": "int64"})");
   CHECK(run("Reshape", {run.put(ramp(6)), shape}).shape() == Shape{3, 2});
@@ -86,7 +86,7 @@ TEST(tensors_keep_their_values_while_the_pool_is_defragmented) {
   mover.join();
 }
 
-// Two slots go round while the operators that read them are still queued.
+// The queue reuses its two slots while the operators that read them are still pending.
 static void sum_batches(const Interpreter &run, const stoker::Handle &bound, const char *name) {
   constexpr int BATCHES = 200;
   const Shape shape{1000};
@@ -187,7 +187,7 @@ static Floats chain(const Interpreter &run, const Value &x) {
   Value y = x;
   {
     Pause pause(run);
-    for (int link = 0; link < 3; link++) y = run("Sin", {y});
+    for (int step = 0; step < 3; step++) y = run("Sin", {y});
   }
   return y.read();
 }
@@ -203,21 +203,21 @@ TEST(a_chain_runs_unfused_until_its_kernel_is_ready_and_gives_the_same_bits) {
   CHECK_EQ(run.count("fused"), 2);
 }
 
-// The slow handler stands for a host's own, and gives a compiler that still ran the time to crash.
+// The slow exit handler is like a host's own. It gives a compiler that is still running time to crash.
 TEST(a_process_may_exit_while_a_fused_kernel_is_being_compiled) {
-  for (int links = 20; links < 23; links++) {
-    auto brief = [&] {
+  for (int length = 20; length < 23; length++) {
+    auto short_program = [&] {
       atexit([] { check_sleep_ms(300); });
       Interpreter run(DEVICE);
       Value y = run("Sin", {run.put(ramp(10))});
       CHECK_OK(y.wait());
       {
         Pause pause(run);
-        for (int link = 0; link < links; link++) y = run("Sin", {y});
+        for (int step = 0; step < length; step++) y = run("Sin", {y});
       }
       run.sync();
-      check_sleep_ms(20 * (links - 19));
+      check_sleep_ms(20 * (length - 19));
     };
-    CHECK_EQ(status_of(brief), 0);
+    CHECK_EQ(status_of(short_program), 0);
   }
 }

@@ -5,7 +5,7 @@
 
 TEST(a_new_thread_exits_while_a_driver_that_the_host_loaded_compiles) {
   for_each_run([](int run_number) {
-    forget_builds(run_number);
+    use_empty_caches(run_number);
     void *count_platforms = dlsym(dlopen("libOpenCL.so.1", RTLD_NOW), "clGetPlatformIDs");
     uint32_t count = 0;
     CHECK(reinterpret_cast<int (*)(uint32_t, void *, uint32_t *)>(count_platforms)(0, nullptr, &count) == 0);

@@ -10,7 +10,7 @@ inline void for_each_run(const std::function<void(int run_number)> &program) {
   const char *asked = getenv("EXIT_RUNS");
   for (int run_number = 0; run_number < (asked ? atoi(asked) : 2); run_number++) {
     auto with_slow_handler = [&] {
-      // It gives a compiler that still ran the time to crash.
+      // The delay gives a compiler that is still running time to crash.
       atexit([] { check_sleep_ms(200); });
       program(run_number);
     };
@@ -18,7 +18,7 @@ inline void for_each_run(const std::function<void(int run_number)> &program) {
   }
 }
 
-inline void forget_builds(int run_number) {
+inline void use_empty_caches(int run_number) {
   const std::string folder = check_folder() + ("/cache" + std::to_string(run_number));
   setenv("XDG_CACHE_HOME", folder.c_str(), 1), setenv("POCL_CACHE_DIR", folder.c_str(), 1);
 }
@@ -37,7 +37,7 @@ inline Value pending_work(const Interpreter &run) {
 
 TEST(main_returns_after_another_thread_released_a_channel_with_work_pending) {
   for_each_run([](int run_number) {
-    forget_builds(run_number);
+    use_empty_caches(run_number);
     std::thread([] { pending_work(Interpreter(DEVICE)); }).join();
     check_sleep_ms(20 + run_number * 37 % 400);
   });
@@ -45,7 +45,7 @@ TEST(main_returns_after_another_thread_released_a_channel_with_work_pending) {
 
 TEST(a_new_thread_exits_during_the_first_compile) {
   for_each_run([](int run_number) {
-    forget_builds(run_number);
+    use_empty_caches(run_number);
     const Interpreter run(DEVICE);
     const Value result = pending_work(run);
     exit_from_a_new_thread(run_number % 2 ? 15 + run_number % 30 : 30 + run_number * 37 % 400);
@@ -77,7 +77,7 @@ TEST(other_threads_go_on_applying_operators) {
 
 TEST(a_build_goes_on_after_its_timeout) {
   for_each_run([](int run_number) {
-    forget_builds(run_number);
+    use_empty_caches(run_number);
     stoker::CompileOptions options;
     options.device = DEVICE;
     options.source = std::string(DEVICE) == "gpu0" ? "__global__ void f(float *x) { *x = sinf(*x); }"
@@ -92,7 +92,7 @@ TEST(a_build_goes_on_after_its_timeout) {
 // The handler is registered first, so it runs after the compiler's statics have been destroyed.
 TEST(an_exit_handler_reads_pending_tensors_and_applies_more_operators) {
   for_each_run([](int run_number) {
-    forget_builds(run_number);
+    use_empty_caches(run_number);
     static Interpreter *run;
     static Value *negated;
     atexit([] {
@@ -109,7 +109,7 @@ TEST(an_exit_handler_reads_pending_tensors_and_applies_more_operators) {
 }
 
 // Running them all would take minutes.
-TEST(exit_does_not_wait_for_products_that_the_driver_has_queued) {
+TEST(exit_does_not_wait_for_matmuls_that_the_driver_has_queued) {
   const std::string began = check_folder() + std::string("/began");
   auto program = [&] {
     const Interpreter run(DEVICE);

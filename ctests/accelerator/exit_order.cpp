@@ -6,7 +6,7 @@
 using namespace std::chrono_literals;
 
 static void load_fragile_plugin() {
-  // It gives a call that still ran the time to notice.
+  // The delay gives a call that is still running time to notice the exit.
   atexit([] { check_sleep_ms(100); });
   stoker::load_plugin(FRAGILE_PLUGIN);
 }

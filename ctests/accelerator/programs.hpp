@@ -13,8 +13,8 @@
 // Builds the same program from the same seed. Every value is [rows, columns], or broadcasts to that.
 class RandomProgram {
  public:
-  // An exact program has only operators that round alike everywhere. Another has only smooth ones, and keeps its
-  // values near 1, so that differences in the last place stay small.
+  // An exact program has only operators that round alike on every device. Any other has only smooth operators, and
+  // keeps its values near 1, so that differences in the last place stay small.
   RandomProgram(const Interpreter &run, unsigned seed, bool exact) : run_(run), random_(seed + 1), exact_(exact) {
     random_.discard(3);
     rows_ = 2 + below(40), columns_ = 2 + below(70);
@@ -120,18 +120,18 @@ static void compare_programs(bool exact) {
   Interpreter cpu("cpu0"), device(DEVICE);
   long long fused = 0;
   for (unsigned seed = 0; seed < PROGRAMS; seed++) {
-    const Run plain = run_program(cpu, seed, exact, false), joined = run_program(cpu, seed, exact, true);
-    compare(joined, plain, -1, seed, "fused on the CPU");
-    const Run there = run_program(device, seed, exact, false);
-    compare(there, plain, exact ? 0 : 1e-4f, seed, "unfused on " DEVICE);
-    // More of it is fused each time that a kernel arrives, until as much is as on the CPU.
+    const Run plain = run_program(cpu, seed, exact, false), cpu_fused = run_program(cpu, seed, exact, true);
+    compare(cpu_fused, plain, -1, seed, "fused on the CPU");
+    const Run device_plain = run_program(device, seed, exact, false);
+    compare(device_plain, plain, exact ? 0 : 1e-4f, seed, "unfused on " DEVICE);
+    // More of the program is fused as each kernel finishes compiling, until as much is fused as on the CPU.
     for (int64_t end = check_now_ms() + WAIT;; check_sleep_ms(20)) {
       const Run again = run_program(device, seed, exact, true);
-      compare(again, there, -1, seed, "fused on " DEVICE);
-      if (again.fused >= joined.fused) break;
+      compare(again, device_plain, -1, seed, "fused on " DEVICE);
+      if (again.fused >= cpu_fused.fused) break;
       CHECK(check_now_ms() < end);
     }
-    fused += joined.fused;
+    fused += cpu_fused.fused;
   }
   CHECK(fused >= 2 * PROGRAMS);
 }

@@ -126,16 +126,17 @@ class Interpreter : public stoker::Handle {
   }
 };
 
-// Keeps a channel's worker in a callback while it lives, so that the worker then sees all that was applied meanwhile.
+// While it lives, it blocks a channel's worker in a release callback. The worker then sees all the operators that were
+// applied meanwhile at once, and can fuse them.
 class Pause {
  public:
   explicit Pause(const Interpreter &run) {
     static const Floats zeros(1 << 16);
     const Shape shape{1 << 16};
-    const stoker_array lent = array_of(zeros, shape);
-    auto borrow = [&](stoker_tensor *made) { return stoker_tensor_borrow(run.get(), "cpu0", &lent, hold, this, made); };
-    // If the operator ends before the handle has gone, the callback comes on this thread.
-    while (stage_ != Stage::held) {
+    const stoker_array borrowed = array_of(zeros, shape);
+    auto borrow = [&](stoker_tensor *made) { return stoker_tensor_borrow(run.get(), "cpu0", &borrowed, hold, this, made); };
+    // If the operator ends before the handle is released, the callback comes on this thread.
+    while (stage_ != Stage::blocked) {
       stage_ = Stage::waiting;
       run("Tanh", {Value::made(borrow)});
       while (stage_ == Stage::waiting) std::this_thread::yield();
@@ -143,19 +144,19 @@ class Pause {
   }
 
   ~Pause() {
-    stage_ = Stage::let_go;
-    while (stage_ != Stage::gone) std::this_thread::yield();
+    stage_ = Stage::resumed;
+    while (stage_ != Stage::finished) std::this_thread::yield();
   }
 
  private:
-  enum class Stage { waiting, held, let_go, gone };
+  enum class Stage { waiting, blocked, resumed, finished };
 
   static void hold(void *user) {
     Pause &pause = *static_cast<Pause *>(user);
     if (std::this_thread::get_id() != pause.owner_) {
-      for (pause.stage_ = Stage::held; pause.stage_ == Stage::held;) usleep(50);
+      for (pause.stage_ = Stage::blocked; pause.stage_ == Stage::blocked;) usleep(50);
     }
-    pause.stage_ = Stage::gone;
+    pause.stage_ = Stage::finished;
   }
 
   std::atomic<Stage> stage_{Stage::waiting};

@@ -1,13 +1,13 @@
-// What a device cannot run, the CPU does, unless the strict flag forbids that.
+// A kernel that a device does not support falls back to the CPU, unless the strict flag forbids that.
 #include <cmath>
 
 #include "rig.hpp"
 
 static std::string warnings_of(const std::function<void()> &work) {
-  std::string heard;
-  stoker::log::Handler handler([&](const stoker::log::Record &record) { heard += record.message + std::string("\n"); });
+  std::string messages;
+  stoker::log::Handler handler([&](const stoker::log::Record &record) { messages += record.message + std::string("\n"); });
   work();
-  return heard;
+  return messages;
 }
 
 static void check_fallback(const char *device, const char *reason) {
@@ -49,7 +49,7 @@ TEST(a_device_without_double_precision_still_runs_the_rest) {
   CHECK(run("Add", {x, x}).read() == ramp(100, 0, 2) && run.count("fallbacks") == 0);
 }
 
-TEST(running_sums_need_no_double_precision_to_be_accurate) {
+TEST(prefix_sums_need_no_double_precision_to_be_accurate) {
   setenv("STOKER_FAULT", "accelerator.f64:skip", 1);
   load(OPENCL_PLUGIN);
   Interpreter run("opencl0");
