@@ -12,6 +12,7 @@ import numpy as np
 
 from . import _abi as abi
 from . import _dtypes, devices
+from ._allocation import Allocation, release_deferred
 from ._arrays import HOST, Array, Borrowed, byte_count, host_storage, present, to_shape, view
 from ._calls import Relay, bounded, call, encode, fields, milliseconds, sized, wait
 from ._dtypes import Dtype
@@ -50,21 +51,35 @@ def _copy_now(stream: Stream, memory: object, queue: Callable[[int], int], timeo
         raise
 
 
+class _AddressHold(Handle):
+    """Keeps an array's memory in its place. It is released before the allocation that it refers to."""
+
+    def __init__(self, allocation: Allocation | None) -> None:
+        self.allocation = allocation
+
+
 class Buffer(Handle):
     """Memory from the pool of a stream's device, with undefined contents. Its methods work on that stream by default.
 
     `write` and `read` wait for their copy. `fill` and `copy_from` only queue theirs.
     """
 
+    _allocation: Allocation | None
+
     def __init__(self, stream: Stream, size: int, *, pinned: bool = False, timeout: float | None = None) -> None:
         """With `pinned` it is host memory, which the stream's device can copy at full speed."""
         self.stream, self.size = stream, bounded("size", size)
         self.device = HOST if pinned else stream.device
         self._needs_fork_copy = pinned and stream.device != HOST
+        allocation = Allocation(stream)
         if pinned:
-            wait(lambda ms: abi.buffer_allocate_pinned(encode(stream.device), size, ms, self._handle), timeout)
+            wait(lambda ms: abi.buffer_allocate_pinned(encode(stream.device), size, ms, allocation._handle), timeout)
         else:
-            wait(lambda ms: abi.buffer_allocate(stream._handle, size, ms, self._handle), timeout)
+            wait(lambda ms: abi.buffer_allocate(stream._handle, size, ms, allocation._handle), timeout)
+        self._allocation, self._handle.value = allocation, allocation.handle
+
+    def close(self) -> None:
+        self._handle.value, self._allocation = 0, None
 
     def array(self, shape: Sequence[int], dtype: Any, *, offset: int = 0) -> Any:
         """A view, which keeps the memory alive and in its place. It does not wait for work that is queued."""
@@ -73,15 +88,12 @@ class Buffer(Handle):
     def _array(self, shape: tuple[int, ...], dtype: Dtype, offset: int = 0, copy_on_fork: bool = False) -> Any:
         if (end := offset + byte_count(shape, dtype)) > self.size:
             raise LimitError(f"the array would end at byte {end} of a buffer that has {self.size}")
-        address, hold = ctypes.c_void_p(), Handle()
+        address, allocation = ctypes.c_void_p(), self._allocation
+        hold = _AddressHold(None if self.device == HOST else allocation)
         call(abi.buffer_address, self._handle, address, None, hold._handle)
         start = address.value and address.value + offset
         storage = view(start, shape, dtype.storage, ForkCopy(start, end - offset, hold) if copy_on_fork else hold)
-        return present(storage, dtype, self.device, self._used_on)
-
-    def _used_on(self, raw: int | None) -> None:
-        if raw is not None:
-            self.use(Stream.wrap(self.device, raw))
+        return present(storage, dtype, self.device, hold.allocation.used_on if hold.allocation else None)
 
     def use(self, stream: Stream, *, timeout: float | None = None) -> None:
         """Says that work of your own on another stream will use the memory, which is not reused before that ends."""
@@ -158,6 +170,7 @@ class Pool:
 
     def coalesce(self, timeout: float | None = None) -> int:
         """Gives free chunks back to the driver, and returns their bytes."""
+        release_deferred()
         return Relay().count(lambda released: abi.pool_coalesce(*self._name, milliseconds(timeout), released))
 
     def defragment(self, timeout: float | None = None) -> int:

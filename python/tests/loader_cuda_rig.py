@@ -13,7 +13,9 @@ from samples import Made, stamped
 
 driver = c.CDLL("libcuda.so.1")
 driver.standin_calls.restype = driver.standin_count.restype = driver.standin_pinned_bytes.restype = c.c_uint64
+driver.standin_live.restype = c.c_uint64
 libc = c.CDLL(None)
+_NON_BLOCKING, _GLOBAL_CAPTURE_MODE = 1, 0
 
 
 def calls(*functions: str) -> list[int]:
@@ -22,6 +24,36 @@ def calls(*functions: str) -> list[int]:
 
 def device_waits() -> int:
     return int(driver.standin_count(b"context_wait"))
+
+
+def live_streams() -> int:
+    return int(driver.standin_live(b"stream"))
+
+
+def _enter_context() -> None:
+    context = c.c_void_p()
+    assert driver.cuInit(0) == driver.cuDevicePrimaryCtxRetain(c.byref(context), 0) == 0
+    assert driver.cuCtxSetCurrent(context) == 0
+
+
+@contextlib.contextmanager
+def foreign_stream() -> Iterator[int]:
+    """A raw stream that Stoker did not make. The end of the block synchronises and destroys it."""
+    _enter_context()
+    stream = c.c_void_p()
+    assert driver.cuStreamCreate(c.byref(stream), _NON_BLOCKING) == 0
+    yield stream.value or 0
+    assert driver.cuStreamSynchronize(stream) == driver.cuStreamDestroy_v2(stream) == 0
+
+
+@contextlib.contextmanager
+def capturing(raw_stream: int) -> Iterator[None]:
+    """The stream captures a graph within the block. The capture must be valid at the end, and the graph is dropped."""
+    _enter_context()
+    stream, graph = c.c_void_p(raw_stream), c.c_void_p()
+    assert driver.cuStreamBeginCapture_v2(stream, _GLOBAL_CAPTURE_MODE) == 0
+    yield
+    assert driver.cuStreamEndCapture(stream, c.byref(graph)) == driver.cuGraphDestroy(graph) == 0
 
 
 def loader_of(count: int, num_workers: int, **arguments: Any) -> stoker.Loader[Any]:
@@ -34,8 +66,7 @@ def held_back(raw_stream: int) -> Iterator[None]:
     semaphore = (c.c_uint64 * 4)()
     c.pythonapi.Py_IncRef(c.py_object(semaphore))
     libc.sem_init(semaphore, 0, 0)
-    context = c.c_void_p()
-    assert driver.cuDevicePrimaryCtxRetain(c.byref(context), 0) == driver.cuCtxSetCurrent(context) == 0
+    _enter_context()
     assert driver.cuLaunchHostFunc(c.c_void_p(raw_stream), libc.sem_wait, semaphore) == 0
     try:
         yield

@@ -151,6 +151,47 @@ def test_an_array_waits_for_each_stream_that_was_named_and_not_for_the_device() 
     """)
 
 
+def test_a_batch_that_is_dropped_while_its_stream_captures_is_reused_later_and_without_a_device_wait() -> None:
+    run("""
+        pool = stoker.Pool("gpu0")
+        for num_workers in (0, 2):
+            with foreign_stream() as raw:
+                batches = iter(loader_of(40, num_workers))
+                data, _ = next(batches)
+                with held_back(raw):
+                    data.__dlpack__(stream=raw)
+                    address = data._address
+                    with stoker.Stream.wrap("gpu0", raw) as reader:
+                        floats = read_later(reader, address, data.nbytes)
+                    with capturing(raw):
+                        del data, _
+                        rest = list(batches)
+                    # The read that was queued before the capture has still not run.
+                    rest += loader_of(40, num_workers)
+                    assert address not in [batch[0]._address for batch in rest]
+                del rest, batches
+                eventually(lambda: pool.statistics()["buffers"] == 0)
+                pool.coalesce()
+            assert set(floats.tolist()) == {0, 1} and pool.statistics()["reserved"] == 0
+        assert device_waits() == 0
+    """)
+
+
+def test_an_array_waits_for_a_stream_that_was_idle_when_another_was_named() -> None:
+    run("""
+        import pytest
+        with foreign_stream() as first, foreign_stream() as second:
+            array = stoker.to_device(np.ones(4), "gpu0")
+            array.__dlpack__(stream=first)
+            stoker.devices.sync("gpu0")
+            array.__dlpack__(stream=second)
+            with held_back(first):
+                del array
+                with pytest.raises(stoker.Timeout):
+                    stoker.Pool("gpu0").coalesce(timeout=0.2)
+    """)
+
+
 def test_an_array_whose_address_was_read_is_safe_on_any_stream() -> None:
     run("""
         def from_a_consumer():

@@ -82,6 +82,11 @@ impl Lane {
         matches!(self.order, Order::Native { wrapped: true, .. })
     }
 
+    /// Whether both are wrappers of one of the host's streams.
+    pub(super) fn wraps_same_stream(&self, other: &Self) -> bool {
+        self.is_wrapped() && other.is_wrapped() && self.device == other.device && self.raw() == other.raw()
+    }
+
     pub(super) fn streams(&self) -> &'static dyn Streams {
         self.device.backend().streams().expect("only a device with streams has native lanes")
     }

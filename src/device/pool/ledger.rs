@@ -189,8 +189,8 @@ impl Ledger {
         let tenant = &mut self.heap[id].tenant;
         (tenant.shared, tenant.touched) = (true, true);
         let guests = self.guests.entry(id).or_default();
-        // A buffer that lives long must not keep every stream that it ever met.
-        guests.retain(|guest| !guest.is_finished());
+        // A buffer that lives long must not keep every stream that it ever met, nor each wrapper of the same stream.
+        guests.retain(|guest| !guest.wraps_same_stream(lane) && !guest.is_finished());
         guests.push(lane.clone());
     }
 
