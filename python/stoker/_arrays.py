@@ -86,6 +86,11 @@ class Array:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
+        """Shares the memory, which is not reused before the work that is queued on `stream` at its release has ended.
+
+        So, as with PyTorch's `record_stream`, `stream` must outlive this array and everything made from it. PyTorch's
+        streams are never destroyed, and a `stoker.Stream` is kept for as long as it is needed.
+        """
         if (copy and self.device != HOST) or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError(f"a stoker.Array is exported where it is, on {self.device}; stoker.to_host copies it")
         if self._used_on:

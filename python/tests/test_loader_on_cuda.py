@@ -192,6 +192,20 @@ def test_an_array_waits_for_a_stream_that_was_idle_when_another_was_named() -> N
     """)
 
 
+def test_a_stream_of_stokers_may_be_closed_before_an_array_that_it_was_named_to() -> None:
+    run("""
+        for make in (lambda: next(iter(loader_of(2, 0)))[0], lambda: stoker.to_device(np.ones(4), "gpu0")):
+            array, stream = make(), stoker.Stream("gpu0")
+            array.__dlpack__(stream=stream.raw)
+            before = live_streams()
+            stream.sync()
+            stream.close()
+            del array
+            assert live_streams() == before - 1
+        assert device_waits() == 0
+    """)
+
+
 def test_an_array_whose_address_was_read_is_safe_on_any_stream() -> None:
     run("""
         def from_a_consumer():

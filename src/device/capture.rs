@@ -7,6 +7,7 @@
 //! shares with us, and those on a blocking stream, which show on the default stream. Hence the whole device is waited
 //! for only where nothing less is safe, and from within the host's own call wherever the driver allows that.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::*};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -29,6 +30,8 @@ const QUIET_TIME: Duration = Duration::from_millis(50);
 #[derive(Default)]
 pub(super) struct KnownStreams {
     all: Mutex<Vec<Weak<Lane>>>,
+    /// The streams that we created, by the address of the driver's handle.
+    created: Mutex<BTreeMap<usize, Weak<Lane>>>,
     /// Streams of ours that have no handle, and are kept until their captures end.
     capturing: Mutex<Vec<Arc<Lane>>>,
 }
@@ -52,11 +55,20 @@ impl Device {
     }
 
     pub(super) fn note_stream(&self, lane: &Arc<Lane>) {
-        let mut all = self.0.known_streams.all.lock();
+        let (mut all, mut created) = (self.0.known_streams.all.lock(), self.0.known_streams.created.lock());
         if all.len() == all.capacity() {
             all.retain(|lane| lane.strong_count() > 0);
+            created.retain(|_, lane| lane.strong_count() > 0);
         }
         all.push(Arc::downgrade(lane));
+        if !lane.is_wrapped() {
+            created.insert(lane.raw().0.addr(), Arc::downgrade(lane));
+        }
+    }
+
+    /// The live stream that we created with this driver handle, if there is one.
+    pub(super) fn created_stream(&self, raw: Raw) -> Option<Arc<Lane>> {
+        self.0.known_streams.created.lock().get(&raw.0.addr()).and_then(Weak::upgrade)
     }
 
     fn known_streams(&self) -> Vec<Arc<Lane>> {

@@ -19,6 +19,8 @@ pub(super) const GRACE: Duration = Duration::from_millis(2);
 pub(super) struct Lane {
     pub(super) device: Device,
     order: Order,
+    /// If the host has wrapped the raw handle of a stream that we created, this keeps that stream from destruction.
+    _original: Option<Arc<Self>>,
     closed: AtomicBool,
     pub(super) usage: Usage,
     /// From the first span that the profiler times on it.
@@ -53,9 +55,14 @@ impl Lane {
     }
 
     fn new(device: &Device, order: Order) -> Arc<Self> {
+        let original = match order {
+            Order::Native { raw, wrapped: true } => device.created_stream(raw),
+            _ => None,
+        };
         let lane = Arc::new(Self {
             device: device.clone(),
             order,
+            _original: original,
             closed: false.into(),
             usage: Usage::default(),
             timeline: OnceLock::new(),
