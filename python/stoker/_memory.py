@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import ctypes
 import threading
 from collections.abc import Callable, Sequence
@@ -189,8 +190,10 @@ def _copy_raw(
 def to_device(array: Any, device: str | None = None, *, timeout: float | None = None) -> Any:
     """A copy of a host array on a device."""
     lent = Borrowed(array)
-    buffer = Buffer(Stream.current(device), lent.size, timeout=timeout)
-    buffer.write(array, timeout=timeout)
+    # The array must not keep a handle to the stream, which would then outlive this thread.
+    with Stream.current(device) as stream:
+        buffer = Buffer(stream, lent.size, timeout=timeout)
+        buffer.write(array, timeout=timeout)
     return buffer._array(lent.shape, lent.dtype)
 
 
@@ -209,7 +212,7 @@ def duplicate(array: Any, stream: Stream | None) -> Any:
     if not isinstance(array, Array) or array.device == HOST:
         storage, dtype = host_storage(array)
         return present(storage.copy(), dtype)
-    on = stream or Stream.current(array.device)
-    copy: Array = Buffer(on, array.nbytes)._array(array.shape, array._dtype)
-    _copy_raw(on, copy, array, abi.COPY_ON_DEVICE)
+    with contextlib.nullcontext(stream) if stream else Stream.current(array.device) as on:
+        copy: Array = Buffer(on, array.nbytes)._array(array.shape, array._dtype)
+        _copy_raw(on, copy, array, abi.COPY_ON_DEVICE)
     return copy if stream else guarded(copy)

@@ -206,6 +206,25 @@ def test_a_stream_of_stokers_may_be_closed_before_an_array_that_it_was_named_to(
     """)
 
 
+def test_arrays_do_not_keep_the_streams_of_the_threads_that_uploaded_them() -> None:
+    run("""
+        arrays, all_started = {}, threading.Barrier(200)
+        def upload(number):
+            arrays[number] = stoker.to_device(np.full(4, number), "gpu0")
+            all_started.wait()
+        threads = [threading.Thread(target=upload, args=(number,)) for number in range(200)]
+        [thread.start() for thread in threads]
+        [thread.join() for thread in threads]
+        # A thread drops its current stream a moment after `join` returns.
+        eventually(lambda: live_streams() == 0)
+        assert all(stoker.to_host(arrays[number]).tolist() == [number] * 4 for number in range(200))
+        pool = stoker.Pool("gpu0")
+        arrays.clear()
+        pool.coalesce()
+        assert pool.statistics()["reserved"] == 0
+    """)
+
+
 def test_an_array_whose_address_was_read_is_safe_on_any_stream() -> None:
     run("""
         def from_a_consumer():

@@ -219,7 +219,7 @@ impl Drop for Shared {
         self.lane.close();
         let device = &self.lane.device;
         if let Some(&arena) = self.arena.get().filter(|_| !device.is_inherited()) {
-            device.pool(MemoryKind::Device).ledger().leave_arena(arena);
+            device.pool(MemoryKind::Device).ledger().close_arena(arena);
         }
     }
 }

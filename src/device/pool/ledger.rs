@@ -94,9 +94,19 @@ impl Ledger {
         arena as Arena
     }
 
+    /// The arena's stream has been dropped. If it has no work left, the buffers that remain do not keep it alive.
+    pub(in crate::device) fn close_arena(&mut self, arena: Arena) {
+        let owner = &mut self.owners[arena as usize];
+        let is_unneeded = |lane: &mut Arc<Lane>| !lane.is_wrapped() && matches!(lane.is_idle(), Ok(true));
+        if owner.references > 1 && owner.lane.take_if(is_unneeded).is_some() {
+            self.settle(arena);
+        }
+        self.leave_arena(arena);
+    }
+
     /// Drops one reference to an arena. After the last, its memory goes to everyone once its stream has passed.
     #[inline]
-    pub(in crate::device) fn leave_arena(&mut self, arena: Arena) {
+    fn leave_arena(&mut self, arena: Arena) {
         let owner = &mut self.owners[arena as usize];
         owner.references -= 1;
         if owner.references == 0 {
@@ -250,10 +260,13 @@ impl Ledger {
     #[cold]
     fn settle(&mut self, arena: Arena) {
         self.put_back();
-        let Some(lane) = self.owners[arena as usize].lane.clone() else { return };
+        if arena == IDLE {
+            return;
+        }
         let blocks = self.heap.take_all(arena);
         if !blocks.is_empty() {
-            self.postpone(blocks, vec![lane.fence()]);
+            let fences = self.owners[arena as usize].lane.iter().map(|lane| lane.fence()).collect();
+            self.postpone(blocks, fences);
         }
     }
 
