@@ -1,9 +1,9 @@
-//! The queue's ring and bell, compiled against loom's atomics and run in every order that loom can find.
+//! The queue's ring and event count, compiled against loom's atomics and run in every order that loom can find.
 
 #![allow(dead_code, unsafe_code)]
 
-#[path = "../src/queue/bell.rs"]
-mod bell;
+#[path = "../src/queue/event_count.rs"]
+mod event_count;
 #[path = "../src/queue/ring.rs"]
 mod ring;
 
@@ -19,16 +19,16 @@ mod atomic {
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use bell::{Bell, Wake};
+use event_count::{EventCount, Wake};
 use loom::cell::UnsafeCell;
 use loom::sync::{Condvar, Mutex};
 use loom::thread::{self, JoinHandle};
-use ring::{Claim, Control, Entry, Keeper, Next, Refusal, Ring, Stage};
+use ring::{Claim, ClaimError, Next, Ring, RingControl, RingEntry, RingOwner, TicketState};
 
-/// A bell with the kernel's side of its futex. A lost wake-up shows as a deadlock.
+/// An event count with the kernel's side of its futex. A lost wake-up shows as a deadlock.
 #[derive(Default)]
 struct Futex {
-    bell: Bell,
+    count: EventCount,
     kernel: Mutex<()>,
     sleepers: Condvar,
 }
@@ -40,22 +40,22 @@ impl Futex {
         if wake == Wake::One { self.sleepers.notify_one() } else { self.sleepers.notify_all() }
     }
 
-    fn ring(&self) {
-        self.wake(self.bell.ring());
+    fn notify(&self) {
+        self.wake(self.count.notify());
     }
 
-    /// Gives what `look` finds, and whether that took a sleep.
-    fn until<T>(&self, wake: Wake, mut look: impl FnMut() -> Option<T>) -> (T, bool) {
+    /// Waits until `poll` returns a value. Also returns whether it had to sleep.
+    fn until<T>(&self, wake: Wake, mut poll: impl FnMut() -> Option<T>) -> (T, bool) {
         let (mut armed, mut slept) = (None, false);
         loop {
-            if let Some(found) = look() {
+            if let Some(found) = poll() {
                 return (found, slept);
             }
             match armed.take() {
-                None => armed = Some(self.bell.arm(wake)),
+                None => armed = Some(self.count.prepare_wait(wake)),
                 Some(armed) => {
                     let kernel = self.kernel.lock().unwrap();
-                    if self.bell.0.load(Relaxed) == armed {
+                    if self.count.0.load(Relaxed) == armed {
                         drop(self.sleepers.wait(kernel));
                     }
                     slept = true;
@@ -67,23 +67,23 @@ impl Futex {
 
 /// Loom reports any two accesses to a slot that the ring has not ordered.
 struct Queue {
-    control: Control,
-    entries: Vec<Entry>,
-    keeper: Keeper,
+    control: RingControl,
+    entries: Vec<RingEntry>,
+    ring_owner: RingOwner,
     slots: Vec<UnsafeCell<u64>>,
     freed: Futex,
     filled: Futex,
 }
 
-// SAFETY: that the slots are used in turn is what the models check.
+// SAFETY: the ring gives each slot to one thread at a time, which is what the models check.
 unsafe impl Sync for Queue {}
 
 impl Queue {
     fn new(capacity: u32) -> Arc<Self> {
-        let (control, entries) = (Control::default(), Vec::from_iter((0..capacity).map(|_| Entry::default())));
-        let keeper = Keeper::new(Ring { control: &control, entries: &entries }, capacity);
+        let (control, entries) = (RingControl::default(), Vec::from_iter((0..capacity).map(|_| RingEntry::default())));
+        let ring_owner = RingOwner::new(Ring { control: &control, entries: &entries }, capacity);
         let slots = (0..capacity).map(|_| UnsafeCell::new(0)).collect();
-        Arc::new(Self { control, entries, keeper, slots, freed: Futex::default(), filled: Futex::default() })
+        Arc::new(Self { control, entries, ring_owner, slots, freed: Futex::default(), filled: Futex::default() })
     }
 
     fn ring(&self) -> Ring<'_> {
@@ -101,28 +101,29 @@ impl Queue {
             self.ring().claim_at_tail(1, redos_seen).or_else(|| self.ring().claim(1, &mut redos_seen).ok())
         });
         if slept {
-            self.freed.bell.arm(Wake::One);
+            self.freed.count.prepare_wait(Wake::One);
             if self.ring().has_free() {
-                self.freed.ring();
+                self.freed.notify();
             }
         }
         claim
     }
 
     fn commit(&self, claim: Claim) -> bool {
-        // SAFETY: loom checks it.
+        // SAFETY: loom fails the model if another access to the slot is not ordered with this one.
         self.slots[claim.slot as usize].with_mut(|slot| unsafe { *slot = claim.sequence + 100 });
         let committed = !self.ring().refuses(claim.ticket) && self.ring().commit(claim.ticket, 1, 0);
-        self.filled.ring();
+        self.filled.notify();
         committed
     }
 
     fn take(&self) -> Option<Claim> {
-        let (next, _) = self.keeper.take_ready(self.ring()).or_else(|| match self.keeper.take(self.ring()) {
-            Next::Batch(claim, flags) => Some((claim, flags)),
-            _ => None,
-        })?;
-        // SAFETY: loom checks it.
+        let (next, _) =
+            self.ring_owner.take_ready(self.ring()).or_else(|| match self.ring_owner.take(self.ring()) {
+                Next::Ready((claim, Some(flags))) => Some((claim, flags)),
+                _ => None,
+            })?;
+        // SAFETY: loom fails the model if another access to the slot is not ordered with this one.
         assert_eq!(self.slots[next.slot as usize].with(|slot| unsafe { *slot }), next.sequence + 100);
         Some(next)
     }
@@ -132,12 +133,12 @@ impl Queue {
     }
 
     fn offer(&self, slot: u32) {
-        self.keeper.offer(self.ring(), slot);
-        self.freed.ring();
+        self.ring_owner.offer(self.ring(), slot);
+        self.freed.notify();
     }
 
-    fn reset(&self, sequence: u64) -> Vec<(Claim, Stage)> {
-        self.keeper.reset(self.ring(), sequence, || {
+    fn reset(&self, sequence: u64) -> Vec<(Claim, TicketState)> {
+        self.ring_owner.reset(self.ring(), sequence, || {
             thread::yield_now();
             true
         })
@@ -195,7 +196,7 @@ fn a_commit_beside_a_close_is_delivered_if_and_only_if_it_succeeded() {
         queue.ring().close();
         let delivered = queue.take().is_some();
         assert_eq!(producer.join().unwrap(), delivered);
-        assert_eq!(queue.keeper.take(queue.ring()), Next::Closed);
+        assert_eq!(queue.ring_owner.take(queue.ring()), Next::Closed);
     });
 }
 
@@ -209,13 +210,13 @@ fn a_reset_beside_a_producer_gives_the_slot_to_exactly_one_and_mixes_no_numbers(
             Some(queue.commit(claim))
         });
         let voided = queue.reset(50);
-        if let [(claim, Stage::Free)] = voided[..] {
+        if let [(claim, TicketState::Free)] = voided[..] {
             queue.offer(claim.slot);
         }
         let (committed, taken) = (producer.join().unwrap(), queue.take().map(|batch| batch.sequence));
         match voided[0].1 {
-            Stage::Free => assert_eq!(taken, committed.map(|_| 50)),
-            stage => assert_eq!((committed, taken), (Some(stage == Stage::Ready { flags: 0 }), None)),
+            TicketState::Free => assert_eq!(taken, committed.map(|_| 50)),
+            state => assert_eq!((committed, taken), (Some(state == TicketState::Ready { flags: 0 }), None)),
         }
     });
 }
@@ -242,7 +243,7 @@ fn a_slot_that_comes_back_during_a_reset_is_offered_once() {
         releaser.join().unwrap();
         for sequence in [50, 51] {
             let claim = queue.ring().claim(1, &mut 0).unwrap();
-            assert_eq!((claim.sequence, queue.ring().claim(1, &mut 0)), (sequence, Err(Refusal::Full)));
+            assert_eq!((claim.sequence, queue.ring().claim(1, &mut 0)), (sequence, Err(ClaimError::Full)));
             queue.commit(claim);
             queue.offer(queue.take().unwrap().slot);
         }

@@ -67,7 +67,7 @@ TEST(under_redo_a_kill_at_any_step_costs_nothing) { kill_at_every_step(STOKER_QU
 
 TEST(a_worker_that_dies_holding_a_slot_from_before_a_reset_does_not_leak_it) {
   Signal reserved, was_reset;
-  with_fault("queue.step.before_hand_back:kill", [&] {
+  with_fault("queue.step.before_slot_return:kill", [&] {
     stoker_queue producer = open_producer();
     Slot slot = reserve(producer);
     reserved.send();

@@ -14,7 +14,9 @@ use super::stream::optional_stream;
 use crate::abi::*;
 use crate::array::Array;
 use crate::error::{Result, bail, error};
-use crate::queue::{self, CallerMemory, Column, Consumer, HeldBatch, Observer, Options, Producer, Queue, QueueState};
+use crate::queue::{
+    self, CallerMemory, Column, Consumer, HeldBatch, Observer, Options, Producer, Queue, QueueState, TakenBatch,
+};
 
 impl Object for Queue {
     fn describe(&self) -> serde_json::Value {
@@ -31,6 +33,8 @@ unsafe impl Typed for Queue {
     const KIND: Kind = Kind::Queue;
 }
 
+/// The object behind a producer's or a consumer's handle. One thread at a time leases `endpoint`. Any thread may use
+/// `observer` meanwhile, to read the queue's state or to end that thread's wait.
 struct Endpoint<T> {
     observer: Observer,
     endpoint: Exclusive<T>,

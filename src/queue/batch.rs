@@ -1,4 +1,5 @@
-//! A batch's sizes, dtypes and shapes: checked and recorded by its producer, then checked again by the owner.
+//! A batch's sizes, dtypes and shapes. The producer checks them and writes them to the slot's record. The owner copies
+//! them out and checks them again, since another process could have damaged them.
 
 #![allow(unsafe_code)]
 
@@ -6,7 +7,7 @@ use std::slice;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::layout::COLUMN_WORDS;
-use super::segment::{Segment, no_room};
+use super::segment::{Segment, allocation_error};
 use crate::abi::stoker_array;
 use crate::array::{Array, MAX_RANK};
 use crate::error::{Error, Result, bail, error};
@@ -24,8 +25,8 @@ fn wrong_count(segment: &Segment, count: usize) -> Error {
 
 #[cold]
 fn too_large(segment: &Segment, index: usize, size: usize) -> Error {
-    let (label, most) = (&segment.label, segment.layout.slots.columns[index].bytes);
-    error!(Limit, "{label}: column {index} has {size} bytes, but the queue was created for at most {most}")
+    let (label, max_bytes) = (&segment.label, segment.layout.slots.columns[index].bytes);
+    error!(Limit, "{label}: column {index} has {size} bytes, but the queue was created for at most {max_bytes}")
 }
 
 #[cold]
@@ -49,7 +50,8 @@ pub(super) fn check(segment: &Segment, columns: &[Array<'_>]) -> Result<()> {
 /// Records checked columns for a slot that the caller has claimed.
 #[inline(always)]
 pub(super) fn record(segment: &Segment, slot: u32, columns: &[Array<'_>]) {
-    // Most batches are shaped as the slot's last one was. Not writing then leaves the line in the consumer's cache.
+    // Most batches have the same shape as the slot's previous one. Skipping the store keeps the line in the consumer's
+    // cache.
     let set = |word: &AtomicU64, value: u64| {
         if word.load(Relaxed) != value {
             word.store(value, Relaxed);
@@ -66,18 +68,18 @@ pub(super) fn record(segment: &Segment, slot: u32, columns: &[Array<'_>]) {
 }
 
 /// The owner's private, checked copy of each slot's record. A slot's views belong to whoever holds the slot.
-pub(super) struct Views {
+pub(super) struct ColumnViews {
     /// Every slot's arrays, then every array's shape.
     map: Map,
     columns: usize,
     capacity: usize,
 }
 
-impl Views {
+impl ColumnViews {
     pub(super) fn new(segment: &Segment) -> Result<Self> {
         let (columns, capacity) = (segment.layout.slots.columns.len(), segment.layout.capacity);
         let bytes = columns * capacity * (size_of::<stoker_array>() + size_of::<[i64; MAX_RANK]>());
-        Ok(Self { map: Map::anonymous(bytes).map_err(|cause| no_room(bytes, &cause))?, columns, capacity })
+        Ok(Self { map: Map::anonymous(bytes).map_err(|cause| allocation_error(bytes, &cause))?, columns, capacity })
     }
 
     #[inline(always)]
@@ -90,9 +92,9 @@ impl Views {
 
     /// Copies and checks the record of a slot that was just taken, and returns the batch's bytes.
     ///
-    /// `place` gives the address at which the consumer finds each column.
+    /// `address_of` gives the address at which the consumer finds each column.
     #[inline(always)]
-    pub(super) fn load(&self, segment: &Segment, slot: u32, place: impl Fn(usize) -> *mut u8) -> Result<u64> {
+    pub(super) fn load(&self, segment: &Segment, slot: u32, address_of: impl Fn(usize) -> *mut u8) -> Result<u64> {
         let (arrays, shapes) = self.first(slot);
         let records = segment.record(slot).1.chunks_exact(COLUMN_WORDS);
         let mut bytes = 0;
@@ -101,7 +103,7 @@ impl Views {
             let (array, shape) = unsafe { (&mut *arrays.add(index), &mut *shapes.add(index)) };
             let (size, kind) = (words[0].load(Relaxed) as usize, words[1].load(Relaxed));
             let (dtype, rank) = ((kind >> 32) as u32, kind as u32);
-            *array = stoker_array { data: place(index).cast(), size, shape: shape.as_ptr(), rank, dtype };
+            *array = stoker_array { data: address_of(index).cast(), size, shape: shape.as_ptr(), rank, dtype };
             if kind != 0 || size > column.bytes {
                 Self::load_shape(array, shape, &words[2..], column.bytes, index)?;
             }
@@ -110,23 +112,24 @@ impl Views {
         Ok(bytes)
     }
 
-    /// All that plain bytes within their column can do without.
+    /// The rest of `load`, for a column that has a dtype or a shape, or is too large.
     #[inline(never)]
     fn load_shape(
         array: &mut stoker_array,
         shape: &mut [i64; MAX_RANK],
         words: &[AtomicU64],
-        room: usize,
+        max_bytes: usize,
         index: usize,
     ) -> Result<()> {
-        if array.size > room {
-            bail!(Limit, "column {index} claims {} bytes of the {room} that it has", array.size);
+        if array.size > max_bytes {
+            bail!(Limit, "column {index} claims {} bytes of the {max_bytes} that it has", array.size);
         }
         for (extent, word) in shape.iter_mut().zip(words).take(array.rank as usize) {
             *extent = word.load(Relaxed) as i64;
         }
         array.shape = shape.as_ptr();
-        // SAFETY: the shape has room for any rank that passes, and `check` does not read the data.
+        // SAFETY: the shape has `MAX_RANK` extents, `check` refuses a greater rank first, and it does not read the
+        // data.
         let checked = unsafe { Array::from_raw(slice::from_ref(array)) }[0].check();
         checked.map_err(|error| error.on(format_args!("column {index}")))
     }
@@ -134,7 +137,7 @@ impl Views {
     /// The columns of a slot that the caller holds, as `load` left them.
     #[inline(always)]
     pub(super) fn get(&self, slot: u32) -> &[stoker_array] {
-        // SAFETY: they are within the map, and are not written again until the slot has gone round.
+        // SAFETY: the arrays are within the map, and are not written again until the slot has been reused.
         unsafe { slice::from_raw_parts(self.first(slot).0, self.columns) }
     }
 }
@@ -148,7 +151,7 @@ pub struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
-    /// Its place in the queue's order.
+    /// The batch's sequence number.
     pub fn sequence(&self) -> u64 {
         self.sequence
     }

@@ -1,127 +1,43 @@
-//! The endpoint that receives batches.
+//! The endpoint that receives batches. The [parent module](super) lists the steps that a batch takes to get here.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::*;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::batch::{self, Batch};
-use super::core::{Arrival, Content, Item};
-use super::hub::Hub;
+use super::cursor::Cursor;
+use super::held::HeldBatch;
+use super::host_queue::{Dequeued, HostQueue, Payload};
 use super::mapped::MappedBatch;
-use super::observer::{Link, Observer};
-use super::ring::{Claim, Stage};
-use super::segment::Segment;
-use super::statistics::Blame;
-use super::transfer::Transfer;
-use super::waiter::{Account, Habit, Pause, Waiter};
-use super::{failure, names};
+use super::observer::{Observer, QueueRef};
+use super::pipeline::Pipeline;
+use super::registry;
+use super::ring::{Claim, Next, TicketState};
+use super::statistics::Bottleneck;
+use super::uploader::Uploader;
+use super::waiter::{Backoff, Pause, WaitRecorder, Waiter};
 use crate::abi::stoker_array;
 use crate::device::{Device, Stream};
 use crate::error::{Error, Result, Status, bail, error};
 use crate::sys::Timeout;
 
-/// How long a consumer waits for a number that probably nobody will come for, if no deadline of its own decides.
-const DESERTED_TIME: Duration = Duration::from_secs(5);
-
-/// Where the consumer is in the queue's order.
-#[derive(Default)]
-pub(super) struct Cursor {
-    /// The batch that `front` shows.
-    front: Option<Item>,
-    /// The ticket of a last batch that has gone, until the end of its epoch is told.
-    ended: Option<u64>,
-    /// The ticket after the latest that has gone.
-    passed: u64,
-    /// The ticket of the failure that has been told.
-    failure_told: Option<u64>,
-    /// A ticket that probably nobody will come for, and since when.
-    deserted: Option<(u64, Instant)>,
-}
-
-/// A queue has one at a time. The next continues where the last was dropped.
+/// A queue has one consumer at a time. The next one continues where the last was dropped.
 pub struct Consumer {
-    hub: Arc<Hub>,
+    pipeline: Arc<Pipeline>,
     observer: Observer,
     cursor: Cursor,
-    habit: Habit,
-}
-
-/// A batch that keeps its slot until it is dropped, on any thread.
-pub struct HeldBatch {
-    hub: Arc<Hub>,
-    claim: Claim,
-}
-
-impl HeldBatch {
-    /// The batch.
-    pub fn batch(&self) -> Batch<'_> {
-        show(&self.hub, self.claim)
-    }
-
-    /// The queue's device.
-    pub fn device(&self) -> &Device {
-        &self.hub.device
-    }
-
-    /// Makes a stream's later work wait for the batch's copy, as the consumer's own stream does.
-    ///
-    /// The slot's reuse does not wait for that stream, so keep the batch until its work has ended.
-    pub fn order_after_upload(&self, stream: &Stream) -> Result<()> {
-        self.hub.transfer().map_or(Ok(()), |transfer| transfer.order_after_upload(self.claim.slot, stream))
-    }
-}
-
-/// A batch that has been taken in either way. The methods are those of [`HeldBatch`].
-pub trait TakenBatch {
-    /// The batch.
-    fn batch(&self) -> Batch<'_>;
-    /// The queue's device.
-    fn device(&self) -> &Device;
-    /// Makes a stream's later work wait for the batch's copy.
-    fn order_after_upload(&self, stream: &Stream) -> Result<()>;
-}
-
-impl TakenBatch for HeldBatch {
-    fn batch(&self) -> Batch<'_> {
-        HeldBatch::batch(self)
-    }
-
-    fn device(&self) -> &Device {
-        HeldBatch::device(self)
-    }
-
-    fn order_after_upload(&self, stream: &Stream) -> Result<()> {
-        HeldBatch::order_after_upload(self, stream)
-    }
-}
-
-impl Drop for HeldBatch {
-    fn drop(&mut self) {
-        self.hub.give_back(self.claim.slot);
-    }
-}
-
-#[inline(always)]
-fn show(hub: &Hub, claim: Claim) -> Batch<'_> {
-    Batch { sequence: claim.sequence, columns: hub.core.views.get(claim.slot), on_host: &hub.core.on_host }
-}
-
-/// What one look found.
-enum Look {
-    Batch(Claim),
-    /// The ticket that is awaited, with its stage; none while it is being copied.
-    Waiting(Claim, Option<Stage>),
+    backoff: Backoff,
 }
 
 impl Consumer {
     /// Waits for the queue to exist in this process.
     pub fn open(device: Option<&str>, name: &str, timeout: Timeout) -> Result<Self> {
-        let link = names::open(device, name, timeout, false)?;
-        let Link::Home(hub) = link.clone() else { unreachable!("another process's queue was not asked for") };
-        let Some(cursor) = hub.cursor.lock().take() else {
-            bail!(Exists, "{} has a consumer already; release that one first", hub.core.segment.label);
+        let queue = registry::open(device, name, timeout, false)?;
+        let QueueRef::Local(pipeline) = queue.clone() else { unreachable!("a remote queue was not asked for") };
+        let Some(cursor) = pipeline.cursor.lock().take() else {
+            bail!(Exists, "{} has a consumer already; release that one first", pipeline.host.segment.label);
         };
-        Ok(Self { hub, observer: Observer::new(link), cursor, habit: Habit::from_flags() })
+        Ok(Self { pipeline, observer: Observer::new(queue), cursor, backoff: Backoff::from_flags() })
     }
 
     /// Gives the queue's name, state and statistics, and resets it.
@@ -132,249 +48,211 @@ impl Consumer {
     /// Fails unless the queue has this many columns.
     #[inline(always)]
     pub(crate) fn check_column_count(&self, count: usize) -> Result<()> {
-        batch::check_count(&self.hub.core.segment, count)
+        batch::check_count(&self.pipeline.host.segment, count)
     }
 
-    /// Says on which stream the batches are read, so that neither the copy nor a slot's reuse makes the host wait.
+    /// Sets the stream that reads the batches, so that the host waits for neither an upload nor a slot's reuse.
     pub fn bind(&mut self, stream: Option<Stream>) -> Result<()> {
-        self.hub.bind(stream)
+        self.pipeline.bind(stream)
     }
 
-    /// Shows the oldest batch, the same one until `pop` or `take`. The end of an epoch is an `Err` with `End`.
+    /// Pins the slots of a shared queue on the CPU, for the caller's own copies to `device`.
+    pub fn pin(&mut self, device: &Device) -> Result<()> {
+        self.pipeline.pin(device)
+    }
+
+    /// Returns the oldest batch, the same one until `pop` or `take`. The end of an epoch is an `Err` with `End`.
     #[inline(always)]
     pub fn front(&mut self, timeout: Timeout) -> Result<Batch<'_>> {
-        let claim = match self.cursor.glance(&self.hub)? {
+        let claim = match self.take_ready()? {
             Some(claim) => claim,
-            None => self.await_batch(timeout)?,
+            None => self.wait_for_batch(timeout)?,
         };
-        Ok(show(&self.hub, claim))
+        Ok(self.pipeline.host.batch(claim))
     }
 
+    /// The fast path of `front`: the queue is on the CPU, there is nothing to report, and the next batch is committed.
+    #[inline(always)]
+    fn take_ready(&mut self) -> Result<Option<Claim>> {
+        let (cursor, pipeline) = (&mut self.cursor, &*self.pipeline);
+        let applies = cursor.front.is_none() && cursor.epoch_end.is_none() && pipeline.uploader().is_none();
+        if !applies || pipeline.host.has_death_notices.load(Relaxed) {
+            return Ok(None);
+        }
+        pipeline.host.take_ready().map_or(Ok(None), |item| move_to_front(cursor, pipeline, item))
+    }
+
+    /// The general path of `front`: it polls, and pauses until a poll gives a batch or an error.
     #[inline(never)]
-    fn await_batch(&mut self, timeout: Timeout) -> Result<Claim> {
-        let (mut awaited, mut stage) = match self.cursor.look(&self.hub)? {
-            Look::Batch(claim) => return Ok(claim),
-            Look::Waiting(claim, stage) => (claim, stage),
-        };
-        let core = &*self.hub.core;
-        let (segment, header) = (&core.segment, core.segment.header());
-        let account = Account {
-            waits: &header.statistics.delivery.0.waits,
-            span: "queue.wait_for_batch",
-            among_producers: false,
-        };
-        let mut waiter = Waiter::new(segment, self.hub.bell(), &mut self.habit, Some(account), timeout);
+    fn wait_for_batch(&mut self, timeout: Timeout) -> Result<Claim> {
+        let (cursor, pipeline) = (&mut self.cursor, &*self.pipeline);
+        let (host, segment) = (&*pipeline.host, &pipeline.host.segment);
+        let waits = &segment.header().statistics.delivery.0.waits;
+        let recorder = WaitRecorder { waits, span: "queue.wait_for_batch", among_producers: false };
+        let mut waiter =
+            Waiter::new(segment, pipeline.consumer_event_count(), &mut self.backoff, Some(recorder), timeout);
+        let (mut pause, mut gave_up) = (Pause::Brief, false);
         loop {
-            self.observer.check_interrupt()?;
-            if core.has_strays.load(Relaxed) {
-                core.tidy();
-            }
-            if stage.is_some() && core.has_notices.load(SeqCst) {
-                core.take_notice(u64::MAX).map_or(Ok(()), Err)?;
-            }
-            if stage.is_none() {
-                self.hub.watch_uploads_for(&mut waiter);
-            }
-            let pause = waiter.pause(|| blame(&self.hub, stage));
-            let gives_up = pause != Pause::Brief && self.cursor.gives_up(segment, awaited, stage, pause, timeout);
-            if gives_up {
-                core.give_up(awaited);
-            }
-            (awaited, stage) = match self.cursor.look(&self.hub)? {
-                Look::Batch(claim) => return Ok(claim),
-                Look::Waiting(claim, stage) => (claim, stage),
+            let (awaited, state) = match poll(cursor, pipeline)? {
+                Next::Ready(claim) => return Ok(claim),
+                Next::Pending(claim, state) => (claim, state),
+                Next::Failed => return Err(failed(cursor, host)),
+                Next::Closed => return Err(closed(host)),
             };
-            if gives_up {
-                core.take_desertion().map_or(Ok(()), Err)?;
+            if gave_up {
+                host.take_last_producer_death().map_or(Ok(()), Err)?;
             }
             if pause == Pause::Expired {
-                return Err(timed_out(&self.hub, awaited.sequence, stage, timeout));
+                return Err(timed_out(pipeline, awaited.sequence, state, timeout));
+            }
+            self.observer.check_interrupt()?;
+            if host.has_voided_writers.load(Relaxed) {
+                host.reclaim_slots();
+            }
+            if state == TicketState::Uploading {
+                pipeline.poll_uploads_during_sleep(&mut waiter);
+            } else if host.has_death_notices.load(SeqCst) {
+                host.take_death_notice(u64::MAX).map_or(Ok(()), Err)?;
+            }
+            pause = waiter.pause(|| bottleneck(host, state));
+            gave_up = pause != Pause::Brief && cursor.should_give_up(segment, awaited, state, pause, timeout);
+            if gave_up {
+                host.give_up(awaited);
             }
         }
-    }
-
-    #[inline(always)]
-    fn advance(&mut self, call: &str) -> Result<Claim> {
-        let Some(item) = self.cursor.front.take() else {
-            bail!(State, "{}: there is no batch to {call}; call front first", self.hub.core.segment.label);
-        };
-        self.cursor.pass(&self.hub, item);
-        Ok(item.claim)
     }
 
     /// Gives the front batch's slot back to the producers. It is refused while the bound stream captures a graph.
     #[inline(always)]
     pub fn pop(&mut self) -> Result<()> {
-        if self.hub.transfer().is_some() {
+        if self.pipeline.uploader().is_some() {
             return self.pop_on_device();
         }
-        let claim = self.advance("pop")?;
-        self.hub.give_back_on_cpu(claim.slot);
+        let claim = self.remove_front("pop")?;
+        self.pipeline.cpu_stream.release_slot(&self.pipeline.host, claim.slot);
         Ok(())
     }
 
     #[inline(never)]
     fn pop_on_device(&mut self) -> Result<()> {
-        self.hub.transfer().map_or(Ok(()), Transfer::check_pop)?;
-        self.advance("pop").map(|claim| self.hub.give_back(claim.slot))
+        self.pipeline.uploader().map_or(Ok(()), Uploader::check_pop)?;
+        self.remove_front("pop").map(|claim| self.pipeline.release_slot(claim.slot))
     }
 
     /// Moves on as `pop` does, but keeps the batch.
     pub fn take(&mut self) -> Result<HeldBatch> {
-        Ok(HeldBatch { claim: self.advance("take")?, hub: self.hub.clone() })
+        Ok(HeldBatch { claim: self.remove_front("take")?, pipeline: self.pipeline.clone() })
     }
 
-    /// As `take`, but a shared slot gets a mapping of its own. `show` is told where each column is from now on.
-    pub fn take_mapped(&mut self, show: impl FnMut(usize, stoker_array)) -> Result<MappedBatch> {
-        let mapped = self.cursor.front.map(|item| MappedBatch::new(&self.hub, item.claim, show)).transpose()?;
-        self.advance("take")?;
+    /// As `take`, but a shared slot gets a mapping of its own. `on_column` receives each column at its new address.
+    pub fn take_mapped(&mut self, on_column: impl FnMut(usize, stoker_array)) -> Result<MappedBatch> {
+        let mapped =
+            self.cursor.front.map(|item| MappedBatch::new(&self.pipeline, item.claim, on_column)).transpose()?;
+        self.remove_front("take")?;
         Ok(mapped.expect("a batch was at the front"))
     }
 
-    /// Pins the slots of a shared queue on the CPU, for the caller's own copies to `device`.
-    pub fn pin(&mut self, device: &Device) -> Result<()> {
-        self.hub.pin(device)
+    #[inline(always)]
+    fn remove_front(&mut self, call: &str) -> Result<Claim> {
+        let segment = &self.pipeline.host.segment;
+        let Some(item) = self.cursor.front.take() else {
+            bail!(State, "{}: there is no batch to {call}; call front first", segment.label);
+        };
+        self.cursor.advance(segment, item);
+        Ok(item.claim)
     }
 }
 
-impl Cursor {
-    /// The usual case of `look`, in a straight line: on the CPU, with nothing to tell, the next batch is ready.
-    #[inline(always)]
-    fn glance(&mut self, hub: &Hub) -> Result<Option<Claim>> {
-        let usual = self.front.is_none() && self.ended.is_none() && hub.transfer().is_none();
-        if !usual || hub.core.has_notices.load(Relaxed) {
-            return Ok(None);
-        }
-        hub.core.take_ready().map_or(Ok(None), |item| self.accept(hub, item))
+/// Tries once, without waiting, to have a readable batch at the front. An epoch's end, a producer's death and a lost
+/// batch are each returned once, as an error, at their place in the order.
+fn poll(cursor: &mut Cursor, pipeline: &Pipeline) -> Result<Next<Claim>> {
+    let (host, uploader) = (&*pipeline.host, pipeline.uploader());
+    if let Some(Dequeued { claim, .. }) = cursor.front {
+        let is_readable = uploader.map_or(Ok(true), |uploader| uploader.is_still_readable(claim.slot))?;
+        return Ok(if is_readable { Next::Ready(claim) } else { Next::Pending(claim, TicketState::Uploading) });
     }
-
-    /// Whether to stop waiting for a number that nobody has: under redo when no producer could take it, or when a
-    /// producer has failed, since the others then leave.
-    fn gives_up(
-        &mut self,
-        segment: &Segment,
-        awaited: Claim,
-        stage: Option<Stage>,
-        pause: Pause,
-        timeout: Timeout,
-    ) -> bool {
-        let failed = segment.ring().failure().is_some();
-        let unclaimed = matches!(stage, Some(Stage::Free | Stage::Redo)) && (segment.redo || failed);
-        let nobody = unclaimed && segment.willing_producers() == 0;
-        if !(nobody || (unclaimed && failed)) {
-            self.deserted = None;
-            return false;
+    loop {
+        // A reset discards the end of an epoch along with the batches behind it.
+        if cursor.epoch_end.take().is_some_and(|ticket| ticket >= host.reset_ticket.load(Acquire)) {
+            return Err(Error::new(Status::End, "the epoch has ended"));
         }
-        self.deserted.take_if(|(ticket, _)| *ticket != awaited.ticket);
-        let for_long =
-            self.deserted.get_or_insert_with(|| (awaited.ticket, Instant::now())).1.elapsed() >= DESERTED_TIME;
-        match failed {
-            true => for_long || segment.producers() == 0,
-            false => pause == Pause::Expired || (for_long && timeout.is_none()),
+        if host.has_death_notices.load(Relaxed) {
+            host.take_death_notice(cursor.next_ticket.max(host.reset_ticket.load(Acquire))).map_or(Ok(()), Err)?;
         }
-    }
-
-    /// Puts a batch at the front, and moves past anything else.
-    #[inline(always)]
-    fn accept(&mut self, hub: &Hub, item: Item) -> Result<Option<Claim>> {
-        if let Content::Batch { .. } = item.content {
-            self.front = Some(item);
-            return Ok(Some(item.claim));
+        let next = match uploader {
+            Some(uploader) => uploader.take()?,
+            None => host.take(|slot, column| host.host_address(slot, column)),
+        };
+        if let Next::Ready(item) = next
+            && move_to_front(cursor, pipeline, item)?.is_none()
+        {
+            continue;
         }
-        self.pass_over(hub, item).map(|()| None)
-    }
-
-    fn look(&mut self, hub: &Hub) -> Result<Look> {
-        let core = &*hub.core;
-        if let Some(Item { claim, .. }) = self.front {
-            let shown = hub.transfer().map_or(Ok(true), |transfer| transfer.can_show(claim.slot))?;
-            return Ok(if shown { Look::Batch(claim) } else { Look::Waiting(claim, None) });
-        }
-        loop {
-            // A reset discards the end of an epoch along with the batches behind it.
-            if self.ended.take().is_some_and(|ticket| ticket >= core.floor.load(Acquire)) {
-                return Err(Error::new(Status::End, "the epoch has ended"));
-            }
-            if core.has_notices.load(Relaxed) {
-                core.take_notice(self.passed.max(core.floor.load(Acquire))).map_or(Ok(()), Err)?;
-            }
-            match hub.next()? {
-                Arrival::Item(item) => {
-                    if let Some(claim) = self.accept(hub, item)? {
-                        return Ok(Look::Batch(claim));
-                    }
-                }
-                Arrival::Pending(claim, stage) => return Ok(Look::Waiting(claim, Some(stage))),
-                Arrival::Copying(claim) => return Ok(Look::Waiting(claim, None)),
-                arrival @ (Arrival::Failed | Arrival::Closed) => return Err(self.ending(hub, arrival)),
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn pass(&mut self, hub: &Hub, item: Item) {
-        self.ended = item.last.then_some(item.claim.ticket);
-        self.passed = item.claim.ticket + 1;
-        let delivery = &hub.core.segment.header().statistics.delivery.0;
-        delivery.oldest.store(self.passed, Relaxed);
-        match item.content {
-            Content::Batch { bytes } => {
-                delivery.batches.add(1);
-                delivery.bytes.add(bytes);
-            }
-            Content::Skipped => delivery.skipped.add(1),
-            Content::Lost => delivery.lost.add(1),
-        }
-    }
-
-    /// Moves past a ticket that carries no batch.
-    #[cold]
-    fn pass_over(&mut self, hub: &Hub, item: Item) -> Result<()> {
-        self.pass(hub, item);
-        hub.give_back(item.claim.slot);
-        if item.content == Content::Lost { hub.core.explain_loss(item.claim) } else { Ok(()) }
-    }
-
-    #[cold]
-    fn ending(&mut self, hub: &Hub, arrival: Arrival) -> Error {
-        let (core, segment) = (&hub.core, &hub.core.segment);
-        let failure = segment.ring().failure().map(|(ticket, _)| ticket).filter(|_| matches!(arrival, Arrival::Failed));
-        match failure {
-            Some(ticket) if self.failure_told.replace(ticket) != failure => {
-                let sequence = core.keeper.claim_of(segment.ring(), core.keeper.head()).sequence;
-                error!(
-                    Peer,
-                    "{}: a producer failed at sequence {sequence}: {}",
-                    segment.label,
-                    failure::message(segment)
-                )
-            }
-            _ => core.take_notice(u64::MAX).unwrap_or_else(|| error!(Closed, "{} is closed", segment.label)),
-        }
+        return Ok(next.map(|item| item.claim));
     }
 }
 
-fn blame(hub: &Hub, stage: Option<Stage>) -> Blame {
-    match stage {
-        None => Blame::Copy,
-        Some(Stage::Unoffered) if !hub.core.has_strays.load(Relaxed) => {
-            hub.core.segment.header().statistics.blame_for_full()
+/// Puts a batch at the front. A ticket that carries no batch is skipped, and gives `None`.
+#[inline(always)]
+fn move_to_front(cursor: &mut Cursor, pipeline: &Pipeline, item: Dequeued) -> Result<Option<Claim>> {
+    if let Payload::Batch { .. } = item.payload {
+        cursor.front = Some(item);
+        return Ok(Some(item.claim));
+    }
+    skip(cursor, pipeline, item).map(|()| None)
+}
+
+#[cold]
+fn skip(cursor: &mut Cursor, pipeline: &Pipeline, item: Dequeued) -> Result<()> {
+    cursor.advance(&pipeline.host.segment, item);
+    pipeline.release_slot(item.claim.slot);
+    if item.payload == Payload::Lost { pipeline.host.explain_loss(item.claim) } else { Ok(()) }
+}
+
+/// The producer's message the first time, and `Closed` after that.
+#[cold]
+fn failed(cursor: &mut Cursor, host: &HostQueue) -> Error {
+    let segment = &host.segment;
+    match segment.ring().failure() {
+        Some((ticket, _)) if cursor.reported_failure.replace(ticket) != Some(ticket) => {
+            let sequence = host.ring_owner.claim_of(segment.ring(), host.ring_owner.head()).sequence;
+            error!(Peer, "{}: a producer failed at sequence {sequence}: {}", segment.label, segment.failure_message())
         }
-        Some(_) => Blame::Producers,
+        _ => closed(host),
+    }
+}
+
+/// Each death that has not been reported yet, and `Closed` after those.
+#[cold]
+fn closed(host: &HostQueue) -> Error {
+    host.take_death_notice(u64::MAX).unwrap_or_else(|| error!(Closed, "{} is closed", host.segment.label))
+}
+
+fn bottleneck(host: &HostQueue, state: TicketState) -> Bottleneck {
+    match state {
+        TicketState::Uploading => Bottleneck::Copy,
+        TicketState::Unoffered if !host.has_voided_writers.load(Relaxed) => {
+            host.segment.header().statistics.bottleneck_when_full()
+        }
+        _ => Bottleneck::Producers,
     }
 }
 
 #[cold]
-fn timed_out(hub: &Hub, sequence: u64, stage: Option<Stage>, timeout: Timeout) -> Error {
-    let segment = &hub.core.segment;
-    let why = std::fmt::from_fn(|f| match (blame(hub, stage), stage) {
-        (Blame::Copy, _) if hub.transfer().is_some_and(Transfer::is_put_off) => {
+fn timed_out(pipeline: &Pipeline, sequence: u64, state: TicketState, timeout: Timeout) -> Error {
+    let (host, segment) = (&pipeline.host, &pipeline.host.segment);
+    let why = std::fmt::from_fn(|f| match (bottleneck(host, state), state) {
+        (Bottleneck::Copy, _) if pipeline.uploader().is_some_and(Uploader::is_deferred) => {
             f.write_str("the copy to the device, which waits for a graph capture to end")
         }
-        (Blame::Copy, _) => f.write_str("the copy to the device"),
-        (Blame::Consumer, _) => f.write_str("the consumer: it holds every slot, so release a batch that was taken"),
-        (_, Some(Stage::Writing { seat })) => write!(f, "the producers: {} is still writing it", hub.core.who(seat)),
-        (_, Some(Stage::Redo)) => {
+        (Bottleneck::Copy, _) => f.write_str("the copy to the device"),
+        (Bottleneck::Consumer, _) => {
+            f.write_str("the consumer: it holds every slot, so release a batch that was taken")
+        }
+        (_, TicketState::Writing { process }) => {
+            write!(f, "the producers: {} is still writing it", host.describe_producer(process))
+        }
+        (_, TicketState::Redo) => {
             f.write_str("the producers: the one that had it has gone, and no other has reserved it yet")
         }
         _ => write!(f, "the producers: none has reserved it (open producers: {})", segment.producers()),
@@ -388,11 +266,11 @@ fn timed_out(hub: &Hub, sequence: u64, stage: Option<Stage>, timeout: Timeout) -
 
 impl Drop for Consumer {
     fn drop(&mut self) {
-        if let (Some(transfer), Some(front)) = (self.hub.transfer(), self.cursor.front) {
-            transfer.leave_front(front.claim.slot);
+        if let (Some(uploader), Some(front)) = (self.pipeline.uploader(), self.cursor.front) {
+            uploader.end_reads_on_bound_stream(front.claim.slot);
         }
         // The host may destroy its stream now. Unbinding cannot fail.
-        let _ = self.hub.bind(None);
-        *self.hub.cursor.lock() = Some(std::mem::take(&mut self.cursor));
+        let _ = self.pipeline.bind(None);
+        *self.pipeline.cursor.lock() = Some(std::mem::take(&mut self.cursor));
     }
 }

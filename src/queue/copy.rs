@@ -1,50 +1,52 @@
-//! Copying a column into its slot.
+//! Copying a column into its slot, with non-temporal (streaming) stores if it is large.
 
 #![allow(unsafe_code)]
 
 use std::ptr;
 
-use super::layout::{CPU_ALIGNMENT, Layout};
+use super::layout::{CPU_ALIGNMENT, SegmentLayout};
 use crate::flags;
 
 /// From this size up, a column that the CPU will read is not worth keeping in its caches. Below it, streaming can look
 /// faster to the producer and still cost a consumer, which must fetch the batch from memory, three times as much.
-const STREAM_FOR_CPU: usize = 4 << 20;
+const MIN_STREAMING_BYTES_CPU: usize = 4 << 20;
 /// A DMA engine reads memory, so on the way to a device only small columns gain from the caches.
-const STREAM_FOR_DEVICE: usize = 256 << 10;
+const MIN_STREAMING_BYTES_DEVICE: usize = 256 << 10;
 
 pub(super) struct Copier {
-    stream_from: usize,
+    min_streaming_bytes: usize,
 }
 
 impl Copier {
-    pub(super) fn new(layout: &Layout) -> Self {
-        let stream_from = match (flags::QUEUE_STREAMING_STORES.get(), layout.alignment) {
+    pub(super) fn new(layout: &SegmentLayout) -> Self {
+        let min_streaming_bytes = match (flags::QUEUE_STREAMING_STORES.get(), layout.alignment) {
             (false, _) => usize::MAX,
-            (true, CPU_ALIGNMENT) => STREAM_FOR_CPU,
-            (true, _) => STREAM_FOR_DEVICE,
+            (true, CPU_ALIGNMENT) => MIN_STREAMING_BYTES_CPU,
+            (true, _) => MIN_STREAMING_BYTES_DEVICE,
         };
-        Self { stream_from }
+        Self { min_streaming_bytes }
     }
 
     /// # Safety
-    /// `to` is 64-byte aligned, has room for `from`, and does not overlap it.
+    /// `to` is 64-byte aligned, is writable for `from.len()` bytes, and does not overlap `from`.
     #[inline(always)]
     pub(super) unsafe fn copy(&self, from: &[u8], to: *mut u8) {
-        // SAFETY: the caller says so.
-        unsafe { if from.len() < self.stream_from { cached(from, to) } else { stream(from, to) } }
+        // SAFETY: `to` is 64-byte aligned, is writable for `from.len()` bytes, and does not overlap `from`.
+        unsafe { if from.len() < self.min_streaming_bytes { copy_cached(from, to) } else { copy_streaming(from, to) } }
     }
 }
 
+/// # Safety
+/// `to` is writable for `from.len()` bytes, and does not overlap `from`.
 #[inline(always)]
-unsafe fn cached(from: &[u8], to: *mut u8) {
-    // SAFETY: the caller of `copy` says so.
+unsafe fn copy_cached(from: &[u8], to: *mut u8) {
+    // SAFETY: `to` is writable for `from.len()` bytes, and does not overlap `from`.
     unsafe { ptr::copy_nonoverlapping(from.as_ptr(), to, from.len()) }
 }
 
 /// Copies with stores that bypass the caches, and so never read the lines that they replace.
 #[cfg(target_arch = "x86_64")]
-unsafe fn stream(from: &[u8], to: *mut u8) {
+unsafe fn copy_streaming(from: &[u8], to: *mut u8) {
     use std::arch::x86_64::*;
 
     macro_rules! streamer {
@@ -74,10 +76,10 @@ unsafe fn stream(from: &[u8], to: *mut u8) {
         }
         // Streaming stores are weakly ordered: without this, the commit could be seen before them.
         _mm_sfence();
-        cached(rest, to.add(lines.len()));
+        copy_cached(rest, to.add(lines.len()));
     }
 }
 
 // Arm cores notice a long run of stores and stream it by themselves.
 #[cfg(not(target_arch = "x86_64"))]
-use cached as stream;
+use copy_cached as copy_streaming;

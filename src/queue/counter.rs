@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use serde_json::{Value, json};
 
-use super::names;
-use super::segment::Stamp;
-use super::sharing::rendezvous::{self, Host, Name, Publication};
+use super::header::FormatTag;
+use super::registry;
+use super::sharing::rendezvous::{self, Publication, SharedName, SharedObject};
 use crate::error::{Error, Result, bail, error};
 use crate::flags;
 use crate::sys::map::Map;
@@ -19,36 +19,36 @@ const MAGIC: u64 = u64::from_le_bytes(*b"STOKERn\0");
 const FORMAT: u32 = 1;
 
 #[repr(C)]
-struct Page {
-    stamp: Stamp,
+struct CounterPage {
+    format_tag: FormatTag,
     value: AtomicU64,
 }
 
-enum Storage {
+enum CounterStorage {
     Private(AtomicU64),
-    /// At least a `Page` long.
+    /// At least a `CounterPage` long.
     Shared(Map),
 }
 
-/// Dropping the one that created a shared counter frees its name. Those that opened it keep working.
+/// Dropping the counter that created a shared one frees its name. Counters that have opened it keep working.
 pub struct Counter {
-    storage: Storage,
+    storage: CounterStorage,
     name: Option<String>,
     _publication: Option<Publication>,
 }
 
-impl Host for SharedFile {
+impl SharedObject for SharedFile {
     fn file(&self) -> &SharedFile {
         self
     }
 
-    fn greeting(&mut self, _visitor: u32) -> Value {
+    fn handshake_message(&mut self, _client: u32) -> Value {
         json!({})
     }
 }
 
-fn page(map: &Map) -> &Page {
-    assert!(map.size() >= size_of::<Page>());
+fn page(map: &Map) -> &CounterPage {
+    assert!(map.size() >= size_of::<CounterPage>());
     // SAFETY: the map is long enough and page-aligned, and any bytes are valid for atomics.
     unsafe { &*map.start().cast() }
 }
@@ -57,13 +57,13 @@ impl Counter {
     /// A counter that starts at `value`. With a name, the user's other processes can open it.
     pub fn create(name: Option<&str>, value: u64) -> Result<Self> {
         let Some(name) = name else {
-            return Ok(Self { storage: Storage::Private(value.into()), name: None, _publication: None });
+            return Ok(Self { storage: CounterStorage::Private(value.into()), name: None, _publication: None });
         };
         Self::named(name, |address| {
-            let made =
-                SharedFile::reserve(c"stoker-counter", size_of::<Page>()).and_then(|file| Ok((file.map()?, file)));
+            let made = SharedFile::reserve(c"stoker-counter", size_of::<CounterPage>())
+                .and_then(|file| Ok((file.map()?, file)));
             let (map, file) = made.map_err(|cause| Error::io("cannot make its shared memory", &cause))?;
-            page(&map).stamp.write(MAGIC, FORMAT);
+            page(&map).format_tag.write(MAGIC, FORMAT);
             page(&map).value.store(value, SeqCst);
             Ok((map, Some(Publication::new(address, "", file)?)))
         })
@@ -73,30 +73,30 @@ impl Counter {
     pub fn open(name: &str, timeout: Timeout) -> Result<Self> {
         let deadline = Deadline::after(timeout);
         Self::named(name, |address| {
-            let visit = rendezvous::retry(deadline, || Ok(address.visit(Some(""), deadline)?.pop()))?;
-            let visit = visit
+            let handshake = rendezvous::retry(deadline, || Ok(address.connect(Some(""), deadline)?.pop()))?;
+            let handshake = handshake
                 .ok_or_else(|| error!(Timeout, "it did not appear in namespace {:?} in time", address.namespace))?;
-            let map = visit.file()?.map().map_err(|cause| Error::io("cannot map its shared memory", &cause))?;
-            if map.size() < size_of::<Page>() {
+            let map = handshake.file()?.map().map_err(|cause| Error::io("cannot map its shared memory", &cause))?;
+            if map.size() < size_of::<CounterPage>() {
                 bail!(Peer, "its shared memory is damaged");
             }
-            page(&map).stamp.check(MAGIC, FORMAT)?;
+            page(&map).format_tag.check(MAGIC, FORMAT)?;
             Ok((map, None))
         })
     }
 
-    fn named(name: &str, get: impl FnOnce(&Name<'_>) -> Result<(Map, Option<Publication>)>) -> Result<Self> {
-        names::check("counter", name)?;
-        let address = Name { kind: "counter", namespace: &flags::namespace(), name };
+    fn named(name: &str, get: impl FnOnce(&SharedName<'_>) -> Result<(Map, Option<Publication>)>) -> Result<Self> {
+        registry::check_name("counter", name)?;
+        let address = SharedName { kind: "counter", namespace: &flags::namespace(), name };
         let (map, _publication) = get(&address).map_err(|error| error.on(format_args!("counter {name:?}")))?;
-        Ok(Self { storage: Storage::Shared(map), name: Some(name.to_owned()), _publication })
+        Ok(Self { storage: CounterStorage::Shared(map), name: Some(name.to_owned()), _publication })
     }
 
-    /// The number itself.
+    /// The counter's value.
     pub fn atomic(&self) -> &AtomicU64 {
         match &self.storage {
-            Storage::Private(value) => value,
-            Storage::Shared(map) => &page(map).value,
+            CounterStorage::Private(value) => value,
+            CounterStorage::Shared(map) => &page(map).value,
         }
     }
 

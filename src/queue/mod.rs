@@ -1,12 +1,5 @@
 //! The queue: batches travel from producer threads or processes to one consumer, on the CPU or an accelerator.
 //!
-//! | Layer | Modules |
-//! |---|---|
-//! | What users hold | `owner`, `producer`, `consumer`, `mapped`, `observer`, `counter`, `watch` |
-//! | The owner's process | `hub` joins `core` and its `ledger` to the `transfer` thread; `names` finds it |
-//! | Other processes | `sharing` |
-//! | What all sides see | `segment`, laid out by `layout`, holds the `ring`, its `bell`s and each `batch`'s record |
-//!
 //! ```
 //! use stoker::array::Array;
 //! use stoker::queue::{Consumer, Options, Producer, Queue};
@@ -21,46 +14,88 @@
 //! consumer.pop()?;
 //! # Ok::<(), stoker::Error>(())
 //! ```
+//!
+//! # How a batch reaches `front`
+//!
+//! On the CPU, the consumer reads the slot that the producer filled. None of these steps locks or allocates.
+//!
+//! 1. `Producer::reserve` or `push` claims the next ticket, which comes with a free slot (`ring`).
+//! 2. The producer fills the slot, and writes each column's size, dtype and shape to the slot's record (`batch`).
+//! 3. `Producer::commit` marks the ticket ready, and notifies the event count `filled` (`event_count`).
+//! 4. `Consumer::front` calls `HostQueue::take_ready`. That takes the ticket from the ring, checks the record, and
+//!    returns a `Dequeued`. If the ticket is not ready, `Consumer::wait_for_batch` polls and backs off (`waiter`).
+//! 5. The `Dequeued` stays at the cursor's front, and `front` returns a [`Batch`], a view of its slot.
+//! 6. `Consumer::pop` offers the slot to a later ticket, and notifies the event count `freed`.
+//!
+//! On an accelerator the host slots are pinned, and the `Uploader` replaces step 4:
+//!
+//! 1. The copy thread wakes, and `Uploader::dequeue_all` takes the ticket from the host queue. For a small batch, a
+//!    producer in the owner's process does this step and the next itself, in its commit.
+//! 2. `Uploader::issue` has the copy stream wait for the slot's `consumed` event, copy the host slot to the device
+//!    slot, and record the slot's `copied` event.
+//! 3. `Consumer::front` calls `Uploader::take`, which makes the consumer's bound stream wait for `copied` and returns
+//!    the same `Dequeued`. Without a bound stream, `front` itself waits until the upload has ended.
+//!
+//! There, `pop` records `consumed` on the bound stream, and the slot is offered again once its upload has ended.
+//!
+//! # Modules
+//!
+//! Each row uses only the rows below it.
+//!
+//! | Layer | Modules |
+//! |---|---|
+//! | What users hold | `owner`, `producer`, `consumer`, `held`, `mapped`, `counter`, `watch` |
+//! | Finding a queue | `registry` (by name), `observer`, `sharing` (between processes) |
+//! | The stages | `pipeline` joins `host_queue` (with `recovery`, `incidents`) to `uploader`, and keeps the `cursor` |
+//! | Shared memory | `segment`, whose `layout` places the `header`, the `ring`, each `batch`'s record and the slots |
 
 mod atomic;
 mod batch;
-mod bell;
+mod borrowed;
+mod bound_stream;
 mod consumer;
 mod copy;
-mod core;
 mod counter;
+mod cursor;
+mod event_count;
 mod failure;
 #[cfg(feature = "faults")]
 #[doc(hidden)]
 pub mod fuzz;
-mod hub;
+mod header;
+mod held;
+mod host_queue;
+mod incidents;
 mod layout;
-mod ledger;
-mod loan;
 mod mapped;
-mod names;
 mod observer;
 mod options;
 mod owner;
+mod pipeline;
 mod producer;
+mod recovery;
+mod registry;
 mod ring;
 mod segment;
 mod sharing;
+mod slot_mappings;
+mod state;
 mod statistics;
-mod transfer;
+mod uploader;
 mod waiter;
 mod watch;
 
 pub use batch::Batch;
-pub use consumer::{Consumer, HeldBatch, TakenBatch};
+pub use borrowed::Release;
+pub use consumer::Consumer;
 pub use counter::Counter;
+pub use held::{HeldBatch, TakenBatch};
 pub use layout::MAX_COLUMNS;
-pub use loan::Release;
 pub use mapped::MappedBatch;
-pub use names::find;
 pub use observer::Observer;
 pub use options::{CallerMemory, Column, Options};
 pub use owner::Queue;
 pub use producer::{Producer, Reservation};
-pub use statistics::QueueState;
-pub use watch::{Exit, Failure, Watch, prepare_worker};
+pub use registry::find;
+pub use state::QueueState;
+pub use watch::{Exit, ProcessFailure, Watch, prepare_worker};

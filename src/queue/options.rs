@@ -4,8 +4,8 @@
 
 use std::time::Duration;
 
-use super::layout::{CPU_ALIGNMENT, DEVICE_ALIGNMENT, Layout, Slots};
-use super::loan::Release;
+use super::borrowed::Release;
+use super::layout::{CPU_ALIGNMENT, DEVICE_ALIGNMENT, SegmentLayout, SlotLayout};
 use crate::device::{Device, DeviceName};
 use crate::error::{Result, bail};
 
@@ -14,7 +14,7 @@ const DEFAULT_CAPACITY: usize = 4;
 /// One column of every batch.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Column {
-    /// The most that it holds.
+    /// The column's maximum size.
     pub bytes: usize,
     /// Whether it is left out of the copy to the device.
     pub stays_on_host: bool,
@@ -37,12 +37,12 @@ impl CallerMemory {
     }
 
     /// Where `bytes` of slots start within the memory.
-    pub(super) fn place(&self, bytes: usize, alignment: usize) -> Result<*mut u8> {
-        let lead = self.start.addr().wrapping_neg() % alignment;
-        if self.size < lead + bytes || self.start.addr().checked_add(self.size).is_none() {
+    pub(super) fn aligned_start(&self, bytes: usize, alignment: usize) -> Result<*mut u8> {
+        let padding = self.start.addr().wrapping_neg() % alignment;
+        if self.size < padding + bytes || self.start.addr().checked_add(self.size).is_none() {
             bail!(Argument, "its memory has {} bytes, but it needs {}", self.size, bytes + alignment);
         }
-        Ok(self.start.wrapping_add(lead))
+        Ok(self.start.wrapping_add(padding))
     }
 }
 
@@ -62,11 +62,12 @@ pub struct Options<'a> {
     pub shared: bool,
     /// A shared queue's slots take memory only as they are written.
     pub lazy: bool,
-    /// The number of a producer that dies or leaves goes to the next one that reserves.
+    /// If a producer dies or is dropped with a reservation, its sequence number goes to the next producer that
+    /// reserves.
     pub redo: bool,
     /// In a shared queue, a producer that holds a slot for longer is named in a warning.
     pub stall_timeout: Option<Duration>,
-    /// Such a producer's process is killed, too.
+    /// A producer that exceeds `stall_timeout` also has its process killed.
     pub kill_stalled: bool,
     /// Used in place of memory of the library's own.
     pub memory: Option<CallerMemory>,
@@ -88,16 +89,16 @@ impl<'a> Options<'a> {
     }
 
     pub(super) fn open_device(&self) -> Result<Device> {
-        // Wrong options start no driver.
+        // Check the options first, so that wrong ones start no driver.
         self.layout_with(CPU_ALIGNMENT)?;
         Device::open(&DeviceName::parse(self.device)?)
     }
 
-    pub(super) fn layout(&self, device: &Device) -> Result<Layout> {
+    pub(super) fn layout(&self, device: &Device) -> Result<SegmentLayout> {
         self.layout_with(if device.is_cpu() { CPU_ALIGNMENT } else { DEVICE_ALIGNMENT })
     }
 
-    fn layout_with(&self, alignment: usize) -> Result<Layout> {
+    fn layout_with(&self, alignment: usize) -> Result<SegmentLayout> {
         if self.shared && self.memory.is_some() {
             bail!(Argument, "a shared queue cannot use the caller's memory");
         }
@@ -109,12 +110,12 @@ impl<'a> Options<'a> {
         }
         let bytes: Vec<usize> = self.columns.iter().map(|column| column.bytes).collect();
         let capacity = if self.capacity == 0 { DEFAULT_CAPACITY } else { self.capacity };
-        Layout::new(&bytes, capacity, alignment)
+        SegmentLayout::new(&bytes, capacity, alignment)
     }
 
-    /// The slots on an accelerator, where the columns that stay on the host take no room.
-    pub(super) fn device_slots(&self, layout: &Layout) -> Result<Slots> {
+    /// The layout of the slots on an accelerator, where the columns that stay on the host take no space.
+    pub(super) fn device_slots(&self, layout: &SegmentLayout) -> Result<SlotLayout> {
         let bytes = self.columns.iter().map(|column| if column.stays_on_host { 0 } else { column.bytes });
-        Slots::new(bytes, layout.capacity, layout.alignment)
+        SlotLayout::new(bytes, layout.capacity, layout.alignment)
     }
 }

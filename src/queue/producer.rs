@@ -6,15 +6,15 @@ use std::slice;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
+use super::borrowed::{BorrowedBatch, Release};
 use super::copy::Copier;
-use super::loan::{Loan, Release};
-use super::observer::{Link, Observer};
-use super::ring::{Claim, Refusal, Stage};
+use super::observer::{Observer, QueueRef};
+use super::ring::{Claim, ClaimError, TicketState};
 use super::segment::Segment;
-use super::statistics::Blame;
-use super::transfer::Transfer;
-use super::waiter::{Account, Habit, Pause, Waiter};
-use super::{batch, failure, names};
+use super::statistics::Bottleneck;
+use super::uploader::Uploader;
+use super::waiter::{Backoff, Pause, WaitRecorder, Waiter};
+use super::{batch, registry};
 use crate::abi::{STOKER_BATCH_LAST, STOKER_BATCH_SKIP};
 use crate::array::Array;
 use crate::error::{Error, Result, bail, error};
@@ -22,20 +22,22 @@ use crate::log;
 use crate::profile;
 use crate::sys::{Timeout, fault, prefetch};
 
-/// A smaller batch is copied sooner than a loan is arranged.
-const LEND_FROM: usize = 64 << 10;
+/// A smaller column takes less time to copy than to register as borrowed.
+const MIN_BORROWED_BYTES: usize = 64 << 10;
 
-/// Dropping a producer is its goodbye. A number that it had reserved is skipped, or redone if the queue redoes.
+/// Dropping a producer closes its endpoint, and the queue stays open for the others. A sequence number that it had
+/// reserved is skipped, or redone if the queue has redo.
 pub struct Producer {
     observer: Observer,
-    seat: u32,
-    /// Whether it queues the uploads of small batches itself.
-    uploads: bool,
+    /// The index of its process slot.
+    process: u32,
+    /// Whether it issues the uploads of small batches itself, in its commit.
+    issues_uploads: bool,
     reserved: Option<Claim>,
     redos_seen: u32,
     /// The ticket after the latest that `reserve_at` gave.
-    past_chosen: u64,
-    habit: Habit,
+    after_last_requested: u64,
+    backoff: Backoff,
     copier: Copier,
 }
 
@@ -52,7 +54,7 @@ impl Reservation<'_> {
         self.claim.sequence
     }
 
-    /// Each column's room, with whatever the slot last held.
+    /// Each column's memory, which still holds the slot's previous contents.
     #[inline]
     pub fn columns(&mut self) -> impl Iterator<Item = &mut [u8]> {
         let slot = self.segment.slot(self.claim.slot);
@@ -69,19 +71,19 @@ impl Reservation<'_> {
 impl Producer {
     /// Waits for the queue to exist, in this process or shared by another. No driver is touched.
     pub fn open(device: Option<&str>, name: &str, timeout: Timeout) -> Result<Self> {
-        let link = names::open(device, name, timeout, true)?;
-        let seat = if let Link::Away(guest) = &link { guest.seat } else { 0 };
-        link.segment().seats()[seat as usize].producers.fetch_add(1, SeqCst);
-        let (habit, copier) = (Habit::from_flags(), Copier::new(&link.segment().layout));
-        let uploads = link.transfer().is_some_and(Transfer::lets_producers_upload);
+        let queue = registry::open(device, name, timeout, true)?;
+        let process = if let QueueRef::Remote(attachment) = &queue { attachment.process } else { 0 };
+        queue.segment().process_slots()[process as usize].producers.fetch_add(1, SeqCst);
+        let (backoff, copier) = (Backoff::from_flags(), Copier::new(&queue.segment().layout));
+        let issues_uploads = queue.uploader().is_some_and(Uploader::lets_producers_upload);
         let producer = Self {
-            observer: Observer::new(link),
-            seat,
-            uploads,
+            observer: Observer::new(queue),
+            process,
+            issues_uploads,
             reserved: None,
             redos_seen: 0,
-            past_chosen: 0,
-            habit,
+            after_last_requested: 0,
+            backoff,
             copier,
         };
         if producer.segment().ring().is_closed() { Err(producer.observer.closed()) } else { Ok(producer) }
@@ -94,7 +96,7 @@ impl Producer {
 
     #[inline(always)]
     fn segment(&self) -> &Segment {
-        self.observer.link.segment()
+        self.observer.queue.segment()
     }
 
     /// Fails unless the queue has this many columns.
@@ -109,7 +111,7 @@ impl Producer {
         self.reserve_for(None, timeout)
     }
 
-    /// Takes this sequence number with its slot, once the consumer has come near enough.
+    /// Takes this sequence number with its slot, once the consumer is near enough for it to have one.
     pub fn reserve_at(&mut self, sequence: u64, timeout: Timeout) -> Result<Reservation<'_>> {
         self.reserve_for(Some(sequence), timeout)
     }
@@ -119,74 +121,80 @@ impl Producer {
         let claim = self.claim(wanted, timeout)?;
         self.reserved = Some(claim);
         if wanted.is_some() {
-            self.past_chosen = claim.ticket + 1;
+            self.after_last_requested = claim.ticket + 1;
         }
         Ok(Reservation { segment: self.segment(), claim })
     }
 
     #[inline(always)]
     fn claim(&mut self, wanted: Option<u64>, timeout: Timeout) -> Result<Claim> {
-        let segment = self.observer.link.segment();
+        let segment = self.observer.queue.segment();
         if let Some(Claim { sequence, .. }) = self.reserved {
             bail!(State, "{}: this producer has reserved sequence {sequence}, and must commit it first", segment.label);
         }
         fault::point("queue.step.before_claim");
-        let at_once = if wanted.is_none() { segment.ring().claim_at_tail(self.seat, self.redos_seen) } else { None };
-        let claim = match at_once {
+        let fast_claim =
+            if wanted.is_none() { segment.ring().claim_at_tail(self.process, self.redos_seen) } else { None };
+        let claim = match fast_claim {
             Some(claim) => claim,
-            None => self.await_claim(wanted, timeout)?,
+            None => self.wait_for_claim(wanted, timeout)?,
         };
         fault::point("queue.step.claimed");
         if claim.slot as usize >= self.segment().layout.capacity {
-            // Leaving the number unanswered would hang the consumer.
-            self.segment().ring().lose(claim.ticket, self.seat);
+            // Mark the ticket as lost, or the consumer would wait for it for ever.
+            self.segment().ring().lose(claim.ticket, self.process);
             bail!(Peer, "{}: its shared memory is damaged: there is no slot {}", self.segment().label, claim.slot);
         }
-        self.segment().look_ahead(claim, prefetch::to_write);
+        self.segment().prefetch(claim, prefetch::to_write);
         Ok(claim)
     }
 
     #[inline(never)]
-    fn await_claim(&mut self, wanted: Option<u64>, timeout: Timeout) -> Result<Claim> {
-        let segment = self.observer.link.segment();
+    fn wait_for_claim(&mut self, wanted: Option<u64>, timeout: Timeout) -> Result<Claim> {
+        let segment = self.observer.queue.segment();
         let (header, label) = (segment.header(), &segment.label);
-        let account =
-            Account { waits: &header.statistics.producer_waits.0, span: "queue.wait_for_slot", among_producers: true };
-        let mut waiter = Waiter::new(segment, &header.freed, &mut self.habit, Some(account), timeout);
+        let recorder = WaitRecorder {
+            waits: &header.statistics.producer_waits.0,
+            span: "queue.wait_for_slot",
+            among_producers: true,
+        };
+        let mut waiter = Waiter::new(segment, &header.freed, &mut self.backoff, Some(recorder), timeout);
         if wanted.is_none() {
-            waiter.wake_singly();
+            waiter.allow_single_wake();
         }
-        let (mut pause, mut choosy, mut sleeper) = (Pause::Brief, None, None);
-        let transfer = if self.uploads { self.observer.link.transfer() } else { None };
+        let (mut pause, mut waiting_for_sequence, mut sleeper) = (Pause::Brief, None, None);
+        let uploader = if self.issues_uploads { self.observer.queue.uploader() } else { None };
         loop {
-            transfer.inspect(|transfer| transfer.free_slots());
-            if let (Pause::Slept | Pause::Expired, Link::Away(guest)) = (pause, &self.observer.link)
-                && guest.close_if_orphaned()
+            uploader.inspect(|uploader| uploader.reclaim_uploaded_slots());
+            if let (Pause::Slept | Pause::Expired, QueueRef::Remote(attachment)) = (pause, &self.observer.queue)
+                && attachment.close_if_orphaned()
             {
-                log::emit!(Info, "{label}: its owner, process {}, has gone", guest.owner);
+                log::emit!(Info, "{label}: its owner, process {}, has gone", attachment.owner);
             }
             let attempt = match wanted {
-                None => segment.ring().claim(self.seat, &mut self.redos_seen),
-                Some(sequence) => segment.ring().claim_at(self.seat, sequence),
+                None => segment.ring().claim(self.process, &mut self.redos_seen),
+                Some(sequence) => segment.ring().claim_at(self.process, sequence),
             };
             match attempt {
                 Ok(claim) => return Ok(claim),
-                Err(Refusal::Closed) => return Err(self.observer.closed()),
-                Err(Refusal::Taken) => {
+                Err(ClaimError::Closed) => return Err(self.observer.closed()),
+                Err(ClaimError::Taken) => {
                     bail!(State, "{label}: sequence {} is reserved already, or past", wanted.unwrap_or(0))
                 }
-                Err(Refusal::Full) => self.observer.check_interrupt()?,
+                Err(ClaimError::Full) => self.observer.check_interrupt()?,
             }
             if pause == Pause::Expired {
                 return Err(timed_out(segment, wanted, timeout));
             }
             if wanted.is_some() && pause == Pause::Slept {
-                choosy.get_or_insert_with(|| Counted::new(&segment.seats()[self.seat as usize].choosy));
+                waiting_for_sequence.get_or_insert_with(|| {
+                    CountGuard::new(&segment.process_slots()[self.process as usize].waiting_for_sequence)
+                });
             }
-            if let Some(transfer) = transfer.filter(|_| waiter.is_about_to_sleep()) {
-                sleeper.get_or_insert_with(|| transfer.producer_sleeps());
+            if let Some(uploader) = uploader.filter(|_| waiter.is_about_to_sleep()) {
+                sleeper.get_or_insert_with(|| uploader.register_sleeping_producer());
             }
-            pause = waiter.pause(|| header.statistics.blame_for_full());
+            pause = waiter.pause(|| header.statistics.bottleneck_when_full());
         }
     }
 
@@ -213,7 +221,7 @@ impl Producer {
         self.publish(claim, flags)
     }
 
-    /// Checks a batch, and says whether it has contents.
+    /// Checks a batch, and returns whether it has columns, which a skipped one has not.
     #[inline(always)]
     fn check(&self, columns: &[Array<'_>], flags: u32) -> Result<bool> {
         if flags & !(STOKER_BATCH_LAST | STOKER_BATCH_SKIP) != 0 {
@@ -251,14 +259,15 @@ impl Producer {
     #[inline(always)]
     pub fn push(&mut self, columns: &[Array<'_>], flags: u32, timeout: Timeout) -> Result<()> {
         let (claim, columns) = self.claim_for(columns, flags, timeout)?;
-        let segment = self.observer.link.segment();
+        let segment = self.observer.queue.segment();
         let span = profile::span_with("queue.copy", move |label| {
             let bytes = columns.iter().map(|array| array.raw().size as u64).sum();
             label.text_bytes("queue", segment.label.name.as_bytes()).number("bytes", bytes)
         });
         let slot = segment.slot(claim.slot);
         for (array, column) in columns.iter().zip(&segment.layout.slots.columns) {
-            // SAFETY: the size was checked against the column's, and the slot is ours and nobody's source.
+            // SAFETY: the size was checked against the column's, which is aligned. This producer holds the slot, so no
+            // source overlaps it.
             unsafe { self.copier.copy(array.data(), slot.add(column.offset)) };
         }
         drop(span);
@@ -267,7 +276,8 @@ impl Producer {
 
     /// As `push`, but the consumer may read the caller's memory itself.
     ///
-    /// On success `release` runs once the bytes have been read. It comes back, for the caller to run, if that is now.
+    /// On success, `release` runs once the bytes have been read. If they were copied, it is returned for the caller to
+    /// run.
     ///
     /// # Safety
     /// The columns' data stays valid and unchanged until `release` runs.
@@ -280,67 +290,68 @@ impl Producer {
     ) -> Result<Option<Release>> {
         let aligned = |array: &Array<'_>| array.raw().data.addr().is_multiple_of(self.segment().layout.alignment);
         // The count comes first: a wrong one from C may reach past the caller's arrays, and `push` refuses it.
-        let worth_lending = flags & STOKER_BATCH_SKIP == 0
+        let worth_borrowing = flags & STOKER_BATCH_SKIP == 0
             && self.check_column_count(columns.len()).is_ok()
             && columns.iter().all(aligned)
-            && columns.iter().any(|array| array.raw().size >= LEND_FROM);
-        let hub = match &self.observer.link {
-            Link::Home(hub) if worth_lending && hub.transfer().is_none() => hub.clone(),
+            && columns.iter().any(|array| array.raw().size >= MIN_BORROWED_BYTES);
+        let pipeline = match &self.observer.queue {
+            QueueRef::Local(pipeline) if worth_borrowing && pipeline.uploader().is_none() => pipeline.clone(),
             _ => return self.push(columns, flags, timeout).map(|()| Some(release)),
         };
         let (claim, columns) = self.claim_for(columns, flags, timeout)?;
         let columns = columns.iter().map(|array| array.raw().data.expose_provenance()).collect();
-        hub.core.loans.insert(claim.slot, Loan { columns, release });
+        pipeline.host.borrowed.insert(claim.slot, BorrowedBatch { columns, release });
         if self.try_publish(claim, flags) {
             return Ok(None);
         }
-        let release = hub.core.loans.remove(claim.slot);
-        self.withdraw(claim).map(|()| release)
+        let release = pipeline.host.borrowed.remove(claim.slot);
+        self.discard(claim).map(|()| release)
     }
 
     #[inline(always)]
     fn publish(&self, claim: Claim, flags: u32) -> Result<()> {
-        if self.try_publish(claim, flags) { Ok(()) } else { self.withdraw(claim) }
+        if self.try_publish(claim, flags) { Ok(()) } else { self.discard(claim) }
     }
 
     #[inline(always)]
     fn try_publish(&self, claim: Claim, flags: u32) -> bool {
         let segment = self.segment();
         fault::point("queue.step.before_commit");
-        let published = !segment.ring().refuses(claim.ticket) && segment.ring().commit(claim.ticket, self.seat, flags);
+        let published =
+            !segment.ring().refuses(claim.ticket) && segment.ring().commit(claim.ticket, self.process, flags);
         fault::point("queue.step.committed");
-        if self.uploads {
+        if self.issues_uploads {
             self.upload()
         } else {
-            segment.ring_bell(&segment.header().filled)
+            segment.notify(&segment.header().filled)
         }
         published
     }
 
     #[inline(never)]
     fn upload(&self) {
-        self.observer.link.transfer().inspect(|transfer| transfer.upload_committed());
+        self.observer.queue.uploader().inspect(|uploader| uploader.upload_committed());
     }
 
-    /// Lets go of a slot whose batch nobody will get. That is no failure if a reset discarded it.
+    /// Releases a slot whose batch will not be delivered. It is not an error if a reset discarded the batch.
     #[cold]
-    fn withdraw(&self, claim: Claim) -> Result<()> {
+    fn discard(&self, claim: Claim) -> Result<()> {
         let (segment, ring) = (self.segment(), self.segment().ring());
         let refused = ring.refuses(claim.ticket);
         // A failed queue can be reset, and then needs the slot.
-        if !ring.commit(claim.ticket, self.seat, STOKER_BATCH_SKIP) {
-            self.hand_back(claim);
+        if !ring.commit(claim.ticket, self.process, STOKER_BATCH_SKIP) {
+            self.return_voided_slot(claim);
         }
-        segment.wake(&segment.header().filled);
+        segment.notify_all(&segment.header().filled);
         if refused { Err(self.observer.closed()) } else { Ok(()) }
     }
 
     /// Tells the owner that a slot whose ticket was voided is no longer being written.
-    fn hand_back(&self, claim: Claim) {
-        fault::point("queue.step.before_hand_back");
+    fn return_voided_slot(&self, claim: Claim) {
+        fault::point("queue.step.before_slot_return");
         self.segment().record(claim.slot).0.store(1, SeqCst);
-        if let Link::Home(hub) = &self.observer.link {
-            hub.core.tidy();
+        if let QueueRef::Local(pipeline) = &self.observer.queue {
+            pipeline.host.reclaim_slots();
         }
     }
 
@@ -350,34 +361,34 @@ impl Producer {
     pub fn fail(&mut self, message: &str) -> Result<()> {
         let reserved = self.reserved.take();
         let (segment, ring) = (self.segment(), self.segment().ring());
-        let ours = reserved.filter(|claim| ring.stage(claim.ticket) == Stage::Writing { seat: self.seat });
+        let ours = reserved.filter(|claim| ring.state(claim.ticket) == TicketState::Writing { process: self.process });
         let closed = ring.is_closed();
         if !closed {
-            failure::publish(
-                segment,
-                ours.map_or_else(|| ring.first_unclaimed().0.max(self.past_chosen), |claim| claim.ticket),
+            segment.header().failures.publish(
+                ring,
+                ours.map_or_else(|| ring.first_unclaimed().0.max(self.after_last_requested), |claim| claim.ticket),
                 message,
             );
         }
         if let Some(claim) = reserved {
-            let _ = self.withdraw(claim);
+            let _ = self.discard(claim);
         }
-        segment.wake_everyone();
+        segment.notify_everyone();
         if closed { Err(self.observer.closed()) } else { Ok(()) }
     }
 }
 
 /// Adds one to a count for as long as it lives.
-struct Counted<'a>(&'a AtomicU32);
+struct CountGuard<'a>(&'a AtomicU32);
 
-impl<'a> Counted<'a> {
+impl<'a> CountGuard<'a> {
     fn new(count: &'a AtomicU32) -> Self {
         count.fetch_add(1, SeqCst);
         Self(count)
     }
 }
 
-impl Drop for Counted<'_> {
+impl Drop for CountGuard<'_> {
     fn drop(&mut self) {
         self.0.fetch_sub(1, SeqCst);
     }
@@ -387,8 +398,8 @@ impl Drop for Counted<'_> {
 fn timed_out(segment: &Segment, wanted: Option<u64>, timeout: Timeout) -> Error {
     let (label, capacity) = (&segment.label, segment.layout.capacity);
     let milliseconds = timeout.unwrap_or(Duration::MAX).as_millis();
-    let stage = match segment.header().statistics.blame_for_full() {
-        Blame::Copy => "the copy to the device",
+    let stage = match segment.header().statistics.bottleneck_when_full() {
+        Bottleneck::Copy => "the copy to the device",
         _ => "the consumer",
     };
     match wanted {
@@ -411,17 +422,17 @@ impl Drop for Producer {
         match self.reserved {
             None => {}
             Some(claim) if segment.redo => {
-                if !ring.redo(claim.ticket, self.seat) {
-                    self.hand_back(claim);
+                if !ring.redo(claim.ticket, self.process) {
+                    self.return_voided_slot(claim);
                 }
-                segment.wake(&segment.header().freed);
+                segment.notify_all(&segment.header().freed);
             }
             Some(claim) if self.try_publish(claim, STOKER_BATCH_SKIP) => skipped = Some(claim.sequence),
-            Some(claim) => _ = self.withdraw(claim),
+            Some(claim) => _ = self.discard(claim),
         }
-        fault::point("queue.step.before_goodbye");
-        segment.seats()[self.seat as usize].producers.fetch_sub(1, SeqCst);
-        segment.wake(&segment.header().filled);
+        fault::point("queue.step.before_close");
+        segment.process_slots()[self.process as usize].producers.fetch_sub(1, SeqCst);
+        segment.notify_all(&segment.header().filled);
         if let Some(sequence) = skipped {
             log::emit!(
                 Warn,

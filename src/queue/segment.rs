@@ -1,20 +1,19 @@
-//! The memory that all sides of a queue see, as typed views.
+//! The memory that a queue's producers and its owner share, as typed views.
 //!
-//! Everything outside the slots is an atomic, for which any bytes are valid, so another process can make its
-//! contents wrong but never unsafe to read. A change to any of it needs a new `FORMAT`.
+//! Everything outside the slots is an atomic, for which any bytes are valid. Another process can therefore make the
+//! contents wrong, but never unsafe to read. Changing any of it needs a new `FORMAT`.
 
 #![allow(unsafe_code)]
 
 use std::fmt;
 use std::slice;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::*};
+use std::sync::atomic::{AtomicU64, Ordering::*};
 use std::time::Duration;
 
-use super::bell::{Bell, Wake};
-use super::failure::Notes;
-use super::layout::{CPU_ALIGNMENT, DEVICE_ALIGNMENT, Layout};
-use super::ring::{Claim, Control, Ring, SEATS};
-use super::statistics::Statistics;
+use super::event_count::{EventCount, Wake};
+use super::header::{FormatTag, ProcessSlot, SegmentHeader};
+use super::layout::{CPU_ALIGNMENT, DEVICE_ALIGNMENT, SegmentLayout};
+use super::ring::{Claim, MAX_PROCESSES, Ring};
 use crate::error::{Error, Result, bail};
 use crate::sys::futex::Scope;
 use crate::sys::map::Map;
@@ -23,70 +22,16 @@ use crate::sys::{Deadline, fault, memory, prefetch};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"STOKERq\0");
 const FORMAT: u32 = 1;
-const LOOK_AROUND: Duration = Duration::from_millis(200);
+const RECHECK_INTERVAL: Duration = Duration::from_millis(200);
 
-/// The start of every shared segment, in every version.
-#[repr(C)]
-pub(super) struct Stamp {
-    magic: AtomicU64,
-    format: AtomicU32,
-}
-
-impl Stamp {
-    pub(super) fn write(&self, magic: u64, format: u32) {
-        self.magic.store(magic, Relaxed);
-        self.format.store(format + u32::from(fault::skipped("segment.format")), Relaxed);
-    }
-
-    pub(super) fn check(&self, magic: u64, format: u32) -> Result<()> {
-        match (self.magic.load(Relaxed) == magic, self.format.load(Relaxed)) {
-            (false, _) => bail!(Peer, "its shared memory is damaged, or is not Stoker's"),
-            (true, theirs) if theirs == format => Ok(()),
-            (true, theirs) => bail!(
-                Unsupported,
-                "its shared memory has format version {theirs}, but this library reads version {format}; \
-                 use one version of Stoker in all of a job's processes"
-            ),
-        }
-    }
-}
-
-#[repr(C)]
-pub(super) struct Header {
-    stamp: Stamp,
-    capacity: AtomicU32,
-    column_count: AtomicU32,
-    alignment: AtomicU32,
-    redo: AtomicU32,
-    /// No seat from this one up has been used.
-    seats_used: AtomicU32,
-    control: Control,
-    /// Wakes producers.
-    pub(super) freed: Bell,
-    /// Wakes the owner's side: the consumer, the copy thread and shutdown.
-    pub(super) filled: Bell,
-    pub(super) statistics: Statistics,
-    pub(super) notes: Notes,
-}
-
-/// A process with producers. It holds the lock on the file's byte of the same number for as long as it lives.
-#[repr(C)]
-pub(super) struct Seat {
-    /// `pid << 32 | count of changes`, the count being odd while the seat is occupied.
-    pub(super) occupant: AtomicU64,
-    pub(super) producers: AtomicU32,
-    /// How many of them are waiting in `reserve_at`.
-    pub(super) choosy: AtomicU32,
-}
-
-/// What messages call a queue.
+/// A queue's name and device, as messages show them.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Label {
+pub(super) struct QueueLabel {
     pub(super) name: String,
     pub(super) device: String,
 }
 
-impl fmt::Display for Label {
+impl fmt::Display for QueueLabel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "queue {:?} on {}", self.name, self.device)
     }
@@ -100,50 +45,57 @@ pub(super) struct SlotMemory {
 
 // SAFETY: the ring gives each slot to one side at a time.
 unsafe impl Send for SlotMemory {}
-// SAFETY: as above.
+// SAFETY: a shared reference only gives out the address, and the ring orders all accesses through it.
 unsafe impl Sync for SlotMemory {}
 
 pub(super) struct Segment {
-    pub(super) label: Label,
-    pub(super) layout: Layout,
+    pub(super) label: QueueLabel,
+    pub(super) layout: SegmentLayout,
     pub(super) redo: bool,
     pub(super) scope: Scope,
-    /// This process's own. On an accelerator the consumer and shutdown sleep on it, and leave `filled` to the copy
-    /// thread, so that either can be woken without the other.
-    pub(super) uploaded: Box<Bell>,
+    /// Private to this process. On an accelerator, the consumer and shutdown sleep on this and the copy thread sleeps
+    /// on `filled`, so that each can be woken without the other.
+    pub(super) upload_progress: Box<EventCount>,
     slots: SlotMemory,
     map: Map,
 }
 
 impl Segment {
     /// A segment for one process. `slots` has `layout.slots.total` bytes.
-    pub(super) fn private(label: Label, layout: Layout, redo: bool, slots: SlotMemory) -> Result<Self> {
+    pub(super) fn private(label: QueueLabel, layout: SegmentLayout, redo: bool, slots: SlotMemory) -> Result<Self> {
         let map = memory::check_available(layout.slots_at).and_then(|()| Map::anonymous(layout.slots_at));
-        let map = map.map_err(|cause| no_room(layout.slots_at, &cause))?;
-        Ok(Self { label, layout, redo, scope: Scope::Private, uploaded: Box::default(), slots, map })
+        let map = map.map_err(|cause| allocation_error(layout.slots_at, &cause))?;
+        Ok(Self { label, layout, redo, scope: Scope::Private, upload_progress: Box::default(), slots, map })
     }
 
     /// A segment for several processes, with all of its memory reserved, or if `lazy` all but the slots.
-    pub(super) fn shared(label: Label, layout: Layout, redo: bool, lazy: bool) -> Result<(Self, SharedFile)> {
+    pub(super) fn shared(
+        label: QueueLabel,
+        layout: SegmentLayout,
+        redo: bool,
+        lazy: bool,
+    ) -> Result<(Self, SharedFile)> {
         let bytes = layout.shared_bytes();
         let reserved = if lazy { layout.slots_at } else { bytes };
-        let file =
-            SharedFile::reserve_start(c"stoker-queue", bytes, reserved).map_err(|cause| no_room(bytes, &cause))?;
-        let segment = Self::over(label, layout, redo, file.map().map_err(|cause| no_room(bytes, &cause))?);
+        let file = SharedFile::reserve_start(c"stoker-queue", bytes, reserved)
+            .map_err(|cause| allocation_error(bytes, &cause))?;
+        let segment =
+            Self::with_shared_map(label, layout, redo, file.map().map_err(|cause| allocation_error(bytes, &cause))?);
         let (header, layout) = (segment.header(), &segment.layout);
-        header.stamp.write(MAGIC, FORMAT);
+        header.format_tag.write(MAGIC, FORMAT);
         header.capacity.store(layout.capacity as u32, Relaxed);
         header.column_count.store(layout.slots.columns.len() as u32, Relaxed);
         header.alignment.store(layout.alignment as u32, Relaxed);
         header.redo.store(redo.into(), Relaxed);
         // SAFETY: the layout has a word for each column there.
-        let sizes = unsafe { view::<AtomicU64>(&segment.map, Layout::COLUMN_BYTES_AT, layout.slots.columns.len()) };
+        let sizes =
+            unsafe { view::<AtomicU64>(&segment.map, SegmentLayout::COLUMN_BYTES_AT, layout.slots.columns.len()) };
         sizes.iter().zip(&layout.slots.columns).for_each(|(size, column)| size.store(column.bytes as u64, Relaxed));
         Ok((segment, file))
     }
 
     /// Maps another process's segment, trusting nothing in it.
-    pub(super) fn attach(label: Label, file: &SharedFile) -> Result<Self> {
+    pub(super) fn attach(label: QueueLabel, file: &SharedFile) -> Result<Self> {
         let map = file.map().map_err(|cause| Error::io("cannot map its shared memory", &cause))?;
         let fits = |end: usize| match end <= map.size() {
             true => Ok(()),
@@ -151,86 +103,91 @@ impl Segment {
         };
         // SAFETY: each view is checked against the size of the map first.
         let (header, sizes) = unsafe {
-            fits(size_of::<Stamp>())?;
-            view::<Stamp>(&map, 0, 1)[0].check(MAGIC, FORMAT)?;
-            fits(size_of::<Header>())?;
-            let header = &view::<Header>(&map, 0, 1)[0];
+            fits(size_of::<FormatTag>())?;
+            view::<FormatTag>(&map, 0, 1)[0].check(MAGIC, FORMAT)?;
+            fits(size_of::<SegmentHeader>())?;
+            let header = &view::<SegmentHeader>(&map, 0, 1)[0];
             let count = header.column_count.load(Relaxed) as usize;
-            fits(Layout::COLUMN_BYTES_AT + 8 * count)?;
-            (header, view::<AtomicU64>(&map, Layout::COLUMN_BYTES_AT, count))
+            fits(SegmentLayout::COLUMN_BYTES_AT + 8 * count)?;
+            (header, view::<AtomicU64>(&map, SegmentLayout::COLUMN_BYTES_AT, count))
         };
         let sizes: Vec<usize> = sizes.iter().map(|size| size.load(Relaxed) as usize).collect();
         let alignment =
             if header.alignment.load(Relaxed) == CPU_ALIGNMENT as u32 { CPU_ALIGNMENT } else { DEVICE_ALIGNMENT };
-        let layout = match Layout::new(&sizes, header.capacity.load(Relaxed) as usize, alignment) {
+        let layout = match SegmentLayout::new(&sizes, header.capacity.load(Relaxed) as usize, alignment) {
             Ok(layout) => layout,
             Err(why) => bail!(Peer, "its shared memory is damaged: {why}"),
         };
         fits(layout.shared_bytes())?;
         let redo = header.redo.load(Relaxed) != 0;
-        Ok(Self::over(label, layout, redo, map))
+        Ok(Self::with_shared_map(label, layout, redo, map))
     }
 
-    fn over(label: Label, layout: Layout, redo: bool, map: Map) -> Self {
+    fn with_shared_map(label: QueueLabel, layout: SegmentLayout, redo: bool, map: Map) -> Self {
         let slots = SlotMemory { start: map.start().wrapping_add(layout.slots_at), _owner: Box::new(()) };
-        Self { label, layout, redo, scope: Scope::Shared, uploaded: Box::default(), slots, map }
+        Self { label, layout, redo, scope: Scope::Shared, upload_progress: Box::default(), slots, map }
     }
 
     #[inline(always)]
-    pub(super) fn header(&self) -> &Header {
-        // SAFETY: every constructor made sure that the map holds the layout. So it is in each view below.
+    pub(super) fn header(&self) -> &SegmentHeader {
+        // SAFETY: every constructor checked that the map holds the whole layout, which starts with the header.
         unsafe { &*self.map.start().cast() }
     }
 
     #[inline(always)]
     pub(super) fn ring(&self) -> Ring<'_> {
-        // SAFETY: see `header`.
+        // SAFETY: every constructor checked that the map holds the whole layout, and this part of it is all atomics.
         let entries = unsafe { view(&self.map, self.layout.entries_at, self.layout.entry_count) };
         Ring { control: &self.header().control, entries }
     }
 
-    pub(super) fn seats(&self) -> &[Seat] {
-        // SAFETY: see `header`.
-        unsafe { view(&self.map, self.layout.seats_at, SEATS) }
+    /// The text of the earliest failure.
+    pub(super) fn failure_message(&self) -> String {
+        self.header().failures.earliest(self.ring())
     }
 
-    /// The seats of other processes that are occupied, each with its number and its `occupant`.
-    pub(super) fn guests(&self) -> impl Iterator<Item = (u32, u64)> {
-        let used = self.seats().iter().zip(0..self.header().seats_used.load(SeqCst)).skip(1);
-        used.map(|(seat, number)| (number, seat.occupant.load(Acquire))).filter(|(_, occupant)| occupant % 2 == 1)
+    pub(super) fn process_slots(&self) -> &[ProcessSlot] {
+        // SAFETY: every constructor checked that the map holds the whole layout, and this part of it is all atomics.
+        unsafe { view(&self.map, self.layout.process_slots_at, MAX_PROCESSES) }
     }
 
-    pub(super) fn note_seat_used(&self, seat: u32) {
-        self.header().seats_used.fetch_max(seat + 1, SeqCst);
+    /// The index and the `occupant` of each process slot that another process occupies.
+    pub(super) fn attached_processes(&self) -> impl Iterator<Item = (u32, u64)> {
+        let used = self.process_slots().iter().zip(0..self.header().process_slots_used.load(SeqCst)).skip(1);
+        used.map(|(slot, process)| (process, slot.occupant.load(Acquire))).filter(|(_, occupant)| occupant % 2 == 1)
     }
 
-    /// The process in a seat, numbered as the owner sees it.
-    pub(super) fn pid_of(&self, seat: u32) -> u32 {
-        (self.seats()[seat as usize].occupant.load(Relaxed) >> 32) as u32
+    pub(super) fn mark_process_slot_used(&self, process: u32) {
+        self.header().process_slots_used.fetch_max(process + 1, SeqCst);
+    }
+
+    /// The pid in a process slot, in the owner's pid namespace.
+    pub(super) fn pid_of(&self, process: u32) -> u32 {
+        (self.process_slots()[process as usize].occupant.load(Relaxed) >> 32) as u32
     }
 
     /// Open producer endpoints, in all processes.
     pub(super) fn producers(&self) -> u32 {
-        self.total(|seat| seat.producers.load(SeqCst))
+        self.total(|slot| slot.producers.load(SeqCst))
     }
 
-    /// Those that are not waiting for a number of their own, and so might take one that nobody has.
-    pub(super) fn willing_producers(&self) -> u32 {
-        self.total(|seat| seat.producers.load(SeqCst).saturating_sub(seat.choosy.load(SeqCst)))
+    /// The producers that are not waiting in `reserve_at`, and so could take any unclaimed sequence number.
+    pub(super) fn producers_for_any_sequence(&self) -> u32 {
+        self.total(|slot| slot.producers.load(SeqCst).saturating_sub(slot.waiting_for_sequence.load(SeqCst)))
     }
 
-    fn total(&self, count: impl Fn(&Seat) -> u32) -> u32 {
-        let seats = self.guests().map(|(seat, _)| seat).chain([0]);
-        seats.map(|seat| count(&self.seats()[seat as usize])).fold(0, u32::saturating_add)
+    fn total(&self, count: impl Fn(&ProcessSlot) -> u32) -> u32 {
+        let processes = self.attached_processes().map(|(process, _)| process).chain([0]);
+        processes.map(|process| count(&self.process_slots()[process as usize])).fold(0, u32::saturating_add)
     }
 
-    /// A slot's record: the word that hands it back, and its columns' words.
+    /// A slot's record: the word with which a voided writer returns it, and the words of its columns.
     #[inline(always)]
     pub(super) fn record(&self, slot: u32) -> (&AtomicU64, &[AtomicU64]) {
         let layout = &self.layout;
         assert!((slot as usize) < layout.capacity);
         let at = layout.records_at + slot as usize * layout.record_words * 8;
-        // SAFETY: see `header`.
+        // SAFETY: every constructor checked that the map holds the whole layout, and this part of it is all atomics.
         let words = unsafe { view(&self.map, at, layout.record_words) };
         (&words[0], &words[1..])
     }
@@ -241,10 +198,10 @@ impl Segment {
         self.slots.start.wrapping_add(slot as usize * self.layout.slots.stride)
     }
 
-    /// Starts to fetch the entry, and with `fetch` the slot, of a batch that comes soon after this one. The slot is a
-    /// guess, which is right unless batches are held.
+    /// Prefetches the entry, and with `fetch` the slot, of a batch that comes soon after this one. The slot is a guess,
+    /// which is right unless batches are held.
     #[inline(always)]
-    pub(super) fn look_ahead(&self, claim: Claim, fetch: impl FnOnce(*const u8)) {
+    pub(super) fn prefetch(&self, claim: Claim, fetch: impl FnOnce(*const u8)) {
         let (ahead, capacity) = (self.layout.lookahead, self.layout.capacity as u32);
         if ahead > 0 {
             prefetch::to_write(self.ring().entry(claim.ticket.wrapping_add(ahead.into())));
@@ -253,33 +210,37 @@ impl Segment {
         }
     }
 
-    /// Call directly after the ring's step that a sleeper on `bell` waits for.
+    /// Wakes the sleepers, if there are any. Call it directly after the ring operation that they wait for.
     #[inline(always)]
-    pub(super) fn ring_bell(&self, bell: &Bell) {
-        if let Some(wake) = bell.ring() {
+    pub(super) fn notify(&self, event_count: &EventCount) {
+        if let Some(wake) = event_count.notify() {
             fault::point("queue.step.before_wake");
-            if wake == Wake::One { self.scope.wake_one(&bell.0) } else { self.scope.wake_all(&bell.0) }
+            if wake == Wake::One { self.scope.wake_one(&event_count.0) } else { self.scope.wake_all(&event_count.0) }
         }
     }
 
-    /// Sleeps on a bell that has been armed. It may return early.
-    pub(super) fn sleep(&self, bell: &Bell, armed: u32, deadline: Deadline) {
-        // Another process can die, or be stopped before it wakes us; and a consumer may have to give a number up.
-        let looks_around = self.scope == Scope::Shared || self.redo || self.ring().failure().is_some();
-        self.scope.wait(&bell.0, armed, if looks_around { deadline.at_most(LOOK_AROUND) } else { deadline });
+    /// Sleeps until `event_count` leaves the value that `prepare_wait` returned. It may return early.
+    pub(super) fn sleep(&self, event_count: &EventCount, armed: u32, deadline: Deadline) {
+        // Another process can die or be stopped before it wakes us, and a consumer may have to give up on a ticket.
+        let must_recheck = self.scope == Scope::Shared || self.redo || self.ring().failure().is_some();
+        self.scope.wait(
+            &event_count.0,
+            armed,
+            if must_recheck { deadline.at_most(RECHECK_INTERVAL) } else { deadline },
+        );
     }
 
-    /// Makes the sleepers on `bell` look again, after a change of any kind.
-    pub(super) fn wake(&self, bell: &Bell) {
-        bell.disarm();
-        self.scope.wake_all(&bell.0);
+    /// Makes every sleeper on `event_count` check its condition again, after a change of any kind.
+    pub(super) fn notify_all(&self, event_count: &EventCount) {
+        event_count.advance();
+        self.scope.wake_all(&event_count.0);
     }
 
-    pub(super) fn wake_everyone(&self) {
-        self.wake(&self.header().freed);
-        self.wake(&self.header().filled);
-        if self.uploaded.disarm().is_some() {
-            self.scope.wake_all(&self.uploaded.0);
+    pub(super) fn notify_everyone(&self) {
+        self.notify_all(&self.header().freed);
+        self.notify_all(&self.header().filled);
+        if self.upload_progress.advance().is_some() {
+            self.scope.wake_all(&self.upload_progress.0);
         }
     }
 }
@@ -288,12 +249,12 @@ impl Segment {
 /// The items lie within the map and are aligned, and `T` is made of atomics alone.
 #[inline(always)]
 unsafe fn view<T>(map: &Map, offset: usize, count: usize) -> &[T] {
-    // SAFETY: the caller says so.
+    // SAFETY: the `count` items at `offset` are aligned and within the map, and any bytes are valid for atomics.
     unsafe { slice::from_raw_parts(map.start().add(offset).cast(), count) }
 }
 
-/// The error for memory that could not be had.
-pub(super) fn no_room(bytes: usize, cause: &std::io::Error) -> Error {
+/// The error for a failed allocation.
+pub(super) fn allocation_error(bytes: usize, cause: &std::io::Error) -> Error {
     if memory::is_shortage(cause) {
         crate::error::error!(Memory, "it needs {bytes} bytes of memory: {cause}; use fewer or smaller slots")
     } else {

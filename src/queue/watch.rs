@@ -10,30 +10,32 @@ pub use crate::sys::process::Exit;
 use crate::sys::process::{Process, worker};
 use crate::sys::{Deadline, Timeout};
 
-const LOOK_EVERY: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// A process that ended in any way but by exiting with code 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Failure {
-    /// Its number.
+pub struct ProcessFailure {
+    /// Its process id.
     pub pid: u32,
     /// How it ended.
     pub exit: Exit,
 }
 
 #[derive(Default)]
-struct State {
+struct WatchState {
     /// Each with its exit, once that has been seen.
     processes: Vec<(Process, Option<Exit>)>,
     interrupted: bool,
 }
 
-impl State {
-    fn first_failure(&mut self) -> Option<Failure> {
-        // All are asked, since an old kernel forgets the status of one that the host then reaps.
+impl WatchState {
+    fn first_failure(&mut self) -> Option<ProcessFailure> {
+        // Poll every process, since an old kernel forgets the exit status of one that the host then reaps.
         self.processes.iter_mut().for_each(|(process, exit)| *exit = exit.or_else(|| process.exit()));
-        let ended =
-            self.processes.iter().filter_map(|(process, exit)| Some(Failure { pid: process.pid(), exit: (*exit)? }));
+        let ended = self
+            .processes
+            .iter()
+            .filter_map(|(process, exit)| Some(ProcessFailure { pid: process.pid(), exit: (*exit)? }));
         ended.into_iter().find(|failure| failure.exit != Exit::Code(0))
     }
 }
@@ -41,7 +43,7 @@ impl State {
 /// A set of processes, which need not be children. None is ever reaped.
 #[derive(Default)]
 pub struct Watch {
-    state: Mutex<State>,
+    state: Mutex<WatchState>,
     changed: Condvar,
 }
 
@@ -67,7 +69,7 @@ impl Watch {
     }
 
     /// Waits for a process to fail. The same one is returned until it is removed.
-    pub fn wait(&self, timeout: Timeout) -> Result<Failure> {
+    pub fn wait(&self, timeout: Timeout) -> Result<ProcessFailure> {
         let deadline = Deadline::after(timeout);
         let mut state = self.state.lock();
         loop {
@@ -77,7 +79,7 @@ impl Watch {
                 None if deadline.passed() => {
                     bail!(Timeout, "none of the {} watched processes has failed", state.processes.len())
                 }
-                None => state = self.changed.wait(state, deadline.at_most(LOOK_EVERY)),
+                None => state = self.changed.wait(state, deadline.at_most(POLL_INTERVAL)),
             }
         }
     }
@@ -97,7 +99,8 @@ impl Watch {
     }
 }
 
-/// Called in a worker: makes it name its fatal signal, and end with `parent` (by default the one that started it).
+/// Called in a worker process. It can make the worker report a fatal signal, and exit with `parent` (by default, the
+/// process that started it).
 pub fn prepare_worker(name_signal: bool, end_with_parent: bool, parent: Option<u32>) -> Result<()> {
     if parent == Some(std::process::id()) {
         return Err(error!(Argument, "a worker cannot be its own parent"));

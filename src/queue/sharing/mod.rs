@@ -1,6 +1,6 @@
 //! Queues and counters that other processes open by name.
 
-pub(super) mod guest;
+pub(super) mod attachment;
+pub(super) mod peer_monitor;
 pub(super) mod rendezvous;
 mod stalls;
-pub(super) mod warden;

@@ -1,8 +1,9 @@
 //! How a process finds another's shared memory by name.
 //!
-//! The owner listens on two abstract sockets, both named after the user, the namespace and the name: one for its
-//! device, which makes the pair unique, and one with a small number, for visitors that do not know the device.
-//! Each visitor gets one message, a JSON greeting with the memory's descriptor, so the owner never waits for one.
+//! The owner listens on two abstract Unix sockets, both named after the user, the namespace and the name. One address
+//! also has the device, which makes the name unique on that device. The other has a small number, for clients that do
+//! not know the device. Each client gets a one-message handshake, JSON with the memory's descriptor attached, so the
+//! owner never waits for a client.
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::ErrorKind;
@@ -24,9 +25,9 @@ use crate::sys::thread::Joinable;
 use crate::sys::waker::Waker;
 
 /// How many devices can have a shared queue of one name.
-const NUMBERS: u32 = 64;
-/// The least that a visitor waits for an owner that exists to answer, even when it only polls.
-const ANSWER_TIME: Duration = Duration::from_millis(500);
+const MAX_DEVICES_PER_NAME: u32 = 64;
+/// The least time that a client gives an existing owner to answer, even if the client only polls.
+const MIN_ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_millis(100);
 
 /// A number that no other call, in any process, is likely to return.
@@ -36,40 +37,40 @@ pub(in crate::queue) fn unique_number() -> u64 {
 }
 
 /// A shared object's name, within its user and namespace.
-pub(in crate::queue) struct Name<'a> {
+pub(in crate::queue) struct SharedName<'a> {
     pub(in crate::queue) kind: &'static str,
     pub(in crate::queue) namespace: &'a str,
     pub(in crate::queue) name: &'a str,
 }
 
-impl Name<'_> {
-    /// Hashed, because an address is short and any user can list it.
-    fn address(&self, place: Value) -> String {
-        let digest = blake3::hash(serde_json::json!([self.namespace, self.name, place]).to_string().as_bytes());
+impl SharedName<'_> {
+    /// The name is hashed, because a socket's address is short and any user can list it.
+    fn address(&self, suffix: Value) -> String {
+        let digest = blake3::hash(serde_json::json!([self.namespace, self.name, suffix]).to_string().as_bytes());
         format!("stoker/{}/{}/{}", user(), self.kind, &digest.to_hex()[..32])
     }
 
-    /// Greets whoever has this name on `device`, or on any device.
-    pub(in crate::queue) fn visit(&self, device: Option<&str>, deadline: Deadline) -> Result<Vec<Visit>> {
-        let deadline = if deadline.remaining().is_some_and(|left| left < ANSWER_TIME) {
-            Deadline::after(ANSWER_TIME)
+    /// Connects to the owner of this name on `device`, or to its owners on every device.
+    pub(in crate::queue) fn connect(&self, device: Option<&str>, deadline: Deadline) -> Result<Vec<Handshake>> {
+        let deadline = if deadline.remaining().is_some_and(|left| left < MIN_ANSWER_TIMEOUT) {
+            Deadline::after(MIN_ANSWER_TIMEOUT)
         } else {
             deadline
         };
-        let places: Vec<Value> =
-            device.map_or_else(|| (0..NUMBERS).map(Value::from).collect(), |device| vec![device.into()]);
-        places.into_iter().filter_map(|place| Visit::new(&self.address(place), deadline).transpose()).collect()
+        let suffixes: Vec<Value> =
+            device.map_or_else(|| (0..MAX_DEVICES_PER_NAME).map(Value::from).collect(), |device| vec![device.into()]);
+        suffixes.into_iter().filter_map(|suffix| Handshake::new(&self.address(suffix), deadline).transpose()).collect()
     }
 }
 
-/// An owner's answer.
-pub(in crate::queue) struct Visit {
-    pub(in crate::queue) greeting: Value,
+/// An owner's answer to a client.
+pub(in crate::queue) struct Handshake {
+    pub(in crate::queue) message: Value,
     pub(in crate::queue) owner: u32,
     socket: Socket,
 }
 
-impl Visit {
+impl Handshake {
     fn new(address: &str, deadline: Deadline) -> Result<Option<Self>> {
         let failed = |cause| Error::io("cannot reach its owner", &cause);
         let socket = match Socket::connect(address) {
@@ -91,17 +92,17 @@ impl Visit {
         if !poll([&socket], deadline) {
             bail!(Timeout, "its owner, process {}, does not answer; it may be stopped", owner.pid);
         }
-        // An owner that hangs up is going away, and its name with it.
+        // An owner that closes the connection is releasing its name.
         let mut buffer = [0; 4096];
         let text = match socket.peek(&mut buffer) {
             Ok([]) => return Ok(None),
             Err(cause) if cause.kind() == ErrorKind::ConnectionReset => return Ok(None),
             text => text.map_err(failed)?,
         };
-        let greeting = serde_json::from_slice(text).map_err(|_| {
+        let message = serde_json::from_slice(text).map_err(|_| {
             error!(Unsupported, "process {} answers in a format that this version of Stoker does not know", owner.pid)
         })?;
-        Ok(Some(Self { greeting, owner: owner.pid, socket }))
+        Ok(Some(Self { message, owner: owner.pid, socket }))
     }
 
     /// Opens the memory's descriptor. Closing it drops every lock that this process has on that file.
@@ -113,7 +114,7 @@ impl Visit {
     }
 }
 
-/// Calls `attempt`, less and less often, until it gives something or the deadline passes.
+/// Calls `attempt` with exponential backoff, until it returns a value or the deadline passes.
 pub(in crate::queue) fn retry<T>(
     deadline: Deadline,
     mut attempt: impl FnMut() -> Result<Option<T>>,
@@ -129,21 +130,21 @@ pub(in crate::queue) fn retry<T>(
     }
 }
 
-/// What stands behind a published name. Its calls come on the publication's thread.
-pub(in crate::queue) trait Host: Send + 'static {
+/// The object behind a published name. Its methods are called on the publication's thread.
+pub(in crate::queue) trait SharedObject: Send + 'static {
     /// Whether `tick` has anything to do.
     const TICKS: bool = false;
 
     fn file(&self) -> &SharedFile;
 
-    /// A JSON object for the process `visitor`.
-    fn greeting(&mut self, visitor: u32) -> Value;
+    /// The JSON object to send to the process whose pid is `client`.
+    fn handshake_message(&mut self, client: u32) -> Value;
 
-    /// Called ten times a second from the first visit on, with the time since the last call.
+    /// Called ten times a second once a client has connected, with the time since the last call.
     fn tick(&mut self, _elapsed: Duration) {}
 }
 
-struct Doors {
+struct Listeners {
     sockets: [Socket; 2],
     closed: AtomicBool,
     waker: Waker,
@@ -151,19 +152,19 @@ struct Doors {
 
 /// Holds a name until it is dropped.
 pub(in crate::queue) struct Publication {
-    doors: Option<Arc<Doors>>,
+    listeners: Option<Arc<Listeners>>,
     thread: Joinable,
 }
 
 impl Publication {
-    pub(in crate::queue) fn new(name: &Name<'_>, device: &str, host: impl Host) -> Result<Self> {
+    pub(in crate::queue) fn new(name: &SharedName<'_>, device: &str, object: impl SharedObject) -> Result<Self> {
         let failed = |cause| Error::io("cannot publish its name", &cause);
         let listen = |address: &str| match Socket::listen(address) {
             Err(cause) if cause.kind() == ErrorKind::AddrInUse => Ok(None),
             socket => socket.map(Some).map_err(failed),
         };
         let address = name.address(device.into());
-        // A name that is taken and refuses visitors is on its way out: a child that was just forked still has it.
+        // An address that is taken but refuses connections will soon be free: a newly forked child still has it open.
         let exact = retry(Deadline::after(Duration::from_secs(2)), || match listen(&address)? {
             None => match Socket::connect(&address).and_then(|socket| socket.peer()) {
                 Ok(owner) => {
@@ -174,50 +175,52 @@ impl Publication {
             socket => Ok(socket),
         })?;
         let exact = exact.ok_or_else(|| error!(Exists, "another process has that name"))?;
-        let numbered = (0..NUMBERS).find_map(|number| listen(&name.address(number.into())).transpose());
-        let numbered = numbered.ok_or_else(|| error!(Limit, "{NUMBERS} devices have that name already"))??;
+        let numbered = (0..MAX_DEVICES_PER_NAME).find_map(|number| listen(&name.address(number.into())).transpose());
+        let numbered =
+            numbered.ok_or_else(|| error!(Limit, "{MAX_DEVICES_PER_NAME} devices have that name already"))??;
 
         let waker = Waker::new().map_err(failed)?;
-        let doors = Arc::new(Doors { sockets: [exact, numbered], closed: AtomicBool::new(false), waker });
-        let (served, what) = (doors.clone(), format!("{} {:?}", name.kind, name.name));
-        let thread = Joinable::start(c"stoker-share", move || serve(&served, &what, host)).map_err(failed)?;
-        Ok(Self { doors: Some(doors), thread })
+        let listeners = Arc::new(Listeners { sockets: [exact, numbered], closed: AtomicBool::new(false), waker });
+        let (served, what) = (listeners.clone(), format!("{} {:?}", name.kind, name.name));
+        let thread = Joinable::start(c"stoker-share", move || serve(&served, &what, object)).map_err(failed)?;
+        Ok(Self { listeners: Some(listeners), thread })
     }
 }
 
 impl Drop for Publication {
     fn drop(&mut self) {
-        if let Some(doors) = self.doors.take() {
-            doors.closed.store(true, SeqCst);
-            doors.sockets.iter().for_each(Socket::shut_down);
-            doors.waker.wake();
+        if let Some(listeners) = self.listeners.take() {
+            listeners.closed.store(true, SeqCst);
+            listeners.sockets.iter().for_each(Socket::shut_down);
+            listeners.waker.wake();
         }
         self.thread.wait(Deadline::after(Duration::from_secs(1)));
     }
 }
 
-fn serve<H: Host>(doors: &Doors, what: &str, mut host: H) {
+fn serve<T: SharedObject>(listeners: &Listeners, what: &str, mut object: T) {
     log::never_wait_on_this_thread();
     let mut last_tick: Option<Instant> = None;
     let mut warned = false;
-    while !doors.closed.load(SeqCst) {
+    while !listeners.closed.load(SeqCst) {
         let next_tick = Deadline::after(last_tick.map(|last| TICK.saturating_sub(last.elapsed())));
-        poll([&doors.sockets[0], &doors.sockets[1], &doors.waker], next_tick);
-        if doors.closed.load(SeqCst) {
+        poll([&listeners.sockets[0], &listeners.sockets[1], &listeners.waker], next_tick);
+        if listeners.closed.load(SeqCst) {
             break;
         }
-        for door in &doors.sockets {
-            match door.accept().and_then(|socket| Ok((socket.peer()?, socket))) {
-                Ok((visitor, socket)) if visitor.user == user() => {
-                    // A visitor that gets nothing tries again.
-                    let _ = socket.send(host.greeting(visitor.pid).to_string().as_bytes(), host.file().as_fd());
-                    last_tick = last_tick.or(H::TICKS.then(Instant::now));
+        for listener in &listeners.sockets {
+            match listener.accept().and_then(|socket| Ok((socket.peer()?, socket))) {
+                Ok((client, socket)) if client.user == user() => {
+                    // A client that gets no message tries again.
+                    let _ =
+                        socket.send(object.handshake_message(client.pid).to_string().as_bytes(), object.file().as_fd());
+                    last_tick = last_tick.or(T::TICKS.then(Instant::now));
                 }
-                Ok((visitor, _)) if !std::mem::replace(&mut warned, true) => {
-                    log::emit!(Warn, "{what}: refused process {}, which belongs to user {}", visitor.pid, visitor.user);
+                Ok((client, _)) if !std::mem::replace(&mut warned, true) => {
+                    log::emit!(Warn, "{what}: refused process {}, which belongs to user {}", client.pid, client.user);
                 }
-                // With no descriptor to spare the visitor stays in line, and `poll` would return at once.
-                Err(cause) if cause.kind() != ErrorKind::WouldBlock && !doors.closed.load(SeqCst) => {
+                // Without a free descriptor the client stays in the backlog, and `poll` would return at once.
+                Err(cause) if cause.kind() != ErrorKind::WouldBlock && !listeners.closed.load(SeqCst) => {
                     thread::sleep(TICK / 10)
                 }
                 _ => {}
@@ -225,8 +228,8 @@ fn serve<H: Host>(doors: &Doors, what: &str, mut host: H) {
         }
         if let Some(elapsed) = last_tick.map(|last| last.elapsed()).filter(|&elapsed| elapsed >= TICK) {
             last_tick = Some(Instant::now());
-            // Time for which this process was stopped counts against nobody.
-            host.tick(elapsed.min(2 * TICK));
+            // Time for which this process was stopped does not count as a producer's stall.
+            object.tick(elapsed.min(2 * TICK));
         }
     }
 }

@@ -3,23 +3,23 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::queue::ledger::Writer;
+use crate::queue::incidents::ActiveWriter;
 
-pub(super) struct Stalls {
+pub(super) struct StallDetector {
     pub(super) limit: Duration,
     held_for: BTreeMap<(u64, u32), Duration>,
 }
 
-impl Stalls {
+impl StallDetector {
     pub(super) fn new(limit: Duration) -> Self {
         Self { limit, held_for: BTreeMap::new() }
     }
 
-    /// Takes everybody who is writing now, and returns those who have just passed the limit.
-    pub(super) fn advance(&mut self, writers: Vec<Writer>, elapsed: Duration) -> Vec<Writer> {
+    /// Given every current writer, returns those that have just passed the limit.
+    pub(super) fn advance(&mut self, writers: Vec<ActiveWriter>, elapsed: Duration) -> Vec<ActiveWriter> {
         let earlier = std::mem::take(&mut self.held_for);
-        let just_passed = |writer: &Writer| {
-            let key = (writer.claim.ticket, writer.seat);
+        let just_passed = |writer: &ActiveWriter| {
+            let key = (writer.claim.ticket, writer.process);
             let before = earlier.get(&key).copied();
             let now = before.map_or(Duration::ZERO, |before| before + elapsed);
             self.held_for.insert(key, now);

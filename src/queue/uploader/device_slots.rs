@@ -5,39 +5,39 @@
 use crate::device::{self, Direction, Pinned, Stream};
 use crate::error::{Result, Status};
 use crate::log::{self, Level};
-use crate::queue::core::Core;
-use crate::queue::layout::Slots;
+use crate::queue::host_queue::HostQueue;
+use crate::queue::layout::SlotLayout;
 use crate::queue::options::Options;
 use crate::queue::segment::{Segment, SlotMemory};
 use crate::sys::futex::Scope;
 
-enum Source {
+enum UploadSource {
     /// The slots that producers fill were allocated pinned.
-    Slots,
+    SlotLayout,
     /// They are shared memory, which stays pinned for as long as this is kept.
     SharedSlots { _pinned: Pinned },
     /// They could not be pinned, so each batch is first copied here.
     Staging(device::Memory),
 }
 
-pub(super) struct Memory {
-    layout: Slots,
-    /// One allocation for all, or one for each where the device needs that.
-    device_slots: Vec<SlotMemory>,
-    source: Source,
+pub(super) struct DeviceSlots {
+    layout: SlotLayout,
+    /// One allocation for all slots, or one for each slot if the device needs that.
+    allocations: Vec<SlotMemory>,
+    source: UploadSource,
 }
 
-impl Memory {
+impl DeviceSlots {
     pub(super) fn new(segment: &Segment, stream: &Stream, options: &Options<'_>) -> Result<Self> {
         let device = stream.device();
         let layout = options.device_slots(&segment.layout)?;
         let allocate = |size| {
             device.allocate_raw(size).map(|memory| SlotMemory { start: memory.start(), _owner: Box::new(memory) })
         };
-        let device_slots = match &options.memory {
+        let allocations = match &options.memory {
             Some(memory) => {
-                let start = memory.place(layout.total, segment.layout.alignment)?;
-                read_both_ends(segment, stream, start, layout.total)
+                let start = memory.aligned_start(layout.total, segment.layout.alignment)?;
+                check_device_range(segment, stream, start, layout.total)
                     .map_err(|error| error.on("its memory is not all on the device"))?;
                 vec![SlotMemory { start, _owner: Box::new(()) }]
             }
@@ -46,27 +46,28 @@ impl Memory {
             None => (0..segment.layout.capacity).map(|_| allocate(layout.stride)).collect::<Result<_>>()?,
         };
         if segment.scope == Scope::Private || layout.total == 0 {
-            return Ok(Self { layout, device_slots, source: Source::Slots });
+            return Ok(Self { layout, allocations, source: UploadSource::SlotLayout });
         }
-        // SAFETY: the transfer keeps the segment for longer than this, and lets its copies end before dropping it.
+        // SAFETY: the uploader keeps the segment mapped for longer than this, and waits for its uploads before it drops
+        // either.
         let source = match unsafe { device.pin(segment.slot(0), segment.layout.slots.total) } {
-            Ok(_pinned) => Source::SharedSlots { _pinned },
+            Ok(_pinned) => UploadSource::SharedSlots { _pinned },
             Err(why) => {
                 let staging = device.allocate_pinned(layout.total)?;
                 let level = if why.status() == Status::Unsupported { Level::Info } else { Level::Warn };
-                let news = format_args!(
+                let warning = format_args!(
                     "{}: {why}; each batch will take an extra copy through a staging buffer",
                     segment.label
                 );
-                log::write(level, log::part_of(module_path!()), file!(), line!(), news);
-                Source::Staging(staging)
+                log::write(level, log::part_of(module_path!()), file!(), line!(), warning);
+                UploadSource::Staging(staging)
             }
         };
-        Ok(Self { layout, device_slots, source })
+        Ok(Self { layout, allocations, source })
     }
 
     pub(super) fn is_staged(&self) -> bool {
-        matches!(self.source, Source::Staging(_))
+        matches!(self.source, UploadSource::Staging(_))
     }
 
     fn offset(&self, slot: u32, column: usize) -> usize {
@@ -74,19 +75,20 @@ impl Memory {
     }
 
     pub(super) fn device_address(&self, slot: u32, column: usize) -> *mut u8 {
-        match &self.device_slots[..] {
+        match &self.allocations[..] {
             [all] => all.start.wrapping_add(self.offset(slot, column)),
             each => each[slot as usize].start.wrapping_add(self.offset(0, column)),
         }
     }
 
-    /// Queues the copies of a slot that is not offered again until they have ended.
-    pub(super) fn upload(&self, core: &Core, slot: u32, stream: &Stream) -> Result<()> {
-        for (column, array) in core.views.get(slot).iter().enumerate().filter(|&(column, _)| !core.on_host[column]) {
-            let mut from = core.host_address(slot, column);
-            // SAFETY: the size was checked against the column's, for which every slot has room. The source is pinned.
+    /// Queues the copies of a slot's columns. The slot must not be offered again until they have ended.
+    pub(super) fn upload(&self, host: &HostQueue, slot: u32, stream: &Stream) -> Result<()> {
+        for (column, array) in host.views.get(slot).iter().enumerate().filter(|&(column, _)| !host.on_host[column]) {
+            let mut from = host.host_address(slot, column);
+            // SAFETY: the size was checked against the column's, which fits every host, staging and device slot. The
+            // source is pinned.
             unsafe {
-                if let Source::Staging(staging) = &self.source {
+                if let UploadSource::Staging(staging) = &self.source {
                     let staged = staging.start().add(self.offset(slot, column));
                     staged.copy_from_nonoverlapping(from, array.size);
                     from = staged;
@@ -98,8 +100,8 @@ impl Memory {
     }
 }
 
-/// Has the device refuse a caller's range now, and not at the first batch.
-fn read_both_ends(segment: &Segment, stream: &Stream, start: *const u8, size: usize) -> Result<()> {
+/// Reads both ends of the caller's memory, so that a wrong range fails now and not at the first batch.
+fn check_device_range(segment: &Segment, stream: &Stream, start: *const u8, size: usize) -> Result<()> {
     let Some(last) = size.checked_sub(1) else { return Ok(()) };
     [0, last].into_iter().try_for_each(|offset| {
         // SAFETY: the caller has lent the range, and no producer has seen the host slots, which are no smaller.
