@@ -54,7 +54,7 @@ CASES = cases()
 
 
 def test_no_case_has_dropped_out() -> None:
-    assert len(CASES) == 645
+    assert len(CASES) >= 645
     assert {case.graph.node[0].op_type for case in CASES} == OPERATORS
 
 
