@@ -5,23 +5,23 @@ use std::ffi::c_void;
 /// Zero is success, a positive number is an ordinary outcome, and a negative one is an error.
 pub type stoker_status = i32;
 
-/// Names one object of the library until `stoker_release`. 0 is never valid.
+/// Refers to one object of the library, until it is passed to `stoker_release`. 0 is never a valid handle.
 pub type stoker_handle = u64;
 
-/// The call did what was asked, and wrote its outputs.
+/// The call succeeded, and wrote its outputs.
 pub const STOKER_OK: stoker_status = 0;
 /// Nothing is stored under the key.
 pub const STOKER_MISS: stoker_status = 1;
 /// The deadline passed, and the call can be repeated. Nothing was changed, unless the call says otherwise.
 pub const STOKER_TIMEOUT: stoker_status = 2;
-/// An epoch has ended.
+/// From `stoker_queue_front`: the previous batch was the last of its epoch.
 pub const STOKER_END: stoker_status = 3;
 /// The object was shut down, or its handle was released during the wait.
 pub const STOKER_CLOSED: stoker_status = 4;
 
-/// An argument makes no sense.
+/// An argument is invalid.
 pub const STOKER_E_ARGUMENT: stoker_status = -1;
-/// A handle is zero, made up, already released, or of another kind.
+/// A handle is zero, was never issued, has been released, or refers to another kind of object.
 pub const STOKER_E_HANDLE: stoker_status = -2;
 /// The name or role is already taken.
 pub const STOKER_E_EXISTS: stoker_status = -3;
@@ -37,7 +37,7 @@ pub const STOKER_E_MEMORY: stoker_status = -7;
 pub const STOKER_E_IO: stoker_status = -8;
 /// A device or its driver reported a failure.
 pub const STOKER_E_DEVICE: stoker_status = -9;
-/// A driver, library or service that is needed is not there.
+/// A driver, library or service that the call needs is missing or cannot start.
 pub const STOKER_E_UNAVAILABLE: stoker_status = -10;
 /// This build, version or device cannot do what was asked.
 pub const STOKER_E_UNSUPPORTED: stoker_status = -11;
@@ -55,7 +55,7 @@ pub const STOKER_FOREVER: i64 = -1;
 
 /// The header's major version, which is also the number in the library's SONAME.
 pub const STOKER_VERSION_MAJOR: u32 = 1;
-/// The header's minor version. Later ones only add.
+/// The header's minor version. Later minor versions only add to the interface.
 pub const STOKER_VERSION_MINOR: u32 = 0;
 /// The header's patch version.
 pub const STOKER_VERSION_PATCH: u32 = 0;
@@ -65,23 +65,25 @@ pub const STOKER_VERSION: u32 = STOKER_VERSION_MAJOR * 10000 + STOKER_VERSION_MI
 /// The most dimensions that an array or a tensor has.
 pub const STOKER_MAX_RANK: usize = 16;
 
-/// A dense row-major array, or plain bytes when `dtype` is 0. This struct never grows.
+/// A dense row-major array, or plain bytes when `dtype` is 0. It owns neither its data nor its shape. This struct never
+/// grows.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct stoker_array {
     /// The first byte. May be NULL when `size` is 0.
     pub data: *mut c_void,
-    /// In bytes.
+    /// The size of `data` in bytes.
     pub size: usize,
     /// `rank` extents. A shape that the library returns lives as long as its data.
     pub shape: *const i64,
-    /// 0 for a scalar, and for plain bytes.
+    /// The number of dimensions: 0 for a scalar, and for plain bytes.
     pub rank: u32,
     /// One of `STOKER_DTYPE_*`.
     pub dtype: u32,
 }
 
-/// Tells the host that the library is done with something lent to it.
+/// Tells the host that the library no longer uses something that the host lent it, which the host may now free.
 ///
-/// It runs exactly once if the call that took it succeeded, and never otherwise. It may run on any thread.
+/// It is called exactly once if the call that it was passed to succeeded, and never otherwise. It may run on any
+/// thread.
 pub type stoker_release_fn = Option<unsafe extern "C" fn(user: *mut c_void)>;

@@ -7,9 +7,10 @@ use super::{stoker_handle, stoker_status};
 /// An open cache. Any thread may use it, and so may a forked child.
 pub type stoker_cache = stoker_handle;
 
-/// From `stoker_cache_put_if_absent`: the winner is this call's value.
+/// From `stoker_cache_put_if_absent`: this call's value was the one stored.
 pub const STOKER_CACHE_WON: u32 = 1;
-/// From `stoker_cache_put_if_absent`: the tier that should have decided could not, so others may have another winner.
+/// From `stoker_cache_put_if_absent`: the farthest writable tier could not be used, so a nearer one chose the value.
+/// Other users of that tier may have got a different value.
 pub const STOKER_CACHE_ONLY_LOCAL: u32 = 2;
 
 /// For `stoker_cache_verify`: remove the entries that are damaged.
@@ -23,16 +24,18 @@ pub struct stoker_cache_item {
     pub category: *const c_char,
     /// Its key.
     pub key: *const c_void,
-    /// In bytes.
+    /// The size of the key, in bytes.
     pub key_size: usize,
-    /// In bytes.
+    /// The size of the value, in bytes.
     pub value_size: usize,
 }
 
 /// Computes a value for `stoker_cache_get_or_compute`, on the calling thread.
 ///
-/// It passes the value to `stoker_cache_set_result(result, ...)` and returns `STOKER_OK`. To fail, it passes a
-/// message there and returns an error, and every waiter gets both. An ordinary outcome, such as `STOKER_CLOSED`,
-/// goes to its own caller only, and a waiter takes over. `result` ends when the callback returns.
+/// To succeed, pass the value to `stoker_cache_set_result(result, ...)` and return `STOKER_OK`. To fail, pass a message
+/// there and return an error: every waiting caller gets both. A positive status, such as `STOKER_CLOSED`, is returned
+/// only to this caller, and one of the waiting callers computes the value instead.
+///
+/// The library owns `result`, and releases it when the callback returns.
 pub type stoker_cache_compute_fn =
     Option<unsafe extern "C" fn(user: *mut c_void, result: stoker_handle) -> stoker_status>;

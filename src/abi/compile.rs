@@ -7,14 +7,15 @@ use super::{stoker_cache, stoker_handle};
 /// Compiled code for one or more targets.
 pub type stoker_module = stoker_handle;
 
-/// A function of a device's module. It keeps its code loaded.
+/// A function of a module that was compiled for a device. It keeps its code loaded, even after the module's release.
 pub type stoker_kernel = stoker_handle;
 
-/// Never build: check the inputs that are present, and give `STOKER_E_NOT_FOUND` on a miss.
+/// Never run a compiler. A cached build is checked against those of its input files that exist, and a miss is
+/// `STOKER_E_NOT_FOUND`.
 pub const STOKER_COMPILE_PREBUILT: u64 = 1;
-/// Give `STOKER_E_UNAVAILABLE` if the device is absent, whatever targets are named.
+/// Fail with `STOKER_E_UNAVAILABLE` if the device is absent, even if targets are named.
 pub const STOKER_COMPILE_HARDWARE_ONLY: u64 = 2;
-/// Load nothing until a symbol or kernel is asked for.
+/// Do not load the code until a symbol or kernel is looked up.
 pub const STOKER_COMPILE_LOAD_LATER: u64 = 4;
 
 /// A header that exists only in memory. This struct never grows.
@@ -33,25 +34,26 @@ pub struct stoker_compile_header {
 pub struct stoker_compile_options {
     /// Set it to the size of the struct.
     pub struct_size: usize,
-    /// A source file. A relative one is found under `root`.
+    /// A source file. A relative path starts from `root`.
     pub path: *const c_char,
     /// Source text.
     pub source: *const c_char,
-    /// For the CPU: gcc, clang or a wrapper around one. NULL takes `CC`, else `cc`; for C++, `CXX`, `CC` or `c++`.
+    /// For the CPU: gcc, clang or a wrapper around one. NULL uses `CC`, else `cc`; for C++, `CXX`, else `CC`, else
+    /// `c++`.
     pub compiler: *const c_char,
-    /// For the compiler, one argument each.
+    /// The compiler's arguments, one in each string.
     pub args: *const *const c_char,
     /// How many `args` there are.
     pub arg_count: usize,
-    /// NULL is the CPU. A GPU compiles with NVRTC, and a plug-in's device with its own compiler.
+    /// The device to compile for. NULL is the CPU. A GPU uses NVRTC, and a plug-in's device the plug-in's compiler.
     pub device: *const c_char,
-    /// 0 is the default one.
+    /// The cache that stores the build. 0 is the default cache.
     pub cache: stoker_cache,
     /// A file name for `source`. On the CPU its extension gives the language, and the default is `source.c`.
     pub name: *const c_char,
     /// The folder that relative paths start from. NULL takes `STOKER_COMPILE_ROOT`, else the working directory.
     pub root: *const c_char,
-    /// Found before the headers of any `-I`.
+    /// In-memory headers, which are searched before any `-I` folder.
     pub headers: *const stoker_compile_header,
     /// How many `headers` there are.
     pub header_count: usize,
@@ -59,21 +61,21 @@ pub struct stoker_compile_options {
     pub name_expressions: *const *const c_char,
     /// How many `name_expressions` there are.
     pub name_expression_count: usize,
-    /// Targets, separated by commas, such as `"sm_80,sm_90"` or `"x86-64-v3"`. NULL is that of the device.
+    /// Targets, separated by commas, such as `"sm_80,sm_90"` or `"x86-64-v3"`. NULL is the device's own.
     pub target: *const c_char,
-    /// Stands in for `target` when that is NULL and the device is absent.
+    /// The target to use if `target` is NULL and the device is absent.
     pub fallback_target: *const c_char,
     /// An external compiler and its arguments, in which `{source}`, `{output}`, `{target}`, `{targets}` and
     /// `{depfile}` are replaced. `args` follow them.
     pub command: *const *const c_char,
-    /// How many words `command` has.
+    /// How many strings `command` has.
     pub command_count: usize,
-    /// Prints the version of `command`. It runs before each build, and never on a hit.
+    /// A command that prints the version of `command`. It runs before each build, and never on a cache hit.
     pub version_command: *const *const c_char,
-    /// How many words `version_command` has.
+    /// How many strings `version_command` has.
     pub version_command_count: usize,
-    /// Variables that matter to the compiler: `NAME=VALUE` sets one, and `NAME` passes this process's on.
-    /// A `command` gets only these, `PATH` and `TMPDIR`.
+    /// Environment variables that affect the compiler: `NAME=VALUE` sets one, and `NAME` passes on this process's
+    /// value. A `command` gets only these, `PATH` and `TMPDIR`.
     pub environment: *const *const c_char,
     /// How many variables `environment` has.
     pub environment_count: usize,
@@ -83,7 +85,7 @@ pub struct stoker_compile_options {
     pub flags: u64,
 }
 
-/// How many threads run a kernel. An extent of 0 counts as 1.
+/// The launch dimensions of a kernel. An extent of 0 counts as 1.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct stoker_grid {
@@ -93,7 +95,7 @@ pub struct stoker_grid {
     pub blocks: [u32; 3],
     /// Threads in a block along each axis.
     pub threads: [u32; 3],
-    /// Bytes that the threads of a block share, beyond those that the kernel declares.
+    /// The dynamic shared memory of each block, in bytes.
     pub shared_bytes: usize,
 }
 

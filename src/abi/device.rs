@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_void};
 
 use super::{stoker_handle, stoker_status};
 
-/// A queue of work on one device, which runs in order while the caller carries on.
+/// A queue of work on one device. The work runs in order, asynchronously with the caller.
 pub type stoker_stream = stoker_handle;
 
 /// A point in a stream's work, which the host and other streams can wait for.
@@ -19,10 +19,10 @@ pub const STOKER_COPY_TO_HOST: u32 = 2;
 /// A copy within the stream's device.
 pub const STOKER_COPY_ON_DEVICE: u32 = 3;
 
-/// The event keeps the time at which it was reached, for `stoker_event_elapsed`.
+/// Event flag: the event records the time at which its stream reached it, for `stoker_event_elapsed`.
 pub const STOKER_EVENT_TIMED: u32 = 1;
 
-/// Told that a stream's earlier work has ended. If `status` is an error, `stoker_last_error` has its message.
+/// Called when a stream's earlier work has finished. If `status` is an error, `stoker_last_error` has its message.
 pub type stoker_stream_fn = Option<unsafe extern "C" fn(user: *mut c_void, status: stoker_status)>;
 
 /// Memory from a pool, on a device or pinned on the host.
@@ -33,24 +33,24 @@ pub const STOKER_POOL_DEVICE: u32 = 0;
 /// A device's pool of pinned host memory.
 pub const STOKER_POOL_PINNED: u32 = 1;
 
-/// The device is the host's own processor under another name, so `xpux` never chooses it.
+/// The device runs on the host's CPU, as PoCL's does, so `xpux` never chooses it.
 pub const STOKER_DEVICE_EMULATED: u32 = 1;
-/// The device's compiler refuses double precision, so the interpreter leaves such work to the CPU.
+/// The device's compiler has no double precision, so the interpreter runs such operators on the CPU.
 pub const STOKER_DEVICE_LACKS_F64: u32 = 2;
 
 /// A device's name and its parts. This struct never grows.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct stoker_device_id {
-    /// In its usual spelling, such as `"gpu1"`.
+    /// The canonical name, such as `"gpu1"`.
     pub name: [c_char; 48],
     /// Such as `"gpu"`.
     pub type_name: [c_char; 32],
-    /// The number, or -1 if the name has none.
+    /// The device's number within its type, or -1 if the name has none.
     pub index: i64,
 }
 
-/// What a device is. Text that its driver does not give is empty, and such numbers are 0.
+/// A device's properties. Where the driver does not report one, text is empty and a number is 0.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct stoker_device_properties {
@@ -62,9 +62,9 @@ pub struct stoker_device_properties {
     pub architecture: [c_char; 128],
     /// On CUDA, the newest version of CUDA that the driver supports.
     pub driver_version: [c_char; 128],
-    /// The language of its kernels: `"cuda"`, `"opencl"`, or a plug-in's own word.
+    /// The language of its kernels: `"cuda"`, `"opencl"`, or a name that its plug-in chooses.
     pub language: [c_char; 32],
-    /// In bytes.
+    /// Its total memory, in bytes.
     pub memory: u64,
     /// Cores, multiprocessors or the like.
     pub compute_units: u32,
@@ -72,21 +72,21 @@ pub struct stoker_device_properties {
     pub flags: u32,
 }
 
-/// A pool's figures. Sizes are in bytes, and each buffer's is rounded up to 256.
+/// A memory pool's statistics. Sizes are in bytes, and each buffer's size is rounded up to a multiple of 256.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct stoker_pool_statistics {
     /// Set it to the size of the struct.
     pub struct_size: usize,
-    /// Held by buffers.
+    /// The memory that live buffers occupy.
     pub in_use: usize,
-    /// Taken from the driver.
+    /// The memory that the pool has allocated from the driver.
     pub reserved: usize,
-    /// The most that `in_use` has been.
+    /// The highest value that `in_use` has had.
     pub peak: usize,
     /// The largest free range.
     pub largest_free_block: usize,
-    /// The most that may be reserved, or 0 for no limit.
+    /// The limit on `reserved`, or 0 if there is none.
     pub limit: usize,
     /// How many buffers there are.
     pub buffers: usize,

@@ -41,7 +41,7 @@ pub const STOKER_DTYPE_FLOAT8_E5M2: u32 = 19;
 /// 8-bit float with 5 exponent bits, no infinities and no negative zero.
 pub const STOKER_DTYPE_FLOAT8_E5M2FNUZ: u32 = 20;
 
-/// The bytes in a dtype's serialised form.
+/// The number of bytes that `stoker_dtype_serialize` writes.
 pub const STOKER_SERIALIZED_DTYPE_SIZE: usize = 16;
 
 /// Makes an integer dtype a quantised one, whose elements stand for `(stored - zero_point) * scale`.

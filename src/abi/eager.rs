@@ -4,24 +4,25 @@ use std::ffi::c_char;
 
 use super::{stoker_device_id, stoker_handle, stoker_stream};
 
-/// An order of operators. Any thread may use it.
+/// An asynchronous executor: it runs operators in the order in which they were applied. Any thread may use it.
 pub type stoker_channel = stoker_handle;
-/// Elements that never change, and may not have been computed yet. It belongs to one channel.
+/// An immutable array, whose elements may not have been computed yet. It belongs to one channel.
 pub type stoker_tensor = stoker_handle;
-/// A type of operator with its attributes. It serves any channel, and a forked child may use it.
+/// An operator: a type, such as `Conv`, with its attributes. It works on any channel, and a forked child may use it.
 pub type stoker_op = stoker_handle;
-/// A record of the operators that lead from some tensors to a result.
+/// A gradient tape: a record of the operators that lead from some tensors to a result.
 pub type stoker_tape = stoker_handle;
-/// Names for the tensors of one channel, in a tree.
+/// A map from names to the tensors of one channel. A child scope also sees its ancestors' names.
 pub type stoker_scope = stoker_handle;
-/// Tensors packed into a few buffers.
+/// Copies of some tensors, packed into a few flat buffers for a collective call such as an all-reduce.
 pub type stoker_buckets = stoker_handle;
 
-/// Only the scope's own names count, and not its ancestors'.
+/// Scope flag: use only the scope's own names, and not its ancestors'.
 pub const STOKER_SCOPE_LOCAL: u32 = 1;
 
-/// The tensor, which has no axes, stands for a number in the program. With `float16` or `bfloat16` tensors the result
-/// has their type, and arithmetic sees the number as a `float32`. With any others it is promoted as usual.
+/// Tensor flag: the tensor has no dimensions, and stands for a literal such as the 0.1 in `x * 0.1`. Combined with a
+/// `float16` or `bfloat16` tensor, it takes part in the arithmetic as a `float32`, and the result has the other
+/// tensor's type. With any other type it is promoted as usual.
 pub const STOKER_TENSOR_SCALAR: u32 = 1;
 
 /// For `stoker_channel_create`.
@@ -30,16 +31,16 @@ pub const STOKER_TENSOR_SCALAR: u32 = 1;
 pub struct stoker_channel_options {
     /// The size of this struct.
     pub struct_size: usize,
-    /// The most operators that wait to run. 0 is 1024.
+    /// The limit on operators that are waiting to run. At the limit, applying another one waits. 0 is 1024.
     pub max_pending: usize,
-    /// The most bytes that waiting operators will write, or keep from being freed. 0 is 1 GiB.
+    /// The limit on the bytes that waiting operators will write, or keep from being freed. 0 is 1 GiB.
     pub max_pending_bytes: usize,
-    /// How long a call that has no timeout of its own waits: for room among the pending operators, or for a value
-    /// that decides a shape. 0 and `STOKER_FOREVER` wait for ever.
+    /// The timeout of calls that have no `timeout_ms`. They wait while the channel is at one of the limits above, or
+    /// for a pending value that determines a shape. 0 and `STOKER_FOREVER` wait for ever.
     pub timeout_ms: i64,
-    /// The stream for the device's kernels. 0 is a new one.
+    /// The stream on which the device's kernels are queued. 0 creates one.
     pub stream: stoker_stream,
-    /// Starts the channel's random numbers. 0 is a new seed for each channel.
+    /// The seed of the channel's random numbers. 0 picks a new seed for each channel.
     pub seed: u64,
 }
 
@@ -51,7 +52,7 @@ pub struct stoker_tensor_options {
     pub struct_size: usize,
     /// The tensor's device. NULL is the channel's.
     pub device: *const c_char,
-    /// What the array's integers stand for, if they are quantised.
+    /// NULL, or the scale and zero point of the array's quantised integers.
     pub quantization: *const super::stoker_quantization,
     /// The elements are converted to this type, as by `Cast`. 0 keeps the array's.
     pub dtype: u32,
@@ -59,13 +60,13 @@ pub struct stoker_tensor_options {
     pub flags: u32,
 }
 
-/// What a tensor is. Its lists live until its release.
+/// A tensor's dtype, shape and device. `shape` and `strides` are valid until the tensor's handle is released.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct stoker_tensor_properties {
     /// Set it to the size of the struct.
     pub struct_size: usize,
-    /// The bytes of its elements, when they are dense.
+    /// The size of its elements in bytes, if they were stored densely.
     pub size: usize,
     /// `rank` extents.
     pub shape: *const i64,
@@ -73,12 +74,12 @@ pub struct stoker_tensor_properties {
     pub strides: *const i64,
     /// How many dimensions it has.
     pub rank: u32,
-    /// The type that is stored.
+    /// The elements' type. For a quantised tensor it is the stored integer type.
     pub dtype: u32,
     /// A quantised tensor's scale, and otherwise 0.
     pub scale: f32,
     /// A quantised tensor's zero point.
     pub zero_point: i32,
-    /// Where it is.
+    /// The device that holds it.
     pub device: stoker_device_id,
 }

@@ -6,7 +6,7 @@ use std::ffi::{c_char, c_void};
 pub const STOKER_LOG_DEBUG: i32 = 0;
 /// Events worth a line in a job's log.
 pub const STOKER_LOG_INFO: i32 = 1;
-/// Something went wrong and the work carries on. This is the default level.
+/// Something went wrong, but the work continues. This is the default level.
 pub const STOKER_LOG_WARN: i32 = 2;
 /// Something failed.
 pub const STOKER_LOG_ERROR: i32 = 3;
@@ -17,7 +17,7 @@ pub const STOKER_LOG_OFF: i32 = 4;
 #[repr(C)]
 #[derive(Debug)]
 pub struct stoker_log_record {
-    /// The size of this struct in the library, which may be later than the header.
+    /// The size of this struct in the library, which may be newer than this header.
     pub struct_size: usize,
     /// `STOKER_LOG_DEBUG` to `STOKER_LOG_ERROR`.
     pub level: i32,
@@ -25,11 +25,11 @@ pub struct stoker_log_record {
     pub line: u32,
     /// UTF-8 text, without a final newline.
     pub message: *const c_char,
-    /// The part that speaks, such as `stoker::queue`.
+    /// The module that logged it, such as `stoker::queue`.
     pub target: *const c_char,
     /// The source file, or an empty string.
     pub file: *const c_char,
-    /// The kernel's number for the thread that logged it, as `gettid` gives it.
+    /// The id of the thread that logged it, as `gettid` returns it.
     pub thread: u64,
 }
 

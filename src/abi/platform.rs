@@ -21,11 +21,11 @@ pub struct stoker_platform {
     pub struct_size: usize,
     /// The `STOKER_CPU_*` that the processor has and the operating system has enabled.
     pub cpu_features: u64,
-    /// Those that this build uses without asking. Others are used where they are found at run time.
+    /// The `STOKER_CPU_*` that this build requires. It uses others only if it detects them at run time.
     pub build_cpu_features: u64,
     /// `"glibc"` or `"musl"`.
     pub libc: *const c_char,
-    /// Such as `"2.36"`. musl does not tell, and gives `""`.
+    /// Such as `"2.36"`. It is `""` on musl, which does not report its version.
     pub libc_version: *const c_char,
     /// Such as `"x86_64-unknown-linux-gnu"`.
     pub build_target: *const c_char,

@@ -15,23 +15,23 @@ pub const STOKER_PLUGIN_MINOR: u32 = 0;
 pub struct stoker_plugin_argument {
     /// The argument's bytes, which need not be aligned.
     pub value: *const c_void,
-    /// How many there are.
+    /// The size of `value`, in bytes.
     pub size: u32,
-    /// 1 if they are an address in device memory, else 0.
+    /// 1 if the bytes are an address in device memory, else 0.
     pub is_address: u32,
 }
 
-/// One run of a kernel.
+/// The arguments and dimensions of one kernel launch.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct stoker_plugin_launch {
-    /// The size of this struct in the library, which may be later than the header.
+    /// The size of this struct in the library, which may be newer than this header.
     pub struct_size: usize,
-    /// They are valid only during the call.
+    /// The kernel's arguments, which are valid only until `kernel_launch` returns.
     pub arguments: *const stoker_plugin_argument,
-    /// How many there are.
+    /// How many `arguments` there are.
     pub argument_count: u32,
-    /// Bytes that the threads of a block share, beyond those that the kernel declares.
+    /// The dynamic shared memory of each block, in bytes.
     pub shared_bytes: u32,
     /// Blocks along each axis.
     pub blocks: [u32; 3],
@@ -39,15 +39,17 @@ pub struct stoker_plugin_launch {
     pub threads: [u32; 3],
 }
 
-/// Takes a compiler's image and its warnings, which may be NULL, and copies both.
+/// Receives a compiled image and the compiler's warnings, which may be NULL. It copies both.
 pub type stoker_plugin_output_fn =
     Option<unsafe extern "C" fn(user: *mut c_void, image: *const c_void, size: usize, log: *const c_char)>;
 
-/// A type of device. `start`, `allocate`, `free` and `copy` are required; any other entry may be NULL.
+/// The functions that implement a type of device. `start`, `allocate`, `free` and `copy` are required; any other entry
+/// may be NULL.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct stoker_plugin {
-    /// The size of this struct in the plug-in. Entries past it count as NULL, and those that we lack are ignored.
+    /// The size of this struct in the plug-in. Entries past it count as NULL, and Stoker ignores those that it does not
+    /// know.
     pub struct_size: usize,
     /// `STOKER_PLUGIN_MAJOR`.
     pub major: u32,
@@ -56,13 +58,15 @@ pub struct stoker_plugin {
     /// Such as "npu": up to 31 lower-case letters, digits and underscores, with a letter first and no digit last.
     pub type_name: *const c_char,
 
-    /// Starts the driver and counts its devices. It comes before all but `detect`, and again only if it failed.
+    /// Starts the driver and counts its devices. It is called before every entry but `detect`, and again only if it
+    /// failed.
     pub start: Option<unsafe extern "C" fn(count: *mut u32) -> stoker_status>,
     /// Allocates device memory, with any alignment. Fails with `STOKER_E_MEMORY` when there is too little.
     pub allocate: Option<unsafe extern "C" fn(device: u32, size: usize, address: *mut *mut c_void) -> stoker_status>,
-    /// Frees device memory, which no work is using.
+    /// Frees device memory. Stoker calls it only when no queued work uses that memory.
     pub free: Option<unsafe extern "C" fn(device: u32, address: *mut c_void)>,
-    /// Copies in a `STOKER_COPY_*` direction. Host memory may be pageable, and is touched only in the copy's turn.
+    /// Queues a copy in a `STOKER_COPY_*` direction. Host memory may be pageable, and must not be read or written until
+    /// the stream's earlier work has finished.
     pub copy: Option<
         unsafe extern "C" fn(
             device: u32,
@@ -74,26 +78,28 @@ pub struct stoker_plugin {
         ) -> stoker_status,
     >,
 
-    /// The message of this thread's latest failure. Without it, errors name only the entry and the status.
+    /// Returns the message of this thread's latest failure. Without it, errors name only the entry and the status.
     pub last_error: Option<unsafe extern "C" fn() -> *const c_char>,
-    /// 0 if there is surely no accelerator, so that `xpux` need not start the driver to find out. It starts nothing.
+    /// Returns 0 if there is certainly no accelerator, so that `xpux` need not start the driver. It must start nothing.
     pub detect: Option<unsafe extern "C" fn() -> i32>,
-    /// Fills in what it knows of a zeroed struct, within its `struct_size`. Without it, the name is the type's.
+    /// Fills in the fields that it knows, within the zeroed struct's `struct_size`. Without it, the name is
+    /// `type_name`.
     pub properties:
         Option<unsafe extern "C" fn(device: u32, properties: *mut stoker_device_properties) -> stoker_status>,
-    /// Bytes that can still be allocated.
+    /// Reports how many bytes can still be allocated.
     pub free_memory: Option<unsafe extern "C" fn(device: u32, bytes: *mut u64) -> stoker_status>,
 
-    /// Allocates host memory that copies faster. Without it, ordinary memory is used.
+    /// Allocates pinned host memory, which copies faster. Without it, ordinary memory is used.
     pub allocate_pinned:
         Option<unsafe extern "C" fn(device: u32, size: usize, address: *mut *mut c_void) -> stoker_status>,
-    /// Required with `allocate_pinned`.
+    /// Frees memory from `allocate_pinned`, and is required with it.
     pub free_pinned: Option<unsafe extern "C" fn(device: u32, address: *mut c_void)>,
-    /// Pins host memory that exists. Without it, such memory is copied as it is, or staged.
+    /// Pins existing host memory. Without it, such memory is copied unpinned, or through a staging buffer.
     pub pin: Option<unsafe extern "C" fn(device: u32, address: *mut c_void, size: usize) -> stoker_status>,
-    /// Required with `pin`.
+    /// Undoes `pin`, and is required with it.
     pub unpin: Option<unsafe extern "C" fn(device: u32, address: *mut c_void)>,
-    /// Repeats 1, 2, 4, 8 or 16 bytes over device memory that is aligned to them. Without it, copies do that.
+    /// Fills device memory with a pattern of 1, 2, 4, 8 or 16 bytes, to which the address is aligned. Without it,
+    /// Stoker uses `copy`.
     pub fill: Option<
         unsafe extern "C" fn(
             device: u32,
@@ -116,40 +122,44 @@ pub struct stoker_plugin {
         ) -> stoker_status,
     >,
 
-    /// Makes an in-order queue; a greater priority is more urgent. This entry and the next six come together.
-    /// Without them each stream is a thread of Stoker's, `stream` is NULL, and work must be done on return.
+    /// Creates an in-order queue; a greater priority is more urgent. Provide this entry and the next six, or none of
+    /// them. Without them each stream is a thread of Stoker's, `stream` is NULL, and each entry must finish its work
+    /// before it returns.
     pub stream_create:
         Option<unsafe extern "C" fn(device: u32, priority: i32, stream: *mut *mut c_void) -> stoker_status>,
-    /// Its queued work must still run.
+    /// Destroys a stream. Work that is already queued on it must still run.
     pub stream_destroy: Option<unsafe extern "C" fn(device: u32, stream: *mut c_void)>,
-    /// Makes later work wait for what a recorded event of this device stands for now.
+    /// Makes the stream's later work wait for the latest recording of an event of this device.
     pub stream_wait:
         Option<unsafe extern "C" fn(device: u32, stream: *mut c_void, event: *mut c_void) -> stoker_status>,
-    /// `flags` is 0 or `STOKER_EVENT_TIMED`.
+    /// Creates an event. `flags` is 0 or `STOKER_EVENT_TIMED`.
     pub event_create: Option<unsafe extern "C" fn(device: u32, flags: u32, event: *mut *mut c_void) -> stoker_status>,
-    /// Streams that wait for it must still do so.
+    /// Destroys an event. Streams that are already waiting for it must go on waiting for its work.
     pub event_destroy: Option<unsafe extern "C" fn(device: u32, event: *mut c_void)>,
-    /// Makes the event stand for the work queued so far, which must then end without a further call.
+    /// Records the event after the stream's work so far. That work must then finish without a further call, so flush
+    /// the queue if the driver needs it.
     pub event_record:
         Option<unsafe extern "C" fn(device: u32, stream: *mut c_void, event: *mut c_void) -> stoker_status>,
-    /// For a recorded event: `STOKER_OK` if its work has ended, `STOKER_TIMEOUT` if not, or the work's error.
+    /// Returns `STOKER_OK` if a recorded event's work has finished, `STOKER_TIMEOUT` if not, or the work's error.
     pub event_query: Option<unsafe extern "C" fn(device: u32, event: *mut c_void) -> stoker_status>,
 
-    /// As `event_query`, for all of a stream's work. Without it, an event is recorded and watched briefly.
+    /// As `event_query`, for all of a stream's work. Without it, Stoker records an event and polls it briefly.
     pub stream_query: Option<unsafe extern "C" fn(device: u32, stream: *mut c_void) -> stoker_status>,
-    /// Checks a stream of the host's own, and gives one that `stream_destroy` can end without harming it.
+    /// Validates a stream that the host owns, and returns a reference to it that `stream_destroy` can drop without
+    /// destroying the host's stream.
     pub stream_wrap:
         Option<unsafe extern "C" fn(device: u32, host: *mut c_void, stream: *mut *mut c_void) -> stoker_status>,
     /// Blocks until a recorded event's work has ended. Without it, `event_query` is polled.
     pub event_sync: Option<unsafe extern "C" fn(device: u32, event: *mut c_void) -> stoker_status>,
-    /// The time between two timed events that are done, or 0 if `end` came first.
+    /// Reports the time between two timed events that have finished, or 0 if `end` came first.
     pub event_elapsed: Option<
         unsafe extern "C" fn(device: u32, start: *mut c_void, end: *mut c_void, nanoseconds: *mut u64) -> stoker_status,
     >,
     /// Blocks until all of a device's streams are idle. Without it, each stream that Stoker knows is waited for.
     pub sync: Option<unsafe extern "C" fn(device: u32) -> stoker_status>,
 
-    /// Compiles source in the device's language and calls `output` once. Diagnostics go with `STOKER_E_COMPILE`.
+    /// Compiles source in the device's language and calls `output` once. On failure it returns `STOKER_E_COMPILE`, with
+    /// the diagnostics in `last_error`.
     pub compile: Option<
         unsafe extern "C" fn(
             device: u32,
@@ -160,11 +170,11 @@ pub struct stoker_plugin {
             user: *mut c_void,
         ) -> stoker_status,
     >,
-    /// Loads a compiler's image. This entry and the next three come together.
+    /// Loads a compiled image. Provide this entry and the next three, or none of them.
     pub module_load: Option<
         unsafe extern "C" fn(device: u32, image: *const c_void, size: usize, module: *mut *mut c_void) -> stoker_status,
     >,
-    /// Ends a module, which no work is using, and its kernels.
+    /// Unloads a module and its kernels. Stoker calls it only when no queued work uses them.
     pub module_unload: Option<unsafe extern "C" fn(device: u32, module: *mut c_void)>,
     /// Finds a kernel, or fails with `STOKER_E_NOT_FOUND`.
     pub kernel_find: Option<
@@ -175,7 +185,7 @@ pub struct stoker_plugin {
             kernel: *mut *mut c_void,
         ) -> stoker_status,
     >,
-    /// Runs a kernel.
+    /// Queues a kernel on a stream.
     pub kernel_launch: Option<
         unsafe extern "C" fn(
             device: u32,

@@ -4,26 +4,28 @@ use std::ffi::{c_char, c_void};
 
 use super::{stoker_handle, stoker_release_fn};
 
-/// A queue's owner, or one of its endpoints.
+/// A queue's owner, from `stoker_queue_create`, or a producer or consumer endpoint, from `stoker_queue_open`.
 pub type stoker_queue = stoker_handle;
 /// A 64-bit atomic counter.
 pub type stoker_counter = stoker_handle;
-/// A set of processes that are watched for failure.
+/// A set of processes that are monitored for failure.
 pub type stoker_watch = stoker_handle;
 
-/// Role: fills slots. A queue has any number.
+/// Role: writes batches into the queue's slots. A queue can have any number of producers.
 pub const STOKER_QUEUE_PRODUCER: u32 = 1;
-/// Role: receives batches. A queue has one at a time, in its owner's process.
+/// Role: reads the batches in order. A queue has one consumer at a time, in its owner's process.
 pub const STOKER_QUEUE_CONSUMER: u32 = 2;
 
 /// Queue flag: other processes of the same user can open the queue as producers.
 pub const STOKER_QUEUE_SHARED: u32 = 1;
-/// Queue flag: the sequence number of a producer that dies or leaves goes to the next `stoker_queue_reserve`.
+/// Queue flag: if a producer dies or is released before it commits, the next `stoker_queue_reserve` gets its sequence
+/// number, so that another producer makes that batch.
 pub const STOKER_QUEUE_REDO: u32 = 2;
-/// Queue flag: a process that holds a slot past `stall_timeout_ms` is sent SIGKILL.
+/// Queue flag: a process that keeps a slot reserved for longer than `stall_timeout_ms` is sent SIGKILL.
 pub const STOKER_QUEUE_KILL_STALLED: u32 = 4;
-/// Queue flag: a shared queue's slots take memory only as they are written, as an unshared CPU queue's always do. If
-/// memory has run out by then, the system kills a process, where without the flag creating the queue would have failed.
+/// Queue flag: a shared queue's pages are allocated when they are first written, as an unshared CPU queue's always are.
+/// If memory has run out by then, the system kills a process. Without this flag, `stoker_queue_create` allocates them
+/// all, and fails if it cannot.
 pub const STOKER_QUEUE_LAZY: u32 = 8;
 
 /// Column flag: the column is not copied to the device, and the consumer gets a host pointer.
@@ -31,27 +33,28 @@ pub const STOKER_COLUMN_HOST: u32 = 1;
 
 /// Batch flag: this batch ends an epoch.
 pub const STOKER_BATCH_LAST: u32 = 1;
-/// Batch flag: this number carries no batch. Its columns are ignored and may be `(NULL, 0)`.
+/// Batch flag: this sequence number has no batch, and the consumer skips it. The columns are ignored, and may be
+/// `(NULL, 0)`.
 pub const STOKER_BATCH_SKIP: u32 = 2;
 
-/// Worker flag: write the name of a fatal signal to standard error before dying of it.
+/// Worker flag: on a fatal signal, write the signal's name to standard error before the process dies.
 pub const STOKER_WORKER_NAME_SIGNAL: u32 = 1;
-/// Worker flag: end by SIGKILL when the parent process ends.
+/// Worker flag: kill this process with SIGKILL when its parent process ends.
 pub const STOKER_WORKER_END_WITH_PARENT: u32 = 2;
 
-/// What `stoker_queue_create` makes.
+/// The options of `stoker_queue_create`. A batch is a fixed number of arrays, its columns, and occupies one slot.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct stoker_queue_options {
     /// `sizeof(stoker_queue_options)`.
     pub struct_size: usize,
-    /// Where the consumer gets its batches. NULL is `xpux`, the best device present.
+    /// The device on which the consumer gets its batches. NULL is `xpux`, the best device present.
     pub device: *const c_char,
-    /// At most 255 bytes. NULL generates a unique one, which `stoker_queue_name` tells.
+    /// The queue's name, of at most 255 bytes. NULL generates a unique one, which `stoker_queue_name` returns.
     pub name: *const c_char,
-    /// The most that each column holds.
+    /// The maximum size of each column, in bytes.
     pub column_bytes: *const usize,
-    /// From 1 to 4096.
+    /// The number of columns, from 1 to 4096.
     pub column_count: usize,
     /// The number of slots. The default is 4.
     pub capacity: usize,
@@ -59,21 +62,22 @@ pub struct stoker_queue_options {
     pub flags: u32,
     /// Must be 0.
     pub reserved: u32,
-    /// In a shared queue, a producer that holds a slot for longer is named in a warning. The default is no limit.
+    /// For a shared queue: a warning names any producer that keeps a slot reserved for longer. The default is no limit.
     pub stall_timeout_ms: i64,
     /// NULL, or `STOKER_COLUMN_*` for each column.
     pub column_flags: *const u32,
-    /// NULL, or the caller's memory on `device` for the slots that the consumer reads. Not for shared queues.
+    /// NULL, or memory on `device` that the caller lends for the slots that the consumer reads. It must stay valid
+    /// until `release` is called. A shared queue cannot use it.
     pub memory: *mut c_void,
-    /// The bytes at `memory`: at least what `stoker_queue_memory_size` gives.
+    /// The size of `memory`: at least what `stoker_queue_memory_size` returns.
     pub memory_size: usize,
-    /// NULL, or called once the library is done with `memory`.
+    /// NULL, or a function that is called when the library no longer uses `memory`.
     pub release: stoker_release_fn,
     /// The argument of `release`.
     pub user: *mut c_void,
 }
 
-/// A queue's state at one moment. `stoker_describe` gives this and the statistics.
+/// A snapshot of a queue's state. `stoker_describe` returns this and the statistics.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct stoker_queue_state {

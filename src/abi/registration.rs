@@ -1,4 +1,4 @@
-//! Operators that a host brings.
+//! Operator types that the host defines.
 
 use std::ffi::{c_char, c_void};
 
@@ -6,10 +6,10 @@ use super::{
     STOKER_MAX_RANK, stoker_array, stoker_handle, stoker_module, stoker_release_fn, stoker_status, stoker_stream,
 };
 
-/// Keeps a host's type of operator known by its name.
+/// The registration of an operator type that the host defines. Releasing it frees the type's name.
 pub type stoker_registration = stoker_handle;
 
-/// What a shape rule or a kernel is given. It lasts until the callback returns.
+/// The arguments of a shape rule or a kernel. It and all that it points to are valid until the callback returns.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct stoker_op_call {
@@ -17,23 +17,25 @@ pub struct stoker_op_call {
     pub struct_size: usize,
     /// The operator's attributes, as a JSON object.
     pub attributes: *const c_char,
-    /// Dense and read-only. An omitted one is all zeroes. A shape rule has the data only of `value_inputs`.
+    /// The inputs, dense and read-only. An omitted input's struct is all zeroes. A shape rule gets `data` only for the
+    /// inputs in `value_inputs`.
     pub inputs: *const stoker_array,
     /// How many inputs there are.
     pub input_count: usize,
-    /// Dense, and for a kernel to fill. NULL for a shape rule.
+    /// The dense outputs that a kernel must fill. NULL for a shape rule.
     pub outputs: *const stoker_array,
     /// How many outputs there are.
     pub output_count: usize,
-    /// 0 if the arrays are in host memory. Otherwise they are on this stream's device, and the work is queued on it.
+    /// 0 if the arrays are in host memory. Otherwise they are on this stream's device, and the kernel must queue its
+    /// work on this stream. The library releases the handle.
     pub stream: stoker_stream,
     /// A callback that returns an error writes its reason here, as by `snprintf`.
     pub message: *mut c_char,
-    /// The bytes at `message`.
+    /// The size of `message`, in bytes.
     pub message_size: usize,
 }
 
-/// What a shape rule says of one output. This struct never grows.
+/// The shape and dtype of one output, which a shape rule fills in. This struct never grows.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct stoker_op_output {
@@ -45,9 +47,10 @@ pub struct stoker_op_output {
     pub dtype: u32,
 }
 
-/// A shape rule: describes each of `outputs`, which start as the first input is, and returns `STOKER_OK` or an error.
+/// A shape rule: fills in each of `outputs`, and returns `STOKER_OK` or an error. On entry each has the first input's
+/// shape and dtype.
 ///
-/// It runs in the call that applies the operator. Its answer is remembered, so it must depend only on `call`.
+/// It runs within the call that applies the operator. Its result is cached, so it must depend only on `call`.
 pub type stoker_op_shape_fn = Option<
     unsafe extern "C" fn(
         user: *mut c_void,
@@ -56,9 +59,10 @@ pub type stoker_op_shape_fn = Option<
     ) -> stoker_status,
 >;
 
-/// A kernel: fills the outputs and returns `STOKER_OK`, or returns an error, which attaches to them.
+/// A kernel: fills the outputs and returns `STOKER_OK`, or returns an error, which reading any output then returns.
 ///
-/// It runs on the channel's worker, and is left out if an input has failed. Several channels may run it at once.
+/// It runs on the channel's worker thread, and is not called if an input has failed. Several channels may call it at
+/// once.
 pub type stoker_op_kernel_fn =
     Option<unsafe extern "C" fn(user: *mut c_void, call: *const stoker_op_call) -> stoker_status>;
 
@@ -68,21 +72,22 @@ pub type stoker_op_kernel_fn =
 pub struct stoker_op_definition {
     /// The size of this struct.
     pub struct_size: usize,
-    /// What `stoker_op_create` will know it by.
+    /// The name to pass to `stoker_op_create`.
     pub type_name: *const c_char,
-    /// How many inputs it takes, none of them omitted. 0 leaves that to the shape rule.
+    /// How many inputs it takes, none of which may be omitted. 0 accepts any number, for the shape rule to check.
     pub input_count: usize,
-    /// How many outputs its callbacks always get. 0 is as many as are asked for.
+    /// How many outputs its callbacks always get. With 0, they get as many as `stoker_op_apply` asks for.
     pub output_count: usize,
-    /// NULL is elementwise: the inputs must all have one dtype and shape, which the outputs get.
+    /// The shape rule. NULL means elementwise: all inputs must have the same dtype and shape, which the outputs get.
     pub shape: stoker_op_shape_fn,
-    /// Bit `i` gives the shape rule the elements of input `i`, for which applying the operator then waits.
+    /// If bit `i` is set, the shape rule gets the elements of input `i`. Applying the operator then waits for that
+    /// input.
     pub value_inputs: u64,
-    /// It gets host memory, through copies if the tensors are elsewhere, except on `device`.
+    /// The kernel. Except on `device`, it gets host memory: tensors on other devices are copied to the host and back.
     pub kernel: stoker_op_kernel_fn,
-    /// A device, or a type of them, whose memory `kernel` gets, with a stream. May be NULL.
+    /// NULL, or a device or type of device on which `kernel` gets device memory and a stream.
     pub device: *const c_char,
-    /// A module that has the kernel, or 0. It may be released at once.
+    /// 0, or a module that has the kernel. The caller may release its handle as soon as `stoker_op_register` returns.
     pub module: stoker_module,
     /// The kernel's name in `module`. For the CPU it is a `stoker_op_kernel_fn`, in place of `kernel`.
     ///
@@ -90,10 +95,11 @@ pub struct stoker_op_definition {
     /// elements as an `int64_t`. It runs with at least that many threads, along the first axis. `input_count` and
     /// `output_count` must be set, and `kernel`, if there is one, serves the other devices.
     pub symbol: *const c_char,
-    /// The type of operator that gives its gradients, or NULL. Register it before this type's operators are created.
+    /// NULL, or the operator type that computes this type's gradients. Register it before creating operators of this
+    /// type.
     ///
-    /// It gets the same attributes. It takes the saved inputs, the saved outputs and every output's gradient, and
-    /// gives a gradient for each input of a real type.
+    /// It gets the same attributes. Its inputs are the saved inputs, the saved outputs and every output's gradient. Its
+    /// outputs are a gradient for each input of a real type.
     pub gradient: *const c_char,
     /// Bit `i` saves input `i` for `gradient`.
     pub saved_inputs: u64,
@@ -102,6 +108,6 @@ pub struct stoker_op_definition {
     /// Called once the registration and its operators have been released, and no pending work or tape needs them.
     /// May be NULL.
     pub release: stoker_release_fn,
-    /// For the callbacks.
+    /// The first argument of every callback.
     pub user: *mut c_void,
 }

@@ -1,4 +1,6 @@
-//! Turning what C passes into checked Rust values. `what` is always the parameter's name in the header.
+//! Converts C arguments into checked Rust values. `what` is always the parameter's name in the header.
+//!
+//! Each unsafe function here requires that its pointer is NULL, or valid for the declared type and count for `'a`.
 
 use std::ffi::{CStr, CString, OsStr, c_char, c_void};
 use std::mem::MaybeUninit;
@@ -8,29 +10,29 @@ use std::str::Utf8Error;
 use std::time::Duration;
 use std::{ptr, slice};
 
-use super::limits::{self, at_most};
+use super::limits::{self, check_limit};
 use crate::abi::{STOKER_FOREVER, stoker_release_fn};
 use crate::error::{Result, bail, error};
 use crate::sys::Timeout;
 
-/// No options struct will ever be larger, so a larger `struct_size` was never set.
+/// No struct will ever be larger, so a larger `struct_size` is uninitialised.
 const MAX_STRUCT_SIZE: usize = 4096;
 
-/// A place for a result. Take it before the work starts, and write it only once nothing can fail.
+/// An output parameter. Check it before the work starts, and write it only once nothing can fail.
 #[inline]
 pub(super) unsafe fn output<'a, T>(pointer: *mut T, what: &str) -> Result<&'a mut MaybeUninit<T>> {
-    // SAFETY: the caller's pointer is NULL or writable.
+    // SAFETY: `pointer` is NULL or writable.
     Ok(&mut unsafe { outputs(pointer, 1, what) }?[0])
 }
 
-/// A place for `count` results.
+/// An output array of `count` items.
 #[inline]
 pub(super) unsafe fn outputs<'a, T>(pointer: *mut T, count: usize, what: &str) -> Result<&'a mut [MaybeUninit<T>]> {
     if count == 0 {
         return Ok(&mut []);
     }
     check_range(pointer, count, what)?;
-    // SAFETY: the range is checked, and the caller says that it is writable.
+    // SAFETY: `check_range` passed, and a pointer that is not NULL is writable for `count` items.
     Ok(unsafe { slice::from_raw_parts_mut(pointer.cast(), count) })
 }
 
@@ -38,7 +40,7 @@ pub(super) unsafe fn outputs<'a, T>(pointer: *mut T, count: usize, what: &str) -
 #[inline]
 pub(super) unsafe fn write_optional<T>(pointer: *mut T, value: T) {
     if !pointer.is_null() {
-        // SAFETY: the caller's pointer is writable.
+        // SAFETY: a pointer that is not NULL is writable for one `T`.
         unsafe { pointer.write_unaligned(value) };
     }
 }
@@ -50,24 +52,24 @@ pub(super) unsafe fn items<'a, T>(pointer: *const T, count: usize, what: &str) -
         return Ok(&[]);
     }
     check_range(pointer, count, what)?;
-    // SAFETY: the range is checked, and the caller says that it is readable.
+    // SAFETY: `check_range` passed, and a pointer that is not NULL points to `count` initialised items.
     Ok(unsafe { slice::from_raw_parts(pointer, count) })
 }
 
-/// The items of a list that has no other bound on its length.
+/// As `items`, for a list whose only limit is `MAX_ITEMS`.
 pub(super) unsafe fn list<'a, T>(pointer: *const T, count: usize, what: &str) -> Result<&'a [T]> {
-    if count > limits::ITEMS {
-        bail!(Limit, "{what} has {count} items, but the most is {}", limits::ITEMS);
+    if count > limits::MAX_ITEMS {
+        bail!(Limit, "{what} has {count} items, but the most is {}", limits::MAX_ITEMS);
     }
-    // SAFETY: the caller's pointer is NULL or has that many items.
+    // SAFETY: `pointer` is NULL or points to `count` items.
     unsafe { items(pointer, count, what) }
 }
 
 /// The bytes of a `key` and its `key_size`.
 #[inline]
 pub(super) unsafe fn key_bytes<'a>(key: *const c_void, size: usize) -> Result<&'a [u8]> {
-    // SAFETY: the caller's pointer is NULL or has that many bytes.
-    unsafe { items(key.cast(), at_most(size, limits::KEY_BYTES, "key_size")?, "key") }
+    // SAFETY: `key` is NULL or points to `size` bytes.
+    unsafe { items(key.cast(), check_limit(size, limits::MAX_KEY_BYTES, "key_size")?, "key") }
 }
 
 #[inline]
@@ -84,72 +86,72 @@ fn check_range<T>(pointer: *const T, count: usize, what: &str) -> Result<()> {
     Ok(())
 }
 
-/// UTF-8 text that must be given.
+/// UTF-8 text that must not be NULL.
 pub(super) unsafe fn text<'a>(pointer: *const c_char, what: &str) -> Result<&'a str> {
-    // SAFETY: the caller's pointer is NULL or a C string.
+    // SAFETY: `pointer` is NULL or a C string.
     unsafe { optional_text(pointer, what) }?.ok_or_else(|| error!(Argument, "{what} is NULL"))
 }
 
 /// UTF-8 text, or NULL.
 pub(super) unsafe fn optional_text<'a>(pointer: *const c_char, what: &str) -> Result<Option<&'a str>> {
-    // SAFETY: the caller's pointer is NULL or a C string.
-    unsafe { optional_text_within(pointer, limits::TEXT_BYTES, what) }
+    // SAFETY: `pointer` is NULL or a C string.
+    unsafe { optional_text_within(pointer, limits::MAX_TEXT_BYTES, what) }
 }
 
-/// UTF-8 text of up to `most` bytes.
+/// UTF-8 text of up to `max` bytes.
 #[cfg(feature = "eager")]
-pub(super) unsafe fn text_within<'a>(pointer: *const c_char, most: usize, what: &str) -> Result<&'a str> {
-    // SAFETY: the caller's pointer is NULL or a C string.
-    unsafe { optional_text_within(pointer, most, what) }?.ok_or_else(|| error!(Argument, "{what} is NULL"))
+pub(super) unsafe fn text_within<'a>(pointer: *const c_char, max: usize, what: &str) -> Result<&'a str> {
+    // SAFETY: `pointer` is NULL or a C string.
+    unsafe { optional_text_within(pointer, max, what) }?.ok_or_else(|| error!(Argument, "{what} is NULL"))
 }
 
-/// UTF-8 text of up to `most` bytes, or NULL.
+/// UTF-8 text of up to `max` bytes, or NULL.
 pub(super) unsafe fn optional_text_within<'a>(
     pointer: *const c_char,
-    most: usize,
+    max: usize,
     what: &str,
 ) -> Result<Option<&'a str>> {
-    // The text is not repeated, since it may hold a password.
-    let refusal = |why: Utf8Error| error!(Argument, "{what} is not UTF-8 at byte {}", why.valid_up_to());
-    let decode = |text: &'a OsStr| str::from_utf8(text.as_bytes()).map_err(refusal);
-    // SAFETY: the caller's pointer is NULL or a C string.
-    unsafe { word_within(pointer, most, what) }?.map(decode).transpose()
+    // The message does not quote the text, since it may hold a password.
+    let invalid = |why: Utf8Error| error!(Argument, "{what} is not UTF-8 at byte {}", why.valid_up_to());
+    let decode = |text: &'a OsStr| str::from_utf8(text.as_bytes()).map_err(invalid);
+    // SAFETY: `pointer` is NULL or a C string.
+    unsafe { os_str_within(pointer, max, what) }?.map(decode).transpose()
 }
 
 /// A path or an argument, which need not be UTF-8, or NULL.
-pub(super) unsafe fn optional_word<'a>(pointer: *const c_char, what: &str) -> Result<Option<&'a OsStr>> {
-    // SAFETY: the caller's pointer is NULL or a C string.
-    unsafe { word_within(pointer, limits::TEXT_BYTES, what) }
+pub(super) unsafe fn optional_os_str<'a>(pointer: *const c_char, what: &str) -> Result<Option<&'a OsStr>> {
+    // SAFETY: `pointer` is NULL or a C string.
+    unsafe { os_str_within(pointer, limits::MAX_TEXT_BYTES, what) }
 }
 
 #[inline]
-unsafe fn word_within<'a>(pointer: *const c_char, most: usize, what: &str) -> Result<Option<&'a OsStr>> {
-    // SAFETY: the caller's pointer is NULL or a C string.
+unsafe fn os_str_within<'a>(pointer: *const c_char, max: usize, what: &str) -> Result<Option<&'a OsStr>> {
+    // SAFETY: `pointer` is NULL or a C string.
     match unsafe { optional_c_text(pointer) }.map(CStr::to_bytes) {
-        Some(bytes) if bytes.len() > most => bail!(Limit, "{what} has {} bytes, but the most is {most}", bytes.len()),
+        Some(bytes) if bytes.len() > max => bail!(Limit, "{what} has {} bytes, but the most is {max}", bytes.len()),
         bytes => Ok(bytes.map(OsStr::from_bytes)),
     }
 }
 
 /// Any C string, however long, or NULL.
 pub(super) unsafe fn optional_c_text<'a>(pointer: *const c_char) -> Option<&'a CStr> {
-    // SAFETY: the caller's pointer is a C string.
+    // SAFETY: a pointer that is not NULL points to a NUL-terminated string that outlives `'a`.
     (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) })
 }
 
 /// The name of a file, in any encoding.
 pub(super) unsafe fn file_path<'a>(path: *const c_char) -> Result<&'a Path> {
-    // SAFETY: the caller's pointer is NULL or a C string.
-    let path = unsafe { optional_word(path, "path") }?.filter(|path| !path.is_empty());
+    // SAFETY: `path` is NULL or a C string.
+    let path = unsafe { optional_os_str(path, "path") }?.filter(|path| !path.is_empty());
     Ok(Path::new(path.ok_or_else(|| error!(Argument, "path is NULL or empty"))?))
 }
 
-/// Text for C to read. A NUL within it would cut it short, so it becomes `?`.
+/// Converts text to a C string. An interior NUL would truncate it, so it becomes `?`.
 pub(super) fn c_text(text: &str) -> CString {
     CString::new(text.replace('\0', "?")).unwrap_or_default()
 }
 
-/// A `timeout_ms`.
+/// Parses a `timeout_ms`.
 #[inline]
 pub(super) fn timeout(milliseconds: i64) -> Result<Timeout> {
     match u64::try_from(milliseconds) {
@@ -159,10 +161,10 @@ pub(super) fn timeout(milliseconds: i64) -> Result<Timeout> {
     }
 }
 
-/// A limit in milliseconds. `None` asks for the default.
+/// Parses a `limit_ms`. 0 gives `None`, which means the default.
 pub(super) fn time_limit(milliseconds: i64, what: &str) -> Result<Option<Timeout>> {
-    let refusal = |_| error!(Argument, "{what} is {milliseconds}; use 0 for the default, more, or STOKER_FOREVER");
-    (milliseconds != 0).then(|| timeout(milliseconds).map_err(refusal)).transpose()
+    let invalid = |_| error!(Argument, "{what} is {milliseconds}; use 0 for the default, more, or STOKER_FOREVER");
+    (milliseconds != 0).then(|| timeout(milliseconds).map_err(invalid)).transpose()
 }
 
 /// Refuses flag bits outside `known`.
@@ -180,7 +182,7 @@ pub(super) fn known_flags<T: Into<u64>>(flags: T, known: T, what: &str) -> Resul
 pub(super) unsafe fn sized<T: Copy>(pointer: *const T, what: &str) -> Result<T> {
     // SAFETY: every such struct starts with a `size_t`.
     let size = unsafe { struct_size(pointer, what) }?;
-    // SAFETY: the caller says that the struct has `size` bytes.
+    // SAFETY: `pointer` is not NULL, and is readable for its `struct_size`, which is `size`.
     let given = unsafe { slice::from_raw_parts(pointer.cast::<u8>(), size) };
     let (known, tail) = given.split_at(size.min(size_of::<T>()));
     if tail.iter().any(|&byte| byte != 0) {
@@ -194,10 +196,11 @@ pub(super) unsafe fn sized<T: Copy>(pointer: *const T, what: &str) -> Result<T> 
     }
 }
 
-/// Fills as much of a struct as the caller's `struct_size` has room for, and zeroes what this version lacks.
+/// Writes the fields of `value` that fit in the caller's `struct_size`, and zeroes any that this version lacks.
 pub(super) unsafe fn write_sized<T: Copy>(pointer: *mut T, value: &T, what: &str) -> Result<()> {
     const SKIP: usize = size_of::<usize>();
-    // SAFETY: the caller says that the struct has `size` writable bytes, and `value` is read within its size.
+    // SAFETY: `pointer` is NULL or writable for its `struct_size`, and at most `size_of::<T>()` bytes of `value` are
+    // read.
     unsafe {
         let size = struct_size(pointer, what)?;
         let fields = pointer.cast::<u8>().add(SKIP);
@@ -208,25 +211,25 @@ pub(super) unsafe fn write_sized<T: Copy>(pointer: *mut T, value: &T, what: &str
 }
 
 pub(super) unsafe fn struct_size<T>(pointer: *const T, what: &str) -> Result<usize> {
-    // SAFETY: the caller's pointer is NULL or points at a struct that starts with a `size_t`.
+    // SAFETY: `pointer` is NULL or points to a struct that starts with a `size_t`.
     let size = unsafe { items(pointer.cast::<usize>(), 1, what) }?[0];
-    // No version of a struct has any other size, which could cut a pointer in two.
+    // Every version's size is a multiple of a pointer's. Any other could truncate a pointer field.
     if !(1..=MAX_STRUCT_SIZE).contains(&size) || !size.is_multiple_of(align_of::<usize>()) {
         bail!(Argument, "{what}->struct_size is {size}; set it to the size of the struct");
     }
     Ok(size)
 }
 
-/// A callback's `void *user`, which the host has agreed that any thread may pass back.
+/// A callback's `void *user`. The header allows the library to pass it back on any thread.
 #[derive(Clone, Copy)]
-pub(super) struct User(*mut c_void);
+pub(super) struct UserData(*mut c_void);
 
 // SAFETY: the library never reads through the pointer.
-unsafe impl Send for User {}
-// SAFETY: as above.
-unsafe impl Sync for User {}
+unsafe impl Send for UserData {}
+// SAFETY: the library never reads through the pointer.
+unsafe impl Sync for UserData {}
 
-impl User {
+impl UserData {
     pub(super) fn new(pointer: *mut c_void) -> Self {
         Self(pointer)
     }
@@ -238,10 +241,10 @@ impl User {
 
 /// A release callback as a closure. Dropping the closure does not call it.
 pub(super) unsafe fn release_callback(release: stoker_release_fn, user: *mut c_void) -> impl FnOnce() + Send + Sync {
-    let user = User::new(user);
+    let user = UserData::new(user);
     move || {
         if let Some(release) = release {
-            // SAFETY: the host gave us this function and its argument to be called once.
+            // SAFETY: the host keeps `release` and `user` valid until this call, and the closure runs at most once.
             unsafe { release(user.get()) }
         }
     }

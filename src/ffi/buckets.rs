@@ -1,17 +1,17 @@
 //! Buckets, for C.
 
 use super::arguments::{items, output, outputs};
+use super::boundary::boundary;
 use super::channel::ChannelObject;
-use super::guard::guard;
 use super::handles::{self, Kind, Object, Typed};
-use super::limits::{self, at_most};
-use super::stream::{Awaited, optional_stream};
+use super::limits::{self, check_limit};
+use super::stream::{Interruptible, optional_stream};
 use super::tensor::{return_tensors, with_tensors};
 use crate::abi::{stoker_array, stoker_buckets, stoker_channel, stoker_status, stoker_stream, stoker_tensor};
 use crate::error::bail;
 use crate::interpreter::eager::{Buckets, Limits};
 
-type BucketsObject = Awaited<Buckets>;
+type BucketsObject = Interruptible<Buckets>;
 
 impl Object for BucketsObject {
     fn describe(&self) -> serde_json::Value {
@@ -19,7 +19,7 @@ impl Object for BucketsObject {
     }
 
     fn released(&self) {
-        self.abandon();
+        self.interrupt();
     }
 }
 
@@ -28,10 +28,11 @@ unsafe impl Typed for BucketsObject {
     const KIND: Kind = Kind::Buckets;
 }
 
-/// Queues the copying of tensors, all on one device, end to end into a few buffers, and says how many.
+/// Queues copies of tensors, all on one device, into a few flat buffers. `bucket_count` receives the number of buffers.
 ///
-/// Each tensor in turn joins the latest bucket of its dtype, unless that would pass `max_bytes` (0 is 25 MiB) or
-/// `max_count` tensors (0 is 1024); then it begins a new one. So ranks that pack the same shapes get the same buckets.
+/// Each tensor in turn is appended to the latest bucket of its dtype. It starts a new bucket if that one would exceed
+/// `max_bytes` (0 is 25 MiB) or `max_count` tensors (0 is 1024). Ranks that pack the same shapes therefore get the same
+/// buckets.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_buckets_pack(
     channel: stoker_channel,
@@ -42,31 +43,31 @@ pub unsafe extern "C" fn stoker_buckets_pack(
     buckets: *mut stoker_buckets,
     bucket_count: *mut usize,
 ) -> stoker_status {
-    guard(|| {
-        let (channel, usual) = (handles::borrow::<ChannelObject>(channel)?, Limits::default());
-        // SAFETY: the caller's pointers are NULL or valid.
+    boundary(|| {
+        let (channel, defaults) = (handles::borrow::<ChannelObject>(channel)?, Limits::default());
+        // SAFETY: `tensors` is NULL or points to `count` items; `buckets` and `bucket_count` are NULL or writable.
         let (tensors, buckets, bucket_count) = unsafe {
             (
-                items(tensors, at_most(count, limits::TENSORS, "count")?, "tensors")?,
+                items(tensors, check_limit(count, limits::MAX_TENSORS, "count")?, "tensors")?,
                 output(buckets, "buckets")?,
                 output(bucket_count, "bucket_count")?,
             )
         };
         let limits = Limits {
-            bytes: if max_bytes == 0 { usual.bytes } else { max_bytes },
-            count: if max_count == 0 { usual.count } else { max_count },
+            bytes: if max_bytes == 0 { defaults.bytes } else { max_bytes },
+            count: if max_count == 0 { defaults.count } else { max_count },
         };
-        let packed = with_tensors(tensors, |tensors| channel.object.pack(tensors, limits, &channel.usual_wait()))?;
+        let packed = with_tensors(tensors, |tensors| channel.object.pack(tensors, limits, &channel.default_wait()))?;
         let count = packed.count();
-        buckets.write(handles::insert(Awaited::new(packed))?);
+        buckets.write(handles::insert(Interruptible::new(packed))?);
         bucket_count.write(count);
         Ok(())
     })
 }
 
-/// Gives one bucket as a vector in its device's memory, which the caller may overwrite until it unpacks them.
+/// Returns one bucket as a 1-D array in its device's memory. The caller may overwrite it until `stoker_buckets_unpack`.
 ///
-/// It waits as `stoker_tensor_data` does, and gives the error of any tensor in the bucket that failed.
+/// It waits as `stoker_tensor_data` does, and returns the error of any tensor in the bucket that failed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_buckets_data(
     buckets: stoker_buckets,
@@ -75,17 +76,18 @@ pub unsafe extern "C" fn stoker_buckets_data(
     timeout_ms: i64,
     data: *mut stoker_array,
 ) -> stoker_status {
-    guard(|| {
-        // SAFETY: the caller's pointer is NULL or writable.
+    boundary(|| {
+        // SAFETY: `data` is NULL or writable.
         let (data, buckets) = (unsafe { output(data, "data") }?, handles::borrow::<BucketsObject>(buckets)?);
         data.write(buckets.object.data(index, optional_stream(stream)?.as_ref(), &buckets.wait(timeout_ms)?)?);
         Ok(())
     })
 }
 
-/// Gives `count` tensors like those that were packed, with the elements that the buckets hold, without a copy.
+/// Returns `count` tensors with the packed tensors' shapes and the buckets' current contents, without a copy.
 ///
-/// Operators on them wait for the work queued on `stream` so far. With 0, all writing must have ended by now.
+/// Operators on them wait for the work queued so far on `stream`. If that is 0, all writes to the buckets must have
+/// finished.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_buckets_unpack(
     buckets: stoker_buckets,
@@ -93,13 +95,13 @@ pub unsafe extern "C" fn stoker_buckets_unpack(
     tensors: *mut stoker_tensor,
     count: usize,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let (buckets, stream) = (handles::borrow::<BucketsObject>(buckets)?, optional_stream(stream)?);
         if count != buckets.object.tensor_count() {
             bail!(Argument, "count is {count}, but the buckets hold {} tensors", buckets.object.tensor_count());
         }
         let wait = buckets.until_released(buckets.object.channel().wait());
-        // SAFETY: the caller's pointer is NULL or writable.
+        // SAFETY: `tensors` is NULL or writable for `count` items.
         return_tensors(unsafe { outputs(tensors, count, "tensors") }?, || buckets.object.unpack(stream.as_ref(), &wait))
     })
 }

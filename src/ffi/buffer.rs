@@ -3,9 +3,9 @@
 use std::ffi::{c_char, c_void};
 
 use super::arguments::{items, output, timeout, write_optional, write_sized};
+use super::boundary::boundary;
 use super::device::open_device;
-use super::guard::guard;
-use super::handles::{self, Kind, Object, Typed, Vacancy};
+use super::handles::{self, Kind, Object, ReservedHandle, Typed};
 use super::hold::Hold;
 use super::stream::StreamObject;
 use crate::abi::{
@@ -26,11 +26,14 @@ unsafe impl Typed for Buffer {
     const KIND: Kind = Kind::Buffer;
 }
 
-/// Allocates a buffer on a stream's device, aligned to 256 bytes, for work queued on that stream from now on.
+/// Allocates a buffer on a stream's device, aligned to 256 bytes. Its contents are undefined.
 ///
-/// Earlier work on the stream may still be using the memory, and its contents are undefined. Releasing a buffer waits
-/// for nothing: work that is queued on the streams that use it still sees it. Only when the pool is exhausted does
-/// this wait, to coalesce and defragment; if that is not enough it fails with `STOKER_E_MEMORY` and the figures.
+/// Allocation is stream-ordered: earlier work on the stream may still be using the memory, so only work queued from now
+/// on may touch it. Releasing a buffer does not wait, and its memory stays valid for the work already queued on the
+/// streams that use it.
+///
+/// The call waits only if the pool is exhausted, to coalesce and defragment it. If that frees too little, it fails with
+/// `STOKER_E_MEMORY`, and the message has the pool's statistics.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_buffer_allocate(
     stream: stoker_stream,
@@ -38,8 +41,8 @@ pub unsafe extern "C" fn stoker_buffer_allocate(
     timeout_ms: i64,
     buffer: *mut stoker_buffer,
 ) -> stoker_status {
-    guard(|| {
-        // SAFETY: the caller's pointer is NULL or writable.
+    boundary(|| {
+        // SAFETY: `buffer` is NULL or writable.
         let buffer = unsafe { output(buffer, "buffer") }?;
         let stream = handles::borrow::<StreamObject>(stream)?;
         buffer.write(handles::insert(stream.object.allocate(size, &stream.wait(timeout_ms)?)?)?);
@@ -55,20 +58,22 @@ pub unsafe extern "C" fn stoker_buffer_allocate_pinned(
     timeout_ms: i64,
     buffer: *mut stoker_buffer,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let wait = Wait::new(timeout(timeout_ms)?);
-        // SAFETY: the caller's pointers are NULL or valid.
+        // SAFETY: `device` is NULL or a C string; `buffer` is NULL or writable.
         let (buffer, device) = unsafe { (output(buffer, "buffer")?, open_device(device)?) };
         buffer.write(handles::insert(device.allocate_pinned_buffer(size, &wait)?)?);
         Ok(())
     })
 }
 
-/// Gives a buffer's address and size. `size` may be NULL.
+/// Returns a buffer's address and size. `size` may be NULL.
 ///
-/// The buffer stays alive and in its place until `hold` is released. With a NULL `hold` it stays in its place for
-/// the rest of its life, and cannot be defragmented. If the hold is released while a stream that uses the buffer is
-/// capturing a graph, the memory stays in its place, and is not reused, for as long as that graph lives.
+/// The address is valid until the caller releases `hold`, which keeps the buffer alive and stops defragmentation from
+/// moving it. With a NULL `hold`, the buffer is never moved again, and the address is valid until the buffer's release.
+///
+/// If `hold` is released while a stream that uses the buffer is capturing a graph, the memory is neither moved nor
+/// reused for as long as that graph exists.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_buffer_address(
     buffer: stoker_buffer,
@@ -76,15 +81,15 @@ pub unsafe extern "C" fn stoker_buffer_address(
     size: *mut usize,
     hold: *mut stoker_handle,
 ) -> stoker_status {
-    // SAFETY: the caller's pointers are NULL or writable.
-    guard(|| unsafe {
+    // SAFETY: `address`, `hold` and `size` are NULL or writable.
+    boundary(|| unsafe {
         let (address, buffer) = (output(address, "address")?, handles::borrow::<Buffer>(buffer)?);
         if hold.is_null() {
             address.write(buffer.fix().cast());
         } else {
-            let (vacancy, held) = (Vacancy::new()?, buffer.address());
+            let (reserved, held) = (ReservedHandle::new()?, buffer.address());
             address.write(held.start().cast());
-            write_optional(hold, vacancy.fill(Hold::new(held)));
+            write_optional(hold, reserved.fill(Hold::new(held)));
         }
         write_optional(size, buffer.size());
         Ok(())
@@ -97,23 +102,25 @@ fn on_stream(
     timeout_ms: i64,
     work: impl FnOnce(&Stream, &Buffer, &Wait<'_>) -> Result<()>,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let (stream, buffer) = (handles::borrow::<StreamObject>(stream)?, handles::borrow::<Buffer>(buffer)?);
         work(&stream.object, &buffer, &stream.wait(timeout_ms)?)
     })
 }
 
-/// Says that the host will queue work that uses a buffer's address on another stream than the buffer's own.
+/// Declares that the host will use a buffer's address on a stream other than the one that it was allocated on.
 ///
-/// The memory is then not reused before that work has ended. The first time, the stream waits for the work queued
-/// so far on the buffer's own, as in `stoker_stream_wait`. Writes, reads, fills and copies do this themselves. All
-/// queue their work and return, and need `timeout_ms` only between devices or when pinned memory is exhausted.
+/// After the buffer's release, its memory is not reused until that stream's work has finished. The first call for a
+/// stream also makes it wait for the work queued so far on the buffer's own stream, as `stoker_stream_wait` does.
+///
+/// `stoker_buffer_write`, `_read`, `_fill` and `_copy` do this themselves. All of these calls queue their work and
+/// return. They wait, for at most `timeout_ms`, only between devices or when pinned memory is exhausted.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_buffer_use(stream: stoker_stream, buffer: stoker_buffer, timeout_ms: i64) -> stoker_status {
     on_stream(stream, buffer, timeout_ms, |stream, buffer, wait| buffer.use_on(stream, wait))
 }
 
-/// Queues a copy from host memory, which must stay valid and unchanged until the copy has ended.
+/// Queues a copy from host memory into a buffer. `source` must stay valid and unchanged until the copy has finished.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_buffer_write(
     stream: stoker_stream,
@@ -123,13 +130,13 @@ pub unsafe extern "C" fn stoker_buffer_write(
     size: usize,
     timeout_ms: i64,
 ) -> stoker_status {
-    // SAFETY: the caller keeps its range valid until the copy has ended.
+    // SAFETY: `source` is readable for `size` bytes until the copy has finished.
     on_stream(stream, buffer, timeout_ms, |stream, buffer, wait| unsafe {
         stream.write((buffer, offset), source.cast(), size, wait)
     })
 }
 
-/// Queues a copy to host memory, which must stay valid until the copy has ended.
+/// Queues a copy from a buffer to host memory. `destination` must stay valid until the copy has finished.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_buffer_read(
     stream: stoker_stream,
@@ -139,13 +146,15 @@ pub unsafe extern "C" fn stoker_buffer_read(
     size: usize,
     timeout_ms: i64,
 ) -> stoker_status {
-    // SAFETY: the caller keeps its range valid until the copy has ended.
+    // SAFETY: `destination` is writable for `size` bytes until the copy has finished.
     on_stream(stream, buffer, timeout_ms, |stream, buffer, wait| unsafe {
         stream.read(destination.cast(), (buffer, offset), size, wait)
     })
 }
 
-/// Queues the repeating of a pattern of 1, 2, 4, 8 or 16 bytes. `offset` and `size` must be multiples of that.
+/// Queues a fill of part of a buffer with a pattern of 1, 2, 4, 8 or 16 bytes.
+///
+/// `offset` and `size` must be multiples of `pattern_size`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_buffer_fill(
     stream: stoker_stream,
@@ -157,14 +166,16 @@ pub unsafe extern "C" fn stoker_buffer_fill(
     timeout_ms: i64,
 ) -> stoker_status {
     on_stream(stream, buffer, timeout_ms, |stream, buffer, wait| {
-        // SAFETY: the caller's pointer is NULL or has that many bytes.
+        // SAFETY: `pattern` is NULL or points to `pattern_size` bytes.
         stream.fill((buffer, offset), size, unsafe { items(pattern.cast(), pattern_size, "pattern") }?, wait)
     })
 }
 
-/// Queues a copy between buffers. The destination is on the host or the stream's device, and the source anywhere.
+/// Queues a copy between buffers. The destination must be on the host or the stream's device; the source can be
+/// anywhere.
 ///
-/// Where the stream's driver cannot reach the source, the caller waits for the stream and for a copy to the host.
+/// If the stream's driver cannot read the source, the data goes through the host, and the caller waits for the stream
+/// and for the copy to the host.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_buffer_copy(
     stream: stoker_stream,
@@ -182,24 +193,24 @@ pub extern "C" fn stoker_buffer_copy(
 }
 
 unsafe fn open_pool(device: *const c_char, pool: u32) -> Result<Pool> {
-    let place = match pool {
+    let kind = match pool {
         STOKER_POOL_DEVICE => MemoryKind::Device,
         STOKER_POOL_PINNED => MemoryKind::Pinned,
         _ => bail!(Argument, "pool is {pool}; use STOKER_POOL_DEVICE or STOKER_POOL_PINNED"),
     };
-    // SAFETY: the caller's pointer is NULL or a C string.
-    Ok(unsafe { open_device(device) }?.pool(place))
+    // SAFETY: `device` is NULL or a C string.
+    Ok(unsafe { open_device(device) }?.pool(kind))
 }
 
-/// Gives the figures of a device's `STOKER_POOL_DEVICE` or `STOKER_POOL_PINNED`. Set `struct_size` first.
+/// Returns the statistics of a device's `STOKER_POOL_DEVICE` or `STOKER_POOL_PINNED`. Set `struct_size` first.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_pool_get_statistics(
     device: *const c_char,
     pool: u32,
     statistics: *mut stoker_pool_statistics,
 ) -> stoker_status {
-    // SAFETY: the caller's pointers are NULL or valid.
-    guard(|| unsafe {
+    // SAFETY: `device` is NULL or a C string; `statistics` is NULL or writable for its `struct_size`.
+    boundary(|| unsafe {
         super::arguments::struct_size(statistics, "statistics")?;
         let PoolStatistics { in_use, reserved, peak, largest_free_block, limit, buffers, chunks } =
             open_pool(device, pool)?.statistics();
@@ -218,16 +229,18 @@ pub unsafe extern "C" fn stoker_pool_get_statistics(
     })
 }
 
-/// Bounds the bytes that a pool takes from the driver; 0 is no limit. Less than it has now gives `STOKER_E_STATE`.
+/// Limits the bytes that a pool allocates from the driver; 0 removes the limit.
+///
+/// Fails with `STOKER_E_STATE` if the pool has already reserved more.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_pool_set_limit(device: *const c_char, pool: u32, bytes: usize) -> stoker_status {
-    // SAFETY: the caller's pointer is NULL or a C string.
-    guard(|| unsafe { open_pool(device, pool) }?.set_limit((bytes != 0).then_some(bytes)))
+    // SAFETY: `device` is NULL or a C string.
+    boundary(|| unsafe { open_pool(device, pool) }?.set_limit((bytes != 0).then_some(bytes)))
 }
 
-/// Waits for the work that last used a pool's free memory, and gives its free chunks back to the driver.
+/// Waits for the work that last used a pool's free memory, and returns its wholly free chunks to the driver.
 ///
-/// `released` receives their bytes, and may be NULL.
+/// `released` receives their total size, and may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_pool_coalesce(
     device: *const c_char,
@@ -235,18 +248,18 @@ pub unsafe extern "C" fn stoker_pool_coalesce(
     timeout_ms: i64,
     released: *mut usize,
 ) -> stoker_status {
-    // SAFETY: the caller's pointers are NULL or valid.
-    guard(|| unsafe {
+    // SAFETY: `device` is NULL or a C string; `released` is NULL or writable.
+    boundary(|| unsafe {
         let wait = Wait::new(timeout(timeout_ms)?);
         write_optional(released, open_pool(device, pool)?.coalesce(&wait)?);
         Ok(())
     })
 }
 
-/// Moves the buffers whose address nobody holds closer together, and coalesces.
+/// Compacts a pool by moving buffers, except those that `stoker_buffer_address` has fixed, and then coalesces it.
 ///
-/// Other threads may use the pool meanwhile. After a failure or a timeout every buffer still has its contents.
-/// `moved` receives the bytes that were moved, and may be NULL.
+/// Other threads may use the pool meanwhile. After a failure or a timeout every buffer still has its contents. `moved`
+/// receives the number of bytes moved, and may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_pool_defragment(
     device: *const c_char,
@@ -254,8 +267,8 @@ pub unsafe extern "C" fn stoker_pool_defragment(
     timeout_ms: i64,
     moved: *mut usize,
 ) -> stoker_status {
-    // SAFETY: the caller's pointers are NULL or valid.
-    guard(|| unsafe {
+    // SAFETY: `device` is NULL or a C string; `moved` is NULL or writable.
+    boundary(|| unsafe {
         let wait = Wait::new(timeout(timeout_ms)?);
         write_optional(moved, open_pool(device, pool)?.defragment(&wait)?);
         Ok(())

@@ -4,10 +4,11 @@ use std::ffi::{CString, c_char, c_void};
 use std::mem::MaybeUninit;
 
 use super::arguments::{
-    self, c_text, file_path, items, key_bytes, known_flags, optional_text, optional_word, output, text, write_optional,
+    self, c_text, file_path, items, key_bytes, known_flags, optional_os_str, optional_text, output, text,
+    write_optional,
 };
-use super::guard::guard;
-use super::handles::{self, Kind, Object, Typed, Vacancy};
+use super::boundary::boundary;
+use super::handles::{self, Kind, Object, ReservedHandle, Typed};
 use super::hold::{Hold, return_text};
 use crate::abi::*;
 use crate::cache::{Cache, Entry, Verdict};
@@ -44,7 +45,7 @@ unsafe impl Typed for Entry {
     const SURVIVES_FORK: bool = true;
 }
 
-/// What a compute callback has said so far.
+/// The bytes that a compute callback last passed to `stoker_cache_set_result`.
 #[derive(Default)]
 struct ComputeResult(Resettable<Option<Vec<u8>>>);
 
@@ -60,14 +61,14 @@ unsafe impl Typed for ComputeResult {
     const SURVIVES_FORK: bool = true;
 }
 
-/// Where a call returns a value, checked before the work starts.
-struct ValueOutput<'a>(&'a mut MaybeUninit<stoker_array>, &'a mut MaybeUninit<stoker_handle>, Vacancy);
+/// The output parameters for a value and its hold, checked before the work starts.
+struct ValueOutput<'a>(&'a mut MaybeUninit<stoker_array>, &'a mut MaybeUninit<stoker_handle>, ReservedHandle);
 
 impl ValueOutput<'_> {
     #[inline(always)]
     unsafe fn new(value: *mut stoker_array, what: &str, hold: *mut stoker_handle) -> Result<Self> {
-        // SAFETY: the caller's pointers are NULL or writable.
-        unsafe { Ok(Self(output(value, what)?, output(hold, "hold")?, Vacancy::new()?)) }
+        // SAFETY: `value` and `hold` are NULL or writable.
+        unsafe { Ok(Self(output(value, what)?, output(hold, "hold")?, ReservedHandle::new()?)) }
     }
 
     #[inline(always)]
@@ -81,7 +82,7 @@ impl ValueOutput<'_> {
 
 #[inline]
 unsafe fn bytes<'a>(data: *const c_void, size: usize, what: &str) -> Result<&'a [u8]> {
-    // SAFETY: the caller's pointer is NULL or has that many bytes.
+    // SAFETY: `data` is NULL or points to `size` bytes.
     unsafe { items(data.cast(), size, what) }
 }
 
@@ -89,38 +90,40 @@ fn miss() -> Error {
     Error::new(Status::Miss, "")
 }
 
-/// Opens a cache. `spec` lists its tiers, nearest first: `"memory;/var/cache/app?max_bytes=2GiB;redis://host/0"`.
+/// Opens a cache. `spec` lists its tiers, or levels of storage, in the order in which they are searched, nearest first:
+/// `"memory;/var/cache/app?max_bytes=2GiB;redis://host/0"`.
 ///
-/// NULL takes `STOKER_CACHE`, else memory and the user's cache directory. A tier that cannot open is skipped with
-/// one warning and tried again later, unless it has the option `required`. `stoker_describe` lists the tiers. A path in
-/// the spec need not be UTF-8.
+/// NULL uses `STOKER_CACHE`, or if that is unset, memory and the user's cache directory. A tier that cannot be opened
+/// is skipped with one warning and retried later, unless it has the option `required`. `stoker_describe` lists the
+/// tiers. A path in the spec need not be UTF-8.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_open(spec: *const c_char, cache: *mut stoker_cache) -> stoker_status {
-    guard(|| {
-        // SAFETY: the caller's pointers are NULL or valid.
-        let (spec, cache) = unsafe { (optional_word(spec, "spec")?, output(cache, "cache")?) };
+    boundary(|| {
+        // SAFETY: `spec` is NULL or a C string; `cache` is NULL or writable.
+        let (spec, cache) = unsafe { (optional_os_str(spec, "spec")?, output(cache, "cache")?) };
         cache.write(handles::insert(Cache::open(spec.and_then(CacheSpec::text_of).as_deref())?)?);
         Ok(())
     })
 }
 
-/// Gives a spec that opens the same tiers in another process, whatever its working directory and environment.
+/// Returns a spec that opens the same tiers in another process, whatever its working directory and environment.
 ///
-/// Its paths are absolute. It has the tiers' passwords, so do not log it. It is valid until `hold` is released.
+/// Its paths are absolute. It contains the tiers' passwords, so do not log it. It is valid until the caller releases
+/// `hold`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_get_spec(
     cache: stoker_cache,
     spec: *mut *const c_char,
     hold: *mut stoker_handle,
 ) -> stoker_status {
-    // SAFETY: the caller's pointers are NULL or writable.
-    guard(|| unsafe { return_text(handles::borrow::<Cache>(cache)?.spec(), spec, "spec", hold) })
+    // SAFETY: `spec` and `hold` are NULL or writable.
+    boundary(|| unsafe { return_text(handles::borrow::<Cache>(cache)?.spec(), spec, "spec", hold) })
 }
 
-/// Stores a value in every writable tier, replacing what was under the key.
+/// Stores a copy of a value in every writable tier, replacing any value under the key.
 ///
-/// A tier that fails is logged, and fails the call only if it is `required`. One that is down is sent the value when it
-/// is back, as long as the cache is open: see `stoker_cache_flush`.
+/// A tier's failure is logged, and fails the call only if the tier is `required`. A tier that is down is sent the value
+/// when it comes back, if the cache is still open: see `stoker_cache_flush`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_put(
     cache: stoker_cache,
@@ -130,19 +133,20 @@ pub unsafe extern "C" fn stoker_cache_put(
     value: *const c_void,
     value_size: usize,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let cache = handles::borrow::<Cache>(cache)?;
-        // SAFETY: the caller's pointers are NULL or valid.
+        // SAFETY: `category` is NULL or a C string; `key` is NULL or points to `key_size` bytes; `value` is NULL or
+        // points to `value_size` bytes.
         unsafe { cache.put(text(category, "category")?, key_bytes(key, key_size)?, bytes(value, value_size, "value")?) }
     })
 }
 
-/// Finds the bytes that were last put under a key, or returns `STOKER_MISS`.
+/// Returns the value that was last put under a key, or `STOKER_MISS`.
 ///
-/// A change on this machine is seen at once, and one on another within the spec's `max_stale`, which is 5 s by default.
+/// The value is read-only, is aligned as by `malloc`, and is valid until the caller releases `hold`.
 ///
-/// The value is read-only, is aligned as by `malloc`, and lives until `hold` is released. If the spec says
-/// `fail_on_miss`, a miss is `STOKER_E_NOT_FOUND`.
+/// A change on this machine is seen at once, and one on another machine within the spec's `max_stale`, which is 5 s by
+/// default. If the spec has `fail_on_miss`, a miss is `STOKER_E_NOT_FOUND`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_get(
     cache: stoker_cache,
@@ -152,9 +156,10 @@ pub unsafe extern "C" fn stoker_cache_get(
     value: *mut stoker_array,
     hold: *mut stoker_handle,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let cache = handles::borrow::<Cache>(cache)?;
-        // SAFETY: the caller's pointers are NULL or valid.
+        // SAFETY: `category` is NULL or a C string; `key` is NULL or points to `key_size` bytes; `value` and `hold` are
+        // NULL or writable.
         let (category, key, value) = unsafe {
             (text(category, "category")?, key_bytes(key, key_size)?, ValueOutput::new(value, "value", hold)?)
         };
@@ -163,10 +168,11 @@ pub unsafe extern "C" fn stoker_cache_get(
     })
 }
 
-/// Stores a value unless the key has one, and returns the one that it has now, which lives until `hold` is released.
+/// Stores a value unless the key already has one. `winner` receives the value that the key has afterwards, which is
+/// valid until the caller releases `hold`.
 ///
-/// The farthest writable tier decides, so all who share it get the same winner. `flags` may be NULL, and receives
-/// `STOKER_CACHE_WON` and `STOKER_CACHE_ONLY_LOCAL` where they apply.
+/// The farthest writable tier decides atomically, so all callers that share it get the same winner. `flags` may be
+/// NULL, and receives `STOKER_CACHE_WON` and `STOKER_CACHE_ONLY_LOCAL` where they apply.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_put_if_absent(
     cache: stoker_cache,
@@ -179,9 +185,10 @@ pub unsafe extern "C" fn stoker_cache_put_if_absent(
     flags: *mut u32,
     hold: *mut stoker_handle,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let cache = handles::borrow::<Cache>(cache)?;
-        // SAFETY: the caller's pointers are NULL or valid.
+        // SAFETY: `category` is NULL or a C string; `key` is NULL or points to `key_size` bytes; `value` is NULL or
+        // points to `value_size` bytes; `winner`, `hold` and `flags` are NULL or writable.
         unsafe {
             let output = ValueOutput::new(winner, "winner", hold)?;
             let (key, value) = (key_bytes(key, key_size)?, bytes(value, value_size, "value")?);
@@ -194,12 +201,14 @@ pub unsafe extern "C" fn stoker_cache_put_if_absent(
     })
 }
 
-/// As `stoker_cache_get`, but on a miss `compute` runs, once among all threads and processes that share the cache.
+/// As `stoker_cache_get`, but on a miss it calls `compute` and stores the value. This is single-flight: of all the
+/// threads and processes that share the cache and ask for the key, only one computes.
 ///
-/// The others wait for its value or its error, each for at most its own `timeout_ms`, which does not bound the
-/// caller's own callback. If the computing process dies, a waiter takes over. An error is not stored.
+/// The others wait for its value or its error, each for at most its own `timeout_ms`. If the computing process dies,
+/// one of them takes over. An error is not stored.
 ///
-/// `timeout_ms` does not cut short a command to Redis, which may take as long as that tier's own `timeout`.
+/// `timeout_ms` does not limit the caller's own callback. Nor does it interrupt a command to Redis, which may take as
+/// long as that tier's `timeout`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_get_or_compute(
     cache: stoker_cache,
@@ -212,27 +221,30 @@ pub unsafe extern "C" fn stoker_cache_get_or_compute(
     value: *mut stoker_array,
     hold: *mut stoker_handle,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let (cache, timeout) = (handles::borrow::<Cache>(cache)?, arguments::timeout(timeout_ms)?);
         let Some(compute) = compute else { bail!(Argument, "compute is NULL") };
-        // SAFETY: the caller's pointers are NULL or valid, and its function takes `user`.
+        // SAFETY: `category` is NULL or a C string; `key` is NULL or points to `key_size` bytes; `value` and `hold` are
+        // NULL or writable; `compute` accepts `user`.
         unsafe {
             let (category, key) = (text(category, "category")?, key_bytes(key, key_size)?);
             let output = ValueOutput::new(value, "value", hold)?;
-            output.write(cache.get_or_compute(category, key, timeout, || call_back(|result| compute(user, result)))?);
+            output.write(
+                cache.get_or_compute(category, key, timeout, || invoke_callback(|result| compute(user, result)))?,
+            );
         }
         Ok(())
     })
 }
 
-fn call_back(compute: impl FnOnce(stoker_handle) -> stoker_status) -> Result<Vec<u8>> {
+fn invoke_callback(compute: impl FnOnce(stoker_handle) -> stoker_status) -> Result<Vec<u8>> {
     let handle = handles::insert(ComputeResult::default())?;
     let result = handles::borrow::<ComputeResult>(handle)?;
     let number = compute(handle);
-    // The callback may have released it, and no harm done.
+    // This fails, harmlessly, if the callback released the handle itself.
     let _ = handles::release(handle);
-    let said = result.0.lock().take();
-    match (Status::from_number(number), said) {
+    let bytes = result.0.lock().take();
+    match (Status::from_number(number), bytes) {
         (Some(Status::Ok), Some(value)) => Ok(value),
         (Some(Status::Ok), None) => bail!(State, "the compute callback returned STOKER_OK without setting its result"),
         (Some(status), Some(message)) => Err(Error::new(status, String::from_utf8_lossy(&message))),
@@ -241,16 +253,17 @@ fn call_back(compute: impl FnOnce(stoker_handle) -> stoker_status) -> Result<Vec
     }
 }
 
-/// From a compute callback: copies its value, or its message if it is going to fail. A later call replaces it.
+/// Sets the result of a compute callback to a copy of `data`: the value, or the message if the callback will return an
+/// error. A later call replaces it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_set_result(
     result: stoker_handle,
     data: *const c_void,
     size: usize,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let result = handles::borrow::<ComputeResult>(result)?;
-        // SAFETY: the caller's pointer is NULL or has that many bytes.
+        // SAFETY: `data` is NULL or points to `size` bytes.
         let data = unsafe { bytes(data, size, "data") }?;
         let copy =
             fallible::copy_of(data).map_err(|_| error!(Memory, "no memory for a copy of a result of {size} bytes"))?;
@@ -261,8 +274,8 @@ pub unsafe extern "C" fn stoker_cache_set_result(
 
 /// Removes an entry from every writable tier. Returns `STOKER_MISS` if none had it.
 ///
-/// If a tier is down or refuses, the entry may still be there: the other tiers are tried, and the call fails. A tier
-/// that is down is sent the removal when it is back.
+/// If a tier is down or refuses, the call still tries the other tiers and then fails, since the entry may remain. A
+/// tier that is down is sent the removal when it comes back.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_remove(
     cache: stoker_cache,
@@ -270,9 +283,9 @@ pub unsafe extern "C" fn stoker_cache_remove(
     key: *const c_void,
     key_size: usize,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let cache = handles::borrow::<Cache>(cache)?;
-        // SAFETY: the caller's pointers are NULL or valid.
+        // SAFETY: `category` is NULL or a C string; `key` is NULL or points to `key_size` bytes.
         let found = unsafe { cache.remove(text(category, "category")?, key_bytes(key, key_size)?) }?;
         found.then_some(()).ok_or_else(miss)
     })
@@ -286,12 +299,12 @@ struct Listing {
 
 // SAFETY: the items point only into `_names`, and nothing changes either.
 unsafe impl Send for Listing {}
-// SAFETY: as above.
+// SAFETY: the items point only into `_names`, and nothing changes either.
 unsafe impl Sync for Listing {}
 
-/// Lists the entries of a category, or with NULL of all, sorted by category and key.
+/// Lists the entries of a category, or of all categories if it is NULL, sorted by category and key.
 ///
-/// The `count` items live until `hold` is released.
+/// The `count` items, and what they point to, are valid until the caller releases `hold`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_list(
     cache: stoker_cache,
@@ -300,9 +313,9 @@ pub unsafe extern "C" fn stoker_cache_list(
     count: *mut usize,
     hold: *mut stoker_handle,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let cache = handles::borrow::<Cache>(cache)?;
-        // SAFETY: the caller's pointers are NULL or valid.
+        // SAFETY: `category` is NULL or a C string; `items`, `count` and `hold` are NULL or writable.
         let (category, items, count, hold) = unsafe {
             (
                 optional_text(category, "category")?,
@@ -319,45 +332,46 @@ pub unsafe extern "C" fn stoker_cache_list(
         let mut parts = (fallible::with_capacity(for_c.len())?, fallible::with_capacity(for_c.len())?);
         parts.extend(for_c);
         let (listed, _names) = parts;
-        let (listing, vacancy) = (Listing { items: listed, _names }, Vacancy::new()?);
+        let (listing, reserved) = (Listing { items: listed, _names }, ReservedHandle::new()?);
         items.write(listing.items.as_ptr());
         count.write(listing.items.len());
-        hold.write(vacancy.fill(Hold::new(listing)));
+        hold.write(reserved.fill(Hold::new(listing)));
         Ok(())
     })
 }
 
-/// Removes a category, or with NULL everything, from the writable tiers. `count` may be NULL.
+/// Removes a category's entries, or all entries if it is NULL, from the writable tiers. `count` receives their number,
+/// and may be NULL.
 ///
-/// If a tier is down or refuses, entries may remain: the other tiers are cleared, and the call fails with no count.
-/// A tier that is down is cleared when it is back.
+/// If a tier is down or refuses, the call still clears the other tiers and then fails, without writing `count`. A tier
+/// that is down is cleared when it comes back.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_clear(
     cache: stoker_cache,
     category: *const c_char,
     count: *mut usize,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let cache = handles::borrow::<Cache>(cache)?;
-        // SAFETY: the caller's pointers are NULL or valid.
+        // SAFETY: `category` is NULL or a C string; `count` is NULL or writable.
         unsafe { write_optional(count, cache.clear(optional_text(category, "category")?, &mut |_, _| ())?) };
         Ok(())
     })
 }
 
-/// Returns once this process's changes have reached every tier, and those to directories would survive a power cut.
+/// Waits until this process's changes have reached every tier, and those in directories are synced to disk.
 ///
-/// Gives `STOKER_E_IO` if that fails, as it does while changes wait for a tier that is down. It also does so, once, if
-/// such changes were dropped, or if a put since the last flush reached neither a directory nor Redis.
+/// It gives `STOKER_E_IO` if that fails, or while changes are waiting for a tier that is down. It also gives that
+/// error, once, if such changes were dropped, or if a put since the last flush reached neither a directory nor Redis.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_cache_flush(cache: stoker_cache) -> stoker_status {
-    guard(|| handles::borrow::<Cache>(cache)?.flush())
+    boundary(|| handles::borrow::<Cache>(cache)?.flush())
 }
 
 /// Reads and checks every stored entry. `flags` is 0 or `STOKER_CACHE_REPAIR`.
 ///
-/// The report lives until `hold` is released. It is a JSON array with an object for each tier but memory: `type`,
-/// `location`, `intact`, `damaged`, `removed` and `error`.
+/// The report is valid until the caller releases `hold`. It is a JSON array with an object for each tier but memory:
+/// `type`, `location`, `intact`, `damaged`, `removed` and `error`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_verify(
     cache: stoker_cache,
@@ -365,10 +379,10 @@ pub unsafe extern "C" fn stoker_cache_verify(
     json: *mut *const c_char,
     hold: *mut stoker_handle,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let cache = handles::borrow::<Cache>(cache)?;
         known_flags(flags, STOKER_CACHE_REPAIR, "flags")?;
-        // SAFETY: the caller's pointers are NULL or writable.
+        // SAFETY: `json` and `hold` are NULL or writable.
         unsafe {
             output(json, "json").and(output(hold, "hold"))?;
             let verdicts = cache.verify(flags == STOKER_CACHE_REPAIR, &mut |_, _| ())?;
@@ -378,10 +392,11 @@ pub unsafe extern "C" fn stoker_cache_verify(
     })
 }
 
-/// Writes a category, or with NULL everything, to one file that any user can read. `count` may be NULL.
+/// Writes a category, or all entries if it is NULL, to a bundle: one file, which any user can read. `count` receives
+/// the number of entries, and may be NULL.
 ///
-/// The file can be moved, imported, or named as a tier with `bundle:PATH`. If a tier or an entry cannot be read,
-/// the call fails and leaves what was at `path`.
+/// The file can be moved, imported, or used as a tier with `bundle:PATH`. If a tier or an entry cannot be read, the
+/// call fails and leaves any old file at `path` unchanged.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_export(
     cache: stoker_cache,
@@ -389,9 +404,9 @@ pub unsafe extern "C" fn stoker_cache_export(
     category: *const c_char,
     count: *mut usize,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let cache = handles::borrow::<Cache>(cache)?;
-        // SAFETY: the caller's pointers are NULL or valid.
+        // SAFETY: `path` and `category` are NULL or C strings; `count` is NULL or writable.
         unsafe {
             write_optional(count, cache.export(file_path(path)?, optional_text(category, "category")?, &mut |_, _| ())?)
         };
@@ -399,38 +414,43 @@ pub unsafe extern "C" fn stoker_cache_export(
     })
 }
 
-/// Puts every entry of a bundle, code included, so import only one that you trust. `count` may be NULL.
+/// Puts every entry of a bundle into the cache. `count` receives their number, and may be NULL.
 ///
-/// If some entries are damaged, the others are put and the call gives `STOKER_E_IO`.
+/// Entries can hold compiled code, so import only a bundle that you trust. If some entries are damaged, the others are
+/// put and the call gives `STOKER_E_IO`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_import(
     cache: stoker_cache,
     path: *const c_char,
     count: *mut usize,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let cache = handles::borrow::<Cache>(cache)?;
-        // SAFETY: the caller's pointers are NULL or valid.
+        // SAFETY: `path` is NULL or a C string; `count` is NULL or writable.
         unsafe { write_optional(count, cache.import(file_path(path)?, &mut |_, _| ())?) };
         Ok(())
     })
 }
 
-/// Registers the process's default cache, which stays open when `cache` is released. 0 forgets it.
+/// Sets the process's default cache, which calls use when their `cache` is 0. Passing 0 here unsets it.
+///
+/// The default keeps the cache open, so the caller may release its handle.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_cache_set_default(cache: stoker_cache) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let cache = (cache != 0).then(|| handles::borrow::<Cache>(cache)).transpose()?;
         Cache::set_process_default(cache.as_deref());
         Ok(())
     })
 }
 
-/// Returns a new handle to the default cache. If none is registered, that of a NULL spec is opened and registered.
+/// Returns a new handle to the default cache, which the caller releases.
+///
+/// If there is no default, it opens a cache with a NULL spec and makes that the default.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_get_default(cache: *mut stoker_cache) -> stoker_status {
-    guard(|| {
-        // SAFETY: the caller's pointer is NULL or writable.
+    boundary(|| {
+        // SAFETY: `cache` is NULL or writable.
         unsafe { output(cache, "cache") }?.write(handles::insert(Cache::process_default()?)?);
         Ok(())
     })

@@ -6,11 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::arguments::{
-    self, items, known_flags, list, optional_c_text, optional_text, optional_word, output, sized, text, time_limit,
+    self, items, known_flags, list, optional_c_text, optional_os_str, optional_text, output, sized, text, time_limit,
 };
-use super::guard::guard;
-use super::handles::{self, Kind, Object, Typed, Vacancy};
-use super::limits::{self, at_most};
+use super::boundary::boundary;
+use super::handles::{self, Kind, Object, ReservedHandle, Typed};
+use super::limits::{self, check_limit};
 use super::stream::borrow_stream;
 use crate::abi::*;
 use crate::cache::Cache;
@@ -22,7 +22,7 @@ use crate::sys::lock::Mutex;
 
 pub(super) struct ModuleObject {
     pub(super) module: Module,
-    /// The paths that C has been shown.
+    /// The strings that `stoker_module_path` has returned, which must stay valid.
     paths: Mutex<Vec<CString>>,
 }
 
@@ -48,42 +48,43 @@ unsafe impl Typed for Kernel {
     const KIND: Kind = Kind::Kernel;
 }
 
-/// Each item of an array of C strings, as `read` takes it.
+/// Converts each string of a C array with `read`. A NULL item is an error.
 unsafe fn each<T>(
     pointer: *const *const c_char,
     count: usize,
     what: &str,
     read: impl Fn(*const c_char) -> Result<Option<T>>,
 ) -> Result<Vec<T>> {
-    // SAFETY: the caller's pointer is NULL or has that many items.
+    // SAFETY: `pointer` is NULL or points to `count` items.
     let pointers = unsafe { list(pointer, count, what) }?.iter().enumerate();
-    pointers.map(|(place, &item)| read(item)?.ok_or_else(|| error!(Argument, "{what}[{place}] is NULL"))).collect()
+    pointers.map(|(index, &item)| read(item)?.ok_or_else(|| error!(Argument, "{what}[{index}] is NULL"))).collect()
 }
 
-pub(super) unsafe fn words(pointer: *const *const c_char, count: usize, what: &str) -> Result<Vec<OsString>> {
-    // SAFETY: the caller's items are NULL or C strings.
-    unsafe { each(pointer, count, what, |word| Ok(optional_word(word, what)?.map(OsStr::to_owned))) }
+pub(super) unsafe fn os_strings(pointer: *const *const c_char, count: usize, what: &str) -> Result<Vec<OsString>> {
+    // SAFETY: `pointer` is NULL or points to `count` pointers, each NULL or a C string.
+    unsafe { each(pointer, count, what, |word| Ok(optional_os_str(word, what)?.map(OsStr::to_owned))) }
 }
 
-/// Runs `body` with a cache handle's own object, whose release ends waits, or for 0 with the default cache.
+/// Runs `body` with a handle's cache, or for 0 with the default cache. Releasing the handle interrupts `body`'s waits.
 pub(super) fn with_cache<R>(cache: stoker_cache, body: impl FnOnce(&Cache) -> Result<R>) -> Result<R> {
     if cache == 0 { body(&Cache::process_default()?) } else { body(&*handles::borrow::<Cache>(cache)?) }
 }
 
 pub(super) unsafe fn request(options: *const stoker_compile_options, what: &str) -> Result<(Request, stoker_cache)> {
-    // SAFETY: the caller's pointers are NULL or valid.
+    // SAFETY: `options` is NULL or readable for its `struct_size`. Its strings are NULL or C strings, and its arrays
+    // are NULL or as long as their counts.
     unsafe {
         let options = sized(options, what)?;
         let owned = |pointer, what| Ok(optional_text(pointer, what)?.map(str::to_owned));
         let contents = |pointer| optional_c_text(pointer).map(|text| fallible::copy_of(text.to_bytes())).transpose();
         let source =
-            match (optional_word(options.path, "path")?, contents(options.source)?, owned(options.name, "name")?) {
+            match (optional_os_str(options.path, "path")?, contents(options.source)?, owned(options.name, "name")?) {
                 (Some(path), None, None) => Source::File(path.into()),
                 (None, Some(text), name) => Source::Text { text, name },
                 (Some(_), None, Some(_)) => bail!(Argument, "{what} has a name, which is for source text, with a path"),
                 _ => bail!(Argument, "{what} needs either path or source, and not both"),
             };
-        let header = |header: &stoker_compile_header| match optional_word(header.name, "a header's name")?
+        let header = |header: &stoker_compile_header| match optional_os_str(header.name, "a header's name")?
             .zip(contents(header.text)?)
         {
             Some((name, text)) => Ok((name.into(), text)),
@@ -97,10 +98,10 @@ pub(super) unsafe fn request(options: *const stoker_compile_options, what: &str)
         let expression = |pointer| owned(pointer, "an item of name_expressions");
         let request = Request {
             source,
-            compiler: optional_word(options.compiler, "compiler")?.map(OsStr::to_owned),
-            args: words(options.args, options.arg_count, "args")?,
+            compiler: optional_os_str(options.compiler, "compiler")?.map(OsStr::to_owned),
+            args: os_strings(options.args, options.arg_count, "args")?,
             device: optional_text(options.device, "device")?.map(|name| DeviceName::parse(Some(name))).transpose()?,
-            root: optional_word(options.root, "root")?.map(|root| Path::new(root).to_owned()),
+            root: optional_os_str(options.root, "root")?.map(|root| Path::new(root).to_owned()),
             headers: list(options.headers, options.header_count, "headers")?
                 .iter()
                 .map(header)
@@ -113,9 +114,9 @@ pub(super) unsafe fn request(options: *const stoker_compile_options, what: &str)
             )?,
             target: owned(options.target, "target")?,
             fallback_target: owned(options.fallback_target, "fallback_target")?,
-            command: words(options.command, options.command_count, "command")?,
-            version_command: words(options.version_command, options.version_command_count, "version_command")?,
-            environment: words(options.environment, options.environment_count, "environment")?,
+            command: os_strings(options.command, options.command_count, "command")?,
+            version_command: os_strings(options.version_command, options.version_command_count, "version_command")?,
+            environment: os_strings(options.environment, options.environment_count, "environment")?,
             limit: time_limit(options.limit_ms, "limit_ms")?,
             prebuilt: options.flags & STOKER_COMPILE_PREBUILT != 0,
             hardware_only: options.flags & STOKER_COMPILE_HARDWARE_ONLY != 0,
@@ -125,56 +126,59 @@ pub(super) unsafe fn request(options: *const stoker_compile_options, what: &str)
     }
 }
 
-/// Compiles a file or source text, once for everyone who shares the cache. A hit starts no process.
+/// Compiles a file or source text, or finds the build in the cache. Of all who share the cache, only one runs the
+/// compiler, and a hit starts no process.
 ///
-/// `timeout_ms` bounds only the wait: the build goes on, and the same call again rejoins it. A compiler's failure is
-/// `STOKER_E_COMPILE`, with its command and diagnostics. `stoker_describe` says whether the module was `built`, and why.
+/// `timeout_ms` limits only the wait: after a timeout the build continues, and repeating the call waits for that same
+/// build. A compiler's failure is `STOKER_E_COMPILE`, with its command and diagnostics in the message.
+/// `stoker_describe` says whether the module was `built`, and why.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_compile(
     options: *const stoker_compile_options,
     timeout_ms: i64,
     module: *mut stoker_module,
 ) -> stoker_status {
-    guard(|| {
-        // SAFETY: the caller's pointers are NULL or valid.
+    boundary(|| {
+        // SAFETY: `options` is NULL or a valid struct whose pointers outlive this call; `module` is NULL or writable.
         let ((request, cache), module) = unsafe { (request(options, "options")?, output(module, "module")?) };
-        let (timeout, vacancy) = (arguments::timeout(timeout_ms)?, Vacancy::new()?);
+        let (timeout, reserved) = (arguments::timeout(timeout_ms)?, ReservedHandle::new()?);
         let compiled = with_cache(cache, |cache| compile::compile(&request, cache, timeout))?;
-        module.write(vacancy.fill(ModuleObject { module: compiled, paths: Mutex::default() }));
+        module.write(reserved.fill(ModuleObject { module: compiled, paths: Mutex::default() }));
         Ok(())
     })
 }
 
-/// Finds a function or variable, which is valid until the module's release. On CUDA it is a `CUfunction`.
+/// Returns the address of a function or variable, valid until the module is released. On CUDA it is a `CUfunction`.
 ///
-/// Gives `STOKER_E_NOT_FOUND` if there is none, and `STOKER_E_UNAVAILABLE` if this machine cannot run the module.
+/// Gives `STOKER_E_NOT_FOUND` if there is no such symbol, and `STOKER_E_UNAVAILABLE` if this machine cannot run the
+/// module.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_module_symbol(
     module: stoker_module,
     name: *const c_char,
     address: *mut *mut c_void,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let object = handles::borrow::<ModuleObject>(module)?;
-        // SAFETY: the caller's pointers are NULL or valid.
+        // SAFETY: `name` is NULL or a C string; `address` is NULL or writable.
         let (name, address) = unsafe { (text(name, "name")?, output(address, "address")?) };
         address.write(object.module.symbol(name)?);
         Ok(())
     })
 }
 
-/// Shows the compiler's output for a target. It is read-only, and lives until the module's release.
+/// Returns the compiler's output for a target. The bytes are read-only, and valid until the module is released.
 ///
-/// A NULL `target` is the one that suits the hardware, else the first.
+/// A NULL `target` selects the one that matches the hardware, or else the first.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_module_image(
     module: stoker_module,
     target: *const c_char,
     image: *mut stoker_array,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let object = handles::borrow::<ModuleObject>(module)?;
-        // SAFETY: the caller's pointers are NULL or valid.
+        // SAFETY: `target` is NULL or a C string; `image` is NULL or writable.
         let (target, image) = unsafe { (optional_text(target, "target")?, output(image, "image")?) };
         let bytes = object.module.image(target)?;
         image.write(stoker_array {
@@ -186,16 +190,18 @@ pub unsafe extern "C" fn stoker_module_image(
     })
 }
 
-/// As `stoker_module_image`, but as a private file. The file and its path last until the module's release.
+/// As `stoker_module_image`, but returns the path of a private file with those bytes.
+///
+/// The file and the string are valid until the module is released.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_module_path(
     module: stoker_module,
     target: *const c_char,
     path: *mut *const c_char,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let object = handles::borrow::<ModuleObject>(module)?;
-        // SAFETY: the caller's pointers are NULL or valid.
+        // SAFETY: `target` is NULL or a C string; `path` is NULL or writable.
         let (target, path) = unsafe { (optional_text(target, "target")?, output(path, "path")?) };
         let wanted = CString::new(object.module.path(target)?.as_os_str().as_bytes()).unwrap_or_default();
         let mut paths = object.paths.lock();
@@ -205,25 +211,26 @@ pub unsafe extern "C" fn stoker_module_path(
     })
 }
 
-/// Finds a kernel of a device's module, by its name or by one of the name expressions.
+/// Looks up a kernel in a device's module, by its name or by one of the `name_expressions`. The caller releases
+/// `kernel`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_module_kernel(
     module: stoker_module,
     name: *const c_char,
     kernel: *mut stoker_kernel,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let object = handles::borrow::<ModuleObject>(module)?;
-        // SAFETY: the caller's pointers are NULL or valid.
+        // SAFETY: `name` is NULL or a C string; `kernel` is NULL or writable.
         let (name, kernel) = unsafe { (text(name, "name")?, output(kernel, "kernel")?) };
         kernel.write(handles::insert(object.module.kernel(name)?)?);
         Ok(())
     })
 }
 
-/// Queues a run of a kernel on a stream of its device. The arguments must be those that it takes.
+/// Queues a kernel on a stream of its device. The arguments must match the kernel's parameters.
 ///
-/// Values are copied before this returns. Device memory must stay valid until the kernel has ended.
+/// Values are copied before this returns. Device memory must stay valid until the kernel has finished.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_kernel_launch(
     kernel: stoker_kernel,
@@ -232,9 +239,10 @@ pub unsafe extern "C" fn stoker_kernel_launch(
     arguments: *const stoker_kernel_argument,
     count: usize,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let (kernel, stream) = (handles::borrow::<Kernel>(kernel)?, borrow_stream(stream)?);
-        // SAFETY: the caller's pointers are NULL or valid, and it vouches for the kernel's arguments.
+        // SAFETY: `grid` is NULL or readable for its `struct_size`. `arguments` is NULL or points to `count` items that
+        // match the kernel's parameters, and their device memory outlives the run.
         unsafe {
             let stoker_grid { blocks, threads, shared_bytes, .. } = sized(grid, "grid")?;
             let Ok(shared_bytes) = i32::try_from(shared_bytes).map(i32::cast_unsigned) else {
@@ -244,7 +252,7 @@ pub unsafe extern "C" fn stoker_kernel_launch(
             let argument = |&stoker_kernel_argument { data, size }: &_| match size {
                 0 => Ok(Argument::Address(data as usize)),
                 _ => {
-                    let size = at_most(size, limits::KERNEL_VALUE_BYTES, "an argument's size")?;
+                    let size = check_limit(size, limits::MAX_KERNEL_VALUE_BYTES, "an argument's size")?;
                     Ok(Argument::Value(Cow::Borrowed(items(data.cast(), size, "an argument's data")?)))
                 }
             };

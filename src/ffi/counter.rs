@@ -4,7 +4,7 @@ use std::ffi::c_char;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::arguments::{optional_text, output, text, timeout, write_optional};
-use super::guard::guard;
+use super::boundary::boundary;
 use super::handles::{self, Kind, Object, Typed};
 use crate::abi::{stoker_counter, stoker_status};
 use crate::queue::Counter;
@@ -22,30 +22,31 @@ unsafe impl Typed for Counter {
 
 /// Creates a 64-bit atomic counter. Its operations are sequentially consistent, and wrap around.
 ///
-/// With a `name`, scoped as a shared queue's is, other processes can open it until this handle is released.
+/// `name` may be NULL. If it is not, other processes of the same user and `STOKER_NAMESPACE` can open the counter until
+/// this handle is released.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_counter_create(
     name: *const c_char,
     value: u64,
     counter: *mut stoker_counter,
 ) -> stoker_status {
-    guard(|| {
-        // SAFETY: the caller's pointers are NULL or valid.
+    boundary(|| {
+        // SAFETY: `name` is NULL or a C string; `counter` is NULL or writable.
         let (name, counter) = unsafe { (optional_text(name, "name")?, output(counter, "counter")?) };
         counter.write(handles::insert(Counter::create(name, value)?)?);
         Ok(())
     })
 }
 
-/// Waits for a counter of this name to exist, and opens it. It keeps working after its creator has gone.
+/// Waits for a counter of this name to exist, and opens it. The new handle keeps working after the creator has exited.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_counter_open(
     name: *const c_char,
     timeout_ms: i64,
     counter: *mut stoker_counter,
 ) -> stoker_status {
-    guard(|| {
-        // SAFETY: the caller's pointers are NULL or valid.
+    boundary(|| {
+        // SAFETY: `name` is NULL or a C string; `counter` is NULL or writable.
         let (name, counter) = unsafe { (text(name, "name")?, output(counter, "counter")?) };
         counter.write(handles::insert(Counter::open(name, timeout(timeout_ms)?)?)?);
         Ok(())
@@ -55,9 +56,9 @@ pub unsafe extern "C" fn stoker_counter_open(
 /// Reads the counter.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_counter_load(counter: stoker_counter, value: *mut u64) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let counter = handles::borrow::<Counter>(counter)?;
-        // SAFETY: the caller's pointer is NULL or writable.
+        // SAFETY: `value` is NULL or writable.
         unsafe { output(value, "value") }?.write(counter.atomic().load(SeqCst));
         Ok(())
     })
@@ -66,27 +67,27 @@ pub unsafe extern "C" fn stoker_counter_load(counter: stoker_counter, value: *mu
 /// Sets the counter.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_counter_store(counter: stoker_counter, value: u64) -> stoker_status {
-    guard(|| handles::borrow::<Counter>(counter).map(|counter| counter.atomic().store(value, SeqCst)))
+    boundary(|| handles::borrow::<Counter>(counter).map(|counter| counter.atomic().store(value, SeqCst)))
 }
 
-/// Adds to the counter, and gives the value that it had before. `previous` may be NULL.
+/// Adds to the counter, and returns the value that it had before. `previous` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_counter_add(counter: stoker_counter, amount: u64, previous: *mut u64) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let before = handles::borrow::<Counter>(counter)?.atomic().fetch_add(amount, SeqCst);
-        // SAFETY: the caller's pointer is NULL or writable.
+        // SAFETY: `previous` is NULL or writable.
         unsafe { write_optional(previous, before) };
         Ok(())
     })
 }
 
-/// Subtracts from the counter, and gives the value that it had before. `previous` may be NULL.
+/// Subtracts from the counter, and returns the value that it had before. `previous` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_counter_subtract(
     counter: stoker_counter,
     amount: u64,
     previous: *mut u64,
 ) -> stoker_status {
-    // SAFETY: the caller's pointer is NULL or writable.
+    // SAFETY: `previous` is NULL or writable.
     unsafe { stoker_counter_add(counter, amount.wrapping_neg(), previous) }
 }

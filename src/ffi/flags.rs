@@ -2,30 +2,30 @@
 
 use std::ffi::c_char;
 
-use super::arguments::{optional_word, text, write_optional};
-use super::guard::guard;
+use super::arguments::{optional_os_str, text, write_optional};
+use super::boundary::boundary;
 use super::hold::return_text;
 use crate::abi::{stoker_handle, stoker_status};
 use crate::error::error;
 use crate::{flags, log};
 
-/// Sets a flag, overriding the environment. A NULL `value` undoes that.
+/// Sets a flag, overriding the environment. A NULL `value` removes the override.
 ///
-/// `name` is the environment variable's, in any letter case and with or without `STOKER_`. An unknown name gives
-/// `STOKER_E_NOT_FOUND` and a bad value `STOKER_E_ARGUMENT`, each with the nearest match. Objects that exist
-/// keep the values that they were made with, except channels, which take the new ones.
+/// `name` is the environment variable's name, in any letter case and with or without `STOKER_`. An unknown name gives
+/// `STOKER_E_NOT_FOUND` and a bad value `STOKER_E_ARGUMENT`; the message suggests the nearest match. Existing objects
+/// keep the values that they were created with, except channels, which use the new ones.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_flag_set(name: *const c_char, value: *const c_char) -> stoker_status {
-    guard(|| {
-        // SAFETY: the caller's pointers are NULL or C strings.
-        let (name, value) = unsafe { (text(name, "name")?, optional_word(value, "value")?) };
+    boundary(|| {
+        // SAFETY: `name` and `value` are NULL or C strings.
+        let (name, value) = unsafe { (text(name, "name")?, optional_os_str(value, "value")?) };
         let flag = flags::find(name)?;
         let value = value.map(|value| flag.text_of(value)).transpose();
         log::set_flag(name, value.map_err(|why| error!(Argument, "flag {}: {why}", flag.name))?.as_deref())
     })
 }
 
-/// Reads a flag as text, which lives until `hold` is released. Booleans read `"true"` or `"false"`.
+/// Reads a flag as text, which is valid until the caller releases `hold`. Booleans read `"true"` or `"false"`.
 ///
 /// `source` receives one of `STOKER_FLAG_FROM_*`, and may be NULL.
 #[unsafe(no_mangle)]
@@ -35,9 +35,9 @@ pub unsafe extern "C" fn stoker_flag_get(
     source: *mut u32,
     hold: *mut stoker_handle,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         log::report_flag_problems();
-        // SAFETY: the caller's pointers are NULL or valid.
+        // SAFETY: `name` is NULL or a C string; `value`, `hold` and `source` are NULL or writable.
         unsafe {
             let reading = flags::find(text(name, "name")?)?.read();
             return_text(&reading.value, value, "value", hold)?;
@@ -47,14 +47,14 @@ pub unsafe extern "C" fn stoker_flag_get(
     })
 }
 
-/// Lists every flag as a JSON array, which lives until `hold` is released.
+/// Lists every flag as a JSON array, which is valid until the caller releases `hold`.
 ///
 /// Each item has `name`, `type`, `value` (without passwords), `source`, `through`, `default`, `group` and `help`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_flag_list(json: *mut *const c_char, hold: *mut stoker_handle) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         log::report_flag_problems();
-        // SAFETY: the caller's pointers are NULL or writable.
+        // SAFETY: `json` and `hold` are NULL or writable.
         unsafe { return_text(&flags::describe().to_string(), json, "json", hold) }
     })
 }

@@ -5,8 +5,8 @@ use std::ffi::{c_char, c_void};
 use super::arguments::{
     items, known_flags, optional_c_text, optional_text, output, sized, text, timeout, write_optional,
 };
-use super::guard::guard;
-use super::handles::{self, Kind, Object, Typed, Vacancy};
+use super::boundary::boundary;
+use super::handles::{self, Kind, Object, ReservedHandle, Typed};
 use super::hold::Hold;
 use crate::abi::*;
 use crate::error::{Result, bail, error};
@@ -38,33 +38,35 @@ unsafe impl Typed for Server {
     const KIND: Kind = Kind::GroupServer;
 }
 
-/// Returns the bytes that `receive` gives. The outputs are checked first, since a broadcast cannot be had twice.
+/// Returns the bytes from `receive` to C. It checks the outputs first, because a broadcast cannot be received twice.
 unsafe fn return_bytes(
     value: *mut stoker_array,
     hold: *mut stoker_handle,
     receive: impl FnOnce() -> Result<Vec<u8>>,
 ) -> Result<()> {
-    // SAFETY: the caller's pointers are NULL or writable.
-    let (value, hold, vacancy) = unsafe { (output(value, "value")?, output(hold, "hold")?, Vacancy::new()?) };
+    // SAFETY: `value` and `hold` are NULL or writable.
+    let (value, hold, reserved) = unsafe { (output(value, "value")?, output(hold, "hold")?, ReservedHandle::new()?) };
     let mut bytes = receive()?;
     // An empty vector has no allocation, and so no alignment.
     bytes.reserve(usize::from(bytes.is_empty()));
     value.write(stoker_array { data: bytes.as_mut_ptr().cast(), size: bytes.len(), ..stoker_array::default() });
-    hold.write(vacancy.fill(Hold::new(bytes)));
+    hold.write(reserved.fill(Hold::new(bytes)));
     Ok(())
 }
 
-/// Starts a server for groups on a thread of this process. `options` and `port` may be NULL.
+/// Starts an embedded server for groups on a thread of this process. It runs until `server` is released.
 ///
-/// `port` receives the port that it listens on. Fails with `STOKER_E_EXISTS` if the one asked for is in use.
+/// `port` receives the port that it listens on. `options` and `port` may be NULL. Fails with `STOKER_E_EXISTS` if the
+/// requested port is in use.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_group_serve(
     options: *const stoker_group_server_options,
     server: *mut stoker_group_server,
     port: *mut u32,
 ) -> stoker_status {
-    guard(|| {
-        // SAFETY: the caller's pointers are NULL or valid.
+    boundary(|| {
+        // SAFETY: `options` is NULL or a valid struct whose pointers outlive this call; `server` and `port` are NULL or
+        // writable.
         unsafe {
             let server = output(server, "server")?;
             let options = if options.is_null() { ServerOptions::default() } else { server_options(options)? };
@@ -78,21 +80,22 @@ pub unsafe extern "C" fn stoker_group_serve(
 }
 
 unsafe fn server_options<'a>(options: *const stoker_group_server_options) -> Result<ServerOptions<'a>> {
-    // SAFETY: the caller's pointer is valid.
+    // SAFETY: `options` is NULL or readable for its `struct_size`.
     let given = unsafe { sized(options, "options") }?;
-    // SAFETY: each is NULL or a C string.
+    // SAFETY: `given.address` and `given.token` are NULL or C strings.
     let (address, token) = unsafe { (optional_text(given.address, "address")?, optional_text(given.token, "token")?) };
-    let (usual, or) = (Limits::default(), |given, usual| if given == 0 { usual } else { given });
+    let (defaults, or) = (Limits::default(), |given, defaults| if given == 0 { defaults } else { given });
     let limits = Limits {
-        message_bytes: or(given.max_message_bytes, usual.message_bytes),
-        connections: or(given.max_connections as usize, usual.connections),
-        stored_bytes: or(given.max_stored_bytes, usual.stored_bytes),
+        message_bytes: or(given.max_message_bytes, defaults.message_bytes),
+        connections: or(given.max_connections as usize, defaults.connections),
+        stored_bytes: or(given.max_stored_bytes, defaults.stored_bytes),
     };
     let port = given.port.try_into().map_err(|_| error!(Argument, "port is {}, but the last is 65535", given.port))?;
     Ok(ServerOptions { address, port, token, limits })
 }
 
-/// Becomes a member of a group, and returns at once. A thread of the library looks for the server and the others.
+/// Starts joining a group, and returns at once. A thread of the library connects to the server and finds the other
+/// members.
 ///
 /// `options` may be NULL. The server need not have started yet. Call `stoker_group_join` next.
 #[unsafe(no_mangle)]
@@ -100,18 +103,18 @@ pub unsafe extern "C" fn stoker_group_open(
     options: *const stoker_group_options,
     group: *mut stoker_group,
 ) -> stoker_status {
-    guard(|| {
-        // SAFETY: the caller's pointers are NULL or valid.
+    boundary(|| {
+        // SAFETY: `options` is NULL or a valid struct whose pointers outlive this call; `group` is NULL or writable.
         let (group, options) = unsafe {
             (output(group, "group")?, if options.is_null() { GroupOptions::default() } else { group_options(options)? })
         };
-        group.write(Vacancy::new()?.fill(Group::open(&options)?));
+        group.write(ReservedHandle::new()?.fill(Group::open(&options)?));
         Ok(())
     })
 }
 
 unsafe fn group_options<'a>(options: *const stoker_group_options) -> Result<GroupOptions<'a>> {
-    // SAFETY: the caller's pointer is valid.
+    // SAFETY: `options` is NULL or readable for its `struct_size`.
     let given = unsafe { sized(options, "options") }?;
     known_flags(given.flags, STOKER_GROUP_ASK_RANK | STOKER_GROUP_ROOT, "flags")?;
     let rank = (given.flags & STOKER_GROUP_ASK_RANK != 0).then_some(given.rank);
@@ -119,7 +122,7 @@ unsafe fn group_options<'a>(options: *const stoker_group_options) -> Result<Grou
         bail!(Argument, "rank is {}, but flags lacks STOKER_GROUP_ASK_RANK", given.rank);
     }
     let size = given.size.try_into().map_err(|_| error!(Limit, "no group can have {} members", given.size))?;
-    // SAFETY: each is NULL or a C string.
+    // SAFETY: `given.name`, `given.server` and `given.token` are NULL or C strings.
     let (name, server, token) = unsafe {
         (
             optional_text(given.name, "name")?,
@@ -131,10 +134,11 @@ unsafe fn group_options<'a>(options: *const stoker_group_options) -> Result<Grou
     Ok(GroupOptions { name: name.unwrap_or_default(), server, token, size, rank, root })
 }
 
-/// Waits until every member has come, and gives this one's rank, their number, and the root's rank.
+/// Waits until every member has joined, and returns this member's rank, the group's size and the root's rank.
 ///
-/// Any output may be NULL. A timeout's message names the missing ranks, and the member keeps its place. A repeated
-/// rank or root, a disagreement on the size, and a member that dies or leaves meanwhile are `STOKER_E_PEER` for all.
+/// Any output may be NULL. After a timeout the member is still joining, and the message names the missing ranks. Every
+/// member gets `STOKER_E_PEER` if two request the same rank or both claim to be the root, if they disagree on the size,
+/// or if one dies or leaves meanwhile.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_group_join(
     group: stoker_group,
@@ -143,9 +147,9 @@ pub unsafe extern "C" fn stoker_group_join(
     size: *mut usize,
     root: *mut u32,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let seat = handles::borrow::<Group>(group)?.join(timeout(timeout_ms)?)?;
-        // SAFETY: the caller's pointers are NULL or writable.
+        // SAFETY: `rank`, `size` and `root` are NULL or writable.
         unsafe {
             write_optional(rank, seat.rank);
             write_optional(size, seat.size as usize);
@@ -155,9 +159,10 @@ pub unsafe extern "C" fn stoker_group_join(
     })
 }
 
-/// Gives a key its value, of up to 4 MiB, for the life of the group. It waits only for the server.
+/// Sets a key to a value of up to 4 MiB, which cannot change for the life of the group. It waits only for the server.
 ///
-/// Setting the same value again does nothing, and another is `STOKER_E_EXISTS`. After a timeout it may have been set.
+/// Setting the same value again does nothing, and a different one gives `STOKER_E_EXISTS`. After a timeout the key may
+/// or may not be set.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_group_set(
     group: stoker_group,
@@ -166,15 +171,15 @@ pub unsafe extern "C" fn stoker_group_set(
     value_size: usize,
     timeout_ms: i64,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let group = handles::borrow::<Group>(group)?;
-        // SAFETY: the caller's pointers are NULL or valid.
+        // SAFETY: `key` is NULL or a C string; `value` is NULL or points to `value_size` bytes.
         let (key, value) = unsafe { (text(key, "key")?, items(value.cast(), value_size, "value")?) };
         group.set(key, value, timeout(timeout_ms)?)
     })
 }
 
-/// Waits for a key to have a value, which is aligned as by `malloc` and lives until `hold` is released.
+/// Waits until a member has set a key. The value is aligned as by `malloc`, and valid until the caller releases `hold`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_group_get(
     group: stoker_group,
@@ -183,9 +188,9 @@ pub unsafe extern "C" fn stoker_group_get(
     value: *mut stoker_array,
     hold: *mut stoker_handle,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let group = handles::borrow::<Group>(group)?;
-        // SAFETY: the caller's pointers are NULL or valid.
+        // SAFETY: `key` is NULL or a C string; `value` and `hold` are NULL or writable.
         unsafe {
             let key = text(key, "key")?;
             return_bytes(value, hold, || group.get(key, timeout(timeout_ms)?))
@@ -199,12 +204,12 @@ pub unsafe extern "C" fn stoker_group_get(
 /// the same barrier. Fails with `STOKER_E_PEER` once a member has died or left.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_group_barrier(group: stoker_group, timeout_ms: i64) -> stoker_status {
-    guard(|| handles::borrow::<Group>(group)?.barrier(timeout(timeout_ms)?))
+    boundary(|| handles::borrow::<Group>(group)?.barrier(timeout(timeout_ms)?))
 }
 
-/// A barrier that gives every member the root's `data`, of up to 4 MiB. The others may pass `(NULL, 0)`.
+/// A barrier that also returns the root's `data`, of up to 4 MiB, to every member. The others may pass `(NULL, 0)`.
 ///
-/// `value` is as from `stoker_group_get`. A call that is repeated after a timeout must pass the same data.
+/// `value` is valid until the caller releases `hold`. A call that is repeated after a timeout must pass the same data.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_group_broadcast(
     group: stoker_group,
@@ -214,9 +219,9 @@ pub unsafe extern "C" fn stoker_group_broadcast(
     value: *mut stoker_array,
     hold: *mut stoker_handle,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let group = handles::borrow::<Group>(group)?;
-        // SAFETY: the caller's pointers are NULL or valid.
+        // SAFETY: `data` is NULL or points to `size` bytes; `value` and `hold` are NULL or writable.
         unsafe {
             let data = items(data.cast(), size, "data")?;
             return_bytes(value, hold, || group.broadcast(data, timeout(timeout_ms)?))
@@ -224,27 +229,28 @@ pub unsafe extern "C" fn stoker_group_broadcast(
     })
 }
 
-/// Fails the group, for a member that cannot go on. Every member's calls then give `STOKER_E_PEER` with this message.
+/// Fails the group, for a member that cannot continue. Every member's calls then give `STOKER_E_PEER` with `message`,
+/// which is truncated to 1024 characters.
 ///
-/// It does nothing if the group has failed or the member has left. Before the group is complete, or if the server does
-/// not answer, the member is closed, and the others hear that it died. It waits only for the server, until that has been
-/// silent for the `timeout` in its address, by default 2 s. `message` is cut after 1024 characters.
+/// It does nothing if the group has already failed or this member has left. If not all members have joined yet, or the
+/// server does not answer, it closes this member instead, and the others are told that it died. It waits only for the
+/// server, and gives up when that has been silent for the `timeout` in its address, by default 2 s.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_group_fail(group: stoker_group, message: *const c_char) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let group = handles::borrow::<Group>(group)?;
-        // SAFETY: the caller's pointer is NULL or a C string.
+        // SAFETY: `message` is NULL or a C string.
         let message = unsafe { optional_c_text(message) }.ok_or_else(|| error!(Argument, "message is NULL"))?;
         group.fail(&message.to_string_lossy());
         Ok(())
     })
 }
 
-/// Leaves the group, and waits until every other member has left or died, or the server has gone.
+/// Leaves the group, and waits until every other member has left or died, or the server has stopped.
 ///
-/// The process that runs the server calls this before it ends. For the others, releasing the handle is enough: that
-/// leaves without waiting for them. Afterwards `set`, `get`, `barrier` and `broadcast` return `STOKER_CLOSED`.
+/// The process that runs the server should call this before it exits. Other members can just release the handle, which
+/// leaves without waiting. Afterwards `set`, `get`, `barrier` and `broadcast` return `STOKER_CLOSED`.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_group_leave(group: stoker_group, timeout_ms: i64) -> stoker_status {
-    guard(|| handles::borrow::<Group>(group)?.leave(timeout(timeout_ms)?))
+    boundary(|| handles::borrow::<Group>(group)?.leave(timeout(timeout_ms)?))
 }

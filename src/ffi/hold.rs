@@ -8,7 +8,7 @@ use super::handles::{self, Kind, Object, Typed};
 use crate::abi::stoker_handle;
 use crate::error::Result;
 
-/// Owns host memory that a call has shown to the caller.
+/// Owns host memory to which a call has returned a pointer.
 pub(super) struct Hold {
     kept: Box<dyn Any + Send + Sync>,
 }
@@ -18,7 +18,7 @@ impl Hold {
         Self { kept: Box::new(kept) }
     }
 
-    /// What it keeps, if that is a `T`.
+    /// The owned value, if it is a `T`.
     pub(super) fn get<T: Any>(&self) -> Option<&T> {
         self.kept.downcast_ref()
     }
@@ -36,14 +36,14 @@ unsafe impl Typed for Hold {
     const SURVIVES_FORK: bool = true;
 }
 
-/// The end of every export that returns text: `*pointer` is valid until `*hold` is released.
+/// Returns a copy of `text` to C: `*pointer` is valid until `*hold` is released.
 pub(super) unsafe fn return_text(
     text: &str,
     pointer: *mut *const c_char,
     what: &str,
     hold: *mut stoker_handle,
 ) -> Result<()> {
-    // SAFETY: the caller's pointers are NULL or writable.
+    // SAFETY: `pointer` and `hold` are NULL or writable.
     let (pointer, hold) = unsafe { (output(pointer, what)?, output(hold, "hold")?) };
     let text = c_text(text).into_bytes_with_nul();
     let start = text.as_ptr().cast();

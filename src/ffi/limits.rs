@@ -1,36 +1,37 @@
-//! The most that a caller may pass, where nothing else sets a bound. `docs/limits.md` lists these with all the others.
+//! Limits on arguments that nothing else bounds. `docs/limits.md` lists these with all the others.
 //!
-//! Each is checked before the caller's memory is read, so a count that was never set is an error and not a crash.
+//! Each is checked before the caller's memory is read, so an uninitialised count is an error and not a crash.
 
 use crate::error::{Result, bail};
 
-/// Of a name, a path or a word of a command. It is Linux's bound on the last.
-pub(super) const TEXT_BYTES: usize = 128 << 10;
-/// Of an operator's attributes.
+/// A name, a path or one argument of a command. Linux has the same limit on the last.
+pub(super) const MAX_TEXT_BYTES: usize = 128 << 10;
+/// An operator's attributes.
 #[cfg(feature = "eager")]
-pub(super) const ATTRIBUTE_BYTES: usize = 16 << 20;
-/// Of a value in a scope's metadata, and of a random state, which is often kept as one.
+pub(super) const MAX_ATTRIBUTE_BYTES: usize = 16 << 20;
+/// A value in a scope's metadata, or a random state, which is often stored as one.
 #[cfg(feature = "eager")]
-pub(super) const METADATA_BYTES: usize = 64 << 20;
-/// Of a key, in a cache or for tuning.
-pub(super) const KEY_BYTES: usize = 64 << 20;
-/// Of a timed function's input.
-pub(super) const INPUT_BYTES: usize = 4 << 30;
-/// Of one value that is passed to a kernel.
-pub(super) const KERNEL_VALUE_BYTES: usize = 64 << 10;
-/// In a list of words, headers, candidates or a kernel's arguments, and in an operator's inputs or outputs.
-pub(super) const ITEMS: usize = 1 << 16;
-/// That a tape watches, or that are packed together. One handle may be all of them, and can be pinned 2^25 times.
+pub(super) const MAX_METADATA_BYTES: usize = 64 << 20;
+/// A key, in a cache or for tuning.
+pub(super) const MAX_KEY_BYTES: usize = 64 << 20;
+/// A timed function's input.
+pub(super) const MAX_INPUT_BYTES: usize = 4 << 30;
+/// One argument that is passed to a kernel by value.
+pub(super) const MAX_KERNEL_VALUE_BYTES: usize = 64 << 10;
+/// The length of a list of strings, headers, candidates or kernel arguments, or of an operator's inputs or outputs.
+pub(super) const MAX_ITEMS: usize = 1 << 16;
+/// The tensors that a tape watches, or that are packed together. They may all be one handle, whose slot can count 2^25
+/// pins.
 #[cfg(feature = "eager")]
-pub(super) const TENSORS: usize = 1 << 20;
-/// Of one candidate's timed runs.
-pub(super) const REPEATS: usize = 1 << 20;
+pub(super) const MAX_TENSORS: usize = 1 << 20;
+/// One candidate's timed runs.
+pub(super) const MAX_REPEATS: usize = 1 << 20;
 
-/// `number`, which `what` names, unless it is above `most`.
+/// Returns `number`, or an error that names `what` if it is above `max`.
 #[inline]
-pub(super) fn at_most(number: usize, most: usize, what: &str) -> Result<usize> {
-    if number > most {
-        bail!(Limit, "{what} is {number}, but the most is {most}");
+pub(super) fn check_limit(number: usize, max: usize, what: &str) -> Result<usize> {
+    if number > max {
+        bail!(Limit, "{what} is {number}, but the most is {max}");
     }
     Ok(number)
 }

@@ -3,24 +3,25 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::Arc;
 
-use super::arguments::{User, c_text, optional_c_text, write_optional};
-use super::guard::guard;
+use super::arguments::{UserData, c_text, optional_c_text, write_optional};
+use super::boundary::boundary;
 use crate::abi::{stoker_log_fn, stoker_log_record, stoker_status};
 use crate::error::bail;
 use crate::log::{self, Handler, Level, Record};
 
-/// Sends the log to `handler`, or with NULL back to standard error.
+/// Sends log messages to `handler`, or with NULL to standard error. `handler` and `user` must stay valid until another
+/// handler is set.
 ///
-/// The handler is called for one message at a time, on any thread, ours included. When this returns, the old
-/// handler is not running and never runs again, so its data can be freed; the caller must therefore hold no lock
-/// that the old handler takes. Called from within the handler, it does not wait.
+/// The handler is called for one message at a time, on any thread, the library's included. This call waits for a
+/// running call of the old handler, which is never called again, so its data can then be freed. The caller must
+/// therefore hold no lock that the old handler takes. Called from within the handler, it does not wait.
 ///
 /// Any call may log, on the caller's thread. If the handler takes a lock that callers of the library may hold, use
 /// `stoker_log_set_polling`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_log_set_handler(handler: stoker_log_fn, user: *mut c_void) -> stoker_status {
-    let user = User::new(user);
-    guard(|| {
+    let user = UserData::new(user);
+    boundary(|| {
         log::set_handler(handler.map(|handler| -> Handler {
             Arc::new(move |record: &Record| {
                 let [message, target, file] = [&record.message, &record.target, &record.file].map(|text| c_text(text));
@@ -41,37 +42,38 @@ pub unsafe extern "C" fn stoker_log_set_handler(handler: stoker_log_fn, user: *m
     })
 }
 
-/// Logs messages of `level` and above from every target, overriding `STOKER_LOG`. `previous` may be NULL.
+/// Logs messages of `level` and above from every target, overriding `STOKER_LOG`. `previous` receives the old level,
+/// and may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_log_set_level(level: i32, previous: *mut i32) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let before = log::set_level(Level::from_number(level)?)?;
-        // SAFETY: the caller's pointer is NULL or writable.
+        // SAFETY: `previous` is NULL or writable.
         unsafe { write_optional(previous, before as i32) };
         Ok(())
     })
 }
 
-/// Makes messages wait for `stoker_log_poll`, for hosts whose handler cannot be called from just any thread.
+/// Buffers messages until `stoker_log_poll`, for hosts whose handler can run only on certain threads.
 ///
-/// Up to `capacity` wait, in order; later ones are dropped and counted. A `capacity` of 0 delivers those that are
-/// waiting and ends polling.
+/// Up to `capacity` messages are kept, in order; later ones are dropped and counted. A `capacity` of 0 delivers the
+/// buffered messages and turns buffering off.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_log_set_polling(capacity: usize) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         log::set_polling(capacity);
         Ok(())
     })
 }
 
-/// Runs the handler on this thread for each message that is waiting. Never blocks.
+/// Calls the handler on this thread for each buffered message. Never blocks.
 ///
-/// `dropped` receives the number lost since the last poll. Either output may be NULL.
+/// `delivered` receives their number, and `dropped` the number lost since the last poll. Either may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_log_poll(delivered: *mut u64, dropped: *mut u64) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let polled = log::poll();
-        // SAFETY: the caller's pointers are NULL or writable.
+        // SAFETY: `delivered` and `dropped` are NULL or writable.
         unsafe {
             write_optional(delivered, polled.delivered);
             write_optional(dropped, polled.dropped);
@@ -91,12 +93,12 @@ pub unsafe extern "C" fn stoker_log_write(
     line: u32,
     message: *const c_char,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let level = Level::from_number(level)?;
         if level == Level::Off {
             bail!(Argument, "a message cannot have the level STOKER_LOG_OFF");
         }
-        // SAFETY: the caller's pointers are NULL or C strings.
+        // SAFETY: `text` is NULL or a C string.
         let [target, file, message] = [target, file, message].map(|text| unsafe { optional_c_text(text) });
         let Some(message) = message else { bail!(Argument, "message is NULL") };
         let [target, file] = [target.unwrap_or(c"host"), file.unwrap_or_default()].map(CStr::to_string_lossy);

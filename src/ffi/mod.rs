@@ -1,14 +1,17 @@
 //! The C interface. Each export checks its arguments, calls one safe function and writes its outputs.
 //!
-//! Doc comments here become `stoker.h`, so they address the C reader. What makes a call safe is stated once, in
-//! `docs/conventions.md`: pointers are NULL or valid for what they are declared to point at.
+//! Doc comments on exports become `stoker.h`, so they address the C reader.
+//!
+//! Every export has the same safety contract, which `docs/conventions.md` states for users: a pointer is NULL, or valid
+//! for its declared type and count until the call returns. The helpers in `arguments` turn NULL and misalignment into
+//! errors, and each `SAFETY` comment says what the contract guarantees of the pointers used there.
 
 #![allow(unsafe_code, clippy::missing_safety_doc)]
 
-mod arguments;
 #[cfg(feature = "eager")]
-mod gate;
-mod guard;
+mod active_calls;
+mod arguments;
+mod boundary;
 mod handles;
 mod hold;
 mod limits;
@@ -46,4 +49,4 @@ pub mod tape;
 #[cfg(feature = "eager")]
 pub mod tensor;
 pub mod tune;
-pub mod watch;
+pub mod workers;

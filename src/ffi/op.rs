@@ -6,9 +6,9 @@ use std::mem::MaybeUninit;
 use smallvec::SmallVec;
 
 use super::arguments::{self, c_text, items, optional_text_within, output, text, timeout};
+use super::boundary::boundary;
 use super::channel::ChannelObject;
-use super::guard::guard;
-use super::handles::{self, Kind, Object, Typed, Vacancy};
+use super::handles::{self, Kind, Object, ReservedHandle, Typed};
 use super::hold::return_text;
 use super::limits;
 use super::tensor::{TensorObject, optional_tensor, return_tensors};
@@ -35,7 +35,7 @@ impl OpObject {
 
 impl Drop for OpObject {
     fn drop(&mut self) {
-        // It may have been planned since its registration was released.
+        // A channel may have cached a plan for it after its registration was released.
         if self.op.has_unregistered_type() {
             crate::interpreter::eager::drop_unregistered_plans();
         }
@@ -61,8 +61,8 @@ unsafe impl Typed for OpObject {
 
 #[inline]
 fn check_counts(op: &Op, input_count: usize, output_count: usize) -> Result<()> {
-    if input_count.max(output_count) > limits::ITEMS {
-        let (name, most) = (op.type_name(), limits::ITEMS);
+    if input_count.max(output_count) > limits::MAX_ITEMS {
+        let (name, most) = (op.type_name(), limits::MAX_ITEMS);
         bail!(Limit, "operator {name} has {input_count} inputs and {output_count} outputs, but the most is {most}");
     }
     if output_count == 0 {
@@ -80,13 +80,13 @@ pub unsafe extern "C" fn stoker_op_create(
     attributes: *const c_char,
     op: *mut stoker_op,
 ) -> stoker_status {
-    guard(|| {
-        // SAFETY: the caller's pointers are NULL or valid.
+    boundary(|| {
+        // SAFETY: `type` and `attributes` are NULL or C strings; `op` is NULL or writable.
         let (op, type_name, attributes) = unsafe {
             (
                 output(op, "op")?,
                 text(r#type, "type")?,
-                optional_text_within(attributes, limits::ATTRIBUTE_BYTES, "attributes")?,
+                optional_text_within(attributes, limits::MAX_ATTRIBUTE_BYTES, "attributes")?,
             )
         };
         op.write(handles::insert(OpObject::new(Op::new(type_name, attributes)?))?);
@@ -94,13 +94,15 @@ pub unsafe extern "C" fn stoker_op_create(
     })
 }
 
-/// Applies an operator, and gives its first `output_count` outputs before they are computed.
+/// Applies an operator, and returns handles to its first `output_count` outputs without waiting for them. The caller
+/// releases each.
 ///
-/// A zero handle is an omitted optional input. The inputs may be released at once. The operator runs on their device;
-/// those on the CPU of up to 256 bytes, and those that only decide a shape, follow the others.
+/// A zero handle is an omitted optional input. The caller may release the inputs at once. The operator runs on its
+/// inputs' device. CPU inputs of up to 256 bytes, and inputs that only determine a shape, need not be on that device.
 ///
-/// Wrong inputs are an error here. What goes wrong later, such as a bad index, attaches to the outputs and to all that
-/// depends on them. The call waits only if the channel is full or a shape depends on a pending value.
+/// Invalid inputs fail this call. An error during execution, such as an index out of range, is returned when an output,
+/// or any tensor computed from one, is read. The call waits only if the channel is full or a shape depends on a pending
+/// value.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_op_apply(
     channel: stoker_channel,
@@ -110,23 +112,23 @@ pub unsafe extern "C" fn stoker_op_apply(
     outputs: *mut stoker_tensor,
     output_count: usize,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let (channel, op) = (handles::borrow::<ChannelObject>(channel)?, handles::borrow::<OpObject>(op)?);
         check_counts(&op.op, input_count, output_count)?;
-        // SAFETY: the caller's pointers are NULL or valid. The inputs are read before the outputs, which may be in the
-        // same place, are borrowed.
+        // SAFETY: `inputs` is NULL or points to `input_count` handles; `outputs` is NULL or writable for
+        // `output_count`. They may overlap, so the inputs are read before the outputs are borrowed.
         unsafe {
-            let places = || arguments::outputs(outputs, output_count, "outputs");
+            let destinations = || arguments::outputs(outputs, output_count, "outputs");
             let pin = handles::borrow::<TensorObject>;
             match (items(inputs, input_count, "inputs")?, output_count) {
-                (&[a], 1) if a != 0 => apply_usual(&channel, &op.op, [&pin(a)?.tensor], places()?),
+                (&[a], 1) if a != 0 => apply_single_output(&channel, &op.op, [&pin(a)?.tensor], destinations()?),
                 (&[a, b], 1) if a != 0 && b != 0 => {
-                    apply_usual(&channel, &op.op, [&pin(a)?.tensor, &pin(b)?.tensor], places()?)
+                    apply_single_output(&channel, &op.op, [&pin(a)?.tensor, &pin(b)?.tensor], destinations()?)
                 }
                 (inputs, _) => {
                     let pinned = inputs.iter().copied().map(optional_tensor).collect::<Result<SmallVec<[_; 4]>>>()?;
                     let inputs = pinned.iter().map(|input| input.as_ref().map(|input| &input.tensor));
-                    apply(&channel, &op.op, &inputs.collect::<SmallVec<[_; 4]>>(), places()?)
+                    apply(&channel, &op.op, &inputs.collect::<SmallVec<[_; 4]>>(), destinations()?)
                 }
             }
         }
@@ -134,18 +136,18 @@ pub unsafe extern "C" fn stoker_op_apply(
 }
 
 #[inline(always)]
-fn apply_usual<const COUNT: usize>(
+fn apply_single_output<const COUNT: usize>(
     channel: &ChannelObject,
     op: &Op,
     inputs: [&Tensor; COUNT],
-    places: &mut [MaybeUninit<stoker_tensor>],
+    destinations: &mut [MaybeUninit<stoker_tensor>],
 ) -> Result<()> {
-    let vacancy = Vacancy::new()?;
+    let reserved = ReservedHandle::new()?;
     let output = match channel.object.apply_at_once(op, inputs) {
         Some(output) => output,
-        None => channel.object.apply_within(op, &inputs.map(Some), 1, &channel.usual_wait())?.swap_remove(0),
+        None => channel.object.apply_within(op, &inputs.map(Some), 1, &channel.default_wait())?.swap_remove(0),
     };
-    places[0].write(vacancy.fill(TensorObject::new(output)));
+    destinations[0].write(reserved.fill(TensorObject::new(output)));
     Ok(())
 }
 
@@ -153,50 +155,52 @@ fn apply(
     channel: &ChannelObject,
     op: &Op,
     inputs: &[Option<&Tensor>],
-    places: &mut [MaybeUninit<stoker_tensor>],
+    destinations: &mut [MaybeUninit<stoker_tensor>],
 ) -> Result<()> {
-    let count = places.len();
-    return_tensors(places, || channel.object.apply_within(op, inputs, count, &channel.usual_wait()))
+    let count = destinations.len();
+    return_tensors(destinations, || channel.object.apply_within(op, inputs, count, &channel.default_wait()))
 }
 
-/// Gives an operator's type, which lives until its release. `stoker_describe` gives its attributes.
+/// Returns the name of an operator's type, valid until the operator is released. `stoker_describe` has its attributes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_op_type(op: stoker_op, type_name: *mut *const c_char) -> stoker_status {
-    guard(|| {
-        // SAFETY: the caller's pointer is NULL or writable.
+    boundary(|| {
+        // SAFETY: `type_name` is NULL or writable.
         unsafe { output(type_name, "type_name") }?.write(handles::borrow::<OpObject>(op)?.type_name.as_ptr());
         Ok(())
     })
 }
 
-/// Gives 1 if two operators have the same type and attributes, however those were spelled, and else 0.
+/// Sets `*equal` to 1 if two operators have the same type and attributes, however the JSON was spelled, and else to 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_op_equal(op: stoker_op, other: stoker_op, equal: *mut u32) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let (op, other) = (handles::borrow::<OpObject>(op)?, handles::borrow::<OpObject>(other)?);
-        // SAFETY: the caller's pointer is NULL or writable.
+        // SAFETY: `equal` is NULL or writable.
         unsafe { output(equal, "equal") }?.write((op.op == other.op).into());
         Ok(())
     })
 }
 
-/// Gives a hash that equal operators share, in every process with this version of Stoker.
+/// Returns a hash that is the same for equal operators, in every process that uses this version of Stoker.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_op_hash(op: stoker_op, hash: *mut u64) -> stoker_status {
-    guard(|| {
-        // SAFETY: the caller's pointer is NULL or writable.
+    boundary(|| {
+        // SAFETY: `hash` is NULL or writable.
         unsafe { output(hash, "hash") }?.write(handles::borrow::<OpObject>(op)?.op.fingerprint());
         Ok(())
     })
 }
 
-/// Ends the callbacks of the registered type that `op` is of, before the host unloads them or ends its interpreter.
+/// Disables the callbacks of `op`'s registered type. Call it before unloading them, or shutting down the language
+/// runtime that they need.
 ///
-/// No more start, and the operators that need one, pending ones too, fail with `STOKER_E_STATE`. The call waits for
-/// those that are running, so it fails from within one. A gradient's type is revoked by itself.
+/// No further callback starts, and operators that need one, pending ones included, fail with `STOKER_E_STATE`. The call
+/// waits for running callbacks, so it fails if it is called from one. It does not revoke the type's `gradient`: revoke
+/// that separately.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_op_revoke(op: stoker_op, timeout_ms: i64) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let object = handles::borrow::<OpObject>(op)?;
         let (op, wait) = (&object.op, Wait::new(timeout(timeout_ms)?).with_interrupt(&object.released));
         let Some(custom) = op.custom() else {
@@ -206,42 +210,42 @@ pub extern "C" fn stoker_op_revoke(op: stoker_op, timeout_ms: i64) -> stoker_sta
     })
 }
 
-/// Lists every type of operator with its attributes, dtypes and devices, as a JSON array that lives until `hold` is
-/// released.
+/// Lists every type of operator with its attributes, dtypes and devices, as a JSON array that is valid until the caller
+/// releases `hold`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_op_list(json: *mut *const c_char, hold: *mut stoker_handle) -> stoker_status {
-    // SAFETY: the caller's pointers are NULL or writable.
-    guard(|| unsafe { return_text(&ops::list().to_string(), json, "json", hold) })
+    // SAFETY: `json` and `hold` are NULL or writable.
+    boundary(|| unsafe { return_text(&ops::list().to_string(), json, "json", hold) })
 }
 
-/// Lists the types that have run as their decomposition in place of a direct kernel or rule, as a JSON array that
-/// lives until `hold` is released.
+/// Lists the operator types that have run as their decomposition into primitives, instead of a direct kernel or
+/// gradient rule. The JSON array is valid until the caller releases `hold`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_op_list_decomposed(
     json: *mut *const c_char,
     hold: *mut stoker_handle,
 ) -> stoker_status {
-    // SAFETY: the caller's pointers are NULL or writable.
-    guard(|| unsafe { return_text(&serde_json::json!(ops::decomposed()).to_string(), json, "json", hold) })
+    // SAFETY: `json` and `hold` are NULL or writable.
+    boundary(|| unsafe { return_text(&serde_json::json!(ops::decomposed()).to_string(), json, "json", hold) })
 }
 
 /// Empties the list that `stoker_op_list_decomposed` gives.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_op_clear_decomposed() -> stoker_status {
-    guard(|| {
+    boundary(|| {
         ops::forget_decomposed();
         Ok(())
     })
 }
 
-/// An input that is only described, unless the operator reads it.
+/// Converts one input of `stoker_op_backward_graph`. Its elements are copied only if the operator reads its value.
 fn argument(op: &Op, index: usize, array: &Array<'_>) -> Result<Option<Argument>> {
     let (dtype, raw) = (array.dtype()?, array.raw());
     if dtype == Dtype::Bytes {
         return Ok(None);
     }
     let size = dtype.bytes_of(array.shape())?;
-    // SAFETY: only the shape is read, which is the given array's.
+    // SAFETY: `check` reads only the shape, which is that of the valid `array`.
     unsafe { Array::of_raw(stoker_array { size, ..*raw }) }.check()?;
     if size > isize::MAX as usize {
         bail!(Argument, "no memory is as large as {dtype} of shape {:?}", array.shape());
@@ -253,14 +257,15 @@ fn argument(op: &Op, index: usize, array: &Array<'_>) -> Result<Option<Argument>
     Ok(Some(Argument { description: Description::new(dtype, array.shape()), value: value.map(<[u8]>::to_vec) }))
 }
 
-/// Gives the operator that computes the gradients of another's inputs, or `STOKER_MISS` if none gets one.
+/// Returns the operator that computes the gradients of `op`'s inputs, or `STOKER_MISS` if no input gets a gradient.
 ///
-/// Each of `inputs` has a dtype and a shape, or the dtype 0 if it is omitted. Only one whose elements decide a shape
-/// needs data. `needs_gradient` has a byte for each input and `has_gradient` for each output, which is 0 for no.
+/// Each of `inputs` has a dtype and a shape, or the dtype 0 if it is omitted. It needs data only if its elements
+/// determine a shape. `needs_gradient` has a byte for each input and `has_gradient` a byte for each output; 0 means no.
 ///
-/// `saved` gets a byte for each input, each output and each output's gradient, `input_count + 2 * output_count` in
-/// all: `backward` takes those marked 1, in that order. It gives an output for each input marked 1 in
-/// `gets_gradient`. Under `STOKER_DECOMPOSE_BACKWARD` it holds only primitives. The answer is memoised.
+/// `saved` receives a byte for each input, each output and each output's gradient, `input_count + 2 * output_count` in
+/// all. The inputs of `backward` are those marked 1, in that order. It has an output for each input that is marked 1 in
+/// `gets_gradient`. The caller releases `backward`. Under `STOKER_DECOMPOSE_BACKWARD` it consists only of primitives.
+/// The result is memoised.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_op_backward_graph(
     op: stoker_op,
@@ -273,11 +278,11 @@ pub unsafe extern "C" fn stoker_op_backward_graph(
     saved: *mut u8,
     gets_gradient: *mut u8,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let op = &handles::borrow::<OpObject>(op)?.op;
         check_counts(op, input_count, output_count)?;
-        // SAFETY: the caller's pointers are NULL or valid.
-        let (inputs, needs, has, place, saved, gets_gradient) = unsafe {
+        // SAFETY: each array is NULL or has the length that the header gives it, and the three outputs are writable.
+        let (inputs, needs, has, destination, saved, gets_gradient) = unsafe {
             let mask = |bytes, count, what| {
                 items::<u8>(bytes, count, what).map(|bytes| Vec::from_iter(bytes.iter().map(|&byte| byte != 0)))
             };
@@ -299,7 +304,7 @@ pub unsafe extern "C" fn stoker_op_backward_graph(
         let Some(graph) = op.backward(&arguments, &needs, &has, policy.backward, &policy)? else {
             return Err(Error::new(Status::Miss, "no input gets a gradient"));
         };
-        place.write(handles::insert(OpObject::new(graph.op.clone()))?);
+        destination.write(handles::insert(OpObject::new(graph.op.clone()))?);
         let masks = [&graph.saved_inputs, &graph.saved_outputs, &graph.saved_gradients, &graph.input_gradients];
         for (byte, &bit) in saved.iter_mut().chain(gets_gradient).zip(masks.into_iter().flatten()) {
             byte.write(bit.into());

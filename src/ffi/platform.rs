@@ -2,8 +2,8 @@
 
 use std::ffi::c_char;
 
-use super::arguments::{optional_text, optional_word, output, text, write_sized};
-use super::guard::guard;
+use super::arguments::{optional_os_str, optional_text, output, text, write_sized};
+use super::boundary::boundary;
 use super::hold::return_text;
 use crate::abi::{stoker_handle, stoker_platform, stoker_status};
 use crate::error::bail;
@@ -12,7 +12,7 @@ use crate::platform::{self, BUILD, CpuFeatures};
 /// Describes the machine and this build. Set `platform->struct_size` first.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_platform_get(platform: *mut stoker_platform) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let (libc, libc_version) = platform::c_library();
         let found = stoker_platform {
             struct_size: 0,
@@ -25,7 +25,7 @@ pub unsafe extern "C" fn stoker_platform_get(platform: *mut stoker_platform) -> 
             build_profile: BUILD.profile.as_ptr(),
             build_features: BUILD.features.as_ptr(),
         };
-        // SAFETY: the caller's pointer is NULL or a struct of the size that it states.
+        // SAFETY: `platform` is NULL or writable for its `struct_size`.
         unsafe { write_sized(platform, &found, "platform") }
     })
 }
@@ -35,21 +35,22 @@ pub unsafe extern "C" fn stoker_platform_get(platform: *mut stoker_platform) -> 
 /// Whatever precedes the first digit is ignored, and "2.9" < "2.10rc1" < "2.10" = "v2.10.0" < "2.10-ubuntu1".
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_version_compare(a: *const c_char, b: *const c_char, order: *mut i32) -> stoker_status {
-    guard(|| {
-        // SAFETY: the caller's pointers are NULL or valid.
+    boundary(|| {
+        // SAFETY: `a` and `b` are NULL or C strings; `order` is NULL or writable.
         let (a, b, order) =
-            unsafe { (optional_word(a, "version a")?, optional_word(b, "version b")?, output(order, "order")?) };
+            unsafe { (optional_os_str(a, "version a")?, optional_os_str(b, "version b")?, output(order, "order")?) };
         let Some((a, b)) = a.zip(b) else { bail!(Argument, "version a or b is NULL") };
         order.write(platform::compare_versions(&a.to_string_lossy(), &b.to_string_lossy()) as i32);
         Ok(())
     })
 }
 
-/// Finds a shared library without loading it. The path lives until `hold` is released.
+/// Finds a shared library without loading it. `*path` is valid until the caller releases `hold`.
 ///
-/// With a NULL `needed_by`, it is the file that `stoker_library_preload` would take. Otherwise it is where that
-/// library's dependency `name` resolves, and `name` may stop at any dot, as "libgomp" does. A name that leads
-/// nowhere gives `STOKER_E_NOT_FOUND`, and a dependency that is needed but missing `STOKER_E_UNAVAILABLE`.
+/// With a NULL `needed_by`, it finds the file that `stoker_library_preload` would load. Otherwise it resolves the
+/// dependency `name` of the library `needed_by`, and `name` may stop at any dot, as "libgomp" does. It gives
+/// `STOKER_E_NOT_FOUND` if there is no such library or dependency, and `STOKER_E_UNAVAILABLE` if the dependency is
+/// declared but its file is missing.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_library_find(
     name: *const c_char,
@@ -57,8 +58,8 @@ pub unsafe extern "C" fn stoker_library_find(
     path: *mut *const c_char,
     hold: *mut stoker_handle,
 ) -> stoker_status {
-    // SAFETY: the caller's pointers are NULL or valid.
-    guard(|| unsafe {
+    // SAFETY: `name` and `needed_by` are NULL or C strings; `path` and `hold` are NULL or writable.
+    boundary(|| unsafe {
         let name = text(name, "name")?;
         let found = match optional_text(needed_by, "needed_by")? {
             Some(library) => platform::find_dependency(library, name),
@@ -68,13 +69,13 @@ pub unsafe extern "C" fn stoker_library_find(
     })
 }
 
-/// Loads a shared library for good, so that libraries loaded later find it and its symbols.
+/// Loads a shared library and never unloads it, so that libraries loaded later find it and its symbols.
 ///
-/// A name with a slash is a path. Others, and its dependencies, are looked for in `STOKER_LIBRARY_PATH`, then where
-/// the loader looks, then in CUDA's folders and pip's wheels. One that is there but will not load gives
-/// `STOKER_E_UNAVAILABLE`, with the dependency or symbol that it lacks.
+/// A name with a slash is a path. Other names, and the library's dependencies, are looked for in `STOKER_LIBRARY_PATH`,
+/// then where the dynamic loader looks, then in CUDA's folders and pip's wheels. A library that exists but cannot be
+/// loaded gives `STOKER_E_UNAVAILABLE`, and the message names the missing dependency or symbol.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_library_preload(name: *const c_char) -> stoker_status {
-    // SAFETY: the caller's pointer is NULL or a C string, and it vouches for the library.
-    guard(|| unsafe { platform::preload(text(name, "name")?) }.map(drop))
+    // SAFETY: `name` is NULL or a C string, and the library's initialisers are safe to run in this process.
+    boundary(|| unsafe { platform::preload(text(name, "name")?) }.map(drop))
 }

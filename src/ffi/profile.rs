@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char};
 
 use super::arguments::{file_path, optional_c_text, output, sized, write_optional};
-use super::guard::guard;
+use super::boundary::boundary;
 use super::handles::{self, Kind, Object, Typed};
 use super::hold::return_text;
 use crate::abi::{stoker_handle, stoker_profile, stoker_profile_options, stoker_status};
@@ -22,38 +22,39 @@ unsafe impl Typed for Profile {
     const SURVIVES_FORK: bool = true;
 }
 
-/// A C string that must be given, in any encoding.
+/// A C string in any encoding, which must not be NULL.
 #[inline]
 unsafe fn bytes<'a>(pointer: *const c_char, what: &str) -> Result<&'a [u8]> {
-    // SAFETY: the caller's pointer is NULL or a C string.
+    // SAFETY: `pointer` is NULL or a C string.
     Ok(unsafe { optional_c_text(pointer) }.ok_or_else(|| error!(Argument, "{what} is NULL"))?.to_bytes())
 }
 
 /// Starts recording the spans and counters of every thread, the library's and the host's. `options` may be NULL.
 ///
-/// A process has one recording at a time, so a second start fails with `STOKER_E_STATE`. One that the flag
-/// `STOKER_PROFILE` began gives way, and is saved. A forked child does not inherit a recording.
+/// A process has one recording at a time, so a second start fails with `STOKER_E_STATE`. The exception is a recording
+/// that the flag `STOKER_PROFILE` began, which is stopped and saved. A forked child does not inherit a recording.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_profile_start(options: *const stoker_profile_options) -> stoker_status {
-    guard(|| {
-        // SAFETY: the caller's pointer is to such a struct, for which any bytes are valid.
+    boundary(|| {
+        // SAFETY: `options` is readable for its `struct_size`, and any bytes are valid for its fields.
         let options = if options.is_null() { Default::default() } else { unsafe { sized(options, "options") }? };
         profile::start(Some(options.max_bytes).filter(|&bytes| bytes > 0))
     })
 }
 
-/// Ends the recording and returns it, or with a NULL `profile` discards it. Fails with `STOKER_E_STATE` if there is
-/// none. One that the flag `STOKER_PROFILE` began is saved as well.
+/// Stops the recording and returns a handle to it, or discards it if `profile` is NULL.
 ///
-/// Spans that are still open end here. It waits for no device: sync first, or unfinished work is left out.
+/// Fails with `STOKER_E_STATE` if nothing is being recorded. A recording that the flag `STOKER_PROFILE` began is also
+/// saved. Spans that are still open end now. The call does not wait for devices: sync them first, or their unfinished
+/// work is left out.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_profile_stop(profile: *mut stoker_profile) -> stoker_status {
-    guard(|| {
-        let vacancy = (!profile.is_null()).then(handles::Vacancy::new).transpose()?;
+    boundary(|| {
+        let reserved = (!profile.is_null()).then(handles::ReservedHandle::new).transpose()?;
         let stopped = profile::stop()?;
-        if let Some(vacancy) = vacancy {
-            // SAFETY: the caller's pointer is writable.
-            unsafe { write_optional(profile, vacancy.fill(stopped)) };
+        if let Some(reserved) = reserved {
+            // SAFETY: `profile` is NULL or writable.
+            unsafe { write_optional(profile, reserved.fill(stopped)) };
         }
         Ok(())
     })
@@ -65,25 +66,25 @@ pub extern "C" fn stoker_profile_is_on() -> u32 {
     std::panic::catch_unwind(profile::is_on).unwrap_or(false).into()
 }
 
-/// Opens a span on this thread's track. `*span` is for `stoker_profile_end`; it is no handle, and is 0 if the span
-/// is not being recorded.
+/// Opens a span on this thread's track. `*span` receives a token for `stoker_profile_end`, or 0 if the span is not
+/// being recorded. The token is not a handle, so do not release it.
 ///
-/// `detail` may be NULL. Both texts are copied, and may hold any bytes. Totals are by name, so whatever varies belongs
-/// in the detail. While nothing records, this reads neither, and costs one relaxed load.
+/// `detail` may be NULL. Both strings are copied, and may hold any bytes. Totals are grouped by name, so put whatever
+/// varies in the detail. While nothing is being recorded, the call reads neither string, and costs one relaxed load.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_profile_begin(
     name: *const c_char,
     detail: *const c_char,
     span: *mut u64,
 ) -> stoker_status {
-    guard(|| {
-        // SAFETY: the caller's pointer is NULL or writable.
+    boundary(|| {
+        // SAFETY: `span` is NULL or writable.
         let span = unsafe { output(span, "span") }?;
         if name.is_null() {
             return Err(error!(Argument, "name is NULL"));
         }
         let opened = profile::host_span(|| {
-            // SAFETY: the caller's pointers are NULL or C strings.
+            // SAFETY: `name` and `detail` are NULL or C strings.
             let [name, detail] = [name, detail].map(|text| unsafe { optional_c_text(text) });
             (name.unwrap_or_default().to_bytes(), detail.map(CStr::to_bytes))
         });
@@ -96,18 +97,18 @@ pub unsafe extern "C" fn stoker_profile_begin(
 /// earlier recording.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_profile_end(span: u64) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         drop(Span::from_number(span));
         Ok(())
     })
 }
 
-/// Records a value, which the trace shows as a graph over time. One that is infinite or not a number is left out.
+/// Records a counter's value, which the trace shows as a graph over time. Infinities and NaNs are ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_profile_counter(name: *const c_char, value: f64) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         if name.is_null() || profile::is_on() && value.is_finite() {
-            // SAFETY: the caller's pointer is NULL or a C string.
+            // SAFETY: `name` is NULL or a C string.
             let name = unsafe { bytes(name, "name") }?;
             profile::counters("host", |label| label.name_bytes(name).real("value", value));
         }
@@ -118,11 +119,11 @@ pub unsafe extern "C" fn stoker_profile_counter(name: *const c_char, value: f64)
 /// Writes a profile as Chrome trace JSON, which Perfetto opens. The file is replaced whole or not at all.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_profile_save(profile: stoker_profile, path: *const c_char) -> stoker_status {
-    // SAFETY: the caller's pointer is NULL or a C string.
-    guard(|| handles::borrow::<Profile>(profile)?.save(unsafe { file_path(path) }?))
+    // SAFETY: `path` is NULL or a C string.
+    boundary(|| handles::borrow::<Profile>(profile)?.save(unsafe { file_path(path) }?))
 }
 
-/// Gives a table of the time spent under each name, for people to read. It lives until `hold` is released.
+/// Returns a table of the time spent under each name, for people to read. It is valid until the caller releases `hold`.
 ///
 /// `stoker_describe` gives the same totals as JSON.
 #[unsafe(no_mangle)]
@@ -131,6 +132,6 @@ pub unsafe extern "C" fn stoker_profile_table(
     table: *mut *const c_char,
     hold: *mut stoker_handle,
 ) -> stoker_status {
-    // SAFETY: the caller's pointers are NULL or writable.
-    guard(|| unsafe { return_text(&handles::borrow::<Profile>(profile)?.table(), table, "table", hold) })
+    // SAFETY: `table` and `hold` are NULL or writable.
+    boundary(|| unsafe { return_text(&handles::borrow::<Profile>(profile)?.table(), table, "table", hold) })
 }

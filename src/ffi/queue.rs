@@ -6,9 +6,9 @@ use super::arguments::{
     items, known_flags, optional_c_text, optional_text, output, outputs, release_callback, sized, text, time_limit,
     timeout, write_optional, write_sized,
 };
+use super::boundary::boundary;
 use super::device::open_device;
-use super::guard::guard;
-use super::handles::{self, Exclusive, Kind, Leased, Object, Typed, Vacancy};
+use super::handles::{self, Exclusive, Kind, Leased, Object, ReservedHandle, Typed};
 use super::hold::Hold;
 use super::stream::optional_stream;
 use crate::abi::*;
@@ -98,7 +98,8 @@ fn observer(queue: stoker_queue) -> Result<Observer> {
 }
 
 unsafe fn read_options<'a>(options: *const stoker_queue_options) -> Result<Options<'a>> {
-    // SAFETY: the caller's struct, and each pointer in it, is NULL or valid.
+    // SAFETY: `options` is NULL or readable for its `struct_size`. Its strings are NULL or C strings, its arrays are
+    // NULL or have `column_count` items, and `memory` stays valid until `release` is called.
     unsafe {
         let given = sized(options, "options")?;
         known_flags(
@@ -141,54 +142,56 @@ unsafe fn read_options<'a>(options: *const stoker_queue_options) -> Result<Optio
 /// A batch's columns. Those of a skipped batch are not looked at.
 #[inline(always)]
 unsafe fn read_columns<'a>(columns: *const stoker_array, count: usize, flags: u32) -> Result<&'a [Array<'a>]> {
-    // SAFETY: the caller's arrays, and each pointer in them, are NULL or valid.
+    // SAFETY: `columns` is NULL or points to `count` arrays whose data and shapes outlive `'a`.
     unsafe { Ok(Array::from_raw(items(columns, if flags & STOKER_BATCH_SKIP == 0 { count } else { 0 }, "columns")?)) }
 }
 
 unsafe fn write_state(state: QueueState, place: *mut stoker_queue_state) -> Result<()> {
     let QueueState { size, capacity, column_count, producers, closed } = state;
     let state = stoker_queue_state { struct_size: 0, size, capacity, column_count, producers, closed: closed.into() };
-    // SAFETY: the caller's struct is NULL or valid.
+    // SAFETY: `place` is NULL or writable for its `struct_size`.
     unsafe { write_sized(place, &state, "state") }
 }
 
 /// Creates a queue and returns its owner. Releasing the owner shuts the queue down and frees its name.
 ///
-/// Fails with `STOKER_E_EXISTS` if the device has a queue of that name, and with `STOKER_E_MEMORY`, stating the
-/// bytes needed, if the slots cannot be had.
+/// Use `stoker_queue_open` to get producers and a consumer. Fails with `STOKER_E_EXISTS` if the device has a queue of
+/// that name, and with `STOKER_E_MEMORY`, stating the bytes needed, if the slots cannot be allocated.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_queue_create(
     options: *const stoker_queue_options,
     owner: *mut stoker_queue,
 ) -> stoker_status {
-    guard(|| {
-        // SAFETY: the caller's pointers are NULL or valid.
+    boundary(|| {
+        // SAFETY: `options` is NULL or a valid struct whose pointers outlive this call; `owner` is NULL or writable.
         let (options, owner) = unsafe { (read_options(options)?, output(owner, "owner")?) };
-        let vacancy = Vacancy::new()?;
-        owner.write(vacancy.fill(Queue::create(options)?));
+        let reserved = ReservedHandle::new()?;
+        owner.write(reserved.fill(Queue::create(options)?));
         Ok(())
     })
 }
 
-/// Gives the `memory_size` that these options need, at any alignment, if the caller supplies the memory.
+/// Returns how many bytes of `options->memory`, at any alignment, a queue with these options needs.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_queue_memory_size(
     options: *const stoker_queue_options,
     size: *mut usize,
 ) -> stoker_status {
-    guard(|| {
-        // SAFETY: the caller's pointers are NULL or valid.
+    boundary(|| {
+        // SAFETY: `options` is NULL or a valid struct whose pointers outlive this call; `size` is NULL or writable.
         let (options, size) = unsafe { (read_options(options)?, output(size, "size")?) };
         size.write(options.memory_size()?);
         Ok(())
     })
 }
 
-/// Waits for a queue to exist and gives an endpoint, which one thread at a time may use. No driver is touched.
+/// Waits for a queue to exist, and opens an endpoint, which one thread at a time may use. It loads no driver.
 ///
 /// A NULL or `"xpux"` device matches the only queue of that name. `role` is `STOKER_QUEUE_PRODUCER` or
-/// `STOKER_QUEUE_CONSUMER`; a second consumer gets `STOKER_E_EXISTS`. Releasing a producer is its goodbye: a number
-/// that it had reserved is skipped, or redone under `STOKER_QUEUE_REDO`.
+/// `STOKER_QUEUE_CONSUMER`; a second consumer gets `STOKER_E_EXISTS`.
+///
+/// Releasing a producer closes its endpoint, and the queue stays open for the others. A sequence number that it had
+/// reserved is skipped, or under `STOKER_QUEUE_REDO` given to another producer.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_queue_open(
     device: *const c_char,
@@ -197,8 +200,8 @@ pub unsafe extern "C" fn stoker_queue_open(
     timeout_ms: i64,
     endpoint: *mut stoker_queue,
 ) -> stoker_status {
-    guard(|| {
-        // SAFETY: the caller's pointers are NULL or valid.
+    boundary(|| {
+        // SAFETY: `device` and `name` are NULL or C strings; `endpoint` is NULL or writable.
         let (device, name, endpoint) =
             unsafe { (optional_text(device, "device")?, text(name, "name")?, output(endpoint, "endpoint")?) };
         let timeout = timeout(timeout_ms)?;
@@ -217,10 +220,10 @@ pub unsafe extern "C" fn stoker_queue_open(
     })
 }
 
-/// Copies a batch into the next slot, waiting for one to be free. `flags` are `STOKER_BATCH_*`.
+/// Waits for a free slot, and copies a batch into it. `flags` are `STOKER_BATCH_*`.
 ///
 /// A column that is too large gives `STOKER_E_LIMIT`. A push that fails uses no sequence number. Under
-/// `STOKER_QUEUE_REDO` it is refused with `STOKER_E_STATE`, since it cannot know which batch is wanted.
+/// `STOKER_QUEUE_REDO` it fails with `STOKER_E_STATE`: use `stoker_queue_reserve`, which says which batch to make.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_queue_push(
     producer: stoker_queue,
@@ -229,17 +232,19 @@ pub unsafe extern "C" fn stoker_queue_push(
     flags: u32,
     timeout_ms: i64,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let mut producer = handles::lease::<Endpoint<Producer>>(producer)?;
-        // SAFETY: the caller's pointers are NULL or valid.
+        // SAFETY: `columns` is NULL or points to `count` arrays whose data and shapes outlive this call.
         producer.push(unsafe { read_columns(columns, count, flags) }?, flags, timeout(timeout_ms)?)
     })
 }
 
-/// As `stoker_queue_push`, but the columns' data is lent until `release` runs, after the bytes have been read.
+/// As `stoker_queue_push`, but it may avoid the copy. The columns' data must stay valid and unchanged until `release`
+/// is called.
 ///
-/// In the process that owns a CPU queue, a batch whose columns are 64-byte aligned, one of them 64 KiB or more, is
-/// not copied: the consumer reads it where it is. Any other is copied, and `release` runs before this returns.
+/// The consumer reads the data in place if this process owns the queue, the queue is on the CPU, every column is
+/// 64-byte aligned, and one has 64 KiB or more. Otherwise the batch is copied, and `release` is called before this
+/// returns.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_queue_push_borrowed(
     producer: stoker_queue,
@@ -250,12 +255,13 @@ pub unsafe extern "C" fn stoker_queue_push_borrowed(
     release: stoker_release_fn,
     user: *mut c_void,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let mut producer = handles::lease::<Endpoint<Producer>>(producer)?;
         if release.is_none() {
             bail!(Argument, "release is NULL, so nothing could tell when the data is free; use stoker_queue_push");
         }
-        // SAFETY: the caller's pointers are NULL or valid, and it lends the data until the callback.
+        // SAFETY: `columns` is NULL or points to `count` valid arrays, whose data stays valid until `release` is
+        // called.
         let due = unsafe {
             let (columns, release) = (read_columns(columns, count, flags)?, release_callback(release, user));
             producer.push_borrowed(columns, flags, timeout(timeout_ms)?, Box::new(release))?
@@ -277,7 +283,7 @@ unsafe fn reserve(
 ) -> Result<u64> {
     let mut producer = handles::lease::<Endpoint<Producer>>(producer)?;
     producer.check_column_count(count)?;
-    // SAFETY: the caller's pointer is NULL or writable.
+    // SAFETY: `columns` is NULL or writable for `count` items.
     let (columns, timeout) = (unsafe { outputs(columns, count, "columns") }?, timeout(timeout_ms)?);
     let mut slot = match wanted {
         None => producer.reserve(timeout)?,
@@ -289,10 +295,11 @@ unsafe fn reserve(
     Ok(slot.sequence())
 }
 
-/// Takes the next sequence number with its slot, to fill in place and then commit. `sequence` may be NULL.
+/// Reserves the next sequence number and its slot, for the caller to fill in place and pass to `stoker_queue_commit`.
 ///
-/// Each of `columns` receives host memory and its size, as plain bytes. A producer holds one slot at a time. Under
-/// `STOKER_QUEUE_REDO`, a number whose producer has gone comes first.
+/// Each of `columns` receives the address and capacity of that column's host memory, which the caller may write until
+/// it commits. `sequence` may be NULL. A producer reserves one slot at a time. Under `STOKER_QUEUE_REDO`, a number
+/// whose producer died or was released is handed out first.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_queue_reserve(
     producer: stoker_queue,
@@ -301,15 +308,16 @@ pub unsafe extern "C" fn stoker_queue_reserve(
     timeout_ms: i64,
     sequence: *mut u64,
 ) -> stoker_status {
-    // SAFETY: the caller's pointers are NULL or writable.
-    guard(|| unsafe {
+    // SAFETY: `columns` is NULL or writable for `count` arrays; `sequence` is NULL or writable.
+    boundary(|| unsafe {
         reserve(producer, None, columns, count, timeout_ms).map(|number| write_optional(sequence, number))
     })
 }
 
-/// As `stoker_queue_reserve`, for a given number. It waits until the consumer is near enough for that to have a slot.
+/// As `stoker_queue_reserve`, for a given sequence number. It waits until the consumer has advanced far enough for that
+/// number to have a slot.
 ///
-/// Fails with `STOKER_E_STATE` if the number is reserved already, or past.
+/// Fails with `STOKER_E_STATE` if the number is already reserved, or the queue has passed it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_queue_reserve_at(
     producer: stoker_queue,
@@ -318,14 +326,14 @@ pub unsafe extern "C" fn stoker_queue_reserve_at(
     timeout_ms: i64,
     sequence: u64,
 ) -> stoker_status {
-    // SAFETY: the caller's pointer is NULL or writable.
-    guard(|| unsafe { reserve(producer, Some(sequence), columns, count, timeout_ms) }.map(drop))
+    // SAFETY: `columns` is NULL or writable for `count` arrays.
+    boundary(|| unsafe { reserve(producer, Some(sequence), columns, count, timeout_ms) }.map(drop))
 }
 
-/// Publishes the reserved slot, with the size, dtype and shape of what each column now holds. Never blocks.
+/// Publishes the reserved slot as a batch. `columns` gives each column's size, dtype and shape. Never blocks.
 ///
-/// Each `data` is the one that reserve gave, or NULL. A commit that fails keeps its reservation. One that a reset
-/// has overtaken succeeds, and its batch is discarded.
+/// Each `data` must be the address that the reservation returned, or NULL. If the commit fails, the slot stays
+/// reserved. If the queue was reset since the reservation, the commit succeeds and the batch is discarded.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_queue_commit(
     producer: stoker_queue,
@@ -333,32 +341,36 @@ pub unsafe extern "C" fn stoker_queue_commit(
     count: usize,
     flags: u32,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let mut producer = handles::lease::<Endpoint<Producer>>(producer)?;
-        // SAFETY: the caller's pointers are NULL or valid.
+        // SAFETY: `columns` is NULL or points to `count` arrays whose data and shapes outlive this call.
         producer.commit(unsafe { read_columns(columns, count, flags) }?, flags)
     })
 }
 
-/// Fails the queue at this producer's reservation, or else at the next number. Never blocks.
+/// Reports a producer's failure at its reserved sequence number, or at the next number if it has none. Never blocks.
 ///
-/// The consumer gets the batches before that, then `STOKER_E_PEER` with the first 64 KiB of `message`, then
-/// `STOKER_CLOSED`, as producers of later numbers do. Of several failures the earliest in sequence counts. A reset
-/// opens the queue again.
+/// The consumer gets the earlier batches, then `STOKER_E_PEER` with the first 64 KiB of `message`, and then
+/// `STOKER_CLOSED`. Producers of later numbers get `STOKER_CLOSED`. Of several failures, the one with the lowest number
+/// is reported. `stoker_queue_reset` reopens the queue.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_queue_fail(producer: stoker_queue, message: *const c_char) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let mut producer = handles::lease::<Endpoint<Producer>>(producer)?;
-        // SAFETY: the caller's pointer is NULL or a C string.
+        // SAFETY: `message` is NULL or a C string.
         let message = unsafe { optional_c_text(message) }.ok_or_else(|| error!(Argument, "message is NULL"))?;
         producer.fail(&message.to_string_lossy())
     })
 }
 
-/// Shows the oldest batch, the same one each time until it is popped or taken. `sequence` may be NULL.
+/// Waits for the next batch, and returns its columns without removing it. `sequence` may be NULL.
 ///
-/// After a batch marked `STOKER_BATCH_LAST` it returns `STOKER_END` once, which needs no pop. `STOKER_E_PEER` tells,
-/// once, of a producer that died or failed. `STOKER_CLOSED` comes after shutdown, when all that was committed has gone.
+/// It returns the same batch each time until `stoker_queue_pop` or `stoker_queue_take`. The queue owns the columns'
+/// memory, which is valid until the batch is popped.
+///
+/// After a batch marked `STOKER_BATCH_LAST` it returns `STOKER_END` once, which needs no pop. It returns
+/// `STOKER_E_PEER` once for a producer that died or failed. After a shutdown it returns the committed batches, and then
+/// `STOKER_CLOSED`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_queue_front(
     consumer: stoker_queue,
@@ -367,49 +379,52 @@ pub unsafe extern "C" fn stoker_queue_front(
     timeout_ms: i64,
     sequence: *mut u64,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let mut consumer = handles::lease::<Endpoint<Consumer>>(consumer)?;
         consumer.check_column_count(count)?;
-        // SAFETY: the caller's pointer is NULL or writable.
+        // SAFETY: `columns` is NULL or writable for `count` items.
         let columns = unsafe { outputs(columns, count, "columns") }?;
         let batch = consumer.front(timeout(timeout_ms)?)?;
         columns.iter_mut().zip(batch.raw_columns()).for_each(|(place, &column)| _ = place.write(column));
-        // SAFETY: as above.
+        // SAFETY: `sequence` is NULL or writable.
         unsafe { write_optional(sequence, batch.sequence()) };
         Ok(())
     })
 }
 
-/// Gives the front batch's slot back to the producers.
+/// Removes the front batch, and returns its slot to the producers. Never blocks.
 ///
-/// The batch's pointers are invalid afterwards. Never blocks: work already queued on the device, or on the CPU
-/// stream that is bound, still sees the batch. Fails with `STOKER_E_STATE` if no batch is at the front, or if the
-/// bound stream is capturing a graph; the batch then stays.
+/// The batch's pointers are invalid afterwards, except for work that is already queued on the device, or on a bound CPU
+/// stream. Fails with `STOKER_E_STATE` if no batch is at the front, or if the bound stream is capturing a graph; the
+/// batch then stays at the front.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_queue_pop(consumer: stoker_queue) -> stoker_status {
-    guard(|| handles::lease::<Endpoint<Consumer>>(consumer)?.pop())
+    boundary(|| handles::lease::<Endpoint<Consumer>>(consumer)?.pop())
 }
 
-/// Moves on as `stoker_queue_pop` does, but the batch stays valid until `hold` is released, on any thread.
+/// Removes the front batch as `stoker_queue_pop` does, but its memory stays valid until the caller releases `hold`, on
+/// any thread.
 ///
-/// The other slots keep going round meanwhile.
+/// Meanwhile the queue keeps running on its other slots.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_queue_take(consumer: stoker_queue, hold: *mut stoker_handle) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let mut consumer = handles::lease::<Endpoint<Consumer>>(consumer)?;
-        // SAFETY: the caller's pointer is NULL or writable.
-        let (hold, vacancy) = (unsafe { output(hold, "hold") }?, Vacancy::new()?);
-        hold.write(vacancy.fill(consumer.take()?));
+        // SAFETY: `hold` is NULL or writable.
+        let (hold, reserved) = (unsafe { output(hold, "hold") }?, ReservedHandle::new()?);
+        hold.write(reserved.fill(consumer.take()?));
         Ok(())
     })
 }
 
-/// As `stoker_queue_take`, for a batch that may be kept for long or read in a forked child.
+/// As `stoker_queue_take`, for a batch that may be kept for a long time or read in a forked child.
 ///
-/// It writes `columns` as `stoker_queue_front` did, but those in a shared queue's slot have new addresses, in a mapping
-/// of that slot alone. Use only these. On the CPU with no stream bound, `hold` then keeps only the pages of their bytes
-/// once the queue's other handles have gone. A forked child inherits the host columns as they were at the fork. While a
-/// shared queue exists, the first fork copies them once, in the parent. For an unshared queue on a device, each does.
+/// It writes `columns` as `stoker_queue_front` did, except that columns in a shared queue's slot have new addresses, in
+/// a separate mapping of that slot. Use only the new addresses. On the CPU with no stream bound, once the queue's other
+/// handles are released, `hold` keeps only the pages that hold the batch's bytes.
+///
+/// A forked child inherits the host columns as they were at the fork. For a shared queue that still exists, the parent
+/// copies them once, at the first fork. For an unshared queue on a device, every fork copies them.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_queue_take_mapped(
     consumer: stoker_queue,
@@ -417,77 +432,79 @@ pub unsafe extern "C" fn stoker_queue_take_mapped(
     count: usize,
     hold: *mut stoker_handle,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let mut consumer = handles::lease::<Endpoint<Consumer>>(consumer)?;
         consumer.check_column_count(count)?;
-        // SAFETY: the caller's pointers are NULL or writable, `columns` for `count` arrays.
+        // SAFETY: `columns` is NULL or writable for `count` arrays; `hold` is NULL or writable.
         let (columns, hold) = unsafe { (outputs(columns, count, "columns")?, output(hold, "hold")?) };
-        let vacancy = Vacancy::new()?;
+        let reserved = ReservedHandle::new()?;
         let mapped = consumer.take_mapped(|index, column| _ = columns[index].write(column))?;
-        hold.write(vacancy.fill(Hold::new(mapped)));
+        hold.write(reserved.fill(Hold::new(mapped)));
         Ok(())
     })
 }
 
-/// Pins the slots of a shared queue on the CPU, for a consumer that copies its batches to `device` itself.
+/// Pins the slots of a shared CPU queue for `device`, for a consumer that copies its batches there itself.
 ///
-/// They stay pinned until the queue's last handle goes, and no copy may be reading them then. It covers the addresses
-/// that `stoker_queue_front` gives. Any other queue, or one that is pinned already, gives `STOKER_E_STATE`. If the
-/// driver refuses, the queue works as before.
+/// This covers the addresses that `stoker_queue_front` returns. They stay pinned until the queue's last handle is
+/// released, and no copy may still be reading them then. Any other kind of queue, or one that is already pinned, gives
+/// `STOKER_E_STATE`. If the driver refuses, the queue works as before.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_queue_pin(consumer: stoker_queue, device: *const c_char) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let mut consumer = handles::lease::<Endpoint<Consumer>>(consumer)?;
-        // SAFETY: the caller's pointer is NULL or a C string.
+        // SAFETY: `device` is NULL or a C string.
         consumer.pin(&unsafe { open_device(device) }?)
     })
 }
 
-/// Says on which stream the consumer reads its batches. It can be changed at any time, and 0 is none.
+/// Sets the stream on which the consumer uses its batches, or none for 0. It can be changed at any time.
 ///
-/// With a stream, `stoker_queue_front` makes that wait for the copy, and a slot's reuse waits for that alone. With
-/// none, the host waits for the copy, and reuse for the whole device. A new stream waits for the old one's work,
-/// so changing streams fails with `STOKER_E_STATE` while either is capturing a graph.
+/// With a stream, `stoker_queue_front` makes that stream wait for the batch's upload, and a slot is reused once that
+/// stream has finished with it. With none, `stoker_queue_front` itself waits for the upload, and reuse waits for the
+/// whole device. A new stream waits for the old one's work, so changing streams fails with `STOKER_E_STATE` while
+/// either is capturing a graph.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_queue_bind(consumer: stoker_queue, stream: stoker_stream) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let mut consumer = handles::lease::<Endpoint<Consumer>>(consumer)?;
         consumer.bind(optional_stream(stream)?)
     })
 }
 
-/// Discards every batch that has not been delivered, those being written too, and continues at `sequence`.
+/// Discards every batch that has not been delivered, including those being written, and continues at `sequence`.
 ///
-/// `queue` is the owner or the consumer, and any thread may call this at any time. The front batch and those that
-/// were taken stay valid. A failed queue opens again; one that was shut down gives `STOKER_CLOSED`.
+/// `queue` is the owner or the consumer, and any thread may call this at any time. The front batch and batches that
+/// were taken stay valid. A failed queue reopens; one that was shut down gives `STOKER_CLOSED`.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_queue_reset(queue: stoker_queue, sequence: u64) -> stoker_status {
-    guard(|| match handles::is::<Endpoint<Producer>>(queue) {
+    boundary(|| match handles::is::<Endpoint<Producer>>(queue) {
         true => Err(handles::wrong_kind(queue, "queue's owner or consumer")),
         false => observer(queue)?.reset(sequence),
     })
 }
 
-/// Closes the queue, wakes every waiter, and waits for copies to end and producers to release their endpoints.
+/// Closes the queue, wakes every waiting call, and waits for copies to finish and producers to release their endpoints.
 ///
-/// The queue is closed even if the wait times out. The consumer can still drain what was committed, and need not.
+/// The queue is closed even if the wait times out. The consumer may still read the committed batches, but does not have
+/// to.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_queue_shutdown(owner: stoker_queue, timeout_ms: i64) -> stoker_status {
-    guard(|| handles::borrow::<Queue>(owner)?.shutdown(timeout(timeout_ms)?))
+    boundary(|| handles::borrow::<Queue>(owner)?.shutdown(timeout(timeout_ms)?))
 }
 
-/// Gives a queue's name and its device, such as `"gpu0"`, from any of its handles. Either output may be NULL.
+/// Returns a queue's name and its device, such as `"gpu0"`, from any of its handles. Either output may be NULL.
 ///
-/// The strings live until that handle is released.
+/// The strings are valid until that handle is released.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_queue_name(
     queue: stoker_queue,
     name: *mut *const c_char,
     device: *mut *const c_char,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let observer = observer(queue)?;
-        // SAFETY: the caller's pointers are NULL or writable.
+        // SAFETY: `name` and `device` are NULL or writable.
         unsafe {
             write_optional(name, observer.c_names().0.as_ptr());
             write_optional(device, observer.c_names().1.as_ptr());
@@ -496,11 +513,11 @@ pub unsafe extern "C" fn stoker_queue_name(
     })
 }
 
-/// Gives a queue's size, capacity and closed state, from any of its handles, on any thread.
+/// Returns a queue's size, capacity and closed state, from any of its handles, on any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_queue_get_state(queue: stoker_queue, state: *mut stoker_queue_state) -> stoker_status {
-    // SAFETY: the caller's struct is NULL or valid.
-    guard(|| unsafe { write_state(observer(queue)?.state(), state) })
+    // SAFETY: `state` is NULL or writable for its `struct_size`.
+    boundary(|| unsafe { write_state(observer(queue)?.state(), state) })
 }
 
 /// As `stoker_queue_get_state`, by name. Returns `STOKER_MISS` if there is no such queue now. `state` may be NULL.
@@ -513,8 +530,8 @@ pub unsafe extern "C" fn stoker_queue_find(
     timeout_ms: i64,
     state: *mut stoker_queue_state,
 ) -> stoker_status {
-    // SAFETY: the caller's pointers are NULL or valid.
-    guard(|| unsafe {
+    // SAFETY: `device` and `name` are NULL or C strings; `state` is NULL or writable for its `struct_size`.
+    boundary(|| unsafe {
         match queue::find(optional_text(device, "device")?, text(name, "name")?, timeout(timeout_ms)?)? {
             None => bail!(Miss, "there is no such queue"),
             Some(_) if state.is_null() => Ok(()),

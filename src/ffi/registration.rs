@@ -1,4 +1,4 @@
-//! Operators that a host brings, for C.
+//! Operator types that the host defines, for C.
 
 use std::borrow::Cow;
 use std::ffi::{CStr, c_void};
@@ -6,13 +6,13 @@ use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::arguments::{User, c_text, optional_text, output, sized, text};
+use super::arguments::{UserData, c_text, optional_text, output, sized, text};
+use super::boundary::boundary;
 use super::callbacks::Callbacks;
 use super::compile::ModuleObject;
-use super::guard::guard;
-use super::handles::{self, Borrowed, Kind, Object, Typed, Vacancy};
-use super::limits::{self, at_most};
-use super::stream::Awaited;
+use super::handles::{self, Borrowed, Kind, Object, ReservedHandle, Typed};
+use super::limits::{self, check_limit};
+use super::stream::Interruptible;
 use crate::abi::*;
 use crate::array::Array;
 use crate::device::{self, Device, DeviceName, Grid, Kernel, Stream, Wait};
@@ -23,7 +23,7 @@ use crate::interpreter::ops::{self, Argument, Custom, CustomArgs, CustomGradient
 
 const MESSAGE_BYTES: usize = 4096;
 
-/// It is empty only while it is dropped.
+/// The option is `None` only during `drop`.
 struct RegistrationObject(Option<Registration>);
 
 impl Drop for RegistrationObject {
@@ -52,7 +52,7 @@ struct Definition {
     shape: stoker_op_shape_fn,
     value_inputs: u64,
     kernel: stoker_op_kernel_fn,
-    /// Where `kernel` takes the device's own memory.
+    /// The device on which `kernel` takes device memory.
     device: Option<DeviceName>,
     launched: Option<Kernel>,
     /// Keeps `kernel` loaded.
@@ -62,16 +62,16 @@ struct Definition {
     saved_outputs: u64,
     /// The release callback runs only if this is set.
     was_registered: AtomicBool,
-    user: User,
+    user: UserData,
     callbacks: Arc<Callbacks>,
 }
 
 impl Drop for Definition {
     fn drop(&mut self) {
         if let Some(release) = self.callbacks.release.filter(|_| *self.was_registered.get_mut())
-            && let Ok(_pass) = self.callbacks.release_gate.enter()
+            && let Ok(_active) = self.callbacks.release_calls.enter()
         {
-            // SAFETY: the host gave us this function and its argument to be called once.
+            // SAFETY: the host keeps `release` and `user` valid until this one call, unless it has revoked them.
             unsafe { release(self.user.get()) }
         }
     }
@@ -79,7 +79,7 @@ impl Drop for Definition {
 
 impl Definition {
     unsafe fn read(name: &str, given: &stoker_op_definition) -> Result<Self> {
-        // SAFETY: the caller's pointers are NULL or C strings.
+        // SAFETY: `given.device`, `given.symbol` and `given.gradient` are NULL or C strings.
         let (device, symbol, gradient) = unsafe {
             (
                 optional_text(given.device, "device")?,
@@ -89,8 +89,8 @@ impl Definition {
         };
         let mut definition = Self {
             name: name.to_owned(),
-            input_count: at_most(given.input_count, limits::ITEMS, "input_count")?,
-            output_count: at_most(given.output_count, limits::ITEMS, "output_count")?,
+            input_count: check_limit(given.input_count, limits::MAX_ITEMS, "input_count")?,
+            output_count: check_limit(given.output_count, limits::MAX_ITEMS, "output_count")?,
             shape: given.shape,
             value_inputs: given.value_inputs,
             kernel: given.kernel,
@@ -101,7 +101,7 @@ impl Definition {
             saved_inputs: given.saved_inputs,
             saved_outputs: given.saved_outputs,
             was_registered: false.into(),
-            user: User::new(given.user),
+            user: UserData::new(given.user),
             callbacks: Callbacks::new(given.release),
         };
         match (given.module, symbol) {
@@ -124,7 +124,7 @@ impl Definition {
             bail!(Argument, "it has both a kernel and a module for the CPU; give one");
         } else {
             let address = object.module.symbol(symbol)?;
-            // SAFETY: the host says that the symbol is such a function.
+            // SAFETY: the header requires `symbol` to be a `stoker_op_kernel_fn`, and `self.module` keeps it loaded.
             self.kernel = unsafe { std::mem::transmute::<*mut c_void, stoker_op_kernel_fn>(address) };
             self.module = Some(object);
         }
@@ -142,10 +142,14 @@ impl Definition {
     }
 }
 
-/// Calls the host with `call`, and gives its status and message as an error.
-fn call_back(what: &str, call: &CustomArgs<'_>, callback: impl FnOnce(stoker_op_call) -> stoker_status) -> Result<()> {
+/// Calls a host's callback with `call`, and converts a failing status and its message into an error.
+fn invoke_callback(
+    what: &str,
+    call: &CustomArgs<'_>,
+    callback: impl FnOnce(stoker_op_call) -> stoker_status,
+) -> Result<()> {
     let (attributes, mut message) = (c_text(call.attributes), [0_u8; MESSAGE_BYTES]);
-    let stream = call.stream.map(|stream| handles::insert(Awaited::new(stream.clone()))).transpose()?;
+    let stream = call.stream.map(|stream| handles::insert(Interruptible::new(stream.clone()))).transpose()?;
     let number = callback(stoker_op_call {
         struct_size: size_of::<stoker_op_call>(),
         attributes: attributes.as_ptr(),
@@ -157,7 +161,7 @@ fn call_back(what: &str, call: &CustomArgs<'_>, callback: impl FnOnce(stoker_op_
         message: message.as_mut_ptr().cast(),
         message_size: message.len(),
     });
-    // The host may have released it, wrongly but harmlessly.
+    // This fails, harmlessly, if the host released the handle itself.
     let _ = stream.map(handles::release);
     if number == STOKER_OK {
         return Ok(());
@@ -202,7 +206,7 @@ fn launch(kernel: &Kernel, stream: &Stream, call: &CustomArgs<'_>) -> Result<()>
     let count = device::Argument::Value(Cow::Borrowed(&count.to_ne_bytes()));
     let arguments: Vec<_> = addresses.map(device::Argument::Address).chain([count]).collect();
     let grid = Grid { blocks: [blocks.cast_unsigned(), 1, 1], threads: [THREADS, 1, 1], shared_bytes: 0 };
-    // SAFETY: the host says that these are the kernel's arguments, and the memory is freed in the stream's order.
+    // SAFETY: the header requires the kernel to take these arguments, and the arrays are freed in stream order.
     unsafe { stream.launch(kernel, grid, &arguments) }
 }
 
@@ -216,9 +220,9 @@ impl Custom for Definition {
         let output_count = if self.output_count == 0 { output_count } else { self.output_count };
         let Some(rule) = self.shape else { return Ok(vec![elementwise(inputs)?; output_count]) };
 
-        let _pass = self.callbacks.gate.enter()?;
+        let _active = self.callbacks.calls.enter()?;
 
-        // A value is bytes, and the rule reads it as elements.
+        // The rule reads a value as typed elements, so its bytes are copied to aligned memory.
         let aligned = |bytes: &Vec<u8>| {
             let word = |part: &[u8]| u64::from_ne_bytes(std::array::from_fn(|at| part.get(at).copied().unwrap_or(0)));
             Vec::from_iter(bytes.chunks(8).map(word))
@@ -240,11 +244,15 @@ impl Custom for Definition {
             (first.rank, first.dtype) = (description.shape.len() as u32, description.dtype as u32);
         }
         let mut outputs = vec![first; output_count];
-        call_back("shape rule", &CustomArgs { attributes, inputs: &arrays, outputs: &[], stream: None }, |call| {
-            let call = stoker_op_call { outputs: ptr::null(), output_count, ..call };
-            // SAFETY: the host gave us this function and its argument, and the rest outlives the call.
-            unsafe { rule(self.user.get(), &call, outputs.as_mut_ptr()) }
-        })?;
+        invoke_callback(
+            "shape rule",
+            &CustomArgs { attributes, inputs: &arrays, outputs: &[], stream: None },
+            |call| {
+                let call = stoker_op_call { outputs: ptr::null(), output_count, ..call };
+                // SAFETY: `_active` keeps the callbacks from being revoked, and `call` and `outputs` outlive this call.
+                unsafe { rule(self.user.get(), &call, outputs.as_mut_ptr()) }
+            },
+        )?;
         let described = |(index, output)| {
             description(output).map_err(|error| error.on(format_args!("its shape rule's output {index}")))
         };
@@ -272,11 +280,11 @@ impl Custom for Definition {
     }
 
     fn run(&self, call: &CustomArgs<'_>) -> Result<()> {
-        let _pass = self.callbacks.gate.enter()?;
+        let _active = self.callbacks.calls.enter()?;
         match (&self.launched, call.stream, self.kernel) {
             (Some(kernel), Some(stream), _) => launch(kernel, stream, call),
-            // SAFETY: the host gave us this function and its argument, and the call outlives it.
-            (.., Some(kernel)) => call_back("kernel", call, |call| unsafe { kernel(self.user.get(), &call) }),
+            // SAFETY: `_active` keeps the callbacks from being revoked, and `call` outlives this call.
+            (.., Some(kernel)) => invoke_callback("kernel", call, |call| unsafe { kernel(self.user.get(), &call) }),
             (Some(kernel), ..) => {
                 bail!(Unsupported, "its only kernel is for {}; move its inputs there", kernel.device())
             }
@@ -290,30 +298,31 @@ impl Custom for Definition {
     }
 
     fn revoke(&self, wait: &Wait<'_>) -> Result<()> {
-        self.callbacks.gate.close(wait)
+        self.callbacks.calls.revoke(wait)
     }
 }
 
-/// Adds a type of operator, which `stoker_op_create` knows until `registration` is released.
+/// Registers an operator type, which `stoker_op_create` accepts until `registration` is released.
 ///
-/// Operators that were created meanwhile go on working. A name that is taken gives `STOKER_E_EXISTS`.
+/// The definition is copied. Operators that were created before the release keep working. A name that is taken gives
+/// `STOKER_E_EXISTS`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_op_register(
     definition: *const stoker_op_definition,
     registration: *mut stoker_registration,
 ) -> stoker_status {
-    guard(|| {
-        // SAFETY: the caller's pointers are NULL or valid.
-        let (given, place) = unsafe { (sized(definition, "definition")?, output(registration, "registration")?) };
-        // SAFETY: as above.
+    boundary(|| {
+        // SAFETY: `definition` is NULL or readable for its `struct_size`; `registration` is NULL or writable.
+        let (given, destination) = unsafe { (sized(definition, "definition")?, output(registration, "registration")?) };
+        // SAFETY: `given.type_name` is NULL or a C string.
         let name = unsafe { text(given.type_name, "definition->type_name") }?;
-        // SAFETY: as above.
+        // SAFETY: the strings in `given` are NULL or C strings, and its callbacks are valid until `release`.
         let definition = unsafe { Definition::read(name, &given) }
             .map_err(|error| error.on(format_args!("cannot register operator {name:?}")))?;
-        let (definition, vacancy) = (Arc::new(definition), Vacancy::new()?);
+        let (definition, reserved) = (Arc::new(definition), ReservedHandle::new()?);
         let registered = ops::register(definition.clone())?;
         definition.was_registered.store(true, Relaxed);
-        place.write(vacancy.fill(RegistrationObject(Some(registered))));
+        destination.write(reserved.fill(RegistrationObject(Some(registered))));
         Ok(())
     })
 }

@@ -2,22 +2,22 @@
 
 use std::ffi::{c_char, c_void};
 
-use super::arguments::{User, output, timeout};
+use super::arguments::{UserData, output, timeout};
+use super::boundary::boundary;
 use super::device::open_device;
-use super::guard::guard;
 use super::handles::{self, Kind, Object, Typed};
 use crate::abi::{stoker_status, stoker_stream, stoker_stream_fn};
 use crate::device::{Device, Direction, Stream, Wait};
 use crate::error::{Result, bail};
 use crate::sys::Interrupt;
 
-/// An object whose waits end when its handle is released.
-pub(super) struct Awaited<T> {
+/// An object whose waits are interrupted when its handle is released.
+pub(super) struct Interruptible<T> {
     pub(super) object: T,
     released: Interrupt,
 }
 
-impl<T> Awaited<T> {
+impl<T> Interruptible<T> {
     pub(super) fn new(object: T) -> Self {
         Self { object, released: Interrupt::default() }
     }
@@ -32,12 +32,12 @@ impl<T> Awaited<T> {
         wait.with_interrupt(&self.released)
     }
 
-    pub(super) fn abandon(&self) {
+    pub(super) fn interrupt(&self) {
         self.released.raise();
     }
 }
 
-pub(super) type StreamObject = Awaited<Stream>;
+pub(super) type StreamObject = Interruptible<Stream>;
 
 impl Object for StreamObject {
     fn describe(&self) -> serde_json::Value {
@@ -45,7 +45,7 @@ impl Object for StreamObject {
     }
 
     fn released(&self) {
-        self.abandon();
+        self.interrupt();
     }
 }
 
@@ -69,66 +69,69 @@ unsafe fn return_stream(
     stream: *mut stoker_stream,
     make: impl FnOnce(&Device) -> Result<Stream>,
 ) -> stoker_status {
-    guard(|| {
-        // SAFETY: the caller's pointers are NULL or valid.
+    boundary(|| {
+        // SAFETY: `device` is NULL or a C string; `stream` is NULL or writable.
         let (stream, device) = unsafe { (output(stream, "stream")?, open_device(device)?) };
-        stream.write(handles::insert(Awaited::new(make(&device)?))?);
+        stream.write(handles::insert(Interruptible::new(make(&device)?))?);
         Ok(())
     })
 }
 
-/// Creates a stream that no other orders, CUDA's default stream included. On the CPU it is a thread.
+/// Creates a stream that does not synchronise with any other, CUDA's default stream included. On the CPU it is a
+/// thread.
 ///
-/// A greater `priority` is more urgent, and 0 is the usual one; a device takes the nearest that it has. Releasing a
-/// stream waits for nothing, and its queued work still runs.
+/// A greater `priority` is more urgent, and 0 is the default; the device uses the nearest that it supports. Releasing a
+/// stream does not wait, and its queued work still runs.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_stream_create(
     device: *const c_char,
     priority: i32,
     stream: *mut stoker_stream,
 ) -> stoker_status {
-    // SAFETY: the caller's pointers are NULL or valid.
+    // SAFETY: `device` is NULL or a C string; `stream` is NULL or writable.
     unsafe { return_stream(device, stream, |device| device.create_stream_with_priority(priority)) }
 }
 
-/// Makes a handle for a stream that the host owns, such as a `CUstream` or `cudaStream_t`.
+/// Creates a handle for a stream that the host owns, such as a `CUstream` or `cudaStream_t`. Stoker never destroys it.
 ///
-/// On CUDA, a `raw` of NULL is the default stream; on the CPU it gives a new stream. The host's stream must stay
-/// valid until its handles, the buffers used on it and the consumers bound to it have all been released.
+/// On CUDA, a NULL `raw` is the default stream; on the CPU it creates a stream. The host's stream must stay valid until
+/// its handles, the buffers used on it and the consumers bound to it have all been released.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_stream_wrap(
     device: *const c_char,
     raw: *mut c_void,
     stream: *mut stoker_stream,
 ) -> stoker_status {
-    // SAFETY: the caller's pointers are NULL or valid, and it keeps its stream alive.
+    // SAFETY: `device` is NULL or a C string; `stream` is NULL or writable; `raw` is NULL or a stream of that device,
+    // which outlives every use of the handle.
     unsafe { return_stream(device, stream, |device| device.wrap_stream(raw)) }
 }
 
-/// Gives a new handle to this thread's current stream on a device, which is created on first use.
+/// Returns this thread's current stream on a device, creating it on first use. The caller releases the new handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_stream_get_current(device: *const c_char, stream: *mut stoker_stream) -> stoker_status {
-    // SAFETY: the caller's pointers are NULL or valid.
+    // SAFETY: `device` is NULL or a C string; `stream` is NULL or writable.
     unsafe { return_stream(device, stream, Device::current_stream) }
 }
 
-/// Makes a stream this thread's current one on its device. The thread keeps it until it sets another, or ends.
+/// Makes a stream this thread's current stream on its device. The thread keeps the stream alive until it sets another,
+/// or exits.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_stream_set_current(stream: stoker_stream) -> stoker_status {
-    guard(|| borrow_stream(stream)?.make_current())
+    boundary(|| borrow_stream(stream)?.make_current())
 }
 
-/// Gives the driver's own handle: a `CUstream`, or a `cl_command_queue`. It lives as long as the stream.
+/// Returns the driver's handle for a stream: a `CUstream` or a `cl_command_queue`. It is valid as long as the stream.
 ///
-/// Fails with `STOKER_E_UNSUPPORTED` where streams are our threads, as on the CPU.
+/// Fails with `STOKER_E_UNSUPPORTED` where streams are threads of the library, as on the CPU.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_stream_raw(stream: stoker_stream, raw: *mut *mut c_void) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let stream = borrow_stream(stream)?;
         let Some(handle) = stream.raw() else {
             bail!(Unsupported, "{}: its streams are threads of Stoker's, and have no raw handle", stream.device());
         };
-        // SAFETY: the caller's pointer is NULL or writable.
+        // SAFETY: `raw` is NULL or writable.
         unsafe { output(raw, "raw") }?.write(handle);
         Ok(())
     })
@@ -136,8 +139,8 @@ pub unsafe extern "C" fn stoker_stream_raw(stream: stoker_stream, raw: *mut *mut
 
 /// Queues a copy between raw addresses, such as a batch's columns. `direction` is one of `STOKER_COPY_*`.
 ///
-/// It does not wait. The ranges must not overlap, are touched only when the copy's turn comes, and must stay valid
-/// until it has ended: see `stoker_stream_sync`. Any host memory works, and pinned memory is faster.
+/// It does not wait. The ranges must not overlap. They are accessed only after the stream's earlier work, and must stay
+/// valid until the copy has finished: see `stoker_stream_sync`. Any host memory works, and pinned memory is faster.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_stream_copy(
     stream: stoker_stream,
@@ -146,41 +149,42 @@ pub unsafe extern "C" fn stoker_stream_copy(
     size: usize,
     direction: u32,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let known = [Direction::OnHost, Direction::ToDevice, Direction::ToHost, Direction::OnDevice];
         let Some(direction) = known.into_iter().find(|&known| known as u32 == direction) else {
             bail!(Argument, "direction is {direction}; use one of STOKER_COPY_*");
         };
         let stream = handles::borrow::<StreamObject>(stream)?;
-        // SAFETY: the caller keeps both ranges valid until the copy has ended.
+        // SAFETY: both ranges have `size` bytes, do not overlap, and stay valid until the copy has finished.
         unsafe { stream.object.copy(destination.cast(), source.cast(), size, direction) }
     })
 }
 
-/// Calls `callback` once, on a thread of ours, when the work queued so far has ended or failed.
+/// Calls `callback` once, on a thread of the library, when the work queued so far has finished or failed.
 ///
-/// A stream's callbacks run in order, even after its release, and may call the library and the driver. Later work
-/// does not wait for them.
+/// `user` must stay valid until then. A stream's callbacks run in order, even after its release, and may call the
+/// library and the driver. Later work does not wait for them.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_stream_add_callback(
     stream: stoker_stream,
     callback: stoker_stream_fn,
     user: *mut c_void,
 ) -> stoker_status {
-    let user = User::new(user);
-    guard(|| {
+    let user = UserData::new(user);
+    boundary(|| {
         let Some(callback) = callback else { bail!(Argument, "callback is NULL") };
-        // SAFETY: the host gave us this function and its argument to be called once.
-        borrow_stream(stream)?.then(move |outcome| unsafe { callback(user.get(), guard(|| outcome)) })
+        // SAFETY: the host keeps `callback` and `user` valid until this one call.
+        borrow_stream(stream)?.then(move |outcome| unsafe { callback(user.get(), boundary(|| outcome)) })
     })
 }
 
-/// Waits until the work and the callbacks queued so far have ended. With a `timeout_ms` of 0 it is a query.
+/// Waits until the work and the callbacks queued so far have finished. A `timeout_ms` of 0 polls.
 ///
-/// Fails if any of the work did. Within one of the stream's callbacks it waits for the work alone.
+/// If any of the work failed, it returns that error. Called from one of the stream's callbacks, it waits only for the
+/// work.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_stream_sync(stream: stoker_stream, timeout_ms: i64) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let stream = handles::borrow::<StreamObject>(stream)?;
         stream.object.sync_within(&stream.wait(timeout_ms)?)
     })

@@ -1,17 +1,17 @@
 //! Tapes, for C.
 
 use super::arguments::{items, output, outputs};
+use super::boundary::boundary;
 use super::channel::ChannelObject;
-use super::guard::guard;
 use super::handles::{self, Kind, Object, Typed};
-use super::limits::{self, at_most};
-use super::stream::Awaited;
+use super::limits::{self, check_limit};
+use super::stream::Interruptible;
 use super::tensor::{TensorObject, optional_tensor, return_tensors, with_tensors};
 use crate::abi::{stoker_channel, stoker_status, stoker_tape, stoker_tensor};
 use crate::error::bail;
 use crate::interpreter::eager::Tape;
 
-type TapeObject = Awaited<Tape>;
+type TapeObject = Interruptible<Tape>;
 
 impl Object for TapeObject {
     fn describe(&self) -> serde_json::Value {
@@ -19,7 +19,7 @@ impl Object for TapeObject {
     }
 
     fn released(&self) {
-        self.abandon();
+        self.interrupt();
     }
 }
 
@@ -28,10 +28,12 @@ unsafe impl Typed for TapeObject {
     const KIND: Kind = Kind::Tape;
 }
 
-/// Begins to record what any thread applies, on the channel, to the `watched` tensors and to all that comes of them.
+/// Starts recording the operators that any thread applies on the channel to the `watched` tensors, or to tensors
+/// computed from them.
 ///
-/// They must be of real types. The tape keeps only the tensors that gradients need, until it ends or is released.
-/// Several can record at once, and each records the others' gradients being computed, which gives higher derivatives.
+/// The watched tensors must have real types. The tape keeps alive only the tensors that gradients need, until
+/// `stoker_tape_gradients` or its release. Several tapes can record at once, and each records the others' backward
+/// passes, which gives higher derivatives.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_tape_begin(
     channel: stoker_channel,
@@ -39,36 +41,38 @@ pub unsafe extern "C" fn stoker_tape_begin(
     count: usize,
     tape: *mut stoker_tape,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let channel = handles::borrow::<ChannelObject>(channel)?;
-        // SAFETY: the caller's pointers are NULL or valid.
-        let (watched, tape) =
-            unsafe { (items(watched, at_most(count, limits::TENSORS, "count")?, "watched")?, output(tape, "tape")?) };
+        // SAFETY: `watched` is NULL or points to `count` items; `tape` is NULL or writable.
+        let (watched, tape) = unsafe {
+            (items(watched, check_limit(count, limits::MAX_TENSORS, "count")?, "watched")?, output(tape, "tape")?)
+        };
         let begun = with_tensors(watched, |watched| channel.object.begin_tape(watched))?;
-        tape.write(handles::insert(Awaited::new(begun))?);
+        tape.write(handles::insert(Interruptible::new(begun))?);
         Ok(())
     })
 }
 
-/// Stops recording. What is made until `stoker_tape_resume` is a constant to this tape.
+/// Pauses recording. This tape treats tensors that are computed before `stoker_tape_resume` as constants.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_tape_pause(tape: stoker_tape) -> stoker_status {
-    guard(|| handles::borrow::<TapeObject>(tape)?.object.set_paused(true))
+    boundary(|| handles::borrow::<TapeObject>(tape)?.object.set_paused(true))
 }
 
-/// Records again, however often the tape was paused.
+/// Resumes recording. Pauses do not nest: one call undoes any number of them.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_tape_resume(tape: stoker_tape) -> stoker_status {
-    guard(|| handles::borrow::<TapeObject>(tape)?.object.set_paused(false))
+    boundary(|| handles::borrow::<TapeObject>(tape)?.object.set_paused(false))
 }
 
-/// Ends the tape, and gives the gradient of `output` with respect to each of the `count` watched tensors.
+/// Stops the tape, and returns the gradient of `output` with respect to each of the `count` watched tensors.
 ///
-/// `seed` is the gradient of `output` itself, of the same dtype and shape; 0 is all ones. A tensor on which `output`
-/// does not depend gets zeroes. The gradients return before they are computed, as an operator's outputs do.
-/// Wrong arguments leave the tape recording, and after a timeout the same call carries on. Release the tape as well.
+/// `seed` is the gradient of `output` itself, of the same dtype and shape; 0 means all ones. A watched tensor on which
+/// `output` does not depend gets zeroes. Like an operator's outputs, the gradients are returned before they are
+/// computed. The caller releases them, and still releases the tape. After an invalid argument the tape is still
+/// recording, and after a timeout, repeating the call resumes it.
 ///
-/// It fails with `STOKER_E_STATE` if the tape missed the forward pass: `output` was made before the tape began or
+/// It fails with `STOKER_E_STATE` if the tape missed the forward pass: `output` was computed before the tape began or
 /// during a pause, or depends on a watched tensor only through operators that were applied before the tape began.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_tape_gradients(
@@ -78,15 +82,15 @@ pub unsafe extern "C" fn stoker_tape_gradients(
     gradients: *mut stoker_tensor,
     count: usize,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let (tape, output) = (handles::borrow::<TapeObject>(tape)?, handles::borrow::<TensorObject>(output)?);
         let (seed, watched) = (optional_tensor(seed)?, tape.object.watched_count());
         if count != watched {
             bail!(Argument, "count is {count}, but the tape watches {watched} tensors");
         }
         let (seed, wait) = (seed.as_ref().map(|seed| &seed.tensor), tape.until_released(tape.object.channel().wait()));
-        // SAFETY: the caller's pointer is NULL or writable.
-        let places = unsafe { outputs(gradients, count, "gradients") }?;
-        return_tensors(places, || tape.object.gradients(&output.tensor, seed, &wait))
+        // SAFETY: `gradients` is NULL or writable for `count` items.
+        let destinations = unsafe { outputs(gradients, count, "gradients") }?;
+        return_tensors(destinations, || tape.object.gradients(&output.tensor, seed, &wait))
     })
 }

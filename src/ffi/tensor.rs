@@ -9,11 +9,11 @@ use once_cell::race::OnceBox;
 use smallvec::SmallVec;
 
 use super::arguments::{items, known_flags, output, outputs, release_callback, sized, timeout, write_sized};
+use super::boundary::boundary;
 use super::channel::ChannelObject;
 use super::device::{id_of, open_device};
 use super::dtype::read_quantization;
-use super::guard::guard;
-use super::handles::{self, Borrowed, Kind, Object, Typed, Vacancy};
+use super::handles::{self, Borrowed, Kind, Object, ReservedHandle, Typed};
 use super::hold::Hold;
 use super::stream::optional_stream;
 use crate::abi::{
@@ -30,7 +30,7 @@ use crate::sys::Interrupt;
 
 pub(super) struct TensorObject {
     pub(super) tensor: Tensor,
-    /// The copies that have been shown, or that a call which timed out began.
+    /// Dense copies, cached so that returned pointers stay valid and a call that timed out can resume.
     on_host: OnceBox<Tensor>,
     on_device: OnceBox<Tensor>,
     exportable: OnceBox<Tensor>,
@@ -78,50 +78,50 @@ pub(super) fn with_tensors<R>(tensors: &[stoker_tensor], call: impl FnOnce(&[&Te
     call(&Vec::from_iter(pinned.iter().map(|object| &object.tensor)))
 }
 
-/// Writes a handle for each tensor that `make` gives, or none. The handles are made sure of first.
+/// Writes a handle for each tensor that `make` returns, or writes none. It reserves the handles before it calls `make`.
 #[inline]
 pub(super) fn return_tensors<T: IntoIterator<Item = Tensor>>(
-    places: &mut [MaybeUninit<stoker_tensor>],
+    destinations: &mut [MaybeUninit<stoker_tensor>],
     make: impl FnOnce() -> Result<T>,
 ) -> Result<()> {
-    let mut vacancies = SmallVec::<[Vacancy; 2]>::new();
-    for _ in 0..places.len() {
-        vacancies.push(Vacancy::new()?);
+    let mut reserved = SmallVec::<[ReservedHandle; 2]>::new();
+    for _ in 0..destinations.len() {
+        reserved.push(ReservedHandle::new()?);
     }
-    for (place, tensor) in places.iter_mut().zip(make()?) {
-        place.write(vacancies.pop().expect("there is one for each place").fill(TensorObject::new(tensor)));
+    for (destination, tensor) in destinations.iter_mut().zip(make()?) {
+        destination.write(reserved.pop().expect("there is one for each place").fill(TensorObject::new(tensor)));
     }
     Ok(())
 }
 
-/// The end of every export that makes one tensor on a channel.
+/// The body of every export that makes one tensor on a channel.
 unsafe fn return_tensor(
     channel: stoker_channel,
     tensor: *mut stoker_tensor,
     make: impl FnOnce(&ChannelObject) -> Result<Tensor>,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let channel = handles::borrow::<ChannelObject>(channel)?;
-        // SAFETY: the caller's pointer is NULL or writable.
+        // SAFETY: `tensor` is NULL or writable.
         return_tensors(unsafe { outputs(tensor, 1, "tensor") }?, || Ok([make(&channel)?]))
     })
 }
 
 unsafe fn array<'a>(pointer: *const stoker_array, what: &str) -> Result<Array<'a>> {
-    // SAFETY: the caller's pointer is NULL or valid, and so is the array.
+    // SAFETY: `pointer` is NULL or points to an array whose data and shape outlive `'a`.
     Ok(unsafe { Array::from_raw(items(pointer, 1, what)?) }[0])
 }
 
-/// Makes a tensor on the channel's device from a copy of an array in host memory, which may be reused at once.
+/// Creates a tensor on the channel's device from an array in host memory.
 ///
-/// Plain bytes become `uint8`.
+/// The array is copied, so the caller may reuse it at once. Plain bytes become `uint8`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_tensor_put(
     channel: stoker_channel,
     host: *const stoker_array,
     tensor: *mut stoker_tensor,
 ) -> stoker_status {
-    // SAFETY: the caller's pointers are NULL or valid.
+    // SAFETY: `host` is NULL or a valid array; `tensor` is NULL or writable.
     unsafe { stoker_tensor_put_as(channel, host, std::ptr::null(), tensor) }
 }
 
@@ -133,7 +133,8 @@ pub unsafe extern "C" fn stoker_tensor_put_as(
     options: *const stoker_tensor_options,
     tensor: *mut stoker_tensor,
 ) -> stoker_status {
-    // SAFETY: the caller's pointers are NULL or valid.
+    // SAFETY: `host` is NULL or a valid array; `options` is NULL or a valid struct whose pointers outlive this call;
+    // `tensor` is NULL or writable.
     unsafe {
         return_tensor(channel, tensor, |channel| {
             let (host, mut conversion) = (array(host, "host")?, Conversion::default());
@@ -145,15 +146,17 @@ pub unsafe extern "C" fn stoker_tensor_put_as(
                 conversion.quantization = read_quantization(options.quantization, "options->quantization")?;
                 conversion.device = (!options.device.is_null()).then(|| open_device(options.device)).transpose()?;
             }
-            channel.object.put_within(host, &conversion, &channel.usual_wait())
+            channel.object.put_within(host, &conversion, &channel.default_wait())
         })
     }
 }
 
-/// Makes a tensor that reads an array where it lies, on `device`, without a copy. NULL is the CPU.
+/// Creates a tensor that reads the caller's array in place, without a copy. `device` is where the array is; NULL is the
+/// CPU.
 ///
-/// The elements must be there by now, aligned for their type, and must not change until `release` is called. That is
-/// after the last tensor and operator that use them, on any thread. Stoker never writes them. `release` may be NULL.
+/// The elements must already be written, and aligned for their type. They must stay valid and unchanged until `release`
+/// is called, which happens on any thread once no tensor or operator uses them. Stoker never writes them. `release` may
+/// be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_tensor_borrow(
     channel: stoker_channel,
@@ -163,7 +166,8 @@ pub unsafe extern "C" fn stoker_tensor_borrow(
     user: *mut c_void,
     tensor: *mut stoker_tensor,
 ) -> stoker_status {
-    // SAFETY: the caller's pointers are NULL or valid, and it keeps the elements as it is told to.
+    // SAFETY: `device` is NULL or a C string; `tensor` is NULL or writable; `data` is NULL or an array whose elements
+    // stay valid and unchanged until `release` is called.
     unsafe {
         return_tensor(channel, tensor, |channel| {
             let data = array(data, "data")?;
@@ -184,10 +188,12 @@ impl Deref for MappedHold {
     }
 }
 
-/// Makes a tensor of each of the `count` columns of a batch from `stoker_queue_take` or `_take_mapped`, without a copy.
+/// Creates a tensor for each of a batch's `count` columns, without a copy. `batch` is the hold from `stoker_queue_take`
+/// or `stoker_queue_take_mapped`.
 ///
-/// They are on the queue's device, or on the CPU for a column that stays on the host. `batch` may be released at once:
-/// the slot is free when it, the tensors and the operators that use them have all gone.
+/// The tensors are on the queue's device, or on the CPU for a `STOKER_COLUMN_HOST` column. The caller may release
+/// `batch` at once: the slot is reused only when the hold and the tensors are released and the operators that read them
+/// have finished.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_tensor_from_batch(
     channel: stoker_channel,
@@ -195,10 +201,10 @@ pub unsafe extern "C" fn stoker_tensor_from_batch(
     tensors: *mut stoker_tensor,
     count: usize,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let channel = handles::borrow::<ChannelObject>(channel)?;
         let hold = handles::is::<Hold>(batch).then(|| handles::borrow::<Hold>(batch)).transpose()?;
-        // SAFETY: the caller's pointer is NULL or writable for `count` tensors.
+        // SAFETY: `tensors` is NULL or writable for `count` handles.
         unsafe {
             match hold.filter(|hold| hold.get::<MappedBatch>().is_some()).map(MappedHold) {
                 Some(mapped) => mapped.check_process().and_then(|()| adopt_batch(&channel, mapped, tensors, count)),
@@ -218,14 +224,15 @@ unsafe fn adopt_batch(
     if count != columns {
         bail!(Argument, "count is {count}, but the batch has {columns} columns");
     }
-    // SAFETY: the caller's pointer is NULL or writable for `count` tensors.
+    // SAFETY: `tensors` is NULL or writable for `count` items.
     return_tensors(unsafe { outputs(tensors, count, "tensors") }?, || channel.object.adopt_batch(batch))
 }
 
-/// Makes a tensor that reads a DLPack 1.x `DLManagedTensorVersioned`, with any strides, without a copy.
+/// Creates a tensor that reads a DLPack 1.x `DLManagedTensorVersioned`, with any strides, without a copy.
 ///
-/// On success, and only then, Stoker takes `managed` over and calls its deleter after the last use. The elements are
-/// those that the work queued on `stream` so far writes, or with 0 are there by now. They must not change afterwards.
+/// On success Stoker owns `managed`, and calls its deleter after the last use. On failure the caller still owns it.
+/// Operators on the tensor wait for the work queued so far on `stream`; if that is 0, the elements must already be
+/// written. They must not change afterwards.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_tensor_from_dlpack(
     channel: stoker_channel,
@@ -233,20 +240,22 @@ pub unsafe extern "C" fn stoker_tensor_from_dlpack(
     stream: stoker_stream,
     tensor: *mut stoker_tensor,
 ) -> stoker_status {
-    // SAFETY: the caller's pointers are NULL or valid.
+    // SAFETY: `managed` is NULL, which `items` refuses, or a valid `DLManagedTensorVersioned`; `tensor` is NULL or
+    // writable.
     unsafe {
         return_tensor(channel, tensor, |channel| {
             items(managed.cast::<u64>(), 1, "managed")?;
             let (managed, stream) = (NonNull::new_unchecked(managed), optional_stream(stream)?);
-            let imported = channel.object.from_dlpack(managed, stream.as_ref(), &channel.usual_wait());
+            let imported = channel.object.from_dlpack(managed, stream.as_ref(), &channel.default_wait());
             imported.map_err(|error| error.on("cannot import the DLPack tensor"))
         })
     }
 }
 
-/// Gives a read-only `DLManagedTensorVersioned` that shares the tensor's memory until its deleter is called.
+/// Exports a tensor as a read-only `DLManagedTensorVersioned` that shares its memory.
 ///
-/// It waits as `stoker_tensor_data` does. A view keeps its strides, unless one is negative: then it is copied.
+/// The caller owns the result, and must call its deleter; the memory is valid until then. The call waits as
+/// `stoker_tensor_data` does. A view keeps its strides, unless one is negative: then it is copied.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_tensor_to_dlpack(
     tensor: stoker_tensor,
@@ -254,8 +263,8 @@ pub unsafe extern "C" fn stoker_tensor_to_dlpack(
     timeout_ms: i64,
     managed: *mut *mut c_void,
 ) -> stoker_status {
-    guard(|| {
-        // SAFETY: the caller's pointer is NULL or writable.
+    boundary(|| {
+        // SAFETY: `managed` is NULL or writable.
         let (managed, object) = (unsafe { output(managed, "managed") }?, handles::borrow::<TensorObject>(tensor)?);
         let (stream, wait) = (optional_stream(stream)?, object.wait(timeout_ms)?);
         let exportable = object.exportable.get_or_try_init(|| object.tensor.exportable().map(Box::new))?;
@@ -264,34 +273,34 @@ pub unsafe extern "C" fn stoker_tensor_to_dlpack(
     })
 }
 
-/// Gives a new handle to the same elements on `device`, which are copied if they are on another.
+/// Returns a new handle to a tensor with the same elements on `device`. They are copied only if they are on another.
 ///
-/// It returns at once, as an operator does, and gradients go back through it. If nothing is copied, the result is the
-/// same tensor, to a tape too.
+/// Like an operator, it returns before the copy is done, and is differentiable. If nothing is copied, a tape treats the
+/// result and `tensor` as the same tensor.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_tensor_to_device(
     tensor: stoker_tensor,
     device: *const c_char,
     moved: *mut stoker_tensor,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let object = handles::borrow::<TensorObject>(tensor)?;
-        // SAFETY: the caller's pointers are NULL or valid.
-        let (place, device) = unsafe { (outputs(moved, 1, "moved")?, open_device(device)?) };
+        // SAFETY: `device` is NULL or a C string; `moved` is NULL or writable.
+        let (destination, device) = unsafe { (outputs(moved, 1, "moved")?, open_device(device)?) };
         let channel = object.tensor.channel();
-        return_tensors(place, || {
+        return_tensors(destination, || {
             Ok([channel.move_to(&object.tensor, &device, &channel.wait().with_interrupt(&object.released))?])
         })
     })
 }
 
-/// Gives a tensor's dtype, shape and device. It never waits, and works on one that failed.
+/// Returns a tensor's dtype, shape and device. It never waits, and works even if the tensor's operator failed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_tensor_get_properties(
     tensor: stoker_tensor,
     properties: *mut stoker_tensor_properties,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let tensor = &handles::borrow::<TensorObject>(tensor)?.tensor;
         let (description, device) = (tensor.description(), tensor.device());
         let known = stoker_tensor_properties {
@@ -305,22 +314,23 @@ pub unsafe extern "C" fn stoker_tensor_get_properties(
             zero_point: description.quantization.map_or(0, |quantization| quantization.zero_point),
             device: id_of(device, device.kind(), Some(device.index())),
         };
-        // SAFETY: the caller's pointer is NULL or writable.
+        // SAFETY: `properties` is NULL or writable for its `struct_size`.
         unsafe { write_sized(properties, &known, "properties") }
     })
 }
 
-/// Waits for a tensor, and gives its dense elements in host memory. They are read-only, and live until its release.
+/// Waits for a tensor, and returns its elements as a dense array in host memory.
 ///
-/// If the operator that makes it failed, or one that it depends on, this gives that error, each time.
+/// The array is read-only, and valid until this handle is released. If the tensor's operator failed, or one that it
+/// depends on, every call returns that error.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_tensor_value(
     tensor: stoker_tensor,
     timeout_ms: i64,
     host: *mut stoker_array,
 ) -> stoker_status {
-    guard(|| {
-        // SAFETY: the caller's pointer is NULL or writable.
+    boundary(|| {
+        // SAFETY: `host` is NULL or writable.
         let (host, object) = (unsafe { output(host, "host") }?, handles::borrow::<TensorObject>(tensor)?);
         let (tensor, wait) = (&object.tensor, object.wait(timeout_ms)?);
         let copy = || object.on_host.get_or_try_init(|| tensor.on_host().map(Box::new));
@@ -330,10 +340,11 @@ pub unsafe extern "C" fn stoker_tensor_value(
     })
 }
 
-/// Gives a tensor's dense elements in its device's memory. They are read-only, and live until its release.
+/// Returns a tensor's elements as a dense array in its device's memory.
 ///
-/// With a `stream` of that device, the call waits only until the operator is queued, and the stream's later work
-/// waits for the result. With 0 the call itself does. Errors are those of `stoker_tensor_value`.
+/// The array is read-only, and valid until this handle is released. With a `stream` of that device, the call waits only
+/// until the operator is queued, and makes the stream's later work wait for the result. With 0, the call waits for the
+/// result. Errors are those of `stoker_tensor_value`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_tensor_data(
     tensor: stoker_tensor,
@@ -341,8 +352,8 @@ pub unsafe extern "C" fn stoker_tensor_data(
     timeout_ms: i64,
     data: *mut stoker_array,
 ) -> stoker_status {
-    guard(|| {
-        // SAFETY: the caller's pointer is NULL or writable.
+    boundary(|| {
+        // SAFETY: `data` is NULL or writable.
         let (data, object) = (unsafe { output(data, "data") }?, handles::borrow::<TensorObject>(tensor)?);
         let (stream, wait) = (optional_stream(stream)?, object.wait(timeout_ms)?);
         let dense = object.on_device.get_or_try_init(|| object.tensor.on_device().map(Box::new))?;

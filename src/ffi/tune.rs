@@ -5,14 +5,14 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::arguments::{
-    self, User, c_text, items, key_bytes, optional_text, optional_word, output, sized, text, time_limit,
+    self, UserData, c_text, items, key_bytes, optional_os_str, optional_text, output, sized, text, time_limit,
     write_optional, write_sized,
 };
-use super::compile::{ModuleObject, request, with_cache, words};
-use super::guard::guard;
-use super::handles::{self, Borrowed, Kind, Object, Typed, Vacancy};
+use super::boundary::boundary;
+use super::compile::{ModuleObject, os_strings, request, with_cache};
+use super::handles::{self, Borrowed, Kind, Object, ReservedHandle, Typed};
 use super::hold::Hold;
-use super::limits::{self, at_most};
+use super::limits::{self, check_limit};
 use crate::abi::*;
 use crate::device::{Device, DeviceName};
 use crate::error::{Error, Result, Status, bail};
@@ -46,81 +46,89 @@ unsafe impl Typed for Report {
 }
 
 /// A caller's `stoker_timed_call`, with its module kept alive.
-struct GivenCall(stoker_timed_call, Option<Borrowed<ModuleObject>>);
+struct BorrowedCall(stoker_timed_call, Option<Borrowed<ModuleObject>>);
 
-impl GivenCall {
+impl BorrowedCall {
     unsafe fn new(call: *const stoker_timed_call) -> Result<Self> {
-        // SAFETY: the caller's pointer is NULL or valid.
+        // SAFETY: `call` is NULL or readable for its `struct_size`.
         let call = unsafe { sized(call, "call") }?;
         Ok(Self(call, (call.module != 0).then(|| handles::borrow(call.module)).transpose()?))
     }
 
     unsafe fn call(&self) -> Result<TimedCall<'_>> {
         let Self(given, module) = self;
-        // SAFETY: the caller's pointers are NULL or valid.
+        // SAFETY: `library`, `function` and `setup` are NULL or C strings; `input` is NULL or points to `input_size`
+        // bytes.
         unsafe {
-            let code = match (module, optional_word(given.library, "library")?) {
+            let code = match (module, optional_os_str(given.library, "library")?) {
                 (None, None) => Code::Registered,
                 (None, Some(library)) => Code::Library(Path::new(library)),
                 (Some(object), None) => Code::Module(&object.module),
                 (Some(_), Some(_)) => bail!(Argument, "call has both a module and a library"),
             };
-            let usual = TimedCall::new(
+            let defaults = TimedCall::new(
                 code,
                 text(given.function, "function")?,
-                items(given.input.cast(), at_most(given.input_size, limits::INPUT_BYTES, "input_size")?, "input")?,
+                items(
+                    given.input.cast(),
+                    check_limit(given.input_size, limits::MAX_INPUT_BYTES, "input_size")?,
+                    "input",
+                )?,
             );
             Ok(TimedCall {
                 setup: optional_text(given.setup, "setup")?,
-                limit: time_limit(given.limit_ms, "limit_ms")?.unwrap_or(usual.limit),
-                ..usual
+                limit: time_limit(given.limit_ms, "limit_ms")?.unwrap_or(defaults.limit),
+                ..defaults
             })
         }
     }
 }
 
-/// Gives a function of this program a name that a `stoker_timed_call` can use. Call it before `stoker_runner_main`.
+/// Registers a function of this program under a name that a `stoker_timed_call` can use.
+///
+/// Call it before `stoker_runner_main`. `user` must stay valid for the life of the process.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_runner_register(
     name: *const c_char,
     function: stoker_timed_fn,
     user: *mut c_void,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         if function.is_none() {
             bail!(Argument, "function is NULL");
         }
-        let user = User::new(user);
-        // SAFETY: the name is NULL or a C string, the function takes `user`, and a worker sends each result at once.
+        let user = UserData::new(user);
+        // SAFETY: `name` is NULL or a C string; `function` accepts `user`; the worker sends each output before it calls
+        // the function again.
         unsafe { tune::register(text(name, "name")?, move |input| Returned::from_c(function, user.get(), input)) }
     })
 }
 
-/// If this process was started as a worker, serves its host and never returns. In any other it returns at once.
+/// If a runner started this process as its worker, serves that runner and never returns. Otherwise it returns at once.
 ///
-/// Call it early in `main`, before any thread or device is started, since a worker forks here. Runners then start
-/// this program as their worker, with its own arguments, and need no `stoker` command.
+/// Call it early in `main`, before any thread or device is started, because a worker forks here. Runners then start
+/// this program as their worker, with its own arguments, and do not need the `stoker` command.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_runner_main() -> stoker_status {
-    guard(tune::serve)
+    boundary(tune::serve)
 }
 
-/// Makes a runner. `options` may be NULL. No worker starts until the first call.
+/// Creates a runner. `options` may be NULL. No worker starts until the first call.
 ///
-/// Releasing it kills its worker and all that the worker has started, and so does this process's death.
+/// The worker, and every process that it has started, is killed when the runner is released or this process dies.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_runner_create(
     options: *const stoker_runner_options,
     runner: *mut stoker_runner,
 ) -> stoker_status {
-    guard(|| {
-        // SAFETY: the caller's pointers are NULL or valid.
+    boundary(|| {
+        // SAFETY: `options.command` is NULL or points to `command_count` C strings.
         let made = |options: stoker_runner_options| unsafe {
             let start_limit =
                 time_limit(options.start_limit_ms, "start_limit_ms")?.unwrap_or(Some(Runner::DEFAULT_START_LIMIT));
-            Ok(Runner::new(words(options.command, options.command_count, "command")?, start_limit))
+            Ok(Runner::new(os_strings(options.command, options.command_count, "command")?, start_limit))
         };
-        // SAFETY: as above.
+        // SAFETY: `options` is NULL or readable for its `struct_size`; `runner` is NULL or writable.
         unsafe {
             let made = if options.is_null() { Runner::default() } else { sized(options, "options").and_then(made)? };
             output(runner, "runner")?.write(handles::insert(made)?);
@@ -129,9 +137,10 @@ pub unsafe extern "C" fn stoker_runner_create(
     })
 }
 
-/// Runs a function in the worker. Whatever it does, this returns `STOKER_OK`, and `result->outcome` tells.
+/// Runs and times a function in the worker. It returns `STOKER_OK` even if the function fails, crashes or hangs:
+/// `result->outcome` says which.
 ///
-/// Set `result->struct_size` first. Its output and message live until `hold` is released.
+/// Set `result->struct_size` first. The result's output and message are valid until the caller releases `hold`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_runner_call(
     runner: stoker_runner,
@@ -139,13 +148,14 @@ pub unsafe extern "C" fn stoker_runner_call(
     result: *mut stoker_timed_result,
     hold: *mut stoker_handle,
 ) -> stoker_status {
-    guard(|| {
+    boundary(|| {
         let runner = handles::borrow::<Runner>(runner)?;
-        // SAFETY: the caller's pointers are NULL or valid.
+        // SAFETY: `call` is NULL or a valid struct whose pointers outlive this call; `result` is NULL or writable for
+        // its `struct_size`; `hold` is NULL or writable.
         unsafe {
             arguments::struct_size(result, "result")?;
-            let (hold, vacancy) = (output(hold, "hold")?, Vacancy::new()?);
-            let ended = runner.call(&GivenCall::new(call)?.call()?)?;
+            let (hold, reserved) = (output(hold, "hold")?, ReservedHandle::new()?);
+            let ended = runner.call(&BorrowedCall::new(call)?.call()?)?;
             let message = c_text(&ended.to_string()).into_bytes_with_nul();
             let (outcome, code, bytes, time) = match ended {
                 Outcome::Succeeded(bytes, time) => (STOKER_TIMED_SUCCEEDED, 0, bytes, time),
@@ -165,7 +175,7 @@ pub unsafe extern "C" fn stoker_runner_call(
                 message: message.as_ptr().cast(),
             };
             write_sized(result, &filled, "result")?;
-            hold.write(vacancy.fill(Hold::new((bytes, message))));
+            hold.write(reserved.fill(Hold::new((bytes, message))));
         }
         Ok(())
     })
@@ -173,19 +183,19 @@ pub unsafe extern "C" fn stoker_runner_call(
 
 /// The items of an array whose stride is its first `struct_size`.
 unsafe fn candidates(first: *const stoker_tune_candidate, count: usize) -> Result<Vec<stoker_tune_candidate>> {
-    // SAFETY: the caller's array has that many items, each of the size that it says.
+    // SAFETY: `first` is NULL or points to `count` structs, each readable for its `struct_size`.
     unsafe {
-        at_most(count, limits::ITEMS, "candidate_count")?;
+        check_limit(count, limits::MAX_ITEMS, "candidate_count")?;
         let stride = if count == 0 { 0 } else { arguments::struct_size(first, "candidates")? };
-        let read = |place: usize| match sized(first.byte_add(place * stride), "a candidate")? {
+        let read = |index: usize| match sized(first.byte_add(index * stride), "a candidate")? {
             candidate if candidate.struct_size == stride => Ok(candidate),
-            _ => bail!(Argument, "candidates[{place}] has another struct_size than the first"),
+            _ => bail!(Argument, "candidates[{index}] has another struct_size than the first"),
         };
         (0..count).map(read).collect()
     }
 }
 
-fn verdict(number: stoker_status, callback: &str) -> Result<()> {
+fn callback_result(number: stoker_status, callback: &str) -> Result<()> {
     match Status::from_number(number) {
         Some(Status::Ok) => Ok(()),
         Some(status) => Err(Error::new(
@@ -196,11 +206,14 @@ fn verdict(number: stoker_status, callback: &str) -> Result<()> {
     }
 }
 
-/// Finds the number of the fastest candidate, once for everyone who shares the cache and has the same hardware.
+/// Times the candidates, and returns the index of the fastest. The result is cached, so only one of the callers that
+/// share the cache and have the same hardware does the timing.
 ///
-/// Candidates that hang, crash, do not compile or fail `check` are skipped; if all are, that is `STOKER_E_NOT_FOUND`.
-/// `timeout_ms` bounds only the wait for another caller's tuning. `report` may be NULL; else it receives a handle
-/// whose `stoker_describe` has each candidate's time.
+/// Candidates that hang, crash, do not compile or fail `check` are skipped; if all are, the call gives
+/// `STOKER_E_NOT_FOUND`. `timeout_ms` limits only the wait for another caller's tuning.
+///
+/// `report` may be NULL. Otherwise it receives a handle, which the caller releases, and whose `stoker_describe` has
+/// each candidate's time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_tune(
     options: *const stoker_tune_options,
@@ -208,14 +221,15 @@ pub unsafe extern "C" fn stoker_tune(
     winner: *mut usize,
     report: *mut stoker_handle,
 ) -> stoker_status {
-    guard(|| {
-        // SAFETY: the caller's pointers are NULL or valid, and its callbacks take `user`.
+    boundary(|| {
+        // SAFETY: `options` and its candidates are NULL or valid structs whose pointers outlive this call; `winner` and
+        // `report` are NULL or writable; the callbacks accept `user`.
         unsafe {
             let (options, winner) = (sized(options, "options")?, output(winner, "winner")?);
-            let (timeout, vacancy) = (arguments::timeout(timeout_ms)?, Vacancy::new()?);
+            let (timeout, reserved) = (arguments::timeout(timeout_ms)?, ReservedHandle::new()?);
             let given = candidates(options.candidates, options.candidate_count)?;
             let calls =
-                given.iter().map(|given| (!given.call.is_null()).then(|| GivenCall::new(given.call)).transpose());
+                given.iter().map(|given| (!given.call.is_null()).then(|| BorrowedCall::new(given.call)).transpose());
             let calls: Vec<_> = calls.collect::<Result<_>>()?;
             let mut candidates = Vec::new();
             for (given, call) in given.iter().zip(&calls) {
@@ -231,28 +245,29 @@ pub unsafe extern "C" fn stoker_tune(
                 move |number| {
                     let (mut own, start) = (0, Instant::now());
                     let (status, whole) = (measure(options.user, number, &mut own), start.elapsed());
-                    verdict(status, "measure").map(|()| if own == 0 { whole } else { Duration::from_nanos(own) })
+                    callback_result(status, "measure")
+                        .map(|()| if own == 0 { whole } else { Duration::from_nanos(own) })
                 }
             });
             let check = options.check.map(|check| {
                 move |number, output: &[u8]| {
-                    verdict(check(options.user, number, output.as_ptr().cast(), output.len()), "check")
+                    callback_result(check(options.user, number, output.as_ptr().cast(), output.len()), "check")
                 }
             });
             let runner = (options.runner != 0).then(|| handles::borrow::<Runner>(options.runner)).transpose()?;
             let device =
                 optional_text(options.device, "device")?.map(|name| DeviceName::parse(Some(name))).transpose()?;
-            let usual = Tuning::new(key_bytes(options.key, options.key_size)?, &candidates);
+            let defaults = Tuning::new(key_bytes(options.key, options.key_size)?, &candidates);
             let tuning = Tuning {
                 runner: runner.as_deref(),
                 measure: measure.as_ref().map(|measure| measure as _),
                 check: check.as_ref().map(|check| check as _),
                 repeats: if options.repeats == 0 {
-                    usual.repeats
+                    defaults.repeats
                 } else {
-                    at_most(options.repeats, limits::REPEATS, "repeats")?
+                    check_limit(options.repeats, limits::MAX_REPEATS, "repeats")?
                 },
-                ..usual
+                ..defaults
             };
             tuning.check_candidates()?;
             let found = with_cache(options.cache, |cache| {
@@ -260,7 +275,7 @@ pub unsafe extern "C" fn stoker_tune(
             })?;
             winner.write(found.winner);
             if !report.is_null() {
-                write_optional(report, vacancy.fill(found));
+                write_optional(report, reserved.fill(found));
             }
         }
         Ok(())

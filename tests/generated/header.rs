@@ -16,7 +16,7 @@ const SECTIONS: &[(&str, &[&str])] = &[
     ("Flags", &["abi/flags", "ffi/flags"]),
     ("The platform", &["abi/platform", "ffi/platform"]),
     ("Devices, streams and memory", &["abi/device", "ffi/device", "ffi/stream", "ffi/event", "ffi/buffer"]),
-    ("The queue and its workers", &["abi/queue", "ffi/queue", "ffi/counter", "ffi/watch"]),
+    ("The queue and its workers", &["abi/queue", "ffi/queue", "ffi/counter", "ffi/workers"]),
     ("The cache", &["abi/cache", "ffi/cache"]),
     ("Compiling", &["abi/compile", "ffi/compile"]),
     ("Timed calls and tuning", &["abi/tune", "ffi/tune"]),

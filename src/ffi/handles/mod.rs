@@ -1,11 +1,13 @@
-//! The handle table. Look-up takes no lock: one compare-and-swap checks a handle and pins its object.
+//! The handle table: a generational slot map. A look-up takes no lock: one compare-and-swap validates the handle and
+//! pins its object, which is to say that it increments the slot's reference count.
 //!
-//! A handle is `kind | generation | index`, and a slot's state is `kind | generation | LIVE | pins`.
-//! Release clears `LIVE` and never waits; whoever drops the last pin destroys the object. Slots are never freed,
-//! so any number can be looked up safely, and a slot whose generation would wrap is retired.
+//! A handle is `kind | generation | index`, and a slot's state is `kind | generation | LIVE | pins`. Release clears
+//! `LIVE` and never waits; whoever drops the last pin destroys the object. Slots are never freed, so looking up any
+//! 64-bit value is safe, and a slot whose generation would wrap is retired.
 //!
-//! An object that one thread at a time uses has a second word, `generation | IDLE or BUSY`, which holds one
-//! pin for as long as it is either. A call takes it with a compare-and-swap and gives it back with a plain store.
+//! An object that one thread at a time may use has a try-lock, its lease: a second word, `generation | IDLE or BUSY`,
+//! which owns one pin for as long as it is in either state. A call takes the lease with a compare-and-swap and returns
+//! it with a plain store.
 
 mod contents;
 mod table;
@@ -89,7 +91,7 @@ pub(super) trait Leased: Typed {
     fn part(&self) -> &Exclusive<Self::Part>;
 }
 
-/// A value that only [`lease`] can reach. Each call writes it, so it shares its cache lines with nothing.
+/// A value that only [`lease`] can reach. It is aligned to avoid false sharing, since every call writes it.
 #[repr(align(128))]
 pub(super) struct Exclusive<T>(UnsafeCell<T>);
 
@@ -132,12 +134,12 @@ fn is_live(handle: stoker_handle, state: u64) -> bool {
 
 impl Slot {
     #[inline(always)]
-    fn admits(&self, handle: stoker_handle, state: u64) -> bool {
+    fn accepts(&self, handle: stoker_handle, state: u64) -> bool {
         let epoch = self.epoch.load(Relaxed);
         is_live(handle, state) && (epoch == fork::epoch() || epoch == EVERY_EPOCH)
     }
 
-    /// Ends a released handle's lease, with its pin, unless a call has it. Then that call does.
+    /// Ends a released handle's lease and drops its pin. Returns false if a call has the lease: that call will end it.
     #[cold]
     fn end_lease(&'static self, handle: stoker_handle) -> bool {
         let ended = self.lease.compare_exchange(lease_word(handle, IDLE), 0, AcqRel, Relaxed).is_ok();
@@ -147,24 +149,24 @@ impl Slot {
         ended
     }
 
-    /// Drops the object, after its `released` if that is `due`, and frees the slot.
+    /// Drops the object, after calling its `released` if `notify` is set, and frees the slot.
     ///
     /// # Safety
-    /// The handle is released and has no pins, and the caller's step made it so.
+    /// The caller's own atomic update left the handle released and without pins.
     #[inline(always)]
-    unsafe fn vacate(&self, handle: stoker_handle, due: bool) {
+    unsafe fn destroy_and_free(&self, handle: stoker_handle, notify: bool) {
         // SAFETY: nothing else can reach the object.
-        unsafe { self.contents.destroy(due) };
+        unsafe { self.contents.destroy(notify) };
         if handle & GENERATION_MASK != GENERATION_MASK {
             table::free(handle & INDEX_MASK, self);
         }
     }
 }
 
-/// A handle that is sure to be had. Take one before work that cannot be undone.
-pub(super) struct Vacancy(u64, &'static Slot);
+/// A free slot, reserved so that making the handle cannot fail. Take one before work that cannot be undone.
+pub(super) struct ReservedHandle(u64, &'static Slot);
 
-impl Vacancy {
+impl ReservedHandle {
     #[inline(always)]
     pub(super) fn new() -> Result<Self> {
         table::allocate().map(|(index, slot)| Self(index, slot))
@@ -187,7 +189,7 @@ impl Vacancy {
     }
 }
 
-impl Drop for Vacancy {
+impl Drop for ReservedHandle {
     fn drop(&mut self) {
         table::free(self.0, self.1);
     }
@@ -196,7 +198,7 @@ impl Drop for Vacancy {
 /// Gives an object a handle.
 #[inline(always)]
 pub(super) fn insert<T: Typed>(object: T) -> Result<stoker_handle> {
-    Ok(Vacancy::new()?.fill(object))
+    Ok(ReservedHandle::new()?.fill(object))
 }
 
 /// Keeps a slot's object alive.
@@ -206,14 +208,14 @@ pub(super) struct Pin {
 }
 
 impl Pin {
-    /// Pins the object, and with `clear` set to `LIVE` ends its handle in the same step.
+    /// Pins the object. If `clear` is `LIVE`, the same compare-and-swap releases the handle.
     #[inline(always)]
     fn new(handle: stoker_handle, clear: u64) -> Result<Self> {
-        let Some(slot) = slot_of(handle) else { return Err(refusal(handle, 0)) };
+        let Some(slot) = slot_of(handle) else { return Err(lookup_error(handle, 0)) };
         let mut state = slot.state.load(Acquire);
         loop {
-            if !slot.admits(handle, state) {
-                return Err(refusal(handle, state));
+            if !slot.accepts(handle, state) {
+                return Err(lookup_error(handle, state));
             }
             match slot.state.compare_exchange_weak(state, (state + 1) & !clear, Acquire, Acquire) {
                 Ok(_) => return Ok(Self { slot, handle }),
@@ -236,11 +238,11 @@ impl Pin {
         unsafe { self.slot.contents.get() }
     }
 
-    /// Takes no reference, so that a pin can stay in registers.
+    /// Does not take `&self`, so that a `Pin` can stay in registers.
     #[cold]
     unsafe fn drop_last(slot: &Slot, handle: stoker_handle) {
         // SAFETY: the caller dropped the last pin of a released handle.
-        unsafe { slot.vacate(handle, false) }
+        unsafe { slot.destroy_and_free(handle, false) }
     }
 }
 
@@ -254,12 +256,12 @@ impl Drop for Pin {
     }
 }
 
-/// What a handle says that it is, if it looks like one at all.
+/// The name of the kind that a handle's bits encode, if they encode one.
 pub(super) fn kind_name(handle: stoker_handle) -> Option<&'static str> {
     KIND_NAMES.get((handle >> KIND_SHIFT).wrapping_sub(FIRST_KIND) as usize).copied()
 }
 
-/// Whether a handle says that it is a `T`, for calls that take several kinds.
+/// Whether a handle's bits encode the kind of `T`, for calls that take several kinds.
 #[inline]
 pub(super) fn is<T: Typed>(handle: stoker_handle) -> bool {
     handle >> KIND_SHIFT == FIRST_KIND + T::KIND as u64
@@ -267,7 +269,7 @@ pub(super) fn is<T: Typed>(handle: stoker_handle) -> bool {
 
 /// Why a slot in `state` cannot be pinned for `handle`.
 #[cold]
-fn refusal(handle: stoker_handle, state: u64) -> Error {
+fn lookup_error(handle: stoker_handle, state: u64) -> Error {
     let inherited = |slot: &Slot| ![fork::epoch(), EVERY_EPOCH].contains(&slot.epoch.load(Relaxed));
     match kind_name(handle) {
         None => error!(Handle, "{handle:#x} is not a handle"),
@@ -319,15 +321,15 @@ impl<T: Typed> Deref for Borrowed<T> {
 /// Sole use of an object's exclusive part for the length of a call.
 pub(super) struct Lease<T>(ManuallyDrop<Pin>, PhantomData<T>);
 
-/// Looks up an object for one thread. A second gets `STOKER_E_STATE` at once.
+/// Looks up an object and takes its lease. While another call has that, it fails at once with `STOKER_E_STATE`.
 #[inline(always)]
 pub(super) fn lease<T: Leased>(handle: stoker_handle) -> Result<Lease<T>> {
     const { assert!(T::LEASED) };
     check_kind::<T>(handle)?;
-    let Some(slot) = slot_of(handle) else { return Err(refusal(handle, 0)) };
+    let Some(slot) = slot_of(handle) else { return Err(lookup_error(handle, 0)) };
     let (idle, busy, state) = (lease_word(handle, IDLE), lease_word(handle, BUSY), slot.state.load(Acquire));
-    if !slot.admits(handle, state) || slot.lease.compare_exchange(idle, busy, Acquire, Relaxed).is_err() {
-        return Err(refusal(handle, slot.state.load(Acquire)));
+    if !slot.accepts(handle, state) || slot.lease.compare_exchange(idle, busy, Acquire, Relaxed).is_err() {
+        return Err(lookup_error(handle, slot.state.load(Acquire)));
     }
     Ok(Lease(ManuallyDrop::new(Pin { slot, handle }), PhantomData))
 }
@@ -337,7 +339,7 @@ impl<T> Drop for Lease<T> {
     fn drop(&mut self) {
         let (slot, handle) = (self.0.slot, self.0.handle);
         slot.lease.store(lease_word(handle, IDLE), Release);
-        // With the fence in `release_in_use`, either that sees the store above or this sees the release.
+        // An asymmetric fence: either `release_in_use` sees the store above, or the load below sees the release.
         compiler_fence(SeqCst);
         if !is_live(handle, slot.state.load(Relaxed)) {
             slot.end_lease(handle);
@@ -357,7 +359,7 @@ impl<T: Leased> Deref for Lease<T> {
 impl<T: Leased> DerefMut for Lease<T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut T::Part {
-        // SAFETY: as in `deref`.
+        // SAFETY: `lease` checked the kind, and holds the lease, which `&mut self` borrows exclusively.
         unsafe { &mut *self.0.typed::<T>().part().0.get() }
     }
 }
@@ -367,17 +369,17 @@ pub(super) fn pin(handle: stoker_handle) -> Result<Pin> {
     Pin::new(handle, 0)
 }
 
-/// Ends a handle. In a forked child, an inherited object that does not survive the fork is left alone.
+/// Releases a handle. In a forked child, an inherited object that does not survive the fork is left alone.
 #[inline(always)]
 pub(super) fn release(handle: stoker_handle) -> Result<()> {
     let unpinned = tag_of(handle) | LIVE;
     if let Some(slot) = slot_of(handle)
         && slot.state.load(Acquire) == unpinned
-        && slot.admits(handle, unpinned)
+        && slot.accepts(handle, unpinned)
         && slot.state.compare_exchange(unpinned, tag_of(handle), AcqRel, Relaxed).is_ok()
     {
-        // SAFETY: that step ended a handle that had no pins.
-        unsafe { slot.vacate(handle, true) };
+        // SAFETY: the compare-and-swap released a handle that had no pins, so nothing else can reach the object.
+        unsafe { slot.destroy_and_free(handle, true) };
         return Ok(());
     }
     release_in_use(handle)
@@ -406,16 +408,16 @@ mod tests {
 
     #[test]
     fn a_slot_whose_generation_would_wrap_is_retired() {
-        let vacancy = Vacancy::new().unwrap();
-        vacancy.1.state.store(GENERATION_MASK - GENERATION_ONE, Relaxed);
-        let last = vacancy.fill(Hold::new(()));
+        let reserved = ReservedHandle::new().unwrap();
+        reserved.1.state.store(GENERATION_MASK - GENERATION_ONE, Relaxed);
+        let last = reserved.fill(Hold::new(()));
         release(last).unwrap();
         let next = insert(Hold::new(())).unwrap();
         assert_ne!(next & INDEX_MASK, last & INDEX_MASK);
     }
 
     #[test]
-    fn an_object_of_any_size_hears_of_its_release_once_and_is_dropped_once() {
+    fn an_object_of_any_size_is_notified_of_its_release_once_and_is_dropped_once() {
         use std::sync::Arc;
         use std::sync::atomic::AtomicU32;
 

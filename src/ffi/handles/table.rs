@@ -1,4 +1,4 @@
-//! The slots that handles name, and the list of those that are free. A slot's memory is never given back.
+//! The table's slots, and a lock-free stack of the free ones. A slot's memory is never unmapped.
 
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, Ordering::*};
@@ -9,10 +9,10 @@ use crate::sys::map::Map;
 
 pub(super) const INDEX_BITS: u32 = 26;
 pub(super) const INDEX_MASK: u64 = (1 << INDEX_BITS) - 1;
-/// So many low bits of `Slot::lease` are 0 unless there is a lease.
+/// The low bits of `Slot::lease` that hold `IDLE` or `BUSY`. They are 0 if the object is not leased.
 pub(super) const LEASE_BITS: u32 = 2;
 
-/// A cache line each, since a producer's and a consumer's handles are usually neighbours. All zeroes is unused.
+/// One cache line, to avoid false sharing between a producer's and a consumer's handles. An unused slot is all zeroes.
 #[repr(align(64))]
 pub(super) struct Slot {
     pub state: AtomicU64,
@@ -27,7 +27,8 @@ const _: () = assert!(size_of::<Slot>() == 64);
 const CHUNK_SLOTS: usize = 1 << 14;
 static CHUNKS: [AtomicPtr<Slot>; (1 << INDEX_BITS) / CHUNK_SLOTS] = [const { AtomicPtr::new(ptr::null_mut()) }; _];
 static NEVER_USED: AtomicU64 = AtomicU64::new(0);
-/// A stack of free slots: a count of changes above, against ABA, and the top's index plus one below.
+/// A Treiber stack of free slots. The high half counts changes, against ABA, and the low half is the top's index plus
+/// one.
 static FREE: AtomicU64 = AtomicU64::new(0);
 
 /// The slot of a handle or of an index, if there is one.

@@ -1,4 +1,4 @@
-//! What stands between every export and its caller: no panic escapes, and a failure leaves its message.
+//! The error boundary around every export: it catches panics, turns an error into a status, and keeps its message.
 
 use std::cell::RefCell;
 use std::ffi::c_char;
@@ -14,7 +14,7 @@ thread_local! {
 
 /// Runs an export's body. An ordinary outcome, such as a miss, is an `Err` with that status.
 #[inline(always)]
-pub(super) fn guard(body: impl FnOnce() -> Result<()>) -> stoker_status {
+pub(super) fn boundary(body: impl FnOnce() -> Result<()>) -> stoker_status {
     match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => STOKER_OK,
         Ok(Err(error)) => report(error),
