@@ -27,7 +27,7 @@ def number(cell: str) -> float | None:
 
 
 def rows(page: str) -> Iterator[Row]:
-    """Those of every table that has a column called Speed."""
+    """The rows of every table that has a column called Speed."""
     part = ""
     for block in page.split("\n\n"):
         if block.startswith("## "):
@@ -38,7 +38,7 @@ def rows(page: str) -> Iterator[Row]:
             yield Row(part, cells[0].replace("`", ""), float(named["Speed"]), number(named["Goal"]))
 
 
-def place(speed: float) -> int:
+def x_of(speed: float) -> int:
     return round(LEVEL + DOUBLING * math.log2(speed))
 
 
@@ -53,16 +53,16 @@ def draw(listed: list[Row]) -> str:
             y, part = y + LINE + 6, row.part
             shapes.append(text(10, y, part, ' font-weight="bold"'))
         y += LINE
-        left, right = sorted((LEVEL, place(row.speed)))
+        left, right = sorted((LEVEL, x_of(row.speed)))
         colour = FASTER if row.speed >= 1 else SLOWER
         shapes.append(text(LABELS_END, y, row.work, ' text-anchor="end"'))
         shapes.append(f'<rect x="{left}" y="{y - 11}" width="{max(right - left, 1)}" height="13" fill="{colour}"/>')
         if row.goal:
-            shapes.append(f'<path d="M{place(row.goal)} {y - 13}v17" stroke="#000" stroke-width="2"/>')
+            shapes.append(f'<path d="M{x_of(row.goal)} {y - 13}v17" stroke="#000" stroke-width="2"/>')
         shapes.append(text(WIDTH - 10, y, f"{row.speed:g}", ' text-anchor="end"'))
     axis = [text(10, 22, "Stoker's speed over the fastest peer's, on a logarithmic scale. A black mark is the goal.")]
     for power in range(-3, 6):
-        x, label = place(2**power), str(2**power) if power >= 0 else f"1/{2**-power}"
+        x, label = x_of(2**power), str(2**power) if power >= 0 else f"1/{2**-power}"
         axis.append(f'<path d="M{x} 58V{y + 8}" stroke="{"#ddd" if power else "#666"}"/>')
         axis.append(text(x, 52, label, ' text-anchor="middle"'))
     size = f'viewBox="0 0 {WIDTH} {y + 20}" font-family="sans-serif" font-size="12"'

@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from places import FOLDER, MissingToolError, link
+from paths import FOLDER, MissingToolError, link
 
 ROOT = FOLDER / "root"
 
@@ -63,7 +63,7 @@ def unpack(packages: list[str]) -> None:
         subprocess.run(["dpkg", "--extract", archive, ROOT], check=True)
         archive.unlink()
     complete_compiler()
-    mend_links()
+    fix_links()
 
 
 def complete_compiler() -> None:
@@ -80,7 +80,7 @@ def complete_compiler() -> None:
         link(FOLDER / "bin/c++", ROOT / "usr/bin/g++")
 
 
-def mend_links() -> None:
+def fix_links() -> None:
     """Points each broken link at its target, which is either unpacked or installed."""
     for path in ROOT.rglob("*"):
         if path.is_symlink() and not path.exists():

@@ -19,13 +19,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import debian
-from places import FOLDER, WITH_TOOLS, MissingToolError, link
+from paths import FOLDER, WITH_TOOLS, MissingToolError, link
 
 Probe = Callable[[], bool]
 
 
 def output(*command: str, given: str = "") -> str | None:
-    """What the command prints with the fetched tools in reach, or None if it fails."""
+    """What the command prints with the fetched tools on the path, or None if it fails."""
     done = subprocess.run([WITH_TOOLS, *command], input=given, capture_output=True, text=True, check=False)
     return done.stdout if done.returncode == 0 else None
 

@@ -97,9 +97,9 @@ class Picture:
             x = self.x(self.origin + tick * step)
             self.shapes.append(f'<path d="M{x:.1f} 20V{self.top - GAP / 2}" stroke="#e6e6e6"/>')
             self.text(x, 4, f"{tick * step / 1000:g} ms", 2 * (WIDTH - x), "middle")
-        for place, kind in enumerate(kind for kind in COLOURS if kind in self.kinds):
-            self.box(LEFT + place * 95, self.top + GAP, ROW, kind)
-            self.text(LEFT + place * 95 + ROW + 5, self.top + GAP, kind, 70)
+        for index, kind in enumerate(kind for kind in COLOURS if kind in self.kinds):
+            self.box(LEFT + index * 95, self.top + GAP, ROW, kind)
+            self.text(LEFT + index * 95 + ROW + 5, self.top + GAP, kind, 70)
         size = f'width="{WIDTH}" height="{self.top + ROW + 2 * GAP}"'
         font = 'font-family="DejaVu Sans Mono,Menlo,Consolas,monospace" font-size="11"'
         head = [f'<svg xmlns="http://www.w3.org/2000/svg" {size} {font}>', f'<rect {size} fill="#fff"/>']

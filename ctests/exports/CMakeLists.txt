@@ -15,7 +15,7 @@ add_custom_command(OUTPUT table.cpp
   DEPENDS table.py "${CHECKOUT}/python/header.py" "${CHECKOUT}/include/stoker.h")
 
 file(GLOB recipes CONFIGURE_DEPENDS recipes/*.cpp)
-add_library(exports_recipes OBJECT scene.cpp ${recipes} table.cpp)
+add_library(exports_recipes OBJECT fixture.cpp ${recipes} table.cpp)
 set_target_properties(exports_recipes PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_definitions(exports_recipes PUBLIC _GNU_SOURCE "PLUGINS=\"${CMAKE_CURRENT_BINARY_DIR}\"")
 target_include_directories(exports_recipes PUBLIC . ..)

@@ -1,4 +1,4 @@
-// Each argument of each export, and each field of its structs, is made wrong in turn in a call that otherwise succeeds.
+// Starts from a valid call of each export, and makes each argument and each field of its structs invalid in turn.
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -16,21 +16,21 @@ constexpr stoker_status REFUSED = -100, ANY = 100;
 struct Change {
   std::string what;
   stoker_status expected;
-  // Gives the place its value.
+  // Returns the value to put in the location.
   std::function<uint64_t()> value;
-  // The message names the place.
+  // Whether the error's message must name the location.
   bool named = false;
-  // The call cannot be put right afterwards.
+  // Whether the call cannot be repeated with valid arguments afterwards.
   bool is_final = false;
 };
 
 class Changes {
  public:
-  Changes(Scene &scene, const Place &place) : scene_(scene), place_(place) {
-    const bool optional = place.is_in(scene.may_be_zero), unbounded = place.is_in(scene.may_be_huge);
+  Changes(Fixture &fixture, const Location &location) : fixture_(fixture), location_(location) {
+    const bool optional = location.is_in(fixture.may_be_zero), unbounded = location.is_in(fixture.may_be_huge);
     const stoker_status if_huge = unbounded ? ANY : REFUSED;
-    const uint64_t ones = UINT64_MAX >> (64 - 8 * place.part->size), now = place.get();
-    switch (place.part->kind) {
+    const uint64_t ones = UINT64_MAX >> (64 - 8 * location.part->size), now = location.get();
+    switch (location.part->kind) {
       case Kind::Handle:
         add(0, optional ? ANY : STOKER_E_HANDLE);
         for (uint64_t made_up : {uint64_t{12345}, ones, now ^ uint64_t{1} << 50}) add(made_up, STOKER_E_HANDLE);
@@ -38,7 +38,7 @@ class Changes {
         break;
       case Kind::Size:
         add(0, ANY);
-        // The first is the right number to code that cuts it short.
+        // The first would look valid to code that truncates it.
         for (uint64_t huge : {now + (uint64_t{1} << 48), ones / 2, ones}) add(huge, if_huge);
         break;
       case Kind::Unsigned:
@@ -48,7 +48,7 @@ class Changes {
         break;
       case Kind::Real:
         for (double odd : {0.0, -1.0, double{INFINITY}, double{NAN}})
-          add((place.part->size == 4 ? Word::of(float(odd)) : Word::of(odd)).bits, odd == 0 ? ANY : if_huge);
+          add((location.part->size == 4 ? RawArg::of(float(odd)) : RawArg::of(odd)).bits, odd == 0 ? ANY : if_huge);
         break;
       case Kind::Flags:
         add(0, ANY);
@@ -59,7 +59,7 @@ class Changes {
         for (int64_t negative : {int64_t{-2}, INT64_MIN}) add(negative, STOKER_E_ARGUMENT, true);
         add(STOKER_FOREVER, STOKER_OK);
         // A field may have to be left at no limit.
-        add(INT64_MAX, place.label == "timeout_ms" || now != 0 ? STOKER_OK : ANY);
+        add(INT64_MAX, location.label == "timeout_ms" || now != 0 ? STOKER_OK : ANY);
         break;
       case Kind::StructSize:
         for (uint64_t wrong : {uint64_t{0}, uint64_t{4}, now - 4, now + 1, ones / 2 - 7, ones})
@@ -68,17 +68,17 @@ class Changes {
       case Kind::Text:
         add(0, optional ? ANY : STOKER_E_ARGUMENT, !optional);
         add_text("empty", 0, 0, ANY);
-        add_text("not UTF-8", 2, '\xff', place.is_in(scene.may_be_bytes) ? ANY : STOKER_E_ARGUMENT);
+        add_text("not UTF-8", 2, '\xff', location.is_in(fixture.may_be_bytes) ? ANY : STOKER_E_ARGUMENT);
         add_text("as long as can be", LONGEST_TEXT, 'x', ANY);
         add_text("too long", LONGEST_TEXT + 1, 'x', unbounded ? ANY : STOKER_E_LIMIT);
         break;
       case Kind::Input:
       case Kind::Output:
-        if (now != 0 && place.part->parts[0].is_sized()) add_versions();
+        if (now != 0 && location.part->parts[0].is_sized()) add_versions();
         [[fallthrough]];
       case Kind::Bytes:
       case Kind::Callback:
-        add(0, !optional ? STOKER_E_ARGUMENT : place.part->kind == Kind::Output ? STOKER_OK : ANY, !optional);
+        add(0, !optional ? STOKER_E_ARGUMENT : location.part->kind == Kind::Output ? STOKER_OK : ANY, !optional);
         break;
       case Kind::User:
       case Kind::Struct:
@@ -90,43 +90,44 @@ class Changes {
 
  private:
   void add(uint64_t value, stoker_status expected, bool named = false) {
-    if (value != place_.get()) all.push_back({std::to_string(int64_t(value)), expected, [=] { return value; }, named});
+    if (value != location_.get())
+      all.push_back({std::to_string(int64_t(value)), expected, [=] { return value; }, named});
   }
 
   void add_text(const char *what, size_t size, char fill, stoker_status expected) {
-    auto text = [=] { return Word::of(std::memset(scene_.allocate(size + 1), fill, size)).bits; };
+    auto text = [=] { return RawArg::of(std::memset(fixture_.allocate(size + 1), fill, size)).bits; };
     all.push_back({what, expected, text, expected != ANY});
   }
 
   void add_real_handles(bool takes_any_kind) {
     auto hold = [this] {
       const char *value;
-      return scene_.make(stoker_flag_get, "log", &value, nullptr);
+      return fixture_.make(stoker_flag_get, "log", &value, nullptr);
     };
     auto stale = [this, hold] {
-      const stoker_handle handle = place_.get() != 0 ? place_.get() : hold();
+      const stoker_handle handle = location_.get() != 0 ? location_.get() : hold();
       CHECK_OK(stoker_release(handle));
       // Another object takes its slot.
       hold();
       return handle;
     };
     all.push_back({"of another kind", takes_any_kind ? STOKER_OK : STOKER_E_HANDLE, hold});
-    all.push_back({"released", STOKER_E_HANDLE, stale, false, place_.get() != 0});
+    all.push_back({"released", STOKER_E_HANDLE, stale, false, location_.get() != 0});
   }
 
   // The struct as an earlier or a later header would have it.
   void add_versions() {
-    const size_t known = place_.part->parts[0].size;
-    const bool is_output = place_.part->kind == Kind::Output;
+    const size_t known = location_.part->parts[0].size;
+    const bool is_output = location_.part->kind == Kind::Output;
     auto version = [=](size_t size, char tail) {
       return [=] {
-        char *given = Word{place_.get()};
+        char *given = RawArg{location_.get()};
         if (!is_output) {
-          given = static_cast<char *>(std::memcpy(scene_.allocate(size), given, std::min(size, known)));
+          given = static_cast<char *>(std::memcpy(fixture_.allocate(size), given, std::min(size, known)));
           if (size > known) given[size - 1] = tail;
         }
         std::memcpy(given, &size, sizeof size);
-        return Word::of(given).bits;
+        return RawArg::of(given).bits;
       };
     };
     for (size_t size = sizeof(size_t); size < known; size += sizeof(size_t))
@@ -135,17 +136,17 @@ class Changes {
     if (!is_output) all.push_back({"longer, with a new field set", STOKER_E_UNSUPPORTED, version(known + 64, 1)});
   }
 
-  Scene &scene_;
-  const Place &place_;
+  Fixture &fixture_;
+  const Location &location_;
 };
 
 // An output that has a size is written no further, and the part that the library does not know is zeroed.
-void check_sized_output(const Place &place) {
-  if (place.part->kind != Kind::Output || !place.part->parts[0].is_sized() || place.get() == 0) return;
-  const char *written = Word{place.get()};
+void check_sized_output(const Location &location) {
+  if (location.part->kind != Kind::Output || !location.part->parts[0].is_sized() || location.get() == 0) return;
+  const char *written = RawArg{location.get()};
   const size_t size = *reinterpret_cast<const size_t *>(written);
-  for (size_t at = place.part->parts[0].size; at < size; at++) CHECK_EQ(written[at], 0);
-  for (size_t at = size; at < Scene::OUTPUT_BYTES; at++) CHECK_EQ(written[at], Scene::UNTOUCHED);
+  for (size_t at = location.part->parts[0].size; at < size; at++) CHECK_EQ(written[at], 0);
+  for (size_t at = size; at < Fixture::OUTPUT_BYTES; at++) CHECK_EQ(written[at], Fixture::UNTOUCHED);
 }
 
 int64_t thread_ms() {
@@ -154,21 +155,21 @@ int64_t thread_ms() {
   return used.tv_sec * 1000 + used.tv_nsec / 1000000;
 }
 
-void attempt(Scene &scene, const Place &place, const Change &change) {
-  const uint64_t right = place.get();
-  place.set(change.value());
+void attempt(Fixture &fixture, const Location &location, const Change &change) {
+  const uint64_t right = location.get();
+  location.set(change.value());
   const int64_t start = thread_ms();
-  const stoker_status status = scene.checked_call();
+  const stoker_status status = fixture.checked_call();
   const char *message = status == STOKER_OK ? "" : stoker_last_error();
   if (change.expected == REFUSED ? status >= 0 : change.expected != ANY && status != change.expected)
     FAIL("it gave %s: %.300s", stoker_status_name(status), message);
-  if (change.named && !strstr(message, place.part->name)) FAIL("it is not named in: %.300s", message);
-  if (status == STOKER_OK) return check_sized_output(place);
+  if (change.named && !strstr(message, location.part->name)) FAIL("it is not named in: %.300s", message);
+  if (status == STOKER_OK) return check_sized_output(location);
   // ThreadSanitizer makes a pass over the longest text hundreds of times slower.
   CHECK(thread_ms() - start < (CHECK_TSAN ? 20000 : 2000));
   // Nothing was lost or changed.
-  place.set(right);
-  if (!change.is_final) CHECK_OK(scene.call());
+  location.set(right);
+  if (!change.is_final) CHECK_OK(fixture.call());
 }
 
 std::string kind_of(stoker_handle handle) {
@@ -183,38 +184,39 @@ std::string kind_of(stoker_handle handle) {
 }
 
 // One of each kind that needs no compiler or server.
-std::vector<stoker_handle> assorted_handles(Scene &s) {
-  SmallQueue queue{s, "assorted"};
-  const stoker_channel channel = s.make(stoker_channel_create, "cpu", nullptr);
-  const stoker_tensor tensor = s.make(stoker_tensor_put, channel, new_array(s));
-  const stoker_stream stream = new_stream(s);
-  return {queue.owner, queue.producer, queue.consumer, s.make(stoker_queue_take, queue.showing()),
-          s.make(stoker_counter_create, nullptr, 0), s.make(stoker_watch_create), new_cache(s),
-          s.make(stoker_runner_create, nullptr), stream, s.make(stoker_event_create, "cpu", 0),
-          s.make(stoker_buffer_allocate, stream, 1, WAIT), channel, tensor, s.make(stoker_op_create, "Neg", nullptr),
-          s.make(stoker_tape_begin, channel, &tensor, 1), s.make(stoker_scope_create, channel)};
+std::vector<stoker_handle> assorted_handles(Fixture &f) {
+  SmallQueue queue{f, "assorted"};
+  const stoker_channel channel = f.make(stoker_channel_create, "cpu", nullptr);
+  const stoker_tensor tensor = f.make(stoker_tensor_put, channel, new_array(f));
+  const stoker_stream stream = new_stream(f);
+  return {queue.owner, queue.producer, queue.consumer, f.make(stoker_queue_take, queue.with_front_batch()),
+          f.make(stoker_counter_create, nullptr, 0), f.make(stoker_watch_create), new_cache(f),
+          f.make(stoker_runner_create, nullptr), stream, f.make(stoker_event_create, "cpu", 0),
+          f.make(stoker_buffer_allocate, stream, 1, WAIT), channel, tensor, f.make(stoker_op_create, "Neg", nullptr),
+          f.make(stoker_tape_begin, channel, &tensor, 1), f.make(stoker_scope_create, channel)};
 }
 
-void try_other_kinds(Scene &scene) {
+void try_other_kinds(Fixture &fixture) {
   std::vector<stoker_handle> others;
-  for (const Place &place : scene.places()) {
-    if (place.part->kind != Kind::Handle || place.get() == 0 || place.is_in(scene.may_be_huge)) continue;
-    if (others.empty()) others = assorted_handles(scene);
-    const stoker_handle right = place.get();
+  for (const Location &location : fixture.locations()) {
+    if (location.part->kind != Kind::Handle || location.get() == 0 || location.is_in(fixture.may_be_huge)) continue;
+    if (others.empty()) others = assorted_handles(fixture);
+    const stoker_handle right = location.get();
     for (stoker_handle other : others) {
       const std::string kind = kind_of(other);
-      if (kind == kind_of(right) || scene.other_kinds.count(kind)) continue;
-      place.set(other);
-      const stoker_status status = scene.checked_call();
-      if (status != STOKER_E_HANDLE) FAIL("%s as %s gave %s", kind.c_str(), place.path.c_str(), stoker_status_name(status));
+      if (kind == kind_of(right) || fixture.other_kinds.count(kind)) continue;
+      location.set(other);
+      const stoker_status status = fixture.checked_call();
+      if (status != STOKER_E_HANDLE)
+        FAIL("%s as %s gave %s", kind.c_str(), location.path.c_str(), stoker_status_name(status));
     }
-    place.set(right);
+    location.set(right);
   }
 }
 
-// Where the sweep has got to. It outlives a process that crashes, so that one run reports every failure.
+// The test's progress, in shared memory. It survives a crash, so that one run reports every failure.
 struct Progress {
-  size_t place, change;
+  size_t location, change;
   char what[512];
 };
 
@@ -223,26 +225,26 @@ void sweep_from(Progress &at, const Export &exported, const Recipe &recipe) {
   std::set<std::string> labels;
   size_t place_count;
   {
-    Scene scene(exported, recipe);
-    const std::vector<Place> places = scene.places();
-    place_count = places.size();
-    for (const Place &place : places) labels.insert({place.label, place.path});
-    for (auto *noted : {&scene.may_be_zero, &scene.may_be_bytes, &scene.may_be_huge})
+    Fixture fixture(exported, recipe);
+    const std::vector<Location> locations = fixture.locations();
+    place_count = locations.size();
+    for (const Location &location : locations) labels.insert({location.label, location.path});
+    for (auto *noted : {&fixture.may_be_zero, &fixture.may_be_bytes, &fixture.may_be_huge})
       for (const std::string &label : *noted)
         if (!labels.count(label)) FAIL("the recipe speaks of %s, which the call lacks", label.c_str());
-    try_other_kinds(scene);
-    CHECK_OK(scene.call());
+    try_other_kinds(fixture);
+    CHECK_OK(fixture.call());
   }
-  for (; at.place < place_count; at.place++, at.change = 0) {
+  for (; at.location < place_count; at.location++, at.change = 0) {
     for (bool more = true; more; at.change++) {
       alarm(CHECK_SECONDS / 2);
-      Scene scene(exported, recipe);
-      const Place place = scene.places()[at.place];
-      const Changes changes(scene, place);
+      Fixture fixture(exported, recipe);
+      const Location location = fixture.locations()[at.location];
+      const Changes changes(fixture, location);
       more = at.change + 1 < changes.all.size();
       if (at.change >= changes.all.size()) continue;
-      snprintf(at.what, sizeof at.what, "%s is %s", place.path.c_str(), changes.all[at.change].what.c_str());
-      attempt(scene, place, changes.all[at.change]);
+      snprintf(at.what, sizeof at.what, "%s is %s", location.path.c_str(), changes.all[at.change].what.c_str());
+      attempt(fixture, location, changes.all[at.change]);
     }
   }
 }

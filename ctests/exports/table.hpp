@@ -1,4 +1,4 @@
-// What stoker.h says of each export. table.py writes the table.
+// The signature of each export in stoker.h. table.py generates the table.
 #pragma once
 
 #include <stoker.h>
@@ -7,14 +7,14 @@
 #include <vector>
 
 // Any argument, in the low bytes.
-struct Word {
+struct RawArg {
   uint64_t bits = 0;
 
   template <class T>
-  static Word of(T value) {
-    Word word;
-    std::memcpy(&word.bits, &value, sizeof value);
-    return word;
+  static RawArg of(T value) {
+    RawArg argument;
+    std::memcpy(&argument.bits, &value, sizeof value);
+    return argument;
   }
 
   template <class T>
@@ -43,7 +43,7 @@ struct Part {
 
 struct Export {
   const char *name;
-  stoker_status (*call)(const Word *words);
+  stoker_status (*call)(const RawArg *args);
   std::vector<Part> parameters;
 };
 

@@ -44,12 +44,12 @@ def describe(variable, stars, offset="0"):
 
 
 def row(name, signature):
-    call = f"{name}({', '.join(f'words[{place}]' for place in range(len(signature.parameters)))})"
+    call = f"{name}({', '.join(f'args[{index}]' for index in range(len(signature.parameters)))})"
     # The few that give no status cannot fail.
     result = call if signature.result.type == "stoker_status" else f"(void){call}, STOKER_OK"
     parameters = ", ".join(describe(parameter, parameter.stars) for parameter in signature.parameters)
     return (
-        f'  all.push_back({{"{name}", [](const Word *words) {{ return (void)words, {result}; }}, {{{parameters}}}}});'
+        f'  all.push_back({{"{name}", [](const RawArg *args) {{ return (void)args, {result}; }}, {{{parameters}}}}});'
     )
 
 

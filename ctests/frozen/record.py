@@ -48,11 +48,11 @@ def extends(new, old):
 
 def breaches(lines, current):
     withdrawn = {line.removeprefix("withdrawn ") for line in lines if line.startswith("withdrawn ")}
-    for place, line in enumerate(lines):
+    for index, line in enumerate(lines):
         if line.startswith("released "):
-            if line != seal(version := line.split()[1], lines[:place]):
+            if line != seal(version := line.split()[1], lines[:index]):
                 yield f"a line that {version} released was edited: the record is only appended to"
-            if not set(interface.c(HERE / version / "include")) <= set(lines[:place]):
+            if not set(interface.c(HERE / version / "include")) <= set(lines[:index]):
                 yield f"{version}/include is not the header that was released"
         elif line.removeprefix("withdrawn ") in withdrawn:
             continue

@@ -1,4 +1,4 @@
-// One kind of work that the soak repeats, and the chances that it takes.
+// One kind of work that the soak test repeats, with its random choices.
 #pragma once
 
 #include <random>
@@ -6,7 +6,7 @@
 #include "cache/redis_server.hpp"
 
 // Only a hang takes this long.
-constexpr auto PATIENCE = 120s;
+constexpr auto HANG_TIMEOUT = 120s;
 
 class Activity {
  public:
@@ -17,7 +17,7 @@ class Activity {
   virtual void step() = 0;
 
   // Runs between rounds, when no step does.
-  virtual void rest() {}
+  virtual void between_rounds() {}
 
   const string name;
   std::mt19937 random;

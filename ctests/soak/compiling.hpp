@@ -12,7 +12,7 @@ class Compiling : public Activity {
     options.source = "int answer(void) { return " + to_string(steps) + "; }";
     options.cache = cache_.get();
     auto load = [&] {
-      const auto module = stoker::Module::compile(options, PATIENCE);
+      const auto module = stoker::Module::compile(options, HANG_TIMEOUT);
       CHECK(module && module->symbol<int()>("answer")() == steps);
       return module->describe();
     };

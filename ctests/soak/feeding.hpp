@@ -39,7 +39,7 @@ class Feeding : public Activity {
   void close() {
     if (!queue_) return;
     spare_.release();
-    CHECK(queue_.shutdown(PATIENCE) == stoker::Outcome::ok);
+    CHECK(queue_.shutdown(HANG_TIMEOUT) == stoker::Outcome::ok);
     workers_.clear();
     consumer_.release(), queue_.release();
   }
@@ -47,7 +47,7 @@ class Feeding : public Activity {
   void work() const {
     stoker::Producer producer;
     try {
-      producer = stoker::Producer(device_, queue_name_, PATIENCE);
+      producer = stoker::Producer(device_, queue_name_, HANG_TIMEOUT);
     } catch (const stoker::Error &error) {
       CHECK_EQ(error.status(), STOKER_CLOSED);
       return;
@@ -65,14 +65,14 @@ class Feeding : public Activity {
   }
 
   void consume() {
-    const stoker::Batch batch = consumer_.front(PATIENCE);
+    const stoker::Batch batch = consumer_.front(HANG_TIMEOUT);
     if (!batch) FAIL("%s: no batch %llu: %s", name.c_str(), (unsigned long long)next_, stoker_last_error());
     CHECK_EQ(batch.sequence, next_);
     CHECK_EQ(batch[0].size, words_in(next_) * sizeof(uint64_t));
     auto *seen = static_cast<uint64_t *>(landing_.fix());
     stream_.copy(seen, batch[0].data, batch[0].size, STOKER_COPY_TO_HOST);
     consumer_.pop();
-    CHECK(stream_.sync(PATIENCE) == stoker::Outcome::ok);
+    CHECK(stream_.sync(HANG_TIMEOUT) == stoker::Outcome::ok);
     for (size_t i = 0; i < words_in(next_); i++) CHECK_EQ(seen[i], word(next_, i));
     next_++;
   }

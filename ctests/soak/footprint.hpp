@@ -7,8 +7,8 @@
 
 class Footprint {
  public:
-  explicit Footprint(size_t most_samples) {
-    for (Measure &measure : measures_) measure.samples.reserve(most_samples);
+  explicit Footprint(size_t max_samples) {
+    for (Measure &measure : measures_) measure.samples.reserve(max_samples);
   }
 
   void sample() {
@@ -21,7 +21,7 @@ class Footprint {
     return text.substr(2);
   }
 
-  // Names each measure whose least in the last quarter of the samples is above its most in the second. The first
+  // Names each measure whose minimum in the last quarter of the samples is above its maximum in the second. The first
   // quarter is the warm-up.
   string growth() const {
     string text;

@@ -11,7 +11,7 @@ static const int SECONDS = setting("SOAK_SECONDS", 3), SEED = setting("SOAK_SEED
 #include "compiling.hpp"
 #include "feeding.hpp"
 #include "footprint.hpp"
-#include "meeting.hpp"
+#include "grouping.hpp"
 #include "observing.hpp"
 #include "timing.hpp"
 #include "training.hpp"
@@ -20,7 +20,7 @@ using Activities = std::vector<std::unique_ptr<Activity>>;
 
 constexpr int ROUND_MS = 1000;
 // A shorter run is all warm-up.
-constexpr int FEWEST_SECONDS_TO_JUDGE = 60;
+constexpr int MIN_SECONDS_TO_CHECK_GROWTH = 60;
 
 // The threads are new each time, so that whatever the library keeps for a thread must go with it.
 static void run_round(const Activities &activities) {
@@ -32,13 +32,13 @@ static void run_round(const Activities &activities) {
       while (check_now_ms() < end);
     });
   for (std::thread &thread : threads) thread.join();
-  for (const auto &activity : activities) activity->rest();
+  for (const auto &activity : activities) activity->between_rounds();
 }
 
 TEST(everything_runs_together_through_kills_and_nothing_grows) {
   setenv("TMPDIR", check_folder(), 1);
   setvbuf(stdout, nullptr, _IOLBF, 0);
-  Server steady, doomed;
+  Server steady, unreliable;
   const stoker::GroupServer embedded;
   const string memory = "memory?max_entries=32;", small = "?max_entries=128", brief = "?ttl=2min&timeout=60s";
 
@@ -51,11 +51,11 @@ TEST(everything_runs_together_through_kills_and_nothing_grows) {
   add(new Feeding("gpu0"));
   add(new Caching("cache in a directory", memory + scratch("alone") + small));
   add(new Caching("cache on Redis", memory + steady.url + brief));
-  add(new Caching("cache with outages", memory + scratch("near") + small + ";" + doomed.url + brief, &doomed));
+  add(new Caching("cache with outages", memory + scratch("near") + small + ";" + unreliable.url + brief, &unreliable));
   add(new Compiling);
   add(new Timing);
-  add(new Meeting("group on Redis", steady.url + "?timeout=60s"));
-  add(new Meeting("group on the embedded server", "127.0.0.1:" + to_string(embedded.port()) + "?timeout=60s"));
+  add(new Grouping("group on Redis", steady.url + "?timeout=60s"));
+  add(new Grouping("group on the embedded server", "127.0.0.1:" + to_string(embedded.port()) + "?timeout=60s"));
   add(new Training);
   add(new Observing);
 
@@ -73,7 +73,7 @@ TEST(everything_runs_together_through_kills_and_nothing_grows) {
   for (const auto &activity : activities)
     printf("%-30s %7d steps %7d kills\n", activity->name.c_str(), activity->steps, activity->kills);
 
-  if (SECONDS < FEWEST_SECONDS_TO_JUDGE) return void(puts("too short a run to judge growth"));
+  if (SECONDS < MIN_SECONDS_TO_CHECK_GROWTH) return void(puts("too short a run to judge growth"));
   if (rounds < 8) FAIL("%d rounds are too few to judge growth", rounds);
   if (const string growth = footprint.growth(); !growth.empty()) FAIL("%s", growth.c_str());
 }

@@ -17,7 +17,7 @@ class Timing : public Activity {
   void step() override {
     if (one_in(20)) runner_ = stoker::Runner();
     const string input = value_for(steps, below(200000));
-    const auto echoed = runner_.call({0, "", "echo", "", input, PATIENCE});
+    const auto echoed = runner_.call({0, "", "echo", "", input, HANG_TIMEOUT});
     CHECK_TEXT(echoed.message.c_str(), "");
     CHECK(echoed.outcome == STOKER_TIMED_SUCCEEDED && echoed.output == input);
     if (one_in(2)) tune();
@@ -31,8 +31,8 @@ class Timing : public Activity {
     options.key = to_string(steps), options.cache = cache_.get(), options.runner = runner_.get();
     const size_t fit = below(2);
     for (size_t i = 0; i < 2; i++)
-      options.candidates.push_back({to_string(i), {{0, "", i == fit ? "echo" : "die", "", "", PATIENCE}}});
-    CHECK_EQ(stoker::tune(options, PATIENCE).value().winner, fit);
+      options.candidates.push_back({to_string(i), {{0, "", i == fit ? "echo" : "die", "", "", HANG_TIMEOUT}}});
+    CHECK_EQ(stoker::tune(options, HANG_TIMEOUT).value().winner, fit);
   }
 
   stoker::Runner runner_;

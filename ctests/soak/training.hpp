@@ -17,8 +17,8 @@ class Training : public Activity {
     for (int i = 0; i < 3; i++) {
       for (float &element : batch) element = static_cast<float>(below(7) - 3);
       for (size_t at = 0; at < batch.size(); at++) expected[at % columns] -= 2 * batch[at];
-      CHECK(producer_.push({stoker::array(batch.data(), shape)}, 0, PATIENCE) == stoker::Outcome::ok);
-      CHECK(consumer_.front(PATIENCE));
+      CHECK(producer_.push({stoker::array(batch.data(), shape)}, 0, HANG_TIMEOUT) == stoker::Outcome::ok);
+      CHECK(consumer_.front(HANG_TIMEOUT));
       weights = descend(weights, channel_.from_batch(consumer_.take())[0]);
     }
     const stoker::Scope model(channel_);
@@ -46,7 +46,7 @@ class Training : public Activity {
     return loaded.at("weights").to_vector<float>();
   }
 
-  // What it leaves must be one of its checkpoints, whole.
+  // The file that the killed process leaves must be one of its checkpoints, intact.
   void kill_a_saver() {
     constexpr size_t COUNT = 50000;
     fs::create_directory(scratch("saver"));

@@ -5,7 +5,7 @@
 #include "sweep.hpp"
 
 using namespace rig;
-using sweep::disturbed;
+using sweep::fault_injected;
 using sweep::repeatable;
 
 // Its source and its library are both large.
@@ -15,12 +15,14 @@ TEST(a_build_for_the_cpu_and_a_hit) {
   sweep::run({"file map task allocation", 5}, [] {
     const Cache cache(sweep::here("cache"));
     write_file("value.h", PADDING + "#define VALUE 41\n");
-    write_file("answer.c", PADDING + "#include \"value.h\"\nchar table[99999] = {1};\nint answer(void) { return VALUE + *table; }");
+    write_file("answer.c",
+        PADDING + "#include \"value.h\"\nchar table[99999] = {1};\nint answer(void) { return VALUE + *table; }");
     CompileOptions options;
-    options.root = sweep::here(""), options.path = "answer.c", options.args = {"-nostdlib", "-nostdinc", "-O0"}, options.cache = cache.get();
+    options.root = sweep::here(""), options.path = "answer.c", options.args = {"-nostdlib", "-nostdinc", "-O0"},
+        options.cache = cache.get();
     for (int round = 0; round < 2; round++) {
       const Module module = repeatable([&] { return Module(options); });
-      CHECK(answer(module) == 42 && (round == 0 || !was_built(module) || disturbed()));
+      CHECK(answer(module) == 42 && (round == 0 || !was_built(module) || fault_injected()));
     }
   });
 }
@@ -61,10 +63,10 @@ TEST(a_runner) {
   sweep::run({"file task socket allocation", 8}, [] {
     const auto runner = repeatable([] { return stoker::Runner(); });
     for (int round = 0; round < 2; round++) {
-      const bool was_disturbed = disturbed();
+      const bool was_disturbed = fault_injected();
       const auto result = repeatable([&] { return runner.call(call("echo", PADDING)); });
       if (result.outcome == STOKER_TIMED_SUCCEEDED) CHECK(result.output == PADDING);
-      else sweep::forgive({STOKER_E_PEER, result.message});
+      else sweep::tolerate({STOKER_E_PEER, result.message});
       CHECK(result.outcome == STOKER_TIMED_SUCCEEDED || !was_disturbed);
     }
   });
@@ -76,7 +78,8 @@ TEST(tuning) {
     const stoker::Runner runner;
     stoker::TuneOptions options;
     options.key = "problem", options.cache = cache.get(), options.runner = runner.get(), options.repeats = 1;
-    options.candidates = {{"wrong", call("echo", "wrong")}, {"first", call("echo", PADDING)}, {"second", call("echo", PADDING)}};
+    options.candidates =
+        {{"wrong", call("echo", "wrong")}, {"first", call("echo", PADDING)}, {"second", call("echo", PADDING)}};
     options.check = [](size_t, std::string_view output) { return output == PADDING; };
     // A failure on our side must not be held against a candidate, least of all in the cache.
     const auto tuned = stoker::tune(options);

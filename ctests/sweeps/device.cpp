@@ -2,7 +2,7 @@
 #include <dlfcn.h>
 
 #include "cache/scene.hpp"
-#include "refusals.hpp"
+#include "injector.hpp"
 #include "sweep.hpp"
 
 using stoker::Buffer;
@@ -34,7 +34,7 @@ static void use(const string &device) {
 
   // The last buffer is alone in its chunk, and moves into the first.
   buffers[1].release(), buffers[2].release();
-  CHECK(repeatable([&] { return stoker::Pool(device).defragment(); }) > 0 || sweep::disturbed());
+  CHECK(repeatable([&] { return stoker::Pool(device).defragment(); }) > 0 || sweep::fault_injected());
   const Buffer pinned = repeatable([&] { return Buffer::pinned(device, BYTES); });
   repeatable([&] { pinned.copy_from(first, 0, buffers[3], 0, BYTES); });
   repeatable([&] { buffers[0].read(first, 0, received, BYTES); });
@@ -55,7 +55,7 @@ TEST(a_gpu) {
 
 TEST(a_plug_in) {
   CHECK(dlopen(EXAMPLE_PLUGIN, RTLD_NOW));
-  refusals::attach(EXAMPLE_PLUGIN);
+  injector::attach(EXAMPLE_PLUGIN);
   setenv("STOKER_DEVICE_PATH", fs::path(EXAMPLE_PLUGIN).parent_path().c_str(), 1);
   // A plug-in whose file cannot be read is passed over.
   sweep::run({"file task allocation", 12, STOKER_E_NOT_FOUND}, [] { use("example0"); });

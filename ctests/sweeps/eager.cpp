@@ -32,7 +32,8 @@ static void differentiate(const string &device, int64_t side) {
   const Tensor w = repeatable([&] { return channel.put(Floats(count, 3), {side, side}); });
   const stoker::Tape tape(channel, {w});
   const Tensor product = channel.apply(Op("MatMul"), {x, channel.apply(Op("Transpose"), {w})});
-  const Tensor loss = channel.apply(Op("ReduceSum"), {channel.apply(Op("Relu"), {channel.apply(Op("Add"), {product, x})})});
+  const Tensor loss =
+      channel.apply(Op("ReduceSum"), {channel.apply(Op("Relu"), {channel.apply(Op("Add"), {product, x})})});
   const auto gradients = tape.gradients(loss);
   expect(product, count, 6.0f * side), expect(gradients[0], count, 2.0f * side);
   stoker::require(channel.sync());
@@ -43,7 +44,8 @@ static void hand_round(const string &device, int64_t side) {
   const Floats ones(side * side, 1);
   const Tensor x = repeatable([&] { return channel.put(ones, {side, side}); });
   const std::vector<int64_t> shape{side, side};
-  const Tensor wide = repeatable([&] { return channel.put(stoker::array(ones.data(), shape), {STOKER_DTYPE_FLOAT64}); });
+  const Tensor wide =
+      repeatable([&] { return channel.put(stoker::array(ones.data(), shape), {STOKER_DTYPE_FLOAT64}); });
 
   std::unique_ptr<Managed, void (*)(Managed *)> managed(static_cast<Managed *>(x.to_dlpack()),
                                                         [](Managed *unused) { unused->deleter(unused); });

@@ -33,14 +33,16 @@ static void meet(const string &server) {
     CHECK(status != STOKER_OK || string(static_cast<char *>(value.data), value.size) == large);
     return status;
   };
-  both(members, [](stoker_group member, int64_t ms) { return stoker_group_join(member, ms, nullptr, nullptr, nullptr); });
+  both(members,
+      [](stoker_group member, int64_t ms) { return stoker_group_join(member, ms, nullptr, nullptr, nullptr); });
   await([&](int64_t ms) { return stoker_group_set(members[0].get(), "key", large.data(), large.size(), ms); });
   await([&](int64_t ms) {
     return expect_large([&](auto... out) { return stoker_group_get(members[1].get(), "key", ms, out...); });
   });
   both(members, stoker_group_barrier);
   both(members, [&](stoker_group member, int64_t ms) {
-    return expect_large([&](auto... out) { return stoker_group_broadcast(member, large.data(), large.size(), ms, out...); });
+    return expect_large([&](auto... out) { return stoker_group_broadcast(member, large.data(), large.size(), ms,
+        out...); });
   });
   both(members, stoker_group_leave);
 }

@@ -16,7 +16,7 @@ static void record(const std::function<void()> &work, const char *name) {
     stoker_profile_stop(nullptr);
     throw;
   }
-  const bool is_whole = !sweep::disturbed();
+  const bool is_whole = !sweep::fault_injected();
   repeatable([&] { ended.save("trace.json"); });
   const string table = repeatable([&] { return ended.table(); }), trace = read_file("trace.json");
   CHECK(trace.front() == '{' && trace[trace.find_last_not_of('\n')] == '}');

@@ -98,7 +98,8 @@ TEST(the_owner_of_a_shared_queue) {
     sweep::await([&](int64_t ms) {
       const stoker_status status = front(ms);
       CHECK(status != STOKER_OK);
-      return status == STOKER_E_PEER && strstr(stoker_last_error(), to_string(worker.pid()).c_str()) ? STOKER_OK : status;
+      return status == STOKER_E_PEER && strstr(stoker_last_error(),
+          to_string(worker.pid()).c_str()) ? STOKER_OK : status;
     });
   });
 }

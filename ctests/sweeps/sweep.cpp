@@ -9,9 +9,9 @@
 #include <map>
 #include <sstream>
 
-#include "census.hpp"
+#include "resources.hpp"
 #include "cuda/gpu.hpp"
-#include "refusals.hpp"
+#include "injector.hpp"
 
 namespace sweep {
 namespace {
@@ -19,9 +19,9 @@ namespace {
 namespace fs = std::filesystem;
 using Work = std::function<void()>;
 
-constexpr int DRIVER = refusals::KINDS, KINDS = DRIVER + 1;
+constexpr int DRIVER = injector::KINDS, KINDS = DRIVER + 1;
 constexpr const char *KIND_NAMES[KINDS] = {"file", "map", "task", "socket", "allocation", "driver"};
-constexpr stoker_status LISTED[] = {STOKER_E_MEMORY,  STOKER_E_IO,   STOKER_E_DEVICE, STOKER_E_UNAVAILABLE,
+constexpr stoker_status ALLOWED[] = {STOKER_E_MEMORY,  STOKER_E_IO,   STOKER_E_DEVICE, STOKER_E_UNAVAILABLE,
                                     STOKER_E_COMPILE, STOKER_E_PEER, STOKER_TIMEOUT};
 // Runs mostly sleep, until the library's idle threads have ended.
 constexpr size_t RUNS_AT_ONCE = 8;
@@ -29,43 +29,44 @@ constexpr int HUNG_SECONDS = 60, MAX_FAILURES_SHOWN = 6;
 // A job that makes more calls of a kind that it does not name is repeating some that another job sweeps.
 constexpr uint64_t MAX_INCIDENTAL_CALLS = 50;
 // A run's exit code when the work ended before its nth call.
-constexpr int NOTHING_REFUSED = 7;
+constexpr int NOTHING_INJECTED = 7;
 
 struct Fault {
   int kind;
   uint64_t nth;
-  bool lasting;
+  bool persistent;
 
-  std::string ordinal() const { return std::to_string(nth) + (lasting ? "+" : ""); }
+  std::string ordinal() const { return std::to_string(nth) + (persistent ? "+" : ""); }
   std::string name() const { return nth == 0 ? "none" : KIND_NAMES[kind] + (":" + ordinal()); }
 };
 
-// What a process that met no fault did, and was left with.
+// The call counts and remaining resources of a run without a fault.
 struct Reference {
   uint64_t calls[KINDS];
-  Census census;
+  Resources resources;
   int64_t blocks;
 };
 
-bool with_driver, is_lasting;
-uint64_t refused_before;
+bool with_driver, is_persistent;
+uint64_t injected_before;
 int64_t settling_ms;
-stoker_status also_listed;
+stoker_status also_allowed;
 
-uint64_t refused() { return refusals::refused() + (with_driver ? STANDIN(injected, nullptr) : 0); }
+uint64_t injected_failures() { return injector::injected_failures() + (with_driver ? STANDIN(injected, nullptr) : 0); }
 
 void check_error(const stoker::Error &error) {
   const char *function = "";
   if (with_driver) STANDIN(injected, &function);
   dprintf(STDERR_FILENO, "%s %s: %s\n", function, stoker_status_name(error.status()), error.what());
-  if (!disturbed()) FAIL("the work failed although nothing was refused");
-  const bool is_listed = std::count(std::begin(LISTED), std::end(LISTED), error.status()) || error.status() == also_listed;
-  if (!is_listed) FAIL("that status is not listed for a failed call");
+  if (!fault_injected()) FAIL("the work failed although no fault was injected");
+  const bool is_allowed = std::count(std::begin(ALLOWED), std::end(ALLOWED), error.status()) ||
+      error.status() == also_allowed;
+  if (!is_allowed) FAIL("that status is not allowed for a failed call");
   CHECK(strlen(error.what()) > 10);
 }
 
-void do_cleanly(const Work &work) {
-  refused_before = refused(), is_lasting = false;
+void run_without_fault(const Work &work) {
+  injected_before = injected_failures(), is_persistent = false;
   try {
     work();
   } catch (const stoker::Error &error) {
@@ -74,70 +75,73 @@ void do_cleanly(const Work &work) {
 }
 
 // False if the work ended before the fault.
-bool do_with(const Fault &fault, const Work &work) {
-  refused_before = refused(), is_lasting = fault.lasting;
+bool run_with_fault(const Fault &fault, const Work &work) {
+  injected_before = injected_failures(), is_persistent = fault.persistent;
   if (fault.kind == DRIVER) STANDIN(set, "STANDIN_FAIL", ("cu*:" + fault.ordinal()).c_str());
-  else refusals::plan(static_cast<refusals::Kind>(fault.kind), fault.nth, fault.lasting);
+  else injector::arm(static_cast<injector::Kind>(fault.kind), fault.nth, fault.persistent);
   try {
     work();
   } catch (const stoker::Error &error) {
     check_error(error);
   }
   if (fault.kind == DRIVER) STANDIN(set, "STANDIN_FAIL", nullptr);
-  refusals::lift();
-  return disturbed();
+  injector::disarm();
+  return fault_injected();
 }
 
-// Pools keep what is free until they are asked for it.
-Census census() {
+// Pools cache free memory, so they are coalesced first.
+Resources count_resources() {
   for (const char *device : {"cpu0", "gpu0", "example0"}) {
     if (*device == 'g' ? !with_driver : *device == 'e' && !getenv("STOKER_DEVICE_PATH")) continue;
     for (uint32_t pool : {STOKER_POOL_DEVICE, STOKER_POOL_PINNED}) {
       CHECK_OK(stoker_pool_coalesce(device, pool, STOKER_FOREVER, nullptr));
     }
   }
-  return Census::take(with_driver);
+  return Resources::take(with_driver);
 }
 
-void await_no_excess(Census allowed, const Fault &fault) {
+void await_no_excess(Resources allowed, const Fault &fault) {
   // A file that cannot be removed is left to a later process.
-  if (refusals::a_removal_failed()) allowed.counts[Census::files] = allowed.counts[Census::lock_files] = INT32_MAX;
+  if (injector::a_removal_failed())
+    allowed.counts[Resources::files] = allowed.counts[Resources::lock_files] = INT32_MAX;
   // So is a lock's file, unless it is seen to be still the holder's own.
-  allowed.counts[Census::lock_files] += fault.kind == refusals::file;
+  allowed.counts[Resources::lock_files] += fault.kind == injector::file;
   // Unloading a module takes a thread: see docs/limits.md.
-  if (fault.kind == refusals::task) allowed.counts[Census::modules] = INT64_MAX;
-  // These are kept for good, and timing decides whether two streams share one.
-  allowed.counts[Census::staging_buffers] += 2;
+  if (fault.kind == injector::task) allowed.counts[Resources::modules] = INT64_MAX;
+  // These are never freed, and timing decides whether two streams share one.
+  allowed.counts[Resources::staging_buffers] += 2;
   const int64_t end = check_now_ms() + settling_ms;
   int64_t pause = 1;
-  for (std::string excess; !(excess = census().excess_over(allowed)).empty(); pause = std::min<int64_t>(3 * pause, 270)) {
+  for (std::string excess; !(excess = count_resources().excess_over(allowed)).empty(); pause =
+      std::min<int64_t>(3 * pause, 270)) {
     if (check_now_ms() > end) FAIL("%s leaked%s", fault.name().c_str(), excess.c_str());
     check_sleep_ms(pause);
   }
 }
 
 void measure(const Work &work, Reference &reference) {
-  do_cleanly(work);
-  for (int kind = 0; kind < DRIVER; kind++) reference.calls[kind] = refusals::calls(static_cast<refusals::Kind>(kind));
+  run_without_fault(work);
+  for (int kind = 0; kind < DRIVER; kind++) reference.calls[kind] = injector::calls(static_cast<injector::Kind>(kind));
   reference.calls[DRIVER] = with_driver ? STANDIN(calls, "cu*") : 0;
-  do_cleanly(work);
-  census();
+  run_without_fault(work);
+  count_resources();
   check_sleep_ms(600);
-  reference.census = census();
-  reference.blocks = refusals::blocks();
+  reference.resources = count_resources();
+  reference.blocks = injector::blocks();
 }
 
 void try_fault(const Fault &fault, const Work &work, const Reference &reference) {
-  if (!do_with(fault, work)) _exit(NOTHING_REFUSED);
-  dprintf(STDERR_FILENO, "the fault is lifted\n");
-  do_cleanly(work);
-  await_no_excess(reference.census, fault);
+  if (!run_with_fault(fault, work)) _exit(NOTHING_INJECTED);
+  dprintf(STDERR_FILENO, "the fault is disarmed\n");
+  run_without_fault(work);
+  await_no_excess(reference.resources, fault);
   // Tables and spare buffers grow once, by a few small blocks. Only a leak grows each time.
-  for (int64_t most = reference.blocks, rounds = 0; refusals::blocks() > most; rounds++) {
-    if (rounds == 8) FAIL("each run leaks small blocks; the last, %lld", static_cast<long long>(refusals::blocks() - most));
-    most = refusals::blocks();
-    do_with(fault, work), do_cleanly(work);
-    await_no_excess(reference.census, fault);
+  for (int64_t most = reference.blocks, rounds = 0; injector::blocks() > most; rounds++) {
+    if (rounds == 8)
+      FAIL("each run leaks small blocks; the last, %lld", static_cast<long long>(injector::blocks() - most));
+    most = injector::blocks();
+    run_with_fault(fault, work), run_without_fault(work);
+    await_no_excess(reference.resources, fault);
   }
 }
 
@@ -157,10 +161,10 @@ class Runs {
     dup2(open("output", O_WRONLY | O_CREAT | O_APPEND, 0600), STDERR_FILENO);
     setenv("TMPDIR", (folder / "tmp").c_str(), 1);
     setenv("STOKER_NAMESPACE", (getenv("STOKER_NAMESPACE") + folder.filename().string()).c_str(), 1);
-    // Printing one allocates, and would bury the cause of an abort.
+    // Printing a backtrace allocates, and would hide the cause of an abort.
     setenv("RUST_BACKTRACE", "0", 1);
     alarm(HUNG_SECONDS);
-    // The first error of a thread allocates the room for its messages.
+    // A thread's first error allocates its message buffer.
     stoker_release(0);
     body();
     _exit(0);
@@ -170,7 +174,7 @@ class Runs {
     while (!running_.empty()) reap();
   }
 
-  uint64_t refusing = 0, past_the_end = 0, failures = 0;
+  uint64_t injecting = 0, past_the_end = 0, failures = 0;
 
  private:
   void reap() {
@@ -184,9 +188,10 @@ class Runs {
     fs::remove_all(folder);
     // A panic on one of the library's threads reaches no caller.
     const bool panicked = output.str().find("panicked at") != std::string::npos;
-    if (!panicked && status == 0) return void(refusing++);
-    if (!panicked && WIFEXITED(status) && WEXITSTATUS(status) == NOTHING_REFUSED) return void(past_the_end++);
-    const char *end = !WIFSIGNALED(status) ? "failed" : WTERMSIG(status) == SIGALRM ? "hung" : strsignal(WTERMSIG(status));
+    if (!panicked && status == 0) return void(injecting++);
+    if (!panicked && WIFEXITED(status) && WEXITSTATUS(status) == NOTHING_INJECTED) return void(past_the_end++);
+    const char *end =
+        !WIFSIGNALED(status) ? "failed" : WTERMSIG(status) == SIGALRM ? "hung" : strsignal(WTERMSIG(status));
     printf("== STOKER_TEST_FAULT=%s: %s\n%s", fault.name().c_str(), end, output.str().c_str());
     failures++;
   }
@@ -200,33 +205,33 @@ class Runs {
 
 std::string here(const std::string &name) { return fs::current_path() / name; }
 
-bool disturbed() { return refused() > refused_before; }
+bool fault_injected() { return injected_failures() > injected_before; }
 
-void forgive(const stoker::Error &error) {
+void tolerate(const stoker::Error &error) {
   check_error(error);
-  if (is_lasting) throw error;
+  if (is_persistent) throw error;
 }
 
 void await(const std::function<stoker_status(int64_t timeout_ms)> &call) {
   stoker_status status;
-  for (int late = 0; (status = call(50)) == STOKER_TIMEOUT && late < 3;) late += is_lasting && disturbed();
+  for (int late = 0; (status = call(50)) == STOKER_TIMEOUT && late < 3;) late += is_persistent && fault_injected();
   stoker::require(status);
 }
 
 void run_in(const char *folder, const Options &options, const Work &work) {
   // Each run has a limit of its own.
   alarm(0);
-  refusals::attach("libstoker.so");
-  settling_ms = options.settling.count(), also_listed = options.also_listed;
+  injector::attach("libstoker.so");
+  settling_ms = options.settling.count(), also_allowed = options.also_allowed;
   with_driver = options.kinds.find("driver") != std::string::npos;
   CHECK(!with_driver || gpu::is_standin());
   void *shared = mmap(nullptr, sizeof(Reference), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   Reference &reference = *static_cast<Reference *>(shared);
   Runs runs(folder);
   // The first fills whatever cache the runs share.
-  runs.start({}, [&] { do_cleanly(work); }), runs.finish();
+  runs.start({}, [&] { run_without_fault(work); }), runs.finish();
   runs.start({}, [&] { measure(work, reference); }), runs.finish();
-  CHECK_EQ(std::exchange(runs.refusing, 0), 2);
+  CHECK_EQ(std::exchange(runs.injecting, 0), 2);
 
   const char *soak = getenv("SOAK"), *chosen = getenv("STOKER_TEST_FAULT");
   const bool is_thorough = chosen || (soak && strcmp(soak, "1") == 0);
@@ -236,20 +241,20 @@ void run_in(const char *folder, const Options &options, const Work &work) {
     if (calls == 0 && is_named) FAIL("no %s call", KIND_NAMES[kind]);
     if (calls == 0 || !(is_named || chosen || (is_thorough && calls <= MAX_INCIDENTAL_CALLS))) continue;
     const uint64_t stride = is_thorough ? 1 : (calls - 1) / options.samples + 1;
-    for (bool lasting : {false, true}) {
+    for (bool persistent : {false, true}) {
       const uint64_t enough = runs.failures + MAX_FAILURES_SHOWN;
       runs.past_the_end = 0;
       // The two passes start apart, so that a stride visits twice as many calls.
-      for (Fault fault{kind, 1 + lasting * stride / 2, lasting}; runs.failures < enough; fault.nth += stride) {
+      for (Fault fault{kind, 1 + persistent * stride / 2, persistent}; runs.failures < enough; fault.nth += stride) {
         if (fault.nth > calls) runs.finish();
         if (chosen ? fault.nth > 2 * calls : runs.past_the_end >= (fault.nth > calls ? 1 : RUNS_AT_ONCE)) break;
         if (!chosen || fault.name() == chosen) runs.start(fault, [&] { try_fault(fault, work, reference); });
       }
       runs.finish();
     }
-    if (is_named && !chosen && runs.refusing + runs.failures == 0) FAIL("no %s call was refused", KIND_NAMES[kind]);
+    if (is_named && !chosen && runs.injecting + runs.failures == 0) FAIL("no %s call was failed", KIND_NAMES[kind]);
     printf("  %s: %llu calls, %llu runs\n", KIND_NAMES[kind], static_cast<unsigned long long>(calls),
-           static_cast<unsigned long long>(std::exchange(runs.refusing, 0)));
+           static_cast<unsigned long long>(std::exchange(runs.injecting, 0)));
   }
   fflush(nullptr);
   CHECK_EQ(runs.failures, 0);

@@ -16,7 +16,7 @@ struct Options {
   // Without SOAK=1, about this many calls of each kind are visited.
   uint64_t samples = 12;
   // A status that a failed call may give here, beside those that it may give anywhere.
-  stoker_status also_listed = STOKER_OK;
+  stoker_status also_allowed = STOKER_OK;
   // How long the library may take to give everything back.
   std::chrono::milliseconds settling = std::chrono::seconds(10);
 };
@@ -31,28 +31,28 @@ static inline void run(const Options &options, const std::function<void()> &work
 // A path in the run's own folder.
 std::string here(const std::string &name);
 
-// Whether a call has been refused during this run of the work. Only then may it miss or lose something.
-bool disturbed();
+// Whether a failure has been injected during this run of the work. Only then may the work miss or lose something.
+bool fault_injected();
 
-// Checks an error that the work would like to survive, and throws it unless the fault has passed.
-void forgive(const stoker::Error &error);
+// Checks an error that the work can recover from, and rethrows it if the fault is persistent.
+void tolerate(const stoker::Error &error);
 
 // A step that can be repeated on the same objects, and must then succeed.
 template <class Step> auto repeatable(Step step) {
   try {
     return step();
   } catch (const stoker::Error &error) {
-    forgive(error);
+    tolerate(error);
   }
   try {
     return step();
   } catch (const stoker::Error &error) {
-    forgive(stoker::Error(STOKER_E_INTERNAL, std::string("a step failed again: ") + error.what()));
+    tolerate(stoker::Error(STOKER_E_INTERNAL, std::string("a step failed again: ") + error.what()));
     throw;
   }
 }
 
-// Repeats a call with a short timeout until it has another outcome. Only a lasting fault may keep it timing out.
+// Repeats a call with a short timeout until it has another outcome. Only a persistent fault may keep it timing out.
 void await(const std::function<stoker_status(int64_t timeout_ms)> &call);
 
 }  // namespace sweep

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string>
 
-struct Census {
+struct Resources {
   enum Item {
     descriptors, threads, children, files, lock_files, libraries, mapped_pages, large_blocks,
     streams, events, modules, device_buffers, pinned_buffers, registrations, staging_buffers, ITEMS
@@ -13,8 +13,8 @@ struct Census {
   std::array<int64_t, ITEMS> counts{};
 
   // Files are counted under the working directory.
-  static Census take(bool with_driver);
+  static Resources take(bool with_driver);
 
   // What there is more of than `allowed` has, in words, or "".
-  std::string excess_over(const Census &allowed) const;
+  std::string excess_over(const Resources &allowed) const;
 };

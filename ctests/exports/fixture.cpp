@@ -1,4 +1,4 @@
-#include "scene.hpp"
+#include "fixture.hpp"
 
 #include <fcntl.h>
 
@@ -14,7 +14,7 @@ void confine_to(const char *folder) {
   for (const char *name : {"STOKER_GROUP_SERVER", "STOKER_GROUP_TOKEN", "MASTER_ADDR", "WORLD_SIZE", "RANK"})
     unsetenv(name);
   CHECK_EQ(chdir(folder), 0);
-  // Scenes end with work half done, which is rightly warned of.
+  // Fixtures are destroyed with work pending, which causes expected warnings.
   CHECK_OK(stoker_log_set_level(STOKER_LOG_ERROR, nullptr));
 }
 
@@ -23,79 +23,79 @@ void load_plugins() {
   CHECK_OK(stoker_plugin_load(PLUGINS "/complete.so", nullptr));
 }
 
-uint64_t Place::get() const {
+uint64_t Location::get() const {
   uint64_t value = 0;
   std::memcpy(&value, address, part->size);
   return value;
 }
 
-void Place::set(uint64_t value) const { std::memcpy(address, &value, part->size); }
+void Location::set(uint64_t value) const { std::memcpy(address, &value, part->size); }
 
-// A callback may come after its scene has gone.
-static std::atomic<int> *lasting_count() {
+// A callback may come after its fixture has gone.
+static std::atomic<int> *leaked_counter() {
   static auto *const counts = new std::deque<std::atomic<int>>;
   return &counts->emplace_back(0);
 }
 
-Scene::Scene(bool stalled) : stalled(stalled), releases(lasting_count()) {}
+Fixture::Fixture(bool stalled) : stalled(stalled), releases(leaked_counter()) {}
 
-Scene::Scene(const Export &exported, const Recipe &recipe, bool stalled) : Scene(stalled) {
+Fixture::Fixture(const Export &exported, const Recipe &recipe, bool stalled) : Fixture(stalled) {
   export_ = &exported;
   recipe.build(*this);
-  for (size_t i = 0; i < words.size(); i++) {
+  for (size_t i = 0; i < args.size(); i++) {
     const Part &parameter = exported.parameters[i];
     if (parameter.kind == Kind::Output && parameter.parts[0].is_sized())
-      *static_cast<size_t *>(words[i]) = parameter.parts[0].size;
+      *static_cast<size_t *>(args[i]) = parameter.parts[0].size;
   }
 }
 
-Scene::~Scene() {
-  if (gate_[1] >= 0) close(gate_[1]);
+Fixture::~Fixture() {
+  if (pipe_[1] >= 0) close(pipe_[1]);
   for (std::thread &thread : threads_) thread.join();
   while (left_ != entered_) check_sleep_ms(1);
-  // Queued copies use the scene's memory.
+  // Queued copies use the fixture's memory.
   if (export_)
     for (const char *device : {"cpu", "slow"}) CHECK_OK(stoker_device_sync(device, WAIT));
   for (; !handles_.empty(); handles_.pop_back()) stoker_release(handles_.back());
-  for (auto &step : last_steps_) step();
+  for (auto &step : cleanups_) step();
   for (char *block : memory_) free(block);
 }
 
-static void add_places(std::vector<Place> &all, const Place &place) {
-  all.push_back(place);
-  const Kind kind = place.part->kind;
-  char *target = reinterpret_cast<char *>(place.get());
+static void add_locations(std::vector<Location> &all, const Location &location) {
+  all.push_back(location);
+  const Kind kind = location.part->kind;
+  char *target = reinterpret_cast<char *>(location.get());
   if ((kind != Kind::Input && kind != Kind::Output) || !target) return;
-  const Part &pointee = place.part->parts[0];
+  const Part &pointee = location.part->parts[0];
   if (kind == Kind::Input && pointee.kind != Kind::Struct)
-    return add_places(all, {place.path + "[0]", place.label + "[0]", &pointee, target});
+    return add_locations(all, {location.path + "[0]", location.label + "[0]", &pointee, target});
   for (const Part &field : pointee.parts) {
     const std::string label = std::string(".") + field.name;
     if (kind == Kind::Input || field.kind == Kind::StructSize)
-      add_places(all, {place.path + label, label, &field, target + field.offset});
+      add_locations(all, {location.path + label, label, &field, target + field.offset});
   }
 }
 
-std::vector<Place> Scene::places() {
-  std::vector<Place> all;
-  for (size_t i = 0; i < words.size(); i++) {
+std::vector<Location> Fixture::locations() {
+  std::vector<Location> all;
+  for (size_t i = 0; i < args.size(); i++) {
     const Part &parameter = export_->parameters[i];
-    add_places(all, {parameter.name, parameter.name, &parameter, reinterpret_cast<char *>(&words[i])});
+    add_locations(all, {parameter.name, parameter.name, &parameter, reinterpret_cast<char *>(&args[i])});
   }
   return all;
 }
 
-stoker_status Scene::call() {
-  const stoker_status status = export_->call(words.data());
-  for (size_t i = 0; i < words.size() && status == STOKER_OK; i++) {
+stoker_status Fixture::call() {
+  const stoker_status status = export_->call(args.data());
+  for (size_t i = 0; i < args.size() && status == STOKER_OK; i++) {
     const Part &parameter = export_->parameters[i];
     if (parameter.kind != Kind::Output || parameter.parts[0].kind != Kind::Handle) continue;
-    for (stoker_handle *made = words[i]; made && *made != 0x5a5a5a5a5a5a5a5a; made++) own(*made);
+    for (stoker_handle *made = args[i]; made && *made != 0x5a5a5a5a5a5a5a5a; made++) own(*made);
   }
   return status;
 }
 
-stoker_status Scene::checked_call() {
+stoker_status Fixture::checked_call() {
   std::vector<std::string> before;
   for (char *output : outputs_) before.emplace_back(output, OUTPUT_BYTES);
   stoker_release(0x1dea);
@@ -111,35 +111,35 @@ stoker_status Scene::checked_call() {
   return status;
 }
 
-Scene &Scene::note(std::set<std::string> &set, const char *labels) {
+Fixture &Fixture::add_labels(std::set<std::string> &set, const char *labels) {
   std::istringstream list(labels);
   for (std::string label; list >> label;) set.insert(label);
   return *this;
 }
 
-char *Scene::allocate(size_t size) { return memory_.emplace_back(static_cast<char *>(calloc(1, size))); }
+char *Fixture::allocate(size_t size) { return memory_.emplace_back(static_cast<char *>(calloc(1, size))); }
 
-void *Scene::output() { return std::memset(outputs_.emplace_back(allocate(OUTPUT_BYTES)), UNTOUCHED, OUTPUT_BYTES); }
+void *Fixture::output() { return std::memset(outputs_.emplace_back(allocate(OUTPUT_BYTES)), UNTOUCHED, OUTPUT_BYTES); }
 
-// The end that is read stays open, since the library's threads may come to it late.
-int Scene::gate() {
-  if (gate_[0] < 0) CHECK_EQ(pipe2(gate_, O_CLOEXEC), 0);
-  return gate_[0];
+// The read end is never closed, since the library's threads may read it after the fixture has gone.
+int Fixture::blocking_fd() {
+  if (pipe_[0] < 0) CHECK_EQ(pipe2(pipe_, O_CLOEXEC), 0);
+  return pipe_[0];
 }
 
-void Scene::block() {
+void Fixture::block() {
   char byte;
   entered_++;
-  CHECK_EQ(read(gate_[0], &byte, 1), 0);
+  CHECK_EQ(read(pipe_[0], &byte, 1), 0);
   left_++;
 }
 
-void Scene::await_blocked() {
+void Fixture::wait_until_blocked() {
   while (entered_ == 0) std::this_thread::yield();
 }
 
-void Scene::begin(std::function<void()> work) {
-  gate();
+void Fixture::begin(std::function<void()> work) {
+  blocking_fd();
   threads_.emplace_back(work);
-  await_blocked();
+  wait_until_blocked();
 }

@@ -1,19 +1,19 @@
-#include "census.hpp"
+#include "resources.hpp"
 
 #include <link.h>
 
 #include <filesystem>
 
 #include "cuda/gpu.hpp"
-#include "refusals.hpp"
+#include "injector.hpp"
 
 namespace fs = std::filesystem;
 
 static int64_t entries(const char *folder) { return std::distance(fs::directory_iterator(folder), {}); }
 
-Census Census::take(bool with_driver) {
-  Census census;
-  auto &counts = census.counts;
+Resources Resources::take(bool with_driver) {
+  Resources resources;
+  auto &counts = resources.counts;
   counts[descriptors] = entries("/proc/self/fd");
   counts[threads] = entries("/proc/self/task");
   siginfo_t child;
@@ -25,8 +25,8 @@ Census Census::take(bool with_driver) {
   }
   dl_iterate_phdr([](dl_phdr_info *, size_t, void *count) { return ++*static_cast<int64_t *>(count), 0; },
                   &counts[libraries]);
-  counts[mapped_pages] = refusals::mapped_pages();
-  counts[large_blocks] = refusals::large_blocks();
+  counts[mapped_pages] = injector::mapped_pages();
+  counts[large_blocks] = injector::large_blocks();
   int item = streams;
   for (auto kind : {"stream", "event", "module", "device_buffer", "host_buffer", "registration"}) {
     counts[item++] = with_driver ? static_cast<int64_t>(STANDIN(live, kind)) : 0;
@@ -34,10 +34,10 @@ Census Census::take(bool with_driver) {
   // Each has an event of its own. No sweep pins as much for anything else.
   const int64_t staging = counts[staging_buffers] = with_driver ? STANDIN(pinned_bytes) / (4 << 20) : 0;
   counts[events] -= staging, counts[pinned_buffers] -= staging;
-  return census;
+  return resources;
 }
 
-std::string Census::excess_over(const Census &allowed) const {
+std::string Resources::excess_over(const Resources &allowed) const {
   const char *const NAMES[ITEMS] = {"descriptors", "threads", "children", "files", "lock files", "libraries",
                                     "mapped pages", "large blocks", "streams", "events", "modules", "device buffers",
                                     "pinned buffers", "registrations", "staging buffers"};

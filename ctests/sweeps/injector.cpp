@@ -1,4 +1,4 @@
-#include "refusals.hpp"
+#include "injector.hpp"
 
 #include <dirent.h>
 #include <dlfcn.h>
@@ -17,21 +17,21 @@
 
 #include "check.h"
 
-namespace refusals {
+namespace injector {
 namespace {
 
-std::atomic<uint64_t> counts[KINDS], first_refused{UINT64_MAX}, last_refused, refusals, refusals_before_plan;
-std::atomic<Kind> planned;
+std::atomic<uint64_t> counts[KINDS], first_failing{UINT64_MAX}, last_failing, injected_count, injected_before_arming;
+std::atomic<Kind> armed_kind;
 std::atomic<bool> removal_failed;
 std::atomic<int64_t> live_blocks, live_large_blocks, live_pages;
 
-// The first refusal of a plan prints where it was, which a failed run shows. addr2line names the places.
-bool refuses(Kind kind, const char *function, int error) {
+// The first failure after `arm` prints a backtrace, which a failed run shows. addr2line resolves its addresses.
+bool should_fail(Kind kind, const char *function, int error) {
   const uint64_t number = ++counts[kind];
-  if (kind != planned || number < first_refused || number > last_refused) return false;
-  if (refusals++ == refusals_before_plan) {
+  if (kind != armed_kind || number < first_failing || number > last_failing) return false;
+  if (injected_count++ == injected_before_arming) {
     void *frames[32];
-    dprintf(STDERR_FILENO, "refused %s at\n", function);
+    dprintf(STDERR_FILENO, "failed %s at\n", function);
     backtrace_symbols_fd(frames, backtrace(frames, 32), STDERR_FILENO);
   }
   errno = error;
@@ -135,7 +135,7 @@ Function *originals[std::size(IMPORTS)];
 template <size_t Index> Word intercept(Word a, Word b, Word c, Word d, Word e, Word f, Word g) {
   const Import &import = IMPORTS[Index];
   const Word arguments[] = {a, b, c};
-  if (!import.can_fail(arguments) || !refuses(import.kind, import.name, import.error)) {
+  if (!import.can_fail(arguments) || !should_fail(import.kind, import.name, import.error)) {
     return originals[Index](a, b, c, d, e, f, g);
   }
   for (auto step : {"unlink", "unlinkat", "rmdir", "openat64", "fdopendir", "readdir64", "statx"}) {
@@ -144,7 +144,9 @@ template <size_t Index> Word intercept(Word a, Word b, Word c, Word d, Word e, W
   return import.failure == minus_one ? -1 : import.failure == null ? 0 : import.error;
 }
 
-bool refuses_bytes(const char *function, size_t size) { return size >= LARGE && refuses(allocation, function, ENOMEM); }
+bool should_fail_allocation(const char *function, size_t size) {
+  return size >= LARGE && should_fail(allocation, function, ENOMEM);
+}
 
 void *counted(void *block, int change) {
   if (block) live_blocks += change;
@@ -153,34 +155,34 @@ void *counted(void *block, int change) {
   return block;
 }
 
-void *own_malloc(size_t size) { return refuses_bytes("malloc", size) ? nullptr : counted(malloc(size), 1); }
+void *own_malloc(size_t size) { return should_fail_allocation("malloc", size) ? nullptr : counted(malloc(size), 1); }
 
 void *own_calloc(size_t count, size_t size) {
-  return refuses_bytes("calloc", count * size) ? nullptr : counted(calloc(count, size), 1);
+  return should_fail_allocation("calloc", count * size) ? nullptr : counted(calloc(count, size), 1);
 }
 
 void *own_realloc(void *block, size_t size) {
-  if (size > malloc_usable_size(block) && refuses_bytes("realloc", size)) return nullptr;
+  if (size > malloc_usable_size(block) && should_fail_allocation("realloc", size)) return nullptr;
   return counted(realloc(counted(block, -1), size), 1);
 }
 
 int own_posix_memalign(void **block, size_t alignment, size_t size) {
-  const int error = refuses_bytes("posix_memalign", size) ? ENOMEM : posix_memalign(block, alignment, size);
+  const int error = should_fail_allocation("posix_memalign", size) ? ENOMEM : posix_memalign(block, alignment, size);
   if (error == 0) counted(*block, 1);
   return error;
 }
 
 void own_free(void *block) { free(counted(block, -1)); }
 
-char *own_realpath(const char *path, char *room) {
-  char *resolved = refuses(file, "realpath", EIO) ? nullptr : realpath(path, room);
-  return room ? resolved : static_cast<char *>(counted(resolved, 1));
+char *own_realpath(const char *path, char *buffer) {
+  char *resolved = should_fail(file, "realpath", EIO) ? nullptr : realpath(path, buffer);
+  return buffer ? resolved : static_cast<char *>(counted(resolved, 1));
 }
 
 int64_t pages(size_t size) { return static_cast<int64_t>((size + getpagesize() - 1) / getpagesize()); }
 
 void *own_mmap(void *address, size_t size, int access, int flags, int fd, off_t offset) {
-  void *start = refuses(map, "mmap", ENOMEM) ? MAP_FAILED : mmap(address, size, access, flags, fd, offset);
+  void *start = should_fail(map, "mmap", ENOMEM) ? MAP_FAILED : mmap(address, size, access, flags, fd, offset);
   if (start != MAP_FAILED) live_pages += pages(size);
   return start;
 }
@@ -208,12 +210,14 @@ template <size_t... Index> std::map<std::string, void *> replacements(std::index
 }  // namespace
 
 std::vector<std::string> attach(const std::string &name) {
-  static const auto ours = (pthread_atfork(nullptr, nullptr, lift), replacements(std::make_index_sequence<std::size(IMPORTS)>()));
+  static const auto ours =
+      (pthread_atfork(nullptr, nullptr, disarm), replacements(std::make_index_sequence<std::size(IMPORTS)>()));
   const link_map *library = _r_debug.r_map;
   while (library && !strstr(library->l_name, name.c_str())) library = library->l_next;
   if (!library) FAIL("%s is not loaded", name.c_str());
   std::map<int64_t, ElfW(Xword)> dynamic;
-  for (const ElfW(Dyn) *entry = library->l_ld; entry->d_tag != DT_NULL; entry++) dynamic[entry->d_tag] = entry->d_un.d_val;
+  for (const ElfW(Dyn) *entry = library->l_ld; entry->d_tag != DT_NULL; entry++)
+    dynamic[entry->d_tag] = entry->d_un.d_val;
 
   std::vector<std::string> left_alone;
   for (auto [start, size] : {std::pair(DT_RELA, DT_RELASZ), std::pair(DT_JMPREL, DT_PLTRELSZ)}) {
@@ -232,26 +236,26 @@ std::vector<std::string> attach(const std::string &name) {
       *reinterpret_cast<void **>(slot) = replacement->second;
     }
   }
-  // Its first use loads the unwinder, which must not happen inside a refusal.
+  // Its first use loads the unwinder, which must not happen inside an injected failure.
   void *frame;
   backtrace(&frame, 1);
   return left_alone;
 }
 
-void plan(Kind kind, uint64_t nth, bool lasting) {
-  planned = kind;
-  refusals_before_plan = refusals.load();
+void arm(Kind kind, uint64_t nth, bool persistent) {
+  armed_kind = kind;
+  injected_before_arming = injected_count.load();
   const uint64_t first = counts[kind] + nth;
-  last_refused = lasting ? UINT64_MAX : first;
-  first_refused = first;
+  last_failing = persistent ? UINT64_MAX : first;
+  first_failing = first;
 }
 
-void lift() { first_refused = UINT64_MAX; }
+void disarm() { first_failing = UINT64_MAX; }
 uint64_t calls(Kind kind) { return counts[kind]; }
-uint64_t refused() { return refusals; }
+uint64_t injected_failures() { return injected_count; }
 bool a_removal_failed() { return removal_failed; }
 int64_t blocks() { return live_blocks; }
 int64_t large_blocks() { return live_large_blocks; }
 int64_t mapped_pages() { return live_pages; }
 
-}  // namespace refusals
+}  // namespace injector

@@ -1,4 +1,4 @@
-// A scene is one valid call of an export, with all that the call needs. A recipe builds it.
+// A fixture is one valid call of an export: its arguments, and the objects that they refer to. A recipe builds it.
 #pragma once
 
 #include <atomic>
@@ -10,20 +10,20 @@
 #include "check.h"
 #include "table.hpp"
 
-// For a call that has no reason to wait for long.
+// The timeout of a call that should return soon.
 constexpr int64_t WAIT = 30000;
 
-class Scene;
+class Fixture;
 
 struct Recipe {
   const char *name;
-  void (*build)(Scene &);
+  void (*build)(Fixture &);
 };
 
 std::vector<Recipe> &recipes();
 
-// Somewhere in a call's arguments.
-struct Place {
+// A parameter of a call, or a field or element that it points to.
+struct Location {
   // As `options.headers.name`, or `args[0]`.
   std::string path;
   // Its short name: `options` for a parameter, `.name` for a field, `args[0]` for an element.
@@ -36,14 +36,14 @@ struct Place {
   void set(uint64_t value) const;
 };
 
-class Scene {
+class Fixture {
  public:
-  // In a stalled scene the call cannot end until the scene does.
-  explicit Scene(bool stalled = false);
-  Scene(const Export &exported, const Recipe &recipe, bool stalled = false);
-  ~Scene();
+  // In a stalled fixture, the call blocks until the fixture is destroyed.
+  explicit Fixture(bool stalled = false);
+  Fixture(const Export &exported, const Recipe &recipe, bool stalled = false);
+  ~Fixture();
 
-  std::vector<Place> places();
+  std::vector<Location> locations();
   stoker_status call();
   // Makes a call, and fails the test if one that did not succeed left no message or had an effect.
   stoker_status checked_call();
@@ -51,34 +51,35 @@ class Scene {
   // The rest is for recipes.
 
   const bool stalled;
-  std::vector<Word> words;
+  std::vector<RawArg> args;
 
-  // Each takes labels or paths, with spaces between. Without them, zero and NULL, text that is not UTF-8, and
-  // text or a number that is huge must be refused.
-  Scene &optional(const char *labels) { return note(may_be_zero, labels); }
-  Scene &any_encoding(const char *labels) { return note(may_be_bytes, labels); }
-  Scene &unbounded(const char *labels) { return note(may_be_huge, labels); }
-  // Kinds of handle, as `stoker_describe` names them but with `_` for a space, that serve as well as the one given.
-  Scene &also_takes(const char *kinds) { return note(other_kinds, kinds); }
+  // Each takes labels or paths, separated by spaces, and exempts those arguments from a check. By default a call must
+  // refuse zero and NULL, text that is not UTF-8, and huge text or numbers.
+  Fixture &optional(const char *labels) { return add_labels(may_be_zero, labels); }
+  Fixture &any_encoding(const char *labels) { return add_labels(may_be_bytes, labels); }
+  Fixture &unbounded(const char *labels) { return add_labels(may_be_huge, labels); }
+  // Other kinds of handle that the call accepts, named as `stoker_describe` names them but with `_` for a space.
+  Fixture &also_takes(const char *kinds) { return add_labels(other_kinds, kinds); }
   std::set<std::string> may_be_zero, may_be_bytes, may_be_huge, other_kinds;
 
-  // An export with a handle and a timeout says whose release ends its wait, or why that is not tested.
-  Scene &waits_on(const char *label) { return awaited = label, *this; }
-  Scene &cannot_be_stalled(const char *why) { return excuse = why, *this; }
-  std::string awaited, excuse;
+  // If an export takes a handle and a timeout, its recipe names the handle whose release interrupts the wait, or says
+  // why that cannot be tested.
+  Fixture &waits_on(const char *label) { return awaited = label, *this; }
+  Fixture &cannot_be_stalled(const char *why) { return why_not_stalled = why, *this; }
+  std::string awaited, why_not_stalled;
 
-  // Becomes room for any output.
+  // Converts to a pointer to memory for any type of output.
   struct Out {
-    Scene *scene;
+    Fixture *fixture;
     template <class T>
     operator T *() const {
-      return static_cast<T *>(scene->output());
+      return static_cast<T *>(fixture->output());
     }
   } out{this};
   static constexpr size_t OUTPUT_BYTES = 4096;
   static constexpr char UNTOUCHED = 0x5a;
 
-  // Zeroes that last as long as the scene. What an input points at must be such memory, as tests change it.
+  // Zeroed memory that the fixture owns. Inputs must point to such memory, because the tests modify it.
   char *allocate(size_t size);
   template <class T, class... Rest>
   T *keep(T first, Rest... rest) {
@@ -93,7 +94,7 @@ class Scene {
   }
   const char *text(const std::string &text) { return std::strcpy(allocate(text.size() + 1), text.c_str()); }
 
-  // Calls an export whose last parameter gets a handle, which is released with the scene.
+  // Calls an export whose last parameter gets a handle, which is released with the fixture.
   template <class Function, class... Arguments>
   stoker_handle make(Function function, Arguments... arguments) {
     stoker_handle made;
@@ -101,55 +102,55 @@ class Scene {
     return own(made);
   }
   stoker_handle own(stoker_handle handle) { return handles_.push_back(handle), handle; }
-  void finally(std::function<void()> step) { last_steps_.push_back(step); }
+  void finally(std::function<void()> step) { cleanups_.push_back(step); }
 
-  // A release callback with its argument, which a struct that is cut short lacks. It must not run if the call fails.
+  // A release callback, which must not run if the call fails. Its argument is NULL if the test truncated the struct.
   static void count_release(void *count) {
     if (count) ++*static_cast<std::atomic<int> *>(count);
   }
   std::atomic<int> *const releases;
 
-  // A descriptor that reads nothing until the scene ends.
-  int gate();
-  // Waits at the gate, on another thread.
+  // A descriptor on which `read` blocks until the fixture is destroyed.
+  int blocking_fd();
+  // Blocks on that descriptor. Call it on another thread.
   void block();
-  void await_blocked();
+  void wait_until_blocked();
   // Runs work that will `block` on another thread, and returns once it has.
   void begin(std::function<void()> work);
 
  private:
-  Scene &note(std::set<std::string> &set, const char *labels);
+  Fixture &add_labels(std::set<std::string> &set, const char *labels);
   void *output();
 
   const Export *export_ = nullptr;
   std::vector<char *> memory_, outputs_;
   std::vector<stoker_handle> handles_;
-  std::vector<std::function<void()>> last_steps_;
+  std::vector<std::function<void()>> cleanups_;
   std::vector<std::thread> threads_;
-  int gate_[2] = {-1, -1};
+  int pipe_[2] = {-1, -1};
   std::atomic<int> entered_{0}, left_{0};
 };
 
-// Sets a scene's arguments, which the compiler checks against the export's parameters.
+// Sets a fixture's arguments, which the compiler checks against the export's parameters.
 template <class Function>
 struct Arguments;
 
 template <class Result, class... Parameters>
 struct Arguments<Result(Parameters...)> {
-  Scene &scene;
-  Scene &operator()(Parameters... given) const { return scene.words = {Word::of(given)...}, scene; }
+  Fixture &fixture;
+  Fixture &operator()(Parameters... given) const { return fixture.args = {RawArg::of(given)...}, fixture; }
 };
 
-// The body has the scene as `s`, and passes the arguments to `call`. An export may have several.
+// The body has the fixture as `f`, and passes the arguments to `call`. An export may have several.
 #define RECIPE(name) RECIPE_AT(name, __COUNTER__)
 #define RECIPE_AT(name, number) RECIPE_NUMBERED(name, number)
 #define RECIPE_NUMBERED(name, number)                                                            \
-  static void recipe_##number(Scene &s, Arguments<decltype(name)> call);                         \
+  static void recipe_##number(Fixture &f, Arguments<decltype(name)> call);                         \
   static const bool listed_##number =                                                            \
-      (recipes().push_back({#name, [](Scene &scene) { recipe_##number(scene, {scene}); }}), true); \
-  static void recipe_##number([[maybe_unused]] Scene &s, Arguments<decltype(name)> call)
+      (recipes().push_back({#name, [](Fixture &fixture) { recipe_##number(fixture, {fixture}); }}), true); \
+  static void recipe_##number([[maybe_unused]] Fixture &f, Arguments<decltype(name)> call)
 
-// Gives a case a process in which no default leads out of its folder, or to a server that it did not start.
+// Changes to `folder`, and clears the variables that could lead a default to a server which the test did not start.
 void confine_to(const char *folder);
 void load_plugins();
 

@@ -1,4 +1,4 @@
-"""Where fetched tools are kept."""
+"""The paths of the checkout and of the fetched tools."""
 
 from __future__ import annotations
 

@@ -1,8 +1,8 @@
-// The sweeps can be believed: they see each call that can fail, and each kind of defect.
+// Tests of the sweeps themselves: they intercept each call that can fail, and detect each kind of defect.
 #include <regex>
 
 #include "cache/scene.hpp"
-#include "refusals.hpp"
+#include "injector.hpp"
 #include "sweep.hpp"
 
 TEST(every_import_is_swept_or_known_to_need_no_sweep) {
@@ -16,7 +16,7 @@ TEST(every_import_is_swept_or_known_to_need_no_sweep) {
       // The loader's failures are tested with bad libraries, and only a runner's worker forks.
       "dl.*|fork");
   string unknown;
-  for (const string &import : refusals::attach("libstoker.so")) {
+  for (const string &import : injector::attach("libstoker.so")) {
     if (!std::regex_match(import, known)) unknown += " " + import;
   }
   CHECK_TEXT(unknown.c_str(), "");
@@ -53,7 +53,7 @@ TEST(a_small_leak_is_caught) {
 }
 
 TEST(an_internal_error_is_caught) {
-  expect_caught("not listed for a failed call", [] { throw stoker::Error(STOKER_E_INTERNAL, "a bug in Stoker"); });
+  expect_caught("not allowed for a failed call", [] { throw stoker::Error(STOKER_E_INTERNAL, "a bug in Stoker"); });
 }
 
 int main(int argc, char **argv) { return check_main(argc, argv); }
