@@ -10,14 +10,14 @@
 
 namespace stoker {
 
-/// Borrows its data and its shape.
+/// A view of an array. It owns neither its data nor its shape.
 using Array = stoker_array;
 
-/// Borrows a key or a value: text, a pointer with a size, or any contiguous container.
+/// A view of a key or a value, made from text, a pointer and a size, or any contiguous container. It owns nothing.
 struct ByteView {
   ByteView(const void *data, size_t size) noexcept : data(data), size(size) {}
   ByteView(const char *text) noexcept : ByteView(std::string_view(text ? text : "")) {}
-  /// It may hold text or a digest, so say which: `std::string_view(buffer)` or `{buffer, size}`.
+  /// A char array could be text or raw bytes, so pass `std::string_view(buffer)` or `{buffer, size}` instead.
   template <size_t Size>
   ByteView(char (&buffer)[Size]) = delete;
   template <class Container,
@@ -73,19 +73,19 @@ inline uint32_t dtype_parse(const std::string &name) {
   return dtype;
 }
 
-/// The dtype in which an operator computes when it is given both of these.
+/// The dtype in which an operator computes when its inputs have these two.
 inline uint32_t dtype_promote(uint32_t a, uint32_t b) {
   uint32_t dtype = 0;
   require(stoker_dtype_promote(a, b, &dtype));
   return dtype;
 }
 
-/// Makes an integer dtype a quantised one.
+/// The scale and zero point of a quantised integer dtype.
 inline stoker_quantization quantization(float scale, int32_t zero_point = 0) noexcept {
   return {sizeof(stoker_quantization), scale, zero_point};
 }
 
-/// Bytes that mean the same type on every machine.
+/// Serialises a type to bytes that mean the same on every machine.
 inline std::string dtype_serialize(uint32_t dtype, const std::optional<stoker_quantization> &quantized = {}) {
   std::string serialized(STOKER_SERIALIZED_DTYPE_SIZE, '\0');
   require(stoker_dtype_serialize(dtype, quantized ? &*quantized : nullptr, serialized.data(), serialized.size()));

@@ -6,12 +6,12 @@
 
 namespace stoker {
 
-/// Copies of some tensors, end to end in buffers of one dtype each.
+/// Copies of some tensors, packed into flat buffers of one dtype each.
 class Buckets : public Handle {
  public:
   Buckets() noexcept = default;
 
-  /// A limit of 0 is the default.
+  /// Queues the packing: see stoker_buckets_pack. A limit of 0 selects the default.
   Buckets(const Channel &channel, Tensors tensors, size_t max_bytes = 0, size_t max_count = 0)
       : tensor_count_(tensors.size()) {
     require(stoker_buckets_pack(channel.get(), tensors.data(), tensors.size(), max_bytes, max_count, &handle_, &size_));
@@ -20,7 +20,7 @@ class Buckets : public Handle {
   /// How many buckets there are.
   size_t size() const noexcept { return size_; }
 
-  /// One bucket in its device's memory, to be overwritten before `unpack`. It waits as a Tensor's `data` does.
+  /// One bucket in its device's memory, which the caller may overwrite until `unpack`. It waits as Tensor::data does.
   Array data(size_t index, const Stream &stream = {}) const { return *data(index, stream, forever); }
 
   [[nodiscard]] std::optional<Array> data(size_t index, const Stream &stream, Timeout timeout) const {
@@ -30,10 +30,10 @@ class Buckets : public Handle {
     return data;
   }
 
-  /// The tensors as the buckets hold them once the work queued on `stream` has ended.
+  /// Returns tensors with the buckets' contents. Operators on them wait for the work queued so far on `stream`.
   std::vector<Tensor> unpack(const Stream &stream = {}) const {
     std::vector<Tensor> tensors(tensor_count_);
-    require(stoker_buckets_unpack(handle_, stream.get(), detail::places(tensors), tensors.size()));
+    require(stoker_buckets_unpack(handle_, stream.get(), detail::handle_array(tensors), tensors.size()));
     return tensors;
   }
 

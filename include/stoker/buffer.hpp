@@ -9,10 +9,10 @@
 
 namespace stoker {
 
-/// Memory from a pool. The calls that take a stream queue their work and return; a timeout is thrown.
+/// Memory from a pool. Calls that take a stream queue their work and return. A timeout is thrown as an Error.
 class Buffer : public Handle {
  public:
-  /// Keeps a buffer alive and in its place.
+  /// A buffer's address. While this object lives, the buffer is neither freed nor moved by defragmentation.
   class Address : public Handle {
    public:
     void *data() const noexcept { return data_; }
@@ -26,12 +26,12 @@ class Buffer : public Handle {
 
   Buffer() noexcept = default;
 
-  /// On the stream's device, for work queued on that stream from now on.
+  /// Allocates on the stream's device. Only work queued on that stream from now on may use the memory.
   Buffer(const Stream &stream, size_t size, Timeout timeout = forever) {
     require(stoker_buffer_allocate(stream.get(), size, timeout.milliseconds(), &handle_));
   }
 
-  /// On the host, pinned for a device.
+  /// Allocates host memory that is pinned for a device.
   static Buffer pinned(const std::string &device, size_t size, Timeout timeout = forever) {
     Buffer buffer;
     require(stoker_buffer_allocate_pinned(detail::null_if_empty(device), size, timeout.milliseconds(),
@@ -45,14 +45,14 @@ class Buffer : public Handle {
     return address;
   }
 
-  /// The address, which stays the same from now on.
+  /// Returns the address, and stops defragmentation from ever moving the buffer.
   void *fix() const {
     void *address = nullptr;
     require(stoker_buffer_address(handle_, &address, nullptr, nullptr));
     return address;
   }
 
-  /// Says that the host's own work on another stream will use the address.
+  /// Declares that the caller will use the address on another stream: see stoker_buffer_use.
   void use(const Stream &stream, Timeout timeout = forever) const {
     require(stoker_buffer_use(stream.get(), handle_, timeout.milliseconds()));
   }
@@ -79,7 +79,7 @@ class Buffer : public Handle {
   }
 };
 
-/// Names a device's STOKER_POOL_DEVICE or STOKER_POOL_PINNED. It owns nothing, and a timeout is thrown.
+/// Refers to a device's STOKER_POOL_DEVICE or STOKER_POOL_PINNED, and owns nothing. A timeout is thrown as an Error.
 class Pool {
  public:
   explicit Pool(const std::string &device, uint32_t pool = STOKER_POOL_DEVICE)
@@ -92,17 +92,17 @@ class Pool {
     return statistics;
   }
 
-  /// 0 is no limit.
+  /// Limits the bytes that the pool allocates from the driver. 0 removes the limit.
   void set_limit(size_t bytes) const { require(stoker_pool_set_limit(device_.c_str(), pool_, bytes)); }
 
-  /// Returns the bytes given back to the driver.
+  /// Returns the pool's free chunks to the driver. The result is their total size.
   size_t coalesce(Timeout timeout = forever) const {
     size_t released = 0;
     require(stoker_pool_coalesce(device_.c_str(), pool_, timeout.milliseconds(), &released));
     return released;
   }
 
-  /// Returns the bytes moved.
+  /// Compacts the pool, and returns the number of bytes moved.
   size_t defragment(Timeout timeout = forever) const {
     size_t moved = 0;
     require(stoker_pool_defragment(device_.c_str(), pool_, timeout.milliseconds(), &moved));

@@ -14,7 +14,7 @@ namespace stoker {
 
 class Cache : public Handle {
  public:
-  /// Read-only bytes, which live as long as this object, even after the cache has gone.
+  /// Read-only bytes, which are valid as long as this object, even after the cache is closed.
   class Value : public Handle {
    public:
     const char *data() const noexcept { return handle_ ? static_cast<const char *>(array_.data) : nullptr; }
@@ -28,9 +28,9 @@ class Cache : public Handle {
 
   struct Winner {
     Value value;
-    /// Whether `value` is the one that this call offered.
+    /// Whether this call's value was the one stored.
     bool won = false;
-    /// Whether the tier that should have decided could not, so that others may have another winner.
+    /// Whether the farthest writable tier could not be used, so that others may have got a different value.
     bool only_local = false;
   };
 
@@ -59,7 +59,7 @@ class Cache : public Handle {
     require(stoker_cache_put(handle_, category.c_str(), key.data, key.size, value.data, value.size));
   }
 
-  /// Nothing on a miss.
+  /// Returns std::nullopt on a miss.
   std::optional<Value> get(const std::string &category, ByteView key) const {
     Value value;
     stoker_status status =
@@ -77,10 +77,12 @@ class Cache : public Handle {
     return {std::move(stored), (flags & STOKER_CACHE_WON) != 0, (flags & STOKER_CACHE_ONLY_LOCAL) != 0};
   }
 
-  /// On a miss, one of all who share the cache calls its `compute`, which returns text or a contiguous container.
+  /// As `get`, but on a miss one of the callers that share the cache runs its `compute`, which returns text or a
+  /// contiguous container.
   ///
-  /// What it throws is thrown again here, and reaches the waiters as an Error with its text: STOKER_E_PEER, unless
-  /// it was an Error. Returns nothing if `timeout` passes during the wait for another.
+  /// An exception from `compute` is rethrown here. The waiting callers get an Error with its text, and with the status
+  /// STOKER_E_PEER unless it was itself an Error. Returns std::nullopt if `timeout` passes while another caller
+  /// computes.
   template <class Compute>
   [[nodiscard]] std::optional<Value> get_or_compute(const std::string &category, ByteView key, Compute compute,
                                                     Timeout timeout = forever) const {
@@ -128,7 +130,7 @@ class Cache : public Handle {
         [&](const char **spec, stoker_handle *hold) { return stoker_cache_get_spec(handle_, spec, hold); });
   }
 
-  /// Returns a report, as JSON. `flags` is 0 or STOKER_CACHE_REPAIR.
+  /// Checks every stored entry, and returns a report as JSON. `flags` is 0 or STOKER_CACHE_REPAIR.
   std::string verify(uint32_t flags = 0) const {
     return detail::text_of(
         [&](const char **json, stoker_handle *hold) { return stoker_cache_verify(handle_, flags, json, hold); });

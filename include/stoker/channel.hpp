@@ -9,18 +9,18 @@
 
 namespace stoker {
 
-/// As stoker_channel_options. Whatever is 0 is the default.
+/// As stoker_channel_options. A field that is 0 selects the default.
 struct ChannelOptions {
   size_t max_pending = 0;
   size_t max_pending_bytes = 0;
-  /// For the calls that have none of their own, which throw it.
+  /// The timeout of calls that take none. They throw an Error when it passes.
   Timeout timeout{};
-  /// The handle of a Stream, which stays the caller's.
+  /// A Stream's handle. The caller still owns it.
   stoker_stream stream = 0;
   uint64_t seed = 0;
 };
 
-/// As stoker_tensor_options. Whatever is empty or 0 changes nothing.
+/// As stoker_tensor_options. A field that is empty or 0 has no effect.
 struct TensorOptions {
   uint32_t dtype = 0;
   std::string device{};
@@ -28,7 +28,7 @@ struct TensorOptions {
   int32_t zero_point = 0;
 };
 
-/// Runs operators in order, while the caller carries on. Any thread may use it. An empty device name is `xpux`.
+/// Runs operators asynchronously, in order. Any thread may use it. An empty device name is `xpux`.
 class Channel : public Handle {
  public:
   Channel() noexcept = default;
@@ -40,7 +40,7 @@ class Channel : public Handle {
     require(stoker_channel_create(detail::null_if_empty(device), &raw, &handle_));
   }
 
-  /// Copies an array in host memory.
+  /// Creates a tensor from a copy of an array in host memory.
   Tensor put(const Array &host) const {
     stoker_tensor tensor = 0;
     require(stoker_tensor_put(handle_, &host, &tensor));
@@ -65,7 +65,7 @@ class Channel : public Handle {
     return put(host);
   }
 
-  /// With one dimension.
+  /// Creates a 1-D tensor.
   template <class T>
   Tensor put(const std::vector<T> &elements) const {
     const int64_t shape[] = {static_cast<int64_t>(elements.size())};
@@ -83,24 +83,24 @@ class Channel : public Handle {
     return Tensor(tensor);
   }
 
-  /// Reads an array where it lies. It is lent, and must not change, until `release` runs.
+  /// Creates a tensor that reads an array in place. The array must stay valid and unchanged until `release` runs.
   Tensor borrow(const Array &data, std::function<void()> release = {}, const std::string &device = "cpu0") const {
     detail::Release callback(std::move(release));
     stoker_tensor tensor = 0;
     require(stoker_tensor_borrow(handle_, detail::null_if_empty(device), &data, callback.call, callback.user(),
                                  &tensor));
-    callback.lent();
+    callback.transfer();
     return Tensor(tensor);
   }
 
-  /// A tensor for each column, without a copy. The slot is free once they and `batch` have gone.
+  /// Creates a tensor for each column, without a copy. The slot is reused once they and `batch` are released.
   std::vector<Tensor> from_batch(const HeldBatch &batch) const {
     std::vector<Tensor> tensors(batch.columns().size());
-    require(stoker_tensor_from_batch(handle_, batch.get(), detail::places(tensors), tensors.size()));
+    require(stoker_tensor_from_batch(handle_, batch.get(), detail::handle_array(tensors), tensors.size()));
     return tensors;
   }
 
-  /// Takes over a DLManagedTensorVersioned, unless it throws. `stream` is the one that writes its elements.
+  /// Takes ownership of a DLManagedTensorVersioned, unless it throws. `stream` is the one that writes its elements.
   Tensor from_dlpack(void *managed, const Stream &stream = {}) const {
     stoker_tensor tensor = 0;
     require(stoker_tensor_from_dlpack(handle_, managed, stream.get(), &tensor));
@@ -118,31 +118,32 @@ class Channel : public Handle {
   template <size_t Count>
   std::array<Tensor, Count> apply(const Op &op, Tensors inputs) const {
     std::array<Tensor, Count> outputs;
-    require(stoker_op_apply(handle_, op.get(), inputs.data(), inputs.size(), detail::places(outputs), Count));
+    require(stoker_op_apply(handle_, op.get(), inputs.data(), inputs.size(), detail::handle_array(outputs), Count));
     return outputs;
   }
 
   std::vector<Tensor> apply(const Op &op, Tensors inputs, size_t output_count) const {
     std::vector<Tensor> outputs(output_count);
-    require(stoker_op_apply(handle_, op.get(), inputs.data(), inputs.size(), detail::places(outputs), output_count));
+    stoker_tensor *handles = detail::handle_array(outputs);
+    require(stoker_op_apply(handle_, op.get(), inputs.data(), inputs.size(), handles, output_count));
     return outputs;
   }
 
-  /// Waits for every operator so far, and throws the first failure that nobody has read.
+  /// Waits for every operator applied so far. Throws the first failure that reading a tensor has not already thrown.
   Outcome sync(Timeout timeout = forever) const { return check(stoker_channel_sync(handle_, timeout.milliseconds())); }
 
-  /// Text that says where its random sequences stand after the operators applied so far. It does not wait.
+  /// The state of its random generators after the operators applied so far, as text. It does not wait.
   std::string get_random_state() const {
     return detail::text_of(
         [&](const char **state, stoker_handle *hold) { return stoker_channel_get_random_state(handle_, state, hold); });
   }
 
-  /// Carries on from a state that any channel gave.
+  /// Restores a state from any channel's `get_random_state`.
   void set_random_state(const std::string &state) const {
     require(stoker_channel_set_random_state(handle_, state.c_str()));
   }
 
-  /// Where its device's kernels are queued.
+  /// The stream on which its device's kernels are queued.
   Stream stream() const {
     stoker_stream stream = 0;
     require(stoker_channel_stream(handle_, &stream));

@@ -24,18 +24,18 @@ inline std::vector<const char *> pointers(const std::vector<std::string> &texts)
 
 }  // namespace detail
 
-/// As stoker_compile_options. Whatever is empty is the default.
+/// As stoker_compile_options. An empty field selects the default.
 struct CompileOptions {
   std::string path{};
   std::string source{};
   std::string compiler{};
   std::vector<std::string> args{};
   std::string device{};
-  /// The handle of a Cache, which stays the caller's.
+  /// A Cache's handle. The caller still owns it.
   stoker_cache cache = 0;
   std::string name{};
   std::string root{};
-  /// From name to text.
+  /// In-memory headers: each one's name and text.
   std::map<std::string, std::string> headers{};
   std::vector<std::string> name_expressions{};
   std::string target{};
@@ -50,7 +50,7 @@ struct CompileOptions {
 
 namespace detail {
 
-/// The C struct for some options, which must outlive it.
+/// A stoker_compile_options that points into a CompileOptions, which must outlive it.
 class RawCompileOptions {
  public:
   explicit RawCompileOptions(const CompileOptions &given)
@@ -96,12 +96,12 @@ struct Grid {
   size_t shared_bytes = 0;
 };
 
-/// A function of a device's module, which it keeps loaded.
+/// A function of a device's module. It keeps the module's code loaded.
 class Kernel : public Handle {
  public:
   using Handle::Handle;
 
-  /// Queues a run. A pointer is an address in device memory, and anything else is passed by value.
+  /// Queues a launch. A pointer argument is an address in device memory, and anything else is passed by value.
   template <class... Arguments>
   void launch(const Stream &stream, const Grid &grid, const Arguments &...arguments) const {
     const auto &[blocks, threads, shared_bytes] = grid;
@@ -119,22 +119,22 @@ class Kernel : public Handle {
   }
 };
 
-/// Compiled code. What its calls return lives as long as it does, except a Kernel.
+/// Compiled code. Its symbols, images and paths are valid as long as it lives. A Kernel may outlive it.
 class Module : public Handle {
  public:
   Module() noexcept = default;
 
-  /// Waits for as long as the build takes.
+  /// Compiles, or finds the build in the cache. It waits without a timeout.
   explicit Module(const CompileOptions &options) {
-    detail::RawCompileOptions lent(options);
-    require(stoker_compile(&lent.raw, STOKER_FOREVER, &handle_));
+    detail::RawCompileOptions converted(options);
+    require(stoker_compile(&converted.raw, STOKER_FOREVER, &handle_));
   }
 
-  /// Returns nothing if `timeout` passes. The build goes on, and the same call again rejoins it.
+  /// Returns std::nullopt if `timeout` passes. The build continues, and repeating the call waits for that same build.
   [[nodiscard]] static std::optional<Module> compile(const CompileOptions &options, Timeout timeout) {
     Module module;
-    detail::RawCompileOptions lent(options);
-    if (detail::timed_out(stoker_compile(&lent.raw, timeout.milliseconds(), &module.handle_))) return std::nullopt;
+    detail::RawCompileOptions converted(options);
+    if (detail::timed_out(stoker_compile(&converted.raw, timeout.milliseconds(), &module.handle_))) return std::nullopt;
     return module;
   }
 
@@ -146,7 +146,7 @@ class Module : public Handle {
     return reinterpret_cast<T *>(address);
   }
 
-  /// A temporary would unload the code: keep the module in a variable.
+  /// Deleted because a temporary Module would unload the code at once. Keep the module in a variable.
   template <class T = void>
   T *symbol(const std::string &name) const && = delete;
 
@@ -163,10 +163,10 @@ class Module : public Handle {
     return {static_cast<const char *>(image.data), image.size};
   }
 
-  /// A temporary gives a copy.
+  /// On a temporary Module, returns a copy.
   std::string image(const std::string &target = {}) const && { return std::string(image(target)); }
 
-  /// A file that holds `image`.
+  /// The path of a file that holds `image`.
   std::string path(const std::string &target = {}) const {
     const char *path = nullptr;
     require(stoker_module_path(handle_, detail::null_if_empty(target), &path));

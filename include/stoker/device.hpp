@@ -6,13 +6,13 @@
 
 namespace stoker {
 
-/// One device, by its full name. It owns nothing.
+/// Refers to one device by its type and number. It owns nothing.
 class Device {
  public:
   /// The device that a name means on this thread. An empty name is `xpux`.
   explicit Device(const std::string &name = "") { require(stoker_device_resolve(detail::null_if_empty(name), &id_)); }
 
-  /// Takes a name apart without touching any driver.
+  /// Parses a name without loading any driver.
   static stoker_device_id parse(const std::string &name) {
     stoker_device_id id{};
     require(stoker_device_parse(detail::null_if_empty(name), &id));
@@ -25,7 +25,7 @@ class Device {
     return count;
   }
 
-  /// Makes a device what its bare type means on this thread. Passing the bare type undoes that.
+  /// Sets this thread's current device of a type, as in "gpu1". Passing the type alone resets it.
   static void set_current(const std::string &name) { require(stoker_device_set_current(detail::null_if_empty(name))); }
 
   /// Every type with its devices, as JSON.

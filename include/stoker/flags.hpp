@@ -15,7 +15,7 @@ inline void set(const std::string &name, const std::string &value) {
   require(stoker_flag_set(name.c_str(), value.c_str()));
 }
 
-/// Lets the environment and the default decide again.
+/// Removes the override, so that the flag has its environment variable's value or its default.
 inline void unset(const std::string &name) { require(stoker_flag_set(name.c_str(), nullptr)); }
 
 inline Reading get(const std::string &name) {

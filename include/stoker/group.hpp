@@ -18,7 +18,7 @@ struct GroupServerOptions {
   uint32_t max_connections = 0;
 };
 
-/// An embedded server, which runs until this object ends.
+/// An embedded server, which runs until this object is destroyed.
 class GroupServer : public Handle {
  public:
   [[nodiscard]] explicit GroupServer(const GroupServerOptions &options = {}) {
@@ -39,7 +39,7 @@ class GroupServer : public Handle {
   uint32_t port_ = 0;
 };
 
-/// See stoker_group_options. What is left empty comes from the launcher's variables.
+/// See stoker_group_options. Empty fields are taken from the launcher's environment variables.
 struct GroupOptions {
   std::string name{};
   std::string server{};
@@ -49,7 +49,7 @@ struct GroupOptions {
   std::string token{};
 };
 
-/// One member of a group, which it leaves when it ends. After a timeout, stoker_last_error() names who is missing.
+/// A member of a group. Its destructor leaves the group. After a timeout, stoker_last_error() names the missing ranks.
 class Group : public Handle {
  public:
   struct Seat {
@@ -73,7 +73,7 @@ class Group : public Handle {
 
   using Handle::get;
 
-  /// Nothing if the group is not complete in time.
+  /// Waits for every member to join. Returns std::nullopt if `timeout` passes.
   [[nodiscard]] std::optional<Seat> join(Timeout timeout = forever) const {
     Seat seat;
     stoker_status status = stoker_group_join(handle_, timeout.milliseconds(), &seat.rank, &seat.size, &seat.root);
@@ -84,7 +84,7 @@ class Group : public Handle {
     return check(stoker_group_set(handle_, key.c_str(), value.data, value.size, timeout.milliseconds()));
   }
 
-  /// Nothing if nobody sets the key in time.
+  /// Waits for a member to set the key. Returns std::nullopt if `timeout` passes.
   [[nodiscard]] std::optional<std::string> get(const std::string &key, Timeout timeout = forever) const {
     return bytes_of([&](stoker_array *value, stoker_handle *hold) {
       return stoker_group_get(handle_, key.c_str(), timeout.milliseconds(), value, hold);
@@ -95,14 +95,15 @@ class Group : public Handle {
     return check(stoker_group_barrier(handle_, timeout.milliseconds()));
   }
 
-  /// The root's `data`, or nothing if some member has not made this call in time.
+  /// Waits for every member to call this, and returns the root's `data`, or std::nullopt if `timeout` passes.
   [[nodiscard]] std::optional<std::string> broadcast(ByteView data, Timeout timeout = forever) const {
     return bytes_of([&](stoker_array *value, stoker_handle *hold) {
       return stoker_group_broadcast(handle_, data.data, data.size, timeout.milliseconds(), value, hold);
     });
   }
 
-  /// Fails every member's calls with this message. Without it, a member that an exception destroys has merely left.
+  /// Makes every member's calls fail with this message. Call it when you catch an exception: if the Group is just
+  /// destroyed, the others learn only that this member left.
   void fail(const std::string &message) const { require(stoker_group_fail(handle_, message.c_str())); }
 
   /// Leaves, and waits until the others have. The process that runs the server calls this before it ends.

@@ -22,7 +22,7 @@ class Error : public std::runtime_error {
   stoker_status status_;
 };
 
-/// How a call that did not fail ended. Unless it is `ok`, the call has not done its work: `require` throws then.
+/// The status of a call that did not fail. Unless it is `ok`, the call has not done its work, and `require` throws.
 enum class [[nodiscard]] Outcome : stoker_status {
   ok = STOKER_OK,
   miss = STOKER_MISS,
@@ -81,7 +81,7 @@ class Handle {
   stoker_handle get() const noexcept { return handle_; }
   explicit operator bool() const noexcept { return handle_ != 0; }
 
-  /// Ends the handle now.
+  /// Releases the handle now.
   void release() noexcept {
     if (handle_ != 0) stoker_release(detach());
   }
@@ -108,37 +108,37 @@ std::string text_of(Call call) {
   return text;
 }
 
-/// Runs a callback's body, as no exception may unwind through the library. If it throws, `tell` gets the text, from
-/// within the handler, and the status is the Error's own or else STOKER_E_PEER.
-template <class Body, class Tell>
-stoker_status catching(Body body, Tell tell) noexcept {
+/// Runs a callback's body and catches its exceptions, which must not unwind through the library. On one, it passes the
+/// text to `report` from within the catch block, and returns the Error's status, or STOKER_E_PEER for any other type.
+template <class Body, class Report>
+stoker_status catching(Body body, Report report) noexcept {
   try {
     body();
     return STOKER_OK;
   } catch (const Error &error) {
-    tell(error.what());
+    report(error.what());
     if (error.status() != STOKER_OK) return error.status();
   } catch (const std::exception &error) {
-    tell(error.what());
+    report(error.what());
   } catch (...) {
-    tell("the callback threw something other than a std::exception");
+    report("the callback threw something other than a std::exception");
   }
   return STOKER_E_PEER;
 }
 
-/// For a callback that has nobody to give the text to.
+/// As above, for a callback that cannot report a message.
 template <class Body>
 stoker_status catching(Body body) noexcept {
   return catching(body, [](const char *) {});
 }
 
-/// Throws for any other status but STOKER_OK.
+/// Whether `status` is STOKER_TIMEOUT. Throws if it is neither that nor STOKER_OK.
 inline bool timed_out(stoker_status status) {
   if (status != STOKER_TIMEOUT) require(status);
   return status == STOKER_TIMEOUT;
 }
 
-/// In C, a limit of 0 is the default.
+/// Converts to a C `limit_ms`, in which 0 selects the default.
 inline int64_t limit_ms(const std::optional<Timeout> &limit) noexcept {
   return !limit ? 0 : limit->milliseconds() == 0 ? 1 : limit->milliseconds();
 }

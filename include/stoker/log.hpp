@@ -10,7 +10,7 @@ namespace stoker::log {
 
 using Record = stoker_log_record;
 
-/// Receives the log for as long as it lives; then the log goes back to standard error. Make one at a time.
+/// Receives the log's messages until it is destroyed, after which they go to standard error. Create one at a time.
 class Handler {
  public:
   [[nodiscard]] explicit Handler(std::function<void(const Record &)> receive) : receive_(std::move(receive)) {

@@ -49,10 +49,10 @@ class Op : public Handle {
 
   bool operator!=(const Op &other) const { return !(*this == other); }
 
-  /// Ends the callbacks of its registered type, and waits for those that are running.
+  /// Disables the callbacks of its registered type, and waits for those that are running.
   Outcome revoke(Timeout timeout = forever) const { return check(stoker_op_revoke(handle_, timeout.milliseconds())); }
 
-  /// Returns nothing if no input gets a gradient. Only an input that decides a shape needs data.
+  /// Returns std::nullopt if no input gets a gradient. An input needs data only if its elements determine a shape.
   std::optional<BackwardGraph> backward_graph(const std::vector<Array> &inputs, const std::vector<bool> &needs_gradient,
                                               const std::vector<bool> &has_gradient = {true}) const;
 };

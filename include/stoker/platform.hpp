@@ -6,7 +6,7 @@
 
 namespace stoker {
 
-/// The library's, in the form of STOKER_VERSION.
+/// The library's version, in the form of STOKER_VERSION.
 inline uint32_t version() noexcept { return stoker_version(); }
 
 inline stoker_platform platform() {
@@ -23,7 +23,7 @@ inline int compare_versions(const std::string &a, const std::string &b) {
   return order;
 }
 
-/// Where a library is, or where it resolves as a dependency of `needed_by`.
+/// The path of a shared library, or of the dependency `name` of the library `needed_by`.
 inline std::string find_library(const std::string &name, const std::string &needed_by = "") {
   return detail::text_of([&](const char **path, stoker_handle *hold) {
     return stoker_library_find(name.c_str(), detail::null_if_empty(needed_by), path, hold);

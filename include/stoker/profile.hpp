@@ -6,7 +6,7 @@
 
 namespace stoker::profile {
 
-/// A recording that has ended.
+/// A finished recording.
 class Profile : public Handle {
  public:
   using Handle::Handle;
@@ -21,7 +21,7 @@ class Profile : public Handle {
   }
 };
 
-/// A `max_bytes` of 0 is the flag STOKER_PROFILE_BYTES.
+/// Starts recording. A `max_bytes` of 0 uses the flag STOKER_PROFILE_BYTES.
 inline void start(size_t max_bytes = 0) {
   stoker_profile_options options{};
   options.struct_size = sizeof options;
@@ -39,7 +39,7 @@ inline bool is_on() noexcept { return stoker_profile_is_on() != 0; }
 
 inline void counter(const char *name, double value) { require(stoker_profile_counter(name, value)); }
 
-/// Records the time for which it lives. It copies both texts.
+/// Records a span from its construction to its destruction. It copies both strings.
 class Span {
  public:
   [[nodiscard]] explicit Span(const char *name, const char *detail = nullptr) {
@@ -56,7 +56,7 @@ class Span {
   }
   ~Span() { end(); }
 
-  /// Ends it now.
+  /// Ends the span now.
   void end() noexcept {
     if (span_ != 0) stoker_profile_end(std::exchange(span_, 0));
   }

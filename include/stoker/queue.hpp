@@ -17,12 +17,12 @@ namespace stoker {
 
 namespace detail {
 
-/// A release callback on its way to the library, which owns it once `lent` is called.
+/// Owns a release callback until `transfer` is called, after which the library owns it.
 class Release {
  public:
   explicit Release(std::function<void()> release) : owned_(std::make_unique<Function>(std::move(release))) {}
   void *user() const noexcept { return owned_.get(); }
-  void lent() noexcept { static_cast<void>(owned_.release()); }
+  void transfer() noexcept { static_cast<void>(owned_.release()); }
 
   static void call(void *user) noexcept {
     const std::unique_ptr<Function> release(static_cast<Function *>(user));
@@ -48,7 +48,7 @@ struct QueueOptions {
   std::vector<uint32_t> column_flags{};
 };
 
-/// What reserve or front came to. It is true if it has columns, which last until the endpoint's next call.
+/// The result of `reserve` or `front`. It is true if it has columns, which are valid until the endpoint's next call.
 struct [[nodiscard]] Batch {
   Outcome outcome = Outcome::closed;
   uint64_t sequence = 0;
@@ -59,7 +59,7 @@ struct [[nodiscard]] Batch {
   Array &operator[](size_t column) const noexcept { return columns[column]; }
 };
 
-/// A batch that keeps its slot for as long as it lives.
+/// A batch that was taken from the queue. Its slot is not reused until this object is destroyed.
 class HeldBatch : public Handle {
  public:
   HeldBatch() noexcept = default;
@@ -93,7 +93,7 @@ class Columns {
 
 namespace detail {
 
-/// What the owner and both endpoints can tell.
+/// The calls that the owner and both kinds of endpoint have.
 class QueueHandle : public Handle {
  public:
   std::string name() const {
@@ -116,7 +116,7 @@ class QueueHandle : public Handle {
   }
 };
 
-/// What a producer and a consumer share. One thread at a time may use one.
+/// The base of Producer and Consumer. One thread at a time may use an endpoint.
 class Endpoint : public QueueHandle {
  protected:
   Endpoint() noexcept = default;
@@ -148,7 +148,8 @@ class Producer : public detail::Endpoint {
   Producer(Producer &&) noexcept = default;
   Producer &operator=(Producer &&) noexcept = default;
 
-  /// If an exception ends it in mid-batch, it fails the queue, where a release would only skip the batch.
+  /// If an exception unwinds past a producer that has a slot reserved, this fails the queue instead of skipping the
+  /// batch.
   ~Producer() {
     if (handle_ != 0 && std::uncaught_exceptions() > exceptions_at_reserve_)
       stoker_queue_fail(handle_, "an exception ended the producer before it had committed its batch");
@@ -158,12 +159,12 @@ class Producer : public detail::Endpoint {
     return check(stoker_queue_push(handle_, columns.data(), columns.size(), flags, timeout.milliseconds()));
   }
 
-  /// On Outcome::ok the data is lent until `release` runs.
+  /// On Outcome::ok, the data must stay valid and unchanged until `release` runs.
   Outcome push_borrowed(Columns columns, std::function<void()> release, uint32_t flags = 0, Timeout timeout = forever) {
     detail::Release callback(std::move(release));
     Outcome outcome = check(stoker_queue_push_borrowed(handle_, columns.data(), columns.size(), flags,
                                                        timeout.milliseconds(), callback.call, callback.user()));
-    if (outcome == Outcome::ok) callback.lent();
+    if (outcome == Outcome::ok) callback.transfer();
     return outcome;
   }
 
@@ -180,13 +181,13 @@ class Producer : public detail::Endpoint {
   }
 
   Outcome commit(Columns columns, uint32_t flags = 0) {
-    return settled(stoker_queue_commit(handle_, columns.data(), columns.size(), flags));
+    return end_reservation(stoker_queue_commit(handle_, columns.data(), columns.size(), flags));
   }
 
-  /// Commits nothing under the reserved number.
+  /// Commits the reserved sequence number with no batch, so that the consumer skips it.
   Outcome skip(uint32_t flags = 0) { return commit(Columns(), flags | STOKER_BATCH_SKIP); }
 
-  Outcome fail(const std::string &message) { return settled(stoker_queue_fail(handle_, message.c_str())); }
+  Outcome fail(const std::string &message) { return end_reservation(stoker_queue_fail(handle_, message.c_str())); }
 
  private:
   static constexpr int no_reservation = std::numeric_limits<int>::max();
@@ -196,8 +197,8 @@ class Producer : public detail::Endpoint {
     return batch(status);
   }
 
-  /// A refused commit keeps its reservation.
-  Outcome settled(stoker_status status) {
+  /// Notes that the reservation has ended, unless the commit failed.
+  Outcome end_reservation(stoker_status status) {
     if (status >= 0) exceptions_at_reserve_ = no_reservation;
     return check(status);
   }
@@ -213,7 +214,7 @@ class Consumer : public detail::Endpoint {
   Consumer(const std::string &device, const std::string &name, Timeout timeout = forever)
       : Endpoint(device, name, STOKER_QUEUE_CONSUMER, timeout) {}
 
-  /// An empty Stream unbinds.
+  /// Sets the stream on which batches are used: see stoker_queue_bind. An empty Stream unbinds.
   void bind(const Stream &stream) { require(stoker_queue_bind(handle_, stream.get())); }
 
   /// A producer's death or failure is thrown, with the status STOKER_E_PEER.
@@ -246,7 +247,7 @@ class Consumer : public detail::Endpoint {
   Outcome reset(uint64_t sequence = 0) { return check(stoker_queue_reset(handle_, sequence)); }
 };
 
-/// The owner. Its end shuts the queue down and frees the name.
+/// The queue's owner. Its destructor shuts the queue down and frees the name.
 class Queue : public detail::QueueHandle {
  public:
   Queue() noexcept = default;
@@ -256,7 +257,7 @@ class Queue : public detail::QueueHandle {
     require(stoker_queue_create(&plain, &handle_));
   }
 
-  /// With the caller's memory, of at least `memory_size(options)` bytes, which is lent until `release` runs.
+  /// Uses the caller's memory, of at least `memory_size(options)` bytes, which must stay valid until `release` runs.
   Queue(QueueOptions options, void *memory, size_t size, std::function<void()> release = {}) {
     detail::Release callback(std::move(release));
     stoker_queue_options plain = to_c(options);
@@ -265,7 +266,7 @@ class Queue : public detail::QueueHandle {
     plain.release = callback.call;
     plain.user = callback.user();
     require(stoker_queue_create(&plain, &handle_));
-    callback.lent();
+    callback.transfer();
   }
 
   static size_t memory_size(QueueOptions options) {

@@ -11,7 +11,7 @@
 
 namespace stoker {
 
-/// What a shape rule or a kernel is given. It lasts until that returns.
+/// The arguments of a shape rule or a kernel. They are valid until it returns.
 class OpCall : public stoker_op_call {
  public:
   explicit OpCall(const stoker_op_call &call) noexcept : stoker_op_call(call), stream_(call.stream) {}
@@ -28,7 +28,7 @@ class OpCall : public stoker_op_call {
     return elements<T>(outputs, outputs ? output_count : 0, index, "output ");
   }
 
-  /// Where the work is queued. It is empty if the arrays are in host memory.
+  /// The stream on which the kernel must queue its work. It is empty if the arrays are in host memory.
   const Stream &device_stream() const noexcept { return stream_; }
 
  private:
@@ -41,7 +41,7 @@ class OpCall : public stoker_op_call {
   Stream stream_;
 };
 
-/// As stoker_op_definition. Whatever is empty or 0 is the default. A callback fails by throwing.
+/// As stoker_op_definition. A field that is empty or 0 selects the default. A callback fails by throwing.
 struct OpDefinition {
   std::string type{};
   std::function<void(const OpCall &)> kernel{};
@@ -50,7 +50,7 @@ struct OpDefinition {
   size_t output_count = 0;
   uint64_t value_inputs = 0;
   std::string device{};
-  /// The handle of a Module, which stays the caller's.
+  /// A Module's handle. The caller still owns it.
   stoker_module module = 0;
   std::string symbol{};
   std::string gradient{};
@@ -58,8 +58,8 @@ struct OpDefinition {
   uint64_t saved_outputs = 0;
 };
 
-/// Keeps a type of operator known by its name. The callbacks outlive it for as long as an Op, pending work or a tape
-/// needs them.
+/// Registers an operator type until it is destroyed. The callbacks outlive it for as long as an Op, pending work or a
+/// tape needs them.
 class Registration : public Handle {
  public:
   Registration() noexcept = default;
@@ -101,9 +101,9 @@ class Registration : public Handle {
 
   template <class Body>
   static stoker_status catching(const stoker_op_call &call, Body body) noexcept {
-    auto tell = [&](const char *message) { std::snprintf(call.message, call.message_size, "%s", message); };
-    const stoker_status status = detail::catching(body, tell);
-    // An Error may carry a timeout, which is no result of a kernel.
+    auto report = [&](const char *message) { std::snprintf(call.message, call.message_size, "%s", message); };
+    const stoker_status status = detail::catching(body, report);
+    // An Error may carry a positive status, such as a timeout, but a kernel may return only STOKER_OK or an error.
     return status > 0 ? STOKER_E_PEER : status;
   }
 };

@@ -6,7 +6,7 @@
 
 namespace stoker {
 
-/// Names for the tensors of one channel. `flags` is always 0 or STOKER_SCOPE_LOCAL.
+/// A map from names to the tensors of one channel. Every `flags` is 0 or STOKER_SCOPE_LOCAL.
 class Scope : public Handle {
  public:
   Scope() noexcept = default;
@@ -25,7 +25,7 @@ class Scope : public Handle {
     require(stoker_scope_set(handle_, name.c_str(), tensor.get()));
   }
 
-  /// The nearest tensor of this name, or an empty one.
+  /// Looks up a name in this scope and then in its ancestors. Returns an empty Tensor if none has it.
   Tensor get(const std::string &name, uint32_t flags = 0) const {
     stoker_tensor tensor = 0;
     return check(stoker_scope_get(handle_, name.c_str(), flags, &tensor)) == Outcome::ok ? Tensor(tensor) : Tensor();
@@ -37,7 +37,7 @@ class Scope : public Handle {
     throw Error(STOKER_E_NOT_FOUND, "the scope has no tensor \"" + name + "\"");
   }
 
-  /// Whether this scope itself had the name.
+  /// Removes a name from this scope, and returns whether it was there.
   bool remove(const std::string &name) const {
     return check(stoker_scope_remove(handle_, name.c_str())) == Outcome::ok;
   }
@@ -52,14 +52,14 @@ class Scope : public Handle {
         [&](const char **json, stoker_handle *hold) { return stoker_scope_list(handle_, flags, json, hold); });
   }
 
-  /// Sets text that checkpoints carry, or with `std::nullopt` removes the key from this scope.
+  /// Sets text that is saved in checkpoints, or with `std::nullopt` removes the key from this scope.
   void set_metadata(const std::string &key, const std::optional<std::string> &value) const {
     if (value && value->find('\0') != std::string::npos)
       throw Error(STOKER_E_ARGUMENT, "the metadata \"" + key + "\" has a NUL, which its text cannot hold");
     require(stoker_scope_set_metadata(handle_, key.c_str(), value ? value->c_str() : nullptr));
   }
 
-  /// The nearest value for this key, if there is one.
+  /// Looks up a key in the metadata of this scope and then of its ancestors.
   std::optional<std::string> get_metadata(const std::string &key, uint32_t flags = 0) const {
     const char *value = nullptr;
     stoker_handle hold = 0;
@@ -75,7 +75,7 @@ class Scope : public Handle {
         [&](const char **json, stoker_handle *hold) { return stoker_scope_list_metadata(handle_, flags, json, hold); });
   }
 
-  /// Writes a safetensors file, which replaces any other in one step. A timeout is thrown.
+  /// Writes a safetensors file, which replaces any old one atomically. A timeout is thrown as an Error.
   void save(const std::string &path, uint32_t flags = 0, Timeout timeout = forever) const {
     require(stoker_scope_save(handle_, path.c_str(), flags, timeout.milliseconds()));
   }

@@ -32,7 +32,7 @@ class Event : public Handle {
   }
 };
 
-/// Work that runs in order on one device, while the caller carries on. An empty device name is `xpux`.
+/// A queue of work that runs asynchronously and in order on one device. An empty device name is `xpux`.
 class Stream : public Handle {
  public:
   Stream() noexcept = default;
@@ -42,7 +42,7 @@ class Stream : public Handle {
     require(stoker_stream_create(detail::null_if_empty(device), priority, &handle_));
   }
 
-  /// The host's own CUstream or the like, which must outlive everything that is used on it.
+  /// Wraps the caller's CUstream or the like, which must outlive this object and the buffers and consumers that use it.
   static Stream wrap(const std::string &device, void *raw) {
     Stream stream;
     require(stoker_stream_wrap(detail::null_if_empty(device), raw, &stream.handle_));
@@ -71,12 +71,12 @@ class Stream : public Handle {
 
   void record(const Event &event) const { require(stoker_stream_record(handle_, event.get())); }
 
-  /// Makes later work wait for the event. The caller waits only for one that this stream's driver cannot.
+  /// Makes later work wait for the event. The caller waits instead if this stream's driver cannot wait for that event.
   Outcome wait(const Event &event, Timeout timeout = forever) const {
     return check(stoker_stream_wait(handle_, event.get(), timeout.milliseconds()));
   }
 
-  /// Calls back on a thread of the library's, with the status of the work queued so far, once that has ended.
+  /// Calls `callback` on a thread of the library when the work queued so far has finished, with that work's status.
   void add_callback(std::function<void(stoker_status)> callback) const {
     auto owned = std::make_unique<Callback>(std::move(callback));
     require(stoker_stream_add_callback(handle_, call, owned.get()));

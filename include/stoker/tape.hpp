@@ -6,7 +6,7 @@
 
 namespace stoker {
 
-/// Records what is applied to the watched tensors, and to all that comes of them.
+/// Records the operators that are applied to the watched tensors, or to tensors computed from them.
 class Tape : public Handle {
  public:
   Tape() noexcept = default;
@@ -15,15 +15,15 @@ class Tape : public Handle {
     require(stoker_tape_begin(channel.get(), watched.data(), count_, &handle_));
   }
 
-  /// What is made until `resume` is a constant to this tape.
+  /// Pauses recording. This tape treats tensors that are computed before `resume` as constants.
   void pause() const { require(stoker_tape_pause(handle_)); }
   void resume() const { require(stoker_tape_resume(handle_)); }
 
-  /// Ends the tape, and returns a gradient for each watched tensor. `seed` is that of `output`, and by default ones.
-  /// It throws STOKER_E_STATE if the tape missed the forward pass, having begun too late or been paused.
+  /// Stops the tape, and returns a gradient for each watched tensor. `seed` is the gradient of `output`, by default all
+  /// ones. It throws STOKER_E_STATE if the tape began after the forward pass or was paused during it.
   std::vector<Tensor> gradients(const Tensor &output, const Tensor &seed = {}) const {
     std::vector<Tensor> gradients(count_);
-    require(stoker_tape_gradients(handle_, output.get(), seed.get(), detail::places(gradients), count_));
+    require(stoker_tape_gradients(handle_, output.get(), seed.get(), detail::handle_array(gradients), count_));
     return gradients;
   }
 

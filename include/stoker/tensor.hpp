@@ -12,10 +12,10 @@
 
 namespace stoker {
 
-/// Elements that never change, and may not have been computed yet. A Channel makes them.
+/// An immutable array, whose elements may not have been computed yet. A Channel creates it.
 ///
-/// A call that waits for the elements throws the failure of the operator that makes them, or of one that it depends
-/// on. Given a timeout, it returns nothing if that passes.
+/// A call that waits for the elements throws if the tensor's operator failed, or one that it depends on. An overload
+/// that takes a timeout returns std::nullopt if that passes.
 class Tensor : public Handle {
  public:
   using Handle::Handle;
@@ -61,7 +61,7 @@ class Tensor : public Handle {
     throw Error(STOKER_E_ARGUMENT, "the tensor has " + std::to_string(host.size / sizeof(T)) + " elements, not one");
   }
 
-  /// The dense elements in its device's memory. With a stream, that stream waits for them in the caller's place.
+  /// The dense elements in its device's memory. With a stream, that stream waits for them instead of the caller.
   Array data(const Stream &stream = {}) const & { return *data(stream, forever); }
 
   [[nodiscard]] std::optional<Array> data(const Stream &stream, Timeout timeout) const & {
@@ -71,7 +71,8 @@ class Tensor : public Handle {
     return data;
   }
 
-  /// A temporary would take its elements with it: keep the tensor in a variable, or use `to_vector` or `item`.
+  /// Deleted because a temporary Tensor would free its elements at once. Keep it in a variable, or use `to_vector` or
+  /// `item`.
   void value(Timeout = forever) const && = delete;
   void data(const Stream & = {}, Timeout = forever) const && = delete;
 
@@ -82,7 +83,7 @@ class Tensor : public Handle {
     return managed;
   }
 
-  /// The same elements on a device, which may be the one that they are on.
+  /// A tensor with the same elements on `device`. They are copied only if they are on another.
   Tensor to(const std::string &device) const {
     Tensor moved;
     require(stoker_tensor_to_device(handle_, detail::null_if_empty(device), &moved.handle_));
@@ -99,8 +100,7 @@ class Tensor : public Handle {
   }
 };
 
-/// The tensors of one call: a braced list, a vector or an array. It borrows them. `{}` is an omitted one, and so is
-/// any empty Tensor.
+/// A view of a call's tensors: a braced list, a vector or an array. `{}`, or any empty Tensor, is an omitted input.
 class Tensors {
  public:
   struct Item {
@@ -132,9 +132,9 @@ class Tensors {
 
 namespace detail {
 
-/// Where the library writes the handles of a list of empty tensors.
+/// Treats a list of empty Tensors as an array of handles, for a C call to write.
 template <class List>
-stoker_tensor *places(List &tensors) noexcept {
+stoker_tensor *handle_array(List &tensors) noexcept {
   return const_cast<stoker_tensor *>(Tensors(tensors).data());
 }
 

@@ -9,9 +9,9 @@
 
 namespace stoker {
 
-/// As stoker_timed_call. Whatever is empty is the default.
+/// As stoker_timed_call. An empty field selects the default.
 struct TimedCall {
-  /// The handle of a Module, which stays the caller's.
+  /// A Module's handle. The caller still owns it.
   stoker_module module = 0;
   std::string library{};
   std::string function{};
@@ -22,7 +22,7 @@ struct TimedCall {
 
 namespace detail {
 
-/// It points into `call`.
+/// The result points into `call`, which must outlive it.
 inline stoker_timed_call raw_call(const TimedCall &call) noexcept {
   stoker_timed_call raw{};
   raw.struct_size = sizeof raw;
@@ -59,7 +59,7 @@ struct [[nodiscard]] TimedResult {
 /// Makes timed calls in a worker process.
 class Runner : public Handle {
  public:
-  /// An empty command is this program if it has called `main`, else the stoker command.
+  /// An empty command uses this program if it has called `Runner::main`, and otherwise the stoker command.
   explicit Runner(const std::vector<std::string> &command = {}, std::optional<Timeout> start_limit = {}) {
     std::vector<const char *> words = detail::pointers(command);
     stoker_runner_options options{sizeof options, words.data(), words.size(), detail::limit_ms(start_limit)};
@@ -78,7 +78,8 @@ class Runner : public Handle {
             result.message};
   }
 
-  /// Names a function from bytes to bytes, before `main`. What it throws is its own error 1, with that text.
+  /// Registers a function from bytes to bytes. Call it before `Runner::main`. If the function throws, its call fails
+  /// with the code 1 and the exception's text.
   static void register_function(const std::string &name, std::function<std::string(std::string_view)> function) {
     auto owned = std::make_unique<Registered>(Registered{std::move(function), {}});
     require(stoker_runner_register(name.c_str(), Registered::run, owned.get()));
@@ -91,14 +92,14 @@ class Runner : public Handle {
  private:
   struct Registered {
     std::function<std::string(std::string_view)> function;
-    std::string said;
+    std::string result;
 
     static int32_t run(void *user, const void *input, size_t size, const void **output, size_t *output_size) noexcept {
       Registered &self = *static_cast<Registered *>(user);
       const stoker_status status =
-          detail::catching([&] { self.said = self.function({static_cast<const char *>(input), size}); },
-                           [&](const char *message) { self.said = message; });
-      *output = self.said.data(), *output_size = self.said.size();
+          detail::catching([&] { self.result = self.function({static_cast<const char *>(input), size}); },
+                           [&](const char *message) { self.result = message; });
+      *output = self.result.data(), *output_size = self.result.size();
       return status != STOKER_OK;
     }
   };
@@ -111,13 +112,13 @@ struct TuneCandidate {
   std::optional<CompileOptions> compile{};
 };
 
-/// As stoker_tune_options. A candidate for which a callback throws is ruled out, with the text in the log, but an
-/// Error with STOKER_CLOSED ends the tuning.
+/// As stoker_tune_options. If a callback throws, the candidate is rejected and the text is logged. An Error with
+/// STOKER_CLOSED cancels the tuning instead.
 struct TuneOptions {
   std::string key{};
   std::vector<TuneCandidate> candidates{};
   std::string device{};
-  /// The handles of a Cache and a Runner, which stay the caller's.
+  /// The handles of a Cache and a Runner. The caller still owns them.
   stoker_cache cache = 0;
   stoker_runner runner = 0;
   /// Runs a candidate once. It returns its own timing, or zero to have the whole call timed.
@@ -132,7 +133,7 @@ struct Tuned : Handle {
   size_t winner;
 };
 
-/// Returns nothing if `timeout` passes during the wait for another's tuning.
+/// Finds the fastest candidate: see stoker_tune. Returns std::nullopt if `timeout` passes while another caller tunes.
 [[nodiscard]] inline std::optional<Tuned> tune(const TuneOptions &given, Timeout timeout = forever) {
   std::list<stoker_timed_call> calls;
   std::list<detail::RawCompileOptions> requests;

@@ -1,4 +1,4 @@
-// For jobs with worker processes: a shared counter, and a watch over their ends.
+// For jobs with worker processes: a shared counter, and a monitor of their failures.
 #ifndef STOKER_WORKERS_HPP
 #define STOKER_WORKERS_HPP
 
@@ -49,7 +49,7 @@ class Counter : public Handle {
   }
 };
 
-/// A set of processes, which are never reaped.
+/// A set of processes that are monitored for failure. It never reaps them.
 class Watch : public Handle {
  public:
   struct Failure {
@@ -63,7 +63,7 @@ class Watch : public Handle {
   void add(int32_t pid) const { require(stoker_watch_add(handle_, pid)); }
   void remove(int32_t pid) const { require(stoker_watch_remove(handle_, pid)); }
 
-  /// A process that has failed, if any has by the deadline.
+  /// Waits for a process to fail. Returns std::nullopt if `timeout` passes.
   [[nodiscard]] std::optional<Failure> wait(Timeout timeout = forever) const {
     Failure failure;
     stoker_status status =
