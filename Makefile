@@ -81,6 +81,7 @@ tools:
 	@$(NEED) ruff mypy $(TEST_TOOLS)
 
 generate:
+	STOKER_REGENERATE=1 $(CARGO) check --no-default-features --features headers
 	STOKER_REGENERATE=1 $(CARGO) test --workspace --features faults --test generated
 	$(PYTHON) -B scripts/quote.py
 	$(PYTHON) -B scripts/chart.py
@@ -99,7 +100,7 @@ lint: python/stoker/_abi.py
 	$(CARGO) fmt --check --manifest-path benches/iceoryx2/Cargo.toml
 	$(CARGO) fmt --check --manifest-path tests/fuzz/Cargo.toml
 	$(CARGO) clippy --locked --workspace --all-targets --features faults -- -D warnings
-	$(CARGO) clippy --locked --workspace --no-default-features -- -D warnings
+	$(CARGO) clippy --locked --workspace --no-default-features --features headers -- -D warnings
 	$(RUN) ruff format --check --quiet
 	$(RUN) ruff check --quiet
 	$(RUN) mypy

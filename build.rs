@@ -1,10 +1,18 @@
-//! Gives the shared library its SONAME and keeps it loaded for good, notes how it was built, and lists the operators.
+//! Sets the shared library's SONAME, stops it from being unloaded, records how it was built, and lists the operators.
+//! With the feature `headers`, it also runs cbindgen.
+
+#[cfg(feature = "headers")]
+#[path = "scripts/header/generate.rs"]
+mod header;
 
 use std::process::Command;
 use std::{env, fs};
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
+    #[cfg(feature = "headers")]
+    header::check_or_rewrite();
+
     // Cargo passes these arguments on to the shared library of any crate that depends on this one.
     if option_env!("CARGO_PRIMARY_PACKAGE").is_some() {
         println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libstoker.so.{}", env!("CARGO_PKG_VERSION_MAJOR"));
@@ -18,7 +26,7 @@ fn main() {
     println!("cargo::rustc-env=BUILT_FOR={}", cargo("TARGET"));
     println!("cargo::rustc-env=BUILT_AS={}", cargo("PROFILE"));
     let features = cargo("CARGO_CFG_FEATURE");
-    let features: Vec<_> = features.split(',').filter(|&feature| feature != "default").collect();
+    let features: Vec<_> = features.split(',').filter(|feature| !["default", "headers"].contains(feature)).collect();
     println!("cargo::rustc-env=BUILT_WITH={}", features.join(","));
     println!("cargo::rustc-env=OPERATOR_NAMES={}", operator_names().join(" "));
 }

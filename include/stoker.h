@@ -1,15 +1,17 @@
-/* Stoker keeps an accelerator fed. This file is generated from the library's source by `make generate`.
+/* The C interface of Stoker. `make generate` writes this file from the doc comments in src/abi and src/ffi.
  *
  * - A status of 0 is success, a positive one is an ordinary outcome, and a negative one is an error. Errors and
  *   timeouts leave a message in stoker_last_error(). Outputs are written only on STOKER_OK.
- * - Every object is a handle, which stoker_release() ends. Any thread may use it unless its call says otherwise.
- *   Memory that a call returns comes with a `hold`: a handle whose release frees it.
- * - Zero a struct that starts with struct_size, and set that to its sizeof, for an output too. Zero in a field is its
- *   default. Unknown flag bits are errors.
- * - Text is UTF-8. Inputs are borrowed for the call unless its name says otherwise. (NULL, 0) is empty data.
+ * - Every object is a handle. The caller owns each handle that a call returns, and frees it with stoker_release(). Any
+ *   thread may use a handle unless its comment says otherwise.
+ * - The library owns the memory that it returns. Most such calls also return a `hold`: a handle that keeps that memory
+ *   valid until the caller releases it.
+ * - If a struct starts with struct_size, zero it and set that field to its sizeof, even for an output. Zero in any
+ *   other field selects the default. Unknown flag bits are errors.
+ * - Text is UTF-8. A call keeps no pointer to its inputs unless its comment says so. (NULL, 0) is empty data.
  * - docs/limits.md lists the limits on sizes and counts, such as 128 KiB for a name or path.
- * - A timeout_ms of 0 polls, and STOKER_FOREVER waits. A call that timed out can be repeated.
- * - Callbacks run with none of our locks held and may call the library. They must not throw or longjmp.
+ * - A timeout_ms of 0 polls, and STOKER_FOREVER waits without a deadline. A call that timed out can be repeated.
+ * - Callbacks run with none of the library's locks held and may call the library. They must not throw or longjmp.
  * - A STOKER_ name that is not defined here, such as STOKER_CACHE, is a flag: see stoker_flag_set().
  * - Later versions 1.x only add to this file.
  */
@@ -29,23 +31,23 @@ extern "C" {
 /** Zero is success, a positive number is an ordinary outcome, and a negative one is an error. */
 typedef int32_t stoker_status;
 
-/** Names one object of the library until `stoker_release`. 0 is never valid. */
+/** Refers to one object of the library, until it is passed to `stoker_release`. 0 is never a valid handle. */
 typedef uint64_t stoker_handle;
 
-/** The call did what was asked, and wrote its outputs. */
+/** The call succeeded, and wrote its outputs. */
 #define STOKER_OK 0
 /** Nothing is stored under the key. */
 #define STOKER_MISS 1
 /** The deadline passed, and the call can be repeated. Nothing was changed, unless the call says otherwise. */
 #define STOKER_TIMEOUT 2
-/** An epoch has ended. */
+/** From `stoker_queue_front`: the previous batch was the last of its epoch. */
 #define STOKER_END 3
 /** The object was shut down, or its handle was released during the wait. */
 #define STOKER_CLOSED 4
 
-/** An argument makes no sense. */
+/** An argument is invalid. */
 #define STOKER_E_ARGUMENT (-1)
-/** A handle is zero, made up, already released, or of another kind. */
+/** A handle is zero, was never issued, has been released, or refers to another kind of object. */
 #define STOKER_E_HANDLE (-2)
 /** The name or role is already taken. */
 #define STOKER_E_EXISTS (-3)
@@ -61,7 +63,7 @@ typedef uint64_t stoker_handle;
 #define STOKER_E_IO (-8)
 /** A device or its driver reported a failure. */
 #define STOKER_E_DEVICE (-9)
-/** A driver, library or service that is needed is not there. */
+/** A driver, library or service that the call needs is missing or cannot start. */
 #define STOKER_E_UNAVAILABLE (-10)
 /** This build, version or device cannot do what was asked. */
 #define STOKER_E_UNSUPPORTED (-11)
@@ -79,7 +81,7 @@ typedef uint64_t stoker_handle;
 
 /** The header's major version, which is also the number in the library's SONAME. */
 #define STOKER_VERSION_MAJOR 1
-/** The header's minor version. Later ones only add. */
+/** The header's minor version. Later minor versions only add to the interface. */
 #define STOKER_VERSION_MINOR 0
 /** The header's patch version. */
 #define STOKER_VERSION_PATCH 0
@@ -89,24 +91,28 @@ typedef uint64_t stoker_handle;
 /** The most dimensions that an array or a tensor has. */
 #define STOKER_MAX_RANK 16
 
-/** A dense row-major array, or plain bytes when `dtype` is 0. This struct never grows. */
+/**
+ * A dense row-major array, or plain bytes when `dtype` is 0. It owns neither its data nor its shape. This struct never
+ * grows.
+ */
 typedef struct stoker_array {
   /** The first byte. May be NULL when `size` is 0. */
   void *data;
-  /** In bytes. */
+  /** The size of `data` in bytes. */
   size_t size;
   /** `rank` extents. A shape that the library returns lives as long as its data. */
   const int64_t *shape;
-  /** 0 for a scalar, and for plain bytes. */
+  /** The number of dimensions: 0 for a scalar, and for plain bytes. */
   uint32_t rank;
   /** One of `STOKER_DTYPE_*`. */
   uint32_t dtype;
 } stoker_array;
 
 /**
- * Tells the host that the library is done with something lent to it.
+ * Tells the host that the library no longer uses something that the host lent it, which the host may now free.
  *
- * It runs exactly once if the call that took it succeeded, and never otherwise. It may run on any thread.
+ * It is called exactly once if the call that it was passed to succeeded, and never otherwise. It may run on any
+ * thread.
  */
 typedef void (*stoker_release_fn)(void *user);
 
@@ -116,20 +122,24 @@ uint32_t stoker_version(void);
 /** Returns the name of a status's constant, such as `"STOKER_TIMEOUT"`. The string is static and never NULL. */
 const char *stoker_status_name(stoker_status status);
 
-/** Returns the message of this thread's latest error or timeout, or `""`. It lasts until the thread's next one. */
+/**
+ * Returns the message of this thread's latest error or timeout, or `""`.
+ *
+ * The library owns the string, which is valid until this thread's next error or timeout.
+ */
 const char *stoker_last_error(void);
 
 /**
- * Ends any handle, on any thread, in any order.
+ * Releases a handle of any kind. Handles can be released on any thread and in any order.
  *
- * A call that is waiting on the handle returns `STOKER_CLOSED`. Objects made from it stay valid.
+ * A call that is waiting on the handle returns `STOKER_CLOSED`. Objects that were created from it stay valid.
  */
 stoker_status stoker_release(stoker_handle handle);
 
 /**
- * Describes any object's state and statistics as a JSON object, whose `"kind"` says what the object is.
+ * Returns any object's state and statistics as a JSON object, whose `"kind"` says what the object is.
  *
- * The text lives until `hold` is released. Later versions add members and remove none.
+ * The text is valid until the caller releases `hold`. Later versions add members and remove none.
  */
 stoker_status stoker_describe(stoker_handle handle, const char **json, stoker_handle *hold);
 
@@ -176,7 +186,7 @@ stoker_status stoker_describe(stoker_handle handle, const char **json, stoker_ha
 /** 8-bit float with 5 exponent bits, no infinities and no negative zero. */
 #define STOKER_DTYPE_FLOAT8_E5M2FNUZ 20
 
-/** The bytes in a dtype's serialised form. */
+/** The number of bytes that `stoker_dtype_serialize` writes. */
 #define STOKER_SERIALIZED_DTYPE_SIZE 16
 
 /** Makes an integer dtype a quantised one, whose elements stand for `(stored - zero_point) * scale`. */
@@ -189,17 +199,17 @@ typedef struct stoker_quantization {
   int32_t zero_point;
 } stoker_quantization;
 
-/** Gives the bytes in one element of `dtype`. */
+/** Returns the size of one element of `dtype`, in bytes. */
 stoker_status stoker_dtype_size(uint32_t dtype, size_t *size);
 
-/** Gives the name of `dtype`, such as `"float32"`, as a static string. */
+/** Returns the name of `dtype`, such as `"float32"`, as a static string. */
 stoker_status stoker_dtype_name(uint32_t dtype, const char **name);
 
-/** Gives the dtype with a name such as `"float32"` or `"f32"`, in any letter case. */
+/** Looks up a dtype by a name such as `"float32"` or `"f32"`, in any letter case. */
 stoker_status stoker_dtype_parse(const char *name, uint32_t *dtype);
 
 /**
- * Gives the dtype that an operator computes in when its inputs have dtypes `a` and `b`.
+ * Returns the dtype that an operator computes in when its inputs have dtypes `a` and `b`.
  *
  * Fails with `STOKER_E_ARGUMENT` where there is none, as for `uint64` with a signed integer.
  */
@@ -208,7 +218,7 @@ stoker_status stoker_dtype_promote(uint32_t a, uint32_t b, uint32_t *dtype);
 /**
  * Writes a type as `STOKER_SERIALIZED_DTYPE_SIZE` bytes that mean the same on every machine.
  *
- * `quantization` is NULL for a type that is not quantised. `size` is the room at `bytes`.
+ * `quantization` is NULL for a type that is not quantised. `size` is the capacity of `bytes`.
  */
 stoker_status stoker_dtype_serialize(uint32_t dtype,
                                      const stoker_quantization *quantization,
@@ -227,7 +237,7 @@ stoker_status stoker_dtype_deserialize(const void *bytes,
 #define STOKER_LOG_DEBUG 0
 /** Events worth a line in a job's log. */
 #define STOKER_LOG_INFO 1
-/** Something went wrong and the work carries on. This is the default level. */
+/** Something went wrong, but the work continues. This is the default level. */
 #define STOKER_LOG_WARN 2
 /** Something failed. */
 #define STOKER_LOG_ERROR 3
@@ -236,7 +246,7 @@ stoker_status stoker_dtype_deserialize(const void *bytes,
 
 /** One message. It and its strings, which are never NULL, are valid only during the handler's call. */
 typedef struct stoker_log_record {
-  /** The size of this struct in the library, which may be later than the header. */
+  /** The size of this struct in the library, which may be newer than this header. */
   size_t struct_size;
   /** `STOKER_LOG_DEBUG` to `STOKER_LOG_ERROR`. */
   int32_t level;
@@ -244,11 +254,11 @@ typedef struct stoker_log_record {
   uint32_t line;
   /** UTF-8 text, without a final newline. */
   const char *message;
-  /** The part that speaks, such as `stoker::queue`. */
+  /** The module that logged it, such as `stoker::queue`. */
   const char *target;
   /** The source file, or an empty string. */
   const char *file;
-  /** The kernel's number for the thread that logged it, as `gettid` gives it. */
+  /** The id of the thread that logged it, as `gettid` returns it. */
   uint64_t thread;
 } stoker_log_record;
 
@@ -256,32 +266,36 @@ typedef struct stoker_log_record {
 typedef void (*stoker_log_fn)(void *user, const stoker_log_record *record);
 
 /**
- * Sends the log to `handler`, or with NULL back to standard error.
+ * Sends log messages to `handler`, or with NULL to standard error. `handler` and `user` must stay valid until another
+ * handler is set.
  *
- * The handler is called for one message at a time, on any thread, ours included. When this returns, the old
- * handler is not running and never runs again, so its data can be freed; the caller must therefore hold no lock
- * that the old handler takes. Called from within the handler, it does not wait.
+ * The handler is called for one message at a time, on any thread, the library's included. This call waits for a
+ * running call of the old handler, which is never called again, so its data can then be freed. The caller must
+ * therefore hold no lock that the old handler takes. Called from within the handler, it does not wait.
  *
  * Any call may log, on the caller's thread. If the handler takes a lock that callers of the library may hold, use
  * `stoker_log_set_polling`.
  */
 stoker_status stoker_log_set_handler(stoker_log_fn handler, void *user);
 
-/** Logs messages of `level` and above from every target, overriding `STOKER_LOG`. `previous` may be NULL. */
+/**
+ * Logs messages of `level` and above from every target, overriding `STOKER_LOG`. `previous` receives the old level,
+ * and may be NULL.
+ */
 stoker_status stoker_log_set_level(int32_t level, int32_t *previous);
 
 /**
- * Makes messages wait for `stoker_log_poll`, for hosts whose handler cannot be called from just any thread.
+ * Buffers messages until `stoker_log_poll`, for hosts whose handler can run only on certain threads.
  *
- * Up to `capacity` wait, in order; later ones are dropped and counted. A `capacity` of 0 delivers those that are
- * waiting and ends polling.
+ * Up to `capacity` messages are kept, in order; later ones are dropped and counted. A `capacity` of 0 delivers the
+ * buffered messages and turns buffering off.
  */
 stoker_status stoker_log_set_polling(size_t capacity);
 
 /**
- * Runs the handler on this thread for each message that is waiting. Never blocks.
+ * Calls the handler on this thread for each buffered message. Never blocks.
  *
- * `dropped` receives the number lost since the last poll. Either output may be NULL.
+ * `delivered` receives their number, and `dropped` the number lost since the last poll. Either may be NULL.
  */
 stoker_status stoker_log_poll(uint64_t *delivered, uint64_t *dropped);
 
@@ -294,31 +308,31 @@ stoker_status stoker_log_write(int32_t level, const char *target, const char *fi
 
 /* ==== Flags ======================================================================================================= */
 
-/** Nobody has set the flag. */
+/** The flag is not set, and has its default value. */
 #define STOKER_FLAG_FROM_DEFAULT 0
 /** The value is that of the flag's environment variable, or of its group's. */
 #define STOKER_FLAG_FROM_ENVIRONMENT 1
-/** The value was set by a call, on the flag or on its group. */
+/** The value was set by `stoker_flag_set`, on the flag or on its group. */
 #define STOKER_FLAG_FROM_CALL 2
 
 /**
- * Sets a flag, overriding the environment. A NULL `value` undoes that.
+ * Sets a flag, overriding the environment. A NULL `value` removes the override.
  *
- * `name` is the environment variable's, in any letter case and with or without `STOKER_`. An unknown name gives
- * `STOKER_E_NOT_FOUND` and a bad value `STOKER_E_ARGUMENT`, each with the nearest match. Objects that exist
- * keep the values that they were made with, except channels, which take the new ones.
+ * `name` is the environment variable's name, in any letter case and with or without `STOKER_`. An unknown name gives
+ * `STOKER_E_NOT_FOUND` and a bad value `STOKER_E_ARGUMENT`; the message suggests the nearest match. Existing objects
+ * keep the values that they were created with, except channels, which use the new ones.
  */
 stoker_status stoker_flag_set(const char *name, const char *value);
 
 /**
- * Reads a flag as text, which lives until `hold` is released. Booleans read `"true"` or `"false"`.
+ * Reads a flag as text, which is valid until the caller releases `hold`. Booleans read `"true"` or `"false"`.
  *
  * `source` receives one of `STOKER_FLAG_FROM_*`, and may be NULL.
  */
 stoker_status stoker_flag_get(const char *name, const char **value, uint32_t *source, stoker_handle *hold);
 
 /**
- * Lists every flag as a JSON array, which lives until `hold` is released.
+ * Lists every flag as a JSON array, which is valid until the caller releases `hold`.
  *
  * Each item has `name`, `type`, `value` (without passwords), `source`, `through`, `default`, `group` and `help`.
  */
@@ -343,11 +357,11 @@ typedef struct stoker_platform {
   size_t struct_size;
   /** The `STOKER_CPU_*` that the processor has and the operating system has enabled. */
   uint64_t cpu_features;
-  /** Those that this build uses without asking. Others are used where they are found at run time. */
+  /** The `STOKER_CPU_*` that this build requires. It uses others only if it detects them at run time. */
   uint64_t build_cpu_features;
   /** `"glibc"` or `"musl"`. */
   const char *libc;
-  /** Such as `"2.36"`. musl does not tell, and gives `""`. */
+  /** Such as `"2.36"`. It is `""` on musl, which does not report its version. */
   const char *libc_version;
   /** Such as `"x86_64-unknown-linux-gnu"`. */
   const char *build_target;
@@ -370,26 +384,27 @@ stoker_status stoker_platform_get(stoker_platform *platform);
 stoker_status stoker_version_compare(const char *a, const char *b, int32_t *order);
 
 /**
- * Finds a shared library without loading it. The path lives until `hold` is released.
+ * Finds a shared library without loading it. `*path` is valid until the caller releases `hold`.
  *
- * With a NULL `needed_by`, it is the file that `stoker_library_preload` would take. Otherwise it is where that
- * library's dependency `name` resolves, and `name` may stop at any dot, as "libgomp" does. A name that leads
- * nowhere gives `STOKER_E_NOT_FOUND`, and a dependency that is needed but missing `STOKER_E_UNAVAILABLE`.
+ * With a NULL `needed_by`, it finds the file that `stoker_library_preload` would load. Otherwise it resolves the
+ * dependency `name` of the library `needed_by`, and `name` may stop at any dot, as "libgomp" does. It gives
+ * `STOKER_E_NOT_FOUND` if there is no such library or dependency, and `STOKER_E_UNAVAILABLE` if the dependency is
+ * declared but its file is missing.
  */
 stoker_status stoker_library_find(const char *name, const char *needed_by, const char **path, stoker_handle *hold);
 
 /**
- * Loads a shared library for good, so that libraries loaded later find it and its symbols.
+ * Loads a shared library and never unloads it, so that libraries loaded later find it and its symbols.
  *
- * A name with a slash is a path. Others, and its dependencies, are looked for in `STOKER_LIBRARY_PATH`, then where
- * the loader looks, then in CUDA's folders and pip's wheels. One that is there but will not load gives
- * `STOKER_E_UNAVAILABLE`, with the dependency or symbol that it lacks.
+ * A name with a slash is a path. Other names, and the library's dependencies, are looked for in `STOKER_LIBRARY_PATH`,
+ * then where the dynamic loader looks, then in CUDA's folders and pip's wheels. A library that exists but cannot be
+ * loaded gives `STOKER_E_UNAVAILABLE`, and the message names the missing dependency or symbol.
  */
 stoker_status stoker_library_preload(const char *name);
 
 /* ==== Devices, streams and memory ================================================================================= */
 
-/** A queue of work on one device, which runs in order while the caller carries on. */
+/** A queue of work on one device. The work runs in order, asynchronously with the caller. */
 typedef stoker_handle stoker_stream;
 
 /** A point in a stream's work, which the host and other streams can wait for. */
@@ -404,10 +419,10 @@ typedef stoker_handle stoker_event;
 /** A copy within the stream's device. */
 #define STOKER_COPY_ON_DEVICE 3
 
-/** The event keeps the time at which it was reached, for `stoker_event_elapsed`. */
+/** Event flag: the event records the time at which its stream reached it, for `stoker_event_elapsed`. */
 #define STOKER_EVENT_TIMED 1
 
-/** Told that a stream's earlier work has ended. If `status` is an error, `stoker_last_error` has its message. */
+/** Called when a stream's earlier work has finished. If `status` is an error, `stoker_last_error` has its message. */
 typedef void (*stoker_stream_fn)(void *user, stoker_status status);
 
 /** Memory from a pool, on a device or pinned on the host. */
@@ -418,22 +433,22 @@ typedef stoker_handle stoker_buffer;
 /** A device's pool of pinned host memory. */
 #define STOKER_POOL_PINNED 1
 
-/** The device is the host's own processor under another name, so `xpux` never chooses it. */
+/** The device runs on the host's CPU, as PoCL's does, so `xpux` never chooses it. */
 #define STOKER_DEVICE_EMULATED 1
-/** The device's compiler refuses double precision, so the interpreter leaves such work to the CPU. */
+/** The device's compiler has no double precision, so the interpreter runs such operators on the CPU. */
 #define STOKER_DEVICE_LACKS_F64 2
 
 /** A device's name and its parts. This struct never grows. */
 typedef struct stoker_device_id {
-  /** In its usual spelling, such as `"gpu1"`. */
+  /** The canonical name, such as `"gpu1"`. */
   char name[48];
   /** Such as `"gpu"`. */
   char type_name[32];
-  /** The number, or -1 if the name has none. */
+  /** The device's number within its type, or -1 if the name has none. */
   int64_t index;
 } stoker_device_id;
 
-/** What a device is. Text that its driver does not give is empty, and such numbers are 0. */
+/** A device's properties. Where the driver does not report one, text is empty and a number is 0. */
 typedef struct stoker_device_properties {
   /** Set it to the size of the struct. */
   size_t struct_size;
@@ -443,9 +458,9 @@ typedef struct stoker_device_properties {
   char architecture[128];
   /** On CUDA, the newest version of CUDA that the driver supports. */
   char driver_version[128];
-  /** The language of its kernels: `"cuda"`, `"opencl"`, or a plug-in's own word. */
+  /** The language of its kernels: `"cuda"`, `"opencl"`, or a name that its plug-in chooses. */
   char language[32];
-  /** In bytes. */
+  /** Its total memory, in bytes. */
   uint64_t memory;
   /** Cores, multiprocessors or the like. */
   uint32_t compute_units;
@@ -453,19 +468,19 @@ typedef struct stoker_device_properties {
   uint32_t flags;
 } stoker_device_properties;
 
-/** A pool's figures. Sizes are in bytes, and each buffer's is rounded up to 256. */
+/** A memory pool's statistics. Sizes are in bytes, and each buffer's size is rounded up to a multiple of 256. */
 typedef struct stoker_pool_statistics {
   /** Set it to the size of the struct. */
   size_t struct_size;
-  /** Held by buffers. */
+  /** The memory that live buffers occupy. */
   size_t in_use;
-  /** Taken from the driver. */
+  /** The memory that the pool has allocated from the driver. */
   size_t reserved;
-  /** The most that `in_use` has been. */
+  /** The highest value that `in_use` has had. */
   size_t peak;
   /** The largest free range. */
   size_t largest_free_block;
-  /** The most that may be reserved, or 0 for no limit. */
+  /** The limit on `reserved`, or 0 if there is none. */
   size_t limit;
   /** How many buffers there are. */
   size_t buffers;
@@ -474,95 +489,102 @@ typedef struct stoker_pool_statistics {
 } stoker_pool_statistics;
 
 /**
- * Takes a device's name apart, and gives its usual spelling. No driver or plug-in is touched.
+ * Parses a device's name into its canonical spelling, type and number. It loads no driver or plug-in.
  *
- * A device is a type and a number, with or without a colon, in any letter case: `cpu0`, `gpu1`, `cuda:1` (the same
- * one), `opencl0`. A bare type is the thread's current device of that type. `xpux`, or NULL, is the best type.
+ * A name is a type and a number, with or without a colon, in any letter case: `cpu0`, `gpu1`, `cuda:1` (the same as
+ * `gpu1`), `opencl0`. A type alone means the thread's current device of that type. `xpux`, or NULL, means the best
+ * type present.
  */
 stoker_status stoker_device_parse(const char *device, stoker_device_id *id);
 
 /**
- * Gives the one device that a name means on this thread, starting its driver if need be.
+ * Resolves a name to the device that it means on this thread, and starts that device's driver if necessary.
  *
- * A type whose driver cannot start gives `STOKER_E_UNAVAILABLE` with the reason, and an unknown type or number
- * `STOKER_E_NOT_FOUND`. So does every call that takes a device.
+ * Like every call that takes a device, it gives `STOKER_E_UNAVAILABLE` if the driver cannot start, and
+ * `STOKER_E_NOT_FOUND` for an unknown type or number.
  */
 stoker_status stoker_device_resolve(const char *device, stoker_device_id *id);
 
-/** Counts the devices of a type. One that is unknown, or whose driver cannot start, has none. */
+/** Counts the devices of a type. The count is 0 if the type is unknown or its driver cannot start. */
 stoker_status stoker_device_count(const char *type_name, size_t *count);
 
 /**
- * Lists every type with its devices, or with why it has none, as JSON that lives until `hold` is released.
+ * Lists every type of device as JSON, with its devices or the reason why it has none.
  *
- * It starts every driver and plug-in.
+ * It starts every driver and plug-in. The text is valid until the caller releases `hold`.
  */
 stoker_status stoker_device_list(const char **json, stoker_handle *hold);
 
-/** Says what a device is. Set `properties->struct_size` first. */
+/** Returns a device's name, architecture and memory. Set `properties->struct_size` first. */
 stoker_status stoker_device_get_properties(const char *device, stoker_device_properties *properties);
 
-/** Gives the bytes that a device's driver could still allocate, or `STOKER_E_UNSUPPORTED` if it does not tell. */
+/**
+ * Returns how many bytes a device's driver could still allocate, or `STOKER_E_UNSUPPORTED` if it does not report that.
+ */
 stoker_status stoker_device_get_free_memory(const char *device, uint64_t *bytes);
 
 /**
- * Makes a device what its bare type means on this thread. Passing the bare type undoes that.
+ * Sets this thread's current device of a type: after `"gpu1"`, `"gpu"` means gpu1. Passing the type alone resets it.
  *
- * Without it, `gpu` is the device of the thread's current CUDA context, and otherwise a type is its number 0.
- * CUDA's own current context is not changed.
+ * By default `gpu` is the device of the thread's current CUDA context, and any other type is its device 0. This call
+ * does not change CUDA's current context.
  */
 stoker_status stoker_device_set_current(const char *device);
 
 /**
- * Waits until the work queued so far on all of a device's streams has ended. A poll may take 2 ms.
+ * Waits until the work queued so far on all of a device's streams has finished. A `timeout_ms` of 0 may take 2 ms.
  *
- * CUDA forbids this during a graph capture. It fails with `STOKER_E_STATE` if it can see one: on a stream that was
- * wrapped or whose raw handle was asked for, or on a blocking stream.
+ * CUDA forbids this during a graph capture. The call fails with `STOKER_E_STATE` if it detects a capture, which it can
+ * on a blocking stream, and on one that was passed to `stoker_stream_wrap` or `stoker_stream_raw`.
  */
 stoker_status stoker_device_sync(const char *device, int64_t timeout_ms);
 
 /**
- * Loads a device plug-in for good, and starts it. `id` receives its type, and may be NULL.
+ * Loads a device plug-in, which is never unloaded, and starts it. `id` receives its type of device, and may be NULL.
  *
  * A `path` without a slash is looked for in the plug-in folders, never in the working directory. Loading a plug-in
- * again changes nothing, and another one of the same type gives `STOKER_E_EXISTS`.
+ * again does nothing. A different plug-in for the same type gives `STOKER_E_EXISTS`.
  */
 stoker_status stoker_plugin_load(const char *path, stoker_device_id *id);
 
 /**
- * Creates a stream that no other orders, CUDA's default stream included. On the CPU it is a thread.
+ * Creates a stream that does not synchronise with any other, CUDA's default stream included. On the CPU it is a
+ * thread.
  *
- * A greater `priority` is more urgent, and 0 is the usual one; a device takes the nearest that it has. Releasing a
- * stream waits for nothing, and its queued work still runs.
+ * A greater `priority` is more urgent, and 0 is the default; the device uses the nearest that it supports. Releasing a
+ * stream does not wait, and its queued work still runs.
  */
 stoker_status stoker_stream_create(const char *device, int32_t priority, stoker_stream *stream);
 
 /**
- * Makes a handle for a stream that the host owns, such as a `CUstream` or `cudaStream_t`.
+ * Creates a handle for a stream that the host owns, such as a `CUstream` or `cudaStream_t`. Stoker never destroys it.
  *
- * On CUDA, a `raw` of NULL is the default stream; on the CPU it gives a new stream. The host's stream must stay
- * valid until its handles, the buffers used on it and the consumers bound to it have all been released.
+ * On CUDA, a NULL `raw` is the default stream; on the CPU it creates a stream. The host's stream must stay valid until
+ * its handles, the buffers used on it and the consumers bound to it have all been released.
  */
 stoker_status stoker_stream_wrap(const char *device, void *raw, stoker_stream *stream);
 
-/** Gives a new handle to this thread's current stream on a device, which is created on first use. */
+/** Returns this thread's current stream on a device, creating it on first use. The caller releases the new handle. */
 stoker_status stoker_stream_get_current(const char *device, stoker_stream *stream);
 
-/** Makes a stream this thread's current one on its device. The thread keeps it until it sets another, or ends. */
+/**
+ * Makes a stream this thread's current stream on its device. The thread keeps the stream alive until it sets another,
+ * or exits.
+ */
 stoker_status stoker_stream_set_current(stoker_stream stream);
 
 /**
- * Gives the driver's own handle: a `CUstream`, or a `cl_command_queue`. It lives as long as the stream.
+ * Returns the driver's handle for a stream: a `CUstream` or a `cl_command_queue`. It is valid as long as the stream.
  *
- * Fails with `STOKER_E_UNSUPPORTED` where streams are our threads, as on the CPU.
+ * Fails with `STOKER_E_UNSUPPORTED` where streams are threads of the library, as on the CPU.
  */
 stoker_status stoker_stream_raw(stoker_stream stream, void **raw);
 
 /**
  * Queues a copy between raw addresses, such as a batch's columns. `direction` is one of `STOKER_COPY_*`.
  *
- * It does not wait. The ranges must not overlap, are touched only when the copy's turn comes, and must stay valid
- * until it has ended: see `stoker_stream_sync`. Any host memory works, and pinned memory is faster.
+ * It does not wait. The ranges must not overlap. They are accessed only after the stream's earlier work, and must stay
+ * valid until the copy has finished: see `stoker_stream_sync`. Any host memory works, and pinned memory is faster.
  */
 stoker_status stoker_stream_copy(stoker_stream stream,
                                  void *destination,
@@ -571,55 +593,64 @@ stoker_status stoker_stream_copy(stoker_stream stream,
                                  uint32_t direction);
 
 /**
- * Calls `callback` once, on a thread of ours, when the work queued so far has ended or failed.
+ * Calls `callback` once, on a thread of the library, when the work queued so far has finished or failed.
  *
- * A stream's callbacks run in order, even after its release, and may call the library and the driver. Later work
- * does not wait for them.
+ * `user` must stay valid until then. A stream's callbacks run in order, even after its release, and may call the
+ * library and the driver. Later work does not wait for them.
  */
 stoker_status stoker_stream_add_callback(stoker_stream stream, stoker_stream_fn callback, void *user);
 
 /**
- * Waits until the work and the callbacks queued so far have ended. With a `timeout_ms` of 0 it is a query.
+ * Waits until the work and the callbacks queued so far have finished. A `timeout_ms` of 0 polls.
  *
- * Fails if any of the work did. Within one of the stream's callbacks it waits for the work alone.
+ * If any of the work failed, it returns that error. Called from one of the stream's callbacks, it waits only for the
+ * work.
  */
 stoker_status stoker_stream_sync(stoker_stream stream, int64_t timeout_ms);
 
-/** Creates an event for a device's streams. `flags` is 0 or `STOKER_EVENT_TIMED`. It is done until it is recorded. */
+/**
+ * Creates an event for a device's streams. `flags` is 0 or `STOKER_EVENT_TIMED`.
+ *
+ * An event that has never been recorded counts as complete.
+ */
 stoker_status stoker_event_create(const char *device, uint32_t flags, stoker_event *event);
 
 /**
- * Makes an event stand for the work queued so far on a stream of its device. It can be recorded again.
+ * Records an event on a stream of its device: the event completes when the work queued so far has finished.
  *
- * If the stream is capturing a graph, the event serves only `stoker_stream_wait`, within that capture.
+ * An event can be recorded again. One that is recorded during a graph capture can be used only by
+ * `stoker_stream_wait`, within that capture.
  */
 stoker_status stoker_stream_record(stoker_stream stream, stoker_event event);
 
 /**
- * Makes a stream's later work wait for what an event of any device stands for now.
+ * Makes a stream's later work wait for the latest recording of an event, which may be of any device.
  *
- * The caller does not wait if the event is of the stream's device, or both are CUDA's. Otherwise it may have to
- * wait in the stream's place, for at most `timeout_ms`. It does so too if the stream is capturing a graph, and the
- * event is from outside that.
+ * The call returns at once if the event is of the stream's device, or if both are CUDA's. Otherwise the calling thread
+ * may have to wait for the event, for at most `timeout_ms`. It also waits if the stream is capturing a graph and the
+ * event was recorded outside that capture.
  */
 stoker_status stoker_stream_wait(stoker_stream stream, stoker_event event, int64_t timeout_ms);
 
-/** Waits until the event's work has ended, and fails if that did. With a `timeout_ms` of 0 it is a query. */
+/** Waits until the event's work has finished, and returns that work's error if it failed. A `timeout_ms` of 0 polls. */
 stoker_status stoker_event_sync(stoker_event event, int64_t timeout_ms);
 
 /**
- * Gives the device's time between two of its timed events, or 0 if `end` came first.
+ * Returns the device's time between two of its timed events, or 0 if `end` came first.
  *
- * Never waits: fails with `STOKER_E_STATE` unless both have been recorded and are done.
+ * Never waits: it fails with `STOKER_E_STATE` unless both have been recorded and are complete.
  */
 stoker_status stoker_event_elapsed(stoker_event start, stoker_event end, uint64_t *nanoseconds);
 
 /**
- * Allocates a buffer on a stream's device, aligned to 256 bytes, for work queued on that stream from now on.
+ * Allocates a buffer on a stream's device, aligned to 256 bytes. Its contents are undefined.
  *
- * Earlier work on the stream may still be using the memory, and its contents are undefined. Releasing a buffer waits
- * for nothing: work that is queued on the streams that use it still sees it. Only when the pool is exhausted does
- * this wait, to coalesce and defragment; if that is not enough it fails with `STOKER_E_MEMORY` and the figures.
+ * Allocation is stream-ordered: earlier work on the stream may still be using the memory, so only work queued from now
+ * on may touch it. Releasing a buffer does not wait, and its memory stays valid for the work already queued on the
+ * streams that use it.
+ *
+ * The call waits only if the pool is exhausted, to coalesce and defragment it. If that frees too little, it fails with
+ * `STOKER_E_MEMORY`, and the message has the pool's statistics.
  */
 stoker_status stoker_buffer_allocate(stoker_stream stream, size_t size, int64_t timeout_ms, stoker_buffer *buffer);
 
@@ -627,24 +658,28 @@ stoker_status stoker_buffer_allocate(stoker_stream stream, size_t size, int64_t 
 stoker_status stoker_buffer_allocate_pinned(const char *device, size_t size, int64_t timeout_ms, stoker_buffer *buffer);
 
 /**
- * Gives a buffer's address and size. `size` may be NULL.
+ * Returns a buffer's address and size. `size` may be NULL.
  *
- * The buffer stays alive and in its place until `hold` is released. With a NULL `hold` it stays in its place for
- * the rest of its life, and cannot be defragmented. If the hold is released while a stream that uses the buffer is
- * capturing a graph, the memory stays in its place, and is not reused, for as long as that graph lives.
+ * The address is valid until the caller releases `hold`, which keeps the buffer alive and stops defragmentation from
+ * moving it. With a NULL `hold`, the buffer is never moved again, and the address is valid until the buffer's release.
+ *
+ * If `hold` is released while a stream that uses the buffer is capturing a graph, the memory is neither moved nor
+ * reused for as long as that graph exists.
  */
 stoker_status stoker_buffer_address(stoker_buffer buffer, void **address, size_t *size, stoker_handle *hold);
 
 /**
- * Says that the host will queue work that uses a buffer's address on another stream than the buffer's own.
+ * Declares that the host will use a buffer's address on a stream other than the one that it was allocated on.
  *
- * The memory is then not reused before that work has ended. The first time, the stream waits for the work queued
- * so far on the buffer's own, as in `stoker_stream_wait`. Writes, reads, fills and copies do this themselves. All
- * queue their work and return, and need `timeout_ms` only between devices or when pinned memory is exhausted.
+ * After the buffer's release, its memory is not reused until that stream's work has finished. The first call for a
+ * stream also makes it wait for the work queued so far on the buffer's own stream, as `stoker_stream_wait` does.
+ *
+ * `stoker_buffer_write`, `_read`, `_fill` and `_copy` do this themselves. All of these calls queue their work and
+ * return. They wait, for at most `timeout_ms`, only between devices or when pinned memory is exhausted.
  */
 stoker_status stoker_buffer_use(stoker_stream stream, stoker_buffer buffer, int64_t timeout_ms);
 
-/** Queues a copy from host memory, which must stay valid and unchanged until the copy has ended. */
+/** Queues a copy from host memory into a buffer. `source` must stay valid and unchanged until the copy has finished. */
 stoker_status stoker_buffer_write(stoker_stream stream,
                                   stoker_buffer buffer,
                                   size_t offset,
@@ -652,7 +687,7 @@ stoker_status stoker_buffer_write(stoker_stream stream,
                                   size_t size,
                                   int64_t timeout_ms);
 
-/** Queues a copy to host memory, which must stay valid until the copy has ended. */
+/** Queues a copy from a buffer to host memory. `destination` must stay valid until the copy has finished. */
 stoker_status stoker_buffer_read(stoker_stream stream,
                                  stoker_buffer buffer,
                                  size_t offset,
@@ -660,7 +695,11 @@ stoker_status stoker_buffer_read(stoker_stream stream,
                                  size_t size,
                                  int64_t timeout_ms);
 
-/** Queues the repeating of a pattern of 1, 2, 4, 8 or 16 bytes. `offset` and `size` must be multiples of that. */
+/**
+ * Queues a fill of part of a buffer with a pattern of 1, 2, 4, 8 or 16 bytes.
+ *
+ * `offset` and `size` must be multiples of `pattern_size`.
+ */
 stoker_status stoker_buffer_fill(stoker_stream stream,
                                  stoker_buffer buffer,
                                  size_t offset,
@@ -670,9 +709,11 @@ stoker_status stoker_buffer_fill(stoker_stream stream,
                                  int64_t timeout_ms);
 
 /**
- * Queues a copy between buffers. The destination is on the host or the stream's device, and the source anywhere.
+ * Queues a copy between buffers. The destination must be on the host or the stream's device; the source can be
+ * anywhere.
  *
- * Where the stream's driver cannot reach the source, the caller waits for the stream and for a copy to the host.
+ * If the stream's driver cannot read the source, the data goes through the host, and the caller waits for the stream
+ * and for the copy to the host.
  */
 stoker_status stoker_buffer_copy(stoker_stream stream,
                                  stoker_buffer destination,
@@ -682,50 +723,58 @@ stoker_status stoker_buffer_copy(stoker_stream stream,
                                  size_t size,
                                  int64_t timeout_ms);
 
-/** Gives the figures of a device's `STOKER_POOL_DEVICE` or `STOKER_POOL_PINNED`. Set `struct_size` first. */
+/** Returns the statistics of a device's `STOKER_POOL_DEVICE` or `STOKER_POOL_PINNED`. Set `struct_size` first. */
 stoker_status stoker_pool_get_statistics(const char *device, uint32_t pool, stoker_pool_statistics *statistics);
 
-/** Bounds the bytes that a pool takes from the driver; 0 is no limit. Less than it has now gives `STOKER_E_STATE`. */
+/**
+ * Limits the bytes that a pool allocates from the driver; 0 removes the limit.
+ *
+ * Fails with `STOKER_E_STATE` if the pool has already reserved more.
+ */
 stoker_status stoker_pool_set_limit(const char *device, uint32_t pool, size_t bytes);
 
 /**
- * Waits for the work that last used a pool's free memory, and gives its free chunks back to the driver.
+ * Waits for the work that last used a pool's free memory, and returns its wholly free chunks to the driver.
  *
- * `released` receives their bytes, and may be NULL.
+ * `released` receives their total size, and may be NULL.
  */
 stoker_status stoker_pool_coalesce(const char *device, uint32_t pool, int64_t timeout_ms, size_t *released);
 
 /**
- * Moves the buffers whose address nobody holds closer together, and coalesces.
+ * Compacts a pool by moving buffers, except those that `stoker_buffer_address` has fixed, and then coalesces it.
  *
- * Other threads may use the pool meanwhile. After a failure or a timeout every buffer still has its contents.
- * `moved` receives the bytes that were moved, and may be NULL.
+ * Other threads may use the pool meanwhile. After a failure or a timeout every buffer still has its contents. `moved`
+ * receives the number of bytes moved, and may be NULL.
  */
 stoker_status stoker_pool_defragment(const char *device, uint32_t pool, int64_t timeout_ms, size_t *moved);
 
 /* ==== The queue and its workers =================================================================================== */
 
-/** A queue's owner, or one of its endpoints. */
+/** A queue's owner, from `stoker_queue_create`, or a producer or consumer endpoint, from `stoker_queue_open`. */
 typedef stoker_handle stoker_queue;
 /** A 64-bit atomic counter. */
 typedef stoker_handle stoker_counter;
-/** A set of processes that are watched for failure. */
+/** A set of processes that are monitored for failure. */
 typedef stoker_handle stoker_watch;
 
-/** Role: fills slots. A queue has any number. */
+/** Role: writes batches into the queue's slots. A queue can have any number of producers. */
 #define STOKER_QUEUE_PRODUCER 1
-/** Role: receives batches. A queue has one at a time, in its owner's process. */
+/** Role: reads the batches in order. A queue has one consumer at a time, in its owner's process. */
 #define STOKER_QUEUE_CONSUMER 2
 
 /** Queue flag: other processes of the same user can open the queue as producers. */
 #define STOKER_QUEUE_SHARED 1
-/** Queue flag: the sequence number of a producer that dies or leaves goes to the next `stoker_queue_reserve`. */
+/**
+ * Queue flag: if a producer dies or is released before it commits, the next `stoker_queue_reserve` gets its sequence
+ * number, so that another producer makes that batch.
+ */
 #define STOKER_QUEUE_REDO 2
-/** Queue flag: a process that holds a slot past `stall_timeout_ms` is sent SIGKILL. */
+/** Queue flag: a process that keeps a slot reserved for longer than `stall_timeout_ms` is sent SIGKILL. */
 #define STOKER_QUEUE_KILL_STALLED 4
 /**
- * Queue flag: a shared queue's slots take memory only as they are written, as an unshared CPU queue's always do. If
- * memory has run out by then, the system kills a process, where without the flag creating the queue would have failed.
+ * Queue flag: a shared queue's pages are allocated when they are first written, as an unshared CPU queue's always are.
+ * If memory has run out by then, the system kills a process. Without this flag, `stoker_queue_create` allocates them
+ * all, and fails if it cannot.
  */
 #define STOKER_QUEUE_LAZY 8
 
@@ -734,25 +783,28 @@ typedef stoker_handle stoker_watch;
 
 /** Batch flag: this batch ends an epoch. */
 #define STOKER_BATCH_LAST 1
-/** Batch flag: this number carries no batch. Its columns are ignored and may be `(NULL, 0)`. */
+/**
+ * Batch flag: this sequence number has no batch, and the consumer skips it. The columns are ignored, and may be
+ * `(NULL, 0)`.
+ */
 #define STOKER_BATCH_SKIP 2
 
-/** Worker flag: write the name of a fatal signal to standard error before dying of it. */
+/** Worker flag: on a fatal signal, write the signal's name to standard error before the process dies. */
 #define STOKER_WORKER_NAME_SIGNAL 1
-/** Worker flag: end by SIGKILL when the parent process ends. */
+/** Worker flag: kill this process with SIGKILL when its parent process ends. */
 #define STOKER_WORKER_END_WITH_PARENT 2
 
-/** What `stoker_queue_create` makes. */
+/** The options of `stoker_queue_create`. A batch is a fixed number of arrays, its columns, and occupies one slot. */
 typedef struct stoker_queue_options {
   /** `sizeof(stoker_queue_options)`. */
   size_t struct_size;
-  /** Where the consumer gets its batches. NULL is `xpux`, the best device present. */
+  /** The device on which the consumer gets its batches. NULL is `xpux`, the best device present. */
   const char *device;
-  /** At most 255 bytes. NULL generates a unique one, which `stoker_queue_name` tells. */
+  /** The queue's name, of at most 255 bytes. NULL generates a unique one, which `stoker_queue_name` returns. */
   const char *name;
-  /** The most that each column holds. */
+  /** The maximum size of each column, in bytes. */
   const size_t *column_bytes;
-  /** From 1 to 4096. */
+  /** The number of columns, from 1 to 4096. */
   size_t column_count;
   /** The number of slots. The default is 4. */
   size_t capacity;
@@ -760,21 +812,26 @@ typedef struct stoker_queue_options {
   uint32_t flags;
   /** Must be 0. */
   uint32_t reserved;
-  /** In a shared queue, a producer that holds a slot for longer is named in a warning. The default is no limit. */
+  /**
+   * For a shared queue: a warning names any producer that keeps a slot reserved for longer. The default is no limit.
+   */
   int64_t stall_timeout_ms;
   /** NULL, or `STOKER_COLUMN_*` for each column. */
   const uint32_t *column_flags;
-  /** NULL, or the caller's memory on `device` for the slots that the consumer reads. Not for shared queues. */
+  /**
+   * NULL, or memory on `device` that the caller lends for the slots that the consumer reads. It must stay valid
+   * until `release` is called. A shared queue cannot use it.
+   */
   void *memory;
-  /** The bytes at `memory`: at least what `stoker_queue_memory_size` gives. */
+  /** The size of `memory`: at least what `stoker_queue_memory_size` returns. */
   size_t memory_size;
-  /** NULL, or called once the library is done with `memory`. */
+  /** NULL, or a function that is called when the library no longer uses `memory`. */
   stoker_release_fn release;
   /** The argument of `release`. */
   void *user;
 } stoker_queue_options;
 
-/** A queue's state at one moment. `stoker_describe` gives this and the statistics. */
+/** A snapshot of a queue's state. `stoker_describe` returns this and the statistics. */
 typedef struct stoker_queue_state {
   /** Set this to `sizeof(stoker_queue_state)` before the call. */
   size_t struct_size;
@@ -793,20 +850,22 @@ typedef struct stoker_queue_state {
 /**
  * Creates a queue and returns its owner. Releasing the owner shuts the queue down and frees its name.
  *
- * Fails with `STOKER_E_EXISTS` if the device has a queue of that name, and with `STOKER_E_MEMORY`, stating the
- * bytes needed, if the slots cannot be had.
+ * Use `stoker_queue_open` to get producers and a consumer. Fails with `STOKER_E_EXISTS` if the device has a queue of
+ * that name, and with `STOKER_E_MEMORY`, stating the bytes needed, if the slots cannot be allocated.
  */
 stoker_status stoker_queue_create(const stoker_queue_options *options, stoker_queue *owner);
 
-/** Gives the `memory_size` that these options need, at any alignment, if the caller supplies the memory. */
+/** Returns how many bytes of `options->memory`, at any alignment, a queue with these options needs. */
 stoker_status stoker_queue_memory_size(const stoker_queue_options *options, size_t *size);
 
 /**
- * Waits for a queue to exist and gives an endpoint, which one thread at a time may use. No driver is touched.
+ * Waits for a queue to exist, and opens an endpoint, which one thread at a time may use. It loads no driver.
  *
  * A NULL or `"xpux"` device matches the only queue of that name. `role` is `STOKER_QUEUE_PRODUCER` or
- * `STOKER_QUEUE_CONSUMER`; a second consumer gets `STOKER_E_EXISTS`. Releasing a producer is its goodbye: a number
- * that it had reserved is skipped, or redone under `STOKER_QUEUE_REDO`.
+ * `STOKER_QUEUE_CONSUMER`; a second consumer gets `STOKER_E_EXISTS`.
+ *
+ * Releasing a producer closes its endpoint, and the queue stays open for the others. A sequence number that it had
+ * reserved is skipped, or under `STOKER_QUEUE_REDO` given to another producer.
  */
 stoker_status stoker_queue_open(const char *device,
                                 const char *name,
@@ -815,10 +874,10 @@ stoker_status stoker_queue_open(const char *device,
                                 stoker_queue *endpoint);
 
 /**
- * Copies a batch into the next slot, waiting for one to be free. `flags` are `STOKER_BATCH_*`.
+ * Waits for a free slot, and copies a batch into it. `flags` are `STOKER_BATCH_*`.
  *
  * A column that is too large gives `STOKER_E_LIMIT`. A push that fails uses no sequence number. Under
- * `STOKER_QUEUE_REDO` it is refused with `STOKER_E_STATE`, since it cannot know which batch is wanted.
+ * `STOKER_QUEUE_REDO` it fails with `STOKER_E_STATE`: use `stoker_queue_reserve`, which says which batch to make.
  */
 stoker_status stoker_queue_push(stoker_queue producer,
                                 const stoker_array *columns,
@@ -827,10 +886,12 @@ stoker_status stoker_queue_push(stoker_queue producer,
                                 int64_t timeout_ms);
 
 /**
- * As `stoker_queue_push`, but the columns' data is lent until `release` runs, after the bytes have been read.
+ * As `stoker_queue_push`, but it may avoid the copy. The columns' data must stay valid and unchanged until `release`
+ * is called.
  *
- * In the process that owns a CPU queue, a batch whose columns are 64-byte aligned, one of them 64 KiB or more, is
- * not copied: the consumer reads it where it is. Any other is copied, and `release` runs before this returns.
+ * The consumer reads the data in place if this process owns the queue, the queue is on the CPU, every column is
+ * 64-byte aligned, and one has 64 KiB or more. Otherwise the batch is copied, and `release` is called before this
+ * returns.
  */
 stoker_status stoker_queue_push_borrowed(stoker_queue producer,
                                          const stoker_array *columns,
@@ -841,10 +902,11 @@ stoker_status stoker_queue_push_borrowed(stoker_queue producer,
                                          void *user);
 
 /**
- * Takes the next sequence number with its slot, to fill in place and then commit. `sequence` may be NULL.
+ * Reserves the next sequence number and its slot, for the caller to fill in place and pass to `stoker_queue_commit`.
  *
- * Each of `columns` receives host memory and its size, as plain bytes. A producer holds one slot at a time. Under
- * `STOKER_QUEUE_REDO`, a number whose producer has gone comes first.
+ * Each of `columns` receives the address and capacity of that column's host memory, which the caller may write until
+ * it commits. `sequence` may be NULL. A producer reserves one slot at a time. Under `STOKER_QUEUE_REDO`, a number
+ * whose producer died or was released is handed out first.
  */
 stoker_status stoker_queue_reserve(stoker_queue producer,
                                    stoker_array *columns,
@@ -853,9 +915,10 @@ stoker_status stoker_queue_reserve(stoker_queue producer,
                                    uint64_t *sequence);
 
 /**
- * As `stoker_queue_reserve`, for a given number. It waits until the consumer is near enough for that to have a slot.
+ * As `stoker_queue_reserve`, for a given sequence number. It waits until the consumer has advanced far enough for that
+ * number to have a slot.
  *
- * Fails with `STOKER_E_STATE` if the number is reserved already, or past.
+ * Fails with `STOKER_E_STATE` if the number is already reserved, or the queue has passed it.
  */
 stoker_status stoker_queue_reserve_at(stoker_queue producer,
                                       stoker_array *columns,
@@ -864,10 +927,10 @@ stoker_status stoker_queue_reserve_at(stoker_queue producer,
                                       uint64_t sequence);
 
 /**
- * Publishes the reserved slot, with the size, dtype and shape of what each column now holds. Never blocks.
+ * Publishes the reserved slot as a batch. `columns` gives each column's size, dtype and shape. Never blocks.
  *
- * Each `data` is the one that reserve gave, or NULL. A commit that fails keeps its reservation. One that a reset
- * has overtaken succeeds, and its batch is discarded.
+ * Each `data` must be the address that the reservation returned, or NULL. If the commit fails, the slot stays
+ * reserved. If the queue was reset since the reservation, the commit succeeds and the batch is discarded.
  */
 stoker_status stoker_queue_commit(stoker_queue producer,
                                   const stoker_array *columns,
@@ -875,19 +938,23 @@ stoker_status stoker_queue_commit(stoker_queue producer,
                                   uint32_t flags);
 
 /**
- * Fails the queue at this producer's reservation, or else at the next number. Never blocks.
+ * Reports a producer's failure at its reserved sequence number, or at the next number if it has none. Never blocks.
  *
- * The consumer gets the batches before that, then `STOKER_E_PEER` with the first 64 KiB of `message`, then
- * `STOKER_CLOSED`, as producers of later numbers do. Of several failures the earliest in sequence counts. A reset
- * opens the queue again.
+ * The consumer gets the earlier batches, then `STOKER_E_PEER` with the first 64 KiB of `message`, and then
+ * `STOKER_CLOSED`. Producers of later numbers get `STOKER_CLOSED`. Of several failures, the one with the lowest number
+ * is reported. `stoker_queue_reset` reopens the queue.
  */
 stoker_status stoker_queue_fail(stoker_queue producer, const char *message);
 
 /**
- * Shows the oldest batch, the same one each time until it is popped or taken. `sequence` may be NULL.
+ * Waits for the next batch, and returns its columns without removing it. `sequence` may be NULL.
  *
- * After a batch marked `STOKER_BATCH_LAST` it returns `STOKER_END` once, which needs no pop. `STOKER_E_PEER` tells,
- * once, of a producer that died or failed. `STOKER_CLOSED` comes after shutdown, when all that was committed has gone.
+ * It returns the same batch each time until `stoker_queue_pop` or `stoker_queue_take`. The queue owns the columns'
+ * memory, which is valid until the batch is popped.
+ *
+ * After a batch marked `STOKER_BATCH_LAST` it returns `STOKER_END` once, which needs no pop. It returns
+ * `STOKER_E_PEER` once for a producer that died or failed. After a shutdown it returns the committed batches, and then
+ * `STOKER_CLOSED`.
  */
 stoker_status stoker_queue_front(stoker_queue consumer,
                                  stoker_array *columns,
@@ -896,28 +963,31 @@ stoker_status stoker_queue_front(stoker_queue consumer,
                                  uint64_t *sequence);
 
 /**
- * Gives the front batch's slot back to the producers.
+ * Removes the front batch, and returns its slot to the producers. Never blocks.
  *
- * The batch's pointers are invalid afterwards. Never blocks: work already queued on the device, or on the CPU
- * stream that is bound, still sees the batch. Fails with `STOKER_E_STATE` if no batch is at the front, or if the
- * bound stream is capturing a graph; the batch then stays.
+ * The batch's pointers are invalid afterwards, except for work that is already queued on the device, or on a bound CPU
+ * stream. Fails with `STOKER_E_STATE` if no batch is at the front, or if the bound stream is capturing a graph; the
+ * batch then stays at the front.
  */
 stoker_status stoker_queue_pop(stoker_queue consumer);
 
 /**
- * Moves on as `stoker_queue_pop` does, but the batch stays valid until `hold` is released, on any thread.
+ * Removes the front batch as `stoker_queue_pop` does, but its memory stays valid until the caller releases `hold`, on
+ * any thread.
  *
- * The other slots keep going round meanwhile.
+ * Meanwhile the queue keeps running on its other slots.
  */
 stoker_status stoker_queue_take(stoker_queue consumer, stoker_handle *hold);
 
 /**
- * As `stoker_queue_take`, for a batch that may be kept for long or read in a forked child.
+ * As `stoker_queue_take`, for a batch that may be kept for a long time or read in a forked child.
  *
- * It writes `columns` as `stoker_queue_front` did, but those in a shared queue's slot have new addresses, in a mapping
- * of that slot alone. Use only these. On the CPU with no stream bound, `hold` then keeps only the pages of their bytes
- * once the queue's other handles have gone. A forked child inherits the host columns as they were at the fork. While a
- * shared queue exists, the first fork copies them once, in the parent. For an unshared queue on a device, each does.
+ * It writes `columns` as `stoker_queue_front` did, except that columns in a shared queue's slot have new addresses, in
+ * a separate mapping of that slot. Use only the new addresses. On the CPU with no stream bound, once the queue's other
+ * handles are released, `hold` keeps only the pages that hold the batch's bytes.
+ *
+ * A forked child inherits the host columns as they were at the fork. For a shared queue that still exists, the parent
+ * copies them once, at the first fork. For an unshared queue on a device, every fork copies them.
  */
 stoker_status stoker_queue_take_mapped(stoker_queue consumer,
                                        stoker_array *columns,
@@ -925,46 +995,48 @@ stoker_status stoker_queue_take_mapped(stoker_queue consumer,
                                        stoker_handle *hold);
 
 /**
- * Pins the slots of a shared queue on the CPU, for a consumer that copies its batches to `device` itself.
+ * Pins the slots of a shared CPU queue for `device`, for a consumer that copies its batches there itself.
  *
- * They stay pinned until the queue's last handle goes, and no copy may be reading them then. It covers the addresses
- * that `stoker_queue_front` gives. Any other queue, or one that is pinned already, gives `STOKER_E_STATE`. If the
- * driver refuses, the queue works as before.
+ * This covers the addresses that `stoker_queue_front` returns. They stay pinned until the queue's last handle is
+ * released, and no copy may still be reading them then. Any other kind of queue, or one that is already pinned, gives
+ * `STOKER_E_STATE`. If the driver refuses, the queue works as before.
  */
 stoker_status stoker_queue_pin(stoker_queue consumer, const char *device);
 
 /**
- * Says on which stream the consumer reads its batches. It can be changed at any time, and 0 is none.
+ * Sets the stream on which the consumer uses its batches, or none for 0. It can be changed at any time.
  *
- * With a stream, `stoker_queue_front` makes that wait for the copy, and a slot's reuse waits for that alone. With
- * none, the host waits for the copy, and reuse for the whole device. A new stream waits for the old one's work,
- * so changing streams fails with `STOKER_E_STATE` while either is capturing a graph.
+ * With a stream, `stoker_queue_front` makes that stream wait for the batch's upload, and a slot is reused once that
+ * stream has finished with it. With none, `stoker_queue_front` itself waits for the upload, and reuse waits for the
+ * whole device. A new stream waits for the old one's work, so changing streams fails with `STOKER_E_STATE` while
+ * either is capturing a graph.
  */
 stoker_status stoker_queue_bind(stoker_queue consumer, stoker_stream stream);
 
 /**
- * Discards every batch that has not been delivered, those being written too, and continues at `sequence`.
+ * Discards every batch that has not been delivered, including those being written, and continues at `sequence`.
  *
- * `queue` is the owner or the consumer, and any thread may call this at any time. The front batch and those that
- * were taken stay valid. A failed queue opens again; one that was shut down gives `STOKER_CLOSED`.
+ * `queue` is the owner or the consumer, and any thread may call this at any time. The front batch and batches that
+ * were taken stay valid. A failed queue reopens; one that was shut down gives `STOKER_CLOSED`.
  */
 stoker_status stoker_queue_reset(stoker_queue queue, uint64_t sequence);
 
 /**
- * Closes the queue, wakes every waiter, and waits for copies to end and producers to release their endpoints.
+ * Closes the queue, wakes every waiting call, and waits for copies to finish and producers to release their endpoints.
  *
- * The queue is closed even if the wait times out. The consumer can still drain what was committed, and need not.
+ * The queue is closed even if the wait times out. The consumer may still read the committed batches, but does not have
+ * to.
  */
 stoker_status stoker_queue_shutdown(stoker_queue owner, int64_t timeout_ms);
 
 /**
- * Gives a queue's name and its device, such as `"gpu0"`, from any of its handles. Either output may be NULL.
+ * Returns a queue's name and its device, such as `"gpu0"`, from any of its handles. Either output may be NULL.
  *
- * The strings live until that handle is released.
+ * The strings are valid until that handle is released.
  */
 stoker_status stoker_queue_name(stoker_queue queue, const char **name, const char **device);
 
-/** Gives a queue's size, capacity and closed state, from any of its handles, on any thread. */
+/** Returns a queue's size, capacity and closed state, from any of its handles, on any thread. */
 stoker_status stoker_queue_get_state(stoker_queue queue, stoker_queue_state *state);
 
 /**
@@ -980,11 +1052,14 @@ stoker_status stoker_queue_find(const char *device,
 /**
  * Creates a 64-bit atomic counter. Its operations are sequentially consistent, and wrap around.
  *
- * With a `name`, scoped as a shared queue's is, other processes can open it until this handle is released.
+ * `name` may be NULL. If it is not, other processes of the same user and `STOKER_NAMESPACE` can open the counter until
+ * this handle is released.
  */
 stoker_status stoker_counter_create(const char *name, uint64_t value, stoker_counter *counter);
 
-/** Waits for a counter of this name to exist, and opens it. It keeps working after its creator has gone. */
+/**
+ * Waits for a counter of this name to exist, and opens it. The new handle keeps working after the creator has exited.
+ */
 stoker_status stoker_counter_open(const char *name, int64_t timeout_ms, stoker_counter *counter);
 
 /** Reads the counter. */
@@ -993,26 +1068,29 @@ stoker_status stoker_counter_load(stoker_counter counter, uint64_t *value);
 /** Sets the counter. */
 stoker_status stoker_counter_store(stoker_counter counter, uint64_t value);
 
-/** Adds to the counter, and gives the value that it had before. `previous` may be NULL. */
+/** Adds to the counter, and returns the value that it had before. `previous` may be NULL. */
 stoker_status stoker_counter_add(stoker_counter counter, uint64_t amount, uint64_t *previous);
 
-/** Subtracts from the counter, and gives the value that it had before. `previous` may be NULL. */
+/** Subtracts from the counter, and returns the value that it had before. `previous` may be NULL. */
 stoker_status stoker_counter_subtract(stoker_counter counter, uint64_t amount, uint64_t *previous);
 
-/** Creates an empty set of processes to watch. They need not be children, and none is ever reaped. */
+/** Creates an empty set of processes to monitor. They need not be children, and Stoker never reaps them. */
 stoker_status stoker_watch_create(stoker_watch *watch);
 
-/** Starts watching a process, which takes one descriptor. Fails with `STOKER_E_NOT_FOUND` if it has been reaped. */
+/**
+ * Starts monitoring a process, which uses one file descriptor. Fails with `STOKER_E_NOT_FOUND` if it has been reaped.
+ */
 stoker_status stoker_watch_add(stoker_watch watch, int32_t pid);
 
-/** Stops watching a process. */
+/** Stops monitoring a process. */
 stoker_status stoker_watch_remove(stoker_watch watch, int32_t pid);
 
 /**
- * Gives a watched process that has failed, the same one until it is removed, or `STOKER_TIMEOUT` if none has.
+ * Waits for a monitored process to fail, which is to end in any way but with exit code 0.
  *
- * To fail is to end in any way but with exit code 0. `signal` receives the signal or 0, and `exit_code` the code
- * or -1; where the system no longer tells, they are 0 and -1. Any output may be NULL.
+ * It returns the same process each time until that is removed, and `STOKER_TIMEOUT` if none has failed. `signal`
+ * receives the fatal signal or 0, and `exit_code` the code or -1. If the system no longer has the exit status, they
+ * are 0 and -1. Any output may be NULL.
  */
 stoker_status stoker_watch_wait(stoker_watch watch,
                                 int64_t timeout_ms,
@@ -1021,18 +1099,19 @@ stoker_status stoker_watch_wait(stoker_watch watch,
                                 int32_t *exit_code);
 
 /**
- * Called once in a worker process, to opt in to what `flags` (`STOKER_WORKER_*`) say.
+ * Sets up the behaviour that `flags` (`STOKER_WORKER_*`) ask for. Call it once, in a worker process.
  *
- * Handlers are installed only for signals whose action is the default. `parent` is the process to end with; 0 is
- * the one that started this one. A worker that was started by `exec` should pass it, in case it has ended already.
+ * Signal handlers are installed only for signals that have their default action. `parent` is the process whose end
+ * kills this one; 0 is the current parent. A worker that was started by `exec` should pass its parent's id, in case
+ * the parent has already ended.
  */
 stoker_status stoker_worker_prepare(uint32_t flags, int32_t parent);
 
 /**
  * Lets forked children read host memory that they would not inherit, such as a pinned buffer or a reserved slot.
  *
- * Until `hold` is released, each fork copies the `size` bytes at `data`, and the child finds that copy at the same
- * address. They must stay readable until then. For a batch, `stoker_queue_take_mapped` copies less.
+ * Until the caller releases `hold`, each fork copies the `size` bytes at `data`, and the child finds that copy at the
+ * same address. The bytes must stay readable until then. For a batch, `stoker_queue_take_mapped` copies less.
  */
 stoker_status stoker_copy_on_fork(const void *data, size_t size, stoker_handle *hold);
 
@@ -1041,10 +1120,11 @@ stoker_status stoker_copy_on_fork(const void *data, size_t size, stoker_handle *
 /** An open cache. Any thread may use it, and so may a forked child. */
 typedef stoker_handle stoker_cache;
 
-/** From `stoker_cache_put_if_absent`: the winner is this call's value. */
+/** From `stoker_cache_put_if_absent`: this call's value was the one stored. */
 #define STOKER_CACHE_WON 1
 /**
- * From `stoker_cache_put_if_absent`: the tier that should have decided could not, so others may have another winner.
+ * From `stoker_cache_put_if_absent`: the farthest writable tier could not be used, so a nearer one chose the value.
+ * Other users of that tier may have got a different value.
  */
 #define STOKER_CACHE_ONLY_LOCAL 2
 
@@ -1057,42 +1137,46 @@ typedef struct stoker_cache_item {
   const char *category;
   /** Its key. */
   const void *key;
-  /** In bytes. */
+  /** The size of the key, in bytes. */
   size_t key_size;
-  /** In bytes. */
+  /** The size of the value, in bytes. */
   size_t value_size;
 } stoker_cache_item;
 
 /**
  * Computes a value for `stoker_cache_get_or_compute`, on the calling thread.
  *
- * It passes the value to `stoker_cache_set_result(result, ...)` and returns `STOKER_OK`. To fail, it passes a
- * message there and returns an error, and every waiter gets both. An ordinary outcome, such as `STOKER_CLOSED`,
- * goes to its own caller only, and a waiter takes over. `result` ends when the callback returns.
+ * To succeed, pass the value to `stoker_cache_set_result(result, ...)` and return `STOKER_OK`. To fail, pass a message
+ * there and return an error: every waiting caller gets both. A positive status, such as `STOKER_CLOSED`, is returned
+ * only to this caller, and one of the waiting callers computes the value instead.
+ *
+ * The library owns `result`, and releases it when the callback returns.
  */
 typedef stoker_status (*stoker_cache_compute_fn)(void *user, stoker_handle result);
 
 /**
- * Opens a cache. `spec` lists its tiers, nearest first: `"memory;/var/cache/app?max_bytes=2GiB;redis://host/0"`.
+ * Opens a cache. `spec` lists its tiers, or levels of storage, in the order in which they are searched, nearest first:
+ * `"memory;/var/cache/app?max_bytes=2GiB;redis://host/0"`.
  *
- * NULL takes `STOKER_CACHE`, else memory and the user's cache directory. A tier that cannot open is skipped with
- * one warning and tried again later, unless it has the option `required`. `stoker_describe` lists the tiers. A path in
- * the spec need not be UTF-8.
+ * NULL uses `STOKER_CACHE`, or if that is unset, memory and the user's cache directory. A tier that cannot be opened
+ * is skipped with one warning and retried later, unless it has the option `required`. `stoker_describe` lists the
+ * tiers. A path in the spec need not be UTF-8.
  */
 stoker_status stoker_cache_open(const char *spec, stoker_cache *cache);
 
 /**
- * Gives a spec that opens the same tiers in another process, whatever its working directory and environment.
+ * Returns a spec that opens the same tiers in another process, whatever its working directory and environment.
  *
- * Its paths are absolute. It has the tiers' passwords, so do not log it. It is valid until `hold` is released.
+ * Its paths are absolute. It contains the tiers' passwords, so do not log it. It is valid until the caller releases
+ * `hold`.
  */
 stoker_status stoker_cache_get_spec(stoker_cache cache, const char **spec, stoker_handle *hold);
 
 /**
- * Stores a value in every writable tier, replacing what was under the key.
+ * Stores a copy of a value in every writable tier, replacing any value under the key.
  *
- * A tier that fails is logged, and fails the call only if it is `required`. One that is down is sent the value when it
- * is back, as long as the cache is open: see `stoker_cache_flush`.
+ * A tier's failure is logged, and fails the call only if the tier is `required`. A tier that is down is sent the value
+ * when it comes back, if the cache is still open: see `stoker_cache_flush`.
  */
 stoker_status stoker_cache_put(stoker_cache cache,
                                const char *category,
@@ -1102,12 +1186,12 @@ stoker_status stoker_cache_put(stoker_cache cache,
                                size_t value_size);
 
 /**
- * Finds the bytes that were last put under a key, or returns `STOKER_MISS`.
+ * Returns the value that was last put under a key, or `STOKER_MISS`.
  *
- * A change on this machine is seen at once, and one on another within the spec's `max_stale`, which is 5 s by default.
+ * The value is read-only, is aligned as by `malloc`, and is valid until the caller releases `hold`.
  *
- * The value is read-only, is aligned as by `malloc`, and lives until `hold` is released. If the spec says
- * `fail_on_miss`, a miss is `STOKER_E_NOT_FOUND`.
+ * A change on this machine is seen at once, and one on another machine within the spec's `max_stale`, which is 5 s by
+ * default. If the spec has `fail_on_miss`, a miss is `STOKER_E_NOT_FOUND`.
  */
 stoker_status stoker_cache_get(stoker_cache cache,
                                const char *category,
@@ -1117,10 +1201,11 @@ stoker_status stoker_cache_get(stoker_cache cache,
                                stoker_handle *hold);
 
 /**
- * Stores a value unless the key has one, and returns the one that it has now, which lives until `hold` is released.
+ * Stores a value unless the key already has one. `winner` receives the value that the key has afterwards, which is
+ * valid until the caller releases `hold`.
  *
- * The farthest writable tier decides, so all who share it get the same winner. `flags` may be NULL, and receives
- * `STOKER_CACHE_WON` and `STOKER_CACHE_ONLY_LOCAL` where they apply.
+ * The farthest writable tier decides atomically, so all callers that share it get the same winner. `flags` may be
+ * NULL, and receives `STOKER_CACHE_WON` and `STOKER_CACHE_ONLY_LOCAL` where they apply.
  */
 stoker_status stoker_cache_put_if_absent(stoker_cache cache,
                                          const char *category,
@@ -1133,12 +1218,14 @@ stoker_status stoker_cache_put_if_absent(stoker_cache cache,
                                          stoker_handle *hold);
 
 /**
- * As `stoker_cache_get`, but on a miss `compute` runs, once among all threads and processes that share the cache.
+ * As `stoker_cache_get`, but on a miss it calls `compute` and stores the value. This is single-flight: of all the
+ * threads and processes that share the cache and ask for the key, only one computes.
  *
- * The others wait for its value or its error, each for at most its own `timeout_ms`, which does not bound the
- * caller's own callback. If the computing process dies, a waiter takes over. An error is not stored.
+ * The others wait for its value or its error, each for at most its own `timeout_ms`. If the computing process dies,
+ * one of them takes over. An error is not stored.
  *
- * `timeout_ms` does not cut short a command to Redis, which may take as long as that tier's own `timeout`.
+ * `timeout_ms` does not limit the caller's own callback. Nor does it interrupt a command to Redis, which may take as
+ * long as that tier's `timeout`.
  */
 stoker_status stoker_cache_get_or_compute(stoker_cache cache,
                                           const char *category,
@@ -1150,21 +1237,24 @@ stoker_status stoker_cache_get_or_compute(stoker_cache cache,
                                           stoker_array *value,
                                           stoker_handle *hold);
 
-/** From a compute callback: copies its value, or its message if it is going to fail. A later call replaces it. */
+/**
+ * Sets the result of a compute callback to a copy of `data`: the value, or the message if the callback will return an
+ * error. A later call replaces it.
+ */
 stoker_status stoker_cache_set_result(stoker_handle result, const void *data, size_t size);
 
 /**
  * Removes an entry from every writable tier. Returns `STOKER_MISS` if none had it.
  *
- * If a tier is down or refuses, the entry may still be there: the other tiers are tried, and the call fails. A tier
- * that is down is sent the removal when it is back.
+ * If a tier is down or refuses, the call still tries the other tiers and then fails, since the entry may remain. A
+ * tier that is down is sent the removal when it comes back.
  */
 stoker_status stoker_cache_remove(stoker_cache cache, const char *category, const void *key, size_t key_size);
 
 /**
- * Lists the entries of a category, or with NULL of all, sorted by category and key.
+ * Lists the entries of a category, or of all categories if it is NULL, sorted by category and key.
  *
- * The `count` items live until `hold` is released.
+ * The `count` items, and what they point to, are valid until the caller releases `hold`.
  */
 stoker_status stoker_cache_list(stoker_cache cache,
                                 const char *category,
@@ -1173,48 +1263,59 @@ stoker_status stoker_cache_list(stoker_cache cache,
                                 stoker_handle *hold);
 
 /**
- * Removes a category, or with NULL everything, from the writable tiers. `count` may be NULL.
+ * Removes a category's entries, or all entries if it is NULL, from the writable tiers. `count` receives their number,
+ * and may be NULL.
  *
- * If a tier is down or refuses, entries may remain: the other tiers are cleared, and the call fails with no count.
- * A tier that is down is cleared when it is back.
+ * If a tier is down or refuses, the call still clears the other tiers and then fails, without writing `count`. A tier
+ * that is down is cleared when it comes back.
  */
 stoker_status stoker_cache_clear(stoker_cache cache, const char *category, size_t *count);
 
 /**
- * Returns once this process's changes have reached every tier, and those to directories would survive a power cut.
+ * Waits until this process's changes have reached every tier, and those in directories are synced to disk.
  *
- * Gives `STOKER_E_IO` if that fails, as it does while changes wait for a tier that is down. It also does so, once, if
- * such changes were dropped, or if a put since the last flush reached neither a directory nor Redis.
+ * It gives `STOKER_E_IO` if that fails, or while changes are waiting for a tier that is down. It also gives that
+ * error, once, if such changes were dropped, or if a put since the last flush reached neither a directory nor Redis.
  */
 stoker_status stoker_cache_flush(stoker_cache cache);
 
 /**
  * Reads and checks every stored entry. `flags` is 0 or `STOKER_CACHE_REPAIR`.
  *
- * The report lives until `hold` is released. It is a JSON array with an object for each tier but memory: `type`,
- * `location`, `intact`, `damaged`, `removed` and `error`.
+ * The report is valid until the caller releases `hold`. It is a JSON array with an object for each tier but memory:
+ * `type`, `location`, `intact`, `damaged`, `removed` and `error`.
  */
 stoker_status stoker_cache_verify(stoker_cache cache, uint32_t flags, const char **json, stoker_handle *hold);
 
 /**
- * Writes a category, or with NULL everything, to one file that any user can read. `count` may be NULL.
+ * Writes a category, or all entries if it is NULL, to a bundle: one file, which any user can read. `count` receives
+ * the number of entries, and may be NULL.
  *
- * The file can be moved, imported, or named as a tier with `bundle:PATH`. If a tier or an entry cannot be read,
- * the call fails and leaves what was at `path`.
+ * The file can be moved, imported, or used as a tier with `bundle:PATH`. If a tier or an entry cannot be read, the
+ * call fails and leaves any old file at `path` unchanged.
  */
 stoker_status stoker_cache_export(stoker_cache cache, const char *path, const char *category, size_t *count);
 
 /**
- * Puts every entry of a bundle, code included, so import only one that you trust. `count` may be NULL.
+ * Puts every entry of a bundle into the cache. `count` receives their number, and may be NULL.
  *
- * If some entries are damaged, the others are put and the call gives `STOKER_E_IO`.
+ * Entries can hold compiled code, so import only a bundle that you trust. If some entries are damaged, the others are
+ * put and the call gives `STOKER_E_IO`.
  */
 stoker_status stoker_cache_import(stoker_cache cache, const char *path, size_t *count);
 
-/** Registers the process's default cache, which stays open when `cache` is released. 0 forgets it. */
+/**
+ * Sets the process's default cache, which calls use when their `cache` is 0. Passing 0 here unsets it.
+ *
+ * The default keeps the cache open, so the caller may release its handle.
+ */
 stoker_status stoker_cache_set_default(stoker_cache cache);
 
-/** Returns a new handle to the default cache. If none is registered, that of a NULL spec is opened and registered. */
+/**
+ * Returns a new handle to the default cache, which the caller releases.
+ *
+ * If there is no default, it opens a cache with a NULL spec and makes that the default.
+ */
 stoker_status stoker_cache_get_default(stoker_cache *cache);
 
 /* ==== Compiling =================================================================================================== */
@@ -1222,14 +1323,17 @@ stoker_status stoker_cache_get_default(stoker_cache *cache);
 /** Compiled code for one or more targets. */
 typedef stoker_handle stoker_module;
 
-/** A function of a device's module. It keeps its code loaded. */
+/** A function of a module that was compiled for a device. It keeps its code loaded, even after the module's release. */
 typedef stoker_handle stoker_kernel;
 
-/** Never build: check the inputs that are present, and give `STOKER_E_NOT_FOUND` on a miss. */
+/**
+ * Never run a compiler. A cached build is checked against those of its input files that exist, and a miss is
+ * `STOKER_E_NOT_FOUND`.
+ */
 #define STOKER_COMPILE_PREBUILT 1
-/** Give `STOKER_E_UNAVAILABLE` if the device is absent, whatever targets are named. */
+/** Fail with `STOKER_E_UNAVAILABLE` if the device is absent, even if targets are named. */
 #define STOKER_COMPILE_HARDWARE_ONLY 2
-/** Load nothing until a symbol or kernel is asked for. */
+/** Do not load the code until a symbol or kernel is looked up. */
 #define STOKER_COMPILE_LOAD_LATER 4
 
 /** A header that exists only in memory. This struct never grows. */
@@ -1244,25 +1348,28 @@ typedef struct stoker_compile_header {
 typedef struct stoker_compile_options {
   /** Set it to the size of the struct. */
   size_t struct_size;
-  /** A source file. A relative one is found under `root`. */
+  /** A source file. A relative path starts from `root`. */
   const char *path;
   /** Source text. */
   const char *source;
-  /** For the CPU: gcc, clang or a wrapper around one. NULL takes `CC`, else `cc`; for C++, `CXX`, `CC` or `c++`. */
+  /**
+   * For the CPU: gcc, clang or a wrapper around one. NULL uses `CC`, else `cc`; for C++, `CXX`, else `CC`, else
+   * `c++`.
+   */
   const char *compiler;
-  /** For the compiler, one argument each. */
+  /** The compiler's arguments, one in each string. */
   const char *const *args;
   /** How many `args` there are. */
   size_t arg_count;
-  /** NULL is the CPU. A GPU compiles with NVRTC, and a plug-in's device with its own compiler. */
+  /** The device to compile for. NULL is the CPU. A GPU uses NVRTC, and a plug-in's device the plug-in's compiler. */
   const char *device;
-  /** 0 is the default one. */
+  /** The cache that stores the build. 0 is the default cache. */
   stoker_cache cache;
   /** A file name for `source`. On the CPU its extension gives the language, and the default is `source.c`. */
   const char *name;
   /** The folder that relative paths start from. NULL takes `STOKER_COMPILE_ROOT`, else the working directory. */
   const char *root;
-  /** Found before the headers of any `-I`. */
+  /** In-memory headers, which are searched before any `-I` folder. */
   const stoker_compile_header *headers;
   /** How many `headers` there are. */
   size_t header_count;
@@ -1270,24 +1377,24 @@ typedef struct stoker_compile_options {
   const char *const *name_expressions;
   /** How many `name_expressions` there are. */
   size_t name_expression_count;
-  /** Targets, separated by commas, such as `"sm_80,sm_90"` or `"x86-64-v3"`. NULL is that of the device. */
+  /** Targets, separated by commas, such as `"sm_80,sm_90"` or `"x86-64-v3"`. NULL is the device's own. */
   const char *target;
-  /** Stands in for `target` when that is NULL and the device is absent. */
+  /** The target to use if `target` is NULL and the device is absent. */
   const char *fallback_target;
   /**
    * An external compiler and its arguments, in which `{source}`, `{output}`, `{target}`, `{targets}` and
    * `{depfile}` are replaced. `args` follow them.
    */
   const char *const *command;
-  /** How many words `command` has. */
+  /** How many strings `command` has. */
   size_t command_count;
-  /** Prints the version of `command`. It runs before each build, and never on a hit. */
+  /** A command that prints the version of `command`. It runs before each build, and never on a cache hit. */
   const char *const *version_command;
-  /** How many words `version_command` has. */
+  /** How many strings `version_command` has. */
   size_t version_command_count;
   /**
-   * Variables that matter to the compiler: `NAME=VALUE` sets one, and `NAME` passes this process's on.
-   * A `command` gets only these, `PATH` and `TMPDIR`.
+   * Environment variables that affect the compiler: `NAME=VALUE` sets one, and `NAME` passes on this process's
+   * value. A `command` gets only these, `PATH` and `TMPDIR`.
    */
   const char *const *environment;
   /** How many variables `environment` has. */
@@ -1298,7 +1405,7 @@ typedef struct stoker_compile_options {
   uint64_t flags;
 } stoker_compile_options;
 
-/** How many threads run a kernel. An extent of 0 counts as 1. */
+/** The launch dimensions of a kernel. An extent of 0 counts as 1. */
 typedef struct stoker_grid {
   /** Set it to the size of the struct. */
   size_t struct_size;
@@ -1306,7 +1413,7 @@ typedef struct stoker_grid {
   uint32_t blocks[3];
   /** Threads in a block along each axis. */
   uint32_t threads[3];
-  /** Bytes that the threads of a block share, beyond those that the kernel declares. */
+  /** The dynamic shared memory of each block, in bytes. */
   size_t shared_bytes;
 } stoker_grid;
 
@@ -1319,37 +1426,47 @@ typedef struct stoker_kernel_argument {
 } stoker_kernel_argument;
 
 /**
- * Compiles a file or source text, once for everyone who shares the cache. A hit starts no process.
+ * Compiles a file or source text, or finds the build in the cache. Of all who share the cache, only one runs the
+ * compiler, and a hit starts no process.
  *
- * `timeout_ms` bounds only the wait: the build goes on, and the same call again rejoins it. A compiler's failure is
- * `STOKER_E_COMPILE`, with its command and diagnostics. `stoker_describe` says whether the module was `built`, and why.
+ * `timeout_ms` limits only the wait: after a timeout the build continues, and repeating the call waits for that same
+ * build. A compiler's failure is `STOKER_E_COMPILE`, with its command and diagnostics in the message.
+ * `stoker_describe` says whether the module was `built`, and why.
  */
 stoker_status stoker_compile(const stoker_compile_options *options, int64_t timeout_ms, stoker_module *module);
 
 /**
- * Finds a function or variable, which is valid until the module's release. On CUDA it is a `CUfunction`.
+ * Returns the address of a function or variable, valid until the module is released. On CUDA it is a `CUfunction`.
  *
- * Gives `STOKER_E_NOT_FOUND` if there is none, and `STOKER_E_UNAVAILABLE` if this machine cannot run the module.
+ * Gives `STOKER_E_NOT_FOUND` if there is no such symbol, and `STOKER_E_UNAVAILABLE` if this machine cannot run the
+ * module.
  */
 stoker_status stoker_module_symbol(stoker_module module, const char *name, void **address);
 
 /**
- * Shows the compiler's output for a target. It is read-only, and lives until the module's release.
+ * Returns the compiler's output for a target. The bytes are read-only, and valid until the module is released.
  *
- * A NULL `target` is the one that suits the hardware, else the first.
+ * A NULL `target` selects the one that matches the hardware, or else the first.
  */
 stoker_status stoker_module_image(stoker_module module, const char *target, stoker_array *image);
 
-/** As `stoker_module_image`, but as a private file. The file and its path last until the module's release. */
+/**
+ * As `stoker_module_image`, but returns the path of a private file with those bytes.
+ *
+ * The file and the string are valid until the module is released.
+ */
 stoker_status stoker_module_path(stoker_module module, const char *target, const char **path);
 
-/** Finds a kernel of a device's module, by its name or by one of the name expressions. */
+/**
+ * Looks up a kernel in a device's module, by its name or by one of the `name_expressions`. The caller releases
+ * `kernel`.
+ */
 stoker_status stoker_module_kernel(stoker_module module, const char *name, stoker_kernel *kernel);
 
 /**
- * Queues a run of a kernel on a stream of its device. The arguments must be those that it takes.
+ * Queues a kernel on a stream of its device. The arguments must match the kernel's parameters.
  *
- * Values are copied before this returns. Device memory must stay valid until the kernel has ended.
+ * Values are copied before this returns. Device memory must stay valid until the kernel has finished.
  */
 stoker_status stoker_kernel_launch(stoker_kernel kernel,
                                    stoker_stream stream,
@@ -1359,14 +1476,14 @@ stoker_status stoker_kernel_launch(stoker_kernel kernel,
 
 /* ==== Timed calls and tuning ====================================================================================== */
 
-/** Makes timed calls in a worker process, which it starts when needed and reuses. */
+/** Runs and times functions in a worker process, which it starts when needed and reuses. */
 typedef stoker_handle stoker_runner;
 
 /**
- * A function that a worker runs. A symbol of a module or library needs no header: its `user` is NULL.
+ * A function that a worker runs. One in a module or library need not include this header, and gets a NULL `user`.
  *
- * It returns 0, having pointed `output` at any bytes that outlive its return. Any other number is its own error,
- * and the bytes are then its message.
+ * To succeed, return 0. To fail, return an error code of your own. In either case you may point `output` at bytes that
+ * stay valid after the return: they are the result, or the error's message. The worker copies them.
  */
 typedef int32_t (*stoker_timed_fn)(void *user,
                                    const void *input,
@@ -1379,17 +1496,20 @@ typedef struct stoker_runner_options {
   /** Set it to the size of the struct. */
   size_t struct_size;
   /**
-   * A program that calls `stoker_runner_main`, and its arguments. The default is this process's own command line
-   * if it has called that, else the `stoker` command.
+   * The worker's command line: a program that calls `stoker_runner_main`, and its arguments. The default is this
+   * process's own command line if it has called `stoker_runner_main`, and otherwise the `stoker` command.
    */
   const char *const *command;
-  /** How many words `command` has. */
+  /** How many strings `command` has. */
   size_t command_count;
-  /** For starting the worker, loading the code and the set-up step, together. 0 is a minute. */
+  /** The time limit for starting the worker, loading the code and running `setup`, together. 0 is a minute. */
   int64_t start_limit_ms;
 } stoker_runner_options;
 
-/** What a worker is to run. With neither `module` nor `library`, the names are those of `stoker_runner_register`. */
+/**
+ * A function for a worker to run. If there is neither `module` nor `library`, `function` and `setup` are names that
+ * were given to `stoker_runner_register`.
+ */
 typedef struct stoker_timed_call {
   /** Set it to the size of the struct. */
   size_t struct_size;
@@ -1399,11 +1519,11 @@ typedef struct stoker_timed_call {
   const char *library;
   /** The name of the `stoker_timed_fn` to time. */
   const char *function;
-  /** The name of one that runs first, on the same input and off the clock, or NULL. */
+  /** NULL, or the name of a `stoker_timed_fn` that runs first, on the same input, and is not timed. */
   const char *setup;
   /** The function's input. */
   const void *input;
-  /** In bytes. */
+  /** The size of `input`, in bytes. */
   size_t input_size;
   /** The worker is killed if `function` runs for longer. 0 is ten seconds; `STOKER_FOREVER` is no limit. */
   int64_t limit_ms;
@@ -1413,9 +1533,9 @@ typedef struct stoker_timed_call {
 #define STOKER_TIMED_SUCCEEDED 0
 /** The function or its set-up returned an error of its own. */
 #define STOKER_TIMED_FAILED 1
-/** The worker ended during the function or its set-up. */
+/** The worker died or exited during the function or its set-up. */
 #define STOKER_TIMED_CRASHED 2
-/** The function passed its limit, and the worker was killed. */
+/** The function ran for longer than `limit_ms`, and the worker was killed. */
 #define STOKER_TIMED_TIMED_OUT 3
 /** The worker did not start, the function was not found, or the set-up did not end in time. */
 #define STOKER_TIMED_NOT_STARTED 4
@@ -1426,42 +1546,49 @@ typedef struct stoker_timed_result {
   size_t struct_size;
   /** One of `STOKER_TIMED_*`. */
   uint32_t outcome;
-  /** The function's own error; or for a crash, the signal, which is 0 if the worker exited. */
+  /**
+   * For `STOKER_TIMED_FAILED`, the function's error code. For `STOKER_TIMED_CRASHED`, the signal, or 0 if the worker
+   * exited.
+   */
   int32_t code;
   /** How long a function that succeeded took, by the worker's clock. */
   uint64_t nanoseconds;
   /** The function's output, aligned as by `malloc`. */
   const void *output;
-  /** In bytes. */
+  /** The size of `output`, in bytes. */
   size_t output_size;
   /** What went wrong, or `""`. */
   const char *message;
 } stoker_timed_result;
 
-/** One way to do the work that is being tuned. Those of one array have the same `struct_size`. */
+/**
+ * One implementation of the work that is being tuned. All the candidates in an array must have the same `struct_size`.
+ */
 typedef struct stoker_tune_candidate {
   /** Set it to the size of the struct. */
   size_t struct_size;
-  /** Tells it from the others. */
+  /** A name that no other candidate in the array has. */
   const char *name;
   /** What the worker runs. Unused, and may be NULL, if there is a `measure` callback. */
   const stoker_timed_call *call;
-  /** Gives `call` its module, which is built only by the process that tunes. May be NULL. */
+  /** NULL, or how to compile the module for `call`. It is compiled only by the process that does the tuning. */
   const stoker_compile_options *compile;
 } stoker_tune_candidate;
 
 /**
- * Runs a candidate once, on the calling thread. Any status but `STOKER_OK` rules it out.
+ * Runs a candidate once, on the calling thread. Returning any status but `STOKER_OK` rejects the candidate.
  *
- * `STOKER_CLOSED` instead ends the tuning with that status: nothing is stored, and a waiter takes over.
- * It may store its own timing, such as a device's; if not, the whole callback is timed.
+ * `STOKER_CLOSED` instead cancels the tuning, which returns that status: nothing is stored, and a waiting caller tunes
+ * instead. The callback may write its own measurement, such as a device's, to `nanoseconds`. If it does not, the whole
+ * callback is timed.
  */
 typedef stoker_status (*stoker_tune_measure_fn)(void *user, size_t candidate, uint64_t *nanoseconds);
 
 /**
- * Judges a candidate after its first run, on the calling thread. Any status but `STOKER_OK` rules it out.
+ * Checks a candidate's output after its first run, on the calling thread. Returning any status but `STOKER_OK` rejects
+ * the candidate.
  *
- * `STOKER_CLOSED` ends the tuning, as from `measure`. `output` is empty if there is a `measure` callback.
+ * `STOKER_CLOSED` cancels the tuning, as it does from `measure`. `output` is empty if there is a `measure` callback.
  */
 typedef stoker_status (*stoker_tune_check_fn)(void *user, size_t candidate, const void *output, size_t size);
 
@@ -1469,52 +1596,60 @@ typedef stoker_status (*stoker_tune_check_fn)(void *user, size_t candidate, cons
 typedef struct stoker_tune_options {
   /** Set it to the size of the struct. */
   size_t struct_size;
-  /** Names the problem, such as an operator with its shapes. The hardware and the candidates are added to it. */
+  /**
+   * Identifies the problem, such as an operator with its shapes. The cache key also covers the hardware and the
+   * candidates.
+   */
   const void *key;
-  /** In bytes. */
+  /** The size of `key`, in bytes. */
   size_t key_size;
-  /** The choices. */
+  /** The implementations to choose from. */
   const stoker_tune_candidate *candidates;
   /** How many `candidates` there are. */
   size_t candidate_count;
-  /** The hardware that they run on. NULL is the CPU. */
+  /** The device that the candidates run on. NULL is the CPU. */
   const char *device;
-  /** 0 is the default one. */
+  /** The cache that stores the result. 0 is the default cache. */
   stoker_cache cache;
-  /** 0 is one with default options. */
+  /** The runner that times the candidates. 0 uses one with default options. */
   stoker_runner runner;
-  /** Times candidates in this process, in place of the worker. May be NULL. */
+  /** NULL, or a callback that times the candidates in this process, instead of in a worker. */
   stoker_tune_measure_fn measure;
-  /** May be NULL. */
+  /** NULL, or a callback that checks each candidate's output. */
   stoker_tune_check_fn check;
-  /** For both callbacks. */
+  /** The first argument of both callbacks. */
   void *user;
-  /** Timed runs of each candidate, after one that warms it up. 0 is 5. */
+  /** The number of timed runs of each candidate, after one warm-up run. 0 is 5. */
   size_t repeats;
 } stoker_tune_options;
 
-/** Gives a function of this program a name that a `stoker_timed_call` can use. Call it before `stoker_runner_main`. */
+/**
+ * Registers a function of this program under a name that a `stoker_timed_call` can use.
+ *
+ * Call it before `stoker_runner_main`. `user` must stay valid for the life of the process.
+ */
 stoker_status stoker_runner_register(const char *name, stoker_timed_fn function, void *user);
 
 /**
- * If this process was started as a worker, serves its host and never returns. In any other it returns at once.
+ * If a runner started this process as its worker, serves that runner and never returns. Otherwise it returns at once.
  *
- * Call it early in `main`, before any thread or device is started, since a worker forks here. Runners then start
- * this program as their worker, with its own arguments, and need no `stoker` command.
+ * Call it early in `main`, before any thread or device is started, because a worker forks here. Runners then start
+ * this program as their worker, with its own arguments, and do not need the `stoker` command.
  */
 stoker_status stoker_runner_main(void);
 
 /**
- * Makes a runner. `options` may be NULL. No worker starts until the first call.
+ * Creates a runner. `options` may be NULL. No worker starts until the first call.
  *
- * Releasing it kills its worker and all that the worker has started, and so does this process's death.
+ * The worker, and every process that it has started, is killed when the runner is released or this process dies.
  */
 stoker_status stoker_runner_create(const stoker_runner_options *options, stoker_runner *runner);
 
 /**
- * Runs a function in the worker. Whatever it does, this returns `STOKER_OK`, and `result->outcome` tells.
+ * Runs and times a function in the worker. It returns `STOKER_OK` even if the function fails, crashes or hangs:
+ * `result->outcome` says which.
  *
- * Set `result->struct_size` first. Its output and message live until `hold` is released.
+ * Set `result->struct_size` first. The result's output and message are valid until the caller releases `hold`.
  */
 stoker_status stoker_runner_call(stoker_runner runner,
                                  const stoker_timed_call *call,
@@ -1522,11 +1657,14 @@ stoker_status stoker_runner_call(stoker_runner runner,
                                  stoker_handle *hold);
 
 /**
- * Finds the number of the fastest candidate, once for everyone who shares the cache and has the same hardware.
+ * Times the candidates, and returns the index of the fastest. The result is cached, so only one of the callers that
+ * share the cache and have the same hardware does the timing.
  *
- * Candidates that hang, crash, do not compile or fail `check` are skipped; if all are, that is `STOKER_E_NOT_FOUND`.
- * `timeout_ms` bounds only the wait for another caller's tuning. `report` may be NULL; else it receives a handle
- * whose `stoker_describe` has each candidate's time.
+ * Candidates that hang, crash, do not compile or fail `check` are skipped; if all are, the call gives
+ * `STOKER_E_NOT_FOUND`. `timeout_ms` limits only the wait for another caller's tuning.
+ *
+ * `report` may be NULL. Otherwise it receives a handle, which the caller releases, and whose `stoker_describe` has
+ * each candidate's time.
  */
 stoker_status stoker_tune(const stoker_tune_options *options,
                           int64_t timeout_ms,
@@ -1535,25 +1673,26 @@ stoker_status stoker_tune(const stoker_tune_options *options,
 
 /* ==== The interpreter (Cargo feature `eager`) ===================================================================== */
 
-/** An order of operators. Any thread may use it. */
+/** An asynchronous executor: it runs operators in the order in which they were applied. Any thread may use it. */
 typedef stoker_handle stoker_channel;
-/** Elements that never change, and may not have been computed yet. It belongs to one channel. */
+/** An immutable array, whose elements may not have been computed yet. It belongs to one channel. */
 typedef stoker_handle stoker_tensor;
-/** A type of operator with its attributes. It serves any channel, and a forked child may use it. */
+/** An operator: a type, such as `Conv`, with its attributes. It works on any channel, and a forked child may use it. */
 typedef stoker_handle stoker_op;
-/** A record of the operators that lead from some tensors to a result. */
+/** A gradient tape: a record of the operators that lead from some tensors to a result. */
 typedef stoker_handle stoker_tape;
-/** Names for the tensors of one channel, in a tree. */
+/** A map from names to the tensors of one channel. A child scope also sees its ancestors' names. */
 typedef stoker_handle stoker_scope;
-/** Tensors packed into a few buffers. */
+/** Copies of some tensors, packed into a few flat buffers for a collective call such as an all-reduce. */
 typedef stoker_handle stoker_buckets;
 
-/** Only the scope's own names count, and not its ancestors'. */
+/** Scope flag: use only the scope's own names, and not its ancestors'. */
 #define STOKER_SCOPE_LOCAL 1
 
 /**
- * The tensor, which has no axes, stands for a number in the program. With `float16` or `bfloat16` tensors the result
- * has their type, and arithmetic sees the number as a `float32`. With any others it is promoted as usual.
+ * Tensor flag: the tensor has no dimensions, and stands for a literal such as the 0.1 in `x * 0.1`. Combined with a
+ * `float16` or `bfloat16` tensor, it takes part in the arithmetic as a `float32`, and the result has the other
+ * tensor's type. With any other type it is promoted as usual.
  */
 #define STOKER_TENSOR_SCALAR 1
 
@@ -1561,18 +1700,18 @@ typedef stoker_handle stoker_buckets;
 typedef struct stoker_channel_options {
   /** The size of this struct. */
   size_t struct_size;
-  /** The most operators that wait to run. 0 is 1024. */
+  /** The limit on operators that are waiting to run. At the limit, applying another one waits. 0 is 1024. */
   size_t max_pending;
-  /** The most bytes that waiting operators will write, or keep from being freed. 0 is 1 GiB. */
+  /** The limit on the bytes that waiting operators will write, or keep from being freed. 0 is 1 GiB. */
   size_t max_pending_bytes;
   /**
-   * How long a call that has no timeout of its own waits: for room among the pending operators, or for a value
-   * that decides a shape. 0 and `STOKER_FOREVER` wait for ever.
+   * The timeout of calls that have no `timeout_ms`. They wait while the channel is at one of the limits above, or
+   * for a pending value that determines a shape. 0 and `STOKER_FOREVER` wait for ever.
    */
   int64_t timeout_ms;
-  /** The stream for the device's kernels. 0 is a new one. */
+  /** The stream on which the device's kernels are queued. 0 creates one. */
   stoker_stream stream;
-  /** Starts the channel's random numbers. 0 is a new seed for each channel. */
+  /** The seed of the channel's random numbers. 0 picks a new seed for each channel. */
   uint64_t seed;
 } stoker_channel_options;
 
@@ -1582,7 +1721,7 @@ typedef struct stoker_tensor_options {
   size_t struct_size;
   /** The tensor's device. NULL is the channel's. */
   const char *device;
-  /** What the array's integers stand for, if they are quantised. */
+  /** NULL, or the scale and zero point of the array's quantised integers. */
   const stoker_quantization *quantization;
   /** The elements are converted to this type, as by `Cast`. 0 keeps the array's. */
   uint32_t dtype;
@@ -1590,11 +1729,11 @@ typedef struct stoker_tensor_options {
   uint32_t flags;
 } stoker_tensor_options;
 
-/** What a tensor is. Its lists live until its release. */
+/** A tensor's dtype, shape and device. `shape` and `strides` are valid until the tensor's handle is released. */
 typedef struct stoker_tensor_properties {
   /** Set it to the size of the struct. */
   size_t struct_size;
-  /** The bytes of its elements, when they are dense. */
+  /** The size of its elements in bytes, if they were stored densely. */
   size_t size;
   /** `rank` extents. */
   const int64_t *shape;
@@ -1602,58 +1741,64 @@ typedef struct stoker_tensor_properties {
   const int64_t *strides;
   /** How many dimensions it has. */
   uint32_t rank;
-  /** The type that is stored. */
+  /** The elements' type. For a quantised tensor it is the stored integer type. */
   uint32_t dtype;
   /** A quantised tensor's scale, and otherwise 0. */
   float scale;
   /** A quantised tensor's zero point. */
   int32_t zero_point;
-  /** Where it is. */
+  /** The device that holds it. */
   stoker_device_id device;
 } stoker_tensor_properties;
 
 /**
- * Creates a channel, whose tensors are on `device` unless another is named. `options` may be NULL.
+ * Creates a channel. `device` is the default device of its tensors. `options` may be NULL.
  *
- * Releasing a channel waits for nothing: its operators still run, and its tensors and tapes stay valid.
+ * Releasing a channel does not wait: its pending operators still run, and its tensors and tapes stay valid.
  */
 stoker_status stoker_channel_create(const char *device,
                                     const stoker_channel_options *options,
                                     stoker_channel *channel);
 
 /**
- * Waits for every operator applied so far, on every device, and for the release of the inputs that they last used.
+ * Waits until every operator applied so far has finished, on every device, and the inputs that only those operators
+ * still used have been released.
  *
- * If one has failed since the last sync, and nobody has read a tensor that carries the failure, this gives its error.
- * The channel carries on either way. From one of the channel's own callbacks it fails with `STOKER_E_STATE`.
+ * If an operator has failed since the last sync, this returns its error, unless reading a tensor has returned it
+ * already. The channel stays usable either way. Called from one of the channel's own callbacks, it fails with
+ * `STOKER_E_STATE`.
  */
 stoker_status stoker_channel_sync(stoker_channel channel, int64_t timeout_ms);
 
 /**
- * Gives a new handle to the stream on which the channel queues its device's kernels, to bind a queue's consumer to.
+ * Returns the stream on which the channel queues its device's kernels, for example for `stoker_queue_bind`. The caller
+ * releases the new handle.
  *
- * An operator reaches the stream some time after it is applied. `stoker_tensor_data` orders other work after one.
+ * An operator reaches the stream some time after it is applied. To order your own work after an operator, pass your
+ * stream to `stoker_tensor_data`.
  */
 stoker_status stoker_channel_stream(stoker_channel channel, stoker_stream *stream);
 
 /**
- * Gives the channel's random state after the operators applied so far, as text that lives until `hold` is released.
+ * Returns the state of the channel's random generators after the operators applied so far. It does not wait.
  *
- * It covers the channel's own sequence, and the one that each operator's `seed` has started. The call does not wait.
+ * The state covers the channel's own generator, and the one for each operator's `seed` attribute. The text is valid
+ * until the caller releases `hold`.
  */
 stoker_status stoker_channel_get_random_state(stoker_channel channel, const char **state, stoker_handle *hold);
 
 /**
- * Replaces the channel's random state with one that `stoker_channel_get_random_state` gave, on any channel or device.
+ * Restores a state from `stoker_channel_get_random_state`, which may be that of any channel or device.
  *
- * The operators applied from now on draw what they would have drawn there. After an error nothing has changed.
+ * Operators applied from now on draw the numbers that they would have drawn on that channel. After an error nothing
+ * has changed.
  */
 stoker_status stoker_channel_set_random_state(stoker_channel channel, const char *state);
 
 /**
- * Makes a tensor on the channel's device from a copy of an array in host memory, which may be reused at once.
+ * Creates a tensor on the channel's device from an array in host memory.
  *
- * Plain bytes become `uint8`.
+ * The array is copied, so the caller may reuse it at once. Plain bytes become `uint8`.
  */
 stoker_status stoker_tensor_put(stoker_channel channel, const stoker_array *host, stoker_tensor *tensor);
 
@@ -1664,10 +1809,12 @@ stoker_status stoker_tensor_put_as(stoker_channel channel,
                                    stoker_tensor *tensor);
 
 /**
- * Makes a tensor that reads an array where it lies, on `device`, without a copy. NULL is the CPU.
+ * Creates a tensor that reads the caller's array in place, without a copy. `device` is where the array is; NULL is the
+ * CPU.
  *
- * The elements must be there by now, aligned for their type, and must not change until `release` is called. That is
- * after the last tensor and operator that use them, on any thread. Stoker never writes them. `release` may be NULL.
+ * The elements must already be written, and aligned for their type. They must stay valid and unchanged until `release`
+ * is called, which happens on any thread once no tensor or operator uses them. Stoker never writes them. `release` may
+ * be NULL.
  */
 stoker_status stoker_tensor_borrow(stoker_channel channel,
                                    const char *device,
@@ -1677,10 +1824,12 @@ stoker_status stoker_tensor_borrow(stoker_channel channel,
                                    stoker_tensor *tensor);
 
 /**
- * Makes a tensor of each of the `count` columns of a batch from `stoker_queue_take` or `_take_mapped`, without a copy.
+ * Creates a tensor for each of a batch's `count` columns, without a copy. `batch` is the hold from `stoker_queue_take`
+ * or `stoker_queue_take_mapped`.
  *
- * They are on the queue's device, or on the CPU for a column that stays on the host. `batch` may be released at once:
- * the slot is free when it, the tensors and the operators that use them have all gone.
+ * The tensors are on the queue's device, or on the CPU for a `STOKER_COLUMN_HOST` column. The caller may release
+ * `batch` at once: the slot is reused only when the hold and the tensors are released and the operators that read them
+ * have finished.
  */
 stoker_status stoker_tensor_from_batch(stoker_channel channel,
                                        stoker_handle batch,
@@ -1688,10 +1837,11 @@ stoker_status stoker_tensor_from_batch(stoker_channel channel,
                                        size_t count);
 
 /**
- * Makes a tensor that reads a DLPack 1.x `DLManagedTensorVersioned`, with any strides, without a copy.
+ * Creates a tensor that reads a DLPack 1.x `DLManagedTensorVersioned`, with any strides, without a copy.
  *
- * On success, and only then, Stoker takes `managed` over and calls its deleter after the last use. The elements are
- * those that the work queued on `stream` so far writes, or with 0 are there by now. They must not change afterwards.
+ * On success Stoker owns `managed`, and calls its deleter after the last use. On failure the caller still owns it.
+ * Operators on the tensor wait for the work queued so far on `stream`; if that is 0, the elements must already be
+ * written. They must not change afterwards.
  */
 stoker_status stoker_tensor_from_dlpack(stoker_channel channel,
                                         void *managed,
@@ -1699,35 +1849,38 @@ stoker_status stoker_tensor_from_dlpack(stoker_channel channel,
                                         stoker_tensor *tensor);
 
 /**
- * Gives a read-only `DLManagedTensorVersioned` that shares the tensor's memory until its deleter is called.
+ * Exports a tensor as a read-only `DLManagedTensorVersioned` that shares its memory.
  *
- * It waits as `stoker_tensor_data` does. A view keeps its strides, unless one is negative: then it is copied.
+ * The caller owns the result, and must call its deleter; the memory is valid until then. The call waits as
+ * `stoker_tensor_data` does. A view keeps its strides, unless one is negative: then it is copied.
  */
 stoker_status stoker_tensor_to_dlpack(stoker_tensor tensor, stoker_stream stream, int64_t timeout_ms, void **managed);
 
 /**
- * Gives a new handle to the same elements on `device`, which are copied if they are on another.
+ * Returns a new handle to a tensor with the same elements on `device`. They are copied only if they are on another.
  *
- * It returns at once, as an operator does, and gradients go back through it. If nothing is copied, the result is the
- * same tensor, to a tape too.
+ * Like an operator, it returns before the copy is done, and is differentiable. If nothing is copied, a tape treats the
+ * result and `tensor` as the same tensor.
  */
 stoker_status stoker_tensor_to_device(stoker_tensor tensor, const char *device, stoker_tensor *moved);
 
-/** Gives a tensor's dtype, shape and device. It never waits, and works on one that failed. */
+/** Returns a tensor's dtype, shape and device. It never waits, and works even if the tensor's operator failed. */
 stoker_status stoker_tensor_get_properties(stoker_tensor tensor, stoker_tensor_properties *properties);
 
 /**
- * Waits for a tensor, and gives its dense elements in host memory. They are read-only, and live until its release.
+ * Waits for a tensor, and returns its elements as a dense array in host memory.
  *
- * If the operator that makes it failed, or one that it depends on, this gives that error, each time.
+ * The array is read-only, and valid until this handle is released. If the tensor's operator failed, or one that it
+ * depends on, every call returns that error.
  */
 stoker_status stoker_tensor_value(stoker_tensor tensor, int64_t timeout_ms, stoker_array *host);
 
 /**
- * Gives a tensor's dense elements in its device's memory. They are read-only, and live until its release.
+ * Returns a tensor's elements as a dense array in its device's memory.
  *
- * With a `stream` of that device, the call waits only until the operator is queued, and the stream's later work
- * waits for the result. With 0 the call itself does. Errors are those of `stoker_tensor_value`.
+ * The array is read-only, and valid until this handle is released. With a `stream` of that device, the call waits only
+ * until the operator is queued, and makes the stream's later work wait for the result. With 0, the call waits for the
+ * result. Errors are those of `stoker_tensor_value`.
  */
 stoker_status stoker_tensor_data(stoker_tensor tensor,
                                  stoker_stream stream,
@@ -1742,13 +1895,15 @@ stoker_status stoker_tensor_data(stoker_tensor tensor,
 stoker_status stoker_op_create(const char *type, const char *attributes, stoker_op *op);
 
 /**
- * Applies an operator, and gives its first `output_count` outputs before they are computed.
+ * Applies an operator, and returns handles to its first `output_count` outputs without waiting for them. The caller
+ * releases each.
  *
- * A zero handle is an omitted optional input. The inputs may be released at once. The operator runs on their device;
- * those on the CPU of up to 256 bytes, and those that only decide a shape, follow the others.
+ * A zero handle is an omitted optional input. The caller may release the inputs at once. The operator runs on its
+ * inputs' device. CPU inputs of up to 256 bytes, and inputs that only determine a shape, need not be on that device.
  *
- * Wrong inputs are an error here. What goes wrong later, such as a bad index, attaches to the outputs and to all that
- * depends on them. The call waits only if the channel is full or a shape depends on a pending value.
+ * Invalid inputs fail this call. An error during execution, such as an index out of range, is returned when an output,
+ * or any tensor computed from one, is read. The call waits only if the channel is full or a shape depends on a pending
+ * value.
  */
 stoker_status stoker_op_apply(stoker_channel channel,
                               stoker_op op,
@@ -1757,32 +1912,38 @@ stoker_status stoker_op_apply(stoker_channel channel,
                               stoker_tensor *outputs,
                               size_t output_count);
 
-/** Gives an operator's type, which lives until its release. `stoker_describe` gives its attributes. */
+/**
+ * Returns the name of an operator's type, valid until the operator is released. `stoker_describe` has its attributes.
+ */
 stoker_status stoker_op_type(stoker_op op, const char **type_name);
 
-/** Gives 1 if two operators have the same type and attributes, however those were spelled, and else 0. */
+/**
+ * Sets `*equal` to 1 if two operators have the same type and attributes, however the JSON was spelled, and else to 0.
+ */
 stoker_status stoker_op_equal(stoker_op op, stoker_op other, uint32_t *equal);
 
-/** Gives a hash that equal operators share, in every process with this version of Stoker. */
+/** Returns a hash that is the same for equal operators, in every process that uses this version of Stoker. */
 stoker_status stoker_op_hash(stoker_op op, uint64_t *hash);
 
 /**
- * Ends the callbacks of the registered type that `op` is of, before the host unloads them or ends its interpreter.
+ * Disables the callbacks of `op`'s registered type. Call it before unloading them, or shutting down the language
+ * runtime that they need.
  *
- * No more start, and the operators that need one, pending ones too, fail with `STOKER_E_STATE`. The call waits for
- * those that are running, so it fails from within one. A gradient's type is revoked by itself.
+ * No further callback starts, and operators that need one, pending ones included, fail with `STOKER_E_STATE`. The call
+ * waits for running callbacks, so it fails if it is called from one. It does not revoke the type's `gradient`: revoke
+ * that separately.
  */
 stoker_status stoker_op_revoke(stoker_op op, int64_t timeout_ms);
 
 /**
- * Lists every type of operator with its attributes, dtypes and devices, as a JSON array that lives until `hold` is
- * released.
+ * Lists every type of operator with its attributes, dtypes and devices, as a JSON array that is valid until the caller
+ * releases `hold`.
  */
 stoker_status stoker_op_list(const char **json, stoker_handle *hold);
 
 /**
- * Lists the types that have run as their decomposition in place of a direct kernel or rule, as a JSON array that
- * lives until `hold` is released.
+ * Lists the operator types that have run as their decomposition into primitives, instead of a direct kernel or
+ * gradient rule. The JSON array is valid until the caller releases `hold`.
  */
 stoker_status stoker_op_list_decomposed(const char **json, stoker_handle *hold);
 
@@ -1790,14 +1951,15 @@ stoker_status stoker_op_list_decomposed(const char **json, stoker_handle *hold);
 stoker_status stoker_op_clear_decomposed(void);
 
 /**
- * Gives the operator that computes the gradients of another's inputs, or `STOKER_MISS` if none gets one.
+ * Returns the operator that computes the gradients of `op`'s inputs, or `STOKER_MISS` if no input gets a gradient.
  *
- * Each of `inputs` has a dtype and a shape, or the dtype 0 if it is omitted. Only one whose elements decide a shape
- * needs data. `needs_gradient` has a byte for each input and `has_gradient` for each output, which is 0 for no.
+ * Each of `inputs` has a dtype and a shape, or the dtype 0 if it is omitted. It needs data only if its elements
+ * determine a shape. `needs_gradient` has a byte for each input and `has_gradient` a byte for each output; 0 means no.
  *
- * `saved` gets a byte for each input, each output and each output's gradient, `input_count + 2 * output_count` in
- * all: `backward` takes those marked 1, in that order. It gives an output for each input marked 1 in
- * `gets_gradient`. Under `STOKER_DECOMPOSE_BACKWARD` it holds only primitives. The answer is memoised.
+ * `saved` receives a byte for each input, each output and each output's gradient, `input_count + 2 * output_count` in
+ * all. The inputs of `backward` are those marked 1, in that order. It has an output for each input that is marked 1 in
+ * `gets_gradient`. The caller releases `backward`. Under `STOKER_DECOMPOSE_BACKWARD` it consists only of primitives.
+ * The result is memoised.
  */
 stoker_status stoker_op_backward_graph(stoker_op op,
                                        const stoker_array *inputs,
@@ -1810,27 +1972,30 @@ stoker_status stoker_op_backward_graph(stoker_op op,
                                        uint8_t *gets_gradient);
 
 /**
- * Begins to record what any thread applies, on the channel, to the `watched` tensors and to all that comes of them.
+ * Starts recording the operators that any thread applies on the channel to the `watched` tensors, or to tensors
+ * computed from them.
  *
- * They must be of real types. The tape keeps only the tensors that gradients need, until it ends or is released.
- * Several can record at once, and each records the others' gradients being computed, which gives higher derivatives.
+ * The watched tensors must have real types. The tape keeps alive only the tensors that gradients need, until
+ * `stoker_tape_gradients` or its release. Several tapes can record at once, and each records the others' backward
+ * passes, which gives higher derivatives.
  */
 stoker_status stoker_tape_begin(stoker_channel channel, const stoker_tensor *watched, size_t count, stoker_tape *tape);
 
-/** Stops recording. What is made until `stoker_tape_resume` is a constant to this tape. */
+/** Pauses recording. This tape treats tensors that are computed before `stoker_tape_resume` as constants. */
 stoker_status stoker_tape_pause(stoker_tape tape);
 
-/** Records again, however often the tape was paused. */
+/** Resumes recording. Pauses do not nest: one call undoes any number of them. */
 stoker_status stoker_tape_resume(stoker_tape tape);
 
 /**
- * Ends the tape, and gives the gradient of `output` with respect to each of the `count` watched tensors.
+ * Stops the tape, and returns the gradient of `output` with respect to each of the `count` watched tensors.
  *
- * `seed` is the gradient of `output` itself, of the same dtype and shape; 0 is all ones. A tensor on which `output`
- * does not depend gets zeroes. The gradients return before they are computed, as an operator's outputs do.
- * Wrong arguments leave the tape recording, and after a timeout the same call carries on. Release the tape as well.
+ * `seed` is the gradient of `output` itself, of the same dtype and shape; 0 means all ones. A watched tensor on which
+ * `output` does not depend gets zeroes. Like an operator's outputs, the gradients are returned before they are
+ * computed. The caller releases them, and still releases the tape. After an invalid argument the tape is still
+ * recording, and after a timeout, repeating the call resumes it.
  *
- * It fails with `STOKER_E_STATE` if the tape missed the forward pass: `output` was made before the tape began or
+ * It fails with `STOKER_E_STATE` if the tape missed the forward pass: `output` was computed before the tape began or
  * during a pause, or depends on a watched tensor only through operators that were applied before the tape began.
  */
 stoker_status stoker_tape_gradients(stoker_tape tape,
@@ -1843,48 +2008,51 @@ stoker_status stoker_tape_gradients(stoker_tape tape,
 stoker_status stoker_scope_create(stoker_channel channel, stoker_scope *scope);
 
 /**
- * Creates an empty scope that sees the names of `parent` and its ancestors, up to 1024 in all, and keeps them alive.
+ * Creates an empty scope that also sees the names of `parent` and its ancestors, and keeps those scopes alive.
+ *
+ * A scope can have up to 1024 ancestors.
  */
 stoker_status stoker_scope_create_child(stoker_scope parent, stoker_scope *child);
 
 /**
- * Names a tensor in this scope, in place of any that had the name here. The caller still releases its own handle.
+ * Binds a name to a tensor in this scope, replacing any earlier binding here and hiding any in an ancestor.
  *
- * A name is any text but the empty one. It hides the same name in an ancestor.
+ * A name is any non-empty text. The scope keeps the tensor alive, and the caller still releases its own handle.
  */
 stoker_status stoker_scope_set(stoker_scope scope, const char *name, stoker_tensor tensor);
 
 /**
- * Gives a new handle to the tensor of this name in the scope or its nearest ancestor, or `STOKER_MISS`.
+ * Looks up a name in the scope and then in its ancestors, nearest first. Returns `STOKER_MISS` if none has it.
  *
- * To a tape it is the same tensor that was set. `flags` is 0 or `STOKER_SCOPE_LOCAL`.
+ * The caller releases the new handle. A tape treats it as the same tensor that was set. `flags` is 0 or
+ * `STOKER_SCOPE_LOCAL`.
  */
 stoker_status stoker_scope_get(stoker_scope scope, const char *name, uint32_t flags, stoker_tensor *tensor);
 
-/** Takes a name out of this scope, or gives `STOKER_MISS`. Its ancestors are left alone. */
+/** Removes a name from this scope, or returns `STOKER_MISS`. Its ancestors are not changed. */
 stoker_status stoker_scope_remove(stoker_scope scope, const char *name);
 
-/** Changes a name in this scope. It fails with `STOKER_E_NOT_FOUND` or `STOKER_E_EXISTS`, and then changes nothing. */
+/** Renames a tensor in this scope. If it fails, with `STOKER_E_NOT_FOUND` or `STOKER_E_EXISTS`, nothing has changed. */
 stoker_status stoker_scope_rename(stoker_scope scope, const char *name, const char *new_name);
 
 /**
- * Gives the names that `stoker_scope_get` would find with these flags, as a sorted JSON array of strings.
+ * Returns the names that `stoker_scope_get` would find with these flags, as a sorted JSON array of strings.
  *
- * It lives until `hold` is released.
+ * It is valid until the caller releases `hold`.
  */
 stoker_status stoker_scope_list(stoker_scope scope, uint32_t flags, const char **json, stoker_handle *hold);
 
 /**
- * Sets a key of this scope's metadata, which is text that its checkpoints carry. A NULL `value` removes the key.
+ * Sets a key of this scope's metadata: text that is saved in its checkpoints. A NULL `value` removes the key.
  *
  * It hides the same key in an ancestor. Keys that start with `stoker.` are reserved.
  */
 stoker_status stoker_scope_set_metadata(stoker_scope scope, const char *key, const char *value);
 
 /**
- * Gives the value for a key in the metadata of the scope or its nearest ancestor, or `STOKER_MISS`.
+ * Returns the value for a key in the metadata of the scope or its nearest ancestor, or `STOKER_MISS`.
  *
- * It lives until `hold` is released. `flags` is 0 or `STOKER_SCOPE_LOCAL`.
+ * It is valid until the caller releases `hold`. `flags` is 0 or `STOKER_SCOPE_LOCAL`.
  */
 stoker_status stoker_scope_get_metadata(stoker_scope scope,
                                         const char *key,
@@ -1893,35 +2061,36 @@ stoker_status stoker_scope_get_metadata(stoker_scope scope,
                                         stoker_handle *hold);
 
 /**
- * Gives all that `stoker_scope_get_metadata` would find with these flags, as a JSON object of strings.
+ * Returns all that `stoker_scope_get_metadata` would find with these flags, as a JSON object of strings.
  *
- * It lives until `hold` is released.
+ * It is valid until the caller releases `hold`.
  */
 stoker_status stoker_scope_list_metadata(stoker_scope scope, uint32_t flags, const char **json, stoker_handle *hold);
 
 /**
- * Saves the tensors that `stoker_scope_list` names as a safetensors file, which is on the disk when this returns.
+ * Saves the tensors that `stoker_scope_list` names as a safetensors file, which is synced to disk before this returns.
  *
- * It has the metadata that `stoker_scope_list_metadata` gives, and `"format": "pt"` unless that has another `format`.
- * The file replaces any other in one step: after a failure or a crash the old one is whole. `timeout_ms` bounds the
- * wait for the tensors to be computed, and a tensor that failed is an error. Safetensors has no `complex128`.
+ * The file has the metadata that `stoker_scope_list_metadata` returns, plus `"format": "pt"` unless that sets
+ * `format`. It replaces any old file atomically: after a failure or a crash the old one is intact. `timeout_ms` limits
+ * the wait for the tensors to be computed. A tensor that failed is an error, and so is `complex128`, which safetensors
+ * lacks.
  */
 stoker_status stoker_scope_save(stoker_scope scope, const char *path, uint32_t flags, int64_t timeout_ms);
 
 /**
- * Sets every tensor of a safetensors file in this scope, on the channel's device. After an error it has set none.
+ * Loads every tensor of a safetensors file into this scope, on the channel's device. After an error nothing is set.
  *
- * It sets each key of the file's metadata too, but for the reserved ones.
- * A missing file gives `STOKER_E_NOT_FOUND`, and a damaged one `STOKER_E_IO`. Damage to the elements is found only in
- * Stoker's own files, which have a checksum.
+ * It also sets the file's metadata, except the reserved keys. A missing file gives `STOKER_E_NOT_FOUND`, and a damaged
+ * one `STOKER_E_IO`. Damaged elements are detected only in files that Stoker wrote, which have a checksum.
  */
 stoker_status stoker_scope_load(stoker_scope scope, const char *path);
 
 /**
- * Queues the copying of tensors, all on one device, end to end into a few buffers, and says how many.
+ * Queues copies of tensors, all on one device, into a few flat buffers. `bucket_count` receives the number of buffers.
  *
- * Each tensor in turn joins the latest bucket of its dtype, unless that would pass `max_bytes` (0 is 25 MiB) or
- * `max_count` tensors (0 is 1024); then it begins a new one. So ranks that pack the same shapes get the same buckets.
+ * Each tensor in turn is appended to the latest bucket of its dtype. It starts a new bucket if that one would exceed
+ * `max_bytes` (0 is 25 MiB) or `max_count` tensors (0 is 1024). Ranks that pack the same shapes therefore get the same
+ * buckets.
  */
 stoker_status stoker_buckets_pack(stoker_channel channel,
                                   const stoker_tensor *tensors,
@@ -1932,9 +2101,9 @@ stoker_status stoker_buckets_pack(stoker_channel channel,
                                   size_t *bucket_count);
 
 /**
- * Gives one bucket as a vector in its device's memory, which the caller may overwrite until it unpacks them.
+ * Returns one bucket as a 1-D array in its device's memory. The caller may overwrite it until `stoker_buckets_unpack`.
  *
- * It waits as `stoker_tensor_data` does, and gives the error of any tensor in the bucket that failed.
+ * It waits as `stoker_tensor_data` does, and returns the error of any tensor in the bucket that failed.
  */
 stoker_status stoker_buckets_data(stoker_buckets buckets,
                                   size_t index,
@@ -1943,40 +2112,47 @@ stoker_status stoker_buckets_data(stoker_buckets buckets,
                                   stoker_array *data);
 
 /**
- * Gives `count` tensors like those that were packed, with the elements that the buckets hold, without a copy.
+ * Returns `count` tensors with the packed tensors' shapes and the buckets' current contents, without a copy.
  *
- * Operators on them wait for the work queued on `stream` so far. With 0, all writing must have ended by now.
+ * Operators on them wait for the work queued so far on `stream`. If that is 0, all writes to the buckets must have
+ * finished.
  */
 stoker_status stoker_buckets_unpack(stoker_buckets buckets, stoker_stream stream, stoker_tensor *tensors, size_t count);
 
 /* ==== A host's own operators (Cargo feature `eager`) ============================================================== */
 
-/** Keeps a host's type of operator known by its name. */
+/** The registration of an operator type that the host defines. Releasing it frees the type's name. */
 typedef stoker_handle stoker_registration;
 
-/** What a shape rule or a kernel is given. It lasts until the callback returns. */
+/** The arguments of a shape rule or a kernel. It and all that it points to are valid until the callback returns. */
 typedef struct stoker_op_call {
   /** The size of this struct. */
   size_t struct_size;
   /** The operator's attributes, as a JSON object. */
   const char *attributes;
-  /** Dense and read-only. An omitted one is all zeroes. A shape rule has the data only of `value_inputs`. */
+  /**
+   * The inputs, dense and read-only. An omitted input's struct is all zeroes. A shape rule gets `data` only for the
+   * inputs in `value_inputs`.
+   */
   const stoker_array *inputs;
   /** How many inputs there are. */
   size_t input_count;
-  /** Dense, and for a kernel to fill. NULL for a shape rule. */
+  /** The dense outputs that a kernel must fill. NULL for a shape rule. */
   const stoker_array *outputs;
   /** How many outputs there are. */
   size_t output_count;
-  /** 0 if the arrays are in host memory. Otherwise they are on this stream's device, and the work is queued on it. */
+  /**
+   * 0 if the arrays are in host memory. Otherwise they are on this stream's device, and the kernel must queue its
+   * work on this stream. The library releases the handle.
+   */
   stoker_stream stream;
   /** A callback that returns an error writes its reason here, as by `snprintf`. */
   char *message;
-  /** The bytes at `message`. */
+  /** The size of `message`, in bytes. */
   size_t message_size;
 } stoker_op_call;
 
-/** What a shape rule says of one output. This struct never grows. */
+/** The shape and dtype of one output, which a shape rule fills in. This struct never grows. */
 typedef struct stoker_op_output {
   /** The first `rank` are the extents. */
   int64_t shape[STOKER_MAX_RANK];
@@ -1987,18 +2163,20 @@ typedef struct stoker_op_output {
 } stoker_op_output;
 
 /**
- * A shape rule: describes each of `outputs`, which start as the first input is, and returns `STOKER_OK` or an error.
+ * A shape rule: fills in each of `outputs`, and returns `STOKER_OK` or an error. On entry each has the first input's
+ * shape and dtype.
  *
- * It runs in the call that applies the operator. Its answer is remembered, so it must depend only on `call`.
+ * It runs within the call that applies the operator. Its result is cached, so it must depend only on `call`.
  */
 typedef stoker_status (*stoker_op_shape_fn)(void *user,
                                             const stoker_op_call *call,
                                             stoker_op_output *outputs);
 
 /**
- * A kernel: fills the outputs and returns `STOKER_OK`, or returns an error, which attaches to them.
+ * A kernel: fills the outputs and returns `STOKER_OK`, or returns an error, which reading any output then returns.
  *
- * It runs on the channel's worker, and is left out if an input has failed. Several channels may run it at once.
+ * It runs on the channel's worker thread, and is not called if an input has failed. Several channels may call it at
+ * once.
  */
 typedef stoker_status (*stoker_op_kernel_fn)(void *user, const stoker_op_call *call);
 
@@ -2006,21 +2184,24 @@ typedef stoker_status (*stoker_op_kernel_fn)(void *user, const stoker_op_call *c
 typedef struct stoker_op_definition {
   /** The size of this struct. */
   size_t struct_size;
-  /** What `stoker_op_create` will know it by. */
+  /** The name to pass to `stoker_op_create`. */
   const char *type_name;
-  /** How many inputs it takes, none of them omitted. 0 leaves that to the shape rule. */
+  /** How many inputs it takes, none of which may be omitted. 0 accepts any number, for the shape rule to check. */
   size_t input_count;
-  /** How many outputs its callbacks always get. 0 is as many as are asked for. */
+  /** How many outputs its callbacks always get. With 0, they get as many as `stoker_op_apply` asks for. */
   size_t output_count;
-  /** NULL is elementwise: the inputs must all have one dtype and shape, which the outputs get. */
+  /** The shape rule. NULL means elementwise: all inputs must have the same dtype and shape, which the outputs get. */
   stoker_op_shape_fn shape;
-  /** Bit `i` gives the shape rule the elements of input `i`, for which applying the operator then waits. */
+  /**
+   * If bit `i` is set, the shape rule gets the elements of input `i`. Applying the operator then waits for that
+   * input.
+   */
   uint64_t value_inputs;
-  /** It gets host memory, through copies if the tensors are elsewhere, except on `device`. */
+  /** The kernel. Except on `device`, it gets host memory: tensors on other devices are copied to the host and back. */
   stoker_op_kernel_fn kernel;
-  /** A device, or a type of them, whose memory `kernel` gets, with a stream. May be NULL. */
+  /** NULL, or a device or type of device on which `kernel` gets device memory and a stream. */
   const char *device;
-  /** A module that has the kernel, or 0. It may be released at once. */
+  /** 0, or a module that has the kernel. The caller may release its handle as soon as `stoker_op_register` returns. */
   stoker_module module;
   /**
    * The kernel's name in `module`. For the CPU it is a `stoker_op_kernel_fn`, in place of `kernel`.
@@ -2031,10 +2212,11 @@ typedef struct stoker_op_definition {
    */
   const char *symbol;
   /**
-   * The type of operator that gives its gradients, or NULL. Register it before this type's operators are created.
+   * NULL, or the operator type that computes this type's gradients. Register it before creating operators of this
+   * type.
    *
-   * It gets the same attributes. It takes the saved inputs, the saved outputs and every output's gradient, and
-   * gives a gradient for each input of a real type.
+   * It gets the same attributes. Its inputs are the saved inputs, the saved outputs and every output's gradient. Its
+   * outputs are a gradient for each input of a real type.
    */
   const char *gradient;
   /** Bit `i` saves input `i` for `gradient`. */
@@ -2046,43 +2228,47 @@ typedef struct stoker_op_definition {
    * May be NULL.
    */
   stoker_release_fn release;
-  /** For the callbacks. */
+  /** The first argument of every callback. */
   void *user;
 } stoker_op_definition;
 
 /**
- * Adds a type of operator, which `stoker_op_create` knows until `registration` is released.
+ * Registers an operator type, which `stoker_op_create` accepts until `registration` is released.
  *
- * Operators that were created meanwhile go on working. A name that is taken gives `STOKER_E_EXISTS`.
+ * The definition is copied. Operators that were created before the release keep working. A name that is taken gives
+ * `STOKER_E_EXISTS`.
  */
 stoker_status stoker_op_register(const stoker_op_definition *definition, stoker_registration *registration);
 
 /**
  * As `stoker_op_revoke`, for every type whose definition had this `release` callback, even if no handle to it is left.
  *
- * It is for a host that is unloading that function or ending its interpreter, so `release` is not called for those
- * types either. Types that are registered later are not affected.
+ * Call it before unloading that function or shutting down the language runtime that it needs. `release` is then not
+ * called for those types either. Types that are registered later are not affected.
  */
 stoker_status stoker_op_revoke_all(stoker_release_fn release, int64_t timeout_ms);
 
 /* ==== Groups (Cargo feature `redis`) ============================================================================== */
 
-/** One member of a group. Releasing it leaves the group. */
+/** This process's membership of a group of ranks. Releasing it leaves the group. */
 typedef stoker_handle stoker_group;
 
 /** An embedded server for groups. Releasing it stops it. */
 typedef stoker_handle stoker_group_server;
 
-/** The member asks for `rank`. */
+/** Group flag: the member requests the rank in `rank`. */
 #define STOKER_GROUP_ASK_RANK 1
-/** The member is the root. If none says so, rank 0 is. */
+/** Group flag: the member is the root of broadcasts. If no member sets it, rank 0 is the root. */
 #define STOKER_GROUP_ROOT 2
 
-/** Which group to join, and as what. Under a launcher such as torchrun, every field may be zero. */
+/**
+ * Which group to join, and with which rank. Under a launcher such as torchrun, every field but `struct_size` may be
+ * zero.
+ */
 typedef struct stoker_group_options {
   /** Set it to the size of the struct. */
   size_t struct_size;
-  /** Any text, scoped by `STOKER_NAMESPACE`. NULL is `""`. */
+  /** The group's name: any text, within `STOKER_NAMESPACE`. NULL is `""`. */
   const char *name;
   /**
    * `HOST:PORT` of an embedded server, or a Redis URL. NULL takes `STOKER_GROUP_SERVER`, else a server that rank 0
@@ -2093,7 +2279,10 @@ typedef struct stoker_group_options {
   const char *token;
   /** How many members the group has, up to 4096. 0 takes `WORLD_SIZE`. */
   size_t size;
-  /** Needs `STOKER_GROUP_ASK_RANK`. Without that, the rank is `RANK` if the size is `WORLD_SIZE`, else is assigned. */
+  /**
+   * The rank to request, with `STOKER_GROUP_ASK_RANK`. Without that flag, the rank is the variable `RANK` if the
+   * size equals `WORLD_SIZE`, and is assigned otherwise.
+   */
   uint32_t rank;
   /** `STOKER_GROUP_*` bits. */
   uint32_t flags;
@@ -2105,46 +2294,53 @@ typedef struct stoker_group_server_options {
   size_t struct_size;
   /** A name or address of this machine, or `"0.0.0.0"` or `"::"` for all. NULL is 127.0.0.1. */
   const char *address;
-  /** What members must show. NULL takes `STOKER_GROUP_TOKEN`. Only a loopback address can do without one. */
+  /**
+   * The secret that members must present. NULL takes `STOKER_GROUP_TOKEN`. It is required unless the address is
+   * loopback.
+   */
   const char *token;
-  /** Of one command. 0 is 8 MiB. */
+  /** The limit on the size of one command. 0 is 8 MiB. */
   size_t max_message_bytes;
-  /** Of all groups' keys and values. 0 is 256 MiB. */
+  /** The limit on the total size of all groups' keys and values. 0 is 256 MiB. */
   size_t max_stored_bytes;
-  /** A member has two. 0 is 16384. */
+  /** The limit on connections, of which each member uses two. 0 is 16384. */
   uint32_t max_connections;
-  /** 0 picks one. */
+  /** The TCP port to listen on. 0 picks a free one. */
   uint32_t port;
 } stoker_group_server_options;
 
 /**
- * Starts a server for groups on a thread of this process. `options` and `port` may be NULL.
+ * Starts an embedded server for groups on a thread of this process. It runs until `server` is released.
  *
- * `port` receives the port that it listens on. Fails with `STOKER_E_EXISTS` if the one asked for is in use.
+ * `port` receives the port that it listens on. `options` and `port` may be NULL. Fails with `STOKER_E_EXISTS` if the
+ * requested port is in use.
  */
 stoker_status stoker_group_serve(const stoker_group_server_options *options,
                                  stoker_group_server *server,
                                  uint32_t *port);
 
 /**
- * Becomes a member of a group, and returns at once. A thread of the library looks for the server and the others.
+ * Starts joining a group, and returns at once. A thread of the library connects to the server and finds the other
+ * members.
  *
  * `options` may be NULL. The server need not have started yet. Call `stoker_group_join` next.
  */
 stoker_status stoker_group_open(const stoker_group_options *options, stoker_group *group);
 
 /**
- * Waits until every member has come, and gives this one's rank, their number, and the root's rank.
+ * Waits until every member has joined, and returns this member's rank, the group's size and the root's rank.
  *
- * Any output may be NULL. A timeout's message names the missing ranks, and the member keeps its place. A repeated
- * rank or root, a disagreement on the size, and a member that dies or leaves meanwhile are `STOKER_E_PEER` for all.
+ * Any output may be NULL. After a timeout the member is still joining, and the message names the missing ranks. Every
+ * member gets `STOKER_E_PEER` if two request the same rank or both claim to be the root, if they disagree on the size,
+ * or if one dies or leaves meanwhile.
  */
 stoker_status stoker_group_join(stoker_group group, int64_t timeout_ms, uint32_t *rank, size_t *size, uint32_t *root);
 
 /**
- * Gives a key its value, of up to 4 MiB, for the life of the group. It waits only for the server.
+ * Sets a key to a value of up to 4 MiB, which cannot change for the life of the group. It waits only for the server.
  *
- * Setting the same value again does nothing, and another is `STOKER_E_EXISTS`. After a timeout it may have been set.
+ * Setting the same value again does nothing, and a different one gives `STOKER_E_EXISTS`. After a timeout the key may
+ * or may not be set.
  */
 stoker_status stoker_group_set(stoker_group group,
                                const char *key,
@@ -2152,7 +2348,9 @@ stoker_status stoker_group_set(stoker_group group,
                                size_t value_size,
                                int64_t timeout_ms);
 
-/** Waits for a key to have a value, which is aligned as by `malloc` and lives until `hold` is released. */
+/**
+ * Waits until a member has set a key. The value is aligned as by `malloc`, and valid until the caller releases `hold`.
+ */
 stoker_status stoker_group_get(stoker_group group,
                                const char *key,
                                int64_t timeout_ms,
@@ -2168,9 +2366,9 @@ stoker_status stoker_group_get(stoker_group group,
 stoker_status stoker_group_barrier(stoker_group group, int64_t timeout_ms);
 
 /**
- * A barrier that gives every member the root's `data`, of up to 4 MiB. The others may pass `(NULL, 0)`.
+ * A barrier that also returns the root's `data`, of up to 4 MiB, to every member. The others may pass `(NULL, 0)`.
  *
- * `value` is as from `stoker_group_get`. A call that is repeated after a timeout must pass the same data.
+ * `value` is valid until the caller releases `hold`. A call that is repeated after a timeout must pass the same data.
  */
 stoker_status stoker_group_broadcast(stoker_group group,
                                      const void *data,
@@ -2180,28 +2378,29 @@ stoker_status stoker_group_broadcast(stoker_group group,
                                      stoker_handle *hold);
 
 /**
- * Fails the group, for a member that cannot go on. Every member's calls then give `STOKER_E_PEER` with this message.
+ * Fails the group, for a member that cannot continue. Every member's calls then give `STOKER_E_PEER` with `message`,
+ * which is truncated to 1024 characters.
  *
- * It does nothing if the group has failed or the member has left. Before the group is complete, or if the server does
- * not answer, the member is closed, and the others hear that it died. It waits only for the server, until that has been
- * silent for the `timeout` in its address, by default 2 s. `message` is cut after 1024 characters.
+ * It does nothing if the group has already failed or this member has left. If not all members have joined yet, or the
+ * server does not answer, it closes this member instead, and the others are told that it died. It waits only for the
+ * server, and gives up when that has been silent for the `timeout` in its address, by default 2 s.
  */
 stoker_status stoker_group_fail(stoker_group group, const char *message);
 
 /**
- * Leaves the group, and waits until every other member has left or died, or the server has gone.
+ * Leaves the group, and waits until every other member has left or died, or the server has stopped.
  *
- * The process that runs the server calls this before it ends. For the others, releasing the handle is enough: that
- * leaves without waiting for them. Afterwards `set`, `get`, `barrier` and `broadcast` return `STOKER_CLOSED`.
+ * The process that runs the server should call this before it exits. Other members can just release the handle, which
+ * leaves without waiting. Afterwards `set`, `get`, `barrier` and `broadcast` return `STOKER_CLOSED`.
  */
 stoker_status stoker_group_leave(stoker_group group, int64_t timeout_ms);
 
 /* ==== The profiler ================================================================================================ */
 
-/** A recording that has ended. Any thread may use it, and so may a forked child. */
+/** A finished recording of the profiler. Any thread may use it, and so may a forked child. */
 typedef stoker_handle stoker_profile;
 
-/** The profiler cuts a longer name or detail after this many bytes. */
+/** The profiler truncates a span's name or detail to this many bytes. */
 #define STOKER_PROFILE_MAX_TEXT 1024
 /** The smallest buffer that a recording can have. */
 #define STOKER_PROFILE_MIN_BYTES 65536
@@ -2213,8 +2412,8 @@ typedef struct stoker_profile_options {
   /** The size of this struct. */
   size_t struct_size;
   /**
-   * The most memory that the recording takes. Later events are dropped and counted. 0 is the flag
-   * `STOKER_PROFILE_BYTES`, which is 64 MiB unless it is set.
+   * The limit on the recording's memory. Events beyond it are dropped and counted. 0 uses the flag
+   * `STOKER_PROFILE_BYTES`, whose default is 64 MiB.
    */
   size_t max_bytes;
 } stoker_profile_options;
@@ -2222,16 +2421,17 @@ typedef struct stoker_profile_options {
 /**
  * Starts recording the spans and counters of every thread, the library's and the host's. `options` may be NULL.
  *
- * A process has one recording at a time, so a second start fails with `STOKER_E_STATE`. One that the flag
- * `STOKER_PROFILE` began gives way, and is saved. A forked child does not inherit a recording.
+ * A process has one recording at a time, so a second start fails with `STOKER_E_STATE`. The exception is a recording
+ * that the flag `STOKER_PROFILE` began, which is stopped and saved. A forked child does not inherit a recording.
  */
 stoker_status stoker_profile_start(const stoker_profile_options *options);
 
 /**
- * Ends the recording and returns it, or with a NULL `profile` discards it. Fails with `STOKER_E_STATE` if there is
- * none. One that the flag `STOKER_PROFILE` began is saved as well.
+ * Stops the recording and returns a handle to it, or discards it if `profile` is NULL.
  *
- * Spans that are still open end here. It waits for no device: sync first, or unfinished work is left out.
+ * Fails with `STOKER_E_STATE` if nothing is being recorded. A recording that the flag `STOKER_PROFILE` began is also
+ * saved. Spans that are still open end now. The call does not wait for devices: sync them first, or their unfinished
+ * work is left out.
  */
 stoker_status stoker_profile_stop(stoker_profile *profile);
 
@@ -2239,11 +2439,11 @@ stoker_status stoker_profile_stop(stoker_profile *profile);
 uint32_t stoker_profile_is_on(void);
 
 /**
- * Opens a span on this thread's track. `*span` is for `stoker_profile_end`; it is no handle, and is 0 if the span
- * is not being recorded.
+ * Opens a span on this thread's track. `*span` receives a token for `stoker_profile_end`, or 0 if the span is not
+ * being recorded. The token is not a handle, so do not release it.
  *
- * `detail` may be NULL. Both texts are copied, and may hold any bytes. Totals are by name, so whatever varies belongs
- * in the detail. While nothing records, this reads neither, and costs one relaxed load.
+ * `detail` may be NULL. Both strings are copied, and may hold any bytes. Totals are grouped by name, so put whatever
+ * varies in the detail. While nothing is being recorded, the call reads neither string, and costs one relaxed load.
  */
 stoker_status stoker_profile_begin(const char *name, const char *detail, uint64_t *span);
 
@@ -2253,14 +2453,14 @@ stoker_status stoker_profile_begin(const char *name, const char *detail, uint64_
  */
 stoker_status stoker_profile_end(uint64_t span);
 
-/** Records a value, which the trace shows as a graph over time. One that is infinite or not a number is left out. */
+/** Records a counter's value, which the trace shows as a graph over time. Infinities and NaNs are ignored. */
 stoker_status stoker_profile_counter(const char *name, double value);
 
 /** Writes a profile as Chrome trace JSON, which Perfetto opens. The file is replaced whole or not at all. */
 stoker_status stoker_profile_save(stoker_profile profile, const char *path);
 
 /**
- * Gives a table of the time spent under each name, for people to read. It lives until `hold` is released.
+ * Returns a table of the time spent under each name, for people to read. It is valid until the caller releases `hold`.
  *
  * `stoker_describe` gives the same totals as JSON.
  */

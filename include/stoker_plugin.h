@@ -1,10 +1,10 @@
 /* The interface of a device plug-in. This file is generated from the library's source by `make generate`.
  *
- * - A plug-in exports stoker_plugin_entry, and links nothing of Stoker's: it takes only types and numbers from here.
+ * - A plug-in exports stoker_plugin_entry, and does not link to Stoker: it takes only types and constants from here.
  * - Any thread may call any entry, several at once. An entry must not exit, throw, or call Stoker.
  * - An entry that fails returns a negative status, and leaves its message for last_error.
  * - `device` is below the count that start gave. Sizes are never 0, and the two ranges of a copy never overlap.
- * - Device memory has addresses, to which Stoker adds offsets. The host never reads or writes through them.
+ * - Stoker adds byte offsets to the addresses of device memory, but never dereferences them on the host.
  */
 
 #ifndef STOKER_PLUGIN_H
@@ -25,21 +25,21 @@ extern "C" {
 typedef struct stoker_plugin_argument {
   /** The argument's bytes, which need not be aligned. */
   const void *value;
-  /** How many there are. */
+  /** The size of `value`, in bytes. */
   uint32_t size;
-  /** 1 if they are an address in device memory, else 0. */
+  /** 1 if the bytes are an address in device memory, else 0. */
   uint32_t is_address;
 } stoker_plugin_argument;
 
-/** One run of a kernel. */
+/** The arguments and dimensions of one kernel launch. */
 typedef struct stoker_plugin_launch {
-  /** The size of this struct in the library, which may be later than the header. */
+  /** The size of this struct in the library, which may be newer than this header. */
   size_t struct_size;
-  /** They are valid only during the call. */
+  /** The kernel's arguments, which are valid only until `kernel_launch` returns. */
   const stoker_plugin_argument *arguments;
-  /** How many there are. */
+  /** How many `arguments` there are. */
   uint32_t argument_count;
-  /** Bytes that the threads of a block share, beyond those that the kernel declares. */
+  /** The dynamic shared memory of each block, in bytes. */
   uint32_t shared_bytes;
   /** Blocks along each axis. */
   uint32_t blocks[3];
@@ -47,12 +47,18 @@ typedef struct stoker_plugin_launch {
   uint32_t threads[3];
 } stoker_plugin_launch;
 
-/** Takes a compiler's image and its warnings, which may be NULL, and copies both. */
+/** Receives a compiled image and the compiler's warnings, which may be NULL. It copies both. */
 typedef void (*stoker_plugin_output_fn)(void *user, const void *image, size_t size, const char *log);
 
-/** A type of device. `start`, `allocate`, `free` and `copy` are required; any other entry may be NULL. */
+/**
+ * The functions that implement a type of device. `start`, `allocate`, `free` and `copy` are required; any other entry
+ * may be NULL.
+ */
 typedef struct stoker_plugin {
-  /** The size of this struct in the plug-in. Entries past it count as NULL, and those that we lack are ignored. */
+  /**
+   * The size of this struct in the plug-in. Entries past it count as NULL, and Stoker ignores those that it does not
+   * know.
+   */
   size_t struct_size;
   /** `STOKER_PLUGIN_MAJOR`. */
   uint32_t major;
@@ -60,31 +66,45 @@ typedef struct stoker_plugin {
   uint32_t minor;
   /** Such as "npu": up to 31 lower-case letters, digits and underscores, with a letter first and no digit last. */
   const char *type_name;
-  /** Starts the driver and counts its devices. It comes before all but `detect`, and again only if it failed. */
+  /**
+   * Starts the driver and counts its devices. It is called before every entry but `detect`, and again only if it
+   * failed.
+   */
   stoker_status (*start)(uint32_t *count);
   /** Allocates device memory, with any alignment. Fails with `STOKER_E_MEMORY` when there is too little. */
   stoker_status (*allocate)(uint32_t device, size_t size, void **address);
-  /** Frees device memory, which no work is using. */
+  /** Frees device memory. Stoker calls it only when no queued work uses that memory. */
   void (*free)(uint32_t device, void *address);
-  /** Copies in a `STOKER_COPY_*` direction. Host memory may be pageable, and is touched only in the copy's turn. */
+  /**
+   * Queues a copy in a `STOKER_COPY_*` direction. Host memory may be pageable, and must not be read or written until
+   * the stream's earlier work has finished.
+   */
   stoker_status (*copy)(uint32_t device, void *stream, void *to, const void *from, size_t size, uint32_t direction);
-  /** The message of this thread's latest failure. Without it, errors name only the entry and the status. */
+  /** Returns the message of this thread's latest failure. Without it, errors name only the entry and the status. */
   const char *(*last_error)(void);
-  /** 0 if there is surely no accelerator, so that `xpux` need not start the driver to find out. It starts nothing. */
+  /**
+   * Returns 0 if there is certainly no accelerator, so that `xpux` need not start the driver. It must start nothing.
+   */
   int32_t (*detect)(void);
-  /** Fills in what it knows of a zeroed struct, within its `struct_size`. Without it, the name is the type's. */
+  /**
+   * Fills in the fields that it knows, within the zeroed struct's `struct_size`. Without it, the name is
+   * `type_name`.
+   */
   stoker_status (*properties)(uint32_t device, stoker_device_properties *properties);
-  /** Bytes that can still be allocated. */
+  /** Reports how many bytes can still be allocated. */
   stoker_status (*free_memory)(uint32_t device, uint64_t *bytes);
-  /** Allocates host memory that copies faster. Without it, ordinary memory is used. */
+  /** Allocates pinned host memory, which copies faster. Without it, ordinary memory is used. */
   stoker_status (*allocate_pinned)(uint32_t device, size_t size, void **address);
-  /** Required with `allocate_pinned`. */
+  /** Frees memory from `allocate_pinned`, and is required with it. */
   void (*free_pinned)(uint32_t device, void *address);
-  /** Pins host memory that exists. Without it, such memory is copied as it is, or staged. */
+  /** Pins existing host memory. Without it, such memory is copied unpinned, or through a staging buffer. */
   stoker_status (*pin)(uint32_t device, void *address, size_t size);
-  /** Required with `pin`. */
+  /** Undoes `pin`, and is required with it. */
   void (*unpin)(uint32_t device, void *address);
-  /** Repeats 1, 2, 4, 8 or 16 bytes over device memory that is aligned to them. Without it, copies do that. */
+  /**
+   * Fills device memory with a pattern of 1, 2, 4, 8 or 16 bytes, to which the address is aligned. Without it,
+   * Stoker uses `copy`.
+   */
   stoker_status (*fill)(uint32_t device,
                         void *stream,
                         void *address,
@@ -94,46 +114,56 @@ typedef struct stoker_plugin {
   /** Copies from another device of this type. Without it, such copies go through the host. */
   stoker_status (*copy_from_peer)(uint32_t device, void *stream, void *to, const void *from, size_t size, uint32_t peer);
   /**
-   * Makes an in-order queue; a greater priority is more urgent. This entry and the next six come together.
-   * Without them each stream is a thread of Stoker's, `stream` is NULL, and work must be done on return.
+   * Creates an in-order queue; a greater priority is more urgent. Provide this entry and the next six, or none of
+   * them. Without them each stream is a thread of Stoker's, `stream` is NULL, and each entry must finish its work
+   * before it returns.
    */
   stoker_status (*stream_create)(uint32_t device, int32_t priority, void **stream);
-  /** Its queued work must still run. */
+  /** Destroys a stream. Work that is already queued on it must still run. */
   void (*stream_destroy)(uint32_t device, void *stream);
-  /** Makes later work wait for what a recorded event of this device stands for now. */
+  /** Makes the stream's later work wait for the latest recording of an event of this device. */
   stoker_status (*stream_wait)(uint32_t device, void *stream, void *event);
-  /** `flags` is 0 or `STOKER_EVENT_TIMED`. */
+  /** Creates an event. `flags` is 0 or `STOKER_EVENT_TIMED`. */
   stoker_status (*event_create)(uint32_t device, uint32_t flags, void **event);
-  /** Streams that wait for it must still do so. */
+  /** Destroys an event. Streams that are already waiting for it must go on waiting for its work. */
   void (*event_destroy)(uint32_t device, void *event);
-  /** Makes the event stand for the work queued so far, which must then end without a further call. */
+  /**
+   * Records the event after the stream's work so far. That work must then finish without a further call, so flush
+   * the queue if the driver needs it.
+   */
   stoker_status (*event_record)(uint32_t device, void *stream, void *event);
-  /** For a recorded event: `STOKER_OK` if its work has ended, `STOKER_TIMEOUT` if not, or the work's error. */
+  /** Returns `STOKER_OK` if a recorded event's work has finished, `STOKER_TIMEOUT` if not, or the work's error. */
   stoker_status (*event_query)(uint32_t device, void *event);
-  /** As `event_query`, for all of a stream's work. Without it, an event is recorded and watched briefly. */
+  /** As `event_query`, for all of a stream's work. Without it, Stoker records an event and polls it briefly. */
   stoker_status (*stream_query)(uint32_t device, void *stream);
-  /** Checks a stream of the host's own, and gives one that `stream_destroy` can end without harming it. */
+  /**
+   * Validates a stream that the host owns, and returns a reference to it that `stream_destroy` can drop without
+   * destroying the host's stream.
+   */
   stoker_status (*stream_wrap)(uint32_t device, void *host, void **stream);
   /** Blocks until a recorded event's work has ended. Without it, `event_query` is polled. */
   stoker_status (*event_sync)(uint32_t device, void *event);
-  /** The time between two timed events that are done, or 0 if `end` came first. */
+  /** Reports the time between two timed events that have finished, or 0 if `end` came first. */
   stoker_status (*event_elapsed)(uint32_t device, void *start, void *end, uint64_t *nanoseconds);
   /** Blocks until all of a device's streams are idle. Without it, each stream that Stoker knows is waited for. */
   stoker_status (*sync)(uint32_t device);
-  /** Compiles source in the device's language and calls `output` once. Diagnostics go with `STOKER_E_COMPILE`. */
+  /**
+   * Compiles source in the device's language and calls `output` once. On failure it returns `STOKER_E_COMPILE`, with
+   * the diagnostics in `last_error`.
+   */
   stoker_status (*compile)(uint32_t device,
                            const char *source,
                            const char *const *options,
                            size_t option_count,
                            stoker_plugin_output_fn output,
                            void *user);
-  /** Loads a compiler's image. This entry and the next three come together. */
+  /** Loads a compiled image. Provide this entry and the next three, or none of them. */
   stoker_status (*module_load)(uint32_t device, const void *image, size_t size, void **module);
-  /** Ends a module, which no work is using, and its kernels. */
+  /** Unloads a module and its kernels. Stoker calls it only when no queued work uses them. */
   void (*module_unload)(uint32_t device, void *module);
   /** Finds a kernel, or fails with `STOKER_E_NOT_FOUND`. */
   stoker_status (*kernel_find)(uint32_t device, void *module, const char *name, void **kernel);
-  /** Runs a kernel. */
+  /** Queues a kernel on a stream. */
   stoker_status (*kernel_launch)(uint32_t device, void *stream, void *kernel, const stoker_plugin_launch *launch);
 } stoker_plugin;
 

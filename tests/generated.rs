@@ -1,6 +1,4 @@
-//! Committed files that are made from the source. `make generate` rewrites them.
-
-mod header;
+//! Committed files that are made from the source. `make generate` rewrites them. `build.rs` checks the headers.
 
 use std::fmt::Write;
 use std::path::Path;
@@ -15,12 +13,6 @@ fn check(path: &str, wanted: &str) {
         fs::write(root().join(path), wanted).unwrap();
     }
     assert!(fs::read_to_string(root().join(path)).unwrap() == wanted, "{path} is out of date: run `make generate`");
-}
-
-#[test]
-fn the_headers_match_the_source() {
-    check("include/stoker.h", &header::library());
-    check("include/stoker_plugin.h", &header::plugin());
 }
 
 #[test]

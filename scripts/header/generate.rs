@@ -1,10 +1,9 @@
-//! The C headers. cbindgen writes the declarations, sorted by kind, and this puts each part's together.
+//! Generates the C headers, as a module of `build.rs`. cbindgen translates the declarations and sorts them by kind, and
+//! this regroups them by part, in the order of their source files.
 
 use std::collections::HashMap;
 use std::fmt::Write;
-use std::fs;
-
-use crate::root;
+use std::{env, fs};
 
 const WIDTH: usize = 120;
 
@@ -30,7 +29,7 @@ const SECTIONS: &[(&str, &[&str])] = &[
 ];
 
 fn source(file: &str) -> String {
-    fs::read_to_string(root().join(format!("src/{file}.rs"))).unwrap()
+    fs::read_to_string(format!("src/{file}.rs")).unwrap()
 }
 
 fn our_names(text: &str) -> impl Iterator<Item = &str> {
@@ -60,8 +59,8 @@ fn declared(source: &str) -> Vec<(&str, bool)> {
 
 /// cbindgen's declarations with their comments, by name.
 fn translate(files: &[&str]) -> HashMap<String, String> {
-    let config = cbindgen::Config::from_file(root().join("cbindgen.toml")).unwrap();
-    let paths = files.iter().map(|file| root().join(format!("src/{file}.rs")));
+    let config = cbindgen::Config::from_file("cbindgen.toml").unwrap();
+    let paths = files.iter().map(|file| format!("src/{file}.rs"));
     let mut text = Vec::new();
     paths
         .fold(cbindgen::Builder::new().with_config(config), cbindgen::Builder::with_src)
@@ -111,7 +110,7 @@ fn arrange(files: &[&str], items: &mut HashMap<String, String>) -> String {
     text
 }
 
-pub fn library() -> String {
+fn library() -> String {
     let mut items = translate(&SECTIONS.iter().flat_map(|(_, files)| files.iter().copied()).collect::<Vec<_>>());
     let mut body = String::new();
     for (title, files) in SECTIONS {
@@ -121,7 +120,25 @@ pub fn library() -> String {
     include_str!("stoker.h.in").replace("@DECLARATIONS@\n", &body)
 }
 
-pub fn plugin() -> String {
+fn plugin() -> String {
     include_str!("stoker_plugin.h.in")
         .replace("@DECLARATIONS@\n", &arrange(&["abi/plugin"], &mut translate(&["abi/plugin"])))
+}
+
+/// Fails the build if a committed header is out of date, or rewrites it if `STOKER_REGENERATE` is set.
+pub fn check_or_rewrite() {
+    println!("cargo::rerun-if-env-changed=STOKER_REGENERATE");
+    for input in ["cbindgen.toml", "src/abi", "src/ffi"] {
+        println!("cargo::rerun-if-changed={input}");
+    }
+    for (path, generated) in [("include/stoker.h", library()), ("include/stoker_plugin.h", plugin())] {
+        println!("cargo::rerun-if-changed={path}");
+        if fs::read_to_string(path).is_ok_and(|committed| committed == generated) {
+            continue;
+        }
+        match env::var_os("STOKER_REGENERATE") {
+            Some(_) => fs::write(path, generated).unwrap(),
+            None => println!("cargo::error={path} is out of date: run `make generate`"),
+        }
+    }
 }
