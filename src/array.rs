@@ -56,7 +56,6 @@ impl<'a> Array<'a> {
     /// # Safety
     /// As for `from_raw`.
     #[inline]
-    #[cfg(feature = "eager")]
     pub(crate) unsafe fn of_raw(array: stoker_array) -> Self {
         Self(array, PhantomData)
     }
