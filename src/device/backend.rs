@@ -1,7 +1,7 @@
 //! What a kind of hardware must provide: memory, copies, streams, and raw compile and launch.
 //!
-//! Whatever has a default here has a fallback in the layer above, or is reported as unsupported. That layer also
-//! checks ranges, never asks for zero bytes, and puts the device's name in front of every error.
+//! A method with a default is optional: the layer above has a fallback for it, or reports it as unsupported. That layer
+//! also checks ranges, never asks for zero bytes, and puts the device's name in front of every error.
 
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::time::Duration;
@@ -10,7 +10,7 @@ use crate::abi;
 use crate::error::{Error, Result, error};
 use crate::sys::fallible;
 
-/// A type of device, such as `gpu`.
+/// The driver of one type of device, such as `gpu`.
 pub(super) trait Driver: Send + Sync {
     /// Whether the hardware may be present. It is cheap and starts nothing.
     fn detect(&self) -> bool {
@@ -32,10 +32,10 @@ pub(super) trait Driver: Send + Sync {
 pub(super) trait Backend: Send + Sync {
     fn properties(&self) -> Result<Properties>;
 
-    /// Bytes that can still be allocated, if the driver tells.
+    /// The bytes that can still be allocated, if the driver reports that.
     fn free_memory(&self) -> Result<Option<u64>>;
 
-    /// Readies one of our own threads to call this device for the rest of its life.
+    /// Binds one of the library's threads to this device for the rest of that thread's life.
     fn bind_to_thread(&self) -> Result<()> {
         Ok(())
     }
@@ -50,13 +50,13 @@ pub(super) trait Backend: Send + Sync {
         true
     }
 
-    /// `None` says that ordinary host memory serves.
-    fn allocate(&self, _place: MemoryKind, _size: usize) -> Result<Option<*mut u8>> {
+    /// `None` means that ordinary host memory will do.
+    fn allocate(&self, _kind: MemoryKind, _size: usize) -> Result<Option<*mut u8>> {
         Ok(None)
     }
 
     /// `start` came from `allocate`, and no work uses it any more.
-    unsafe fn free(&self, _place: MemoryKind, _start: *mut u8) {}
+    unsafe fn free(&self, _kind: MemoryKind, _start: *mut u8) {}
 
     /// The range is mapped until `unpin`.
     unsafe fn pin(&self, _start: *mut u8, _size: usize) -> Result<()> {
@@ -67,12 +67,12 @@ pub(super) trait Backend: Send + Sync {
     unsafe fn unpin(&self, _start: *mut u8) {}
 
     /// Both ranges are valid until the copy ends, and do not overlap.
-    unsafe fn copy(&self, stream: Raw, transfer: Transfer, direction: Direction) -> Result<()>;
+    unsafe fn copy(&self, stream: Raw, range: CopyRange, direction: Direction) -> Result<()>;
 
     /// As `copy`, from memory that is known to be pinned to memory that is known to be the device's.
-    unsafe fn upload_pinned(&self, stream: Raw, transfer: Transfer) -> Result<()> {
-        // SAFETY: the caller keeps the ranges valid.
-        unsafe { self.copy(stream, transfer, Direction::ToDevice) }
+    unsafe fn upload_pinned(&self, stream: Raw, range: CopyRange) -> Result<()> {
+        // SAFETY: both ranges are valid until the copy ends, the source on the host and the destination on the device.
+        unsafe { self.copy(stream, range, Direction::ToDevice) }
     }
 
     /// Whether `copy_from_peer` reaches the other devices of this type.
@@ -81,7 +81,7 @@ pub(super) trait Backend: Send + Sync {
     }
 
     /// As `copy`, to this device from number `peer` of its type.
-    unsafe fn copy_from_peer(&self, _stream: Raw, _transfer: Transfer, _peer: u32) -> Result<()> {
+    unsafe fn copy_from_peer(&self, _stream: Raw, _transfer: CopyRange, _peer: u32) -> Result<()> {
         Err(unsupported("copy from another device"))
     }
 
@@ -96,7 +96,7 @@ pub(super) trait Backend: Send + Sync {
         None
     }
 
-    /// Whether the driver may compile a kernel again, on its own threads, when a launch's turn comes.
+    /// Whether the driver may compile a kernel again, on its own threads, when a launch starts to run.
     fn compiles_at_launch(&self) -> bool {
         false
     }
@@ -204,13 +204,13 @@ pub(super) fn unsupported(action: &str) -> Error {
     error!(Unsupported, "the device cannot {action}")
 }
 
-/// A driver's own handle, which means nothing to us.
+/// A driver's opaque handle.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Raw(pub *mut c_void);
 
 // SAFETY: only the driver looks behind the pointer, and drivers take calls from any thread.
 unsafe impl Send for Raw {}
-// SAFETY: as above.
+// SAFETY: a shared reference only copies the pointer.
 unsafe impl Sync for Raw {}
 
 /// Where memory lies.
@@ -252,18 +252,18 @@ impl Direction {
     }
 }
 
-/// The two ranges of a copy.
+/// The source, destination and size of a copy.
 #[derive(Clone, Copy)]
-pub(super) struct Transfer {
+pub(super) struct CopyRange {
     pub to: *mut u8,
     pub from: *const u8,
     pub size: usize,
 }
 
-// SAFETY: whoever queues a copy keeps its ranges valid until it has ended, on whichever thread that is.
-unsafe impl Send for Transfer {}
+// SAFETY: the code that queues a copy keeps its ranges valid until it has ended, on whichever thread it runs.
+unsafe impl Send for CopyRange {}
 
-/// What a device is. Text that its driver does not give is empty, and such numbers are 0.
+/// A device's properties. Text that its driver does not give is empty, and such numbers are 0.
 #[derive(Clone, Debug, Default)]
 pub struct Properties {
     /// The product's name.
@@ -284,7 +284,7 @@ pub struct Properties {
     pub lacks_f64: bool,
 }
 
-/// Text to compile, with no cache and no look at its includes.
+/// Source code to compile as it is: nothing is cached, and its includes are not tracked.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Source<'a> {
@@ -300,7 +300,7 @@ impl<'a> Source<'a> {
         Self { text, options: &[] }
     }
 
-    /// Lends the text and the options as C strings.
+    /// Calls `body` with the text and the options as C strings.
     pub(super) fn with_c_text<R>(&self, body: impl FnOnce(*const c_char, &[*const c_char]) -> Result<R>) -> Result<R> {
         let texts = [self.text].into_iter().chain(self.options.iter().copied());
         let terminated = |text: &str| {

@@ -1,4 +1,4 @@
-//! Buffers: memory from a pool, which may move while nobody holds its address.
+//! Buffers: memory from a pool. Defragmenting may move a buffer while no [`Address`] of it exists.
 
 use std::sync::Arc;
 use std::{fmt, ptr};
@@ -7,7 +7,8 @@ use super::pool::{Arena, BlockId, IDLE};
 use super::{Device, MemoryKind, Pool, Stream, Wait};
 use crate::error::Result;
 
-/// Dropping it waits for nothing: its memory is reused only after the work queued on the streams that use it.
+/// Memory from a pool. Dropping it does not wait: the memory is reused only after the work queued on the streams that
+/// use it.
 pub struct Buffer {
     pool: Pool,
     block: BlockId,
@@ -55,42 +56,42 @@ impl Buffer {
 
     /// Whether the host can read and write it directly.
     pub fn is_on_host(&self) -> bool {
-        self.pool.place == MemoryKind::Pinned || self.device().is_cpu()
+        self.pool.kind == MemoryKind::Pinned || self.device().is_cpu()
     }
 
     /// Holds its address. Work that was queued with it on the streams that use the buffer is safe after the drop.
     ///
     /// If one of them is capturing a graph at the drop, the memory stays in its place for as long as that graph lives.
     pub fn address(&self) -> Address {
-        let start = self.pool.ledger().hold(self.block);
+        let start = self.pool.state().hold(self.block);
         Address { pool: self.pool.clone(), block: self.block, start }
     }
 
     /// Gives its address, which stays the same for the rest of its life.
     pub fn fix(&self) -> *mut u8 {
-        ptr::with_exposed_provenance_mut(self.pool.ledger().fix(self.block))
+        ptr::with_exposed_provenance_mut(self.pool.state().fix(self.block))
     }
 
-    /// Says that work on another stream than its own will use it, so that its memory is not reused too soon.
+    /// Declares that a stream other than its own will use it, so that its memory is not reused too soon.
     ///
     /// The first time, that stream waits for the work queued so far on the buffer's own.
     pub fn use_on(&self, stream: &Stream, wait: &Wait<'_>) -> Result<()> {
-        let (ledger, lane) = (self.pool.ledger(), stream.lane());
-        if ledger.lanes_of(self.block).any(|known| Arc::ptr_eq(known, lane)) {
+        let (state, backend_stream) = (self.pool.state(), stream.backend_stream());
+        if state.streams_of(self.block).any(|known| Arc::ptr_eq(known, backend_stream)) {
             return Ok(());
         }
-        let own = ledger.own_lane(self.block).cloned();
-        drop(ledger);
+        let own = state.own_stream(self.block).cloned();
+        drop(state);
         if let Some(own) = own {
-            lane.follow(&own, wait)?;
+            backend_stream.wait_for_stream(&own, wait)?;
         }
-        self.pool.ledger().add_guest(self.block, lane);
+        self.pool.state().add_other_stream(self.block, backend_stream);
         Ok(())
     }
 
-    /// What it is, as JSON.
+    /// Its device, size and kind, as JSON.
     pub fn describe(&self) -> serde_json::Value {
-        let pinned = self.pool.place == MemoryKind::Pinned;
+        let pinned = self.pool.kind == MemoryKind::Pinned;
         serde_json::json!({ "device": self.device().to_string(), "size": self.size, "pinned": pinned })
     }
 }
@@ -105,7 +106,7 @@ impl Drop for Buffer {
     #[inline]
     fn drop(&mut self) {
         if !self.pool.device.is_inherited() {
-            self.pool.ledger_as_it_is().disown(self.block);
+            self.pool.state_unflushed().drop_buffer(self.block);
         }
     }
 }
@@ -124,9 +125,9 @@ impl Address {
 impl Drop for Address {
     fn drop(&mut self) {
         if !self.pool.device.is_inherited() {
-            let mut ledger = self.pool.ledger_as_it_is();
-            ledger.lend_to_graphs(self.block);
-            ledger.let_go(self.block);
+            let mut state = self.pool.state_unflushed();
+            state.retain_for_graphs(self.block);
+            state.release_hold(self.block);
         }
     }
 }

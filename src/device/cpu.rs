@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 use std::slice;
 
-use super::backend::{Backend, Direction, Driver, Properties, Raw, Transfer};
+use super::backend::{Backend, CopyRange, Direction, Driver, Properties, Raw};
 use crate::error::Result;
 use crate::sys::machine;
 
@@ -35,9 +35,9 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    unsafe fn copy(&self, _stream: Raw, transfer: Transfer, _direction: Direction) -> Result<()> {
+    unsafe fn copy(&self, _stream: Raw, range: CopyRange, _direction: Direction) -> Result<()> {
         // SAFETY: both ranges are valid host memory, and do not overlap.
-        unsafe { transfer.to.copy_from_nonoverlapping(transfer.from, transfer.size) };
+        unsafe { range.to.copy_from_nonoverlapping(range.from, range.size) };
         Ok(())
     }
 
@@ -54,7 +54,7 @@ impl Backend for Cpu {
 
 /// Fills `bytes`, whose length is a multiple of the pattern's, which is a power of two up to 256.
 pub(super) fn repeat(pattern: &[u8], bytes: &mut [MaybeUninit<u8>]) {
-    let tile: [_; 256] = std::array::from_fn(|place| MaybeUninit::new(pattern[place % pattern.len()]));
+    let tile: [_; 256] = std::array::from_fn(|index| MaybeUninit::new(pattern[index % pattern.len()]));
     let (tiles, rest) = bytes.as_chunks_mut();
     tiles.fill(tile);
     rest.copy_from_slice(&tile[..rest.len()]);

@@ -6,7 +6,7 @@ use super::{Device, Stream};
 use crate::error::{Result, error};
 
 #[derive(Default)]
-struct Current {
+struct ThreadCurrent {
     /// At most one of each type.
     devices: Vec<Device>,
     /// At most one for each device. Those from before a fork belong to no device that the child can name.
@@ -14,10 +14,10 @@ struct Current {
 }
 
 thread_local! {
-    static CURRENT: RefCell<Current> = RefCell::default();
+    static CURRENT: RefCell<ThreadCurrent> = RefCell::default();
 }
 
-fn with<R>(change: impl FnOnce(&mut Current) -> R) -> Result<R> {
+fn with<R>(change: impl FnOnce(&mut ThreadCurrent) -> R) -> Result<R> {
     let changed = CURRENT.try_with(|current| change(&mut current.borrow_mut()));
     changed.map_err(|_| error!(State, "a thread that is exiting has no current device or stream"))
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::*};
 use std::time::Duration;
 
 use super::backend::{Capture, Raw, Streams};
-use super::worker::Mark;
+use super::task_queue::Completion;
 use super::{Device, Wait};
 use crate::error::{Error, Result, bail, error};
 use crate::sys::lock::Mutex;
@@ -14,35 +14,35 @@ use crate::sys::lock::Mutex;
 pub struct Event {
     device: Device,
     timed: bool,
-    pub(super) body: Body,
+    pub(super) implementation: EventImpl,
 }
 
-pub(super) enum Body {
-    Native { raw: Raw, record: Record },
-    Threaded(Mutex<Option<Arc<Mark>>>),
+pub(super) enum EventImpl {
+    Native { raw: Raw, record: RecordState },
+    Threaded(Mutex<Option<Arc<Completion>>>),
 }
 
 /// Where a driver's event was last recorded: 0 for nowhere, 1 outside any capture, or 2 plus the number of one.
 #[derive(Default)]
-pub(super) struct Record(AtomicU64);
+pub(super) struct RecordState(AtomicU64);
 
-impl Record {
+impl RecordState {
     pub(super) fn set(&self, capture: Capture) {
         self.0.store(if let Capture::Active(id) = capture { id.saturating_add(2) } else { 1 }, Release);
     }
 }
 
 /// What an event stands for at one moment.
-pub(super) enum Point {
+pub(super) enum EventState {
     Unrecorded,
     Native(&'static dyn Streams, Raw),
     /// Nodes of this capture's graph, which only the capture's own streams can wait for.
     Captured(Capture, Raw),
-    Threaded(Arc<Mark>),
+    Threaded(Arc<Completion>),
 }
 
 impl Device {
-    /// An event that keeps no time, which makes it cheaper.
+    /// An event without timing, which is cheaper.
     pub fn create_event(&self) -> Result<Event> {
         Event::new(self, false)
     }
@@ -55,17 +55,18 @@ impl Device {
 
 impl Event {
     fn new(device: &Device, timed: bool) -> Result<Self> {
-        let body = match device.backend().streams() {
-            Some(streams) => {
-                Body::Native { raw: device.blame(streams.create_event(timed))?, record: Record::default() }
-            }
-            None => Body::Threaded(Mutex::default()),
+        let implementation = match device.backend().streams() {
+            Some(streams) => EventImpl::Native {
+                raw: device.label_error(streams.create_event(timed))?,
+                record: RecordState::default(),
+            },
+            None => EventImpl::Threaded(Mutex::default()),
         };
-        Ok(Self { device: device.clone(), timed, body })
+        Ok(Self { device: device.clone(), timed, implementation })
     }
 
-    pub(super) fn at(device: &Device, mark: Arc<Mark>) -> Self {
-        Self { device: device.clone(), timed: false, body: Body::Threaded(Mutex::new(Some(mark))) }
+    pub(super) fn at(device: &Device, completion: Arc<Completion>) -> Self {
+        Self { device: device.clone(), timed: false, implementation: EventImpl::Threaded(Mutex::new(Some(completion))) }
     }
 
     /// The device on whose streams it can be recorded.
@@ -73,32 +74,34 @@ impl Event {
         &self.device
     }
 
-    pub(super) fn point(&self) -> Point {
-        match (&self.body, self.device.backend().streams()) {
-            (Body::Native { raw, record }, Some(streams)) => match record.0.load(Acquire) {
-                0 => Point::Unrecorded,
-                1 => Point::Native(streams, *raw),
-                captured => Point::Captured(Capture::Active(captured - 2), *raw),
+    pub(super) fn state(&self) -> EventState {
+        match (&self.implementation, self.device.backend().streams()) {
+            (EventImpl::Native { raw, record }, Some(streams)) => match record.0.load(Acquire) {
+                0 => EventState::Unrecorded,
+                1 => EventState::Native(streams, *raw),
+                captured => EventState::Captured(Capture::Active(captured - 2), *raw),
             },
-            (Body::Native { .. }, _) => Point::Unrecorded,
-            (Body::Threaded(mark), _) => mark.lock().clone().map_or(Point::Unrecorded, Point::Threaded),
+            (EventImpl::Native { .. }, _) => EventState::Unrecorded,
+            (EventImpl::Threaded(completion), _) => {
+                completion.lock().clone().map_or(EventState::Unrecorded, EventState::Threaded)
+            }
         }
     }
 
     /// Whether the work has ended. Fails if the work did.
     pub fn is_done(&self) -> Result<bool> {
-        self.device.blame(match self.point() {
-            Point::Unrecorded => Ok(true),
+        self.device.label_error(match self.state() {
+            EventState::Unrecorded => Ok(true),
             // SAFETY: the event is live and recorded.
-            Point::Native(streams, raw) => unsafe { streams.is_done(raw) },
-            Point::Captured(..) => Err(self.refusal()),
-            Point::Threaded(mark) => mark.reached().map(|time| time.is_some()),
+            EventState::Native(streams, raw) => unsafe { streams.is_done(raw) },
+            EventState::Captured(..) => Err(self.capture_error()),
+            EventState::Threaded(completion) => completion.outcome().map(|time| time.is_some()),
         })
     }
 
     /// The error for waiting, from outside its capture, for an event that was recorded in one.
     #[cold]
-    pub(super) fn refusal(&self) -> Error {
+    pub(super) fn capture_error(&self) -> Error {
         error!(
             State,
             "{}: the event was recorded in a graph capture, and only that capture's streams can wait for it; \
@@ -107,9 +110,9 @@ impl Event {
         )
     }
 
-    /// Whether this is a fence that was put off, and cannot be done before the host ends a capture.
+    /// Whether this is a deferred fence, which cannot be done before the host ends a capture.
     pub(crate) fn awaits_capture(&self) -> bool {
-        matches!(self.body, Body::Threaded(_)) && !self.has_ended() && self.device.sees_capture()
+        matches!(self.implementation, EventImpl::Threaded(_)) && !self.has_ended() && self.device.sees_capture()
     }
 
     /// Whether the work has stopped using its memory, by success or failure.
@@ -122,20 +125,20 @@ impl Event {
         self.sync_within(&Wait::forever())
     }
 
-    /// As `sync`, with an end.
+    /// As `sync`, with a timeout or an interrupt.
     pub fn sync_within(&self, wait: &Wait<'_>) -> Result<()> {
         let what = format_args!("work on {}", self.device);
         let _span = crate::profile::span_with("device.wait", |label| label.text("device", &self.device));
-        let outcome = self.device.blame(match self.point() {
-            Point::Unrecorded => Ok(()),
+        let outcome = self.device.label_error(match self.state() {
+            EventState::Unrecorded => Ok(()),
             // SAFETY: the event is live and recorded.
-            Point::Native(streams, raw) => wait.poll(what, || unsafe {
+            EventState::Native(streams, raw) => wait.poll(what, || unsafe {
                 Ok(wait.is_endless() && streams.synchronize_event(raw)? || streams.is_done(raw)?)
             }),
-            Point::Captured(..) => Err(self.refusal()),
-            Point::Threaded(mark) => mark.wait(what, wait),
+            EventState::Captured(..) => Err(self.capture_error()),
+            EventState::Threaded(completion) => completion.wait(what, wait),
         });
-        outcome.inspect(|()| self.device.gather_times())
+        outcome.inspect(|()| self.device.collect_timings())
     }
 
     /// The device's time from `start` to this event, or zero if this came first. Both must be timed and done.
@@ -148,13 +151,13 @@ impl Event {
             bail!(Argument, "{device}: an event keeps no time; create both with STOKER_EVENT_TIMED");
         }
         let done = start.is_done()? && self.is_done()?;
-        match (start.point(), self.point()) {
-            (Point::Native(streams, start), Point::Native(_, end)) if done => {
+        match (start.state(), self.state()) {
+            (EventState::Native(streams, start), EventState::Native(_, end)) if done => {
                 // SAFETY: both events are live, recorded, timed and done.
-                device.blame(unsafe { streams.elapsed(start, end) })
+                device.label_error(unsafe { streams.elapsed(start, end) })
             }
-            (Point::Threaded(start), Point::Threaded(end))
-                if let (Some(start), Some(end)) = (start.reached()?, end.reached()?) =>
+            (EventState::Threaded(start), EventState::Threaded(end))
+                if let (Some(start), Some(end)) = (start.outcome()?, end.outcome()?) =>
             {
                 Ok(end.saturating_duration_since(start))
             }
@@ -170,7 +173,7 @@ impl Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        if let (Body::Native { raw, .. }, Some(streams)) = (&self.body, self.device.live_streams()) {
+        if let (EventImpl::Native { raw, .. }, Some(streams)) = (&self.implementation, self.device.live_streams()) {
             // SAFETY: the event is ours, and this is its last use.
             unsafe { streams.destroy_event(*raw) };
         }

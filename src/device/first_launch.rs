@@ -1,7 +1,7 @@
-//! Launches at which a driver may compile.
+//! Tracking the launches at which a driver may compile, so that the process's exit can wait for them.
 //!
-//! PoCL specialises a kernel for each size of block, and for small and large grids. It does so on a thread of its own
-//! when the launch's turn comes, so an exit waits for these launches as it does for a compiler.
+//! PoCL specialises a kernel for each size of block, and for small and large grids. It compiles on a thread of its own
+//! when the launch starts to run, so an exit waits for these launches as it does for a compiler.
 
 use super::{Event, Grid, Stream, Wait};
 use crate::error::Result;
@@ -10,7 +10,8 @@ use crate::sys::fork::PerProcess;
 use crate::sys::lock::Mutex;
 use crate::sys::{Deadline, fault};
 
-/// An event after each first launch that may not have ended. It is locked only within a `DriverCall` or the handler.
+/// An event after each first launch that may not have ended. It is locked only within a `DriverCall` or the exit
+/// handler.
 static UNFINISHED: PerProcess<Mutex<Vec<Event>>> = PerProcess::new();
 
 /// The threads of a block, and the magnitude of the grid's longest axis.
@@ -26,19 +27,19 @@ impl Specialization {
 
 /// The specialisations of one kernel that have been launched.
 #[derive(Default)]
-pub(super) struct Launched(Mutex<Vec<Specialization>>);
+pub(super) struct LaunchedGrids(parking_lot::Mutex<Vec<Specialization>>);
 
-impl Launched {
-    pub(super) fn lacks(&self, grid: &Grid) -> bool {
+impl LaunchedGrids {
+    pub(super) fn is_new(&self, grid: &Grid) -> bool {
         !self.0.lock().contains(&Specialization::of(grid))
     }
 
-    /// Makes a launch that it lacks, unless the exit has begun.
+    /// Makes the first launch of a specialisation, unless the process has begun to exit.
     pub(super) fn add(&self, stream: &Stream, grid: &Grid, launch: impl FnOnce() -> Result<()>) -> Result<()> {
         exit::wait_for_driver_threads_with(wait_for_all);
         let _call = DriverCall::begin_unless_exiting()?;
         launch()?;
-        // The launch has succeeded even if no event can be had. The next one is then taken for the first.
+        // The launch has succeeded even if no event can be recorded. The next launch then counts as the first.
         if let Ok(tail) = stream.tail() {
             let mut unfinished = UNFINISHED.get().lock();
             unfinished.retain(|event| !event.has_ended());

@@ -9,7 +9,7 @@ use crate::sys::map::{HUGE_PAGE, Map};
 pub const ALIGNMENT: usize = 256;
 
 /// One allocation, freed on drop. No queued work may use it by then.
-pub struct Memory {
+pub struct Allocation {
     device: Device,
     origin: Origin,
 }
@@ -27,13 +27,13 @@ pub struct Pinned {
 
 impl Device {
     /// Device memory that no pool manages.
-    pub fn allocate_raw(&self, size: usize) -> Result<Memory> {
-        Memory::new(self, MemoryKind::Device, size)
+    pub fn allocate_raw(&self, size: usize) -> Result<Allocation> {
+        Allocation::new(self, MemoryKind::Device, size)
     }
 
     /// Pinned host memory of exactly this size, which no pool manages.
-    pub fn allocate_pinned(&self, size: usize) -> Result<Memory> {
-        Memory::new(self, MemoryKind::Pinned, size)
+    pub fn allocate_pinned(&self, size: usize) -> Result<Allocation> {
+        Allocation::new(self, MemoryKind::Pinned, size)
     }
 
     /// Pins host memory that exists already.
@@ -41,36 +41,37 @@ impl Device {
     /// # Safety
     /// The range stays mapped until the result is dropped, and no queued work uses it by then.
     pub unsafe fn pin(&self, start: *mut u8, size: usize) -> Result<Pinned> {
-        // SAFETY: the caller says so.
+        // SAFETY: the range stays mapped until the returned `Pinned` unpins it.
         let pinned = unsafe { self.backend().pin(start, size) };
         pinned.map_err(|error| error.on(format_args!("{self}: cannot pin {size} bytes")))?;
         Ok(Pinned { device: self.clone(), start: Raw(start.cast()) })
     }
 }
 
-impl Memory {
-    pub(super) fn new(device: &Device, place: MemoryKind, size: usize) -> Result<Self> {
+impl Allocation {
+    pub(super) fn new(device: &Device, kind: MemoryKind, size: usize) -> Result<Self> {
         let _span = crate::profile::span_with("device.allocate", |label| {
             label
                 .text("device", device)
                 .number("bytes", size as u64)
-                .number("pinned", (place == MemoryKind::Pinned).into())
+                .number("pinned", (kind == MemoryKind::Pinned).into())
         });
         let attempt = |size: usize| {
             if size > isize::MAX as usize {
                 return Err(error!(Memory, "no memory is that large"));
             }
-            let origin = match device.backend().allocate(place, size)? {
-                Some(base) => Origin::Driver(place, Raw(base.cast())),
+            let origin = match device.backend().allocate(kind, size)? {
+                Some(base) => Origin::Driver(kind, Raw(base.cast())),
                 None => {
-                    // Whole huge pages, as a pool asks for, spare a kernel that streams through them most TLB misses.
+                    // A pool asks for whole huge pages, which save most TLB misses in a kernel that streams through
+                    // them.
                     let map = if size.is_multiple_of(HUGE_PAGE) { Map::huge(size) } else { Map::anonymous(size) };
                     Origin::Kernel(map.map_err(|cause| Error::io("mmap", &cause))?)
                 }
             };
             Ok(Self { device: device.clone(), origin })
         };
-        // A driver that aligns less than we promise is asked again, for room to align in.
+        // If the driver's address is not aligned enough, allocate again with space for padding.
         let memory = attempt(size.max(1)).and_then(|memory| {
             if memory.start() == memory.base() {
                 return Ok(memory);
@@ -78,8 +79,8 @@ impl Memory {
             drop(memory);
             attempt(size + ALIGNMENT)
         });
-        let kind = if place == MemoryKind::Pinned { "pinned " } else { "" };
-        memory.map_err(|error| error.on(format_args!("{device}: cannot allocate {size} bytes of {kind}memory")))
+        let adjective = if kind == MemoryKind::Pinned { "pinned " } else { "" };
+        memory.map_err(|error| error.on(format_args!("{device}: cannot allocate {size} bytes of {adjective}memory")))
     }
 
     fn base(&self) -> *mut u8 {
@@ -95,13 +96,13 @@ impl Memory {
     }
 }
 
-impl Drop for Memory {
+impl Drop for Allocation {
     fn drop(&mut self) {
-        if let Origin::Driver(place, base) = self.origin
+        if let Origin::Driver(kind, base) = self.origin
             && !self.device.is_inherited()
         {
             // SAFETY: the memory came from this backend, and its owner is done with it.
-            unsafe { self.device.backend().free(place, base.0.cast()) };
+            unsafe { self.device.backend().free(kind, base.0.cast()) };
         }
     }
 }

@@ -1,17 +1,26 @@
 //! Devices: the CPU, CUDA and plug-ins, with their memory, streams and kernels.
+//!
+//! `backend` is the interface that `cpu`, `cuda` and `plugin` implement. The other modules build [`Stream`], [`Event`],
+//! [`Buffer`] and [`Module`] on top of it.
+//!
+//! State that only CUDA or a plug-in has is locked with parking_lot, since a forked child cannot use its parent's
+//! drivers. State that the CPU shares, or that the exit handler reads, is locked with `sys::lock`.
 
 #![allow(unsafe_code)]
 
 mod backend;
+mod backend_stream;
 mod buffer;
+mod buffer_copy;
 mod capture;
 pub mod conformance;
 mod cpu;
 mod cuda;
 mod current;
 mod event;
+mod fence;
 mod first_launch;
-mod lane;
+mod kind;
 mod memory;
 mod module;
 mod name;
@@ -20,22 +29,22 @@ mod pool;
 mod registry;
 mod stream;
 mod sync;
+mod task_queue;
 mod timing;
-mod transfer;
 mod wait;
-mod worker;
 
 use std::{fmt, ptr};
 
 pub use backend::{Argument, Compiled, Direction, Grid, MemoryKind, Properties, Source};
 pub use buffer::{Address, Buffer};
+pub use buffer_copy::BufferOffset;
 pub(crate) use capture::CAPTURE_POLL;
 #[cfg(feature = "eager")]
 pub(crate) use cuda::entry_points;
 pub(crate) use cuda::nvrtc;
 pub use current::forget_current;
 pub use event::Event;
-pub use memory::{ALIGNMENT, Memory, Pinned};
+pub use memory::{ALIGNMENT, Allocation, Pinned};
 pub use module::{Kernel, Module};
 pub use name::DeviceName;
 pub use plugin::{load_plugin, plugin_folders};
@@ -43,41 +52,40 @@ pub use pool::{Pool, PoolStatistics};
 pub use registry::{count, describe};
 pub use stream::Stream;
 pub use timing::TimedSpan;
-pub use transfer::At;
 pub use wait::Wait;
 
 use self::backend::{Backend, Streams};
-use self::registry::Kind;
-use self::sync::Sweeper;
+use self::kind::DeviceKind;
+use self::sync::SyncState;
 use crate::error::{Error, Result, Status, bail};
 use crate::sys::adaptive_lock::AdaptiveLock;
 use crate::sys::fork;
 
 /// One device. It stays open for as long as the process lives; a forked child must open its own.
 #[derive(Clone)]
-pub struct Device(&'static State);
+pub struct Device(&'static DeviceState);
 
-struct State {
-    kind: &'static Kind,
+struct DeviceState {
+    kind: &'static DeviceKind,
     index: u32,
     epoch: u32,
     backend: Box<dyn Backend>,
-    sweeper: Sweeper,
+    sync_state: SyncState,
     known_streams: capture::KnownStreams,
-    pools: [AdaptiveLock<pool::Ledger>; 2],
+    pools: [AdaptiveLock<pool::PoolState>; 2],
 }
 
 impl Device {
-    fn new(kind: &'static Kind, index: u32, backend: Box<dyn Backend>) -> Self {
-        Self(Box::leak(Box::new(State {
+    fn new(kind: &'static DeviceKind, index: u32, backend: Box<dyn Backend>) -> Self {
+        Self(Box::leak(Box::new(DeviceState {
             kind,
             index,
             epoch: fork::epoch(),
             backend,
-            sweeper: Sweeper::new(),
+            sync_state: SyncState::new(),
             known_streams: capture::KnownStreams::default(),
             pools: ["pool", "pinned pool"]
-                .map(|pool| AdaptiveLock::new(pool::Ledger::new(format!("{}{index} {pool}", kind.name)))),
+                .map(|pool| AdaptiveLock::new(pool::PoolState::new(format!("{}{index} {pool}", kind.name)))),
         })))
     }
 
@@ -106,22 +114,23 @@ impl Device {
 
     /// Whether it is the CPU, whose memory is the host's.
     pub fn is_cpu(&self) -> bool {
-        ptr::eq(self.0.kind, &registry::CPU)
+        ptr::eq(self.0.kind, &kind::CPU)
     }
 
-    /// What it is.
+    /// Its name, architecture, memory and the like.
     pub fn properties(&self) -> Result<Properties> {
-        self.blame(self.backend().properties())
+        self.label_error(self.backend().properties())
     }
 
-    /// Bytes that its driver could still allocate, if that tells.
+    /// The bytes that its driver could still allocate, if the driver reports that.
     pub fn free_memory(&self) -> Result<Option<u64>> {
-        self.blame(self.backend().free_memory())
+        self.label_error(self.backend().free_memory())
     }
 
-    /// Readies a thread of the library's own, never one of the host's, to call this device from now on.
+    /// Binds the calling thread to this device for the rest of its life. It must be one of the library's threads, never
+    /// the host's.
     pub(crate) fn bind_to_thread(&self) -> Result<()> {
-        self.blame(self.backend().bind_to_thread())
+        self.label_error(self.backend().bind_to_thread())
     }
 
     /// Whether one stream may write part of an allocation while another stream uses a different part.
@@ -129,9 +138,10 @@ impl Device {
         self.backend().shares_allocations()
     }
 
-    /// Makes this the driver's current device for some calls: cuBLAS needs that, and ours then spare their own switches.
+    /// Makes this the driver's current device during `calls`. cuBLAS needs that, and it saves our own calls a context
+    /// switch each.
     pub(crate) fn while_current(&self, calls: &mut dyn FnMut() -> Result<()>) -> Result<()> {
-        self.blame(self.backend().while_current(calls))
+        self.label_error(self.backend().while_current(calls))
     }
 
     /// Its properties and pools, as JSON.
@@ -172,7 +182,7 @@ impl Device {
 
     /// Names the device in an error. A timeout names it already, since a second message would cost an allocation.
     #[inline]
-    fn blame<T>(&self, result: Result<T>) -> Result<T> {
+    fn label_error<T>(&self, result: Result<T>) -> Result<T> {
         let is_named =
             |error: &Error| error.status() == Status::Timeout || error.message().starts_with(&format!("{self}:"));
         result.map_err(|error| if is_named(&error) { error } else { error.on(self) })

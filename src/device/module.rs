@@ -6,16 +6,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::backend::{Capture, Raw};
-use super::first_launch::Launched;
+use super::first_launch::LaunchedGrids;
 use super::{Argument, Compiled, Device, Grid, Source, Stream};
 use crate::error::{Result, bail, error};
 use crate::sys::exit;
 
 /// Code on a device. It is unloaded once it and its kernels are dropped and their work has ended.
 #[derive(Clone)]
-pub struct Module(Arc<Loaded>);
+pub struct Module(Arc<LoadedModule>);
 
-struct Loaded {
+struct LoadedModule {
     device: Device,
     raw: Raw,
     /// The host has a kernel's handle, and may have launched it on any stream.
@@ -29,7 +29,7 @@ pub struct Kernel {
     name: Arc<str>,
     raw: Raw,
     /// Kept only if the driver compiles at launch.
-    launched: Option<Arc<Launched>>,
+    launched: Option<Arc<LaunchedGrids>>,
 }
 
 impl Device {
@@ -41,7 +41,7 @@ impl Device {
     /// Compiles source in the device's language, for this device.
     pub fn compile(&self, source: &Source<'_>) -> Result<Compiled> {
         let _span = crate::profile::span_with("device.compile", |label| label.text("device", self));
-        self.blame(self.backend().compile(source))
+        self.label_error(self.backend().compile(source))
     }
 
     /// Loads what a compiler made.
@@ -49,16 +49,16 @@ impl Device {
     /// # Safety
     /// The image is whole and unchanged: drivers do not check, and some abort on a damaged one.
     pub unsafe fn load_module(&self, image: &[u8]) -> Result<Module> {
-        // SAFETY: the caller says that the image is whole.
-        let raw = self.blame(exit::while_compiling(|| unsafe { self.backend().load_module(image) }))?;
-        Ok(Module(Arc::new(Loaded { device: self.clone(), raw, is_exposed: false.into() })))
+        // SAFETY: the image is a compiler's whole and unchanged output.
+        let raw = self.label_error(exit::while_compiling(|| unsafe { self.backend().load_module(image) }))?;
+        Ok(Module(Arc::new(LoadedModule { device: self.clone(), raw, is_exposed: false.into() })))
     }
 }
 
 impl Module {
     /// The kernel of that name.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
-        let Loaded { device, raw, .. } = &*self.0;
+        let LoadedModule { device, raw, .. } = &*self.0;
         let c_name = CString::new(name).map_err(|_| error!(Argument, "the kernel's name {name:?} has a NUL"))?;
         // SAFETY: the module is live.
         let found = unsafe { device.backend().find_kernel(*raw, &c_name) };
@@ -71,7 +71,7 @@ impl Module {
     }
 }
 
-impl Drop for Loaded {
+impl Drop for LoadedModule {
     fn drop(&mut self) {
         let (device, backend, raw) = (&self.device, self.device.backend(), self.raw);
         if device.is_inherited() {
@@ -79,7 +79,7 @@ impl Drop for Loaded {
         }
         let launches = match device.has_captures() && !self.is_exposed.load(Relaxed) {
             true => Ok(device.fence_launches()),
-            false => device.sweep().map(|sweep| vec![sweep]),
+            false => device.fence().map(|fence| vec![fence]),
         };
         let unload = move || {
             if let Ok(_call) = exit::DriverCall::begin_unless_exiting() {
@@ -87,7 +87,7 @@ impl Drop for Loaded {
                 unsafe { backend.unload_module(raw) };
             }
         };
-        // If no thread can be had, or the process is exiting, it stays loaded.
+        // If no thread can be started, or the process is exiting, the module stays loaded.
         let _ = launches.and_then(|launches| device.after(launches, unload));
     }
 }
@@ -101,7 +101,7 @@ impl Kernel {
     /// Whether the driver may compile it again for a launch with this grid, which an exit then has to wait for.
     #[inline]
     pub(crate) fn is_first_launch(&self, grid: &Grid) -> bool {
-        self.launched.as_ref().is_some_and(|launched| launched.lacks(grid))
+        self.launched.as_ref().is_some_and(|launched| launched.is_new(grid))
     }
 
     /// The driver's handle: a `CUfunction` on CUDA.
@@ -117,7 +117,7 @@ impl Stream {
     /// # Safety
     /// The arguments are those that the kernel takes, and the memory that it touches is valid until it has ended.
     pub unsafe fn launch(&self, kernel: &Kernel, grid: Grid, arguments: &[Argument<'_>]) -> Result<()> {
-        let (device, lane, raw) = (self.device(), self.lane(), kernel.raw);
+        let (device, stream, raw) = (self.device(), self.backend_stream(), kernel.raw);
         if kernel.module.0.device != *device {
             bail!(Argument, "a kernel of {} cannot run on a stream of {device}", kernel.module.0.device);
         }
@@ -131,16 +131,16 @@ impl Stream {
                 .text("blocks", format_args!("{blocks:?}"))
                 .text("threads", format_args!("{threads:?}"))
         });
-        if lane.is_native() {
-            if lane.admit()? == Capture::None {
-                lane.note_launch();
+        if stream.is_native() {
+            if stream.check_accepts_work()? == Capture::None {
+                stream.record_launch();
             } else {
                 let (device, module) = (device.clone(), kernel.module.clone());
-                lane.keep_in_graph(move || _ = device.after(Vec::new(), move || drop(module)));
+                stream.keep_in_graph(move || _ = device.after(Vec::new(), move || drop(module)));
             }
-            // SAFETY: the caller vouches for the arguments.
-            let launch = || unsafe { device.backend().launch(lane.raw(), raw, &grid, arguments) };
-            return device.blame(match &kernel.launched {
+            // SAFETY: the kernel takes these arguments, and the memory that it touches is valid until it has ended.
+            let launch = || unsafe { device.backend().launch(stream.raw(), raw, &grid, arguments) };
+            return device.label_error(match &kernel.launched {
                 Some(launched) if kernel.is_first_launch(&grid) => launched.add(self, &grid, launch),
                 _ => launch(),
             });
@@ -150,7 +150,7 @@ impl Stream {
             Argument::Value(bytes) => Argument::Value(Cow::Owned(bytes.to_vec())),
         };
         let arguments: Vec<_> = arguments.iter().map(own).collect();
-        // SAFETY: as above.
-        lane.submit(move |backend, stream| unsafe { backend.launch(stream, raw, &grid, &arguments) })
+        // SAFETY: the kernel takes these arguments, and the memory that it touches is valid until it has ended.
+        stream.submit(move |backend, stream| unsafe { backend.launch(stream, raw, &grid, &arguments) })
     }
 }

@@ -1,28 +1,28 @@
-//! Waiting for everything on a device.
+//! Waiting for all of a device's work, and fences that stand for all of it.
 
 use std::sync::Arc;
 
 use super::backend::{Capture, Streams};
-use super::event::Body;
-use super::lane::{GRACE, Lane};
-use super::worker::{Mark, Worker};
+use super::backend_stream::{BackendStream, POLL_GRACE};
+use super::event::EventImpl;
+use super::task_queue::{Completion, TaskQueue};
 use super::{Device, Event, Wait};
 use crate::error::{Error, Result, Status, error};
 use crate::sys::lock::Mutex;
 
 /// What a device needs in order to be waited for as a whole.
-pub(super) struct Sweeper {
+pub(super) struct SyncState {
     /// Kept only where the driver cannot wait for the device: every stream that is in use or still has work.
-    lanes: Mutex<Vec<Arc<Lane>>>,
-    /// Makes the calls that block, so that whoever waits for them can leave on time, and those that were put off.
-    worker: Arc<Worker>,
-    /// A sweep that has not begun, and so serves all who ask until it does.
-    next: Mutex<Option<Arc<Mark>>>,
+    streams: Mutex<Vec<Arc<BackendStream>>>,
+    /// Runs deferred work, and the driver calls that block, so that a thread which waits for them can time out.
+    tasks: Arc<TaskQueue>,
+    /// A device fence whose wait has not begun. Every caller shares it until then.
+    next: Mutex<Option<Arc<Completion>>>,
 }
 
-impl Sweeper {
+impl SyncState {
     pub(super) fn new() -> Self {
-        Self { lanes: Mutex::default(), worker: Worker::new(c"stoker-device"), next: Mutex::default() }
+        Self { streams: Mutex::default(), tasks: TaskQueue::new(c"stoker-device"), next: Mutex::default() }
     }
 }
 
@@ -31,17 +31,17 @@ impl Device {
         self.backend().streams().filter(|streams| streams.synchronizes_device())
     }
 
-    pub(super) fn track(&self, lane: &Arc<Lane>) {
+    pub(super) fn track(&self, stream: &Arc<BackendStream>) {
         if self.has_captures() {
-            self.note_stream(lane);
+            self.register_stream(stream);
         }
         if self.own_synchronization().is_none() {
-            let mut lanes = self.0.sweeper.lanes.lock();
-            // Looking only when the list must grow keeps the cost of each new stream constant.
-            if lanes.len() == lanes.capacity() {
-                lanes.retain(|lane| !lane.is_finished());
+            let mut streams = self.0.sync_state.streams.lock();
+            // Pruning only when the list must grow keeps the amortised cost of a new stream constant.
+            if streams.len() == streams.capacity() {
+                streams.retain(|stream| !stream.is_finished());
             }
-            lanes.push(lane.clone());
+            streams.push(stream.clone());
         }
     }
 
@@ -55,33 +55,34 @@ impl Device {
                 Err(error) if error.status() == Status::State => Err(error),
                 Ok(Some(event)) if event.sync().is_ok() => Ok(()),
                 // Memory is freed after this, so it must wait even if events fail. It reports the work's own failure.
-                _ => self.blame(streams.synchronize_device()).inspect(|()| self.gather_times()),
+                _ => self.label_error(streams.synchronize_device()).inspect(|()| self.collect_timings()),
             };
         }
-        let lanes = {
-            let mut lanes = self.0.sweeper.lanes.lock();
-            lanes.retain(|lane| !lane.is_finished());
-            lanes.clone()
+        let tracked = {
+            let mut streams = self.0.sync_state.streams.lock();
+            streams.retain(|stream| !stream.is_finished());
+            streams.clone()
         };
-        let tails: Vec<_> = lanes.iter().map(|lane| lane.tail()).collect();
+        let tails: Vec<_> = tracked.iter().map(|stream| stream.tail()).collect();
         // One stream's failure is no reason to leave the others running.
         tails.into_iter().map(|tail| tail?.sync()).fold(Ok(()), Result::and)
     }
 
-    /// As `sync`, with an end. Drivers cannot be asked whether a device is idle, so even a poll waits briefly.
+    /// As `sync`, with a timeout or an interrupt. Drivers cannot report whether a device is idle, so even a poll waits
+    /// briefly.
     pub fn sync_within(&self, wait: &Wait<'_>) -> Result<()> {
         if wait.is_endless() {
             return self.sync();
         }
-        let sweep = self.try_sweep()?.ok_or_else(|| self.refusal())?;
-        match sweep.sync_within(&Wait::new(GRACE)) {
-            Err(error) if error.status() == Status::Timeout => sweep.sync_within(wait),
+        let fence = self.try_fence()?.ok_or_else(|| self.capture_error())?;
+        match fence.sync_within(&Wait::new(POLL_GRACE)) {
+            Err(error) if error.status() == Status::Timeout => fence.sync_within(wait),
             outcome => outcome,
         }
     }
 
     #[cold]
-    fn refusal(&self) -> Error {
+    fn capture_error(&self) -> Error {
         error!(
             State,
             "{self}: a stream is capturing a graph, so the device cannot be waited for; end the capture first"
@@ -94,12 +95,12 @@ impl Device {
             return Ok(None);
         };
         if self.sees_capture() {
-            return Err(self.refusal());
+            return Err(self.capture_error());
         }
         let Ok(event) = self.create_event() else { return Ok(None) };
-        let Body::Native { raw, record } = &event.body else { return Ok(None) };
+        let EventImpl::Native { raw, record } = &event.implementation else { return Ok(None) };
         // SAFETY: the event is live, and of this device.
-        let recorded = self.blame(unsafe { streams.record_device(*raw) })?;
+        let recorded = self.label_error(unsafe { streams.record_device(*raw) })?;
         record.set(Capture::None);
         Ok(recorded.then_some(event))
     }
@@ -107,7 +108,7 @@ impl Device {
     /// Runs `task` on a thread of ours, after the earlier ones, once the events' work has ended.
     pub(crate) fn after(&self, events: Vec<Event>, task: impl FnOnce() + Send + 'static) -> Result<()> {
         let device = self.clone();
-        self.blame(self.0.sweeper.worker.push(move || {
+        self.label_error(self.0.sync_state.tasks.push(move || {
             if events.into_iter().any(|event| event.sync().is_err()) {
                 let _ = device.sync_after_captures();
             }
@@ -117,33 +118,33 @@ impl Device {
     }
 
     /// An event at the end of all the work queued so far, or `None` during a graph capture.
-    pub(crate) fn try_sweep(&self) -> Result<Option<Event>> {
+    pub(crate) fn try_fence(&self) -> Result<Option<Event>> {
         match self.record_all() {
-            Ok(None) => self.sweep_aside().map(Some),
+            Ok(None) => self.fence_on_thread().map(Some),
             Err(error) if error.status() == Status::State => Ok(None),
             recorded => recorded,
         }
     }
 
-    /// As `try_sweep`. During a capture, the event stands for the work that is queued when that has ended.
-    pub(crate) fn sweep(&self) -> Result<Event> {
-        self.try_sweep().ok().flatten().map_or_else(|| self.sweep_aside(), Ok)
+    /// As `try_fence`. During a capture, the event stands for the work that is queued when that has ended.
+    pub(crate) fn fence(&self) -> Result<Event> {
+        self.try_fence().ok().flatten().map_or_else(|| self.fence_on_thread(), Ok)
     }
 
-    /// Has a thread of ours wait for the device.
-    fn sweep_aside(&self) -> Result<Event> {
-        let sweeper = &self.0.sweeper;
-        let mut next = sweeper.next.lock();
-        let mark = next.clone().unwrap_or_default();
+    /// A fence that a thread of ours completes, once its blocking wait for the device has returned.
+    fn fence_on_thread(&self) -> Result<Event> {
+        let sync_state = &self.0.sync_state;
+        let mut next = sync_state.next.lock();
+        let completion = next.clone().unwrap_or_default();
         if next.is_none() {
-            let (device, mark) = (self.clone(), mark.clone());
-            self.blame(sweeper.worker.push(move || {
-                sweeper.next.lock().take();
-                mark.reach(device.bind_to_thread().and(device.sync_after_captures()));
+            let (device, completion) = (self.clone(), completion.clone());
+            self.label_error(sync_state.tasks.push(move || {
+                sync_state.next.lock().take();
+                completion.complete(device.bind_to_thread().and(device.sync_after_captures()));
                 Ok(())
             }))?;
         }
-        *next = Some(mark.clone());
-        Ok(Event::at(self, mark))
+        *next = Some(completion.clone());
+        Ok(Event::at(self, completion))
     }
 }

@@ -1,4 +1,4 @@
-//! Waits that end on time, although drivers can only block for ever or be asked.
+//! Cancellable deadlines. A driver can only block for ever or be polled, so a wait with a deadline polls.
 
 use std::cell::OnceCell;
 use std::fmt;
@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use crate::error::{Result, bail};
 use crate::sys::{Deadline, Interrupt, Timeout, exit};
 
-const SPIN: Duration = Duration::from_micros(50);
-const LONGEST_NAP: Duration = Duration::from_millis(2);
+const SPIN_TIME: Duration = Duration::from_micros(50);
+const MAX_SLEEP: Duration = Duration::from_millis(2);
 
 /// How long one call may wait in all. The clock is first read when the call has to wait.
 pub struct Wait<'a> {
@@ -47,17 +47,18 @@ impl<'a> Wait<'a> {
         self.timeout.is_some()
     }
 
-    /// Whether what was given to `with_interrupt` has been raised.
+    /// Whether its interrupt has been raised.
     pub fn is_interrupted(&self) -> bool {
         self.interrupt.is_some_and(Interrupt::raised)
     }
 
-    /// Whether a call that blocks in the driver would keep this wait's promises.
+    /// Whether it has neither a timeout nor an interrupt, and so may block in the driver.
     pub(super) fn is_endless(&self) -> bool {
         self.timeout.is_none() && self.interrupt.is_none()
     }
 
-    /// Fails if the wait for `what` is over, and otherwise says when to look again at the latest.
+    /// Fails if the wait for `what` has timed out or been interrupted. Otherwise it returns the latest time for the
+    /// next poll.
     pub(crate) fn next_poll(&self, what: impl fmt::Display) -> Result<Deadline> {
         exit::before_waiting();
         let deadline = *self.deadline.get_or_init(|| Deadline::after(self.timeout));
@@ -69,14 +70,14 @@ impl<'a> Wait<'a> {
         }
     }
 
-    /// Asks until the answer is yes. Naps grow with the time waited, so they add a sixteenth to it at most.
+    /// Polls until `ready` returns true. Sleeps grow with the time waited, so they add at most a sixteenth to it.
     pub(crate) fn poll(&self, what: impl fmt::Display, mut ready: impl FnMut() -> Result<bool>) -> Result<()> {
         let start = Instant::now();
         while !ready()? {
             let latest = self.next_poll(&what)?;
             let waited = start.elapsed();
-            if waited > SPIN {
-                Interrupt::default().sleep(latest.at_most((waited / 16).min(LONGEST_NAP)));
+            if waited > SPIN_TIME {
+                Interrupt::default().sleep(latest.at_most((waited / 16).min(MAX_SLEEP)));
             }
         }
         Ok(())

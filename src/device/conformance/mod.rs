@@ -10,13 +10,13 @@ use super::{Buffer, Device, Stream, Wait};
 use crate::error::{Result, Status};
 
 /// Work that takes longer than this counts as hung.
-const PATIENCE: Duration = Duration::from_secs(60);
+const CASE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// One behaviour of a device.
 pub struct Case {
     /// States the behaviour.
     pub name: &'static str,
-    run: fn(&mut Rig) -> Result<()>,
+    run: fn(&mut Fixture) -> Result<()>,
     /// Whether a device may lack it.
     optional: bool,
 }
@@ -70,11 +70,12 @@ impl Case {
     /// Runs the case.
     pub fn run(&self, device: &Device) -> Verdict {
         let outcome = device.create_stream().and_then(|stream| {
-            let mut rig = Rig { device: device.clone(), stream, wait: Wait::new(PATIENCE), host: Vec::new(), seed: 0 };
-            let outcome = (self.run)(&mut rig).and_then(|()| device.sync_within(&rig.wait));
+            let mut fixture =
+                Fixture { device: device.clone(), stream, wait: Wait::new(CASE_TIMEOUT), host: Vec::new(), seed: 0 };
+            let outcome = (self.run)(&mut fixture).and_then(|()| device.sync_within(&fixture.wait));
             if outcome.is_err() {
-                // Work may still be using the rig's memory.
-                std::mem::forget(rig.host);
+                // Work may still be using the fixture's memory.
+                std::mem::forget(fixture.host);
             }
             outcome
         });
@@ -100,7 +101,7 @@ macro_rules! require {
 use require;
 
 /// What a case works with.
-struct Rig {
+struct Fixture {
     device: Device,
     stream: Stream,
     wait: Wait<'static>,
@@ -108,43 +109,43 @@ struct Rig {
     seed: u64,
 }
 
-/// Pageable memory that lives as long as its rig.
+/// Pageable memory that lives as long as its fixture.
 #[derive(Clone, Copy)]
-struct Host(*mut [u8]);
+struct HostBytes(*mut [u8]);
 
-impl Host {
+impl HostBytes {
     fn start(self) -> *mut u8 {
         self.0.cast()
     }
 
     /// Compares the memory, which no work may still be writing, with what it should hold.
     fn expect(self, wanted: &[u8], what: impl std::fmt::Display) -> Result<()> {
-        // SAFETY: the rig keeps the memory.
+        // SAFETY: the fixture keeps the host memory until the case's work has ended.
         let found = unsafe { &*self.0 };
         if found != wanted {
-            let place = found.iter().zip(wanted).take_while(|(found, wanted)| found == wanted).count();
-            crate::error::bail!(Device, "{what}: byte {place} of {} is wrong", wanted.len());
+            let index = found.iter().zip(wanted).take_while(|(found, wanted)| found == wanted).count();
+            crate::error::bail!(Device, "{what}: byte {index} of {} is wrong", wanted.len());
         }
         Ok(())
     }
 }
 
-impl Rig {
+impl Fixture {
     /// Bytes that differ from those of every other call, and from themselves shifted.
-    fn noise(&mut self, size: usize) -> Vec<u8> {
+    fn random_bytes(&mut self, size: usize) -> Vec<u8> {
         self.seed += 1;
         let mut bytes = vec![0; size];
         blake3::Hasher::new().update(&self.seed.to_le_bytes()).finalize_xof().fill(&mut bytes);
         bytes
     }
 
-    fn host(&mut self, bytes: &[u8]) -> Host {
-        Host(&raw mut **self.host.push_mut(bytes.to_vec()))
+    fn host(&mut self, bytes: &[u8]) -> HostBytes {
+        HostBytes(&raw mut **self.host.push_mut(bytes.to_vec()))
     }
 
     /// Queues the writing of `bytes` to the start of a buffer.
     fn write(&mut self, stream: &Stream, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
-        // SAFETY: the rig keeps the memory.
+        // SAFETY: the fixture keeps the host memory until the case's work has ended.
         unsafe { stream.write((buffer, 0), self.host(bytes).start(), bytes.len(), &self.wait) }
     }
 
@@ -155,9 +156,9 @@ impl Rig {
     }
 
     /// Queues the reading of a whole buffer.
-    fn download(&mut self, stream: &Stream, buffer: &Buffer) -> Result<Host> {
+    fn download(&mut self, stream: &Stream, buffer: &Buffer) -> Result<HostBytes> {
         let host = self.host(&vec![0; buffer.size()]);
-        // SAFETY: the rig keeps the memory.
+        // SAFETY: the fixture keeps the host memory until the case's work has ended.
         unsafe { stream.read(host.start(), (buffer, 0), buffer.size(), &self.wait) }.map(|()| host)
     }
 

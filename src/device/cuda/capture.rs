@@ -1,4 +1,4 @@
-//! What the driver tells of a stream's graph capture.
+//! Querying a stream's graph capture, and attaching a destructor to its graph.
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -46,7 +46,7 @@ impl Gpu {
 
     /// Fails if the stream, which is live, is capturing.
     pub(super) unsafe fn refuse_in_capture(&self, stream: Raw, copy: &str, remedy: &str) -> Result<()> {
-        // SAFETY: the caller says that the stream is live.
+        // SAFETY: the stream is live.
         if unsafe { self.capture_of(stream) } != Capture::None {
             bail!(State, "the stream is capturing a graph, which cannot hold {copy}; {remedy}");
         }
@@ -63,7 +63,7 @@ impl Gpu {
             unsafe { Box::from_raw(release.cast::<Release>())() }
         }
         let (release, mut object) = (Box::into_raw(Box::new(release)), null_mut());
-        let _current = self.context().enter_beside_captures().ok()?;
+        let _current = self.context().enter_relaxed().ok()?;
         // SAFETY: the entry points have these signatures, and the stream is live.
         unsafe {
             let (_, graph) = capture_info(stream)?;

@@ -4,11 +4,11 @@ use std::marker::PhantomData;
 use std::sync::OnceLock;
 
 use cudarc::driver::sys::{CUcontext, CUdevice, CUstreamCaptureMode};
+use parking_lot::Mutex;
 
 use super::driver::{call, fetch};
 use crate::device::backend::Raw;
 use crate::error::Result;
-use crate::sys::lock::Mutex;
 
 /// Retained on first use, since a context takes hundreds of megabytes, and never released.
 pub(super) struct Context {
@@ -17,10 +17,10 @@ pub(super) struct Context {
     retaining: Mutex<()>,
 }
 
-/// Gives the thread back the context that it had, when dropped.
-pub(super) struct Current {
+/// Restores the thread's previous context and capture mode when dropped.
+pub(super) struct ContextGuard {
     pushed: bool,
-    /// The thread's own, while another stands in its place.
+    /// The thread's own capture mode, while the relaxed mode replaces it.
     capture_mode: Option<CUstreamCaptureMode>,
     _this_thread: PhantomData<*const ()>,
 }
@@ -42,7 +42,7 @@ impl Context {
         Ok(self.retained.wait().0.cast())
     }
 
-    pub(super) fn enter(&self) -> Result<Current> {
+    pub(super) fn enter(&self) -> Result<ContextGuard> {
         crate::sys::exit::pause_point();
         let context = self.raw()?;
         // SAFETY: the context is never released.
@@ -50,11 +50,12 @@ impl Context {
             let before: CUcontext = fetch!(cuCtxGetCurrent())?;
             before != context && call!(cuCtxPushCurrent_v2(context))?
         };
-        Ok(Current { pushed, capture_mode: None, _this_thread: PhantomData })
+        Ok(ContextGuard { pushed, capture_mode: None, _this_thread: PhantomData })
     }
 
-    /// For calls that allocate, free, wait or poll, which would otherwise spoil a graph that any thread is capturing.
-    pub(super) fn enter_beside_captures(&self) -> Result<Current> {
+    /// As `enter`, in the relaxed capture mode. Calls that allocate, free, wait or poll need that, or they would
+    /// invalidate a graph that any thread is capturing.
+    pub(super) fn enter_relaxed(&self) -> Result<ContextGuard> {
         let mut current = self.enter()?;
         current.capture_mode = Some(exchange_capture_mode(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?);
         Ok(current)
@@ -67,7 +68,7 @@ pub(super) fn exchange_capture_mode(mut mode: CUstreamCaptureMode) -> Result<CUs
     unsafe { call!(cuThreadExchangeStreamCaptureMode(&mut mode)) }.map(|_| mode)
 }
 
-impl Drop for Current {
+impl Drop for ContextGuard {
     fn drop(&mut self) {
         let _ = self.capture_mode.map(exchange_capture_mode);
         if self.pushed {

@@ -11,17 +11,17 @@ use cudarc::driver::sys::{CUdeviceptr, CUmemorytype};
 
 use super::Gpu;
 use super::driver::call;
-use crate::device::backend::{Backend, Direction, MemoryKind, Raw, Streams, Transfer};
+use crate::device::backend::{Backend, CopyRange, Direction, MemoryKind, Raw, Streams};
 use crate::error::{Result, bail};
 
 const STAGING_BYTES: usize = 4 << 20;
 /// A copy of up to this goes in one piece: overlapping less would not pay for the further host functions.
-const LARGEST_UNSPLIT: usize = 512 << 10;
+const MAX_UNSPLIT_BYTES: usize = 512 << 10;
 /// A longer one is cut into this many pieces, if they are no smaller than this and fit half of the buffer.
 const PIECES: usize = 4;
-const SMALLEST_PIECE: usize = 256 << 10;
+const MIN_PIECE_BYTES: usize = 256 << 10;
 
-/// A pinned buffer, which is kept for good, and the end of its latest use.
+/// A pinned staging buffer, which is never freed, and an event at the end of its latest use.
 pub(super) struct Staging {
     start: Raw,
     used_until: Raw,
@@ -30,13 +30,13 @@ pub(super) struct Staging {
 
 /// The stream of one copy's host functions, and the events that order it with the caller's. Work that is queued
 /// still runs after the drop.
-struct Pipeline<'a> {
+struct HostStream<'a> {
     gpu: &'a Gpu,
     host_stream: Option<Raw>,
     events: Vec<Raw>,
 }
 
-impl Pipeline<'_> {
+impl HostStream<'_> {
     fn open(&mut self) -> Result<(Raw, [Raw; 3])> {
         let host_stream = *self.host_stream.insert(self.gpu.create_stream(0)?);
         let mut event = || self.gpu.create_event(false).inspect(|&event| self.events.push(event));
@@ -44,7 +44,7 @@ impl Pipeline<'_> {
     }
 }
 
-impl Drop for Pipeline<'_> {
+impl Drop for HostStream<'_> {
     fn drop(&mut self) {
         // SAFETY: `open` made these, and nothing else has them.
         unsafe {
@@ -98,15 +98,15 @@ fn check(role: &str, start: *const u8, size: usize, on_device: bool) -> Result<b
 }
 
 /// Queues one copy that needs no staging. The context is current.
-pub(super) unsafe fn queue(stream: Raw, transfer: Transfer, direction: Direction) -> Result<()> {
-    unsafe extern "C" fn on_host(transfer: *mut c_void) {
+pub(super) unsafe fn queue(stream: Raw, range: CopyRange, direction: Direction) -> Result<()> {
+    unsafe extern "C" fn on_host(range: *mut c_void) {
         // SAFETY: the box is ours, and its ranges are valid until the stream has passed this function.
         unsafe {
-            let Transfer { to, from, size } = *Box::from_raw(transfer.cast());
+            let CopyRange { to, from, size } = *Box::from_raw(range.cast());
             to.copy_from_nonoverlapping(from, size);
         }
     }
-    let (Transfer { to, from, size }, stream) = (transfer, stream.0.cast());
+    let (CopyRange { to, from, size }, stream) = (range, stream.0.cast());
     // SAFETY: the ranges lie where `direction` says. The box goes to the host function if that is queued.
     let queued = unsafe {
         match direction {
@@ -114,7 +114,7 @@ pub(super) unsafe fn queue(stream: Raw, transfer: Transfer, direction: Direction
             Direction::ToHost => call!(cuMemcpyDtoHAsync_v2(to.cast(), from as CUdeviceptr, size, stream)),
             Direction::OnDevice => call!(cuMemcpyDtoDAsync_v2(to as CUdeviceptr, from as CUdeviceptr, size, stream)),
             Direction::OnHost => {
-                let boxed = Box::into_raw(Box::new(transfer));
+                let boxed = Box::into_raw(Box::new(range));
                 call!(cuLaunchHostFunc(stream, Some(on_host), boxed.cast())).inspect_err(|_| drop(Box::from_raw(boxed)))
             }
         }
@@ -123,37 +123,38 @@ pub(super) unsafe fn queue(stream: Raw, transfer: Transfer, direction: Direction
 }
 
 impl Gpu {
-    pub(super) unsafe fn queue_copy(&self, stream: Raw, transfer: Transfer, direction: Direction) -> Result<()> {
+    pub(super) unsafe fn queue_copy(&self, stream: Raw, range: CopyRange, direction: Direction) -> Result<()> {
         let _current = self.context().enter()?;
-        let Transfer { to, from, size } = transfer;
+        let CopyRange { to, from, size } = range;
         let to_device = matches!(direction, Direction::ToDevice | Direction::OnDevice);
         let from_device = matches!(direction, Direction::ToHost | Direction::OnDevice);
         let pageable = check("destination", to, size, to_device)? | check("source", from, size, from_device)?;
-        // SAFETY: the stream is live, and the caller keeps the ranges valid.
+        // SAFETY: the stream is live, and both ranges are valid until it has passed the copy.
         unsafe {
             if direction == Direction::OnHost {
                 self.refuse_in_capture(stream, "a copy within the host", "make it outside the capture")?;
             } else if pageable {
                 self.refuse_in_capture(stream, "a copy of pageable memory", "use pinned memory")?;
-                return self.queue_staged(stream, transfer, to_device);
+                return self.queue_staged(stream, range, to_device);
             }
-            queue(stream, transfer, direction)
+            queue(stream, range, direction)
         }
     }
 
     /// The stream is live, and the ranges are valid until it has passed the copy. The context is current.
-    unsafe fn queue_staged(&self, stream: Raw, transfer: Transfer, to_device: bool) -> Result<()> {
+    unsafe fn queue_staged(&self, stream: Raw, range: CopyRange, to_device: bool) -> Result<()> {
         let staging = self.take_staging(stream)?;
-        let mut pipeline = Pipeline { gpu: self, host_stream: None, events: Vec::new() };
-        // SAFETY: as the caller says; and no other stream is using the buffer.
+        let mut helper = HostStream { gpu: self, host_stream: None, events: Vec::new() };
+        // SAFETY: the stream is live, both ranges are valid until it has passed the copy, and no other stream uses the
+        // buffer.
         unsafe {
-            let queued = self.queue_pieces(&mut pipeline, staging.start.0.cast(), stream, transfer, to_device);
+            let queued = self.queue_pieces(&mut helper, staging.start.0.cast(), stream, range, to_device);
             let fenced = self.record(stream, staging.used_until);
             if (queued.is_err() || fenced.is_err())
-                && let Ok(_current) = self.context().enter_beside_captures()
+                && let Ok(_current) = self.context().enter_relaxed()
             {
                 // After a failure the caller may free its memory, so no piece may still be waiting to touch it.
-                for stream in [stream].into_iter().chain(pipeline.host_stream) {
+                for stream in [stream].into_iter().chain(helper.host_stream) {
                     let _ = call!(cuStreamSynchronize(stream.0.cast()));
                 }
             }
@@ -165,36 +166,36 @@ impl Gpu {
     /// As `queue_staged`, with a buffer that the stream may use.
     unsafe fn queue_pieces(
         &self,
-        pipeline: &mut Pipeline<'_>,
+        helper: &mut HostStream<'_>,
         buffer: *mut u8,
         stream: Raw,
-        whole: Transfer,
+        whole: CopyRange,
         to_device: bool,
     ) -> Result<()> {
-        let Transfer { to, from, size } = whole;
+        let CopyRange { to, from, size } = whole;
         let (inward, outward) = (Direction::between(false, !to_device), Direction::between(to_device, false));
         // SAFETY: each piece lies within the caller's ranges and its half of the buffer, which is filled only once the
         // piece before has left it. The streams are live, and each event is recorded before it is waited for.
         unsafe {
-            if size <= LARGEST_UNSPLIT {
-                queue(stream, Transfer { to: buffer, from, size }, inward)?;
-                return queue(stream, Transfer { to, from: buffer, size }, outward);
+            if size <= MAX_UNSPLIT_BYTES {
+                queue(stream, CopyRange { to: buffer, from, size }, inward)?;
+                return queue(stream, CopyRange { to, from: buffer, size }, outward);
             }
-            let (host_stream, [handover, emptied @ ..]) = pipeline.open()?;
+            let (host_stream, [handover, emptied @ ..]) = helper.open()?;
             let follow = |later, earlier| self.record(earlier, handover).and_then(|()| self.wait(later, handover));
             let (filler, emptier) = if to_device { (host_stream, stream) } else { (stream, host_stream) };
             if to_device {
                 follow(host_stream, stream)?;
             }
-            let piece = size.div_ceil(PIECES).next_multiple_of(SMALLEST_PIECE).min(STAGING_BYTES / 2);
+            let piece = size.div_ceil(PIECES).next_multiple_of(MIN_PIECE_BYTES).min(STAGING_BYTES / 2);
             for (index, done) in (0..size).step_by(piece).enumerate() {
                 let (size, half) = (piece.min(size - done), buffer.add(index % 2 * STAGING_BYTES / 2));
                 if index >= 2 {
                     self.wait(filler, emptied[index % 2])?;
                 }
-                queue(filler, Transfer { to: half, from: from.wrapping_add(done), size }, inward)?;
+                queue(filler, CopyRange { to: half, from: from.wrapping_add(done), size }, inward)?;
                 follow(emptier, filler)?;
-                queue(emptier, Transfer { to: to.wrapping_add(done), from: half, size }, outward)?;
+                queue(emptier, CopyRange { to: to.wrapping_add(done), from: half, size }, outward)?;
                 self.record(emptier, emptied[index % 2])?;
             }
             if to_device { Ok(()) } else { follow(stream, host_stream) }
@@ -208,10 +209,10 @@ impl Gpu {
         unsafe {
             let usable =
                 |staging: &Staging| staging.used_on == stream || self.is_done(staging.used_until).is_ok_and(|d| d);
-            if let Some(place) = spare.iter().position(usable) {
+            if let Some(index) = spare.iter().position(usable) {
                 // A new stream can have the handle of a destroyed one whose work is still running.
-                self.wait(stream, spare[place].used_until)?;
-                return Ok(spare.swap_remove(place));
+                self.wait(stream, spare[index].used_until)?;
+                return Ok(spare.swap_remove(index));
             }
             drop(spare);
             let used_until = self.create_event(false)?;

@@ -116,18 +116,18 @@ fn failure(function: &str, code: u32) -> Error {
         ..=CUresult::CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD as u32;
     let usual = if OF_CAPTURES.contains(&code) { Status::State } else { Status::Device };
     let status = STATUSES.iter().find(|(known, _)| *known as u32 == code).map_or(usual, |&(_, status)| status);
-    let [name, meaning] = [c"cuGetErrorName", c"cuGetErrorString"].map(|entry| words(entry, code));
+    let [name, meaning] = [c"cuGetErrorName", c"cuGetErrorString"].map(|entry| error_text(entry, code));
     Error::new(status, format_args!("{function} failed with error {code}, {name}: {meaning}"))
 }
 
 /// An entry point that a driver may lack, or that cudarc declares in a way that we cannot use. `F` is its signature.
 pub(super) unsafe fn entry_point<F: Copy>(name: &CStr) -> Option<F> {
-    // SAFETY: the driver is loaded for good, and the caller names the right type.
+    // SAFETY: the driver is never unloaded, and `F` is the function pointer type of this entry point.
     DRIVER.get()?.0.symbol(name).map(|address| unsafe { std::mem::transmute_copy(&address) })
 }
 
-/// Asks by number, since the code may not be in the enum.
-fn words(entry: &CStr, code: u32) -> String {
+/// Looks the text up by number, since the code may not be in cudarc's enum.
+fn error_text(entry: &CStr, code: u32) -> String {
     let mut text = ptr::null();
     // SAFETY: both entry points have this signature, and give static text or leave it NULL.
     unsafe {

@@ -14,17 +14,17 @@ use std::sync::Arc;
 use cudarc::driver::sys::CUdevice_attribute::{self, *};
 use cudarc::driver::sys::CUfunction_attribute::*;
 use cudarc::driver::sys::{self, CUdevice, CUdeviceptr, CUfunction, CUmodule};
+use parking_lot::Mutex;
 
 pub(crate) use self::bindings::entry_points;
 use self::context::{Context, exchange_capture_mode};
 use self::driver::{call, fetch};
 use super::backend::{
-    Argument, Backend, Compiled, Direction, Driver, Grid, MemoryKind, Properties, Raw, Source, Streams, Transfer,
+    Argument, Backend, Compiled, CopyRange, Direction, Driver, Grid, MemoryKind, Properties, Raw, Source, Streams,
 };
 use crate::error::{Error, Result, Status};
 use crate::platform::toolkit;
 use crate::sys::fallible;
-use crate::sys::lock::Mutex;
 
 /// The oldest architecture that CUDA 13 has code for.
 const OLDEST_IN_CUDA_13: u32 = 75;
@@ -82,10 +82,10 @@ impl Gpu {
         Ok(major * 10 + self.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?)
     }
 
-    /// A kernel must ask before a block can share more than 48 KiB, what it declares included. It asks for all that
-    /// there is, so that no launch lowers the limit under another thread's. The context is current.
+    /// A kernel must opt in before a block can use more than 48 KiB of shared memory, static included. This sets the
+    /// device's maximum, so that no launch lowers the limit under another thread's. The context is current.
     unsafe fn allow_shared_bytes(&self, kernel: CUfunction, wanted: u32) -> Result<()> {
-        // SAFETY: the caller says that the kernel is live.
+        // SAFETY: the kernel is live, and the context is current.
         unsafe {
             let allowed: i32 = fetch!(cuFuncGetAttribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, kernel))?;
             if wanted > allowed.cast_unsigned() {
@@ -134,15 +134,15 @@ impl Backend for Gpu {
     }
 
     fn while_current(&self, calls: &mut dyn FnMut() -> Result<()>) -> Result<()> {
-        let _current = self.context().enter_beside_captures()?;
+        let _current = self.context().enter_relaxed()?;
         calls()
     }
 
-    fn allocate(&self, place: MemoryKind, size: usize) -> Result<Option<*mut u8>> {
-        let _current = self.context().enter_beside_captures()?;
+    fn allocate(&self, kind: MemoryKind, size: usize) -> Result<Option<*mut u8>> {
+        let _current = self.context().enter_relaxed()?;
         // SAFETY: the context is current.
         let start = unsafe {
-            match place {
+            match kind {
                 MemoryKind::Device => fetch!(cuMemAlloc_v2(size)).map(|start: CUdeviceptr| start as *mut c_void),
                 MemoryKind::Pinned => fetch!(cuMemHostAlloc(size, sys::CU_MEMHOSTALLOC_PORTABLE)),
             }
@@ -150,11 +150,11 @@ impl Backend for Gpu {
         Ok(Some(start?.cast()))
     }
 
-    unsafe fn free(&self, place: MemoryKind, start: *mut u8) {
-        let Ok(_current) = self.context().enter_beside_captures() else { return };
+    unsafe fn free(&self, kind: MemoryKind, start: *mut u8) {
+        let Ok(_current) = self.context().enter_relaxed() else { return };
         // SAFETY: the memory came from `allocate`.
         let _ = unsafe {
-            match place {
+            match kind {
                 MemoryKind::Device => call!(cuMemFree_v2(start as CUdeviceptr)),
                 MemoryKind::Pinned => call!(cuMemFreeHost(start.cast())),
             }
@@ -162,41 +162,41 @@ impl Backend for Gpu {
     }
 
     unsafe fn pin(&self, start: *mut u8, size: usize) -> Result<()> {
-        let _current = self.context().enter_beside_captures()?;
+        let _current = self.context().enter_relaxed()?;
         // SAFETY: the range is mapped.
         unsafe { call!(cuMemHostRegister_v2(start.cast(), size, sys::CU_MEMHOSTREGISTER_PORTABLE)) }.map(drop)
     }
 
     unsafe fn unpin(&self, start: *mut u8) {
-        if let Ok(_current) = self.context().enter_beside_captures() {
+        if let Ok(_current) = self.context().enter_relaxed() {
             // SAFETY: `pin` registered it.
             let _ = unsafe { call!(cuMemHostUnregister(start.cast())) };
         }
     }
 
-    unsafe fn copy(&self, stream: Raw, transfer: Transfer, direction: Direction) -> Result<()> {
-        // SAFETY: the caller keeps the ranges valid.
-        unsafe { self.queue_copy(stream, transfer, direction) }
+    unsafe fn copy(&self, stream: Raw, range: CopyRange, direction: Direction) -> Result<()> {
+        // SAFETY: the stream is live, and both ranges are valid until it has passed the copy.
+        unsafe { self.queue_copy(stream, range, direction) }
     }
 
-    unsafe fn upload_pinned(&self, stream: Raw, transfer: Transfer) -> Result<()> {
+    unsafe fn upload_pinned(&self, stream: Raw, range: CopyRange) -> Result<()> {
         let _current = self.context().enter()?;
-        // SAFETY: the caller keeps the ranges valid, and knows where they lie.
-        unsafe { copy::queue(stream, transfer, Direction::ToDevice) }
+        // SAFETY: the source is pinned and the destination is on the device, and both are valid until the copy ends.
+        unsafe { copy::queue(stream, range, Direction::ToDevice) }
     }
 
     fn reaches_peers(&self) -> bool {
         true
     }
 
-    unsafe fn copy_from_peer(&self, stream: Raw, transfer: Transfer, peer: u32) -> Result<()> {
+    unsafe fn copy_from_peer(&self, stream: Raw, range: CopyRange, peer: u32) -> Result<()> {
         let _current = self.context().enter()?;
         // SAFETY: the stream is live.
         unsafe { self.refuse_in_capture(stream, "a copy between GPUs", "make it outside the capture") }?;
         let (here, there) = (self.context().raw()?, self.contexts[peer as usize].raw()?);
-        let (to, from) = (transfer.to as CUdeviceptr, transfer.from as CUdeviceptr);
+        let (to, from) = (range.to as CUdeviceptr, range.from as CUdeviceptr);
         // SAFETY: each range is of the context named with it.
-        unsafe { call!(cuMemcpyPeerAsync(to, here, from, there, transfer.size, stream.0.cast())) }.map(drop)
+        unsafe { call!(cuMemcpyPeerAsync(to, here, from, there, range.size, stream.0.cast())) }.map(drop)
     }
 
     fn fills(&self, pattern_size: usize) -> bool {
@@ -232,7 +232,7 @@ impl Backend for Gpu {
     }
 
     unsafe fn load_module(&self, image: &[u8]) -> Result<Raw> {
-        let _current = self.context().enter_beside_captures()?;
+        let _current = self.context().enter_relaxed()?;
         // PTX is read up to a NUL.
         let image = fallible::joined(&[image, &[0]])?;
         // SAFETY: the image is a compiler's.
@@ -247,7 +247,7 @@ impl Backend for Gpu {
     }
 
     unsafe fn unload_module(&self, module: Raw) {
-        if let Ok(_current) = self.context().enter_beside_captures() {
+        if let Ok(_current) = self.context().enter_relaxed() {
             // SAFETY: the module is ours, and idle.
             let _ = unsafe { call!(cuModuleUnload(module.0.cast())) };
         }

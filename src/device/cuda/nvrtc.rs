@@ -130,7 +130,7 @@ impl Drop for Compilation<'_> {
 /// The newest architecture that NVRTC knows and that is no newer than `wanted`.
 fn nearest_known(nvrtc: &Nvrtc, wanted: u32) -> Option<u32> {
     let mut count = 0;
-    // SAFETY: the list has room for as many as NVRTC counted.
+    // SAFETY: the list has as many items as NVRTC counted.
     unsafe {
         (nvrtc.nvrtcGetNumSupportedArchs)(&mut count);
         let mut known = vec![0_u32; count as usize];

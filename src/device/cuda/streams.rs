@@ -30,7 +30,7 @@ impl Streams for Gpu {
         }
         let _current = self.context().enter()?;
         let mut owner = CUcontext::default();
-        // SAFETY: the caller says that the stream is live.
+        // SAFETY: the host's stream is live, and the output is writable.
         unsafe { call!(cuStreamGetCtx(host.0.cast(), &mut owner)) }?;
         if owner != self.context().raw()? {
             bail!(Argument, "the stream is not of this device's primary context; name the device that made it");
@@ -46,7 +46,7 @@ impl Streams for Gpu {
     }
 
     unsafe fn is_idle(&self, stream: Raw) -> Result<Option<bool>> {
-        let _current = self.context().enter_beside_captures()?;
+        let _current = self.context().enter_relaxed()?;
         // SAFETY: the stream is live.
         unsafe { call!(cuStreamQuery(stream.0.cast())) }.map(Some)
     }
@@ -83,19 +83,19 @@ impl Streams for Gpu {
     }
 
     unsafe fn is_done(&self, event: Raw) -> Result<bool> {
-        let _current = self.context().enter_beside_captures()?;
+        let _current = self.context().enter_relaxed()?;
         // SAFETY: the event is live.
         unsafe { call!(cuEventQuery(event.0.cast())) }
     }
 
     unsafe fn synchronize_event(&self, event: Raw) -> Result<bool> {
-        let _current = self.context().enter_beside_captures()?;
+        let _current = self.context().enter_relaxed()?;
         // SAFETY: the event is live.
         unsafe { call!(cuEventSynchronize(event.0.cast())) }
     }
 
     unsafe fn elapsed(&self, start: Raw, end: Raw) -> Result<Duration> {
-        let _current = self.context().enter_beside_captures()?;
+        let _current = self.context().enter_relaxed()?;
         let mut milliseconds = 0_f32;
         // SAFETY: both have this signature, and the events are live. Drivers before 12.8 lack the second.
         let code = unsafe {

@@ -1,20 +1,46 @@
-//! One of a plug-in's devices: its memory, copies and kernels.
+//! A plug-in as a driver, and its devices' memory, copies and kernels.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::{mem, ptr, slice};
 
-use super::table::{Table, call, text};
+use super::table::{PluginTable, call, text};
 use crate::abi::plugin::{stoker_plugin_argument, stoker_plugin_launch};
 use crate::abi::{STOKER_DEVICE_EMULATED, STOKER_DEVICE_LACKS_F64, stoker_device_properties};
 use crate::device::backend::{
-    Argument, Backend, Compiled, Direction, Grid, MemoryKind, Properties, Raw, Source, Streams, Transfer, unsupported,
+    Argument, Backend, Compiled, CopyRange, Direction, Driver, Grid, MemoryKind, Properties, Raw, Source, Streams,
+    unsupported,
 };
-use crate::error::{Error, Result, bail, error};
-use crate::sys::exit::{self, DriverCall};
-use crate::sys::fallible;
+use crate::error::{Error, Result, Status, bail, error};
+use crate::sys::exit::{self, DriverCall, Libraries};
+use crate::sys::{fallible, float_environment};
+
+/// More than any machine has: a greater count is a plug-in's mistake.
+const MAX_DEVICES: u32 = 4096;
+
+impl Driver for PluginTable {
+    fn detect(&self) -> bool {
+        // SAFETY: the entry has no preconditions.
+        self.entries.detect.is_none_or(|detect| float_environment::preserved(|| unsafe { detect() }) != 0)
+    }
+
+    fn start(&self) -> Result<Vec<Box<dyn Backend>>> {
+        let mut count = 0;
+        // SAFETY: the count is writable, and the registry starts a driver once.
+        unsafe { call!(self, start(&mut count)) }.map_err(|error| Error::new(Status::Unavailable, error))?;
+        if let Some(start) = self.entries.start {
+            exit::precede_destructors(Libraries::Since(start as *const _));
+        }
+        // The host may have loaded the driver before the plug-in.
+        exit::precede_destructors(Libraries::Named(&["libLLVM", "libclang-cpp", "libpocl"]));
+        if count > MAX_DEVICES {
+            bail!(Unavailable, "start counted {count} devices, which cannot be right; ask the plug-in's maker");
+        }
+        Ok((0..count).map(|index| Box::new(PluginDevice { table: self.clone(), index }) as _).collect())
+    }
+}
 
 pub(super) struct PluginDevice {
-    pub(super) table: Table,
+    pub(super) table: PluginTable,
     pub(super) index: u32,
 }
 
@@ -57,11 +83,11 @@ impl Backend for PluginDevice {
         self.streams().is_none()
     }
 
-    fn allocate(&self, place: MemoryKind, size: usize) -> Result<Option<*mut u8>> {
+    fn allocate(&self, kind: MemoryKind, size: usize) -> Result<Option<*mut u8>> {
         let mut start = ptr::null_mut();
         // SAFETY: the address is writable.
         unsafe {
-            match place {
+            match kind {
                 MemoryKind::Device => call!(self.table, allocate(self.index, size, &mut start))?,
                 MemoryKind::Pinned if self.table.entries.allocate_pinned.is_none() => return Ok(None),
                 MemoryKind::Pinned => call!(self.table, allocate_pinned(self.index, size, &mut start))?,
@@ -73,9 +99,9 @@ impl Backend for PluginDevice {
         Ok(Some(start.cast()))
     }
 
-    unsafe fn free(&self, place: MemoryKind, start: *mut u8) {
+    unsafe fn free(&self, kind: MemoryKind, start: *mut u8) {
         if let Some(free) =
-            if place == MemoryKind::Device { self.table.entries.free } else { self.table.entries.free_pinned }
+            if kind == MemoryKind::Device { self.table.entries.free } else { self.table.entries.free_pinned }
         {
             let _call = DriverCall::begin();
             // SAFETY: the memory came from the entry that goes with this one.
@@ -96,9 +122,9 @@ impl Backend for PluginDevice {
         }
     }
 
-    unsafe fn copy(&self, stream: Raw, transfer: Transfer, direction: Direction) -> Result<()> {
-        let Transfer { to, from, size } = transfer;
-        // SAFETY: the caller keeps the ranges valid.
+    unsafe fn copy(&self, stream: Raw, range: CopyRange, direction: Direction) -> Result<()> {
+        let CopyRange { to, from, size } = range;
+        // SAFETY: both ranges are valid until the stream has passed the copy.
         unsafe { call!(self.table, copy(self.index, stream.0, to.cast(), from.cast(), size, direction as u32)) }
             .map(drop)
     }
@@ -107,9 +133,9 @@ impl Backend for PluginDevice {
         self.table.entries.copy_from_peer.is_some()
     }
 
-    unsafe fn copy_from_peer(&self, stream: Raw, transfer: Transfer, peer: u32) -> Result<()> {
-        let Transfer { to, from, size } = transfer;
-        // SAFETY: the caller keeps the ranges valid.
+    unsafe fn copy_from_peer(&self, stream: Raw, range: CopyRange, peer: u32) -> Result<()> {
+        let CopyRange { to, from, size } = range;
+        // SAFETY: both ranges are valid until the stream has passed the copy.
         unsafe { call!(self.table, copy_from_peer(self.index, stream.0, to.cast(), from.cast(), size, peer)) }.map(drop)
     }
 
@@ -119,7 +145,7 @@ impl Backend for PluginDevice {
 
     unsafe fn fill(&self, stream: Raw, start: *mut u8, size: usize, pattern: &[u8]) -> Result<()> {
         let (start, bytes) = (start.cast(), pattern.as_ptr().cast());
-        // SAFETY: the caller keeps the range valid.
+        // SAFETY: the range is valid until the stream has passed the fill.
         unsafe { call!(self.table, fill(self.index, stream.0, start, size, bytes, pattern.len())) }.map(drop)
     }
 

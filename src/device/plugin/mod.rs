@@ -7,8 +7,8 @@ mod table;
 use std::ffi::c_void;
 use std::path::{Path, PathBuf};
 
-use self::table::Table;
-use super::registry::Kind;
+use self::table::PluginTable;
+use super::kind::DeviceKind;
 use crate::error::{Error, Result, bail, error};
 use crate::platform::{self, Library};
 use crate::sys::fork::{Inherited, PerProcess};
@@ -18,7 +18,7 @@ use crate::{flags, log};
 
 /// A plug-in that has been loaded, and stays so.
 pub(super) struct Plugin {
-    pub(super) kind: Kind,
+    pub(super) kind: DeviceKind,
     pub(super) path: PathBuf,
     library: Library,
 }
@@ -59,7 +59,7 @@ pub unsafe fn load_plugin(path: &Path) -> Result<&'static str> {
     } else {
         std::path::absolute(path).map_err(|cause| error!(Argument, "plug-in {path:?}: {cause}"))?
     };
-    // SAFETY: the caller vouches for the file.
+    // SAFETY: the file is a plug-in whose code keeps to `stoker_plugin.h`.
     let plugin = unsafe { load(&path) }?;
     plugin.kind.devices().map_err(|error| error.on(format_args!("plug-in {}", path.display())))?;
     Ok(plugin.kind.name)
@@ -100,27 +100,28 @@ unsafe fn load(path: &Path) -> Result<&'static Plugin> {
     if let Some(known) = loaded.iter().find(|known| known.path == path) {
         return Ok(known);
     }
-    // SAFETY: the caller vouches for the file.
+    // SAFETY: the file is a plug-in whose code keeps to `stoker_plugin.h`.
     let library = unsafe { platform::load(path) }.map_err(|error| error.on("plug-in"))?;
     if let Some(known) = loaded.iter().find(|known| known.library == library) {
         return Ok(known);
     }
-    // SAFETY: as above.
+    // SAFETY: the library keeps to `stoker_plugin.h`, so its entry function returns NULL or a table.
     let table = unsafe { read_table(library, &loaded) };
     let table = &*Box::leak(Box::new(table.map_err(|error| error.on(format_args!("plug-in {}", path.display())))?));
-    let plugin = &*Box::leak(Box::new(Plugin { kind: Kind::new(&table.kind, table), path: path.to_owned(), library }));
+    let plugin =
+        &*Box::leak(Box::new(Plugin { kind: DeviceKind::new(&table.kind, table), path: path.to_owned(), library }));
     LOADED.with(|loaded| loaded.push(plugin));
     Ok(plugin)
 }
 
-unsafe fn read_table(library: Library, loaded: &[&Plugin]) -> Result<Table> {
+unsafe fn read_table(library: Library, loaded: &[&Plugin]) -> Result<PluginTable> {
     let Some(entry) = library.symbol(c"stoker_plugin_entry") else {
         bail!(Argument, "it does not export stoker_plugin_entry; if it is no plug-in, move it to another folder");
     };
     // SAFETY: the header gives the function this type.
     let table = unsafe {
         let entry = std::mem::transmute::<*mut c_void, unsafe extern "C" fn() -> *const u8>(entry.as_ptr());
-        Table::read(float_environment::preserved(|| entry()))?
+        PluginTable::read(float_environment::preserved(|| entry()))?
     };
     match loaded.iter().find(|known| known.kind.name == table.kind) {
         Some(known) => bail!(Exists, "the type {:?} is {}'s; remove one of the two", table.kind, known.path.display()),

@@ -22,7 +22,7 @@ impl Streams for PluginDevice {
             return self.create_stream(0);
         }
         let mut stream = Raw::default();
-        // SAFETY: the caller says that the host's stream is live.
+        // SAFETY: the host's stream is live, and the result is writable.
         unsafe { call!(self.table, stream_wrap(self.index, host.0, &mut stream.0)) }?;
         Ok(stream)
     }

@@ -1,30 +1,24 @@
-//! A plug-in's table, checked once so that its entries can be trusted to come together.
+//! A plug-in's table of functions. It is checked once, so that entries which need each other are all present or all
+//! absent.
 
 use std::ffi::{CStr, c_char};
 use std::mem::offset_of;
 
-use super::backend::PluginDevice;
 use crate::abi::plugin::{STOKER_PLUGIN_MAJOR, stoker_plugin};
 use crate::abi::{STOKER_OK, STOKER_TIMEOUT, stoker_status};
 use crate::device::DeviceName;
-use crate::device::backend::{Backend, Driver};
 use crate::error::{Error, Result, Status, bail};
-use crate::sys::exit::{self, Libraries};
-use crate::sys::float_environment;
-
-/// More than any machine has: a greater count is a plug-in's mistake.
-const MAX_DEVICES: u32 = 4096;
 
 #[derive(Clone)]
-pub(super) struct Table {
+pub(super) struct PluginTable {
     pub(super) kind: String,
     pub(super) entries: stoker_plugin,
 }
 
 // SAFETY: the table holds only functions, which any thread may call, and a name that is not read again.
-unsafe impl Send for Table {}
-// SAFETY: as above.
-unsafe impl Sync for Table {}
+unsafe impl Send for PluginTable {}
+// SAFETY: nothing changes the table after it has been read.
+unsafe impl Sync for PluginTable {}
 
 /// Calls an entry that returns a status. One that is absent is unsupported.
 macro_rules! call {
@@ -47,7 +41,7 @@ macro_rules! blocking_call {
 
 pub(super) use {blocking_call, call};
 
-impl Table {
+impl PluginTable {
     /// `start` is null, or a table of the size that it states.
     pub(super) unsafe fn read(start: *const u8) -> Result<Self> {
         if start.is_null() {
@@ -100,7 +94,7 @@ impl Table {
 
 /// A plug-in's text, which may be NULL.
 pub(super) unsafe fn text(start: *const c_char) -> String {
-    // SAFETY: the caller says that it is a C string.
+    // SAFETY: a pointer that is not NULL points to a C string.
     if start.is_null() { String::new() } else { unsafe { CStr::from_ptr(start) }.to_string_lossy().into_owned() }
 }
 
@@ -127,28 +121,6 @@ fn check_groups(table: &stoker_plugin) -> Result<()> {
         }
     }
     Ok(())
-}
-
-impl Driver for Table {
-    fn detect(&self) -> bool {
-        // SAFETY: the entry has no preconditions.
-        self.entries.detect.is_none_or(|detect| float_environment::preserved(|| unsafe { detect() }) != 0)
-    }
-
-    fn start(&self) -> Result<Vec<Box<dyn Backend>>> {
-        let mut count = 0;
-        // SAFETY: the count is writable, and the registry starts a driver once.
-        unsafe { call!(self, start(&mut count)) }.map_err(|error| Error::new(Status::Unavailable, error))?;
-        if let Some(start) = self.entries.start {
-            exit::precede_destructors(Libraries::Since(start as *const _));
-        }
-        // The host may have loaded the driver before the plug-in.
-        exit::precede_destructors(Libraries::Named(&["libLLVM", "libclang-cpp", "libpocl"]));
-        if count > MAX_DEVICES {
-            bail!(Unavailable, "start counted {count} devices, which cannot be right; ask the plug-in's maker");
-        }
-        Ok((0..count).map(|index| Box::new(PluginDevice { table: self.clone(), index }) as _).collect())
-    }
 }
 
 #[cfg(test)]

@@ -1,5 +1,5 @@
-//! Moving buffers together. Each is copied to memory of its own, and changes places only once every copy has ended
-//! and if nobody has touched it meanwhile. So a failure loses nothing, and no lock is held while waiting.
+//! Compacting a pool. Each buffer is copied to a new block, and takes that block's address only once every copy has
+//! ended, and only if it has not been used meanwhile. So a failure loses nothing, and no lock is held while waiting.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -7,9 +7,9 @@ use std::ptr;
 use std::sync::Arc;
 
 use super::heap::{Block, IDLE};
-use super::{BlockId, CHUNK_UNIT, Ledger, Pool};
-use crate::device::backend::Transfer;
-use crate::device::lane::Lane;
+use super::{BlockId, CHUNK_UNIT, Pool, PoolState};
+use crate::device::backend::CopyRange;
+use crate::device::backend_stream::BackendStream;
 use crate::device::{Direction, MemoryKind, Wait};
 use crate::error::{Result, Status};
 
@@ -23,7 +23,7 @@ struct Move {
 }
 
 fn is_movable(block: &Block) -> bool {
-    block.tenant.owned && block.tenant.holds == 0 && !block.tenant.fixed
+    block.buffer.owned && block.buffer.holds == 0 && !block.buffer.fixed
 }
 
 fn is_idle(block: &Block) -> bool {
@@ -31,111 +31,111 @@ fn is_idle(block: &Block) -> bool {
 }
 
 impl Pool {
-    /// Moves the buffers whose address nobody holds closer together, coalesces, and says how many bytes moved.
+    /// Compacts the buffers whose address is not held, coalesces, and returns how many bytes moved.
     pub fn defragment(&self, wait: &Wait<'_>) -> Result<usize> {
         let _span = crate::profile::span_with("device.defragment", |label| label.text("device", &self.device));
         self.coalesce(wait)?;
         let mut moved = 0;
         for _ in 0..ROUNDS {
-            let moves = self.ledger().plan_compaction();
+            let moves = self.state().plan_compaction();
             if moves.is_empty() {
                 break;
             }
-            moved += self.carry_out(&moves, wait)?;
+            moved += self.execute_moves(&moves, wait)?;
         }
-        let chunks = self.ledger().chunks.len();
+        let chunks = self.state().chunks.len();
         for _ in 0..chunks {
             let Some(moves) = self.plan_evacuation()? else { break };
-            moved += self.carry_out(&moves, wait)?;
+            moved += self.execute_moves(&moves, wait)?;
         }
         Ok(moved)
     }
 
     /// Moves from a chunk that is much too large for its buffers to a new one that fits them, if there is room.
     fn plan_evacuation(&self) -> Result<Option<Vec<Move>>> {
-        let Some((_, needed)) = self.ledger().emptiest_chunk() else { return Ok(None) };
+        let Some((_, needed)) = self.state().emptiest_chunk() else { return Ok(None) };
         let chunk = match self.grow(needed) {
             Err(error) if error.status() == Status::Memory => return Ok(None),
             grown => grown?,
         };
         // The pool was unlocked meanwhile, so the chunk is chosen again.
-        let mut ledger = self.ledger();
-        let buffers = ledger.emptiest_chunk().filter(|&(_, bytes)| bytes <= needed).unwrap_or_default().0;
+        let mut state = self.state();
+        let buffers = state.emptiest_chunk().filter(|&(_, bytes)| bytes <= needed).unwrap_or_default().0;
         let mut rest = Some(chunk);
         let plan = |buffer| {
-            let (target, size) = (rest?, ledger.heap[buffer].size);
-            rest = ledger.heap.split(target, size);
-            Some(ledger.begin_move(buffer, target))
+            let (target, size) = (rest?, state.heap[buffer].size);
+            rest = state.heap.split(target, size);
+            Some(state.begin_move(buffer, target))
         };
         let moves = buffers.into_iter().map_while(plan).collect();
         if let Some(rest) = rest {
-            ledger.heap.give(rest, IDLE);
+            state.heap.free(rest, IDLE);
         }
         Ok(Some(moves))
     }
 
-    fn carry_out(&self, moves: &[Move], wait: &Wait<'_>) -> Result<usize> {
-        let mut mover = None;
-        let copied = self.copy(moves, &mut mover, wait);
-        let mut ledger = self.ledger();
+    fn execute_moves(&self, moves: &[Move], wait: &Wait<'_>) -> Result<usize> {
+        let mut copy_stream = None;
+        let copied = self.copy(moves, &mut copy_stream, wait);
+        let mut state = self.state();
         let mut moved = 0;
         for &Move { buffer, target } in moves {
-            if copied.is_ok() && !ledger.heap[buffer].tenant.touched {
-                ledger.heap.exchange(buffer, target);
-                moved += ledger.heap[buffer].size;
+            if copied.is_ok() && !state.heap[buffer].buffer.touched {
+                state.heap.exchange(buffer, target);
+                moved += state.heap[buffer].size;
             }
-            match mover.as_ref().filter(|_| copied.is_err()) {
+            match copy_stream.as_ref().filter(|_| copied.is_err()) {
                 // Copies may still be running, and neither of their ends can be reused before they stop.
-                Some(mover) => {
-                    ledger.add_guest(buffer, mover);
-                    ledger.postpone(vec![target], vec![mover.fence()]);
+                Some(copy_stream) => {
+                    state.add_other_stream(buffer, copy_stream);
+                    state.free_after(vec![target], vec![copy_stream.fence()]);
                 }
-                None => ledger.heap.give(target, IDLE),
+                None => state.heap.free(target, IDLE),
             }
-            ledger.let_go(buffer);
+            state.release_hold(buffer);
         }
-        drop(ledger);
-        mover.inspect(|mover| mover.close());
+        drop(state);
+        copy_stream.inspect(|copy_stream| copy_stream.close());
         copied?;
         self.release_idle_chunks();
         Ok(moved)
     }
 
-    /// Waits for the buffers' queued work, and then copies them on a new stream, which it leaves in `mover`.
-    fn copy(&self, moves: &[Move], mover: &mut Option<Arc<Lane>>, wait: &Wait<'_>) -> Result<()> {
-        let ledger = self.ledger();
-        let mut lanes: Vec<_> = moves.iter().flat_map(|step| ledger.lanes_of(step.buffer)).cloned().collect();
-        let transfer = |step: &Move| Transfer {
-            to: ptr::with_exposed_provenance_mut(ledger.heap[step.target].address),
-            from: ptr::with_exposed_provenance(ledger.heap[step.buffer].address),
-            size: ledger.heap[step.buffer].size,
+    /// Waits for the buffers' queued work, and then copies them on a new stream, which it leaves in `copy_stream`.
+    fn copy(&self, moves: &[Move], copy_stream: &mut Option<Arc<BackendStream>>, wait: &Wait<'_>) -> Result<()> {
+        let state = self.state();
+        let mut streams: Vec<_> = moves.iter().flat_map(|step| state.streams_of(step.buffer)).cloned().collect();
+        let range = |step: &Move| CopyRange {
+            to: ptr::with_exposed_provenance_mut(state.heap[step.target].address),
+            from: ptr::with_exposed_provenance(state.heap[step.buffer].address),
+            size: state.heap[step.buffer].size,
         };
-        let transfers: Vec<_> = moves.iter().map(transfer).collect();
-        drop(ledger);
+        let ranges: Vec<_> = moves.iter().map(range).collect();
+        drop(state);
 
-        lanes.sort_by_key(Arc::as_ptr);
-        lanes.dedup_by_key(|lane| Arc::as_ptr(lane));
-        if let Some(capturing) = lanes.iter().find(|lane| lane.is_capturing()) {
-            return Err(capturing.refusal());
+        streams.sort_by_key(Arc::as_ptr);
+        streams.dedup_by_key(|stream| Arc::as_ptr(stream));
+        if let Some(capturing) = streams.iter().find(|stream| stream.is_capturing()) {
+            return Err(capturing.capture_error());
         }
-        let fences: Vec<_> = lanes.iter().map(|lane| lane.fence()).collect();
+        let fences: Vec<_> = streams.iter().map(|stream| stream.fence()).collect();
         let all_ended = || Ok(fences.iter().all(|fence| fence.has_ended()));
         wait.poll(format_args!("the work on the buffers of {self}"), all_ended)?;
 
-        let mover = mover.insert(Lane::create(&self.device, 0)?);
-        let direction = if self.place == MemoryKind::Device { Direction::OnDevice } else { Direction::OnHost };
-        for transfer in transfers {
-            // SAFETY: the source is held and the target is taken, until the mover has passed.
-            mover.submit(move |backend, stream| unsafe { backend.copy(stream, transfer, direction) })?;
+        let copy_stream = copy_stream.insert(BackendStream::create(&self.device, 0)?);
+        let direction = if self.kind == MemoryKind::Device { Direction::OnDevice } else { Direction::OnHost };
+        for range in ranges {
+            // SAFETY: the source is held and the target is taken until the copy stream has passed the copy.
+            copy_stream.submit(move |backend, stream| unsafe { backend.copy(stream, range, direction) })?;
         }
-        mover.sync(wait)
+        copy_stream.sync(wait)
     }
 }
 
-impl Ledger {
+impl PoolState {
     fn begin_move(&mut self, buffer: BlockId, target: BlockId) -> Move {
         self.hold(buffer);
-        self.heap[buffer].tenant.touched = false;
+        self.heap[buffer].buffer.touched = false;
         Move { buffer, target }
     }
 
@@ -147,26 +147,27 @@ impl Ledger {
         chunk.iter().all(|&id| is_movable(&self.heap[id]) || is_idle(&self.heap[id]))
     }
 
-    /// Lines the chunks up, those that must stay and the fullest first, and moves the last buffers to earlier holes.
+    /// Sorts the chunks, first those that cannot be emptied and then the fullest, and moves the last buffers to earlier
+    /// holes.
     fn plan_compaction(&mut self) -> Vec<Move> {
         let mut chunks = self.heap.chunks();
         chunks.sort_by_cached_key(|chunk| (self.can_empty(chunk), Reverse(self.bytes(chunk, |block| !is_idle(block)))));
-        let mut line = chunks.concat();
-        let idle = line.iter().enumerate().filter(|&(_, &id)| is_idle(&self.heap[id]));
-        let mut holes: BTreeSet<_> = idle.map(|(place, &id)| (self.heap[id].size, place)).collect();
+        let mut blocks = chunks.concat();
+        let idle = blocks.iter().enumerate().filter(|&(_, &id)| is_idle(&self.heap[id]));
+        let mut holes: BTreeSet<_> = idle.map(|(position, &id)| (self.heap[id].size, position)).collect();
 
         let mut moves = Vec::new();
-        for place in (0..line.len()).rev() {
-            let (buffer, size) = (line[place], self.heap[line[place]].size);
-            if holes.remove(&(size, place)) || !is_movable(&self.heap[buffer]) {
+        for position in (0..blocks.len()).rev() {
+            let (buffer, size) = (blocks[position], self.heap[blocks[position]].size);
+            if holes.remove(&(size, position)) || !is_movable(&self.heap[buffer]) {
                 continue;
             }
-            let Some(&(room, hole)) = holes.range((size, 0)..).next() else { continue };
-            holes.remove(&(room, hole));
-            let target = line[hole];
+            let Some(&(hole_size, hole)) = holes.range((size, 0)..).next() else { continue };
+            holes.remove(&(hole_size, hole));
+            let target = blocks[hole];
             if let Some(rest) = self.heap.carve(target, size) {
-                line[hole] = rest;
-                holes.insert((room - size, hole));
+                blocks[hole] = rest;
+                holes.insert((hole_size - size, hole));
             }
             moves.push(self.begin_move(buffer, target));
         }

@@ -1,26 +1,27 @@
-//! Address ranges, split and merged in constant time. The memory itself is never touched, and no driver is called.
+//! A TLSF allocator of address ranges, which splits and merges them in constant time. It keeps its metadata apart, so
+//! it never touches the memory itself, and it calls no driver.
 //!
-//! Each free block is in an arena. Those of [`IDLE`] are out of all use. Those of a stream's arena may still be
-//! used by work on that stream, so only later work on the same stream can have them.
+//! Each free block is in an arena. No work uses the blocks of [`IDLE`]. Work on a stream may still use the blocks of
+//! that stream's arena, so only later work on the same stream can have them.
 
 use std::iter;
 use std::ops::{Index, IndexMut};
 
-use super::bins::{Bins, BlockId, NONE, class_of};
+use super::size_classes::{BlockId, FreeLists, NONE, class_of};
 
 pub(in crate::device) type Arena = u32;
 pub(in crate::device) const IDLE: Arena = 0;
 
 /// What the pool knows of a buffer.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Tenant {
-    /// Of the stream that it was allocated on.
+pub(super) struct BufferState {
+    /// The arena of the stream that it was allocated on.
     pub arena: Arena,
-    /// How many hold its address.
+    /// How many `Address`es of it exist.
     pub holds: u32,
     /// Its buffer has not been dropped.
     pub owned: bool,
-    /// Its address was given out for good.
+    /// Its address has been given out for the rest of its life, so it cannot move.
     pub fixed: bool,
     /// Streams other than its own use it.
     pub shared: bool,
@@ -41,24 +42,24 @@ pub(super) struct Block {
     /// Its neighbours in its class's list, if it is free.
     previous: BlockId,
     next: BlockId,
-    pub tenant: Tenant,
+    pub buffer: BufferState,
 }
 
 pub(super) struct Heap {
     blocks: Vec<Block>,
     spare: Vec<BlockId>,
-    arenas: Vec<Bins>,
+    arenas: Vec<FreeLists>,
 }
 
 impl Default for Heap {
     fn default() -> Self {
-        Self { blocks: Vec::new(), spare: Vec::new(), arenas: vec![Bins::default()] }
+        Self { blocks: Vec::new(), spare: Vec::new(), arenas: vec![FreeLists::default()] }
     }
 }
 
 impl Heap {
     pub(super) fn add_arena(&mut self) -> Arena {
-        self.arenas.push(Bins::default());
+        self.arenas.push(FreeLists::default());
         self.arenas.len() as Arena - 1
     }
 
@@ -73,36 +74,41 @@ impl Heap {
         let chunks: Vec<_> = self.free_blocks(IDLE).filter(whole).collect();
         let remove = |id| {
             let Block { address, size, .. } = self[id];
-            self.unlist(id);
+            self.unlink_free(id);
             self.remove_block(id);
             (address, size)
         };
         chunks.into_iter().map(remove).collect()
     }
 
-    /// Takes `size` bytes from a free block of the arena that is nearly the smallest with room.
+    /// Takes `size` bytes from a free block of the arena, by TLSF's good fit: nearly the smallest block that is large
+    /// enough.
     #[inline]
     pub(super) fn take(&mut self, arena: Arena, size: usize) -> Option<BlockId> {
-        let (bins, class) = (&self.arenas[arena as usize], class_of(size));
-        let alike = bins.first(class);
-        let id = if alike != NONE && self[alike].size >= size { alike } else { bins.first(bins.next_after(class)?) };
+        let (free_lists, class) = (&self.arenas[arena as usize], class_of(size));
+        let same_class = free_lists.first(class);
+        let id = if same_class != NONE && self[same_class].size >= size {
+            same_class
+        } else {
+            free_lists.first(free_lists.next_after(class)?)
+        };
         self.carve(id, size);
         Some(id)
     }
 
-    /// Looks through the one class that `take` only glances at.
+    /// Searches the whole list of the size's own class, of which `take` checks only the first block.
     pub(super) fn take_close_fit(&mut self, arena: Arena, size: usize) -> Option<BlockId> {
         let id = self.list(arena, class_of(size)).find(|&id| self[id].size >= size)?;
         self.carve(id, size);
         Some(id)
     }
 
-    /// Takes the first `size` bytes of a free block, which keep its name. Gives the free block of the rest, if any.
+    /// Takes the first `size` bytes of a free block, which keep its id. Gives the free block of the rest, if any.
     #[inline]
     pub(super) fn carve(&mut self, id: BlockId, size: usize) -> Option<BlockId> {
-        let arena = self.unlist(id);
+        let arena = self.unlink_free(id);
         let rest = self.split(id, size)?;
-        self.enlist(rest, arena);
+        self.link_free(rest, arena);
         Some(rest)
     }
 
@@ -120,30 +126,30 @@ impl Heap {
 
     /// Frees a taken block, and merges it with the neighbours that its arena may use.
     #[inline]
-    pub(super) fn give(&mut self, mut id: BlockId, arena: Arena) {
+    pub(super) fn free(&mut self, mut id: BlockId, arena: Arena) {
         let joins =
             |heap: &Self, id| id != NONE && heap[id].free_in.is_some_and(|other| other == arena || other == IDLE);
-        self[id].tenant = Tenant::default();
+        self[id].buffer = BufferState::default();
         while joins(self, self[id].after) {
-            self.unlist(self[id].after);
+            self.unlink_free(self[id].after);
             self.absorb_next(id);
         }
         while joins(self, self[id].before) {
             id = self[id].before;
-            self.unlist(id);
+            self.unlink_free(id);
             self.absorb_next(id);
         }
-        self.enlist(id, arena);
+        self.link_free(id, arena);
     }
 
     /// Takes every free block of an arena.
     pub(super) fn take_all(&mut self, arena: Arena) -> Vec<BlockId> {
         let blocks: Vec<_> = self.free_blocks(arena).collect();
-        blocks.iter().for_each(|&id| _ = self.unlist(id));
+        blocks.iter().for_each(|&id| _ = self.unlink_free(id));
         blocks
     }
 
-    /// Swaps the places of two taken blocks of one size. Each keeps its name and tenant.
+    /// Swaps the addresses of two taken blocks of one size. Each keeps its id and its buffer.
     pub(super) fn exchange(&mut self, a: BlockId, b: BlockId) {
         let swapped = |id| [(a, b), (b, a)].iter().find(|pair| pair.0 == id).map_or(id, |pair| pair.1);
         for (id, place) in [(a, self[b]), (b, self[a])] {
@@ -170,8 +176,8 @@ impl Heap {
     }
 
     fn classes(&self, arena: Arena) -> impl Iterator<Item = usize> {
-        let bins = &self.arenas[arena as usize];
-        iter::successors(bins.next_after(0), |&class| bins.next_after(class))
+        let free_lists = &self.arenas[arena as usize];
+        iter::successors(free_lists.next_after(0), |&class| free_lists.next_after(class))
     }
 
     fn list(&self, arena: Arena, class: usize) -> impl Iterator<Item = BlockId> {
@@ -183,11 +189,11 @@ impl Heap {
     }
 
     #[inline]
-    fn enlist(&mut self, id: BlockId, arena: Arena) {
+    fn link_free(&mut self, id: BlockId, arena: Arena) {
         let class = class_of(self[id].size);
-        let bins = &mut self.arenas[arena as usize];
-        let next = bins.first(class);
-        bins.set_first(class, id);
+        let free_lists = &mut self.arenas[arena as usize];
+        let next = free_lists.first(class);
+        free_lists.set_first(class, id);
         let block = &mut self[id];
         (block.free_in, block.previous, block.next) = (Some(arena), NONE, next);
         if next != NONE {
@@ -196,7 +202,7 @@ impl Heap {
     }
 
     #[inline]
-    fn unlist(&mut self, id: BlockId) -> Arena {
+    fn unlink_free(&mut self, id: BlockId) -> Arena {
         let Block { size, previous, next, .. } = self[id];
         let arena = self[id].free_in.take().expect("only free blocks are listed");
         if previous == NONE {
@@ -224,8 +230,8 @@ impl Heap {
 
     #[inline]
     fn add_block(&mut self, address: usize, size: usize, before: BlockId, after: BlockId) -> BlockId {
-        let tenant = Tenant::default();
-        let block = Block { address, size, before, after, free_in: None, previous: NONE, next: NONE, tenant };
+        let buffer = BufferState::default();
+        let block = Block { address, size, before, after, free_in: None, previous: NONE, next: NONE, buffer };
         let Some(id) = self.spare.pop() else {
             self.blocks.push(block);
             return self.blocks.len() as BlockId - 1;

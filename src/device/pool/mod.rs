@@ -1,34 +1,38 @@
-//! A stream-ordered pool. Memory that is freed on a stream serves that stream at once, with no call to the driver,
-//! and any other once the first has passed the point of its freeing.
+//! A stream-ordered memory pool, like CUDA's `cudaMallocAsync`. Memory that is freed on a stream is reused by that
+//! stream at once, with no driver call. Other streams reuse it once that stream has passed the point at which it was
+//! freed.
+//!
+//! `heap` is a TLSF allocator of address ranges, `state` tracks the buffers and their streams, and this file grows and
+//! shrinks the pool.
 
-mod bins;
 mod defragment;
 mod heap;
-mod ledger;
+mod size_classes;
+mod state;
 
 use std::fmt;
 
-pub(super) use self::bins::BlockId;
 pub(super) use self::heap::{Arena, IDLE};
-pub(super) use self::ledger::Ledger;
-use super::{ALIGNMENT, Device, Memory, MemoryKind, Wait};
+pub(super) use self::size_classes::BlockId;
+pub(super) use self::state::PoolState;
+use super::{ALIGNMENT, Allocation, Device, MemoryKind, Wait};
 use crate::error::{Error, Result, Status, bail, error};
 use crate::sys::adaptive_lock::AdaptiveGuard;
 use crate::sys::fault;
 
-/// Chunks are multiples of this where there is room, since drivers map no less.
+/// Chunks are multiples of this unless memory is short, since drivers map no less.
 const CHUNK_UNIT: usize = 2 << 20;
 /// A pool grows by an eighth of its size at a time, up to this, or by what one buffer needs.
-const LARGEST_STEP: usize = 64 << 20;
+const MAX_GROWTH_BYTES: usize = 64 << 20;
 
 /// One device's pool of its own memory, or of pinned host memory.
 #[derive(Clone)]
 pub struct Pool {
     pub(super) device: Device,
-    pub(super) place: MemoryKind,
+    pub(super) kind: MemoryKind,
 }
 
-/// A pool's figures. Sizes are in bytes, and each buffer's is rounded up to [`ALIGNMENT`].
+/// A pool's statistics. Sizes are in bytes, and each buffer's is rounded up to [`ALIGNMENT`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PoolStatistics {
@@ -51,36 +55,36 @@ pub struct PoolStatistics {
 impl Device {
     /// One of the device's two pools.
     #[inline]
-    pub fn pool(&self, place: MemoryKind) -> Pool {
-        Pool { device: self.clone(), place }
+    pub fn pool(&self, kind: MemoryKind) -> Pool {
+        Pool { device: self.clone(), kind }
     }
 }
 
 impl Pool {
-    pub(super) fn ledger(&self) -> AdaptiveGuard<'static, Ledger> {
-        let mut ledger = self.ledger_as_it_is();
-        ledger.put_back();
-        ledger
+    pub(super) fn state(&self) -> AdaptiveGuard<'static, PoolState> {
+        let mut state = self.state_unflushed();
+        state.flush_last_freed();
+        state
     }
 
-    /// For steps that do not look at the heap's free blocks, of which one may be set aside.
+    /// As `state`, for steps that do not read the heap's free blocks, so the last freed block need not be flushed.
     #[inline(always)]
-    pub(super) fn ledger_as_it_is(&self) -> AdaptiveGuard<'static, Ledger> {
-        self.device.0.pools[self.place as usize].lock()
+    pub(super) fn state_unflushed(&self) -> AdaptiveGuard<'static, PoolState> {
+        self.device.0.pools[self.kind as usize].lock()
     }
 
-    /// Its figures now.
+    /// Its current statistics.
     pub fn statistics(&self) -> PoolStatistics {
-        let mut ledger = self.ledger();
-        ledger.collect();
+        let mut state = self.state();
+        state.collect();
         PoolStatistics {
-            largest_free_block: ledger.heap.largest_free_block(),
-            chunks: ledger.chunks.len(),
-            ..ledger.figures
+            largest_free_block: state.heap.largest_free_block(),
+            chunks: state.chunks.len(),
+            ..state.statistics
         }
     }
 
-    /// Its figures, as JSON.
+    /// Its statistics, as JSON.
     pub fn describe(&self) -> serde_json::Value {
         let PoolStatistics { in_use, reserved, peak, largest_free_block, limit, buffers, chunks } = self.statistics();
         serde_json::json!({
@@ -91,21 +95,22 @@ impl Pool {
 
     /// Bounds what the pool takes from the driver. It cannot be less than what the pool has now.
     pub fn set_limit(&self, limit: Option<usize>) -> Result<()> {
-        let figures = &mut self.ledger().figures;
-        if let Some(limit) = limit.filter(|&limit| limit < figures.reserved) {
+        let statistics = &mut self.state().statistics;
+        if let Some(limit) = limit.filter(|&limit| limit < statistics.reserved) {
             bail!(
                 State,
                 "{self} has {} bytes, more than {limit}; release buffers and coalesce first",
-                figures.reserved
+                statistics.reserved
             );
         }
-        figures.limit = limit;
+        statistics.limit = limit;
         Ok(())
     }
 
-    /// Waits for the work that last used the free memory, gives every free chunk back, and says how many bytes.
+    /// Waits for the work that last used the free memory, and returns every free chunk to the driver. Gives the bytes
+    /// returned.
     pub fn coalesce(&self, wait: &Wait<'_>) -> Result<usize> {
-        self.settle(wait, || Ok(None::<()>))?;
+        self.make_idle(wait, || Ok(None::<()>))?;
         Ok(self.release_idle_chunks())
     }
 
@@ -115,52 +120,52 @@ impl Pool {
             return Err(self.exhausted(size, "no memory is that large"));
         }
         if fault::skipped("pool.share") {
-            return self.allocate_alone(arena, size.max(1));
+            return self.allocate_dedicated(arena, size.max(1));
         }
         let size = size.max(1).next_multiple_of(ALIGNMENT);
-        let found = self.ledger_as_it_is().take(arena, size);
-        found.map_or_else(|| self.allocate_slowly(arena, size, wait), Ok)
+        let found = self.state_unflushed().take(arena, size);
+        found.map_or_else(|| self.allocate_slow(arena, size, wait), Ok)
     }
 
     /// Gives a buffer a chunk of exactly its size, so that a driver that checks bounds checks the buffer's own.
     #[cold]
-    fn allocate_alone(&self, arena: Arena, size: usize) -> Result<BlockId> {
+    fn allocate_dedicated(&self, arena: Arena, size: usize) -> Result<BlockId> {
         self.coalesce_without_waiting();
         let chunk = self.grow_backed(size.next_multiple_of(ALIGNMENT), size)?;
-        Ok(self.ledger().occupy(chunk, arena))
+        Ok(self.state().occupy(chunk, arena))
     }
 
     #[cold]
-    fn allocate_slowly(&self, arena: Arena, size: usize, wait: &Wait<'_>) -> Result<BlockId> {
-        let mut refusal = None;
+    fn allocate_slow(&self, arena: Arena, size: usize, wait: &Wait<'_>) -> Result<BlockId> {
+        let mut driver_error = None;
         let mut attempt = || loop {
-            if let Some(block) = self.ledger().search(arena, size) {
+            if let Some(block) = self.state().search(arena, size) {
                 return Ok(Some(block));
             }
-            self.shed_waste(size);
+            self.release_small_chunks(size);
             match self.grow_for(size) {
                 Ok(chunk) => {
-                    let mut ledger = self.ledger();
-                    if let Some(rest) = ledger.heap.split(chunk, size) {
-                        ledger.heap.give(rest, IDLE);
+                    let mut state = self.state();
+                    if let Some(rest) = state.heap.split(chunk, size) {
+                        state.heap.free(rest, IDLE);
                     }
-                    return Ok(Some(ledger.occupy(chunk, arena)));
+                    return Ok(Some(state.occupy(chunk, arena)));
                 }
-                Err(error) if error.status() == Status::Memory => refusal = Some(error),
+                Err(error) if error.status() == Status::Memory => driver_error = Some(error),
                 Err(error) => return Err(error),
             }
             if self.release_idle_chunks() == 0 {
                 return Ok(None);
             }
         };
-        self.ledger().collect();
+        self.state().collect();
         let mut block = attempt()?;
-        let hopeless = || {
-            let PoolStatistics { limit, in_use, .. } = self.ledger().figures;
+        let exceeds_limit = || {
+            let PoolStatistics { limit, in_use, .. } = self.state().statistics;
             limit.is_some_and(|limit| size > limit - in_use)
         };
-        if block.is_none() && !hopeless() {
-            block = self.settle(wait, &mut attempt)?;
+        if block.is_none() && !exceeds_limit() {
+            block = self.make_idle(wait, &mut attempt)?;
             if block.is_none() {
                 match self.defragment(wait) {
                     // A graph capture forbids it, and the pool stays as full as it was.
@@ -170,7 +175,7 @@ impl Pool {
                 block = attempt()?;
             }
         }
-        block.ok_or_else(|| self.exhausted(size, refusal.as_ref().map_or("", Error::message)))
+        block.ok_or_else(|| self.exhausted(size, driver_error.as_ref().map_or("", Error::message)))
     }
 
     fn exhausted(&self, size: usize, why: &str) -> Error {
@@ -182,47 +187,49 @@ impl Pool {
         )
     }
 
-    /// Makes all free memory idle, unless `attempt`, which is made whenever some has become so, succeeds first.
-    fn settle<T>(&self, wait: &Wait<'_>, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
-        let serial = self.ledger().settle_all();
+    /// Waits until all free memory is idle. It calls `attempt` whenever more has become idle, and stops early if that
+    /// succeeds.
+    fn make_idle<T>(&self, wait: &Wait<'_>, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
+        let serial = self.state().make_all_idle();
         let mut result = None;
         wait.poll(format_args!("the work that last used the free memory of {self}"), || {
-            let mut ledger = self.ledger();
-            let (collected, settled) = (ledger.collect(), ledger.is_settled(serial));
-            drop(ledger);
-            if collected || settled {
+            let mut state = self.state();
+            let (collected, is_done) = (state.collect(), state.is_idle_up_to(serial));
+            drop(state);
+            if collected || is_done {
                 result = attempt()?;
             }
-            Ok(settled || result.is_some())
+            Ok(is_done || result.is_some())
         })?;
         Ok(result)
     }
 
     /// Gives back, without waiting, the chunks that have proved too small, once they outweigh what is in use. A tensor
     /// that keeps growing would otherwise leave a chunk behind for each size that it has had.
-    fn shed_waste(&self, size: usize) {
-        let PoolStatistics { in_use, reserved, .. } = self.ledger().figures;
-        if reserved - in_use > in_use.saturating_add(size).max(LARGEST_STEP) {
+    fn release_small_chunks(&self, size: usize) {
+        let PoolStatistics { in_use, reserved, .. } = self.state().statistics;
+        if reserved - in_use > in_use.saturating_add(size).max(MAX_GROWTH_BYTES) {
             self.coalesce_without_waiting();
         }
     }
 
     /// Gives back the free chunks whose work has ended already.
     fn coalesce_without_waiting(&self) {
-        let mut ledger = self.ledger();
-        ledger.settle_all();
-        ledger.collect();
-        drop(ledger);
+        let mut state = self.state();
+        state.make_all_idle();
+        state.collect();
+        drop(state);
         self.release_idle_chunks();
     }
 
-    /// A new chunk with room to spare if that can be had, and else of just this size.
+    /// A new chunk with spare capacity if possible, and otherwise of exactly this size.
     fn grow_for(&self, size: usize) -> Result<BlockId> {
-        let PoolStatistics { reserved, limit, .. } = self.ledger().figures;
-        let roomy = size.max((reserved / 8).min(LARGEST_STEP)).next_multiple_of(CHUNK_UNIT);
-        let roomy = limit.map_or(roomy, |limit| roomy.min((limit - reserved) / ALIGNMENT * ALIGNMENT).max(size));
-        match self.grow(roomy) {
-            Err(error) if error.status() == Status::Memory && roomy > size => self.grow(size),
+        let PoolStatistics { reserved, limit, .. } = self.state().statistics;
+        let generous = size.max((reserved / 8).min(MAX_GROWTH_BYTES)).next_multiple_of(CHUNK_UNIT);
+        let generous =
+            limit.map_or(generous, |limit| generous.min((limit - reserved) / ALIGNMENT * ALIGNMENT).max(size));
+        match self.grow(generous) {
+            Err(error) if error.status() == Status::Memory && generous > size => self.grow(size),
             grown => grown,
         }
     }
@@ -235,38 +242,38 @@ impl Pool {
     /// A chunk that counts as `size` bytes, of which the driver is asked for `backed`.
     fn grow_backed(&self, size: usize, backed: usize) -> Result<BlockId> {
         {
-            let figures = &mut self.ledger().figures;
-            let limit = figures.limit.unwrap_or(usize::MAX);
-            if size > limit - figures.reserved {
+            let statistics = &mut self.state().statistics;
+            let limit = statistics.limit.unwrap_or(usize::MAX);
+            if size > limit - statistics.reserved {
                 bail!(Memory, "its limit is {limit} bytes");
             }
-            figures.reserved += size;
+            statistics.reserved += size;
         }
-        let memory = Memory::new(&self.device, self.place, backed);
-        let mut ledger = self.ledger();
-        let memory = memory.inspect_err(|_| ledger.figures.reserved -= size)?;
+        let memory = Allocation::new(&self.device, self.kind, backed);
+        let mut state = self.state();
+        let memory = memory.inspect_err(|_| state.statistics.reserved -= size)?;
         let address = memory.start().expose_provenance();
-        ledger.chunks.insert(address, memory);
-        Ok(ledger.heap.add_chunk(address, size))
+        state.chunks.insert(address, memory);
+        Ok(state.heap.add_chunk(address, size))
     }
 
     fn release_idle_chunks(&self) -> usize {
-        let mut ledger = self.ledger();
-        let (addresses, sizes): (Vec<_>, Vec<_>) = ledger.heap.remove_idle_chunks().into_iter().unzip();
-        let chunks: Vec<_> = addresses.iter().map(|address| ledger.chunks.remove(address)).collect();
-        drop(ledger);
+        let mut state = self.state();
+        let (addresses, sizes): (Vec<_>, Vec<_>) = state.heap.remove_idle_chunks().into_iter().unzip();
+        let chunks: Vec<_> = addresses.iter().map(|address| state.chunks.remove(address)).collect();
+        drop(state);
         drop(chunks);
         let bytes = sizes.iter().sum();
-        let mut ledger = self.ledger();
-        ledger.figures.reserved -= bytes;
-        ledger.count();
+        let mut state = self.state();
+        state.statistics.reserved -= bytes;
+        state.report_to_profiler();
         bytes
     }
 }
 
 impl fmt::Display for Pool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the {}pool of {}", if self.place == MemoryKind::Pinned { "pinned " } else { "" }, self.device)
+        write!(f, "the {}pool of {}", if self.kind == MemoryKind::Pinned { "pinned " } else { "" }, self.device)
     }
 }
 

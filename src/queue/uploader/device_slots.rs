@@ -17,7 +17,7 @@ enum UploadSource {
     /// They are shared memory, which stays pinned for as long as this is kept.
     SharedSlots { _pinned: Pinned },
     /// They could not be pinned, so each batch is first copied here.
-    Staging(device::Memory),
+    Staging(device::Allocation),
 }
 
 pub(super) struct DeviceSlots {
@@ -104,7 +104,8 @@ impl DeviceSlots {
 fn check_device_range(segment: &Segment, stream: &Stream, start: *const u8, size: usize) -> Result<()> {
     let Some(last) = size.checked_sub(1) else { return Ok(()) };
     [0, last].into_iter().try_for_each(|offset| {
-        // SAFETY: the caller has lent the range, and no producer has seen the host slots, which are no smaller.
+        // SAFETY: `CallerMemory` guarantees the range, and the destination is a host slot that no producer has seen
+        // yet.
         unsafe { stream.copy(segment.slot(0), start.wrapping_add(offset), 1, Direction::ToHost) }?;
         stream.sync()
     })

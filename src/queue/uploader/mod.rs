@@ -239,7 +239,7 @@ impl Uploader {
                 let UploaderState { slots, bound, .. } = &mut *state;
                 for slot in slots.iter_mut().filter(|slot| slot.readers != Readers::None) {
                     slot.readers = Readers::Anywhere;
-                    bound.iter().for_each(Stream::stay_visible);
+                    bound.iter().for_each(Stream::keep_capture_visible);
                 }
             }
         }
@@ -286,7 +286,7 @@ impl Uploader {
     /// graph capture must end first.
     pub(super) fn stop(self: Arc<Self>) -> bool {
         let (host, mut state) = (self.host.clone(), self.state.lock());
-        state.last_fence = self.needs_last_fence(&state).then(|| self.stream.device().sweep());
+        state.last_fence = self.needs_last_fence(&state).then(|| self.stream.device().fence());
         let fences = state
             .slots
             .iter()

@@ -31,7 +31,7 @@ impl Uploader {
         if state.device_fences.running.is_some() || !matches!(state.blocking_barrier(), Some(ReuseBarrier::Device(_))) {
             return Ok(false);
         }
-        let fence = self.stream.device().try_sweep()?;
+        let fence = self.stream.device().try_fence()?;
         state.device_fences.is_deferred = fence.is_none();
         state.device_fences.begun += u64::from(fence.is_some());
         state.device_fences.running = fence.map(Arc::new);

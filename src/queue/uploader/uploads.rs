@@ -132,7 +132,7 @@ impl Uploader {
                 }
                 break;
             }
-            self.stream.device().gather_times();
+            self.stream.device().collect_timings();
             // An upload that no thread was polling may have ended long ago.
             let ended = if state.polled_by_thread > 0 { now } else { oldest.ends_after };
             let began = state.latest_end.replace(ended).map_or(oldest.begins_after, |end| end.max(oldest.begins_after));

@@ -2,16 +2,17 @@
 
 use std::ffi::c_char;
 use std::path::Path;
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 use std::{fs, ptr};
 
 use cl3::context::{CL_CONTEXT_PLATFORM, create_context};
 use cl3::device::*;
 use cl3::error_codes::DLOPEN_RUNTIME_LOAD_FAILED;
 use cl3::types::cl_context;
+use parking_lot::Mutex;
 
 use crate::abi::*;
-use crate::failure::{Failure, Result, entry, lock};
+use crate::failure::{EntryError, Result, entry};
 
 pub struct Device {
     pub id: cl_device_id,
@@ -22,7 +23,7 @@ pub struct Device {
 
 // SAFETY: OpenCL's devices and contexts can be used from any thread.
 unsafe impl Send for Device {}
-// SAFETY: as above.
+// SAFETY: the context, which is the only mutable field, is behind a lock.
 unsafe impl Sync for Device {}
 
 static DEVICES: OnceLock<Vec<Device>> = OnceLock::new();
@@ -33,7 +34,7 @@ impl Device {
     }
 
     pub fn context(&self) -> Result<cl_context> {
-        let mut context = lock(&self.context);
+        let mut context = self.context.lock();
         if context.is_null() {
             // A loader may choose any platform if none is named.
             let properties = [CL_CONTEXT_PLATFORM, get_device_info(self.id, CL_DEVICE_PLATFORM)?.into(), 0];
@@ -55,7 +56,7 @@ pub extern "C" fn detect() -> i32 {
 }
 
 fn find() -> Result<Vec<Device>> {
-    let unavailable = |why: &str| Failure(STOKER_E_UNAVAILABLE, why.to_owned());
+    let unavailable = |why: &str| EntryError(STOKER_E_UNAVAILABLE, why.to_owned());
     let platforms = match cl3::platform::get_platform_ids() {
         Err(DLOPEN_RUNTIME_LOAD_FAILED) => {
             return Err(unavailable("libOpenCL.so.1 will not load; install an OpenCL loader, such as ocl-icd"));
@@ -92,8 +93,8 @@ pub unsafe extern "C" fn start(count: *mut u32) -> stoker_status {
 
 pub unsafe extern "C" fn properties(device: u32, properties: *mut stoker_device_properties) -> stoker_status {
     fn put(field: &mut [c_char], text: &str) {
-        let room = field.len() - 1;
-        field.iter_mut().zip(text.trim().bytes()).take(room).for_each(|(place, byte)| *place = byte as c_char);
+        let max_bytes = field.len() - 1;
+        field.iter_mut().zip(text.trim().bytes()).take(max_bytes).for_each(|(cell, byte)| *cell = byte as c_char);
     }
     entry(|| {
         // SAFETY: the struct is zeroed, and every version has these fields.

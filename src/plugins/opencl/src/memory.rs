@@ -6,17 +6,17 @@
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::Mutex;
 
 use cl3::command_queue::*;
 use cl3::device::CL_DEVICE_MAX_MEM_ALLOC_SIZE;
 use cl3::memory::*;
 use cl3::types::{CL_BLOCKING, CL_NON_BLOCKING};
+use parking_lot::Mutex;
 
 use crate::abi::*;
 use crate::device::Device;
-use crate::failure::{Failure, Result, entry, lock};
-use crate::queue::{Owned, submitted};
+use crate::failure::{EntryError, Result, entry};
+use crate::queue::{Owned, submit};
 
 /// The buffer behind each pinned address.
 static PINNED: Mutex<BTreeMap<usize, usize>> = Mutex::new(BTreeMap::new());
@@ -28,7 +28,7 @@ const PIECE_BYTES: usize = 16 << 20;
 
 /// The buffer that holds a range of our own allocations, and the range's offset in it.
 fn locate(address: *const c_void, size: usize) -> Option<(*mut c_void, usize)> {
-    let allocations = lock(&ALLOCATIONS);
+    let allocations = ALLOCATIONS.lock();
     let (start, (length, buffer)) = allocations.range(..=address.addr()).next_back()?;
     let offset = address.addr() - start;
     (offset.checked_add(size)? <= *length).then_some((buffer.0, offset))
@@ -36,7 +36,9 @@ fn locate(address: *const c_void, size: usize) -> Option<(*mut c_void, usize)> {
 
 fn check_size(device: &Device, size: usize) -> Result<()> {
     match device.number(CL_DEVICE_MAX_MEM_ALLOC_SIZE)? {
-        most if size as u64 > most => Err(Failure(STOKER_E_MEMORY, format!("one allocation has at most {most} bytes"))),
+        max_bytes if size as u64 > max_bytes => {
+            Err(EntryError(STOKER_E_MEMORY, format!("one allocation has at most {max_bytes} bytes")))
+        }
         _ => Ok(()),
     }
 }
@@ -45,14 +47,14 @@ pub unsafe extern "C" fn allocate(device: u32, size: usize, address: *mut *mut c
     entry(|| {
         let device = Device::numbered(device);
         check_size(device, size)?;
-        let full = |_| Failure(STOKER_E_MEMORY, "the device is out of memory".to_owned());
+        let full = |_| EntryError(STOKER_E_MEMORY, "the device is out of memory".to_owned());
         let context = device.context()?;
         // SAFETY: the address is writable, and `free` releases the buffer before the memory behind it.
         unsafe {
             let start = svm_alloc(context, CL_MEM_READ_WRITE, size, 0).map_err(full)?;
             let buffer = create_buffer(context, CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR, size, start);
             let buffer = Owned(buffer.inspect_err(|_| _ = svm_free(context, start))?, release_mem_object);
-            lock(&ALLOCATIONS).insert(start.addr(), (size, buffer));
+            ALLOCATIONS.lock().insert(start.addr(), (size, buffer));
             *address = start;
         }
         Ok(())
@@ -60,7 +62,7 @@ pub unsafe extern "C" fn allocate(device: u32, size: usize, address: *mut *mut c
 }
 
 pub unsafe extern "C" fn free(device: u32, address: *mut c_void) {
-    let buffer = lock(&ALLOCATIONS).remove(&address.addr());
+    let buffer = ALLOCATIONS.lock().remove(&address.addr());
     drop(buffer);
     // SAFETY: no work uses the memory, which matters because this call does not wait for any.
     entry(|| Ok(unsafe { svm_free(Device::numbered(device).context()?, address) }?));
@@ -78,7 +80,7 @@ pub unsafe extern "C" fn allocate_pinned(device: u32, size: usize, address: *mut
         let access = CL_MAP_READ | CL_MAP_WRITE;
         let mapped = enqueue_map_buffer(queue.0, buffer, CL_BLOCKING, access, 0, size, &mut *address, 0, ptr::null());
         Owned::event(mapped.inspect_err(|_| _ = release_mem_object(buffer))?);
-        lock(&PINNED).insert((*address).addr(), buffer.expose_provenance());
+        PINNED.lock().insert((*address).addr(), buffer.expose_provenance());
         Ok(())
     })
 }
@@ -86,9 +88,9 @@ pub unsafe extern "C" fn allocate_pinned(device: u32, size: usize, address: *mut
 pub unsafe extern "C" fn free_pinned(device: u32, address: *mut c_void) {
     // SAFETY: `allocate_pinned` mapped this buffer. It lives until its unmapping has run.
     entry(|| unsafe {
-        let Some(buffer) = lock(&PINNED).remove(&address.addr()) else { return Ok(()) };
+        let Some(buffer) = PINNED.lock().remove(&address.addr()) else { return Ok(()) };
         let (buffer, queue) = (ptr::with_exposed_provenance_mut(buffer), Owned::queue(Device::numbered(device))?);
-        submitted(queue.0, enqueue_unmap_mem_object(queue.0, buffer, address, 0, ptr::null())?)?;
+        submit(queue.0, enqueue_unmap_mem_object(queue.0, buffer, address, 0, ptr::null())?)?;
         Ok(release_mem_object(buffer)?)
     });
 }
@@ -117,7 +119,7 @@ pub unsafe extern "C" fn copy(
             }
             _ => enqueue_svm_mem_cpy(stream, CL_NON_BLOCKING, to, from, size, 0, ptr::null()),
         };
-        submitted(stream, queued?).map(drop)
+        submit(stream, queued?).map(drop)
     })
 }
 
@@ -138,7 +140,7 @@ unsafe fn copy_on_host(
             let (to, from, size) = (to.byte_add(done), from.byte_add(done), PIECE_BYTES.min(size - done));
             Owned::event(enqueue_write_buffer(stream, buffer.0, CL_NON_BLOCKING, 0, size, from, 0, ptr::null())?);
             let read = enqueue_read_buffer(stream, buffer.0, CL_NON_BLOCKING, 0, size, to, 0, ptr::null())?;
-            submitted(stream, read).map(drop)
+            submit(stream, read).map(drop)
         });
         // After a failure the caller may free its memory, so no piece may still be waiting to touch it.
         queued.inspect_err(|_| _ = finish(stream))
@@ -155,6 +157,6 @@ pub unsafe extern "C" fn fill(
 ) -> stoker_status {
     // SAFETY: the range is valid and aligned, and the pattern is copied by the call.
     entry(|| unsafe {
-        submitted(stream, enqueue_svm_mem_fill(stream, address, pattern, pattern_size, size, 0, ptr::null())?).map(drop)
+        submit(stream, enqueue_svm_mem_fill(stream, address, pattern, pattern_size, size, 0, ptr::null())?).map(drop)
     })
 }

@@ -3,18 +3,18 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::ffi::{CStr, CString, c_char, c_void};
-use std::sync::Mutex;
 use std::{ptr, slice};
 
 use cl3::command_queue::enqueue_nd_range_kernel;
 use cl3::device::{CL_DEVICE_SINGLE_FP_CONFIG, CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT};
 use cl3::kernel::{create_kernel, release_kernel, set_kernel_arg, set_kernel_arg_svm_pointer};
 use cl3::program::*;
+use parking_lot::Mutex;
 
 use crate::abi::*;
 use crate::device::Device;
-use crate::failure::{Failure, Result, entry, lock};
-use crate::queue::{Owned, submitted};
+use crate::failure::{EntryError, Result, entry};
+use crate::queue::{Owned, submit};
 
 /// Its arguments are part of its state, so one launch at a time sets them.
 type Kernel = Mutex<Owned>;
@@ -30,11 +30,11 @@ fn build(program: &Owned, device: &Device, options: &CStr) -> Result<String> {
     let log = get_program_build_info(program.0, device.id, CL_PROGRAM_BUILD_LOG).map(String::from).unwrap_or_default();
     match built {
         Ok(()) => Ok(log),
-        Err(code) => Err(Failure(STOKER_E_COMPILE, format!("{}: {log}", Failure::from(code).1))),
+        Err(code) => Err(EntryError(STOKER_E_COMPILE, format!("{}: {log}", EntryError::from(code).1))),
     }
 }
 
-/// By default a GPU may be 2.5 places out in a quotient of floats, even in 6 / 3. Only some devices take the option.
+/// By default, float division on a GPU may be off by 2.5 ulp, even in 6 / 3. Only some devices accept this option.
 fn exact_division(device: &Device) -> Option<&'static CStr> {
     let abilities = device.number(CL_DEVICE_SINGLE_FP_CONFIG).ok()?;
     (abilities & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0).then_some(c"-cl-fp32-correctly-rounded-divide-sqrt")
@@ -62,7 +62,7 @@ pub unsafe extern "C" fn compile(
         let (device, source) = (Device::numbered(device), CStr::from_ptr(source).to_string_lossy());
         // A length of 0 would mean "up to a NUL".
         let program = Owned(create_program_with_source(device.context()?, &[&format!("{source}\n")])?, release_program);
-        let given = (0..option_count).map(|place| CStr::from_ptr(*options.add(place)));
+        let given = (0..option_count).map(|index| CStr::from_ptr(*options.add(index)));
         let options = join(exact_division(device).into_iter().chain(given));
         let log = CString::new(build(&program, device, &options)?).unwrap_or_default();
         let images: Vec<Vec<u8>> = get_program_info(program.0, CL_PROGRAM_BINARIES)?.into();
@@ -104,11 +104,11 @@ pub unsafe extern "C" fn kernel_find(
     // SAFETY: the module is live, the name is a C string, and the result is writable.
     entry(|| unsafe {
         let (module, name) = (&*module.cast::<Module>(), CStr::from_ptr(name));
-        let mut kernels = lock(&module.kernels);
+        let mut kernels = module.kernels.lock();
         let found = match kernels.entry(name.to_owned()) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => {
-                place.insert(Box::new(Owned(create_kernel(module.program.0, name)?, release_kernel).into()))
+            Entry::Vacant(vacant) => {
+                vacant.insert(Box::new(Owned(create_kernel(module.program.0, name)?, release_kernel).into()))
             }
         };
         *kernel = ptr::from_ref::<Kernel>(found).cast_mut().cast();
@@ -125,13 +125,13 @@ pub unsafe extern "C" fn kernel_launch(
 ) -> stoker_status {
     // SAFETY: the kernel is live, and the launch and its arguments are valid for the call.
     entry(|| unsafe {
-        let (kernel, launch) = (lock(&*kernel.cast::<Kernel>()), &*launch);
-        for place in 0..launch.argument_count {
-            let argument = *launch.arguments.add(place as usize);
+        let (kernel, launch) = ((*kernel.cast::<Kernel>()).lock(), &*launch);
+        for index in 0..launch.argument_count {
+            let argument = *launch.arguments.add(index as usize);
             match argument.is_address {
-                0 => set_kernel_arg(kernel.0, place, argument.size as usize, argument.value),
+                0 => set_kernel_arg(kernel.0, index, argument.size as usize, argument.value),
                 _ => {
-                    set_kernel_arg_svm_pointer(kernel.0, place, argument.value.cast::<*const c_void>().read_unaligned())
+                    set_kernel_arg_svm_pointer(kernel.0, index, argument.value.cast::<*const c_void>().read_unaligned())
                 }
             }?;
         }
@@ -142,6 +142,6 @@ pub unsafe extern "C" fn kernel_launch(
         let global: [usize; 3] = std::array::from_fn(|axis| launch.blocks[axis] as usize * local[axis]);
         let queued =
             enqueue_nd_range_kernel(stream, kernel.0, 3, ptr::null(), global.as_ptr(), local.as_ptr(), 0, ptr::null());
-        submitted(stream, queued?).map(drop)
+        submit(stream, queued?).map(drop)
     })
 }

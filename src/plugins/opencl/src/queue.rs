@@ -2,22 +2,23 @@
 
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cl3::command_queue::*;
 use cl3::event::*;
 use cl3::types::cl_int;
+use parking_lot::Mutex;
 
 use crate::abi::*;
 use crate::device::Device;
-use crate::failure::{Failure, Result, entry, lock};
+use crate::failure::{EntryError, Result, entry};
 
 /// One reference to an OpenCL object, with the function that gives it up.
 pub struct Owned(pub *mut c_void, pub unsafe fn(*mut c_void) -> std::result::Result<(), cl_int>);
 
 // SAFETY: OpenCL's objects can be used from any thread. A kernel's arguments, the exception, are set under a lock.
 unsafe impl Send for Owned {}
-// SAFETY: as above.
+// SAFETY: a shared reference only passes the handle to OpenCL, which is thread-safe.
 unsafe impl Sync for Owned {}
 
 impl Owned {
@@ -41,8 +42,9 @@ impl Drop for Owned {
     }
 }
 
-/// Sends a command on its way. Until a flush, it need not start, and other queues cannot wait for it.
-pub fn submitted(queue: *mut c_void, event: *mut c_void) -> Result<Owned> {
+/// Flushes the queue, and takes over the command's event. Until a flush the command need not start, and other queues
+/// cannot wait for it.
+pub fn submit(queue: *mut c_void, event: *mut c_void) -> Result<Owned> {
     let event = Owned::event(event);
     flush(queue)?;
     Ok(event)
@@ -52,8 +54,8 @@ type Event = Mutex<Option<Arc<Owned>>>;
 
 /// `event` came from `event_create`.
 unsafe fn marker(event: *mut c_void) -> Arc<Owned> {
-    // SAFETY: the caller says so.
-    lock(unsafe { &*event.cast::<Event>() }).clone().expect("only recorded events are used")
+    // SAFETY: `event` is a boxed `Event` from `event_create` that has not been destroyed.
+    unsafe { &*event.cast::<Event>() }.lock().clone().expect("only recorded events are used")
 }
 
 /// Priorities are an extension that few drivers have, and only a hint.
@@ -74,7 +76,7 @@ pub unsafe extern "C" fn stream_wrap(device: u32, host: *mut c_void, stream: *mu
             || properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE != 0
         {
             let why = "the queue must be in order, and made in the context of one of this device's raw streams";
-            return Err(Failure(STOKER_E_ARGUMENT, why.to_owned()));
+            return Err(EntryError(STOKER_E_ARGUMENT, why.to_owned()));
         }
         // SAFETY: the queue is live, and the result is writable.
         unsafe {
@@ -91,7 +93,7 @@ pub unsafe extern "C" fn stream_destroy(_device: u32, stream: *mut c_void) {
 
 pub unsafe extern "C" fn stream_wait(_device: u32, stream: *mut c_void, event: *mut c_void) -> stoker_status {
     // SAFETY: both are live.
-    entry(|| unsafe { submitted(stream, enqueue_barrier_with_wait_list(stream, 1, &marker(event).0)?) }.map(drop))
+    entry(|| unsafe { submit(stream, enqueue_barrier_with_wait_list(stream, 1, &marker(event).0)?) }.map(drop))
 }
 
 pub unsafe extern "C" fn event_create(_device: u32, _flags: u32, event: *mut *mut c_void) -> stoker_status {
@@ -108,8 +110,8 @@ pub unsafe extern "C" fn event_destroy(_device: u32, event: *mut c_void) {
 pub unsafe extern "C" fn event_record(_device: u32, stream: *mut c_void, event: *mut c_void) -> stoker_status {
     // SAFETY: both are live.
     entry(|| unsafe {
-        let marker = submitted(stream, enqueue_marker_with_wait_list(stream, 0, ptr::null())?)?;
-        *lock(&*event.cast::<Event>()) = Some(Arc::new(marker));
+        let marker = submit(stream, enqueue_marker_with_wait_list(stream, 0, ptr::null())?)?;
+        *(*event.cast::<Event>()).lock() = Some(Arc::new(marker));
         Ok(())
     })
 }
@@ -122,7 +124,7 @@ pub unsafe extern "C" fn event_query(_device: u32, event: *mut c_void) -> stoker
             // Only a wait makes the work's writes visible to the host and to other queues. This one returns at once.
             CL_COMPLETE => Ok(wait_for_events(&[marker.0])?),
             error @ ..0 => Err(error.into()),
-            _ => Err(Failure(STOKER_TIMEOUT, String::new())),
+            _ => Err(EntryError(STOKER_TIMEOUT, String::new())),
         }
     })
 }

@@ -1,4 +1,4 @@
-//! Tasks that run in order on a thread which exists only while there are some.
+//! A serial task queue, whose thread exists only while it has tasks.
 
 use std::collections::VecDeque;
 use std::ffi::CStr;
@@ -13,35 +13,36 @@ use crate::sys::lock::{Condvar, Mutex};
 use crate::sys::thread;
 
 /// How long an idle thread stays, in case more work comes.
-const LINGER: Duration = Duration::from_millis(250);
+const IDLE_TIMEOUT: Duration = Duration::from_millis(250);
 
-/// A moment that can be waited for, and how the work before it ended.
+/// A one-shot signal that threads can wait for. It has the outcome of the work before it, and the time at which that
+/// ended.
 #[derive(Default)]
-pub(super) struct Mark {
-    reached: Mutex<Option<Result<Instant>>>,
+pub(super) struct Completion {
+    outcome: Mutex<Option<Result<Instant>>>,
     changed: Condvar,
 }
 
-impl Mark {
-    pub(super) fn reach(&self, outcome: Result<()>) {
-        *self.reached.lock() = Some(outcome.map(|()| Instant::now()));
+impl Completion {
+    pub(super) fn complete(&self, outcome: Result<()>) {
+        *self.outcome.lock() = Some(outcome.map(|()| Instant::now()));
         self.changed.notify_all();
     }
 
-    pub(super) fn reached(&self) -> Result<Option<Instant>> {
-        self.reached.lock().clone().transpose()
+    pub(super) fn outcome(&self) -> Result<Option<Instant>> {
+        self.outcome.lock().clone().transpose()
     }
 
-    pub(super) fn is_reached(&self) -> bool {
-        self.reached.lock().is_some()
+    pub(super) fn is_complete(&self) -> bool {
+        self.outcome.lock().is_some()
     }
 
     pub(super) fn wait(&self, what: impl fmt::Display, wait: &Wait<'_>) -> Result<()> {
-        let mut reached = self.reached.lock();
+        let mut outcome = self.outcome.lock();
         loop {
-            match &*reached {
+            match &*outcome {
                 Some(outcome) => return outcome.clone().map(drop),
-                None => reached = self.changed.wait(reached, wait.next_poll(&what)?),
+                None => outcome = self.changed.wait(outcome, wait.next_poll(&what)?),
             }
         }
     }
@@ -49,12 +50,12 @@ impl Mark {
 
 struct Task {
     run: Option<Box<dyn FnOnce() -> Result<()> + Send>>,
-    /// Reached when the task ends.
-    marks: Vec<Arc<Mark>>,
+    /// Completed when the task ends.
+    completions: Vec<Arc<Completion>>,
 }
 
 #[derive(Default)]
-struct State {
+struct TaskQueueState {
     /// The first stays here while it runs.
     tasks: VecDeque<Task>,
     has_thread: bool,
@@ -63,19 +64,19 @@ struct State {
     failure: Option<Error>,
 }
 
-impl State {
+impl TaskQueueState {
     fn outcome(&self) -> Result<()> {
         self.failure.clone().map_or(Ok(()), Err)
     }
 }
 
-pub(super) struct Worker {
+pub(super) struct TaskQueue {
     name: &'static CStr,
-    state: Mutex<State>,
+    state: Mutex<TaskQueueState>,
     has_work: Condvar,
 }
 
-impl Worker {
+impl TaskQueue {
     pub(super) fn new(name: &'static CStr) -> Arc<Self> {
         Arc::new(Self { name, state: Mutex::default(), has_work: Condvar::new() })
     }
@@ -84,29 +85,29 @@ impl Worker {
         let mut state = self.state.lock();
         state.outcome()?;
         if !state.has_thread {
-            let worker = self.clone();
-            thread::spawn(self.name, move || worker.serve())
+            let queue = self.clone();
+            thread::spawn(self.name, move || queue.serve())
                 .map_err(|cause| Error::io("cannot start a thread", &cause))?;
             state.has_thread = true;
         } else if state.tasks.is_empty() {
             self.has_work.notify_all();
         }
-        state.tasks.push_back(Task { run: Some(Box::new(task)), marks: Vec::new() });
+        state.tasks.push_back(Task { run: Some(Box::new(task)), completions: Vec::new() });
         Ok(())
     }
 
-    /// The end of the tasks pushed so far.
-    pub(super) fn mark(&self) -> Arc<Mark> {
-        let mark = Arc::<Mark>::default();
+    /// A completion at the end of the tasks pushed so far.
+    pub(super) fn completion(&self) -> Arc<Completion> {
+        let completion = Arc::<Completion>::default();
         let mut state = self.state.lock();
         match state.tasks.back_mut() {
             Some(last) => {
-                last.marks.retain(|earlier| Arc::strong_count(earlier) > 1);
-                last.marks.push(mark.clone());
+                last.completions.retain(|earlier| Arc::strong_count(earlier) > 1);
+                last.completions.push(completion.clone());
             }
-            None => mark.reach(state.outcome()),
+            None => completion.complete(state.outcome()),
         }
-        mark
+        completion
     }
 
     pub(super) fn is_idle(&self) -> Result<bool> {
@@ -124,7 +125,7 @@ impl Worker {
         state.thread = Some(thread::id());
         loop {
             if state.tasks.is_empty() {
-                let idle = thread::IdleWait::begin(LINGER);
+                let idle = thread::IdleWait::begin(IDLE_TIMEOUT);
                 state = self.has_work.wait(state, idle.deadline);
             }
             let Some(run) = state.tasks.front_mut().and_then(|task| task.run.take()) else { break };
@@ -136,9 +137,9 @@ impl Worker {
             {
                 state.failure = Some(failure);
             }
-            // Under the lock, so that nobody sees the worker idle and one of its marks not yet reached.
-            for mark in state.tasks.pop_front().into_iter().flat_map(|task| task.marks) {
-                mark.reach(state.outcome());
+            // This is under the lock, so that no thread sees the queue idle while one of its completions is pending.
+            for completion in state.tasks.pop_front().into_iter().flat_map(|task| task.completions) {
+                completion.complete(state.outcome());
             }
         }
         (state.has_thread, state.thread) = (false, None);

@@ -1,8 +1,9 @@
-//! Free blocks by size: sixteen classes for each power of two, and bitmaps that find one in constant time.
+//! The free lists of a TLSF (two-level segregated fit) allocator: sixteen size classes for each power of two, and two
+//! levels of bitmap that find a non-empty class in constant time.
 
 use crate::device::ALIGNMENT;
 
-/// Names a block of a heap.
+/// The index of a block in a heap.
 pub(in crate::device) type BlockId = u32;
 pub(super) const NONE: BlockId = BlockId::MAX;
 
@@ -18,20 +19,20 @@ pub(super) fn class_of(size: usize) -> usize {
 }
 
 /// The first block of each class's list.
-pub(super) struct Bins {
+pub(super) struct FreeLists {
     /// Which words of `occupied` are not zero.
     summary: u64,
     occupied: [u64; WORDS],
     first: [BlockId; WORDS * 64],
 }
 
-impl Default for Bins {
+impl Default for FreeLists {
     fn default() -> Self {
         Self { summary: 0, occupied: [0; _], first: [NONE; _] }
     }
 }
 
-impl Bins {
+impl FreeLists {
     #[inline]
     pub(super) fn first(&self, class: usize) -> BlockId {
         self.first[class]
