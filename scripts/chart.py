@@ -1,7 +1,6 @@
 """Draws docs/performance.svg from the tables of docs/performance.md. With --check, fails if it is out of date."""
 
 import math
-import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,12 +17,6 @@ class Row:
     part: str
     work: str
     speed: float
-    goal: float | None
-
-
-def number(cell: str) -> float | None:
-    found = re.match(r"[\d.]+", cell)
-    return float(found[0]) if found else None
 
 
 def rows(page: str) -> Iterator[Row]:
@@ -35,7 +28,7 @@ def rows(page: str) -> Iterator[Row]:
         table = [[cell.strip() for cell in line.strip("|").split("|")] for line in block.splitlines()]
         for cells in table[2:] if table and "Speed" in table[0] else []:
             named = dict(zip(table[0], cells, strict=True))
-            yield Row(part, cells[0].replace("`", ""), float(named["Speed"]), number(named["Goal"]))
+            yield Row(part, cells[0].replace("`", ""), float(named["Speed"]))
 
 
 def x_of(speed: float) -> int:
@@ -57,10 +50,8 @@ def draw(listed: list[Row]) -> str:
         colour = FASTER if row.speed >= 1 else SLOWER
         shapes.append(text(LABELS_END, y, row.work, ' text-anchor="end"'))
         shapes.append(f'<rect x="{left}" y="{y - 11}" width="{max(right - left, 1)}" height="13" fill="{colour}"/>')
-        if row.goal:
-            shapes.append(f'<path d="M{x_of(row.goal)} {y - 13}v17" stroke="#000" stroke-width="2"/>')
         shapes.append(text(WIDTH - 10, y, f"{row.speed:g}", ' text-anchor="end"'))
-    axis = [text(10, 22, "Stoker's speed over the fastest peer's, on a logarithmic scale. A black mark is the goal.")]
+    axis = [text(10, 22, "Stoker's speed relative to its fastest peer, on a logarithmic scale. Above 1 is faster.")]
     for power in range(-3, 6):
         x, label = x_of(2**power), str(2**power) if power >= 0 else f"1/{2**-power}"
         axis.append(f'<path d="M{x} 58V{y + 8}" stroke="{"#ddd" if power else "#666"}"/>')
