@@ -157,9 +157,12 @@ impl Slot {
         })
     }
 
-    /// For what a get saw under this key.
-    fn for_observation(self) -> Self {
-        self.for_version(Version::ABSENT)
+    /// The record of the version that a get observed under this key after the write `last`.
+    ///
+    /// It depends on that write, so a slow get's observation is never taken for one that follows a later write.
+    fn for_observation(self, last: Option<LastWrite>) -> Self {
+        let after = last.map_or(u32::MAX, |last| last.sequence.0);
+        Self(xxh3_64_with_seed(&after.to_le_bytes(), self.0))
     }
 
     /// Its record confirms a version of which this key's own has only 12 bits.
@@ -189,11 +192,12 @@ impl Slot {
         let encoded = self.tag() << 44 | u64::from(write.version) << 32 | u64::from(write.sequence.0 | write.flags);
         // A round is lost only to another writer, and the bound is for a process that scribbles.
         for _ in 0..16 {
-            let now = word(SEQUENCE).load(SeqCst) as u32;
-            let age = |held: u32| now.wrapping_sub(held) / if held & LONG_LIVED == 0 { 1 } else { SLOWER_AGING };
+            // Loaded after each record, or one that another writer has just stored would seem to be ancient.
+            let now = || word(SEQUENCE).load(SeqCst) as u32;
+            let age = |held: u32| now().wrapping_sub(held) / if held & LONG_LIVED == 0 { 1 } else { SLOWER_AGING };
             let rank = |held: u64| (self.decode(held).is_some(), held == 0, age(held as u32));
             let Some((word, held)) = self.set().max_by_key(|&(_, held)| rank(held)) else { return };
-            let is_recent = |own: LastWrite| !own.sequence.is_after(Sequence(now));
+            let is_recent = |own: LastWrite| !own.sequence.is_after(Sequence(now()));
             if self.decode(held).is_some_and(|own| own.sequence.is_after(write.sequence) && is_recent(own))
                 || word.compare_exchange(held, encoded, SeqCst, SeqCst).is_ok()
             {
@@ -292,7 +296,7 @@ impl History {
 
     /// What a get has seen in the tier since the last write, if that write does not explain it.
     pub fn observed(&self) -> Option<LastWrite> {
-        let observed = last_in([self.slots[2].for_observation()]);
+        let observed = last_in([self.slots[2].for_observation(self.last)]);
         observed.filter(|observed| self.last.is_none_or(|last| observed.sequence.is_after(last.sequence)))
     }
 
@@ -303,7 +307,7 @@ impl History {
             None => self.observed().or(self.last).is_none_or(|known| !known.left(version)),
         };
         if is_news {
-            self.slots[2].for_observation().store(LastWrite::new(version, Sequence::next()));
+            self.slots[2].for_observation(self.last).store(LastWrite::new(version, Sequence::next()));
         }
     }
 
@@ -324,7 +328,7 @@ impl History {
     /// Corrects the record with what the tier has held since this was loaded, which another machine may have put.
     pub fn correct(&self, version: Version) {
         if let Some(last) = self.last.filter(|last| !last.left(version)) {
-            self.slots[2].for_observation().store(LastWrite::new(version, Sequence::next()));
+            self.slots[2].for_observation(self.last).store(LastWrite::new(version, Sequence::next()));
             self.slots[2].store(LastWrite::new(version, last.sequence));
         }
     }

@@ -191,7 +191,7 @@ impl<'a> Lookup<'a> {
         if let Some(stamp) = stamp.filter(|_| self.takes(mount, &stored, need)) {
             return Ok(View::new(Some((place, stored)), Source::Tier, stamp));
         }
-        if stamp.is_none() && !mount.settings.read_only {
+        if stamp.is_none() && !mount.settings.read_only && !self.was_put_meanwhile(place, &stored, history.as_ref()) {
             let _ = mount.tier.remove_version(self.key, stored.version, &self.cache.interrupt);
         }
         let view = self.pass_over(place, stamp.map(|_| stored.version), history, need)?;
@@ -201,6 +201,15 @@ impl<'a> Lookup<'a> {
             return Ok(View::new(Some((place, stored)), Source::Tier, Stamp::default()));
         }
         Ok(view)
+    }
+
+    /// Whether the put of an entry was recorded only after `history` was loaded. Such an entry may look outdated, since
+    /// a put publishes it before recording it, and must not be removed.
+    fn was_put_meanwhile(&self, place: usize, stored: &Stored, history: Option<&History>) -> bool {
+        history.is_some_and(|history| {
+            self.mount(place).tier.await_writers(&self.cache.interrupt);
+            !history.is_current() && self.put_of(place, stored).is_some()
+        })
     }
 
     fn behind_failed(&self, place: usize, need: Need) -> Result<View> {
@@ -227,8 +236,8 @@ impl<'a> Lookup<'a> {
             if let Some(refused) = refused {
                 let _ = mount.tier.remove_version(self.key, refused, interrupt);
             }
-            let origin =
-                Origin { base: Base::Known(entry.version()), stamp: view.stamp, unless_changed: history.as_ref() };
+            let base = Base::Known(entry.version());
+            let origin = Origin { base, stamp: view.stamp, unless_changed: history.as_ref(), on_stored: None };
             // The caller has its value, whatever happens to the copy.
             let _ = mount.attempt(mount.write(entry, Write::IfAbsent, origin, interrupt));
             mount.remember(entry.version(), view.stamp);
@@ -236,7 +245,8 @@ impl<'a> Lookup<'a> {
             if let Some((source, _)) = view.found.as_ref().filter(|_| mount.lasting) {
                 let history =
                     Some(self.mount(*source)).filter(|source| source.is_shared()).map(|s| s.history(self.key));
-                history.iter().for_each(|history| history.observe(entry.version()));
+                // Where a write is on record, reading the tier has noted this version, or the write has replaced it.
+                history.iter().filter(|history| history.last().is_none()).for_each(|h| h.observe(entry.version()));
             }
         }
         Ok(view)

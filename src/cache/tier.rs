@@ -88,6 +88,8 @@ pub(super) struct Origin<'a> {
     pub stamp: Stamp,
     /// For a copy, which is not stored if the key has been written since: it would undo a removal.
     pub unless_changed: Option<&'a History>,
+    /// Records a put. A tier that implements [`Tier::await_writers`] calls it before it lets that call return.
+    pub on_stored: Option<&'a dyn Fn()>,
 }
 
 impl Origin<'_> {
@@ -156,7 +158,7 @@ pub(super) trait Tier: Send + Sync {
         Ok(())
     }
 
-    /// Waits for writes that have passed their check of [`Origin::is_outdated`].
+    /// Waits until the writes that have passed their check of [`Origin::is_outdated`] are stored and recorded.
     fn await_writers(&self, _interrupt: &Interrupt) {}
 
     /// Finds out at once whether an outage is over.

@@ -1,5 +1,6 @@
 //! Puts and removals. They go to the farthest tier first, so that a nearer one is never ahead of its source.
 
+use std::cell::OnceCell;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::backlog::Operation;
@@ -49,13 +50,16 @@ impl<'a> Put<'a> {
     /// Writes to one tier, after whatever waits for it. Returns whether the entry was written.
     fn write(&mut self, place: usize, entry: &Entry, write: Write) -> Result<bool> {
         let (cache, mount) = (self.cache, &self.cache.mounts()[place]);
-        let origin = Origin { base: self.behind.unwrap_or(Base::Unknown), stamp: self.stamp, unless_changed: None };
+        let recorded = OnceCell::new();
+        let record = || _ = recorded.get_or_init(|| mount.record(Scope::Key(entry.key()), entry.version()));
+        let base = self.behind.unwrap_or(Base::Unknown);
+        let origin = Origin { base, stamp: self.stamp, unless_changed: None, on_stored: Some(&record) };
         cache.shared.send_backlog(place, &cache.interrupt)?;
         let written = mount.write(entry, write, origin, &cache.interrupt)?;
         // The memory tier's copies are judged by their base alone.
         let is_copy = origin.base == Base::Known(entry.version());
         if written && (mount.lasting || (self.behind.is_some() && !is_copy)) {
-            mount.record(Scope::Key(entry.key()), entry.version());
+            record();
         }
         Ok(written)
     }

@@ -253,6 +253,7 @@ impl Directory {
         };
         let published = publish();
         if matches!(published, Ok(true)) {
+            origin.on_stored.inspect(|record| record());
             ledger.subtract(line, old.map_or(Usage::default(), |old| Usage::entry(old.size)));
             self.unsynced.note(digest);
         } else {
