@@ -3,6 +3,7 @@
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 use crate::cache::entry::Digest;
 use crate::sys::file::{self, Metadata, Umask};
@@ -38,8 +39,12 @@ impl Layout {
 
     /// Tells our folder from others, however its path is spelt. It fails if the folder cannot be entered.
     pub fn identity(&self) -> io::Result<u64> {
-        let (device, inode) = Metadata::of_target(&self.home.join("."))?.identity;
-        Ok(xxhash_rust::xxh3::xxh3_64_with_seed(&inode.to_le_bytes(), device))
+        let home = self.home.join(".");
+        let (device, inode) = Metadata::of_target(&home)?.identity;
+        // A new folder often gets the inode of a deleted one, and must not inherit the records of its writes.
+        let created = home.metadata()?.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        let words = [inode, created.unwrap_or_default().as_nanos() as u64].map(u64::to_le_bytes);
+        Ok(xxhash_rust::xxh3::xxh3_64_with_seed(words.as_flattened(), device))
     }
 
     pub fn shard(&self, shard: u8) -> PathBuf {
