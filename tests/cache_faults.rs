@@ -104,7 +104,7 @@ fn a_flush_syncs_each_change_and_repeats_a_sync_that_failed() {
 }
 
 #[test]
-fn a_computation_that_panics_frees_its_turn_and_a_refused_value_is_replaced_in_every_tier() {
+fn a_computation_that_panics_frees_its_lock_and_a_refused_value_is_replaced_in_every_tier() {
     let _alone = PLAN.lock();
     let scratch = tempfile::tempdir().unwrap();
     let cache = Cache::open(Some(&format!("memory;{}", scratch.path().display()))).unwrap();

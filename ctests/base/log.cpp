@@ -53,7 +53,7 @@ TEST(a_child_forked_in_the_middle_of_a_message_logs_its_own) {
   int fds[2], saved = dup(STDERR_FILENO);
   CHECK_EQ(pipe(fds), 0);
   dup2(fds[1], STDERR_FILENO);
-  // No pipe holds this much, so the thread keeps its turn and the sink's lock until the pipe is read.
+  // No pipe holds this much, so the thread keeps delivering, and holds the sink's lock, until the pipe is read.
   std::thread stuck([] { warn(std::string(2 << 20, 'x')); });
   char byte, block[1 << 16];
   const bool has_begun = read(fds[0], &byte, 1) == 1;

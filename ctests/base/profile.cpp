@@ -219,7 +219,7 @@ TEST(of_threads_that_start_and_stop_at_once_each_recording_goes_to_one) {
   std::vector<std::thread> threads;
   for (int i = 0; i < 4; i++) {
     threads.emplace_back([&] {
-      for (int turn = 0; turn < 500; turn++) {
+      for (int round = 0; round < 500; round++) {
         const stoker_status started = stoker_profile_start(nullptr);
         spans(3, "between");
         const stoker_status stopped = stoker_profile_stop(nullptr);

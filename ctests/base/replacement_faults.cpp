@@ -1,5 +1,5 @@
 // Files that replace another: checkpoints, bundles and traces. This runs on the library with fault hooks.
-#include "cache/scene.hpp"
+#include "cache/fixtures.hpp"
 
 static const std::function<void(const string &)> WRITERS[] = {
     [](const string &path) {

@@ -1,12 +1,12 @@
 // Get-or-compute among threads, and among processes that share a folder.
-#include "cache/turns.hpp"
+#include "cache/single_flight.hpp"
 
-TEST(processes_take_turns_through_a_folder_and_leave_no_lock_file) {
-  check_turns(scratch("cache"));
+TEST(processes_compute_once_through_a_folder_and_leave_no_lock_file) {
+  check_single_flight(scratch("cache"));
   CHECK(files_in(scratch("cache/stoker-v1/work")).empty());
 }
 
-TEST(a_stopped_builder_keeps_its_turn_even_when_its_lock_file_is_old) {
+TEST(a_stopped_builder_keeps_its_lock_even_when_its_lock_file_is_old) {
   Builder builder(scratch("cache"), "k");
   kill(builder.process.pid(), SIGSTOP);
   builder.process.await_stop();
@@ -60,13 +60,13 @@ static void with_a_waiter(const Cache &cache, std::function<void()> waiter, std:
   thread.join();
 }
 
-TEST(waiting_threads_get_a_value_that_no_tier_has_room_for) {
+TEST(waiting_threads_get_a_value_that_no_tier_can_hold) {
   Cache cache("memory?max_bytes=1K");
   auto waiter = [&] { CHECK_EQ(cache.get_or_compute("c", "k", never)->size(), 5000); };
   with_a_waiter(cache, waiter, [] { return value_for(1, 5000); });
 }
 
-TEST(a_builder_that_gives_up_hands_its_turn_on) {
+TEST(a_builder_that_gives_up_lets_a_waiter_take_over) {
   Cache cache(scratch("cache"));
   auto waiter = [&] { CHECK(cache.get_or_compute("c", "k", [] { return "second"; })->view() == "second"); };
   with_a_waiter(cache, waiter, []() -> string { throw stoker::Error(STOKER_CLOSED, "shutting down"); });

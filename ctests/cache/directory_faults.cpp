@@ -1,10 +1,10 @@
-// The directory tier: limits, damage, crashes and unusable places. STOKER_FAULT is read once in a process, so the
+// The directory tier: limits, damage, crashes and unusable folders. STOKER_FAULT is read once in a process, so the
 // cases that set it call the library only in children.
 #include <sys/resource.h>
 
 #include <random>
 
-#include "cache/scene.hpp"
+#include "cache/fixtures.hpp"
 
 static string folder() { return scratch("cache"); }
 
@@ -104,9 +104,9 @@ TEST(the_count_recovers_from_a_damaged_ledger_and_from_files_deleted_by_hand) {
   while (key < 1500) put(cache, key++);
   const string path = folder() + "/stoker-v1/ledger";
   for (size_t form = 0; form < damaged_forms("a", "b").size(); form++) {
-    // An earlier ledger's sound lines would be believed, until their shards are next counted.
-    const string ledger = read_file(path);
-    write_file(path, damaged_forms(ledger, string(ledger.size(), '\0'))[form]);
+    // The intact rows of an earlier usage file would be believed until their shards are next counted.
+    const string usage = read_file(path);
+    write_file(path, damaged_forms(usage, string(usage.size(), '\0'))[form]);
     put(cache, key++);
     CHECK_EQ(entries_in(folder()).size(), 1500);
   }

@@ -1,7 +1,7 @@
 // Which value is the latest when a change has reached only some tiers, and what becomes of changes that still wait.
 #include "cache/outage.hpp"
 
-// As 1.0 does, this stores an entry with no mark on its file and no word to the machine's other caches.
+// As 1.0 does, this stores an entry with no mark on its file and no update to the machine's counters.
 static void plant_unmarked(const string &folder, const string &value) {
   const fs::path file = entry_file(value), shard = fs::path(folder) / "stoker-v1" / file.parent_path().filename();
   fs::create_directories(shard);

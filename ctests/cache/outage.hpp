@@ -1,4 +1,4 @@
-// Scenes for tests of which value is current: another machine's changes, and an outage.
+// Fixtures for tests of which value is current: another machine's changes, and an outage.
 #pragma once
 
 #include "cache/redis_server.hpp"
@@ -15,7 +15,7 @@ inline fs::path entry_file(const string &value) {
   return entries_in(folder)[0];
 }
 
-// As another machine would, these change a tier without a word to this one.
+// As another machine would, these change a tier without updating this machine's counters.
 inline void plant(const Server &server, const fs::path &file) {
   CHECK(server.ask("-x set stoker:v1:" + file.filename().string() + " <" + file.string()) == "OK");
 }

@@ -1,5 +1,5 @@
 // The Redis tier, against real servers that each case starts on loopback.
-#include "cache/turns.hpp"
+#include "cache/single_flight.hpp"
 #include "cache/redis_server.hpp"
 
 static void check_every_call(const string &spec) {
@@ -30,7 +30,7 @@ TEST(every_call_works_by_address_name_and_unix_socket_with_a_password_or_a_user)
 static void make_certificates() {
   CHECK_EQ(chdir(check_folder()), 0);
   const string make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 2>>openssl.log ";
-  for (string name : {"ca", "stranger"})
+  for (string name : {"ca", "untrusted"})
     CHECK_EQ(system((make + "-subj /CN=" + name + " -keyout " + name + ".key -out " + name + ".pem").c_str()), 0);
   CHECK_EQ(system((make + "-subj /CN=leaf -CA ca.pem -CAkey ca.key -addext subjectAltName=DNS:localhost "
                           "-addext basicConstraints=CA:FALSE -keyout leaf.key -out leaf.pem").c_str()), 0);
@@ -42,7 +42,7 @@ TEST(tls_checks_the_server_and_can_show_a_certificate) {
   const string url = "rediss://localhost:" + server.port, client = "?required&cert_file=leaf.pem&key_file=leaf.key";
   check_every_call(url + client + "&ca_file=ca.pem");
   a_child_forked_by_the_builder_waits_for_it(url + client + "&ca_file=ca.pem");
-  CHECK_THROWS(Cache(url + client + "&ca_file=stranger.pem"), STOKER_E_UNAVAILABLE, "certificate");
+  CHECK_THROWS(Cache(url + client + "&ca_file=untrusted.pem"), STOKER_E_UNAVAILABLE, "certificate");
   CHECK_THROWS(Cache("rediss://127.0.0.1:" + server.port + client + "&ca_file=ca.pem"), STOKER_E_UNAVAILABLE, "name");
   CHECK_THROWS(Cache(url + client + "&ca_file=leaf.key"), STOKER_E_UNAVAILABLE, "ca_file");
   CHECK_THROWS(Cache(url + "?required&ca_file=ca.pem"), STOKER_E_UNAVAILABLE, "localhost");
@@ -69,7 +69,7 @@ TEST(a_cluster_is_found_from_one_node_and_followed_as_keys_move) {
   for (Server &node : nodes) EVENTUALLY(node.ask("cluster info").find("cluster_state:ok") != string::npos);
   check_every_call(nodes[0].url);
   const Listener dead_node(false);
-  check_turns("redis://127.0.0.1:" + dead_node.port + ",127.0.0.1:" + nodes[1].port + "?prefix=turns");
+  check_single_flight("redis://127.0.0.1:" + dead_node.port + ",127.0.0.1:" + nodes[1].port + "?prefix=single-flight");
 
   Cache cache(nodes[2].url + "?required");
   for (int key = 0; key < 30; key++) put(cache, key);
@@ -121,11 +121,11 @@ TEST(a_server_with_too_many_clients_says_so_and_is_not_blamed_on_the_password) {
   CHECK_THROWS(Cache(server.url + "?required"), STOKER_E_UNAVAILABLE, "max number of clients");
 }
 
-TEST(machines_take_turns_through_redis_and_leave_no_lease) {
+TEST(machines_compute_once_through_redis_and_leave_no_lease) {
   Server server;
-  check_turns(server.url);
+  check_single_flight(server.url);
   CHECK(server.ask("keys '*:lease'").empty());
-  check_turns(scratch("local") + ";" + server.url + "/1");
+  check_single_flight(scratch("local") + ";" + server.url + "/1");
 
   Builder builder(scratch("one machine") + ";" + server.url, "far");
   CHECK(!Cache(scratch("another") + ";" + server.url).get_or_compute("c", "far", never, 100ms));

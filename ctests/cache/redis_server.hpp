@@ -4,7 +4,7 @@
 #include <arpa/inet.h>
 #include <sys/socket.h>
 
-#include "cache/scene.hpp"
+#include "cache/fixtures.hpp"
 
 // A loopback socket on a port of the kernel's choosing.
 struct Listener {

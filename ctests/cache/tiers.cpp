@@ -1,5 +1,5 @@
 // How tiers work together, the memory tier, bundles, and trust.
-#include "cache/scene.hpp"
+#include "cache/fixtures.hpp"
 
 TEST(a_put_goes_to_every_writable_tier_and_a_hit_fills_the_nearer_ones) {
   put(Cache(scratch("near") + ";" + scratch("far")), 1);
@@ -183,7 +183,7 @@ TEST(put_if_absent_defers_to_a_bundle_and_says_when_it_is_only_local) {
   CHECK(winner.won && winner.only_local && winner.value.view() == "mine");
 }
 
-TEST(code_comes_only_from_a_place_that_others_cannot_write_unless_the_spec_trusts_it) {
+TEST(code_comes_only_from_a_tier_that_others_cannot_write_unless_the_spec_trusts_it) {
   Cache(scratch("team")).put("code:kernels", "k", "binary");
   put(Cache(scratch("team")), 1);
   Cache(scratch("team")).export_bundle(scratch("bundle"));

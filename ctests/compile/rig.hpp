@@ -1,7 +1,7 @@
 // Trees, wrapped compilers and processes for the tests of compiling and tuning.
 #pragma once
 
-#include "cache/scene.hpp"
+#include "cache/fixtures.hpp"
 
 namespace rig {
 

@@ -1,10 +1,10 @@
 // Joining, values, barriers and broadcasts.
 #include <set>
 
-#include "venue.hpp"
+#include "fixtures.hpp"
 
 ON_BOTH(ranks_are_given_as_asked_and_the_rest_are_assigned) {
-  Group members[]{venue.open(4), venue.open(4, 0), Group({"job", venue.address(), 4, 2, true}), venue.open(4)};
+  Group members[]{backend.open(4), backend.open(4, 0), Group({"job", backend.address(), 4, 2, true}), backend.open(4)};
   std::set<uint32_t> ranks;
   for (Group &member : members) {
     Group::Seat seat = member.join(30s).value();
@@ -15,42 +15,42 @@ ON_BOTH(ranks_are_given_as_asked_and_the_rest_are_assigned) {
 }
 
 ON_BOTH(a_group_of_one_never_waits) {
-  Group alone = venue.join(1, 0);
+  Group alone = backend.join(1, 0);
   CHECK(alone.barrier(0ms) == Outcome::ok && alone.broadcast("x", 0ms) == "x" && !alone.get("k", 0ms));
   CHECK(alone.set("k", "v", 0ms) == Outcome::ok && alone.get("k", 0ms) == "v" && alone.leave(0ms) == Outcome::ok);
   CHECK(alone.barrier() == Outcome::closed && alone.set("k", "v") == Outcome::closed);
 }
 
 ON_BOTH(a_join_that_times_out_names_the_missing_and_keeps_its_place) {
-  Group first = venue.open(6, 1), second = venue.open(6, 2);
+  Group first = backend.open(6, 1), second = backend.open(6, 2);
   EVENTUALLY(awaits(first, "ranks 0, 3-5 are missing") && awaits(second, "within 10 ms: ranks 0, 3-5 are missing"));
   CHECK_THROWS(first.barrier(), STOKER_E_STATE, "join it first");
-  Group third = venue.open(6);
+  Group third = backend.open(6);
   EVENTUALLY(awaits(first, "3 of its 6 members are missing, and nobody has asked for ranks 0, 3-5"));
-  Group rest[]{venue.open(6, 0), venue.open(6, 3), venue.open(6, 5)};
+  Group rest[]{backend.open(6, 0), backend.open(6, 3), backend.open(6, 5)};
   CHECK(first.join(30s)->rank == 1 && third.join(30s)->rank == 4);
 }
 
 ON_BOTH(a_repeated_rank_or_root_or_a_disagreement_on_size_fails_everyone) {
   auto check_all_fail = [&](std::vector<stoker::GroupOptions> all, const char *words) {
     std::vector<Group> members;
-    for (auto &options : all) options.server = venue.address(), members.emplace_back(options);
+    for (auto &options : all) options.server = backend.address(), members.emplace_back(options);
     for (Group &member : members) CHECK_THROWS(member.join(30s), STOKER_E_PEER, words);
   };
   check_all_fail({{"a", "", 4, 0}, {"a", "", 4, 1}, {"a", "", 4, 1}, {"a", "", 4, 3}}, "asked for rank 1");
   check_all_fail({{"a", "", 2, 0, true}, {"a", "", 2, 1, true}}, "asked to be the root");
   check_all_fail({{"a", "", 2}, {"a", "", 3}}, "its size is ");
-  venue.fill(2);
+  backend.fill(2);
 }
 
 ON_BOTH(a_conflict_waits_for_a_straggler_to_hear_of_it) {
-  Group one = venue.open(3, 1), other = venue.open(3, 1);
+  Group one = backend.open(3, 1), other = backend.open(3, 1);
   EVENTUALLY(awaits(one, "asked for rank 1"));
-  CHECK_THROWS(venue.open(3, 2).join(30s), STOKER_E_PEER, "asked for rank 1");
+  CHECK_THROWS(backend.open(3, 2).join(30s), STOKER_E_PEER, "asked for rank 1");
 }
 
 ON_BOTH(a_value_is_set_once_and_wakes_those_who_wait) {
-  auto members = venue.fill(3);
+  auto members = backend.fill(3);
   CHECK(!members[0].get("id", 20ms));
   CHECK_CONTAINS(stoker_last_error(), "nobody set \"id\" within 20 ms; it is awaited from ranks 1-2");
   const string id("\0\r\n$-1\r\n", 8), large = value_for(1, 4 << 20);
@@ -65,7 +65,7 @@ ON_BOTH(a_value_is_set_once_and_wakes_those_who_wait) {
 }
 
 ON_BOTH(a_barrier_that_times_out_names_the_missing_and_is_resumed) {
-  auto members = venue.fill(10);
+  auto members = backend.fill(10);
   for (int rank : {0, 1, 2, 4, 5, 6, 7, 0, 0, 0}) CHECK(members[rank].barrier(1ms) == Outcome::timeout);
   CHECK_CONTAINS(stoker_last_error(), "group \"job\": the barrier did not end within 1 ms: ranks 3, 8-9 are missing");
   CHECK_THROWS(members[0].broadcast("x"), STOKER_E_STATE, "repeat it before a broadcast");
@@ -77,7 +77,7 @@ ON_BOTH(a_barrier_that_times_out_names_the_missing_and_is_resumed) {
 ON_BOTH(barriers_and_broadcasts_in_quick_succession_never_run_together) {
   auto *arrivals = shared_counters();
   in_processes(5, [&](int rank) {
-    Group group({"job", venue.address(), 5, rank, rank == 3});
+    Group group({"job", backend.address(), 5, rank, rank == 3});
     CHECK(group.join(30s));
     for (int round = 1; round <= 200; round++) {
       ++*arrivals;
@@ -91,7 +91,7 @@ ON_BOTH(barriers_and_broadcasts_in_quick_succession_never_run_together) {
 }
 
 ON_BOTH(a_broadcast_names_the_missing_and_refuses_what_is_too_large) {
-  auto members = venue.fill(2);
+  auto members = backend.fill(2);
   CHECK_THROWS(members[0].broadcast(string((4 << 20) + 1, 'x')), STOKER_E_LIMIT, "the most is");
   CHECK(!members[0].broadcast("shape", 5ms));
   CHECK_CONTAINS(stoker_last_error(), "rank 1 is missing");
@@ -99,7 +99,7 @@ ON_BOTH(a_broadcast_names_the_missing_and_refuses_what_is_too_large) {
 }
 
 ON_BOTH(a_barrier_against_a_broadcast_fails_everyone) {
-  auto members = venue.fill(3);
+  auto members = backend.fill(3);
   CHECK(members[0].barrier(0ms) == Outcome::timeout);
   CHECK_THROWS(members[1].broadcast(""), STOKER_E_PEER, "rank 1 made a broadcast where rank 0 made a barrier");
   for (int rank : {0, 2}) CHECK_THROWS(members[rank].barrier(), STOKER_E_PEER, "made a broadcast where");
@@ -108,15 +108,15 @@ ON_BOTH(a_barrier_against_a_broadcast_fails_everyone) {
 ON_BOTH(names_are_only_text_and_namespaces_keep_jobs_apart) {
   std::vector<Group> strangers;
   const std::vector<string> names{"", "*", "a", "A", "{a}", "a}:door", "a\r\nFLUSHALL\r\n", "\"é", string(1024, 'n')};
-  for (const string &name : names) strangers.push_back(venue.open(2, 0, name));
+  for (const string &name : names) strangers.push_back(backend.open(2, 0, name));
   for (size_t i = 0; i < names.size(); i++) {
-    Group partner = venue.open(2, 1, names[i]);
+    Group partner = backend.open(2, 1, names[i]);
     CHECK(partner.join(30s) && strangers[i].join(30s) && partner.set(names[i], names[i]) == Outcome::ok);
     CHECK(strangers[i].get(names[i], 0ms) == names[i]);
   }
-  Group ours = venue.open(2, 0);
+  Group ours = backend.open(2, 0);
   setenv("STOKER_NAMESPACE", "theirs", 1);
-  Group theirs = venue.open(2, 0);
+  Group theirs = backend.open(2, 0);
   EVENTUALLY(awaits(ours, "rank 1 is missing") && awaits(theirs, "rank 1 is missing (in the namespace \"theirs\")"));
 }
 
@@ -131,8 +131,8 @@ ON_BOTH(a_release_ends_every_wait) {
       },
       [](stoker_group group) { return stoker_group_join(group, STOKER_FOREVER, nullptr, nullptr, nullptr); }};
   for (auto &wait : waits) {
-    auto members = venue.fill(2);
-    if (&wait == &waits[3]) members[0] = venue.open(2);
+    auto members = backend.fill(2);
+    if (&wait == &waits[3]) members[0] = backend.open(2);
     std::thread waiter([&, group = members[0].get()] {
       stoker_status status = wait(group);
       CHECK(status == STOKER_CLOSED || status == STOKER_E_HANDLE);
@@ -144,7 +144,7 @@ ON_BOTH(a_release_ends_every_wait) {
 }
 
 ON_BOTH(a_second_thread_cannot_join_in_on_a_barrier) {
-  auto members = venue.fill(2);
+  auto members = backend.fill(2);
   std::thread waiter([&] { EVENTUALLY(stoker_group_barrier(members[0].get(), STOKER_FOREVER) == STOKER_OK); });
   EVENTUALLY(stoker_group_barrier(members[0].get(), 0) == STOKER_E_STATE);
   CHECK(members[1].barrier() == Outcome::ok);

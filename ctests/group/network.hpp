@@ -7,7 +7,7 @@
 #include <net/if.h>
 #include <sys/ioctl.h>
 
-#include "venue.hpp"
+#include "fixtures.hpp"
 
 inline void set_link(const char *name, bool up, const char *address = nullptr) {
   const int control = socket(AF_INET, SOCK_DGRAM, 0);

@@ -1,15 +1,15 @@
 // Many ranks. It prints its times, and holds them to no goal.
 #define CHECK_SECONDS 400
-#include "venue.hpp"
+#include "fixtures.hpp"
 
 ON_BOTH_KINDS(two_hundred_and_fifty_six_ranks_pass_a_thousand_barriers) {
   constexpr int ranks = 256, barriers = 1000;
-  Venue venue(kind);
-  if (venue.redis) venue.redis->ask("config set appendonly no");
+  TestServer backend(kind);
+  if (backend.redis) backend.redis->ask("config set appendonly no");
   auto *arrivals = shared_counters(barriers), *seated = shared_counters(ranks);
   const int64_t start = check_now_ms();
   auto run_rank = [&] {
-    Group group = venue.open(ranks);
+    Group group = backend.open(ranks);
     const uint32_t rank = group.join(120s).value().rank;
     const int64_t joined = check_now_ms();
     CHECK_EQ(seated[rank]++, 0);

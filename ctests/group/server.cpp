@@ -1,7 +1,7 @@
 // The embedded server's own rules.
 #include <sys/resource.h>
 
-#include "venue.hpp"
+#include "fixtures.hpp"
 
 static string address_of(const GroupServer &server) { return "127.0.0.1:" + to_string(server.port()); }
 

@@ -3,7 +3,7 @@
 
 #include <malloc.h>
 
-#include "cache/scene.hpp"
+#include "cache/fixtures.hpp"
 
 class Footprint {
  public:

@@ -1,7 +1,7 @@
 // Streams, events and pools.
 #include <dlfcn.h>
 
-#include "cache/scene.hpp"
+#include "cache/fixtures.hpp"
 #include "injector.hpp"
 #include "sweep.hpp"
 

@@ -1,7 +1,7 @@
 // The interpreter: operators, tapes, DLPack, checkpoints and buckets.
 #include <dlfcn.h>
 
-#include "cache/scene.hpp"
+#include "cache/fixtures.hpp"
 #include "sweep.hpp"
 
 using stoker::Channel;

@@ -1,5 +1,5 @@
 // The profiler.
-#include "cache/scene.hpp"
+#include "cache/fixtures.hpp"
 #include "sweep.hpp"
 
 namespace profile = stoker::profile;

@@ -1,5 +1,5 @@
 // Queues, counters and watches.
-#include "cache/scene.hpp"
+#include "cache/fixtures.hpp"
 #include "sweep.hpp"
 
 using sweep::repeatable;

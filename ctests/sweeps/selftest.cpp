@@ -1,7 +1,7 @@
 // Tests of the sweeps themselves: they intercept each call that can fail, and detect each kind of defect.
 #include <regex>
 
-#include "cache/scene.hpp"
+#include "cache/fixtures.hpp"
 #include "injector.hpp"
 #include "sweep.hpp"
 

@@ -10,14 +10,14 @@ using stoker::Outcome;
 enum class Kind { embedded, redis };
 
 // With a token it listens on every address, so only a test in a network namespace of its own gives one.
-class Venue {
+class TestServer {
  public:
-  explicit Venue(Kind kind, const string &token = "") : kind(kind), token_(token) {
+  explicit TestServer(Kind kind, const string &token = "") : kind(kind), token_(token) {
     if (kind == Kind::redis) redis.emplace("appendonly yes\n" + (token.empty() ? "" : "bind 0.0.0.0\nrequirepass " + token));
     port = redis ? redis->port : Listener().port;
     if (!redis) start();
   }
-  ~Venue() { stop(); }
+  ~TestServer() { stop(); }
 
   string address(const string &host = "127.0.0.1") const { return (redis ? "redis://" : "") + host + ":" + port; }
 
@@ -77,12 +77,12 @@ class Venue {
   static void name(Kind kind)
 
 #define ON_BOTH(name)               \
-  static void in_##name(Venue &);   \
+  static void in_##name(TestServer &);   \
   ON_BOTH_KINDS(name) {             \
-    Venue venue(kind);              \
-    in_##name(venue);               \
+    TestServer backend(kind);              \
+    in_##name(backend);               \
   }                                 \
-  static void in_##name(Venue &venue)
+  static void in_##name(TestServer &backend)
 
 inline bool mentions(const string &text, const string &part) { return text.find(part) != string::npos; }
 
@@ -99,6 +99,6 @@ inline void pass_barrier(const std::vector<Group> &members) {
   for (const Group *member : waiting) CHECK_OK(stoker_group_barrier(member->get(), 30000));
 }
 
-[[noreturn]] inline void stay() {
+[[noreturn]] inline void sleep_forever() {
   for (;;) pause();
 }

@@ -1,7 +1,7 @@
-// What get-or-compute promises among processes, whichever tier they share. Each takes that tier's spec.
+// Tests that get-or-compute is single-flight among processes that share a tier. Each takes that tier's spec.
 #pragma once
 
-#include "cache/scene.hpp"
+#include "cache/fixtures.hpp"
 
 inline string never() { FAIL("a second computation ran"); }
 
@@ -65,7 +65,7 @@ inline void one_waiter_replaces_a_killed_builder_whatever_its_children_do(const 
   builder.process.kill();
 }
 
-inline void a_slow_builder_keeps_its_turn_and_waiters_keep_their_deadlines(const string &spec) {
+inline void a_slow_builder_keeps_its_lock_and_waiters_keep_their_deadlines(const string &spec) {
   Builder builder(spec, "slow");
   Log log;
   Cache cache(spec);
@@ -131,10 +131,10 @@ inline void a_child_forked_by_the_builder_waits_for_it(const string &spec) {
   }));
 }
 
-inline void check_turns(const string &spec) {
+inline void check_single_flight(const string &spec) {
   one_of_many_threads_and_processes_computes(spec);
   one_waiter_replaces_a_killed_builder_whatever_its_children_do(spec);
-  a_slow_builder_keeps_its_turn_and_waiters_keep_their_deadlines(spec);
+  a_slow_builder_keeps_its_lock_and_waiters_keep_their_deadlines(spec);
   a_failure_reaches_every_waiter_and_is_not_stored(spec);
   a_child_forked_by_the_builder_waits_for_it(spec);
 }

@@ -1,4 +1,4 @@
-// What the cache's tests set their scenes with: child processes, a captured log, and a look at the files.
+// Fixtures for the cache's tests: child processes, a captured log, and a look at the files.
 #pragma once
 
 #include <grp.h>

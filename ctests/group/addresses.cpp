@@ -99,31 +99,31 @@ TEST(rank_0_does_not_take_a_redis_on_its_port_for_a_group_server) {
 }
 
 TEST(a_rank_of_the_last_attempt_does_not_meet_those_of_the_next) {
-  Venue venue(Kind::embedded);
+  TestServer backend(Kind::embedded);
   launch(0, 2, "localhost", "1");
   setenv("LOCAL_WORLD_SIZE", "2", 1), unsetenv("STOKER_NAMESPACE");
   for (string name : {"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT"}) {
     setenv(name.c_str(), "1", 1);
-    Group orphan = venue.open(2, 1);
+    Group orphan = backend.open(2, 1);
     EVENTUALLY(awaits(orphan, "rank 0 is missing") && awaits(orphan, name + "=1"));
     setenv(name.c_str(), "2", 1);
-    pass_barrier(venue.fill(2));
+    pass_barrier(backend.fill(2));
     CHECK(awaits(orphan, "rank 0 is missing"));
   }
 }
 
 TEST(a_rank_of_an_earlier_srun_mpirun_or_torchrun_is_not_counted) {
-  Venue venue(Kind::embedded);
+  TestServer backend(Kind::embedded);
   launch(0, 2, "localhost", "1");
   unsetenv("STOKER_NAMESPACE");
   setenv("TORCHELASTIC_RUN_ID", "none", 1);
   setenv("SLURM_STEP_NUM_TASKS", "2", 1), setenv("OMPI_COMM_WORLD_SIZE", "2", 1);
   auto restart = [&](const char *name, const char *earlier, const char *later) {
     setenv(name, earlier, 1);
-    Group old = venue.open(2, 1);
+    Group old = backend.open(2, 1);
     EVENTUALLY(awaits(old, "rank 0 is missing"));
     setenv(name, later, 1);
-    pass_barrier(venue.fill(2));
+    pass_barrier(backend.fill(2));
     CHECK(awaits(old, "rank 0 is missing"));
   };
   restart("SLURM_STEP_ID", "0", "1"), restart("PMIX_NAMESPACE", "a", "b"), restart("MASTER_PORT", "1", "2");
@@ -132,34 +132,34 @@ TEST(a_rank_of_an_earlier_srun_mpirun_or_torchrun_is_not_counted) {
 }
 
 TEST(a_rank_whose_torchrun_has_ended_stops_waiting_for_a_group) {
-  Venue venue(Kind::embedded);
+  TestServer backend(Kind::embedded);
   launch(0, 2, "localhost", "1");
   setenv("TORCHELASTIC_RUN_ID", "none", 1);
   auto *stage = shared_counters();
   Child launcher([&] {
-    if (fork() != 0) stay();
-    Group orphan = venue.open(2, 1);
+    if (fork() != 0) sleep_forever();
+    Group orphan = backend.open(2, 1);
     EVENTUALLY(awaits(orphan, "rank 0 is missing"));
     ++*stage;
     CHECK_THROWS(orphan.join(30s), STOKER_E_PEER, "its launcher");
     ++*stage;
-    stay();
+    sleep_forever();
   });
   EVENTUALLY(*stage == 1);
   launcher.kill();
   EVENTUALLY(*stage == 2);
-  pass_barrier(venue.fill(2));
+  pass_barrier(backend.fill(2));
 }
 
 TEST(what_can_differ_between_members_does_not_keep_them_apart) {
-  Venue venue(Kind::embedded);
+  TestServer backend(Kind::embedded);
   launch(0, 2, "localhost", "1");
   setenv("LOCAL_WORLD_SIZE", "1", 1);
   auto meet = [&](const char *name, uint32_t size) {
     std::vector<Group> members;
     for (uint32_t rank = 0; rank < size; rank++) {
       setenv(name, to_string(rank).c_str(), 1);
-      members.push_back(venue.open(size, rank));
+      members.push_back(backend.open(size, rank));
     }
     for (Group &member : members) CHECK(member.join(30s));
   };
@@ -171,8 +171,8 @@ TEST(what_can_differ_between_members_does_not_keep_them_apart) {
 
 ON_BOTH(the_flag_names_the_server_and_rank_counts_only_in_a_group_of_the_worlds_size) {
   launch(1, 2, "localhost", "1");
-  setenv("STOKER_GROUP_SERVER", venue.address().c_str(), 1);
-  Group launched({"job"}), other = venue.open(2, 0), alone({"alone", "", 1});
+  setenv("STOKER_GROUP_SERVER", backend.address().c_str(), 1);
+  Group launched({"job"}), other = backend.open(2, 0), alone({"alone", "", 1});
   CHECK(launched.join(30s)->rank == 1 && alone.join(30s)->rank == 0);
 }
 
@@ -185,8 +185,8 @@ ON_BOTH_KINDS(ranks_meet_across_two_network_namespaces_and_outlast_a_loose_cable
   };
   on_two_machines(
       [&] {
-        Venue venue(kind, "sesame");
-        *port = stoi(venue.port);
+        TestServer backend(kind, "sesame");
+        *port = stoi(backend.port);
         Group group = meet(0, "sesame");
         CHECK(group.join(30s) && group.broadcast("id", 30s) == "id" && group.get("far", 30s) == "v");
         EVENTUALLY(*loose == 1);
