@@ -1,39 +1,40 @@
-//! The changes that wait for a tier's outage to end, oldest first and within a bound on memory.
+//! The changes that wait for a tier's outage to end, oldest first and within a memory limit.
 //!
-//! A key has at most one, its latest. A put that finds no room becomes a removal, which is small, so that the value
-//! that it replaced does not come back. A forked child starts with none: its parent sends them.
+//! Only a key's latest change is kept. A put that does not fit becomes a removal, which is small, so that the value
+//! that it replaced does not come back. A forked child starts with an empty backlog, since its parent sends the
+//! changes.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering::*};
 
-use super::changes::{Scope, Sequence};
-use super::entry::{Digest, Entry, Key};
-use super::tier::Write;
+use super::coherence::{Sequence, WriteScope};
+use super::entry::{Entry, Key, KeyDigest};
+use super::store::WriteMode;
 use crate::error::Result;
 use crate::sys::fork::PerProcess;
 use crate::sys::lock::{Mutex, MutexGuard};
 
-/// What the tables take for each change.
+/// The bytes that the indexes take for each change.
 const OVERHEAD: u64 = 160;
 
 #[derive(Clone)]
-pub(super) enum Operation {
-    Put(Entry, Write),
+pub(super) enum Mutation {
+    Put(Entry, WriteMode),
     /// The entry has the key, and no value.
     Remove(Entry),
     Clear(Option<String>),
 }
 
-impl Operation {
-    pub fn removal(scope: Scope<'_>) -> Result<Self> {
+impl Mutation {
+    pub fn removal(scope: WriteScope<'_>) -> Result<Self> {
         match scope {
-            Scope::Key(key) => Entry::new(key, b"").map(Self::Remove),
-            Scope::Category(category) => Ok(Self::Clear(category.map(str::to_owned))),
+            WriteScope::Key(key) => Entry::new(key, b"").map(Self::Remove),
+            WriteScope::Category(category) => Ok(Self::Clear(category.map(str::to_owned))),
         }
     }
 
-    pub fn scope(&self) -> Scope<'_> {
-        self.key().map_or(Scope::Category(self.category()), Scope::Key)
+    pub fn scope(&self) -> WriteScope<'_> {
+        self.key().map_or(WriteScope::Category(self.category()), WriteScope::Key)
     }
 
     pub fn key(&self) -> Option<Key<'_>> {
@@ -43,7 +44,7 @@ impl Operation {
         }
     }
 
-    /// Whether it is a clear that takes in this category, where `None` is all of them.
+    /// Whether it is a clear that covers this category, where `None` is all of them.
     fn clears(&self, category: Option<&str>) -> bool {
         matches!(self, Self::Clear(cleared) if cleared.is_none() || cleared.as_deref() == category)
     }
@@ -63,15 +64,15 @@ impl Operation {
 
 #[derive(Clone)]
 pub(super) struct Change {
-    pub operation: Operation,
+    pub mutation: Mutation,
     pub sequence: Sequence,
 }
 
 #[derive(Default)]
-struct Queue {
-    /// By number, which rises.
+struct PendingChanges {
+    /// Keyed by a number that increases with each change.
     changes: BTreeMap<u64, Change>,
-    by_key: HashMap<Digest, u64>,
+    by_key: HashMap<KeyDigest, u64>,
     puts: BTreeSet<u64>,
     clears: BTreeSet<u64>,
     next_number: u64,
@@ -80,19 +81,19 @@ struct Queue {
     has_sender: bool,
 }
 
-impl Queue {
+impl PendingChanges {
     fn insert(&mut self, number: u64, change: Change) {
         if self.by_key.try_reserve(1).is_err() {
             self.dropped += 1;
             return;
         }
-        match change.operation {
-            Operation::Put(..) => _ = self.puts.insert(number),
-            Operation::Clear(_) => _ = self.clears.insert(number),
-            Operation::Remove(_) => {}
+        match change.mutation {
+            Mutation::Put(..) => _ = self.puts.insert(number),
+            Mutation::Clear(_) => _ = self.clears.insert(number),
+            Mutation::Remove(_) => {}
         }
-        self.by_key.extend(change.operation.key().map(|key| (key.digest(), number)));
-        self.bytes += change.operation.cost();
+        self.by_key.extend(change.mutation.key().map(|key| (key.digest(), number)));
+        self.bytes += change.mutation.cost();
         self.changes.insert(number, change);
     }
 
@@ -100,25 +101,25 @@ impl Queue {
         let change = self.changes.remove(&number)?;
         self.puts.remove(&number);
         self.clears.remove(&number);
-        change.operation.key().map(|key| self.by_key.remove(&key.digest()));
-        self.bytes -= change.operation.cost();
+        change.mutation.key().map(|key| self.by_key.remove(&key.digest()));
+        self.bytes -= change.mutation.cost();
         Some(change)
     }
 
     fn drop_change(&mut self, number: u64) {
-        let Some(Change { operation, sequence }) = self.remove(number) else { return };
+        let Some(Change { mutation, sequence }) = self.remove(number) else { return };
         self.dropped += 1;
-        if let Operation::Put(entry, Write::Replace) = &operation
-            && let Ok(operation) = Operation::removal(Scope::Key(entry.key()))
+        if let Mutation::Put(entry, WriteMode::Replace) = &mutation
+            && let Ok(mutation) = Mutation::removal(WriteScope::Key(entry.key()))
         {
-            self.insert(number, Change { operation, sequence });
+            self.insert(number, Change { mutation, sequence });
         }
     }
 }
 
 #[derive(Default)]
 struct State {
-    queue: Mutex<Queue>,
+    pending: Mutex<PendingChanges>,
     has_changes: AtomicBool,
     sending: Mutex<()>,
 }
@@ -134,11 +135,11 @@ impl Backlog {
         Self { max_bytes, state: PerProcess::new() }
     }
 
-    fn with_queue<T>(&self, work: impl FnOnce(&mut Queue) -> T) -> T {
+    fn with_pending<T>(&self, work: impl FnOnce(&mut PendingChanges) -> T) -> T {
         let state = self.state.get();
-        let mut queue = state.queue.lock();
-        let result = work(&mut queue);
-        state.has_changes.store(!queue.changes.is_empty(), Release);
+        let mut pending = state.pending.lock();
+        let result = work(&mut pending);
+        state.has_changes.store(!pending.changes.is_empty(), Release);
         result
     }
 
@@ -148,48 +149,48 @@ impl Backlog {
     }
 
     pub fn len(&self) -> usize {
-        self.with_queue(|queue| queue.changes.len())
+        self.with_pending(|pending| pending.changes.len())
     }
 
     /// Returns whether the caller is to start a thread that sends the changes.
     pub fn push(&self, change: Change) -> bool {
-        self.with_queue(|queue| {
-            let replaced: Vec<u64> = match change.operation.key() {
-                Some(key) => queue.by_key.get(&key.digest()).copied().into_iter().collect(),
+        self.with_pending(|pending| {
+            let replaced: Vec<u64> = match change.mutation.key() {
+                Some(key) => pending.by_key.get(&key.digest()).copied().into_iter().collect(),
                 None => {
-                    let is_cleared = |(_, old): &(&u64, &Change)| change.operation.clears(old.operation.category());
-                    queue.changes.iter().filter(is_cleared).map(|(&number, _)| number).collect()
+                    let is_cleared = |(_, old): &(&u64, &Change)| change.mutation.clears(old.mutation.category());
+                    pending.changes.iter().filter(is_cleared).map(|(&number, _)| number).collect()
                 }
             };
-            replaced.into_iter().for_each(|number| _ = queue.remove(number));
-            let (number, fits) = (queue.next_number, change.operation.cost() <= self.max_bytes);
-            queue.next_number += 1;
-            queue.insert(number, change);
+            replaced.into_iter().for_each(|number| _ = pending.remove(number));
+            let (number, fits) = (pending.next_number, change.mutation.cost() <= self.max_bytes);
+            pending.next_number += 1;
+            pending.insert(number, change);
             if !fits {
-                queue.drop_change(number);
+                pending.drop_change(number);
             }
-            while queue.bytes > self.max_bytes {
-                let Some(&oldest) = queue.puts.first().or(queue.changes.keys().next()) else { break };
-                queue.drop_change(oldest);
+            while pending.bytes > self.max_bytes {
+                let Some(&oldest) = pending.puts.first().or(pending.changes.keys().next()) else { break };
+                pending.drop_change(oldest);
             }
-            !std::mem::replace(&mut queue.has_sender, true)
+            !std::mem::replace(&mut pending.has_sender, true)
         })
     }
 
-    /// The latest change that bears on a key.
+    /// The latest change that affects a key.
     pub fn latest(&self, key: Key<'_>) -> Option<Change> {
-        self.with_queue(|queue| {
-            let own = queue.by_key.get(&key.digest()).map(|number| &queue.changes[number]);
-            let mut clears = queue.clears.iter().rev().map(|number| &queue.changes[number]);
-            own.or_else(|| clears.find(|clear| clear.operation.clears(Some(key.category)))).cloned()
+        self.with_pending(|pending| {
+            let own = pending.by_key.get(&key.digest()).map(|number| &pending.changes[number]);
+            let mut clears = pending.clears.iter().rev().map(|number| &pending.changes[number]);
+            own.or_else(|| clears.find(|clear| clear.mutation.clears(Some(key.category)))).cloned()
         })
     }
 
-    /// Shows `visitor` each value that waits.
+    /// Calls `visitor` with each value that waits.
     pub fn each_put(&self, mut visitor: impl FnMut(&Entry) -> Result<()>) -> Result<()> {
-        self.with_queue(|queue| {
-            queue.changes.values().try_for_each(|change| match &change.operation {
-                Operation::Put(entry, _) => visitor(entry),
+        self.with_pending(|pending| {
+            pending.changes.values().try_for_each(|change| match &change.mutation {
+                Mutation::Put(entry, _) => visitor(entry),
                 _ => Ok(()),
             })
         })
@@ -202,33 +203,37 @@ impl Backlog {
 
     /// The oldest change, with its number. It stays until `finish`, so that gets go on seeing it.
     pub fn oldest(&self) -> Option<(u64, Change)> {
-        self.with_queue(|queue| queue.changes.first_key_value().map(|(&number, change)| (number, change.clone())))
+        self.with_pending(|pending| pending.changes.first_key_value().map(|(&number, change)| (number, change.clone())))
     }
 
     pub fn finish(&self, number: u64, dropped: bool) {
-        self.with_queue(|queue| queue.dropped += u64::from(queue.remove(number).is_some() && dropped));
+        self.with_pending(|pending| pending.dropped += u64::from(pending.remove(number).is_some() && dropped));
     }
 
     /// Gives up on the changes that wait, and returns how many there were.
     pub fn abandon(&self) -> usize {
-        self.with_queue(|queue| {
-            let empty = Queue { next_number: queue.next_number, has_sender: queue.has_sender, ..Queue::default() };
-            std::mem::replace(queue, empty).changes.len()
+        self.with_pending(|pending| {
+            let empty = PendingChanges {
+                next_number: pending.next_number,
+                has_sender: pending.has_sender,
+                ..PendingChanges::default()
+            };
+            std::mem::replace(pending, empty).changes.len()
         })
     }
 
-    /// For the sending thread, which may end if this returns true.
+    /// Called by the sending thread. Returns whether it may end, which by default it may once the backlog is empty.
     pub fn retire_sender(&self, even_with_changes: bool) -> bool {
-        self.with_queue(|queue| {
-            queue.has_sender = !even_with_changes && !queue.changes.is_empty();
-            !queue.has_sender
+        self.with_pending(|pending| {
+            pending.has_sender = !even_with_changes && !pending.changes.is_empty();
+            !pending.has_sender
         })
     }
 
     /// How many changes have been dropped. The count starts again once nothing waits.
     pub fn take_dropped(&self) -> u64 {
-        self.with_queue(
-            |queue| if queue.changes.is_empty() { std::mem::take(&mut queue.dropped) } else { queue.dropped },
-        )
+        self.with_pending(|pending| {
+            if pending.changes.is_empty() { std::mem::take(&mut pending.dropped) } else { pending.dropped }
+        })
     }
 }

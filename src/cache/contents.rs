@@ -6,22 +6,22 @@ use std::path::Path;
 use serde_json::{Value as Json, json};
 
 use super::Cache;
-use super::bundle::{Reader, Writer};
-use super::changes::Scope;
-use super::entry::{Entry, Item, Key};
-use super::mount::Mount;
-use super::tier::{Found, Purpose, Visitor};
+use super::bundle::{BundleReader, BundleWriter};
+use super::coherence::WriteScope;
+use super::entry::{Entry, Key, ListedEntry};
+use super::store::{Purpose, ReadResult, Visitor};
+use super::tier::Tier;
 use crate::error::{Error, Result, bail, error};
 use crate::log::emit;
 use crate::sys::fallible;
 
-/// Is told how many entries are done, and of how many if that is known.
+/// A callback that gets the number of entries done, and the total if that is known.
 pub type Progress<'a> = &'a mut dyn FnMut(usize, Option<usize>);
 
 /// What [`Cache::verify`] found in one tier.
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct Verdict {
+pub struct VerifyReport {
     /// The kind of tier, such as `directory`.
     pub kind: &'static str,
     /// Its path or address.
@@ -36,7 +36,7 @@ pub struct Verdict {
     pub error: Option<Error>,
 }
 
-impl Verdict {
+impl VerifyReport {
     /// The same, as a JSON object.
     pub fn describe(&self) -> Json {
         json!({
@@ -58,42 +58,44 @@ impl Cache {
         Ok(())
     }
 
-    fn visit(&self, mount: &Mount, visitor: Visitor<'_>) -> Result<()> {
-        mount.tier.retain(&mut |item| self.check_not_closed().and_then(|()| visitor(item)), &self.interrupt)
+    fn visit(&self, tier: &Tier, visitor: Visitor<'_>) -> Result<()> {
+        tier.store.retain(&mut |item| self.check_not_closed().and_then(|()| visitor(item)), &self.interrupt)
     }
 
     /// The entries of one category or of all, each once, sorted by category and key. Values are not read.
-    pub fn list(&self, category: Option<&str>) -> Result<Vec<Item>> {
-        let listed = self.list_judging(category, |mount, visited| mount.attempt(visited).map(drop))?;
+    pub fn list(&self, category: Option<&str>) -> Result<Vec<ListedEntry>> {
+        let listed = self.list_with_tiers(category, |tier, visited| tier.tolerate(visited).map(drop))?;
         Ok(fallible::collected(listed.into_iter().map(|(_, item)| item))?)
     }
 
-    /// Each item comes with the place of the tier that has its current value.
-    fn list_judging(
+    /// Lists each entry with the index of the tier that has its current value. `on_result` decides whether a tier's
+    /// failure fails the call.
+    fn list_with_tiers(
         &self,
         category: Option<&str>,
-        judge: fn(&Mount, Result<()>) -> Result<()>,
-    ) -> Result<Vec<(usize, Item)>> {
+        on_result: fn(&Tier, Result<()>) -> Result<()>,
+    ) -> Result<Vec<(usize, ListedEntry)>> {
         let mut nearest = BTreeMap::new();
-        for (place, mount) in self.mounts().iter().enumerate() {
-            let mut add = |item: Option<Item>| {
+        for (index, tier) in self.tiers().iter().enumerate() {
+            let mut add = |item: Option<ListedEntry>| {
                 if let Some(item) = item.filter(|item| category.is_none_or(|wanted| wanted == item.category)) {
-                    nearest.entry((item.category, item.key)).or_insert((place, item.value_size));
+                    nearest.entry((item.category, item.key)).or_insert((index, item.value_size));
                 }
                 Ok(true)
             };
-            mount.backlog.each_put(|entry| add(Some(Item::new(entry.key(), entry.value().len())?)).map(drop))?;
-            judge(mount, self.visit(mount, &mut add))?;
+            tier.backlog.each_put(|entry| add(Some(ListedEntry::new(entry.key(), entry.value().len())?)).map(drop))?;
+            on_result(tier, self.visit(tier, &mut add))?;
         }
         let mut listed = fallible::with_capacity(nearest.len())?;
-        for ((category, key), (place, value_size)) in nearest {
+        for ((category, key), (index, value_size)) in nearest {
             self.check_not_closed()?;
-            let (mount, item) = (&self.mounts()[place], Item { category, key, value_size });
-            let is_final = place + 1 == self.mounts().len() && mount.backlog.is_empty() && !mount.lags(item.as_key());
-            if is_final || !mount.serves(item.as_key()) {
-                listed.push((place, item));
-            } else if let Some((place, value_size)) = self.locate(place, item.as_key())? {
-                listed.push((place, Item { value_size, ..item }));
+            let (tier, item) = (&self.tiers()[index], ListedEntry { category, key, value_size });
+            let is_final =
+                index + 1 == self.tiers().len() && tier.backlog.is_empty() && !tier.has_unapplied_write(item.as_key());
+            if is_final || !tier.serves(item.as_key()) {
+                listed.push((index, item));
+            } else if let Some((index, value_size)) = self.locate(index, item.as_key())? {
+                listed.push((index, ListedEntry { value_size, ..item }));
             }
         }
         Ok(listed)
@@ -105,34 +107,36 @@ impl Cache {
     /// cleared when it is back.
     pub fn clear(&self, category: Option<&str>, progress: Progress<'_>) -> Result<usize> {
         let mut removed = HashSet::new();
-        let cleared = self.remove_from_each(Scope::Category(category), |mount| {
-            self.visit(mount, &mut |item| {
-                let doomed = category.is_none_or(|wanted| item.as_ref().is_some_and(|item| item.category == wanted));
+        let cleared = self.remove_from_each(WriteScope::Category(category), |tier| {
+            self.visit(tier, &mut |item| {
+                let should_remove =
+                    category.is_none_or(|wanted| item.as_ref().is_some_and(|item| item.category == wanted));
                 removed
                     .try_reserve(1)
                     .map_err(|_| error!(Memory, "no memory to count more than {} keys", removed.len()))?;
-                removed.extend(item.filter(|_| doomed).map(|item| item.as_key().digest()));
+                removed.extend(item.filter(|_| should_remove).map(|item| item.as_key().digest()));
                 progress(removed.len(), None);
-                Ok(!doomed)
+                Ok(!should_remove)
             })
         });
         cleared.map(|()| removed.len()).map_err(|error| error.on("some entries may remain"))
     }
 
-    /// Reads and checks every entry of every lasting tier. With `repair`, damaged ones are removed where they can be.
-    pub fn verify(&self, repair: bool, progress: Progress<'_>) -> Result<Vec<Verdict>> {
-        let (mut verdicts, mut done) = (Vec::new(), 0);
-        for mount in self.mounts().iter().filter(|mount| mount.lasting) {
-            let repair = repair && !mount.settings.read_only;
+    /// Reads and checks every entry of every persistent tier. With `repair`, damaged ones are removed where they can
+    /// be.
+    pub fn verify(&self, repair: bool, progress: Progress<'_>) -> Result<Vec<VerifyReport>> {
+        let (mut reports, mut done) = (Vec::new(), 0);
+        for tier in self.tiers().iter().filter(|tier| tier.persistent) {
+            let repair = repair && !tier.options.read_only;
             let (mut intact, mut damaged, mut removing) = (0, 0, false);
-            let visited = self.visit(mount, &mut |item| {
+            let visited = self.visit(tier, &mut |item| {
                 (done, removing) = (done + 1, false);
                 progress(done, None);
-                let read = |item: &Item| mount.tier.read(item.as_key(), Purpose::Inspect, &self.interrupt);
-                match item.as_ref().map_or(Ok(Found::Damaged), read)? {
-                    Found::Miss => {}
-                    Found::Hit(_) | Found::HitUnseen(_) | Found::Copy(..) => intact += 1,
-                    Found::Damaged => {
+                let read = |item: &ListedEntry| tier.store.read(item.as_key(), Purpose::Inspect, &self.interrupt);
+                match item.as_ref().map_or(Ok(ReadResult::Damaged), read)? {
+                    ReadResult::Miss => {}
+                    ReadResult::Hit(_) | ReadResult::HitUnseen(_) | ReadResult::Copy(..) => intact += 1,
+                    ReadResult::Damaged => {
                         (damaged, removing) = (damaged + 1, true);
                         return Ok(!repair);
                     }
@@ -142,10 +146,10 @@ impl Cache {
             self.check_not_closed()?;
             // A visit ends at the first entry that cannot be removed.
             let removed = if repair { damaged - usize::from(removing && visited.is_err()) } else { 0 };
-            let (kind, location) = (mount.kind, mount.location.clone());
-            verdicts.push(Verdict { kind, location, intact, damaged, removed, error: visited.err() });
+            let (kind, location) = (tier.kind, tier.location.clone());
+            reports.push(VerifyReport { kind, location, intact, damaged, removed, error: visited.err() });
         }
-        Ok(verdicts)
+        Ok(reports)
     }
 
     /// Writes one category, or everything, to a bundle that any user can read. Returns the number of entries.
@@ -154,12 +158,12 @@ impl Cache {
     /// call fails if a tier cannot be read, or if an entry turns out to be damaged in every tier that has it.
     pub fn export(&self, path: &Path, category: Option<&str>, progress: Progress<'_>) -> Result<usize> {
         let failed = |cause| Error::io(format_args!("cannot write the bundle {path:?}"), &cause);
-        let mut bundle = Writer::create(path).map_err(failed)?;
+        let mut bundle = BundleWriter::create(path).map_err(failed)?;
         let unwritten = format!("the bundle {path:?} was not written");
-        let items = self.list_judging(category, Mount::insist).map_err(|error| error.on(&unwritten))?;
-        for (done, (place, item)) in items.iter().enumerate() {
+        let items = self.list_with_tiers(category, Tier::require).map_err(|error| error.on(&unwritten))?;
+        for (done, (index, item)) in items.iter().enumerate() {
             self.check_not_closed()?;
-            if let Some(entry) = self.read_for_export(*place, item.as_key()).map_err(|error| error.on(&unwritten))? {
+            if let Some(entry) = self.read_for_export(*index, item.as_key()).map_err(|error| error.on(&unwritten))? {
                 bundle.add(&entry.marked(false)?).map_err(failed)?;
             }
             progress(done + 1, Some(items.len()));
@@ -174,15 +178,17 @@ impl Cache {
     /// `None` if the entry has gone since it was listed, or is code in a tier that is not trusted.
     fn read_for_export(&self, start: usize, key: Key<'_>) -> Result<Option<Entry>> {
         let mut damaged = false;
-        for mount in self.mounts()[start..].iter().filter(|mount| mount.serves(key)) {
-            if let Some(Some(entry)) = mount.waiting(key) {
+        for tier in self.tiers()[start..].iter().filter(|tier| tier.serves(key)) {
+            if let Some(Some(entry)) = tier.pending_value(key) {
                 return Ok(Some(entry));
             }
-            match mount.read(key, Purpose::Inspect, &self.interrupt)? {
-                None => bail!(Io, "{mount} failed to read {key}; the log says why"),
-                Some(Found::Hit(entry) | Found::HitUnseen(entry) | Found::Copy(entry, ..)) => return Ok(Some(entry)),
-                Some(Found::Damaged) => damaged = true,
-                Some(Found::Miss) => {}
+            match tier.read(key, Purpose::Inspect, &self.interrupt)? {
+                None => bail!(Io, "{tier} failed to read {key}; the log says why"),
+                Some(ReadResult::Hit(entry) | ReadResult::HitUnseen(entry) | ReadResult::Copy(entry, ..)) => {
+                    return Ok(Some(entry));
+                }
+                Some(ReadResult::Damaged) => damaged = true,
+                Some(ReadResult::Miss) => {}
             }
         }
         if damaged {
@@ -199,7 +205,7 @@ impl Cache {
             bail!(State, "cannot import {path:?}: the cache has no writable tier");
         }
         let failed = |cause| Error::io(format_args!("cannot read the bundle {path:?}"), &cause);
-        let bundle = Reader::open(path).map_err(failed)?;
+        let bundle = BundleReader::open(path).map_err(failed)?;
         let entries = bundle.entries()?;
         let (total, mut damaged) = (entries.len(), 0);
         for (done, entry) in entries.enumerate() {

@@ -39,10 +39,10 @@ impl Key<'_> {
         xxh3_64_with_seed(self.bytes, xxh3_64(self.category.as_bytes()))
     }
 
-    pub fn digest(self) -> Digest {
+    pub fn digest(self) -> KeyDigest {
         let mut hasher = blake3::Hasher::new();
         hasher.update(&(self.category.len() as u64).to_le_bytes()).update(self.category.as_bytes()).update(self.bytes);
-        Digest(u128::from_be_bytes(field(hasher.finalize().as_bytes(), 0)))
+        KeyDigest(u128::from_be_bytes(field(hasher.finalize().as_bytes(), 0)))
     }
 
     #[inline]
@@ -63,10 +63,10 @@ impl fmt::Display for Key<'_> {
 
 /// Names an entry's file and its key in Redis, so that the user's text becomes neither a path nor a pattern.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Digest(u128);
+pub(super) struct KeyDigest(u128);
 
-impl Digest {
-    /// The reverse of `Display`, and of nothing else: a name that we could not have made is not ours.
+impl KeyDigest {
+    /// The exact inverse of `Display`. Any other name is refused, since this library cannot have written it.
     pub fn parse(name: &[u8]) -> Option<Self> {
         let ours = name.len() == 32 && name.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
         u128::from_str_radix(str::from_utf8(name).ok().filter(|_| ours)?, 16).ok().map(Self)
@@ -77,13 +77,13 @@ impl Digest {
     }
 }
 
-impl fmt::Display for Digest {
+impl fmt::Display for KeyDigest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:032x}", self.0)
     }
 }
 
-/// Tells one value of a key from another: half of the entry's checksum.
+/// Distinguishes the values of a key: half of the entry's checksum.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Version(pub u64);
 
@@ -94,13 +94,13 @@ impl Version {
 
 /// What the start of a stored entry says. Nothing after it has been checked.
 #[derive(Clone, Copy)]
-pub(super) struct Header {
+pub(super) struct EntryHeader {
     pub version: Version,
     pub value_size: usize,
     pub fixed_lifetime: bool,
 }
 
-impl Header {
+impl EntryHeader {
     pub fn read(start: &[u8]) -> Option<Self> {
         let known = start.len() >= HEADER_SIZE && start.starts_with(MAGIC) && field(start, 24) == FORMAT.to_le_bytes();
         known.then(|| Self::of_valid(start))
@@ -110,7 +110,7 @@ impl Header {
         Self {
             // No entry has the numbers that stand for "absent" and, in the memory tier, "unknown".
             version: Version(u64::from_le_bytes(field(start, CHECKSUM.start)).clamp(1, u64::MAX - 1)),
-            value_size: Layout::of_valid(start).value_size,
+            value_size: EntryOffsets::of_valid(start).value_size,
             fixed_lifetime: u32::from_le_bytes(field(start, FLAGS)) & FIXED_LIFETIME != 0,
         }
     }
@@ -124,13 +124,13 @@ pub(super) fn field<const N: usize>(bytes: &[u8], offset: usize) -> [u8; N] {
 
 /// Where an entry's parts end, as its header says.
 #[derive(Clone, Copy)]
-pub(super) struct Layout {
+pub(super) struct EntryOffsets {
     category_end: usize,
     pub key_end: usize,
     value_size: usize,
 }
 
-impl Layout {
+impl EntryOffsets {
     #[inline]
     fn of_valid(header: &[u8]) -> Self {
         let category_end = HEADER_SIZE + u32::from_le_bytes(field(header, 28)) as usize;
@@ -140,8 +140,8 @@ impl Layout {
 
     /// Reads the header of an entry that is stored in `size` bytes, if the two agree.
     pub fn of(start: &[u8], size: u64) -> Option<Self> {
-        let layout = Header::read(start).map(|_| Self::of_valid(start))?;
-        (layout.value_start().checked_add(layout.value_size)? as u64 == size).then_some(layout)
+        let offsets = EntryHeader::read(start).map(|_| Self::of_valid(start))?;
+        (offsets.value_start().checked_add(offsets.value_size)? as u64 == size).then_some(offsets)
     }
 
     #[inline]
@@ -158,7 +158,7 @@ impl Layout {
 /// An entry as a listing shows it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
-pub struct Item {
+pub struct ListedEntry {
     /// Its category.
     pub category: String,
     /// Its key.
@@ -167,20 +167,20 @@ pub struct Item {
     pub value_size: usize,
 }
 
-impl Item {
+impl ListedEntry {
     /// Reads no more of a stored entry than its header and key. `start(n)` gives its first `n` bytes, or all.
     pub(super) fn read<E>(size: u64, mut start: impl FnMut(usize) -> Result<Vec<u8>, E>) -> Result<Option<Self>, E> {
         let first = start(512)?;
-        let Some(layout) = Layout::of(&first, size) else { return Ok(None) };
-        let item = |category, key| Self { category, key, value_size: layout.value_size };
-        if first.len() >= layout.key_end {
-            return Ok(layout.key(&first).map(|key| item(key.category.to_owned(), key.bytes.to_owned())));
+        let Some(offsets) = EntryOffsets::of(&first, size) else { return Ok(None) };
+        let item = |category, key| Self { category, key, value_size: offsets.value_size };
+        if first.len() >= offsets.key_end {
+            return Ok(offsets.key(&first).map(|key| item(key.category.to_owned(), key.bytes.to_owned())));
         }
         // A long key stays in the memory that it was read into, since there may be none for a copy.
-        let mut bytes = start(layout.key_end)?;
-        let Some(category) = layout.key(&bytes).map(|key| key.category.to_owned()) else { return Ok(None) };
-        bytes.truncate(layout.key_end);
-        bytes.drain(..layout.category_end);
+        let mut bytes = start(offsets.key_end)?;
+        let Some(category) = offsets.key(&bytes).map(|key| key.category.to_owned()) else { return Ok(None) };
+        bytes.truncate(offsets.key_end);
+        bytes.drain(..offsets.category_end);
         Ok(Some(item(category, bytes)))
     }
 
@@ -195,10 +195,10 @@ impl Item {
 
 /// A value with its category and key. It never changes, and its clones share their bytes.
 #[derive(Clone)]
-pub struct Entry(Storage);
+pub struct Entry(EntryBytes);
 
 #[derive(Clone)]
-enum Storage {
+enum EntryBytes {
     Small(Arc<[u8]>),
     /// A buffer, and where in it the entry starts.
     Within(Arc<Vec<u8>>, usize),
@@ -232,12 +232,16 @@ impl Entry {
     }
 
     fn owning(bytes: Vec<u8>) -> Self {
-        Self(if bytes.len() <= SMALL { Storage::Small(bytes.into()) } else { Storage::Within(Arc::new(bytes), 0) })
+        Self(if bytes.len() <= SMALL {
+            EntryBytes::Small(bytes.into())
+        } else {
+            EntryBytes::Within(Arc::new(bytes), 0)
+        })
     }
 
     fn is_intact(bytes: &[u8]) -> bool {
-        Layout::of(bytes, bytes.len() as u64).is_some_and(|layout| {
-            bytes[CHECKSUM] == xxh3_128(&bytes[CHECKSUM.end..]).to_le_bytes() && layout.key(bytes).is_some()
+        EntryOffsets::of(bytes, bytes.len() as u64).is_some_and(|offsets| {
+            bytes[CHECKSUM] == xxh3_128(&bytes[CHECKSUM.end..]).to_le_bytes() && offsets.key(bytes).is_some()
         })
     }
 
@@ -254,49 +258,49 @@ impl Entry {
     /// A copy of the small entry at the start of `bytes`, which was checked before.
     #[inline]
     pub(super) fn copy_of(bytes: &[u8]) -> Self {
-        Self(Storage::Small(bytes.into()))
+        Self(EntryBytes::Small(bytes.into()))
     }
 
     /// As `decode`, for part of a buffer that is to be shared.
     pub(super) fn decode_within(buffer: &Arc<Vec<u8>>, part: Range<usize>) -> Option<Self> {
-        Self::is_intact(buffer.get(part.clone())?).then(|| Self(Storage::Within(buffer.clone(), part.start)))
+        Self::is_intact(buffer.get(part.clone())?).then(|| Self(EntryBytes::Within(buffer.clone(), part.start)))
     }
 
     /// The entry's bytes, with whatever follows them in its buffer.
     #[inline]
-    fn parts(&self) -> (&[u8], Layout) {
+    fn parts(&self) -> (&[u8], EntryOffsets) {
         let bytes = match &self.0 {
-            Storage::Small(bytes) => bytes,
-            Storage::Within(buffer, start) => &buffer[*start..],
+            EntryBytes::Small(bytes) => bytes,
+            EntryBytes::Within(buffer, start) => &buffer[*start..],
         };
-        (bytes, Layout::of_valid(bytes))
+        (bytes, EntryOffsets::of_valid(bytes))
     }
 
     /// The value, which is aligned as `malloc` would have it.
     #[inline(always)]
     pub fn value(&self) -> &[u8] {
-        let (bytes, layout) = self.parts();
-        &bytes[layout.value_start()..][..layout.value_size]
+        let (bytes, offsets) = self.parts();
+        &bytes[offsets.value_start()..][..offsets.value_size]
     }
 
     pub(super) fn version(&self) -> Version {
-        Header::of_valid(self.parts().0).version
+        EntryHeader::of_valid(self.parts().0).version
     }
 
     /// The same value, with its lifetime marked as fixed or not.
     pub(super) fn marked(self, fixed: bool) -> Result<Self> {
-        let is_so = Header::of_valid(self.parts().0).fixed_lifetime == fixed;
+        let is_so = EntryHeader::of_valid(self.parts().0).fixed_lifetime == fixed;
         if is_so { Ok(self) } else { Self::with_lifetime(self.key(), self.value(), fixed) }
     }
 
     pub(super) fn encoded(&self) -> &[u8] {
-        let (bytes, layout) = self.parts();
-        &bytes[..layout.value_start() + layout.value_size]
+        let (bytes, offsets) = self.parts();
+        &bytes[..offsets.value_start() + offsets.value_size]
     }
 
     pub(super) fn key(&self) -> Key<'_> {
-        let (bytes, layout) = self.parts();
-        layout.key(bytes).expect("an entry is checked when it is made")
+        let (bytes, offsets) = self.parts();
+        offsets.key(bytes).expect("an entry is checked when it is made")
     }
 
     #[inline]
@@ -308,9 +312,9 @@ impl Entry {
 /// Whether the entry at the start of `bytes`, which was checked before, has this key.
 #[inline]
 pub(super) fn has_key(bytes: &[u8], key: Key<'_>) -> bool {
-    let layout = Layout::of_valid(bytes);
-    bytes[layout.category_end..layout.key_end] == *key.bytes
-        && bytes[HEADER_SIZE..layout.category_end] == *key.category.as_bytes()
+    let offsets = EntryOffsets::of_valid(bytes);
+    bytes[offsets.category_end..offsets.key_end] == *key.bytes
+        && bytes[HEADER_SIZE..offsets.category_end] == *key.category.as_bytes()
 }
 
 impl fmt::Debug for Entry {
@@ -336,10 +340,10 @@ mod tests {
             let entry = Entry::decode(bytes.clone()).unwrap();
             prop_assert!(entry.has_key(key) && entry.value() == value);
             prop_assert!(Entry::decode([&bytes[..], &[0]].concat()).is_none());
-            for place in 0..bytes.len() {
+            for index in 0..bytes.len() {
                 let mut flipped = bytes.clone();
-                flipped[place] ^= 1 << (place % 8);
-                prop_assert!(Entry::decode(flipped).is_none() && Entry::decode_small(&bytes[..place]).is_none());
+                flipped[index] ^= 1 << (index % 8);
+                prop_assert!(Entry::decode(flipped).is_none() && Entry::decode_small(&bytes[..index]).is_none());
             }
         }
     }

@@ -1,24 +1,26 @@
 //! Finding a key's current value among the tiers.
 //!
-//! The farthest tier is believed as it is. An entry in a nearer one has a [`Base`]: the version that the tiers behind
-//! it gave when it was stored. It stands while they give the same, and is dropped once they give anything else, a miss
-//! included: an eviction cannot be told from a removal, and may itself hide a replacement. A value that never reached
-//! them has the base "absent", so their miss leaves it alone. A [`Stamp`] spares most gets this comparison.
+//! The farthest tier is authoritative. An entry in a nearer tier has a [`BaseVersion`]: the version that the tiers behind it
+//! had when it was stored. The entry is valid while they still have that version, and is dropped once they have any
+//! other or none. A miss counts because an eviction cannot be told from a removal, and may hide a replacement. A value
+//! that never reached the farther tiers has the base "absent", so their miss does not invalidate it.
+//!
+//! Most gets skip this comparison, because the entry's [`FreshnessStamp`] is still valid.
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::changes::{self, History, LastWrite, Stamp};
+use super::coherence::{self, FreshnessStamp, History, LastWrite, UnchangedInterval};
 use super::entry::{Entry, Key, Version};
-use super::mount::Mount;
-use super::tier::{Base, Found, Origin, Purpose, Quiet, Stored, Write};
+use super::store::{BaseVersion, Purpose, ReadResult, StoredEntry, WriteContext, WriteMode};
+use super::tier::Tier;
 use super::{Accept, Cache};
 use crate::error::Result;
 use crate::sys::clock;
 
-/// How far a [`View`] can be relied on.
+/// Where a [`Resolution`] came from, which says how far it can be relied on.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Source {
+enum AnsweredBy {
     /// No tier there serves the key.
     NoTier,
     Tier,
@@ -28,22 +30,22 @@ enum Source {
     Unreachable,
 }
 
-/// What the tiers from some place onwards give for a key.
-struct View {
-    /// With the place of its tier.
-    found: Option<(usize, Stored)>,
-    source: Source,
-    stamp: Stamp,
+/// What the tiers from some index onwards have for a key.
+struct Resolution {
+    /// The entry, with the index of its tier.
+    found: Option<(usize, StoredEntry)>,
+    source: AnsweredBy,
+    stamp: FreshnessStamp,
     /// What a tier still holds although this machine has replaced or removed it.
     hidden: Option<Version>,
 }
 
-impl View {
-    fn new(found: Option<(usize, Stored)>, source: Source, stamp: Stamp) -> Self {
+impl Resolution {
+    fn new(found: Option<(usize, StoredEntry)>, source: AnsweredBy, stamp: FreshnessStamp) -> Self {
         Self { found, source, stamp, hidden: None }
     }
 
-    /// The base of a nearer entry that stands. It still holds once the record that hides a version is forgotten.
+    /// The base for a nearer entry that is valid. It stays correct after the record that hides a version is evicted.
     fn base(&self) -> Version {
         self.hidden.filter(|_| self.found.is_none()).unwrap_or(self.version())
     }
@@ -70,83 +72,87 @@ struct Lookup<'a> {
     refused: Cell<Version>,
     count_misses: bool,
     /// Taken before any shared tier is read.
-    stamp: Stamp,
+    stamp: FreshnessStamp,
 }
 
 impl Cache {
-    /// A waiter looks again and again, and counts only its first miss.
+    /// Finds a key's value, with a fast path for a hit in the first tier. `count_misses` is false for a waiter that
+    /// polls.
     #[inline]
     pub(super) fn find(&self, key: Key<'_>, accept: Accept<'_>, count_misses: bool) -> Result<Option<Entry>> {
-        let (first, alone) = (&self.mounts()[0], self.mounts().len() == 1);
+        let (first, alone) = (&self.tiers()[0], self.tiers().len() == 1);
         let (mut refused, mut missed) = (Version::ABSENT, false);
-        if (!first.lasting || (alone && first.backlog.is_empty() && !first.lags(key))) && first.serves(key) {
+        if (!first.persistent || (alone && first.backlog.is_empty() && !first.has_unapplied_write(key)))
+            && first.serves(key)
+        {
             let mut found = first.read(key, Purpose::Use, &self.interrupt)?;
-            if let Some(Found::Copy(entry, base, stamp)) = &found
+            if let Some(ReadResult::Copy(entry, base, stamp)) = &found
                 && self.extend_stamp(entry, *base, *stamp)
             {
                 found = first.read(key, Purpose::Use, &self.interrupt)?;
             }
-            if let Some(Found::HitUnseen(_)) = found {
-                self.mounts()[1..].iter().for_each(|farther| farther.tier.touch(key));
+            if let Some(ReadResult::HitUnseen(_)) = found {
+                self.tiers()[1..].iter().for_each(|farther| farther.store.touch(key));
             }
             match found {
-                Some(Found::Hit(entry) | Found::HitUnseen(entry)) if accept(entry.value()) => {
-                    first.counts.hits.fetch_add(1, Relaxed);
+                Some(ReadResult::Hit(entry) | ReadResult::HitUnseen(entry)) if accept(entry.value()) => {
+                    first.counters.hits.fetch_add(1, Relaxed);
                     return Ok(Some(entry));
                 }
                 found if alone => {
-                    first.counts.misses.fetch_add((count_misses && found.is_some()).into(), Relaxed);
+                    first.counters.misses.fetch_add((count_misses && found.is_some()).into(), Relaxed);
                     return Ok(None);
                 }
-                Some(Found::Hit(entry) | Found::HitUnseen(entry)) => refused = entry.version(),
-                Some(Found::Copy(..)) => changes::reattach(),
+                Some(ReadResult::Hit(entry) | ReadResult::HitUnseen(entry)) => refused = entry.version(),
+                Some(ReadResult::Copy(..)) => coherence::reattach(),
                 _ => missed = true,
             }
         }
         let lookup = Lookup { accept, refused: refused.into(), count_misses, ..Lookup::new(self, key, Purpose::Use) };
-        let view = if missed { lookup.pass_over(0, None, None, Need::Value) } else { lookup.view(0, Need::Value) };
-        Ok(view?.found.and_then(|(_, stored)| stored.entry))
+        let resolved = if missed { lookup.on_miss(0, None, None, Need::Value) } else { lookup.resolve(0, Need::Value) };
+        Ok(resolved?.found.and_then(|(_, stored)| stored.entry))
     }
 
-    /// Renews a copy in memory without a look at its key, if the farther tiers can tell that nothing has changed.
+    /// Renews the stamp of a copy in memory without reading the key again, if the farther tiers can tell that nothing
+    /// has changed.
     #[cold]
-    fn extend_stamp(&self, entry: &Entry, base: Base, stamp: Stamp) -> bool {
+    fn extend_stamp(&self, entry: &Entry, base: BaseVersion, stamp: FreshnessStamp) -> bool {
         let (key, lifetime_ms) = (entry.key(), self.shared.max_stale_ms);
         let recent = clock::coarse_milliseconds().saturating_sub(lifetime_ms / 2);
-        let quiet = || {
-            self.mounts()[1..].iter().try_fold(Quiet { since: 0, until: u64::MAX }, |all, mount| {
-                let quiet = mount.tier.quiet(key, recent)?;
-                Some(Quiet { since: all.since.max(quiet.since), until: all.until.min(quiet.until) })
+        let unchanged = || {
+            self.tiers()[1..].iter().try_fold(UnchangedInterval { since: 0, until: u64::MAX }, |all, tier| {
+                let unchanged = tier.store.unchanged(key, recent)?;
+                Some(UnchangedInterval { since: all.since.max(unchanged.since), until: all.until.min(unchanged.until) })
             })
         };
-        let extended = stamp.extended(key.hash(), lifetime_ms, quiet);
-        extended.inspect(|&stamp| self.mounts()[0].tier.confirm(key, entry.version(), base, stamp)).is_some()
+        let extended = stamp.extended(key.hash(), lifetime_ms, unchanged);
+        extended.inspect(|&stamp| self.tiers()[0].store.confirm(key, entry.version(), base, stamp)).is_some()
     }
 
-    /// The place of the tier, from `start` onwards, that has a key's current value, and that value's size.
+    /// The index of the tier, from `start` onwards, that has a key's current value, and that value's size.
     pub(super) fn locate(&self, start: usize, key: Key<'_>) -> Result<Option<(usize, usize)>> {
-        let view = Lookup::new(self, key, Purpose::Inspect).view(start, Need::Version)?;
-        Ok(view.found.map(|(place, stored)| (place, stored.value_size)))
+        let resolved = Lookup::new(self, key, Purpose::Inspect).resolve(start, Need::Version)?;
+        Ok(resolved.found.map(|(index, stored)| (index, stored.value_size)))
     }
 }
 
 impl<'a> Lookup<'a> {
     fn new(cache: &'a Cache, key: Key<'a>, purpose: Purpose) -> Self {
         let (hash, refused) = (key.hash(), Version::ABSENT.into());
-        let stamp = Stamp::take(hash, cache.shared.max_stale_ms);
+        let stamp = FreshnessStamp::take(hash, cache.shared.max_stale_ms);
         Self { cache, key, hash, purpose, accept: &|_| true, refused, count_misses: false, stamp }
     }
 
-    fn mount(&self, place: usize) -> &'a Mount {
-        &self.cache.mounts()[place]
+    fn tier(&self, index: usize) -> &'a Tier {
+        &self.cache.tiers()[index]
     }
 
-    /// Whether the caller will take this, which counts as a hit if its value was asked for.
-    fn takes(&self, mount: &Mount, stored: &Stored, need: Need) -> bool {
+    /// Whether the caller accepts this entry. If its value was asked for, that counts as a hit.
+    fn accepts(&self, tier: &Tier, stored: &StoredEntry, need: Need) -> bool {
         let Some(entry) = stored.entry.as_ref().filter(|_| need == Need::Value) else { return true };
         let taken = stored.version != self.refused.get() && (self.accept)(entry.value());
         if taken {
-            mount.counts.hits.fetch_add(1, Relaxed);
+            tier.counters.hits.fetch_add(1, Relaxed);
         } else {
             self.refused.set(stored.version);
         }
@@ -154,212 +160,221 @@ impl<'a> Lookup<'a> {
     }
 
     #[inline(never)]
-    fn view(&self, place: usize, need: Need) -> Result<View> {
-        let Some(mount) = self.cache.mounts().get(place) else {
-            return Ok(View::new(None, Source::NoTier, self.stamp));
+    fn resolve(&self, index: usize, need: Need) -> Result<Resolution> {
+        let Some(tier) = self.cache.tiers().get(index) else {
+            return Ok(Resolution::new(None, AnsweredBy::NoTier, self.stamp));
         };
-        if !mount.serves(self.key) {
-            return self.view(place + 1, need);
+        if !tier.serves(self.key) {
+            return self.resolve(index + 1, need);
         }
-        if let Some(waiting) = mount.waiting(self.key) {
-            let stored = waiting.map(|entry| Stored::whole(entry, Base::Unknown));
-            let view = match stored.filter(|stored| self.takes(mount, stored, need)) {
-                Some(stored) => View::new(Some((place, stored)), Source::Backlog, self.stamp),
-                None => self.view(place + 1, need)?,
+        if let Some(pending_value) = tier.pending_value(self.key) {
+            let stored = pending_value.map(|entry| StoredEntry::whole(entry, BaseVersion::Unknown));
+            let resolved = match stored.filter(|stored| self.accepts(tier, stored, need)) {
+                Some(stored) => Resolution::new(Some((index, stored)), AnsweredBy::Backlog, self.stamp),
+                None => self.resolve(index + 1, need)?,
             };
-            return Ok(View { source: Source::Backlog, ..view });
+            return Ok(Resolution { source: AnsweredBy::Backlog, ..resolved });
         }
-        let history = mount.is_shared().then(|| mount.history(self.key));
+        let history = tier.is_shared().then(|| tier.history(self.key));
         let stored = match need {
-            Need::Value => mount.read(self.key, self.purpose, &self.cache.interrupt)?.map(Found::stored),
-            Need::Version => mount.attempt(mount.tier.probe(self.key, self.purpose, &self.cache.interrupt))?,
+            Need::Value => tier.read(self.key, self.purpose, &self.cache.interrupt)?.map(ReadResult::stored),
+            Need::Version => tier.tolerate(tier.store.probe(self.key, self.purpose, &self.cache.interrupt))?,
         };
         let stored = match stored {
             Some(Some(stored)) => stored,
             Some(None) => {
                 // Whatever arrives in an empty tier is later than the write that did not.
                 history.iter().filter(|history| history.unapplied().is_some()).for_each(|h| h.observe(Version::ABSENT));
-                return self.pass_over(place, None, history, need);
+                return self.on_miss(index, None, history, need);
             }
-            None => return self.behind_failed(place, need),
+            None => return self.on_tier_failure(index, need),
         };
-        if history.as_ref().is_some_and(|history| mount.hides(self.key, history, stored.version)) {
-            return Ok(View { hidden: Some(stored.version), ..self.pass_over(place, None, history, need)? });
+        if history.as_ref().is_some_and(|history| tier.hides(self.key, history, stored.version)) {
+            return Ok(Resolution { hidden: Some(stored.version), ..self.on_miss(index, None, history, need)? });
         }
         history.iter().for_each(|history| history.correct(stored.version));
-        let stamp = self.check(place, &stored)?;
-        if let Some(stamp) = stamp.filter(|_| self.takes(mount, &stored, need)) {
-            return Ok(View::new(Some((place, stored)), Source::Tier, stamp));
+        let stamp = self.validate(index, &stored)?;
+        if let Some(stamp) = stamp.filter(|_| self.accepts(tier, &stored, need)) {
+            return Ok(Resolution::new(Some((index, stored)), AnsweredBy::Tier, stamp));
         }
-        if stamp.is_none() && !mount.settings.read_only && !self.was_put_meanwhile(place, &stored, history.as_ref()) {
-            let _ = mount.tier.remove_version(self.key, stored.version, &self.cache.interrupt);
+        if stamp.is_none() && !tier.options.read_only && !self.was_put_meanwhile(index, &stored, history.as_ref()) {
+            let _ = tier.store.remove_version(self.key, stored.version, &self.cache.interrupt);
         }
-        let view = self.pass_over(place, stamp.map(|_| stored.version), history, need)?;
+        let resolved = self.on_miss(index, stamp.map(|_| stored.version), history, need)?;
         // What overrides a bundle's value may itself be refused, as a build for other inputs is.
-        let was_refused = view.found.is_none() && ![Version::ABSENT, stored.version].contains(&self.refused.get());
-        if was_refused && stamp.is_none() && mount.settings.read_only && self.takes(mount, &stored, need) {
-            return Ok(View::new(Some((place, stored)), Source::Tier, Stamp::default()));
+        let was_refused = resolved.found.is_none() && ![Version::ABSENT, stored.version].contains(&self.refused.get());
+        if was_refused && stamp.is_none() && tier.options.read_only && self.accepts(tier, &stored, need) {
+            return Ok(Resolution::new(Some((index, stored)), AnsweredBy::Tier, FreshnessStamp::default()));
         }
-        Ok(view)
+        Ok(resolved)
     }
 
     /// Whether the put of an entry was recorded only after `history` was loaded. Such an entry may look outdated, since
     /// a put publishes it before recording it, and must not be removed.
-    fn was_put_meanwhile(&self, place: usize, stored: &Stored, history: Option<&History>) -> bool {
+    fn was_put_meanwhile(&self, index: usize, stored: &StoredEntry, history: Option<&History>) -> bool {
         history.is_some_and(|history| {
-            self.mount(place).tier.await_writers(&self.cache.interrupt);
-            !history.is_current() && self.put_of(place, stored).is_some()
+            self.tier(index).store.await_writers(&self.cache.interrupt);
+            !history.is_current() && self.put_of(index, stored).is_some()
         })
     }
 
-    fn behind_failed(&self, place: usize, need: Need) -> Result<View> {
-        let view = self.view(place + 1, need)?;
+    fn on_tier_failure(&self, index: usize, need: Need) -> Result<Resolution> {
+        let resolved = self.resolve(index + 1, need)?;
         // Every put goes to a writable tier, so one that answers can stand in for the tier that failed.
-        let mut farther = self.cache.mounts()[place + 1..].iter();
-        if view.source != Source::NoTier && farther.any(|mount| !mount.settings.read_only) {
-            return Ok(view);
+        let mut farther = self.cache.tiers()[index + 1..].iter();
+        if resolved.source != AnsweredBy::NoTier && farther.any(|tier| !tier.options.read_only) {
+            return Ok(resolved);
         }
-        Ok(View { source: Source::Unreachable, stamp: view.stamp.unverified(), ..view })
+        Ok(Resolution { source: AnsweredBy::Unreachable, stamp: resolved.stamp.unverified(), ..resolved })
     }
 
-    /// Asks the tiers behind one that has nothing to give, and copies their value to it, in place of a `refused` one.
-    fn pass_over(&self, place: usize, refused: Option<Version>, history: Option<History>, need: Need) -> Result<View> {
-        let (mount, interrupt) = (self.mount(place), &self.cache.interrupt);
-        mount.counts.misses.fetch_add((self.count_misses && need == Need::Value).into(), Relaxed);
-        let mut view = self.view(place + 1, need)?;
-        if view.source == Source::NoTier {
-            view.source = Source::Tier;
+    /// Handles a miss in one tier: asks the tiers behind it, and fills it with their value in place of any `refused`
+    /// one.
+    fn on_miss(
+        &self,
+        index: usize,
+        refused: Option<Version>,
+        history: Option<History>,
+        need: Need,
+    ) -> Result<Resolution> {
+        let (tier, interrupt) = (self.tier(index), &self.cache.interrupt);
+        tier.counters.misses.fetch_add((self.count_misses && need == Need::Value).into(), Relaxed);
+        let mut resolved = self.resolve(index + 1, need)?;
+        if resolved.source == AnsweredBy::NoTier {
+            resolved.source = AnsweredBy::Tier;
         }
-        let entry = view.found.as_ref().and_then(|(_, stored)| stored.entry.as_ref());
-        let fills = need == Need::Value && !mount.settings.read_only && (view.source == Source::Tier || !mount.lasting);
+        let entry = resolved.found.as_ref().and_then(|(_, stored)| stored.entry.as_ref());
+        let fills =
+            need == Need::Value && !tier.options.read_only && (resolved.source == AnsweredBy::Tier || !tier.persistent);
         if let Some(entry) = entry.filter(|_| fills) {
             if let Some(refused) = refused {
-                let _ = mount.tier.remove_version(self.key, refused, interrupt);
+                let _ = tier.store.remove_version(self.key, refused, interrupt);
             }
-            let base = Base::Known(entry.version());
-            let origin = Origin { base, stamp: view.stamp, unless_changed: history.as_ref(), on_stored: None };
+            let base = BaseVersion::Known(entry.version());
+            let context =
+                WriteContext { base, stamp: resolved.stamp, unless_changed: history.as_ref(), on_stored: None };
             // The caller has its value, whatever happens to the copy.
-            let _ = mount.attempt(mount.write(entry, Write::IfAbsent, origin, interrupt));
-            mount.remember(entry.version(), view.stamp);
+            let _ = tier.tolerate(tier.write(entry, WriteMode::IfAbsent, context, interrupt));
+            tier.remember_stamp(entry.version(), resolved.stamp);
             // A later put to the folder, through other tiers, is then known to be newer than this value.
-            if let Some((source, _)) = view.found.as_ref().filter(|_| mount.lasting) {
-                let history =
-                    Some(self.mount(*source)).filter(|source| source.is_shared()).map(|s| s.history(self.key));
+            if let Some((source, _)) = resolved.found.as_ref().filter(|_| tier.persistent) {
+                let history = Some(self.tier(*source)).filter(|source| source.is_shared()).map(|s| s.history(self.key));
                 // Where a write is on record, reading the tier has noted this version, or the write has replaced it.
                 history.iter().filter(|history| history.last().is_none()).for_each(|h| h.observe(entry.version()));
             }
         }
-        Ok(view)
+        Ok(resolved)
     }
 
     /// Compares an entry with the tiers behind it. Gives its new stamp, or `None` if it is outdated.
-    fn check(&self, place: usize, stored: &Stored) -> Result<Option<Stamp>> {
-        let mount = self.mount(place);
-        if place + 1 == self.cache.mounts().len() {
+    fn validate(&self, index: usize, stored: &StoredEntry) -> Result<Option<FreshnessStamp>> {
+        let tier = self.tier(index);
+        if index + 1 == self.cache.tiers().len() {
             return Ok(Some(self.stamp));
         }
-        if stored.is_current && !mount.lasting {
-            // Its stamp is not at hand, so a copy of it gets none.
-            return Ok(Some(Stamp::default()));
+        if stored.is_current && !tier.persistent {
+            // The entry's stamp is not available here, so a copy of it gets an expired one.
+            return Ok(Some(FreshnessStamp::default()));
         }
-        if let Some(stamp) = mount.stamp_of(stored.version).filter(|stamp| stamp.holds(self.hash)) {
+        if let Some(stamp) = tier.stamp_of(stored.version).filter(|stamp| stamp.is_valid(self.hash)) {
             return Ok(Some(stamp));
         }
-        // A bundle is nobody's copy, and comes first because the spec says so. Only a later put overrides it.
-        let is_original = mount.settings.read_only && !matches!(stored.base, Base::Known(_));
+        // A bundle's entry is not a copy, and the spec's order gives it priority. Only a later put overrides it.
+        let is_original = tier.options.read_only && !matches!(stored.base, BaseVersion::Known(_));
         let was_put = |last: LastWrite| !last.left(Version::ABSENT);
-        if is_original && !self.last_writes_behind(place).any(was_put) {
+        if is_original && !self.last_writes_behind(index).any(was_put) {
             return Ok(Some(self.stamp));
         }
-        let behind = self.view(place + 1, Need::Version)?;
-        let mut learns_base = behind.source == Source::Tier;
-        let stands = match behind.source {
-            Source::NoTier => true,
-            Source::Unreachable => !self.is_known_to_be_outdated(place, stored),
+        let behind = self.resolve(index + 1, Need::Version)?;
+        let mut learns_base = behind.source == AnsweredBy::Tier;
+        let is_valid = match behind.source {
+            AnsweredBy::NoTier => true,
+            AnsweredBy::Unreachable => !self.is_known_to_be_outdated(index, stored),
             _ if behind.version() == stored.version => true,
             _ if is_original => behind.found.is_none(),
-            _ if self.outranks(place, stored, &behind) => true,
+            _ if self.outranks(index, stored, &behind) => true,
             _ => {
                 // With the base "absent", it would outlive its removal from the tiers that it was put through.
                 learns_base &= behind.found.is_some();
-                self.was_put_through_other_tiers(place, stored, &behind)
+                self.was_put_through_other_tiers(index, stored, &behind)
             }
         };
-        if !stands {
+        if !is_valid {
             return Ok(None);
         }
-        let base = if learns_base { Base::Known(behind.base()) } else { stored.base };
-        let is_news = base != stored.base && stored.base != Base::Unsupported && !mount.settings.read_only;
-        if is_news || !mount.lasting {
-            mount.tier.confirm(self.key, stored.version, base, behind.stamp);
+        let base = if learns_base { BaseVersion::Known(behind.base()) } else { stored.base };
+        let base_changed = base != stored.base && stored.base != BaseVersion::Unsupported && !tier.options.read_only;
+        if base_changed || !tier.persistent {
+            tier.store.confirm(self.key, stored.version, base, behind.stamp);
         }
-        mount.remember(stored.version, behind.stamp);
+        tier.remember_stamp(stored.version, behind.stamp);
         Ok(Some(behind.stamp))
     }
 
-    fn last_writes_behind(&self, place: usize) -> impl Iterator<Item = LastWrite> {
-        self.cache.mounts()[place + 1..].iter().filter_map(|mount| mount.history(self.key).last())
+    fn last_writes_behind(&self, index: usize) -> impl Iterator<Item = LastWrite> {
+        self.cache.tiers()[index + 1..].iter().filter_map(|tier| tier.history(self.key).last())
     }
 
     /// The put that stored an entry, if it was made on this machine and is still on record.
-    fn put_of(&self, place: usize, stored: &Stored) -> Option<LastWrite> {
-        self.mount(place).history(self.key).last().filter(|last| last.left(stored.version))
+    fn put_of(&self, index: usize, stored: &StoredEntry) -> Option<LastWrite> {
+        self.tier(index).history(self.key).last().filter(|last| last.left(stored.version))
     }
 
-    /// Whether an entry stands although the tiers behind it give something else.
-    fn outranks(&self, place: usize, stored: &Stored, behind: &View) -> bool {
-        let farther = &self.cache.mounts()[place + 1..];
-        // Puts never go behind it, so there is nothing odd in a value that only the nearer tier has.
-        let is_overlay = farther.iter().all(|mount| mount.settings.read_only);
-        let put = self.put_of(place, stored);
-        let is_latest = put.map(|put| !self.last_writes_behind(place).any(|last| last.sequence.is_after(put.sequence)));
+    /// Whether an entry is valid although the tiers behind it have something else.
+    fn outranks(&self, index: usize, stored: &StoredEntry, behind: &Resolution) -> bool {
+        let farther = &self.cache.tiers()[index + 1..];
+        // If every farther tier is read-only, it is normal for only this tier to have a value.
+        let is_overlay = farther.iter().all(|tier| tier.options.read_only);
+        let put = self.put_of(index, stored);
+        let is_latest = put.map(|put| !self.last_writes_behind(index).any(|last| last.sequence.is_after(put.sequence)));
         match stored.base {
             // Nothing is ever removed from a bundle, so this came through a spec with other tiers.
-            _ if behind.found.is_none() && !farther.iter().any(Mount::is_shared) && self.mount(place).lasting => true,
-            Base::Known(base) => {
+            _ if behind.found.is_none() && !farther.iter().any(Tier::is_shared) && self.tier(index).persistent => true,
+            BaseVersion::Known(base) => {
                 base != stored.version && [behind.version(), behind.base()].contains(&base) && is_latest != Some(false)
             }
-            Base::Unsupported if !is_overlay => false,
+            BaseVersion::Unsupported if !is_overlay => false,
             _ => is_latest.unwrap_or_else(|| {
-                let is_later = |last: LastWrite| !last.left(stored.version) && self.postdates(last, place);
-                (is_overlay || behind.found.is_none()) && !self.last_writes_behind(place).any(is_later)
+                let is_later = |last: LastWrite| !last.left(stored.version) && self.postdates(last, index);
+                (is_overlay || behind.found.is_none()) && !self.last_writes_behind(index).any(is_later)
             }),
         }
     }
 
-    /// Whether a write came after an entry whose own put is not on record, as one by version 1.0 is not.
-    fn postdates(&self, write: LastWrite, place: usize) -> bool {
-        self.mount(place).lasting && !self.mount(place).was_stored_after(self.key, write)
+    /// Whether a write came after an entry whose own put has no record, such as one that version 1.0 stored.
+    fn postdates(&self, write: LastWrite, index: usize) -> bool {
+        self.tier(index).persistent && !self.tier(index).was_stored_after(self.key, write)
     }
 
-    /// Whether the tiers behind an entry are known to have had what they have since before it was put.
-    fn was_put_through_other_tiers(&self, place: usize, stored: &Stored, behind: &View) -> bool {
+    /// Whether an entry was put through a spec with other farther tiers, and these ones have not changed since before
+    /// then.
+    fn was_put_through_other_tiers(&self, index: usize, stored: &StoredEntry, behind: &Resolution) -> bool {
         // An entry that had to be observed is a copy, or another machine's.
-        let is_own = self.mount(place).lasting && self.mount(place).history(self.key).observed().is_none();
-        let Some(put) = self.put_of(place, stored).filter(|_| is_own) else { return false };
+        let is_own = self.tier(index).persistent && self.tier(index).history(self.key).observed().is_none();
+        let Some(put) = self.put_of(index, stored).filter(|_| is_own) else { return false };
         let source = behind.found.as_ref().map_or(usize::MAX, |(source, _)| *source);
-        let farther = self.cache.mounts().iter().enumerate().skip(place + 1);
-        farther.filter(|(_, mount)| mount.is_shared() && mount.serves(self.key)).all(|(farther, mount)| {
-            let history = mount.history(self.key);
-            let holds = if farther == source { behind.version() } else { Version::ABSENT };
+        let farther = self.cache.tiers().iter().enumerate().skip(index + 1);
+        farther.filter(|(_, tier)| tier.is_shared() && tier.serves(self.key)).all(|(farther, tier)| {
+            let history = tier.history(self.key);
+            let held = if farther == source { behind.version() } else { Version::ABSENT };
             match history.unapplied().or_else(|| history.observed()).or(history.last()) {
                 Some(known) if known.sequence.is_after(put.sequence) => false,
                 _ if farther > source => true,
-                Some(known) => known.left(holds) || (known.is_unapplied() && farther != source),
+                Some(known) => known.left(held) || (known.is_unapplied() && farther != source),
                 // A server may have been sent the put under another of its names.
-                None => mount.kind == "directory" && put.sequence.is_recent() && !mount.was_stored_after(self.key, put),
+                None => tier.kind == "directory" && put.sequence.is_recent() && !tier.was_stored_after(self.key, put),
             }
         })
     }
 
     /// Whether this machine has replaced or removed an entry in a tier that cannot be asked.
-    fn is_known_to_be_outdated(&self, place: usize, stored: &Stored) -> bool {
-        let is_copy = stored.base == Base::Known(stored.version);
-        let put = self.put_of(place, stored);
-        let down = self.cache.mounts()[place + 1..].iter().filter(|mount| !mount.is_live());
-        down.filter_map(|mount| mount.history(self.key).last()).any(|last| {
+    fn is_known_to_be_outdated(&self, index: usize, stored: &StoredEntry) -> bool {
+        let is_copy = stored.base == BaseVersion::Known(stored.version);
+        let put = self.put_of(index, stored);
+        let down = self.cache.tiers()[index + 1..].iter().filter(|tier| !tier.is_live());
+        down.filter_map(|tier| tier.history(self.key).last()).any(|last| {
             let is_later =
-                || put.map_or_else(|| self.postdates(last, place), |put| last.sequence.is_after(put.sequence));
+                || put.map_or_else(|| self.postdates(last, index), |put| last.sequence.is_after(put.sequence));
             !last.left(stored.version) && (is_copy || is_later())
         })
     }

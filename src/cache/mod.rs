@@ -1,25 +1,30 @@
 //! A persistent cache from a category and a key to bytes, in tiers. See `docs/reference/cache.md`.
 //!
-//! A get returns the bytes that were last put under that key, or a miss. A tier that fails is passed over with a warning,
+//! A get returns the bytes that were last put under that key, or a miss. A tier that fails is skipped with a warning,
 //! unless the spec requires it.
+//!
+//! A cache is a list of tiers, nearest first. Each `tier::Tier` wraps a `store::TierStore`: `memory`, `directory`,
+//! `bundle` or `remote`. Gets are in `lookup`, puts and removals in `update`, and get-or-compute in `single_flight`.
+//! `coherence` invalidates copies between processes, and `backlog` and `replay` carry changes through an outage.
 
 mod backlog;
 mod bundle;
-mod changes;
-mod compute;
+mod coherence;
+mod compute_lock;
 mod contents;
 mod directory;
 mod entry;
 #[cfg(feature = "faults")]
 #[doc(hidden)]
-pub mod exercise;
+pub mod fuzz;
 mod lookup;
 mod memory;
-mod mount;
 #[cfg(feature = "redis")]
 mod remote;
 mod replay;
+mod single_flight;
 mod spec;
+mod store;
 mod tier;
 mod update;
 
@@ -29,12 +34,12 @@ use std::time::Duration;
 
 use serde_json::{Value as Json, json};
 
-pub use contents::{Progress, Verdict};
-pub use entry::{CODE_PREFIX, Entry, Item};
+pub use contents::{Progress, VerifyReport};
+pub use entry::{CODE_PREFIX, Entry, ListedEntry};
 
 use self::entry::Key;
-use self::mount::Mount;
 use self::replay::SendOnRelease;
+use self::tier::Tier;
 use crate::error::{Result, bail};
 use crate::log::{self, emit};
 use crate::sys::Interrupt;
@@ -57,15 +62,15 @@ struct Shared {
     /// With absolute paths. It may hold passwords.
     spec: String,
     /// Nearest first.
-    mounts: Vec<Mount>,
+    tiers: Vec<Tier>,
     fail_on_miss: bool,
     /// The lifetime of a stamp.
     max_stale_ms: u64,
-    /// Whether a tier has a `ttl`, which the entries then say.
+    /// Whether any tier has a `ttl`. New entries are then marked as having a fixed lifetime.
     fixed_lifetime: bool,
-    /// Puts since the last flush that every lasting tier refused.
+    /// Puts since the last flush that every persistent tier refused.
     lost_puts: AtomicU64,
-    flights: PerProcess<compute::Flights>,
+    computations: PerProcess<single_flight::Computations>,
 }
 
 /// The result of [`Cache::put_if_absent`].
@@ -74,13 +79,13 @@ struct Shared {
 pub struct Winner {
     /// What is stored under the key now.
     pub entry: Entry,
-    /// Whether that is this call's offer.
+    /// Whether that is the value that this call offered.
     pub ours: bool,
-    /// Whether the tier that should have decided could not, so that others may have another winner.
+    /// Whether the deciding tier was unavailable, so that other callers may have a different winner.
     pub only_local: bool,
 }
 
-/// Says whether a stored value will do.
+/// Decides whether a stored value is usable.
 type Accept<'a> = &'a dyn Fn(&[u8]) -> bool;
 
 static DEFAULT: Inherited<Option<Cache>> = Inherited::new(None);
@@ -115,31 +120,31 @@ impl Cache {
         let text = given.map_or_else(|| flags::CACHE.get().0, str::to_owned);
         let mut tiers =
             spec::parse(&text).map_err(|error| if given.is_some() { error } else { error.on("STOKER_CACHE") })?;
-        tiers.iter_mut().for_each(|tier| tier.settings.must_exist = must_exist);
-        let lasts = tiers.iter().any(|tier| tier.place != spec::Place::Memory);
-        // Behind a shared tier, memory would hand it back what another process had removed.
-        tiers.sort_by_key(|tier| tier.place != spec::Place::Memory);
-        let max_stale = tiers.iter().filter_map(|tier| tier.settings.max_stale).min().unwrap_or(MAX_STALE);
+        tiers.iter_mut().for_each(|tier| tier.options.must_exist = must_exist);
+        let is_persistent = tiers.iter().any(|tier| tier.location != spec::TierLocation::Memory);
+        // Memory is always nearest. Behind a shared tier, it would refill that tier with what another process removed.
+        tiers.sort_by_key(|tier| tier.location != spec::TierLocation::Memory);
+        let max_stale = tiers.iter().filter_map(|tier| tier.options.max_stale).min().unwrap_or(MAX_STALE);
         let (last, mut max_stale_ms) = (tiers.len() - 1, max_stale.as_millis() as u64);
-        // A copy may be stamped just before the look that finds a new bundle, so each has half of the time.
-        if tiers.iter().any(|tier| matches!(tier.place, spec::Place::Bundle(_))) {
+        // A copy may be stamped just before the check that finds a new bundle, so each delay gets half of `max_stale`.
+        if tiers.iter().any(|tier| matches!(tier.location, spec::TierLocation::Bundle(_))) {
             max_stale_ms /= 2;
         }
-        let mount = |(place, tier)| Mount::new(tier, lasts, place < last, max_stale_ms);
+        let new_tier = |(index, tier)| Tier::new(tier, is_persistent, index < last, max_stale_ms);
         let shared = Arc::new(Shared {
             spec: spec::absolute(&text),
-            fail_on_miss: tiers.iter().any(|tier| tier.settings.fail_on_miss),
+            fail_on_miss: tiers.iter().any(|tier| tier.options.fail_on_miss),
             max_stale_ms,
-            fixed_lifetime: tiers.iter().any(|tier| tier.settings.lifetime != spec::Lifetime::Renewed),
-            mounts: tiers.into_iter().enumerate().map(mount).collect(),
+            fixed_lifetime: tiers.iter().any(|tier| tier.options.lifetime != spec::Lifetime::Renewed),
+            tiers: tiers.into_iter().enumerate().map(new_tier).collect(),
             lost_puts: AtomicU64::new(0),
-            flights: PerProcess::new(),
+            computations: PerProcess::new(),
         });
         let on_release = Arc::new(SendOnRelease(shared.clone()));
         let cache = Self { shared, interrupt: Interrupt::default(), on_release };
-        cache.mounts().iter().try_for_each(|mount| mount.open(&cache.interrupt))?;
-        let live = cache.mounts().iter().filter(|mount| mount.is_live());
-        let names: Vec<_> = live.map(|mount| if mount.lasting { &mount.location } else { mount.kind }).collect();
+        cache.tiers().iter().try_for_each(|tier| tier.open(&cache.interrupt))?;
+        let live = cache.tiers().iter().filter(|tier| tier.is_live());
+        let names: Vec<_> = live.map(|tier| if tier.persistent { &tier.location } else { tier.kind }).collect();
         emit!(Info, "opened a cache with the tiers [{}]", names.join("; "));
         Ok(cache)
     }
@@ -178,13 +183,13 @@ impl Cache {
         self.shared.fail_on_miss
     }
 
-    fn mounts(&self) -> &[Mount] {
-        &self.shared.mounts
+    fn tiers(&self) -> &[Tier] {
+        &self.shared.tiers
     }
 
     /// Farthest first.
-    fn writable(&self) -> impl Iterator<Item = &Mount> {
-        self.mounts().iter().rev().filter(|mount| !mount.settings.read_only)
+    fn writable(&self) -> impl Iterator<Item = &Tier> {
+        self.tiers().iter().rev().filter(|tier| !tier.options.read_only)
     }
 
     /// The entry from the nearest tier that has it, which is copied to those nearer still.
@@ -193,7 +198,7 @@ impl Cache {
         self.get_if(category, key, &|_| true)
     }
 
-    /// As `get`, but passes over values that `accept` refuses, such as a build whose inputs have since changed.
+    /// As `get`, but skips values that `accept` refuses, such as a build whose inputs have since changed.
     #[inline]
     pub fn get_if(&self, category: &str, key: &[u8], accept: Accept<'_>) -> Result<Option<Entry>> {
         let span = profile::span_with("cache.get", |label| label.text("category", category));
@@ -214,12 +219,12 @@ impl Cache {
     /// The eviction policies of each tier's servers, in the order of `describe`. It asks them.
     #[doc(hidden)]
     pub fn eviction_policies(&self) -> Vec<Vec<String>> {
-        self.mounts().iter().map(|mount| mount.tier.eviction_policies(&self.interrupt)).collect()
+        self.tiers().iter().map(|tier| tier.store.eviction_policies(&self.interrupt)).collect()
     }
 
     /// The tiers, with their settings and counts and without passwords.
     pub fn describe(&self) -> Json {
-        let tiers: Vec<Json> = self.mounts().iter().map(Mount::describe).collect();
+        let tiers: Vec<Json> = self.tiers().iter().map(Tier::describe).collect();
         json!({"fail_on_miss": self.fails_on_miss(), "tiers": tiers})
     }
 }

@@ -1,14 +1,14 @@
-//! Sending a tier its backlog: from a thread of ours, ahead of any later change, in a flush, and at the end.
+//! Sending a tier its backlog: from a background thread, before any later change, in a flush, and at release or exit.
 
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::backlog::{Change, Operation};
-use super::changes::{self, Sequence, Stamp};
-use super::entry::{Item, Version};
-use super::tier::{Base, Origin};
+use super::backlog::{Change, Mutation};
+use super::coherence::{self, FreshnessStamp, Sequence};
+use super::entry::{ListedEntry, Version};
+use super::store::{BaseVersion, WriteContext};
 use super::{Cache, Shared};
 use crate::error::{Result, Status, bail};
 use crate::log::emit;
@@ -17,18 +17,18 @@ use crate::sys::fork::PerProcess;
 use crate::sys::lock::Mutex;
 use crate::sys::{Deadline, Interrupt, exit, thread};
 
-const FIRST_RETRY: Duration = Duration::from_millis(50);
-const SLOWEST_RETRY: Duration = Duration::from_millis(400);
+const MIN_BACKOFF: Duration = Duration::from_millis(50);
+const MAX_BACKOFF: Duration = Duration::from_millis(400);
 
 impl Cache {
-    pub(super) fn queue(&self, place: usize, operation: Operation, sequence: Sequence) {
-        let (backlog, shared) = (&self.mounts()[place].backlog, Arc::downgrade(&self.shared));
-        let needs_sender = backlog.push(Change { operation, sequence });
+    pub(super) fn queue(&self, index: usize, mutation: Mutation, sequence: Sequence) {
+        let (backlog, shared) = (&self.tiers()[index].backlog, Arc::downgrade(&self.shared));
+        let needs_sender = backlog.push(Change { mutation, sequence });
         if needs_sender {
             send_at_exit(&self.shared);
         }
         // Without a thread, the next change or flush sends it.
-        if needs_sender && thread::spawn(c"stoker-backlog", move || keep_trying(&shared, place)).is_err() {
+        if needs_sender && thread::spawn(c"stoker-backlog", move || keep_trying(&shared, index)).is_err() {
             backlog.retire_sender(true);
         }
     }
@@ -39,23 +39,22 @@ impl Cache {
     pub fn flush(&self) -> Result<()> {
         let _span = profile::span("cache.flush");
         let mut problems = Vec::new();
-        for (place, mount) in self.mounts().iter().enumerate().rev().filter(|(_, mount)| !mount.settings.read_only) {
-            if !mount.backlog.is_empty() {
-                mount.tier.reconnect(&self.interrupt);
+        for (index, tier) in self.tiers().iter().enumerate().rev().filter(|(_, tier)| !tier.options.read_only) {
+            if !tier.backlog.is_empty() {
+                tier.store.reconnect(&self.interrupt);
             }
-            match self.shared.send_backlog(place, &self.interrupt) {
+            match self.shared.send_backlog(index, &self.interrupt) {
                 Err(error) if error.status() == Status::Closed => return Err(error),
                 Err(error) => {
-                    let waiting = mount.backlog.len();
-                    problems.push(format!("{waiting} of the puts and removals still wait for {mount}: {error}"));
+                    let waiting = tier.backlog.len();
+                    problems.push(format!("{waiting} of the puts and removals still wait for {tier}: {error}"));
                 }
                 Ok(()) => {}
             }
-            mount.tier.flush().map_err(|error| error.on(mount))?;
-            if let dropped @ 1.. = mount.backlog.take_dropped() {
+            tier.store.flush().map_err(|error| error.on(tier))?;
+            if let dropped @ 1.. = tier.backlog.take_dropped() {
                 let why = "it refused them, or they did not fit within max_pending_bytes";
-                problems
-                    .push(format!("{dropped} of the puts and removals that waited for {mount} were dropped: {why}"));
+                problems.push(format!("{dropped} of the puts and removals that waited for {tier} were dropped: {why}"));
             }
         }
         if let lost @ 1.. = self.shared.lost_puts.swap(0, Relaxed) {
@@ -68,83 +67,83 @@ impl Cache {
     }
 }
 
-fn keep_trying(shared: &Weak<Shared>, place: usize) {
-    let (never, mut pause) = (Interrupt::default(), FIRST_RETRY);
+fn keep_trying(shared: &Weak<Shared>, index: usize) {
+    let (never, mut pause) = (Interrupt::default(), MIN_BACKOFF);
     while never.sleep(Deadline::after(pause)) {
         let Some(shared) = shared.upgrade() else { return };
-        let _ = shared.send_backlog(place, &never);
-        if shared.mounts[place].backlog.retire_sender(false) {
+        let _ = shared.send_backlog(index, &never);
+        if shared.tiers[index].backlog.retire_sender(false) {
             return;
         }
-        pause = (pause * 2).min(SLOWEST_RETRY);
+        pause = (pause * 2).min(MAX_BACKOFF);
     }
 }
 
 impl Shared {
     /// Fails if the tier is still down.
     #[inline]
-    pub(super) fn send_backlog(&self, place: usize, interrupt: &Interrupt) -> Result<()> {
-        if self.mounts[place].backlog.is_empty() { Ok(()) } else { self.send_each(place, interrupt) }
+    pub(super) fn send_backlog(&self, index: usize, interrupt: &Interrupt) -> Result<()> {
+        if self.tiers[index].backlog.is_empty() { Ok(()) } else { self.send_each(index, interrupt) }
     }
 
     fn send_or_abandon(&self) {
         let never = Interrupt::default();
-        for (place, mount) in self.mounts.iter().enumerate().rev().filter(|(_, mount)| !mount.backlog.is_empty()) {
-            mount.tier.reconnect(&never);
-            let _ = self.send_backlog(place, &never);
-            let dropped = mount.backlog.take_dropped();
-            if let lost @ 1.. = dropped + mount.backlog.abandon() as u64 {
-                emit!(Warn, "{lost} puts and removals never reached {mount} before the cache was closed");
+        for (index, tier) in self.tiers.iter().enumerate().rev().filter(|(_, tier)| !tier.backlog.is_empty()) {
+            tier.store.reconnect(&never);
+            let _ = self.send_backlog(index, &never);
+            let dropped = tier.backlog.take_dropped();
+            if let lost @ 1.. = dropped + tier.backlog.abandon() as u64 {
+                emit!(Warn, "{lost} puts and removals never reached {tier} before the cache was closed");
             }
         }
     }
 
     #[cold]
-    fn send_each(&self, place: usize, interrupt: &Interrupt) -> Result<()> {
-        let mount = &self.mounts[place];
+    fn send_each(&self, index: usize, interrupt: &Interrupt) -> Result<()> {
+        let tier = &self.tiers[index];
         loop {
-            let sending = mount.backlog.lock_for_sending();
-            let Some((number, change)) = mount.backlog.oldest() else { return Ok(()) };
-            let sent = self.send(place, &change, interrupt);
-            if mount.should_queue(&sent) || sent.as_ref().is_err_and(|error| error.status() == Status::Closed) {
+            let sending = tier.backlog.lock_for_sending();
+            let Some((number, change)) = tier.backlog.oldest() else { return Ok(()) };
+            let sent = self.send(index, &change, interrupt);
+            if tier.should_queue(&sent) || sent.as_ref().is_err_and(|error| error.status() == Status::Closed) {
                 return sent;
             }
-            mount.backlog.finish(number, sent.is_err());
-            changes::advance(change.operation.key().map(|key| key.hash()));
+            tier.backlog.finish(number, sent.is_err());
+            coherence::advance(change.mutation.key().map(|key| key.hash()));
             // The log runs the host's code.
             drop(sending);
-            let _ = mount.attempt(sent);
+            let _ = tier.tolerate(sent);
         }
     }
 
-    fn send(&self, place: usize, change: &Change, interrupt: &Interrupt) -> Result<()> {
-        let mount = &self.mounts[place];
+    fn send(&self, index: usize, change: &Change, interrupt: &Interrupt) -> Result<()> {
+        let tier = &self.tiers[index];
         let applied = |version| {
-            changes::record_applied(mount.tier.identity(), change.operation.scope(), version, change.sequence);
+            coherence::record_applied(tier.store.identity(), change.mutation.scope(), version, change.sequence);
         };
-        match &change.operation {
-            Operation::Put(entry, _) | Operation::Remove(entry) if mount.is_overtaken(entry.key(), change) => Ok(()),
-            Operation::Put(entry, write) => {
-                if mount.write(entry, *write, Origin::default(), interrupt)? {
+        match &change.mutation {
+            Mutation::Put(entry, _) | Mutation::Remove(entry) if tier.is_overtaken(entry.key(), change) => Ok(()),
+            Mutation::Put(entry, write) => {
+                if tier.write(entry, *write, WriteContext::default(), interrupt)? {
                     applied(entry.version());
                 }
                 // From here on the nearer entries are copies, which a later put or removal makes outdated.
-                let (version, nearer) = (entry.version(), self.mounts[..place].iter());
-                for nearer in nearer.filter(|mount| !mount.settings.read_only) {
-                    nearer.tier.confirm(entry.key(), version, Base::Known(version), Stamp::default());
+                let (version, nearer) = (entry.version(), self.tiers[..index].iter());
+                for nearer in nearer.filter(|tier| !tier.options.read_only) {
+                    nearer.store.confirm(entry.key(), version, BaseVersion::Known(version), FreshnessStamp::default());
                 }
                 Ok(())
             }
-            Operation::Remove(entry) => {
-                mount.note_removal(mount.tier.remove(entry.key(), interrupt)).map(|_| applied(Version::ABSENT))
+            Mutation::Remove(entry) => {
+                tier.note_removal(tier.store.remove(entry.key(), interrupt)).map(|_| applied(Version::ABSENT))
             }
-            Operation::Clear(category) => {
-                let stays = |item: Item| {
+            Mutation::Clear(category) => {
+                let stays = |item: ListedEntry| {
                     category.as_ref().is_some_and(|cleared| *cleared != item.category)
-                        || (mount.is_overtaken(item.as_key(), change) && mount.waiting(item.as_key()).is_none())
+                        || (tier.is_overtaken(item.as_key(), change) && tier.pending_value(item.as_key()).is_none())
                 };
-                let cleared = mount.tier.retain(&mut |item| Ok(item.map_or(category.is_some(), stays)), interrupt);
-                mount.note_removal(cleared).map(|()| applied(Version::ABSENT))
+                let cleared = tier.store.retain(&mut |item| Ok(item.map_or(category.is_some(), stays)), interrupt);
+                tier.note_removal(cleared).map(|()| applied(Version::ABSENT))
             }
         }
     }

@@ -11,18 +11,18 @@ use crate::sys::file::Umask;
 
 /// A limit that is not set.
 pub(super) const UNLIMITED: u64 = u64::MAX;
-/// Each may cost every miss a timeout.
+/// Each tier can add a timeout to every miss.
 const MAX_TIERS: usize = 64;
 
 /// Where a tier is.
 #[derive(Debug, PartialEq)]
-pub(super) enum Place {
+pub(super) enum TierLocation {
     Memory,
     /// The path is empty for `default` when the user has no cache folder.
     Directory(PathBuf),
     Bundle(PathBuf),
     #[cfg(feature = "redis")]
-    Redis(crate::redis::Settings),
+    Redis(crate::redis::RedisSettings),
 }
 
 /// How long Redis keeps an entry.
@@ -38,7 +38,7 @@ pub(super) enum Lifetime {
 
 /// A tier's options. Each kind of tier takes only some.
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Settings {
+pub(super) struct TierOptions {
     pub required: bool,
     pub read_only: bool,
     /// Whether a missing folder is a failure, and is not made. No option sets it.
@@ -59,8 +59,8 @@ pub(super) struct Settings {
 
 #[derive(Debug, PartialEq)]
 pub(super) struct TierSpec {
-    pub place: Place,
-    pub settings: Settings,
+    pub location: TierLocation,
+    pub options: TierOptions,
 }
 
 const FILES: Files = Files { exists: Path::exists, is_bundle: super::bundle::is_bundle };
@@ -98,7 +98,7 @@ fn limit(text: &str, parse: impl Fn(&str) -> Result<u64, String>, form: &str) ->
     Some(limit).filter(|&limit| limit > 0).ok_or_else(|| "0 leaves no room; for no limit write none".to_owned())
 }
 
-impl Place {
+impl TierLocation {
     /// Its kind, and where it is, without any password.
     pub fn names(&self) -> (&'static str, String) {
         let shown = |path: &Path| path.display().to_string();
@@ -115,24 +115,24 @@ impl Place {
 impl TierSpec {
     /// A wrong value is quoted only if it is a plain word, and no server's password can have run on into it.
     fn new(text: TierText<'_>, has_secrets: bool) -> Result<Self, String> {
-        let place = match text.location {
-            Location::Memory => Place::Memory,
-            Location::Directory(path) => Place::Directory(path),
-            Location::Bundle(path) => Place::Bundle(path),
+        let location = match text.location {
+            Location::Memory => TierLocation::Memory,
+            Location::Directory(path) => TierLocation::Directory(path),
+            Location::Bundle(path) => TierLocation::Bundle(path),
             #[cfg(feature = "redis")]
-            Location::Server(url) => Place::Redis(crate::redis::Settings::new(url)),
+            Location::Server(url) => TierLocation::Redis(crate::redis::RedisSettings::new(url)),
             #[cfg(not(feature = "redis"))]
             Location::Server(_) => return Err("this Stoker was built without its `redis` feature".to_owned()),
         };
-        let settings = Settings {
-            read_only: matches!(place, Place::Bundle(_)),
-            max_bytes: if place == Place::Memory { 256 << 20 } else { 10 << 30 },
+        let options = TierOptions {
+            read_only: matches!(location, TierLocation::Bundle(_)),
+            max_bytes: if location == TierLocation::Memory { 256 << 20 } else { 10 << 30 },
             max_entries: UNLIMITED,
             max_entry_bytes: 512 << 20,
             max_pending_bytes: 64 << 20,
-            ..Settings::default()
+            ..TierOptions::default()
         };
-        let mut tier = Self { place, settings };
+        let mut tier = Self { location, options };
         for UrlOption { name, value } in text.options {
             tier.set(name, value).map_err(|why| match value.filter(|v| !has_secrets && cache_spec::is_plain(v)) {
                 Some(value) => format!("{name}={value}: {why}"),
@@ -147,37 +147,37 @@ impl TierSpec {
         let switch = || value.as_deref().map_or(Ok(true), bool::parse).map_err(|_| "it must be true or false");
         let text = || value.as_deref().ok_or_else(|| format!("it needs a value, as in {name}=..."));
         let size = || limit(text()?, parse_bytes, "a size such as 4096, 500MB or 1.5 GiB");
-        let settings = &mut self.settings;
+        let options = &mut self.options;
         match name {
-            "required" => settings.required = switch()?,
-            "read_only" => settings.read_only = switch()?,
-            "fail_on_miss" => settings.fail_on_miss = switch()?,
-            "trusted" => settings.trusted = Some(switch()?),
-            "on_success" => settings.on_success = Some(text()?.to_owned()),
-            "on_failure" => settings.on_failure = Some(text()?.to_owned()),
-            "prefix" => settings.prefix = Some(text()?.to_owned()),
-            "max_bytes" => settings.max_bytes = size()?,
-            "max_entry_bytes" => settings.max_entry_bytes = size()?,
-            "max_entries" => settings.max_entries = limit(&text()?.replace('_', ""), u64::parse, "a whole number")?,
-            "max_pending_bytes" => settings.max_pending_bytes = size()?,
+            "required" => options.required = switch()?,
+            "read_only" => options.read_only = switch()?,
+            "fail_on_miss" => options.fail_on_miss = switch()?,
+            "trusted" => options.trusted = Some(switch()?),
+            "on_success" => options.on_success = Some(text()?.to_owned()),
+            "on_failure" => options.on_failure = Some(text()?.to_owned()),
+            "prefix" => options.prefix = Some(text()?.to_owned()),
+            "max_bytes" => options.max_bytes = size()?,
+            "max_entry_bytes" => options.max_entry_bytes = size()?,
+            "max_entries" => options.max_entries = limit(&text()?.replace('_', ""), u64::parse, "a whole number")?,
+            "max_pending_bytes" => options.max_pending_bytes = size()?,
             "max_stale" => {
                 // A check is also what renews an entry in Redis.
                 let max_stale = Some(duration(text()?)?).filter(|time| time.as_secs() <= 86_400);
-                settings.max_stale = Some(max_stale.ok_or("it must be at most a day")?);
+                options.max_stale = Some(max_stale.ok_or("it must be at most a day")?);
             }
-            "ttl" if text()?.eq_ignore_ascii_case("none") => settings.lifetime = Lifetime::Unlimited,
+            "ttl" if text()?.eq_ignore_ascii_case("none") => options.lifetime = Lifetime::Unlimited,
             "ttl" => {
                 let ttl = Some(duration(text()?)?).filter(|ttl| ttl.as_millis() > 0);
-                settings.lifetime = Lifetime::Fixed(ttl.ok_or("it must be at least 1ms, or none")?);
+                options.lifetime = Lifetime::Fixed(ttl.ok_or("it must be at least 1ms, or none")?);
             }
             "umask" => {
                 let umask = u32::from_str_radix(text()?, 8).ok().filter(|&umask| umask <= 0o077);
-                settings.umask = Some(Umask(umask.ok_or("it must be octal, from 000 to 077, such as 007")?));
+                options.umask = Some(Umask(umask.ok_or("it must be octal, from 000 to 077, such as 007")?));
             }
             _ =>
             {
                 #[cfg(feature = "redis")]
-                if let Place::Redis(server) = &mut self.place {
+                if let TierLocation::Redis(server) = &mut self.location {
                     text()?;
                     server.set(name, &decoded(typed.unwrap_or_default()))?;
                 }
@@ -212,12 +212,12 @@ mod tests {
         ] {
             assert_eq!(parse(spec).unwrap(), usual, "{spec}");
         }
-        let within = |folder: PathBuf| Place::Directory(folder.join("x"));
-        assert_eq!(parse("./x").unwrap()[0].place, within(env::current_dir().unwrap()));
+        let within = |folder: PathBuf| TierLocation::Directory(folder.join("x"));
+        assert_eq!(parse("./x").unwrap()[0].location, within(env::current_dir().unwrap()));
         for spec in ["~/x", "file://~/x"] {
             assert_eq!(
-                parse(spec).unwrap()[0].place,
-                env::var_os("HOME").map(PathBuf::from).map_or(Place::Directory("".into()), within)
+                parse(spec).unwrap()[0].location,
+                env::var_os("HOME").map(PathBuf::from).map_or(TierLocation::Directory("".into()), within)
             );
         }
     }
@@ -266,7 +266,7 @@ mod tests {
             ("unix:/run/a-b.sock?pass=hunter2&db=1", "redis+unix:///run/a-b.sock?db=1"),
             ("unix:/run/a.sock@hunter2", "redis+unix:///***?db=0"),
         ] {
-            assert_eq!(parse(spec).unwrap()[0].place.names().1, shown);
+            assert_eq!(parse(spec).unwrap()[0].location.names().1, shown);
         }
         for spec in [
             "redis://:hunter2@host:port",
@@ -352,24 +352,24 @@ mod tests {
             assert!(refusal(spec).contains("separate tiers with \";\""), "{spec}");
         }
         for spec in ["/my cache", "/a,b", "/in memory/c", "/a/memory", "/a, memory2", "/c++/lr=0.1,n=2", "/12:30"] {
-            assert_eq!(parse(spec).unwrap()[0].place, Place::Directory(spec.into()));
+            assert_eq!(parse(spec).unwrap()[0].location, TierLocation::Directory(spec.into()));
         }
-        assert_eq!(parse("file:///c%2Cmemory").unwrap()[0].place, Place::Directory("/c,memory".into()));
+        assert_eq!(parse("file:///c%2Cmemory").unwrap()[0].location, TierLocation::Directory("/c,memory".into()));
         let scratch = tempfile::tempdir().unwrap();
         let real = scratch.path().join("shared memory");
         assert!(refusal(real.to_str().unwrap()).contains("make that folder first"));
         std::fs::create_dir(&real).unwrap();
-        assert_eq!(parse(real.to_str().unwrap()).unwrap()[0].place, Place::Directory(real));
+        assert_eq!(parse(real.to_str().unwrap()).unwrap()[0].location, TierLocation::Directory(real));
     }
 
     #[test]
     fn a_path_named_as_a_bundle_is_one_unless_it_is_a_folder() {
         let scratch = tempfile::tempdir().unwrap();
         let path = scratch.path().join("late.stoker");
-        let place = || parse(path.to_str().unwrap()).unwrap().remove(0).place;
-        assert_eq!(place(), Place::Bundle(path.clone()));
+        let location = || parse(path.to_str().unwrap()).unwrap().remove(0).location;
+        assert_eq!(location(), TierLocation::Bundle(path.clone()));
         std::fs::create_dir(&path).unwrap();
-        assert_eq!(place(), Place::Directory(path.clone()));
+        assert_eq!(location(), TierLocation::Directory(path.clone()));
     }
 
     proptest! {

@@ -3,177 +3,177 @@
 use std::cell::OnceCell;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::backlog::Operation;
-use super::changes::{self, Scope, Stamp};
+use super::backlog::Mutation;
+use super::coherence::{self, FreshnessStamp, WriteScope};
 use super::entry::{Entry, Key, Version};
-use super::mount::Mount;
-use super::tier::{Base, Found, Origin, Purpose, Write};
+use super::store::{BaseVersion, Purpose, ReadResult, WriteContext, WriteMode};
+use super::tier::Tier;
 use super::{Cache, Winner};
 use crate::error::{Error, Result};
 use crate::profile;
 
-/// Tells the machine's other caches of a change, when it is dropped: a call that fails has still changed some tiers.
-struct Announcement<'a>(Option<Scope<'a>>);
+/// Invalidates the machine's copies when it is dropped, since even a call that fails may have changed some tiers.
+struct Invalidation<'a>(Option<WriteScope<'a>>);
 
-impl Drop for Announcement<'_> {
+impl Drop for Invalidation<'_> {
     fn drop(&mut self) {
         match self.0 {
-            Some(Scope::Key(key)) => changes::advance(Some(key.hash())),
-            Some(Scope::Category(_)) => changes::advance(None),
+            Some(WriteScope::Key(key)) => coherence::advance(Some(key.hash())),
+            Some(WriteScope::Category(_)) => coherence::advance(None),
             None => {}
         }
     }
 }
 
-/// One value on its way through the tiers.
+/// The state of one put as it goes from the farthest tier to the nearest.
 struct Put<'a> {
     cache: &'a Cache,
     /// What the next nearer tier has behind it. `None` at the farthest.
-    behind: Option<Base>,
-    /// It holds once this put is announced, unless another change is too.
-    stamp: Stamp,
-    /// Whether a lasting tier has the value, or will be sent it.
-    lasts: bool,
-    _announcement: Announcement<'a>,
+    behind: Option<BaseVersion>,
+    /// It becomes valid when this put advances the generation, unless another change advances it too.
+    stamp: FreshnessStamp,
+    /// Whether a persistent tier has the value, or will be sent it.
+    is_persisted: bool,
+    _invalidation: Invalidation<'a>,
 }
 
 impl<'a> Put<'a> {
     fn begin(cache: &'a Cache, key: Key<'a>) -> Self {
-        let (announcement, mut stamp) = (cache.announce(Scope::Key(key)), Stamp::default());
-        if cache.mounts().len() > 1 {
-            stamp = Stamp::take(key.hash(), cache.shared.max_stale_ms);
+        let (invalidation, mut stamp) = (cache.invalidate_on_drop(WriteScope::Key(key)), FreshnessStamp::default());
+        if cache.tiers().len() > 1 {
+            stamp = FreshnessStamp::take(key.hash(), cache.shared.max_stale_ms);
             stamp.generation = stamp.generation.wrapping_add(1);
         }
-        Self { cache, behind: None, stamp, lasts: false, _announcement: announcement }
+        Self { cache, behind: None, stamp, is_persisted: false, _invalidation: invalidation }
     }
 
     /// Writes to one tier, after whatever waits for it. Returns whether the entry was written.
-    fn write(&mut self, place: usize, entry: &Entry, write: Write) -> Result<bool> {
-        let (cache, mount) = (self.cache, &self.cache.mounts()[place]);
+    fn write(&mut self, index: usize, entry: &Entry, write: WriteMode) -> Result<bool> {
+        let (cache, tier) = (self.cache, &self.cache.tiers()[index]);
         let recorded = OnceCell::new();
-        let record = || _ = recorded.get_or_init(|| mount.record(Scope::Key(entry.key()), entry.version()));
-        let base = self.behind.unwrap_or(Base::Unknown);
-        let origin = Origin { base, stamp: self.stamp, unless_changed: None, on_stored: Some(&record) };
-        cache.shared.send_backlog(place, &cache.interrupt)?;
-        let written = mount.write(entry, write, origin, &cache.interrupt)?;
+        let record = || _ = recorded.get_or_init(|| tier.record(WriteScope::Key(entry.key()), entry.version()));
+        let base = self.behind.unwrap_or(BaseVersion::Unknown);
+        let context = WriteContext { base, stamp: self.stamp, unless_changed: None, on_stored: Some(&record) };
+        cache.shared.send_backlog(index, &cache.interrupt)?;
+        let written = tier.write(entry, write, context, &cache.interrupt)?;
         // The memory tier's copies are judged by their base alone.
-        let is_copy = origin.base == Base::Known(entry.version());
-        if written && (mount.lasting || (self.behind.is_some() && !is_copy)) {
+        let is_copy = context.base == BaseVersion::Known(entry.version());
+        if written && (tier.persistent || (self.behind.is_some() && !is_copy)) {
             record();
         }
         Ok(written)
     }
 
-    fn stored_in(&mut self, mount: &Mount, entry: &Entry) {
-        self.lasts |= mount.lasting;
-        self.behind = Some(Base::Known(entry.version()));
+    fn stored_in(&mut self, tier: &Tier, entry: &Entry) {
+        self.is_persisted |= tier.persistent;
+        self.behind = Some(BaseVersion::Known(entry.version()));
     }
 
     /// Notes what a tier that has not taken the value has instead, if a nearer tier is going to need that.
-    fn skip(&mut self, place: usize, key: Key<'_>) {
-        let (nearer, mount) = (&self.cache.mounts()[..place], &self.cache.mounts()[place]);
-        if nearer.iter().any(|mount| !mount.settings.read_only) {
-            self.behind = Some(match mount.tier.probe(key, Purpose::Inspect, &self.cache.interrupt) {
-                Ok(Some(stored)) => Base::Known(stored.version),
-                Ok(None) => self.behind.unwrap_or(Base::Known(Version::ABSENT)),
-                Err(_) => Base::Unknown,
+    fn skip(&mut self, index: usize, key: Key<'_>) {
+        let (nearer, tier) = (&self.cache.tiers()[..index], &self.cache.tiers()[index]);
+        if nearer.iter().any(|tier| !tier.options.read_only) {
+            self.behind = Some(match tier.store.probe(key, Purpose::Inspect, &self.cache.interrupt) {
+                Ok(Some(stored)) => BaseVersion::Known(stored.version),
+                Ok(None) => self.behind.unwrap_or(BaseVersion::Known(Version::ABSENT)),
+                Err(_) => BaseVersion::Unknown,
             });
         }
     }
 
-    fn replace_in(&mut self, place: usize, entry: &Entry) -> Result<()> {
-        let (mount, key) = (&self.cache.mounts()[place], entry.key());
-        let written = self.write(place, entry, Write::Replace);
-        if mount.should_queue(&written) {
-            let sequence = mount.record_unapplied(Scope::Key(key), entry.version());
-            self.cache.queue(place, Operation::Put(entry.clone(), Write::Replace), sequence);
-            (self.lasts, self.behind) = (true, Some(Base::Unknown));
+    fn replace_in(&mut self, index: usize, entry: &Entry) -> Result<()> {
+        let (tier, key) = (&self.cache.tiers()[index], entry.key());
+        let written = self.write(index, entry, WriteMode::Replace);
+        if tier.should_queue(&written) {
+            let sequence = tier.record_unapplied(WriteScope::Key(key), entry.version());
+            self.cache.queue(index, Mutation::Put(entry.clone(), WriteMode::Replace), sequence);
+            (self.is_persisted, self.behind) = (true, Some(BaseVersion::Unknown));
         } else if written.is_ok() {
-            self.stored_in(mount, entry);
+            self.stored_in(tier, entry);
         } else {
-            if mount.lasting {
-                self.record_refusal(mount, entry);
+            if tier.persistent {
+                self.record_refusal(tier, entry);
             }
-            self.skip(place, key);
+            self.skip(index, key);
         }
-        mount.attempt(written).map(drop)
+        tier.tolerate(written).map(drop)
     }
 
     /// A tier that refuses a value is asked to remove the older one. If it has kept that, it is hidden.
-    fn record_refusal(&self, mount: &Mount, entry: &Entry) {
-        let (key, scope) = (entry.key(), Scope::Key(entry.key()));
+    fn record_refusal(&self, tier: &Tier, entry: &Entry) {
+        let (key, scope) = (entry.key(), WriteScope::Key(entry.key()));
         // The caller of a required tier is told that the put has failed.
-        let kept = (!mount.settings.required).then(|| mount.tier.probe(key, Purpose::Inspect, &self.cache.interrupt));
+        let kept = (!tier.options.required).then(|| tier.store.probe(key, Purpose::Inspect, &self.cache.interrupt));
         match kept {
-            None if mount.lags(key) => {}
-            None | Some(Ok(None)) => _ = mount.record(scope, Version::ABSENT),
-            Some(Ok(Some(kept))) if kept.version == entry.version() => _ = mount.record(scope, kept.version),
+            None if tier.has_unapplied_write(key) => {}
+            None | Some(Ok(None)) => _ = tier.record(scope, Version::ABSENT),
+            Some(Ok(Some(kept))) if kept.version == entry.version() => _ = tier.record(scope, kept.version),
             Some(kept) => {
-                mount.record_unapplied(scope, entry.version());
-                kept.iter().flatten().for_each(|kept| mount.history(key).observe(kept.version));
+                tier.record_unapplied(scope, entry.version());
+                kept.iter().flatten().for_each(|kept| tier.history(key).observe(kept.version));
             }
         }
     }
 
     /// Offers the winner so far to one tier. Returns false if the tier could not decide, and notes if it is down.
-    fn decide(&mut self, place: usize, winner: &mut Winner, down: &mut Vec<usize>) -> Result<bool> {
+    fn decide(&mut self, index: usize, winner: &mut Winner, down: &mut Vec<usize>) -> Result<bool> {
         let (cache, offer) = (self.cache, winner.entry.clone());
-        let (mount, key) = (&cache.mounts()[place], offer.key());
-        if self.behind.is_some() || mount.lags(key) {
+        let (tier, key) = (&cache.tiers()[index], offer.key());
+        if self.behind.is_some() || tier.has_unapplied_write(key) {
             // This drops a copy that is outdated and identifies a hidden value, either of which would otherwise win.
-            cache.locate(place, key)?;
+            cache.locate(index, key)?;
         }
-        // A rival may turn out to be damaged, or be evicted before it is read.
+        // The existing entry may turn out to be damaged, or be evicted before it is read.
         for _ in 0..4 {
-            let written = self.write(place, &offer, Write::IfAbsent);
-            if mount.should_queue(&written) {
-                mount.attempt(written)?;
-                if let Some(Some(rival)) = mount.waiting(key) {
-                    (winner.entry, winner.ours) = (rival, false);
+            let written = self.write(index, &offer, WriteMode::IfAbsent);
+            if tier.should_queue(&written) {
+                tier.tolerate(written)?;
+                if let Some(Some(existing)) = tier.pending_value(key) {
+                    (winner.entry, winner.ours) = (existing, false);
                 }
-                down.push(place);
-                (self.lasts, self.behind) = (true, Some(Base::Unknown));
+                down.push(index);
+                (self.is_persisted, self.behind) = (true, Some(BaseVersion::Unknown));
                 return Ok(false);
             }
-            let written = mount.attempt(written)?;
+            let written = tier.tolerate(written)?;
             if written != Some(true) {
-                let history = mount.history(key);
-                match mount.read(key, Purpose::Use, &cache.interrupt)?.and_then(Found::entry) {
-                    Some(hidden) if mount.hides(key, &history, hidden.version()) => {
-                        let _ = mount.tier.remove_version(key, hidden.version(), &cache.interrupt);
+                let history = tier.history(key);
+                match tier.read(key, Purpose::Use, &cache.interrupt)?.and_then(ReadResult::entry) {
+                    Some(hidden) if tier.hides(key, &history, hidden.version()) => {
+                        let _ = tier.store.remove_version(key, hidden.version(), &cache.interrupt);
                         continue;
                     }
-                    Some(rival) => (winner.entry, winner.ours) = (rival, false),
+                    Some(existing) => (winner.entry, winner.ours) = (existing, false),
                     None if written.is_none() => break,
                     None => continue,
                 }
             }
-            self.stored_in(mount, &winner.entry);
+            self.stored_in(tier, &winner.entry);
             return Ok(true);
         }
-        self.skip(place, key);
+        self.skip(index, key);
         Ok(false)
     }
 
     fn finish(self) {
-        if !self.lasts && self.cache.writable().any(|mount| mount.lasting) {
+        if !self.is_persisted && self.cache.writable().any(|tier| tier.persistent) {
             self.cache.shared.lost_puts.fetch_add(1, Relaxed);
         }
     }
 }
 
 impl Cache {
-    fn announce<'a>(&self, scope: Scope<'a>) -> Announcement<'a> {
-        let is_private = matches!(self.mounts(), [only] if !only.lasting);
+    fn invalidate_on_drop<'a>(&self, scope: WriteScope<'a>) -> Invalidation<'a> {
+        let is_private = matches!(self.tiers(), [only] if !only.persistent);
         if !is_private {
-            changes::reattach();
+            coherence::reattach();
         }
-        Announcement((!is_private).then_some(scope))
+        Invalidation((!is_private).then_some(scope))
     }
 
-    /// The tiers that serve a key, with their places, farthest first.
-    fn serving(&self, key: Key<'_>) -> impl Iterator<Item = (usize, &Mount)> {
-        self.mounts().iter().enumerate().rev().filter(move |(_, mount)| mount.serves(key))
+    /// The tiers that serve a key, with their indexes, farthest first.
+    fn serving(&self, key: Key<'_>) -> impl Iterator<Item = (usize, &Tier)> {
+        self.tiers().iter().enumerate().rev().filter(move |(_, tier)| tier.serves(key))
     }
 
     /// Stores a value in every writable tier.
@@ -188,11 +188,11 @@ impl Cache {
     pub(super) fn replace(&self, entry: &Entry) -> Result<()> {
         let (_span, key) = (put_span(entry), entry.key());
         let mut put = Put::begin(self, key);
-        for (place, mount) in self.serving(key) {
-            if mount.settings.read_only {
-                put.skip(place, key);
+        for (index, tier) in self.serving(key) {
+            if tier.options.read_only {
+                put.skip(index, key);
             } else {
-                put.replace_in(place, entry)?;
+                put.replace_in(index, entry)?;
             }
         }
         put.finish();
@@ -209,32 +209,33 @@ impl Cache {
         let mut put = Put::begin(self, key);
         let mut winner = Winner { entry: offer.clone(), ours: true, only_local: false };
         // A get could return what a read-only tier holds, so that is offered in place of the caller's value.
-        for (place, mount) in self.mounts().iter().enumerate() {
-            if mount.settings.read_only
-                && mount.serves(key)
-                && let Some(entry) = mount.read(key, Purpose::Use, &self.interrupt)?.and_then(Found::entry)
-                && self.locate(place, key)?.is_some_and(|(current, _)| current == place)
+        for (index, tier) in self.tiers().iter().enumerate() {
+            if tier.options.read_only
+                && tier.serves(key)
+                && let Some(entry) = tier.read(key, Purpose::Use, &self.interrupt)?.and_then(ReadResult::entry)
+                && self.locate(index, key)?.is_some_and(|(current, _)| current == index)
             {
                 (winner.entry, winner.ours) = (entry, false);
                 break;
             }
         }
         let (mut decided, mut down) = (false, Vec::new());
-        for (place, mount) in self.mounts().iter().enumerate().rev() {
-            match (mount.serves(key), mount.settings.read_only) {
+        for (index, tier) in self.tiers().iter().enumerate().rev() {
+            match (tier.serves(key), tier.options.read_only) {
                 (false, _) => {}
-                (true, true) => put.skip(place, key),
-                (true, false) if decided => put.replace_in(place, &winner.entry)?,
-                (true, false) => decided = put.decide(place, &mut winner, &mut down)?,
+                (true, true) => put.skip(index, key),
+                (true, false) if decided => put.replace_in(index, &winner.entry)?,
+                (true, false) => decided = put.decide(index, &mut winner, &mut down)?,
             }
-            winner.only_local |= !decided && !mount.settings.read_only;
+            winner.only_local |= !decided && !tier.options.read_only;
         }
         winner.only_local |= !decided && winner.ours;
         // Another's value may be a copy of one that has since been removed, and is not sent back.
-        for place in down.into_iter().filter(|_| winner.ours) {
+        for index in down.into_iter().filter(|_| winner.ours) {
             // Where a removal waits, the key is known to be free.
-            let write = if self.mounts()[place].waiting(key).is_some() { Write::Replace } else { Write::IfAbsent };
-            self.queue(place, Operation::Put(offer.clone(), write), changes::Sequence::next());
+            let write =
+                if self.tiers()[index].pending_value(key).is_some() { WriteMode::Replace } else { WriteMode::IfAbsent };
+            self.queue(index, Mutation::Put(offer.clone(), write), coherence::Sequence::next());
         }
         put.finish();
         Ok(winner)
@@ -246,38 +247,39 @@ impl Cache {
     /// down is sent the removal when it is back.
     pub fn remove(&self, category: &str, key: &[u8]) -> Result<bool> {
         let (key, mut found) = (Key { category, bytes: key }, false);
-        let removed = self
-            .remove_from_each(Scope::Key(key), |mount| mount.tier.remove(key, &self.interrupt).map(|had| found |= had));
+        let removed = self.remove_from_each(WriteScope::Key(key), |tier| {
+            tier.store.remove(key, &self.interrupt).map(|had| found |= had)
+        });
         removed.map(|()| found).map_err(|error| error.on(format_args!("{key} may still be stored")))
     }
 
     /// Tries every writable tier, and gives the first failure.
     pub(super) fn remove_from_each(
         &self,
-        scope: Scope<'_>,
-        mut remove: impl FnMut(&Mount) -> Result<()>,
+        scope: WriteScope<'_>,
+        mut remove: impl FnMut(&Tier) -> Result<()>,
     ) -> Result<()> {
-        let (_announcement, mut outcome) = (self.announce(scope), Ok(()));
-        for (place, mount) in self.mounts().iter().enumerate().rev().filter(|(_, mount)| !mount.settings.read_only) {
-            let removed = self.shared.send_backlog(place, &self.interrupt).and_then(|()| {
+        let (_invalidation, mut outcome) = (self.invalidate_on_drop(scope), Ok(()));
+        for (index, tier) in self.tiers().iter().enumerate().rev().filter(|(_, tier)| !tier.options.read_only) {
+            let removed = self.shared.send_backlog(index, &self.interrupt).and_then(|()| {
                 // A get may have read a farther tier before the removal there. Its copy is refused, or is in place.
-                if mount.lasting && place + 1 < self.mounts().len() {
-                    mount.record(scope, Version::ABSENT);
-                    mount.tier.await_writers(&self.interrupt);
+                if tier.persistent && index + 1 < self.tiers().len() {
+                    tier.record(scope, Version::ABSENT);
+                    tier.store.await_writers(&self.interrupt);
                 }
-                mount.note_removal(remove(mount))
+                tier.note_removal(remove(tier))
             });
-            let queued = mount.should_queue(&removed).then(|| mount.record_unapplied(scope, Version::ABSENT));
+            let queued = tier.should_queue(&removed).then(|| tier.record_unapplied(scope, Version::ABSENT));
             if let Some(sequence) = queued {
-                self.queue(place, Operation::removal(scope)?, sequence);
-            } else if mount.lasting && removed.is_ok() {
-                mount.record(scope, Version::ABSENT);
+                self.queue(index, Mutation::removal(scope)?, sequence);
+            } else if tier.persistent && removed.is_ok() {
+                tier.record(scope, Version::ABSENT);
             }
             let explain = |error: Error| match queued {
                 Some(_) => error.on("it will be removed when this tier is back, if the cache is still open"),
                 None => error,
             };
-            outcome = outcome.and(mount.insist(removed).map_err(explain));
+            outcome = outcome.and(tier.require(removed).map_err(explain));
         }
         outcome
     }

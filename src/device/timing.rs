@@ -14,7 +14,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use super::backend_stream::BackendStream;
 use super::{Device, Event};
 use crate::error::Result;
-use crate::profile::{self, Label, Track, Unplaced};
+use crate::profile::{self, Label, Track, UntimedSpan};
 use crate::sys::clock;
 use crate::sys::fork::PerProcess;
 use crate::sys::lock::Mutex;
@@ -46,7 +46,7 @@ struct TimelineState {
 }
 
 struct PendingSpan {
-    span: Unplaced,
+    span: UntimedSpan,
     start: Event,
     end: Event,
     starts_after: u64,
@@ -143,7 +143,7 @@ impl Timeline {
         })
     }
 
-    fn begin(&self, state: &mut TimelineState, stream: &BackendStream, span: Unplaced) -> Option<PendingSpan> {
+    fn begin(&self, state: &mut TimelineState, stream: &BackendStream, span: UntimedSpan) -> Option<PendingSpan> {
         self.collect_ended(state);
         if state.pending.len() >= MAX_PENDING {
             return None;
@@ -181,7 +181,7 @@ impl TimelineState {
         let now = clock::nanoseconds();
         let from = earliest.min(now.saturating_sub(duration)).max(free_from);
         let to = (from + duration).min(now);
-        span.place(from, to);
+        span.set_times(from, to);
         self.latest = Some((end, to));
         self.spare.push(start);
         Ok(())

@@ -11,7 +11,7 @@ use super::boundary::boundary;
 use super::handles::{self, Kind, Object, ReservedHandle, Typed};
 use super::hold::{Hold, return_text};
 use crate::abi::*;
-use crate::cache::{Cache, Entry, Verdict};
+use crate::cache::{Cache, Entry, VerifyReport};
 use crate::error::{Error, Result, Status, bail, error};
 use crate::flags::{CacheSpec, Value};
 use crate::sys::fallible;
@@ -385,8 +385,8 @@ pub unsafe extern "C" fn stoker_cache_verify(
         // SAFETY: `json` and `hold` are NULL or writable.
         unsafe {
             output(json, "json").and(output(hold, "hold"))?;
-            let verdicts = cache.verify(flags == STOKER_CACHE_REPAIR, &mut |_, _| ())?;
-            let report: serde_json::Value = verdicts.iter().map(Verdict::describe).collect();
+            let tier_reports = cache.verify(flags == STOKER_CACHE_REPAIR, &mut |_, _| ())?;
+            let report: serde_json::Value = tier_reports.iter().map(VerifyReport::describe).collect();
             return_text(&report.to_string(), json, "json", hold)
         }
     })

@@ -1,7 +1,7 @@
 //! The type of `STOKER_CACHE`, and the grammar of a spec: `memory; ~/cache?max_bytes=2 GiB; redis://host/0`.
 //!
-//! A spec may hold passwords. Nothing of one that is refused is shown, and of one that is read only its folders,
-//! addresses and the like, which the grammar has told from the rest.
+//! A spec may hold passwords. No part of an invalid spec is ever shown. Of a valid one, only the parts that the grammar
+//! knows to be safe are shown, such as folders and addresses.
 
 use std::env;
 use std::ffi::OsStr;
@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use super::server_url::{self, CONNECTION_OPTIONS, HIDDEN, ServerUrl, UrlOption, decoded, option_name, parse_options};
-use super::{Value, nearest};
+use super::server_url::{self, CONNECTION_OPTIONS, ServerUrl, UrlOption, decoded, option_name, parse_options};
+use super::value::{HIDDEN, Value, nearest};
 
 const SCHEMES: &[&str] = &["memory", "file", "bundle", "redis", "rediss", "redis+unix"];
 const PATH_SCHEMES: &[&str] = &["file", "dir", "directory", "bundle"];
@@ -42,7 +42,7 @@ pub(crate) struct TierText<'a> {
     pub options: Vec<UrlOption<'a>>,
 }
 
-/// The questions that a spec asks of the file system.
+/// The file-system checks that parsing a spec makes. Tests and the fuzzer replace them.
 #[derive(Clone, Copy)]
 pub(crate) struct Files {
     pub exists: fn(&Path) -> bool,
@@ -140,7 +140,7 @@ pub(crate) fn parts(spec: &str) -> impl Iterator<Item = &str> {
     spec.split([';', '\n']).map(str::trim).filter(|part| !part.is_empty())
 }
 
-/// A refusal has the tier's number, from 1, and the reason.
+/// Parses each tier. An error has the tier's number, counted from 1, and the reason.
 pub(crate) fn parse_tiers(spec: &str, files: Files) -> Result<Vec<TierText<'_>>, (usize, String)> {
     let (mut tiers, mut follows_server) = (Vec::<TierText<'_>>::new(), false);
     for part in parts(spec) {
@@ -216,7 +216,7 @@ fn is_written_as_a_path(text: &str) -> bool {
     text.contains('/') || text.starts_with(['.', '~'])
 }
 
-/// A word or a path. One that looks like a slip is refused, or it would quietly become a new folder.
+/// A word or a path. One that looks like a typing mistake is refused, or it would quietly become a new folder.
 fn parse_bare(text: &str, files: Files) -> Result<Location, String> {
     let word = text.to_ascii_lowercase();
     let first = word.split(['/', ',', ' ', '\t', '|', '&']).next().unwrap_or_default();

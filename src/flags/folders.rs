@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use super::value::{Value, quoted};
 
-/// Absolute folders, separated by colons. None can stand for the working directory, which anyone might have written.
+/// Absolute folders, separated by colons. Relative ones are refused, since anyone might be able to write the working
+/// directory.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Folders(pub Vec<PathBuf>);
 

@@ -1,8 +1,8 @@
 //! One typed registry for every setting.
 //!
 //! A flag's value is the first of: a call on it, a call on its group, its group's environment variable, its own
-//! variable, its default. An empty variable counts as unset, and a bad one is passed over and listed by
-//! [`problems`]. This module never logs: `log::set_flag` and `log::report_flag_problems` do that for it.
+//! variable, its default. An empty variable counts as unset, and a bad one is ignored and listed by [`problems`]. This
+//! module never logs: `log::set_flag` and `log::report_flag_problems` do that for it.
 
 pub(crate) mod cache_spec;
 mod folders;
@@ -83,7 +83,7 @@ pub struct Definition {
     pub default: &'static str,
     /// The flag that sets this one along with others.
     pub group: Option<&'static Definition>,
-    respell: fn(&str) -> Result<String, String>,
+    normalize: fn(&str) -> Result<String, String>,
     conceal: fn(&str) -> String,
     text_of: fn(&OsStr) -> Option<String>,
 }
@@ -112,14 +112,14 @@ impl<T: Value> Flag<T> {
         default: &'static str,
         group: Option<&'static Definition>,
     ) -> Self {
-        let respell = |text: &str| T::parse(text).map(|value| value.to_string());
+        let normalize = |text: &str| T::parse(text).map(|value| value.to_string());
         let definition = Definition {
             name,
             type_name: T::TYPE,
             help: help.trim_ascii(),
             default,
             group,
-            respell,
+            normalize,
             conceal: T::conceal,
             text_of: T::text_of,
         };
@@ -156,7 +156,8 @@ impl Definition {
 
     /// Sets the flag, or with `None` forgets what a call set. Setting a group replaces calls on its members.
     pub(crate) fn set(&self, text: Option<&str>) -> Result<()> {
-        let value = text.map(self.respell).transpose().map_err(|why| error!(Argument, "flag {}: {why}", self.name))?;
+        let value =
+            text.map(self.normalize).transpose().map_err(|why| error!(Argument, "flag {}: {why}", self.name))?;
         SET_BY_CALLS.with(|values| match value {
             None => _ = values.remove(self.name),
             Some(value) => {
@@ -177,7 +178,7 @@ impl Definition {
 
     fn variable(&self) -> Option<Result<String, String>> {
         let text = env::var_os(self.name).filter(|text| !text.is_empty())?;
-        Some(self.text_of(&text).and_then(|text| (self.respell)(&text)))
+        Some(self.text_of(&text).and_then(|text| (self.normalize)(&text)))
     }
 
     /// A value as text. Only some types take bytes that are not UTF-8.
@@ -205,7 +206,7 @@ pub fn find(name: &str) -> Result<&'static Definition> {
     let full = format!("STOKER_{}", upper.strip_prefix("STOKER_").unwrap_or(&upper));
     let found = all().iter().find(|flag| flag.name == full);
     // It may be a whole `NAME=value`, with a password.
-    let name = if cache_spec::is_plain(name) { name } else { server_url::HIDDEN };
+    let name = if cache_spec::is_plain(name) { name } else { value::HIDDEN };
     found.copied().ok_or_else(|| error!(NotFound, "there is no flag {name:?}; did you mean {}?", nearest_name(&full)))
 }
 
@@ -251,7 +252,7 @@ mod tests {
     #[test]
     fn every_default_is_in_its_usual_spelling() {
         for flag in super::all() {
-            assert_eq!((flag.respell)(flag.default).as_deref(), Ok(flag.default), "{}", flag.name);
+            assert_eq!((flag.normalize)(flag.default).as_deref(), Ok(flag.default), "{}", flag.name);
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use super::Value;
-use super::server_url::{CONNECTION_OPTIONS, HIDDEN, SCHEMES, ServerUrl, UrlOption, parse_options};
+use super::server_url::{CONNECTION_OPTIONS, SCHEMES, ServerUrl, UrlOption, parse_options};
+use super::value::{HIDDEN, Value};
 
 /// Text that is never shown.
 #[derive(Clone, PartialEq, Eq)]

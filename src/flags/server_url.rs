@@ -11,18 +11,17 @@ use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 
-use super::{nearest, parse_duration};
+use super::quantity::parse_duration;
+use super::value::{HIDDEN, nearest};
 
 /// The schemes that [`ServerUrl::parse`] takes, in lower case.
 pub const SCHEMES: &[&str] = &["redis", "rediss", "redis+unix", "unix"];
 /// The options that say how to connect.
 pub const CONNECTION_OPTIONS: &[&str] = &["timeout", "user", "password", "db", "ca_file", "cert_file", "key_file"];
-/// What stands for text that is not shown.
-pub const HIDDEN: &str = "***";
 
 const DEFAULT_PORT: u16 = 6379;
 /// What other programs call the same options.
-const OTHER_NAMES: &[(&str, &str)] = &[
+const ALIASES: &[(&str, &str)] = &[
     ("readonly", "read_only"),
     ("max_size", "max_bytes"),
     ("expiry", "ttl"),
@@ -47,7 +46,7 @@ pub struct ServerUrl {
     pub tls: bool,
     pub user: Option<OsString>,
     pub password: Option<OsString>,
-    /// It holds keys, but no channels: those are the whole server's.
+    /// The database's number. It scopes keys, but not channels, which belong to the whole server.
     pub database: u32,
 }
 
@@ -76,28 +75,28 @@ impl ServerUrl {
     pub fn parse(scheme: &str, rest: &str) -> Result<Self, String> {
         let unix = scheme.ends_with("unix");
         let form = || {
-            let place = if unix { "/PATH/OF/SOCKET" } else { "HOST[:PORT][/DATABASE]" };
+            let address = if unix { "/PATH/OF/SOCKET" } else { "HOST[:PORT][/DATABASE]" };
             format!(
-                "write {scheme}://[USER:PASSWORD@]{place}, with %3B for a \";\" and %3F for a \"?\" in the password"
+                "write {scheme}://[USER:PASSWORD@]{address}, with %3B for a \";\" and %3F for a \"?\" in the password"
             )
         };
         let rest = rest.strip_prefix("//").or((unix && rest.starts_with('/')).then_some(rest)).ok_or_else(form)?;
         let split = if unix { rest.split_once("@/").filter(|_| !rest.starts_with('/')) } else { rest.rsplit_once('@') };
-        let (credentials, place) =
+        let (credentials, address) =
             split.map_or(("", rest), |(credentials, _)| (credentials, &rest[credentials.len() + 1..]));
         // As for redis-cli, a lone word is the password.
         let (user, password) = credentials.split_once(':').unwrap_or(("", credentials));
         let [user, password] = [user, password].map(|text| (!text.is_empty()).then(|| decoded(text)));
         let mut url = Self { seeds: Vec::new(), tls: scheme == "rediss", user, password, database: 0 };
         if unix {
-            if place.contains([':', '=', '&', '#']) || place.contains("@/") {
+            if address.contains([':', '=', '&', '#']) || address.contains("@/") {
                 let escapes = "in the path, write \":\", \"=\", \"&\", \"#\" and \"@\" as %3A, %3D, %26, %23 and %40";
                 return Err(format!("options follow a \"?\"; {}; {escapes}", form()));
             }
-            url.seeds.push(place.starts_with('/').then(|| Node::Unix(decoded(place).into())).ok_or_else(form)?);
+            url.seeds.push(address.starts_with('/').then(|| Node::Unix(decoded(address).into())).ok_or_else(form)?);
             return Ok(url);
         }
-        let (hosts, database) = place.split_once('/').unwrap_or((place, ""));
+        let (hosts, database) = address.split_once('/').unwrap_or((address, ""));
         let seeds: Option<_> = hosts.split(',').map(|host| parse_node(host.trim())).collect();
         url.seeds = seeds.ok_or_else(|| format!("the host or its port is wrong; {}", form()))?;
         match database.trim_end_matches('/') {
@@ -122,10 +121,10 @@ impl ServerUrl {
     }
 }
 
-/// A password may follow a socket's path after any separator, unless the path has none or does lead to a socket.
+/// A mistyped URL can put a password in the path. So a path is shown only if it has no separator, or is a real socket.
 fn is_safe_to_show(path: &Path) -> bool {
     path.as_os_str().as_encoded_bytes().iter().all(|byte| byte.is_ascii_alphanumeric() || b"/._-".contains(byte))
-        || path.metadata().is_ok_and(|facts| facts.file_type().is_socket())
+        || path.metadata().is_ok_and(|metadata| metadata.file_type().is_socket())
 }
 
 impl fmt::Display for Node {
@@ -158,7 +157,7 @@ pub struct UrlOption<'a> {
 /// The one of `known` that is meant, in any letter case and with `-` or `_`.
 pub fn option_name(typed: &str, known: &[&'static str]) -> Option<&'static str> {
     let name = typed.trim().to_ascii_lowercase().replace('-', "_");
-    let name = OTHER_NAMES.iter().find(|(other, _)| *other == name).map_or(name.as_str(), |&(_, ours)| ours);
+    let name = ALIASES.iter().find(|(other, _)| *other == name).map_or(name.as_str(), |&(_, ours)| ours);
     known.iter().copied().find(|known| *known == name)
 }
 
@@ -177,7 +176,7 @@ pub fn parse_options<'a>(
         if options.iter().any(|option| option.name == name) {
             return Err(format!("{name} is given twice"));
         }
-        // Such a value has swallowed an option or a URL, for want of the right separator.
+        // Such a value includes the next option or URL, because the separator was wrong.
         if name != "password" && value.is_some_and(|v| v.contains('=') || (v.contains("://") && v.contains('@'))) {
             let escapes = "in a value, write \"=\" as %3D and a URL's \"@\" as %40";
             return Err(format!("{name}: separate options with \"&\" and tiers with \";\"; {escapes}"));

@@ -3,7 +3,8 @@
 use std::ffi::OsStr;
 use std::fmt;
 
-use super::server_url::HIDDEN;
+/// What stands for text that is not shown.
+pub(super) const HIDDEN: &str = "***";
 
 /// A type of flag.
 pub trait Value: Sized + fmt::Display {
@@ -18,7 +19,7 @@ pub trait Value: Sized + fmt::Display {
         text.to_owned()
     }
 
-    /// Text that means the same as bytes in any encoding, if there is any.
+    /// Converts a value that need not be UTF-8 to text with the same meaning, if the type has a way.
     fn text_of(typed: &OsStr) -> Option<String> {
         typed.to_str().map(str::to_owned)
     }
@@ -30,7 +31,7 @@ pub(super) fn quoted(part: &str, value: &str) -> String {
     if value.split([',', ';']).map(str::trim).all(is_word) { format!("{part:?}") } else { HIDDEN.to_owned() }
 }
 
-/// Enough of a word to compare it by, in small letters.
+/// The start of a word in lower case, for comparing.
 fn folded(word: &str) -> String {
     word.chars().take(100).flat_map(char::to_lowercase).collect()
 }
@@ -46,8 +47,8 @@ pub fn nearest<'a>(text: &str, candidates: impl IntoIterator<Item = &'a str>) ->
     candidates.into_iter().min_by_key(distance).unwrap_or_default()
 }
 
-/// As [`nearest`], unless over a third of that candidate would have to change. For lists of which `text` may well be
-/// no misspelling, such as our part of ONNX's operators.
+/// As [`nearest`], unless over a third of that candidate would have to change. It is for incomplete lists, such as the
+/// supported subset of ONNX's operators, where `text` may be spelt correctly.
 pub fn near<'a>(text: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let guess = nearest(text, candidates);
     (strsim::osa_distance(&folded(text), &folded(guess)) <= guess.len().div_ceil(3)).then_some(guess)
@@ -59,7 +60,7 @@ pub fn one_of<T: Copy>(text: &str, words: &[(&str, T)]) -> Result<T, String> {
     meaning_of(text, words).map_err(|why| format!("{:?} {why}", text.trim()))
 }
 
-/// The meaning of one of `words`. A refusal leaves its subject, the text, to the caller.
+/// The meaning of one of `words`. The error is a predicate, which the caller puts after the quoted text.
 fn meaning_of<T: Copy>(text: &str, words: &[(&str, T)]) -> Result<T, String> {
     let text = text.trim();
     words.iter().find(|(word, _)| word.eq_ignore_ascii_case(text)).map(|&(_, meaning)| meaning).ok_or_else(|| {

@@ -1,59 +1,35 @@
-//! Barriers, and broadcasts, which are barriers that carry the root's bytes.
+//! Barriers and broadcasts. A broadcast is a barrier that also carries the root's bytes.
 //!
-//! Each is one numbered step with a bitmap of its own, so a member that hurries on to the next disturbs nobody. A
-//! member sets its bit and reads the rest. Whoever finds them all set tells the group.
+//! Each call is one numbered step with its own bitmap on the server, so a member that goes on to the next step does not
+//! disturb this one. A member sets its bit and reads the bitmap. The member that finds every bit set publishes `Passed`
+//! to the group.
 
-use super::link::Route;
+use super::client::Route;
 use super::message::Message;
-use super::state::{Seat, Shared, State};
-use super::{Patience, ranks};
+use super::state::{Collective, Seat, Shared, State, StepProgress};
+use super::timeout::CallTimeout;
+use super::{limits, ranks};
 use crate::error::{Result, Status, bail};
 use crate::sys::Deadline;
 use crate::sys::fallible;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
-    Barrier,
-    Broadcast,
-}
-
-impl Kind {
-    fn name(self) -> &'static str {
-        if self == Self::Barrier { "barrier" } else { "broadcast" }
-    }
-
-    fn other(self) -> Self {
-        if self == Self::Barrier { Self::Broadcast } else { Self::Barrier }
-    }
-}
-
-/// How far this member's own calls have come.
-#[derive(Default)]
-pub(super) struct Turn {
-    /// How many have returned successfully.
-    pub step: u64,
-    /// The call that this member may be counted in, and must repeat if it timed out.
-    begun: Option<Kind>,
-    running: bool,
-}
-
-/// A step's bitmap has a half for each kind, so that members who disagree on it find out.
+/// A step's bitmap. It has one half for barriers and one for broadcasts, to detect members that make different calls.
 struct Arrivals {
     bits: Vec<u8>,
     size: u32,
 }
 
 impl Arrivals {
-    fn start(size: u32, kind: Kind) -> usize {
+    fn start(size: u32, kind: Collective) -> usize {
         kind as usize * size.div_ceil(8) as usize
     }
 
-    fn half(&self, kind: Kind) -> &[u8] {
+    fn half(&self, kind: Collective) -> &[u8] {
         let bits = self.bits.get(Self::start(self.size, kind)..).unwrap_or_default();
         &bits[..bits.len().min(self.size.div_ceil(8) as usize)]
     }
 
-    fn ranks(&self, kind: Kind, arrived: bool) -> Vec<u32> {
+    fn ranks(&self, kind: Collective, arrived: bool) -> Vec<u32> {
         let bits = self.half(kind);
         let is_set = |rank: u32| bits.get(rank as usize / 8).is_some_and(|byte| byte & 0x80 >> (rank % 8) != 0);
         (0..self.size).filter(|&rank| is_set(rank) == arrived).collect()
@@ -64,43 +40,44 @@ pub(super) fn count_bits(bits: &[u8]) -> u32 {
     bits.iter().map(|byte| byte.count_ones()).sum()
 }
 
-struct Step<'a> {
+struct CollectiveCall<'a> {
     shared: &'a Shared,
-    kind: Kind,
+    kind: Collective,
     number: u64,
     seat: Seat,
     route: Route,
 }
 
-/// Gives the root's bytes, which for a barrier are none.
-pub(super) fn take_step(shared: &Shared, kind: Kind, bytes: &[u8], patience: Patience) -> Result<Vec<u8>> {
+/// Runs this member's next barrier or broadcast. Returns the root's bytes, which are empty for a barrier.
+pub(super) fn run(shared: &Shared, kind: Collective, bytes: &[u8], timeout: CallTimeout) -> Result<Vec<u8>> {
     let mut state = shared.state.lock();
-    let number = state.turn.step;
+    let number = state.progress.step;
     // A step that the group passed before it failed still counts.
     let (seat, route) = match state.seat.zip(state.route.clone()) {
-        Some(place) if state.passed > number && !state.leaving => place,
+        Some(joined) if state.passed > number && !state.leaving => joined,
         _ => shared.seat(&state)?,
     };
-    if state.turn.running {
+    if state.progress.running {
         bail!(State, "another thread is in a barrier or broadcast; a member makes one at a time");
     }
-    if state.turn.begun == Some(kind.other()) {
+    if state.progress.begun == Some(kind.other()) {
         bail!(State, "this member's {} has not ended; repeat it before a {}", kind.other().name(), kind.name());
     }
-    let offer = (kind == Kind::Broadcast && seat.rank == seat.root && state.turn.begun.is_none()).then_some(bytes);
-    offer.map_or(Ok(()), super::check_size)?;
-    state.turn.running = true;
+    let payload =
+        (kind == Collective::Broadcast && seat.rank == seat.root && state.progress.begun.is_none()).then_some(bytes);
+    payload.map_or(Ok(()), limits::check_size)?;
+    state.progress.running = true;
     drop(state);
 
-    let passed = Step { shared, kind, number, seat, route }.pass(offer, patience);
+    let passed = CollectiveCall { shared, kind, number, seat, route }.pass(payload, timeout);
     let mut state = shared.state.lock();
-    state.turn.running = false;
+    state.progress.running = false;
     passed?;
-    state.turn = Turn { step: number + 1, ..Turn::default() };
-    Ok(state.offers.remove(&number).unwrap_or_default())
+    state.progress = StepProgress { step: number + 1, ..StepProgress::default() };
+    Ok(state.payloads.remove(&number).unwrap_or_default())
 }
 
-impl Step<'_> {
+impl CollectiveCall<'_> {
     fn has_ended(&self, state: &State) -> bool {
         state.passed > self.number || state.failure.is_some() || !state.left.is_empty() || state.leaving
     }
@@ -116,54 +93,58 @@ impl Step<'_> {
         }
     }
 
-    fn pass(&self, mut offer: Option<&[u8]>, patience: Patience) -> Result<()> {
+    fn pass(&self, mut payload: Option<&[u8]>, timeout: CallTimeout) -> Result<()> {
         while !self.outcome(&self.shared.state.lock())? {
-            // Arriving again costs nothing, tells who is missing now, and mends a bitmap that the server has lost.
-            let last_try = patience.deadline.passed();
-            let (until, obstacle) = match self.arrive(&mut offer) {
-                Ok(None) => (Deadline::after(self.shared.link.patience()), Ok(None)),
-                Ok(arrivals) => (patience.deadline.at_most(super::renewal_period(&self.shared.place)), Ok(arrivals)),
-                Err(error) if error.status() == Status::Unavailable => (patience.next_try(), Err(error)),
+            // Arriving is idempotent. Repeating it shows who is still missing, and restores a bit that the server lost.
+            let last_try = timeout.deadline.passed();
+            let (until, arrivals) = match self.arrive(&mut payload) {
+                Ok(None) => (Deadline::after(self.shared.client.command_timeout()), Ok(None)),
+                Ok(arrivals) => (timeout.deadline.at_most(self.shared.location.renewal_period()), Ok(arrivals)),
+                Err(error) if error.status() == Status::Unavailable => (timeout.next_try(), Err(error)),
                 Err(error) => return Err(error),
             };
             if self.outcome(&self.shared.wait(until, |state| self.has_ended(state)))? {
                 break;
             }
             if last_try {
-                let why = match obstacle {
+                let why = match arrivals {
                     Ok(Some(arrivals)) => ranks::missing(&arrivals.ranks(self.kind, false)),
                     Ok(None) => "the server is slow to answer".to_owned(),
                     Err(error) => format!("the server does not answer: {error}"),
                 };
-                bail!(Timeout, "the {} did not end within {patience}: {why}", self.kind.name());
+                bail!(Timeout, "the {} did not end within {timeout}: {why}", self.kind.name());
             }
         }
         Ok(())
     }
 
-    /// Gives the arrivals so far, or `None` if the group has now been told how the step ends.
-    fn arrive(&self, offer: &mut Option<&[u8]>) -> Result<Option<Arrivals>> {
-        let Self { shared: Shared { link, closed, state, .. }, kind, number, seat, ref route } = *self;
-        if let Some(bytes) = offer {
-            link.tell(route, &Message::Offer { step: number, bytes: fallible::copy_of(bytes)? }, closed)?;
-            *offer = None;
+    /// Sets this member's bit. Returns the arrivals so far, or `None` if this call has published the step's outcome.
+    fn arrive(&self, payload: &mut Option<&[u8]>) -> Result<Option<Arrivals>> {
+        let Self { shared: Shared { client, closed, state, .. }, kind, number, seat, ref route } = *self;
+        if let Some(bytes) = payload {
+            client.publish_to_group(
+                route,
+                &Message::Payload { step: number, bytes: fallible::copy_of(bytes)? },
+                closed,
+            )?;
+            *payload = None;
         }
-        state.lock().turn.begun = Some(kind);
+        state.lock().progress.begun = Some(kind);
         let bit = 8 * Arrivals::start(seat.size, kind) as u32 + seat.rank;
-        let arrivals = Arrivals { bits: link.mark(route.group, number, bit, closed)?, size: seat.size };
+        let arrivals = Arrivals { bits: client.set_bit(route.group, number, bit, closed)?, size: seat.size };
         if count_bits(arrivals.half(kind.other())) > 0 {
             let (these, those) =
                 (ranks::named(&arrivals.ranks(kind, true)), ranks::named(&arrivals.ranks(kind.other(), true)));
             let why = format!("{these} made a {} where {those} made a {}", kind.name(), kind.other().name());
-            return link.tell(route, &Message::Failed(why), closed).map(|()| None);
+            return client.publish_to_group(route, &Message::Failed(why), closed).map(|()| None);
         }
         if count_bits(arrivals.half(kind)) < seat.size {
             return Ok(Some(arrivals));
         }
-        link.tell(route, &Message::Passed(number), closed)?;
-        // Some may still look at this step's bitmap, but none at the last one's. If this fails, it expires.
+        client.publish_to_group(route, &Message::Passed(number), closed)?;
+        // Members may still read this step's bitmap, but not the previous one. If deleting fails, the key expires.
         if let Some(last) = number.checked_sub(1) {
-            let _ = link.delete(route.group, last, closed);
+            let _ = client.delete(route.group, last, closed);
         }
         Ok(None)
     }

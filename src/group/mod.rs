@@ -1,50 +1,50 @@
 //! Groups: how the ranks of a job find each other, and exchange a few bytes.
 //!
 //! A group lives on Redis or on the embedded [`Server`]. Its keys and its channel are named by a random id that is
-//! drawn when its members meet, so nothing that an earlier group of the same name has left can reach it.
+//! chosen at the rendezvous, so it never sees what an earlier group of the same name left behind.
+//!
+//! [`Group`] has the calls. They send commands through `client` and wait on `state`, which the `membership` thread
+//! keeps up to date.
 
+mod client;
 mod collective;
-mod courier;
 #[cfg(feature = "faults")]
 #[doc(hidden)]
-pub mod exercise;
-mod link;
+pub mod fuzz;
+mod launcher;
+mod limits;
+mod location;
+mod membership;
 mod message;
-mod place;
 mod ranks;
-mod roll;
+mod roster;
 pub mod server;
 mod state;
+mod timeout;
 
-use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64;
 
+pub use self::limits::{MAX_SIZE, MAX_VALUE_BYTES};
 pub use self::server::{Limits, Server, ServerOptions};
 pub use self::state::Seat;
 
-use self::collective::Kind;
-use self::link::{Link, VALUES};
-use self::message::{Applicant, Message};
-use self::place::{Place, launcher_number};
-use self::state::{Shared, State};
+use self::client::{GroupClient, VALUES};
+use self::limits::{check_name, check_size};
+use self::location::ServerLocation;
+use self::message::{MemberInfo, Message};
+use self::state::{Collective, Shared, State};
+use self::timeout::CallTimeout;
 use crate::error::{Error, Result, Status, bail, error};
 use crate::sys::lock::{Condvar, Mutex};
-use crate::sys::{Deadline, Interrupt, Timeout, identity, thread};
+use crate::sys::{Interrupt, Timeout, identity, thread};
 use crate::{flags, profile};
 
-/// The most members that a group can have.
-pub const MAX_SIZE: u32 = 4096;
-/// The most bytes in a value or a broadcast. Redis cuts off a subscriber that stays 8 MiB behind.
-pub const MAX_VALUE_BYTES: usize = 4 << 20;
-const MAX_NAME_BYTES: usize = 1024;
 const MAX_REASON_CHARS: usize = 1024;
-const RETRY_EVERY: Duration = Duration::from_millis(100);
 
-/// Which group to join, and as what.
+/// Which group to join, and with which rank.
 #[derive(Clone, Copy, Default)]
 pub struct GroupOptions<'a> {
     /// Any text.
@@ -64,67 +64,26 @@ pub struct GroupOptions<'a> {
 /// One member of a group. Dropping it leaves the group.
 pub struct Group(Arc<Shared>);
 
-/// A call's deadline, displayed as the time that it was given.
-#[derive(Clone, Copy)]
-struct Patience {
-    deadline: Deadline,
-    timeout: Timeout,
-}
-
-impl Patience {
-    fn new(timeout: Timeout) -> Self {
-        Self { deadline: Deadline::after(timeout), timeout }
-    }
-
-    fn next_try(self) -> Deadline {
-        self.deadline.at_most(RETRY_EVERY)
-    }
-}
-
-impl fmt::Display for Patience {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ms", self.timeout.unwrap_or_default().as_millis())
-    }
-}
-
-fn renewal_period(place: &Place) -> Duration {
-    (place.ttl / 4).min(Duration::from_secs(5))
-}
-
-fn check_size(bytes: &[u8]) -> Result<()> {
-    if bytes.len() > MAX_VALUE_BYTES {
-        bail!(Limit, "the value has {} bytes, but the most is {MAX_VALUE_BYTES}", bytes.len());
-    }
-    Ok(())
-}
-
-fn lost(key: &str) -> Error {
+fn value_lost(key: &str) -> Error {
     error!(Io, "{key:?} was set, but the server has evicted it or let it expire")
 }
 
-fn check_name(what: &str, name: &str) -> Result<()> {
-    if name.len() > MAX_NAME_BYTES {
-        bail!(Limit, "{what} has {} bytes, but the most is {MAX_NAME_BYTES}", name.len());
-    }
-    Ok(())
-}
-
-fn applicant(options: &GroupOptions<'_>) -> Result<Applicant> {
-    let world = || launcher_number("WORLD_SIZE");
+fn member_info(options: &GroupOptions<'_>) -> Result<MemberInfo> {
+    let world = || launcher::number("WORLD_SIZE");
     let size = match options.size.map_or_else(world, |size| Ok(Some(size)))? {
         None | Some(0) => bail!(Argument, "it needs a size of 1 or more; give one, or set WORLD_SIZE"),
         Some(size @ ..=MAX_SIZE) => size,
         Some(size) => bail!(Limit, "its size is {size}, but the most is {MAX_SIZE}"),
     };
     let rank = match options.rank {
-        None if world()? == Some(size) => launcher_number("RANK")?,
+        None if world()? == Some(size) => launcher::number("RANK")?,
         rank => rank,
     };
     if let Some(rank) = rank.filter(|&rank| rank >= size) {
         bail!(Argument, "a group of {size} has no rank {rank}; ranks start at 0");
     }
     let who = format!("process {} on {}", std::process::id(), identity::host());
-    Ok(Applicant { token: 0, size, rank, root: options.root, who })
+    Ok(MemberInfo { id: 0, size, rank, root: options.root, who })
 }
 
 impl Group {
@@ -135,41 +94,42 @@ impl Group {
     }
 
     fn start(options: &GroupOptions<'_>) -> Result<Self> {
-        let applicant = applicant(options)?;
-        let (place, namespace) = (Place::find(options.server, options.token, applicant.rank)?, flags::namespace());
-        let awaiting = format!("the server at {} has not answered", place.settings);
-        let is_the_world = launcher_number("WORLD_SIZE").is_ok_and(|world| world == Some(applicant.size));
-        let is_the_launchers = place.launched || is_the_world;
-        let attempt = place::attempt(is_the_launchers);
+        let info = member_info(options)?;
+        let (location, namespace) =
+            (ServerLocation::find(options.server, options.token, info.rank)?, flags::namespace());
+        let awaiting = format!("the server at {} has not answered", location.settings);
+        let spans_world = launcher::number("WORLD_SIZE").is_ok_and(|world| world == Some(info.size));
+        let is_launcher_group = location.from_launcher || spans_world;
+        let attempt = launcher::attempt(is_launcher_group);
         let shared = Arc::new(Shared {
-            link: Link::new(&place, &namespace, &attempt, options.name),
+            client: GroupClient::new(&location, &namespace, &attempt, options.name),
             name: options.name.to_owned(),
             namespace,
             attempt,
-            launcher: (is_the_launchers && place::is_under_torchrun()).then(std::os::unix::process::parent_id),
-            place,
-            applicant,
+            launcher: (is_launcher_group && launcher::is_under_torchrun()).then(std::os::unix::process::parent_id),
+            location,
+            info,
             state: Mutex::new(State { awaiting, ..State::default() }),
             changed: Condvar::new(),
             closed: Interrupt::default(),
-            hang_up: Interrupt::default(),
+            disconnect: Interrupt::default(),
         });
         let theirs = shared.clone();
-        thread::spawn(c"stoker-group", move || courier::run(&theirs))
+        thread::spawn(c"stoker-group", move || membership::run(&theirs))
             .map_err(|cause| Error::io("cannot start a thread", &cause))?;
         Ok(Self(shared))
     }
 
     /// Runs a call under its span, and puts the group's name on its error.
-    fn call<T>(&self, span: &'static str, timeout: Timeout, body: impl FnOnce(Patience) -> Result<T>) -> Result<T> {
+    fn call<T>(&self, span: &'static str, timeout: Timeout, body: impl FnOnce(CallTimeout) -> Result<T>) -> Result<T> {
         let _span = profile::span_with(span, |label| label.text("group", &self.0.name));
-        body(Patience::new(timeout)).map_err(|error| error.on(format_args!("group {:?}", self.0.name)))
+        body(CallTimeout::new(timeout)).map_err(|error| error.on(format_args!("group {:?}", self.0.name)))
     }
 
     /// Waits until every member has come.
     pub fn join(&self, timeout: Timeout) -> Result<Seat> {
-        self.call("group.join", timeout, |patience| {
-            let state = self.0.wait(patience.deadline, |state| state.seat.is_some() || state.failure.is_some());
+        self.call("group.join", timeout, |timeout| {
+            let state = self.0.wait(timeout.deadline, |state| state.seat.is_some() || state.failure.is_some());
             if let Some(seat) = state.seat {
                 return Ok(seat);
             }
@@ -180,18 +140,18 @@ impl Group {
                 (namespace, "") => format!(" (in the namespace {namespace:?})"),
                 (namespace, attempt) => format!(" (in the namespace {namespace:?}, with {attempt})"),
             };
-            bail!(Timeout, "it was not complete within {patience}: {}{scope}", state.awaiting)
+            bail!(Timeout, "it was not complete within {timeout}: {}{scope}", state.awaiting)
         })
     }
 
     /// Repeats `attempt` for as long as the server does not answer.
-    fn insist<T>(&self, patience: Patience, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    fn retry_while_unavailable<T>(&self, timeout: CallTimeout, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
         loop {
             match attempt() {
                 Err(error) if error.status() == Status::Unavailable => {
-                    self.0.check(&self.0.wait(patience.next_try(), |state| state.failure.is_some()))?;
-                    if patience.deadline.passed() {
-                        bail!(Timeout, "the server did not answer within {patience}: {error}");
+                    self.0.check(&self.0.wait(timeout.next_try(), |state| state.failure.is_some()))?;
+                    if timeout.deadline.passed() {
+                        bail!(Timeout, "the server did not answer within {timeout}: {error}");
                     }
                 }
                 done => return done,
@@ -199,29 +159,29 @@ impl Group {
         }
     }
 
-    /// Gives a key its value, for good. Setting the same value again does nothing.
+    /// Sets a key, which can never change afterwards. Setting the same value again does nothing.
     pub fn set(&self, key: &str, value: &[u8], timeout: Timeout) -> Result<()> {
-        self.call("group.set", timeout, |patience| {
+        self.call("group.set", timeout, |timeout| {
             check_name("the key", key).and(check_size(value))?;
-            let Shared { link, closed, state, .. } = &*self.0;
+            let Shared { client, closed, state, .. } = &*self.0;
             let (hash, (_, route)) = (xxh3_64(key.as_bytes()), self.0.seat(&state.lock())?);
             // Members that have read the lost value would disagree with those that read this one.
             let was_set = state.lock().keys.contains(&hash);
-            if was_set && self.insist(patience, || link.fetch(route.group, key, closed))?.is_none() {
-                return Err(lost(key));
+            if was_set && self.retry_while_unavailable(timeout, || client.fetch(route.group, key, closed))?.is_none() {
+                return Err(value_lost(key));
             }
-            if !self.insist(patience, || link.store(route.group, key, value, closed))? {
+            if !self.retry_while_unavailable(timeout, || client.store(route.group, key, value, closed))? {
                 bail!(Exists, "{key:?} has another value already, and a key is set only once; use a new key");
             }
-            self.insist(patience, || link.tell(&route, &Message::Set(hash), closed))
+            self.retry_while_unavailable(timeout, || client.publish_to_group(&route, &Message::Set(hash), closed))
         })
     }
 
     /// Waits for a key to have a value.
     pub fn get(&self, key: &str, timeout: Timeout) -> Result<Vec<u8>> {
-        self.call("group.get", timeout, |patience| {
+        self.call("group.get", timeout, |timeout| {
             check_name("the key", key)?;
-            let Shared { link, closed, place, .. } = &*self.0;
+            let Shared { client, closed, location, .. } = &*self.0;
             let hash = xxh3_64(key.as_bytes());
             let is_alone = |state: &State| !state.left.is_empty() && state.left.len() + 1 == state.members.len();
             let mut state = self.0.state.lock();
@@ -229,17 +189,17 @@ impl Group {
                 let (_, route) = self.0.seat(&state)?;
                 let (was_set, was_alone, others) = (state.keys.contains(&hash), is_alone(&state), state.others());
                 drop(state);
-                match self.insist(patience, || link.fetch(route.group, key, closed))? {
+                match self.retry_while_unavailable(timeout, || client.fetch(route.group, key, closed))? {
                     Some(value) => return Ok(value),
-                    None if was_set => return Err(lost(key)),
+                    None if was_set => return Err(value_lost(key)),
                     None if was_alone => bail!(Peer, "every other member has left, and none set {key:?}"),
-                    None if patience.deadline.passed() => {
+                    None if timeout.deadline.passed() => {
                         let whom = if others.is_empty() { "this member".to_owned() } else { ranks::named(&others) };
-                        bail!(Timeout, "nobody set {key:?} within {patience}; it is awaited from {whom}")
+                        bail!(Timeout, "nobody set {key:?} within {timeout}; it is awaited from {whom}")
                     }
                     None => {}
                 }
-                state = self.0.wait(patience.deadline.at_most(renewal_period(place)), |state| {
+                state = self.0.wait(timeout.deadline.at_most(location.renewal_period()), |state| {
                     state.keys.contains(&hash) || state.failure.is_some() || state.leaving || is_alone(state)
                 });
             }
@@ -248,38 +208,36 @@ impl Group {
 
     /// Waits until every member has made this call. After a timeout, the next call resumes the same barrier.
     pub fn barrier(&self, timeout: Timeout) -> Result<()> {
-        let step = |patience| collective::take_step(&self.0, Kind::Barrier, &[], patience).map(drop);
+        let step = |timeout| collective::run(&self.0, Collective::Barrier, &[], timeout).map(drop);
         self.call("group.barrier", timeout, step)
     }
 
-    /// A barrier that gives every member the root's `value`. The others' is not read.
+    /// A barrier that gives every member the root's `value`. On other members, `value` is ignored.
     pub fn broadcast(&self, value: &[u8], timeout: Timeout) -> Result<Vec<u8>> {
-        self.call("group.broadcast", timeout, |patience| {
-            collective::take_step(&self.0, Kind::Broadcast, value, patience)
-        })
+        self.call("group.broadcast", timeout, |timeout| collective::run(&self.0, Collective::Broadcast, value, timeout))
     }
 
     /// Leaves the group, and waits until the others have too, so that this process's server can then stop.
     pub fn leave(&self, timeout: Timeout) -> Result<()> {
-        self.call("group.leave", timeout, |patience| {
+        self.call("group.leave", timeout, |timeout| {
             if self.0.state.lock().seat.is_none() {
                 self.end();
                 return Ok(());
             }
             self.0.update(|state| state.leaving = true);
             loop {
-                let goodbye = match self.say_goodbye(&self.0.closed) {
+                let published = match self.publish_left(&self.0.closed) {
                     Err(error) if error.status() != Status::Unavailable => return Err(error),
-                    goodbye => goodbye,
+                    published => published,
                 };
-                let is_over = |state: &State| state.cut_off || (goodbye.is_ok() && state.others().is_empty());
-                let state = self.0.wait(if goodbye.is_ok() { patience.deadline } else { patience.next_try() }, is_over);
-                match &goodbye {
+                let is_over = |state: &State| state.disconnected || (published.is_ok() && state.others().is_empty());
+                let state = self.0.wait(if published.is_ok() { timeout.deadline } else { timeout.next_try() }, is_over);
+                match &published {
                     _ if is_over(&state) => return Ok(()),
                     _ if self.0.closed.raised() => bail!(Closed, "it was released"),
-                    _ if !patience.deadline.passed() => {}
-                    Ok(()) => bail!(Timeout, "{} did not leave within {patience}", ranks::named(&state.others())),
-                    Err(error) => bail!(Timeout, "the server did not answer within {patience}: {error}"),
+                    _ if !timeout.deadline.passed() => {}
+                    Ok(()) => bail!(Timeout, "{} did not leave within {timeout}", ranks::named(&state.others())),
+                    Err(error) => bail!(Timeout, "the server did not answer within {timeout}: {error}"),
                 }
             }
         })
@@ -287,42 +245,44 @@ impl Group {
 
     /// Fails the group for every member, unless it has failed or this member has left.
     pub fn fail(&self, reason: &str) {
-        let Shared { link, closed, state, .. } = &*self.0;
+        let Shared { client, closed, state, .. } = &*self.0;
         let known = state.lock();
         if self.0.check(&known).is_err() {
             return;
         }
         let reason: String = reason.chars().take(MAX_REASON_CHARS).collect();
         let why = known.seat.map(|seat| format!("{} failed: {reason}", known.name_of(seat.rank)));
-        let news = why.zip(known.route.clone());
+        let failure = why.zip(known.route.clone());
         drop(known);
-        match news.filter(|(why, route)| link.tell_last(route, &Message::Failed(why.clone()), closed).is_ok()) {
+        match failure.filter(|(why, route)| client.publish_last(route, &Message::Failed(why.clone()), closed).is_ok()) {
             Some((why, _)) => self.0.update(|state| state.fail(error!(Peer, "{why}"))),
-            // Hanging up with no goodbye is a death, which fails the group too.
+            // The others take a disconnection without `Left` for a death, which also fails the group.
             None => {
-                state.lock().said_goodbye = true;
+                state.lock().published_left = true;
                 self.end();
             }
         }
     }
 
-    fn say_goodbye(&self, interrupt: &Interrupt) -> Result<()> {
+    fn publish_left(&self, interrupt: &Interrupt) -> Result<()> {
         const LEFT: &str = "left";
         let state = self.0.state.lock();
-        let Some(route) = state.route.clone().filter(|_| !state.said_goodbye && !state.cut_off) else { return Ok(()) };
-        let (seat, passed, dead, link) = (state.seat, state.passed, state.dead.len() as u32, &self.0.link);
+        let Some(route) = state.route.clone().filter(|_| !state.published_left && !state.disconnected) else {
+            return Ok(());
+        };
+        let (seat, passed, dead, client) = (state.seat, state.passed, state.dead.len() as u32, &self.0.client);
         drop(state);
-        // The last to leave clears up. What it cannot clear expires.
-        let clear_up = |seat: Seat| -> Result<()> {
-            if collective::count_bits(&link.mark(route.group, LEFT, seat.rank, interrupt)?) + dead >= seat.size {
+        // The last member to leave deletes the group's keys. Any that it fails to delete expire.
+        let clean_up = |seat: Seat| -> Result<()> {
+            if collective::count_bits(&client.set_bit(route.group, LEFT, seat.rank, interrupt)?) + dead >= seat.size {
                 let keys = [passed.saturating_sub(1).to_string(), passed.to_string(), VALUES.into(), LEFT.into()];
-                keys.iter().try_for_each(|key| link.delete(route.group, key, interrupt))?;
+                keys.iter().try_for_each(|key| client.delete(route.group, key, interrupt))?;
             }
             Ok(())
         };
-        let _ = seat.map(clear_up);
-        link.tell_last(&route, &Message::Left(route.member), interrupt)?;
-        self.0.state.lock().said_goodbye = true;
+        let _ = seat.map(clean_up);
+        client.publish_last(&route, &Message::Left(route.member), interrupt)?;
+        self.0.state.lock().published_left = true;
         Ok(())
     }
 
@@ -333,14 +293,14 @@ impl Group {
 
     fn end(&self) {
         self.close();
-        let _ = self.say_goodbye(&Interrupt::default());
-        self.0.hang_up.raise();
+        let _ = self.publish_left(&Interrupt::default());
+        self.0.disconnect.raise();
     }
 
-    /// Where the group meets, and how it stands.
+    /// The group's server and state, as JSON.
     pub fn describe(&self) -> serde_json::Value {
         let state = self.0.state.lock();
-        let standing = match state.seat {
+        let phase = match state.seat {
             _ if state.leaving || self.0.closed.raised() => "left",
             _ if state.failure.is_some() => "failed",
             Some(_) => "joined",
@@ -349,12 +309,12 @@ impl Group {
         json!({
             "name": self.0.name,
             "namespace": self.0.namespace,
-            "server": self.0.place.settings.to_string(),
-            "serves": self.0.place.duty.is_some() && !state.is_guest,
-            "state": standing,
-            "awaiting": (standing == "joining").then_some(&state.awaiting),
+            "server": self.0.location.settings.to_string(),
+            "serves": self.0.location.hosted.is_some() && !state.port_is_taken,
+            "state": phase,
+            "awaiting": (phase == "joining").then_some(&state.awaiting),
             "failure": state.failure.as_ref().map(Error::message),
-            "size": self.0.applicant.size,
+            "size": self.0.info.size,
             "rank": state.seat.map(|seat| seat.rank),
             "root": state.seat.map(|seat| seat.root),
             "barriers": state.passed,

@@ -1,4 +1,4 @@
-//! Sets of ranks, as messages name them.
+//! Formatting sets of ranks for error messages.
 
 const MAX_RUNS: usize = 32;
 

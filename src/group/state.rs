@@ -1,19 +1,18 @@
-//! What a member knows of its group. The courier writes it, and callers wait on it.
+//! What a member knows of its group. The membership thread writes it, and callers wait on it.
 //!
-//! Every member hears the group's channel in one order, so all agree on whether a barrier was passed before a member
-//! died or left.
+//! Every member receives the group's messages in the same order, so all agree on whether a barrier was passed before a
+//! member died or left.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::collective::Turn;
-use super::link::{Link, Route};
-use super::message::{Applicant, Message, Token};
-use super::place::Place;
+use super::client::{GroupClient, Route};
+use super::location::ServerLocation;
+use super::message::{MemberId, MemberInfo, Message};
 use crate::error::{Error, Result, bail, error};
 use crate::sys::lock::{Condvar, Mutex, MutexGuard};
 use crate::sys::{Deadline, Interrupt};
 
-/// A member's place in a complete group.
+/// A member's rank in a complete group, with the group's size and root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Seat {
     /// From 0 to `size - 1`.
@@ -24,49 +23,75 @@ pub struct Seat {
     pub root: u32,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Collective {
+    Barrier,
+    Broadcast,
+}
+
+impl Collective {
+    pub fn name(self) -> &'static str {
+        if self == Self::Barrier { "barrier" } else { "broadcast" }
+    }
+
+    pub fn other(self) -> Self {
+        if self == Self::Barrier { Self::Broadcast } else { Self::Barrier }
+    }
+}
+
+/// This member's progress through its barriers and broadcasts.
+#[derive(Default)]
+pub(super) struct StepProgress {
+    /// The number of the current step, which is how many calls have succeeded.
+    pub step: u64,
+    /// The kind of call whose bit may already be set on the server. After a timeout, the same kind must be repeated.
+    pub begun: Option<Collective>,
+    pub running: bool,
+}
+
 pub(super) struct Shared {
     pub name: String,
     pub namespace: String,
     pub attempt: String,
     /// The parent process, if torchrun started this one as a rank of the group.
     pub launcher: Option<u32>,
-    pub place: Place,
-    pub link: Link,
-    /// With no token: each connection has its own.
-    pub applicant: Applicant,
+    pub location: ServerLocation,
+    pub client: GroupClient,
+    /// Its id is 0 here, since each connection has its own.
+    pub info: MemberInfo,
     pub state: Mutex<State>,
     pub changed: Condvar,
-    /// Ends every wait, and silences the courier.
+    /// Ends every wait, and stops the membership thread from publishing.
     pub closed: Interrupt,
-    /// Lets the courier hang up, which before the goodbye would look like a death.
-    pub hang_up: Interrupt,
+    /// Lets the membership thread disconnect. Before `Left` is published, that would look like a death.
+    pub disconnect: Interrupt,
 }
 
 #[derive(Default)]
 pub(super) struct State {
     pub route: Option<Route>,
     /// Whether another process runs the server that this one was to start.
-    pub is_guest: bool,
+    pub port_is_taken: bool,
     /// Why the group is not complete yet.
     pub awaiting: String,
-    /// Whether another member may have been counted with this one, so that starting afresh would strand it.
-    pub has_company: bool,
+    /// Whether this member may be in a roster with others. If so it must not reconnect, which would leave them waiting.
+    pub has_peers: bool,
     pub seat: Option<Seat>,
     /// By rank.
-    pub members: Vec<(Token, String)>,
+    pub members: Vec<(MemberId, String)>,
     pub failure: Option<Error>,
     pub left: BTreeSet<u32>,
     pub dead: BTreeSet<u32>,
-    /// Whether the courier has ended, so that there will be no more news.
-    pub cut_off: bool,
+    /// Whether the membership thread has ended, so that no more messages will arrive.
+    pub disconnected: bool,
     /// How many barriers and broadcasts the group has passed.
     pub passed: u64,
-    pub offers: BTreeMap<u64, Vec<u8>>,
-    pub turn: Turn,
+    pub payloads: BTreeMap<u64, Vec<u8>>,
+    pub progress: StepProgress,
     /// The hashes of the keys that have values.
     pub keys: HashSet<u64>,
     pub leaving: bool,
-    pub said_goodbye: bool,
+    pub published_left: bool,
 }
 
 impl State {
@@ -74,8 +99,8 @@ impl State {
         self.failure.get_or_insert(failure);
     }
 
-    pub fn rank_of(&self, token: Token) -> Option<u32> {
-        self.members.iter().position(|(member, _)| *member == token).map(|rank| rank as u32)
+    pub fn rank_of(&self, id: MemberId) -> Option<u32> {
+        self.members.iter().position(|(member, _)| *member == id).map(|rank| rank as u32)
     }
 
     /// `rank 2 (process 7 on host)`.
@@ -93,18 +118,18 @@ impl State {
         (0..seat.size).filter(stays).collect()
     }
 
-    /// Takes in a message to a complete group.
-    pub fn hear(&mut self, message: Message) {
+    /// Applies a message that arrived after the group formed.
+    pub fn apply(&mut self, message: Message) {
         match message {
             Message::Passed(step) if step == self.passed && self.failure.is_none() && self.left.is_empty() => {
                 self.passed += 1
             }
-            Message::Offer { step, bytes } if step == self.passed => _ = self.offers.entry(step).or_insert(bytes),
+            Message::Payload { step, bytes } if step == self.passed => _ = self.payloads.entry(step).or_insert(bytes),
             Message::Set(key) => _ = self.keys.insert(key),
             Message::Failed(why) => self.fail(error!(Peer, "{why}")),
-            Message::Left(token) => self.left.extend(self.rank_of(token).filter(|rank| !self.dead.contains(rank))),
-            Message::Gone(tokens) => {
-                let ranks = tokens.iter().filter_map(|&token| self.rank_of(token));
+            Message::Left(id) => self.left.extend(self.rank_of(id).filter(|rank| !self.dead.contains(rank))),
+            Message::Gone(ids) => {
+                let ranks = ids.iter().filter_map(|&id| self.rank_of(id));
                 let dead: Vec<_> = ranks.filter(|rank| !self.left.contains(rank)).collect();
                 if let [first, more @ ..] = &dead[..] {
                     let more =

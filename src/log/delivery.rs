@@ -1,8 +1,8 @@
 //! Getting records to the handler: one at a time, in order, and with no lock held while it runs.
 //!
-//! The thread that has the *turn* runs the handler. Another thread that logs waits for the turn, but not for
-//! long, since the handler may want a lock that this very thread holds: it then leaves its record in the backlog,
-//! which the turn's holder empties before it goes.
+//! At most one thread is *delivering*, which means running the handler. Another thread that logs waits for it, but only
+//! briefly, since the handler may need a lock that this thread holds. After that it leaves its record in the backlog,
+//! which the delivering thread drains before it returns.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use log::Log;
 
-use super::{Level, Record};
+use super::record::{Level, Record};
 use crate::sys::fork::{self, Inherited, PerProcess};
 use crate::sys::stderr::Stderr;
 use crate::sys::{Deadline, futex, thread};
@@ -31,15 +31,16 @@ pub struct Polled {
 }
 
 /// How long one call of the handler may keep other threads waiting.
-const PATIENCE: Duration = Duration::from_millis(200);
+const HANDLER_TIMEOUT: Duration = Duration::from_millis(200);
 /// The backlog's bound when the host is not polling.
-const BACKLOG: usize = 16384;
-/// A handler that logs for each message would never end, so replies to replies are dropped at this depth.
+const MAX_BACKLOG: usize = 16384;
+/// A handler that logs for each message would never end, so messages that the handler logs are dropped at this depth of
+/// nesting.
 const MAX_DEPTH: u8 = 4;
 
-struct Waiting {
+struct QueuedRecord {
     record: Record,
-    /// How many replies of the handler's led to it.
+    /// How many nested calls of the handler led to it.
     depth: u8,
     thread: u32,
 }
@@ -48,10 +49,10 @@ struct State {
     handler: Option<Handler>,
     /// The backlog's bound in polling mode.
     polling: Option<usize>,
-    backlog: VecDeque<Waiting>,
+    backlog: VecDeque<QueuedRecord>,
     dropped: u64,
-    turn_taken: bool,
-    /// The handler's present call has outlasted somebody's patience.
+    delivering: bool,
+    /// Whether a thread has timed out waiting for the handler's current call.
     stuck: bool,
     epoch: u32,
 }
@@ -61,18 +62,18 @@ static STATE: Inherited<State> = Inherited::new(State {
     polling: None,
     backlog: VecDeque::new(),
     dropped: 0,
-    turn_taken: false,
+    delivering: false,
     stuck: false,
     epoch: 0,
 });
 
-/// Changes, within a `STATE` section, whenever the turn's holder is between two calls of the handler.
+/// Changes, within a `STATE` section, whenever the delivering thread is between two calls of the handler.
 static STEPS: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
     /// 0 outside the handler; inside, one more than the depth of the record being handled.
     static DEPTH: Cell<u8> = const { Cell::new(0) };
-    static KEEPS_MOVING: Cell<bool> = const { Cell::new(false) };
+    static NEVER_WAITS: Cell<bool> = const { Cell::new(false) };
     static SENDING_THREAD: Cell<u32> = const { Cell::new(0) };
 }
 
@@ -81,19 +82,19 @@ pub(crate) fn sending_thread() -> u32 {
     SENDING_THREAD.get()
 }
 
-/// For a thread of ours that others depend on, which a slow handler must not hold up: from now on, its messages
-/// are delivered by a thread that is started for them.
+/// Makes this thread's messages be delivered by a thread that is started for them. It is for library threads that
+/// others depend on, which a slow handler must not delay.
 pub(crate) fn never_wait_on_this_thread() {
-    KEEPS_MOVING.set(true);
+    NEVER_WAITS.set(true);
 }
 
 fn with_state<R>(section: impl FnOnce(&mut State) -> R) -> R {
     STATE.with(|state| {
         if state.epoch != fork::epoch() {
-            // The parent delivers its own backlog, and only the thread that forked came along.
+            // The parent delivers its own backlog, and only the thread that forked exists in the child.
             state.epoch = fork::epoch();
             state.backlog.clear();
-            (state.dropped, state.stuck, state.turn_taken) = (0, false, DEPTH.get() > 0);
+            (state.dropped, state.stuck, state.delivering) = (0, false, DEPTH.get() > 0);
         }
         section(state)
     })
@@ -101,16 +102,16 @@ fn with_state<R>(section: impl FnOnce(&mut State) -> R) -> R {
 
 impl State {
     fn enqueue(&mut self, record: Record, depth: u8) {
-        if depth < MAX_DEPTH && self.backlog.len() < self.polling.unwrap_or(BACKLOG) {
-            self.backlog.push_back(Waiting { record, depth, thread: thread::id() });
+        if depth < MAX_DEPTH && self.backlog.len() < self.polling.unwrap_or(MAX_BACKLOG) {
+            self.backlog.push_back(QueuedRecord { record, depth, thread: thread::id() });
         } else {
             self.dropped += 1;
         }
     }
 
-    /// Takes the turn if it is free.
-    fn take_turn(&mut self) -> bool {
-        !mem::replace(&mut self.turn_taken, true)
+    /// Makes this the delivering thread, unless there is one already.
+    fn begin_delivering(&mut self) -> bool {
+        !mem::replace(&mut self.delivering, true)
     }
 }
 
@@ -126,44 +127,45 @@ fn await_step(seen: u32, deadline: Deadline) -> bool {
 }
 
 pub(super) fn submit(mut record: Record) {
-    enum Next {
+    enum NextAction {
         Leave,
         Deliver,
         Wait(Record, u32),
     }
     let depth = DEPTH.get();
-    let mut patient = true;
+    let mut may_wait = true;
     loop {
         let next = with_state(|state| {
-            state.stuck |= state.turn_taken && !patient;
-            if state.turn_taken && !state.stuck && depth == 0 && state.polling.is_none() && !KEEPS_MOVING.get() {
-                return Next::Wait(record, STEPS.load(Relaxed));
+            state.stuck |= state.delivering && !may_wait;
+            if state.delivering && !state.stuck && depth == 0 && state.polling.is_none() && !NEVER_WAITS.get() {
+                return NextAction::Wait(record, STEPS.load(Relaxed));
             }
             state.enqueue(record, depth);
-            if state.polling.is_none() && state.take_turn() { Next::Deliver } else { Next::Leave }
+            if state.polling.is_none() && state.begin_delivering() { NextAction::Deliver } else { NextAction::Leave }
         });
         match next {
-            Next::Leave => return,
-            Next::Deliver => break,
-            Next::Wait(waiting, seen) => {
+            NextAction::Leave => return,
+            NextAction::Deliver => break,
+            NextAction::Wait(waiting, seen) => {
                 record = waiting;
-                patient = await_step(seen, Deadline::after(PATIENCE));
+                may_wait = await_step(seen, Deadline::after(HANDLER_TIMEOUT));
             }
         }
     }
-    if !KEEPS_MOVING.get() || thread::spawn(c"stoker-log", || _ = deliver(0)).is_err() {
+    if !NEVER_WAITS.get() || thread::spawn(c"stoker-log", || _ = deliver(0)).is_err() {
         deliver(0);
     }
 }
 
-/// With the turn taken: empties the backlog, or in polling mode delivers `polled` records, and gives the turn up.
+/// On the delivering thread: drains the backlog, or in polling mode delivers `polled` records, and then stops
+/// delivering.
 fn deliver(polled: usize) -> u64 {
-    /// Frees the turn if a Rust handler panics.
+    /// Lets another thread deliver if a Rust handler panics.
     struct Unwinding;
     impl Drop for Unwinding {
         fn drop(&mut self) {
             with_state(|state| {
-                state.turn_taken = false;
+                state.delivering = false;
                 STEPS.fetch_add(1, Release);
             });
             DEPTH.set(0);
@@ -179,12 +181,12 @@ fn deliver(polled: usize) -> u64 {
                 Some(_) => state.backlog.pop_front(),
                 None => state.backlog.pop_front().or_else(|| loss_notice(mem::take(&mut state.dropped))),
             };
-            (state.turn_taken, state.stuck) = (next.is_some(), false);
+            (state.delivering, state.stuck) = (next.is_some(), false);
             STEPS.fetch_add(1, Release);
             next.map(|next| (next, state.handler.clone()))
         });
         futex::wake_all(&STEPS);
-        let Some((Waiting { record, depth, thread }, handler)) = next else { return delivered as u64 };
+        let Some((QueuedRecord { record, depth, thread }, handler)) = next else { return delivered as u64 };
         let unwinding = Unwinding;
         SENDING_THREAD.set(thread);
         DEPTH.set(depth.saturating_add(1));
@@ -202,12 +204,12 @@ fn deliver(polled: usize) -> u64 {
     }
 }
 
-fn loss_notice(dropped: u64) -> Option<Waiting> {
+fn loss_notice(dropped: u64) -> Option<QueuedRecord> {
     (dropped > 0).then(|| {
         let message = format!("dropped {dropped} messages: the log's handler was stuck, or kept logging itself");
         let (target, file) = ("stoker::log".to_owned(), file!().to_owned());
         let record = Record { level: Level::Warn, target, file, line: line!(), message };
-        Waiting { record, depth: MAX_DEPTH, thread: thread::id() }
+        QueuedRecord { record, depth: MAX_DEPTH, thread: thread::id() }
     })
 }
 
@@ -233,7 +235,7 @@ fn print(record: &Record) {
 /// caller must hold no lock that the old handler takes.
 pub fn set_handler(handler: Option<Handler>) {
     let (_old, running) =
-        with_state(|state| (mem::replace(&mut state.handler, handler), state.turn_taken.then(|| STEPS.load(Relaxed))));
+        with_state(|state| (mem::replace(&mut state.handler, handler), state.delivering.then(|| STEPS.load(Relaxed))));
     if let Some(seen) = running.filter(|_| DEPTH.get() == 0) {
         await_step(seen, Deadline::NEVER);
     }
@@ -243,7 +245,7 @@ pub fn set_handler(handler: Option<Handler>) {
 pub fn set_polling(capacity: usize) {
     let flush = with_state(|state| {
         state.polling = (capacity > 0).then_some(capacity);
-        state.polling.is_none() && state.take_turn()
+        state.polling.is_none() && state.begin_delivering()
     });
     if flush {
         deliver(0);
@@ -252,7 +254,7 @@ pub fn set_polling(capacity: usize) {
 
 /// Runs the handler on this thread for each waiting message. It does nothing while the handler is running.
 pub fn poll() -> Polled {
-    match with_state(|state| state.take_turn().then(|| (state.backlog.len(), mem::take(&mut state.dropped)))) {
+    match with_state(|state| state.begin_delivering().then(|| (state.backlog.len(), mem::take(&mut state.dropped)))) {
         Some((waiting, dropped)) => Polled { delivered: deliver(waiting), dropped },
         None => Polled::default(),
     }

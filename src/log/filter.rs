@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicI32, Ordering::*};
 
-use super::Level;
+use super::record::Level;
 use crate::flags::{self, LogFilter};
 use crate::sys::fork::{Inherited, Resettable};
 
@@ -12,14 +12,13 @@ const UNREAD: i32 = -1;
 static FLOOR: AtomicI32 = AtomicI32::new(UNREAD);
 static FILTER: Inherited<Option<LogFilter>> = Inherited::new(None);
 
-/// Whether a message of this level and target would be logged.
+/// Whether the filter lets this level and target through. If this call loads the filter, it then calls `on_first_use`.
 #[inline]
-pub fn enabled(level: Level, target: &str) -> bool {
+pub(super) fn passes(level: Level, target: &str, on_first_use: impl FnOnce()) -> bool {
     let floor = FLOOR.load(Acquire);
     if floor == UNREAD {
         reload();
-        // A host that only logs must hear of a bad `STOKER_LOG` too.
-        super::report_flag_problems();
+        on_first_use();
     }
     level as i32 >= floor && level != Level::Off && level >= level_of(target)
 }

@@ -2,68 +2,25 @@
 
 mod delivery;
 mod filter;
+mod record;
 mod settings;
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 pub use delivery::{Handler, Polled, poll, set_handler, set_polling};
 pub(crate) use delivery::{never_wait_on_this_thread, sending_thread};
-pub use filter::enabled;
-pub use settings::{report_flag_problems, set_flag, set_level};
+pub use record::{Level, Record};
+pub use settings::{set_flag, set_level};
 
-use crate::abi;
-use crate::error::{Result, bail};
+use crate::flags;
+use crate::sys::fork::Inherited;
 
-/// How much a message matters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[repr(i32)]
-pub enum Level {
-    /// What the library is doing, step by step.
-    Debug = abi::STOKER_LOG_DEBUG,
-    /// Events worth a line in a job's log.
-    Info = abi::STOKER_LOG_INFO,
-    /// Something went wrong and the work carries on.
-    Warn = abi::STOKER_LOG_WARN,
-    /// Something failed.
-    Error = abi::STOKER_LOG_ERROR,
-    /// Above every message.
-    Off = abi::STOKER_LOG_OFF,
-}
-
-impl Level {
-    const ALL: [Self; 5] = [Self::Debug, Self::Info, Self::Warn, Self::Error, Self::Off];
-
-    /// The level with this number in the C interface.
-    pub fn from_number(number: i32) -> Result<Self> {
-        match Self::ALL.into_iter().find(|&level| level as i32 == number) {
-            Some(level) => Ok(level),
-            None => bail!(Argument, "{number} is not a log level; use STOKER_LOG_DEBUG to STOKER_LOG_OFF"),
-        }
-    }
-
-    fn as_filter(self) -> log::LevelFilter {
-        use log::LevelFilter::*;
-        [Debug, Info, Warn, Error, Off][self as usize]
-    }
-
-    fn of_filter(filter: log::LevelFilter) -> Self {
-        Self::ALL.into_iter().find(|level| level.as_filter() == filter).unwrap_or(Self::Debug)
-    }
-}
-
-/// One message.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Record {
-    /// How much it matters.
-    pub level: Level,
-    /// The part that speaks, such as `stoker::queue`.
-    pub target: String,
-    /// The source file, or nothing.
-    pub file: String,
-    /// The line in `file`, or 0.
-    pub line: u32,
-    /// The text.
-    pub message: String,
+/// Whether a message of this level and target would be logged.
+#[inline]
+pub fn enabled(level: Level, target: &str) -> bool {
+    // A host that only logs must be warned of a bad `STOKER_LOG` too.
+    filter::passes(level, target, report_flag_problems)
 }
 
 /// Logs a message if its level and target pass the filter.
@@ -95,3 +52,13 @@ macro_rules! emit {
 }
 
 pub(crate) use emit;
+
+/// Warns, once each, of the `STOKER_*` variables that are being ignored. Each part calls this as it starts.
+pub fn report_flag_problems() {
+    static REPORTED: Inherited<BTreeSet<String>> = Inherited::new(BTreeSet::new());
+    for problem in flags::problems() {
+        if REPORTED.with(|reported| reported.insert(problem.clone())) {
+            emit!(Warn, "{problem}");
+        }
+    }
+}

@@ -1,11 +1,9 @@
-//! Changes to flags, and trouble with them, as the log reports it.
+//! Setting flags. It is here because each change is logged, and a change to `STOKER_LOG` reloads the filter.
 
-use std::collections::BTreeSet;
-
-use super::{Level, emit, filter};
+use super::record::Level;
+use super::{emit, filter};
 use crate::error::Result;
 use crate::flags;
-use crate::sys::fork::Inherited;
 
 /// Sets a flag by name, or with `None` lets the environment and the default decide again.
 pub fn set_flag(name: &str, value: Option<&str>) -> Result<()> {
@@ -33,14 +31,4 @@ pub fn set_level(level: Level) -> Result<Level> {
     let before = filter::level_of("");
     set_flag(flags::LOG.definition().name, Some(level.as_filter().as_str()))?;
     Ok(before)
-}
-
-/// Warns, once each, of the `STOKER_*` variables that are being ignored. Each part calls this as it starts.
-pub fn report_flag_problems() {
-    static REPORTED: Inherited<BTreeSet<String>> = Inherited::new(BTreeSet::new());
-    for problem in flags::problems() {
-        if REPORTED.with(|reported| reported.insert(problem.clone())) {
-            emit!(Warn, "{problem}");
-        }
-    }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::shard::Overflow;
-use super::{Event, Profile, Value, automatic};
+use super::{Event, Profile, Value, destination};
 use crate::error::{Error, Result};
 use crate::sys::atomic_file::AtomicFile;
 use crate::sys::file::File;
@@ -42,15 +42,15 @@ impl Profile {
     /// Writes the trace, with one event on each line.
     pub fn write_trace(&self, out: impl Write) -> io::Result<()> {
         let (out, process) = (&mut BufWriter::with_capacity(64 << 10, out), self.process);
-        let facts = for_perfetto(&json!({"host": identity::host(), "dropped": self.dropped()}));
-        writeln!(out, r#"{{"displayTimeUnit":"ns","otherData":{facts},"traceEvents":["#)?;
+        let metadata = for_perfetto(&json!({"host": identity::host(), "dropped": self.dropped()}));
+        writeln!(out, r#"{{"displayTimeUnit":"ns","otherData":{metadata},"traceEvents":["#)?;
         let title = |name: &str, track: u32, title: &str| {
             let arguments = json!({"name": title});
             for_perfetto(&json!({"ph": "M", "name": name, "pid": process, "tid": track, "args": arguments}))
         };
         let program = std::env::current_exe().unwrap_or_default();
         let program = program.file_name().unwrap_or_default().to_string_lossy();
-        let rank = automatic::rank().map_or(String::new(), |rank| format!(" (rank {rank})"));
+        let rank = destination::rank().map_or(String::new(), |rank| format!(" (rank {rank})"));
         write!(out, "{}", title("process_name", process, &format!("{program}{rank}")))?;
         for (&track, name) in &self.tracks {
             write!(out, ",\n{}", title("thread_name", track, name))?;

@@ -1,4 +1,4 @@
-//! What an event says, as bytes: its kind, and then fields, each a tag, a key and a value.
+//! An event's label, encoded as bytes: its kind, and then fields, each a tag, a key and a value.
 
 use std::borrow::Cow;
 use std::fmt::{self, Write};
@@ -6,11 +6,11 @@ use std::fmt::{self, Write};
 use crate::abi::STOKER_PROFILE_MAX_TEXT;
 
 /// Fields that would make a label longer are left out.
-pub(super) const LONGEST: usize = 4096;
+pub(super) const MAX_BYTES: usize = 4096;
 const ELLIPSIS: &[u8] = "…".as_bytes();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum EventKind {
     Span,
     DeviceSpan,
     Counter,
@@ -42,9 +42,9 @@ struct Bounded<'a>(&'a mut Vec<u8>, usize);
 impl Bounded<'_> {
     #[inline]
     fn push(&mut self, bytes: &[u8]) -> fmt::Result {
-        let room = self.1 + 1 - self.0.len();
-        self.0.extend_from_slice(&bytes[..bytes.len().min(room)]);
-        if bytes.len() < room { Ok(()) } else { Err(fmt::Error) }
+        let space = self.1 + 1 - self.0.len();
+        self.0.extend_from_slice(&bytes[..bytes.len().min(space)]);
+        if bytes.len() < space { Ok(()) } else { Err(fmt::Error) }
     }
 }
 
@@ -57,7 +57,7 @@ impl Write for Bounded<'_> {
 
 impl Label {
     #[inline]
-    pub(super) fn begin(&mut self, kind: Kind, site: &str) {
+    pub(super) fn begin(&mut self, kind: EventKind, site: &str) {
         self.0.push(kind as u8);
         self.field(SITE, site, |_| Ok(()));
     }
@@ -114,14 +114,14 @@ impl Label {
         }
         let head = field_head(tag, key, &bytes[value..]);
         bytes[field..field + 4].copy_from_slice(&head);
-        if bytes.len() > LONGEST {
+        if bytes.len() > MAX_BYTES {
             bytes.truncate(field);
         }
         self
     }
 }
 
-/// What the host says of a span.
+/// The name and detail of a span that the host opened.
 #[derive(Clone, Copy)]
 pub(super) struct HostTexts<'a> {
     pub name: &'a [u8],
@@ -164,7 +164,7 @@ impl HostTexts<'_> {
     /// Appends those `size` bytes.
     #[inline(always)]
     pub fn write(self, to: &mut Vec<u8>) {
-        to.push(Kind::Span as u8);
+        to.push(EventKind::Span as u8);
         write_field(to, SITE, HOST_SITE, b"");
         write_field(to, NAME, "", self.name);
         if let Some(detail) = self.detail {
@@ -172,9 +172,9 @@ impl HostTexts<'_> {
         }
     }
 
-    /// Whether a label that `write` made was made of equal texts. Theirs has `size` bytes.
+    /// Whether a label that `write` produced has the same texts as these, whose own label would have `size` bytes.
     #[inline(always)]
-    pub fn made(self, size: usize, Stored(label): Stored<'_>) -> bool {
+    pub fn matches(self, size: usize, EncodedLabel(label): EncodedLabel<'_>) -> bool {
         let name = label[HOST_NAME_FIELD..].strip_prefix(&field_head(NAME, b"", self.name));
         label.len() == size
             && name.is_some_and(|name| name.starts_with(self.name))
@@ -184,12 +184,12 @@ impl HostTexts<'_> {
 
 /// The bytes of a finished [`Label`].
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Stored<'a>(pub &'a [u8]);
+pub(super) struct EncodedLabel<'a>(pub &'a [u8]);
 
-impl<'a> Stored<'a> {
+impl<'a> EncodedLabel<'a> {
     #[inline]
-    pub fn kind(self) -> Kind {
-        [Kind::Span, Kind::DeviceSpan, Kind::Counter, Kind::TrackName][usize::from(self.0[0])]
+    pub fn kind(self) -> EventKind {
+        [EventKind::Span, EventKind::DeviceSpan, EventKind::Counter, EventKind::TrackName][usize::from(self.0[0])]
     }
 
     #[inline]
@@ -241,7 +241,11 @@ mod tests {
             let mut label = Vec::new();
             texts.write(&mut label);
             for (asked, texts) in all.iter().enumerate() {
-                assert_eq!(texts.made(texts.size().unwrap(), Stored(&label)), asked == written, "{asked}, {written}");
+                assert_eq!(
+                    texts.matches(texts.size().unwrap(), EncodedLabel(&label)),
+                    asked == written,
+                    "{asked}, {written}"
+                );
             }
         }
     }

@@ -14,8 +14,8 @@
 //! A closure that fills a [`Label`] runs only while recording. Nothing here logs, so spans and counters may be
 //! recorded under a lock.
 
-mod automatic;
 mod chrome;
+mod destination;
 mod label;
 mod recorder;
 mod shard;
@@ -30,12 +30,12 @@ pub use totals::Total;
 #[cfg_attr(not(feature = "eager"), allow(unused_imports))]
 pub(crate) use recorder::{before_stop, may_be_on};
 
-use label::{HostTexts, Kind};
-use recorder::Token;
+use label::{EventKind, HostTexts};
+use recorder::SpanId;
 
 /// Records the time until it is dropped, on the track of the thread that opened it.
 #[must_use]
-pub struct Span(Token);
+pub struct Span(SpanId);
 
 /// Opens a span. Its category is its name up to the first dot. While nothing records, this costs one relaxed load.
 #[inline]
@@ -46,14 +46,14 @@ pub fn span(name: &'static str) -> Span {
 /// As [`span`], with arguments, or a name that is known only now.
 #[inline]
 pub fn span_with(name: &'static str, describe: impl FnOnce(&mut Label) -> &mut Label) -> Span {
-    Span(if recorder::may_be_on() { recorder::add(Kind::Span, name, None, describe) } else { Token::NONE })
+    Span(if recorder::may_be_on() { recorder::add(EventKind::Span, name, None, describe) } else { SpanId::NONE })
 }
 
 /// Opens a span of the host's. `texts` gives its name and detail, and runs only if it may be recorded.
 #[inline]
 pub(crate) fn host_span<'a>(texts: impl FnOnce() -> (&'a [u8], Option<&'a [u8]>)) -> Span {
     let texts = recorder::may_be_on().then(texts);
-    Span(texts.map_or(Token::NONE, |(name, detail)| recorder::add_hosts(HostTexts { name, detail })))
+    Span(texts.map_or(SpanId::NONE, |(name, detail)| recorder::add_host_span(HostTexts { name, detail })))
 }
 
 /// Records a value, which the trace shows as a graph over time.
@@ -66,7 +66,7 @@ pub fn counter(name: &'static str, value: u64) {
 #[inline]
 pub fn counters(name: &'static str, describe: impl FnOnce(&mut Label) -> &mut Label) {
     if recorder::may_be_on() {
-        recorder::add(Kind::Counter, name, None, describe);
+        recorder::add(EventKind::Counter, name, None, describe);
     }
 }
 
@@ -74,7 +74,7 @@ impl Span {
     /// Adds arguments that were not known when it was opened, such as its outcome.
     #[inline]
     pub fn note(&self, describe: impl FnOnce(&mut Label) -> &mut Label) {
-        if self.0 != Token::NONE {
+        if self.0 != SpanId::NONE {
             recorder::note(self.0, describe);
         }
     }
@@ -85,17 +85,17 @@ impl Span {
         std::mem::ManuallyDrop::new(self).0.0
     }
 
-    /// Any number is safe: one that is no open span's ends nothing.
+    /// The inverse of `into_number`. Any number is safe: dropping one that is not an open span's does nothing.
     #[inline]
     pub(crate) fn from_number(number: u64) -> Self {
-        Self(Token(number))
+        Self(SpanId(number))
     }
 }
 
 impl Drop for Span {
     #[inline]
     fn drop(&mut self) {
-        if self.0 != Token::NONE {
+        if self.0 != SpanId::NONE {
             recorder::end(self.0);
         }
     }
@@ -108,7 +108,7 @@ pub(crate) struct Track {
 }
 
 /// A span on a [`Track`], whose times are learnt later. If they never are, it counts as dropped.
-pub(crate) struct Unplaced(Token);
+pub(crate) struct UntimedSpan(SpanId);
 
 impl Track {
     pub(crate) fn new() -> Self {
@@ -121,18 +121,18 @@ impl Track {
         title: impl std::fmt::Display,
         name: &'static str,
         describe: impl FnOnce(&mut Label) -> &mut Label,
-    ) -> Option<Unplaced> {
-        let span = recorder::add(Kind::DeviceSpan, name, Some(self.number), describe);
-        if span != Token::NONE && std::mem::replace(&mut self.named_in, span.recording()) != span.recording() {
-            recorder::add(Kind::TrackName, "", Some(self.number), |label| label.name(title));
+    ) -> Option<UntimedSpan> {
+        let span = recorder::add(EventKind::DeviceSpan, name, Some(self.number), describe);
+        if span != SpanId::NONE && std::mem::replace(&mut self.named_in, span.recording()) != span.recording() {
+            recorder::add(EventKind::TrackName, "", Some(self.number), |label| label.name(title));
         }
-        (span != Token::NONE).then_some(Unplaced(span))
+        (span != SpanId::NONE).then_some(UntimedSpan(span))
     }
 }
 
-impl Unplaced {
-    /// Both times are `sys::clock::nanoseconds`.
-    pub(crate) fn place(self, start: u64, end: u64) {
-        recorder::place(self.0, start, end);
+impl UntimedSpan {
+    /// Completes the span. Both times are `sys::clock::nanoseconds`.
+    pub(crate) fn set_times(self, start: u64, end: u64) {
+        recorder::set_times(self.0, start, end);
     }
 }

@@ -4,13 +4,15 @@
 //! never ends is still seen.
 
 use std::cell::Cell;
+use std::panic;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::*};
+use std::time::Duration;
 
 use once_cell::race::OnceBox;
 
-use super::automatic::Destination;
-use super::label::{self, HostTexts, Kind, Label};
-use super::shard::{Overflow, Room, Shard};
+use super::destination::Destination;
+use super::label::{self, EventKind, HostTexts, Label};
+use super::shard::{ByteBudget, Overflow, Shard};
 use super::timeline::{FIRST_OWN_TRACK, Profile};
 use crate::abi::{STOKER_PROFILE_MAX_BYTES, STOKER_PROFILE_MIN_BYTES};
 use crate::error::{Result, bail, error};
@@ -18,12 +20,14 @@ use crate::flags;
 use crate::sys::adaptive_lock::AdaptiveLock;
 use crate::sys::clock::{ClockSample, Ticker};
 use crate::sys::fork::PerProcess;
-use crate::sys::{Deadline, thread};
+use crate::sys::{Deadline, exit, thread};
 
-/// Threads take the shards in turn, so two share a lock only after this many have recorded.
+/// Threads are assigned shards round-robin, so two share a lock only after this many have recorded.
 const SHARDS: usize = 1 << 7;
 const RECORD_BITS: u32 = 29;
 const RECORDING_SHIFT: u32 = RECORD_BITS + SHARDS.ilog2();
+/// A signal's handler may call `exit` on a thread that was adding a record, whose lock is then held for good.
+const EXIT_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// False only if nothing records. It starts true, so that the first span, and not loading, looks at the flag.
 static MAY_BE_ON: AtomicBool = AtomicBool::new(true);
@@ -32,11 +36,11 @@ static RECORDINGS: AtomicU32 = AtomicU32::new(0);
 static RECORDER: PerProcess<Recorder> = PerProcess::new();
 static BEFORE_STOP: OnceBox<fn()> = OnceBox::new();
 
-/// Names a record: its recording, its shard, and its number there.
+/// Identifies a record by its recording, its shard, and its number in the shard.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Token(pub u64);
+pub(super) struct SpanId(pub u64);
 
-impl Token {
+impl SpanId {
     pub const NONE: Self = Self(0);
 
     pub fn recording(self) -> u32 {
@@ -54,26 +58,26 @@ impl Token {
 
 #[derive(Default)]
 #[repr(align(128))]
-struct Apart(AdaptiveLock<Shard>);
+struct PaddedShard(AdaptiveLock<Shard>);
 
 #[derive(Default)]
 struct Recorder {
     /// The recording's number, or 0. It changes under `control`; a writer checks it under its shard's lock.
     recording: AtomicU32,
     /// Made by the first recording.
-    store: OnceBox<Store>,
-    control: AdaptiveLock<Control>,
+    store: OnceBox<Buffers>,
+    control: AdaptiveLock<RecorderControl>,
 }
 
-struct Store {
+struct Buffers {
     ticker: Ticker,
-    room: Room,
+    budget: ByteBudget,
     threads: AtomicU32,
-    shards: [Apart; SHARDS],
+    shards: [PaddedShard; SHARDS],
 }
 
 #[derive(Default)]
-struct Control {
+struct RecorderControl {
     has_read_flag: bool,
     began: ClockSample,
     /// Set while the recording is the one that the flag asked for.
@@ -81,14 +85,14 @@ struct Control {
 }
 
 #[derive(Clone, Copy)]
-struct Seat {
+struct ThreadState {
     recording: u32,
     thread: u32,
     shard: u32,
 }
 
 thread_local! {
-    static SEAT: Cell<Seat> = const { Cell::new(Seat { recording: 0, thread: 0, shard: 0 }) };
+    static THREAD_STATE: Cell<ThreadState> = const { Cell::new(ThreadState { recording: 0, thread: 0, shard: 0 }) };
     static SPARE_LABEL: Cell<Label> = const { Cell::new(Label(Vec::new())) };
 }
 
@@ -134,28 +138,39 @@ pub fn stop() -> Result<Profile> {
     let stopped = RECORDER.get().finish(Deadline::NEVER);
     let (profile, destination) =
         stopped.ok_or_else(|| error!(State, "the profiler is not recording; start it first"))?;
-    destination.inspect(|destination| destination.receive(&profile));
+    destination.inspect(|destination| destination.save(&profile));
     profile
 }
 
+fn register_exit_hook() {
+    static IS_HOOKED: AtomicBool = AtomicBool::new(false);
+    extern "C" fn at_exit() {
+        let _ = panic::catch_unwind(|| stop_at_exit(Deadline::after(EXIT_TIMEOUT)));
+    }
+
+    if !IS_HOOKED.swap(true, Relaxed) {
+        exit::at_exit(at_exit);
+    }
+}
+
 /// Saves the recording that the flag began, if it is still under way. No driver is called: it may be gone by now.
-pub(super) fn stop_at_exit(deadline: Deadline) {
+fn stop_at_exit(deadline: Deadline) {
     let recorder = RECORDER.get();
     if recorder.control.lock_until(deadline).is_some_and(|control| control.destination.is_some())
         && let Some((profile, Some(destination))) = recorder.finish(deadline)
     {
-        destination.receive(&profile);
+        destination.save(&profile);
     }
 }
 
-/// Has `stop` call `gather` first, for the one part that holds times which it has not yet handed in.
+/// Makes `stop` call `gather` first, so that the devices can complete their pending spans.
 pub(crate) fn before_stop(gather: fn()) {
     BEFORE_STOP.get_or_init(|| Box::new(gather));
 }
 
 impl Recorder {
     #[inline]
-    fn current(&self) -> Option<(u32, &Store)> {
+    fn current(&self) -> Option<(u32, &Buffers)> {
         let recording = match self.recording.load(Acquire) {
             0 => self.read_flag()?,
             recording => recording,
@@ -169,6 +184,7 @@ impl Recorder {
         if !std::mem::replace(&mut control.has_read_flag, true) {
             control.destination = Destination::from_flag();
             if control.destination.is_some() {
+                register_exit_hook();
                 self.begin(&mut control, None);
             }
         }
@@ -177,16 +193,16 @@ impl Recorder {
         (recording != 0).then_some(recording)
     }
 
-    fn begin(&self, control: &mut Control, max_bytes: Option<usize>) {
+    fn begin(&self, control: &mut RecorderControl, max_bytes: Option<usize>) {
         let store = self.store.get_or_init(|| {
-            let shards = std::array::from_fn(|_| Apart::default());
-            Box::new(Store { ticker: Ticker::fastest(), room: Room::default(), threads: 0.into(), shards })
+            let shards = std::array::from_fn(|_| PaddedShard::default());
+            Box::new(Buffers { ticker: Ticker::fastest(), budget: ByteBudget::default(), threads: 0.into(), shards })
         });
         let bytes = max_bytes.unwrap_or_else(|| flags::PROFILE_BYTES.get() as usize);
-        store.room.0.store(bytes.clamp(STOKER_PROFILE_MIN_BYTES, STOKER_PROFILE_MAX_BYTES), Relaxed);
+        store.budget.0.store(bytes.clamp(STOKER_PROFILE_MIN_BYTES, STOKER_PROFILE_MAX_BYTES), Relaxed);
         store.threads.store(0, Relaxed);
         control.began = store.ticker.sample();
-        self.recording.store(RECORDINGS.fetch_add(1, Relaxed) % Token(u64::MAX).recording() + 1, Release);
+        self.recording.store(RECORDINGS.fetch_add(1, Relaxed) % SpanId(u64::MAX).recording() + 1, Release);
         MAY_BE_ON.store(true, Relaxed);
     }
 
@@ -195,7 +211,7 @@ impl Recorder {
         let mut control = self.control.lock_until(deadline)?;
         let store = self.store.get().filter(|_| self.recording.swap(0, Relaxed) != 0)?;
         MAY_BE_ON.store(false, Relaxed);
-        let take = |shard: &Apart| Some(std::mem::take(&mut *shard.0.lock_until(deadline)?));
+        let take = |shard: &PaddedShard| Some(std::mem::take(&mut *shard.0.lock_until(deadline)?));
         let shards = store.shards.iter().filter_map(take).collect();
         let (began, ended, destination) = (control.began, store.ticker.sample(), control.destination.take());
         drop(control);
@@ -208,7 +224,7 @@ impl Recorder {
         &self,
         recording: u32,
         shard: usize,
-        change: impl FnOnce(&mut Shard, &Store) -> Option<R>,
+        change: impl FnOnce(&mut Shard, &Buffers) -> Option<R>,
     ) -> Option<R> {
         let store = self.store.get()?;
         let mut shard = store.shards[shard].0.lock();
@@ -216,40 +232,50 @@ impl Recorder {
     }
 
     #[inline]
-    fn add(&self, seat: Seat, track: u32, label: impl FnOnce(&mut Shard, &Room) -> Option<u32>) -> Option<Token> {
-        let record = self.change(seat.recording, seat.shard as usize, |shard, store| {
-            let label = label(shard, &store.room);
-            let record = label.and_then(|label| shard.add(label, track, &store.room, || store.ticker.ticks()));
+    fn add(
+        &self,
+        thread_state: ThreadState,
+        track: u32,
+        label: impl FnOnce(&mut Shard, &ByteBudget) -> Option<u32>,
+    ) -> Option<SpanId> {
+        let record = self.change(thread_state.recording, thread_state.shard as usize, |shard, store| {
+            let label = label(shard, &store.budget);
+            let record = label.and_then(|label| shard.add(label, track, &store.budget, || store.ticker.ticks()));
             if record.is_none() {
                 shard.overflow.get_or_insert_with(|| Overflow { since: store.ticker.ticks(), events: 0 }).events += 1;
             }
             record
         })?;
-        Some(Token(u64::from(seat.recording) << RECORDING_SHIFT | u64::from(seat.shard) << RECORD_BITS | record as u64))
+        Some(SpanId(
+            u64::from(thread_state.recording) << RECORDING_SHIFT
+                | u64::from(thread_state.shard) << RECORD_BITS
+                | record as u64,
+        ))
     }
 
-    /// The calling thread's, if a recording is under way.
+    /// The calling thread's shard and track, if a recording is under way.
     #[inline]
-    fn seat(&self) -> Option<Seat> {
-        let ((recording, store), seat) = (self.current()?, SEAT.get());
-        Some(if seat.recording == recording { seat } else { self.take_seat(recording, store) })
+    fn thread_state(&self) -> Option<ThreadState> {
+        let ((recording, store), thread_state) = (self.current()?, THREAD_STATE.get());
+        Some(if thread_state.recording == recording { thread_state } else { self.register_thread(recording, store) })
     }
 
     #[cold]
-    fn take_seat(&self, recording: u32, store: &Store) -> Seat {
-        let seat = Seat { recording, thread: thread::id(), shard: store.threads.fetch_add(1, Relaxed) % SHARDS as u32 };
-        SEAT.set(seat);
+    fn register_thread(&self, recording: u32, store: &Buffers) -> ThreadState {
+        let thread_state =
+            ThreadState { recording, thread: thread::id(), shard: store.threads.fetch_add(1, Relaxed) % SHARDS as u32 };
+        THREAD_STATE.set(thread_state);
         let mut label = Label::default();
-        label.begin(Kind::TrackName, "");
-        self.change(recording, seat.shard as usize, |shard, store| {
-            let label = shard.store(&label.name(thread::name()).0, &store.room)?;
-            shard.add(label, seat.thread, &store.room, || 0)
+        label.begin(EventKind::TrackName, "");
+        self.change(recording, thread_state.shard as usize, |shard, store| {
+            let label = shard.store(&label.name(thread::name()).0, &store.budget)?;
+            shard.add(label, thread_state.thread, &store.budget, || 0)
         });
-        seat
+        thread_state
     }
 }
 
-/// Lends an empty label. No lock is held, since whatever fills it may record too.
+/// Runs `body` with an empty label. No lock is held, since the code that fills the label may record spans too.
 #[inline]
 fn with_label<R>(body: impl FnOnce(&mut Label) -> R) -> R {
     let mut label = SPARE_LABEL.try_with(Cell::take).unwrap_or_default();
@@ -262,64 +288,69 @@ fn with_label<R>(body: impl FnOnce(&mut Label) -> R) -> R {
 /// Adds a record that starts now, on the calling thread's track unless another is given.
 #[inline(never)]
 pub(super) fn add(
-    kind: Kind,
+    kind: EventKind,
     site: &str,
     track: Option<u32>,
     describe: impl FnOnce(&mut Label) -> &mut Label,
-) -> Token {
+) -> SpanId {
     let recorder = RECORDER.get();
-    let Some(seat) = recorder.seat() else { return Token::NONE };
+    let Some(thread_state) = recorder.thread_state() else { return SpanId::NONE };
     with_label(|label| {
         label.begin(kind, site);
         let label = &describe(label).0;
-        recorder.add(seat, track.unwrap_or(seat.thread), |shard, room| shard.store(label, room)).unwrap_or(Token::NONE)
+        recorder
+            .add(thread_state, track.unwrap_or(thread_state.thread), |shard, budget| shard.store(label, budget))
+            .unwrap_or(SpanId::NONE)
     })
 }
 
 /// As `add`, for a span of the host's.
 #[inline(never)]
-pub(super) fn add_hosts(texts: HostTexts<'_>) -> Token {
+pub(super) fn add_host_span(texts: HostTexts<'_>) -> SpanId {
     let Some(size) = texts.size() else {
-        return add(Kind::Span, label::HOST_SITE, None, |label| texts.describe(label));
+        return add(EventKind::Span, label::HOST_SITE, None, |label| texts.describe(label));
     };
     let recorder = RECORDER.get();
-    let label = |shard: &mut Shard, room: &Room| shard.store_hosts(texts, size, room);
-    recorder.seat().and_then(|seat| recorder.add(seat, seat.thread, label)).unwrap_or(Token::NONE)
+    let label = |shard: &mut Shard, budget: &ByteBudget| shard.store_host_label(texts, size, budget);
+    recorder
+        .thread_state()
+        .and_then(|thread_state| recorder.add(thread_state, thread_state.thread, label))
+        .unwrap_or(SpanId::NONE)
 }
 
 #[inline(never)]
-pub(super) fn end(span: Token) {
+pub(super) fn end(span: SpanId) {
     RECORDER.get().change(span.recording(), span.shard(), |shard, store| {
         let label = shard.open_record(span.record())?.label;
         // The host may pass any number, and only a thread's span is timed in ticks.
-        if shard.texts.get(label).kind() == Kind::Span {
+        if shard.texts.get(label).kind() == EventKind::Span {
             shard.open_record(span.record())?.end = store.ticker.ticks();
         }
         Some(())
     });
 }
 
-pub(super) fn place(span: Token, start: u64, end: u64) {
+pub(super) fn set_times(span: SpanId, start: u64, end: u64) {
     RECORDER.get().change(span.recording(), span.shard(), |shard, _| {
         shard.open_record(span.record()).map(|record| (record.start, record.end) = (start, end))
     });
 }
 
-/// Gives a record a longer label, if there is room.
+/// Gives a record a longer label, if the budget allows.
 #[inline(never)]
-pub(super) fn note(span: Token, describe: impl FnOnce(&mut Label) -> &mut Label) {
+pub(super) fn note(span: SpanId, describe: impl FnOnce(&mut Label) -> &mut Label) {
     with_label(|label| {
         let bytes = &mut describe(label).0;
         RECORDER.get().change(span.recording(), span.shard(), |shard, store| {
             let before = shard.open_record(span.record())?.label;
             bytes.splice(..0, shard.texts.get(before).0.iter().copied());
-            let longer = shard.store(Some(&*bytes).filter(|bytes| bytes.len() <= label::LONGEST)?, &store.room)?;
+            let longer = shard.store(Some(&*bytes).filter(|bytes| bytes.len() <= label::MAX_BYTES)?, &store.budget)?;
             shard.open_record(span.record()).map(|record| record.label = longer)
         })
     });
 }
 
-/// A track's number, which is no thread's.
+/// Allocates a track's number, above those of all threads.
 pub(super) fn new_track() -> u32 {
     static TRACKS: AtomicU32 = AtomicU32::new(0);
     FIRST_OWN_TRACK + TRACKS.fetch_add(1, Relaxed) % (1 << 30)

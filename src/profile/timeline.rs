@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::label::{Kind, Stored, Value};
-use super::shard::{OPEN, Overflow, Shard, Texts};
+use super::label::{EncodedLabel, EventKind, Value};
+use super::shard::{LabelStore, OPEN, Overflow, Shard};
 use crate::error::{Result, error};
 use crate::sys::clock::ClockSample;
 
@@ -18,17 +18,17 @@ const MAX_LAYERS: usize = 64;
 /// What was recorded between a start and a stop.
 #[derive(Debug, Default)]
 pub struct Profile {
-    items: Vec<Item>,
-    texts: Texts,
+    items: Vec<EventData>,
+    texts: LabelStore,
     pub(super) tracks: BTreeMap<u32, String>,
     pub(super) process: u32,
     duration: Duration,
     pub(super) overflow: Option<Overflow>,
-    pub(super) never_placed: u64,
+    pub(super) never_timed: u64,
 }
 
 #[derive(Debug)]
-struct Item {
+struct EventData {
     start: u64,
     end: u64,
     in_children: u64,
@@ -40,8 +40,8 @@ struct Item {
 /// A span, or a counter's values at one moment.
 #[derive(Clone, Copy, Debug)]
 pub struct Event<'a> {
-    item: &'a Item,
-    label: Stored<'a>,
+    item: &'a EventData,
+    label: EncodedLabel<'a>,
 }
 
 impl Profile {
@@ -62,21 +62,21 @@ impl Profile {
                 let (label, open) = (record.label + shift, record.end == OPEN);
                 let (text, start) = (profile.texts.get(label), began.time_of(record.start, ended));
                 let (start, end) = match text.kind() {
-                    Kind::Span if open => (start, ended.nanoseconds),
-                    Kind::Span => (start, began.time_of(record.end, ended).max(start)),
-                    Kind::Counter => (start, start),
-                    Kind::DeviceSpan if !open => (record.start, record.end),
-                    Kind::DeviceSpan => {
-                        profile.never_placed += 1;
+                    EventKind::Span if open => (start, ended.nanoseconds),
+                    EventKind::Span => (start, began.time_of(record.end, ended).max(start)),
+                    EventKind::Counter => (start, start),
+                    EventKind::DeviceSpan if !open => (record.start, record.end),
+                    EventKind::DeviceSpan => {
+                        profile.never_timed += 1;
                         continue;
                     }
-                    Kind::TrackName => {
+                    EventKind::TrackName => {
                         profile.tracks.insert(record.track, text.name().into_owned());
                         continue;
                     }
                 };
-                let unfinished = open && text.kind() == Kind::Span;
-                profile.items.push(Item { start, end, in_children: 0, track: record.track, label, unfinished });
+                let unfinished = open && text.kind() == EventKind::Span;
+                profile.items.push(EventData { start, end, in_children: 0, track: record.track, label, unfinished });
             }
         }
         profile.items.sort_unstable_by_key(|item| (item.track, item.start, Reverse(item.end)));
@@ -94,8 +94,8 @@ impl Profile {
             // Each layer's track, and the spans that are open on it.
             let mut layers = vec![(track, Vec::<usize>::new())];
             for at in 0..items.len() {
-                let Item { start, end, label, .. } = items[at];
-                if self.texts.get(label).kind() == Kind::Counter {
+                let EventData { start, end, label, .. } = items[at];
+                if self.texts.get(label).kind() == EventKind::Counter {
                     continue;
                 }
                 let fitting = layers.iter_mut().position(|(_, open)| {
@@ -131,7 +131,7 @@ impl Profile {
 
     /// How many events did not fit, or were spans of a device whose times were not known by the end.
     pub fn dropped(&self) -> u64 {
-        self.overflow.map_or(0, |overflow| overflow.events) + self.never_placed
+        self.overflow.map_or(0, |overflow| overflow.events) + self.never_timed
     }
 }
 
@@ -171,14 +171,14 @@ impl<'a> Event<'a> {
         self.duration().saturating_sub(Duration::from_nanos(self.item.in_children))
     }
 
-    /// Whether it is a counter's, and no span.
+    /// Whether it is a counter's value and not a span.
     pub fn is_counter(self) -> bool {
-        self.label.kind() == Kind::Counter
+        self.label.kind() == EventKind::Counter
     }
 
     /// Whether a device's events timed it.
     pub fn is_on_device(self) -> bool {
-        self.label.kind() == Kind::DeviceSpan
+        self.label.kind() == EventKind::DeviceSpan
     }
 
     /// Whether it was still open when the recording stopped, and so ends there.

@@ -54,9 +54,9 @@ impl Profile {
         let mut table = String::from("    total ms      self ms      count      mean us       max us  where   name\n");
         for Total { name, on_device, count, time, own_time, longest } in self.totals() {
             let [time, own_time, longest] = [time, own_time, longest].map(milliseconds);
-            let (mean, longest, place) =
+            let (mean, longest, location) =
                 (time * 1e3 / count as f64, longest * 1e3, if on_device { "device" } else { "host" });
-            let _ = write!(table, "{time:12.3} {own_time:12.3} {count:10} {mean:12.3} {longest:12.3}  {place:8}");
+            let _ = write!(table, "{time:12.3} {own_time:12.3} {count:10} {mean:12.3} {longest:12.3}  {location:8}");
             for (at, character) in name.chars().take(WIDEST_NAME + 1).enumerate() {
                 match character {
                     _ if at == WIDEST_NAME => table.push('…'),
@@ -70,8 +70,8 @@ impl Profile {
         if let Some(overflow) = self.overflow {
             let _ = writeln!(table, "{} dropped by a full buffer; raise its size, or record less", overflow.events);
         }
-        if self.never_placed > 0 {
-            let _ = writeln!(table, "{} dropped as a device's unfinished work; sync first", self.never_placed);
+        if self.never_timed > 0 {
+            let _ = writeln!(table, "{} dropped as a device's unfinished work; sync first", self.never_timed);
         }
         table
     }

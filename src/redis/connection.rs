@@ -1,41 +1,41 @@
 //! One connection to one server.
 //!
-//! The `redis` crate parses the replies, over a socket of ours. Its own sockets time each system call and not the
-//! command, cannot be interrupted, stay open in forked children, and allocate for a large value infallibly.
+//! The `redis` crate's connections are not used. They time each system call and not the whole command, cannot be
+//! interrupted, and stay open in forked children.
 
 use std::fmt;
-use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Read, Write};
+use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::{Parser, ServerError, Value};
+use redis::{ServerError, Value};
 use rustls::{ClientConfig, ClientConnection};
 
-use super::{Node, Settings};
+use super::resp::{read_value, write_commands};
+use super::{Node, RedisSettings};
 use crate::sys::net::{CancellableDeadline, Stream};
-use crate::sys::{Deadline, Interrupt, fallible};
+use crate::sys::{Deadline, Interrupt};
 
-/// Moving this many bytes restarts the clock, so that a large value is not taken for an outage.
-const PROGRESS: usize = 1 << 20;
-const LONGEST_LINE: u64 = 1 << 16;
+/// The timeout restarts after this many bytes, so that a large value is not mistaken for an outage.
+const BYTES_PER_TIMEOUT: usize = 1 << 20;
 const TOO_MANY_CLIENTS: &str = "max number of clients";
 
 /// Why a command has no result.
 #[derive(Debug)]
-pub enum Fault {
+pub enum CommandError {
     /// The connection is in an unknown state, and is never used again: a late reply would answer the next command.
     Broken(io::Error),
-    /// The server said no.
+    /// The server replied with an error.
     Refused(ServerError),
 }
 
-impl From<io::Error> for Fault {
+impl From<io::Error> for CommandError {
     fn from(cause: io::Error) -> Self {
         Self::Broken(cause)
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for CommandError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Broken(cause) => cause.fmt(f),
@@ -45,33 +45,33 @@ impl fmt::Display for Fault {
 }
 
 /// A socket under one command's deadline.
-struct Timed<'a> {
+struct TimedSocket<'a> {
     stream: &'a Stream,
-    patience: CancellableDeadline<'a>,
+    wait: CancellableDeadline<'a>,
     timeout: Duration,
-    moved: usize,
+    transferred: usize,
 }
 
-impl Timed<'_> {
-    fn count(&mut self, moved: io::Result<usize>) -> io::Result<usize> {
-        let moved = moved.map_err(|cause| explain_timeout(cause, self.timeout))?;
-        self.moved += moved;
-        if self.moved >= PROGRESS {
-            (self.moved, self.patience.deadline) = (0, Deadline::after(self.timeout));
+impl TimedSocket<'_> {
+    fn count(&mut self, transferred: io::Result<usize>) -> io::Result<usize> {
+        let transferred = transferred.map_err(|cause| explain_timeout(cause, self.timeout))?;
+        self.transferred += transferred;
+        if self.transferred >= BYTES_PER_TIMEOUT {
+            (self.transferred, self.wait.deadline) = (0, Deadline::after(self.timeout));
         }
-        Ok(moved)
+        Ok(transferred)
     }
 }
 
-impl Read for Timed<'_> {
+impl Read for TimedSocket<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.count(self.stream.receive(buffer, self.patience))
+        self.count(self.stream.receive(buffer, self.wait))
     }
 }
 
-impl Write for Timed<'_> {
+impl Write for TimedSocket<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.count(self.stream.send(bytes, self.patience))
+        self.count(self.stream.send(bytes, self.wait))
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -87,108 +87,56 @@ fn explain_timeout(cause: io::Error, timeout: Duration) -> io::Error {
     }
 }
 
-fn send(to: impl Write, commands: &[&[&[u8]]]) -> io::Result<()> {
-    let mut to = BufWriter::new(to);
-    let mut write = || {
-        for command in commands {
-            write!(to, "*{}\r\n", command.len())?;
-            for word in *command {
-                write!(to, "${}\r\n", word.len())?;
-                to.write_all(word)?;
-                to.write_all(b"\r\n")?;
-            }
-        }
-        to.flush()
-    };
-    let written = write();
-    // Dropping the writer would try once more to send what is left.
-    let _ = to.into_parts();
-    written
-}
-
-/// The last of `count` replies, or the first that is a refusal. Only the last may be an array.
+/// Reads `count` replies and returns the last. It stops at the first error reply, and returns that.
 pub(super) fn receive(from: impl Read, count: usize) -> io::Result<Value> {
     let mut from = BufReader::new(from);
     for _ in 1..count {
-        if let refusal @ Value::ServerError(_) = receive_one(&mut from)? {
+        if let refusal @ Value::ServerError(_) = read_value(&mut from)? {
             return Ok(refusal);
         }
     }
-    receive_one(&mut from)
-}
-
-fn receive_one(from: &mut impl BufRead) -> io::Result<Value> {
-    let not_redis =
-        || io::Error::other("its answer is not in Redis's protocol; check the port, and redis:// or rediss://");
-    match from.fill_buf()?.first() {
-        None => return Err(io::Error::other("the server hung up; if it needs TLS, the scheme is rediss://")),
-        Some(b'$') => {}
-        Some(b'+' | b'-' | b':') => {
-            // The parser reads ahead, and would take the next reply with it.
-            let mut line = Vec::new();
-            from.take(LONGEST_LINE).read_until(b'\n', &mut line)?;
-            let number = str::from_utf8(&line).ok().and_then(|line| line.strip_prefix(':')?.strip_suffix("\r\n"));
-            return match number.and_then(|number| number.parse().ok()) {
-                Some(number) => Ok(Value::Int(number)),
-                None => redis::parse_redis_value(&line).map_err(io::Error::other),
-            };
-        }
-        Some(b'*') => return Parser::new().parse_value(from).map_err(io::Error::other),
-        Some(_) => return Err(not_redis()),
-    }
-    let mut line = String::new();
-    from.by_ref().take(24).read_line(&mut line)?;
-    let size: usize = match line[1..].strip_suffix("\r\n") {
-        Some("-1") => return Ok(Value::Nil),
-        size => size.and_then(|size| size.parse::<u32>().ok()).ok_or_else(not_redis)? as usize,
-    };
-    let mut bytes = fallible::with_capacity(size + 2)?;
-    from.take(size as u64 + 2).read_to_end(&mut bytes)?;
-    if bytes.get(size..) != Some(b"\r\n") {
-        return Err(io::Error::other("the server hung up in the middle of an answer"));
-    }
-    bytes.truncate(size);
-    Ok(Value::BulkString(bytes))
+    read_value(&mut from)
 }
 
 trait Duplex: Read + Write {}
 
 impl<T: Read + Write> Duplex for T {}
 
-/// A connection that has signed in and chosen its database.
+/// A connection that has authenticated and selected its database.
 pub(super) struct Connection {
     stream: Stream,
     tls: Option<Box<ClientConnection>>,
     timeout: Duration,
     /// Whether it is TCP and nothing has been answered yet, so that the scheme may be the wrong one.
-    unproven: bool,
+    is_unconfirmed: bool,
 }
 
 impl Connection {
     pub fn open(
         node: &Node,
-        settings: &Settings,
+        settings: &RedisSettings,
         tls: Option<Arc<ClientConfig>>,
         interrupt: &Interrupt,
-    ) -> Result<Self, Fault> {
-        let patience = CancellableDeadline { deadline: Deadline::after(settings.timeout), interrupt };
+    ) -> Result<Self, CommandError> {
+        let wait = CancellableDeadline { deadline: Deadline::after(settings.timeout), interrupt };
         let (stream, tls) = match node {
-            Node::Unix(path) => (Stream::unix(path, patience), None),
+            Node::Unix(path) => (Stream::unix(path, wait), None),
             Node::Tcp(host, port) => {
                 let start = |config| {
                     let name = host.clone().try_into().map_err(io::Error::other)?;
                     ClientConnection::new(config, name).map(Box::new).map_err(io::Error::other)
                 };
-                (Stream::tcp(host, *port, patience), tls.map(start).transpose()?)
+                (Stream::tcp(host, *port, wait), tls.map(start).transpose()?)
             }
         };
         let stream = stream.map_err(|cause| explain_timeout(cause, settings.timeout))?;
-        // A gateway forgets a silent connection without telling either end. A Unix socket refuses this.
+        // A NAT gateway drops an idle connection without telling either end. The option fails on a Unix socket.
         let _ = stream.keep_alive();
-        let mut connection = Self { stream, tls, timeout: settings.timeout, unproven: matches!(node, Node::Tcp(..)) };
+        let mut connection =
+            Self { stream, tls, timeout: settings.timeout, is_unconfirmed: matches!(node, Node::Tcp(..)) };
         let mut prepare = |command: &[&[u8]], what: &str| match connection.run(command, interrupt) {
             // Only the code is kept: a server that does not know a command repeats its arguments.
-            Err(Fault::Refused(refusal)) if refusal.code() != "BUSY" => {
+            Err(CommandError::Refused(refusal)) if refusal.code() != "BUSY" => {
                 let refusal = format!("it refused {what} ({})", refusal.code());
                 Err(io::Error::new(ErrorKind::PermissionDenied, refusal).into())
             }
@@ -206,14 +154,14 @@ impl Connection {
         Ok(connection)
     }
 
-    /// Lends the socket, inside TLS if there is any, for one command's time.
+    /// Runs `work` on the socket, through TLS if that is in use, under one command's timeout.
     fn with_socket<T>(
         &mut self,
         interrupt: &Interrupt,
         work: impl FnOnce(&mut dyn Duplex) -> io::Result<T>,
     ) -> io::Result<T> {
-        let patience = CancellableDeadline { deadline: Deadline::after(self.timeout), interrupt };
-        let mut socket = Timed { stream: &self.stream, patience, timeout: self.timeout, moved: 0 };
+        let wait = CancellableDeadline { deadline: Deadline::after(self.timeout), interrupt };
+        let mut socket = TimedSocket { stream: &self.stream, wait, timeout: self.timeout, transferred: 0 };
         match &mut self.tls {
             None => work(&mut socket),
             Some(tls) => work(&mut rustls::Stream::new(&mut **tls, &mut socket)),
@@ -222,10 +170,10 @@ impl Connection {
 
     /// Sends a command whose reply `read_some` will bring.
     pub fn send(&mut self, command: &[&[u8]], interrupt: &Interrupt) -> io::Result<()> {
-        self.with_socket(interrupt, |socket| send(socket, &[command]))
+        self.with_socket(interrupt, |socket| write_commands(socket, &[command]))
     }
 
-    /// Reads what the server has pushed, or `None` if nothing comes in time. 0 is the end.
+    /// Reads what the server has pushed, or `None` if nothing comes in time. `Some(0)` is the end of the stream.
     pub fn read_some(&mut self, into: &mut [u8], within: Duration, interrupt: &Interrupt) -> io::Result<Option<usize>> {
         let decrypted = self.tls.as_ref().is_some_and(|tls| !tls.wants_read());
         if !decrypted && !self.stream.await_input(within) {
@@ -237,44 +185,44 @@ impl Connection {
         }
     }
 
-    pub fn run(&mut self, command: &[&[u8]], interrupt: &Interrupt) -> Result<Value, Fault> {
+    pub fn run(&mut self, command: &[&[u8]], interrupt: &Interrupt) -> Result<Value, CommandError> {
         self.run_all(&[command], interrupt)
     }
 
     /// Sends the commands together, and gives the last one's reply.
-    pub fn run_all(&mut self, commands: &[&[&[u8]]], interrupt: &Interrupt) -> Result<Value, Fault> {
+    pub fn run_all(&mut self, commands: &[&[&[u8]]], interrupt: &Interrupt) -> Result<Value, CommandError> {
         let reply = self.with_socket(interrupt, |socket| {
-            send(&mut *socket, commands).and_then(|()| receive(socket, commands.len()))
+            write_commands(&mut *socket, commands).and_then(|()| receive(socket, commands.len()))
         });
-        self.judge(reply)
+        self.check_reply(reply)
     }
 
-    /// Sends a query and a command together, and reads both replies even if one is a refusal.
+    /// Sends a query and a command together, and reads both replies even if one is an error.
     pub fn run_after(
         &mut self,
         query: &[&[u8]],
         answer: &mut Value,
         command: &[&[u8]],
         interrupt: &Interrupt,
-    ) -> Result<Value, Fault> {
+    ) -> Result<Value, CommandError> {
         let reply = self.with_socket(interrupt, |socket| {
-            send(&mut *socket, &[query, command])?;
+            write_commands(&mut *socket, &[query, command])?;
             let mut from = BufReader::new(socket);
-            *answer = receive_one(&mut from)?;
-            receive_one(&mut from)
+            *answer = read_value(&mut from)?;
+            read_value(&mut from)
         });
-        self.judge(reply)
+        self.check_reply(reply)
     }
 
-    fn judge(&mut self, reply: io::Result<Value>) -> Result<Value, Fault> {
+    fn check_reply(&mut self, reply: io::Result<Value>) -> Result<Value, CommandError> {
         let reply = reply.map_err(|cause| self.with_remedy(cause))?;
-        self.unproven = false;
+        self.is_unconfirmed = false;
         match reply {
             // This comes in place of any command's reply, and the server then hangs up.
             Value::ServerError(refusal) if refusal.details().is_some_and(|why| why.starts_with(TOO_MANY_CLIENTS)) => {
-                Err(io::Error::other(Fault::Refused(refusal).to_string()).into())
+                Err(io::Error::other(CommandError::Refused(refusal).to_string()).into())
             }
-            Value::ServerError(refusal) => Err(Fault::Refused(refusal)),
+            Value::ServerError(refusal) => Err(CommandError::Refused(refusal)),
             value => Ok(value),
         }
     }
@@ -282,7 +230,7 @@ impl Connection {
     fn with_remedy(&self, cause: io::Error) -> io::Error {
         use ErrorKind::{BrokenPipe, ConnectionReset, TimedOut, UnexpectedEof};
         let unanswered =
-            self.unproven && matches!(cause.kind(), BrokenPipe | ConnectionReset | TimedOut | UnexpectedEof);
+            self.is_unconfirmed && matches!(cause.kind(), BrokenPipe | ConnectionReset | TimedOut | UnexpectedEof);
         let text = cause.to_string();
         io::Error::other(match self.tls {
             None if unanswered => format!("{text}; if the server needs TLS, the scheme is rediss://"),

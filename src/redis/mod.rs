@@ -7,8 +7,8 @@
 mod connection;
 #[cfg(feature = "faults")]
 #[doc(hidden)]
-pub mod exercise;
-pub mod frame;
+pub mod fuzz;
+pub mod resp;
 mod routes;
 mod settings;
 mod subscription;
@@ -18,9 +18,9 @@ use std::io;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-pub use connection::Fault;
+pub use connection::CommandError;
 pub use redis::Value;
-pub use settings::Settings;
+pub use settings::RedisSettings;
 pub use subscription::{Push, Subscription};
 
 use self::connection::Connection;
@@ -33,9 +33,9 @@ use crate::sys::{Deadline, Interrupt, thread};
 
 const MAX_IDLE_CONNECTIONS: usize = 16;
 const MAX_REDIRECTIONS: usize = 8;
-const FIRST_PROBE: Duration = Duration::from_millis(100);
-const SLOWEST_PROBE: Duration = Duration::from_secs(1);
-/// Refusals that hold for every command, for now.
+const MIN_PROBE_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// Error codes which mean that the server takes no command for now.
 const OUTAGE_CODES: &[&str] = &["NOAUTH", "DENIED", "LOADING", "BUSY", "CLUSTERDOWN", "MASTERDOWN"];
 
 /// A client, which any thread may use. Its clones share their connections.
@@ -43,7 +43,7 @@ const OUTAGE_CODES: &[&str] = &["NOAUTH", "DENIED", "LOADING", "BUSY", "CLUSTERD
 pub struct Client(Arc<Shared>);
 
 struct Shared {
-    settings: Settings,
+    settings: RedisSettings,
     state: PerProcess<Mutex<State>>,
 }
 
@@ -55,18 +55,18 @@ struct State {
     outage: Option<Error>,
 }
 
-/// One connection, lent for commands that belong together.
+/// Exclusive use of one connection, for commands that belong together.
 pub struct Session<'a> {
     connection: Connection,
     interrupt: &'a Interrupt,
-    /// Whether the key is on its way to this node, which then serves it only to those who say that they were sent.
+    /// Whether the key is migrating to this node, which then serves it only after `ASKING`.
     asking: bool,
     commands: usize,
 }
 
 impl Session<'_> {
     /// Sends a command and waits for its reply.
-    pub fn run(&mut self, command: &[&[u8]]) -> Result<Value, Fault> {
+    pub fn run(&mut self, command: &[&[u8]]) -> Result<Value, CommandError> {
         self.commands += 1;
         if self.asking {
             self.connection.run(&[b"ASKING"], self.interrupt)?;
@@ -74,8 +74,8 @@ impl Session<'_> {
         self.connection.run(command, self.interrupt)
     }
 
-    /// As `run`, with a query that goes first in the same round trip. Its reply, which is no array, goes in `answer`.
-    pub fn run_after(&mut self, query: &[&[u8]], answer: &mut Value, command: &[&[u8]]) -> Result<Value, Fault> {
+    /// As `run`, with a query that goes first in the same round trip. Its reply goes in `answer`.
+    pub fn run_after(&mut self, query: &[&[u8]], answer: &mut Value, command: &[&[u8]]) -> Result<Value, CommandError> {
         if self.asking {
             *answer = self.run(query)?;
             return self.run(command);
@@ -84,8 +84,8 @@ impl Session<'_> {
         self.connection.run_after(query, answer, command, self.interrupt)
     }
 
-    /// Sends two or more commands in one round trip, and gives the last one's reply, which alone may be an array.
-    pub fn run_all(&mut self, commands: &[&[&[u8]]]) -> Result<Value, Fault> {
+    /// Sends two or more commands in one round trip, and gives the last one's reply.
+    pub fn run_all(&mut self, commands: &[&[&[u8]]]) -> Result<Value, CommandError> {
         if self.asking {
             return commands.iter().try_fold(Value::Nil, |_, command| self.run(command));
         }
@@ -94,22 +94,23 @@ impl Session<'_> {
     }
 }
 
-/// A connection that listens on a channel. The server counts it until it is dropped or its process dies.
-pub struct Presence {
+/// A subscriber that reads nothing. It shows that this process is alive: the server counts it until it is dropped or
+/// the process dies.
+pub struct IdleSubscriber {
     _connection: Connection,
 }
 
-/// A fault with the node that it came from.
-type Failure = (Node, Fault);
+/// An error, with the node that it came from.
+type NodeError = (Node, CommandError);
 
 impl Client {
     /// Connects to nothing yet.
-    pub fn new(settings: Settings) -> Self {
+    pub fn new(settings: RedisSettings) -> Self {
         Self(Arc::new(Shared { settings, state: PerProcess::new() }))
     }
 
-    /// What it was made with.
-    pub fn settings(&self) -> &Settings {
+    /// The client's settings.
+    pub fn settings(&self) -> &RedisSettings {
         &self.0.settings
     }
 
@@ -127,17 +128,17 @@ impl Client {
         &self,
         key: &[u8],
         interrupt: &Interrupt,
-        mut work: impl FnMut(&mut Session<'_>) -> Result<T, Fault>,
+        mut work: impl FnMut(&mut Session<'_>) -> Result<T, CommandError>,
     ) -> Result<T> {
         let mut node = self.owner(key, interrupt)?;
         let mut done = self.on_node(&node, false, interrupt, &mut work);
         // After a failover the name leads to the new primary, but open connections stay with the old one.
-        if matches!(&done, Err((_, Fault::Refused(refusal))) if refusal.code() == "READONLY") {
+        if matches!(&done, Err((_, CommandError::Refused(refusal))) if refusal.code() == "READONLY") {
             self.state().lock().idle.clear();
             done = self.on_node(&node, false, interrupt, &mut work);
         }
         for _ in 0..MAX_REDIRECTIONS {
-            let Err((_, Fault::Refused(refusal))) = &done else { break };
+            let Err((_, CommandError::Refused(refusal))) = &done else { break };
             let Some(next) = routes::redirection(refusal, &node) else { break };
             let asking = refusal.code() == "ASK";
             if let Some(routes) = self.state().lock().routes.as_mut().filter(|_| !asking) {
@@ -146,7 +147,7 @@ impl Client {
             node = next;
             done = self.on_node(&node, asking, interrupt, &mut work);
         }
-        done.map_err(|failure| self.judge(failure, interrupt))
+        done.map_err(|failure| self.record_failure(failure, interrupt))
     }
 
     /// Runs one command that has no key, such as `SCAN`, on one of [`Client::primaries`].
@@ -155,40 +156,47 @@ impl Client {
         self.run_despite_outage(node, command, interrupt)
     }
 
-    /// As [`Client::run_on`], for a command that will have no second chance: the server may be back already.
+    /// As [`Client::run_on`], but tried even during an outage, which may be over. It is for a command that will not be
+    /// retried.
     pub fn run_despite_outage(&self, node: &Node, command: &[&[u8]], interrupt: &Interrupt) -> Result<Value> {
         let done = self.on_node(node, false, interrupt, &mut |session| session.run(command));
-        done.map_err(|failure| self.judge(failure, interrupt))
+        done.map_err(|failure| self.record_failure(failure, interrupt))
     }
 
     /// The nodes that hold keys now, each of which has just answered.
     pub fn primaries(&self, interrupt: &Interrupt) -> Result<Vec<Node>> {
         self.check_no_outage()?;
-        self.discover(interrupt).map_err(|failure| self.judge(failure, interrupt))
+        self.discover(interrupt).map_err(|failure| self.record_failure(failure, interrupt))
     }
 
-    /// Listens on a channel at the node that has `key`. `None` if this user may not.
-    pub fn announce(&self, key: &[u8], channel: &[u8], interrupt: &Interrupt) -> Result<Option<Presence>> {
+    /// Subscribes to a channel at the node that has `key`. `None` if this user may not subscribe.
+    pub fn subscribe_idle(&self, key: &[u8], channel: &[u8], interrupt: &Interrupt) -> Result<Option<IdleSubscriber>> {
         let node = self.owner(key, interrupt)?;
         let subscribe = |mut connection: Connection| match connection.run(&[b"SUBSCRIBE", channel], interrupt) {
-            Err(Fault::Refused(_)) => Ok(None),
-            reply => reply.map(|_| Some(Presence { _connection: connection })),
+            Err(CommandError::Refused(_)) => Ok(None),
+            reply => reply.map(|_| Some(IdleSubscriber { _connection: connection })),
         };
-        self.connection(&node, interrupt).and_then(subscribe).map_err(|fault| self.judge((node, fault), interrupt))
+        self.connection(&node, interrupt)
+            .and_then(subscribe)
+            .map_err(|error| self.record_failure((node, error), interrupt))
     }
 
-    /// Opens a connection for channels, at the node that has `key`. It is for callers that wait for a server to
-    /// start, so it neither heeds nor begins an outage. A refusal that waiting will not cure is `Status::Io`.
+    /// Opens a connection for channels, at the node that has `key`. It is for callers that wait for a server to start,
+    /// so it ignores a known outage and records no new one. An error that waiting will not cure is `Status::Io`.
     pub fn subscription(&self, key: &[u8], interrupt: &Interrupt) -> Result<Subscription> {
         let open = |primaries: Vec<Node>| {
             let node = self.state().lock().routes.as_ref().map_or(&primaries[0], |routes| routes.owner(key)).clone();
-            let connection = self.connection(&node, interrupt).map_err(|fault| (node.clone(), fault))?;
+            let connection = self.connection(&node, interrupt).map_err(|error| (node.clone(), error))?;
             Ok(Subscription::new(node, connection))
         };
-        self.discover(interrupt).and_then(open).map_err(|(node, fault)| match &fault {
-            Fault::Broken(cause) if cause.kind() == io::ErrorKind::PermissionDenied => error!(Io, "{node}: {fault}"),
-            Fault::Refused(refusal) if matches!(refusal.code(), "NOAUTH" | "DENIED") => error!(Io, "{node}: {fault}"),
-            _ => error!(Unavailable, "{node}: {fault}"),
+        self.discover(interrupt).and_then(open).map_err(|(node, error)| match &error {
+            CommandError::Broken(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
+                error!(Io, "{node}: {error}")
+            }
+            CommandError::Refused(refusal) if matches!(refusal.code(), "NOAUTH" | "DENIED") => {
+                error!(Io, "{node}: {error}")
+            }
+            _ => error!(Unavailable, "{node}: {error}"),
         })
     }
 
@@ -215,10 +223,10 @@ impl Client {
         }
     }
 
-    fn connection(&self, node: &Node, interrupt: &Interrupt) -> Result<Connection, Fault> {
+    fn connection(&self, node: &Node, interrupt: &Interrupt) -> Result<Connection, CommandError> {
         let take_idle = || {
             let idle = &mut self.state().lock().idle;
-            idle.iter().rposition(|(to, _)| to == node).map(|place| idle.remove(place).1)
+            idle.iter().rposition(|(to, _)| to == node).map(|index| idle.remove(index).1)
         };
         if let Some(connection) = std::iter::from_fn(take_idle).find(Connection::is_usable) {
             return Ok(connection);
@@ -236,27 +244,27 @@ impl Client {
         node: &Node,
         asking: bool,
         interrupt: &Interrupt,
-        work: &mut impl FnMut(&mut Session<'_>) -> Result<T, Fault>,
-    ) -> Result<T, Failure> {
-        let connection = self.connection(node, interrupt).map_err(|fault| (node.clone(), fault))?;
+        work: &mut impl FnMut(&mut Session<'_>) -> Result<T, CommandError>,
+    ) -> Result<T, NodeError> {
+        let connection = self.connection(node, interrupt).map_err(|error| (node.clone(), error))?;
         let mut session = Session { connection, interrupt, asking, commands: 0 };
         let done = work(&mut session);
-        // Work that was refused halfway may have left a transaction open.
-        if done.is_ok() || (matches!(done, Err(Fault::Refused(_))) && session.commands == 1) {
+        // Work that failed after its first command may have left a transaction open, so its connection is not reused.
+        if done.is_ok() || (matches!(done, Err(CommandError::Refused(_))) && session.commands == 1) {
             let idle = &mut self.state().lock().idle;
             if idle.len() < MAX_IDLE_CONNECTIONS {
                 idle.push((node.clone(), session.connection));
             }
         }
-        done.map_err(|fault| (node.clone(), fault))
+        done.map_err(|error| (node.clone(), error))
     }
 
     /// Asks any node for the routes, and checks that every primary answers.
-    fn discover(&self, interrupt: &Interrupt) -> Result<Vec<Node>, Failure> {
+    fn discover(&self, interrupt: &Interrupt) -> Result<Vec<Node>, NodeError> {
         // A user may be denied these commands and still have all that it needs.
         let ask = |node: &Node, command: &[&[u8]]| {
             self.on_node(node, false, interrupt, &mut |session| match session.run(command) {
-                Err(fault) if !is_outage(&fault) => Ok(None),
+                Err(error) if !is_outage(&error) => Ok(None),
                 reply => reply.map(Some),
             })
         };
@@ -272,21 +280,23 @@ impl Client {
         Ok(primaries)
     }
 
-    fn judge(&self, (node, fault): Failure, interrupt: &Interrupt) -> Error {
-        let cause = match &fault {
+    fn record_failure(&self, (node, error): NodeError, interrupt: &Interrupt) -> Error {
+        let cause = match &error {
             _ if interrupt.raised() => return error!(Closed, "closed while waiting for Redis at {node}"),
-            Fault::Broken(cause) if cause.kind() == io::ErrorKind::OutOfMemory => return Error::io(&node, cause),
-            Fault::Refused(refusal) if refusal.code() == "LIMIT" => return error!(Limit, "{node}: {fault}"),
-            _ => fault.to_string(),
+            CommandError::Broken(cause) if cause.kind() == io::ErrorKind::OutOfMemory => {
+                return Error::io(&node, cause);
+            }
+            CommandError::Refused(refusal) if refusal.code() == "LIMIT" => return error!(Limit, "{node}: {error}"),
+            _ => error.to_string(),
         };
-        if !is_outage(&fault) {
+        if !is_outage(&error) {
             return error!(Io, "{node}: {cause}");
         }
         let outage = error!(Unavailable, "{node}: {cause}");
         let mut state = self.state().lock();
         state.idle.clear();
         let client = Arc::downgrade(&self.0);
-        // With no thread to end it, an outage is not remembered, and each call tries for itself.
+        // If the recovery thread cannot start, the outage is not recorded, and each call tries the server itself.
         if state.outage.is_none() && thread::spawn(c"stoker-redis", move || await_recovery(&client)).is_ok() {
             state.outage = Some(outage.clone());
         }
@@ -294,15 +304,15 @@ impl Client {
     }
 }
 
-fn is_outage(fault: &Fault) -> bool {
-    match fault {
-        Fault::Broken(_) => true,
-        Fault::Refused(refusal) => OUTAGE_CODES.contains(&refusal.code()),
+fn is_outage(error: &CommandError) -> bool {
+    match error {
+        CommandError::Broken(_) => true,
+        CommandError::Refused(refusal) => OUTAGE_CODES.contains(&refusal.code()),
     }
 }
 
 fn await_recovery(client: &Weak<Shared>) {
-    let (never, mut pause) = (Interrupt::default(), FIRST_PROBE);
+    let (never, mut pause) = (Interrupt::default(), MIN_PROBE_INTERVAL);
     while never.sleep(Deadline::after(pause)) {
         let Some(client) = client.upgrade().map(Client) else { return };
         if client.end_outage_if_over(&never) {
@@ -310,6 +320,6 @@ fn await_recovery(client: &Weak<Shared>) {
         }
         // A certificate may be what is wrong, and may have been renewed.
         client.state().lock().tls = None;
-        pause = (pause * 2).min(SLOWEST_PROBE);
+        pause = (pause * 2).min(MAX_PROBE_INTERVAL);
     }
 }

@@ -14,7 +14,7 @@ pub(super) struct Routes {
     owners: HashMap<Slot, usize>,
 }
 
-/// A cluster names itself with an empty host when it does not know how we reach it.
+/// A cluster gives an empty host when it does not know its own address. That stands for the host that was asked.
 fn node_named(host: &str, port: u16, asked: &Node) -> Node {
     match asked {
         Node::Tcp(same, _) if host.is_empty() || host == "?" => Node::Tcp(same.clone(), port),

@@ -1,4 +1,4 @@
-//! Where a server is and how to sign in. No message here repeats an option's value: it may be a password.
+//! Where a server is and how to authenticate. No message here repeats an option's value: it may be a password.
 
 use std::ffi::OsStr;
 use std::fmt;
@@ -9,7 +9,7 @@ use crate::flags::server_url::{ServerUrl, duration};
 
 /// How to reach a server or a cluster. It is displayed as a URL without the user and the password.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Settings {
+pub struct RedisSettings {
     pub(crate) url: ServerUrl,
     pub(super) ca_file: Option<PathBuf>,
     pub(super) cert_file: Option<PathBuf>,
@@ -18,7 +18,7 @@ pub struct Settings {
     pub timeout: Duration,
 }
 
-impl Settings {
+impl RedisSettings {
     pub(crate) fn new(url: ServerUrl) -> Self {
         Self { url, ca_file: None, cert_file: None, key_file: None, timeout: Duration::from_secs(2) }
     }
@@ -44,13 +44,13 @@ impl Settings {
     }
 }
 
-impl fmt::Display for Settings {
+impl fmt::Display for RedisSettings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.url.fmt(f)
     }
 }
 
-impl fmt::Debug for Settings {
+impl fmt::Debug for RedisSettings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }

@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use super::Node;
 use super::connection::Connection;
-use super::frame::{self, Flaw, Limits};
+use super::resp::{self, FrameLimits, Line, ParseError};
 use crate::error::{Error, Result, bail, error};
 use crate::sys::Interrupt;
 
-const LIMITS: Limits = Limits { bytes: 64 << 20, words: 3 };
+const LIMITS: FrameLimits = FrameLimits { bytes: 64 << 20, words: 3 };
 const READ_BYTES: usize = 16 << 10;
 
 /// What a server tells a subscriber.
 pub enum Push<'a> {
-    /// From here on, the subscriber hears this channel.
+    /// From here on, the subscriber receives this channel's messages.
     Subscribed(&'a [u8]),
     /// Something that was published.
     Message(&'a [u8]),
@@ -21,7 +21,7 @@ pub enum Push<'a> {
     Other,
 }
 
-/// Once a call on it has failed, messages may have been lost, and it is of no further use.
+/// A subscriber's connection. After a call on it has failed, messages may have been lost, so it must be dropped.
 pub struct Subscription {
     node: Node,
     connection: Connection,
@@ -29,7 +29,7 @@ pub struct Subscription {
     /// The part of the buffer that has been read from the socket and not yet given out.
     start: usize,
     end: usize,
-    /// Why a request was not sent. No push will answer it, so nobody may go on to wait for one.
+    /// The error of a request that was not sent. `fill` returns it, so that nobody waits for the confirmation.
     unsent: Option<Error>,
 }
 
@@ -43,12 +43,12 @@ impl Subscription {
         &self.node
     }
 
-    /// Asks to hear a channel. [`Push::Subscribed`] follows.
+    /// Subscribes to a channel. [`Push::Subscribed`] confirms it.
     pub fn subscribe(&mut self, channel: &[u8], interrupt: &Interrupt) -> Result<()> {
         self.request(&[b"SUBSCRIBE", channel], interrupt)
     }
 
-    /// Asks to hear a channel no more.
+    /// Unsubscribes from a channel.
     pub fn unsubscribe(&mut self, channel: &[u8], interrupt: &Interrupt) -> Result<()> {
         self.request(&[b"UNSUBSCRIBE", channel], interrupt)
     }
@@ -86,14 +86,14 @@ impl Subscription {
     /// The next whole push that `fill` has brought. A refusal to subscribe is `Status::Io`.
     pub fn take(&mut self) -> Result<Option<Push<'_>>> {
         let bytes = &self.buffer[self.start..self.end];
-        if let Some(refusal) = bytes.strip_prefix(b"-") {
-            let line = refusal.split(|&byte| byte == b'\r').next().unwrap_or_default();
-            bail!(Io, "{}: it said {}", self.node, line.escape_ascii());
-        }
-        let (words, size) = match frame::parse(bytes, LIMITS) {
+        let (words, size) = match resp::parse_frame(bytes, LIMITS) {
             Ok(frame) => frame,
-            Err(Flaw::Incomplete) => return Ok(None),
-            Err(_) => bail!(Io, "{}: its message is too large, or not in Redis's protocol", self.node),
+            Err(ParseError::Incomplete) => return Ok(None),
+            Err(_) => match resp::parse_line(bytes) {
+                Ok((Line::Error(text), _)) => bail!(Io, "{}: it said {}", self.node, text.escape_ascii()),
+                Err(ParseError::Incomplete) => return Ok(None),
+                _ => bail!(Io, "{}: its message is too large, or not in Redis's protocol", self.node),
+            },
         };
         self.start += size;
         Ok(Some(match words[..] {

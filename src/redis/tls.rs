@@ -1,4 +1,4 @@
-//! The TLS configuration: whom to believe, and what to show a server that asks for a certificate.
+//! The TLS configuration: the trusted authorities, and the client's certificate.
 
 use std::io;
 use std::path::Path;
@@ -10,7 +10,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
-use super::{Node, Settings};
+use super::{Node, RedisSettings};
 use crate::sys::file::File;
 
 /// The objects of one kind in a PEM file. There is at least one.
@@ -21,31 +21,36 @@ fn read_pem<T: PemObject>(option: &str, path: &Path) -> io::Result<Vec<T>> {
         // The parser's own message can quote the file, which may be a private key.
         objects.ok().filter(|objects| !objects.is_empty()).ok_or(io::Error::other("it is not a PEM file of that kind"))
     };
-    // So may the option's value be, where it was taken for the key itself.
+    // The path is not shown either, since a user may have given the key itself as the option's value.
     read().map_err(|cause| io::Error::other(format!("{option}: {cause}")))
 }
 
-/// A managed cluster may name its nodes by address, and give them all one certificate, for the name that users know.
+/// rustls's verifier, with one more name to try for nodes that a cluster identifies by IP address.
+///
+/// A managed cluster may list its nodes by address and give them all one certificate, issued for the host name in the
+/// user's URL. rustls alone checks only the name that was dialled, and would reject every such node. Each check here is
+/// still rustls's own.
 #[derive(Debug)]
-struct Verifier {
-    usual: Arc<WebPkiServerVerifier>,
-    /// The hosts in the URL. Each of them must have a certificate of its own.
-    given: Vec<ServerName<'static>>,
+struct ClusterVerifier {
+    webpki: Arc<WebPkiServerVerifier>,
+    /// The hosts in the URL. They get no fallback: each must have a certificate for its own name.
+    url_hosts: Vec<ServerName<'static>>,
 }
 
-impl ServerCertVerifier for Verifier {
+impl ServerCertVerifier for ClusterVerifier {
     fn verify_server_cert(
         &self,
-        own: &CertificateDer<'_>,
+        certificate: &CertificateDer<'_>,
         chain: &[CertificateDer<'_>],
         host: &ServerName<'_>,
         revocation: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let verify = |name: &ServerName<'_>| self.usual.verify_server_cert(own, chain, name, revocation, now);
-        let is_learnt = matches!(host, ServerName::IpAddress(_)) && !self.given.iter().any(|given| given == host);
-        verify(host)
-            .or_else(|why| self.given.iter().filter(|_| is_learnt).find_map(|name| verify(name).ok()).ok_or(why))
+        let verify = |name: &ServerName<'_>| self.webpki.verify_server_cert(certificate, chain, name, revocation, now);
+        let is_discovered = matches!(host, ServerName::IpAddress(_)) && !self.url_hosts.iter().any(|name| name == host);
+        verify(host).or_else(|why| {
+            self.url_hosts.iter().filter(|_| is_discovered).find_map(|name| verify(name).ok()).ok_or(why)
+        })
     }
 
     fn verify_tls12_signature(
@@ -54,7 +59,7 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.usual.verify_tls12_signature(message, certificate, signed)
+        self.webpki.verify_tls12_signature(message, certificate, signed)
     }
 
     fn verify_tls13_signature(
@@ -63,16 +68,16 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.usual.verify_tls13_signature(message, certificate, signed)
+        self.webpki.verify_tls13_signature(message, certificate, signed)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.usual.supported_verify_schemes()
+        self.webpki.supported_verify_schemes()
     }
 }
 
 /// The provider is named here and not installed, since the process-wide default belongs to the host.
-pub(super) fn configure(settings: &Settings) -> io::Result<Arc<ClientConfig>> {
+pub(super) fn configure(settings: &RedisSettings) -> io::Result<Arc<ClientConfig>> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(match &settings.ca_file {
         Some(path) => read_pem::<CertificateDer>("ca_file", path)?,
@@ -80,10 +85,10 @@ pub(super) fn configure(settings: &Settings) -> io::Result<Arc<ClientConfig>> {
     });
     #[allow(deprecated, reason = "the provider that rustls prefers needs more than gcc and make to build")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build();
-    let usual = usual.map_err(|_| io::Error::other("no certificate authority is known; name one in ca_file"))?;
+    let webpki = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build();
+    let webpki = webpki.map_err(|_| io::Error::other("no certificate authority is known; name one in ca_file"))?;
     let host = |seed: &Node| if let Node::Tcp(host, _) = seed { host.clone().try_into().ok() } else { None };
-    let verifier = Verifier { usual, given: settings.url.seeds.iter().filter_map(host).collect() };
+    let verifier = ClusterVerifier { webpki, url_hosts: settings.url.seeds.iter().filter_map(host).collect() };
     let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let builder = builder.map_err(io::Error::other)?.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
     let config = match (&settings.cert_file, &settings.key_file) {

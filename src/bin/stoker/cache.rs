@@ -7,7 +7,7 @@ use clap::Subcommand;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value as Json, json};
-use stoker::cache::{Cache, Item, Verdict};
+use stoker::cache::{Cache, ListedEntry, VerifyReport};
 use stoker::flags::{CacheSpec, Value};
 use stoker::{Error, Result, Status};
 
@@ -28,7 +28,7 @@ enum Action {
     /// Show the tiers, and what each category holds
     Stats,
     /// List the entries
-    List(Only),
+    List(CategoryFilter),
     /// Read every entry and check its checksum
     Verify {
         /// Remove the entries that are damaged
@@ -36,13 +36,13 @@ enum Action {
         repair: bool,
     },
     /// Remove entries from the writable tiers
-    Clear(Only),
+    Clear(CategoryFilter),
     /// Write entries to a bundle: one file that can be moved, imported, or used as a tier
     Export {
         /// The file to write
         bundle: PathBuf,
         #[command(flatten)]
-        only: Only,
+        filter: CategoryFilter,
     },
     /// Put a bundle's entries, which may be code: import only a bundle that you trust
     Import {
@@ -52,13 +52,13 @@ enum Action {
 }
 
 #[derive(clap::Args)]
-struct Only {
+struct CategoryFilter {
     /// Only this category
     #[arg(long)]
     category: Option<String>,
 }
 
-/// A blank one is most likely a script's unset variable, and must not stand for the user's own cache.
+/// Parses `--cache`. A blank spec is most likely a script's unset variable, and must not mean the user's own cache.
 pub fn spec() -> impl TypedValueParser<Value = String> {
     OsStringValueParser::new().try_map(|typed| {
         let text = CacheSpec::text_of(&typed).filter(|text| !text.trim().is_empty());
@@ -76,32 +76,32 @@ pub fn run(arguments: Arguments) -> Result<Report> {
     let cache = if may_be_new { Cache::open } else { Cache::open_existing }(arguments.cache.as_deref())?;
     let mut report = match arguments.action {
         Action::Stats => stats(&cache)?,
-        Action::List(only) => list(&cache.list(only.category.as_deref())?),
+        Action::List(filter) => list(&cache.list(filter.category.as_deref())?),
         Action::Verify { repair } => verify(&cache.verify(repair, &mut progress_bar("verifying"))?),
-        Action::Clear(_) if lasting_tiers(&cache).iter().all(|tier| tier["read_only"] == true) => {
+        Action::Clear(_) if persistent_tiers(&cache).iter().all(|tier| tier["read_only"] == true) => {
             return Err(Error::new(
                 Status::State,
                 "nothing can be cleared: the cache has no writable folder or server",
             ));
         }
-        Action::Clear(only) => {
-            counted("removed", cache.clear(only.category.as_deref(), &mut progress_bar("clearing"))?)
+        Action::Clear(filter) => {
+            counted("removed", cache.clear(filter.category.as_deref(), &mut progress_bar("clearing"))?)
         }
-        Action::Export { bundle, only } => {
+        Action::Export { bundle, filter } => {
             // A bundle that was written is whole, whatever the tiers went through on the way.
-            let count = cache.export(&bundle, only.category.as_deref(), &mut progress_bar("exporting"))?;
+            let count = cache.export(&bundle, filter.category.as_deref(), &mut progress_bar("exporting"))?;
             return Ok(counted("exported", count));
         }
         Action::Import { bundle } => counted("imported", cache.import(&bundle, &mut progress_bar("importing"))?),
     };
     cache.flush()?;
-    // A job carries on without a broken tier, but whoever asked about one must hear that it was missed.
-    report.passed &= lasting_tiers(&cache).iter().all(|tier| tier["errors"] == 0 && tier["damaged"] == 0);
+    // The library tolerates a broken tier, but the command must report that it could not use one.
+    report.passed &= persistent_tiers(&cache).iter().all(|tier| tier["errors"] == 0 && tier["damaged"] == 0);
     Ok(report)
 }
 
 /// The command's own memory tier is empty, and says nothing about any other process's.
-fn lasting_tiers(cache: &Cache) -> Vec<Json> {
+fn persistent_tiers(cache: &Cache) -> Vec<Json> {
     cache.describe()["tiers"]
         .as_array()
         .into_iter()
@@ -136,7 +136,7 @@ fn counted(done: &str, count: usize) -> Report {
 fn tier_line(tier: &Json) -> String {
     let word = |name: &str| tier[name].as_str().unwrap_or_default();
     let bytes = |name: &str| tier[name].as_u64().map(HumanBytes);
-    let facts = [
+    let details = [
         (tier["live"] == false).then(|| format!("down ({})", word("last_error"))),
         tier["entries"].as_u64().map(|count| entries(count as usize)),
         tier["max_entries"].as_u64().map(|limit| format!("at most {}", entries(limit as usize))),
@@ -145,7 +145,7 @@ fn tier_line(tier: &Json) -> String {
         Some(if tier["read_only"] == true { "read-only" } else { "writable" }.to_owned()),
         (tier["trusted"] == false).then(|| "not trusted with code".to_owned()),
     ];
-    format!("{} {}: {}\n", word("type"), word("location"), facts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+    format!("{} {}: {}\n", word("type"), word("location"), details.into_iter().flatten().collect::<Vec<_>>().join(", "))
 }
 
 fn stats(cache: &Cache) -> Result<Report> {
@@ -156,7 +156,7 @@ fn stats(cache: &Cache) -> Result<Report> {
         (*count, *bytes) = (*count + 1, *bytes + item.value_size as u64);
     }
     let bytes: u64 = categories.values().map(|(_, bytes)| bytes).sum();
-    let tiers = lasting_tiers(cache);
+    let tiers = persistent_tiers(cache);
 
     let mut text: String = tiers.iter().map(tier_line).collect();
     for (category, &(count, bytes)) in &categories {
@@ -169,7 +169,7 @@ fn stats(cache: &Cache) -> Result<Report> {
     Ok(Report { json, text, passed: true })
 }
 
-/// Keeps an entry to one line that cannot steer the terminal. Whatever is not printable is shown as its bytes.
+/// Keeps an entry to one line without terminal control codes. Whatever is not printable is shown as its bytes.
 fn escaped(bytes: &[u8]) -> String {
     let mut text = String::new();
     for chunk in bytes.utf8_chunks() {
@@ -185,21 +185,22 @@ fn escaped(bytes: &[u8]) -> String {
     text
 }
 
-fn list(items: &[Item]) -> Report {
-    let describe = |item: &Item| {
+fn list(items: &[ListedEntry]) -> Report {
+    let describe = |item: &ListedEntry| {
         let key = str::from_utf8(&item.key).ok();
         let hex: String = item.key.iter().map(|byte| format!("{byte:02x}")).collect();
         json!({"category": item.category, "key": key, "key_hex": hex, "value_bytes": item.value_size})
     };
-    let line =
-        |item: &Item| format!("{}\t{}\t{}\n", escaped(item.category.as_bytes()), escaped(&item.key), item.value_size);
+    let line = |item: &ListedEntry| {
+        format!("{}\t{}\t{}\n", escaped(item.category.as_bytes()), escaped(&item.key), item.value_size)
+    };
     Report { json: items.iter().map(describe).collect(), text: items.iter().map(line).collect(), passed: true }
 }
 
-fn verify(verdicts: &[Verdict]) -> Report {
-    let line = |verdict: &Verdict| {
-        let Verdict { kind, location, intact, damaged, removed, .. } = verdict;
-        let end = match &verdict.error {
+fn verify(tier_reports: &[VerifyReport]) -> Report {
+    let line = |tier_report: &VerifyReport| {
+        let VerifyReport { kind, location, intact, damaged, removed, .. } = tier_report;
+        let end = match &tier_report.error {
             Some(error) => format!("; not finished: {error}"),
             None if *removed > 0 => format!(", {removed} removed"),
             None if *damaged > 0 && *kind != "bundle" => "; --repair removes them".to_owned(),
@@ -208,8 +209,10 @@ fn verify(verdicts: &[Verdict]) -> Report {
         format!("{kind} {location}: {intact} intact, {damaged} damaged{end}\n")
     };
     Report {
-        json: verdicts.iter().map(Verdict::describe).collect(),
-        text: verdicts.iter().map(line).collect(),
-        passed: verdicts.iter().all(|verdict| verdict.error.is_none() && verdict.damaged == verdict.removed),
+        json: tier_reports.iter().map(VerifyReport::describe).collect(),
+        text: tier_reports.iter().map(line).collect(),
+        passed: tier_reports
+            .iter()
+            .all(|tier_report| tier_report.error.is_none() && tier_report.damaged == tier_report.removed),
     }
 }

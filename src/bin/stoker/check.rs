@@ -34,7 +34,8 @@ pub fn run(arguments: &Arguments) -> Result<Report> {
         ));
     }
     if let Some(plugin) = &arguments.plugin {
-        // SAFETY: whoever names a plug-in to check vouches for it. On a command line, a bare name is a file here.
+        // SAFETY: loading runs the file's code, which must keep the plug-in interface's contract. The user named this
+        // very file in order to run it, and the leading "." keeps a bare name from being looked up elsewhere.
         #[allow(unsafe_code)]
         unsafe { device::load_plugin(&PathBuf::from(".").join(plugin)) }?;
     }

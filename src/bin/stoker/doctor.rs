@@ -1,6 +1,6 @@
 //! `stoker doctor`: what Stoker finds on this machine, and a remedy for each problem.
 //!
-//! Hardware that the machine does not have is no problem. Hardware that it seems to have and cannot use is one.
+//! Absent hardware is not reported as a problem. Hardware that seems to be present and cannot be used is.
 
 use std::path::Path;
 
@@ -116,7 +116,8 @@ impl Findings {
             let path = toolkit::find(files).ok();
             found[name] = json!(path.as_deref().map(Path::to_string_lossy));
             self.line(name, plain(&found[name]));
-            // SAFETY: these are NVIDIA's libraries.
+            // SAFETY: `path` is NVRTC or cuBLAS from the library search path, whose initialisers have no preconditions.
+            // No symbol is looked up.
             #[allow(unsafe_code)]
             if let Some(Err(error)) = path.map(|path| unsafe { platform::load(path) }) {
                 self.problem(name, error.message(), "reinstall it");
@@ -129,7 +130,7 @@ impl Findings {
         found
     }
 
-    /// Having none is no problem: production images have none on purpose.
+    /// Having no compiler is not a problem, since production images have none on purpose.
     fn compilers(&mut self) -> Json {
         let found = stoker::compile::compilers();
         self.heading("Compilers");
@@ -204,7 +205,8 @@ impl Findings {
 }
 
 pub fn run() -> Report {
-    // Whatever would be logged is in the report. Polling keeps it back without changing a flag that is reported too.
+    // Whatever would be logged is in the report. Polling mode holds the messages back without changing `STOKER_LOG`,
+    // which is reported too.
     log::set_polling(1);
     let mut findings = Findings::default();
     let (platform, devices) = (findings.platform(), findings.devices());

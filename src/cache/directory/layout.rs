@@ -1,20 +1,20 @@
-//! Where the directory tier keeps what. It touches only names that it could have made here.
+//! The paths of the directory tier's files. The tier touches only names that it could have created.
 
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use crate::cache::entry::Digest;
+use crate::cache::entry::KeyDigest;
 use crate::sys::file::{self, Metadata, Umask};
 use crate::sys::identity;
 
-pub(super) struct Layout {
+pub(super) struct FolderLayout {
     /// The folder that the spec names, which may hold other things too.
     pub root: PathBuf,
     /// Our folder within it.
     pub home: PathBuf,
-    pub ledger: PathBuf,
+    pub usage_file: PathBuf,
     /// Temporary files and lock files.
     pub work: PathBuf,
     pub umask: Umask,
@@ -27,17 +27,18 @@ pub(super) enum WorkFile {
     Temporary { made_on_this_host: bool },
 }
 
-fn host_mark() -> String {
+fn host_hash() -> String {
     format!("{:016x}", xxhash_rust::xxh3::xxh3_64(identity::host().as_bytes()))
 }
 
-impl Layout {
+impl FolderLayout {
     pub fn new(root: PathBuf, umask: Umask) -> Self {
         let home = root.join("stoker-v1");
-        Self { ledger: home.join("ledger"), work: home.join("work"), root, home, umask }
+        Self { usage_file: home.join("ledger"), work: home.join("work"), root, home, umask }
     }
 
-    /// Tells our folder from others, however its path is spelt. It fails if the folder cannot be entered.
+    /// A hash of the folder's device, inode and birth time, which does not depend on its path. It fails if the folder
+    /// cannot be entered.
     pub fn identity(&self) -> io::Result<u64> {
         let home = self.home.join(".");
         let (device, inode) = Metadata::of_target(&home)?.identity;
@@ -51,16 +52,16 @@ impl Layout {
         self.home.join(format!("{shard:02x}"))
     }
 
-    pub fn entry(&self, digest: Digest) -> PathBuf {
+    pub fn entry(&self, digest: KeyDigest) -> PathBuf {
         self.home.join(format!("{:02x}/{digest}", digest.first_byte()))
     }
 
-    pub fn lock(&self, digest: Digest) -> PathBuf {
+    pub fn lock(&self, digest: KeyDigest) -> PathBuf {
         self.work.join(format!("{digest}.lock"))
     }
 
     pub fn fresh_temporary(&self) -> PathBuf {
-        self.work.join(format!("{}{:016x}.tmp", host_mark(), identity::fresh_token()))
+        self.work.join(format!("{}{:016x}.tmp", host_hash(), identity::fresh_token()))
     }
 
     /// Runs `step`, which makes the file `path`. If the file's folder is missing, makes that and runs it again.
@@ -73,16 +74,16 @@ impl Layout {
         }
     }
 
-    pub fn digests(&self, shard: u8) -> io::Result<impl Iterator<Item = Digest> + use<>> {
-        let digests = file::names(&self.shard(shard))?.into_iter().filter_map(|name| Digest::parse(name.as_bytes()));
+    pub fn digests(&self, shard: u8) -> io::Result<impl Iterator<Item = KeyDigest> + use<>> {
+        let digests = file::names(&self.shard(shard))?.into_iter().filter_map(|name| KeyDigest::parse(name.as_bytes()));
         Ok(digests.filter(move |digest| digest.first_byte() == shard))
     }
 
     pub fn work_files(&self) -> io::Result<Vec<(PathBuf, WorkFile, Metadata)>> {
-        let host = host_mark();
-        let judge = |name: std::ffi::OsString| {
+        let host = host_hash();
+        let classify = |name: std::ffi::OsString| {
             let (stem, extension) = name.to_str()?.split_once('.')?;
-            Digest::parse(stem.as_bytes())?;
+            KeyDigest::parse(stem.as_bytes())?;
             let kind = match extension {
                 "lock" => WorkFile::Lock,
                 "tmp" => WorkFile::Temporary { made_on_this_host: stem.starts_with(&host) },
@@ -91,6 +92,6 @@ impl Layout {
             let path = self.work.join(name);
             Metadata::of(&path).ok().filter(Metadata::is_file).map(|metadata| (path, kind, metadata))
         };
-        Ok(file::names(&self.work)?.into_iter().filter_map(judge).collect())
+        Ok(file::names(&self.work)?.into_iter().filter_map(classify).collect())
     }
 }

@@ -1,21 +1,21 @@
-//! What a flush has still to push to the disk.
+//! The changes that the next flush must sync to disk.
 
 use std::collections::BTreeSet;
 use std::io;
 
-use super::layout::Layout;
-use crate::cache::entry::Digest;
+use super::layout::FolderLayout;
+use crate::cache::entry::KeyDigest;
 use crate::sys::file::{self, File};
 use crate::sys::fork::Resettable;
 
 /// Past this many changes, one sync of the whole file system is the quicker way.
 const MAX_NAMED: usize = 64;
 
-/// Changes are numbered from 1, so that a flush forgets only those that it has itself seen to the disk.
+/// Changes are numbered from 1, so that a flush forgets only those that it has itself synced.
 #[derive(Clone)]
 struct Changes {
     last: u64,
-    named: Vec<(u64, Digest)>,
+    named: Vec<(u64, KeyDigest)>,
     last_unnamed: Option<u64>,
 }
 
@@ -34,7 +34,7 @@ impl Unsynced {
     }
 
     /// Notes that an entry was written or removed.
-    pub fn note(&self, digest: Digest) {
+    pub fn note(&self, digest: KeyDigest) {
         let changes = &mut *self.0.lock();
         changes.last += 1;
         if changes.named.len() < MAX_NAMED {
@@ -44,14 +44,15 @@ impl Unsynced {
         }
     }
 
-    pub fn sync(&self, layout: &Layout) -> io::Result<()> {
+    pub fn sync(&self, layout: &FolderLayout) -> io::Result<()> {
         let seen = self.0.lock().clone();
         let unless_gone = |synced: io::Result<()>| synced.or_else(|e| if file::is_gone(&e) { Ok(()) } else { Err(e) });
         if seen.last_unnamed.is_some() {
             unless_gone(File::open(&layout.home).and_then(|home| home.sync_file_system()))?;
         } else {
             let entries: Vec<_> = seen.named.iter().map(|&(_, digest)| layout.entry(digest)).collect();
-            // Any of the folders above an entry may be new. Deepest first, so that no name leads to a hole.
+            // Any of the folders above an entry may be new. Deepest first, so that a synced name never points to an
+            // unsynced file.
             let paths: BTreeSet<_> = entries.iter().flat_map(|entry| entry.ancestors()).collect();
             for path in paths.into_iter().rev() {
                 let synced = File::open(path).and_then(|file| file.sync());

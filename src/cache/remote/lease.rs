@@ -1,17 +1,17 @@
-//! The turn to compute a key, as a Redis key that expires unless its holder renews it.
+//! The single-flight lock of a key, as a lease: a Redis key that expires unless its holder renews it.
 //!
-//! Expiry alone would have to be short to replace a dead holder quickly, and would then also replace one that is
-//! merely starved of the processor. So a holder also listens on a channel of its own, and waiters ask whether anyone
-//! does: the kernel closes a dead process's socket at once. Expiry is left to deal with a machine that vanishes.
+//! Expiry alone would have to be short to replace a dead holder quickly, and would then also replace one that is merely
+//! starved of the processor. So a holder also listens on a channel of its own, and waiters ask whether anyone does: the
+//! kernel closes a dead process's socket at once. Expiry is left to deal with a machine that vanishes.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::{delete_if, get};
+use crate::cache::compute_lock::{ComputeLock, LockState};
 use crate::cache::entry::{Entry, Key};
-use crate::cache::tier::{Claim, Turn};
 use crate::error::{Error, Result};
-use crate::redis::{Client, Fault, Presence, Value};
+use crate::redis::{Client, CommandError, IdleSubscriber, Value};
 use crate::sys::{Deadline, Interrupt, fork, identity, thread};
 
 /// The category of a lease whose holder listens on its channel.
@@ -28,15 +28,15 @@ pub(super) struct Lease<'a> {
     name: Vec<u8>,
     /// The token of the holder that was seen last.
     awaited: Option<Vec<u8>>,
-    held: Option<Held>,
+    held: Option<HeldLease>,
 }
 
-struct Held {
+struct HeldLease {
     /// The lease's value. Its key is the holder's token.
     note: Entry,
     epoch: u32,
     stop_renewing: Arc<Interrupt>,
-    _presence: Option<Presence>,
+    _subscriber: Option<IdleSubscriber>,
 }
 
 fn set_if_free(client: &Client, name: &[u8], note: &Entry, term: Duration, interrupt: &Interrupt) -> Result<bool> {
@@ -65,9 +65,9 @@ impl<'a> Lease<'a> {
         [&self.name, &b":"[..], token].concat()
     }
 
-    fn failure_of_awaited(&self, interrupt: &Interrupt) -> Result<Option<Turn>> {
+    fn failure_of_awaited(&self, interrupt: &Interrupt) -> Result<Option<LockState>> {
         let Some(token) = &self.awaited else { return Ok(None) };
-        Ok(get(self.client, &self.name_for(token), interrupt)?.and_then(Turn::from_note))
+        Ok(get(self.client, &self.name_for(token), interrupt)?.and_then(LockState::from_note))
     }
 
     fn is_abandoned(&self, lease: Key<'_>, interrupt: &Interrupt) -> Result<bool> {
@@ -77,7 +77,7 @@ impl<'a> Lease<'a> {
         let channel = self.name_for(lease.bytes);
         self.client.with_session(&self.name, interrupt, |session| {
             match session.run(&[b"PUBSUB", b"NUMSUB", &channel]) {
-                Err(Fault::Refused(_)) => Ok(false),
+                Err(CommandError::Refused(_)) => Ok(false),
                 reply => Ok(matches!(reply?.as_sequence(), Some([_, Value::Int(0)]))),
             }
         })
@@ -85,15 +85,19 @@ impl<'a> Lease<'a> {
 
     fn take(&mut self, holder: &str, interrupt: &Interrupt) -> Result<bool> {
         let token = format!("{:016x}", identity::fresh_token()).into_bytes();
-        let presence = self.client.announce(&self.name, &self.name_for(&token), interrupt)?;
-        let (category, term) = if presence.is_some() { (LISTENING, TERM) } else { ("expiring", SHORT_TERM) };
+        let subscriber = self.client.subscribe_idle(&self.name, &self.name_for(&token), interrupt)?;
+        let (category, term) = if subscriber.is_some() { (LISTENING, TERM) } else { ("expiring", SHORT_TERM) };
         let note = Entry::new(Key { category, bytes: &token }, holder.as_bytes())?;
         if !set_if_free(self.client, &self.name, &note, term, interrupt)? {
             return Ok(false);
         }
         let stop = Arc::new(Interrupt::default());
-        self.held =
-            Some(Held { note: note.clone(), epoch: fork::epoch(), stop_renewing: stop.clone(), _presence: presence });
+        self.held = Some(HeldLease {
+            note: note.clone(),
+            epoch: fork::epoch(),
+            stop_renewing: stop.clone(),
+            _subscriber: subscriber,
+        });
         let (client, name) = (self.client.clone(), self.name.clone());
         let keep_renewing = move || {
             while stop.sleep(Deadline::after(term / RENEWALS_PER_TERM)) {
@@ -105,9 +109,9 @@ impl<'a> Lease<'a> {
     }
 }
 
-impl Claim for Lease<'_> {
-    fn try_take(&mut self, holder: &str, interrupt: &Interrupt) -> Result<Turn> {
-        // A round that decides nothing has seen the lease change hands.
+impl ComputeLock for Lease<'_> {
+    fn try_acquire(&mut self, holder: &str, interrupt: &Interrupt) -> Result<LockState> {
+        // Another round is needed only when the lease has just changed hands.
         for _ in 0..4 {
             // A holder leaves its failure before it gives up the lease, so they are read in the other order.
             let stored = get(self.client, &self.name, interrupt)?;
@@ -116,24 +120,24 @@ impl Claim for Lease<'_> {
             }
             let Some(stored) = stored else {
                 if self.take(holder, interrupt)? {
-                    return Ok(Turn::Ours);
+                    return Ok(LockState::Acquired);
                 }
                 continue;
             };
             if let Some(lease) = Entry::decode_small(&stored) {
                 self.awaited = Some(lease.key().bytes.to_vec());
                 if !self.is_abandoned(lease.key(), interrupt)? {
-                    return Ok(Turn::Theirs(String::from_utf8_lossy(lease.value()).into_owned()));
+                    return Ok(LockState::HeldBy(String::from_utf8_lossy(lease.value()).into_owned()));
                 }
             }
             delete_if(self.client, &self.name, interrupt, |now| now == stored)?;
         }
-        Ok(Turn::unknown_holder())
+        Ok(LockState::unknown_holder())
     }
 
     fn fail(&mut self, failure: &Error) -> Result<()> {
         let Some(held) = self.held.as_ref().filter(|held| held.epoch == fork::epoch()) else { return Ok(()) };
-        let (name, note) = (self.name_for(held.note.key().bytes), Turn::failed_with(failure)?);
+        let (name, note) = (self.name_for(held.note.key().bytes), LockState::failed_with(failure)?);
         self.client.run(&name, &[b"SET", &name, note.encoded(), b"PX", FAILURE_MS], &Interrupt::default()).map(drop)
     }
 }

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-/// What an allocation and its place in a table are taken to cost.
+/// The assumed overhead of an allocation and its table entry.
 pub(super) const OVERHEAD: usize = 96;
 
 /// A running total of bytes.
@@ -45,7 +45,7 @@ impl Drop for Charge {
     }
 }
 
-/// A value or a message, of which all who are to be sent it share one copy.
+/// A value or a message. All the clients that it is sent to share one copy.
 pub(super) struct Chunk {
     pub bytes: Vec<u8>,
     _charge: Charge,

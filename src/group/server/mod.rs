@@ -4,9 +4,9 @@ mod chunk;
 mod commands;
 #[cfg(feature = "faults")]
 #[doc(hidden)]
-pub mod exercise;
-mod hub;
+pub mod fuzz;
 mod sockets;
+mod state;
 mod store;
 
 use std::io::{self, ErrorKind};
@@ -17,29 +17,31 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use self::hub::Hub;
+use self::state::ServerState;
 use crate::error::{Error, Result, bail, error};
+use crate::flags;
 use crate::sys::listener::{Listener, Poller};
 use crate::sys::thread::Joinable;
 use crate::sys::waker::Waker;
 use crate::sys::{Deadline, Interrupt, net};
 
 /// How a client can tell this server from Redis.
-pub(super) const INTRODUCTION: &str = "this is Stoker's group server";
-const LEAST_BYTES: usize = 4096;
+pub(super) const SERVER_SIGNATURE: &str = "this is Stoker's group server";
+const MIN_LIMIT_BYTES: usize = 4096;
+const MAX_TOKEN_BYTES: usize = 255;
 /// No host has a longer name.
-const LONGEST_ADDRESS: usize = 255;
-/// The thread can be held up only by the host's log handler.
-const STOPPING: Duration = Duration::from_secs(2);
+const MAX_ADDRESS_BYTES: usize = 255;
+/// How long dropping a server waits for its thread, which only the host's log handler can delay.
+const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// What a server will take on.
+/// A server's resource limits.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// Of one command.
+    /// The size of one command.
     pub message_bytes: usize,
-    /// A member has two.
+    /// The number of connections. Each member has two.
     pub connections: usize,
-    /// Of all keys and values.
+    /// The total size of keys and values.
     pub stored_bytes: usize,
 }
 
@@ -50,8 +52,8 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// The most bytes that may be on their way in and out.
-    fn in_transit(self) -> usize {
+    /// The most bytes that may be buffered for input and output.
+    fn buffered(self) -> usize {
         self.stored_bytes.saturating_add(self.message_bytes.saturating_mul(4))
     }
 }
@@ -63,10 +65,19 @@ pub struct ServerOptions<'a> {
     pub address: Option<&'a str>,
     /// 0 picks one.
     pub port: u16,
-    /// What clients must show. The default is `STOKER_GROUP_TOKEN`, and only loopback can do without.
+    /// The token that clients must send. The default is `STOKER_GROUP_TOKEN`, and only loopback can do without.
     pub token: Option<&'a str>,
-    /// What it will take on.
+    /// Its resource limits.
     pub limits: Limits,
+}
+
+/// The given token, else the flag's.
+pub(super) fn token_or_flag(given: Option<&str>) -> Result<Option<String>> {
+    let token = given.map_or_else(|| flags::GROUP_TOKEN.get().0, str::to_owned);
+    if token.len() > MAX_TOKEN_BYTES {
+        bail!(Limit, "the token has {} bytes, but the most is {MAX_TOKEN_BYTES}", token.len());
+    }
+    Ok(Some(token).filter(|token| !token.is_empty()))
 }
 
 struct Shared {
@@ -94,17 +105,17 @@ impl Server {
         let host = options.address.unwrap_or("127.0.0.1");
         match host.len() {
             0 => bail!(Argument, "a group server's address is empty; leave it out for 127.0.0.1"),
-            1..=LONGEST_ADDRESS => {}
-            bytes => bail!(Limit, "a group server's address has {bytes} bytes, but the most is {LONGEST_ADDRESS}"),
+            1..=MAX_ADDRESS_BYTES => {}
+            bytes => bail!(Limit, "a group server's address has {bytes} bytes, but the most is {MAX_ADDRESS_BYTES}"),
         }
         Self::start_on(host, options).map_err(|error| error.on(format_args!("group server on {host:?}")))
     }
 
     fn start_on(host: &str, &ServerOptions { port, token, limits, .. }: &ServerOptions<'_>) -> Result<Self> {
-        if limits.message_bytes.min(limits.stored_bytes) < LEAST_BYTES {
-            bail!(Argument, "max_message_bytes and max_stored_bytes must be at least {LEAST_BYTES}");
+        if limits.message_bytes.min(limits.stored_bytes) < MIN_LIMIT_BYTES {
+            bail!(Argument, "max_message_bytes and max_stored_bytes must be at least {MIN_LIMIT_BYTES}");
         }
-        let token = super::place::token(token)?;
+        let token = token_or_flag(token)?;
         let addresses = net::addresses(host.trim_matches(['[', ']']), port)
             .map_err(|cause| error!(Argument, "this is not an address, or a name that has one: {cause}"))?;
         if token.is_none() && addresses.iter().any(|address| !address.ip().to_canonical().is_loopback()) {
@@ -134,7 +145,7 @@ impl Server {
         let stop = Interrupt::default();
         let shared = Arc::new(Shared { listener, address, stop, waker, connections, refused, keys, stored_bytes });
         let (theirs, has_token) = (shared.clone(), token.is_some());
-        let serve = move || sockets::serve(&theirs, poller, Hub::new(limits, token.as_deref()));
+        let serve = move || sockets::serve(&theirs, poller, ServerState::new(limits, token.as_deref()));
         let thread =
             Joinable::start(c"stoker-serve", serve).map_err(|cause| Error::io("cannot start a thread", &cause))?;
         Ok(Self { shared, thread, limits, has_token })
@@ -167,6 +178,6 @@ impl Drop for Server {
         self.shared.stop.raise();
         self.shared.listener.shut_down();
         self.shared.waker.wake();
-        self.thread.wait(Deadline::after(STOPPING));
+        self.thread.wait(Deadline::after(STOP_TIMEOUT));
     }
 }

@@ -1,12 +1,12 @@
-//! The server's thread, which moves bytes between the sockets and the hub.
+//! The server's thread, an event loop that moves bytes between the sockets and the [`ServerState`].
 
 use std::collections::HashMap;
 use std::io::{ErrorKind, IoSlice};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::Shared;
-use super::hub::Hub;
+use super::state::ServerState;
+use super::{Shared, commands};
 use crate::log;
 use crate::sys::Deadline;
 use crate::sys::listener::{Accepted, Poller};
@@ -14,38 +14,38 @@ use crate::sys::listener::{Accepted, Poller};
 pub(super) const LISTENER: u64 = 0;
 pub(super) const WAKER: u64 = u64::MAX;
 const SWEEP_EVERY: Duration = Duration::from_millis(250);
-/// How long a connection may hold a place without showing the token.
-const GRACE: Duration = Duration::from_secs(5);
+/// How long a connection may stay open without authenticating.
+const AUTH_TIMEOUT: Duration = Duration::from_secs(5);
 
-struct Connection {
+struct ClientSocket {
     socket: Accepted,
-    grace: Deadline,
-    awaits_room: bool,
+    auth_deadline: Deadline,
+    awaits_writable: bool,
 }
 
 struct Sockets<'a> {
     shared: &'a Shared,
     poller: Poller,
-    hub: Hub,
-    connections: HashMap<u64, Connection>,
+    server: ServerState,
+    connections: HashMap<u64, ClientSocket>,
     last_id: u64,
     warned: bool,
 }
 
-pub(super) fn serve(shared: &Shared, poller: Poller, hub: Hub) {
-    let mut sockets = Sockets { shared, poller, hub, connections: HashMap::new(), last_id: LISTENER, warned: false };
+pub(super) fn serve(shared: &Shared, poller: Poller, server: ServerState) {
+    let mut sockets = Sockets { shared, poller, server, connections: HashMap::new(), last_id: LISTENER, warned: false };
     let (mut buffer, mut sweep) = (vec![0; 64 << 10], Deadline::after(SWEEP_EVERY));
     while !shared.stop.raised() {
         for id in sockets.poller.wait(SWEEP_EVERY) {
             match id {
                 LISTENER => sockets.accept(),
                 WAKER => {}
-                _ => sockets.attend(id, &mut buffer),
+                _ => sockets.service(id, &mut buffer),
             }
         }
-        // Nothing more is read until all have been written to. So when the serving rank's goodbye is answered, the
-        // others have been sent whatever it had heard, and its process may end.
-        for id in sockets.hub.stirred() {
+        // Every client is flushed before more is read. So once the hosting rank's `Left` is acknowledged, the others
+        // have been sent every message that it received, and its process may exit.
+        for id in sockets.server.take_dirty() {
             sockets.flush(id);
         }
         if sweep.passed() {
@@ -53,8 +53,8 @@ pub(super) fn serve(shared: &Shared, poller: Poller, hub: Hub) {
             sweep = Deadline::after(SWEEP_EVERY);
         }
         shared.connections.store(sockets.connections.len(), Relaxed);
-        shared.keys.store(sockets.hub.store.keys(), Relaxed);
-        shared.stored_bytes.store(sockets.hub.store.bytes(), Relaxed);
+        shared.keys.store(sockets.server.store.keys(), Relaxed);
+        shared.stored_bytes.store(sockets.server.store.bytes(), Relaxed);
     }
 }
 
@@ -80,34 +80,36 @@ impl Sockets<'_> {
     }
 
     fn admit(&mut self, socket: Accepted) {
-        let most = self.hub.limits.connections;
+        let max = self.server.limits.connections;
         self.last_id += 1;
-        if self.connections.len() >= most {
+        if self.connections.len() >= max {
             self.shared.refused.fetch_add(1, Relaxed);
-            let refusal = format!("-BUSY the server has its max_connections of {most}\r\n");
-            let _ = socket.send(&[IoSlice::new(refusal.as_bytes())]);
+            let reply = format!("-BUSY the server has its max_connections of {max}\r\n");
+            let _ = socket.send(&[IoSlice::new(reply.as_bytes())]);
         } else if self.poller.add(&socket, self.last_id).is_ok() {
-            self.hub.connect(self.last_id);
-            self.connections
-                .insert(self.last_id, Connection { socket, grace: Deadline::after(GRACE), awaits_room: false });
+            self.server.connect(self.last_id);
+            self.connections.insert(
+                self.last_id,
+                ClientSocket { socket, auth_deadline: Deadline::after(AUTH_TIMEOUT), awaits_writable: false },
+            );
         }
     }
 
-    fn attend(&mut self, id: u64, buffer: &mut [u8]) {
+    fn service(&mut self, id: u64, buffer: &mut [u8]) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
-        let awaits_room = connection.awaits_room;
+        let awaits_writable = connection.awaits_writable;
         match connection.socket.receive(buffer) {
             Ok(size @ 1..) => {
-                // A client that is about to be dismissed must have time to finish sending, and to read why.
-                if self.hub.is_welcome(id) {
-                    connection.grace = Deadline::after(GRACE);
+                // A client that is about to get a final error needs time to finish sending and to read it.
+                if self.server.is_authenticated(id) {
+                    connection.auth_deadline = Deadline::after(AUTH_TIMEOUT);
                 }
-                self.hub.receive(id, &buffer[..size]);
+                commands::receive(&mut self.server, id, &buffer[..size]);
             }
             Err(cause) if cause.kind() == ErrorKind::WouldBlock => {}
             _ => return self.close(id),
         }
-        if awaits_room {
+        if awaits_writable {
             self.flush(id);
         }
     }
@@ -115,20 +117,20 @@ impl Sockets<'_> {
     fn flush(&mut self, id: u64) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         let blocked = loop {
-            let Some(parts) = self.hub.output(id) else { return self.close(id) };
+            let Some(parts) = self.server.output(id) else { return self.close(id) };
             if parts.is_empty() {
                 break false;
             }
             match connection.socket.send(&parts) {
-                Ok(bytes) => self.hub.mark_sent(id, bytes),
+                Ok(bytes) => self.server.mark_sent(id, bytes),
                 Err(cause) if cause.kind() == ErrorKind::WouldBlock => break true,
                 Err(_) => return self.close(id),
             }
         };
-        if !blocked && self.hub.is_dismissed(id) {
+        if !blocked && self.server.is_closing(id) {
             connection.socket.finish();
         }
-        let changed = std::mem::replace(&mut connection.awaits_room, blocked) != blocked;
+        let changed = std::mem::replace(&mut connection.awaits_writable, blocked) != blocked;
         if changed && self.poller.watch_writable(&connection.socket, id, blocked).is_err() {
             self.close(id);
         }
@@ -136,18 +138,18 @@ impl Sockets<'_> {
 
     fn close(&mut self, id: u64) {
         self.connections.remove(&id);
-        self.hub.disconnect(id);
+        self.server.disconnect(id);
     }
 
     fn sweep(&mut self) {
-        self.hub.store.drop_expired();
-        let overstays = |(&id, connection): (&u64, &Connection)| {
-            (connection.grace.passed() && !self.hub.is_welcome(id)).then_some(id)
+        self.server.store.drop_expired();
+        let timed_out = |(&id, connection): (&u64, &ClientSocket)| {
+            (connection.auth_deadline.passed() && !self.server.is_authenticated(id)).then_some(id)
         };
-        for id in Vec::from_iter(self.connections.iter().filter_map(overstays)) {
+        for id in Vec::from_iter(self.connections.iter().filter_map(timed_out)) {
             self.close(id);
         }
-        // Some may have been left waiting for want of a descriptor.
+        // Connections may have been left in the listen queue when descriptors ran out.
         self.accept();
     }
 }

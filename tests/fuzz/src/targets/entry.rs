@@ -35,7 +35,7 @@ pub fn sealed(bytes: &[u8]) -> Vec<u8> {
 }
 
 pub fn raw(bytes: &[u8]) {
-    assert_eq!(cache::exercise::entry(bytes), parts(bytes));
+    assert_eq!(cache::fuzz::entry(bytes), parts(bytes));
 }
 
 /// A cache in a new folder, whose ledger has these changes to lines that are otherwise right.

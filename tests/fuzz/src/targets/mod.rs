@@ -45,7 +45,7 @@ pub const ALL: &[Target] = targets! {
         (b's', name::serialized_dtype),
         (b'v', |bytes| name::versions(&text(bytes))),
         (b'c', |bytes| compile::fuzz::targets(&text(bytes))),
-        (b'e', cache::exercise::file_name),
+        (b'e', cache::fuzz::file_name),
     ],
     operators: [
         (b'a', ops::fuzz::attributes),
@@ -79,9 +79,9 @@ pub const ALL: &[Target] = targets! {
     ],
     group: [
         (b's', server),
-        (b'p', redis::exercise::push),
-        (b'r', redis::exercise::reply),
-        (b'm', group::exercise::messages),
+        (b'p', redis::fuzz::push),
+        (b'r', redis::fuzz::reply),
+        (b'm', group::fuzz::messages),
     ],
 };
 
@@ -127,7 +127,7 @@ fn with_file(bytes: &[u8], exercise: impl FnOnce(&Path)) {
 
 /// A byte from 0xfc up says which client sends what follows.
 fn server(bytes: &[u8]) {
-    group::server::exercise::exercise(bytes.chunk_by(|_, &next| next < 0xfc).map(|piece| match piece {
+    group::server::fuzz::requests(bytes.chunk_by(|_, &next| next < 0xfc).map(|piece| match piece {
         [client @ 0xfc..=0xff, rest @ ..] => (*client, rest),
         _ => (0, piece),
     }));

@@ -25,11 +25,11 @@ fn keeps_secrets(text: &str, read: fn(&str) -> Result<String, String>, conceal: 
 }
 
 pub fn cache(text: &str) {
-    keeps_secrets(text, cache::exercise::spec, CacheSpec::conceal);
+    keeps_secrets(text, cache::fuzz::spec, CacheSpec::conceal);
 }
 
 pub fn address(text: &str) {
-    keeps_secrets(text, group::exercise::address, Address::conceal);
+    keeps_secrets(text, group::fuzz::address, Address::conceal);
 }
 
 /// A flag stores its value as text, and later relies on that text to parse.

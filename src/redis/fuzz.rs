@@ -1,18 +1,18 @@
-//! What must hold whatever a server sends. Nothing is connected to.
+//! Fuzz harnesses for what a server sends. They open no connection.
 
-use super::frame::{self, Flaw, Limits};
+use super::resp::{self, FrameLimits, ParseError};
 use super::routes::{self, Routes};
 use super::{Node, Value, connection};
 
-/// A frame is read whole or not yet, within its limits, and as the `redis` crate reads it.
+/// Checks that a frame is parsed only once it is complete, within its limits, and as the `redis` crate parses it.
 pub fn push(bytes: &[u8]) {
-    const LIMITS: Limits = Limits { bytes: 200, words: 5 };
-    let half = frame::parse(&bytes[..bytes.len() / 2], LIMITS);
-    let whole = frame::parse(bytes, LIMITS);
-    assert!(half == Err(Flaw::Incomplete) || half == whole, "more bytes changed the verdict");
+    const LIMITS: FrameLimits = FrameLimits { bytes: 200, words: 5 };
+    let half = resp::parse_frame(&bytes[..bytes.len() / 2], LIMITS);
+    let whole = resp::parse_frame(bytes, LIMITS);
+    assert!(half == Err(ParseError::Incomplete) || half == whole, "more bytes changed the result");
     let Ok((words, size)) = whole else { return };
     assert!(size <= LIMITS.bytes && words.len() <= LIMITS.words);
-    assert_eq!(frame::parse(&bytes[..size - 1], LIMITS), Err(Flaw::Incomplete));
+    assert_eq!(resp::parse_frame(&bytes[..size - 1], LIMITS), Err(ParseError::Incomplete));
     let theirs = redis::parse_redis_value(&bytes[..size]).unwrap().into_sequence().unwrap();
     assert_eq!(theirs.len(), words.len());
     for (theirs, ours) in theirs.into_iter().zip(words) {
@@ -23,7 +23,7 @@ pub fn push(bytes: &[u8]) {
     }
 }
 
-/// A reply, which is then taken for a redirection or for a cluster's slots.
+/// Reads a reply, and then interprets it as a redirection and as a cluster's slots.
 pub fn reply(bytes: &[u8]) {
     let _ = connection::receive(bytes, 2);
     let Ok(value) = connection::receive(bytes, 1) else { return };

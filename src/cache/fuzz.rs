@@ -1,25 +1,25 @@
-//! What must hold whatever a spec or a stored entry says. No tier is opened, and no path is looked at.
+//! Fuzz harnesses for specs and stored entries. They open no tier and touch no path.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use super::entry::{Digest, Entry, Item};
-use super::spec::{Place, parse_with};
-use super::tier::Turn;
+use super::compute_lock::LockState;
+use super::entry::{Entry, KeyDigest, ListedEntry};
+use super::spec::{TierLocation, parse_with};
 use crate::flags::cache_spec::Files;
 
-/// Reads a spec, and gives all of it that a message or a listing could show, as `Err` if it is refused.
+/// Parses a spec. Returns all the text that a message or a listing could show of it, as `Err` if it is invalid.
 pub fn spec(text: &str) -> Result<String, String> {
     let tiers = parse_with(text, Files { exists: |_| false, is_bundle: |_| false }).map_err(|error| error.to_string());
     let tiers = tiers.inspect_err(|message| assert!(message.starts_with("cache spec"), "{message}"))?;
     assert!(!tiers.is_empty());
     for tier in &tiers {
-        let settings = &tier.settings;
-        assert!(settings.max_bytes > 0 && settings.max_entries > 0 && settings.max_entry_bytes > 0);
-        if let Place::Directory(path) | Place::Bundle(path) = &tier.place {
+        let options = &tier.options;
+        assert!(options.max_bytes > 0 && options.max_entries > 0 && options.max_entry_bytes > 0);
+        if let TierLocation::Directory(path) | TierLocation::Bundle(path) = &tier.location {
             assert!(path.is_absolute() || path.as_os_str().is_empty(), "{path:?} depends on the working directory");
         }
-        assert!(settings.read_only || !matches!(tier.place, Place::Bundle(_)));
+        assert!(options.read_only || !matches!(tier.location, TierLocation::Bundle(_)));
     }
     Ok(format!("{tiers:?}"))
 }
@@ -33,19 +33,19 @@ pub fn entry(bytes: &[u8]) -> Option<(String, Vec<u8>, Vec<u8>)> {
         Entry::decode_within(&surrounded, 16..16 + bytes.len()),
     ];
     let start = |size: usize| Ok::<_, Infallible>(bytes[..size.min(bytes.len())].to_vec());
-    let Ok(item) = Item::read(bytes.len() as u64, start);
-    assert_eq!(Turn::from_note(bytes.to_vec()).is_some(), entry.is_some());
+    let Ok(item) = ListedEntry::read(bytes.len() as u64, start);
+    assert_eq!(LockState::from_note(bytes.to_vec()).is_some(), entry.is_some());
     for other in [&small, &within] {
         assert_eq!(other.as_ref().map(Entry::encoded), entry.as_ref().map(|_| bytes));
     }
     let entry = entry?;
     let key = entry.key();
-    assert!(entry.has_key(key) && item == Item::new(key, entry.value().len()).ok());
-    assert_eq!(Digest::parse(key.digest().to_string().as_bytes()), Some(key.digest()));
+    assert!(entry.has_key(key) && item == ListedEntry::new(key, entry.value().len()).ok());
+    assert_eq!(KeyDigest::parse(key.digest().to_string().as_bytes()), Some(key.digest()));
     Some((key.category.to_owned(), key.bytes.to_vec(), entry.value().to_vec()))
 }
 
 /// A file's name is taken for an entry's only if it is the one that the entry would have.
 pub fn file_name(name: &[u8]) {
-    assert!(Digest::parse(name).is_none_or(|digest| digest.to_string().as_bytes() == name));
+    assert!(KeyDigest::parse(name).is_none_or(|digest| digest.to_string().as_bytes() == name));
 }

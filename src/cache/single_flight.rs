@@ -1,15 +1,16 @@
-//! Get-or-compute: one caller computes a missing value, and the others wait for it.
+//! Get-or-compute, as single-flight: one caller computes a missing value, and the others wait for it.
 //!
-//! A caller first wins the turn among this process's threads, then that of each shared tier: folders before Redis,
-//! so that only one process of a machine asks the server. Everyone takes them in one order, so none waits in a circle.
+//! A caller first becomes the leader among this process's threads, and then takes the compute lock of each shared tier.
+//! Folders come before Redis, so that only one process of a machine asks the server. Every caller takes the locks in
+//! the same order, so they cannot deadlock.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::entry::{Digest, Entry, Key};
-use super::mount::Mount;
-use super::tier::{Claim, Turn};
+use super::compute_lock::{ComputeLock, LockState};
+use super::entry::{Entry, Key, KeyDigest};
+use super::tier::Tier;
 use super::{Accept, Cache};
 use crate::error::{Error, Result, bail};
 use crate::log::emit;
@@ -17,38 +18,38 @@ use crate::profile;
 use crate::sys::lock::{Condvar, Mutex};
 use crate::sys::{Deadline, Interrupt, Timeout, fork, identity, thread};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(1);
-const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+const MIN_BACKOFF: Duration = Duration::from_millis(1);
+const MAX_BACKOFF: Duration = Duration::from_millis(50);
 
 /// The keys that this process's threads are computing, or waiting on other processes for.
 #[derive(Default)]
-pub(super) struct Flights(Mutex<HashMap<Digest, Arc<Flight>>>);
+pub(super) struct Computations(Mutex<HashMap<KeyDigest, Arc<Computation>>>);
 
-struct Flight {
+struct Computation {
     holder: String,
-    /// Once it has ended: its value or failure, or `None` if it was given up.
+    /// Set when the computation ends: its value or error, or `None` if the leader gave up.
     end: Mutex<Option<Option<Result<Entry>>>>,
     ended: Condvar,
 }
 
-/// Ends a flight however its holder leaves, by a panic too.
-struct Pilot<'a> {
-    flights: &'a Flights,
-    digest: Digest,
+/// Ends the computation and wakes its waiters when the leader returns or panics.
+struct LeaderGuard<'a> {
+    computations: &'a Computations,
+    digest: KeyDigest,
     epoch: u32,
     outcome: Option<Result<Entry>>,
 }
 
-impl Drop for Pilot<'_> {
+impl Drop for LeaderGuard<'_> {
     fn drop(&mut self) {
-        // In a child that was forked from within the callback, the flight is the parent's.
+        // In a child that was forked from within the callback, the computation is the parent's.
         if self.epoch != fork::epoch() {
             return;
         }
-        let flight = self.flights.0.lock().remove(&self.digest);
-        if let Some(flight) = flight {
-            *flight.end.lock() = Some(self.outcome.take());
-            flight.ended.notify_all();
+        let computation = self.computations.0.lock().remove(&self.digest);
+        if let Some(computation) = computation {
+            *computation.end.lock() = Some(self.outcome.take());
+            computation.ended.notify_all();
         }
     }
 }
@@ -59,13 +60,13 @@ fn reaches_waiters(failure: &Error) -> bool {
 }
 
 /// One call of get-or-compute.
-struct Call<'a> {
+struct ComputeCall<'a> {
     cache: &'a Cache,
     key: Key<'a>,
-    digest: Digest,
+    digest: KeyDigest,
     accept: Accept<'a>,
     deadline: Deadline,
-    /// How others know this caller. Containers repeat host names and process numbers, hence the token.
+    /// This caller's name in locks and messages. It has a random token, since containers repeat host names and pids.
     name: String,
     waiting_for: String,
 }
@@ -88,7 +89,7 @@ impl Cache {
 
     /// As `get_or_compute`, but a value that `accept` refuses counts as missing, and is replaced.
     ///
-    /// A waiter shows `accept` the stored value each time it looks, many times a second.
+    /// A waiter calls `accept` on the stored value each time it polls, many times a second.
     pub fn get_if_or_compute(
         &self,
         category: &str,
@@ -106,49 +107,51 @@ impl Cache {
         let (thread, process, host, token) =
             (thread::id(), std::process::id(), identity::host(), identity::process_token());
         let name = format!("process {process} on {host} (thread {thread}, token {token:016x})");
-        Call { cache: self, key, digest: key.digest(), accept, deadline, name, waiting_for: String::new() }.run(compute)
+        ComputeCall { cache: self, key, digest: key.digest(), accept, deadline, name, waiting_for: String::new() }
+            .run(compute)
     }
 }
 
-impl<'a> Call<'a> {
+impl<'a> ComputeCall<'a> {
     fn run(mut self, compute: impl FnOnce() -> Result<Vec<u8>>) -> Result<Entry> {
-        let flights = self.cache.shared.flights.get();
+        let computations = self.cache.shared.computations.get();
         loop {
-            let ours = Arc::new(Flight { holder: self.name.clone(), end: Mutex::new(None), ended: Condvar::new() });
-            let flight = flights.0.lock().entry(self.digest).or_insert_with(|| ours.clone()).clone();
-            if Arc::ptr_eq(&flight, &ours) {
+            let ours =
+                Arc::new(Computation { holder: self.name.clone(), end: Mutex::new(None), ended: Condvar::new() });
+            let computation = computations.0.lock().entry(self.digest).or_insert_with(|| ours.clone()).clone();
+            if Arc::ptr_eq(&computation, &ours) {
                 break;
             }
-            match self.follow(&flight)? {
+            match self.follow(&computation)? {
                 Some(Ok(entry)) if !(self.accept)(entry.value()) => {}
                 Some(outcome) => return outcome,
                 None => {}
             }
         }
-        let mut pilot = Pilot { flights, digest: self.digest, epoch: fork::epoch(), outcome: None };
-        let mut claims = Vec::new();
-        let outcome = self.lead(&mut claims, compute);
+        let mut guard = LeaderGuard { computations, digest: self.digest, epoch: fork::epoch(), outcome: None };
+        let mut locks = Vec::new();
+        let outcome = self.lead(&mut locks, compute);
         if let Some(failure) = outcome.as_ref().err().filter(|failure| reaches_waiters(failure)) {
             // A waiter that cannot be told computes for itself.
-            claims.iter_mut().for_each(|claim| _ = claim.fail(failure));
+            locks.iter_mut().for_each(|lock| _ = lock.fail(failure));
         }
-        pilot.outcome = outcome.as_ref().err().is_none_or(reaches_waiters).then(|| outcome.clone());
+        guard.outcome = outcome.as_ref().err().is_none_or(reaches_waiters).then(|| outcome.clone());
         outcome
     }
 
     /// Waits for another thread of this process.
-    fn follow(&mut self, flight: &Flight) -> Result<Option<Result<Entry>>> {
-        if flight.holder == self.name {
+    fn follow(&mut self, computation: &Computation) -> Result<Option<Result<Entry>>> {
+        if computation.holder == self.name {
             bail!(State, "{}: its compute callback asked for the same key, and would wait for itself", self.key);
         }
         loop {
-            if let Some(end) = &*flight.end.lock() {
+            if let Some(end) = &*computation.end.lock() {
                 return Ok(end.clone());
             }
-            self.may_wait_for(&flight.holder)?;
-            let end = flight.end.lock();
+            self.may_wait_for(&computation.holder)?;
+            let end = computation.end.lock();
             if end.is_none() {
-                drop(flight.ended.wait(end, self.deadline.at_most(Interrupt::POLL_INTERVAL)));
+                drop(computation.ended.wait(end, self.deadline.at_most(Interrupt::POLL_INTERVAL)));
             }
         }
     }
@@ -169,31 +172,32 @@ impl<'a> Call<'a> {
 
     fn lead(
         &mut self,
-        claims: &mut Vec<Box<dyn Claim + 'a>>,
+        locks: &mut Vec<Box<dyn ComputeLock + 'a>>,
         compute: impl FnOnce() -> Result<Vec<u8>>,
     ) -> Result<Entry> {
         let cache = self.cache;
-        let mut shared: Vec<&Mount> = cache.writable().filter(|mount| mount.serves(self.key)).collect();
-        shared.sort_by_key(|mount| (mount.kind, &mount.location));
-        for mount in shared {
-            let Some(mut claim) = mount.tier.claim(self.digest) else { continue };
-            let mut pause = FIRST_PAUSE;
+        let mut shared: Vec<&Tier> = cache.writable().filter(|tier| tier.serves(self.key)).collect();
+        shared.sort_by_key(|tier| (tier.kind, &tier.location));
+        for tier in shared {
+            let Some(mut lock) = tier.store.compute_lock(self.digest) else { continue };
+            let mut pause = MIN_BACKOFF;
             loop {
-                match mount.attempt(claim.try_take(&self.name, &cache.interrupt))? {
-                    Some(Turn::Ours) => break claims.push(claim),
-                    Some(Turn::Failed(failure)) => return Err(failure),
-                    Some(Turn::Theirs(holder)) if holder != self.name => self.may_wait_for(&holder)?,
-                    // The tier cannot lock, or this thread holds its turn under another name. Work may be repeated.
+                match tier.tolerate(lock.try_acquire(&self.name, &cache.interrupt))? {
+                    Some(LockState::Acquired) => break locks.push(lock),
+                    Some(LockState::Failed(failure)) => return Err(failure),
+                    Some(LockState::HeldBy(holder)) if holder != self.name => self.may_wait_for(&holder)?,
+                    // The tier cannot lock, or this thread holds the same lock through another tier. Work may be
+                    // repeated.
                     _ => break,
                 }
                 cache.interrupt.sleep(self.deadline.at_most(pause));
-                pause = (pause * 2).min(LONGEST_PAUSE);
+                pause = (pause * 2).min(MAX_BACKOFF);
                 if let Some(entry) = cache.find(self.key, self.accept, false)? {
                     return Ok(entry);
                 }
             }
         }
-        // The last holder may have finished between our miss and our turn.
+        // The last holder may have finished between this call's miss and its taking the locks.
         if let Some(entry) = cache.find(self.key, self.accept, false)? {
             return Ok(entry);
         }

@@ -1,24 +1,24 @@
-//! The list that a group's gatherer keeps, and what it decides from it.
+//! The leader's roster of admitted members. It detects conflicts between them, and assigns their ranks.
 
 use std::time::Duration;
 
-use super::message::{Applicant, Message, Token};
+use super::message::{MemberId, MemberInfo, Message};
 use super::ranks;
 use crate::sys::Deadline;
 
-/// How long a conflict waits for the members that have yet to come, so that they hear of it too.
-const STRAGGLERS: Duration = Duration::from_secs(3);
-/// Every member gets the whole list, so a larger group's goes without its members' machines.
+/// How long the leader delays reporting a conflict, so that members that arrive late learn of it too.
+const CONFLICT_DELAY: Duration = Duration::from_secs(3);
+/// Every member receives the whole roster, so above this size it omits their process and host names.
 const MAX_NAMED: usize = 1024;
 
-pub(super) struct Roll {
-    /// In order of arrival. The first is the gatherer.
-    members: Vec<Applicant>,
+pub(super) struct Roster {
+    /// In order of arrival. The first is the leader.
+    members: Vec<MemberInfo>,
     conflict: Option<(String, Deadline)>,
     largest_size: u32,
 }
 
-fn conflict(earlier: &Applicant, later: &Applicant) -> Option<String> {
+fn conflict(earlier: &MemberInfo, later: &MemberInfo) -> Option<String> {
     let (one, other) = (&earlier.who, &later.who);
     if earlier.size != later.size {
         Some(format!("its size is {} for {one}, but {} for {other}", earlier.size, later.size))
@@ -29,32 +29,32 @@ fn conflict(earlier: &Applicant, later: &Applicant) -> Option<String> {
     }
 }
 
-impl Roll {
-    pub fn new(gatherer: Applicant) -> Self {
-        Self { largest_size: gatherer.size, members: vec![gatherer], conflict: None }
+impl Roster {
+    pub fn new(leader: MemberInfo) -> Self {
+        Self { largest_size: leader.size, members: vec![leader], conflict: None }
     }
 
-    pub fn tokens(&self) -> Vec<Token> {
-        self.members.iter().map(|member| member.token).collect()
+    pub fn ids(&self) -> Vec<MemberId> {
+        self.members.iter().map(|member| member.id).collect()
     }
 
     /// How messages name a member.
-    pub fn name_of(&self, token: Token) -> Option<String> {
-        let Applicant { rank, who, .. } = self.members.iter().find(|member| member.token == token)?;
+    pub fn name_of(&self, id: MemberId) -> Option<String> {
+        let MemberInfo { rank, who, .. } = self.members.iter().find(|member| member.id == id)?;
         Some(rank.map_or_else(|| who.clone(), |rank| format!("rank {rank} ({who})")))
     }
 
     /// Adds a member, unless it is there already.
-    pub fn admit(&mut self, applicant: Applicant) {
-        if self.members.iter().any(|member| member.token == applicant.token) {
+    pub fn admit(&mut self, candidate: MemberInfo) {
+        if self.members.iter().any(|member| member.id == candidate.id) {
             return;
         }
         if self.conflict.is_none() {
-            let found = self.members.iter().find_map(|member| conflict(member, &applicant));
-            self.conflict = found.map(|why| (why, Deadline::after(STRAGGLERS)));
+            let found = self.members.iter().find_map(|member| conflict(member, &candidate));
+            self.conflict = found.map(|why| (why, Deadline::after(CONFLICT_DELAY)));
         }
-        self.largest_size = self.largest_size.max(applicant.size);
-        self.members.push(applicant);
+        self.largest_size = self.largest_size.max(candidate.size);
+        self.members.push(candidate);
     }
 
     fn unclaimed_ranks(&self) -> Vec<u32> {
@@ -76,18 +76,18 @@ impl Roll {
         }
     }
 
-    /// `Formed` or `Failed`, once it is time for either.
-    pub fn verdict(&self) -> Option<Message> {
+    /// `Formed` or `Failed`, or `None` while the leader should go on waiting.
+    pub fn outcome(&self) -> Option<Message> {
         let all_here = self.members.len() >= self.largest_size as usize;
-        if let Some((why, patience)) = &self.conflict {
-            return (all_here || patience.passed()).then(|| Message::Failed(why.clone()));
+        if let Some((why, deadline)) = &self.conflict {
+            return (all_here || deadline.passed()).then(|| Message::Failed(why.clone()));
         }
         let mut unclaimed = all_here.then(|| self.unclaimed_ranks())?.into_iter();
         let (mut root, mut members) = (0, vec![(0, String::new()); self.members.len()]);
         for member in &self.members {
             let rank = member.rank.or_else(|| unclaimed.next())?;
             let who = if members.len() <= MAX_NAMED { member.who.clone() } else { String::new() };
-            members[rank as usize] = (member.token, who);
+            members[rank as usize] = (member.id, who);
             root = if member.root { rank } else { root };
         }
         Some(Message::Formed { root, members })

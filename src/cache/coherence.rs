@@ -1,27 +1,27 @@
-//! How the processes of one machine tell each other of puts, removals and clears: two tables in shared memory.
+//! Cache coherence between the processes of one machine, through two tables in shared memory.
 //!
-//! **Generations.** A writer advances its key's counter before it returns. A nearer copy carries the [`Stamp`] that was
-//! taken before the farther tiers were read, and is served unchecked only while that counter stands still. Counters go by
-//! the key alone, so it does not matter how a spec spells or stacks its tiers. Keys that share one cost an extra check.
+//! **Generation counters.** A writer advances its key's counter before it returns. A copy in a nearer tier carries the
+//! [`FreshnessStamp`] that was taken before the farther tiers were read, and is served unchecked only while that counter is
+//! unchanged. The counter is chosen by the key's hash alone, so it does not matter how a spec spells or stacks its
+//! tiers. Keys that share a counter cause each other extra checks.
 //!
-//! **Last writes.** For a key in a tier, what was last written there, and when in this machine's order of writes. It
-//! settles what the tiers themselves cannot: which of two unrelated values is newer, and whether a copy is outdated
-//! while its source is down, or an entry while the change to it has not arrived. The table is set-associative, and
-//! forgets its oldest records.
+//! **Last writes.** For each key and tier, a record has the version that was last written and its position in this
+//! machine's order of writes. That answers what the tiers cannot: which of two unrelated values is newer, whether a
+//! copy is outdated while its source is down, and whether an entry has a change that has not reached it. The table is
+//! set-associative, and evicts its oldest records.
 
 use std::sync::atomic::{AtomicU64, Ordering::*};
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::entry::{Key, Version};
-use super::tier::Quiet;
 use crate::sys::shared_words::SharedWords;
 use crate::sys::{clock, file, identity};
 
 /// "STK" and the layout's number.
 const SEGMENT_KEY: i32 = 0x5354_4b02;
 const TABLE: usize = 1 << 16;
-/// The times of the latest writes, by their sequence. The generations and the records come before them.
+/// Where the times of the latest writes start, indexed by sequence number. The two tables come before them.
 const TIMES: usize = 2 * TABLE;
 /// Counts clears, and is part of every key's generation. It has a cache line to itself, as every get reads it.
 const EPOCH: usize = 3 * TABLE;
@@ -35,7 +35,7 @@ const UNAPPLIED: u32 = 1;
 /// Such a record ages `SLOWER_AGING` times more slowly.
 const LONG_LIVED: u32 = 2;
 const SLOWER_AGING: u32 = 256;
-/// Within this many writes, a set has next to no chance of forgetting a record.
+/// Within this many writes, a set is very unlikely to evict a record.
 const RECENT_WRITES: u32 = 4096;
 const WORDS: usize = SEQUENCE + 1;
 /// The coarse clock is behind by at most one tick.
@@ -51,7 +51,7 @@ fn word(index: usize) -> &'static AtomicU64 {
     &SHARED.get().words[index]
 }
 
-/// Follows the segment if it was removed and made again. No stamp from the old one then holds.
+/// Attaches to the new segment if the old one was removed and recreated. That invalidates every stamp.
 pub(super) fn reattach() {
     SHARED.refresh(|words| _ = words[EPOCH].fetch_add(identity::fresh_token(), SeqCst));
 }
@@ -68,23 +68,31 @@ pub(super) fn generation(hash: u64) -> u32 {
     words[counter(hash)].load(SeqCst).wrapping_add(words[EPOCH].load(SeqCst)) as u32
 }
 
-/// Has every nearer copy of a key, or with `None` of all keys, checked before it is next served.
+/// Invalidates the stamps of a key, or with `None` of all keys, so that each copy is checked before it is next served.
 pub(super) fn advance(hash: Option<u64>) {
     word(hash.map_or(EPOCH, counter)).fetch_add(1, SeqCst);
 }
 
-/// How long a copy may be served without a look at the farther tiers. The default has expired.
+/// An interval in which an entry has not changed, in [`clock::coarse_milliseconds`].
+#[derive(Clone, Copy)]
+pub(super) struct UnchangedInterval {
+    pub since: u64,
+    pub until: u64,
+}
+
+/// Says how long a copy may be served without checking the farther tiers. The default has expired.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Stamp {
+pub(super) struct FreshnessStamp {
     pub generation: u32,
     /// In [`clock::coarse_milliseconds`].
     pub expires: u64,
-    /// Whether every farther tier answered, one lifetime before `expires`.
+    /// Whether every farther tier answered when the stamp was taken, which was one lifetime before `expires`.
     pub verified: bool,
 }
 
-impl Stamp {
-    /// For what is about to be read. Without shared memory no writer could revoke it, so it has expired already.
+impl FreshnessStamp {
+    /// The stamp for a value that is about to be read. Without shared memory no writer could invalidate it, so it is
+    /// then expired from the start.
     pub fn take(hash: u64, lifetime_ms: u64) -> Self {
         let expires = (clock::coarse_milliseconds() + lifetime_ms).saturating_sub(TICK_MS);
         if SHARED.get().is_shared() {
@@ -94,24 +102,29 @@ impl Stamp {
         }
     }
 
-    pub fn holds(self, hash: u64) -> bool {
+    pub fn is_valid(self, hash: u64) -> bool {
         self.generation == generation(hash) && clock::coarse_milliseconds() < self.expires
     }
 
-    /// For a copy that could not be checked.
+    /// The short-lived stamp of a copy whose farther tiers did not answer.
     pub fn unverified(self) -> Self {
         Self { expires: self.expires.min(clock::coarse_milliseconds() + UNVERIFIED_MS), verified: false, ..self }
     }
 
-    /// A stamp that has only expired, renewed on the word of tiers that have not changed since it was taken.
-    pub fn extended(self, hash: u64, lifetime_ms: u64, quiet: impl FnOnce() -> Option<Quiet>) -> Option<Self> {
-        let quiet = (self.verified && self.generation == generation(hash)).then(quiet)??;
-        let extended = Self { expires: (quiet.until + lifetime_ms).saturating_sub(TICK_MS), ..self };
-        (quiet.since + lifetime_ms < self.expires && extended.holds(hash)).then_some(extended)
+    /// Renews an expired stamp, if its generation is current and the farther tiers have not changed since it was taken.
+    pub fn extended(
+        self,
+        hash: u64,
+        lifetime_ms: u64,
+        unchanged: impl FnOnce() -> Option<UnchangedInterval>,
+    ) -> Option<Self> {
+        let unchanged = (self.verified && self.generation == generation(hash)).then(unchanged)??;
+        let extended = Self { expires: (unchanged.until + lifetime_ms).saturating_sub(TICK_MS), ..self };
+        (unchanged.since + lifetime_ms < self.expires && extended.is_valid(hash)).then_some(extended)
     }
 }
 
-/// A place in this machine's order of writes. It wraps around.
+/// A position in this machine's order of writes. It wraps around.
 #[derive(Clone, Copy)]
 pub(super) struct Sequence(u32);
 
@@ -126,7 +139,7 @@ impl Sequence {
         word(TIMES + (self.0 / STEP) as usize % TABLE)
     }
 
-    /// Whether all that was recorded about then is still on record.
+    /// Whether the records of that time can be assumed to be still in the table.
     pub fn is_recent(self) -> bool {
         (word(SEQUENCE).load(SeqCst) as u32).wrapping_sub(self.0) / STEP < RECENT_WRITES
     }
@@ -138,22 +151,22 @@ impl Sequence {
 
 /// What a write covers.
 #[derive(Clone, Copy)]
-pub(super) enum Scope<'a> {
+pub(super) enum WriteScope<'a> {
     Key(Key<'a>),
     /// One category, or all of them.
     Category(Option<&'a str>),
 }
 
-/// Names one record. Its word has 20 bits of tag, 12 of the version and 32 of the sequence and flags.
+/// Identifies one record. The record's word has 20 bits of tag, 12 of the version and 32 of the sequence and flags.
 #[derive(Clone, Copy)]
-struct Slot(u64);
+struct RecordId(u64);
 
-impl Slot {
-    fn new(tier: u64, scope: Scope<'_>) -> Self {
+impl RecordId {
+    fn new(tier: u64, scope: WriteScope<'_>) -> Self {
         Self(match scope {
-            Scope::Key(key) => xxh3_64_with_seed(&key.hash().to_le_bytes(), tier),
-            Scope::Category(Some(category)) => xxh3_64_with_seed(category.as_bytes(), !tier),
-            Scope::Category(None) => xxh3_64_with_seed(b"", tier),
+            WriteScope::Key(key) => xxh3_64_with_seed(&key.hash().to_le_bytes(), tier),
+            WriteScope::Category(Some(category)) => xxh3_64_with_seed(category.as_bytes(), !tier),
+            WriteScope::Category(None) => xxh3_64_with_seed(b"", tier),
         })
     }
 
@@ -165,12 +178,12 @@ impl Slot {
         Self(xxh3_64_with_seed(&after.to_le_bytes(), self.0))
     }
 
-    /// Its record confirms a version of which this key's own has only 12 bits.
+    /// A record that exists only for this exact version. The key's own record has only 12 bits of the version.
     fn for_version(self, version: Version) -> Self {
         Self(xxh3_64_with_seed(&version.0.to_le_bytes(), self.0))
     }
 
-    /// Each word of its set, with what that holds now.
+    /// Each word of the record's set, with its present value.
     fn set(self) -> impl Iterator<Item = (&'static AtomicU64, u64)> {
         let start = TABLE + self.0 as usize % (TABLE / WAYS) * WAYS;
         SHARED.get().words[start..start + WAYS].iter().map(|word| (word, word.load(SeqCst)))
@@ -187,10 +200,10 @@ impl Slot {
         (word >> 44 == self.tag()).then_some(write)
     }
 
-    /// Stores a record in place of its own or of the set's oldest, unless its own is of a later write.
+    /// Stores the record over its previous value, unless that is of a later write, or else over the set's oldest.
     fn store(self, write: LastWrite) {
         let encoded = self.tag() << 44 | u64::from(write.version) << 32 | u64::from(write.sequence.0 | write.flags);
-        // A round is lost only to another writer, and the bound is for a process that scribbles.
+        // The exchange fails only if another writer wins. The bound guards against a process that corrupts the table.
         for _ in 0..16 {
             // Loaded after each record, or one that another writer has just stored would seem to be ancient.
             let now = || word(SEQUENCE).load(SeqCst) as u32;
@@ -234,55 +247,55 @@ impl LastWrite {
         self.flags & UNAPPLIED != 0
     }
 
-    /// When it was made, by [`file::clock`]. For one that is older than most records, this is too late.
+    /// When the write was made, by [`file::clock`]. For a very old write the time has been overwritten by a later one.
     pub fn time(self) -> i128 {
         self.sequence.time().load(SeqCst).into()
     }
 }
 
 /// Records a write to the tier with this identity.
-pub(super) fn record(tier: u64, scope: Scope<'_>, version: Version) -> Sequence {
+pub(super) fn record(tier: u64, scope: WriteScope<'_>, version: Version) -> Sequence {
     let sequence = Sequence::next();
     record_applied(tier, scope, version, sequence);
     sequence
 }
 
-/// Records that a write has reached its tier, in the place that it has had since it began to wait.
-pub(super) fn record_applied(tier: u64, scope: Scope<'_>, version: Version, sequence: Sequence) {
-    Slot::new(tier, scope).store(LastWrite::new(version, sequence));
+/// Records that a write has reached its tier, under the sequence number that it got when it was queued.
+pub(super) fn record_applied(tier: u64, scope: WriteScope<'_>, version: Version, sequence: Sequence) {
+    RecordId::new(tier, scope).store(LastWrite::new(version, sequence));
 }
 
 /// Records a write that has not reached its tier. What it was to replace is hidden from then on.
-pub(super) fn record_unapplied(tier: u64, scope: Scope<'_>, version: Version) -> Sequence {
-    let (slot, sequence) = (Slot::new(tier, scope), Sequence::next());
+pub(super) fn record_unapplied(tier: u64, scope: WriteScope<'_>, version: Version) -> Sequence {
+    let (id, sequence) = (RecordId::new(tier, scope), Sequence::next());
     // A clear must not outlive the records of later puts, which it would then hide.
-    let flags = if matches!(scope, Scope::Key(_)) { UNAPPLIED | LONG_LIVED } else { UNAPPLIED };
+    let flags = if matches!(scope, WriteScope::Key(_)) { UNAPPLIED | LONG_LIVED } else { UNAPPLIED };
     if version != Version::ABSENT {
-        slot.for_version(version).store(LastWrite::new(version, sequence));
+        id.for_version(version).store(LastWrite::new(version, sequence));
     }
-    slot.store(LastWrite { flags, ..LastWrite::new(version, sequence) });
+    id.store(LastWrite { flags, ..LastWrite::new(version, sequence) });
     sequence
 }
 
 /// What was on record for one key in one tier, at one moment.
 pub(super) struct History {
-    /// Those of all categories, of the key's category and of the key.
-    slots: [Slot; 3],
+    /// The records for a clear of everything, for a clear of the key's category, and for the key.
+    ids: [RecordId; 3],
     last: Option<LastWrite>,
     /// What the tier was first seen to hold after an unapplied write.
     replaced: Option<LastWrite>,
 }
 
-fn last_in<const N: usize>(slots: [Slot; N]) -> Option<LastWrite> {
-    let known = slots.into_iter().flat_map(|slot| slot.set().filter_map(move |(_, held)| slot.decode(held)));
+fn last_in<const N: usize>(ids: [RecordId; N]) -> Option<LastWrite> {
+    let known = ids.into_iter().flat_map(|id| id.set().filter_map(move |(_, held)| id.decode(held)));
     known.reduce(|last, write| if last.sequence.is_after(write.sequence) { last } else { write })
 }
 
 impl History {
     pub fn load(tier: u64, key: Key<'_>) -> Self {
-        let scopes = [Scope::Category(None), Scope::Category(Some(key.category)), Scope::Key(key)];
-        let slots = scopes.map(|scope| Slot::new(tier, scope));
-        let history = Self { slots, last: last_in(slots), replaced: None };
+        let scopes = [WriteScope::Category(None), WriteScope::Category(Some(key.category)), WriteScope::Key(key)];
+        let ids = scopes.map(|scope| RecordId::new(tier, scope));
+        let history = Self { ids, last: last_in(ids), replaced: None };
         Self { replaced: history.unapplied().and_then(|_| history.observed()), ..history }
     }
 
@@ -296,40 +309,40 @@ impl History {
 
     /// What a get has seen in the tier since the last write, if that write does not explain it.
     pub fn observed(&self) -> Option<LastWrite> {
-        let observed = last_in([self.slots[2].for_observation(self.last)]);
+        let observed = last_in([self.ids[2].for_observation(self.last)]);
         observed.filter(|observed| self.last.is_none_or(|last| observed.sequence.is_after(last.sequence)))
     }
 
-    /// Notes what the tier has held since this was loaded, if that is news.
+    /// Records a version that was read from the tier after this was loaded, unless the records already imply it.
     pub fn observe(&self, version: Version) {
-        let is_news = match self.unapplied() {
+        let is_new = match self.unapplied() {
             Some(_) => self.observed().is_none(),
             None => self.observed().or(self.last).is_none_or(|known| !known.left(version)),
         };
-        if is_news {
-            self.slots[2].for_observation(self.last).store(LastWrite::new(version, Sequence::next()));
+        if is_new {
+            self.ids[2].for_observation(self.last).store(LastWrite::new(version, Sequence::next()));
         }
     }
 
     /// Whether this version, read since this was loaded, is what an unapplied write was to replace.
     ///
-    /// The first one that is seen is taken for it. Any that follows is another machine's later put.
+    /// The first version that is observed is assumed to be that one. Any later version is another machine's put.
     pub fn is_replaced(&self, version: Version) -> bool {
-        let is_intended =
-            |last: LastWrite| last.left(version) && last_in([self.slots[2].for_version(version)]).is_some();
+        let is_intended = |last: LastWrite| last.left(version) && last_in([self.ids[2].for_version(version)]).is_some();
         self.unapplied().is_some_and(|last| !is_intended(last)) && self.replaced.is_none_or(|old| old.left(version))
     }
 
     /// Whether no write has been recorded since this was loaded.
     pub fn is_current(&self) -> bool {
-        last_in(self.slots).is_none_or(|now| self.last.is_some_and(|then| !now.sequence.is_after(then.sequence)))
+        last_in(self.ids).is_none_or(|now| self.last.is_some_and(|then| !now.sequence.is_after(then.sequence)))
     }
 
-    /// Corrects the record with what the tier has held since this was loaded, which another machine may have put.
+    /// Corrects the last write's record to a version that was read since this was loaded. Another machine may have put
+    /// it.
     pub fn correct(&self, version: Version) {
         if let Some(last) = self.last.filter(|last| !last.left(version)) {
-            self.slots[2].for_observation(self.last).store(LastWrite::new(version, Sequence::next()));
-            self.slots[2].store(LastWrite::new(version, last.sequence));
+            self.ids[2].for_observation(self.last).store(LastWrite::new(version, Sequence::next()));
+            self.ids[2].store(LastWrite::new(version, last.sequence));
         }
     }
 }

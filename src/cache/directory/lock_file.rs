@@ -1,4 +1,4 @@
-//! The turn to compute a key, as a locked file that the kernel frees when its holder dies.
+//! The single-flight lock of a key, as a locked file that the kernel frees when its holder dies.
 //!
 //! A holder removes the file when it is done, having written its failure there if it had one. Waiters keep the file
 //! open, so they can still read that failure, while later callers make a new file and never see it.
@@ -6,23 +6,23 @@
 use std::io;
 use std::path::PathBuf;
 
-use super::layout::Layout;
-use crate::cache::entry::{Digest, Entry};
-use crate::cache::tier::{Claim, Turn};
+use super::layout::FolderLayout;
+use crate::cache::compute_lock::{ComputeLock, LockState};
+use crate::cache::entry::{Entry, KeyDigest};
 use crate::error::{Error, Result};
 use crate::sys::Interrupt;
 use crate::sys::file::{self, File, LockFd, Metadata};
 
 pub(super) struct LockFile<'a> {
-    layout: &'a Layout,
-    digest: Digest,
+    layout: &'a FolderLayout,
+    digest: KeyDigest,
     path: PathBuf,
     file: Option<File<LockFd>>,
     held: bool,
 }
 
 impl<'a> LockFile<'a> {
-    pub fn new(layout: &'a Layout, digest: Digest) -> Self {
+    pub fn new(layout: &'a FolderLayout, digest: KeyDigest) -> Self {
         Self { layout, digest, path: layout.lock(digest), file: None, held: false }
     }
 
@@ -36,7 +36,7 @@ impl<'a> LockFile<'a> {
         file.write(0, note.encoded()).and_then(|()| file.resize(note.encoded().len() as u64))
     }
 
-    fn contend(&mut self) -> io::Result<Turn> {
+    fn contend(&mut self) -> io::Result<LockState> {
         // Each round but the last means that a holder has just finished.
         for _ in 0..8 {
             let open = || File::open_or_create_private(&self.path, self.layout.umask);
@@ -51,35 +51,35 @@ impl<'a> LockFile<'a> {
                 .metadata()
                 .and_then(|metadata| file.read(0, metadata.size as usize))
                 .ok()
-                .and_then(Turn::from_note);
-            let turn = match note {
-                Some(failed @ Turn::Failed(_)) if !current => return Ok(failed),
+                .and_then(LockState::from_note);
+            let state = match note {
+                Some(failed @ LockState::Failed(_)) if !current => return Ok(failed),
                 _ if !current => continue,
-                _ if locked => Turn::Ours,
-                Some(theirs @ Turn::Theirs(_)) => theirs,
-                _ => Turn::unknown_holder(),
+                _ if locked => LockState::Acquired,
+                Some(theirs @ LockState::HeldBy(_)) => theirs,
+                _ => LockState::unknown_holder(),
             };
             (self.file, self.held) = (Some(file), locked);
-            return Ok(turn);
+            return Ok(state);
         }
         Err(io::Error::other("the file keeps vanishing"))
     }
 }
 
-impl Claim for LockFile<'_> {
-    fn try_take(&mut self, holder: &str, _: &Interrupt) -> Result<Turn> {
-        let turn = self.contend().map_err(|cause| Error::io(format_args!("cannot lock {:?}", self.path), &cause))?;
+impl ComputeLock for LockFile<'_> {
+    fn try_acquire(&mut self, holder: &str, _: &Interrupt) -> Result<LockState> {
+        let state = self.contend().map_err(|cause| Error::io(format_args!("cannot lock {:?}", self.path), &cause))?;
         if self.held {
             // On a full disk the lock still works, and only the holder's name is lost.
-            let _ = self.leave_note(&Turn::held_by(holder)?);
+            let _ = self.leave_note(&LockState::held_by(holder)?);
             // NFS remembers a miss until the folder is opened again.
             let _ = File::open(&self.layout.shard(self.digest.first_byte()));
         }
-        Ok(turn)
+        Ok(state)
     }
 
     fn fail(&mut self, failure: &Error) -> Result<()> {
-        let left = self.leave_note(&Turn::failed_with(failure)?);
+        let left = self.leave_note(&LockState::failed_with(failure)?);
         left.map_err(|cause| Error::io(format_args!("cannot write to {:?}", self.path), &cause))
     }
 }

@@ -1,36 +1,36 @@
-//! What must hold whatever an address or a member says. Nothing is connected to.
+//! Fuzz harnesses for server addresses and members' messages. They open no connection.
 
+use super::location::ServerLocation;
 use super::message::Message;
-use super::place::Place;
-use super::roll::Roll;
+use super::roster::Roster;
 use super::state::{Seat, State};
 
-/// Reads a server's address, and gives all of it that a message could show, as `Err` if it is refused.
+/// Parses a server's address. Returns all the text that a message could show of it, as `Err` if it is invalid.
 pub fn address(text: &str) -> Result<String, String> {
-    Place::parse(text).map(|place| format!("{} {}", place.settings, place.prefix))
+    ServerLocation::parse(text).map(|location| format!("{} {}", location.settings, location.prefix))
 }
 
-/// Messages, each after a byte with its length, as a gatherer hears them and then the members of its group.
+/// Feeds messages, each preceded by a length byte, to a leader's roster and then to a member's state.
 pub fn messages(mut bytes: &[u8]) {
-    let (mut roll, mut state) = (None::<Roll>, State::default());
+    let (mut roster, mut state) = (None::<Roster>, State::default());
     while let Some(piece) = bytes.split_off_first().and_then(|&size| bytes.split_off(..usize::from(size))) {
         let Ok(Some((group, message))) = Message::decode(piece) else { continue };
         let (same_group, again) = Message::decode(&message.encode(group)).unwrap().unwrap();
         assert_eq!((same_group, &again), (group, &message));
         match message {
-            Message::Knock(applicant) if state.seat.is_none() => {
-                let roll = roll.get_or_insert_with(|| Roll::new(applicant.clone()));
-                roll.admit(applicant);
-                assert!(!roll.awaiting().is_empty());
-                if let Some(Message::Formed { root, members }) = roll.verdict() {
-                    let tokens = roll.tokens();
-                    assert_eq!(members.len(), tokens.len());
-                    assert!(tokens.iter().all(|token| members.iter().any(|(member, _)| member == token)));
+            Message::Join(candidate) if state.seat.is_none() => {
+                let roster = roster.get_or_insert_with(|| Roster::new(candidate.clone()));
+                roster.admit(candidate);
+                assert!(!roster.awaiting().is_empty());
+                if let Some(Message::Formed { root, members }) = roster.outcome() {
+                    let ids = roster.ids();
+                    assert_eq!(members.len(), ids.len());
+                    assert!(ids.iter().all(|id| members.iter().any(|(member, _)| member == id)));
                     form(&mut state, root, members);
                 }
             }
             Message::Formed { root, members } if state.seat.is_none() => form(&mut state, root, members),
-            message if state.seat.is_some() => state.hear(message),
+            message if state.seat.is_some() => state.apply(message),
             _ => {}
         }
         assert!(state.left.is_disjoint(&state.dead) && (state.dead.is_empty() || state.failure.is_some()));
