@@ -292,7 +292,7 @@ def test_a_rule_that_replaces_one_of_pytorchs(num_workers: int, kind: type, monk
 
 def test_pytorchs_usual_rules_leave_the_stacking_to_us() -> None:
     def collator(_index: int) -> str:
-        return type(stoker.Loader([1])._recipe().collator()).__name__
+        return type(stoker.Loader([1])._builder().collator()).__name__
 
     assert [collator(0), *stoker.Loader(Made(1, collator), None, num_workers=1)] == ["Collator"] * 2
 

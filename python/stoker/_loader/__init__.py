@@ -1,12 +1,18 @@
-"""The loader. Each worker has a ring of its own, and the consumer visits them in turn.
+"""The loader. Each worker process writes batches to a ring of its own, which is a shared queue.
 
-So batch n comes from the worker that PyTorch would give it to, and one worker's death or growth concerns no other.
+The training loop reads the rings round-robin. So batch n comes from the same worker as in PyTorch, and one worker can
+die, or need a larger ring, without affecting the others.
 
-| Side | Modules |
-|---|---|
-| The user's process | `loader` checks the arguments; `epoch` iterates, by `order`, over a `crew` of `lane`s |
-| | `ring` is where a lane's batches arrive; a `prefetcher` takes them early, to `upload` them or for `pinning` |
-| A worker | `worker` follows its lane's orders, and writes through `outlet` |
-| Both | `recipe` fetches samples, `collate` joins them, `packing` and `views` lay a batch out |
-| | `protocol` names the messages, and `datapipes` seeds and shards |
+In the user's process:
+
+- `loader` checks the arguments, `order` says which samples make each batch, and `epoch` is the iterator.
+- `worker_pool` dispatches an epoch's tasks. It has a `worker_handle` for each worker, which owns that worker's `ring`.
+- `prefetcher` is a thread that takes batches from the rings early, for `upload` to a device or for `pinning`.
+
+In a worker process, `worker` runs the commands that it receives, and sends batches through a `batch_writer`.
+
+In both:
+
+- `batch_builder` fetches samples, and `collate` joins them. `packing` and `views` lay a batch out in a slot.
+- `protocol` defines the messages. `random_state` and `datapipes` seed and shard as PyTorch does.
 """

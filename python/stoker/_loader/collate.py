@@ -1,4 +1,4 @@
-"""PyTorch's rules for joining samples into a batch, with the copy put off until the batch has a slot."""
+"""PyTorch's rules for joining samples into a batch, with the copy deferred until the batch has a slot."""
 
 from __future__ import annotations
 
@@ -29,13 +29,13 @@ class Leaf:
         self.shape, self.dtype, self.is_tensor, self.write = shape, dtype, is_tensor, write
 
     def storage(self) -> NumpyArray:
-        """Writes it to new memory."""
+        """Writes the array to new memory."""
         out = np.empty(self.shape, self.dtype.storage)
         self.write(out)
         return out
 
     def tensor(self, torch: Any, *, pin_memory: bool) -> Any:
-        """Writes it to a new tensor in host memory. Unlike one that NumPy has seen, that can be resized."""
+        """Writes the array to a new host tensor. Unlike a tensor from `torch.from_numpy`, that can be resized."""
         out = torch.empty(self.shape, dtype=getattr(torch, self.dtype.name), device="cpu", pin_memory=pin_memory)
         self.write(view(out.data_ptr(), self.shape, self.dtype.storage, out))
         return out
@@ -46,7 +46,7 @@ def leaf_of(array: NumpyArray, dtype: Dtype, is_tensor: bool) -> Leaf:
 
 
 def leaf_of_tensor(tensor: Any, dtype: Dtype) -> Leaf:
-    """Not by DLPack, for which PyTorch asks CUDA whether the tensor is pinned. A forked worker cannot call CUDA."""
+    """Avoids DLPack, for which PyTorch asks CUDA whether the tensor is pinned. A forked worker cannot call CUDA."""
     strides = tuple(step * dtype.storage.itemsize for step in tensor.stride())
     return leaf_of(view(tensor.data_ptr(), tuple(tensor.shape), dtype.storage, tensor, strides=strides), dtype, True)
 
@@ -61,17 +61,17 @@ def as_tensor(torch: Any, storage: NumpyArray, dtype: Dtype) -> Any:
     return tensor if dtype.in_numpy else tensor.view(getattr(torch, dtype.name))
 
 
-def _rebuild(model: Any, items: Any) -> Any:
-    """A container of the model's type with these items, or a plain one if that cannot be made."""
-    kind = type(model)
+def _rebuild(template: Any, items: Any) -> Any:
+    """A container of the template's type with these items, or a plain one if that cannot be made."""
+    kind = type(template)
     if kind is dict or kind is list or kind is tuple:
         return items
-    if isinstance(model, tuple):
-        return kind(*items) if hasattr(model, "_fields") else items
+    if isinstance(template, tuple):
+        return kind(*items) if hasattr(template, "_fields") else items
     try:
-        if not isinstance(model, MutableMapping | MutableSequence):
+        if not isinstance(template, MutableMapping | MutableSequence):
             return kind(items)
-        clone = copy.copy(model)
+        clone = copy.copy(template)
         for key, item in items.items() if isinstance(items, dict) else enumerate(items):
             clone[key] = item
     except TypeError:
@@ -80,9 +80,9 @@ def _rebuild(model: Any, items: Any) -> Any:
 
 
 class Collator:
-    """Gives what `default_collate` would, but unless `eager` with a `Leaf` for each array.
+    """Joins samples as `default_collate` does. Unless `eager`, each array of the result is a `Leaf`, not yet copied.
 
-    With `pinned`, it stacks tensors straight into PyTorch's pinned memory.
+    With `pinned`, tensors are stacked straight into PyTorch's pinned memory.
     """
 
     def __init__(self, torch: Any, *, eager: bool, pinned: bool = False) -> None:
@@ -113,7 +113,7 @@ class Collator:
         return self._join_now(samples)
 
     def _stack(self, samples: Sequence[Any]) -> Leaf | None:
-        """For samples of one type. None if they are not alike, or not plain arrays."""
+        """Stacks samples of one Python type. Returns None if their shapes or dtypes differ, or they are not plain."""
         first, torch = samples[0], self._torch
         if type(first) is self._tensor:
             return self._stack_tensors(samples)
@@ -156,14 +156,14 @@ def unchanged(sample: Any) -> Any:
 
 
 def stack_in_worker(batch: Sequence[Any], **_: object) -> Any:
-    """PyTorch's rule for tensors in a worker, where the first decides the dtype, but with no file in /dev/shm."""
+    """Stacks as PyTorch's workers do, where the first tensor decides the dtype, but creates no file in /dev/shm."""
     torch, first = sys.modules["torch"], batch[0]
     if len(set(map(_tensor_traits, batch))) == 1:
         return torch.stack(batch)
     return torch.stack(batch, out=first.new_empty((len(batch), *first.shape)))
 
 
-def has_other_rules(torch: Any) -> bool:
+def has_custom_rules(torch: Any) -> bool:
     """Whether the user has given PyTorch a rule for a type that `Collator` would stack by itself."""
     theirs = torch.utils.data._utils.collate
     usual = {
@@ -182,5 +182,5 @@ def has_other_rules(torch: Any) -> bool:
 
 
 def is_plain(torch: Any, tensor: Any) -> bool:
-    """Whether a tensor is no more than its elements in host memory."""
+    """Whether a tensor is a strided one in host memory, with no autograd state."""
     return bool(tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_nested and not tensor.requires_grad)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from .chance import Chance
+from .random_state import RandomState
 
 Rank = tuple[int, int]
 """How many processes train together, and which of them this is."""
@@ -50,11 +50,11 @@ class Seeder:
         self._distributed = _distributed() if takes_shuffle(dataset) else None
         self._group = self._distributed and self._distributed.new_group(backend="gloo")
 
-    def draw(self, chance: Chance) -> int | None:
+    def draw(self, random_state: RandomState) -> int | None:
         """Also seeds this process's DataPipe."""
         if not takes_shuffle(self._dataset):
             return None
-        shared = sys.modules["torch"].tensor(chance.seed())
+        shared = sys.modules["torch"].tensor(random_state.seed())
         if self._distributed:
             self._distributed.broadcast(shared, src=0, group=self._group)
         seed(self._dataset, int(shared))
@@ -66,7 +66,7 @@ def seed(dataset: Any, shared: int | None) -> None:
         _settings().apply_random_seed(dataset, sys.modules["torch"].Generator().manual_seed(shared))
 
 
-def shard(dataset: Any, place: Rank, workers: int = 1, worker: int = 0) -> None:
+def shard(dataset: Any, rank_in_job: Rank, workers: int = 1, worker: int = 0) -> None:
     if takes_shuffle(dataset) or _is_a(dataset, "MapDataPipe"):
-        ranks, this = place
+        ranks, this = rank_in_job
         _settings().apply_sharding(dataset, workers * ranks, worker * ranks + this)

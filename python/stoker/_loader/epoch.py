@@ -9,12 +9,12 @@ from typing import Any
 
 from .._errors import ForkedError, StateError
 from . import datapipes
-from .crew import END, Crew
-from .lane import Raised
-from .order import Order
+from .worker_pool import END, WorkerPool
+from .worker_handle import Raised
+from .order import TaskOrder
 from .packing import LocalPacker
 from .pinning import Pinner
-from .recipe import Recipe
+from .batch_builder import BatchBuilder
 from .upload import Uploaded, Uploader, relaxed_capture_mode
 
 # This process's id. Asking for it at each batch would be a system call.
@@ -43,62 +43,62 @@ class Epoch(Iterator[Any]):
 
 
 def without_workers(
-    recipe: Recipe, order: Order, uploader: Uploader | None, pinner: Pinner | None
+    builder: BatchBuilder, order: TaskOrder, uploader: Uploader | None, pinner: Pinner | None
 ) -> Callable[[], Any]:
-    datapipes.Seeder(recipe.dataset).draw(order.chance)
+    datapipes.Seeder(builder.dataset).draw(order.random_state)
     tasks = iter(order.tasks)
-    # Workers would have taken their seed here, and the same shuffle must follow.
-    order.chance.seed()
-    datapipes.shard(recipe.dataset, datapipes.rank())
-    samples = recipe.stream() if recipe.iterable else map(recipe.fetcher(), tasks)
+    # PyTorch draws the workers' seed here even without workers. Draw it too, so that the shuffle is the same.
+    order.random_state.seed()
+    datapipes.shard(builder.dataset, datapipes.rank())
+    samples = builder.stream() if builder.iterable else map(builder.fetcher(), tasks)
     if uploader:
-        collate = recipe.collator()
-        packer = LocalPacker(recipe.torch(), recipe.destination)
+        collate = builder.collator()
+        packer = LocalPacker(builder.torch(), builder.destination)
 
         def finish(samples: Any) -> Any:
-            leaves, frame, others = packer.take_apart(collate(samples))
-            return Uploaded(uploader.from_leaves(leaves), frame, others)
+            leaves, structure, others = packer.take_apart(collate(samples))
+            return Uploaded(uploader.from_leaves(leaves), structure, others)
 
     elif pinner:
-        collate = recipe.collator(eager=True, pinned=True)
+        collate = builder.collator(eager=True, pinned=True)
 
         def finish(samples: Any) -> Any:
             with relaxed_capture_mode():
                 return pinner.pin(collate(samples))
 
     else:
-        return map(recipe.collator(eager=True), samples).__next__
+        return map(builder.collator(eager=True), samples).__next__
     return map(finish, samples).__next__
 
 
 class WithWorkers:
-    """Takes the batches of the epoch that a crew has just begun."""
+    """Takes the batches of the epoch that a worker pool has just begun."""
 
-    def __init__(self, crew: Crew, timeout: float, persistent: bool) -> None:
-        self._crew, self._epoch, self._timeout, self._persistent = crew, crew.epoch, timeout, persistent
+    def __init__(self, pool: WorkerPool, timeout: float, persistent: bool) -> None:
+        self._pool, self._epoch, self._timeout, self._persistent = pool, pool.epoch, timeout, persistent
         self._lock, self._pid, self._ended = threading.Lock(), _pid, False
 
     def __call__(self) -> Any:
         if self._pid != _pid:
             raise ForkedError("this epoch is the parent process's; iterate over the loader again")
         with self._lock:
-            crew = self._crew
+            pool = self._pool
             if self._ended:
                 raise StopIteration
-            if crew.is_midway:
+            if pool.is_updating:
                 raise StateError("this epoch was cut short by an exception; iterate over the loader again")
-            if self._epoch != crew.epoch or not crew.close.still_active():
+            if self._epoch != pool.epoch or not pool.close.still_active():
                 raise StateError("this epoch's workers have been closed, or have gone on to a later epoch")
-            answer = crew.next_answer(self._timeout)
-            if answer is END or (self._persistent and not crew.pending):
+            result = pool.next_result(self._timeout)
+            if result is END or (self._persistent and not pool.pending):
                 self._ended = True
-                (crew.rest if self._persistent else crew.close)()
-        if answer is END:
+                (pool.prefetch_next_epoch if self._persistent else pool.close)()
+        if result is END:
             raise StopIteration
-        if type(answer) is not Raised:
-            return answer
+        if type(result) is not Raised:
+            return result
         try:
-            raise answer.error
+            raise result.error
         finally:
             # A cycle through the traceback would keep the workers until a collection.
-            del answer
+            del result

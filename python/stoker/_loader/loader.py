@@ -1,4 +1,4 @@
-"""The loader's arguments."""
+"""`stoker.Loader`: checks its arguments, and starts each epoch."""
 
 from __future__ import annotations
 
@@ -16,15 +16,15 @@ from .. import devices
 from .._arrays import HOST
 from .._errors import ArgumentError
 from . import datapipes
-from .chance import Chance
-from .crew import Crew
+from .random_state import RandomState
+from .worker_pool import WorkerPool
 from .epoch import Epoch, WithWorkers, without_workers
-from .lane import Settings
-from .order import BatchSampler, IndexSampler, Order
+from .worker_handle import PoolSettings
+from .order import BatchSampler, IndexSampler, TaskOrder
 from .packing import Destination
 from .pinning import Pinner
-from .recipe import Recipe
-from .ring import RingSource
+from .batch_builder import BatchBuilder
+from .ring import RingCache
 from .upload import Uploader, takes_tensors
 
 _PREFETCH = 2
@@ -58,7 +58,7 @@ class Loader(Generic[_Sample_co]):
     persistent workers start on an epoch before you do, so they miss what you change in between.
     """
 
-    _crew: Crew | None = None
+    _pool: WorkerPool | None = None
     _made = False
 
     def __init__(
@@ -129,18 +129,18 @@ class Loader(Generic[_Sample_co]):
         if isinstance(device, numbers.Integral) and not isinstance(device, bool):
             device = f"gpu{device}"
         self.device = None if device is None else str(device)
-        """As it was given. It is looked up when an epoch starts."""
+        """The name as it was given. It is resolved when an epoch starts."""
         if self.device:
             devices.parse(self.device)
         self._uses_torch = framework == "torch" or (framework is None and bool(sys.modules.get("torch")))
         self._shuffle, self._batched = bool(shuffle), batch_size is not None
         self._has_own_order = not self._iterable and sampler is None and batch_sampler is None
-        self._rings: dict[int, RingSource] = {}
+        self._rings: dict[int, RingCache] = {}
         self.sampler, self.batch_sampler = sampler, batch_sampler
         if not self._iterable:
             self._make_samplers()
         if collate_fn is None:
-            self.collate_fn = self._recipe().default_collate_fn()
+            self.collate_fn = self._builder().default_collate_fn()
         self._made = True
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -148,12 +148,12 @@ class Loader(Generic[_Sample_co]):
         super().__setattr__(name, value)
 
     def _make_samplers(self) -> None:
-        """Training code looks at these and changes them, so with PyTorch they are what its loader would have made."""
-        data = (torch := self._recipe().torch()) and torch.utils.data
+        """Training code inspects and changes the samplers, so with PyTorch they are the ones that it would make."""
+        data = (torch := self._builder().torch()) and torch.utils.data
         if self._shuffle and data and not isinstance(self.generator, np.random.Generator):
             self.sampler = data.RandomSampler(self.dataset, generator=self.generator)
         elif self._shuffle:
-            self.sampler = IndexSampler(self.dataset, Chance(None, self.generator))
+            self.sampler = IndexSampler(self.dataset, RandomState(None, self.generator))
         elif self.sampler is None:
             self.sampler = data.SequentialSampler(self.dataset) if data else IndexSampler(self.dataset, None)
         if self.batch_size:
@@ -165,18 +165,18 @@ class Loader(Generic[_Sample_co]):
             return itertools.repeat(None)
         return self.sampler if self.batch_sampler is None else self.batch_sampler
 
-    def _order(self, recipe: Recipe) -> Order:
-        chance, shuffle = Chance(recipe.torch(), self.generator), self._shuffle
+    def _order(self, builder: BatchBuilder) -> TaskOrder:
+        random_state, shuffle = RandomState(builder.torch(), self.generator), self._shuffle
 
-        # It must not refer to the loader, which would then keep its workers until a collection.
+        # A reference to the loader would make a cycle, which would keep the workers until a garbage collection.
         def predict() -> Iterable[Any]:
-            indices = IndexSampler(recipe.dataset, chance.twin() if shuffle else None)
-            return BatchSampler(indices, recipe.batch_size, recipe.drop_last) if recipe.batch_size else indices
+            indices = IndexSampler(builder.dataset, random_state.clone() if shuffle else None)
+            return BatchSampler(indices, builder.batch_size, builder.drop_last) if builder.batch_size else indices
 
-        return Order(self._tasks(), chance, predict if self.prefetch_next_epoch and self._has_own_order else None)
+        return TaskOrder(self._tasks(), random_state, predict if self.prefetch_next_epoch and self._has_own_order else None)
 
-    def _recipe(self, destination: Destination = "host") -> Recipe:
-        return Recipe(
+    def _builder(self, destination: Destination = "host") -> BatchBuilder:
+        return BatchBuilder(
             self.dataset,
             self._iterable,
             self._batched,
@@ -195,22 +195,22 @@ class Loader(Generic[_Sample_co]):
 
     def __iter__(self) -> Epoch:
         device = devices.resolve(self.device) if self.device else HOST
-        torch = self._recipe().torch()
-        recipe = self._recipe("host" if device == HOST else "torch" if takes_tensors(torch, device) else "pool")
-        order, crew = self._order(recipe), self._crew
-        if not self.num_workers or crew is None or not crew.is_usable():
+        torch = self._builder().torch()
+        builder = self._builder("host" if device == HOST else "torch" if takes_tensors(torch, device) else "pool")
+        order, pool = self._order(builder), self._pool
+        if not self.num_workers or pool is None or not pool.is_usable():
             uploader = None if device == HOST else Uploader(torch, device)
             pinner = self._pinner(torch) if self.pin_memory and device == HOST else None
             if not self.num_workers:
-                return Epoch(self, without_workers(recipe, order, uploader, pinner), uploader)
-            if crew:
-                crew.close()
+                return Epoch(self, without_workers(builder, order, uploader, pinner), uploader)
+            if pool:
+                pool.close()
             prefetch, context = self.prefetch_factor or _PREFETCH, self.multiprocessing_context or multiprocessing
-            settings = Settings(recipe, self.num_workers, prefetch, device, context, self._rings, uploader, pinner)
-            crew = Crew(settings, order)
-            self._crew = crew if self.persistent_workers else None
-        crew.begin(order, self.timeout)
-        return Epoch(self, WithWorkers(crew, self.timeout, self.persistent_workers), crew.settings.uploader)
+            settings = PoolSettings(builder, self.num_workers, prefetch, device, context, self._rings, uploader, pinner)
+            pool = WorkerPool(settings, order)
+            self._pool = pool if self.persistent_workers else None
+        pool.begin(order, self.timeout)
+        return Epoch(self, WithWorkers(pool, self.timeout, self.persistent_workers), pool.settings.uploader)
 
     @staticmethod
     def _pinner(torch: Any) -> Pinner | None:
@@ -221,8 +221,8 @@ class Loader(Generic[_Sample_co]):
 
     def close(self) -> None:
         """Ends persistent workers and frees pinned memory now. The next epoch would start afresh."""
-        if self._crew:
-            self._crew.close()
+        if self._pool:
+            self._pool.close()
         for source in self._rings.values():
             source.release()
 
@@ -233,4 +233,4 @@ class Loader(Generic[_Sample_co]):
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_crew": None, "_rings": {}}
+        return vars(self) | {"_pool": None, "_rings": {}}

@@ -1,6 +1,6 @@
 """The order in which a dataset is read, as tasks: lists of indices, or without batching single ones.
 
-With PyTorch its own samplers give the tasks. The two here take their place without it.
+With PyTorch, its own samplers give the tasks. Without it, the two samplers here do.
 """
 
 from __future__ import annotations
@@ -8,25 +8,29 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from .chance import Chance
-from .recipe import groups
+from .random_state import RandomState
+from .batch_builder import groups
 
 
-class Order(NamedTuple):
+class TaskOrder(NamedTuple):
     tasks: Iterable[Any]
-    chance: Chance
+    random_state: RandomState
     predict: Callable[[], Iterable[Any]] | None
-    """Gives the tasks that the next epoch is likely to have, and draws from no generator. None to wait for it."""
+    """Predicts the next epoch's tasks without advancing a generator. None if the next epoch is not prefetched."""
 
 
 class IndexSampler:
-    """A dataset's indices, shuffled if there is a `chance`."""
+    """A dataset's indices, shuffled if there is a `random_state`."""
 
-    def __init__(self, dataset: Any, chance: Chance | None) -> None:
-        self.dataset, self.chance = dataset, chance
+    def __init__(self, dataset: Any, random_state: RandomState | None) -> None:
+        self.dataset, self.random_state = dataset, random_state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Pickles from version 1.0 have another name for `random_state`."""
+        vars(self).update({"random_state" if name == "chance" else name: value for name, value in state.items()})
 
     def __iter__(self) -> Iterator[int]:
-        yield from self.chance.permutation(len(self)) if self.chance else range(len(self))
+        yield from self.random_state.permutation(len(self)) if self.random_state else range(len(self))
 
     def __len__(self) -> int:
         return len(self.dataset)

@@ -1,4 +1,4 @@
-"""A batch as arrays laid end to end, and a pickle of everything else that refers to them by number."""
+"""A batch as arrays laid end to end, and its structure: a pickle of the rest, which refers to the arrays by number."""
 
 from __future__ import annotations
 
@@ -15,17 +15,17 @@ from .._arrays import Array, Shape, host_storage
 from .collate import Leaf, as_tensor, is_plain, leaf_of, leaf_of_tensor, torch_dtypes, unchanged
 from .views import View, share_memory, view_of
 
-# What a device's allocator would give.
+# The alignment that a device's allocator would give.
 _ALIGNMENT = 256
-# In place of a pickle, for the commonest batches.
+# The structures of the commonest batches, which need no pickle.
 _ONE_ARRAY, _ARRAYS = b"1", b"*"
 
-Spec = tuple[int, int, Shape, int, bool]
+ArraySpec = tuple[int, int, Shape, int, bool]
 """An array's offset, its size, its shape, its dtype's number, and whether it is to be a tensor."""
-Frame = bytes | tuple[bytes, list[View]]
-"""A pickle that refers to arrays by number. With views, the numbers are theirs."""
+Structure = bytes | tuple[bytes, list[View]]
+"""A pickle that refers to arrays by number. If it comes with views, the numbers index those."""
 Reference = int | bytes | tuple[int]
-"""In a frame: an array's number, or a tensor that is more than its elements, pickled or by its place in a list."""
+"""A persistent ID in a structure: an array's number, or a tensor that is not plain, pickled or as a list index."""
 Destination = Literal["host", "torch", "pool"]
 """Where a batch goes: it stays on the host, or goes to a device whose tensors are PyTorch's, or to any other."""
 
@@ -33,7 +33,7 @@ Destination = Literal["host", "torch", "pool"]
 class Packer(pickle.Pickler):
     """Arrays that stay on the host keep their strides and share memory, as they do when PyTorch's workers send them.
 
-    Those that go to a device are apart, and tensors keep their strides where `Tensor.to` would.
+    Arrays that go to a device share no memory, and tensors keep their strides where `Tensor.to` would.
     """
 
     def __init__(self, torch: Any, destination: Destination) -> None:
@@ -45,27 +45,27 @@ class Packer(pickle.Pickler):
         if torch:
             self._finders[torch.Tensor] = self._tensor_leaf
         self._leaves: list[Leaf] = []
-        # What each leaf was made from, and by its `id` the leaf's number.
+        # The object that each leaf was made from, and the leaf's number by that object's `id`.
         self._sources: list[Any] = []
         self._numbers: dict[int, int] = {}
 
-    def pack(self, batch: Any) -> tuple[list[Leaf], list[Spec], int, Frame]:
-        """The batch's arrays, their specs, the bytes that they span, and the frame that they go into."""
-        frame: Frame
+    def pack(self, batch: Any) -> tuple[list[Leaf], list[ArraySpec], int, Structure]:
+        """Returns the batch's arrays, their specs, the bytes that they span, and the batch's structure."""
+        structure: Structure
         if type(batch) is Leaf:
-            leaves, frame = [batch], _ONE_ARRAY
+            leaves, structure = [batch], _ONE_ARRAY
         elif type(batch) is list and set(map(type, batch)) == {Leaf}:
-            leaves, frame = batch, _ARRAYS
+            leaves, structure = batch, _ARRAYS
         else:
-            leaves, frame = self._pickle(batch)
+            leaves, structure = self._pickle(batch)
         specs, end = [], 0
         for leaf in leaves:
             offset, size = end + -end % _ALIGNMENT, math.prod(leaf.shape) * leaf.dtype.storage.itemsize
             specs.append((offset, size, leaf.shape, leaf.dtype.number, leaf.is_tensor))
             end = offset + size
-        return leaves, specs, end, frame
+        return leaves, specs, end, structure
 
-    def _pickle(self, batch: Any) -> tuple[list[Leaf], Frame]:
+    def _pickle(self, batch: Any) -> tuple[list[Leaf], Structure]:
         try:
             self.dump(batch)
             on_host = self._destination == "host"
@@ -100,13 +100,13 @@ class Packer(pickle.Pickler):
 
 
 class LocalPacker(Packer):
-    """For a batch that stays in this process, whose other tensors need no pickle. They may be on a GPU already."""
+    """Packs a batch that stays in this process. Tensors that are not plain, as on a GPU, are kept by reference."""
 
-    def take_apart(self, batch: Any) -> tuple[list[Leaf], Frame, list[Any]]:
+    def take_apart(self, batch: Any) -> tuple[list[Leaf], Structure, list[Any]]:
         self._others: list[Any] = []
-        leaves, _, _, frame = self.pack(batch)
+        leaves, _, _, structure = self.pack(batch)
         others, self._others = self._others, []
-        return leaves, frame, others
+        return leaves, structure, others
 
     def _refer_to(self, tensor: Any) -> Reference:
         self._others.append(tensor)
@@ -129,26 +129,26 @@ class _Unpacker(pickle.Unpickler):
         return self.move(pickle.loads(reference) if isinstance(reference, bytes) else self.others[reference[0]])
 
 
-def unpack(torch: Any, arrays: list[Any], specs: list[Spec], frame: Frame) -> Any:
-    """A batch on the host, given each array as `present` shows it."""
+def unpack(torch: Any, arrays: list[Any], specs: list[ArraySpec], structure: Structure) -> Any:
+    """Rebuilds a batch on the host, from its arrays as `present` returns them."""
     for index, spec in enumerate(specs):
         if spec[4]:
             array = arrays[index]
             arrays[index] = as_tensor(torch, *host_storage(array)) if type(array) is Array else torch.from_numpy(array)
-    return assemble(arrays, frame)
+    return assemble(arrays, structure)
 
 
 def assemble(
-    arrays: list[Any], frame: Frame, others: Sequence[Any] = (), move: Callable[[Any], Any] = unchanged
+    arrays: list[Any], structure: Structure, others: Sequence[Any] = (), move: Callable[[Any], Any] = unchanged
 ) -> Any:
-    """The batch, given each array as the user is to see it. `move` takes any other tensor to the device."""
-    if frame == _ONE_ARRAY:
+    """Puts the finished arrays back into the batch's structure. `move` takes any other tensor to the device."""
+    if structure == _ONE_ARRAY:
         return arrays[0]
-    if frame == _ARRAYS:
+    if structure == _ARRAYS:
         return arrays
-    if isinstance(frame, tuple):
-        arrays = [view_of(arrays, view) for view in frame[1]]
-        frame = frame[0]
-    unpacker = _Unpacker(io.BytesIO(frame))
+    if isinstance(structure, tuple):
+        arrays = [view_of(arrays, view) for view in structure[1]]
+        structure = structure[0]
+    unpacker = _Unpacker(io.BytesIO(structure))
     unpacker.arrays, unpacker.others, unpacker.move = arrays, others, move
     return unpacker.load()

@@ -1,6 +1,7 @@
 """`pin_memory=True`.
 
-A slot cannot stand in for PyTorch's pinned memory, which is not reused while an upload of it is queued.
+Batches are copied to PyTorch's pinned memory, which PyTorch does not reuse while an upload from it is queued. A pinned
+slot would not be safe, since the loader cannot tell when such an upload ends.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ class Pinner:
 
     @contextlib.contextmanager
     def thread_scope(self) -> Iterator[None]:
-        """For the whole life of a thread that pins. Like PyTorch's, it uses one core and the loop's GPU."""
+        """Sets up the pinning thread as PyTorch sets up its own: with one core, and the training loop's GPU."""
         self._torch.set_num_threads(1)
         self._torch.cuda.set_device(self._index)
         with relaxed_capture_mode():

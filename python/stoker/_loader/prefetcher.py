@@ -1,6 +1,6 @@
 """A thread that takes batches from their rings before the loop asks for them, to upload or pin them.
 
-It only receives. Tasks are dealt and workers are replaced on the loop's thread, so it changes nothing that is read.
+The thread only receives. The loop's thread still dispatches tasks and replaces workers, so the same samples are read.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from .._calls import SLICE_MS
 from .._log import flush_log
-from .lane import PENDING, DeathError, Lane
+from .worker_handle import PENDING, WorkerDiedError, WorkerHandle
 
 ThreadScope = Callable[[], contextlib.AbstractContextManager[None]]
 
@@ -24,38 +24,38 @@ class _Failure(NamedTuple):
 
 
 class Prefetcher:
-    """Has `Lane`'s two steps of receiving, for the lanes that were submitted, in their order."""
+    """Receives from the submitted workers in order. `await_reply` and `accept` work as `WorkerHandle`'s do."""
 
     def __init__(self, scope: ThreadScope) -> None:
-        self._lanes: queue.SimpleQueue[Lane | None] = queue.SimpleQueue()
-        self._answers: collections.deque[Any] = collections.deque()
+        self._workers: queue.SimpleQueue[WorkerHandle | None] = queue.SimpleQueue()
+        self._results: collections.deque[Any] = collections.deque()
         self._changed = threading.Condition()
         self._stopping = threading.Event()
-        self._dead: Lane | None = None
+        self._dead: WorkerHandle | None = None
         self.thread = threading.Thread(target=self._serve, args=(scope,), name="stoker-prefetch", daemon=True)
 
-    def submit(self, lane: Lane) -> None:
+    def submit(self, worker: WorkerHandle) -> None:
         if self.thread.ident is None:
-            # Not before the workers have been forked.
+            # Start late, so that the workers are forked from a process without this thread.
             self.thread.start()
-        self._lanes.put(lane)
+        self._workers.put(worker)
 
-    def await_reply(self, lane: Lane, timeout: float) -> None:
-        """After a `DeathError`, the lane is the caller's until `resume`."""
+    def await_reply(self, worker: WorkerHandle, timeout: float) -> None:
+        """After a `WorkerDiedError`, the thread leaves the dead worker's handle to the caller until `resume`."""
         with self._changed:
             waited = 0.0
-            while not self._changed.wait_for(lambda: self._answers or self._dead, SLICE_MS / 1000):
+            while not self._changed.wait_for(lambda: self._results or self._dead, SLICE_MS / 1000):
                 if timeout and (waited := waited + SLICE_MS / 1000) >= timeout:
-                    raise lane.timed_out(timeout)
-            if not self._answers:
-                raise DeathError
+                    raise worker.timed_out(timeout)
+            if not self._results:
+                raise WorkerDiedError
         flush_log()
 
     def accept(self) -> Any:
-        answer = self._answers.popleft()
-        if type(answer) is _Failure:
-            raise answer.error
-        return answer
+        result = self._results.popleft()
+        if type(result) is _Failure:
+            raise result.error
+        return result
 
     def resume(self) -> None:
         with self._changed:
@@ -63,35 +63,35 @@ class Prefetcher:
             self._changed.notify_all()
 
     def stop(self) -> None:
-        """Afterwards nothing reads a ring."""
+        """Ends the thread, so that the rings can be closed."""
         self._stopping.set()
-        self._lanes.put(None)
+        self._workers.put(None)
         self.resume()
         if self.thread.ident is not None:
             self.thread.join()
-        self._answers.clear()
+        self._results.clear()
 
     def _serve(self, scope: ThreadScope) -> None:
         try:
             with scope():
-                while (lane := self._lanes.get()) and not self._stopping.is_set():
-                    self._publish(self._receive(lane))
+                while (worker := self._workers.get()) and not self._stopping.is_set():
+                    self._publish(self._receive(worker))
         except BaseException as error:
             self._publish(_Failure(error))
 
-    def _receive(self, lane: Lane) -> Any:
+    def _receive(self, worker: WorkerHandle) -> Any:
         while not self._stopping.is_set():
             try:
-                if lane.has_reply() and (answer := lane.accept()) is not PENDING:
-                    return answer
-            except DeathError:
+                if worker.has_reply() and (result := worker.accept()) is not PENDING:
+                    return result
+            except WorkerDiedError:
                 with self._changed:
-                    self._dead = lane
+                    self._dead = worker
                     self._changed.notify_all()
                     self._changed.wait_for(lambda: not self._dead or self._stopping.is_set())
         return None
 
-    def _publish(self, answer: Any) -> None:
+    def _publish(self, result: Any) -> None:
         with self._changed:
-            self._answers.append(answer)
+            self._results.append(result)
             self._changed.notify_all()

@@ -1,8 +1,8 @@
-"""What a lane and its worker say to each other.
+"""The messages between the user's process and a worker.
 
-Orders go to the worker as `(order, argument)` on one socket, and the `Address` of each ring on another. Replies come
-back in the ring, as a pickled `(reply, ...)` in the note column, with a batch's arrays in the payload column. The
-orders' socket carries one byte the other way, `STARTED`.
+Commands go to the worker as `(command, argument)` on one socket, and each ring's `RingAddress` on another. Replies come
+back in the ring: a pickled `(reply, ...)` in the header column, and a batch's arrays in the payload column. The worker
+also sends one byte, `STARTED`, on the command socket.
 """
 
 from __future__ import annotations
@@ -18,84 +18,84 @@ from typing import Any, NamedTuple
 
 from .._arrays import BYTE, NumpyArray, view
 
-NOTE, PAYLOAD = 0, 1
+HEADER, PAYLOAD = 0, 1
 
 STARTED = b"!"
 """The worker has its dataset, and `worker_init_fn` has run."""
 
 BEGIN = 0
-"""Order: start a pass over the dataset. The argument is a `Begin`."""
+"""Command: start an epoch. The argument is a `BeginEpoch`."""
 BUILD = 1
-"""Order: build a batch for this task, which is what a batch sampler or a sampler yields, or None if there is none."""
+"""Command: build a batch for this task, which is what a batch sampler or a sampler yields, or None if there is none."""
 SHRINK = 2
-"""Order: reply `RESIZE` before the next batch, even if that fits."""
+"""Command: reply `RESIZE` before the next batch, even if that fits."""
 
 BATCH = 0
-"""Reply, with the specs of the arrays and the pickle that they go into."""
+"""Reply, with the specs of the arrays and the batch's structure."""
 RAISED = 1
 """Reply in place of a batch, with an exception's pickled type, its traceback, and its own pickle or nothing."""
 RESIZE = 2
 """The last reply in a ring. It asks for another, with the bytes that the next batch needs in each column."""
 EXHAUSTED = 3
-"""Reply: this worker's part of an iterable dataset has ended. It answers no more tasks in this pass."""
+"""Reply: this worker's part of an iterable dataset has ended. It answers no more tasks in this epoch."""
 
-_HEADER_BYTES = 8
+_LENGTH_BYTES = 8
 # How long a worker yields before it sleeps, if its last wait was that short. Waking it costs more than a small batch.
 _YIELD_SECONDS = 200e-6
-# On a busy core a yield gives a whole time slice away. After one that took this long, so many waits go without.
+# On a busy core a yield gives a whole time slice away. After a yield this slow, this many waits skip it.
 _COSTLY_YIELD_SECONDS, _WAITS_WITHOUT_YIELDING = 1e-3, 32
 
 
-class Slots(dict[int, tuple[memoryview, NumpyArray]]):
-    """The two columns of each slot, by its note's address. `columns` must be showing the slot that is looked up."""
+class SlotViews(dict[int, tuple[memoryview, NumpyArray]]):
+    """Cached views of each slot's columns, by its header's address. `columns` must describe the slot looked up."""
 
     def __init__(self, columns: Any, sizes: Sequence[int]) -> None:
         self._columns, self._sizes = columns, sizes
 
     def __missing__(self, address: int) -> tuple[memoryview, NumpyArray]:
-        note, payload = (view(self._columns[i].data, (self._sizes[i],), BYTE, None) for i in (NOTE, PAYLOAD))
-        return self.setdefault(address, (note.data, payload))
+        header, payload = (view(self._columns[i].data, (self._sizes[i],), BYTE, None) for i in (HEADER, PAYLOAD))
+        return self.setdefault(address, (header.data, payload))
 
 
-class Address(NamedTuple):
+class RingAddress(NamedTuple):
     name: str
     namespace: str
 
 
-class Begin(NamedTuple):
+class BeginEpoch(NamedTuple):
     epoch: int
-    """If it is the same as last time, the random generators go back to where they were then."""
+    """If an epoch is begun again, after a wrong prediction, the random generators are rewound to its start."""
     shared_seed: int | None
-    """A new one for a DataPipe."""
+    """The epoch's seed, if the dataset is a DataPipe."""
 
 
 def encode(message: object) -> bytes:
     pickled = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-    return len(pickled).to_bytes(_HEADER_BYTES, "little") + pickled
+    return len(pickled).to_bytes(_LENGTH_BYTES, "little") + pickled
 
 
 def decode(encoded: bytes | bytearray) -> Any:
-    return pickle.loads(encoded[_HEADER_BYTES:])
+    return pickle.loads(encoded[_LENGTH_BYTES:])
 
 
-class DismissedError(BaseException):
-    """The lane has hung up or closed its ring, and wants nothing more from this worker."""
+class StopWorker(BaseException):
+    """The parent has disconnected or closed the ring, so this worker must exit."""
 
 
-class Inbox:
+class MessageReader:
     """A worker's end of a socket."""
 
-    def __init__(self, channel: socket.socket) -> None:
-        self._channel, self._bytes = channel, bytearray()
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection, self._bytes = connection, bytearray()
         self._messages: collections.deque[Any] = collections.deque()
         poller = select.poll()
-        poller.register(channel, select.POLLIN)
+        poller.register(connection, select.POLLIN)
         self._poll, self._waits_until_yielding = poller.poll, 1
         # The user's `socket.setdefaulttimeout` must not apply.
-        channel.setblocking(True)
+        connection.setblocking(True)
 
     def receive(self) -> Any:
-        """The next message. Once the lane has hung up, those that are left do not count."""
+        """The next message. Once the parent has disconnected, unread messages are dropped."""
         while True:
             if events := self._poll(0):
                 self._read(events)
@@ -118,15 +118,15 @@ class Inbox:
         self._waits_until_yielding = max(self._waits_until_yielding - 1, time.perf_counter() >= until)
 
     def _read(self, events: list[tuple[int, int]]) -> None:
-        """With no events, it sleeps until there is something to read."""
+        """With no events, this sleeps until there is something to read."""
         try:
-            received = (not events or events[0][1] == select.POLLIN) and self._channel.recv(1 << 16)
+            received = (not events or events[0][1] == select.POLLIN) and self._connection.recv(1 << 16)
         except ConnectionError:
-            raise DismissedError from None
+            raise StopWorker from None
         if not received:
-            raise DismissedError
+            raise StopWorker
         unread = self._bytes
         unread += received
-        while unread and len(unread) >= (end := _HEADER_BYTES + int.from_bytes(unread[:_HEADER_BYTES], "little")):
-            self._messages.append(pickle.loads(unread[_HEADER_BYTES:end]))
+        while unread and len(unread) >= (end := _LENGTH_BYTES + int.from_bytes(unread[:_LENGTH_BYTES], "little")):
+            self._messages.append(pickle.loads(unread[_LENGTH_BYTES:end]))
             del unread[:end]

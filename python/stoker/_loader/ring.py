@@ -13,16 +13,16 @@ from .._calls import call, check, encode
 from .._consumer import Consumer
 from .._errors import Error, UnsupportedError
 from .._queue import Queue
-from .protocol import Address, Slots
+from .protocol import RingAddress, SlotViews
 
 _FIRST_BYTES = (4 << 10, 16 << 10)
-# Slots above this size shrink once so many batches in a row have each used less than a quarter of one.
+# SlotViews above this size shrink once so many batches in a row have each used less than a quarter of one.
 _SHRINK_ABOVE_BYTES, _SHRINK_AFTER_BATCHES = 1 << 20, 8
 
 _logger = logging.getLogger("stoker.loader")
 
 
-class Sizing:
+class RingSizer:
     """The bytes in each column of one worker's next ring."""
 
     def __init__(self) -> None:
@@ -38,7 +38,7 @@ class Sizing:
         self._resize([size if need <= size else max(need, size * 3 // 2) for need, size in pairs])
 
     def shrinks_after(self, used: tuple[int, int]) -> bool:
-        """Records the bytes that a batch used in each column."""
+        """Records the bytes that a batch used in each column, and returns whether the ring should now shrink."""
         if 4 * sum(used) >= sum(self.sizes):
             self._small.clear()
             return False
@@ -50,21 +50,21 @@ class Sizing:
 
 
 class _LazyQueue(Queue):
-    """Every slot is as large as the largest batch, and most may never be filled that far."""
+    """Takes pages only as they are written, since most batches may be far smaller than their slots."""
 
     _extra_flags = abi.QUEUE_LAZY
 
 
 class Ring:
-    """It is in host memory, and is pinned if its batches go to a device."""
+    """A shared queue in host memory, with its consumer. It is pinned if its batches go to a device."""
 
     def __init__(self, sizes: tuple[int, ...], capacity: int, device: str) -> None:
         self.made_for = sizes, capacity, device, os.getpid()
         self.queue = _LazyQueue(sizes, device=HOST, capacity=capacity, shared=True)
         self.consumer = Consumer(self.queue.name, device=HOST, timeout=0)
-        self.address = Address(self.queue.name, flags.get("namespace"))
-        self.note, self.payload = self.consumer._columns
-        self.slots = Slots(self.consumer._columns, sizes)
+        self.address = RingAddress(self.queue.name, flags.get("namespace"))
+        self.header, self.payload = self.consumer._columns
+        self.slots = SlotViews(self.consumer._columns, sizes)
         if device != HOST:
             try:
                 call(abi.queue_pin, self.consumer._handle, encode(device))
@@ -77,27 +77,27 @@ class Ring:
             check(status)
 
     def close(self) -> None:
-        """The consumer goes with the last reference, so that the slots stay mapped for whoever is reading them."""
+        """Closes the queue. The consumer closes with its last reference, so the slots stay mapped for readers."""
         self.queue.close()
 
 
-class RingSource:
+class RingCache:
     """Gives one worker, and its successors in later epochs, rings of the right size."""
 
     def __init__(self) -> None:
-        self.sizing = Sizing()
+        self.sizer = RingSizer()
         self._spare: Ring | None = None
 
     def open(self, capacity: int, device: str) -> Ring:
         ring, self._spare = self._spare, None
-        if ring and ring.made_for == (self.sizing.sizes, capacity, device, os.getpid()):
+        if ring and ring.made_for == (self.sizer.sizes, capacity, device, os.getpid()):
             return ring
         del ring
-        return Ring(self.sizing.sizes, capacity, device)
+        return Ring(self.sizer.sizes, capacity, device)
 
     def keep(self, ring: Ring) -> None:
         """Takes back a ring that its worker has closed, since pinning another would take long."""
-        # A reset spares the batch at the front. If there is none, this fails harmlessly.
+        # A reset would keep the batch at the front, so pop it. If there is none, the pop fails harmlessly.
         abi.queue_pop(ring.consumer._handle)
         ring.queue.reset()
         self._spare = ring

@@ -1,6 +1,6 @@
 """Copies of a batch's arrays from pinned memory to a device.
 
-They run on a stream that takes no other work, so they never wait for the loop's. Each array gets memory of its own:
+The copies have a stream to themselves, so they never wait for training. Each array gets memory of its own:
 from PyTorch's allocator if it is to be a tensor on a GPU that PyTorch can use, and otherwise from the device's pool.
 """
 
@@ -24,16 +24,16 @@ from .._guard import guarded
 from .._memory import Buffer
 from .._streams import Event, Stream
 from .collate import Leaf, as_tensor
-from .packing import Frame, Spec, assemble
+from .packing import Structure, ArraySpec, assemble
 
 _RELAXED = 2
 
 
 class Uploaded(NamedTuple):
-    """In place of a batch: its arrays on the device, their frame, and tensors that are still to be moved."""
+    """A batch before it is assembled: its arrays on the device, its structure, and tensors that are still to move."""
 
     arrays: list[Any]
-    frame: Frame
+    structure: Structure
     others: Sequence[Any] = ()
 
 
@@ -63,7 +63,10 @@ def relaxed_capture_mode() -> Iterator[None]:
 
 @functools.cache
 def _stream_of(device: str, _process: int) -> Stream:
-    """One for all loaders, as both allocators cache memory by stream. One of PyTorch's pool might be the user's too."""
+    """The upload stream. All loaders share it, because both allocators cache memory by stream.
+
+    It is not taken from PyTorch's pool of streams, which might give the user the same one.
+    """
     stream = Stream(device)
     # PyTorch records events on it when it frees pinned memory, which may be during the interpreter's exit.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(stream))
@@ -88,14 +91,14 @@ class Uploader:
             yield
 
     def thread_scope(self) -> contextlib.AbstractContextManager[None]:
-        """For the whole life of the thread that calls `from_slot`."""
+        """Sets up the thread that calls `from_slot`."""
         if self._torch:
             # A new thread starts on the first GPU, where it would make a context.
             self._torch.cuda.set_device(self._index)
         return self._on_stream()
 
-    def from_slot(self, payload: NumpyArray, specs: Sequence[Spec]) -> list[Any]:
-        """It returns, or raises, only once the device has finished with the slot."""
+    def from_slot(self, payload: NumpyArray, specs: Sequence[ArraySpec]) -> list[Any]:
+        """Uploads a slot's arrays. It returns, or raises, only after the device has finished with the slot."""
         arrays = []
         try:
             for offset, size, shape, number, is_tensor in specs:
@@ -116,7 +119,7 @@ class Uploader:
         self._stream.record(self._done).sync()
 
     def from_leaves(self, leaves: Sequence[Leaf]) -> list[Any]:
-        """Writes them to pinned memory and queues their copies, which only later work on the device waits for."""
+        """Writes the arrays to pinned memory and queues their uploads. The host does not wait for those."""
         torch = self._torch
         with self._on_stream():
             arrays = [
@@ -141,7 +144,7 @@ class Uploader:
         return guarded(target._array(shape, dtype), stream.record())
 
     def deliver(self, uploaded: Uploaded) -> Any:
-        """The batch, on the loop's thread. Its tensors then belong to the current stream, as if it had made them."""
+        """Assembles the batch on the loop's thread. Its tensors are then safe to use on the current stream."""
         if not (torch := self._torch):
             return assemble(*uploaded)
         stream = torch.cuda.current_stream(self._device)

@@ -11,7 +11,7 @@ from .._arrays import Shape
 from .collate import Leaf, leaf_of, leaf_of_tensor
 
 View = tuple[int, tuple[Shape, Shape, int] | None]
-"""An array's number, and unless that is taken whole the shape, strides and offset within it, in elements."""
+"""An array's number, and the view's shape, strides and offset in elements, or None for the whole array."""
 
 
 class _Span(NamedTuple):
@@ -53,14 +53,14 @@ def _tensor_groups(leaves: list[Leaf], sources: list[Any], on_host: bool) -> Ite
 
 
 def share_memory(leaves: list[Leaf], sources: list[Any], *, on_host: bool) -> tuple[list[Leaf], list[View]] | None:
-    """The leaves to send in place of these, and a view for each of these. None if they can go as they are."""
+    """Returns the leaves to send instead, and a view for each original leaf, or None if no view is needed."""
     sent: list[Leaf] = []
     views: dict[int, View] = {}
     for group in _tensor_groups(leaves, sources, on_host):
         first, start = sources[group[0].number], group[0].start
         length = max(span.end for span in group) - start
         elements = sum(sources[span.number].numel() for span in group)
-        # Slices with wide gaps are sent apart, and without the gaps. On a device, no two elements share memory.
+        # Slices with wide gaps are sent separately, and without the gaps. On a device, no two elements share memory.
         if length > elements or (length < elements and not on_host) or (len(group) == 1 and first.is_contiguous()):
             continue
         for span in group:

@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 from .. import profile
 from .._log import flush_log
 from .._workers import prepare_worker
-from . import chance, datapipes
+from . import random_state, datapipes
 from .collate import stack_in_worker
-from .outlet import Outlet
+from .batch_writer import BatchWriter
 from .packing import Packer
-from .protocol import BATCH, BEGIN, BUILD, EXHAUSTED, RAISED, STARTED, Begin, DismissedError, Inbox
-from .recipe import Recipe
+from .protocol import BATCH, BEGIN, BUILD, EXHAUSTED, RAISED, STARTED, BeginEpoch, StopWorker, MessageReader
+from .batch_builder import BatchBuilder
 
 # An exception may hold a whole document, and every slot would grow to fit it.
 _MAX_ERROR_BYTES = 1 << 20
@@ -44,10 +44,10 @@ def get_worker_info() -> WorkerInfo | None:
     return _info
 
 
-class Start(NamedTuple):
+class WorkerArguments(NamedTuple):
     """What a worker is started with."""
 
-    recipe: Recipe
+    builder: BatchBuilder
     number: int
     workers: int
     base_seed: int
@@ -58,85 +58,85 @@ class Start(NamedTuple):
 
 
 class _Worker:
-    def __init__(self, start: Start) -> None:
+    def __init__(self, start: WorkerArguments) -> None:
         global _info
-        self._recipe, self._number = recipe, number = start.recipe, start.number
-        self._torch = torch = recipe.torch()
-        _info = WorkerInfo(number, start.workers, start.base_seed + number, recipe.dataset)
+        self._builder, self._number = builder, number = start.builder, start.number
+        self._torch = torch = builder.torch()
+        _info = WorkerInfo(number, start.workers, start.base_seed + number, builder.dataset)
         if torch:
             _set_torch_up(torch, _info)
-        chance.seed_worker(torch, start.base_seed, number)
-        self._broken: tuple[Any, ...] | None = None
+        random_state.seed_worker(torch, start.base_seed, number)
+        self._init_failure: tuple[Any, ...] | None = None
         try:
-            datapipes.seed(recipe.dataset, start.shared_seed)
-            datapipes.shard(recipe.dataset, start.rank, start.workers, number)
-            if recipe.worker_init_fn:
-                recipe.worker_init_fn(number)
+            datapipes.seed(builder.dataset, start.shared_seed)
+            datapipes.shard(builder.dataset, start.rank, start.workers, number)
+            if builder.worker_init_fn:
+                builder.worker_init_fn(number)
         except Exception as error:
-            self._broken = self._raised(error)
-        self._collate, self._packer = recipe.collator(), Packer(torch, recipe.destination)
+            self._init_failure = self._raised(error)
+        self._collate, self._packer = builder.collator(), Packer(torch, builder.destination)
         self._started: tuple[int, tuple[Any, ...]] = (-1, ())
         self._stream: Iterator[Any] | None = None
-        self._failure = self._broken
+        self._failure = self._init_failure
 
-    def serve(self, inbox: Inbox, outlet: Outlet) -> None:
-        answer = self._continue_stream if self._recipe.iterable else self._build
+    def serve(self, reader: MessageReader, writer: BatchWriter) -> None:
+        run_task = self._continue_stream if self._builder.iterable else self._build
         while True:
-            order, argument = inbox.receive()
-            if order == BUILD:
+            command, argument = reader.receive()
+            if command == BUILD:
                 try:
-                    answer(outlet, argument)
+                    run_task(writer, argument)
                 except Exception as error:
-                    outlet.send(self._raised(error))
-            elif order == BEGIN:
+                    writer.send(self._raised(error))
+            elif command == BEGIN:
                 self._begin(argument)
             else:
-                outlet.must_resize = True
+                writer.must_resize = True
 
-    def _begin(self, begin: Begin) -> None:
+    def _begin(self, begin: BeginEpoch) -> None:
         flush_log()
         if begin.epoch == self._started[0]:
-            chance.restore_generators(self._torch, self._started[1])
-        self._started = begin.epoch, chance.save_generators(self._torch)
-        self._failure, self._stream = self._broken, iter(())
-        if not self._recipe.iterable:
-            self._fetch = self._recipe.fetcher()
-        elif not self._broken:
+            random_state.restore_generators(self._torch, self._started[1])
+        self._started = begin.epoch, random_state.save_generators(self._torch)
+        self._failure, self._stream = self._init_failure, iter(())
+        if not self._builder.iterable:
+            self._fetch = self._builder.fetcher()
+        elif not self._init_failure:
             try:
-                datapipes.seed(self._recipe.dataset, begin.shared_seed)
-                self._stream = self._recipe.stream()
+                datapipes.seed(self._builder.dataset, begin.shared_seed)
+                self._stream = self._builder.stream()
             except Exception as error:
                 self._failure = self._raised(error)
 
-    def _build(self, outlet: Outlet, task: Any) -> None:
+    def _build(self, writer: BatchWriter, task: Any) -> None:
         if self._failure:
-            outlet.send(self._failure)
+            writer.send(self._failure)
         else:
-            self._send(outlet, self._fetch(task))
+            self._send(writer, self._fetch(task))
 
-    def _continue_stream(self, outlet: Outlet, _task: None) -> None:
+    def _continue_stream(self, writer: BatchWriter, _task: None) -> None:
         if self._failure:
-            outlet.send(self._failure)
+            writer.send(self._failure)
             self._failure = None
         elif self._stream is not None:
             try:
                 samples = next(self._stream)
             except StopIteration:
                 self._stream = None
-                outlet.send((EXHAUSTED,))
+                writer.send((EXHAUSTED,))
             else:
-                self._send(outlet, samples)
+                self._send(writer, samples)
 
-    def _send(self, outlet: Outlet, samples: Any) -> None:
-        leaves, specs, size, frame = self._packer.pack(self._collate(samples))
-        outlet.send((BATCH, specs, frame), leaves, specs, size)
+    def _send(self, writer: BatchWriter, samples: Any) -> None:
+        leaves, specs, size, structure = self._packer.pack(self._collate(samples))
+        writer.send((BATCH, specs, structure), leaves, specs, size)
 
     def _raised(self, error: Exception) -> tuple[Any, ...]:
-        story = f"{type(error).__name__} in loader worker {self._number}.\n{''.join(traceback.format_exception(error))}"
+        report = f"{type(error).__name__} in loader worker {self._number}.\n{''.join(traceback.format_exception(error))}"
         try:
-            return RAISED, pickle.dumps(type(error)), story, _pickle_if_possible(error)
+            return RAISED, pickle.dumps(type(error)), report, _pickle_if_possible(error)
         except (pickle.PicklingError, AttributeError):
-            return RAISED, pickle.dumps(RuntimeError), story, b""
+            return RAISED, pickle.dumps(RuntimeError), report, b""
 
 
 def _pickle_if_possible(error: Exception) -> bytes:
@@ -157,23 +157,23 @@ def _set_torch_up(torch: Any, info: WorkerInfo) -> None:
         rules[torch.Tensor] = stack_in_worker
 
 
-def main(start: Start, orders: socket.socket, rings: socket.socket) -> None:
+def main(start: WorkerArguments, commands: socket.socket, rings: socket.socket) -> None:
     # Garbage from the parent may hold CUDA objects, whose destructors abort in a forked child.
     gc.freeze()
     if start.collects_garbage:
         gc.enable()
-    # Ctrl-C reaches the whole process group, and is the parent's to answer. SIG_IGN would pass on to subprocesses.
+    # Ctrl-C reaches the whole process group, and the parent handles it. Subprocesses would inherit SIG_IGN.
     signal.signal(signal.SIGINT, lambda *_: None)
     prepare_worker(parent=start.parent)
-    worker, outlet = _Worker(start), None
+    worker, writer = _Worker(start), None
     with contextlib.suppress(ConnectionError):
-        orders.send(STARTED, socket.MSG_NOSIGNAL)
+        commands.send(STARTED, socket.MSG_NOSIGNAL)
     try:
-        outlet = Outlet(rings)
-        worker.serve(Inbox(orders), outlet)
-    except DismissedError:
-        if outlet:
-            outlet.close()
+        writer = BatchWriter(rings)
+        worker.serve(MessageReader(commands), writer)
+    except StopWorker:
+        if writer:
+            writer.close()
     finally:
         flush_log()
         # A forked worker ends by `os._exit`, which would not save what STOKER_PROFILE asked for.

@@ -7,11 +7,13 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from .collate import Collator, collate_arrays, has_other_rules, unchanged
+from .collate import Collator, collate_arrays, has_custom_rules, unchanged
 from .packing import Destination
 
 
-class Recipe(NamedTuple):
+class BatchBuilder(NamedTuple):
+    """The loader's arguments that decide what is in a batch. Each worker gets a copy."""
+
     dataset: Any
     iterable: bool
     batched: bool
@@ -23,7 +25,7 @@ class Recipe(NamedTuple):
     destination: Destination
 
     def torch(self) -> Any:
-        """The module, or None if batches are NumPy's."""
+        """The `torch` module, or None if batches are NumPy's."""
         if not self.uses_torch:
             return None
         importlib.import_module("torch.utils.data")
@@ -35,14 +37,14 @@ class Recipe(NamedTuple):
         return collate_arrays if self.batched else unchanged
 
     def collator(self, *, eager: bool = False, pinned: bool = False) -> Callable[[Any], Any]:
-        """Turns what `fetch` or `stream` gives into a batch, which unless `eager` may have leaves."""
+        """The function that joins samples into a batch. Unless `eager`, the batch's arrays may be `Leaf` objects."""
         torch, default = self.torch(), self.default_collate_fn()
-        if self.batched and self.collate_fn in (None, default) and not (torch and has_other_rules(torch)):
+        if self.batched and self.collate_fn in (None, default) and not (torch and has_custom_rules(torch)):
             return Collator(torch, eager=eager, pinned=pinned)
         return self.collate_fn or default
 
     def fetcher(self) -> Callable[[Any], Any]:
-        """Gives a task's samples from a map-style dataset."""
+        """The function that reads a task's samples from a map-style dataset."""
         dataset = self.dataset
         if not self.batched:
             return lambda index: dataset[index]

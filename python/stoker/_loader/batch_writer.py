@@ -1,0 +1,144 @@
+"""A worker's end of its ring.
+
+Sending never blocks, so how far ahead a worker reads depends only on the tasks that it was sent. If no slot is free or
+large enough, the reply joins a backlog, which a background thread writes to the ring.
+"""
+
+from __future__ import annotations
+
+import collections
+import os
+import pickle
+import socket
+import threading
+import traceback
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _abi as abi
+from .. import flags
+from .._calls import check
+from .._errors import Closed, Timeout
+from .._producer import Producer
+from .._queue import Queue
+from .collate import Leaf, leaf_of
+from .packing import ArraySpec
+from .protocol import HEADER, PAYLOAD, RESIZE, RingAddress, StopWorker, MessageReader, SlotViews
+
+# How soon the backlog's thread notices `close`.
+_SLICE_MS = 10
+
+
+class BatchWriter:
+    def __init__(self, rings: socket.socket) -> None:
+        self._ring_addresses = MessageReader(rings)
+        self._slot_columns, self._filled = (abi.array_t * 2)(), (abi.array_t * 2)()
+        self._header_column, self._payload, self._header = self._slot_columns[HEADER], self._filled[PAYLOAD], self._filled[HEADER]
+        # While the backlog is not empty, only its thread may use the ring.
+        self._backlog: collections.deque[tuple[bytes, Sequence[Leaf], Sequence[ArraySpec], int]] = collections.deque()
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
+        self._is_closing = self.must_resize = False
+        self._last_reply, self._last_header = tuple[Any, ...](), b""
+        self._open_next()
+
+    def _open_next(self) -> None:
+        self._producer = _open_producer(self._ring_addresses.receive())
+        self._column_bytes = self._producer.describe()["column_bytes"]
+        self._slots, self._reserved = SlotViews(self._slot_columns, self._column_bytes), False
+
+    def send(
+        self, reply: tuple[Any, ...], leaves: Sequence[Leaf] = (), specs: Sequence[ArraySpec] = (), size: int = 0
+    ) -> None:
+        """Sends a reply and its arrays. If writing an array raises, nothing has been sent."""
+        # Most batches are laid out as the last one was.
+        if reply != self._last_reply:
+            self._last_reply, self._last_header = reply, pickle.dumps(reply, pickle.HIGHEST_PROTOCOL)
+        header = self._last_header
+        if not self._backlog and self._fits(header, size) and self._reserve(0):
+            self._write(header, leaves, specs, size)
+            return
+        # The dataset may reuse its samples' memory for the next batch.
+        copies = [leaf_of(leaf.storage(), leaf.dtype, leaf.is_tensor) for leaf in leaves]
+        with self._lock:
+            self._backlog.append((header, copies, specs, size))
+            if len(self._backlog) == 1:
+                self._thread = threading.Thread(target=self._write_backlog, name="stoker-backlog", daemon=True)
+                self._thread.start()
+
+    def _fits(self, header: bytes, size: int) -> bool:
+        return size <= self._column_bytes[PAYLOAD] and len(header) <= self._column_bytes[HEADER] and not self.must_resize
+
+    def _reserve(self, milliseconds: int) -> bool:
+        """A slot stays reserved until a reply has been written to it."""
+        if not self._reserved:
+            status = abi.queue_reserve(self._producer._handle, self._slot_columns, 2, milliseconds, None)
+            if status not in (abi.OK, abi.TIMEOUT):
+                _fail(status)
+            self._reserved = status == abi.OK
+        return self._reserved
+
+    def _write(self, header: bytes, leaves: Sequence[Leaf] = (), specs: Sequence[ArraySpec] = (), size: int = 0) -> None:
+        header_column, payload = self._slots[self._header_column.data]
+        for index, leaf in enumerate(leaves):
+            leaf.write(np.ndarray(leaf.shape, leaf.dtype.storage, payload, specs[index][0]))
+        header_column[: len(header)] = header
+        self._payload.size, self._header.size, self._reserved = size, len(header), False
+        if status := abi.queue_commit(self._producer._handle, self._filled, 2, 0):
+            _fail(status)
+
+    def _write_backlog(self) -> None:
+        try:
+            while True:
+                self._write_blocking(*self._backlog[0])
+                with self._lock:
+                    self._backlog.popleft()
+                    if not self._backlog:
+                        return
+        except StopWorker:
+            pass
+        except BaseException:
+            # The parent would wait for ever for this reply. Exit, since it does notice a worker's death.
+            traceback.print_exc()
+            os._exit(1)
+
+    def _write_blocking(self, header: bytes, leaves: Sequence[Leaf], specs: Sequence[ArraySpec], size: int) -> None:
+        if not self._fits(header, size):
+            self.must_resize = False
+            self._await_slot()
+            self._write(pickle.dumps((RESIZE, len(header), size)))
+            self._producer.close()
+            self._open_next()
+        self._await_slot()
+        self._write(header, leaves, specs, size)
+
+    def _await_slot(self) -> None:
+        while not self._reserve(_SLICE_MS):
+            if self._is_closing:
+                raise StopWorker
+
+    def close(self) -> None:
+        """Called after the parent has disconnected. Another worker can then use the ring."""
+        self._is_closing = True
+        if self._thread:
+            self._thread.join()
+        self._producer.close()
+
+
+def _open_producer(ring: RingAddress) -> Producer:
+    flags.set("namespace", ring.namespace)
+    while True:
+        try:
+            return Producer(ring.name, timeout=0)
+        except (Timeout, Closed) as error:
+            # The parent creates a ring before it sends the name. So the ring has been closed, or the parent is slow.
+            if isinstance(error, Closed) or not Queue.find(ring.name):
+                raise StopWorker from None
+
+
+def _fail(status: int) -> None:
+    if status == abi.CLOSED:
+        raise StopWorker
+    check(status)

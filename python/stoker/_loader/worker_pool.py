@@ -1,0 +1,173 @@
+"""A loader's workers, and the dispatch of an epoch's tasks to them.
+
+Tasks are dispatched exactly as in PyTorch, because a dataset with state gives different samples if it is read further
+ahead. Each worker gets `prefetch_factor` tasks at the start. Then each result that the training loop takes dispatches
+one more task, round-robin.
+"""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import multiprocessing.util
+import os
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from . import datapipes
+from .worker_handle import END_OF_SHARD, IGNORED, PENDING, WorkerDiedError, WorkerHandle, PoolSettings
+from .order import TaskOrder
+from .prefetcher import Prefetcher
+from .protocol import BeginEpoch
+
+# How long workers get to finish their current batch before they are killed.
+_GRACE_SECONDS = 2.0
+# How many batches are uploaded or pinned before the loop asks for them. The rest wait in their rings.
+_PREPARED_BATCHES = 2
+
+END = object()
+"""Sentinel for a task or a result: the epoch has no more."""
+
+
+def _shut_down(workers: list[WorkerHandle], prefetcher: Prefetcher | None) -> None:
+    if prefetcher and prefetcher.thread is threading.current_thread():
+        # The garbage collector called this on the prefetcher's thread, which cannot join itself.
+        threading.Thread(target=_shut_down, args=(workers, prefetcher), name="stoker-close").start()
+        return
+    if prefetcher:
+        prefetcher.stop()
+    for worker in workers:
+        worker.request_stop()
+    deadline = time.monotonic() + _GRACE_SECONDS
+    for worker in workers:
+        worker.reap(max(0, deadline - time.monotonic()))
+        worker.recycle_ring()
+
+
+class WorkerPool:
+    def __init__(self, settings: PoolSettings, order: TaskOrder) -> None:
+        self.settings, self._order, self._pid = settings, order, os.getpid()
+        self._workers: list[WorkerHandle] = []
+        preparer = settings.uploader or settings.pinner
+        self._prefetcher = Prefetcher(preparer.thread_scope) if preparer else None
+        # At exit this runs before `multiprocessing` terminates its daemons, and it never runs in a forked child.
+        self.close = multiprocessing.util.Finalize(self, _shut_down, (self._workers, self._prefetcher), exitpriority=10)
+        self.epoch = -1
+        self.pending: collections.deque[WorkerHandle] = collections.deque()
+        """The worker of each task whose result the loop has not taken, oldest first."""
+        self.is_updating = False
+        """True during a change of state. If an exception such as Ctrl-C leaves it set, the pool cannot be reused."""
+        self._predicts = True
+        self._predicted: list[Any] | None = None
+        self._seeder = datapipes.Seeder(settings.builder.dataset)
+        # PyTorch draws this seed and asks for this iterator twice, and a generator or a sampler can observe that.
+        shared_seed = self._seeder.draw(order.random_state)
+        iter(order.tasks)
+        base_seed = order.random_state.seed()
+        for number in range(settings.workers):
+            self._workers.append(WorkerHandle(settings, number, base_seed, shared_seed))
+
+    def is_usable(self) -> bool:
+        return self._pid == os.getpid() and self.close.still_active() and not self.is_updating
+
+    def begin(self, order: TaskOrder, timeout: float) -> None:
+        """Starts the next epoch, whether or not the last one was finished."""
+        is_first, predicted, self._predicted = self.epoch < 0, self._predicted, None
+        self._order = order
+        self.epoch += 1
+        self._tasks = tasks = iter(order.tasks)
+        shared_seed = self._seeder.draw(order.random_state)
+        if predicted is not None:
+            first = list(itertools.islice(tasks, self._window()))
+            if first == predicted:
+                return
+            # Other code drew from the generator between the epochs, and is likely to again. Stop predicting.
+            self._predicts, tasks = False, itertools.chain(first, tasks)
+        self._discard(timeout)
+        self._start(BeginEpoch(self.epoch, None if is_first else shared_seed), tasks)
+
+    def _window(self) -> int:
+        return len(self._workers) * self.settings.prefetch
+
+    def _discard(self, timeout: float) -> None:
+        """Drops the pending results. As in PyTorch, workers finish those tasks, so their state is deterministic."""
+        while self.pending:
+            try:
+                self._receive(timeout)
+            except WorkerDiedError:
+                self.is_updating = True
+                self.pending[0].restart()
+                self._resume()
+            self.is_updating = False
+
+    def _start(self, begin: BeginEpoch, tasks: Iterator[Any]) -> None:
+        self.is_updating = True
+        for worker in self._workers:
+            worker.begin(begin)
+        self._tasks, self._round_robin = tasks, collections.deque(self._workers)
+        for _ in range(self._window()):
+            self._dispatch()
+        self.is_updating = False
+
+    def _dispatch(self) -> None:
+        if (task := next(self._tasks, END)) is not END and (round_robin := self._round_robin):
+            round_robin[0].send_task(task)
+            self.pending.append(round_robin[0])
+            if self._prefetcher and len(self.pending) <= _PREPARED_BATCHES:
+                self._prefetcher.submit(round_robin[0])
+            round_robin.rotate(-1)
+
+    def _receive(self, timeout: float) -> Any:
+        """Returns the oldest task's result, or `PENDING`. The caller must clear `is_updating`, which this sets."""
+        pending, prefetcher = self.pending, self._prefetcher
+        if prefetcher:
+            prefetcher.await_reply(pending[0], timeout)
+        else:
+            pending[0].await_reply(timeout)
+        self.is_updating = True
+        if (result := (prefetcher or pending[0]).accept()) is not PENDING:
+            pending.popleft()
+            if prefetcher and len(pending) >= _PREPARED_BATCHES:
+                prefetcher.submit(pending[_PREPARED_BATCHES - 1])
+        return result
+
+    def _resume(self) -> None:
+        if self._prefetcher:
+            self._prefetcher.resume()
+
+    def next_result(self, timeout: float) -> Any:
+        """Returns a batch, `Uploaded`, `Raised` or `END`."""
+        while self.pending:
+            worker = self.pending[0]
+            try:
+                result = self._receive(timeout)
+            except WorkerDiedError:
+                self._replace(worker)
+                continue
+            if result is END_OF_SHARD:
+                self._round_robin.remove(worker)
+                self._dispatch()
+            elif result is not PENDING and result is not IGNORED:
+                self._dispatch()
+                self.is_updating = False
+                return result
+            self.is_updating = False
+        return END
+
+    def _replace(self, worker: WorkerHandle) -> None:
+        self.is_updating = True
+        try:
+            worker.replace()
+        except BaseException:
+            self.close()
+            raise
+        self._resume()
+        self.is_updating = False
+
+    def prefetch_next_epoch(self) -> None:
+        """Called after an epoch's last batch. If the user asked for it, starts the next epoch's predicted tasks."""
+        if self._order.predict and self._predicts:
+            self._predicted = list(itertools.islice(self._order.predict(), self._window()))
+            self._start(BeginEpoch(self.epoch + 1, None), iter(self._predicted))
