@@ -26,16 +26,16 @@ class LibraryHook(BuildHookInterface):  # type: ignore[misc]
 
         built = target / "release"
         subprocess.run(["sh", root / "scripts/notices", built], env={**os.environ, "CARGO": cargo}, check=True)
-        places = {built / "libstoker.so": "stoker/lib/libstoker.so.1"}
-        places[built / "THIRD-PARTY-NOTICES"] = "stoker/lib/THIRD-PARTY-NOTICES"
-        places |= {plugin: f"stoker/lib/stoker/devices/{plugin.name}" for plugin in built.glob("libstoker_*.so")}
+        destinations = {built / "libstoker.so": "stoker/lib/libstoker.so.1"}
+        destinations[built / "THIRD-PARTY-NOTICES"] = "stoker/lib/THIRD-PARTY-NOTICES"
+        destinations |= {plugin: f"stoker/lib/stoker/devices/{plugin.name}" for plugin in built.glob("libstoker_*.so")}
         if version == "editable":
-            for source, place in places.items():
-                (copy := root / "python" / place).parent.mkdir(parents=True, exist_ok=True)
+            for source, destination in destinations.items():
+                (copy := root / "python" / destination).parent.mkdir(parents=True, exist_ok=True)
                 copy.unlink(missing_ok=True)
                 shutil.copy(source, copy)
         else:
-            places[root / "python/stoker/_abi.py"] = "stoker/_abi.py"
-            build_data["force_include"] = {str(source): place for source, place in places.items()}
+            destinations[root / "python/stoker/_abi.py"] = "stoker/_abi.py"
+            build_data["force_include"] = {str(source): destination for source, destination in destinations.items()}
         # ctypes ties the wheel to a processor, but to no version of Python.
         build_data.update(pure_python=False, tag=f"py3-none-{sysconfig.get_platform().replace('-', '_')}")

@@ -11,7 +11,7 @@ from . import _abi, devices, dtypes, flags, onnx, platform, profile
 from ._arrays import Array
 from ._buckets import Buckets
 from ._cache import Cache, CacheItem, CacheWinner
-from ._channel import Channel
+from ._channel import Channel, Tape, Tensor
 from ._compile import Kernel, Module, Source
 from ._consumer import Batch, Consumer
 from ._errors import (
@@ -43,8 +43,6 @@ from ._queue import Queue, QueueState
 from ._registration import Registration
 from ._scope import Scope
 from ._streams import Event, Stream
-from ._tape import Tape
-from ._tensor import Tensor
 from ._timed import Runner, TimedCall, TimedResult
 from ._tune import Tuned, tune
 from ._workers import Counter, Watch, WatchFailure, prepare_worker

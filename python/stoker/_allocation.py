@@ -25,7 +25,7 @@ class Allocation(Handle):
     """Owns a buffer's handle, for the `Buffer` and for every array or capsule that views its memory."""
 
     # The module's globals may be gone when the last objects die at exit.
-    _is_finalizing = sys.is_finalizing
+    _is_finalizing = staticmethod(sys.is_finalizing)
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream

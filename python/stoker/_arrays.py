@@ -20,13 +20,13 @@ from ._errors import ArgumentError, UnsupportedError
 NumpyArray = np.ndarray[Any, np.dtype[Any]]
 Shape = tuple[int, ...]
 UsedOn = Callable[[int | None], None]
-"""Told the raw stream on which an array will be used, or None if that may be any."""
+"""A callback that gets the raw stream on which an array will be used, or None if that may be any stream."""
 HOST = "cpu0"
 BYTE = np.dtype(np.uint8)
 
 
 class _Memory:
-    """The base of a NumPy array. It keeps whatever keeps the array's bytes."""
+    """The base of a NumPy array. It keeps the owner of the array's memory alive."""
 
     __slots__ = ("__array_interface__", "owner")
     __array_interface__: dict[str, Any]
@@ -53,13 +53,13 @@ def view(
 
 
 class Array:
-    """An array that NumPy cannot show, as it is on a device or has a type such as bfloat16. It keeps its memory alive.
+    """An array that NumPy cannot represent: on a device, or of a type such as bfloat16. It keeps its memory alive.
 
     `torch.from_dlpack` and its like take it without a copy, and `stoker.to_host` copies it. Only the package makes one.
     """
 
     def __init__(self, storage: NumpyArray, dtype: Dtype, device: str, used_on: UsedOn | None = None) -> None:
-        # On a device it only records an address and a shape. The closure hides it from debuggers, which would read it.
+        # On a device, `storage` only records an address and a shape. The closure keeps debuggers from reading it.
         self.__storage: Callable[[], Any] = lambda: storage
         self._dtype, self._used_on = dtype, used_on
         self.dtype = dtype.name
@@ -70,7 +70,7 @@ class Array:
 
     @property
     def address(self) -> int:
-        """Of its first element. `__dlpack__` is better where it will do, since that says which stream reads it."""
+        """The first element's address. Prefer `__dlpack__`, which tells Stoker the stream that reads the array."""
         if self._used_on:
             self._used_on(None)
         return self._address
@@ -116,13 +116,13 @@ class Array:
         return f"stoker.Array(shape={self.shape}, dtype={self.dtype}, device={self.device})"
 
 
-def present(storage: NumpyArray, dtype: Dtype, device: str = HOST, used_on: UsedOn | None = None) -> Any:
-    """What the user gets: NumPy's array where that can be, else an `Array`."""
+def to_user_array(storage: NumpyArray, dtype: Dtype, device: str = HOST, used_on: UsedOn | None = None) -> Any:
+    """A NumPy array where NumPy can represent it, and otherwise an `Array`."""
     return storage if dtype.in_numpy and device == HOST else Array(storage, dtype, device, used_on)
 
 
 def to_numpy(storage: NumpyArray, dtype: Dtype) -> NumpyArray:
-    """Where only NumPy's array will do. The types that it lacks are those of the package ml_dtypes."""
+    """Always a NumPy array. The types that NumPy lacks come from the package ml_dtypes."""
     if dtype.in_numpy:
         return storage
     try:
@@ -171,8 +171,8 @@ def host_storage(source: Any) -> tuple[NumpyArray, Dtype]:
     return np.frombuffer(data if data.c_contiguous else data.tobytes(), BYTE), _dtypes.BY_NUMBER[abi.DTYPE_BYTES]
 
 
-class Borrowed:
-    """The user's array or bytes, at an address that is valid while this lives. Only a strided one is copied."""
+class HostArray:
+    """The user's array or bytes as contiguous host memory, valid while this lives. Only a strided array is copied."""
 
     __slots__ = ("_storage", "address", "dtype", "shape", "size")
 

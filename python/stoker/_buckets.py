@@ -9,10 +9,9 @@ from . import _abi as abi
 from . import _dtypes
 from ._arrays import Array, view
 from ._calls import bounded, wait
-from ._channel import Channel
+from ._channel import Channel, Tensor, unfilled_tensors
 from ._handle import Handle, handle_of
 from ._streams import Stream
-from ._tensor import Tensor, blanks
 
 
 class Buckets(Handle):
@@ -29,7 +28,9 @@ class Buckets(Handle):
             raise TypeError(f"buckets hold stoker.Tensor, not {type(others[0]).__name__}")
         handles = (ctypes.c_uint64 * len(packed))(*(tensor._handle for tensor in packed))
         limits = bounded("max_bytes", max_bytes or 0), bounded("max_count", max_count or 0)
-        channel._attempt(abi.buckets_pack, channel._handle, handles, len(packed), *limits, self._handle, count)
+        channel._call_with_timeout(
+            abi.buckets_pack, channel._handle, handles, len(packed), *limits, self._handle, count
+        )
         self.channel, self.device = channel, packed[0].device if packed else channel.device
         self._count, self._tensor_count = count.value, len(packed)
         # Arrays keep this alive, so that closing the buckets frees no memory that one of them shows.
@@ -44,7 +45,7 @@ class Buckets(Handle):
         return self._count
 
     def array(self, index: int, stream: Stream | None = None, *, timeout: float | None = None) -> Array:
-        """One bucket, as a vector on its device that can be written. With a `stream`, it is that which waits for it."""
+        """One bucket, as a vector on its device that can be written. With a `stream`, that waits, not the caller."""
         found = abi.array_t()
         wait(lambda ms: abi.buckets_data(self._handle, bounded("index", index), handle_of(stream), ms, found), timeout)
         dtype = _dtypes.BY_NUMBER[found.dtype]
@@ -55,6 +56,6 @@ class Buckets(Handle):
 
     def unpack(self, stream: Stream | None = None) -> tuple[Tensor, ...]:
         """The tensors as the buckets hold them once the work queued on `stream` has ended. Write no more after it."""
-        handles, tensors = blanks(self.channel, self._tensor_count)
-        self.channel._attempt(abi.buckets_unpack, self._handle, handle_of(stream), handles, len(tensors))
+        handles, tensors = unfilled_tensors(self.channel, self._tensor_count)
+        self.channel._call_with_timeout(abi.buckets_unpack, self._handle, handle_of(stream), handles, len(tensors))
         return tensors

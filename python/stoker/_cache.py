@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import _abi as abi
-from ._arrays import Borrowed, held_bytes, host_storage
-from ._calls import Relay, Text, as_path, call, decode, encode, milliseconds
+from ._arrays import HostArray, held_bytes, host_storage
+from ._calls import BackgroundCall, Text, as_path, call, decode, encode, milliseconds
 from ._errors import PeerError, StateError
 from ._handle import Handle, handle_of, read_text
 
-# What the callers of the running code are computing. The library cannot tell, as each call comes on a new thread.
+# The entries being computed up the call stack. The library cannot detect recursion, as each call is on a new thread.
 _computing: contextvars.ContextVar[tuple[object, ...]] = contextvars.ContextVar("stoker_computing", default=())
 
 
@@ -49,9 +49,9 @@ class Cache(Handle):
     def __init__(self, spec: Text | None = None) -> None:
         text = as_path(spec).expanduser().absolute().as_uri() if isinstance(spec, os.PathLike) else spec
         call(abi.cache_open, encode(text), self._handle)
-        self._learn_spec()
+        self._read_spec()
 
-    def _learn_spec(self) -> None:
+    def _read_spec(self) -> None:
         self._spec = read_text(lambda text, hold: call(abi.cache_get_spec, self._handle, text, hold))
 
     @classmethod
@@ -59,7 +59,7 @@ class Cache(Handle):
         """The process's default cache, which compiling and tuning use."""
         self = cls.__new__(cls)
         call(abi.cache_get_default, self._handle)
-        self._learn_spec()
+        self._read_spec()
         return self
 
     @staticmethod
@@ -82,14 +82,14 @@ class Cache(Handle):
         return held_bytes(value, hold) if found else None
 
     def put(self, category: str, key: Any, value: Any) -> None:
-        lent = Borrowed(value)
-        call(abi.cache_put, *self._name(category, key), lent.address, lent.size)
+        host = HostArray(value)
+        call(abi.cache_put, *self._name(category, key), host.address, host.size)
 
     def put_if_absent(self, category: str, key: Any, value: Any) -> CacheWinner:
         """Stores a value unless the key has one. All who share the farthest writable tier get the same winner."""
-        name, lent = self._name(category, key), Borrowed(value)
+        name, host = self._name(category, key), HostArray(value)
         winner, hold, flags = abi.array_t(), Handle(), ctypes.c_uint32()
-        call(abi.cache_put_if_absent, *name, lent.address, lent.size, winner, flags, hold._handle)
+        call(abi.cache_put_if_absent, *name, host.address, host.size, winner, flags, hold._handle)
         won, only_local = bool(flags.value & abi.CACHE_WON), bool(flags.value & abi.CACHE_ONLY_LOCAL)
         return CacheWinner(held_bytes(winner, hold), won, only_local)
 
@@ -105,28 +105,28 @@ class Cache(Handle):
         entry = (self.handle, *name[1:])
         if entry in _computing.get():
             raise StateError(f"computing {key!r} in {category!r} asked for the same key, and would wait for itself")
-        relay, value, hold = Relay(), abi.array_t(), Handle()
-        results: list[Borrowed] = []
+        background, value, hold = BackgroundCall(), abi.array_t(), Handle()
+        results: list[HostArray] = []
         errors: list[Exception] = []
 
         def on_caller() -> None:
             token = _computing.set((*_computing.get(), entry))
             try:
-                results.append(Borrowed(compute()))
+                results.append(HostArray(compute()))
             except Exception as error:
                 errors.append(error)
-                results.append(Borrowed(f"{type(error).__name__}: {error}".encode(errors="replace")))
+                results.append(HostArray(f"{type(error).__name__}: {error}".encode(errors="replace")))
             finally:
                 _computing.reset(token)
 
         def on_miss(_user: object, result: int) -> int:
-            if not relay.ask(on_caller):
+            if not background.run_on_caller(on_caller):
                 return abi.CLOSED
             return abi.cache_set_result(result, results[0].address, results[0].size) or abi.E_PEER * bool(errors)
 
         callback = abi.cache_compute_fn(on_miss)
         try:
-            relay.run(lambda: abi.cache_get_or_compute(*name, callback, None, total, value, hold._handle))
+            background.run(lambda: abi.cache_get_or_compute(*name, callback, None, total, value, hold._handle))
         except PeerError:
             if not errors:
                 raise
@@ -141,31 +141,33 @@ class Cache(Handle):
     def entries(self, category: str | None = None) -> list[CacheItem]:
         """The entries of a category or of all, sorted."""
         items, count, hold = ctypes.POINTER(abi.cache_item_t)(), ctypes.c_size_t(), Handle()
-        Relay().run(lambda: abi.cache_list(self._handle, encode(category), items, count, hold._handle))
+        BackgroundCall().run(lambda: abi.cache_list(self._handle, encode(category), items, count, hold._handle))
         listed = items[: count.value]
         return [CacheItem(decode(i.category), ctypes.string_at(i.key, i.key_size), i.value_size) for i in listed]
 
     def clear(self, category: str | None = None) -> int:
         """Removes a category or everything from the writable tiers, and gives the number of entries."""
-        return Relay().count(lambda count: abi.cache_clear(self._handle, encode(category), count))
+        return BackgroundCall().count(lambda count: abi.cache_clear(self._handle, encode(category), count))
 
     def flush(self) -> None:
         """Returns once this process's changes have reached every tier, and those to directories are on the disk.
 
         It raises while changes wait for a tier that is down, and once for changes that were lost.
         """
-        Relay().run(lambda: abi.cache_flush(self._handle))
+        BackgroundCall().run(lambda: abi.cache_flush(self._handle))
 
     def verify(self, *, repair: bool = False) -> list[dict[str, Any]]:
         """Checks every stored entry, and reports on each tier. With `repair`, those that are damaged are removed."""
         flags, hold, report = abi.CACHE_REPAIR * repair, Handle(), ctypes.c_char_p()
-        Relay().run(lambda: abi.cache_verify(self._handle, flags, report, hold._handle))
+        BackgroundCall().run(lambda: abi.cache_verify(self._handle, flags, report, hold._handle))
         return list(json.loads(decode(report.value)))
 
     def export_bundle(self, path: Text, category: str | None = None) -> int:
         """Writes a category or everything to one file, and gives the number of entries."""
-        return Relay().count(lambda count: abi.cache_export(self._handle, encode(path), encode(category), count))
+        return BackgroundCall().count(
+            lambda count: abi.cache_export(self._handle, encode(path), encode(category), count)
+        )
 
     def import_bundle(self, path: Text) -> int:
         """Puts every entry of a bundle, code included, and gives their number."""
-        return Relay().count(lambda count: abi.cache_import(self._handle, encode(path), count))
+        return BackgroundCall().count(lambda count: abi.cache_import(self._handle, encode(path), count))

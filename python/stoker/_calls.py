@@ -1,4 +1,4 @@
-"""The ways to call the library: at once, in slices that let Ctrl-C through, and on a thread of the call's own."""
+"""The ways to call the library: at once, in short time slices so that Ctrl-C works, or on a background thread."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _pending = threading.local()
 
 
 def call(function: Callable[P, int], *arguments: P.args, **keywords: P.kwargs) -> bool:
-    """Raises for any status but a miss and the end of an epoch, for which it returns False."""
+    """Returns True on success, and False for a miss or the end of an epoch. Any other status raises."""
     follow_level()
     return check(function(*arguments, **keywords))
 
@@ -49,7 +49,7 @@ def check(status: int) -> bool:
 
 
 def raise_on_return(error: BaseException) -> None:
-    """From a callback that is about to fail its call: has the caller raise this, as it must a `KeyboardInterrupt`."""
+    """For a callback that is about to fail its call: makes the caller raise `error`, such as a `KeyboardInterrupt`."""
     _pending.error = error
 
 
@@ -70,7 +70,7 @@ def wait(attempt: Callable[[int], int], timeout: float | None) -> bool:
     while status == abi.TIMEOUT:
         left = deadline - time.monotonic() * 1000
         if left <= 0:
-            # The message speaks of the last slice.
+            # The library's message gives the last slice's length. Put the whole timeout in its place.
             error = last_error(status)
             flush_log()
             raise type(error)(str(error).replace(f" {step} ms", f" {total} ms", 1))
@@ -81,19 +81,19 @@ def wait(attempt: Callable[[int], int], timeout: float | None) -> bool:
     return check(status)
 
 
-class Relay:
-    """Runs one call that cannot be sliced on another thread, and its callbacks on the caller's.
+class BackgroundCall:
+    """Runs one call that cannot be sliced on another thread, and its callbacks on the caller's thread.
 
-    Ctrl-C ends the caller's wait and lets the call finish alone. The user's code never runs inside the library, where
-    the interpreter's exit, which kills daemon threads, would abort the process.
+    Ctrl-C ends the caller's wait, and the call finishes unobserved. The user's code never runs inside the library:
+    the interpreter's exit kills daemon threads, and killing one there would abort the process.
     """
 
     def __init__(self) -> None:
         self._requests: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[bool] = queue.SimpleQueue()
 
-    def ask(self, work: Callable[[], None]) -> bool:
-        """From a callback: has the caller do `work`. False means that the caller has left."""
+    def run_on_caller(self, work: Callable[[], None]) -> bool:
+        """For a callback: runs `work` on the caller's thread. False means that the caller has stopped waiting."""
         self._requests.put(work)
         answer = self._answers.get()
         if not answer:
@@ -176,7 +176,7 @@ def limit_of(seconds: float | None) -> int:
     return 0 if seconds is None else milliseconds(seconds) or 1
 
 
-def words(member: str, count_member: str, items: Sequence[Text]) -> dict[str, Any]:
+def string_list(member: str, count_member: str, items: Sequence[Text]) -> dict[str, Any]:
     """The two members of a struct that hold a list of strings."""
     if isinstance(items, str | bytes):
         raise TypeError(f"{member} is a list of words, not one string")

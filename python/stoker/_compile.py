@@ -11,9 +11,21 @@ import numpy as np
 
 from . import _abi as abi
 from . import devices
-from ._arrays import Array, Borrowed, held_bytes
+from ._arrays import Array, HostArray, held_bytes
 from ._cache import Cache
-from ._calls import Relay, Text, as_path, bounded, call, decode, encode, limit_of, milliseconds, sized, words
+from ._calls import (
+    BackgroundCall,
+    Text,
+    as_path,
+    bounded,
+    call,
+    decode,
+    encode,
+    limit_of,
+    milliseconds,
+    sized,
+    string_list,
+)
 from ._errors import ArgumentError, Error
 from ._handle import Handle, handle_of
 from ._memory import Buffer, keep_until_done
@@ -62,7 +74,7 @@ class Source:
             path=encode(path),
             source=encode(text),
             name=encode(name),
-            device=encode(pin_down(device)),
+            device=encode(resolve_on_this_thread(device)),
             compiler=encode(compiler),
             root=encode(root),
             target=encode(target),
@@ -72,11 +84,11 @@ class Source:
             cache=handle_of(cache),
             limit_ms=limit_of(limit),
             flags=flags | abi.COMPILE_LOAD_LATER * load_later,
-            **words("args", "arg_count", args),
-            **words("name_expressions", "name_expression_count", name_expressions),
-            **words("command", "command_count", command),
-            **words("version_command", "version_command_count", version_command),
-            **words("environment", "environment_count", environment),
+            **string_list("args", "arg_count", args),
+            **string_list("name_expressions", "name_expression_count", name_expressions),
+            **string_list("command", "command_count", command),
+            **string_list("version_command", "version_command_count", version_command),
+            **string_list("environment", "environment_count", environment),
         )
 
     def compile(self, timeout: float | None = None) -> Module:
@@ -84,12 +96,12 @@ class Source:
         module = Module.__new__(Module)
         code = module._code = Handle()
         module._handle = code._handle
-        Relay().run(lambda: abi.compile(self._options, milliseconds(timeout), code._handle))
+        BackgroundCall().run(lambda: abi.compile(self._options, milliseconds(timeout), code._handle))
         return module
 
 
-def pin_down(device: str | None) -> str | None:
-    """A bare type means this thread's current device, which a relay's thread does not share."""
+def resolve_on_this_thread(device: str | None) -> str | None:
+    """Resolves a device's name now. A bare type means this thread's current device, not a background thread's."""
     with contextlib.suppress(Error):
         return device and devices.resolve(device)
     return device
@@ -145,7 +157,7 @@ def _extents(given: int | Sequence[int]) -> ctypes.Array[ctypes.c_uint32]:
 
 
 def _argument(given: Any, stream: Stream) -> tuple[abi.kernel_argument_t, object]:
-    """It comes with what must live until the kernel has ended."""
+    """Returns the C argument, and the object that must stay alive until the kernel has ended."""
     if isinstance(given, Buffer):
         given.use(stream)
         given = given.array([given.size], np.uint8)
@@ -155,7 +167,7 @@ def _argument(given: Any, stream: Stream) -> tuple[abi.kernel_argument_t, object
         return abi.kernel_argument_t(given.data_ptr(), 0), given
     if isinstance(given, np.ndarray) or hasattr(given, "__dlpack__"):
         raise ArgumentError("an array for a kernel must be on its device; see stoker.to_device")
-    value = Borrowed(given)
+    value = HostArray(given)
     return abi.kernel_argument_t(value.address, value.size), value
 
 

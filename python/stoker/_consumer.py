@@ -11,7 +11,7 @@ from typing import Any
 
 from . import _abi as abi
 from . import _dtypes
-from ._arrays import HOST, Shape, present, shape_of, view
+from ._arrays import HOST, Shape, shape_of, to_user_array, view
 from ._calls import bounded, call, check, wait
 from ._dtypes import Dtype
 from ._errors import Closed, StateError, Timeout
@@ -21,15 +21,15 @@ from ._producer import Producer
 from ._queue import QueueHandle
 from ._streams import Stream
 
-# How long a batch that awaits a redo is given, when the caller has no deadline and the queue no producer.
-_DESERTED_SECONDS = 5.0
+# How long to wait for a dead producer's batch to be redone, if the caller has no timeout and no producer is open.
+_REDO_WAIT_SECONDS = 5.0
 
 Part = tuple[int, Shape, Dtype, str]
 """An array within a slot: its address, shape, type and device."""
 
 
 class Batch(tuple[Any, ...]):
-    """A batch's columns. Each is a NumPy array, or where NumPy cannot show it a `stoker.Array`."""
+    """A batch's columns. Each is a NumPy array, or where NumPy cannot represent it a `stoker.Array`."""
 
     sequence: int
 
@@ -37,21 +37,21 @@ class Batch(tuple[Any, ...]):
 class Consumer(QueueHandle):
     """Waits for the queue of this name in this process. One thread at a time may use it.
 
-    A batch's arrays view its slot, which is reused once they are all gone. The last free slot is never lent: its
-    batch is copied, so keeping batches cannot stall the queue.
+    A batch's arrays view its slot, which is reused once they are all gone. The batch in the last free slot
+    is copied instead, so keeping batches cannot stall the queue.
     """
 
     def __init__(self, name: str, *, device: str | None = None, timeout: float | None = None) -> None:
         self._open(name, device, abi.QUEUE_CONSUMER, timeout)
-        facts = self.describe()
-        self._redo, self._lendable = facts["redo"], facts["capacity"] - 1
-        self._places = [HOST if stays else self.device for stays in facts["columns_on_host"]]
-        self._lent: weakref.WeakSet[Handle] = weakref.WeakSet()
-        self._turn = threading.Lock()
+        description = self.describe()
+        self._redo, self._max_leases = description["redo"], description["capacity"] - 1
+        self._column_devices = [HOST if on_host else self.device for on_host in description["columns_on_host"]]
+        self._leases: weakref.WeakSet[Handle] = weakref.WeakSet()
+        self._lock = threading.Lock()
         self._stream: Stream | None = None
 
     def bind(self, stream: Stream | None) -> None:
-        """Promises that batches are read only on this stream, which then does the waiting in the host's place."""
+        """Promises that batches are read only on this stream, which then waits for them instead of the host."""
         call(abi.queue_bind, self._handle, handle_of(stream))
         self._stream = stream
 
@@ -64,9 +64,9 @@ class Consumer(QueueHandle):
         return self._next(self._views, timeout)
 
     def _next(self, columns_of: Callable[[Handle], Sequence[Any]], timeout: float | None) -> Batch | None:
-        if self._turn.locked():
+        if self._lock.locked():
             raise StateError(f'queue "{self.name}": another thread is using this consumer')
-        with self._turn:
+        with self._lock:
             sequence = ctypes.c_uint64()
             if not (self._await_redone if self._redo else self._await)(sequence, timeout):
                 return None
@@ -75,8 +75,8 @@ class Consumer(QueueHandle):
             return batch
 
     def _views(self, lease: Handle) -> list[Any]:
-        columns = zip(self._columns, self._places, strict=True)
-        parts = [(each.data or 0, shape_of(each), _dtypes.BY_NUMBER[each.dtype], place) for each, place in columns]
+        columns = zip(self._columns, self._column_devices, strict=True)
+        parts = [(each.data or 0, shape_of(each), _dtypes.BY_NUMBER[each.dtype], device) for each, device in columns]
         return self._arrays(lease, parts)
 
     def __iter__(self) -> Iterator[Batch]:
@@ -88,10 +88,12 @@ class Consumer(QueueHandle):
         return wait(lambda ms: abi.queue_front(self._handle, self._columns, len(self._columns), ms, sequence), timeout)
 
     def _await_redone(self, sequence: ctypes.c_uint64, timeout: float | None) -> bool:
-        """A deadline that passes with no producer open gives a redo up, and the end of a mere slice must not."""
+        """The library abandons a redo if a wait times out with no producer open. The end of a slice must not do that,
+        so this keeps a producer open while it waits.
+        """
         while True:
             with contextlib.suppress(Timeout, Closed), Producer(self.name, device=self.device, timeout=0):
-                return self._await(sequence, _DESERTED_SECONDS if timeout is None else timeout)
+                return self._await(sequence, _REDO_WAIT_SECONDS if timeout is None else timeout)
             try:
                 return self._await(sequence, 0)
             except Timeout as error:
@@ -99,7 +101,7 @@ class Consumer(QueueHandle):
                     raise Timeout(str(error).replace(" 0 ms", f" {timeout * 1000:.0f} ms", 1)) from None
 
     def _take_mapped(self) -> Handle:
-        """Changes the addresses in `_columns`, to ones that a forked child inherits."""
+        """Takes the front batch, and changes the addresses in `_columns` to ones that a forked child inherits."""
         lease = Handle()
         if status := abi.queue_take_mapped(self._handle, self._columns, len(self._columns), lease._handle):
             check(status)
@@ -107,8 +109,10 @@ class Consumer(QueueHandle):
 
     def _arrays(self, lease: Handle, parts: Sequence[Part]) -> list[Any]:
         """Views of a slot that was just taken, or if slots have run low, copies."""
-        arrays = [present(view(at, shape, dtype.storage, lease), dtype, place) for at, shape, dtype, place in parts]
-        if len(self._lent) >= self._lendable:
+        arrays = [
+            to_user_array(view(at, shape, dtype.storage, lease), dtype, device) for at, shape, dtype, device in parts
+        ]
+        if len(self._leases) >= self._max_leases:
             return [duplicate(array, self._stream) for array in arrays]
-        self._lent.add(lease)
+        self._leases.add(lease)
         return arrays

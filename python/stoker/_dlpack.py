@@ -54,11 +54,11 @@ class Export:
 
     def __init__(self) -> None:
         self.managed = c.POINTER(Managed)()
-        self.place = c.c_void_p.from_buffer(self.managed)
+        self.address = c.c_void_p.from_buffer(self.managed)
 
     def __del__(self) -> None:
         if self.managed:
-            self._Deleter(self.managed[0].deleter)(self.place)
+            self._Deleter(self.managed[0].deleter)(self.address)
 
 
 def capsule_of(source: Any, **options: Any) -> Any:

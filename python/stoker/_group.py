@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import _abi as abi
-from ._arrays import Borrowed
+from ._arrays import HostArray
 from ._calls import bounded, call, encode, sized, wait
 from ._errors import ArgumentError, Error
 from ._handle import Handle
@@ -96,8 +96,8 @@ class Group(Handle):
 
     def set(self, key: str, value: Any, *, timeout: float | None = None) -> None:
         """Gives a key its value, for good: bytes, text, or the bytes of an array."""
-        lent = Borrowed(value)
-        wait(lambda ms: abi.group_set(self._handle, encode(key), lent.address, lent.size, ms), timeout)
+        host = HostArray(value)
+        wait(lambda ms: abi.group_set(self._handle, encode(key), host.address, host.size, ms), timeout)
 
     def get(self, key: str, *, timeout: float | None = None) -> bytes:
         """Waits for a key to have a value."""
@@ -109,9 +109,9 @@ class Group(Handle):
 
     def broadcast(self, value: Any = None, *, timeout: float | None = None) -> bytes:
         """A barrier that gives every member the root's value."""
-        lent = Borrowed(b"" if value is None else value)
+        host = HostArray(b"" if value is None else value)
         return _receive(
-            lambda ms, *outputs: abi.group_broadcast(self._handle, lent.address, lent.size, ms, *outputs), timeout
+            lambda ms, *outputs: abi.group_broadcast(self._handle, host.address, host.size, ms, *outputs), timeout
         )
 
     def leave(self, timeout: float | None = None) -> None:

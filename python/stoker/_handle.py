@@ -19,7 +19,7 @@ class Handle:
 
     def __new__(cls: type[H], *_arguments: Any, **_keywords: Any) -> H:
         self = super().__new__(cls)
-        # The library writes here, so that no exception can come between a handle's birth and its having an owner.
+        # The library writes here, so a new handle has an owner before any exception, such as Ctrl-C, can be raised.
         self._handle = ctypes.c_uint64()
         return self
 
@@ -56,7 +56,7 @@ class Handle:
 
 
 class ForkCopy(Handle):
-    """Keeps `owner`, and has each fork give the child a copy of its memory, which the child would not inherit."""
+    """Keeps `owner` alive, and gives each forked child a copy of its memory, which the child would not inherit."""
 
     def __init__(self, address: int | None, size: int, owner: object) -> None:
         self._owner = owner
@@ -71,7 +71,7 @@ def read_text(get: Callable[[ctypes.c_char_p, ctypes.c_uint64], object]) -> str:
 
 
 def handle_of(optional: Handle | None) -> int:
-    """For an argument where 0 means none, which a closed object must not be taken for."""
+    """The handle for an optional argument, or 0 for None. A closed object raises, since its handle is 0 too."""
     if optional is not None and not optional.handle:
         raise HandleError(f"the {type(optional).__name__} has been closed")
     return 0 if optional is None else optional.handle

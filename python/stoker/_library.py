@@ -26,7 +26,7 @@ def _failure(file: str, problem: str, remedy: str) -> ImportError:
 
 
 def _check_file() -> None:
-    """The loader dies of SIGBUS on a file that is cut short, and calls one for another processor missing."""
+    """The dynamic loader dies of SIGBUS on a truncated file, and reports one for another processor as missing."""
     try:
         with open(_BUNDLED, "rb") as file:
             header, size = file.read(64), file.seek(0, os.SEEK_END)

@@ -1,6 +1,6 @@
 """Sends the library's messages to `logging`.
 
-They wait in the library until a Python thread polls for them. A thread of the library's that ran Python could be
+Messages wait in the library until a Python thread polls for them. A thread of the library's that ran Python could be
 killed there by the interpreter's exit, or wait for the GIL with a driver's lock held.
 """
 
@@ -104,7 +104,7 @@ def _deliver(delivery: _Delivery) -> None:
 def flush_log() -> None:
     """Hands the library's waiting messages to `logging`. Every other call does this too, except an `apply`.
 
-    Within a handler, or while another thread is at it, the messages wait until that has ended.
+    Within a handler, or while another thread is delivering, the messages wait until that has ended.
     """
     _poll()
     if (_received or _dropped) and not _running and not _is_in_a_handler():
@@ -117,7 +117,7 @@ def flush_log() -> None:
                 _running.clear()
 
 
-def _leave() -> None:
+def _detach_at_exit() -> None:
     """Later messages go to standard error, since there may be no interpreter left to call."""
     # A daemon thread that is in a handler may never come back for the rest.
     _running.clear()
@@ -129,6 +129,6 @@ def _leave() -> None:
 _handler = abi.log_fn(_receive)
 abi.log_set_polling(_BACKLOG)
 abi.log_set_handler(_handler, None)
-atexit.register(_leave)
+atexit.register(_detach_at_exit)
 for _inherited in (_received, _dropped, _running):
     os.register_at_fork(after_in_child=_inherited.clear)

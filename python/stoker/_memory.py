@@ -13,12 +13,12 @@ import numpy as np
 
 from . import _abi as abi
 from . import _dtypes, devices
+from ._address_tracking import safe_on_any_stream
 from ._allocation import Allocation, release_deferred
-from ._arrays import HOST, Array, Borrowed, byte_count, host_storage, present, to_shape, view
-from ._calls import Relay, bounded, call, encode, fields, milliseconds, sized, wait
+from ._arrays import HOST, Array, HostArray, byte_count, host_storage, to_shape, to_user_array, view
+from ._calls import BackgroundCall, bounded, call, encode, fields, milliseconds, sized, wait
 from ._dtypes import Dtype
 from ._errors import Error, LimitError
-from ._guard import guarded
 from ._handle import ForkCopy, Handle
 from ._streams import Event, Stream
 
@@ -29,7 +29,7 @@ _in_flight_lock = threading.Lock()
 
 
 def keep_until_done(work: Stream | Event, memory: object) -> None:
-    """Also lets go of what earlier calls no longer need."""
+    """Keeps `memory` alive until `work` is done. Also drops the memory of earlier work that has ended."""
     _in_flight.append((work, memory))
     if _in_flight_lock.acquire(blocking=False):
         try:
@@ -94,7 +94,7 @@ class Buffer(Handle):
         call(abi.buffer_address, self._handle, address, None, hold._handle)
         start = address.value and address.value + offset
         storage = view(start, shape, dtype.storage, ForkCopy(start, end - offset, hold) if copy_on_fork else hold)
-        return present(storage, dtype, self.device, hold.allocation.used_on if hold.allocation else None)
+        return to_user_array(storage, dtype, self.device, hold.allocation.used_on if hold.allocation else None)
 
     def use(self, stream: Stream, *, timeout: float | None = None) -> None:
         """Says that work of your own on another stream will use the memory, which is not reused before that ends."""
@@ -110,8 +110,8 @@ class Buffer(Handle):
         self, source: Any, *, offset: int = 0, stream: Stream | None = None, timeout: float | None = None
     ) -> None:
         """Copies bytes or an array from the host."""
-        lent, at = Borrowed(source), self._at(stream, offset)
-        _copy_now(stream or self.stream, lent, lambda ms: abi.buffer_write(*at, lent.address, lent.size, ms), timeout)
+        host, at = HostArray(source), self._at(stream, offset)
+        _copy_now(stream or self.stream, host, lambda ms: abi.buffer_write(*at, host.address, host.size, ms), timeout)
 
     def read(
         self, size: int | None = None, *, offset: int = 0, stream: Stream | None = None, timeout: float | None = None
@@ -133,8 +133,8 @@ class Buffer(Handle):
         timeout: float | None = None,
     ) -> None:
         """Repeats a pattern of 1, 2, 4, 8 or 16 bytes, such as `np.float32(1)`."""
-        lent, at, count = Borrowed(pattern), self._at(stream, offset), self._size(size, offset)
-        wait(lambda ms: abi.buffer_fill(*at, count, lent.address, lent.size, ms), timeout)
+        host, at, count = HostArray(pattern), self._at(stream, offset), self._size(size, offset)
+        wait(lambda ms: abi.buffer_fill(*at, count, host.address, host.size, ms), timeout)
 
     def copy_from(
         self,
@@ -150,7 +150,7 @@ class Buffer(Handle):
         at, start = self._at(stream, offset), bounded("source_offset", source_offset)
         count, total = source._size(size, start), milliseconds(timeout)
         # Between two drivers each attempt starts again, so slices might never get to the end.
-        Relay().run(lambda: abi.buffer_copy(*at, source._handle, start, count, total))
+        BackgroundCall().run(lambda: abi.buffer_copy(*at, source._handle, start, count, total))
 
 
 class Pool:
@@ -172,15 +172,15 @@ class Pool:
     def coalesce(self, timeout: float | None = None) -> int:
         """Gives free chunks back to the driver, and returns their bytes."""
         release_deferred()
-        return Relay().count(lambda released: abi.pool_coalesce(*self._name, milliseconds(timeout), released))
+        return BackgroundCall().count(lambda released: abi.pool_coalesce(*self._name, milliseconds(timeout), released))
 
     def defragment(self, timeout: float | None = None) -> int:
         """Moves the buffers that no array views closer together, and returns the bytes moved."""
-        return Relay().count(lambda moved: abi.pool_defragment(*self._name, milliseconds(timeout), moved))
+        return BackgroundCall().count(lambda moved: abi.pool_defragment(*self._name, milliseconds(timeout), moved))
 
 
 def _copy_raw(
-    stream: Stream, target: Array | Borrowed, source: Array, direction: int, timeout: float | None = None
+    stream: Stream, target: Array | HostArray, source: Array, direction: int, timeout: float | None = None
 ) -> None:
     start = target._address if isinstance(target, Array) else target.address
     arguments = (stream._handle, start, source._address, source.nbytes, direction)
@@ -189,12 +189,12 @@ def _copy_raw(
 
 def to_device(array: Any, device: str | None = None, *, timeout: float | None = None) -> Any:
     """A copy of a host array on a device."""
-    lent = Borrowed(array)
+    host = HostArray(array)
     # The array must not keep a handle to the stream, which would then outlive this thread.
     with Stream.current(device) as stream:
-        buffer = Buffer(stream, lent.size, timeout=timeout)
+        buffer = Buffer(stream, host.size, timeout=timeout)
         buffer.write(array, timeout=timeout)
-    return buffer._array(lent.shape, lent.dtype)
+    return buffer._array(host.shape, host.dtype)
 
 
 def to_host(array: Any, *, timeout: float | None = None) -> Any:
@@ -203,16 +203,16 @@ def to_host(array: Any, *, timeout: float | None = None) -> Any:
         return array
     devices.sync(array.device, timeout=timeout)
     storage = np.empty(array.shape, array._dtype.storage)
-    _copy_raw(Stream.current(array.device), Borrowed(storage), array, abi.COPY_TO_HOST, timeout)
-    return present(storage, array._dtype)
+    _copy_raw(Stream.current(array.device), HostArray(storage), array, abi.COPY_TO_HOST, timeout)
+    return to_user_array(storage, array._dtype)
 
 
 def duplicate(array: Any, stream: Stream | None) -> Any:
-    """A copy in the same place. `stream` is the one on which the array is ready, if it is not on all."""
+    """Copies an array on its own device. If the array is ready on only one stream, `stream` must be that one."""
     if not isinstance(array, Array) or array.device == HOST:
         storage, dtype = host_storage(array)
-        return present(storage.copy(), dtype)
+        return to_user_array(storage.copy(), dtype)
     with contextlib.nullcontext(stream) if stream else Stream.current(array.device) as on:
         copy: Array = Buffer(on, array.nbytes)._array(array.shape, array._dtype)
         _copy_raw(on, copy, array, abi.COPY_ON_DEVICE)
-    return copy if stream else guarded(copy)
+    return copy if stream else safe_on_any_stream(copy)

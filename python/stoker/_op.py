@@ -14,7 +14,7 @@ import numpy as np
 
 from . import _abi as abi
 from . import _dtypes
-from ._arrays import Borrowed, c_array, to_shape
+from ._arrays import HostArray, c_array, to_shape
 from ._calls import call, decode, encode
 from ._errors import ArgumentError
 from ._handle import Handle, read_text
@@ -37,7 +37,7 @@ def _plain(value: Any) -> Any:
     return _dtypes.parse(value).name
 
 
-def _spelled(attributes: Mapping[str, Any]) -> str:
+def _to_json(attributes: Mapping[str, Any]) -> str:
     return json.dumps(_plain(attributes))
 
 
@@ -67,7 +67,7 @@ class Op(Handle):
     """
 
     def __init__(self, type: str, /, **attributes: Any) -> None:
-        call(abi.op_create, encode(type), encode(_spelled(attributes)), self._handle)
+        call(abi.op_create, encode(type), encode(_to_json(attributes)), self._handle)
 
     @property
     def type(self) -> str:
@@ -114,15 +114,15 @@ class Op(Handle):
         needs = [each is not None for each in inputs] if needs_gradient is None else needs_gradient
         if len(needs) != count:
             raise ArgumentError(f"needs_gradient has {len(needs)} flags, but there are {count} inputs")
-        arrays, lent = (abi.array_t * count)(), []
+        arrays, host_arrays = (abi.array_t * count)(), []
         for index, given in enumerate(inputs):
             if isinstance(given, tuple):
                 shape, dtype = to_shape(given[0]), _dtypes.parse(given[1])
                 arrays[index] = c_array(None, shape, dtype)
                 arrays[index].size = 0
             elif given is not None:
-                lent.append(Borrowed(np.asarray(given) if isinstance(given, list | int | float) else given))
-                arrays[index] = c_array(lent[-1].address, lent[-1].shape, lent[-1].dtype)
+                host_arrays.append(HostArray(np.asarray(given) if isinstance(given, list | int | float) else given))
+                arrays[index] = c_array(host_arrays[-1].address, host_arrays[-1].shape, host_arrays[-1].dtype)
         op, saved, gets = Op.__new__(Op), (ctypes.c_uint8 * (count + 2 * outputs))(), (ctypes.c_uint8 * count)()
         wanted, had = ((ctypes.c_uint8 * len(flags))(*map(bool, flags)) for flags in (needs, has_gradient))
         if not call(abi.op_backward_graph, self._handle, arrays, wanted, count, had, outputs, op._handle, saved, gets):
@@ -155,7 +155,7 @@ def _built_in(name: str, attributes: str) -> Op | None:
 
 @functools.cache
 def _built_in_names() -> frozenset[str]:
-    return frozenset(name for name, facts in Op.types().items() if facts["builtin"])
+    return frozenset(name for name, entry in Op.types().items() if entry["builtin"])
 
 
 def _create(name: str, attributes: str) -> Op:
@@ -166,5 +166,5 @@ def _create(name: str, attributes: str) -> Op:
 
 def named(name: str, attributes: Mapping[str, Any]) -> Op:
     """An operator that is shared with other callers, and so must not be closed."""
-    spelled = _spelled(attributes) if attributes else ""
-    return _built_in(name, spelled) or _create(name, spelled)
+    as_json = _to_json(attributes) if attributes else ""
+    return _built_in(name, as_json) or _create(name, as_json)

@@ -11,7 +11,7 @@ from typing import Any
 
 from . import _abi as abi
 from . import _dtypes
-from ._arrays import HOST, Borrowed, byte_count, c_array, present, to_shape, view
+from ._arrays import HOST, HostArray, byte_count, c_array, to_shape, to_user_array, view
 from ._calls import bounded, call, check, encode, wait
 from ._errors import Error, HandleError, LimitError, StateError
 from ._handle import ForkCopy
@@ -23,7 +23,7 @@ class Producer(QueueHandle):
 
     _closing = False
     _slot: weakref.ref[Slot] | None = None
-    _writing: weakref.ref[_Writing] | None = None
+    _writing: weakref.ref[_SlotInUse] | None = None
 
     def __init__(self, name: str, *, device: str | None = None, timeout: float | None = None) -> None:
         self._open(name, device, abi.QUEUE_PRODUCER, timeout)
@@ -35,18 +35,18 @@ class Producer(QueueHandle):
 
     def push(self, *columns: Any, last: bool = False, timeout: float | None = None) -> None:
         """Copies a batch into the next slot. A column is bytes, text, or an array that has DLPack."""
-        lent = [Borrowed(column) for column in columns]
-        arrays = (abi.array_t * len(lent))(*(c_array(each.address, each.shape, each.dtype) for each in lent))
+        sources = [HostArray(column) for column in columns]
+        arrays = (abi.array_t * len(sources))(*(c_array(each.address, each.shape, each.dtype) for each in sources))
         wait(lambda ms: abi.queue_push(self._handle, arrays, len(arrays), abi.BATCH_LAST * last, ms), timeout)
 
     def reserve(self, sequence: int | None = None, *, timeout: float | None = None) -> Slot:
         """Takes the next sequence number, or the one given, with its slot to fill in place."""
         self._refuse_if_writing("reserve another")
-        rooms, number = type(self._columns)(), ctypes.c_uint64(bounded("sequence", sequence or 0))
+        columns, number = type(self._columns)(), ctypes.c_uint64(bounded("sequence", sequence or 0))
         reserve = abi.queue_reserve if sequence is None else abi.queue_reserve_at
-        wait(lambda ms: reserve(self._handle, rooms, len(rooms), ms, number), timeout)
+        wait(lambda ms: reserve(self._handle, columns, len(columns), ms, number), timeout)
         slot = Slot.__new__(Slot)
-        slot._begin(self, rooms, number.value)
+        slot._begin(self, columns, number.value)
         self._slot = weakref.ref(slot)
         return slot
 
@@ -56,7 +56,7 @@ class Producer(QueueHandle):
         call(abi.queue_fail, self._handle, encode(message.replace("\0", "\\0")))
 
     def close(self) -> None:
-        """Says goodbye, once no array of a reserved slot is left."""
+        """Closes this endpoint, once no array of a reserved slot is left. The queue stays open for the others."""
         self._closing = True
         if not (self._writing and self._writing()):
             super().close()
@@ -69,8 +69,8 @@ class Producer(QueueHandle):
             )
 
 
-class _Writing:
-    """Lives as long as any array of a reserved slot does."""
+class _SlotInUse:
+    """Lives as long as any array of a reserved slot, and keeps the producer open until then."""
 
     def __init__(self, producer: Producer) -> None:
         self._producer = producer
@@ -86,25 +86,25 @@ class Slot:
     def __init__(self) -> None:
         raise TypeError("a stoker.Slot comes from a Producer's reserve")
 
-    def _begin(self, producer: Producer, rooms: ctypes.Array[abi.array_t], sequence: int) -> None:
-        self._producer, self._rooms, self._filled = producer, rooms, type(rooms)()
+    def _begin(self, producer: Producer, columns: ctypes.Array[abi.array_t], sequence: int) -> None:
+        self._producer, self._columns, self._filled = producer, columns, type(columns)()
         self.sequence = sequence
         self.last = False
         """Set it if this batch ends an epoch."""
 
     def array(self, column: int, shape: Sequence[int], dtype: Any) -> Any:
         """Says what a column holds, and gives it to be filled. It must be gone by the commit."""
-        producer, room, kind = self._producer, self._rooms[column], _dtypes.parse(dtype)
+        producer, memory, kind = self._producer, self._columns[column], _dtypes.parse(dtype)
         extents = to_shape(shape)
-        if (size := byte_count(extents, kind)) > room.size:
-            raise LimitError(f'queue "{producer.name}": column {column} needs {size} bytes, but has {room.size}')
+        if (size := byte_count(extents, kind)) > memory.size:
+            raise LimitError(f'queue "{producer.name}": column {column} needs {size} bytes, but has {memory.size}')
         # First, so that another thread's `close` either sees it or is seen.
-        writing = (producer._writing and producer._writing()) or _Writing(producer)
+        writing = (producer._writing and producer._writing()) or _SlotInUse(producer)
         producer._writing = weakref.ref(writing)
         self._check_reserved()
         self._filled[column] = c_array(None, extents, kind)
-        owner = ForkCopy(room.data, size, writing) if producer._needs_fork_copy else writing
-        return present(view(room.data, extents, kind.storage, owner), kind)
+        owner = ForkCopy(memory.data, size, writing) if producer._needs_fork_copy else writing
+        return to_user_array(view(memory.data, extents, kind.storage, owner), kind)
 
     def commit(self) -> None:
         """Publishes the batch. A column that `array` was not asked for is empty."""

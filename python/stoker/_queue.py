@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from . import _abi as abi
-from ._calls import Relay, bounded, call, decode, encode, fields, milliseconds, sized, wait
+from ._calls import BackgroundCall, bounded, call, decode, encode, fields, milliseconds, sized, wait
 from ._errors import ArgumentError
 from ._handle import Handle
 
@@ -33,14 +33,14 @@ class QueueHandle(Handle):
     name: str
     device: str
 
-    def _learn_name(self) -> None:
+    def _read_name(self) -> None:
         name, device = ctypes.c_char_p(), ctypes.c_char_p()
         call(abi.queue_name, self._handle, name, device)
         self.name, self.device = decode(name.value), decode(device.value)
 
     def _open(self, name: str, device: str | None, role: int, timeout: float | None) -> None:
         wait(lambda ms: abi.queue_open(encode(device), encode(name), role, ms, self._handle), timeout)
-        self._learn_name()
+        self._read_name()
         self._columns = (abi.array_t * self.state().column_count)()
 
     def state(self) -> QueueState:
@@ -50,7 +50,7 @@ class QueueHandle(Handle):
 
 
 class Queue(QueueHandle):
-    """A ring of `capacity` slots, each with room for `column_bytes`, whose batches arrive on `device`.
+    """A ring of `capacity` slots, each with columns of `column_bytes` bytes, whose batches arrive on `device`.
 
     The columns numbered in `host_columns` stay on the host. Other processes can produce for a `shared` queue. With
     `redo`, the number of a producer that dies goes to the next `reserve`. A process that holds a slot for more than
@@ -73,8 +73,8 @@ class Queue(QueueHandle):
         kill_stalled: bool = False,
     ) -> None:
         count = len(column_bytes)
-        if strays := set(host_columns) - set(range(count)):
-            raise ArgumentError(f"host_columns has {min(strays)}, but the queue has {count} columns")
+        if unknown := set(host_columns) - set(range(count)):
+            raise ArgumentError(f"host_columns has {min(unknown)}, but the queue has {count} columns")
         options = sized(
             abi.queue_options_t,
             device=encode(device),
@@ -88,13 +88,13 @@ class Queue(QueueHandle):
         )
         options.flags |= self._extra_flags
         call(abi.queue_create, options, self._handle)
-        self._learn_name()
+        self._read_name()
 
     @staticmethod
     def find(name: str, *, device: str | None = None, timeout: float | None = None) -> QueueState | None:
         """The state of the queue of this name, in this process or shared by another, or None if there is none."""
         state = sized(abi.queue_state_t)
-        found = Relay().run(lambda: abi.queue_find(encode(device), encode(name), milliseconds(timeout), state))
+        found = BackgroundCall().run(lambda: abi.queue_find(encode(device), encode(name), milliseconds(timeout), state))
         return _state(state) if found else None
 
     def reset(self, sequence: int = 0) -> None:

@@ -54,7 +54,7 @@ class _Revoker:
 atexit.register(_Revoker())
 
 
-class _Described(NamedTuple):
+class _ShapeAndDtype(NamedTuple):
     shape: Shape
     dtype: str
 
@@ -65,7 +65,7 @@ def _input(array: abi.array_t, *, has_data: bool) -> Any:
         return None
     shape, dtype = shape_of(array), _dtypes.BY_NUMBER[array.dtype]
     if not has_data:
-        return _Described(shape, dtype.name)
+        return _ShapeAndDtype(shape, dtype.name)
     return to_numpy(view(array.data, shape, dtype.storage, None).copy(), dtype)
 
 
@@ -90,8 +90,8 @@ def _reporting(work: Callable[..., None], *, on_caller: bool) -> Callable[..., i
             own = last.filename == __file__
             text = str(error) if own else f"{error!r} at {last.filename}:{last.lineno}"
             message = text.encode(errors="replace")[: given.message_size - 1] + b"\0"
-            place = ctypes.c_void_p.from_buffer(given, abi.op_call_t.message.offset)
-            ctypes.memmove(place, message, len(message))
+            message_buffer = ctypes.c_void_p.from_buffer(given, abi.op_call_t.message.offset)
+            ctypes.memmove(message_buffer, message, len(message))
             if isinstance(error, Error) and error.status < 0:
                 return error.status
             return abi.E_ARGUMENT if isinstance(error, ValueError | TypeError) else abi.E_INTERNAL
@@ -186,7 +186,7 @@ class Registration(Handle):
             if saved_inputs is not None or saved_outputs:
                 raise ArgumentError("a gradient that is a function gets all the inputs, so nothing else can be saved")
 
-            def like_real_inputs(*given: _Described, **_attributes: Any) -> list[_Described]:
+            def like_real_inputs(*given: _ShapeAndDtype, **_attributes: Any) -> list[_ShapeAndDtype]:
                 return [each for each in given[:-outputs] if "float" in each.dtype]
 
             self._gradient = Registration(f"{type}Gradient", gradient, shape=like_real_inputs, outputs=0)

@@ -9,9 +9,8 @@ from typing import Any
 
 from . import _abi as abi
 from ._calls import Text, call, encode, wait
-from ._channel import Channel
+from ._channel import Channel, Tensor, unfilled_tensor
 from ._handle import Handle, read_text
-from ._tensor import Tensor, blank
 
 
 def _flags(local: bool) -> int:
@@ -62,7 +61,7 @@ class _Metadata(MutableMapping[str, str]):
 
 class Scope(Handle, MutableMapping[str, Tensor]):
     """A mapping from names to a channel's tensors. As with a `ChainMap`, reading looks through its ancestors too, and
-    setting and deleting do not. What is set that is not a tensor is put first.
+    setting and deleting do not. A value that is not a tensor is converted with `Channel.put`.
     """
 
     def __init__(self, channel: Channel) -> None:
@@ -78,11 +77,11 @@ class Scope(Handle, MutableMapping[str, Tensor]):
 
     def get(self, name: str, default: Any = None, *, local: bool = False) -> Any:
         """The nearest tensor of this name. `local` leaves the ancestors out."""
-        tensor = blank(self.channel)
+        tensor = unfilled_tensor(self.channel)
         return tensor if call(abi.scope_get, self._handle, encode(name), _flags(local), tensor._handle) else default
 
     def names(self, *, local: bool = False) -> list[str]:
-        """Sorted."""
+        """The names, sorted. `local` leaves the ancestors out."""
         return list(
             json.loads(read_text(lambda text, hold: call(abi.scope_list, self._handle, _flags(local), text, hold)))
         )
@@ -98,7 +97,7 @@ class Scope(Handle, MutableMapping[str, Tensor]):
     @metadata.setter
     def metadata(self, metadata: Mapping[str, str]) -> None:
         own, given = _Metadata(self), dict(metadata)
-        # A key or a value that is refused must be found before any is lost.
+        # Check the new entries first, so that an invalid one leaves the old ones in place.
         with Scope(self.channel) as trial:
             trial.metadata.update(given)
         own.clear()

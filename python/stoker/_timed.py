@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from . import _abi as abi
-from ._arrays import Borrowed, held_bytes
-from ._calls import Relay, Text, call, decode, encode, limit_of, sized, words
+from ._arrays import HostArray, held_bytes
+from ._calls import BackgroundCall, Text, call, decode, encode, limit_of, sized, string_list
 from ._compile import Module, Source
 from ._errors import ArgumentError
 from ._handle import Handle, handle_of
@@ -23,7 +23,7 @@ _SERVE = "import sys; sys.path[:] = sys.argv[1:]; from stoker._timed import serv
 
 
 class TimedCall:
-    """A function for a worker to run on `input`, after `setup`, which is off the clock.
+    """A function for a worker to run on `input`, after `setup`, which is not timed.
 
     Either they are the names of `stoker_timed_fn`s in `code`, which is a module, a shared library's path, or for
     `tune` a source; or they are Python functions that the worker can import, and `input` is anything that pickles.
@@ -43,7 +43,7 @@ class TimedCall:
             function, setup, input = "python_run", "python_load", pickle.dumps((function, setup, input))
         if callable(function) or callable(setup):
             raise ArgumentError("a call has either Python functions, or names and the code that has them")
-        self._code, self._input = code, Borrowed(input)
+        self._code, self._input = code, HostArray(input)
         self._struct = sized(
             abi.timed_call_t,
             module=handle_of(code) if isinstance(code, Module) else 0,
@@ -71,17 +71,17 @@ class Runner(Handle):
     """Reuses one worker, by default this Python. Closing it kills the worker and all that the worker has started."""
 
     def __init__(self, command: Sequence[Text] = (), *, start_limit: float | None = None) -> None:
-        worker = words("command", "command_count", command or [sys.executable, "-c", _SERVE, *sys.path])
+        worker = string_list("command", "command_count", command or [sys.executable, "-c", _SERVE, *sys.path])
         call(
             abi.runner_create, sized(abi.runner_options_t, start_limit_ms=limit_of(start_limit), **worker), self._handle
         )
 
     def call(self, work: TimedCall, /) -> TimedResult:
-        """Whatever the function does, this returns, and the result's `outcome` tells."""
+        """Runs a call. This returns even if the function fails, crashes or hangs: see the result's `outcome`."""
         if isinstance(work._code, Source):
             raise ArgumentError("only `tune` takes a call whose code is a source; compile it first")
         result, hold = sized(abi.timed_result_t), Handle()
-        Relay().run(lambda: abi.runner_call(self._handle, work._struct, result, hold._handle))
+        BackgroundCall().run(lambda: abi.runner_call(self._handle, work._struct, result, hold._handle))
         output = held_bytes(abi.array_t(result.output, result.output_size), hold)
         return TimedResult(
             _OUTCOMES[result.outcome], result.code, result.nanoseconds / 1e9, output, decode(result.message)
@@ -101,9 +101,9 @@ def serve() -> None:
         def run(_user: object, data: int, size: int, output: Any, output_size: Any) -> int:
             try:
                 result = step(data, size)
-                state["output"], code = Borrowed(b"" if result is None else result), 0
+                state["output"], code = HostArray(b"" if result is None else result), 0
             except BaseException:
-                state["output"], code = Borrowed(traceback.format_exc().encode(errors="replace")), 1
+                state["output"], code = HostArray(traceback.format_exc().encode(errors="replace")), 1
             output[0], output_size[0] = state["output"].address, state["output"].size
             return code
 

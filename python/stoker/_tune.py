@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import _abi as abi
-from ._arrays import Borrowed
+from ._arrays import HostArray
 from ._cache import Cache
-from ._calls import Relay, bounded, encode, milliseconds, sized
-from ._compile import Source, pin_down
+from ._calls import BackgroundCall, bounded, encode, milliseconds, sized
+from ._compile import Source, resolve_on_this_thread
 from ._errors import ArgumentError
 from ._handle import Handle, handle_of
 from ._timed import Runner, TimedCall
@@ -60,20 +60,20 @@ def tune(
     functions = [work for work in works if callable(work)]
     if functions and len(functions) != len(works):
         raise ArgumentError("the candidates must be all calls or all functions")
-    relay, lent, winner, report = Relay(), Borrowed(key), ctypes.c_size_t(), Handle()
+    background, key_bytes, winner, report = BackgroundCall(), HostArray(key), ctypes.c_size_t(), Handle()
 
-    def judge(number: int, passes: Callable[[], object]) -> int:
-        verdicts = []
+    def evaluate(number: int, passes: Callable[[], object]) -> int:
+        passed = []
 
         def on_caller() -> None:
             try:
-                verdicts.append(bool(passes()))
+                passed.append(bool(passes()))
             except Exception:
                 logging.getLogger("stoker.tune").warning("candidate %r raised", names[number], exc_info=True)
 
-        if not relay.ask(on_caller):
+        if not background.run_on_caller(on_caller):
             return abi.CLOSED
-        return abi.OK if any(verdicts) else abi.E_PEER
+        return abi.OK if any(passed) else abi.E_PEER
 
     def measure(_user: object, number: int, nanoseconds: Any) -> int:
         def timed() -> bool:
@@ -81,28 +81,28 @@ def tune(
             nanoseconds[0] = max(1, round(1e9 * (own if isinstance(own, float) else time.perf_counter() - start)))
             return True
 
-        return judge(number, timed)
+        return evaluate(number, timed)
 
     def inspect(_user: object, number: int, output: int | None, size: int) -> int:
         data = ctypes.string_at(output or 0, size)
-        return judge(number, lambda: check and check(names[number], data))
+        return evaluate(number, lambda: check and check(names[number], data))
 
     options = sized(
         abi.tune_options_t,
-        key=lent.address,
-        key_size=lent.size,
+        key=key_bytes.address,
+        key_size=key_bytes.size,
         candidates=(abi.tune_candidate_t * len(names))(*map(_candidate, names, works)),
         candidate_count=len(names),
-        device=encode(pin_down(device)),
+        device=encode(resolve_on_this_thread(device)),
         cache=handle_of(cache),
         measure=ctypes.cast(abi.tune_measure_fn(measure), ctypes.c_void_p) if functions else None,
         check=ctypes.cast(abi.tune_check_fn(inspect), ctypes.c_void_p) if check else None,
         repeats=bounded("repeats", repeats),
     )
     # After Ctrl-C the call may outlast this function, and so must all that the options point to.
-    vars(options)["kept"] = lent, works, cache
+    vars(options)["kept"] = key_bytes, works, cache
     with contextlib.nullcontext(runner) if runner else Runner() as used:
         options.runner = handle_of(used)
-        relay.run(lambda: abi.tune(options, milliseconds(timeout), winner, report._handle))
-    facts = report.describe()
-    return Tuned(names[winner.value], facts["tuned"], facts["candidates"])
+        background.run(lambda: abi.tune(options, milliseconds(timeout), winner, report._handle))
+    description = report.describe()
+    return Tuned(names[winner.value], description["tuned"], description["candidates"])

@@ -59,11 +59,11 @@ def properties(device: str | None = None) -> dict[str, Any]:
     """
     found = sized(abi.device_properties_t)
     call(abi.device_get_properties, encode(device), found)
-    facts = fields(found)
-    flags = facts.pop("flags")
-    facts["emulated"] = bool(flags & abi.DEVICE_EMULATED)
-    facts["lacks_f64"] = bool(flags & abi.DEVICE_LACKS_F64)
-    return facts
+    members = fields(found)
+    flags = members.pop("flags")
+    members["emulated"] = bool(flags & abi.DEVICE_EMULATED)
+    members["lacks_f64"] = bool(flags & abi.DEVICE_LACKS_F64)
+    return members
 
 
 def free_memory(device: str | None = None) -> int:

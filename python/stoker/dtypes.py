@@ -21,9 +21,9 @@ def promote(a: Any, b: Any) -> str:
 
 def serialize(dtype: Any, quantization: tuple[float, int] | None = None) -> bytes:
     """A type, with its scale and zero point if it has them, as bytes that mean the same on every machine."""
-    room = ctypes.create_string_buffer(abi.SERIALIZED_DTYPE_SIZE)
-    call(abi.dtype_serialize, parse(dtype).number, quantization and c_quantization(*quantization), room, len(room))
-    return room.raw
+    buffer = ctypes.create_string_buffer(abi.SERIALIZED_DTYPE_SIZE)
+    call(abi.dtype_serialize, parse(dtype).number, quantization and c_quantization(*quantization), buffer, len(buffer))
+    return buffer.raw
 
 
 def deserialize(data: bytes) -> tuple[str, tuple[float, int] | None]:

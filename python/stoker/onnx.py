@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ._channel import Channel
+from ._channel import Channel, Tensor
 from ._errors import ArgumentError, Error, UnsupportedError
 from ._op import Op
-from ._tensor import Tensor
 
 if TYPE_CHECKING:
     from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
@@ -74,7 +73,7 @@ def _flattened(channel: Channel, op: Op, axis: int, tensor: Tensor) -> Any:
 
 
 class _Step(NamedTuple):
-    """A node, whose values are places in a list. Place 0 is an omitted input, and place 1 an unwanted output."""
+    """A node, whose values are indices into a list. Index 0 is an omitted input, and 1 an unwanted output."""
 
     name: str
     apply: Callable[..., Any]
@@ -100,32 +99,32 @@ class Model:
         self.initializers = {each.name: channel.put(_elements(each)) for each in graph.initializer}
         self.inputs = [each.name for each in graph.input if each.name not in self.initializers]
         self.outputs = [each.name for each in graph.output]
-        self._given = {name: place for place, name in enumerate([*self.inputs, *self.initializers], 2)}
+        self._given = {name: index for index, name in enumerate([*self.inputs, *self.initializers], 2)}
         self._start: list[Tensor | None] = [None] * (2 + len(self._given))
         self._steps: list[_Step] = []
-        places = {"": 0, **self._given}
+        indices = {"": 0, **self._given}
         for index, node in enumerate(graph.node):
             name = f"node {node.name or index!r} ({node.op_type})"
             try:
-                self._add(name, node, places)
+                self._add(name, node, indices)
             except Error as error:
                 raise type(error)(f"{name}: {error}") from None
-        self._results = _find(places, self.outputs)
+        self._results = _find(indices, self.outputs)
         needed = {0, *self._results}
         for step in reversed(self._steps):
             step.last_used.extend({*step.inputs, *step.outputs} - needed)
             needed.update(step.inputs)
 
-    def _add(self, name: str, node: NodeProto, places: dict[str, int]) -> None:
-        inputs, names = _find(places, node.input), list(node.output)
+    def _add(self, name: str, node: NodeProto, indices: dict[str, int]) -> None:
+        inputs, names = _find(indices, node.input), list(node.output)
         while names and not names[-1]:
             names.pop()
         if not names:
             raise ArgumentError("it has no outputs")
         for output in filter(None, names):
-            places[output] = len(self._start)
+            indices[output] = len(self._start)
             self._start.append(None)
-        outputs = [places[output] or 1 for output in names]
+        outputs = [indices[output] or 1 for output in names]
         if node.op_type == "Constant" and node.domain in _STANDARD:
             self._start[-1] = self._constant(node)
             return
@@ -168,15 +167,15 @@ class Model:
             if len(targets) == 1:
                 values[targets[0]] = made
             else:
-                for index, place in enumerate(targets):
-                    values[place] = made[index]
+                for output, index in enumerate(targets):
+                    values[index] = made[output]
             del made
-            for place in last_used:
-                values[place] = None
-        return {name: values[place] for name, place in zip(self.outputs, self._results, strict=True)}
+            for index in last_used:
+                values[index] = None
+        return {name: values[index] for name, index in zip(self.outputs, self._results, strict=True)}
 
 
-def _find(places: Mapping[str, int], names: Sequence[str]) -> list[int]:
-    if unknown := [name for name in names if name not in places]:
+def _find(indices: Mapping[str, int], names: Sequence[str]) -> list[int]:
+    if unknown := [name for name in names if name not in indices]:
         raise ArgumentError(f"no input, initializer or earlier node gives the value {unknown[0]!r}")
-    return [places[name] for name in names]
+    return [indices[name] for name in names]

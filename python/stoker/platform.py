@@ -21,10 +21,10 @@ def describe() -> dict[str, Any]:
     """The members of `stoker_platform`, with the processor's features as lists of names such as `"avx2"`."""
     found = sized(abi.platform_t)
     call(abi.platform_get, found)
-    facts = fields(found)
+    members = fields(found)
     for member in ("cpu_features", "build_cpu_features"):
-        facts[member] = [name for name, bit in _FEATURES.items() if facts[member] & bit]
-    return facts
+        members[member] = [name for name, bit in _FEATURES.items() if members[member] & bit]
+    return members
 
 
 def compare_versions(a: str, b: str) -> int:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 import ctypes
-import importlib
+import graphlib
+import importlib.util
 import re
 import shutil
 import subprocess
@@ -132,3 +133,26 @@ def test_an_object_that_another_makes_says_where_it_comes_from(name: str) -> Non
     assert name in dir(stoker)
     with pytest.raises(TypeError, match=f"stoker.{name} comes from"):
         getattr(stoker, name)()
+
+
+def imports_of(path: Path, modules: dict[str, Path]) -> set[str]:
+    """The package's modules that a file imports anywhere, including inside functions and for annotations."""
+    package, found = ".".join(path.relative_to(PACKAGE.parent).parts[:-1]), set()
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            found |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            found |= {name if (name := f"{base}.{alias.name}") in modules else base for alias in node.names}
+    return found & modules.keys()
+
+
+def test_the_package_has_no_import_cycle() -> None:
+    modules = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in PACKAGE.rglob("*.py")
+    }
+    graph = {name: imports_of(path, modules) for name, path in modules.items()}
+    assert {"stoker._abi", "stoker._handle"} <= graph["stoker._channel"] and "stoker._loader.loader" in graph["stoker"]
+    # This raises a CycleError that names the modules.
+    graphlib.TopologicalSorter(graph).prepare()

@@ -9,6 +9,7 @@ import itertools
 import json
 import multiprocessing
 import os
+import pickle
 import random
 import signal
 import sys
@@ -427,3 +428,9 @@ def test_a_small_batch_costs_the_loop_one_system_call() -> None:
     assert (names.count("send"), names.count("loads")) == (20, 0)
     # Only a wait that outlasts a slice asks after the worker's process.
     assert names.count("getpid") < 20
+
+
+def test_a_loader_that_version_1_0_pickled_still_loads() -> None:
+    loader = pickle.loads((Path(__file__).parent / "loader-1.0.pickle").read_bytes())
+    assert sorted(np.concatenate(list(loader)).tolist()) == [0, 1, 2, 3]
+    assert len(list(pickle.loads(pickle.dumps(loader)))) == 2

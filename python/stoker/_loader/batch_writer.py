@@ -25,7 +25,7 @@ from .._producer import Producer
 from .._queue import Queue
 from .collate import Leaf, leaf_of
 from .packing import ArraySpec
-from .protocol import HEADER, PAYLOAD, RESIZE, RingAddress, StopWorker, MessageReader, SlotViews
+from .protocol import HEADER, PAYLOAD, RESIZE, MessageReader, RingAddress, SlotViews, StopWorker
 
 # How soon the backlog's thread notices `close`.
 _SLICE_MS = 10
@@ -35,7 +35,11 @@ class BatchWriter:
     def __init__(self, rings: socket.socket) -> None:
         self._ring_addresses = MessageReader(rings)
         self._slot_columns, self._filled = (abi.array_t * 2)(), (abi.array_t * 2)()
-        self._header_column, self._payload, self._header = self._slot_columns[HEADER], self._filled[PAYLOAD], self._filled[HEADER]
+        self._header_column, self._payload, self._header = (
+            self._slot_columns[HEADER],
+            self._filled[PAYLOAD],
+            self._filled[HEADER],
+        )
         # While the backlog is not empty, only its thread may use the ring.
         self._backlog: collections.deque[tuple[bytes, Sequence[Leaf], Sequence[ArraySpec], int]] = collections.deque()
         self._lock = threading.Lock()
@@ -69,7 +73,9 @@ class BatchWriter:
                 self._thread.start()
 
     def _fits(self, header: bytes, size: int) -> bool:
-        return size <= self._column_bytes[PAYLOAD] and len(header) <= self._column_bytes[HEADER] and not self.must_resize
+        return (
+            size <= self._column_bytes[PAYLOAD] and len(header) <= self._column_bytes[HEADER] and not self.must_resize
+        )
 
     def _reserve(self, milliseconds: int) -> bool:
         """A slot stays reserved until a reply has been written to it."""
@@ -80,7 +86,9 @@ class BatchWriter:
             self._reserved = status == abi.OK
         return self._reserved
 
-    def _write(self, header: bytes, leaves: Sequence[Leaf] = (), specs: Sequence[ArraySpec] = (), size: int = 0) -> None:
+    def _write(
+        self, header: bytes, leaves: Sequence[Leaf] = (), specs: Sequence[ArraySpec] = (), size: int = 0
+    ) -> None:
         header_column, payload = self._slots[self._header_column.data]
         for index, leaf in enumerate(leaves):
             leaf.write(np.ndarray(leaf.shape, leaf.dtype.storage, payload, specs[index][0]))

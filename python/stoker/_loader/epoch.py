@@ -9,13 +9,13 @@ from typing import Any
 
 from .._errors import ForkedError, StateError
 from . import datapipes
-from .worker_pool import END, WorkerPool
-from .worker_handle import Raised
+from .batch_builder import BatchBuilder
 from .order import TaskOrder
 from .packing import LocalPacker
 from .pinning import Pinner
-from .batch_builder import BatchBuilder
 from .upload import Uploaded, Uploader, relaxed_capture_mode
+from .worker_handle import Raised
+from .worker_pool import END, WorkerPool
 
 # This process's id. Asking for it at each batch would be a system call.
 _pid = os.getpid()

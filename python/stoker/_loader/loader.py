@@ -14,18 +14,19 @@ import numpy as np
 
 from .. import devices
 from .._arrays import HOST
+from .._batches import _BatchSource
 from .._errors import ArgumentError
 from . import datapipes
-from .random_state import RandomState
-from .worker_pool import WorkerPool
+from .batch_builder import BatchBuilder
 from .epoch import Epoch, WithWorkers, without_workers
-from .worker_handle import PoolSettings
 from .order import BatchSampler, IndexSampler, TaskOrder
 from .packing import Destination
 from .pinning import Pinner
-from .batch_builder import BatchBuilder
+from .random_state import RandomState
 from .ring import RingCache
 from .upload import Uploader, takes_tensors
+from .worker_handle import PoolSettings
+from .worker_pool import WorkerPool
 
 _PREFETCH = 2
 _FIXED = frozenset({"dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers"})
@@ -50,7 +51,7 @@ def _is_iterable_style(dataset: Any) -> bool:
     return not hasattr(dataset, "__getitem__") and not hasattr(dataset, "__getitems__")
 
 
-class Loader(Generic[_Sample_co]):
+class Loader(_BatchSource, Generic[_Sample_co]):
     """Takes the place of `torch.utils.data.DataLoader`, with the same arguments, batches and order.
 
     With `device`, each batch's arrays arrive there, uploaded ahead of time. `framework` says what samples are joined
@@ -173,7 +174,9 @@ class Loader(Generic[_Sample_co]):
             indices = IndexSampler(builder.dataset, random_state.clone() if shuffle else None)
             return BatchSampler(indices, builder.batch_size, builder.drop_last) if builder.batch_size else indices
 
-        return TaskOrder(self._tasks(), random_state, predict if self.prefetch_next_epoch and self._has_own_order else None)
+        return TaskOrder(
+            self._tasks(), random_state, predict if self.prefetch_next_epoch and self._has_own_order else None
+        )
 
     def _builder(self, destination: Destination = "host") -> BatchBuilder:
         return BatchBuilder(
@@ -187,6 +190,10 @@ class Loader(Generic[_Sample_co]):
             self._uses_torch,
             destination,
         )
+
+    def _reuses_memory(self) -> bool:
+        """Without workers, a batch may be the dataset's own arrays."""
+        return not self.num_workers
 
     def __len__(self) -> int:
         if self._iterable:

@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from .random_state import RandomState
 from .batch_builder import groups
+from .random_state import RandomState
 
 
 class TaskOrder(NamedTuple):

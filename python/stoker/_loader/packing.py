@@ -130,7 +130,7 @@ class _Unpacker(pickle.Unpickler):
 
 
 def unpack(torch: Any, arrays: list[Any], specs: list[ArraySpec], structure: Structure) -> Any:
-    """Rebuilds a batch on the host, from its arrays as `present` returns them."""
+    """Rebuilds a batch on the host, from its arrays as `to_user_array` returns them."""
     for index, spec in enumerate(specs):
         if spec[4]:
             array = arrays[index]

@@ -17,14 +17,14 @@ import numpy as np
 
 from .. import _abi as abi
 from .. import _dlpack
+from .._address_tracking import safe_on_any_stream
 from .._arrays import NumpyArray, byte_count, host_storage
 from .._calls import call, wait
 from .._dtypes import BY_NUMBER
-from .._guard import guarded
 from .._memory import Buffer
 from .._streams import Event, Stream
 from .collate import Leaf, as_tensor
-from .packing import Structure, ArraySpec, assemble
+from .packing import ArraySpec, Structure, assemble
 
 _RELAXED = 2
 
@@ -62,7 +62,7 @@ def relaxed_capture_mode() -> Iterator[None]:
 
 
 @functools.cache
-def _stream_of(device: str, _process: int) -> Stream:
+def _stream_of(device: str, _pid: int) -> Stream:
     """The upload stream. All loaders share it, because both allocators cache memory by stream.
 
     It is not taken from PyTorch's pool of streams, which might give the user the same one.
@@ -107,7 +107,7 @@ class Uploader:
                 if is_tensor and self._torch:
                     arrays.append(as_tensor(self._torch, source, dtype).to(self._device, non_blocking=True))
                 else:
-                    array = guarded(Buffer(self._stream, size)._array(shape, dtype))
+                    array = safe_on_any_stream(Buffer(self._stream, size)._array(shape, dtype))
                     ends = array._address, source.ctypes.data
                     call(abi.stream_copy, self._stream._handle, *ends, size, abi.COPY_TO_DEVICE)
                     arrays.append(array)
@@ -141,7 +141,7 @@ class Uploader:
         source, target = Buffer(stream, size, pinned=True), Buffer(stream, size)
         leaf.write(host_storage(source._array(shape, dtype))[0])
         wait(lambda ms: abi.buffer_copy(stream._handle, target._handle, 0, source._handle, 0, size, ms), None)
-        return guarded(target._array(shape, dtype), stream.record())
+        return safe_on_any_stream(target._array(shape, dtype), stream.record())
 
     def deliver(self, uploaded: Uploaded) -> Any:
         """Assembles the batch on the loop's thread. Its tensors are then safe to use on the current stream."""

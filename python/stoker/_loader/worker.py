@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 from .. import profile
 from .._log import flush_log
 from .._workers import prepare_worker
-from . import random_state, datapipes
-from .collate import stack_in_worker
-from .batch_writer import BatchWriter
-from .packing import Packer
-from .protocol import BATCH, BEGIN, BUILD, EXHAUSTED, RAISED, STARTED, BeginEpoch, StopWorker, MessageReader
+from . import datapipes, random_state
 from .batch_builder import BatchBuilder
+from .batch_writer import BatchWriter
+from .collate import stack_in_worker
+from .packing import Packer
+from .protocol import BATCH, BEGIN, BUILD, EXHAUSTED, RAISED, STARTED, BeginEpoch, MessageReader, StopWorker
 
 # An exception may hold a whole document, and every slot would grow to fit it.
 _MAX_ERROR_BYTES = 1 << 20
@@ -132,7 +132,9 @@ class _Worker:
         writer.send((BATCH, specs, structure), leaves, specs, size)
 
     def _raised(self, error: Exception) -> tuple[Any, ...]:
-        report = f"{type(error).__name__} in loader worker {self._number}.\n{''.join(traceback.format_exception(error))}"
+        report = (
+            f"{type(error).__name__} in loader worker {self._number}.\n{''.join(traceback.format_exception(error))}"
+        )
         try:
             return RAISED, pickle.dumps(type(error)), report, _pickle_if_possible(error)
         except (pickle.PicklingError, AttributeError):

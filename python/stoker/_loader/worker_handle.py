@@ -18,16 +18,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _abi as abi
-from .._arrays import HOST, NumpyArray, present
+from .._arrays import HOST, NumpyArray, to_user_array
 from .._calls import SLICE_MS, check
 from .._dtypes import BY_NUMBER
 from .._errors import PeerError, Timeout
 from .._log import flush_log
 from . import datapipes, worker
-from .packing import Structure, ArraySpec, unpack
+from .batch_builder import BatchBuilder
+from .packing import ArraySpec, Structure, unpack
 from .pinning import Pinner
 from .protocol import BATCH, BEGIN, BUILD, EXHAUSTED, RESIZE, SHRINK, STARTED, BeginEpoch, decode, encode
-from .batch_builder import BatchBuilder
 from .ring import Ring, RingCache
 from .upload import Uploaded, Uploader
 
@@ -221,7 +221,9 @@ class WorkerHandle:
         return Raised(_rebuild_error(*reply[1:])) if self._is_in_epoch else END_OF_SHARD
 
     @staticmethod
-    def _upload(uploader: Uploader, ring: Ring, payload: NumpyArray, specs: list[ArraySpec], structure: Structure) -> Any:
+    def _upload(
+        uploader: Uploader, ring: Ring, payload: NumpyArray, specs: list[ArraySpec], structure: Structure
+    ) -> Any:
         try:
             return Uploaded(uploader.from_slot(payload, specs), structure)
         except Exception as error:
@@ -235,7 +237,7 @@ class WorkerHandle:
         for offset, size, shape, number, _ in specs:
             dtype = BY_NUMBER[number]
             if size <= _MAX_COPIED_BYTES:
-                arrays.append(present(np.ndarray(shape, dtype.storage, payload, offset).copy(), dtype))
+                arrays.append(to_user_array(np.ndarray(shape, dtype.storage, payload, offset).copy(), dtype))
             else:
                 viewed[len(arrays)] = offset, shape, dtype
                 arrays.append(None)

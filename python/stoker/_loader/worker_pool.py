@@ -17,10 +17,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from . import datapipes
-from .worker_handle import END_OF_SHARD, IGNORED, PENDING, WorkerDiedError, WorkerHandle, PoolSettings
 from .order import TaskOrder
 from .prefetcher import Prefetcher
 from .protocol import BeginEpoch
+from .worker_handle import END_OF_SHARD, IGNORED, PENDING, PoolSettings, WorkerDiedError, WorkerHandle
 
 # How long workers get to finish their current batch before they are killed.
 _GRACE_SECONDS = 2.0

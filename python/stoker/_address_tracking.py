@@ -20,8 +20,8 @@ from ._streams import Event
 _RETRY_SECONDS = 0.05
 
 
-class _Guard:
-    """Lives as long as the array or anything made from it."""
+class _AddressTracker:
+    """Notes whether an array's raw address was read. It lives as long as the array or anything made from it."""
 
     def __init__(self, array: Array, written: Event | None) -> None:
         self._array, self._written = array, written
@@ -41,15 +41,15 @@ class _Guard:
             self._releases.put(self._array)
 
 
-def guarded(array: Array, written: Event | None = None) -> Array:
-    """The same memory as a buffer's array. `written` is the end of the work on the buffer's stream that fills it."""
-    guard = _Guard(array, written)
-    storage = view(array._address, array.shape, array._dtype.storage, guard)
-    return Array(storage, array._dtype, array.device, guard.used_on)
+def safe_on_any_stream(array: Array, written: Event | None = None) -> Array:
+    """Wraps a buffer's array. `written` is an event after the work that fills it, if that may still be running."""
+    tracker = _AddressTracker(array, written)
+    storage = view(array._address, array.shape, array._dtype.storage, tracker)
+    return Array(storage, array._dtype, array.device, tracker.used_on)
 
 
 @functools.cache
-def _releases_of(device: str, _process: int) -> queue.SimpleQueue[Array]:
+def _releases_of(device: str, _pid: int) -> queue.SimpleQueue[Array]:
     releases: queue.SimpleQueue[Array] = queue.SimpleQueue()
     threading.Thread(target=_release, args=(device, releases), name="stoker-release", daemon=True).start()
     return releases
@@ -65,7 +65,7 @@ def _release(device: str, releases: queue.SimpleQueue[Array]) -> None:
 
 
 def _has_synchronized(device: str) -> bool:
-    """The wait is refused during a graph capture, and memory must not be reused in doubt."""
+    """The wait is refused during a graph capture. The memory is kept until a wait succeeds."""
     try:
         devices.sync(device)
     except Error:
