@@ -107,10 +107,10 @@ struct PlainFiles {
   }
 
   void get(const Key &key) {
-    struct stat facts;
+    struct stat metadata;
     int file = open(path(key).c_str(), O_RDONLY);
-    expect(!fstat(file, &facts), "a missing file");
-    std::vector<char> value(facts.st_size);
+    expect(!fstat(file, &metadata), "a missing file");
+    std::vector<char> value(metadata.st_size);
     expect(read(file, value.data(), value.size()) == VALUE_SIZE && value[0] == VALUE[0], "a wrong value in a file");
     close(file);
   }
@@ -135,7 +135,7 @@ std::vector<Key> shuffled(std::vector<Key> keys) {
 }
 
 // Writes everything to the disk, and brings back what the kernel has dropped from its cache meanwhile.
-void settle(const std::string &folder) {
+void warm_page_cache(const std::string &folder) {
   sync();
   for (auto &item : std::filesystem::recursive_directory_iterator(folder)) {
     char start[VALUE_SIZE];
@@ -184,7 +184,7 @@ void compare_with_files(const bench::Suite &suite, const std::string &scratch) {
   Stoker ours(folder);
   PlainFiles peer(scratch + "/plain");
   for (const Key &key : stored) ours.put(key), peer.put(key);
-  settle(scratch);
+  warm_page_cache(scratch);
 
   // Each round gets keys that no earlier round has.
   const std::vector<Key> keys = shuffled(stored);
@@ -219,7 +219,7 @@ void compare_with_files(const bench::Suite &suite, const std::string &scratch) {
   auto evicting = [](Stoker &store) {
     return [&](size_t count) { return sync(), time_puts(store, fresh_keys(count)); };
   };
-  settle(scratch);
+  warm_page_cache(scratch);
   full.ours("stoker at 100,000 entries", evicting(large));
   full.peer("stoker at 1,000 entries", evicting(small));
   suite.compare(full);

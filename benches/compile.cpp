@@ -1,6 +1,6 @@
 // A compile hit in a new process, beside ccache's direct hit; and how many compilers eight cold processes run.
 //
-// Every operation is a new process, which times its own way from nothing to the result: Stoker opens its cache,
+// Every operation is a new process, which times itself from a cold start to the result: Stoker opens its cache,
 // checks the inputs, loads the module and finds a symbol, while ccache is started and yields only an object file.
 #include <dlfcn.h>
 #include <spawn.h>
@@ -14,17 +14,18 @@
 #include "harness.hpp"
 
 namespace fs = std::filesystem;
-using Words = std::vector<std::string>;
+using Command = std::vector<std::string>;
 
-static pid_t start(const Words &words, int output = STDOUT_FILENO) {
+static pid_t start(const Command &command, int output = STDOUT_FILENO) {
   std::vector<char *> pointers;
-  for (const std::string &word : words) pointers.push_back(const_cast<char *>(word.c_str()));
+  for (const std::string &word : command) pointers.push_back(const_cast<char *>(word.c_str()));
   pointers.push_back(nullptr);
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
   pid_t child;
-  if (posix_spawnp(&child, pointers[0], &actions, nullptr, pointers.data(), environ) != 0) bench::fail("cannot run " + words[0]);
+  if (posix_spawnp(&child, pointers[0], &actions, nullptr, pointers.data(), environ) != 0)
+    bench::fail("cannot run " + command[0]);
   posix_spawn_file_actions_destroy(&actions);
   return child;
 }
@@ -35,24 +36,24 @@ static void finish(pid_t child) {
   if (status != 0) bench::fail("a process failed");
 }
 
-static std::string output_of(const Words &words) {
+static std::string output_of(const Command &command) {
   int ends[2];
   if (pipe(ends) != 0) bench::fail("cannot make a pipe");
-  pid_t child = start(words, ends[1]);
+  pid_t child = start(command, ends[1]);
   close(ends[1]);
-  std::string said;
+  std::string output;
   char part[4096];
-  for (ssize_t count; (count = read(ends[0], part, sizeof part)) > 0;) said.append(part, count);
+  for (ssize_t count; (count = read(ends[0], part, sizeof part)) > 0;) output.append(part, count);
   close(ends[0]);
   finish(child);
-  return said;
+  return output;
 }
 
 // What one new process does. It prints the seconds that it took.
-static int operation(const std::string &who, const char *compiler, const char *source) {
+static int operation(const std::string &tool, const char *compiler, const char *source) {
   void *address = nullptr;
   double taken = bench::seconds([&] {
-    if (who == "stoker") {
+    if (tool == "stoker") {
       stoker_compile_options options{};
       options.struct_size = sizeof options, options.path = source, options.compiler = compiler;
       stoker_module module;
@@ -61,21 +62,21 @@ static int operation(const std::string &who, const char *compiler, const char *s
       return;
     }
     finish(start({"ccache", compiler, "-O2", "-fPIC", "-c", source, "-o", "k.o"}));
-    if (who == "ccache") return;
+    if (tool == "ccache") return;
     finish(start({compiler, "-shared", "k.o", "-o", "k.so"}));
     address = dlsym(dlopen("./k.so", RTLD_NOW), "answer");
   });
   std::printf("%.9f\n", taken);
-  return who != "ccache" && (!address || reinterpret_cast<int (*)()>(address)() != 42);
+  return tool != "ccache" && (!address || reinterpret_cast<int (*)()>(address)() != 42);
 }
 
 static void hits(const bench::Suite &suite, const std::string &name, double goal, const char *compiler, const char *source) {
   if (!suite.wants(name)) return;
-  auto command = [=](const char *who) { return Words{"/proc/self/exe", "--operation", who, compiler, source}; };
-  auto round = [=](const char *who) {
+  auto command = [=](const char *tool) { return Command{"/proc/self/exe", "--operation", tool, compiler, source}; };
+  auto round = [=](const char *tool) {
     return [=](size_t count) {
       double total = 0;
-      while (count--) total += std::stod(output_of(command(who)));
+      while (count--) total += std::stod(output_of(command(tool)));
       return total;
     };
   };
@@ -94,10 +95,11 @@ static void hits(const bench::Suite &suite, const std::string &name, double goal
 static void cold(const bench::Suite &suite) {
   if (!suite.wants("eight_cold")) return;
   std::vector<pid_t> ranks;
-  FILE *nowhere = std::fopen("/dev/null", "w");
-  for (int rank = 0; rank < 8; rank++) ranks.push_back(start({"/proc/self/exe", "--operation", "stoker", "./counting", "cold.c"}, fileno(nowhere)));
+  FILE *null_file = std::fopen("/dev/null", "w");
+  for (int rank = 0; rank < 8; rank++)
+    ranks.push_back(start({"/proc/self/exe", "--operation", "stoker", "./counting", "cold.c"}, fileno(null_file)));
   for (pid_t rank : ranks) finish(rank);
-  std::fclose(nowhere);
+  std::fclose(null_file);
   suite.bound("eight_cold", static_cast<double>(fs::file_size("runs")), 1, "compilers");
 }
 

@@ -35,10 +35,10 @@ struct Malloc {
   void free(Item memory) const { std::free(memory); }
 };
 
-// As many of each power of two.
-std::vector<size_t> sizes_between(double least, double most) {
+// Sizes with a log-uniform distribution.
+std::vector<size_t> sizes_between(double smallest, double largest) {
   std::mt19937 random(1);
-  std::uniform_real_distribution<double> exponent(std::log(least), std::log(most));
+  std::uniform_real_distribution<double> exponent(std::log(smallest), std::log(largest));
   std::vector<size_t> sizes(4099);
   for (size_t &size : sizes) size = static_cast<size_t>(std::lround(std::exp(exponent(random))));
   return sizes;
@@ -51,17 +51,17 @@ template <class Allocator> bench::Round churn(std::vector<size_t> sizes, size_t 
     std::vector<typename Allocator::Item> items(live);
     for (size_t i = 0; i < live; i++) items[i] = allocator.allocate(sizes[i % sizes.size()]);
     std::mt19937 random(2);
-    std::vector<uint32_t> turns(1 << 17);
-    for (uint32_t &turn : turns) turn = static_cast<uint32_t>(random() % changing * (live / changing));
+    std::vector<uint32_t> victims(1 << 17);
+    for (uint32_t &victim : victims) victim = static_cast<uint32_t>(random() % changing * (live / changing));
 
     auto replace = [&](size_t times) {
       for (size_t i = 0, next = 0; i < times; i++, next = next + 1 == sizes.size() ? 0 : next + 1) {
-        auto &item = items[turns[i % turns.size()]];
+        auto &item = items[victims[i % victims.size()]];
         allocator.free(item);
         item = allocator.allocate(sizes[next]);
       }
     };
-    replace(turns.size());
+    replace(victims.size());
     double taken = bench::seconds([&] { replace(count); });
     for (auto item : items) allocator.free(item);
     return taken;
@@ -90,9 +90,9 @@ int main(int argc, char **argv) {
   beside_malloc("100000-all-changing", small, 100000);
 
   // The goal allows for the noise of two equal runs.
-  bench::Row crowd{"100000-live", 0.9};
-  crowd.count = suite.quick() ? 500000 : 2000000;
-  crowd.ours("stoker, 100,000 live", churn<Pool>(small, 100000, 100));
-  crowd.peer("stoker, 100 live", churn<Pool>(small, 100, 100));
-  suite.compare(crowd);
+  bench::Row many_live{"100000-live", 0.9};
+  many_live.count = suite.quick() ? 500000 : 2000000;
+  many_live.ours("stoker, 100,000 live", churn<Pool>(small, 100000, 100));
+  many_live.peer("stoker, 100 live", churn<Pool>(small, 100, 100));
+  suite.compare(many_live);
 }

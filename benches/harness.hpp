@@ -1,5 +1,6 @@
-// Times Stoker beside its peers. A machine's speed drifts, so the entrants of a row take turns, and the result is
-// the median of their ratios within each round.
+// Times Stoker beside other libraries, its peers. A row is one comparison, and its entrants are the implementations
+// that it times. A machine's speed drifts, so each round times every entrant once, and the result is the median of the
+// rounds' ratios.
 //
 //     int main(int argc, char **argv) {
 //       bench::Suite suite("cache", argc, argv);
@@ -62,7 +63,7 @@ struct Row {
 
   void ours(std::string who, Round round) { entrants.push_back({std::move(who), Part::ours, std::move(round)}); }
   void peer(std::string who, Round round) { entrants.push_back({std::move(who), Part::peer, std::move(round)}); }
-  // Shown, but no part of the ratio: a limit, or another way to use Stoker.
+  // An entrant that is printed but left out of the ratio, such as an upper limit or another way to use Stoker.
   void aside(std::string who, Round round) { entrants.push_back({std::move(who), Part::aside, std::move(round)}); }
 
   std::string name;
@@ -109,10 +110,10 @@ class Suite {
     std::fflush(stdout);
   }
 
-  // Reports a figure that has no peer, and that should not exceed `most`.
-  void bound(const std::string &row, double value, double most, const char *unit) const {
-    std::printf("\n%s/%s\n  => %.2f %s; goal at most %g: %s\n", name_.c_str(), row.c_str(), value, unit, most,
-                verdict(value <= most));
+  // Reports a figure that has no peer, and that should not exceed `limit`.
+  void bound(const std::string &row, double value, double limit, const char *unit) const {
+    std::printf("\n%s/%s\n  => %.2f %s; goal at most %g: %s\n", name_.c_str(), row.c_str(), value, unit, limit,
+                verdict(value <= limit));
     std::fflush(stdout);
   }
 
@@ -151,19 +152,19 @@ class Suite {
   }
 
   static void print(const Row::Entrant &entrant, const Times &times, size_t bytes) {
-    auto [least, most] = std::minmax_element(times.begin(), times.end());
+    auto [lowest, highest] = std::minmax_element(times.begin(), times.end());
     double middle = median(times);
     std::string name = entrant.part == Row::Part::aside ? "(" + entrant.name + ")" : entrant.name;
     std::printf("  %-38s %12.1f ns %12.0f /s", name.c_str(), middle * 1e9, 1 / middle);
     if (bytes) std::printf(" %7.2f GB/s", bytes / middle / 1e9);
-    std::printf("   time %+4.0f%% to %+4.0f%%\n", (*least / middle - 1) * 100, (*most / middle - 1) * 100);
+    std::printf("   time %+4.0f%% to %+4.0f%%\n", (*lowest / middle - 1) * 100, (*highest / middle - 1) * 100);
   }
 
   static void print_ratio(const Times &ours, const Times &peer, const std::string &peer_name, double goal) {
     Times ratios;
     for (size_t round = 0; round < ours.size(); round++) ratios.push_back(peer[round] / ours[round]);
-    auto [least, most] = std::minmax_element(ratios.begin(), ratios.end());
-    std::printf("  => %.2f times the speed of %s (%.2f to %.2f)", median(ratios), peer_name.c_str(), *least, *most);
+    auto [lowest, highest] = std::minmax_element(ratios.begin(), ratios.end());
+    std::printf("  => %.2f times the speed of %s (%.2f to %.2f)", median(ratios), peer_name.c_str(), *lowest, *highest);
     if (goal > 0) std::printf("; goal %.2f: %s", goal, verdict(median(ratios) >= goal));
     std::printf("\n");
   }

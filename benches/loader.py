@@ -31,7 +31,7 @@ DATASETS = [
 ]
 
 
-class Ready:
+class Precomputed:
     """Samples that cost nothing to make, so that the loader is all that is measured."""
 
     def __init__(self, samples: list[Any], count: int) -> None:
@@ -68,9 +68,9 @@ def loader_of(entrant: str, dataset: Any, batch_size: int) -> Any:
 
 
 def time_batches(work: str, entrant: str, count: int) -> float:
-    """In mid-epoch: as many batches are under way at the end as at the start."""
+    """Times batches in mid-epoch, so that as many are being prefetched at the end as at the start."""
     samples = samples_of(work)
-    batches = iter(loader_of(entrant, Ready(samples, (count + 8 * WARM_UP) * len(samples)), len(samples)))
+    batches = iter(loader_of(entrant, Precomputed(samples, (count + 8 * WARM_UP) * len(samples)), len(samples)))
     for _ in itertools.islice(batches, WARM_UP):
         pass
     start = time.perf_counter()
@@ -82,7 +82,7 @@ def time_batches(work: str, entrant: str, count: int) -> float:
 
 
 def time_epoch(entrant: str) -> float:
-    """With the workers' start and end."""
+    """Times a whole epoch, including the workers' start and exit."""
     loader = loader_of(entrant, fashion_mnist(), 128)
     start = time.perf_counter()
     total = sum(int(labels.sum()) for _, labels in loader)

@@ -27,25 +27,25 @@ namespace {
 
 using namespace bench;
 
-struct Link {
+struct QueueConfig {
   size_t bytes, capacity;
   std::string name = "stoker-bench-" + std::to_string(getpid());
 };
 
-// A worker's whole life: each number that arrives on its input is how many payloads to send.
-template <class Send> void obey(const Link &link, Send send) {
-  Source source(link.bytes, 0);
+// A worker's main loop: each number that arrives on its input is how many payloads to send.
+template <class Send> void serve_requests(const QueueConfig &config, Send send) {
+  Source source(config.bytes, 0);
   for (size_t count; read(STDIN_FILENO, &count, sizeof count) == sizeof count;)
     while (count--) send(source.next());
 }
 
-void work(const std::string &library, const Link &link) {
+void work(const std::string &library, const QueueConfig &config) {
   if (library == "stoker") {
-    StokerProducer producer(link.name, link.bytes);
-    obey(link, [&](const char *payload) { producer.send(payload); });
+    StokerProducer producer(config.name, config.bytes);
+    serve_requests(config, [&](const char *payload) { producer.send(payload); });
   } else {
-    void *sender = peer_sender_open(link.name.c_str(), link.bytes, link.capacity);
-    obey(link, [&](const char *payload) { peer_send(sender, payload, link.bytes); });
+    void *sender = peer_sender_open(config.name.c_str(), config.bytes, config.capacity);
+    serve_requests(config, [&](const char *payload) { peer_send(sender, payload, config.bytes); });
     peer_sender_close(sender);
   }
 }
@@ -53,9 +53,9 @@ void work(const std::string &library, const Link &link) {
 // This program, started again as a producer.
 class Worker {
  public:
-  Worker(const char *library, const Link &link) {
-    std::string words[] = {"process", "--worker", library, std::to_string(link.bytes), std::to_string(link.capacity),
-                           link.name};
+  Worker(const char *library, const QueueConfig &config) {
+    std::string words[] = {"process", "--worker", library, std::to_string(config.bytes),
+                           std::to_string(config.capacity), config.name};
     std::vector<char *> arguments;
     for (std::string &word : words) arguments.push_back(word.data());
     arguments.push_back(nullptr);
@@ -69,35 +69,36 @@ class Worker {
       fail("cannot start a worker");
     posix_spawn_file_actions_destroy(&actions);
     close(ends[0]);
-    orders_ = ends[1];
+    requests_ = ends[1];
   }
   Worker(const Worker &) = delete;
   Worker &operator=(const Worker &) = delete;
   ~Worker() {
-    close(orders_);
+    close(requests_);
     int status;
     if (waitpid(pid_, &status, 0) != pid_ || status != 0) fail("a worker failed");
   }
 
-  void order(size_t count) {
-    if (write(orders_, &count, sizeof count) != sizeof count) fail("a worker has gone");
+  void request(size_t count) {
+    if (write(requests_, &count, sizeof count) != sizeof count) fail("a worker has gone");
   }
   pid_t pid() const { return pid_; }
 
  private:
   pid_t pid_;
-  int orders_;
+  int requests_;
 };
 
 struct Stoker : StokerConsumer {
   static constexpr const char *library = "stoker";
-  explicit Stoker(const Link &link) : StokerConsumer(link.name, link.bytes, link.capacity, STOKER_QUEUE_SHARED) {}
+  explicit Stoker(const QueueConfig &config)
+      : StokerConsumer(config.name, config.bytes, config.capacity, STOKER_QUEUE_SHARED) {}
 };
 
 class Iceoryx2 {
  public:
   static constexpr const char *library = "iceoryx2";
-  explicit Iceoryx2(const Link &link) : receiver_(peer_receiver_open(link.name.c_str(), link.capacity)) {}
+  explicit Iceoryx2(const QueueConfig &config) : receiver_(peer_receiver_open(config.name.c_str(), config.capacity)) {}
   Iceoryx2(const Iceoryx2 &) = delete;
   Iceoryx2 &operator=(const Iceoryx2 &) = delete;
   ~Iceoryx2() { peer_receiver_close(receiver_); }
@@ -110,17 +111,17 @@ class Iceoryx2 {
   void *receiver_;
 };
 
-// A consumer and its worker, after enough payloads to have met and touched their memory.
+// A consumer and its worker, after enough payloads to have connected and touched their memory.
 template <class Consumer> struct Pair {
-  explicit Pair(const Link &link, Reads reads = Reads::stamps)
-      : consumer(link), worker(Consumer::library, link), check(link.bytes, reads) {
-    pass(2 * link.capacity);
+  explicit Pair(const QueueConfig &config, Reads reads = Reads::stamps)
+      : consumer(config), worker(Consumer::library, config), check(config.bytes, reads) {
+    pass(2 * config.capacity);
   }
   void receive(size_t count) {
     while (count--) consumer.receive(check);
   }
   void pass(size_t count) {
-    worker.order(count);
+    worker.request(count);
     receive(count);
   }
 
@@ -129,20 +130,20 @@ template <class Consumer> struct Pair {
   Checker check;
 };
 
-template <class Consumer> Round timed(const Link &link, Reads reads) {
+template <class Consumer> Round timed(const QueueConfig &config, Reads reads) {
   return [=](size_t count) {
-    Pair<Consumer> pair(link, reads);
+    Pair<Consumer> pair(config, reads);
     return seconds([&] { pair.pass(count); });
   };
 }
 
-void compare(const Suite &suite, const char *name, const Link &link, Reads reads, double goal) {
+void compare(const Suite &suite, const char *name, const QueueConfig &config, Reads reads, double goal) {
   Row row(name, goal);
-  row.bytes = link.bytes;
-  row.ours("stoker", timed<Stoker>(link, reads));
+  row.bytes = config.bytes;
+  row.ours("stoker", timed<Stoker>(config, reads));
   // iceoryx2 writes again to the buffer that came back last, where a ring goes round all of its slots.
-  if (link.bytes == 1 << 20) row.aside("stoker, capacity 2", timed<Stoker>({link.bytes, 2}, reads));
-  row.peer("iceoryx2, polling", timed<Iceoryx2>(link, reads));
+  if (config.bytes == 1 << 20) row.aside("stoker, capacity 2", timed<Stoker>({config.bytes, 2}, reads));
+  row.peer("iceoryx2, polling", timed<Iceoryx2>(config, reads));
   suite.compare(row);
 }
 
@@ -157,14 +158,14 @@ double resident_kib(pid_t pid) {
 }
 
 void measure_memory(const Suite &suite) {
-  const Link link{4096, 8};
+  const QueueConfig config{4096, 8};
   const double before = resident_kib(getpid());
-  Pair<Stoker> pair(link);
+  Pair<Stoker> pair(config);
   auto both = [&] { return resident_kib(getpid()) + resident_kib(pair.worker.pid()); };
   pair.pass(10'000);
   const double early = both();
   pair.pass(1'000'000);
-  const double growth = both() - early, ring = link.bytes * link.capacity / 1024.0;
+  const double growth = both() - early, ring = config.bytes * config.capacity / 1024.0;
   suite.bound("memory-beyond-the-ring", resident_kib(getpid()) - before - ring, 1024, "KiB in the owner");
   suite.bound("memory-growth", growth, 64, "KiB in both processes over a million batches");
 }
@@ -177,9 +178,9 @@ double cpu_seconds(pid_t pid) {
 }
 
 void measure_idling(const Suite &suite) {
-  const Link link{4096, 8};
+  const QueueConfig config{4096, 8};
   const auto pause = std::chrono::seconds(suite.quick() ? 1 : 3);
-  Pair<Stoker> pair(link);
+  Pair<Stoker> pair(config);
   auto report = [&](const char *row, auto &&wait) {
     auto both = [&] { return cpu_seconds(getpid()) + cpu_seconds(pair.worker.pid()); };
     const double before = both(), taken = seconds(wait);
@@ -188,15 +189,15 @@ void measure_idling(const Suite &suite) {
   report("idle-consumer-waiting", [&] {
     std::thread late([&] {
       std::this_thread::sleep_for(pause);
-      pair.worker.order(1);
+      pair.worker.request(1);
     });
     pair.receive(1);
     late.join();
   });
   report("idle-producer-waiting", [&] {
-    pair.worker.order(link.capacity + 1);
+    pair.worker.request(config.capacity + 1);
     std::this_thread::sleep_for(pause);
-    pair.receive(link.capacity + 1);
+    pair.receive(config.capacity + 1);
   });
 }
 

@@ -53,8 +53,8 @@ template <class Work> double on_threads(size_t threads, Work work) {
   return *std::max_element(taken.begin(), taken.end());
 }
 
-// Dropping a span is cheaper than recording it, so a round that dropped any would flatter.
-void stop_whole() {
+// Dropping a span is cheaper than recording it, so a round that dropped any would look too fast.
+void stop_and_check_none_dropped() {
   stoker_profile profile;
   stoker_handle hold;
   const char *json;
@@ -73,7 +73,7 @@ void recording(const bench::Suite &suite, const std::string &name, size_t thread
   row.ours("stoker", [&](size_t count) {
     bench::ok(stoker_profile_start(nullptr));
     rounds.push_back(on_threads(threads, [&] { return bench::seconds([&] { spans(count, details); }); }));
-    stop_whole();
+    stop_and_check_none_dropped();
     return rounds.back();
   });
   row.peer("steady_clock and a deque", [&](size_t count) {

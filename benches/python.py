@@ -20,7 +20,7 @@ MINILM = Path(__file__).parents[1] / "target/tools/models/Xenova/all-MiniLM-L6-v
 TOKENS = np.random.default_rng(0).integers(1000, 30000, (1, 128))
 FEEDS = {"input_ids": TOKENS, "attention_mask": np.ones_like(TOKENS), "token_type_ids": np.zeros_like(TOKENS)}
 # Each entrant's threads spin for a while after their last work, which must not slow the next entrant.
-REST = 0.15
+PAUSE_SECONDS = 0.15
 
 
 @functools.cache
@@ -44,7 +44,7 @@ def embeddings() -> Any:
 
 def time_minilm(entrant: str, count: int) -> float:
     run, expected = minilm(entrant), embeddings()
-    time.sleep(REST)
+    time.sleep(PAUSE_SECONDS)
     run()
     start = time.perf_counter()
     for _ in range(count):

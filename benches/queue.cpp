@@ -17,7 +17,7 @@ struct Shape {
   Reads reads = Reads::stamps;
 };
 
-// Each way to pass payloads has `receive(check)`, and `sender(producer)`, which gives that thread's send function.
+// Each transport has `receive(check)`, and `sender(producer)`, which gives that thread's send function.
 
 template <size_t Bytes, bool InPlace> class Stoker : public StokerConsumer {
  public:
@@ -81,26 +81,26 @@ template <size_t Bytes, template <class> class Queue> class ByIndex {
 };
 
 // The clock starts when the ring has been round once and is empty again.
-template <class Way> Round timed(size_t bytes, Shape shape) {
+template <class Transport> Round timed(size_t bytes, Shape shape) {
   return [=](size_t count) {
-    alignas(128) Way way(shape);
+    alignas(128) Transport transport(shape);
     const size_t warm_each = shape.capacity / shape.producers;
     std::atomic<bool> started{false};
     std::vector<std::thread> producers;
     for (size_t producer = 0; producer < shape.producers; producer++) {
       producers.emplace_back([&, producer] {
         Source source(bytes, producer);
-        auto send = way.sender(producer);
+        auto send = transport.sender(producer);
         for (size_t i = 0; i < warm_each; i++) send(source.next());
         while (!started) std::this_thread::yield();
         for (size_t i = (count + producer) / shape.producers; i > 0; i--) send(source.next());
       });
     }
     Checker check(bytes, shape.reads);
-    for (size_t i = 0; i < warm_each * shape.producers; i++) way.receive(check);
+    for (size_t i = 0; i < warm_each * shape.producers; i++) transport.receive(check);
     double taken = seconds([&] {
       started = true;
-      for (size_t i = 0; i < count; i++) way.receive(check);
+      for (size_t i = 0; i < count; i++) transport.receive(check);
     });
     for (std::thread &producer : producers) producer.join();
     return taken;

@@ -1,4 +1,4 @@
-// Feeds a device from several threads, and keeps what it learns in the cache.
+// Feeds images to a device from several threads, trains a simple model on them, and keeps the model in the cache.
 //
 //     feed DATA [DEVICE]
 //
@@ -61,7 +61,8 @@ class Loader {
     options.column_flags = {0, STOKER_COLUMN_HOST};
     options.capacity = 2 * producer_count;
     queue_ = stoker::Queue(options);
-    // All open before any starts. A failed upload closes the queue, and only the consumer is told why.
+    // Open every producer before any thread starts. A failed upload closes the queue, after which opening would fail
+    // without the reason, which only the consumer gets.
     std::vector<stoker::Producer> producers(producer_count);
     for (stoker::Producer &producer : producers) producer = queue_.producer();
     try {
@@ -96,7 +97,7 @@ class Loader {
   std::vector<std::thread> threads_;
 };
 
-// Streams sets of images through the device, and counts how fast.
+// Streams sets of images through the device, and measures the throughput.
 class Feed {
  public:
   explicit Feed(std::string device) : device_(std::move(device)) {}
@@ -178,8 +179,8 @@ size_t classify(const Model &means, const uint8_t *image, size_t pixels) {
   return nearest;
 }
 
-// A key must hold all that the value depends on. So this has the data's content, as a 128-bit FNV-1a hash, and not
-// its path: other files at the same path are another model, and the same files elsewhere are not.
+// A cache key must cover everything that the value depends on. So this key has a 128-bit FNV-1a hash of the data, and
+// not its path: changed files need a new model, and moved files do not.
 std::vector<uint64_t> model_key(const idx_data &data) {
   __uint128_t hash = __uint128_t(0x6c62272e07bb0142) << 64 | 0x62b821756295c58d;
   auto add = [&](const uint8_t *bytes, size_t size) {
@@ -221,11 +222,11 @@ void run(const char *folder, const char *device) {
 
   Feed feed(device);
   const Model model = find_or_train(feed, data);
-  size_t right = 0;
+  size_t correct = 0;
   feed.each_image(data.test, [&](const uint8_t *image, size_t label) {
-    right += classify(model, image, data.pixels) == label;
+    correct += classify(model, image, data.pixels) == label;
   });
-  std::printf("accuracy: %zu/%zu\n", right, data.test.count);
+  std::printf("accuracy: %zu/%zu\n", correct, data.test.count);
   feed.report();
 }
 

@@ -28,7 +28,7 @@ impl Set {
         self.images.len() / self.labels.len()
     }
 
-    /// Sends the set through a queue from another thread, and shows `visit` each image with its label.
+    /// Sends the set through a queue from another thread, and calls `visit` with each image and its label.
     fn feed(&self, mut visit: impl FnMut(&[u8], usize)) -> stoker::Result<()> {
         let queue = Queue::create(Options::new(Some("cpu"), &[BATCH * self.pixels(), BATCH]))?;
         let name = queue.observer().name();
@@ -42,7 +42,7 @@ impl Set {
                     })
                     .or_else(|error| producer.fail(&error.to_string()))
             });
-            // However this ends, dropping the owner wakes the producer.
+            // Dropping the queue wakes the producer, so an early return cannot leave it blocked.
             let _owner = queue;
             for _ in batches() {
                 let batch = consumer.front(None)?;
@@ -78,13 +78,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Cache::open(None)?.get_or_compute("feed_crate/class-means-1", key.as_bytes(), None, || train(&training))?;
     let means: Vec<f64> = model.value().as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes)).collect();
 
-    let mut right = 0;
+    let mut correct = 0;
     test.feed(|image, label| {
         let distance =
             |mean: &[f64]| mean.iter().zip(image).map(|(mean, &pixel)| (mean - f64::from(pixel)).powi(2)).sum::<f64>();
         let nearest = means.chunks(image.len()).map(distance).enumerate().min_by(|a, b| a.1.total_cmp(&b.1));
-        right += usize::from(nearest.is_some_and(|(class, _)| class == label));
+        correct += usize::from(nearest.is_some_and(|(class, _)| class == label));
     })?;
-    println!("accuracy: {right}/{}", test.labels.len());
+    println!("accuracy: {correct}/{}", test.labels.len());
     Ok(())
 }

@@ -56,10 +56,10 @@ def main(folder: str, device: str = "xpux") -> None:
     with stoker.Cache() as cache:
         model = cache.get_or_compute("feed_loader/class-means-1", key, lambda: train(training, device))
     means = np.frombuffer(model, np.float64).reshape(-1, training.images[0].size)
-    right = 0
+    correct = 0
     for images, labels in batches(test, device):
-        right += (((images[:, None] - means) ** 2).sum(axis=2).argmin(axis=1) == labels).sum()
-    print(f"accuracy: {right}/{len(test)}")
+        correct += (((images[:, None] - means) ** 2).sum(axis=2).argmin(axis=1) == labels).sum()
+    print(f"accuracy: {correct}/{len(test)}")
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ __attribute__((format(printf, 2, 3))) static inline int idx_fail(idx_data *data,
   return -1;
 }
 
-/* Finds the file under any of the spellings in circulation. */
+/* Finds the file under any of its usual names. */
 static inline int idx_find(idx_data *data, const char *folder, const char *stem, int rank, char *path) {
   for (int i = 0; i < 4; i++) {
     struct stat status;
@@ -111,7 +111,7 @@ static inline int idx_read(idx_data *data, const char *folder, const char *stem,
   int descriptor = open(path, O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) return idx_fail(data, "cannot open %s: %s", path, strerror(errno));
 
-  /* The content decides, as browsers unpack a download and keep its name. */
+  /* Check the content, not the name: a browser may unpack a download and keep its .gz. */
   uint8_t start[2];
   int gzipped = pread(descriptor, start, 2, 0) == 2 && start[0] == 0x1f && start[1] == 0x8b;
   pid_t gzip = 0;

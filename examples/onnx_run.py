@@ -2,7 +2,7 @@
 
     python onnx_run.py model.onnx --inputs inputs.npz --save outputs.npz
 
-An input that is not given is made up: random real numbers, or ones. `--size sequence_length=128` sets a named extent.
+An input that is not given is generated: random real numbers, or ones. `--size sequence_length=128` sets a named extent.
 """
 
 from __future__ import annotations
@@ -27,21 +27,23 @@ def size(text: str) -> tuple[str, int]:
     return name, int(extent)
 
 
-def made_up(declared: onnx.ValueInfoProto, sizes: dict[str, int], chance: np.random.Generator) -> Any:
+def generate_input(declared: onnx.ValueInfoProto, sizes: dict[str, int], rng: np.random.Generator) -> Any:
     kind = declared.type.tensor_type
     shape = [axis.dim_value or sizes.get(axis.dim_param, 1) for axis in kind.shape.dim]
     dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type)
-    return np.ones(shape, dtype) if dtype.kind in "biu" else chance.standard_normal(shape).astype(dtype)
+    return np.ones(shape, dtype) if dtype.kind in "biu" else rng.standard_normal(shape).astype(dtype)
 
 
 def run(options: argparse.Namespace) -> None:
-    proto, sizes, chance = onnx.load(options.model), dict(options.size), np.random.default_rng(0)
+    proto, sizes, rng = onnx.load(options.model), dict(options.size), np.random.default_rng(0)
     named = {axis.dim_param for each in proto.graph.input for axis in each.type.tensor_type.shape.dim} - {""}
     if unknown := sizes.keys() - named:
         raise ValueError(f"no extent is named {unknown.pop()}; the model has: {', '.join(sorted(named)) or 'none'}")
     with stoker.Channel(options.device) as channel:
         model = stoker.onnx.Model(channel, proto)
-        inputs = {each.name: made_up(each, sizes, chance) for each in proto.graph.input if each.name in model.inputs}
+        inputs = {
+            each.name: generate_input(each, sizes, rng) for each in proto.graph.input if each.name in model.inputs
+        }
         inputs |= np.load(options.inputs) if options.inputs else {}
 
         def timed() -> tuple[dict[str, Any], float]:

@@ -1,6 +1,6 @@
-/* Four processes meet, compile one kernel once between them, and agree on its fastest variant.
+/* Four processes join a group, compile one kernel once between them, and agree on its fastest variant.
  *
- *     ranks ./cache            they meet on a server in the first process, and share a directory
+ *     ranks ./cache            the first process runs the group's server, and the cache is a directory
  *     ranks redis://localhost  they use Redis for both */
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,7 +10,7 @@
 
 #include <stoker.h>
 
-enum { RANKS = 4, CANDIDATES = 3, PATIENCE_MS = 120000 };
+enum { RANKS = 4, CANDIDATES = 3, TIMEOUT_MS = 120000 };
 
 static const char *const variants[CANDIDATES] = {"sum_by_1", "sum_by_4", "sum_by_16"};
 
@@ -31,16 +31,16 @@ static const char source[] =
 
 static float input[1 << 16];
 
-static void must(stoker_status status) {
+static void check(stoker_status status) {
   if (status == STOKER_OK) return;
   fprintf(stderr, "ranks: %s\n", stoker_last_error());
   exit(1);
 }
 
-static int says(stoker_handle object, const char *member) {
+static int description_has(stoker_handle object, const char *member) {
   const char *json;
   stoker_handle hold;
-  must(stoker_describe(object, &json, &hold));
+  check(stoker_describe(object, &json, &hold));
   int found = strstr(json, member) != NULL;
   stoker_release(hold);
   return found;
@@ -51,13 +51,13 @@ typedef struct {
   int compiled, tuned;
 } Outcome;
 
-/* Every rank asks for the same things, and the cache lets one of them do each. */
+/* Every rank asks to compile and to tune. The shared cache lets one rank do each job for all. */
 static Outcome prepare(const char *cache_spec) {
   stoker_cache cache;
-  must(stoker_cache_open(cache_spec, &cache));
+  check(stoker_cache_open(cache_spec, &cache));
   stoker_compile_options build = {.struct_size = sizeof build, .source = source, .cache = cache};
   stoker_module module;
-  must(stoker_compile(&build, PATIENCE_MS, &module));
+  check(stoker_compile(&build, TIMEOUT_MS, &module));
 
   stoker_timed_call calls[CANDIDATES];
   stoker_tune_candidate candidates[CANDIDATES];
@@ -75,9 +75,9 @@ static Outcome prepare(const char *cache_spec) {
                                 .cache = cache};
   Outcome outcome;
   stoker_handle report;
-  must(stoker_tune(&tuning, PATIENCE_MS, &outcome.winner, &report));
-  outcome.compiled = says(module, "\"built\":true");
-  outcome.tuned = says(report, "\"tuned\":true");
+  check(stoker_tune(&tuning, TIMEOUT_MS, &outcome.winner, &report));
+  outcome.compiled = description_has(module, "\"built\":true");
+  outcome.tuned = description_has(report, "\"tuned\":true");
   stoker_release(report);
   stoker_release(module);
   stoker_release(cache);
@@ -88,29 +88,29 @@ static int run_rank(const char *server, const char *cache_spec) {
   stoker_group_options options = {.struct_size = sizeof options, .name = "ranks", .server = server, .size = RANKS};
   stoker_group group;
   uint32_t rank, root;
-  must(stoker_group_open(&options, &group));
-  must(stoker_group_join(group, PATIENCE_MS, &rank, NULL, &root));
+  check(stoker_group_open(&options, &group));
+  check(stoker_group_join(group, TIMEOUT_MS, &rank, NULL, &root));
 
   Outcome mine = prepare(cache_spec);
   char key[32];
   snprintf(key, sizeof key, "outcome of %u", rank);
-  must(stoker_group_set(group, key, &mine, sizeof mine, PATIENCE_MS));
+  check(stoker_group_set(group, key, &mine, sizeof mine, TIMEOUT_MS));
 
   stoker_array value;
   stoker_handle hold;
-  must(stoker_group_broadcast(group, &mine.winner, sizeof mine.winner, PATIENCE_MS, &value, &hold));
+  check(stoker_group_broadcast(group, &mine.winner, sizeof mine.winner, TIMEOUT_MS, &value, &hold));
   int agrees = *(const size_t *)value.data == mine.winner;
   stoker_release(hold);
 
   for (int other = 0; rank == root && other < RANKS; other++) {
     snprintf(key, sizeof key, "outcome of %d", other);
-    must(stoker_group_get(group, key, PATIENCE_MS, &value, &hold));
+    check(stoker_group_get(group, key, TIMEOUT_MS, &value, &hold));
     const Outcome *theirs = value.data;
     printf("rank %d: %s%s%s\n", other, variants[theirs->winner], theirs->compiled ? ", compiled" : "",
            theirs->tuned ? ", tuned" : "");
     stoker_release(hold);
   }
-  must(stoker_group_leave(group, PATIENCE_MS));
+  check(stoker_group_leave(group, TIMEOUT_MS));
   stoker_release(group);
   return !agrees;
 }
@@ -120,15 +120,15 @@ static int is_redis(const char *spec) {
 }
 
 int main(int argc, char **argv) {
-  /* Tuning's workers are copies of this program, which go no further than here. */
-  must(stoker_runner_main());
+  /* Tuning starts copies of this program as its workers. In those, this call runs timed calls and never returns. */
+  check(stoker_runner_main());
   const char *cache_spec = argc > 1 ? argv[1] : "default", *address = cache_spec;
 
   char own_address[32];
   stoker_group_server server = 0;
   if (!is_redis(cache_spec)) {
     uint32_t port;
-    must(stoker_group_serve(NULL, &server, &port));
+    check(stoker_group_serve(NULL, &server, &port));
     snprintf(own_address, sizeof own_address, "127.0.0.1:%u", port);
     address = own_address;
   }

@@ -4,8 +4,8 @@
 //
 // DATA is a folder in MNIST's format. DEVICE is `xpux`, the best one present, unless it is named. CHECKPOINT is a file
 // that is saved with each progress line, and resumed from if it is there. Each batch depends only on its step, and
-// the checkpoint has the channel's random state, which decides the dropout. So on one device a run repeats to the bit,
-// however often it is interrupted.
+// the checkpoint has the channel's random state, which decides the dropout. So on one device a run gives identical
+// results, however often it is interrupted.
 
 #include <algorithm>
 #include <chrono>
@@ -32,7 +32,8 @@ constexpr int64_t hidden_size = 128;
 constexpr float first_rate = 0.1f;
 constexpr float dropout_ratio = 0.05f;
 
-// A queue, and a thread that sends it the training batches and then the test set. Each part ends with a last batch.
+// A queue, and a thread that fills it with the training batches and then the test set.
+// STOKER_BATCH_LAST marks the end of each part.
 class Loader {
  public:
   Loader(const std::string &device, const idx_data &data, size_t first_step)
@@ -58,7 +59,7 @@ class Loader {
           std::shuffle(order.begin(), order.end(), std::mt19937(step / steps_per_epoch));
         }
         const stoker::Batch slot = fill(producer, data.train, &order[step % steps_per_epoch * count], count);
-        nudge(static_cast<uint8_t *>(slot[0].data), count, data.train, std::mt19937(step));
+        augment(static_cast<uint8_t *>(slot[0].data), count, data.train, std::mt19937(step));
         commit(producer, slot, count, data.pixels, step + 1 == step_count);
       }
 
@@ -85,12 +86,12 @@ class Loader {
     return slot;
   }
 
-  // Moves half of the images by a pixel, which teaches more than a small set does by itself.
-  static void nudge(uint8_t *images, size_t count, const idx_set &set, std::mt19937 chance) {
+  // Shifts half of the images by one pixel, which helps the network to generalise from a small data set.
+  static void augment(uint8_t *images, size_t count, const idx_set &set, std::mt19937 rng) {
     const size_t pixels = set.rows * set.columns;
     const size_t shifts[] = {0, 0, 0, 0, 1, pixels - 1, set.columns, pixels - set.columns};
     for (uint8_t *image = images; image < images + count * pixels; image += pixels)
-      std::rotate(image, image + shifts[chance() % 8], image + pixels);
+      std::rotate(image, image + shifts[rng() % 8], image + pixels);
   }
 
   static void commit(stoker::Producer &producer, stoker::Batch slot, int64_t count, int64_t pixels, bool is_last) {
@@ -115,7 +116,7 @@ class Network {
   }
 
   // Returns the batch's loss.
-  Tensor learn(const Tensor &images, const Tensor &labels, float rate) {
+  Tensor train_step(const Tensor &images, const Tensor &labels, float rate) {
     const stoker::Tape tape(channel_, weights_);
     const Tensor kept = apply(dropout_, {hidden(images), channel_.scalar(dropout_ratio), channel_.scalar(true)});
     Tensor loss = apply(cross_entropy_, {scores(kept), labels});
@@ -129,8 +130,8 @@ class Network {
     return loss;
   }
 
-  // Returns how many of the images get their labels.
-  Tensor count_right(const Tensor &images, const Tensor &labels) const {
+  // Returns how many of the images are classified correctly.
+  Tensor count_correct(const Tensor &images, const Tensor &labels) const {
     return apply(sum_, {apply(to_int64_, {apply(equal_, {apply(argmax_, {scores(hidden(images))}), labels})})});
   }
 
@@ -172,7 +173,7 @@ class Network {
   void add_layer(int64_t inputs, int64_t outputs) {
     std::normal_distribution<float> normal(0, std::sqrt(2.0f / inputs));
     std::vector<float> matrix(inputs * outputs), bias(outputs);
-    for (float &weight : matrix) weight = normal(chance_);
+    for (float &weight : matrix) weight = normal(rng_);
     weights_.push_back(channel_.put(matrix, {inputs, outputs}));
     weights_.push_back(channel_.put(bias));
     velocities_.push_back(channel_.put(std::vector<float>(matrix.size()), {inputs, outputs}));
@@ -183,13 +184,13 @@ class Network {
   const Op add_{"Add"}, mul_{"Mul"}, gemm_{"Gemm"}, relu_{"Relu"}, cross_entropy_{"SoftmaxCrossEntropyLoss"};
   const Op argmax_{"ArgMax", R"({"axis": 1, "keepdims": 0})"}, equal_{"Equal"}, sum_{"ReduceSum"};
   const Op to_int64_{"Cast", R"({"to": "int64"})"}, dropout_{"Dropout"};
-  std::mt19937 chance_{2};
+  std::mt19937 rng_{2};
   Tensor scale_;
   std::vector<Tensor> weights_, velocities_;
 };
 
-// Calls `use(images, labels)` up to the next last batch. The tensors are the slot itself, which is free once the
-// operators that read them have run.
+// Calls `use(images, labels)` for each batch, up to one marked STOKER_BATCH_LAST. The tensors view the queue's slot
+// without a copy, and the slot is reused once the operators that read them have run.
 template <class Use>
 void each_batch(stoker::Consumer &consumer, const stoker::Channel &channel, Use use) {
   while (consumer.front()) {
@@ -198,7 +199,7 @@ void each_batch(stoker::Consumer &consumer, const stoker::Channel &channel, Use 
   }
 }
 
-// A terminal gets one line that is rewritten, and a file gets each.
+// On a terminal each progress line overwrites the last.
 void show_progress(size_t step, float loss, std::chrono::duration<double> elapsed) {
   std::printf("step %4zu/%zu  loss %.4f  %.1f s", step, step_count, loss, elapsed.count());
   std::putchar(isatty(STDOUT_FILENO) && step < step_count ? '\r' : '\n');
@@ -222,20 +223,20 @@ void run(const char *folder, const std::string &device, const char *checkpoint) 
   consumer.bind(channel.stream());
 
   const auto start = std::chrono::steady_clock::now();
-  auto learn = [&](const Tensor &images, const Tensor &labels) {
-    const Tensor loss = network.learn(images, labels, first_rate * (step_count - step) / step_count);
+  auto train_step = [&](const Tensor &images, const Tensor &labels) {
+    const Tensor loss = network.train_step(images, labels, first_rate * (step_count - step) / step_count);
     if (++step % (step_count / 10) != 0) return;
     if (checkpoint) network.save(checkpoint, step);
     const float value = loss.item<float>();
     show_progress(step, value, std::chrono::steady_clock::now() - start);
   };
-  if (step < step_count) each_batch(consumer, channel, learn);
+  if (step < step_count) each_batch(consumer, channel, train_step);
 
-  int64_t right = 0;
+  int64_t correct = 0;
   each_batch(consumer, channel, [&](const Tensor &images, const Tensor &labels) {
-    right += network.count_right(images, labels).item<int64_t>();
+    correct += network.count_correct(images, labels).item<int64_t>();
   });
-  std::printf("test accuracy: %.4f\n", double(right) / data.test.count);
+  std::printf("test accuracy: %.4f\n", double(correct) / data.test.count);
 }
 
 }  // namespace

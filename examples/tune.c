@@ -9,7 +9,7 @@
 
 enum { N = 256, CANDIDATES = 5 };
 
-/* A tile of 0 never advances. */
+/* With a tile of 0 the loop never advances, so that candidate hangs. */
 static const char *const tiles[CANDIDATES] = {"-DTILE=4", "-DTILE=16", "-DTILE=0", "-DTILE=64", "-DTILE=256"};
 
 static const char source[] =
@@ -33,7 +33,7 @@ static const char source[] =
 
 static float inputs[2][N * N], expected[N * N], result[N * N];
 
-static void must(stoker_status status) {
+static void check(stoker_status status) {
   if (status == STOKER_OK) return;
   fprintf(stderr, "tune: %s\n", stoker_last_error());
   exit(1);
@@ -46,14 +46,14 @@ static double seconds(void) {
 }
 
 /* The inputs are small whole numbers, so every order of addition gives the same bits. */
-static stoker_status is_right(void *user, size_t candidate, const void *output, size_t size) {
+static stoker_status check_output(void *user, size_t candidate, const void *output, size_t size) {
   (void)user, (void)candidate;
   return size == sizeof expected && memcmp(output, expected, size) == 0 ? STOKER_OK : STOKER_E_STATE;
 }
 
 int main(void) {
-  /* Workers are copies of this program, which go no further than here. */
-  must(stoker_runner_main());
+  /* Tuning starts copies of this program as its workers. In those, this call runs timed calls and never returns. */
+  check(stoker_runner_main());
 
   for (int i = 0; i < N * N; i++) inputs[0][i] = (float)(i % 7), inputs[1][i] = (float)(i % 5);
   for (int i = 0; i < N; i++)
@@ -74,20 +74,20 @@ int main(void) {
                                  .key_size = strlen(key),
                                  .candidates = candidates,
                                  .candidate_count = CANDIDATES,
-                                 .check = is_right};
+                                 .check = check_output};
 
   double start = seconds();
   size_t winner;
   stoker_handle report, hold;
   stoker_module module;
   void *address;
-  must(stoker_tune(&options, STOKER_FOREVER, &winner, &report));
-  must(stoker_compile(&builds[winner], STOKER_FOREVER, &module));
-  must(stoker_module_symbol(module, "product", &address));
+  check(stoker_tune(&options, STOKER_FOREVER, &winner, &report));
+  check(stoker_compile(&builds[winner], STOKER_FOREVER, &module));
+  check(stoker_module_symbol(module, "product", &address));
   printf("%s is the fastest; ready in %.1f ms\n", tiles[winner], (seconds() - start) * 1e3);
 
   const char *json;
-  must(stoker_describe(report, &json, &hold));
+  check(stoker_describe(report, &json, &hold));
   puts(json);
 
   void (*product)(const float *, const float *, float *);
@@ -97,5 +97,5 @@ int main(void) {
   stoker_release(hold);
   stoker_release(report);
   stoker_release(module);
-  return is_right(NULL, winner, result, sizeof result) != STOKER_OK;
+  return check_output(NULL, winner, result, sizeof result) != STOKER_OK;
 }

@@ -8,7 +8,7 @@
 
 #include "idx.h"
 
-enum { WORKERS = 4, BATCH = 32, PATIENCE_MS = 60000 };
+enum { WORKERS = 4, BATCH = 32, TIMEOUT_MS = 60000 };
 static const uint64_t NEVER = UINT64_MAX;
 
 static stoker_status check(stoker_status status) {
@@ -17,15 +17,15 @@ static stoker_status check(stoker_status status) {
   _exit(1);
 }
 
-/* Builds batch n for sequence number n, so it does not matter which worker gets which, or gets it again. */
+/* Builds batch n for sequence number n, so any worker can build or redo any batch. */
 static void work(const idx_data *data, const char *name, uint64_t die_at) {
   const idx_set *set = &data->train;
   const uint64_t batches = (set->count + BATCH - 1) / BATCH;
   stoker_queue producer;
   stoker_counter deaths;
   check(stoker_worker_prepare(STOKER_WORKER_NAME_SIGNAL | STOKER_WORKER_END_WITH_PARENT, 0));
-  check(stoker_counter_open(name, PATIENCE_MS, &deaths));
-  if (check(stoker_queue_open(NULL, name, STOKER_QUEUE_PRODUCER, PATIENCE_MS, &producer)) == STOKER_CLOSED) return;
+  check(stoker_counter_open(name, TIMEOUT_MS, &deaths));
+  if (check(stoker_queue_open(NULL, name, STOKER_QUEUE_PRODUCER, TIMEOUT_MS, &producer)) == STOKER_CLOSED) return;
 
   /* A worker stays until the queue closes, in case it is needed to redo a batch. Later numbers start a new epoch. */
   stoker_array columns[2];
@@ -73,7 +73,7 @@ static uint64_t run(const idx_data *data, const char *title, uint64_t die_at) {
 
   uint64_t digest = UINT64_C(14695981039346656037), images = 0;
   stoker_array columns[2];
-  while (check(stoker_queue_front(consumer, columns, 2, PATIENCE_MS, NULL)) == STOKER_OK) {
+  while (check(stoker_queue_front(consumer, columns, 2, TIMEOUT_MS, NULL)) == STOKER_OK) {
     for (int column = 0; column < 2; column++)
       for (size_t i = 0; i < columns[column].size; i++)
         digest = (digest ^ ((const uint8_t *)columns[column].data)[i]) * UINT64_C(1099511628211);
@@ -81,7 +81,7 @@ static uint64_t run(const idx_data *data, const char *title, uint64_t die_at) {
     check(stoker_queue_pop(consumer));
   }
 
-  check(stoker_queue_shutdown(owner, PATIENCE_MS));
+  check(stoker_queue_shutdown(owner, TIMEOUT_MS));
   int killed = 0;
   for (int i = 0, status; i < WORKERS; i++) killed += waitpid(workers[i], &status, 0) > 0 && WIFSIGNALED(status);
   check(stoker_release(deaths));

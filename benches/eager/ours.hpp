@@ -9,11 +9,11 @@ namespace ours {
 
 using bench::ok;
 
-// Releases what it made when it goes.
-class Scene {
+// A channel, and the handles that are released with it.
+class Fixture {
  public:
-  Scene() { ok(stoker_channel_create("cpu", nullptr, &channel)); }
-  ~Scene() {
+  Fixture() { ok(stoker_channel_create("cpu", nullptr, &channel)); }
+  ~Fixture() {
     for (stoker_handle handle : owned_) stoker_release(handle);
     stoker_release(channel);
   }
@@ -43,7 +43,7 @@ class Scene {
   }
 
   // As `apply`, and the first input is released.
-  stoker_tensor then(stoker_op op, std::initializer_list<stoker_tensor> inputs) {
+  stoker_tensor consume(stoker_op op, std::initializer_list<stoker_tensor> inputs) {
     stoker_tensor output = apply(op, inputs);
     stoker_release(*inputs.begin());
     return output;
@@ -64,17 +64,17 @@ inline float take_last(stoker_tensor tensor) {
 }
 
 inline work::Outcome add(size_t count, bool recorded) {
-  Scene scene;
-  stoker_tensor a = scene.own(scene.put(work::uniform(16, 1, 1), {16}));
-  stoker_tensor b = scene.own(scene.put(work::uniform(16, 1, 2), {16}));
-  stoker_op add = scene.op("Add");
+  Fixture fixture;
+  stoker_tensor a = fixture.own(fixture.put(work::uniform(16, 1, 1), {16}));
+  stoker_tensor b = fixture.own(fixture.put(work::uniform(16, 1, 2), {16}));
+  stoker_op add = fixture.op("Add");
   float result = 0;
   double seconds = bench::seconds([&] {
     for (size_t done = 0; done < count;) {
       stoker_tape tape = 0;
-      if (recorded) ok(stoker_tape_begin(scene.channel, &a, 1, &tape));
+      if (recorded) ok(stoker_tape_begin(fixture.channel, &a, 1, &tape));
       for (size_t end = std::min(count, done + work::additions_recorded); done < end; done++)
-        bench::keep(result = take_last(scene.apply(add, {a, b})));
+        bench::keep(result = take_last(fixture.apply(add, {a, b})));
       if (recorded) stoker_release(tape);
     }
   });
@@ -82,49 +82,49 @@ inline work::Outcome add(size_t count, bool recorded) {
 }
 
 inline work::Outcome train(const work::Network &network, size_t count) {
-  Scene scene;
+  Fixture fixture;
   std::vector<stoker_tensor> p;
-  for (const auto &shape : network.shapes()) p.push_back(scene.put(network.parameter(p.size()), shape));
-  stoker_tensor x = scene.own(scene.put(network.samples(), {network.batch, network.inputs}));
-  stoker_tensor labels = scene.own(scene.put(network.labels(), {network.batch}));
-  stoker_tensor rate = scene.scalar(work::learning_rate);
-  stoker_op linear = scene.op("Gemm", R"({"transB": 1})"), relu = scene.op("Relu");
-  stoker_op entropy = scene.op("SoftmaxCrossEntropyLoss"), mul = scene.op("Mul"), sub = scene.op("Sub");
+  for (const auto &shape : network.shapes()) p.push_back(fixture.put(network.parameter(p.size()), shape));
+  stoker_tensor x = fixture.own(fixture.put(network.samples(), {network.batch, network.inputs}));
+  stoker_tensor labels = fixture.own(fixture.put(network.labels(), {network.batch}));
+  stoker_tensor rate = fixture.scalar(work::learning_rate);
+  stoker_op linear = fixture.op("Gemm", R"({"transB": 1})"), relu = fixture.op("Relu");
+  stoker_op entropy = fixture.op("SoftmaxCrossEntropyLoss"), mul = fixture.op("Mul"), sub = fixture.op("Sub");
   float result = 0;
   double seconds = bench::seconds([&] {
     for (size_t i = 0; i < count; i++) {
       stoker_tape tape;
       stoker_tensor gradients[4];
-      ok(stoker_tape_begin(scene.channel, p.data(), p.size(), &tape));
-      stoker_tensor hidden = scene.then(relu, {scene.apply(linear, {x, p[0], p[1]})});
-      stoker_tensor loss = scene.then(entropy, {scene.then(linear, {hidden, p[2], p[3]}), labels});
+      ok(stoker_tape_begin(fixture.channel, p.data(), p.size(), &tape));
+      stoker_tensor hidden = fixture.consume(relu, {fixture.apply(linear, {x, p[0], p[1]})});
+      stoker_tensor loss = fixture.consume(entropy, {fixture.consume(linear, {hidden, p[2], p[3]}), labels});
       ok(stoker_tape_gradients(tape, loss, 0, gradients, p.size()));
       stoker_release(tape);
       for (size_t k = 0; k < p.size(); k++) {
-        stoker_tensor step = scene.then(mul, {gradients[k], rate});
-        p[k] = scene.then(sub, {p[k], step});
+        stoker_tensor step = fixture.consume(mul, {gradients[k], rate});
+        p[k] = fixture.consume(sub, {p[k], step});
         stoker_release(step);
       }
-      ok(stoker_channel_sync(scene.channel, STOKER_FOREVER));
+      ok(stoker_channel_sync(fixture.channel, STOKER_FOREVER));
       result = take_last(loss);
     }
   });
-  for (stoker_tensor parameter : p) scene.own(parameter);
+  for (stoker_tensor parameter : p) fixture.own(parameter);
   return {seconds, result};
 }
 
 inline work::Outcome chain(size_t count) {
-  Scene scene;
-  stoker_tensor x = scene.own(scene.put(work::uniform(work::chain_floats, 1, 3), {work::chain_floats}));
-  stoker_tensor quarter = scene.scalar(0.25f), half = scene.scalar(0.5f);
-  stoker_op mul = scene.op("Mul"), add = scene.op("Add"), sub = scene.op("Sub");
-  stoker_op relu = scene.op("Relu"), abs = scene.op("Abs");
+  Fixture fixture;
+  stoker_tensor x = fixture.own(fixture.put(work::uniform(work::chain_floats, 1, 3), {work::chain_floats}));
+  stoker_tensor quarter = fixture.scalar(0.25f), half = fixture.scalar(0.5f);
+  stoker_op mul = fixture.op("Mul"), add = fixture.op("Add"), sub = fixture.op("Sub");
+  stoker_op relu = fixture.op("Relu"), abs = fixture.op("Abs");
   float result = 0;
   double seconds = bench::seconds([&] {
     for (size_t i = 0; i < count; i++) {
-      stoker_tensor y = scene.then(mul, {scene.then(add, {scene.apply(mul, {x, x}), quarter}), half});
-      y = scene.then(add, {scene.then(relu, {scene.then(sub, {y, x})}), x});
-      result = take_last(scene.then(mul, {scene.then(abs, {y}), half}));
+      stoker_tensor y = fixture.consume(mul, {fixture.consume(add, {fixture.apply(mul, {x, x}), quarter}), half});
+      y = fixture.consume(add, {fixture.consume(relu, {fixture.consume(sub, {y, x})}), x});
+      result = take_last(fixture.consume(mul, {fixture.consume(abs, {y}), half}));
     }
   });
   return {seconds, result};

@@ -18,8 +18,8 @@ class Handle {
   stoker_handle value = 0;
 };
 
-// A deadline as a careful host would give: a worker that fails ends the benchmark rather than hang it.
-constexpr int64_t patience_ms = 60'000;
+// With a finite timeout, a worker that fails ends the benchmark instead of hanging it.
+constexpr int64_t timeout_ms = 60'000;
 
 class StokerConsumer {
  public:
@@ -33,12 +33,12 @@ class StokerConsumer {
     options.capacity = capacity;
     options.flags = flags;
     ok(stoker_queue_create(&options, &owner_.value));
-    ok(stoker_queue_open("cpu0", name.c_str(), STOKER_QUEUE_CONSUMER, patience_ms, &consumer_.value));
+    ok(stoker_queue_open("cpu0", name.c_str(), STOKER_QUEUE_CONSUMER, timeout_ms, &consumer_.value));
   }
 
   template <class Check> void receive(Check &check) {
     stoker_array column;
-    ok(stoker_queue_front(consumer_.value, &column, 1, patience_ms, nullptr));
+    ok(stoker_queue_front(consumer_.value, &column, 1, timeout_ms, nullptr));
     check(column.data);
     ok(stoker_queue_pop(consumer_.value));
   }
@@ -50,17 +50,17 @@ class StokerConsumer {
 class StokerProducer {
  public:
   StokerProducer(const std::string &name, size_t bytes) : bytes_(bytes) {
-    ok(stoker_queue_open("cpu0", name.c_str(), STOKER_QUEUE_PRODUCER, patience_ms, &producer_.value));
+    ok(stoker_queue_open("cpu0", name.c_str(), STOKER_QUEUE_PRODUCER, timeout_ms, &producer_.value));
   }
 
   void send(const char *payload) {
     stoker_array column = {const_cast<char *>(payload), bytes_, nullptr, 0, 0};
-    ok(stoker_queue_push(producer_.value, &column, 1, 0, patience_ms));
+    ok(stoker_queue_push(producer_.value, &column, 1, 0, timeout_ms));
   }
 
   void send_in_place(const char *payload) {
     stoker_array column;
-    ok(stoker_queue_reserve(producer_.value, &column, 1, patience_ms, nullptr));
+    ok(stoker_queue_reserve(producer_.value, &column, 1, timeout_ms, nullptr));
     std::memcpy(column.data, payload, bytes_);
     column.size = bytes_;
     ok(stoker_queue_commit(producer_.value, &column, 1, 0));

@@ -38,31 +38,31 @@ class Pages {
 
 constexpr int producer_shift = 56;
 
-// Small payloads are stamped some turns before they are sent. A wide load of bytes that were only just stored waits
+// Small payloads are stamped several sends ahead. A wide load of bytes that were only just stored waits
 // for every earlier store, and that wait would be timed in place of the queue.
 class Source {
  public:
   Source(size_t bytes, uint64_t producer)
-      : bytes_(bytes), turns_(std::max<size_t>(1, 16384 / bytes)), pages_(bytes * turns_),
+      : bytes_(bytes), buffer_count_(std::max<size_t>(1, 16384 / bytes)), pages_(bytes * buffer_count_),
         stamp_(producer << producer_shift) {
-    for (size_t i = 1; i < turns_; i++) stamp_one();
+    for (size_t i = 1; i < buffer_count_; i++) stamp_one();
   }
 
   const char *next() {
     stamp_one();
-    return pages_.data() + turn_ * bytes_;
+    return pages_.data() + current_ * bytes_;
   }
 
  private:
   void stamp_one() {
-    char *payload = pages_.data() + turn_ * bytes_;
+    char *payload = pages_.data() + current_ * bytes_;
     std::memcpy(payload, &stamp_, sizeof stamp_);
     std::memcpy(payload + bytes_ - sizeof stamp_, &stamp_, sizeof stamp_);
     stamp_++;
-    if (++turn_ == turns_) turn_ = 0;
+    if (++current_ == buffer_count_) current_ = 0;
   }
 
-  size_t bytes_, turns_, turn_ = 0;
+  size_t bytes_, buffer_count_, current_ = 0;
   Pages pages_;
   uint64_t stamp_;
 };

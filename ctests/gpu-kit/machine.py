@@ -29,7 +29,7 @@ class Driver:
 
 
 def open_driver() -> Driver:
-    """It stays open, which spares each case the time that a GPU with no client takes to wake."""
+    """The driver stays open for the whole run, because a GPU with no client is slow to initialise for each case."""
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError as error:
@@ -110,7 +110,7 @@ def package_version(name: str) -> str | None:
 
 
 def lacks_bytecode(package: str) -> bool:
-    """As a package does that was installed by uv, or with `pip --no-compile`."""
+    """Whether a package has no compiled bytecode, as after an install by uv or with `pip --no-compile`."""
     spec = importlib.util.find_spec(package)
     return bool(spec and spec.cached and not Path(spec.cached).exists())
 

@@ -32,7 +32,7 @@ def module_file(name: str) -> Path:
 
 
 def licences(package: str) -> dict[Path, Path]:
-    """Not in a .dist-info folder, which Python would take for an installed package's."""
+    """A package's licence files. They go outside .dist-info, which Python would take for an installed package."""
     found = module_file(package).parents[2].glob(f"{package}-*.dist-info/**/LICENSE*")
     return {Path("licences", package, file.name): file for file in found if file.is_file()}
 

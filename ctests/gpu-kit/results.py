@@ -44,7 +44,11 @@ def rate_of(entrant: Record) -> float:
 
 
 def compare(figure: Record) -> Comparison | None:
-    """A figure has `entrants`, each with its `part` and the `seconds` that an operation took in each round."""
+    """Compares Stoker with the fastest peer.
+
+    A figure's `entrants` are the implementations that were timed. Each has the `seconds` that an operation took in each
+    round, and a `part`: "ours", "peer", or "aside" for one that is shown but not compared.
+    """
     ours, peers = ([each for each in figure["entrants"] if each["part"] == part] for part in ("ours", "peer"))
     if not ours or not peers:
         return None

@@ -90,13 +90,13 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="stoker-kit-", ignore_cleanup_errors=True) as scratch:
         environment = environment_for(driver, Path(scratch), options.quick)
         libraries = machine.find_libraries(KIT / "bin/stoker", environment, driver.cuda)
-        facts = machine.describe(driver) | libraries
-        facts.update(
+        description = machine.describe(driver) | libraries
+        description.update(
             profile=(KIT / "profile").read_text().strip(), quick=options.quick, date=str(datetime.date.today())
         )
-        print(*banner, *(f"{name}: {value}" for name, value in facts.items()), sep="\n", flush=True)
+        print(*banner, *(f"{name}: {value}" for name, value in description.items()), sep="\n", flush=True)
         try:
-            results = Results(options.out, facts)
+            results = Results(options.out, description)
         except OSError as error:
             sys.exit(f"the results cannot be saved: {error}")
         deadline, cores = start + options.budget - ENDING_SECONDS, math.ceil(options.jobs)

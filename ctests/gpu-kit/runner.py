@@ -37,7 +37,7 @@ class Job:
     """A regular expression that the output must match."""
     succeeds: bool = True
     skip_on_failure: str = ""
-    """For a probe of the machine: what its failure means, which is then no failure of Stoker's."""
+    """For a job that probes the machine: the reason to report, as a skip, if the job fails."""
 
 
 def end_session(leader: subprocess.Popen[bytes]) -> None:
@@ -94,14 +94,14 @@ class Attempt:
             finally:
                 end_session(process)
             for line in reader:
-                self._take(line)
-        self._conclude(*stopped or self._judge(process.returncode))
+                self._parse_line(line)
+        self._conclude(*stopped or self._status_of_exit(process.returncode))
 
     def _watch(self, pid: int, reader: IO[bytes]) -> tuple[str, str] | None:
         """Returns a status and a reason if the process has to be stopped."""
         while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
             for line in self._whole_lines(reader):
-                self._take(line)
+                self._parse_line(line)
             if time.monotonic() - self._since > self._limit:
                 return FAILED, f"killed after its limit of {self._limit:g} s"
             if reason := self._runner.reason_to_stop():
@@ -116,7 +116,7 @@ class Attempt:
         reader.seek(whole - len(text), os.SEEK_CUR)
         return iter(text[:whole].splitlines())
 
-    def _take(self, raw: bytes) -> None:
+    def _parse_line(self, raw: bytes) -> None:
         line = raw.decode(errors="replace").rstrip()
         try:
             event = json.loads(line.removeprefix(MARKER)) if line.startswith(MARKER) else {}
@@ -130,7 +130,7 @@ class Attempt:
         elif line:
             self._lines.append(line)
 
-    def _judge(self, code: int) -> tuple[str, str]:
+    def _status_of_exit(self, code: int) -> tuple[str, str]:
         job, output = self._job, "\n".join(self._lines)
         if (code == 0) != job.succeeds or self._open_case:
             return FAILED, describe_exit(code)
@@ -182,7 +182,7 @@ class Runner:
         return self.results.add("case", step=self._step, case=case, status=status, seconds=round(seconds, 2), **details)
 
     def skip(self, case: str, reason: str) -> None:
-        """For what the machine cannot run. The summary repeats it."""
+        """Records that this machine cannot run something. The summary repeats the reason."""
         self.record(case, SKIPPED, reason=reason, whole=True)
 
     def step(self, name: str, seconds: float, work: Callable[[], object]) -> None:

@@ -64,7 +64,7 @@ class Kit:
     def _c_cases(self, programs: Iterable[Path], seconds: float = 30) -> list[Job]:
         jobs = []
         for program in sorted(programs):
-            # A case holds one stream back, which on a card would hold back any other that shared its hardware queue.
+            # A case blocks one stream, which on a GPU would also block any other stream on the same hardware queue.
             settings = {"CUDA_DEVICE_MAX_CONNECTIONS": "32", "STANDIN_BLOCKING": "1"}
             # These cases choose for themselves when the stand-in is to run PTX.
             settings["STANDIN_ARCH"] = "80"
@@ -121,7 +121,7 @@ class Kit:
         for wait in ("wait_copied", "wait_consumed"):
             name, settings = f"without {wait}, the race finds a mismatch", self._with_faults(f"queue.{wait}:skip")
             first.append(Job(name, race, settings=settings, expect="mismatch in", succeeds=False))
-        # These depend on the card's own timing, which a crowd of other processes would change.
+        # These depend on the card's own timing, which many other processes would disturb.
         self._runner.run(first)
         self._runner.run(self._c_cases(set(programs) - set(race)))
 
@@ -173,10 +173,10 @@ class Kit:
             return
         # Stoker makes some calls only to see whether they fail.
         prefix = [sanitizer, "--tool", "memcheck", "--report-api-errors", "no", "--error-exitcode", "99"]
-        probe, unfit = [*prefix, str(KIT / "bin/write_at")], "compute-sanitizer does not work on this machine"
-        sound = Job("a write in bounds passes", [*probe, "inside"], 20, skip_on_failure=unfit)
-        planted = Job("a write out of bounds is found", [*probe, "outside"], 20, skip_on_failure=unfit)
-        for job in (sound, dataclasses.replace(planted, expect="Invalid __global__ write", succeeds=False)):
+        probe, unusable = [*prefix, str(KIT / "bin/write_at")], "compute-sanitizer does not work on this machine"
+        in_bounds = Job("a write in bounds passes", [*probe, "inside"], 20, skip_on_failure=unusable)
+        out_of_bounds = Job("a write out of bounds is found", [*probe, "outside"], 20, skip_on_failure=unusable)
+        for job in (in_bounds, dataclasses.replace(out_of_bounds, expect="Invalid __global__ write", succeeds=False)):
             if self._runner.run([job])[0]["status"] != PASSED:
                 return
         jobs = [self._conformance(), self._feed()]

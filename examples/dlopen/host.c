@@ -60,7 +60,7 @@ static void *one_round(void *argument) {
   check(&api, api.queue_open("cpu", name, STOKER_QUEUE_PRODUCER, 0, &producer));
   check(&api, api.queue_open("cpu", name, STOKER_QUEUE_CONSUMER, 0, &consumer));
 
-  /* This leaves the thread a message, which is freed when the thread ends: after dlclose. */
+  /* The timeout sets this thread's error message, which is freed when the thread ends, after dlclose. */
   stoker_array column = {0};
   if (api.queue_front(consumer, &column, 1, 0, NULL) != STOKER_TIMEOUT) fail("an empty queue gave a batch");
   if (!strstr(api.last_error(), name)) fail("the message is not this thread's");

@@ -50,7 +50,7 @@ class Application(NamedTuple):
         return [x for x in self.inputs if _is_real(x)]
 
     def run(self, channel: stoker.Channel, reals: list[Any]) -> list[stoker.Tensor]:
-        """With these in place of its own reals."""
+        """Applies the operator, with these values as its real inputs."""
         replacements = iter(reals)
         inputs = [next(replacements) if _is_real(x) else x for x in self.inputs]
         # Every run draws the same random numbers, so that runs can be compared.

@@ -8,7 +8,7 @@ import pytest
 
 @pytest.fixture(autouse=True)
 def _leaves_no_worker() -> Iterator[None]:
-    """Without a collection: a loader's workers must end with its last reference."""
+    """A loader's workers must end with its last reference, without a garbage collection."""
     yield
     assert not [child for child in multiprocessing.active_children() if child.name.startswith("stoker")]
 

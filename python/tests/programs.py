@@ -13,7 +13,7 @@ from pathlib import Path
 
 TESTS = Path(__file__).resolve().parent
 CHECKOUT = TESTS.parents[1]
-PATIENCE = 120
+TIMEOUT_SECONDS = 120
 
 
 def start(program: str, **variables: str) -> subprocess.Popen[str]:
@@ -28,9 +28,9 @@ def start(program: str, **variables: str) -> subprocess.Popen[str]:
 
 
 def finish(process: subprocess.Popen[str], code: int = 0) -> tuple[str, str]:
-    """Its output and its errors, which end only when every process that it started has."""
+    """Waits for a program and every process that it started, and returns its standard output and error."""
     try:
-        output, errors = process.communicate(timeout=PATIENCE)
+        output, errors = process.communicate(timeout=TIMEOUT_SECONDS)
     except subprocess.TimeoutExpired:
         os.killpg(process.pid, signal.SIGKILL)
         raise
@@ -49,7 +49,7 @@ def run_on_standin(program: str) -> str:
     return run(program, LD_LIBRARY_PATH=str(CHECKOUT / "target/standin"), STANDIN_MAX_DELAY_US="500")
 
 
-def interrupt_waits(scene: str, then: str = "") -> int:
+def interrupt_waits(setup: str, then: str = "") -> int:
     """Sends Ctrl-C during each of the `waits` that a program defines, and counts those that it ends."""
     loop = """
 for wait in waits:
@@ -59,7 +59,7 @@ for wait in waits:
     except KeyboardInterrupt:
         print("interrupted", flush=True)
 """
-    process = start(scene + loop + then)
+    process = start(setup + loop + then)
     assert process.stdout
     interrupted = 0
     while process.stdout.readline() == "waiting\n":
@@ -101,7 +101,7 @@ def check_later(check: Callable[[], bool]) -> Callable[[], bool]:
 
 
 def eventually(check: Callable[[], object]) -> None:
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not check():
         assert time.monotonic() < deadline
         time.sleep(0.005)

@@ -17,7 +17,9 @@ LARGE = 8192
 """The elements in a sample whose batches view their slots, where smaller ones are copied out."""
 
 
-class Made:
+class FunctionDataset:
+    """A map-style dataset whose sample i is `make(i)`."""
+
     def __init__(self, count: int, make: Callable[[int], Any]) -> None:
         self.count, self.make = count, make
 
@@ -29,6 +31,7 @@ class Made:
 
 
 def stamped(index: int) -> tuple[Any, int]:
+    """A sample whose elements and label are all its index, so that a torn or misplaced batch shows."""
     return np.full(LARGE, index, np.float32), index
 
 
@@ -43,7 +46,7 @@ def order(loader: Any) -> list[int]:
     return [index for batch in loader for index in stamps(batch)]
 
 
-class Fatal:
+class KillsWorker:
     """Makes `stamped` samples, but the first `times` processes to reach an index in `at` end in the way given."""
 
     def __init__(self, folder: Path, at: set[int], how: str = "kill", times: int = 1) -> None:
@@ -58,7 +61,7 @@ class Fatal:
         return stamped(index)
 
 
-class Counted:
+class CountsSamples:
     """Makes `stamped` samples, and counts them across forked processes."""
 
     def __init__(self) -> None:
@@ -86,7 +89,7 @@ class Sharded:
 
 
 def misbehave(how: str) -> str:
-    """For timed calls."""
+    """A function for timed calls, which raises, crashes, hangs or succeeds."""
     if how == "raise":
         raise ValueError(how)
     if how != "not at all":

@@ -25,18 +25,14 @@ def test_tensors_are_grouped_by_dtype_under_both_limits():
 
 @pytest.mark.parametrize("seed", range(20))
 def test_what_is_written_to_the_buckets_is_unpacked_and_the_originals_stay(seed):
-    chance, channel = random.Random(seed), stoker.Channel("cpu")
-    shapes = [
-        [chance.choice([0, 1, 2, 3, 30]) for _ in range(chance.randrange(4))] for _ in range(chance.randrange(12))
-    ]
+    rng, channel = random.Random(seed), stoker.Channel("cpu")
+    shapes = [[rng.choice([0, 1, 2, 3, 30]) for _ in range(rng.randrange(4))] for _ in range(rng.randrange(12))]
     arrays = [
-        np.random.default_rng(seed).integers(0, 99, shape).astype(chance.choice(["f4", "f2", "i8"])) for shape in shapes
+        np.random.default_rng(seed).integers(0, 99, shape).astype(rng.choice(["f4", "f2", "i8"])) for shape in shapes
     ]
     arrays = [np.asarray(array) for array in arrays]
-    tensors = [channel.apply("Transpose", array.T) if chance.random() < 0.5 else channel.put(array) for array in arrays]
-    with stoker.Buckets(
-        channel, tensors, max_bytes=chance.choice([1, 100, None]), max_count=chance.randrange(4)
-    ) as buckets:
+    tensors = [channel.apply("Transpose", array.T) if rng.random() < 0.5 else channel.put(array) for array in arrays]
+    with stoker.Buckets(channel, tensors, max_bytes=rng.choice([1, 100, None]), max_count=rng.randrange(4)) as buckets:
         for bucket in buckets:
             np.from_dlpack(bucket)[:] *= 2
         unpacked = buckets.unpack()

@@ -126,7 +126,7 @@ def test_a_forked_child_keeps_arrays_and_operators_and_needs_a_channel_of_its_ow
     program = """
 import os, warnings
 warnings.simplefilter("ignore")
-array, lent, negate = square.numpy(), channel.borrow(np.ones(9)), stoker.Registration("Negate", np.negative)
+array, borrowed, negate = square.numpy(), channel.borrow(np.ones(9)), stoker.Registration("Negate", np.negative)
 if (child := os.fork()) == 0:
     for inherited in (channel.sync, held.numpy, lambda: -x, lambda: tape.gradients(square)):
         try:

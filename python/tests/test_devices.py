@@ -92,9 +92,9 @@ def test_a_view_keeps_its_buffer_until_the_pool_can_give_it_back() -> None:
 
 
 def test_the_platform_is_described_and_libraries_are_found(tmp_path: Path) -> None:
-    facts = platform.describe()
-    assert f"{facts['libc']} {facts['libc_version']}" == os.confstr("CS_GNU_LIBC_VERSION")
-    assert set(facts["build_cpu_features"]) <= set(facts["cpu_features"])
+    described = platform.describe()
+    assert f"{described['libc']} {described['libc_version']}" == os.confstr("CS_GNU_LIBC_VERSION")
+    assert set(described["build_cpu_features"]) <= set(described["cpu_features"])
     assert platform.compare_versions("2.9", "2.10rc1") == -1
     assert platform.find_library("libc", needed_by=platform.find_library("libm.so.6")).exists()
     platform.preload_library("libm.so.6")

@@ -45,13 +45,13 @@ def gradients(channel: stoker.Channel, function: Function, point: list[stoker.Te
 def check(channel: stoker.Channel, function: Function, point: list[Array]) -> None:
     """Along a random direction in each input, which no wrong gradient is orthogonal to."""
     random, tensors = np.random.default_rng(2), [channel.put(x) for x in point]
-    for place, (x, gradient) in enumerate(zip(point, gradients(channel, function, tensors), strict=True)):
+    for index, (x, gradient) in enumerate(zip(point, gradients(channel, function, tensors), strict=True)):
         direction = random.normal(size=x.shape)
         moved = [channel.put(np.asarray(x + step * direction)) for step in (STEP, -STEP)]
-        ahead, behind = (function([*tensors[:place], there, *tensors[place + 1 :]]).numpy() for there in moved)
+        ahead, behind = (function([*tensors[:index], there, *tensors[index + 1 :]]).numpy() for there in moved)
         assert (gradient.dtype, gradient.shape) == ("float64", x.shape)
         slope = np.sum(gradient.numpy() * direction)
-        assert slope == pytest.approx((ahead - behind) / (2 * STEP), rel=1e-5, abs=1e-7), f"input {place}"
+        assert slope == pytest.approx((ahead - behind) / (2 * STEP), rel=1e-5, abs=1e-7), f"input {index}"
 
 
 def test_every_differentiable_operator_has_a_case() -> None:

@@ -26,7 +26,7 @@ def address() -> Iterator[str]:
 
 def fill(address: str, size: int) -> list[stoker.Group]:
     members = [stoker.Group("job", server=address, size=size, rank=rank) for rank in range(size)]
-    return [member.join(programs.PATIENCE) for member in members]
+    return [member.join(programs.TIMEOUT_SECONDS) for member in members]
 
 
 def test_members_get_ranks_and_exchange_bytes_text_and_arrays(address: str) -> None:
@@ -84,11 +84,11 @@ def test_ctrl_c_ends_a_barrier_which_can_then_be_resumed(address: str) -> None:
         group.close()
     """
     other = programs.start(program)
-    with stoker.Group("job", server=address, size=2, rank=0).join(programs.PATIENCE) as group:
-        group.get("waiting", timeout=programs.PATIENCE)
+    with stoker.Group("job", server=address, size=2, rank=0).join(programs.TIMEOUT_SECONDS) as group:
+        group.get("waiting", timeout=programs.TIMEOUT_SECONDS)
         other.send_signal(signal.SIGINT)
-        group.get("interrupted", timeout=programs.PATIENCE)
-        group.barrier(programs.PATIENCE)
+        group.get("interrupted", timeout=programs.TIMEOUT_SECONDS)
+        group.barrier(programs.TIMEOUT_SECONDS)
         programs.finish(other)
         programs.eventually(lambda: group.describe()["left"] == [1])
 
@@ -111,8 +111,8 @@ def test_a_rank_that_ends_badly_fails_the_group(address: str, ending: str, code:
     """
     other = programs.start(program)
     group = stoker.Group("job", server=address, size=2, rank=0)
-    with group.join(programs.PATIENCE), pytest.raises(stoker.PeerError, match=words):
-        group.get("never", timeout=programs.PATIENCE)
+    with group.join(programs.TIMEOUT_SECONDS), pytest.raises(stoker.PeerError, match=words):
+        group.get("never", timeout=programs.TIMEOUT_SECONDS)
     assert "Exception ignored" not in programs.finish(other, code)[1]
 
 
@@ -129,4 +129,4 @@ def test_a_group_works_under_torchrun_beside_its_store(tmp_path: Path) -> None:
         port = probe.getsockname()[1]
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     command = [*launcher, f"--master-port={port}", str(script)]
-    assert subprocess.check_output(command, timeout=programs.PATIENCE) == b"from 0;from 0;"
+    assert subprocess.check_output(command, timeout=programs.TIMEOUT_SECONDS) == b"from 0;from 0;"

@@ -39,14 +39,14 @@ def test_every_function_of_the_header_is_used_or_has_its_reason() -> None:
 
 
 def test_structs_and_constants_are_as_the_c_compiler_sees_them(tmp_path: Path) -> None:
-    facts = {f"STOKER_{name}": value for name, value in vars(abi).items() if name.isupper()}
+    values = {f"STOKER_{name}": value for name, value in vars(abi).items() if name.isupper()}
     for name, kind in vars(abi).items():
         if isinstance(kind, type) and issubclass(kind, ctypes.Structure):
             c_name = f"stoker_{name.removesuffix('_t')}"
-            facts[f"sizeof({c_name})"] = ctypes.sizeof(kind)
-            facts |= {f"offsetof({c_name}, {field})": getattr(kind, field).offset for field, *_ in kind._fields_}
-    assert facts["offsetof(stoker_array, dtype)"] == 28
-    checks = "".join(f'_Static_assert({fact} == {value}, "{fact}");\n' for fact, value in facts.items())
+            values[f"sizeof({c_name})"] = ctypes.sizeof(kind)
+            values |= {f"offsetof({c_name}, {field})": getattr(kind, field).offset for field, *_ in kind._fields_}
+    assert values["offsetof(stoker_array, dtype)"] == 28
+    checks = "".join(f'_Static_assert({fact} == {value}, "{fact}");\n' for fact, value in values.items())
     compile_c(f'#include "{HEADER}"\n{checks}', tmp_path / "checked.o", "-c")
 
 

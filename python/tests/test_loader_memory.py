@@ -11,14 +11,14 @@ import pytest
 
 import stoker
 from programs import check_later, eventually, in_child
-from samples import Made, Sharded
+from samples import FunctionDataset, Sharded
 
 MIB = 1 << 20
 BYTES = 8 * MIB + 64
 
 
 def loader_of(count: int = 12, **arguments: Any) -> stoker.Loader[Any]:
-    dataset = Made(count, lambda index: np.full(BYTES, index, np.uint8))
+    dataset = FunctionDataset(count, lambda index: np.full(BYTES, index, np.uint8))
     return stoker.Loader(dataset, None, num_workers=1, framework="numpy", **arguments)
 
 
@@ -103,7 +103,7 @@ def test_a_kept_view_keeps_only_its_own_slot(persistent_workers: bool) -> None:
     assert ring_bytes() == before
 
 
-@pytest.mark.parametrize("style", [Made, Sharded])
+@pytest.mark.parametrize("style", [FunctionDataset, Sharded])
 @pytest.mark.parametrize("persistent_workers", [False, True])
 def test_a_ring_that_grew_for_one_huge_sample_shrinks_again(style: Any, persistent_workers: bool) -> None:
     dataset = style(20, lambda index: np.full(BYTES if index == 3 else 20_000, index, np.uint8))
@@ -116,7 +116,7 @@ def test_a_ring_that_grew_for_one_huge_sample_shrinks_again(style: Any, persiste
 
 
 def test_small_batches_in_a_grown_ring_cost_only_their_own_pages() -> None:
-    dataset = Made(30, lambda index: np.full(BYTES if index == 1 else 50_000, index, np.uint8))
+    dataset = FunctionDataset(30, lambda index: np.full(BYTES if index == 1 else 50_000, index, np.uint8))
     before, peak, kept = ring_bytes(), 0, []
     for index, batch in enumerate(stoker.Loader(dataset, None, num_workers=1, framework="numpy")):
         peak = max(peak, ring_bytes() - before)
@@ -145,7 +145,9 @@ def test_a_kept_batch_frees_the_unused_end_of_each_column() -> None:
 
 def test_a_warm_ring_takes_no_page_faults() -> None:
     samples = [np.ones(size, np.uint8) for size in (MIB, MIB // 2, MIB // 16)]
-    dataset = Made(200, lambda index: (samples[index % 3], resource.getrusage(resource.RUSAGE_SELF).ru_minflt))
+    dataset = FunctionDataset(
+        200, lambda index: (samples[index % 3], resource.getrusage(resource.RUSAGE_SELF).ru_minflt)
+    )
     faults = []
     for batch, in_worker in stoker.Loader(dataset, None, num_workers=1, framework="numpy"):
         assert batch[::4096].all()

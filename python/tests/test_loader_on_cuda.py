@@ -12,7 +12,7 @@ PRELUDE = """
 import contextlib, itertools, os, signal, threading, time
 import numpy as np
 import samples, stoker
-from loader_cuda_rig import *
+from cuda_helpers import *
 from programs import eventually
 """
 WITH_TORCH = """
@@ -33,7 +33,7 @@ def test_tensors_obey_the_rules_of_pytorchs_allocator_and_nothing_waits_for_the_
         main, side = torch.cuda.Stream(), torch.cuda.Stream()
         for num_workers, reader in itertools.product((0, 2), (main, side)):
             sums = []
-            with torch.cuda.stream(main), held_back(reader.cuda_stream):
+            with torch.cuda.stream(main), stream_blocked(reader.cuda_stream):
                 for data, labels in loader_of(24, num_workers):
                     assert data.is_cuda and data.block and data.shape == (2, samples.LARGE)
                     if reader is side:
@@ -52,7 +52,7 @@ def test_tensors_obey_the_rules_of_pytorchs_allocator_and_nothing_waits_for_the_
 
 def test_without_workers_the_current_stream_waits_for_the_upload() -> None:
     program = """
-        with held_back(stoker._loader.upload._stream_of("gpu0", os.getpid()).raw):
+        with stream_blocked(stoker._loader.upload._stream_of("gpu0", os.getpid()).raw):
             sums = [data.sum() for data, _ in loader_of(4, 0)]
             time.sleep(0.2)
         assert [each.item() for each in sums] == [samples.LARGE, 5 * samples.LARGE]
@@ -62,7 +62,7 @@ def test_without_workers_the_current_stream_waits_for_the_upload() -> None:
 
 def test_batches_keep_coming_while_any_thread_captures_a_graph() -> None:
     program = """
-        growing = samples.Made(12, lambda i: np.full(9000 * (i + 1), i))
+        growing = samples.FunctionDataset(12, lambda i: np.full(9000 * (i + 1), i))
         for arguments in ({"device": "cuda"}, {"pin_memory": True}):
             for num_workers, where in itertools.product((0, 2), (on_another_thread, lambda scope: scope)):
                 torch_cuda_standin.runtime.pinned_allocator.free.clear()
@@ -107,7 +107,7 @@ def test_uploads_overlap_the_loop(torch: bool) -> None:
             batches = list(loader_of(8, 0))
         assert order(batches) == list(range(8))
         for num_workers in (0, 2):
-            with held_back(0):
+            with stream_blocked(0):
                 before, batches = driver.standin_count(b"device_work"), iter(loader_of(40, num_workers))
                 kept = [next(batches) for _ in range(3)]
                 # Two arrays in each batch, and with workers two batches ahead.
@@ -125,7 +125,7 @@ def test_pin_memory_copies_nothing_on_the_loops_thread() -> None:
                 copiers.add(threading.current_thread())
             return pin(tensor, *device)
         torch.Tensor.pin_memory = watched
-        dataset = samples.Made(20, lambda i: (*samples.stamped(i), torch.ones(2)))
+        dataset = samples.FunctionDataset(20, lambda i: (*samples.stamped(i), torch.ones(2)))
         for num_workers in (0, 2):
             batches = list(stoker.Loader(dataset, 2, num_workers=num_workers, pin_memory=True))
             assert all(tensor.is_pinned() for batch in batches for tensor in batch)
@@ -140,7 +140,7 @@ def test_an_array_waits_for_each_stream_that_was_named_and_not_for_the_device() 
         streams = [stoker.Stream("gpu0"), stoker.Stream("gpu0")]
         for num_workers, slow in itertools.product((0, 2), streams):
             reads = []
-            with held_back(slow.raw):
+            with stream_blocked(slow.raw):
                 for data, _ in loader_of(24, num_workers):
                     for stream in streams:
                         capsule = data.__dlpack__(stream=stream.raw)
@@ -158,7 +158,7 @@ def test_a_batch_that_is_dropped_while_its_stream_captures_is_reused_later_and_w
             with foreign_stream() as raw:
                 batches = iter(loader_of(40, num_workers))
                 data, _ = next(batches)
-                with held_back(raw):
+                with stream_blocked(raw):
                     data.__dlpack__(stream=raw)
                     address = data._address
                     with stoker.Stream.wrap("gpu0", raw) as reader:
@@ -185,7 +185,7 @@ def test_an_array_waits_for_a_stream_that_was_idle_when_another_was_named() -> N
             array.__dlpack__(stream=first)
             stoker.devices.sync("gpu0")
             array.__dlpack__(stream=second)
-            with held_back(first):
+            with stream_blocked(first):
                 del array
                 with pytest.raises(stoker.Timeout):
                     stoker.Pool("gpu0").coalesce(timeout=0.2)
@@ -237,7 +237,7 @@ def test_an_array_whose_address_was_read_is_safe_on_any_stream() -> None:
         stream, copies = stoker.Stream("gpu0"), []
         from_a_consumer()
         for batches in (loader_of(24, 0), loader_of(24, 2), (copies.pop(0) for _ in range(12))):
-            with held_back(stream.raw):
+            with stream_blocked(stream.raw):
                 reads = [read_later(stream, batch[0].address, batch[0].nbytes) for batch in batches]
                 [stoker.to_device(np.zeros(2 * samples.LARGE, np.float32), "gpu0") for _ in range(12)]
             stream.sync()
@@ -278,7 +278,7 @@ def test_deaths_errors_and_timeouts_on_the_way_to_a_device_lose_nothing_else(tmp
     run(f"""
         import logging, multiprocessing, pathlib, pytest
         logging.disable()
-        dataset = samples.Made(40, samples.Fatal(pathlib.Path("{tmp_path}"), {{0, 17, 39}}))
+        dataset = samples.FunctionDataset(40, samples.KillsWorker(pathlib.Path("{tmp_path}"), {{0, 17, 39}}))
         loader = stoker.Loader(dataset, 2, num_workers=2, device="cuda", persistent_workers=True)
         assert samples.order(itertools.islice(loader, 7)) == list(range(14))
         assert samples.order(loader) == list(range(40))
@@ -300,7 +300,7 @@ def test_deaths_errors_and_timeouts_on_the_way_to_a_device_lose_nothing_else(tmp
         assert seen == [0, None, 2, 3]
 
         stoker.Pool("gpu0").set_limit(8 << 20)
-        sizes = samples.Made(3, lambda i: np.full(9 << 20 if i == 1 else 9, i, np.uint8))
+        sizes = samples.FunctionDataset(3, lambda i: np.full(9 << 20 if i == 1 else 9, i, np.uint8))
         batches = iter(stoker.Loader(sizes, None, num_workers=1, device="cuda"))
         assert stoker.to_host(next(batches))[0] == 0
         with pytest.raises(MemoryError):

@@ -17,7 +17,7 @@ import torch
 from torch.utils import data
 
 import stoker
-from samples import Made, stamped
+from samples import FunctionDataset, stamped
 
 WORKERS = pytest.mark.parametrize("num_workers", [0, 2])
 
@@ -93,7 +93,7 @@ def test_batches_order_length_and_random_numbers(
         return three_epochs(loader), len(loader), len(iter(loader)), list(loader.sampler), loader.batch_size
 
     arguments = {"num_workers": num_workers, "shuffle": shuffle, "batch_size": batch_size, "drop_last": drop_last}
-    compare(Made(22, augmented), run, **arguments)
+    compare(FunctionDataset(22, augmented), run, **arguments)
 
 
 @pytest.mark.parametrize("fresh", [dict, seeded])
@@ -104,7 +104,7 @@ def test_shuffles_by_generator_whoever_else_draws(fresh: Any, persistent_workers
         return [[(batch, torch.rand(int(training_draws))) for batch in loader] for _ in range(4)]
 
     arguments = {"shuffle": True, "num_workers": 3, "persistent_workers": persistent_workers}
-    compare(Made(301, augmented), run, fresh, batch_size=8, **arguments)
+    compare(FunctionDataset(301, augmented), run, fresh, batch_size=8, **arguments)
 
 
 @WORKERS
@@ -114,7 +114,7 @@ def test_breaking_out_leaves_the_same_shuffle_for_the_next_epoch(num_workers: in
     def run(loader: Any) -> Any:
         return [list(itertools.islice(loader, taken)) for _ in range(2)]
 
-    compare(Made(count, int), run, seeded, batch_size=2, shuffle=True, num_workers=num_workers)
+    compare(FunctionDataset(count, int), run, seeded, batch_size=2, shuffle=True, num_workers=num_workers)
 
 
 class EagerBatches:
@@ -136,7 +136,7 @@ SAMPLERS: dict[str, Callable[[], dict[str, Any]]] = {
 @WORKERS
 @pytest.mark.parametrize("name", SAMPLERS)
 def test_samplers(num_workers: int, name: str) -> None:
-    compare(Made(20, augmented), fresh=SAMPLERS[name], num_workers=num_workers)
+    compare(FunctionDataset(20, augmented), fresh=SAMPLERS[name], num_workers=num_workers)
 
 
 CHANGES: dict[str, Callable[[Any], None]] = {
@@ -155,7 +155,7 @@ def test_a_change_to_the_loaders_own_samplers_counts(workers: dict[str, Any], na
         CHANGES[name](loader)
         return before, len(loader), list(loader), list(loader)
 
-    compare(Made(20, augmented), run, batch_size=3, shuffle=True, **workers)
+    compare(FunctionDataset(20, augmented), run, batch_size=3, shuffle=True, **workers)
 
 
 @pytest.mark.parametrize("name", ["dataset", "batch_size", "sampler", "batch_sampler", "drop_last"])
@@ -178,7 +178,7 @@ def test_set_epoch_counts_although_the_workers_persist() -> None:
     def run(loader: Any) -> Any:
         return [loader.sampler.set_epoch(epoch) or list(loader) for epoch in (4, 9, 4)]
 
-    dataset = Made(40, augmented)
+    dataset = FunctionDataset(40, augmented)
     sampler = data.DistributedSampler(dataset, num_replicas=2, rank=1)
     compare(dataset, run, sampler=sampler, batch_size=3, num_workers=2, persistent_workers=True)
 
@@ -188,7 +188,13 @@ def test_a_sampler_is_drawn_from_no_further_ahead(prefetch_factor: int | None) -
     def run(loader: Any) -> Any:
         return [loader.sampler.__length_hint__() for _ in loader]
 
-    compare(Made(40, int), run, lambda: {"sampler": iter(range(40))}, num_workers=2, prefetch_factor=prefetch_factor)
+    compare(
+        FunctionDataset(40, int),
+        run,
+        lambda: {"sampler": iter(range(40))},
+        num_workers=2,
+        prefetch_factor=prefetch_factor,
+    )
 
 
 SAMPLES: dict[str, Callable[[int], Any]] = {
@@ -213,11 +219,11 @@ SAMPLES: dict[str, Callable[[int], Any]] = {
 @pytest.mark.parametrize("batch_size", [None, 3])
 @pytest.mark.parametrize("name", SAMPLES)
 def test_kinds_of_sample(num_workers: int, batch_size: int | None, name: str) -> None:
-    compare(Made(8, SAMPLES[name]), list, num_workers=num_workers, batch_size=batch_size)
+    compare(FunctionDataset(8, SAMPLES[name]), list, num_workers=num_workers, batch_size=batch_size)
 
 
 def test_a_mapping_that_cannot_be_changed() -> None:
-    compare(Made(4, lambda i: types.MappingProxyType({"a": i})), list, batch_size=2)
+    compare(FunctionDataset(4, lambda i: types.MappingProxyType({"a": i})), list, batch_size=2)
 
 
 COLLATORS: dict[str, Callable[[Any], Any]] = {
@@ -233,7 +239,7 @@ COLLATORS: dict[str, Callable[[Any], Any]] = {
 @WORKERS
 @pytest.mark.parametrize("name", COLLATORS)
 def test_collate_fn(num_workers: int, name: str) -> None:
-    compare(Made(20, stamped), list, batch_size=3, num_workers=num_workers, collate_fn=COLLATORS[name])
+    compare(FunctionDataset(20, stamped), list, batch_size=3, num_workers=num_workers, collate_fn=COLLATORS[name])
 
 
 def related(samples: Any) -> Any:
@@ -259,7 +265,7 @@ def test_arrays_from_workers_keep_their_strides_and_what_they_share() -> None:
         strides = [each.strides if isinstance(each, np.ndarray) else each.stride() for each in batches[0][:-1]]
         return batches, strides, batches[0][0] is batches[0][1]
 
-    compare(Made(8, stamped), run, batch_size=2, num_workers=1, collate_fn=related)
+    compare(FunctionDataset(8, stamped), run, batch_size=2, num_workers=1, collate_fn=related)
 
 
 @WORKERS
@@ -273,20 +279,20 @@ def test_a_batch_can_be_resized_where_pytorchs_can(num_workers: int) -> None:
     def run(loader: Any) -> Any:
         return [grows(tensor) for tensor in next(iter(loader))]
 
-    compare(Made(2, lambda i: (*stamped(i), torch.ones(2))), run, batch_size=2, num_workers=num_workers)
+    compare(FunctionDataset(2, lambda i: (*stamped(i), torch.ones(2))), run, batch_size=2, num_workers=num_workers)
 
 
 @WORKERS
 def test_a_rule_registered_with_pytorch(num_workers: int, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setitem(data._utils.collate.default_collate_fn_map, Pair, lambda batch, **_: len(batch))
-    compare(Made(5, lambda i: [Pair(i, i)]), list, batch_size=3, num_workers=num_workers)
+    compare(FunctionDataset(5, lambda i: [Pair(i, i)]), list, batch_size=3, num_workers=num_workers)
 
 
 @WORKERS
 @pytest.mark.parametrize("kind", [float, bool, np.float32, np.ndarray, torch.Tensor])
 def test_a_rule_that_replaces_one_of_pytorchs(num_workers: int, kind: type, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setitem(data._utils.collate.default_collate_fn_map, kind, lambda batch, **_: len(batch))
-    dataset = Made(5, lambda i: (i / 2, True, np.float32(i), np.ones(2), torch.ones(2)))
+    dataset = FunctionDataset(5, lambda i: (i / 2, True, np.float32(i), np.ones(2), torch.ones(2)))
     compare(dataset, list, batch_size=3, num_workers=num_workers)
 
 
@@ -294,12 +300,12 @@ def test_pytorchs_usual_rules_leave_the_stacking_to_us() -> None:
     def collator(_index: int) -> str:
         return type(stoker.Loader([1])._builder().collator()).__name__
 
-    assert [collator(0), *stoker.Loader(Made(1, collator), None, num_workers=1)] == ["Collator"] * 2
+    assert [collator(0), *stoker.Loader(FunctionDataset(1, collator), None, num_workers=1)] == ["Collator"] * 2
 
 
 @WORKERS
 def test_getitems_of_a_subset(num_workers: int) -> None:
-    class Bulk(Made):
+    class Bulk(FunctionDataset):
         def __getitems__(self, indices: list[int]) -> list[int]:
             return [index * len(indices) for index in indices]
 
@@ -329,7 +335,7 @@ def test_iterable_datasets_and_worker_init_fn(workers: dict[str, Any], batch_siz
 @pytest.mark.parametrize("context", ["spawn", "forkserver"])
 def test_other_ways_to_start_workers(context: str) -> None:
     arguments: Any = {"num_workers": 1, "persistent_workers": True, "multiprocessing_context": context}
-    compare(Made(20, augmented), batch_size=4, shuffle=True, **arguments)
+    compare(FunctionDataset(20, augmented), batch_size=4, shuffle=True, **arguments)
 
 
 @WORKERS
@@ -343,13 +349,15 @@ def test_an_epoch_goes_on_after_an_exception(num_workers: int) -> None:
                 seen.append(type(error).__name__)
         return seen
 
-    compare(Made(6, lambda i: torch.ones(1 + (i == 3))), run, batch_size=2, num_workers=num_workers)
-    compare(Made(12, lambda i: 12 // (i - 5) if i != 8 else None), run, batch_size=2, num_workers=num_workers)
+    compare(FunctionDataset(6, lambda i: torch.ones(1 + (i == 3))), run, batch_size=2, num_workers=num_workers)
+    compare(
+        FunctionDataset(12, lambda i: 12 // (i - 5) if i != 8 else None), run, batch_size=2, num_workers=num_workers
+    )
 
 
 @WORKERS
 def test_pin_memory_warns_without_a_gpu(num_workers: int, monkeypatch: pytest.MonkeyPatch) -> None:
-    loader = stoker.Loader(Made(2, lambda i: {"x": i}), num_workers=num_workers, pin_memory=True)
+    loader = stoker.Loader(FunctionDataset(2, lambda i: {"x": i}), num_workers=num_workers, pin_memory=True)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.warns(UserWarning, match="pin_memory does nothing"):
         assert [batch["x"].item() for batch in loader] == [0, 1]

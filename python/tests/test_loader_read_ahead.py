@@ -16,7 +16,7 @@ from torch.utils import data
 
 import stoker
 from programs import eventually
-from samples import Counted, Made, Sharded
+from samples import CountsSamples, FunctionDataset, Sharded
 from test_loader_parity import augmented, compare, seeded
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -31,13 +31,13 @@ class Stream(Sharded, data.IterableDataset):  # type: ignore[misc]
         return self.count
 
 
-def expect_reads(made: Counted, count: int) -> None:
+def expect_reads(made: CountsSamples, count: int) -> None:
     eventually(lambda: made.count >= count)
     time.sleep(0.02)
     assert made.count == count
 
 
-@pytest.mark.parametrize("style", [Made, Stream])
+@pytest.mark.parametrize("style", [FunctionDataset, Stream])
 @pytest.mark.parametrize("kind", [stoker.Loader, data.DataLoader])
 @pytest.mark.parametrize(
     ("workers", "prefetch", "size", "persistent"), [(1, 1, 1, False), (3, None, 4, True), (2, 5, None, True)]
@@ -45,7 +45,7 @@ def expect_reads(made: Counted, count: int) -> None:
 def test_the_window_is_pytorchs_although_rings_grow_and_batches_are_kept(
     style: Any, kind: Any, workers: int, prefetch: int | None, size: int | None, persistent: bool
 ) -> None:
-    made, kept, before = Counted(), [], 0
+    made, kept, before = CountsSamples(), [], 0
     loader = kind(style(999, made), size, num_workers=workers, prefetch_factor=prefetch, persistent_workers=persistent)
     for taken in (8, 2):
         expect_reads(made, before)
@@ -59,12 +59,12 @@ def test_the_window_is_pytorchs_although_rings_grow_and_batches_are_kept(
 
 @pytest.mark.parametrize("kind", [stoker.Loader, data.DataLoader])
 def test_a_worker_that_has_run_out_passes_its_share_of_the_window_on(kind: Any) -> None:
-    made = Counted()
+    made = CountsSamples()
 
     class Lopsided(data.IterableDataset):  # type: ignore[misc]
         def __iter__(self) -> Iterator[Any]:
             if data.get_worker_info().id:
-                # So that PyTorch hears of the other's end first.
+                # The delay lets PyTorch see the end of the other worker's stream first.
                 time.sleep(0.5)
                 yield from map(made, range(99))
 
@@ -74,7 +74,7 @@ def test_a_worker_that_has_run_out_passes_its_share_of_the_window_on(kind: Any) 
         expect_reads(made, 4 + taken)
 
 
-@pytest.mark.parametrize("style", [Made, Sharded])
+@pytest.mark.parametrize("style", [FunctionDataset, Sharded])
 def test_persistent_workers_read_nothing_between_epochs(style: Any) -> None:
     epoch = multiprocessing.Value("q", 0)
     loader = stoker.Loader(style(8, lambda _: epoch.value), None, num_workers=2, persistent_workers=True)
@@ -97,7 +97,7 @@ def test_a_batch_arrives_while_its_worker_waits_for_the_next_sample() -> None:
         assert (next(batches) == index).all()
 
 
-class OwnGenerator(Made):
+class OwnGenerator(FunctionDataset):
     """Its samples depend on how many it has given, and it reuses their memory."""
 
     def __init__(self) -> None:
@@ -126,7 +126,7 @@ def test_a_sampler_that_is_changed_in_mid_epoch(num_workers: int) -> None:
             loader.batch_sampler.batch_size += 1
         return batches
 
-    compare(Made(99, augmented), run, seeded, batch_size=1, shuffle=True, num_workers=num_workers)
+    compare(FunctionDataset(99, augmented), run, seeded, batch_size=1, shuffle=True, num_workers=num_workers)
 
 
 def test_a_dataset_that_draws_when_it_is_asked_for_its_iterator() -> None:
@@ -162,4 +162,6 @@ def test_starting_the_next_epoch_early_keeps_the_shuffle_and_the_workers_numbers
         loader.prefetch_next_epoch = True
         return [(list(loader), torch.rand(int(training_draws))) for _ in range(3)]
 
-    compare(Made(41, augmented), run, fresh, batch_size=4, shuffle=True, num_workers=2, persistent_workers=True)
+    compare(
+        FunctionDataset(41, augmented), run, fresh, batch_size=4, shuffle=True, num_workers=2, persistent_workers=True
+    )

@@ -144,8 +144,10 @@ def test_running_sums_at_extremes_are_pytorchs(channel: stoker.Channel, values: 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint32", "int64", "uint64"])
 def test_the_mean_of_integers_is_exact(channel: stoker.Channel, dtype: str) -> None:
-    least, most = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
-    choices = np.array([least, least + 1, most - 1, most, most // 3, least // 3, max(least, -1), 0, 1, 5], dtype)
+    lowest, highest = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    choices = np.array(
+        [lowest, lowest + 1, highest - 1, highest, highest // 3, lowest // 3, max(lowest, -1), 0, 1, 5], dtype
+    )
     for count in (2, 3, 40):
         rows = np.vstack([np.random.default_rng(count).choice(choices, (200, count)), np.tile(choices, (count, 1)).T])
         expected = np.array([int(Fraction(sum(row), count)) for row in rows.tolist()], dtype)
@@ -186,8 +188,10 @@ def test_a_factors_gradient_is_the_product_of_the_others(channel: stoker.Channel
     found = gradient(channel, lambda x: channel.apply("ReduceProd", x), factors)
     np.testing.assert_allclose(found.numpy(), expected, 3 * eps, strict=True)
     if np.isfinite(factors).all():
-        data, places = np.ones(2, factors.dtype), np.zeros(len(factors), np.int64)
-        found = gradient(channel, lambda x: channel.apply("ScatterElements", data, places, x, reduction="mul"), factors)
+        data, indices = np.ones(2, factors.dtype), np.zeros(len(factors), np.int64)
+        found = gradient(
+            channel, lambda x: channel.apply("ScatterElements", data, indices, x, reduction="mul"), factors
+        )
         np.testing.assert_allclose(found.numpy(), expected, min(2000 * eps, 0.002), strict=True)
 
 
@@ -201,11 +205,11 @@ def test_a_long_products_gradient_survives_partial_products_out_of_range(channel
 @pytest.mark.parametrize("factors", [[2.0, 0.0, 3.0], [0.0, 5.0, 0.0], [0.0, 0.0, 0.0, 7.0]])
 def test_a_products_second_derivatives_are_exact_at_zeros(channel: stoker.Channel, factors: list[float]) -> None:
     x, theirs = both(channel, factors, "float64")
-    seed, places = np.arange(1.0, len(factors) + 1), np.zeros(len(factors), np.int64)
+    seed, indices = np.arange(1.0, len(factors) + 1), np.zeros(len(factors), np.int64)
     expected = torch.autograd.functional.hvp(math.prod, theirs, torch.tensor(seed))[1]
     for product in (
         lambda x: channel.apply("ReduceProd", x),
-        lambda x: channel.apply("ScatterElements", [1.0], places, x, reduction="mul"),
+        lambda x: channel.apply("ScatterElements", [1.0], indices, x, reduction="mul"),
     ):
         assert_same(gradient(channel, lambda x, product=product: gradient(channel, product, x), x, seed), expected)
 

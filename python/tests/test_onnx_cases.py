@@ -30,7 +30,7 @@ class Case(NamedTuple):
     opset: int
 
     def arrays(self, kind: str, count: int) -> list[Array]:
-        paths = (self.folder / "test_data_set_0" / f"{kind}_{place}.pb" for place in range(count))
+        paths = (self.folder / "test_data_set_0" / f"{kind}_{index}.pb" for index in range(count))
         return [onnx.numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
 
 

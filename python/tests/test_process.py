@@ -55,7 +55,7 @@ def test_flags_are_read_set_and_listed() -> None:
         stoker.flags.get("queue_spun")
 
 
-SCENE = """
+SETUP = """
 import os, threading, time, numpy as np, stoker
 queue = stoker.Queue([8], device="cpu", capacity=1)
 full = stoker.Queue([8], device="cpu", capacity=1)
@@ -80,7 +80,7 @@ waits = [
 
 
 def test_ctrl_c_ends_every_kind_of_wait() -> None:
-    assert interrupt_waits(SCENE) == 7
+    assert interrupt_waits(SETUP) == 7
 
 
 def test_exit_with_threads_waiting_computing_and_holding_memory_keeps_the_programs_status() -> None:
@@ -100,19 +100,19 @@ class Slow:
 import sys; sys.slow = Slow()
 raise SystemExit(3)
 """
-    assert finish(start(SCENE + program), 3) == ("", "")
+    assert finish(start(SETUP + program), 3) == ("", "")
 
 
 def test_copies_from_short_lived_threads_leave_few_threads_behind() -> None:
     output = run("""
         import os, threading, numpy as np, stoker
         count = lambda: len(os.listdir("/proc/self/task"))
-        before, most, kept = count(), 0, []
+        before, peak, kept = count(), 0, []
         for _ in range(500):
             thread = threading.Thread(target=lambda: kept.append(stoker.to_device(np.ones(9), "cpu")))
             thread.start()
             thread.join()
-            most = max(most, count() - before)
-        print(most)
+            peak = max(peak, count() - before)
+        print(peak)
     """)
     assert int(output) < 64

@@ -97,9 +97,9 @@ def test_coroutines_that_overlap_get_tracks_of_their_own(path: Path) -> None:
 
 
 def test_any_bytes_in_names_and_details_give_valid_json(path: Path) -> None:
-    chance = random.Random(1)
+    rng = random.Random(1)
     texts = [b"", b'"},{"\\', bytes(range(1, 256)), "\u2028é🔥".encode(), b"\xed\xa0\x80", b"\xf0\x9f", b"%s{}"]
-    texts += [bytes(chance.choices(range(1, 256), k=chance.randrange(40))) for _ in range(300)]
+    texts += [bytes(rng.choices(range(1, 256), k=rng.randrange(40))) for _ in range(300)]
     with profile.record(path) as recorded:
         for text in texts:
             abi.profile_begin(text, text, span := ctypes.c_uint64())

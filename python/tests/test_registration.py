@@ -56,8 +56,8 @@ def test_a_shape_rule_may_read_an_input_and_give_several_outputs() -> None:
 
     channel = stoker.Channel("cpu")
     with Registration("Largest", largest, shape=shapes, outputs=2, value_inputs=[1]):
-        values, places = channel.apply("Largest", X, 2, outputs=2)
-        assert (values.numpy().tolist(), places.numpy().tolist()) == ([[2, 1], [5, 4]], [[2, 1], [2, 1]])
+        values, indices = channel.apply("Largest", X, 2, outputs=2)
+        assert (values.numpy().tolist(), indices.numpy().tolist()) == ([[2, 1], [5, 4]], [[2, 1], [2, 1]])
         assert channel.apply("Largest", X, 1).shape == (2, 1)
 
 

@@ -44,7 +44,7 @@ def assorted():
     }
 
 
-def test_names_are_found_through_ancestors_and_changed_only_at_home(scope):
+def test_names_are_found_through_ancestors_and_changed_only_locally(scope):
     scope.update(w=1, b=2)
     middle = scope.child()
     leaf = middle.child()
@@ -188,8 +188,8 @@ def test_metadata_is_inherited_and_changed_as_names_are(scope, path):
 def test_a_damaged_file_is_an_error_or_loads_what_was_saved(scope, path):
     scope.update(w=X, n=np.arange(5, dtype="i2"), q=scope.channel.put(b"abc", quantization=(0.25, 3)))
     scope.save(path)
-    whole, chance = path.read_bytes(), random.Random(1)
-    flips = [whole[:at] + bytes([byte ^ 1 << chance.randrange(8)]) + whole[at + 1 :] for at, byte in enumerate(whole)]
+    whole, rng = path.read_bytes(), random.Random(1)
+    flips = [whole[:at] + bytes([byte ^ 1 << rng.randrange(8)]) + whole[at + 1 :] for at, byte in enumerate(whole)]
     refused = 0
     for damaged in [*flips, *(whole[:end] for end in range(len(whole))), whole + b"\0"]:
         path.write_bytes(damaged)

@@ -108,7 +108,7 @@ def test_borrowed_memory_is_never_written_and_is_kept_until_its_last_use() -> No
     assert alive() is None
 
 
-def test_loans_end_without_a_wait_and_a_refused_one_keeps_nothing() -> None:
+def test_borrowed_arrays_are_released_without_a_wait_and_a_refused_one_is_not_kept() -> None:
     channel, sources = stoker.Channel("cpu"), [np.ones(2) for _ in range(100)]
     sources.append(np.ones(17, np.uint8)[1:].view(np.float64))
     alive = [weakref.ref(source) for source in sources]

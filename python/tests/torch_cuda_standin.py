@@ -150,16 +150,16 @@ class Operand:
 def run_operator(operator: Any, args: Any, kwargs: Any) -> Any:
     tensors = [it for it in tree_leaves((args, kwargs)) if isinstance(it, torch.Tensor)]
     inputs = list({id(it): it for it in tensors if it.is_cuda}.values())
-    device, places = inputs[0].device.index, {id(it): place for place, it in enumerate(inputs)}
+    device, positions = inputs[0].device.index, {id(it): position for position, it in enumerate(inputs)}
     if any(it.device != inputs[0].device and (it.is_cuda or it.dim()) for it in tensors):
         raise RuntimeError(f"Expected all tensors to be on the same device, in {operator}")
     named = dict(zip((it.name for it in operator._schema.arguments), args, strict=False)) | kwargs
     changed = [named.get(it.name) for it in operator._schema.arguments if it.alias_info and it.alias_info.is_write]
     written = set(map(id, tree_leaves(changed)))
-    template = tree_map_only(DeviceTensor, lambda it: Place(places[id(it)]), (args, kwargs))
+    template = tree_map_only(DeviceTensor, lambda it: Placeholder(positions[id(it)]), (args, kwargs))
 
     def apply(values: list[torch.Tensor]) -> Any:
-        positional, keywords = tree_map_only(Place, lambda it: values[it.index], template)
+        positional, keywords = tree_map_only(Placeholder, lambda it: values[it.index], template)
         return operator(*positional, **keywords)
 
     # A run on zeros gives the shapes and types of the results.
@@ -172,21 +172,21 @@ def run_operator(operator: Any, args: Any, kwargs: Any) -> Any:
     )
     if "empty" in operator.__name__:
         return result
-    fresh = {at: it for at, it in enumerate(tree_leaves(result)) if it is not None and id(it) not in places}
+    fresh = {at: it for at, it in enumerate(tree_leaves(result)) if it is not None and id(it) not in positions}
     operands = [Operand(it, is_read=True, is_written=id(it) in written) for it in inputs]
     operands += [Operand(it, is_read=False, is_written=True) for it in fresh.values()]
-    targets = {at: place for place, at in enumerate(fresh, len(inputs))}
+    targets = {at: position for position, at in enumerate(fresh, len(inputs))}
 
     def compute(staged: list[torch.Tensor]) -> None:
         values = tree_leaves(apply(staged))
-        for at, place in targets.items():
-            staged[place].copy_(values[at])
+        for at, position in targets.items():
+            staged[position].copy_(values[at])
 
     enqueue(device, lambda stream: executors[stream].launch(operands, compute, stream))
     return result
 
 
-class Place:
+class Placeholder:
     """Stands for a device tensor among an operator's arguments."""
 
     def __init__(self, index: int) -> None:

@@ -10,7 +10,7 @@ use iceoryx2::port::subscriber::Subscriber;
 use iceoryx2::prelude::*;
 use iceoryx2::service::port_factory::publish_subscribe::PortFactory;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A port, with the node that must outlive it.
 pub struct End<Port> {
@@ -47,7 +47,7 @@ fn connect<Port>(
 /// `name` is a C string.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn peer_sender_open(name: *const c_char, bytes: usize, capacity: usize) -> Box<Sender> {
-    // SAFETY: the caller's promise.
+    // SAFETY: `name` points to a NUL-terminated string that outlives this call.
     connect(unsafe { CStr::from_ptr(name) }, capacity, |service| {
         service
             .publisher_builder()
@@ -63,7 +63,7 @@ pub unsafe extern "C" fn peer_sender_open(name: *const c_char, bytes: usize, cap
 /// `payload` points to `bytes` bytes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn peer_send(sender: &Sender, payload: *const u8, bytes: usize) {
-    // SAFETY: the caller's promise.
+    // SAFETY: `payload` points to `bytes` readable bytes, which do not change during this call.
     let payload = unsafe { std::slice::from_raw_parts(payload, bytes) };
     let sample = sender.port.loan_slice_uninit(bytes).expect("a loan").write_from_slice(payload);
     assert_eq!(sample.send().expect("a delivery"), 1, "the subscriber has gone");
@@ -76,7 +76,7 @@ pub extern "C" fn peer_sender_close(_: Box<Sender>) {}
 /// `name` is a C string.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn peer_receiver_open(name: *const c_char, capacity: usize) -> Box<Receiver> {
-    // SAFETY: the caller's promise.
+    // SAFETY: `name` points to a NUL-terminated string that outlives this call.
     connect(unsafe { CStr::from_ptr(name) }, capacity, |service| {
         service.subscriber_builder().buffer_size(capacity).create().expect("a subscriber")
     })
@@ -90,7 +90,7 @@ pub extern "C" fn peer_receive(receiver: &Receiver, check: extern "C" fn(*mut c_
             return check(user, sample.payload().as_ptr());
         }
         if polls % 65_536 == 0 {
-            assert!(since.get_or_insert_with(Instant::now).elapsed() < PATIENCE, "the publisher has gone silent");
+            assert!(since.get_or_insert_with(Instant::now).elapsed() < TIMEOUT, "the publisher has gone silent");
         }
     }
 }

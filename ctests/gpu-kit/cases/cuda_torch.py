@@ -20,5 +20,5 @@ gc.freeze()
 
 
 def keep_busy(milliseconds: float) -> None:
-    """Makes the current stream's later work late. A card spins for a number of cycles, at 1 to 2 GHz."""
+    """Delays the current stream's later work. A GPU spins for a number of cycles, at 1 to 2 GHz."""
     torch.cuda._sleep(int(milliseconds * 1e6))

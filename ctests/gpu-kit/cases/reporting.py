@@ -47,8 +47,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_collection_finish(session: pytest.Session) -> None:
     shard, shards = map(int, session.config.getoption("--shard").split("/"))
     cases = session.items[shard::shards]
-    if most := session.config.getoption("--max-cases"):
-        cases = cases[:: max(1, len(cases) // most)][:most]
+    if max_cases := session.config.getoption("--max-cases"):
+        cases = cases[:: max(1, len(cases) // max_cases)][:max_cases]
     # Having no case left is fine, unlike having none at all.
     if session.items and not cases[FIRST_CASE:] and not session.testsfailed:
         importlib.import_module("pytest").exit("no case is left", returncode=0)

@@ -38,7 +38,7 @@ class Stamped:
 
 
 def loader_of(workers: int = 2, **arguments: Any) -> stoker.Loader[Any]:
-    """It has few slots, so that each is reused often."""
+    """A loader with few slots, so that each is reused often."""
     # A forked worker would crash if it collected an earlier case's CUDA objects.
     gc.collect()
     arguments = {"device": "cuda", "prefetch_factor": 2 if workers else None, **arguments}
@@ -131,7 +131,7 @@ def test_a_graph_is_captured_in_mid_epoch_and_replayed_on_the_rest(workers: int)
 
 
 def test_batches_arrive_while_another_thread_captures(workers: int) -> None:
-    """In the mode that `torch.compile` captures in. A wait for the whole device would end the capture."""
+    """Captures in the mode that `torch.compile` uses. A wait for the whole device would end the capture."""
     checker, batches, graph = Checker(), iter(loader_of(workers)), torch.cuda.CUDAGraph()
     replays = torch.zeros(1, device="cuda").add_(1)
     capturing, may_end = threading.Event(), threading.Event()

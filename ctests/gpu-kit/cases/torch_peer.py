@@ -1,7 +1,7 @@
-"""`torch_peer.py PROGRAM ARGUMENTS` runs upload.cpp or step.cpp, and takes PyTorch's turns in its rounds.
+"""`torch_peer.py PROGRAM ARGUMENTS` runs upload.cpp or step.cpp, and times PyTorch's side of its comparisons.
 
 It reads "upload BYTES KERNEL_NS PAGEABLE COUNT" or "step BATCH INPUTS HIDDEN AS_GRAPH COUNT" from a socket, and answers
-in seconds. If PyTorch is missing or fails, the program times the other entrants.
+in seconds. If PyTorch is missing or fails, the program times only the other implementations.
 """
 
 import ctypes
@@ -70,7 +70,7 @@ class Uploader:
 
 
 class Network:
-    """step.cpp's, in full precision, with all the weights updated by one kernel."""
+    """The network of step.cpp, in full precision, with all the weights updated by one kernel."""
 
     def __init__(self, batch: int, inputs: int, hidden: int, as_graph: int) -> None:
         self.torch = torch = importlib.import_module("cuda_torch").torch

@@ -85,13 +85,15 @@ def prefetched(loader: Iterable[Any]) -> Iterator[list[Any]]:
 
 @dataclass
 class Entrant:
+    """One way to feed the loop. results.py explains `part`."""
+
     name: str
     part: str
     batches: Iterator[Any]
     taken: int = 0
     seconds: list[float] = field(default_factory=list)
 
-    def take_turn(self, trainer: Trainer, dataset: Images) -> None:
+    def time_round(self, trainer: Trainer, dataset: Images) -> None:
         for batch in itertools.islice(self.batches, WARM_UP):
             trainer.step(*batch)
         torch.cuda.synchronize()
@@ -128,7 +130,7 @@ def measure(shape: tuple[int, ...], goal: float) -> dict[str, Any]:
     for number in range(ROUNDS):
         # Each round starts with a different entrant, so that going first favours nobody.
         for turn in range(len(entrants)):
-            entrants[(number + turn) % len(entrants)].take_turn(trainer, dataset)
+            entrants[(number + turn) % len(entrants)].time_round(trainer, dataset)
     timed = [{"name": each.name, "part": each.part, "seconds": each.seconds} for each in entrants]
     return {"bytes": BATCH_SIZE * math.prod(shape) * 4, "goal": goal, "workers": WORKERS, "entrants": timed}
 

@@ -69,7 +69,7 @@ func call(function func() C.stoker_status) error {
 }
 
 func load(path string) error {
-	// The loader's message is the thread's too.
+	// dlerror's message also belongs to the OS thread.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	text := C.CString(path)
@@ -103,7 +103,7 @@ func (c cache) get(key string) (string, error) {
 	return string(unsafe.Slice((*byte)(value.data), value.size)), nil
 }
 
-// work stores a value and reads it back, and then makes a mistake that only its own message names.
+// work stores a value and reads it back, and then causes an error, to check that it gets its own message.
 func work(shared cache, name string) error {
 	if err := shared.put(name, "value of "+name); err != nil {
 		return err

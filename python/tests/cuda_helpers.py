@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import stoker
-from samples import Made, stamped
+from samples import FunctionDataset, stamped
 
 driver = c.CDLL("libcuda.so.1")
 driver.standin_calls.restype = driver.standin_count.restype = driver.standin_pinned_bytes.restype = c.c_uint64
@@ -57,11 +57,11 @@ def capturing(raw_stream: int) -> Iterator[None]:
 
 
 def loader_of(count: int, num_workers: int, **arguments: Any) -> stoker.Loader[Any]:
-    return stoker.Loader(Made(count, stamped), 2, num_workers=num_workers, **{"device": "cuda", **arguments})
+    return stoker.Loader(FunctionDataset(count, stamped), 2, num_workers=num_workers, **{"device": "cuda", **arguments})
 
 
 @contextlib.contextmanager
-def held_back(raw_stream: int) -> Iterator[None]:
+def stream_blocked(raw_stream: int) -> Iterator[None]:
     """Work that is queued on the stream within the block starts only at its end."""
     semaphore = (c.c_uint64 * 4)()
     c.pythonapi.Py_IncRef(c.py_object(semaphore))
