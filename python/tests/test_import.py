@@ -22,8 +22,10 @@ HEADER = CHECKOUT / "include/stoker.h"
 
 NOT_WRAPPED = {
     "log_write": "Python has `logging`",
+    "op_revoke": "the package revokes every type at once, at exit",
     "queue_push_borrowed": "nothing could stop Python from changing the array that it lent",
     "queue_memory_size": "a ring in the caller's memory needs a release callback, on the library's threads",
+    "queue_take": "the package takes batches mapped, so that a forked child can read them",
     "stream_add_callback": "Python must not run on the library's threads; wait for an Event instead",
 }
 
