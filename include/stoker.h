@@ -7,7 +7,8 @@
  * - The library owns the memory that it returns. Most such calls also return a `hold`: a handle that keeps that memory
  *   valid until the caller releases it.
  * - If a struct starts with struct_size, zero it and set that field to its sizeof, even for an output. Zero in any
- *   other field selects the default. Unknown flag bits are errors.
+ *   other field selects the default. A struct from an older header is accepted; its size is always a multiple of 8.
+ * - Unknown flag bits are errors.
  * - Text is UTF-8. A call keeps no pointer to its inputs unless its comment says so. (NULL, 0) is empty data.
  * - docs/limits.md lists the limits on sizes and counts, such as 128 KiB for a name or path.
  * - A timeout_ms of 0 polls, and STOKER_FOREVER waits without a deadline. A call that timed out can be repeated.
@@ -275,6 +276,10 @@ typedef void (*stoker_log_fn)(void *user, const stoker_log_record *record);
  *
  * Any call may log, on the caller's thread. If the handler takes a lock that callers of the library may hold, use
  * `stoker_log_set_polling`.
+ *
+ * What the handler itself logs is delivered after it returns, and a handler that keeps answering its own messages is
+ * cut off at a depth of four. A thread waits at most 200 ms for another thread's call of the handler, and then leaves
+ * its message in a backlog of 16,384. Messages beyond that are dropped, and a warning gives their number.
  */
 stoker_status stoker_log_set_handler(stoker_log_fn handler, void *user);
 
@@ -289,6 +294,8 @@ stoker_status stoker_log_set_level(int32_t level, int32_t *previous);
  *
  * Up to `capacity` messages are kept, in order; later ones are dropped and counted. A `capacity` of 0 delivers the
  * buffered messages and turns buffering off.
+ *
+ * A forked child inherits polling, so it must poll too, or end it.
  */
 stoker_status stoker_log_set_polling(size_t capacity);
 
@@ -321,6 +328,8 @@ stoker_status stoker_log_write(int32_t level, const char *target, const char *fi
  * `name` is the environment variable's name, in any letter case and with or without `STOKER_`. An unknown name gives
  * `STOKER_E_NOT_FOUND` and a bad value `STOKER_E_ARGUMENT`; the message suggests the nearest match. Existing objects
  * keep the values that they were created with, except channels, which use the new ones.
+ *
+ * A call with a group's name replaces earlier calls on its members.
  */
 stoker_status stoker_flag_set(const char *name, const char *value);
 
@@ -380,6 +389,9 @@ stoker_status stoker_platform_get(stoker_platform *platform);
  * Sets `*order` to -1, 0 or 1 as version `a` is older than, the same as or newer than `b`. Any text is a version.
  *
  * Whatever precedes the first digit is ignored, and "2.9" < "2.10rc1" < "2.10" = "v2.10.0" < "2.10-ubuntu1".
+ *
+ * The suffixes `dev`, `a`, `alpha`, `b`, `beta`, `pre` and `rc` come before a release, and any other suffix after it.
+ * Numbers may have any length.
  */
 stoker_status stoker_version_compare(const char *a, const char *b, int32_t *order);
 
@@ -390,6 +402,9 @@ stoker_status stoker_version_compare(const char *a, const char *b, int32_t *orde
  * dependency `name` of the library `needed_by`, and `name` may stop at any dot, as "libgomp" does. It gives
  * `STOKER_E_NOT_FOUND` if there is no such library or dependency, and `STOKER_E_UNAVAILABLE` if the dependency is
  * declared but its file is missing.
+ *
+ * It does not know `glibc-hwcaps` folders, the program's own `RPATH`, or `$LIB` and `$PLATFORM` in a path, all of
+ * which loading leaves to the loader.
  */
 stoker_status stoker_library_find(const char *name, const char *needed_by, const char **path, stoker_handle *hold);
 
@@ -399,6 +414,10 @@ stoker_status stoker_library_find(const char *name, const char *needed_by, const
  * A name with a slash is a path. Other names, and the library's dependencies, are looked for in `STOKER_LIBRARY_PATH`,
  * then where the dynamic loader looks, then in CUDA's folders and pip's wheels. A library that exists but cannot be
  * loaded gives `STOKER_E_UNAVAILABLE`, and the message names the missing dependency or symbol.
+ *
+ * pip's wheels are looked for beside Stoker, on `PYTHONPATH`, in the virtual environment, in `~/.local` and in the
+ * system's Python. A file that is cut short, is no library or is for another processor is refused before the loader
+ * sees it. Stoker never opens one of CUDA's libraries by a name without a version.
  */
 stoker_status stoker_library_preload(const char *name);
 
@@ -502,6 +521,8 @@ stoker_status stoker_device_parse(const char *device, stoker_device_id *id);
  *
  * Like every call that takes a device, it gives `STOKER_E_UNAVAILABLE` if the driver cannot start, and
  * `STOKER_E_NOT_FOUND` for an unknown type or number.
+ *
+ * CUDA's primary contexts are retained on first use, and never released. A forked child starts with empty pools.
  */
 stoker_status stoker_device_resolve(const char *device, stoker_device_id *id);
 
@@ -536,6 +557,8 @@ stoker_status stoker_device_set_current(const char *device);
  *
  * CUDA forbids this during a graph capture. The call fails with `STOKER_E_STATE` if it detects a capture, which it can
  * on a blocking stream, and on one that was passed to `stoker_stream_wrap` or `stoker_stream_raw`.
+ *
+ * On a driver before CUDA 12.5 it spins, unless the context's flags say otherwise.
  */
 stoker_status stoker_device_sync(const char *device, int64_t timeout_ms);
 
@@ -553,6 +576,8 @@ stoker_status stoker_plugin_load(const char *path, stoker_device_id *id);
  *
  * A greater `priority` is more urgent, and 0 is the default; the device uses the nearest that it supports. Releasing a
  * stream does not wait, and its queued work still runs.
+ *
+ * Only CUDA and some plug-ins use the priority. A CPU stream's thread exists only while it has work.
  */
 stoker_status stoker_stream_create(const char *device, int32_t priority, stoker_stream *stream);
 
@@ -585,6 +610,9 @@ stoker_status stoker_stream_raw(stoker_stream stream, void **raw);
  *
  * It does not wait. The ranges must not overlap. They are accessed only after the stream's earlier work, and must stay
  * valid until the copy has finished: see `stoker_stream_sync`. Any host memory works, and pinned memory is faster.
+ *
+ * On CUDA, pageable memory goes through a 4 MiB pinned buffer without blocking the caller, in overlapping pieces if it
+ * is above 512 KiB. One such buffer is kept for each stream that copies at the same time.
  */
 stoker_status stoker_stream_copy(stoker_stream stream,
                                  void *destination,
@@ -605,6 +633,10 @@ stoker_status stoker_stream_add_callback(stoker_stream stream, stoker_stream_fn 
  *
  * If any of the work failed, it returns that error. Called from one of the stream's callbacks, it waits only for the
  * work.
+ *
+ * A wait with a deadline polls the driver, so it can return late by a sixteenth of its length, at most 2 ms. Waits
+ * sleep whatever the flags of CUDA's context, which Stoker never changes. While a blocking stream captures a graph,
+ * calls on CUDA's default stream are refused.
  */
 stoker_status stoker_stream_sync(stoker_stream stream, int64_t timeout_ms);
 
@@ -651,6 +683,10 @@ stoker_status stoker_event_elapsed(stoker_event start, stoker_event end, uint64_
  *
  * The call waits only if the pool is exhausted, to coalesce and defragment it. If that frees too little, it fails with
  * `STOKER_E_MEMORY`, and the message has the pool's statistics.
+ *
+ * A pool takes chunks in multiples of 2 MiB, unless memory is short. Memory freed on one stream goes to another
+ * stream, or back to the driver, only on coalescing, on exhaustion, or when the pool must grow although over half of
+ * it and over 64 MiB is free. Memory released during a graph capture is reused elsewhere only after the capture.
  */
 stoker_status stoker_buffer_allocate(stoker_stream stream, size_t size, int64_t timeout_ms, stoker_buffer *buffer);
 
@@ -714,6 +750,9 @@ stoker_status stoker_buffer_fill(stoker_stream stream,
  *
  * If the stream's driver cannot read the source, the data goes through the host, and the caller waits for the stream
  * and for the copy to the host.
+ *
+ * Stoker never enables CUDA's peer access, so a copy between GPUs goes through the host unless the program has enabled
+ * it.
  */
 stoker_status stoker_buffer_copy(stoker_stream stream,
                                  stoker_buffer destination,
@@ -745,6 +784,8 @@ stoker_status stoker_pool_coalesce(const char *device, uint32_t pool, int64_t ti
  *
  * Other threads may use the pool meanwhile. After a failure or a timeout every buffer still has its contents. `moved`
  * receives the number of bytes moved, and may be NULL.
+ *
+ * A buffer moves only into a free range that holds it whole, or into a new chunk. With neither, it stays.
  */
 stoker_status stoker_pool_defragment(const char *device, uint32_t pool, int64_t timeout_ms, size_t *moved);
 
@@ -791,7 +832,11 @@ typedef stoker_handle stoker_watch;
 
 /** Worker flag: on a fatal signal, write the signal's name to standard error before the process dies. */
 #define STOKER_WORKER_NAME_SIGNAL 1
-/** Worker flag: kill this process with SIGKILL when its parent process ends. */
+/**
+ * Worker flag: kill this process with SIGKILL when its parent process ends.
+ *
+ * The end of the thread that forked the worker does not count.
+ */
 #define STOKER_WORKER_END_WITH_PARENT 2
 
 /** The options of `stoker_queue_create`. A batch is a fixed number of arrays, its columns, and occupies one slot. */
@@ -821,6 +866,9 @@ typedef struct stoker_queue_options {
   /**
    * NULL, or memory on `device` that the caller lends for the slots that the consumer reads. It must stay valid
    * until `release` is called. A shared queue cannot use it.
+   *
+   * On OpenCL leave this NULL, so that each slot gets an allocation of its own. `release` runs once the queue's last
+   * handle has gone and the device has finished with the memory.
    */
   void *memory;
   /** The size of `memory`: at least what `stoker_queue_memory_size` returns. */
@@ -852,6 +900,12 @@ typedef struct stoker_queue_state {
  *
  * Use `stoker_queue_open` to get producers and a consumer. Fails with `STOKER_E_EXISTS` if the device has a queue of
  * that name, and with `STOKER_E_MEMORY`, stating the bytes needed, if the slots cannot be allocated.
+ *
+ * Columns are aligned to 64 bytes on the CPU, and to 256 on other devices.
+ *
+ * A shared queue reserves all of its memory here, in a memfd that cannot shrink, so no later access raises SIGBUS. The
+ * machine, the cgroup and `ulimit -f` must all allow that size. The owner keeps six descriptors for the queue and each
+ * worker one, however many workers and batches there are.
  */
 stoker_status stoker_queue_create(const stoker_queue_options *options, stoker_queue *owner);
 
@@ -866,6 +920,19 @@ stoker_status stoker_queue_memory_size(const stoker_queue_options *options, size
  *
  * Releasing a producer closes its endpoint, and the queue stays open for the others. A sequence number that it had
  * reserved is skipped, or under `STOKER_QUEUE_REDO` given to another producer.
+ *
+ * A bare type such as "gpu" matches the only queue of that name on a device of that type, else the one on the type's
+ * default device. The queue stays open when it has no producers. A new consumer continues where the previous one was
+ * released. A forked worker must open its own endpoint.
+ *
+ * Between processes, each side checks the other's user with the kernel and refuses another user. A library with
+ * another shared-memory format gets `STOKER_E_UNSUPPORTED`. Opening another process's queue (or counter) waits up to
+ * 500 ms for its owner to answer, even with a shorter timeout.
+ *
+ * The owner knows that a worker is alive by a lock on the queue's descriptor, so a worker that closes descriptors it
+ * does not own, or that calls `exec`, counts as dead. Before Linux 6.15 the cause of death is unknown if the worker
+ * was reaped first, as it is when SIGCHLD is ignored, and any such end with an open endpoint counts as a death. A
+ * worker that is dumping core or freeing much memory is noticed only when it has finished.
  */
 stoker_status stoker_queue_open(const char *device,
                                 const char *name,
@@ -878,6 +945,9 @@ stoker_status stoker_queue_open(const char *device,
  *
  * A column that is too large gives `STOKER_E_LIMIT`. A push that fails uses no sequence number. Under
  * `STOKER_QUEUE_REDO` it fails with `STOKER_E_STATE`: use `stoker_queue_reserve`, which says which batch to make.
+ *
+ * Columns of 4 MiB or more, or of 256 KiB or more on their way to a device, are copied with streaming stores. A
+ * waiting call spins for a few microseconds, yields for up to 200 more if recent waits were short, and then sleeps.
  */
 stoker_status stoker_queue_push(stoker_queue producer,
                                 const stoker_array *columns,
@@ -892,6 +962,9 @@ stoker_status stoker_queue_push(stoker_queue producer,
  * The consumer reads the data in place if this process owns the queue, the queue is on the CPU, every column is
  * 64-byte aligned, and one has 64 KiB or more. Otherwise the batch is copied, and `release` is called before this
  * returns.
+ *
+ * For a batch that is read in place, `release` runs when the batch is popped, its hold is released, a reset discards
+ * it, or the queue's last handle goes.
  */
 stoker_status stoker_queue_push_borrowed(stoker_queue producer,
                                          const stoker_array *columns,
@@ -919,6 +992,9 @@ stoker_status stoker_queue_reserve(stoker_queue producer,
  * number to have a slot.
  *
  * Fails with `STOKER_E_STATE` if the number is already reserved, or the queue has passed it.
+ *
+ * Under `STOKER_QUEUE_REDO` it redoes only the number that it asks for, so a producer that waits here does not count
+ * as one that could redo another number.
  */
 stoker_status stoker_queue_reserve_at(stoker_queue producer,
                                       stoker_array *columns,
@@ -931,6 +1007,9 @@ stoker_status stoker_queue_reserve_at(stoker_queue producer,
  *
  * Each `data` must be the address that the reservation returned, or NULL. If the commit fails, the slot stays
  * reserved. If the queue was reset since the reservation, the commit succeeds and the batch is discarded.
+ *
+ * In the owner's process, the commit of a batch of up to 2 MiB queues its upload itself, without waiting for the
+ * device or changing the thread's CUDA context. The queue's copy thread uploads all other batches.
  */
 stoker_status stoker_queue_commit(stoker_queue producer,
                                   const stoker_array *columns,
@@ -943,6 +1022,9 @@ stoker_status stoker_queue_commit(stoker_queue producer,
  * The consumer gets the earlier batches, then `STOKER_E_PEER` with the first 64 KiB of `message`, and then
  * `STOKER_CLOSED`. Producers of later numbers get `STOKER_CLOSED`. Of several failures, the one with the lowest number
  * is reported. `stoker_queue_reset` reopens the queue.
+ *
+ * A producer with no reservation that has used `stoker_queue_reserve_at` fails after the last number that it took. An
+ * earlier number that nobody reserves is reported as lost, with the message, once no producer is left or after 5 s.
  */
 stoker_status stoker_queue_fail(stoker_queue producer, const char *message);
 
@@ -955,6 +1037,13 @@ stoker_status stoker_queue_fail(stoker_queue producer, const char *message);
  * After a batch marked `STOKER_BATCH_LAST` it returns `STOKER_END` once, which needs no pop. It returns
  * `STOKER_E_PEER` once for a producer that died or failed. After a shutdown it returns the committed batches, and then
  * `STOKER_CLOSED`.
+ *
+ * The owner checks every size, dtype and shape that a worker process wrote. A batch that fails the check is never
+ * shown, and gives `STOKER_E_PEER`.
+ *
+ * While the bound stream captures a graph, the calling thread waits for the upload. If the batch's slot was given back
+ * during this same capture, the upload cannot start until the capture ends, and the call gives `STOKER_E_STATE`. A
+ * capture never closes a queue.
  */
 stoker_status stoker_queue_front(stoker_queue consumer,
                                  stoker_array *columns,
@@ -976,6 +1065,11 @@ stoker_status stoker_queue_pop(stoker_queue consumer);
  * any thread.
  *
  * Meanwhile the queue keeps running on its other slots.
+ *
+ * The hold keeps all of the queue's memory alive, and a forked child does not inherit a shared queue's memory;
+ * `stoker_queue_take_mapped` has neither limit. Taking a batch and releasing its hold both work during a graph
+ * capture, and the slot is reused after the capture. Releasing the queue's last handle during a capture returns at
+ * once, and frees the slots afterwards.
  */
 stoker_status stoker_queue_take(stoker_queue consumer, stoker_handle *hold);
 
@@ -988,6 +1082,8 @@ stoker_status stoker_queue_take(stoker_queue consumer, stoker_handle *hold);
  *
  * A forked child inherits the host columns as they were at the fork. For a shared queue that still exists, the parent
  * copies them once, at the first fork. For an unshared queue on a device, every fork copies them.
+ *
+ * After a fork, neither process sees the other's writes to the batch.
  */
 stoker_status stoker_queue_take_mapped(stoker_queue consumer,
                                        stoker_array *columns,
@@ -1010,6 +1106,8 @@ stoker_status stoker_queue_pin(stoker_queue consumer, const char *device);
  * stream has finished with it. With none, `stoker_queue_front` itself waits for the upload, and reuse waits for the
  * whole device. A new stream waits for the old one's work, so changing streams fails with `STOKER_E_STATE` while
  * either is capturing a graph.
+ *
+ * Bind the new stream before you destroy the old one. Unbinding is allowed during a capture.
  */
 stoker_status stoker_queue_bind(stoker_queue consumer, stoker_stream stream);
 
@@ -1018,6 +1116,9 @@ stoker_status stoker_queue_bind(stoker_queue consumer, stoker_stream stream);
  *
  * `queue` is the owner or the consumer, and any thread may call this at any time. The front batch and batches that
  * were taken stay valid. A failed queue reopens; one that was shut down gives `STOKER_CLOSED`.
+ *
+ * A push that is still waiting for a slot has no number yet, so its batch goes in after the reset. A `STOKER_END` that
+ * has not been returned is discarded.
  */
 stoker_status stoker_queue_reset(stoker_queue queue, uint64_t sequence);
 
@@ -1026,6 +1127,10 @@ stoker_status stoker_queue_reset(stoker_queue queue, uint64_t sequence);
  *
  * The queue is closed even if the wait times out. The consumer may still read the committed batches, but does not have
  * to.
+ *
+ * A stopped worker cannot delay it past its deadline, and a death that is noticed afterwards is only logged. On CUDA,
+ * an upload that waits for an unbound consumer or for a graph capture is not waited for: it happens when the consumer
+ * drains the queue, which passes over numbers that were never committed.
  */
 stoker_status stoker_queue_shutdown(stoker_queue owner, int64_t timeout_ms);
 
@@ -1036,7 +1141,14 @@ stoker_status stoker_queue_shutdown(stoker_queue owner, int64_t timeout_ms);
  */
 stoker_status stoker_queue_name(stoker_queue queue, const char **name, const char **device);
 
-/** Returns a queue's size, capacity and closed state, from any of its handles, on any thread. */
+/**
+ * Returns a queue's size, capacity and closed state, from any of its handles, on any thread.
+ *
+ * `stoker_describe` adds these statistics. `slow_stage` is the greatest of `seconds_held_up_by`, or null before any
+ * wait. `batches` and `bytes` count what was popped or taken. `producer_waits` and `consumer_waits` count and time the
+ * waits longer than a few microseconds, and `copies` the uploads. `skipped`, `discarded`, `lost` and `redone` count
+ * sequence numbers, and `deaths` workers. `staged` is true if shared slots could not be pinned.
+ */
 stoker_status stoker_queue_get_state(stoker_queue queue, stoker_queue_state *state);
 
 /**
@@ -1117,7 +1229,13 @@ stoker_status stoker_copy_on_fork(const void *data, size_t size, stoker_handle *
 
 /* ==== The cache =================================================================================================== */
 
-/** An open cache. Any thread may use it, and so may a forked child. */
+/**
+ * An open cache. Any thread may use it, and so may a forked child.
+ *
+ * A forked child gets connections and locks of its own, and leaves its parent's waiting changes to the parent.
+ * `stoker_describe` gives for each tier `live`, its settings, `hits`, `misses`, `puts`, `damaged`, `errors`, `pending`
+ * and `last_error`.
+ */
 typedef stoker_handle stoker_cache;
 
 /** From `stoker_cache_put_if_absent`: this call's value was the one stored. */
@@ -1161,6 +1279,26 @@ typedef stoker_status (*stoker_cache_compute_fn)(void *user, stoker_handle resul
  * NULL uses `STOKER_CACHE`, or if that is unset, memory and the user's cache directory. A tier that cannot be opened
  * is skipped with one warning and retried later, unless it has the option `required`. `stoker_describe` lists the
  * tiers. A path in the spec need not be UTF-8.
+ *
+ * Spaces around the parts of a spec, a trailing `;`, and the letter case of schemes, options and units make no
+ * difference. A switch is on if it is named alone, and otherwise takes the same words as a boolean flag. A plain path
+ * needs no percent-encoding. It names a bundle if the file is one, or if it ends in `.stoker` and is not a folder. The
+ * memory tier belongs to this open cache alone, and is always the nearest.
+ *
+ * These specs are refused as likely mistakes: `cache` (write `./cache`); `./c,memory`, `./c memory` and `/a:/b`
+ * (create the folder first, or write a percent-encoded `file://` URL); `//user:password@host` and `/a&max_bytes=2G`
+ * (write a percent-encoded `file://` URL); and a folder that could be the rest of a password, as in
+ * `redis://host?password=a;/b` or `redis://host;/a@b` (write `dir:` before it).
+ *
+ * An error gives the tier's number and the option's name, and never repeats the spec, which may hold a secret. Logs
+ * and descriptions show a server only by its address and database. They show a socket's path that has characters other
+ * than letters, digits and `/._-` only if the socket exists. `stoker_flag_list` shows `***` for a server's options and
+ * for a malformed spec.
+ *
+ * A Redis Cluster counts as down while any of its primaries is, and a tier that is down is retried at least once a
+ * second. A write that reaches a replica is retried once on a new connection, which follows a failover. With TLS, the
+ * server's own certificate must not be an authority's (`CA:TRUE`), and a node that the cluster names by its address
+ * may present the certificate of a host in the URL.
  */
 stoker_status stoker_cache_open(const char *spec, stoker_cache *cache);
 
@@ -1177,6 +1315,16 @@ stoker_status stoker_cache_get_spec(stoker_cache cache, const char **spec, stoke
  *
  * A tier's failure is logged, and fails the call only if the tier is `required`. A tier that is down is sent the value
  * when it comes back, if the cache is still open: see `stoker_cache_flush`.
+ *
+ * Once this returns, the value survives the process. How long it survives a crash of Redis is the server's setting.
+ *
+ * A directory's limits count temporary files and a 4 KiB `ledger` file too. An entry that exceeds the limit by itself
+ * is not stored and evicts nothing. Eviction is exactly by last use up to 512 entries, and above that takes the oldest
+ * eighth of a sample.
+ *
+ * A hit in memory counts as a use once a minute. A deleted directory is created again. A killed process's temporary
+ * files are removed at the next open on its machine, or by any machine after a minute. A stopped writer delays each
+ * other process once, by at most a second.
  */
 stoker_status stoker_cache_put(stoker_cache cache,
                                const char *category,
@@ -1192,6 +1340,26 @@ stoker_status stoker_cache_put(stoker_cache cache,
  *
  * A change on this machine is seen at once, and one on another machine within the spec's `max_stale`, which is 5 s by
  * default. If the spec has `fail_on_miss`, a miss is `STOKER_E_NOT_FOUND`.
+ *
+ * A hit in memory compares one shared counter and the clock, and makes no system call. If the key's counter has moved
+ * or `max_stale` has passed, it first compares its checksum with the farther tier's, which for Redis is a round trip.
+ *
+ * The counters are the System V segment with the key `0x53544b02`; if the system refuses that, every get checks. Any
+ * local user can write the counters, which can cause checks and misses or delay a change by `max_stale`, but cannot
+ * expose or supply a value.
+ *
+ * A nearer tier's copy is dropped if the farther tier has no entry, since eviction and removal look alike. A nearer
+ * tier has a value of its own, not a copy, if the farther tier was read-only, refused it, or was not in the writer's
+ * spec. That value is served until the farther tier's value next changes, or this machine removes the key there.
+ *
+ * If the farther tier was not in the writer's spec, the order of the two values is known only for this machine's last
+ * 65,000 or so changes, and otherwise a writable farther tier wins. On a file system without extended attributes,
+ * every entry in front of a writable tier counts as a copy.
+ *
+ * A get renews a Redis entry that has no `ttl`, even when a nearer tier serves it, unless the Redis tier is
+ * `read_only`. A bundle that comes before a writable tier wins over it, except for keys that this machine has put
+ * recently. An open bundle keeps its index and up to 64 MiB of its blocks in memory, and its entries may be misses
+ * while its file is overwritten in place.
  */
 stoker_status stoker_cache_get(stoker_cache cache,
                                const char *category,
@@ -1206,6 +1374,9 @@ stoker_status stoker_cache_get(stoker_cache cache,
  *
  * The farthest writable tier decides atomically, so all callers that share it get the same winner. `flags` may be
  * NULL, and receives `STOKER_CACHE_WON` and `STOKER_CACHE_ONLY_LOCAL` where they apply.
+ *
+ * The winner overwrites the nearer tiers, and stands for as long as its entry does. A value in a read-only tier is
+ * offered in place of the caller's. If the deciding tier is down, the next one decides.
  */
 stoker_status stoker_cache_put_if_absent(stoker_cache cache,
                                          const char *category,
@@ -1226,6 +1397,11 @@ stoker_status stoker_cache_put_if_absent(stoker_cache cache,
  *
  * `timeout_ms` does not limit the caller's own callback. Nor does it interrupt a command to Redis, which may take as
  * long as that tier's `timeout`.
+ *
+ * Waiters log at info level whom they wait for, and a fork of the computing process does not affect them. A Redis user
+ * who may not subscribe holds the lease for 0.9 s at a time, and loses it if it is starved for longer. On NFS, a
+ * waiter on another machine may be unable to read a failure, and then computes for itself. If several callers compute,
+ * all get the first value that was stored.
  */
 stoker_status stoker_cache_get_or_compute(stoker_cache cache,
                                           const char *category,
@@ -1268,6 +1444,8 @@ stoker_status stoker_cache_list(stoker_cache cache,
  *
  * If a tier is down or refuses, the call still clears the other tiers and then fails, without writing `count`. A tier
  * that is down is cleared when it comes back.
+ *
+ * On Redis, clearing and listing scan only the prefix, taken literally.
  */
 stoker_status stoker_cache_clear(stoker_cache cache, const char *category, size_t *count);
 
@@ -1276,6 +1454,18 @@ stoker_status stoker_cache_clear(stoker_cache cache, const char *category, size_
  *
  * It gives `STOKER_E_IO` if that fails, or while changes are waiting for a tier that is down. It also gives that
  * error, once, if such changes were dropped, or if a put since the last flush reached neither a directory nor Redis.
+ *
+ * While a tier is down, only each key's latest change waits for it. Past `max_pending_bytes` the oldest puts become
+ * removals, so that replaced values do not return, and then the oldest changes are dropped.
+ *
+ * A waiting change is not sent if this machine has put the key since, but it does overwrite another machine's put.
+ * Releasing the cache, or a normal exit, makes one last attempt and logs how many changes were lost.
+ *
+ * A lost put is still served by a nearer directory, but is never sent on, so put it again.
+ *
+ * While a change waits, or after a tier has refused a put, other caches on this machine get the new value or a miss,
+ * provided that they name the server by the same address. That lasts after the writer has ended, until a reboot or
+ * some millions of other changes (tens of thousands, after a clear).
  */
 stoker_status stoker_cache_flush(stoker_cache cache);
 
@@ -1293,6 +1483,8 @@ stoker_status stoker_cache_verify(stoker_cache cache, uint32_t flags, const char
  *
  * The file can be moved, imported, or used as a tier with `bundle:PATH`. If a tier or an entry cannot be read, the
  * call fails and leaves any old file at `path` unchanged.
+ *
+ * An export with no entries logs a warning.
  */
 stoker_status stoker_cache_export(stoker_cache cache, const char *path, const char *category, size_t *count);
 
@@ -1329,6 +1521,9 @@ typedef stoker_handle stoker_kernel;
 /**
  * Never run a compiler. A cached build is checked against those of its input files that exist, and a miss is
  * `STOKER_E_NOT_FOUND`.
+ *
+ * A request that several different builds would fit is a miss too. An absent source is identified by its path below
+ * `root`.
  */
 #define STOKER_COMPILE_PREBUILT 1
 /** Fail with `STOKER_E_UNAVAILABLE` if the device is absent, even if targets are named. */
@@ -1365,11 +1560,24 @@ typedef struct stoker_compile_options {
   const char *device;
   /** The cache that stores the build. 0 is the default cache. */
   stoker_cache cache;
-  /** A file name for `source`. On the CPU its extension gives the language, and the default is `source.c`. */
+  /**
+   * A file name for `source`. On the CPU its extension gives the language, and the default is `source.c`.
+   *
+   * The CPU's compiler refuses a header, a `.cu` file or an unknown extension, unless `args` has `-x`.
+   */
   const char *name;
-  /** The folder that relative paths start from. NULL takes `STOKER_COMPILE_ROOT`, else the working directory. */
+  /**
+   * The folder that relative paths start from. NULL takes `STOKER_COMPILE_ROOT`, else the working directory.
+   *
+   * Relative paths in `args` start here too, and so does `#include "name"` in source text.
+   */
   const char *root;
-  /** In-memory headers, which are searched before any `-I` folder. */
+  /**
+   * In-memory headers, which are searched before any `-I` folder.
+   *
+   * Only a file beside the including file is found before these. An external command gets an `-I` for them, after
+   * `args`.
+   */
   const stoker_compile_header *headers;
   /** How many `headers` there are. */
   size_t header_count;
@@ -1384,6 +1592,12 @@ typedef struct stoker_compile_options {
   /**
    * An external compiler and its arguments, in which `{source}`, `{output}`, `{target}`, `{targets}` and
    * `{depfile}` are replaced. `args` follow them.
+   *
+   * `-MMD` is run as `-MD`. Header folders are learnt from `-I` and its relatives, `-Wp,`, `-Xcompiler`, response
+   * files, `CPATH` and its relatives in `environment`, and the text of a wrapper script. If the command is not a
+   * script and has no `{depfile}`, a header in a folder that it finds by itself can hide the one that Stoker tracks.
+   * A hit checks the programs and files that `command` and `version_command` name. The output is loaded only if a
+   * symbol is asked for.
    */
   const char *const *command;
   /** How many strings `command` has. */
@@ -1432,6 +1646,32 @@ typedef struct stoker_kernel_argument {
  * `timeout_ms` limits only the wait: after a timeout the build continues, and repeating the call waits for that same
  * build. A compiler's failure is `STOKER_E_COMPILE`, with its command and diagnostics in the message.
  * `stoker_describe` says whether the module was `built`, and why.
+ *
+ * These inputs cannot be tracked, so a source that has one is compiled every time, with a warning: `__TIME__`,
+ * `__DATE__`, `__TIMESTAMP__` and `#embed`; precompiled headers, modules and profile data; a second source or an `-M`
+ * option in `args`; `__has_include` of a macro; `#include` of a macro where there is no dependency file; a directive
+ * or file name built by the assembler's own macros; and a wrapper script that does not pass `-v` on, or reads a file
+ * whose path is known only by running it.
+ *
+ * A build also depends on the values of `CPATH`, `C_INCLUDE_PATH`, `CPLUS_INCLUDE_PATH`, `LIBRARY_PATH`,
+ * `COMPILER_PATH`, `GCC_EXEC_PREFIX`, `CCC_OVERRIDE_OPTIONS`, `LD_RUN_PATH`, `LDEMULATION` and every variable that a
+ * wrapper script mentions, and on the results of `__has_include`. The target `native` counts as this processor's model
+ * and features. To find the files of `.incbin` and `.include`, a source that may contain such assembly is preprocessed
+ * once more with `-E`.
+ *
+ * The folders of the source and of `-I`, `-iquote`, `-isystem`, `-idirafter` and `-L` may move, and `__FILE__` is
+ * relative. Files in them are read on every hit. Other files, such as the compiler and the system's headers, are read
+ * again only if their inode, size or change time differs.
+ *
+ * The earlier builds of one request are kept within 16 MiB. A build is repeated if an input changes during it. With
+ * gcc, an edit to a skipped duplicate of a `#pragma once` header is not seen if a macro names that header.
+ *
+ * An error has the compiler's exit code or signal, and the first and last 32 KiB of its diagnostics. Warnings go to
+ * the builder's log. Each module has its own static variables. Loading one leaves the thread's floating-point
+ * environment unchanged, even with `-ffast-math`.
+ *
+ * Before Linux 6.15 a host that ignores SIGCHLD loses exit codes: the presence of the output then decides, and an
+ * external command's output is not cached. `STOKER_COMPILE_JOBS` is counted separately in each network namespace.
  */
 stoker_status stoker_compile(const stoker_compile_options *options, int64_t timeout_ms, stoker_module *module);
 
@@ -1642,6 +1882,8 @@ stoker_status stoker_runner_main(void);
  * Creates a runner. `options` may be NULL. No worker starts until the first call.
  *
  * The worker, and every process that it has started, is killed when the runner is released or this process dies.
+ *
+ * The worker is reused until a call crashes or passes its limit. What it prints goes to the host's standard error.
  */
 stoker_status stoker_runner_create(const stoker_runner_options *options, stoker_runner *runner);
 
@@ -1665,6 +1907,9 @@ stoker_status stoker_runner_call(stoker_runner runner,
  *
  * `report` may be NULL. Otherwise it receives a handle, which the caller releases, and whose `stoker_describe` has
  * each candidate's time.
+ *
+ * If the process that is tuning dies, a waiter takes over. A device is identified by its name, architecture, compute
+ * units and driver.
  */
 stoker_status stoker_tune(const stoker_tune_options *options,
                           int64_t timeout_ms,
@@ -1755,6 +2000,20 @@ typedef struct stoker_tensor_properties {
  * Creates a channel. `device` is the default device of its tensors. `options` may be NULL.
  *
  * Releasing a channel does not wait: its pending operators still run, and its tensors and tapes stay valid.
+ *
+ * A small operator runs on the caller's thread when nothing is pending. Others run on the channel's worker thread,
+ * which starts when it is first needed and ends after 2 s without work. On the CPU, tensors of up to 64 KiB come from
+ * `malloc`, and larger ones from the pool. Operators that are pending at a fork run only in the parent.
+ *
+ * At exit, Stoker's handler runs before the destructors of drivers and compilers. To keep that order it redirects
+ * `__cxa_atexit` in NVRTC, LLVM, PoCL, plug-ins and their dependencies. The handler also waits for an OpenCL kernel's
+ * first launch, which may compile.
+ *
+ * From then on, compiling or loading a device's module, or the first launch of the host's own OpenCL kernel, gives
+ * `STOKER_E_STATE`, and a built-in operator that would need a compiler runs on the CPU. The paused threads resume if
+ * anything waits for them, or if the exit takes over 5 s.
+ *
+ * A driver that has already shut down gives `STOKER_E_DEVICE`.
  */
 stoker_status stoker_channel_create(const char *device,
                                     const stoker_channel_options *options,
@@ -1891,6 +2150,10 @@ stoker_status stoker_tensor_data(stoker_tensor tensor,
  * Creates an operator of one of ONNX's types, such as `"Conv"`, or of one that the host has registered.
  *
  * `attributes` is a JSON object with ONNX's names, such as `{"strides": [2, 2]}`, or NULL.
+ *
+ * For integer inputs, `Clip`'s attributes move inwards to whole numbers, so a `min` of 0.5 acts as 1. A bound that no
+ * element can meet, such as a `min` of 300 for `uint8`, is an error, and so is a `value` for `Pad` that the type
+ * cannot hold. The `broadcast` attribute of opsets before 7 is refused.
  */
 stoker_status stoker_op_create(const char *type, const char *attributes, stoker_op *op);
 
@@ -1904,6 +2167,14 @@ stoker_status stoker_op_create(const char *type, const char *attributes, stoker_
  * Invalid inputs fail this call. An error during execution, such as an index out of range, is returned when an output,
  * or any tensor computed from one, is read. The call waits only if the channel is full or a shape depends on a pending
  * value.
+ *
+ * On an accelerator, a kernel depends on its operators and dtypes, and on its views' numbers of axes in steps of four.
+ * A new shape compiles another only if the decomposition changes, as when an extent becomes 1 or cuBLAS cannot take
+ * the strides. No more chains are fused once a device has 4096 kernels. Positions and offsets have 64 bits, and
+ * nothing outside a matrix product is contracted into a fused multiply-add.
+ *
+ * If several indices are out of range, an accelerator's error may name any of them. A negative label is reported as
+ * the number of classes.
  */
 stoker_status stoker_op_apply(stoker_channel channel,
                               stoker_op op,
@@ -1960,6 +2231,9 @@ stoker_status stoker_op_clear_decomposed(void);
  * all. The inputs of `backward` are those marked 1, in that order. It has an output for each input that is marked 1 in
  * `gets_gradient`. The caller releases `backward`. Under `STOKER_DECOMPOSE_BACKWARD` it consists only of primitives.
  * The result is memoised.
+ *
+ * A backward operator saves only the tensors that it reads, recomputes other values, and can itself be differentiated.
+ * It treats no input as a scalar.
  */
 stoker_status stoker_op_backward_graph(stoker_op op,
                                        const stoker_array *inputs,
@@ -1997,6 +2271,11 @@ stoker_status stoker_tape_resume(stoker_tape tape);
  *
  * It fails with `STOKER_E_STATE` if the tape missed the forward pass: `output` was computed before the tape began or
  * during a pause, or depends on a watched tensor only through operators that were applied before the tape began.
+ *
+ * If `output` depends on a watched tensor both through recorded operators and through earlier ones, the earlier
+ * results are constants. An `output` that is itself watched is never an error. To notice a missed forward pass, a
+ * channel remembers the last 32,768 inputs of its operators. If another watched tensor does get a gradient, it looks
+ * back only to the previous backward pass, so that state from earlier steps is a constant.
  */
 stoker_status stoker_tape_gradients(stoker_tape tape,
                                     stoker_tensor output,
@@ -2074,6 +2353,9 @@ stoker_status stoker_scope_list_metadata(stoker_scope scope, uint32_t flags, con
  * `format`. It replaces any old file atomically: after a failure or a crash the old one is intact. `timeout_ms` limits
  * the wait for the tensors to be computed. A tensor that failed is an error, and so is `complex128`, which safetensors
  * lacks.
+ *
+ * A symbolic link at `path` is followed, and the old file's permissions are kept. A killed process leaves a
+ * `.stoker-*.tmp` only if the file system lacks `O_TMPFILE`, or the kill comes just before the rename.
  */
 stoker_status stoker_scope_save(stoker_scope scope, const char *path, uint32_t flags, int64_t timeout_ms);
 
@@ -2082,6 +2364,8 @@ stoker_status stoker_scope_save(stoker_scope scope, const char *path, uint32_t f
  *
  * It also sets the file's metadata, except the reserved keys. A missing file gives `STOKER_E_NOT_FOUND`, and a damaged
  * one `STOKER_E_IO`. Damaged elements are detected only in files that Stoker wrote, which have a checksum.
+ *
+ * Keys of the scope's metadata that the file lacks are kept.
  */
 stoker_status stoker_scope_load(stoker_scope scope, const char *path);
 
@@ -2116,6 +2400,8 @@ stoker_status stoker_buckets_data(stoker_buckets buckets,
  *
  * Operators on them wait for the work queued so far on `stream`. If that is 0, all writes to the buckets must have
  * finished.
+ *
+ * A bucket is freed once the handle of the buckets and its last view have been released.
  */
 stoker_status stoker_buckets_unpack(stoker_buckets buckets, stoker_stream stream, stoker_tensor *tensors, size_t count);
 
@@ -2177,6 +2463,8 @@ typedef stoker_status (*stoker_op_shape_fn)(void *user,
  *
  * It runs on the channel's worker thread, and is not called if an input has failed. Several channels may call it at
  * once.
+ *
+ * A call from within it that would wait for its own channel gives `STOKER_E_STATE`.
  */
 typedef stoker_status (*stoker_op_kernel_fn)(void *user, const stoker_op_call *call);
 
@@ -2314,6 +2602,14 @@ typedef struct stoker_group_server_options {
  *
  * `port` receives the port that it listens on. `options` and `port` may be NULL. Fails with `STOKER_E_EXISTS` if the
  * requested port is in use.
+ *
+ * A message above `max_message_bytes`, or a `set` above `max_stored_bytes` (of which a sixteenth is kept for
+ * barriers), gives `STOKER_E_LIMIT`. Above `max_connections` a member keeps trying, and its timeout says why; mind
+ * `ulimit -n`.
+ *
+ * A client has 5 s and 2 KiB a message until it shows the token. Data in transit may take `max_stored_bytes` plus four
+ * messages, after which the slowest client is disconnected. The server answers only `AUTH`, `PING`, `SUBSCRIBE`,
+ * `UNSUBSCRIBE`, `PUBLISH`, `PUBSUB NUMSUB`, `SETBIT`, `GET`, `HSETNX`, `HGET`, `PEXPIRE` and `DEL`.
  */
 stoker_status stoker_group_serve(const stoker_group_server_options *options,
                                  stoker_group_server *server,
@@ -2324,6 +2620,18 @@ stoker_status stoker_group_serve(const stoker_group_server_options *options,
  * members.
  *
  * `options` may be NULL. The server need not have started yet. Call `stoker_group_join` next.
+ *
+ * Members meet only if these also agree, when the server is the launcher's or the size is `WORLD_SIZE`:
+ * `TORCHELASTIC_RUN_ID`, and with it `MASTER_PORT`; `TORCHELASTIC_RESTART_COUNT` and torchrun's folder for the run, if
+ * `LOCAL_WORLD_SIZE` equals `WORLD_SIZE`; and, if `STOKER_NAMESPACE` is unset and one `srun` or `mpirun` started
+ * everything, `SLURM_STEP_ID` or `PMIX_NAMESPACE`.
+ *
+ * Groups in different Redis databases never meet. A forked child does not keep its parent's membership alive.
+ *
+ * Rank 0 starts the launcher's server with its first group, and it runs until the process ends. It listens on loopback
+ * if `MASTER_ADDR` is loopback or `LOCAL_WORLD_SIZE` equals `WORLD_SIZE`. If `MASTER_PORT` plus 314 passes 65535, 314
+ * is subtracted. If another process has a group server on that port, rank 0 uses that one, so two ranks 0 are an error
+ * for all. If anything else holds the port for 5 s, `stoker_group_join` gives `STOKER_E_EXISTS`.
  */
 stoker_status stoker_group_open(const stoker_group_options *options, stoker_group *group);
 
@@ -2333,6 +2641,14 @@ stoker_status stoker_group_open(const stoker_group_options *options, stoker_grou
  * Any output may be NULL. After a timeout the member is still joining, and the message names the missing ranks. Every
  * member gets `STOKER_E_PEER` if two request the same rank or both claim to be the root, if they disagree on the size,
  * or if one dies or leaves meanwhile.
+ *
+ * On a disagreement it waits up to 3 s, so that the remaining members can arrive and hear of it. If the first member
+ * to arrive is stopped, timeouts say only that, and if the member that runs the server is, they name the server.
+ *
+ * A process that arrives after its group is complete waits for the next group of that name. A rank whose torchrun ends
+ * before the group is complete gets `STOKER_E_PEER`, and is counted in no later group.
+ *
+ * A group cannot meet while its Redis Cluster slot is moving.
  */
 stoker_status stoker_group_join(stoker_group group, int64_t timeout_ms, uint32_t *rank, size_t *size, uint32_t *root);
 
@@ -2350,6 +2666,10 @@ stoker_status stoker_group_set(stoker_group group,
 
 /**
  * Waits until a member has set a key. The value is aligned as by `malloc`, and valid until the caller releases `hold`.
+ *
+ * It gives `STOKER_E_PEER` once all the other members have left without setting the key. If Redis has evicted the
+ * values, or every member was stopped for longer than `ttl`, it gives `STOKER_E_IO`, and so does setting a key again
+ * that this member knows to have been set. Barriers still work then.
  */
 stoker_status stoker_group_get(stoker_group group,
                                const char *key,
@@ -2362,6 +2682,11 @@ stoker_status stoker_group_get(stoker_group group,
  *
  * A timeout's message names the missing ranks. The member still counts as having arrived, and its next call resumes
  * the same barrier. Fails with `STOKER_E_PEER` once a member has died or left.
+ *
+ * A death can take up to 8 s to be noticed in a large group that is still meeting or mostly gone. The embedded server
+ * drops a vanished machine after 30 s, and Redis after twice its `tcp-keepalive`, but if data was on its way there it
+ * takes until TCP gives up. Redis disconnects a stopped member once 8 MiB of messages have waited for a minute, and
+ * each `set` sends about 120 bytes.
  */
 stoker_status stoker_group_barrier(stoker_group group, int64_t timeout_ms);
 
@@ -2392,6 +2717,9 @@ stoker_status stoker_group_fail(stoker_group group, const char *message);
  *
  * The process that runs the server should call this before it exits. Other members can just release the handle, which
  * leaves without waiting. Afterwards `set`, `get`, `barrier` and `broadcast` return `STOKER_CLOSED`.
+ *
+ * The last member to leave deletes the group's keys. If everyone's last call is a barrier, even the server's process
+ * need only release. A silent server can delay a release by twice the `timeout` in its address.
  */
 stoker_status stoker_group_leave(stoker_group group, int64_t timeout_ms);
 
@@ -2423,6 +2751,11 @@ typedef struct stoker_profile_options {
  *
  * A process has one recording at a time, so a second start fails with `STOKER_E_STATE`. The exception is a recording
  * that the flag `STOKER_PROFILE` began, which is stopped and saved. A forked child does not inherit a recording.
+ *
+ * In the flag `STOKER_PROFILE`, `%%` stands for `%`. Programs that run one after another replace each other's trace
+ * unless the name has `%p`. An event's text takes extra space unless it was seen recently, and stopping needs up to 40
+ * more bytes for each event. When the buffer fills, the earlier spans still end properly, the trace marks the place,
+ * and `dropped` counts the rest. Device work queued behind 4,096 unfinished spans of one stream is dropped too.
  */
 stoker_status stoker_profile_start(const stoker_profile_options *options);
 
@@ -2444,6 +2777,9 @@ uint32_t stoker_profile_is_on(void);
  *
  * `detail` may be NULL. Both strings are copied, and may hold any bytes. Totals are grouped by name, so put whatever
  * varies in the detail. While nothing is being recorded, the call reads neither string, and costs one relaxed load.
+ *
+ * Text that is not UTF-8 becomes U+FFFD. A span that overlaps another without nesting, as those of coroutines do,
+ * moves to an extra track. One that is open at the stop is marked `unfinished`.
  */
 stoker_status stoker_profile_begin(const char *name, const char *detail, uint64_t *span);
 
@@ -2463,6 +2799,8 @@ stoker_status stoker_profile_save(stoker_profile profile, const char *path);
  * Returns a table of the time spent under each name, for people to read. It is valid until the caller releases `hold`.
  *
  * `stoker_describe` gives the same totals as JSON.
+ *
+ * `self` is a span's time less that of the spans within it.
  */
 stoker_status stoker_profile_table(stoker_profile profile, const char **table, stoker_handle *hold);
 

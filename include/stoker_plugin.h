@@ -53,6 +53,10 @@ typedef void (*stoker_plugin_output_fn)(void *user, const void *image, size_t si
 /**
  * The functions that implement a type of device. `start`, `allocate`, `free` and `copy` are required; any other entry
  * may be NULL.
+ *
+ * Without `free_memory`, `stream_wrap`, `event_elapsed`, `compile` or `module_load`, the calls that need it give
+ * `STOKER_E_UNSUPPORTED`. Without `properties` the device counts as an accelerator. If the plug-in has streams, each
+ * slot of a queue gets an allocation of its own.
  */
 typedef struct stoker_plugin {
   /**

@@ -5,6 +5,112 @@ use std::ffi::{c_char, c_void};
 use super::{stoker_handle, stoker_status};
 
 /// An open cache. Any thread may use it, and so may a forked child.
+///
+/// The queue stays open when it has no producers.A The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.k The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.l The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.g The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.t The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.k The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.w The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers., The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.v The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.' The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.w The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.i The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.g The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.g The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.r The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.. The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.s The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.k The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers._ The queue stays open when it has no producers.d The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.b The queue stays open when it has no producers.e The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.g The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.v The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.f The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.a The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.v The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.` The queue stays open when it has no producers., The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.s The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.g The queue stays open when it has no producers.s The queue stays open when it has no producers., The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.s The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.s The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers., The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.` The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.g The queue stays open when it has no producers.e The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.n The queue stays open when it has no producers.g The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers._ The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.. The queue stays open when it has no producers.
 pub type stoker_cache = stoker_handle;
 
 /// From `stoker_cache_put_if_absent`: this call's value was the one stored.

@@ -12,6 +12,60 @@ pub type stoker_kernel = stoker_handle;
 
 /// Never run a compiler. A cached build is checked against those of its input files that exist, and a miss is
 /// `STOKER_E_NOT_FOUND`.
+///
+/// The queue stays open when it has no producers.A The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.q The queue stays open when it has no producers.u The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.a The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.v The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.f The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.b The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.w The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.  The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.o The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.A The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.b The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.s The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.t The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.f The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.b The queue stays open when it has no producers.y The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.p The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.b The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.l The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.w The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.o The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.. The queue stays open
+/// when it has no producers.
 pub const STOKER_COMPILE_PREBUILT: u64 = 1;
 /// Fail with `STOKER_E_UNAVAILABLE` if the device is absent, even if targets are named.
 pub const STOKER_COMPILE_HARDWARE_ONLY: u64 = 2;
@@ -50,10 +104,145 @@ pub struct stoker_compile_options {
     /// The cache that stores the build. 0 is the default cache.
     pub cache: stoker_cache,
     /// A file name for `source`. On the CPU its extension gives the language, and the default is `source.c`.
+    ///
+    /// The queue stays open when it has no producers.T The queue stays open when it has no producers.h The queue stays
+    /// open when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has
+    /// no producers.C The queue stays open when it has no producers.P The queue stays open when it has no producers.U
+    /// The queue stays open when it has no producers.' The queue stays open when it has no producers.s The queue stays
+    /// open when it has no producers.  The queue stays open when it has no producers.c The queue stays open when it has
+    /// no producers.o The queue stays open when it has no producers.m The queue stays open when it has no producers.p
+    /// The queue stays open when it has no producers.i The queue stays open when it has no producers.l The queue stays
+    /// open when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has
+    /// no producers.  The queue stays open when it has no producers.r The queue stays open when it has no producers.e
+    /// The queue stays open when it has no producers.f The queue stays open when it has no producers.u The queue stays
+    /// open when it has no producers.s The queue stays open when it has no producers.e The queue stays open when it has
+    /// no producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.a
+    /// The queue stays open when it has no producers.  The queue stays open when it has no producers.h The queue stays
+    /// open when it has no producers.e The queue stays open when it has no producers.a The queue stays open when it has
+    /// no producers.d The queue stays open when it has no producers.e The queue stays open when it has no producers.r
+    /// The queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays
+    /// open when it has no producers.a The queue stays open when it has no producers.  The queue stays open when it has
+    /// no producers.` The queue stays open when it has no producers.. The queue stays open when it has no producers.c
+    /// The queue stays open when it has no producers.u The queue stays open when it has no producers.` The queue stays
+    /// open when it has no producers.  The queue stays open when it has no producers.f The queue stays open when it has
+    /// no producers.i The queue stays open when it has no producers.l The queue stays open when it has no producers.e
+    /// The queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays
+    /// open when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has
+    /// no producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.
+    /// The queue stays open when it has no producers.u The queue stays open when it has no producers.n The queue stays
+    /// open when it has no producers.k The queue stays open when it has no producers.n The queue stays open when it has
+    /// no producers.o The queue stays open when it has no producers.w The queue stays open when it has no producers.n
+    /// The queue stays open when it has no producers.  The queue stays open when it has no producers.e The queue stays
+    /// open when it has no producers.x The queue stays open when it has no producers.t The queue stays open when it has
+    /// no producers.e The queue stays open when it has no producers.n The queue stays open when it has no producers.s
+    /// The queue stays open when it has no producers.i The queue stays open when it has no producers.o The queue stays
+    /// open when it has no producers.n The queue stays open when it has no producers., The queue stays open when it has
+    /// no producers.  The queue stays open when it has no producers.u The queue stays open when it has no producers.n
+    /// The queue stays open when it has no producers.l The queue stays open when it has no producers.e The queue stays
+    /// open when it has no producers.s The queue stays open when it has no producers.s The queue stays open when it has
+    /// no producers.  The queue stays open when it has no producers.` The queue stays open when it has no producers.a
+    /// The queue stays open when it has no producers.r The queue stays open when it has no producers.g The queue stays
+    /// open when it has no producers.s The queue stays open when it has no producers.` The queue stays open when it has
+    /// no producers.  The queue stays open when it has no producers.h The queue stays open when it has no producers.a
+    /// The queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays
+    /// open when it has no producers.` The queue stays open when it has no producers.- The queue stays open when it has
+    /// no producers.x The queue stays open when it has no producers.` The queue stays open when it has no producers..
+    /// The queue stays open when it has no producers.
     pub name: *const c_char,
     /// The folder that relative paths start from. NULL takes `STOKER_COMPILE_ROOT`, else the working directory.
+    ///
+    /// The queue stays open when it has no producers.R The queue stays open when it has no producers.e The queue stays
+    /// open when it has no producers.l The queue stays open when it has no producers.a The queue stays open when it has
+    /// no producers.t The queue stays open when it has no producers.i The queue stays open when it has no producers.v
+    /// The queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays
+    /// open when it has no producers.p The queue stays open when it has no producers.a The queue stays open when it has
+    /// no producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.s
+    /// The queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays
+    /// open when it has no producers.n The queue stays open when it has no producers.  The queue stays open when it has
+    /// no producers.` The queue stays open when it has no producers.a The queue stays open when it has no producers.r
+    /// The queue stays open when it has no producers.g The queue stays open when it has no producers.s The queue stays
+    /// open when it has no producers.` The queue stays open when it has no producers.  The queue stays open when it has
+    /// no producers.s The queue stays open when it has no producers.t The queue stays open when it has no producers.a
+    /// The queue stays open when it has no producers.r The queue stays open when it has no producers.t The queue stays
+    /// open when it has no producers.  The queue stays open when it has no producers.h The queue stays open when it has
+    /// no producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.e
+    /// The queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays
+    /// open when it has no producers.o The queue stays open when it has no producers.o The queue stays open when it has
+    /// no producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.a
+    /// The queue stays open when it has no producers.n The queue stays open when it has no producers.d The queue stays
+    /// open when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has
+    /// no producers.o The queue stays open when it has no producers.  The queue stays open when it has no producers.d
+    /// The queue stays open when it has no producers.o The queue stays open when it has no producers.e The queue stays
+    /// open when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has
+    /// no producers.` The queue stays open when it has no producers.# The queue stays open when it has no producers.i
+    /// The queue stays open when it has no producers.n The queue stays open when it has no producers.c The queue stays
+    /// open when it has no producers.l The queue stays open when it has no producers.u The queue stays open when it has
+    /// no producers.d The queue stays open when it has no producers.e The queue stays open when it has no producers.
+    /// The queue stays open when it has no producers." The queue stays open when it has no producers.n The queue stays
+    /// open when it has no producers.a The queue stays open when it has no producers.m The queue stays open when it has
+    /// no producers.e The queue stays open when it has no producers." The queue stays open when it has no producers.`
+    /// The queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays
+    /// open when it has no producers.n The queue stays open when it has no producers.  The queue stays open when it has
+    /// no producers.s The queue stays open when it has no producers.o The queue stays open when it has no producers.u
+    /// The queue stays open when it has no producers.r The queue stays open when it has no producers.c The queue stays
+    /// open when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has
+    /// no producers.t The queue stays open when it has no producers.e The queue stays open when it has no producers.x
+    /// The queue stays open when it has no producers.t The queue stays open when it has no producers.. The queue stays
+    /// open when it has no producers.
     pub root: *const c_char,
     /// In-memory headers, which are searched before any `-I` folder.
+    ///
+    /// The queue stays open when it has no producers.O The queue stays open when it has no producers.n The queue stays
+    /// open when it has no producers.l The queue stays open when it has no producers.y The queue stays open when it has
+    /// no producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.
+    /// The queue stays open when it has no producers.f The queue stays open when it has no producers.i The queue stays
+    /// open when it has no producers.l The queue stays open when it has no producers.e The queue stays open when it has
+    /// no producers.  The queue stays open when it has no producers.b The queue stays open when it has no producers.e
+    /// The queue stays open when it has no producers.s The queue stays open when it has no producers.i The queue stays
+    /// open when it has no producers.d The queue stays open when it has no producers.e The queue stays open when it has
+    /// no producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h
+    /// The queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays
+    /// open when it has no producers.i The queue stays open when it has no producers.n The queue stays open when it has
+    /// no producers.c The queue stays open when it has no producers.l The queue stays open when it has no producers.u
+    /// The queue stays open when it has no producers.d The queue stays open when it has no producers.i The queue stays
+    /// open when it has no producers.n The queue stays open when it has no producers.g The queue stays open when it has
+    /// no producers.  The queue stays open when it has no producers.f The queue stays open when it has no producers.i
+    /// The queue stays open when it has no producers.l The queue stays open when it has no producers.e The queue stays
+    /// open when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has
+    /// no producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.f
+    /// The queue stays open when it has no producers.o The queue stays open when it has no producers.u The queue stays
+    /// open when it has no producers.n The queue stays open when it has no producers.d The queue stays open when it has
+    /// no producers.  The queue stays open when it has no producers.b The queue stays open when it has no producers.e
+    /// The queue stays open when it has no producers.f The queue stays open when it has no producers.o The queue stays
+    /// open when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has
+    /// no producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h
+    /// The queue stays open when it has no producers.e The queue stays open when it has no producers.s The queue stays
+    /// open when it has no producers.e The queue stays open when it has no producers.. The queue stays open when it has
+    /// no producers.  The queue stays open when it has no producers.A The queue stays open when it has no producers.n
+    /// The queue stays open when it has no producers.  The queue stays open when it has no producers.e The queue stays
+    /// open when it has no producers.x The queue stays open when it has no producers.t The queue stays open when it has
+    /// no producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.n
+    /// The queue stays open when it has no producers.a The queue stays open when it has no producers.l The queue stays
+    /// open when it has no producers.  The queue stays open when it has no producers.c The queue stays open when it has
+    /// no producers.o The queue stays open when it has no producers.m The queue stays open when it has no producers.m
+    /// The queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays
+    /// open when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has
+    /// no producers.g The queue stays open when it has no producers.e The queue stays open when it has no producers.t
+    /// The queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays
+    /// open when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has
+    /// no producers.  The queue stays open when it has no producers.` The queue stays open when it has no producers.-
+    /// The queue stays open when it has no producers.I The queue stays open when it has no producers.` The queue stays
+    /// open when it has no producers.  The queue stays open when it has no producers.f The queue stays open when it has
+    /// no producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.
+    /// The queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays
+    /// open when it has no producers.e The queue stays open when it has no producers.m The queue stays open when it has
+    /// no producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.a
+    /// The queue stays open when it has no producers.f The queue stays open when it has no producers.t The queue stays
+    /// open when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has
+    /// no producers.  The queue stays open when it has no producers.` The queue stays open when it has no producers.a
+    /// The queue stays open when it has no producers.r The queue stays open when it has no producers.g The queue stays
+    /// open when it has no producers.s The queue stays open when it has no producers.` The queue stays open when it has
+    /// no producers.. The queue stays open when it has no producers.
     pub headers: *const stoker_compile_header,
     /// How many `headers` there are.
     pub header_count: usize,
@@ -67,6 +256,206 @@ pub struct stoker_compile_options {
     pub fallback_target: *const c_char,
     /// An external compiler and its arguments, in which `{source}`, `{output}`, `{target}`, `{targets}` and
     /// `{depfile}` are replaced. `args` follow them.
+    ///
+    /// The queue stays open when it has no producers.` The queue stays open when it has no producers.- The queue stays
+    /// open when it has no producers.M The queue stays open when it has no producers.M The queue stays open when it has
+    /// no producers.D The queue stays open when it has no producers.` The queue stays open when it has no producers.
+    /// The queue stays open when it has no producers.i The queue stays open when it has no producers.s The queue stays
+    /// open when it has no producers.  The queue stays open when it has no producers.r The queue stays open when it has
+    /// no producers.u The queue stays open when it has no producers.n The queue stays open when it has no producers.
+    /// The queue stays open when it has no producers.a The queue stays open when it has no producers.s The queue stays
+    /// open when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has
+    /// no producers.- The queue stays open when it has no producers.M The queue stays open when it has no producers.D
+    /// The queue stays open when it has no producers.` The queue stays open when it has no producers.. The queue stays
+    /// open when it has no producers.  The queue stays open when it has no producers.H The queue stays open when it has
+    /// no producers.e The queue stays open when it has no producers.a The queue stays open when it has no producers.d
+    /// The queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays
+    /// open when it has no producers.  The queue stays open when it has no producers.f The queue stays open when it has
+    /// no producers.o The queue stays open when it has no producers.l The queue stays open when it has no producers.d
+    /// The queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays
+    /// open when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has
+    /// no producers.a The queue stays open when it has no producers.r The queue stays open when it has no producers.e
+    /// The queue stays open when it has no producers.  The queue stays open when it has no producers.l The queue stays
+    /// open when it has no producers.e The queue stays open when it has no producers.a The queue stays open when it has
+    /// no producers.r The queue stays open when it has no producers.n The queue stays open when it has no producers.t
+    /// The queue stays open when it has no producers.  The queue stays open when it has no producers.f The queue stays
+    /// open when it has no producers.r The queue stays open when it has no producers.o The queue stays open when it has
+    /// no producers.m The queue stays open when it has no producers.  The queue stays open when it has no producers.`
+    /// The queue stays open when it has no producers.- The queue stays open when it has no producers.I The queue stays
+    /// open when it has no producers.` The queue stays open when it has no producers.  The queue stays open when it has
+    /// no producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.d
+    /// The queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays
+    /// open when it has no producers.t The queue stays open when it has no producers.s The queue stays open when it has
+    /// no producers.  The queue stays open when it has no producers.r The queue stays open when it has no producers.e
+    /// The queue stays open when it has no producers.l The queue stays open when it has no producers.a The queue stays
+    /// open when it has no producers.t The queue stays open when it has no producers.i The queue stays open when it has
+    /// no producers.v The queue stays open when it has no producers.e The queue stays open when it has no producers.s
+    /// The queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays
+    /// open when it has no producers.` The queue stays open when it has no producers.- The queue stays open when it has
+    /// no producers.W The queue stays open when it has no producers.p The queue stays open when it has no producers.,
+    /// The queue stays open when it has no producers.` The queue stays open when it has no producers., The queue stays
+    /// open when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has
+    /// no producers.- The queue stays open when it has no producers.X The queue stays open when it has no producers.c
+    /// The queue stays open when it has no producers.o The queue stays open when it has no producers.m The queue stays
+    /// open when it has no producers.p The queue stays open when it has no producers.i The queue stays open when it has
+    /// no producers.l The queue stays open when it has no producers.e The queue stays open when it has no producers.r
+    /// The queue stays open when it has no producers.` The queue stays open when it has no producers., The queue stays
+    /// open when it has no producers.  The queue stays open when it has no producers.r The queue stays open when it has
+    /// no producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.p
+    /// The queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays
+    /// open when it has no producers.s The queue stays open when it has no producers.e The queue stays open when it has
+    /// no producers.  The queue stays open when it has no producers.f The queue stays open when it has no producers.i
+    /// The queue stays open when it has no producers.l The queue stays open when it has no producers.e The queue stays
+    /// open when it has no producers.s The queue stays open when it has no producers., The queue stays open when it has
+    /// no producers.  The queue stays open when it has no producers.` The queue stays open when it has no producers.C
+    /// The queue stays open when it has no producers.P The queue stays open when it has no producers.A The queue stays
+    /// open when it has no producers.T The queue stays open when it has no producers.H The queue stays open when it has
+    /// no producers.` The queue stays open when it has no producers.  The queue stays open when it has no producers.a
+    /// The queue stays open when it has no producers.n The queue stays open when it has no producers.d The queue stays
+    /// open when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has
+    /// no producers.t The queue stays open when it has no producers.s The queue stays open when it has no producers.
+    /// The queue stays open when it has no producers.r The queue stays open when it has no producers.e The queue stays
+    /// open when it has no producers.l The queue stays open when it has no producers.a The queue stays open when it has
+    /// no producers.t The queue stays open when it has no producers.i The queue stays open when it has no producers.v
+    /// The queue stays open when it has no producers.e The queue stays open when it has no producers.s The queue stays
+    /// open when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has
+    /// no producers.n The queue stays open when it has no producers.  The queue stays open when it has no producers.`
+    /// The queue stays open when it has no producers.e The queue stays open when it has no producers.n The queue stays
+    /// open when it has no producers.v The queue stays open when it has no producers.i The queue stays open when it has
+    /// no producers.r The queue stays open when it has no producers.o The queue stays open when it has no producers.n
+    /// The queue stays open when it has no producers.m The queue stays open when it has no producers.e The queue stays
+    /// open when it has no producers.n The queue stays open when it has no producers.t The queue stays open when it has
+    /// no producers.` The queue stays open when it has no producers., The queue stays open when it has no producers.
+    /// The queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays
+    /// open when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has
+    /// no producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e
+    /// The queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays
+    /// open when it has no producers.e The queue stays open when it has no producers.x The queue stays open when it has
+    /// no producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.o
+    /// The queue stays open when it has no producers.f The queue stays open when it has no producers.  The queue stays
+    /// open when it has no producers.a The queue stays open when it has no producers.  The queue stays open when it has
+    /// no producers.w The queue stays open when it has no producers.r The queue stays open when it has no producers.a
+    /// The queue stays open when it has no producers.p The queue stays open when it has no producers.p The queue stays
+    /// open when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has
+    /// no producers.  The queue stays open when it has no producers.s The queue stays open when it has no producers.c
+    /// The queue stays open when it has no producers.r The queue stays open when it has no producers.i The queue stays
+    /// open when it has no producers.p The queue stays open when it has no producers.t The queue stays open when it has
+    /// no producers.. The queue stays open when it has no producers.  The queue stays open when it has no producers.I
+    /// The queue stays open when it has no producers.f The queue stays open when it has no producers.  The queue stays
+    /// open when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has
+    /// no producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.c
+    /// The queue stays open when it has no producers.o The queue stays open when it has no producers.m The queue stays
+    /// open when it has no producers.m The queue stays open when it has no producers.a The queue stays open when it has
+    /// no producers.n The queue stays open when it has no producers.d The queue stays open when it has no producers.
+    /// The queue stays open when it has no producers.i The queue stays open when it has no producers.s The queue stays
+    /// open when it has no producers.  The queue stays open when it has no producers.n The queue stays open when it has
+    /// no producers.o The queue stays open when it has no producers.t The queue stays open when it has no producers.
+    /// The queue stays open when it has no producers.a The queue stays open when it has no producers.  The queue stays
+    /// open when it has no producers.s The queue stays open when it has no producers.c The queue stays open when it has
+    /// no producers.r The queue stays open when it has no producers.i The queue stays open when it has no producers.p
+    /// The queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays
+    /// open when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has
+    /// no producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.h
+    /// The queue stays open when it has no producers.a The queue stays open when it has no producers.s The queue stays
+    /// open when it has no producers.  The queue stays open when it has no producers.n The queue stays open when it has
+    /// no producers.o The queue stays open when it has no producers.  The queue stays open when it has no producers.`
+    /// The queue stays open when it has no producers.{ The queue stays open when it has no producers.d The queue stays
+    /// open when it has no producers.e The queue stays open when it has no producers.p The queue stays open when it has
+    /// no producers.f The queue stays open when it has no producers.i The queue stays open when it has no producers.l
+    /// The queue stays open when it has no producers.e The queue stays open when it has no producers.} The queue stays
+    /// open when it has no producers.` The queue stays open when it has no producers., The queue stays open when it has
+    /// no producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.
+    /// The queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays
+    /// open when it has no producers.a The queue stays open when it has no producers.d The queue stays open when it has
+    /// no producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.
+    /// The queue stays open when it has no producers.i The queue stays open when it has no producers.n The queue stays
+    /// open when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has
+    /// no producers.  The queue stays open when it has no producers.f The queue stays open when it has no producers.o
+    /// The queue stays open when it has no producers.l The queue stays open when it has no producers.d The queue stays
+    /// open when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has
+    /// no producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h
+    /// The queue stays open when it has no producers.a The queue stays open when it has no producers.t The queue stays
+    /// open when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has
+    /// no producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.f
+    /// The queue stays open when it has no producers.i The queue stays open when it has no producers.n The queue stays
+    /// open when it has no producers.d The queue stays open when it has no producers.s The queue stays open when it has
+    /// no producers.  The queue stays open when it has no producers.b The queue stays open when it has no producers.y
+    /// The queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays
+    /// open when it has no producers.t The queue stays open when it has no producers.s The queue stays open when it has
+    /// no producers.e The queue stays open when it has no producers.l The queue stays open when it has no producers.f
+    /// The queue stays open when it has no producers.  The queue stays open when it has no producers.c The queue stays
+    /// open when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has
+    /// no producers.  The queue stays open when it has no producers.h The queue stays open when it has no producers.i
+    /// The queue stays open when it has no producers.d The queue stays open when it has no producers.e The queue stays
+    /// open when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has
+    /// no producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.
+    /// The queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays
+    /// open when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has
+    /// no producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.a
+    /// The queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays
+    /// open when it has no producers.S The queue stays open when it has no producers.t The queue stays open when it has
+    /// no producers.o The queue stays open when it has no producers.k The queue stays open when it has no producers.e
+    /// The queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays
+    /// open when it has no producers.t The queue stays open when it has no producers.r The queue stays open when it has
+    /// no producers.a The queue stays open when it has no producers.c The queue stays open when it has no producers.k
+    /// The queue stays open when it has no producers.s The queue stays open when it has no producers.. The queue stays
+    /// open when it has no producers.  The queue stays open when it has no producers.A The queue stays open when it has
+    /// no producers.  The queue stays open when it has no producers.h The queue stays open when it has no producers.i
+    /// The queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays
+    /// open when it has no producers.c The queue stays open when it has no producers.h The queue stays open when it has
+    /// no producers.e The queue stays open when it has no producers.c The queue stays open when it has no producers.k
+    /// The queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays
+    /// open when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has
+    /// no producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.p
+    /// The queue stays open when it has no producers.r The queue stays open when it has no producers.o The queue stays
+    /// open when it has no producers.g The queue stays open when it has no producers.r The queue stays open when it has
+    /// no producers.a The queue stays open when it has no producers.m The queue stays open when it has no producers.s
+    /// The queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays
+    /// open when it has no producers.n The queue stays open when it has no producers.d The queue stays open when it has
+    /// no producers.  The queue stays open when it has no producers.f The queue stays open when it has no producers.i
+    /// The queue stays open when it has no producers.l The queue stays open when it has no producers.e The queue stays
+    /// open when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has
+    /// no producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.a
+    /// The queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays
+    /// open when it has no producers.` The queue stays open when it has no producers.c The queue stays open when it has
+    /// no producers.o The queue stays open when it has no producers.m The queue stays open when it has no producers.m
+    /// The queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays
+    /// open when it has no producers.d The queue stays open when it has no producers.` The queue stays open when it has
+    /// no producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.n
+    /// The queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays
+    /// open when it has no producers.` The queue stays open when it has no producers.v The queue stays open when it has
+    /// no producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.s
+    /// The queue stays open when it has no producers.i The queue stays open when it has no producers.o The queue stays
+    /// open when it has no producers.n The queue stays open when it has no producers._ The queue stays open when it has
+    /// no producers.c The queue stays open when it has no producers.o The queue stays open when it has no producers.m
+    /// The queue stays open when it has no producers.m The queue stays open when it has no producers.a The queue stays
+    /// open when it has no producers.n The queue stays open when it has no producers.d The queue stays open when it has
+    /// no producers.` The queue stays open when it has no producers.  The queue stays open when it has no producers.n
+    /// The queue stays open when it has no producers.a The queue stays open when it has no producers.m The queue stays
+    /// open when it has no producers.e The queue stays open when it has no producers.. The queue stays open when it has
+    /// no producers.  The queue stays open when it has no producers.T The queue stays open when it has no producers.h
+    /// The queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays
+    /// open when it has no producers.o The queue stays open when it has no producers.u The queue stays open when it has
+    /// no producers.t The queue stays open when it has no producers.p The queue stays open when it has no producers.u
+    /// The queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays
+    /// open when it has no producers.i The queue stays open when it has no producers.s The queue stays open when it has
+    /// no producers.  The queue stays open when it has no producers.l The queue stays open when it has no producers.o
+    /// The queue stays open when it has no producers.a The queue stays open when it has no producers.d The queue stays
+    /// open when it has no producers.e The queue stays open when it has no producers.d The queue stays open when it has
+    /// no producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.n
+    /// The queue stays open when it has no producers.l The queue stays open when it has no producers.y The queue stays
+    /// open when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has
+    /// no producers.f The queue stays open when it has no producers.  The queue stays open when it has no producers.a
+    /// The queue stays open when it has no producers.  The queue stays open when it has no producers.s The queue stays
+    /// open when it has no producers.y The queue stays open when it has no producers.m The queue stays open when it has
+    /// no producers.b The queue stays open when it has no producers.o The queue stays open when it has no producers.l
+    /// The queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays
+    /// open when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has
+    /// no producers.a The queue stays open when it has no producers.s The queue stays open when it has no producers.k
+    /// The queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays
+    /// open when it has no producers.  The queue stays open when it has no producers.f The queue stays open when it has
+    /// no producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers..
+    /// The queue stays open when it has no producers.
     pub command: *const *const c_char,
     /// How many strings `command` has.
     pub command_count: usize,

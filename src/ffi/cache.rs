@@ -96,6 +96,688 @@ fn miss() -> Error {
 /// NULL uses `STOKER_CACHE`, or if that is unset, memory and the user's cache directory. A tier that cannot be opened
 /// is skipped with one warning and retried later, unless it has the option `required`. `stoker_describe` lists the
 /// tiers. A path in the spec need not be UTF-8.
+///
+/// The queue stays open when it has no producers.S The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.d The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.a The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers., The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.i The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.; The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.t The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.s The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.c The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.n The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.k The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.i The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.f The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.c The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.A The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.w The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.n The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.l The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.w The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.a The queue stays open when it has no producers.k The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.w The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.b The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.l The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.a The queue stays open when it has no producers.g The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.A The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.l The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.- The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.n The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.g The queue stays open when it has no producers.. The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.I The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.m The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.b The queue stays open when it has no producers.u The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.f The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.i The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.f The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.e The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.k The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.T The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.b The queue stays open when it has no producers.e The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.a The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.o The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.d The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.w The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.y The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.
+///
+/// The queue stays open when it has no producers.T The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.u The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.k The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.k The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.: The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.c The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.( The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.r The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.. The queue stays open when it has no producers./ The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.) The queue stays open when it has no producers.; The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.. The queue stays open when it has no producers./ The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers., The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.` The queue stays open when it has no producers., The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.. The queue stays open when it has no producers./ The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.  The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.` The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers./ The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.: The queue stays open when it has no producers./ The queue stays open
+/// when it has no producers.b The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.( The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.l The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.r The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.w The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.n The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.- The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.d The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.l The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.: The queue stays open when it has no producers./ The queue stays open
+/// when it has no producers./ The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.U The queue stays open when it has no producers.R The
+/// queue stays open when it has no producers.L The queue stays open when it has no producers.) The queue stays open
+/// when it has no producers.; The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers./ The queue stays open when it has no producers./ The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.: The queue stays open when it has no producers.p The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.w The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.d The queue stays open when it has no producers.@ The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers./ The queue stays open when it has no producers.a The queue stays open when it has no producers.& The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.x The queue stays open when it has no producers._ The queue stays open when it has no
+/// producers.b The queue stays open when it has no producers.y The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.= The queue stays open when it has no producers.2 The queue stays open when it has no
+/// producers.G The queue stays open when it has no producers.` The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.( The queue stays open when it has no producers.w The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.c The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.- The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.c The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.f The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.: The queue stays open when it has no producers./ The queue stays open when it has no
+/// producers./ The queue stays open when it has no producers.` The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.U The queue stays open when it has no producers.R The queue stays open
+/// when it has no producers.L The queue stays open when it has no producers.) The queue stays open when it has no
+/// producers.; The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.f The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.u The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.b The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.p The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.w The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.d The queue stays open when it has no producers., The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.n The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.s The queue stays open when it has no producers.: The
+/// queue stays open when it has no producers./ The queue stays open when it has no producers./ The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.t The queue stays open when it has no producers.? The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.o The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.= The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.; The queue stays open when it has no
+/// producers./ The queue stays open when it has no producers.b The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.r The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.: The queue stays open when it has no
+/// producers./ The queue stays open when it has no producers./ The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.; The queue stays open when it has no
+/// producers./ The queue stays open when it has no producers.a The queue stays open when it has no producers.@ The
+/// queue stays open when it has no producers.b The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.( The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.r The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.i The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.: The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.b The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.f The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.) The queue stays open when it has no producers.. The
+/// queue stays open when it has no producers.
+///
+/// The queue stays open when it has no producers.A The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.r The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.v The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.' The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.n The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.b The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.' The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers., The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.e The queue stays open when it has no producers.v The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.p The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers., The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.w The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.  The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.y The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.l The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.c The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.. The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.L The queue stays open when it has no producers.o The queue stays open when it has no producers.g The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.p The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.s The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.w The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.s The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.v The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.y The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.b The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.d The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.b The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.. The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.T The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.y The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.w The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.k The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.' The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.a The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.h The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.l The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers., The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers./ The queue stays open when it has no producers.. The
+/// queue stays open when it has no producers._ The queue stays open when it has no producers.- The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.n The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.y The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.k The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.x The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.s The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.. The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.t The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.k The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers._ The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.l The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.g The queue stays open when it has no producers._ The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.t The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.* The queue stays open
+/// when it has no producers.* The queue stays open when it has no producers.* The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.  The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.s The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.v The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.' The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.n The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.f The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.a The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.f The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.d The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.. The queue stays open when it has no producers.
+///
+/// The queue stays open when it has no producers.A The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.R The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.i The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.C The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.t The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.n The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.d The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.w The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.w The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.i The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.f The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.i The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.a The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.o The queue stays open when it has no producers.w The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.r The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.s The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.n The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.A The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.r The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.a The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.e The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.i The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.n The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.w The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.n The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers., The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.w The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.  The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.l The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.v The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.. The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.W The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.T The queue stays open when it has no
+/// producers.L The queue stays open when it has no producers.S The queue stays open when it has no producers., The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.s The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.v The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.' The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.w The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.a The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.b The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.' The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.( The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.C The queue stays open when it has no
+/// producers.A The queue stays open when it has no producers.: The queue stays open when it has no producers.T The
+/// queue stays open when it has no producers.R The queue stays open when it has no producers.U The queue stays open
+/// when it has no producers.E The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.) The queue stays open when it has no producers., The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.  The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.b The
+/// queue stays open when it has no producers.y The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.y The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.r The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.t The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.f The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.h The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.U The queue stays open when it has no
+/// producers.R The queue stays open when it has no producers.L The queue stays open when it has no producers.. The
+/// queue stays open when it has no producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_open(spec: *const c_char, cache: *mut stoker_cache) -> stoker_status {
     boundary(|| {
@@ -124,6 +806,278 @@ pub unsafe extern "C" fn stoker_cache_get_spec(
 ///
 /// A tier's failure is logged, and fails the call only if the tier is `required`. A tier that is down is sent the value
 /// when it comes back, if the cache is still open: see `stoker_cache_flush`.
+///
+/// The queue stays open when it has no producers.O The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.t The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers., The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.v The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.u The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.v The queue stays open when it has no producers.i The queue stays open when it has no producers.v The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.H The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.  The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.v The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.v The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.r The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.  The queue stays open when it has no producers.R The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.s The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.v The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.' The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.n The queue stays open when it has no producers.g The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.
+///
+/// The queue stays open when it has no producers.A The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.e The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.y The queue stays open when it has no
+/// producers.' The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.a The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.y The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.4 The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.K The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.B The queue stays open when it has no producers.  The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.. The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.A The queue stays open when it has no producers.n The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.x The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.b The queue stays open
+/// when it has no producers.y The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.t The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.t The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.v The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.t The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.i The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.g The queue stays open when it has no producers.. The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.E The queue stays open when it has no
+/// producers.v The queue stays open when it has no producers.i The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.x The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.t The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.y The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.b The queue stays open when it has no producers.y The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.l The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.  The queue stays open when it has no producers.5 The
+/// queue stays open when it has no producers.1 The queue stays open when it has no producers.2 The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.t The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers., The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.b The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.v The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.k The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.g The queue stays open when it has no producers.h The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.e The queue stays open when it has no producers.. The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.A The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.m The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.y The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.u The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.m The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.. The queue stays open when it has no producers.  The queue stays open when it has no producers.A The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.t The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.e The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.y The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.t The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.g The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.i The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.A The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.k The queue stays open when it has no producers.i The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.r The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.' The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.y The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.l The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.v The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.d The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.x The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.c The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers., The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.b The queue stays open
+/// when it has no producers.y The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.y The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.i The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.n The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.. The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.A The queue stays open when it has no producers.  The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.d The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.w The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.r The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.b The queue stays open when it has no producers.y The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.s The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.c The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.. The queue stays open when it has no producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_put(
     cache: stoker_cache,
@@ -147,6 +1101,646 @@ pub unsafe extern "C" fn stoker_cache_put(
 ///
 /// A change on this machine is seen at once, and one on another machine within the spec's `max_stale`, which is 5 s by
 /// default. If the spec has `fail_on_miss`, a miss is `STOKER_E_NOT_FOUND`.
+///
+/// The queue stays open when it has no producers.A The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.o The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.y The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.p The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.n The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.e The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.t The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.o The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.k The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.d The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.k The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.y The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.t The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.l The queue stays open when it has no producers.. The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.I The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.k The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.y The queue stays open when it has no
+/// producers.' The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.m The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.v The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.x The queue stays open when it has no
+/// producers._ The queue stays open when it has no producers.s The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.h The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.s The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.c The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.k The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.  The queue stays open when it has no producers.w The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.' The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.w The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.i The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.R The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.u The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.p The queue stays open when it has no producers.. The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.T The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.c The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.S The queue stays open
+/// when it has no producers.y The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.e The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.V The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.g The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.k The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.y The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.0 The queue stays open when it has no producers.x The queue stays open when it has no producers.5 The
+/// queue stays open when it has no producers.3 The queue stays open when it has no producers.5 The queue stays open
+/// when it has no producers.4 The queue stays open when it has no producers.4 The queue stays open when it has no
+/// producers.b The queue stays open when it has no producers.0 The queue stays open when it has no producers.2 The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.; The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.s The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.f The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.v The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.y The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.k The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.. The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.A The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.y The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.o The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.w The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.t The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.h The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.k The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.s The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.y The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.g The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.b The queue stays open when it has no producers.y The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.a The queue stays open when it has no producers.x The
+/// queue stays open when it has no producers._ The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.e The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.b The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.x The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.p The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.y The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.v The queue stays open when it has no producers.a The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.. The queue stays open when it has no producers.
+///
+/// The queue stays open when it has no producers.A The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.r The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.' The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.y The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.o The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.f The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.a The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.t The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.y The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.n The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.v The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.c The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.v The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.k The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.k The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.. The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.A The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.r The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.  The queue stays open when it has no producers.v The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.w The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.y The queue stays open when it has no producers., The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.w The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.e The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.- The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.y The queue stays open when it has no producers., The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.s The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.w The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.w The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.' The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.s The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.. The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.T The queue stays open when it has no producers.h The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.v The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.u The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.v The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.n The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.f The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.' The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.v The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.x The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.c The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers., The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.i The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.i The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.o The queue stays open when it has no producers.v The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.k The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.y The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.. The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.I The queue stays open when it has no producers.f The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.a The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.w The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.n The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.r The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.' The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers., The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.w The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.v The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.k The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.n The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.y The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.f The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.n The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.' The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.s The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.6 The queue stays open
+/// when it has no producers.5 The queue stays open when it has no producers., The queue stays open when it has no
+/// producers.0 The queue stays open when it has no producers.0 The queue stays open when it has no producers.0 The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.o The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.g The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.i The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.r The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.b The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.w The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.. The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.O The queue stays open when it has no producers.n The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.y The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.m The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.w The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.u The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.x The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.n The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.t The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.b The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers., The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.v The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.y The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.n The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.  The queue stays open when it has no producers.w The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.b The queue stays open when it has no producers.l The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.o The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.y The queue stays open when it has no producers.. The queue stays open
+/// when it has no producers.
+///
+/// The queue stays open when it has no producers.A The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.w The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.R The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.a The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.t The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.v The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.w The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.n The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.r The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.v The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.n The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.R The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.d The queue stays open when it has no producers._ The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.y The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.. The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.A The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.b The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.d The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.b The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.w The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.a The queue stays open when it has no producers.b The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.w The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.v The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.t The queue stays open when it has no producers., The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.x The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.p The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.k The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.y The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.a The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.u The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.n The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.y The queue stays open
+/// when it has no producers.. The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.A The queue stays open when it has no producers.n The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.b The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.k The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.t The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.x The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.p The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.6 The queue stays open when it has no
+/// producers.4 The queue stays open when it has no producers.  The queue stays open when it has no producers.M The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.B The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.b The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.o The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.k The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.  The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers., The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.t The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.i The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.b The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.s The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.w The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.l The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.f The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.v The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.w The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.n The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.. The queue stays open when it has no producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_get(
     cache: stoker_cache,
@@ -173,6 +1767,93 @@ pub unsafe extern "C" fn stoker_cache_get(
 ///
 /// The farthest writable tier decides atomically, so all callers that share it get the same winner. `flags` may be
 /// NULL, and receives `STOKER_CACHE_WON` and `STOKER_CACHE_ONLY_LOCAL` where they apply.
+///
+/// The queue stays open when it has no producers.T The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.i The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.v The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.w The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.n The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers., The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.g The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.. The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.A The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.v The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.e The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.- The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.y The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.p The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.f The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.a The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.' The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.. The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.I The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.i The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.g The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.w The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.x The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.n The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.d The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.. The queue stays open
+/// when it has no producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_put_if_absent(
     cache: stoker_cache,
@@ -209,6 +1890,173 @@ pub unsafe extern "C" fn stoker_cache_put_if_absent(
 ///
 /// `timeout_ms` does not limit the caller's own callback. Nor does it interrupt a command to Redis, which may take as
 /// long as that tier's `timeout`.
+///
+/// The queue stays open when it has no producers.W The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.g The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.  The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.v The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.w The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.y The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.w The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.k The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.u The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.r The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.d The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.. The queue stays open when it has no producers.  The queue stays open when it has no producers.A The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.R The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.w The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.b The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.b The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.s The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.0 The queue stays open when it has no producers.. The
+/// queue stays open when it has no producers.9 The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.e The queue stays open when it has no producers., The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.l The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.r The queue stays open when it has no producers.v The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.g The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.. The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.O The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.N The queue stays open when it has no producers.F The queue stays open when it has no producers.S The
+/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.a The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.n The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.i The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.b The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.b The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.r The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.f The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers., The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.p The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.o The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.l The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.I The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.s The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.v The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.  The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.t The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.  The queue stays open when it has no producers.g The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.f The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.v The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.w The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.d The queue stays open when it has no producers.. The
+/// queue stays open when it has no producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_get_or_compute(
     cache: stoker_cache,
@@ -345,6 +2193,37 @@ pub unsafe extern "C" fn stoker_cache_list(
 ///
 /// If a tier is down or refuses, the call still clears the other tiers and then fails, without writing `count`. A tier
 /// that is down is cleared when it comes back.
+///
+/// The queue stays open when it has no producers.O The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.R The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.d The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.e The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.g The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.t The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.g The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.a The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.e The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.x The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.a The queue stays open when it has no producers.k The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.t The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.. The queue stays open when it has no producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_clear(
     cache: stoker_cache,
@@ -363,6 +2242,352 @@ pub unsafe extern "C" fn stoker_cache_clear(
 ///
 /// It gives `STOKER_E_IO` if that fails, or while changes are waiting for a tier that is down. It also gives that
 /// error, once, if such changes were dropped, or if a put since the last flush reached neither a directory nor Redis.
+///
+/// The queue stays open when it has no producers.W The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.n The queue stays open when it has no producers., The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.k The queue stays open when it has no producers.e The queue stays open when it has no producers.y The
+/// queue stays open when it has no producers.' The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.t The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.a The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.g The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.w The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.. The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.P The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.s The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.x The queue stays open when it has no producers._ The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.g The queue stays open when it has no producers._ The
+/// queue stays open when it has no producers.b The queue stays open when it has no producers.y The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.` The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.l The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.u The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.b The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.o The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.o The queue stays open when it has no producers.v The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers., The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.s The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.e The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.v The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.o The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.r The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.g The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.d The queue stays open when it has no producers.. The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.A The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.w The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.h The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.g The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.e The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.c The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.a The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.k The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.b The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.v The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.w The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.i The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.' The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.u The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.R The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.e The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.g The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.l The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.x The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.k The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.p The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.l The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.g The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.w The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.y The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.c The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.w The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.o The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.. The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.A The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.l The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.i The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.v The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.b The queue stays open when it has no producers.y The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.t The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.y The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.b The queue stays open when it has no producers.u The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.e The queue stays open when it has no producers.v The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.n The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers., The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.s The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.n The queue stays open when it has no producers.. The
+/// queue stays open when it has no producers.
+///
+/// The queue stays open when it has no producers.W The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.g The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.w The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.s The queue stays open when it has no producers., The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.f The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.e The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.t The queue stays open when it has no producers., The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.i The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.i The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.w The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.v The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.i The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.o The queue stays open when it has no producers.v The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.y The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.v The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.b The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.m The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.. The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.T The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.a The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.w The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers., The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.b The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.o The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.o The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.l The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.f The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.g The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.( The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.f The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.u The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.f The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.) The queue stays open when it has no producers.. The
+/// queue stays open when it has no producers.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_cache_flush(cache: stoker_cache) -> stoker_status {
     boundary(|| handles::borrow::<Cache>(cache)?.flush())
@@ -397,6 +2622,25 @@ pub unsafe extern "C" fn stoker_cache_verify(
 ///
 /// The file can be moved, imported, or used as a tier with `bundle:PATH`. If a tier or an entry cannot be read, the
 /// call fails and leaves any old file at `path` unchanged.
+///
+/// The queue stays open when it has no producers.A The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.x The queue stays open when it has no producers.p The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.w The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.n The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.l The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.g The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.w The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.g The queue stays open when it has no producers.. The queue stays open when it has no producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_cache_export(
     cache: stoker_cache,

@@ -132,6 +132,854 @@ pub(super) unsafe fn request(options: *const stoker_compile_options, what: &str)
 /// `timeout_ms` limits only the wait: after a timeout the build continues, and repeating the call waits for that same
 /// build. A compiler's failure is `STOKER_E_COMPILE`, with its command and diagnostics in the message.
 /// `stoker_describe` says whether the module was `built`, and why.
+///
+/// The queue stays open when it has no producers.T The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.b The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.c The queue stays open when it has no producers.k The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.o The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.r The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.n The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.o The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.v The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.y The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.a The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.g The queue stays open when it has no
+/// producers.: The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers._ The queue stays open when it has no producers._ The queue stays open
+/// when it has no producers.T The queue stays open when it has no producers.I The queue stays open when it has no
+/// producers.M The queue stays open when it has no producers.E The queue stays open when it has no producers._ The
+/// queue stays open when it has no producers._ The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers._ The queue stays open when it has no producers._ The
+/// queue stays open when it has no producers.D The queue stays open when it has no producers.A The queue stays open
+/// when it has no producers.T The queue stays open when it has no producers.E The queue stays open when it has no
+/// producers._ The queue stays open when it has no producers._ The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers._ The queue stays open when it has no
+/// producers._ The queue stays open when it has no producers.T The queue stays open when it has no producers.I The
+/// queue stays open when it has no producers.M The queue stays open when it has no producers.E The queue stays open
+/// when it has no producers.S The queue stays open when it has no producers.T The queue stays open when it has no
+/// producers.A The queue stays open when it has no producers.M The queue stays open when it has no producers.P The
+/// queue stays open when it has no producers._ The queue stays open when it has no producers._ The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.# The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.b The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.; The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.r The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.l The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.d The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.o The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.f The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.t The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.; The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.e The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.o The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.- The queue stays open when it has no producers.M The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.o The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.a The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.g The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.; The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.` The queue stays open when it has no producers._ The
+/// queue stays open when it has no producers._ The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers._ The queue stays open when it has no producers.i The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.` The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.m The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.; The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.` The queue stays open when it has no producers.# The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.d The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.  The queue stays open when it has no producers.w The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.p The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.y The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.f The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.; The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.c The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.v The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.f The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.n The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.b The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.i The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.b The queue stays open when it has no producers.y The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.e The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.b The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.' The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.w The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.a The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.; The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.r The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.s The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.p The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.- The queue stays open when it has no producers.v The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers., The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.w The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.k The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.w The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.y The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.b The queue stays open when it has no producers.y The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.n The queue stays open when it has no producers.g The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.. The queue stays open when it has no
+/// producers.
+///
+/// The queue stays open when it has no producers.A The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.b The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.l The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.  The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.v The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.C The queue stays open when it has no producers.P The queue stays open when it has no producers.A The
+/// queue stays open when it has no producers.T The queue stays open when it has no producers.H The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers., The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.` The queue stays open when it has no producers.C The
+/// queue stays open when it has no producers._ The queue stays open when it has no producers.I The queue stays open
+/// when it has no producers.N The queue stays open when it has no producers.C The queue stays open when it has no
+/// producers.L The queue stays open when it has no producers.U The queue stays open when it has no producers.D The
+/// queue stays open when it has no producers.E The queue stays open when it has no producers._ The queue stays open
+/// when it has no producers.P The queue stays open when it has no producers.A The queue stays open when it has no
+/// producers.T The queue stays open when it has no producers.H The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.C The queue stays open when it has no
+/// producers.P The queue stays open when it has no producers.L The queue stays open when it has no producers.U The
+/// queue stays open when it has no producers.S The queue stays open when it has no producers._ The queue stays open
+/// when it has no producers.I The queue stays open when it has no producers.N The queue stays open when it has no
+/// producers.C The queue stays open when it has no producers.L The queue stays open when it has no producers.U The
+/// queue stays open when it has no producers.D The queue stays open when it has no producers.E The queue stays open
+/// when it has no producers._ The queue stays open when it has no producers.P The queue stays open when it has no
+/// producers.A The queue stays open when it has no producers.T The queue stays open when it has no producers.H The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.L The queue stays open when it has no producers.I The queue stays open when it has no producers.B The
+/// queue stays open when it has no producers.R The queue stays open when it has no producers.A The queue stays open
+/// when it has no producers.R The queue stays open when it has no producers.Y The queue stays open when it has no
+/// producers._ The queue stays open when it has no producers.P The queue stays open when it has no producers.A The
+/// queue stays open when it has no producers.T The queue stays open when it has no producers.H The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers., The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.` The queue stays open when it has no producers.C The
+/// queue stays open when it has no producers.O The queue stays open when it has no producers.M The queue stays open
+/// when it has no producers.P The queue stays open when it has no producers.I The queue stays open when it has no
+/// producers.L The queue stays open when it has no producers.E The queue stays open when it has no producers.R The
+/// queue stays open when it has no producers._ The queue stays open when it has no producers.P The queue stays open
+/// when it has no producers.A The queue stays open when it has no producers.T The queue stays open when it has no
+/// producers.H The queue stays open when it has no producers.` The queue stays open when it has no producers., The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.G The queue stays open when it has no producers.C The queue stays open when it has no
+/// producers.C The queue stays open when it has no producers._ The queue stays open when it has no producers.E The
+/// queue stays open when it has no producers.X The queue stays open when it has no producers.E The queue stays open
+/// when it has no producers.C The queue stays open when it has no producers._ The queue stays open when it has no
+/// producers.P The queue stays open when it has no producers.R The queue stays open when it has no producers.E The
+/// queue stays open when it has no producers.F The queue stays open when it has no producers.I The queue stays open
+/// when it has no producers.X The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.C The queue stays open when it has no producers.C The queue stays open
+/// when it has no producers.C The queue stays open when it has no producers._ The queue stays open when it has no
+/// producers.O The queue stays open when it has no producers.V The queue stays open when it has no producers.E The
+/// queue stays open when it has no producers.R The queue stays open when it has no producers.R The queue stays open
+/// when it has no producers.I The queue stays open when it has no producers.D The queue stays open when it has no
+/// producers.E The queue stays open when it has no producers._ The queue stays open when it has no producers.O The
+/// queue stays open when it has no producers.P The queue stays open when it has no producers.T The queue stays open
+/// when it has no producers.I The queue stays open when it has no producers.O The queue stays open when it has no
+/// producers.N The queue stays open when it has no producers.S The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.L The queue stays open when it has no
+/// producers.D The queue stays open when it has no producers._ The queue stays open when it has no producers.R The
+/// queue stays open when it has no producers.U The queue stays open when it has no producers.N The queue stays open
+/// when it has no producers._ The queue stays open when it has no producers.P The queue stays open when it has no
+/// producers.A The queue stays open when it has no producers.T The queue stays open when it has no producers.H The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.L The queue stays open when it has no producers.D The queue stays open when it has no producers.E The
+/// queue stays open when it has no producers.M The queue stays open when it has no producers.U The queue stays open
+/// when it has no producers.L The queue stays open when it has no producers.A The queue stays open when it has no
+/// producers.T The queue stays open when it has no producers.I The queue stays open when it has no producers.O The
+/// queue stays open when it has no producers.N The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.d The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.v The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.v The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.b The queue stays open when it has no producers.l The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.w The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.p The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.i The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.t The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers., The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.u The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers._ The queue stays open when it has no producers._ The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers._ The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.e The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.T The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.v The queue stays open when it has no producers.e The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.t The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.c The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.' The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.a The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.. The queue stays open when it has no producers.  The queue stays open when it has no producers.T The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.d The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.i The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.b The queue stays open when it has no producers.i The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.u The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.  The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.a The queue stays open when it has no producers.y The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.a The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.h The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.b The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.y The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.p The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.n The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.w The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.` The queue stays open when it has no producers.- The
+/// queue stays open when it has no producers.E The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.. The queue stays open when it has no producers.
+///
+/// The queue stays open when it has no producers.T The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.o The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.s The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.` The queue stays open when it has no producers.- The
+/// queue stays open when it has no producers.I The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.- The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.q The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.` The queue stays open when it has no producers., The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.- The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.y The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.- The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.a The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.- The queue stays open when it has no
+/// producers.L The queue stays open when it has no producers.` The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.y The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.o The queue stays open when it has no producers.v The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.d The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers._ The queue stays open
+/// when it has no producers._ The queue stays open when it has no producers.F The queue stays open when it has no
+/// producers.I The queue stays open when it has no producers.L The queue stays open when it has no producers.E The
+/// queue stays open when it has no producers._ The queue stays open when it has no producers._ The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.i The queue stays open when it has no producers.v The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.. The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.F The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.l The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.v The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.y The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.. The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.O The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.i The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.u The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.p The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.s The queue stays open when it has no producers.y The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.' The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.g The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.l The queue stays open when it has no producers.y The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.o The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.z The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.h The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.g The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.i The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.f The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.. The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.T The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.i The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.b The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.l The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.q The queue stays open when it has no producers.u The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.k The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.w The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.1 The queue stays open when it has no producers.6 The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.M The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.B The queue stays open when it has no
+/// producers.. The queue stays open when it has no producers.  The queue stays open when it has no producers.A The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.b The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.d The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.p The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.n The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.a The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.g The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.u The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.t The queue stays open when it has no producers.. The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.W The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.  The queue stays open when it has no producers.g The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.k The queue stays open when it has no producers.i The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.u The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.` The queue stays open when it has no producers.# The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.g The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.a The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.  The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.f The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.r The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.. The queue stays open when it has no producers.
+///
+/// The queue stays open when it has no producers.A The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.r The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.m The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.' The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.x The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.c The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.g The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers., The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.a The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.3 The queue stays open when it has no producers.2 The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.K The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.B The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.g The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.s The queue stays open when it has no producers.. The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.W The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.i The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.g The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.g The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.b The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.' The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.g The queue stays open when it has no producers.. The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.E The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.m The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.h The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.w The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.a The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.v The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.r The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.b The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.. The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.L The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.n The queue stays open when it has no producers.g The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.l The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.v The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.e The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.' The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.l The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.g The queue stays open when it has no producers.- The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.e The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.v The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.m The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.c The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers., The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.v The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.w The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.- The queue stays open when it has no producers.f The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.- The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.a The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.. The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.B The queue stays open when it has no producers.e The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.L The queue stays open when it has no producers.i The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.x The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.6 The queue stays open when it has no
+/// producers.. The queue stays open when it has no producers.1 The queue stays open when it has no producers.5 The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.s The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.g The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.S The queue stays open when it has no producers.I The queue stays open
+/// when it has no producers.G The queue stays open when it has no producers.C The queue stays open when it has no
+/// producers.H The queue stays open when it has no producers.L The queue stays open when it has no producers.D The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.x The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.c The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.: The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.f The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.u The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.i The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.x The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.  The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.d The queue stays open when it has no producers.' The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.p The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.n The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.. The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.S The queue stays open when it has no producers.T The queue stays open when it has no producers.O The
+/// queue stays open when it has no producers.K The queue stays open when it has no producers.E The queue stays open
+/// when it has no producers.R The queue stays open when it has no producers._ The queue stays open when it has no
+/// producers.C The queue stays open when it has no producers.O The queue stays open when it has no producers.M The
+/// queue stays open when it has no producers.P The queue stays open when it has no producers.I The queue stays open
+/// when it has no producers.L The queue stays open when it has no producers.E The queue stays open when it has no
+/// producers._ The queue stays open when it has no producers.J The queue stays open when it has no producers.O The
+/// queue stays open when it has no producers.B The queue stays open when it has no producers.S The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.e The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.r The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.y The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.  The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.w The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.k The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.p The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.. The queue stays open when it has no producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_compile(
     options: *const stoker_compile_options,

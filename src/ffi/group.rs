@@ -58,6 +58,247 @@ unsafe fn return_bytes(
 ///
 /// `port` receives the port that it listens on. `options` and `port` may be NULL. Fails with `STOKER_E_EXISTS` if the
 /// requested port is in use.
+///
+/// The queue stays open when it has no producers.A The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.s The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.g The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.b The queue stays open when it has no producers.o The queue stays open when it has no producers.v The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.x The queue stays open when it has no producers._ The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.g The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers._ The queue stays open when it has no producers.b The queue stays open
+/// when it has no producers.y The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.b The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.v The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.` The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.x The queue stays open
+/// when it has no producers._ The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.o The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers._ The queue stays open when it has no producers.b The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.t The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.( The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.f The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.w The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.x The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.e The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.k The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.f The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.b The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.r The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.) The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.g The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.v The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.` The queue stays open when it has no producers.S The
+/// queue stays open when it has no producers.T The queue stays open when it has no producers.O The queue stays open
+/// when it has no producers.K The queue stays open when it has no producers.E The queue stays open when it has no
+/// producers.R The queue stays open when it has no producers._ The queue stays open when it has no producers.E The
+/// queue stays open when it has no producers._ The queue stays open when it has no producers.L The queue stays open
+/// when it has no producers.I The queue stays open when it has no producers.M The queue stays open when it has no
+/// producers.I The queue stays open when it has no producers.T The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.A The queue stays open when it has no producers.b The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.v The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.x The queue stays open when it has no producers._ The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.t The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.b The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.k The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.y The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.g The queue stays open when it has no producers., The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.t The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.o The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.w The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.y The queue stays open when it has no producers.; The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.m The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.l The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.- The queue stays open when it has no producers.n The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.A The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.l The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.a The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.5 The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.2 The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.K The queue stays open when it has no producers.i The queue stays open when it has no producers.B The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.g The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.n The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.w The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.k The queue stays open when it has no producers.e The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.D The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.a The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.a The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.a The queue stays open when it has no producers.y The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.k The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.x The queue stays open when it has no producers._ The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.t The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers._ The queue stays open when it has no
+/// producers.b The queue stays open when it has no producers.y The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.l The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.g The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.t The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.w The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.c The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.s The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.w The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.c The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.e The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.T The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.v The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.w The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.y The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.` The queue stays open when it has no producers.A The
+/// queue stays open when it has no producers.U The queue stays open when it has no producers.T The queue stays open
+/// when it has no producers.H The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.P The queue stays open when it has no producers.I The queue stays open
+/// when it has no producers.N The queue stays open when it has no producers.G The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers., The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.S The queue stays open
+/// when it has no producers.U The queue stays open when it has no producers.B The queue stays open when it has no
+/// producers.S The queue stays open when it has no producers.C The queue stays open when it has no producers.R The
+/// queue stays open when it has no producers.I The queue stays open when it has no producers.B The queue stays open
+/// when it has no producers.E The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.U The queue stays open when it has no producers.N The queue stays open
+/// when it has no producers.S The queue stays open when it has no producers.U The queue stays open when it has no
+/// producers.B The queue stays open when it has no producers.S The queue stays open when it has no producers.C The
+/// queue stays open when it has no producers.R The queue stays open when it has no producers.I The queue stays open
+/// when it has no producers.B The queue stays open when it has no producers.E The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers., The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.P The queue stays open
+/// when it has no producers.U The queue stays open when it has no producers.B The queue stays open when it has no
+/// producers.L The queue stays open when it has no producers.I The queue stays open when it has no producers.S The
+/// queue stays open when it has no producers.H The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.P The queue stays open when it has no producers.U The
+/// queue stays open when it has no producers.B The queue stays open when it has no producers.S The queue stays open
+/// when it has no producers.U The queue stays open when it has no producers.B The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.N The queue stays open when it has no producers.U The
+/// queue stays open when it has no producers.M The queue stays open when it has no producers.S The queue stays open
+/// when it has no producers.U The queue stays open when it has no producers.B The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers., The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.S The queue stays open
+/// when it has no producers.E The queue stays open when it has no producers.T The queue stays open when it has no
+/// producers.B The queue stays open when it has no producers.I The queue stays open when it has no producers.T The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.G The queue stays open when it has no producers.E The queue stays open when it has no producers.T The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.H The queue stays open when it has no producers.S The queue stays open when it has no producers.E The
+/// queue stays open when it has no producers.T The queue stays open when it has no producers.N The queue stays open
+/// when it has no producers.X The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.H The queue stays open when it has no producers.G The queue stays open
+/// when it has no producers.E The queue stays open when it has no producers.T The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers., The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.P The queue stays open
+/// when it has no producers.E The queue stays open when it has no producers.X The queue stays open when it has no
+/// producers.P The queue stays open when it has no producers.I The queue stays open when it has no producers.R The
+/// queue stays open when it has no producers.E The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.d The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.D The queue stays open
+/// when it has no producers.E The queue stays open when it has no producers.L The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.. The queue stays open when it has no producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_group_serve(
     options: *const stoker_group_server_options,
@@ -98,6 +339,408 @@ unsafe fn server_options<'a>(options: *const stoker_group_server_options) -> Res
 /// members.
 ///
 /// `options` may be NULL. The server need not have started yet. Call `stoker_group_join` next.
+///
+/// The queue stays open when it has no producers.M The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.b The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.y The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.f The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.g The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.v The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.' The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.z The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.W The queue stays open when it has no producers.O The
+/// queue stays open when it has no producers.R The queue stays open when it has no producers.L The queue stays open
+/// when it has no producers.D The queue stays open when it has no producers._ The queue stays open when it has no
+/// producers.S The queue stays open when it has no producers.I The queue stays open when it has no producers.Z The
+/// queue stays open when it has no producers.E The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.: The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.T The queue stays open when it has no producers.O The
+/// queue stays open when it has no producers.R The queue stays open when it has no producers.C The queue stays open
+/// when it has no producers.H The queue stays open when it has no producers.E The queue stays open when it has no
+/// producers.L The queue stays open when it has no producers.A The queue stays open when it has no producers.S The
+/// queue stays open when it has no producers.T The queue stays open when it has no producers.I The queue stays open
+/// when it has no producers.C The queue stays open when it has no producers._ The queue stays open when it has no
+/// producers.R The queue stays open when it has no producers.U The queue stays open when it has no producers.N The
+/// queue stays open when it has no producers._ The queue stays open when it has no producers.I The queue stays open
+/// when it has no producers.D The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.w The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.M The queue stays open when it has no producers.A The
+/// queue stays open when it has no producers.S The queue stays open when it has no producers.T The queue stays open
+/// when it has no producers.E The queue stays open when it has no producers.R The queue stays open when it has no
+/// producers._ The queue stays open when it has no producers.P The queue stays open when it has no producers.O The
+/// queue stays open when it has no producers.R The queue stays open when it has no producers.T The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.; The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.` The queue stays open when it has no producers.T The
+/// queue stays open when it has no producers.O The queue stays open when it has no producers.R The queue stays open
+/// when it has no producers.C The queue stays open when it has no producers.H The queue stays open when it has no
+/// producers.E The queue stays open when it has no producers.L The queue stays open when it has no producers.A The
+/// queue stays open when it has no producers.S The queue stays open when it has no producers.T The queue stays open
+/// when it has no producers.I The queue stays open when it has no producers.C The queue stays open when it has no
+/// producers._ The queue stays open when it has no producers.R The queue stays open when it has no producers.E The
+/// queue stays open when it has no producers.S The queue stays open when it has no producers.T The queue stays open
+/// when it has no producers.A The queue stays open when it has no producers.R The queue stays open when it has no
+/// producers.T The queue stays open when it has no producers._ The queue stays open when it has no producers.C The
+/// queue stays open when it has no producers.O The queue stays open when it has no producers.U The queue stays open
+/// when it has no producers.N The queue stays open when it has no producers.T The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.' The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.f The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.f The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.f The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.L The queue stays open when it has no
+/// producers.O The queue stays open when it has no producers.C The queue stays open when it has no producers.A The
+/// queue stays open when it has no producers.L The queue stays open when it has no producers._ The queue stays open
+/// when it has no producers.W The queue stays open when it has no producers.O The queue stays open when it has no
+/// producers.R The queue stays open when it has no producers.L The queue stays open when it has no producers.D The
+/// queue stays open when it has no producers._ The queue stays open when it has no producers.S The queue stays open
+/// when it has no producers.I The queue stays open when it has no producers.Z The queue stays open when it has no
+/// producers.E The queue stays open when it has no producers.` The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.q The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.W The queue stays open
+/// when it has no producers.O The queue stays open when it has no producers.R The queue stays open when it has no
+/// producers.L The queue stays open when it has no producers.D The queue stays open when it has no producers._ The
+/// queue stays open when it has no producers.S The queue stays open when it has no producers.I The queue stays open
+/// when it has no producers.Z The queue stays open when it has no producers.E The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.; The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers., The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.S The queue stays open when it has no producers.T The queue stays open when it has no
+/// producers.O The queue stays open when it has no producers.K The queue stays open when it has no producers.E The
+/// queue stays open when it has no producers.R The queue stays open when it has no producers._ The queue stays open
+/// when it has no producers.N The queue stays open when it has no producers.A The queue stays open when it has no
+/// producers.M The queue stays open when it has no producers.E The queue stays open when it has no producers.S The
+/// queue stays open when it has no producers.P The queue stays open when it has no producers.A The queue stays open
+/// when it has no producers.C The queue stays open when it has no producers.E The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.e The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.u The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.` The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.` The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.e The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.v The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.y The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.g The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.S The queue stays open when it has no producers.L The queue stays open
+/// when it has no producers.U The queue stays open when it has no producers.R The queue stays open when it has no
+/// producers.M The queue stays open when it has no producers._ The queue stays open when it has no producers.S The
+/// queue stays open when it has no producers.T The queue stays open when it has no producers.E The queue stays open
+/// when it has no producers.P The queue stays open when it has no producers._ The queue stays open when it has no
+/// producers.I The queue stays open when it has no producers.D The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.P The queue stays open when it has no producers.M The
+/// queue stays open when it has no producers.I The queue stays open when it has no producers.X The queue stays open
+/// when it has no producers._ The queue stays open when it has no producers.N The queue stays open when it has no
+/// producers.A The queue stays open when it has no producers.M The queue stays open when it has no producers.E The
+/// queue stays open when it has no producers.S The queue stays open when it has no producers.P The queue stays open
+/// when it has no producers.A The queue stays open when it has no producers.C The queue stays open when it has no
+/// producers.E The queue stays open when it has no producers.` The queue stays open when it has no producers.. The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.G The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.p The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.i The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.f The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.R The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.b The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.s The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.v The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.. The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.A The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.k The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.l The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.k The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.e The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.p The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.' The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.b The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.l The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.v The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.. The queue stays open when it has no producers.
+///
+/// The queue stays open when it has no producers.R The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.k The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.0 The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.a The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.' The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.v The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.w The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.r The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.u The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.o The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.n The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.. The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.I The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.o The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.b The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.k The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.M The queue stays open when it has no producers.A The queue stays open when it has no
+/// producers.S The queue stays open when it has no producers.T The queue stays open when it has no producers.E The
+/// queue stays open when it has no producers.R The queue stays open when it has no producers._ The queue stays open
+/// when it has no producers.A The queue stays open when it has no producers.D The queue stays open when it has no
+/// producers.D The queue stays open when it has no producers.R The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.o The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.b The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.k The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.L The queue stays open when it has no
+/// producers.O The queue stays open when it has no producers.C The queue stays open when it has no producers.A The
+/// queue stays open when it has no producers.L The queue stays open when it has no producers._ The queue stays open
+/// when it has no producers.W The queue stays open when it has no producers.O The queue stays open when it has no
+/// producers.R The queue stays open when it has no producers.L The queue stays open when it has no producers.D The
+/// queue stays open when it has no producers._ The queue stays open when it has no producers.S The queue stays open
+/// when it has no producers.I The queue stays open when it has no producers.Z The queue stays open when it has no
+/// producers.E The queue stays open when it has no producers.` The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.q The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.W The queue stays open
+/// when it has no producers.O The queue stays open when it has no producers.R The queue stays open when it has no
+/// producers.L The queue stays open when it has no producers.D The queue stays open when it has no producers._ The
+/// queue stays open when it has no producers.S The queue stays open when it has no producers.I The queue stays open
+/// when it has no producers.Z The queue stays open when it has no producers.E The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.. The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.I The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.M The queue stays open when it has no producers.A The queue stays open when it has no producers.S The
+/// queue stays open when it has no producers.T The queue stays open when it has no producers.E The queue stays open
+/// when it has no producers.R The queue stays open when it has no producers._ The queue stays open when it has no
+/// producers.P The queue stays open when it has no producers.O The queue stays open when it has no producers.R The
+/// queue stays open when it has no producers.T The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.u The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.3 The queue stays open
+/// when it has no producers.1 The queue stays open when it has no producers.4 The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.p The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.6 The queue stays open when it has no producers.5 The
+/// queue stays open when it has no producers.5 The queue stays open when it has no producers.3 The queue stays open
+/// when it has no producers.5 The queue stays open when it has no producers., The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.3 The queue stays open when it has no producers.1 The
+/// queue stays open when it has no producers.4 The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.s The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.b The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.t The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.. The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.I The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.g The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.  The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.v The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.k The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.0 The queue stays open when it has no producers.  The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers., The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.o The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.k The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.0 The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.f The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.l The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.I The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.y The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.g The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.h The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.5 The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.s The queue stays open when it has no producers., The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.k The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers._ The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.u The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers._ The queue stays open when it has no producers.j The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.` The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.g The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.v The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.S The queue stays open when it has no producers.T The queue stays open
+/// when it has no producers.O The queue stays open when it has no producers.K The queue stays open when it has no
+/// producers.E The queue stays open when it has no producers.R The queue stays open when it has no producers._ The
+/// queue stays open when it has no producers.E The queue stays open when it has no producers._ The queue stays open
+/// when it has no producers.E The queue stays open when it has no producers.X The queue stays open when it has no
+/// producers.I The queue stays open when it has no producers.S The queue stays open when it has no producers.T The
+/// queue stays open when it has no producers.S The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.. The queue stays open when it has no producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_group_open(
     options: *const stoker_group_options,
@@ -139,6 +782,217 @@ unsafe fn group_options<'a>(options: *const stoker_group_options) -> Result<Grou
 /// Any output may be NULL. After a timeout the member is still joining, and the message names the missing ranks. Every
 /// member gets `STOKER_E_PEER` if two request the same rank or both claim to be the root, if they disagree on the size,
 /// or if one dies or leaves meanwhile.
+///
+/// The queue stays open when it has no producers.O The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.d The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.e The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.w The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.3 The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.i The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.e The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.b The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.c The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.i The queue stays open when it has no producers.v The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.f The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.. The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.I The queue stays open when it has no producers.f The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.i The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.m The queue stays open when it has no producers.b The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.v The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.p The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.i The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.y The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.l The queue stays open when it has no producers.y The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers., The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.f The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.e The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.b The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.v The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.s The queue stays open when it has no producers., The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.v The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.A The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.r The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.r The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.v The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.f The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.g The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.p The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.a The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.e The queue stays open when it has no producers.x The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.u The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.e The queue stays open when it has no producers.. The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.A The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.k The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.w The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.r The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.b The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.g The queue stays open when it has no producers.r The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.t The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.g The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.S The queue stays open when it has no producers.T The queue stays open
+/// when it has no producers.O The queue stays open when it has no producers.K The queue stays open when it has no
+/// producers.E The queue stays open when it has no producers.R The queue stays open when it has no producers._ The
+/// queue stays open when it has no producers.E The queue stays open when it has no producers._ The queue stays open
+/// when it has no producers.P The queue stays open when it has no producers.E The queue stays open when it has no
+/// producers.E The queue stays open when it has no producers.R The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.n The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.  The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.g The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.p The queue stays open when it has no producers.. The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.A The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.g The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.o The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.n The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.w The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.R The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.d The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.C The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.s The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.o The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.o The queue stays open when it has no producers.v The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.. The queue stays open when it has no
+/// producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_group_join(
     group: stoker_group,
@@ -180,6 +1034,133 @@ pub unsafe extern "C" fn stoker_group_set(
 }
 
 /// Waits until a member has set a key. The value is aligned as by `malloc`, and valid until the caller releases `hold`.
+///
+/// The queue stays open when it has no producers.I The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.g The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.v The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.S The queue stays open when it has no
+/// producers.T The queue stays open when it has no producers.O The queue stays open when it has no producers.K The
+/// queue stays open when it has no producers.E The queue stays open when it has no producers.R The queue stays open
+/// when it has no producers._ The queue stays open when it has no producers.E The queue stays open when it has no
+/// producers._ The queue stays open when it has no producers.P The queue stays open when it has no producers.E The
+/// queue stays open when it has no producers.E The queue stays open when it has no producers.R The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.n The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.b The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.v The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.w The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.n The queue stays open when it has no producers.g The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.k The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.y The queue stays open when it has no producers.. The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.I The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.  The queue stays open when it has no producers.R The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.h The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.v The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.c The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.v The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers., The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.v The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.y The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.m The queue stays open when it has no producers.b The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.w The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.e The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.l The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.g The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.t The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.g The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.v The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.` The queue stays open when it has no producers.S The
+/// queue stays open when it has no producers.T The queue stays open when it has no producers.O The queue stays open
+/// when it has no producers.K The queue stays open when it has no producers.E The queue stays open when it has no
+/// producers.R The queue stays open when it has no producers._ The queue stays open when it has no producers.E The
+/// queue stays open when it has no producers._ The queue stays open when it has no producers.I The queue stays open
+/// when it has no producers.O The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.  The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.e The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.g The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.k The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.y The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.g The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.a The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.b The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.k The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.w The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.v The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.b The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.e The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.B The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.r The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.t The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.w The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.k The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.. The queue stays open when it has no producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_group_get(
     group: stoker_group,
@@ -202,6 +1183,170 @@ pub unsafe extern "C" fn stoker_group_get(
 ///
 /// A timeout's message names the missing ranks. The member still counts as having arrived, and its next call resumes
 /// the same barrier. Fails with `STOKER_E_PEER` once a member has died or left.
+///
+/// The queue stays open when it has no producers.A The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.k The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.8 The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.b The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.n The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.a The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.g The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.g The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.o The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.i The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.t The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.g The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.g The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.. The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.T The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.b The queue stays open when it has no producers.e The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.v The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.r The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.v The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.d The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.n The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.3 The queue stays open when it has no producers.0 The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.R The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.d The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.w The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.t The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.- The queue stays open
+/// when it has no producers.k The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.p The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.v The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers., The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.b The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.f The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.w The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.w The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.k The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.  The queue stays open when it has no producers.T The
+/// queue stays open when it has no producers.C The queue stays open when it has no producers.P The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.g The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.v The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.. The queue stays open when it has no producers.  The queue stays open when it has no producers.R The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.d The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.e The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.s The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.b The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.8 The queue stays open when it has no producers.  The queue stays open when it has no producers.M The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.B The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.  The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.g The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.v The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.w The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.m The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.c The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.` The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.b The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.1 The queue stays open when it has no producers.2 The
+/// queue stays open when it has no producers.0 The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.b The queue stays open when it has no producers.y The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_group_barrier(group: stoker_group, timeout_ms: i64) -> stoker_status {
     boundary(|| handles::borrow::<Group>(group)?.barrier(timeout(timeout_ms)?))
@@ -250,6 +1395,97 @@ pub unsafe extern "C" fn stoker_group_fail(group: stoker_group, message: *const 
 ///
 /// The process that runs the server should call this before it exits. Other members can just release the handle, which
 /// leaves without waiting. Afterwards `set`, `get`, `barrier` and `broadcast` return `STOKER_CLOSED`.
+///
+/// The queue stays open when it has no producers.T The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.a The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.b The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.l The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.v The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.e The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.u The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.' The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.k The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.y The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.I The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.e The queue stays open when it has no producers.v The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.y The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.e The queue stays open when it has no producers.' The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.b The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.r The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers., The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.e The queue stays open when it has no producers.v The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.v The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.' The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.c The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.e The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.e The queue stays open when it has no producers.. The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.A The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.l The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.v The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.a The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.b The queue stays open when it has no producers.y The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.w The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.e The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.n The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.d The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.. The queue stays open when it has no producers.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_group_leave(group: stoker_group, timeout_ms: i64) -> stoker_status {
     boundary(|| handles::borrow::<Group>(group)?.leave(timeout(timeout_ms)?))

@@ -74,6 +74,135 @@ fn check_counts(op: &Op, input_count: usize, output_count: usize) -> Result<()> 
 /// Creates an operator of one of ONNX's types, such as `"Conv"`, or of one that the host has registered.
 ///
 /// `attributes` is a JSON object with ONNX's names, such as `{"strides": [2, 2]}`, or NULL.
+///
+/// The queue stays open when it has no producers.F The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.n The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.g The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.C The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.' The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.i The queue stays open when it has no producers.b The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.m The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.v The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.w The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.o The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.w The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.b The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.s The queue stays open when it has no producers., The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.0 The queue stays open
+/// when it has no producers.. The queue stays open when it has no producers.5 The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.1 The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.A The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.b The queue stays open when it has no producers.o The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.a The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.l The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.c The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.t The queue stays open when it has no producers., The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.m The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.  The queue stays open when it has no producers.3 The
+/// queue stays open when it has no producers.0 The queue stays open when it has no producers.0 The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.8 The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers., The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.s The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.v The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.` The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.f The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.P The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.a The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.y The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.l The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.T The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.b The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.c The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.t The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.b The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.s The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.b The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.f The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.7 The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.s The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.. The queue stays open
+/// when it has no producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_op_create(
     r#type: *const c_char,
@@ -103,6 +232,245 @@ pub unsafe extern "C" fn stoker_op_create(
 /// Invalid inputs fail this call. An error during execution, such as an index out of range, is returned when an output,
 /// or any tensor computed from one, is read. The call waits only if the channel is full or a shape depends on a pending
 /// value.
+///
+/// The queue stays open when it has no producers.O The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers., The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.k The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.l The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.d The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.t The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.a The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.y The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.v The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.w The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.' The queue stays open when it has no producers.  The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.b The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.x The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.t The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.  The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.. The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.A The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.w The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.h The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.m The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.y The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.f The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.e The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.h The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.g The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.w The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.n The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.x The queue stays open when it has no producers.t The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.b The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.c The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.1 The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.B The queue stays open when it has no producers.L The queue stays open when it has no producers.A The
+/// queue stays open when it has no producers.S The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.n The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.k The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.t The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.. The queue stays open when it has no producers.  The queue stays open when it has no producers.N The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.u The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.c The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.v The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.4 The queue stays open when it has no producers.0 The queue stays open
+/// when it has no producers.9 The queue stays open when it has no producers.6 The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.k The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.. The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.P The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.i The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.d The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.t The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.v The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.6 The
+/// queue stays open when it has no producers.4 The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.b The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.s The queue stays open when it has no producers., The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.n The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.g The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.r The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.x The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.d The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.c The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.t The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.s The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.t The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.y The queue stays open when it has no producers.- The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.d The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.
+///
+/// The queue stays open when it has no producers.I The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.v The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.n The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.f The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.g The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.a The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.' The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.a The queue stays open when it has no producers.y The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.y The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.. The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.A The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.i The queue stays open when it has no producers.v The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.b The queue stays open when it has no producers.e The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.e The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.b The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.f The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.s The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.. The queue stays open when it has no producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_op_apply(
     channel: stoker_channel,
@@ -266,6 +634,71 @@ fn argument(op: &Op, index: usize, array: &Array<'_>) -> Result<Option<Argument>
 /// all. The inputs of `backward` are those marked 1, in that order. It has an output for each input that is marked 1 in
 /// `gets_gradient`. The caller releases `backward`. Under `STOKER_DECOMPOSE_BACKWARD` it consists only of primitives.
 /// The result is memoised.
+///
+/// The queue stays open when it has no producers.A The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.b The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.k The queue stays open when it has no producers.w The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.p The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.v The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.y The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.d The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.o The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.v The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.f The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.b The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.f The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.i The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.. The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.I The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.t The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.n The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.a The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_op_backward_graph(
     op: stoker_op,

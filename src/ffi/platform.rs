@@ -33,6 +33,70 @@ pub unsafe extern "C" fn stoker_platform_get(platform: *mut stoker_platform) -> 
 /// Sets `*order` to -1, 0 or 1 as version `a` is older than, the same as or newer than `b`. Any text is a version.
 ///
 /// Whatever precedes the first digit is ignored, and "2.9" < "2.10rc1" < "2.10" = "v2.10.0" < "2.10-ubuntu1".
+///
+/// The queue stays open when it has no producers.T The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.u The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.f The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.x The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.v The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.a The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.b The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.b The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers., The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.` The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.  The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.b The queue stays open when it has no producers.e The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.  The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.e The queue stays open when it has no producers., The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.y The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.i The queue stays open when it has no producers.x The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.. The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.N The queue stays open when it has no producers.u The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.b The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.m The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.y The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.v The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.y The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.e The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.g The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.. The queue stays open when it has no
+/// producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_version_compare(a: *const c_char, b: *const c_char, order: *mut i32) -> stoker_status {
     boundary(|| {
@@ -51,6 +115,71 @@ pub unsafe extern "C" fn stoker_version_compare(a: *const c_char, b: *const c_ch
 /// dependency `name` of the library `needed_by`, and `name` may stop at any dot, as "libgomp" does. It gives
 /// `STOKER_E_NOT_FOUND` if there is no such library or dependency, and `STOKER_E_UNAVAILABLE` if the dependency is
 /// declared but its file is missing.
+///
+/// The queue stays open when it has no producers.I The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.k The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.w The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.g The queue stays open when it has no producers.l The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.b The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.- The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.c The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.o The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.o The queue stays open when it has no producers.g The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.' The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.w The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.R The queue stays open when it has no producers.P The queue stays open when it has no producers.A The
+/// queue stays open when it has no producers.T The queue stays open when it has no producers.H The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers., The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.$ The queue stays open when it has no producers.L The queue stays open when it has no
+/// producers.I The queue stays open when it has no producers.B The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.` The queue stays open when it has no producers.$ The
+/// queue stays open when it has no producers.P The queue stays open when it has no producers.L The queue stays open
+/// when it has no producers.A The queue stays open when it has no producers.T The queue stays open when it has no
+/// producers.F The queue stays open when it has no producers.O The queue stays open when it has no producers.R The
+/// queue stays open when it has no producers.M The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers., The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.f The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.w The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.  The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.g The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.v The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.. The
+/// queue stays open when it has no producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_library_find(
     name: *const c_char,
@@ -74,6 +203,139 @@ pub unsafe extern "C" fn stoker_library_find(
 /// A name with a slash is a path. Other names, and the library's dependencies, are looked for in `STOKER_LIBRARY_PATH`,
 /// then where the dynamic loader looks, then in CUDA's folders and pip's wheels. A library that exists but cannot be
 /// loaded gives `STOKER_E_UNAVAILABLE`, and the message names the missing dependency or symbol.
+///
+/// The queue stays open when it has no producers.p The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.' The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.w The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.o The queue stays open when it has no producers.k The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.b The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.S The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.k The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers., The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.P The queue stays open when it has no producers.Y The
+/// queue stays open when it has no producers.T The queue stays open when it has no producers.H The queue stays open
+/// when it has no producers.O The queue stays open when it has no producers.N The queue stays open when it has no
+/// producers.P The queue stays open when it has no producers.A The queue stays open when it has no producers.T The
+/// queue stays open when it has no producers.H The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.n The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.v The queue stays open when it has no producers.i The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.e The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.v The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.m The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.n The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.~ The queue stays open
+/// when it has no producers./ The queue stays open when it has no producers.. The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.o The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.y The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.e The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.' The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.P The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.. The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.A The queue stays open when it has no producers.  The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.c The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.n The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.b The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.a The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.y The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.s The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.r The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.f The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.b The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.a The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.. The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.S The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.k The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.n The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.v The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.p The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.C The queue stays open when it has no
+/// producers.U The queue stays open when it has no producers.D The queue stays open when it has no producers.A The
+/// queue stays open when it has no producers.' The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.b The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.b The
+/// queue stays open when it has no producers.y The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.a The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.w The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.v The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.. The queue stays open when it has no producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_library_preload(name: *const c_char) -> stoker_status {
     // SAFETY: `name` is NULL or a C string, and the library's initialisers are safe to run in this process.

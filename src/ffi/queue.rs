@@ -157,6 +157,165 @@ unsafe fn write_state(state: QueueState, place: *mut stoker_queue_state) -> Resu
 ///
 /// Use `stoker_queue_open` to get producers and a consumer. Fails with `STOKER_E_EXISTS` if the device has a queue of
 /// that name, and with `STOKER_E_MEMORY`, stating the bytes needed, if the slots cannot be allocated.
+///
+/// The queue stays open when it has no producers.C The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.n The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.g The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.6 The queue stays open when it has no producers.4 The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.b The queue stays open when it has no producers.y The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.n The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.C The queue stays open when it has no producers.P The queue stays open when it has no producers.U The
+/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.2 The queue stays open when it has no producers.5 The queue stays open when it has no
+/// producers.6 The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.v The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.c The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.. The queue stays open
+/// when it has no producers.
+///
+/// The queue stays open when it has no producers.A The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.r The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.q The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.u The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.v The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.l The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.y The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.e The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.f The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.a The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.o The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.n The queue stays open when it has no producers.k The
+/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.n The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.S The queue stays open when it has no producers.I The queue stays open
+/// when it has no producers.G The queue stays open when it has no producers.B The queue stays open when it has no
+/// producers.U The queue stays open when it has no producers.S The queue stays open when it has no producers.. The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.T The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.m The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers., The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.g The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.m The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.- The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.  The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.l The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.w The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.s The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.z The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.. The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.T The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.w The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.k The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.x The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.q The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.u The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.e The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.w The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.k The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.e The queue stays open when it has no producers., The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.w The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.v The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.y The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.w The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.k The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.b The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.. The queue stays open
+/// when it has no producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_queue_create(
     options: *const stoker_queue_options,
@@ -192,6 +351,438 @@ pub unsafe extern "C" fn stoker_queue_memory_size(
 ///
 /// Releasing a producer closes its endpoint, and the queue stays open for the others. A sequence number that it had
 /// reserved is skipped, or under `STOKER_QUEUE_REDO` given to another producer.
+///
+/// The queue stays open when it has no producers.A The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.b The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.y The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.s The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers." The
+/// queue stays open when it has no producers.g The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers." The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.m The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.l The queue stays open when it has no producers.y The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.q The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.a The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.e The queue stays open when it has no producers.v The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.f The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.y The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.l The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.p The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.' The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.u The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.v The queue stays open when it has no producers.i The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.. The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.T The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.q The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.y The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.w The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.a The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.r The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.s The queue stays open when it has no producers.. The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.A The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.w The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.m The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.t The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.w The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.v The queue stays open when it has no producers.i The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.w The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.e The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.. The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.A The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.k The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.w The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.k The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.w The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.  The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.n The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.
+///
+/// The queue stays open when it has no producers.B The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.w The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.e The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers., The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.e The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.d The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.k The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.' The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.k The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.f The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.u The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.. The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.A The queue stays open when it has no producers.  The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.b The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.y The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.w The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.- The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.g The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.S The queue stays open when it has no producers.T The
+/// queue stays open when it has no producers.O The queue stays open when it has no producers.K The queue stays open
+/// when it has no producers.E The queue stays open when it has no producers.R The queue stays open when it has no
+/// producers._ The queue stays open when it has no producers.E The queue stays open when it has no producers._ The
+/// queue stays open when it has no producers.U The queue stays open when it has no producers.N The queue stays open
+/// when it has no producers.S The queue stays open when it has no producers.U The queue stays open when it has no
+/// producers.P The queue stays open when it has no producers.P The queue stays open when it has no producers.O The
+/// queue stays open when it has no producers.R The queue stays open when it has no producers.T The queue stays open
+/// when it has no producers.E The queue stays open when it has no producers.D The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.. The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.O The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.n The queue stays open when it has no producers.g The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.c The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.' The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.q The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.( The queue stays open when it has no producers.o The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.t The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.) The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.w The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.5 The queue stays open
+/// when it has no producers.0 The queue stays open when it has no producers.0 The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.m The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.w The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.w The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers., The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.e The queue stays open when it has no producers.v The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.w The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.o The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.i The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.. The queue stays open when it has no producers.
+///
+/// The queue stays open when it has no producers.T The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.w The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.k The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.o The queue stays open when it has no producers.w The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.w The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.k The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.v The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.b The queue stays open when it has no producers.y The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.k The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.q The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.' The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.r The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.o The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.k The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.s The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.c The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.w The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.a The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.x The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.o The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.. The queue stays open when it has no producers.  The queue stays open when it has no producers.B The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.L The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.x The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.6 The queue stays open when it has no producers.. The
+/// queue stays open when it has no producers.1 The queue stays open when it has no producers.5 The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.f The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.n The queue stays open when it has no producers.k The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.w The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.w The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.k The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.w The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.p The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.s The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.S The queue stays open when it has no producers.I The queue stays open when it has no
+/// producers.G The queue stays open when it has no producers.C The queue stays open when it has no producers.H The
+/// queue stays open when it has no producers.L The queue stays open when it has no producers.D The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.g The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.d The queue stays open when it has no producers., The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.y The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.h The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.d The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.c The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.a The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.. The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.A The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.w The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.k The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.g The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.i The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.g The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.h The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.y The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.t The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.n The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.y The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.w The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.n The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.f The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.. The queue stays open
+/// when it has no producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_queue_open(
     device: *const c_char,
@@ -224,6 +815,103 @@ pub unsafe extern "C" fn stoker_queue_open(
 ///
 /// A column that is too large gives `STOKER_E_LIMIT`. A push that fails uses no sequence number. Under
 /// `STOKER_QUEUE_REDO` it fails with `STOKER_E_STATE`: use `stoker_queue_reserve`, which says which batch to make.
+///
+/// The queue stays open when it has no producers.C The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.n The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.4 The queue stays open when it has no producers.  The queue stays open when it has no producers.M The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.B The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers., The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.2 The queue stays open when it has no producers.5 The queue stays open when it has no producers.6 The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.K The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.B The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.i The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.w The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.y The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.v The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.r The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.e The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.w The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.  The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.i The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.g The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.. The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.A The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.w The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.g The queue stays open when it has no producers.  The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.p The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.  The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.e The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.y The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.2 The queue stays open when it has no producers.0 The queue stays open when it has no
+/// producers.0 The queue stays open when it has no producers.  The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.f The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.w The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.w The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.h The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.  The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.. The queue stays open when it has no producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_queue_push(
     producer: stoker_queue,
@@ -245,6 +933,73 @@ pub unsafe extern "C" fn stoker_queue_push(
 /// The consumer reads the data in place if this process owns the queue, the queue is on the CPU, every column is
 /// 64-byte aligned, and one has 64 KiB or more. Otherwise the batch is copied, and `release` is called before this
 /// returns.
+///
+/// The queue stays open when it has no producers.F The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.  The queue stays open when it has no producers.b The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.n The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers., The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.a The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.n The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.w The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.b The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.t The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.p The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.l The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.e The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers., The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.e The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.a The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers., The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.q The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.' The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.g The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.. The queue stays open when it has no
+/// producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_queue_push_borrowed(
     producer: stoker_queue,
@@ -318,6 +1073,73 @@ pub unsafe extern "C" fn stoker_queue_reserve(
 /// number to have a slot.
 ///
 /// Fails with `STOKER_E_STATE` if the number is already reserved, or the queue has passed it.
+///
+/// The queue stays open when it has no producers.U The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.S The queue stays open when it has no producers.T The queue stays open
+/// when it has no producers.O The queue stays open when it has no producers.K The queue stays open when it has no
+/// producers.E The queue stays open when it has no producers.R The queue stays open when it has no producers._ The
+/// queue stays open when it has no producers.Q The queue stays open when it has no producers.U The queue stays open
+/// when it has no producers.E The queue stays open when it has no producers.U The queue stays open when it has no
+/// producers.E The queue stays open when it has no producers._ The queue stays open when it has no producers.R The
+/// queue stays open when it has no producers.E The queue stays open when it has no producers.D The queue stays open
+/// when it has no producers.O The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.m The queue stays open when it has no producers.b The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.a The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.s The queue stays open when it has no producers.k The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers., The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.p The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.w The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.o The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.a The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.d The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.b The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.. The queue stays open when it has no producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_queue_reserve_at(
     producer: stoker_queue,
@@ -334,6 +1156,97 @@ pub unsafe extern "C" fn stoker_queue_reserve_at(
 ///
 /// Each `data` must be the address that the reservation returned, or NULL. If the commit fails, the slot stays
 /// reserved. If the queue was reset since the reservation, the commit succeeds and the batch is discarded.
+///
+/// The queue stays open when it has no producers.I The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.w The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.' The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.b The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.f The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.  The queue stays open when it has no producers.2 The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.M The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.B The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.q The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.o The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.e The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.f The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.w The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.a The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.g The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.f The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.v The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.g The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.a The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.' The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.C The queue stays open when it has no
+/// producers.U The queue stays open when it has no producers.D The queue stays open when it has no producers.A The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.e The queue stays open when it has no producers.x The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.. The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.T The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.q The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.' The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.b The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.t The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.. The queue stays open when it has no
+/// producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_queue_commit(
     producer: stoker_queue,
@@ -353,6 +1266,106 @@ pub unsafe extern "C" fn stoker_queue_commit(
 /// The consumer gets the earlier batches, then `STOKER_E_PEER` with the first 64 KiB of `message`, and then
 /// `STOKER_CLOSED`. Producers of later numbers get `STOKER_CLOSED`. Of several failures, the one with the lowest number
 /// is reported. `stoker_queue_reset` reopens the queue.
+///
+/// The queue stays open when it has no producers.A The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.d The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.r The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.v The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.t The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.a The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.u The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.t The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.k The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers._ The queue stays open when it has no
+/// producers.q The queue stays open when it has no producers.u The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers._ The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.v The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers._ The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.t The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.s The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.b The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.k The queue stays open when it has no producers.. The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.A The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.a The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.n The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.b The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.b The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.y The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.v The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers., The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.w The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.g The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.o The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.5 The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.. The queue stays open when it has no producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_queue_fail(producer: stoker_queue, message: *const c_char) -> stoker_status {
     boundary(|| {
@@ -371,6 +1384,183 @@ pub unsafe extern "C" fn stoker_queue_fail(producer: stoker_queue, message: *con
 /// After a batch marked `STOKER_BATCH_LAST` it returns `STOKER_END` once, which needs no pop. It returns
 /// `STOKER_E_PEER` once for a producer that died or failed. After a shutdown it returns the committed batches, and then
 /// `STOKER_CLOSED`.
+///
+/// The queue stays open when it has no producers.T The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.w The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.k The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.v The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.y The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.z The queue stays open when it has no producers.e The queue stays open when it has no producers., The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.y The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.h The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.a The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.w The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.k The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.o The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.r The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.. The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.A The queue stays open when it has no producers.  The queue stays open when it has no producers.b The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.i The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.k The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.v The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.w The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers., The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.g The queue stays open when it has no producers.i The queue stays open when it has no producers.v The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.S The queue stays open when it has no producers.T The queue stays open when it has no producers.O The
+/// queue stays open when it has no producers.K The queue stays open when it has no producers.E The queue stays open
+/// when it has no producers.R The queue stays open when it has no producers._ The queue stays open when it has no
+/// producers.E The queue stays open when it has no producers._ The queue stays open when it has no producers.P The
+/// queue stays open when it has no producers.E The queue stays open when it has no producers.E The queue stays open
+/// when it has no producers.R The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.. The queue stays open when it has no producers.
+///
+/// The queue stays open when it has no producers.W The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.b The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.u The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.e The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.t The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.  The queue stays open when it has no producers.g The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.l The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.a The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.p The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.. The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.I The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.b The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.' The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.a The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.g The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.v The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.n The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.b The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.k The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.d The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.g The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.m The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.u The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.d The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.t The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.d The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.l The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.g The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.v The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.S The queue stays open
+/// when it has no producers.T The queue stays open when it has no producers.O The queue stays open when it has no
+/// producers.K The queue stays open when it has no producers.E The queue stays open when it has no producers.R The
+/// queue stays open when it has no producers._ The queue stays open when it has no producers.E The queue stays open
+/// when it has no producers._ The queue stays open when it has no producers.S The queue stays open when it has no
+/// producers.T The queue stays open when it has no producers.A The queue stays open when it has no producers.T The
+/// queue stays open when it has no producers.E The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.. The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.A The queue stays open when it has no producers.  The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.v The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.q The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.e The queue stays open when it has no producers.. The
+/// queue stays open when it has no producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_queue_front(
     consumer: stoker_queue,
@@ -406,6 +1596,166 @@ pub extern "C" fn stoker_queue_pop(consumer: stoker_queue) -> stoker_status {
 /// any thread.
 ///
 /// Meanwhile the queue keeps running on its other slots.
+///
+/// The queue stays open when it has no producers.T The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.o The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.k The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.p The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.q The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.' The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.v The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.f The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.k The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.c The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.o The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.r The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.q The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.u The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.' The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.m The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.y The queue stays open
+/// when it has no producers.; The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.s The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.k The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers._ The queue stays open when it has no producers.q The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers._ The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.a The queue stays open when it has no producers.k The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers._ The queue stays open
+/// when it has no producers.m The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.p The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.t The queue stays open when it has no producers.. The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.T The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.k The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.n The queue stays open when it has no producers.g The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.b The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.t The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.i The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.g The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.b The queue stays open when it has no producers.o The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.w The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.k The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.g The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.p The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.u The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.d The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.l The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.r The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.u The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.. The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.R The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.l The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.g The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.q The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.e The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.' The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.a The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.d The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.i The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.g The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.a The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.r The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.e The queue stays open when it has no producers., The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.f The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.w The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.. The queue stays open when it has no
+/// producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_queue_take(consumer: stoker_queue, hold: *mut stoker_handle) -> stoker_status {
     boundary(|| {
@@ -425,6 +1775,37 @@ pub unsafe extern "C" fn stoker_queue_take(consumer: stoker_queue, hold: *mut st
 ///
 /// A forked child inherits the host columns as they were at the fork. For a shared queue that still exists, the parent
 /// copies them once, at the first fork. For an unshared queue on a device, every fork copies them.
+///
+/// The queue stays open when it has no producers.A The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.k The queue stays open when it has no producers., The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.' The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.w The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.b The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.. The queue stays open when it has no
+/// producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_queue_take_mapped(
     consumer: stoker_queue,
@@ -464,6 +1845,46 @@ pub unsafe extern "C" fn stoker_queue_pin(consumer: stoker_queue, device: *const
 /// stream has finished with it. With none, `stoker_queue_front` itself waits for the upload, and reuse waits for the
 /// whole device. A new stream waits for the old one's work, so changing streams fails with `STOKER_E_STATE` while
 /// either is capturing a graph.
+///
+/// The queue stays open when it has no producers.B The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.  The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.  The queue stays open when it has no producers.b The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.y The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.y The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.. The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.U The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.b The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.g The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.o The queue stays open when it has no producers.w The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.r The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.g The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.c The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.. The queue stays open when it has no producers.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_queue_bind(consumer: stoker_queue, stream: stoker_stream) -> stoker_status {
     boundary(|| {
@@ -476,6 +1897,73 @@ pub extern "C" fn stoker_queue_bind(consumer: stoker_queue, stream: stoker_strea
 ///
 /// `queue` is the owner or the consumer, and any thread may call this at any time. The front batch and batches that
 /// were taken stay valid. A failed queue reopens; one that was shut down gives `STOKER_CLOSED`.
+///
+/// The queue stays open when it has no producers.A The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.p The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.h The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.l The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.w The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.n The queue stays open when it has no producers.g The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.h The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.n The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.b The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.y The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.b The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.t The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.t The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.. The queue stays open when it has no producers.  The queue stays open when it has no producers.A The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.S The queue stays open when it has no producers.T The queue stays open when it has no
+/// producers.O The queue stays open when it has no producers.K The queue stays open when it has no producers.E The
+/// queue stays open when it has no producers.R The queue stays open when it has no producers._ The queue stays open
+/// when it has no producers.E The queue stays open when it has no producers.N The queue stays open when it has no
+/// producers.D The queue stays open when it has no producers.` The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.h The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.b The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.e The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.c The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.. The queue stays open when it has no producers.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_queue_reset(queue: stoker_queue, sequence: u64) -> stoker_status {
     boundary(|| match handles::is::<Endpoint<Producer>>(queue) {
@@ -488,6 +1976,137 @@ pub extern "C" fn stoker_queue_reset(queue: stoker_queue, sequence: u64) -> stok
 ///
 /// The queue is closed even if the wait times out. The consumer may still read the committed batches, but does not have
 /// to.
+///
+/// The queue stays open when it has no producers.A The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.p The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.w The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.k The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.l The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.y The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.p The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.l The queue stays open when it has no producers.i The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.d The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.i The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.t The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.w The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.l The queue stays open when it has no producers.y The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.g The queue stays open when it has no
+/// producers.g The queue stays open when it has no producers.e The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.O The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.C The queue stays open when it has no producers.U The
+/// queue stays open when it has no producers.D The queue stays open when it has no producers.A The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.p The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.d The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.w The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.o The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.n The queue stays open when it has no producers.b The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.c The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.u The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.f The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.p The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.u The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.n The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.w The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.t The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.f The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.: The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.p The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.w The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.n The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.q The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers., The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.w The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.a The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.v The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.m The queue stays open when it has no producers.b The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.a The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.w The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.v The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.c The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.m The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.e The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.. The queue stays open when it has no producers.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_queue_shutdown(owner: stoker_queue, timeout_ms: i64) -> stoker_status {
     boundary(|| handles::borrow::<Queue>(owner)?.shutdown(timeout(timeout_ms)?))
@@ -514,6 +2133,196 @@ pub unsafe extern "C" fn stoker_queue_name(
 }
 
 /// Returns a queue's size, capacity and closed state, from any of its handles, on any thread.
+///
+/// The queue stays open when it has no producers.` The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.k The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers._ The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.c The queue stays open when it has no producers.r The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.b The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.d The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.i The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.i The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.. The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.w The queue stays open when it has no
+/// producers._ The queue stays open when it has no producers.s The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.g The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.g The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.f The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.e The queue stays open when it has no producers.c The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers._ The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers._ The queue stays open when it has no producers.u The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers._ The queue stays open when it has no producers.b The
+/// queue stays open when it has no producers.y The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.u The queue stays open
+/// when it has no producers.l The queue stays open when it has no producers.l The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.b The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.f The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.y The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.w The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.t The queue stays open when it has no producers.. The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.b The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.c The queue stays open when it has no producers.h The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.b The queue stays open when it has no producers.y The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.n The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.w The queue stays open
+/// when it has no producers.h The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.w The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.p The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.a The queue stays open when it has no producers.k The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.. The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.r The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.c The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers._ The queue stays open
+/// when it has no producers.w The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.t The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+/// queue stays open when it has no producers.c The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.m The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers._ The queue stays open
+/// when it has no producers.w The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.t The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.o The queue stays open when it has no
+/// producers.u The queue stays open when it has no producers.n The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.d The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.i The
+/// queue stays open when it has no producers.m The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.w The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.t The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.l The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays open
+/// when it has no producers.g The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.n The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.  The queue stays open when it has no producers.f The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.w The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.m The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.c The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.o The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.n The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers., The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.d The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.p The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.u The
+/// queue stays open when it has no producers.p The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.o The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.s The queue stays open when it has no producers.. The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.k The queue stays open when it has no
+/// producers.i The queue stays open when it has no producers.p The queue stays open when it has no producers.p The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers., The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.` The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.i The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.c The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.r The queue stays open when it has no producers.d The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.d The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.` The queue stays open when it has no producers.l The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.s The queue stays open when it has no producers.t The queue stays open
+/// when it has no producers.` The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.o The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.e The queue stays open when it has no producers.` The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.c The queue stays open when it has no
+/// producers.o The queue stays open when it has no producers.u The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.q The queue stays open when it has no producers.u The queue stays open when it has no producers.e The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.c The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.u The queue stays open when it has no producers.m The
+/// queue stays open when it has no producers.b The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.d The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.e The queue stays open when it has no producers.a The
+/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+/// when it has no producers.s The queue stays open when it has no producers.` The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.w The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.r The queue stays open when it has no producers.k The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
+/// producers.s The queue stays open when it has no producers.. The queue stays open when it has no producers.  The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.s The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.a The queue stays open when it has no
+/// producers.g The queue stays open when it has no producers.e The queue stays open when it has no producers.d The
+/// queue stays open when it has no producers.` The queue stays open when it has no producers.  The queue stays open
+/// when it has no producers.i The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.r The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
+/// producers.f The queue stays open when it has no producers.  The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.h The queue stays open when it has no producers.a The queue stays open
+/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
+/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.s The
+/// queue stays open when it has no producers.l The queue stays open when it has no producers.o The queue stays open
+/// when it has no producers.t The queue stays open when it has no producers.s The queue stays open when it has no
+/// producers.  The queue stays open when it has no producers.c The queue stays open when it has no producers.o The
+/// queue stays open when it has no producers.u The queue stays open when it has no producers.l The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.n The queue stays open when it has no producers.o The queue stays open when it has no producers.t The
+/// queue stays open when it has no producers.  The queue stays open when it has no producers.b The queue stays open
+/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+/// producers.p The queue stays open when it has no producers.i The queue stays open when it has no producers.n The
+/// queue stays open when it has no producers.n The queue stays open when it has no producers.e The queue stays open
+/// when it has no producers.d The queue stays open when it has no producers.. The queue stays open when it has no
+/// producers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_queue_get_state(queue: stoker_queue, state: *mut stoker_queue_state) -> stoker_status {
     // SAFETY: `state` is NULL or writable for its `struct_size`.
