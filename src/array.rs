@@ -10,7 +10,7 @@ use crate::dtype::Dtype;
 use crate::error::{Result, bail};
 
 /// The most dimensions that an array can have.
-pub const MAX_RANK: usize = crate::abi::STOKER_MAX_RANK;
+pub(crate) const MAX_RANK: usize = crate::abi::STOKER_MAX_RANK;
 
 /// A dense row-major array, or plain bytes. It is not validated when it is made: each function that takes one checks
 /// it.
@@ -25,6 +25,7 @@ impl<'a> Array<'a> {
     }
 
     /// Elements of `dtype`, given as their bytes.
+    #[doc(hidden)]
     pub fn new(data: &'a [u8], dtype: Dtype, shape: &'a [i64]) -> Self {
         let mut array = Self::without_data(data.len(), dtype, shape);
         array.0.data = data.as_ptr().cast_mut().cast();
@@ -32,7 +33,7 @@ impl<'a> Array<'a> {
     }
 
     /// Describes data that is already in place, as in a reserved slot.
-    pub fn without_data(size: usize, dtype: Dtype, shape: &'a [i64]) -> Self {
+    pub(crate) fn without_data(size: usize, dtype: Dtype, shape: &'a [i64]) -> Self {
         let rank = shape.len().try_into().unwrap_or(u32::MAX);
         Self(
             stoker_array { data: ptr::null_mut(), size, shape: shape.as_ptr(), rank, dtype: dtype as u32 },
@@ -46,7 +47,7 @@ impl<'a> Array<'a> {
     /// For `'a`, each `data` is NULL or has `size` readable bytes, and each `shape` is NULL or has `rank` items,
     /// unless that size or rank is one that the function which takes the array refuses.
     #[inline]
-    pub unsafe fn from_raw(arrays: &'a [stoker_array]) -> &'a [Self] {
+    pub(crate) unsafe fn from_raw(arrays: &'a [stoker_array]) -> &'a [Self] {
         // SAFETY: `Array` is `repr(transparent)` over `stoker_array`, so the two slices have the same layout.
         unsafe { slice::from_raw_parts(arrays.as_ptr().cast(), arrays.len()) }
     }
@@ -62,7 +63,7 @@ impl<'a> Array<'a> {
 
     /// The array as C sees it.
     #[inline]
-    pub fn raw(&self) -> &stoker_array {
+    pub(crate) fn raw(&self) -> &stoker_array {
         &self.0
     }
 
@@ -95,7 +96,7 @@ impl<'a> Array<'a> {
 
     /// The extents.
     #[inline]
-    pub fn shape(&self) -> &'a [i64] {
+    pub(crate) fn shape(&self) -> &'a [i64] {
         if self.0.shape.is_null() || !self.0.shape.is_aligned() || self.0.rank as usize > MAX_RANK {
             return &[];
         }
@@ -105,7 +106,7 @@ impl<'a> Array<'a> {
     }
 
     /// The elements' type.
-    pub fn dtype(&self) -> Result<Dtype> {
+    pub(crate) fn dtype(&self) -> Result<Dtype> {
         Dtype::from_number(self.0.dtype)
     }
 }

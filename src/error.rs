@@ -18,12 +18,12 @@ macro_rules! statuses {
         #[non_exhaustive]
         #[repr(i32)]
         pub enum Status {
-            $(#[doc = concat!("See [`abi::", stringify!($constant), "`].")] $variant = abi::$constant,)*
+            $(#[doc = concat!("`", stringify!($constant), "` in `stoker.h`.")] $variant = abi::$constant,)*
         }
 
         impl Status {
             /// The status with this number, if there is one.
-            pub fn from_number(number: i32) -> Option<Self> {
+            pub(crate) fn from_number(number: i32) -> Option<Self> {
                 match number {
                     $(abi::$constant => Some(Self::$variant),)*
                     _ => None,
@@ -31,6 +31,7 @@ macro_rules! statuses {
             }
 
             /// The name of the status's constant in C.
+            #[doc(hidden)]
             pub fn name(self) -> &'static CStr {
                 let name = match self {
                     $(Self::$variant => concat!(stringify!($constant), "\0"),)*
@@ -99,6 +100,7 @@ impl Error {
 
     /// A failed call to the operating system, made while doing `what`.
     #[cold]
+    #[doc(hidden)]
     pub fn io(what: impl fmt::Display, cause: &io::Error) -> Self {
         let status = if cause.kind() == io::ErrorKind::OutOfMemory { Status::Memory } else { Status::Io };
         Self::new(status, format_args!("{what}: {cause}"))
@@ -115,7 +117,7 @@ impl Error {
     /// The same error, with the object that it happened on in front of its message.
     #[cold]
     #[must_use]
-    pub fn on(self, object: impl fmt::Display) -> Self {
+    pub(crate) fn on(self, object: impl fmt::Display) -> Self {
         Self::new(self.status(), format_args!("{object}: {self}"))
     }
 

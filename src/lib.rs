@@ -1,48 +1,54 @@
 //! Stoker keeps an accelerator fed with batches, kernels and operators.
 //!
-//! The C interface in `stoker.h` is a thin layer over the modules here, which Rust programs can use directly.
-//! A module uses only those declared before it.
+//! The library's interface is the C header, `stoker.h`. The Rust API is a small part of it: a [`queue`] of batches
+//! between threads, and a [`cache`] of computed values. `examples/feed_crate.rs` uses both.
 
-pub mod abi;
+// A build without some of the default features leaves the code that only those features call.
+#![cfg_attr(not(all(feature = "cli", feature = "eager", feature = "redis")), allow(dead_code, unused_imports))]
 
-pub mod error;
+// Each module uses only those declared before it, which tests/layers.rs checks.
 
-#[doc(hidden)]
-pub mod sys;
+mod abi;
 
-pub mod flags;
+mod error;
 
-pub mod log;
+mod sys;
 
-pub mod profile;
+mod flags;
 
-pub mod platform;
+mod log;
 
-pub mod dtype;
+mod profile;
+
+mod platform;
+
+mod dtype;
 
 #[cfg(feature = "redis")]
-#[doc(hidden)]
-pub mod redis;
+mod redis;
 
 pub mod cache;
 
 pub mod array;
 
-pub mod device;
+mod device;
 
 pub mod queue;
 
-pub mod compile;
+mod compile;
 
-pub mod tune;
+mod tune;
 
 #[cfg(feature = "eager")]
-pub mod interpreter;
+mod interpreter;
 
 #[cfg(feature = "redis")]
-pub mod group;
+mod group;
 
+mod ffi;
+
+#[cfg(any(feature = "cli", feature = "faults"))]
 #[doc(hidden)]
-pub mod ffi;
+pub mod internal;
 
 pub use error::{Error, Result, Status};

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use stoker::Status;
 use stoker::cache::Cache;
-use stoker::sys::fault;
-use stoker::sys::lock::Mutex;
+use stoker::internal::sys::fault;
+use stoker::internal::sys::lock::Mutex;
 
 static PLAN: Mutex<()> = Mutex::new(());
 
@@ -36,7 +36,7 @@ fn work(folder: &Path) {
 #[test]
 fn no_failed_call_stops_the_job_or_spoils_the_folder() {
     let _alone = PLAN.lock();
-    stoker::log::set_level(stoker::log::Level::Off).unwrap();
+    stoker::internal::log::set_level(stoker::internal::log::Level::Off).unwrap();
     let scratch = tempfile::tempdir().unwrap();
     let sites =
         ["open", "stat", "read", "write", "resize", "close", "touch", "lock", "link", "rename", "remove", "mkdir"];

@@ -5,12 +5,13 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
+use stoker::Result;
 use stoker::array::Array;
-use stoker::device::{Device, DeviceName, MemoryKind, Wait};
-use stoker::dtype::Dtype;
-use stoker::interpreter::eager::{Channel, Conversion, Options, Tensor};
-use stoker::interpreter::ops::{self, Argument, Custom, CustomArgs, Description, Op};
-use stoker::{Result, log, profile};
+use stoker::internal::device::{Device, DeviceName, MemoryKind, Wait};
+use stoker::internal::dtype::Dtype;
+use stoker::internal::eager::{Channel, Conversion, Options, Tensor};
+use stoker::internal::ops::{self, Argument, Custom, CustomArgs, Description, Op};
+use stoker::internal::{log, profile};
 
 /// An operator that blocks the worker until it gets a message, so that a whole program can be queued behind it.
 struct Gate(Mutex<Receiver<()>>);
@@ -208,8 +209,7 @@ fn a_temporary_that_is_held_or_read_out_of_order_is_stored() {
 #[test]
 fn a_chain_longer_than_a_kernel_or_a_window_is_cut_up() {
     let fixture = Fixture::new(true, 1);
-    let mut conversion = Conversion::default();
-    conversion.dtype = Some(Dtype::Float32);
+    let conversion = Conversion { dtype: Some(Dtype::Float32), ..Conversion::default() };
     let start = fixture.channel.put_within(Array::new(&[0; 100], Dtype::Uint8, &[100]), &conversion, &Wait::forever());
     let add = |sum: Tensor, step: i32| fixture.apply("Add", &[&sum, &fixture.floats(&[step as f32], &[])]);
     let sum = fixture.while_paused(|| (0..700).fold(start.unwrap(), add));

@@ -20,7 +20,7 @@ fn the_table_of_flags_matches_the_registry() {
     const START: &str = "| Flag | Type | Default | Meaning |\n|---|---|---|---|\n";
     let page = fs::read_to_string(root().join("docs/reference/flags.md")).unwrap();
     let mut wanted = page[..page.find(START).unwrap() + START.len()].to_owned();
-    for flag in stoker::flags::all() {
+    for flag in stoker::internal::flags::all() {
         let default = if flag.default.is_empty() { "none".to_owned() } else { format!("`{}`", flag.default) };
         let group = flag.group.map(|group| format!(" In the group `{}`.", group.name)).unwrap_or_default();
         writeln!(wanted, "| `{}` | {} | {default} | {}{group} |", flag.name, flag.type_name, flag.help).unwrap();
@@ -30,7 +30,7 @@ fn the_table_of_flags_matches_the_registry() {
 
 #[test]
 fn the_header_has_the_version_of_the_package() {
-    use stoker::abi::*;
+    use stoker::internal::abi::*;
     let version = format!("{STOKER_VERSION_MAJOR}.{STOKER_VERSION_MINOR}.{STOKER_VERSION_PATCH}");
     assert_eq!(version, env!("CARGO_PKG_VERSION"));
 }

@@ -1,8 +1,8 @@
-//! The profiler, as Rust programs use it.
+//! The profiler, through its Rust functions.
 
 use std::time::Duration;
 
-use stoker::profile::{self, Value};
+use stoker::internal::profile::{self, Value};
 use stoker::queue::{Consumer, Options, Queue};
 
 #[test]

@@ -20,7 +20,6 @@ pub type Progress<'a> = &'a mut dyn FnMut(usize, Option<usize>);
 
 /// What [`Cache::verify`] found in one tier.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct VerifyReport {
     /// The kind of tier, such as `directory`.
     pub kind: &'static str,
@@ -63,6 +62,7 @@ impl Cache {
     }
 
     /// The entries of one category or of all, each once, sorted by category and key. Values are not read.
+    #[doc(hidden)]
     pub fn list(&self, category: Option<&str>) -> Result<Vec<ListedEntry>> {
         let listed = self.list_with_tiers(category, |tier, visited| tier.tolerate(visited).map(drop))?;
         Ok(fallible::collected(listed.into_iter().map(|(_, item)| item))?)
@@ -105,6 +105,7 @@ impl Cache {
     ///
     /// If a tier fails, entries may remain, so the call fails once it has tried the others. A tier that is down is
     /// cleared when it is back.
+    #[doc(hidden)]
     pub fn clear(&self, category: Option<&str>, progress: Progress<'_>) -> Result<usize> {
         let mut removed = HashSet::new();
         let cleared = self.remove_from_each(WriteScope::Category(category), |tier| {
@@ -124,6 +125,7 @@ impl Cache {
 
     /// Reads and checks every entry of every persistent tier. With `repair`, damaged ones are removed where they can
     /// be.
+    #[doc(hidden)]
     pub fn verify(&self, repair: bool, progress: Progress<'_>) -> Result<Vec<VerifyReport>> {
         let (mut reports, mut done) = (Vec::new(), 0);
         for tier in self.tiers().iter().filter(|tier| tier.persistent) {
@@ -156,6 +158,7 @@ impl Cache {
     ///
     /// The same entries always give the same file. One that is at `path` is replaced only by a whole bundle: the
     /// call fails if a tier cannot be read, or if an entry turns out to be damaged in every tier that has it.
+    #[doc(hidden)]
     pub fn export(&self, path: &Path, category: Option<&str>, progress: Progress<'_>) -> Result<usize> {
         let failed = |cause| Error::io(format_args!("cannot write the bundle {path:?}"), &cause);
         let mut bundle = BundleWriter::create(path).map_err(failed)?;
@@ -200,6 +203,7 @@ impl Cache {
     /// Puts every entry of a bundle, code included, and returns their number.
     ///
     /// If some are damaged, it fails after putting the others.
+    #[doc(hidden)]
     pub fn import(&self, path: &Path, progress: Progress<'_>) -> Result<usize> {
         if self.writable().next().is_none() {
             bail!(State, "cannot import {path:?}: the cache has no writable tier");

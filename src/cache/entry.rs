@@ -11,7 +11,7 @@ use crate::error::{Result, bail, error};
 use crate::sys::fallible;
 
 /// Entries in a category that starts with this are code: they come only from trusted tiers, and go only to them.
-pub const CODE_PREFIX: &str = "code:";
+const CODE_PREFIX: &str = "code:";
 
 const MAGIC: &[u8; 8] = b"STOKERen";
 const CHECKSUM: Range<usize> = 8..24;
@@ -157,7 +157,6 @@ impl EntryOffsets {
 
 /// An entry as a listing shows it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub struct ListedEntry {
     /// Its category.
     pub category: String,

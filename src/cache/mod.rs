@@ -11,12 +11,11 @@ mod backlog;
 mod bundle;
 mod coherence;
 mod compute_lock;
-mod contents;
+pub(crate) mod contents;
 mod directory;
-mod entry;
+pub(crate) mod entry;
 #[cfg(feature = "faults")]
-#[doc(hidden)]
-pub mod fuzz;
+pub(crate) mod fuzz;
 mod lookup;
 mod memory;
 #[cfg(feature = "redis")]
@@ -34,8 +33,8 @@ use std::time::Duration;
 
 use serde_json::{Value as Json, json};
 
-pub use contents::{Progress, VerifyReport};
-pub use entry::{CODE_PREFIX, Entry, ListedEntry};
+pub(crate) use contents::VerifyReport;
+pub use entry::Entry;
 
 use self::entry::Key;
 use self::replay::SendOnRelease;
@@ -73,18 +72,6 @@ struct Shared {
     computations: PerProcess<single_flight::Computations>,
 }
 
-/// The result of [`Cache::put_if_absent`].
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Winner {
-    /// What is stored under the key now.
-    pub entry: Entry,
-    /// Whether that is the value that this call offered.
-    pub ours: bool,
-    /// Whether the deciding tier was unavailable, so that other callers may have a different winner.
-    pub only_local: bool,
-}
-
 /// Decides whether a stored value is usable.
 type Accept<'a> = &'a dyn Fn(&[u8]) -> bool;
 
@@ -110,6 +97,7 @@ impl Cache {
     }
 
     /// As `open`, for looking at a cache: a folder that does not exist is a tier that is down, and is not made.
+    #[doc(hidden)]
     pub fn open_existing(spec: Option<&str>) -> Result<Self> {
         Self::open_tiers(spec, true)
     }
@@ -150,12 +138,12 @@ impl Cache {
     }
 
     /// A spec that opens the same tiers from any working directory. It has their passwords, so do not log it.
-    pub fn spec(&self) -> &str {
+    pub(crate) fn spec(&self) -> &str {
         &self.shared.spec
     }
 
     /// The process's default cache: the one registered, else that of `STOKER_CACHE`, which is then registered.
-    pub fn process_default() -> Result<Self> {
+    pub(crate) fn process_default() -> Result<Self> {
         if let Some(registered) = DEFAULT.with(|default| default.clone()) {
             return Ok(registered);
         }
@@ -164,22 +152,22 @@ impl Cache {
     }
 
     /// Registers the process's default cache, or with `None` forgets it.
-    pub fn set_process_default(cache: Option<&Self>) {
+    pub(crate) fn set_process_default(cache: Option<&Self>) {
         let _closed_outside_the_section = DEFAULT.with(|default| std::mem::replace(default, cache.cloned()));
     }
 
     /// Ends the waits of calls on this value, which return `Status::Closed`.
-    pub fn close(&self) {
+    pub(crate) fn close(&self) {
         self.interrupt.raise();
     }
 
     /// Whether `close` has been called on this value.
-    pub fn is_closed(&self) -> bool {
+    pub(crate) fn is_closed(&self) -> bool {
         self.interrupt.raised()
     }
 
     /// Whether the spec says that a miss is an error, and that nothing is to be computed.
-    pub fn fails_on_miss(&self) -> bool {
+    pub(crate) fn fails_on_miss(&self) -> bool {
         self.shared.fail_on_miss
     }
 
@@ -194,12 +182,14 @@ impl Cache {
 
     /// The entry from the nearest tier that has it, which is copied to those nearer still.
     #[inline]
+    #[doc(hidden)]
     pub fn get(&self, category: &str, key: &[u8]) -> Result<Option<Entry>> {
         self.get_if(category, key, &|_| true)
     }
 
     /// As `get`, but skips values that `accept` refuses, such as a build whose inputs have since changed.
     #[inline]
+    #[doc(hidden)]
     pub fn get_if(&self, category: &str, key: &[u8], accept: Accept<'_>) -> Result<Option<Entry>> {
         let span = profile::span_with("cache.get", |label| label.text("category", category));
         let key = Key { category, bytes: key };
@@ -223,6 +213,7 @@ impl Cache {
     }
 
     /// The tiers, with their settings and counts and without passwords.
+    #[doc(hidden)]
     pub fn describe(&self) -> Json {
         let tiers: Vec<Json> = self.tiers().iter().map(Tier::describe).collect();
         json!({"fail_on_miss": self.fails_on_miss(), "tiers": tiers})

@@ -36,6 +36,7 @@ impl Cache {
     /// Returns once this process's changes have reached every tier, and those to folders are on the disk.
     ///
     /// It fails while changes wait for a tier that is down, and once for changes that were lost.
+    #[doc(hidden)]
     pub fn flush(&self) -> Result<()> {
         let _span = profile::span("cache.flush");
         let mut problems = Vec::new();

@@ -90,6 +90,7 @@ impl Cache {
     /// As `get_or_compute`, but a value that `accept` refuses counts as missing, and is replaced.
     ///
     /// A waiter calls `accept` on the stored value each time it polls, many times a second.
+    #[doc(hidden)]
     pub fn get_if_or_compute(
         &self,
         category: &str,

@@ -3,12 +3,12 @@
 use std::cell::OnceCell;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::Cache;
 use super::backlog::Mutation;
 use super::coherence::{self, FreshnessStamp, WriteScope};
 use super::entry::{Entry, Key, Version};
 use super::store::{BaseVersion, Purpose, ReadResult, WriteContext, WriteMode};
 use super::tier::Tier;
-use super::{Cache, Winner};
 use crate::error::{Error, Result};
 use crate::profile;
 
@@ -162,6 +162,17 @@ impl<'a> Put<'a> {
     }
 }
 
+/// The result of [`Cache::put_if_absent`].
+#[derive(Debug)]
+pub struct Winner {
+    /// What is stored under the key now.
+    pub entry: Entry,
+    /// Whether that is the value that this call offered.
+    pub ours: bool,
+    /// Whether the deciding tier was unavailable, so that other callers may have a different winner.
+    pub only_local: bool,
+}
+
 impl Cache {
     fn invalidate_on_drop<'a>(&self, scope: WriteScope<'a>) -> Invalidation<'a> {
         let is_private = matches!(self.tiers(), [only] if !only.persistent);
@@ -177,6 +188,7 @@ impl Cache {
     }
 
     /// Stores a value in every writable tier.
+    #[doc(hidden)]
     pub fn put(&self, category: &str, key: &[u8], value: &[u8]) -> Result<()> {
         self.replace(&self.new_entry(Key { category, bytes: key }, value)?)
     }
@@ -200,6 +212,7 @@ impl Cache {
     }
 
     /// Stores a value unless the key has one. The farthest writable tier decides, so all who share it agree.
+    #[doc(hidden)]
     pub fn put_if_absent(&self, category: &str, key: &[u8], value: &[u8]) -> Result<Winner> {
         self.offer(self.new_entry(Key { category, bytes: key }, value)?)
     }
@@ -245,6 +258,7 @@ impl Cache {
     ///
     /// If a tier fails, the entry may still be there, so the call fails once it has tried the others. A tier that is
     /// down is sent the removal when it is back.
+    #[doc(hidden)]
     pub fn remove(&self, category: &str, key: &[u8]) -> Result<bool> {
         let (key, mut found) = (Key { category, bytes: key }, false);
         let removed = self.remove_from_each(WriteScope::Key(key), |tier| {

@@ -1,4 +1,4 @@
-//! The cache's categories that compiling uses. All of them decide what code runs, so they have `cache::CODE_PREFIX`.
+//! The cache's categories that compiling uses. All of them decide what code runs, so they start with `code:`.
 
 /// Under a key, its latest builds.
 pub(super) const BUILDS: &str = "code:compile";

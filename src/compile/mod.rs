@@ -17,7 +17,6 @@ pub(crate) mod encoding;
 mod environment;
 mod folders;
 #[cfg(feature = "faults")]
-#[doc(hidden)]
 pub mod fuzz;
 mod history;
 mod inputs;

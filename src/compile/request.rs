@@ -24,7 +24,6 @@ pub enum Source {
 
 /// A source, and how to compile it. `docs/reference/compile.md` has the meaning of each field.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Request {
     /// The code.
     pub source: Source,

@@ -286,7 +286,6 @@ pub struct Properties {
 
 /// Source code to compile as it is: nothing is cached, and its includes are not tracked.
 #[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
 pub struct Source<'a> {
     /// In the device's language.
     pub text: &'a str,

@@ -37,7 +37,6 @@ use std::{fmt, ptr};
 
 pub use backend::{Argument, Compiled, Direction, Grid, MemoryKind, Properties, Source};
 pub use buffer::{Address, Buffer};
-pub use buffer_copy::BufferOffset;
 pub(crate) use capture::CAPTURE_POLL;
 #[cfg(feature = "eager")]
 pub(crate) use cuda::entry_points;
@@ -47,11 +46,10 @@ pub use event::Event;
 pub use memory::{ALIGNMENT, Allocation, Pinned};
 pub use module::{Kernel, Module};
 pub use name::DeviceName;
-pub use plugin::{load_plugin, plugin_folders};
+pub use plugin::load_plugin;
 pub use pool::{Pool, PoolStatistics};
 pub use registry::{count, describe};
 pub use stream::Stream;
-pub use timing::TimedSpan;
 pub use wait::Wait;
 
 use self::backend::{Backend, Streams};

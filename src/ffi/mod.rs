@@ -16,37 +16,37 @@ mod handles;
 mod hold;
 mod limits;
 
-pub mod base;
+mod base;
 #[cfg(feature = "eager")]
-pub mod buckets;
-pub mod buffer;
-pub mod cache;
+mod buckets;
+mod buffer;
+mod cache;
 #[cfg(feature = "eager")]
-pub mod callbacks;
+mod callbacks;
 #[cfg(feature = "eager")]
-pub mod channel;
-pub mod compile;
-pub mod counter;
-pub mod device;
-pub mod dtype;
-pub mod event;
-pub mod flags;
+mod channel;
+mod compile;
+mod counter;
+mod device;
+mod dtype;
+mod event;
+mod flags;
 #[cfg(feature = "redis")]
-pub mod group;
-pub mod log;
+mod group;
+mod log;
 #[cfg(feature = "eager")]
-pub mod op;
-pub mod platform;
-pub mod profile;
-pub mod queue;
+mod op;
+mod platform;
+mod profile;
+mod queue;
 #[cfg(feature = "eager")]
-pub mod registration;
+mod registration;
 #[cfg(feature = "eager")]
-pub mod scope;
-pub mod stream;
+mod scope;
+mod stream;
 #[cfg(feature = "eager")]
-pub mod tape;
+mod tape;
 #[cfg(feature = "eager")]
-pub mod tensor;
-pub mod tune;
-pub mod workers;
+mod tensor;
+mod tune;
+mod workers;

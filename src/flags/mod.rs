@@ -26,7 +26,6 @@ pub use operator_types::OperatorTypes;
 pub use quantity::{parse_bytes, parse_duration};
 pub use secret::{Address, Secret};
 pub use table::*;
-#[doc(hidden)]
 pub use value::nearest;
 pub use value::{LogFilter, Value};
 #[cfg(feature = "eager")]

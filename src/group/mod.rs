@@ -9,7 +9,6 @@
 mod client;
 mod collective;
 #[cfg(feature = "faults")]
-#[doc(hidden)]
 pub mod fuzz;
 mod launcher;
 mod limits;
@@ -27,7 +26,7 @@ use std::sync::Arc;
 use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64;
 
-pub use self::limits::{MAX_SIZE, MAX_VALUE_BYTES};
+pub use self::limits::MAX_SIZE;
 pub use self::server::{Limits, Server, ServerOptions};
 pub use self::state::Seat;
 

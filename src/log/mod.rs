@@ -8,7 +8,7 @@ mod settings;
 use std::collections::BTreeSet;
 use std::fmt;
 
-pub use delivery::{Handler, Polled, poll, set_handler, set_polling};
+pub use delivery::{Handler, poll, set_handler, set_polling};
 pub(crate) use delivery::{never_wait_on_this_thread, sending_thread};
 pub use record::{Level, Record};
 pub use settings::{set_flag, set_level};

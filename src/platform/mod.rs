@@ -3,7 +3,6 @@
 mod cpu;
 mod library;
 mod search;
-#[doc(hidden)]
 pub mod toolkit;
 mod version;
 

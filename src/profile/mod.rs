@@ -1,7 +1,7 @@
 //! The profiler: spans of time on threads and devices, and counters, saved as a Chrome trace.
 //!
 //! ```
-//! use stoker::profile;
+//! use stoker::internal::profile;
 //!
 //! profile::start(None)?;
 //! let step = profile::span_with("host", |label| label.name("step").number("batch", 7));
@@ -25,7 +25,6 @@ mod totals;
 pub use label::{Label, Value};
 pub use recorder::{is_on, start, stop};
 pub use timeline::{Event, Profile};
-pub use totals::Total;
 
 #[cfg_attr(not(feature = "eager"), allow(unused_imports))]
 pub(crate) use recorder::{before_stop, may_be_on};

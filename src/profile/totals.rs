@@ -14,7 +14,6 @@ const WIDEST_NAME: usize = 60;
 
 /// The spans of one name, on the host or on devices.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Total {
     /// Their name.
     pub name: String,

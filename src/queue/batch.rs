@@ -152,13 +152,13 @@ pub struct Batch<'a> {
 
 impl<'a> Batch<'a> {
     /// The batch's sequence number.
-    pub fn sequence(&self) -> u64 {
+    pub(crate) fn sequence(&self) -> u64 {
         self.sequence
     }
 
     /// Every column, each with an address on the queue's device or, if it stays there, on the host.
     #[inline]
-    pub fn raw_columns(&self) -> &'a [stoker_array] {
+    pub(crate) fn raw_columns(&self) -> &'a [stoker_array] {
         self.columns
     }
 

@@ -41,7 +41,7 @@ impl Consumer {
     }
 
     /// Gives the queue's name, state and statistics, and resets it.
-    pub fn observer(&self) -> &Observer {
+    pub(crate) fn observer(&self) -> &Observer {
         &self.observer
     }
 
@@ -52,12 +52,12 @@ impl Consumer {
     }
 
     /// Sets the stream that reads the batches, so that the host waits for neither an upload nor a slot's reuse.
-    pub fn bind(&mut self, stream: Option<Stream>) -> Result<()> {
+    pub(crate) fn bind(&mut self, stream: Option<Stream>) -> Result<()> {
         self.pipeline.bind(stream)
     }
 
     /// Pins the slots of a shared queue on the CPU, for the caller's own copies to `device`.
-    pub fn pin(&mut self, device: &Device) -> Result<()> {
+    pub(crate) fn pin(&mut self, device: &Device) -> Result<()> {
         self.pipeline.pin(device)
     }
 
@@ -140,12 +140,12 @@ impl Consumer {
     }
 
     /// Moves on as `pop` does, but keeps the batch.
-    pub fn take(&mut self) -> Result<HeldBatch> {
+    pub(crate) fn take(&mut self) -> Result<HeldBatch> {
         Ok(HeldBatch { claim: self.remove_front("take")?, pipeline: self.pipeline.clone() })
     }
 
     /// As `take`, but a shared slot gets a mapping of its own. `on_column` receives each column at its new address.
-    pub fn take_mapped(&mut self, on_column: impl FnMut(usize, stoker_array)) -> Result<MappedBatch> {
+    pub(crate) fn take_mapped(&mut self, on_column: impl FnMut(usize, stoker_array)) -> Result<MappedBatch> {
         let mapped =
             self.cursor.front.map(|item| MappedBatch::new(&self.pipeline, item.claim, on_column)).transpose()?;
         self.remove_front("take")?;

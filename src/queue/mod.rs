@@ -60,8 +60,7 @@ mod cursor;
 mod event_count;
 mod failure;
 #[cfg(feature = "faults")]
-#[doc(hidden)]
-pub mod fuzz;
+pub(crate) mod fuzz;
 mod header;
 mod held;
 mod host_queue;
@@ -86,16 +85,16 @@ mod waiter;
 mod watch;
 
 pub use batch::Batch;
-pub use borrowed::Release;
 pub use consumer::Consumer;
-pub use counter::Counter;
-pub use held::{HeldBatch, TakenBatch};
-pub use layout::MAX_COLUMNS;
-pub use mapped::MappedBatch;
+pub(crate) use counter::Counter;
+pub(crate) use held::{HeldBatch, TakenBatch};
+pub(crate) use layout::MAX_COLUMNS;
+pub(crate) use mapped::MappedBatch;
 pub use observer::Observer;
-pub use options::{CallerMemory, Column, Options};
+pub use options::Options;
+pub(crate) use options::{CallerMemory, Column};
 pub use owner::Queue;
-pub use producer::{Producer, Reservation};
-pub use registry::find;
-pub use state::QueueState;
-pub use watch::{Exit, ProcessFailure, Watch, prepare_worker};
+pub use producer::Producer;
+pub(crate) use registry::find;
+pub(crate) use state::QueueState;
+pub(crate) use watch::{Exit, Watch, prepare_worker};

@@ -61,18 +61,13 @@ impl Observer {
         &self.queue.segment().label.name
     }
 
-    /// The queue's device, with its number.
-    pub fn device(&self) -> &str {
-        &self.queue.segment().label.device
-    }
-
     /// The name and the device, as C strings.
     pub(crate) fn c_names(&self) -> (&CStr, &CStr) {
         (&self.handle.name, &self.handle.device)
     }
 
     /// The queue's state now.
-    pub fn state(&self) -> QueueState {
+    pub(crate) fn state(&self) -> QueueState {
         if let QueueRef::Remote(attachment) = &self.queue {
             attachment.close_if_orphaned();
         }
@@ -80,7 +75,7 @@ impl Observer {
     }
 
     /// The queue's state and statistics.
-    pub fn describe(&self) -> serde_json::Value {
+    pub(crate) fn describe(&self) -> serde_json::Value {
         if let Some(uploader) = self.queue.uploader() {
             uploader.update_statistics();
         }
@@ -93,7 +88,7 @@ impl Observer {
     }
 
     /// Discards every batch that has not been delivered, those being written too, and continues at `sequence`.
-    pub fn reset(&self, sequence: u64) -> Result<()> {
+    pub(crate) fn reset(&self, sequence: u64) -> Result<()> {
         match &self.queue {
             QueueRef::Local(pipeline) => pipeline.reset(sequence),
             QueueRef::Remote(attachment) => {
@@ -103,7 +98,7 @@ impl Observer {
     }
 
     /// Makes this and every later wait end with `Closed`.
-    pub fn interrupt(&self) {
+    pub(crate) fn interrupt(&self) {
         self.handle.interrupted.store(true, SeqCst);
         self.queue.segment().notify_everyone();
     }

@@ -48,29 +48,28 @@ impl CallerMemory {
 
 /// How to make a queue. Start from [`Options::new`].
 #[derive(Default)]
-#[non_exhaustive]
 pub struct Options<'a> {
     /// Where the consumer gets its batches. `None` is the best device present.
-    pub device: Option<&'a str>,
+    pub(crate) device: Option<&'a str>,
     /// `None` generates a unique one.
-    pub name: Option<&'a str>,
+    pub(crate) name: Option<&'a str>,
     /// Each batch has these.
-    pub columns: Vec<Column>,
+    pub(crate) columns: Vec<Column>,
     /// The number of slots. 0 is the default, 4.
-    pub capacity: usize,
+    pub(crate) capacity: usize,
     /// Other processes can open it as producers.
-    pub shared: bool,
+    pub(crate) shared: bool,
     /// A shared queue's slots take memory only as they are written.
-    pub lazy: bool,
+    pub(crate) lazy: bool,
     /// If a producer dies or is dropped with a reservation, its sequence number goes to the next producer that
     /// reserves.
-    pub redo: bool,
+    pub(crate) redo: bool,
     /// In a shared queue, a producer that holds a slot for longer is named in a warning.
-    pub stall_timeout: Option<Duration>,
+    pub(crate) stall_timeout: Option<Duration>,
     /// A producer that exceeds `stall_timeout` also has its process killed.
-    pub kill_stalled: bool,
+    pub(crate) kill_stalled: bool,
     /// Used in place of memory of the library's own.
-    pub memory: Option<CallerMemory>,
+    pub(crate) memory: Option<CallerMemory>,
 }
 
 impl<'a> Options<'a> {
@@ -81,7 +80,7 @@ impl<'a> Options<'a> {
     }
 
     /// The bytes of [`CallerMemory`] that this queue needs, wherever they start.
-    pub fn memory_size(&self) -> Result<usize> {
+    pub(crate) fn memory_size(&self) -> Result<usize> {
         let device = self.open_device()?;
         let layout = self.layout(&device)?;
         let slots = if device.is_cpu() { layout.slots.total } else { self.device_slots(&layout)?.total };

@@ -68,7 +68,7 @@ impl Queue {
     /// Closes the queue, wakes every waiter, and waits for copies to end and producers to be dropped.
     ///
     /// The consumer can still drain what was committed, and need not.
-    pub fn shutdown(&self, timeout: Timeout) -> Result<()> {
+    pub(crate) fn shutdown(&self, timeout: Timeout) -> Result<()> {
         let segment = &self.pipeline.host.segment;
         self.pipeline.host.close();
         let mut backoff = Backoff::without_spinning();
@@ -105,7 +105,7 @@ impl Queue {
     }
 
     /// Closes the queue and frees its name, as dropping does. It also ends a `shutdown` that is waiting.
-    pub fn close(&self) {
+    pub(crate) fn close(&self) {
         let name = self.name.lock().take();
         if name.is_some() {
             self.pipeline.host.close();

@@ -90,7 +90,7 @@ impl Producer {
     }
 
     /// Gives the queue's name, state and statistics.
-    pub fn observer(&self) -> &Observer {
+    pub(crate) fn observer(&self) -> &Observer {
         &self.observer
     }
 
@@ -107,12 +107,12 @@ impl Producer {
 
     /// Takes the next sequence number, or the lowest that awaits a redo, with its slot.
     #[inline(always)]
-    pub fn reserve(&mut self, timeout: Timeout) -> Result<Reservation<'_>> {
+    pub(crate) fn reserve(&mut self, timeout: Timeout) -> Result<Reservation<'_>> {
         self.reserve_for(None, timeout)
     }
 
     /// Takes this sequence number with its slot, once the consumer is near enough for it to have one.
-    pub fn reserve_at(&mut self, sequence: u64, timeout: Timeout) -> Result<Reservation<'_>> {
+    pub(crate) fn reserve_at(&mut self, sequence: u64, timeout: Timeout) -> Result<Reservation<'_>> {
         self.reserve_for(Some(sequence), timeout)
     }
 
@@ -202,7 +202,7 @@ impl Producer {
     ///
     /// `flags` are `STOKER_BATCH_*`. A commit that is refused as wrong keeps its reservation.
     #[inline(always)]
-    pub fn commit(&mut self, columns: &[Array<'_>], flags: u32) -> Result<()> {
+    pub(crate) fn commit(&mut self, columns: &[Array<'_>], flags: u32) -> Result<()> {
         let segment = self.segment();
         let Some(claim) = self.reserved else {
             bail!(State, "{}: commit needs a reservation; reserve first", segment.label)
@@ -281,7 +281,7 @@ impl Producer {
     ///
     /// # Safety
     /// The columns' data stays valid and unchanged until `release` runs.
-    pub unsafe fn push_borrowed(
+    pub(crate) unsafe fn push_borrowed(
         &mut self,
         columns: &[Array<'_>],
         flags: u32,

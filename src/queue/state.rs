@@ -12,7 +12,6 @@ use crate::sys::futex::Scope;
 
 /// A queue's state at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct QueueState {
     /// Batches that are committed and not yet popped or taken.
     pub size: usize,

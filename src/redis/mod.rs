@@ -6,7 +6,6 @@
 
 mod connection;
 #[cfg(feature = "faults")]
-#[doc(hidden)]
 pub mod fuzz;
 pub mod resp;
 mod routes;

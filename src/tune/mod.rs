@@ -2,7 +2,6 @@
 //! See `docs/reference/tuning.md`.
 
 #[cfg(feature = "faults")]
-#[doc(hidden)]
 pub mod fuzz;
 mod protocol;
 mod runner;
@@ -10,5 +9,5 @@ mod tuning;
 mod worker;
 
 pub use runner::{Code, Outcome, Runner, TimedCall};
-pub use tuning::{Candidate, Check, Measure, Report, Tuning, tune};
+pub use tuning::{Candidate, Report, Tuning, tune};
 pub use worker::{Returned, register, serve};

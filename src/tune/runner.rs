@@ -32,7 +32,6 @@ pub enum Code<'a> {
 
 /// What a worker is to run.
 #[derive(Clone, Copy)]
-#[non_exhaustive]
 pub struct TimedCall<'a> {
     /// Where the functions are.
     pub code: Code<'a>,

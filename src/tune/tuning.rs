@@ -20,7 +20,6 @@ const CATEGORY: &str = "tune";
 const HEADER: &[u8] = b"STKT\x01";
 
 /// One way to do the work.
-#[non_exhaustive]
 pub struct Candidate<'a> {
     /// Unique among the candidates.
     pub name: &'a str,
@@ -30,13 +29,6 @@ pub struct Candidate<'a> {
     pub compile: Option<(Request, Cache)>,
 }
 
-impl<'a> Candidate<'a> {
-    /// With nothing to compile.
-    pub fn new(name: &'a str, call: Option<TimedCall<'a>>) -> Self {
-        Self { name, call, compile: None }
-    }
-}
-
 /// Runs the candidate of that number once, and gives its time. An error rules it out, except that `Status::Closed`
 /// ends the tuning, with nothing stored.
 pub type Measure<'a> = &'a dyn Fn(usize) -> Result<Duration>;
@@ -44,7 +36,6 @@ pub type Measure<'a> = &'a dyn Fn(usize) -> Result<Duration>;
 pub type Check<'a> = &'a dyn Fn(usize, &[u8]) -> Result<()>;
 
 /// A problem and its candidates.
-#[non_exhaustive]
 pub struct Tuning<'a> {
     /// Names the problem.
     pub key: &'a [u8],
@@ -64,7 +55,6 @@ pub struct Tuning<'a> {
 
 /// The result of a tuning.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Report {
     /// The number of the fastest candidate.
     pub winner: usize,
@@ -249,7 +239,7 @@ mod tests {
     /// A key that changed would lose every winner that has been stored.
     #[test]
     fn a_problem_has_the_key_that_it_had_in_1_0() {
-        let candidates = [Candidate::new("a", None), Candidate::new("b", None)];
+        let candidates = ["a", "b"].map(|name| Candidate { name, call: None, compile: None });
         let key = Tuning::new(b"gemm", &candidates).full_key("a processor").unwrap();
         assert_eq!(
             blake3::Hash::from(key).to_hex().as_str(),

@@ -160,7 +160,7 @@ fn a_wait_for_the_compiler_ends_on_time_and_can_be_taken_up_again() {
     expression.push(Operation::Apply(Mul, [0, 0, 0]), I64);
     let case = Case::map(expression, vec![Input::dense(I64, 9_i64.to_ne_bytes().into())], 1);
     for accelerator in accelerators() {
-        let early = accelerator.prepare(&case.kernel, &stoker::device::Wait::new(std::time::Duration::ZERO));
+        let early = accelerator.prepare(&case.kernel, &stoker::internal::device::Wait::new(std::time::Duration::ZERO));
         assert_eq!(early.err().map(|error| error.status()), Some(stoker::Status::Timeout));
         assert_eq!(case.on(&accelerator).unwrap(), 81_i64.to_ne_bytes());
     }

@@ -6,9 +6,10 @@ use std::sync::OnceLock;
 use std::time::Duration;
 use std::{mem, ptr};
 
-use stoker::device::{self, Buffer, Device, DeviceName, Wait};
-use stoker::interpreter::accelerator::{Accelerator, Launcher};
-use stoker::{Result, log, platform};
+use stoker::Result;
+use stoker::internal::accelerator::{Accelerator, Launcher};
+use stoker::internal::device::{self, Buffer, Device, DeviceName, Wait};
+use stoker::internal::{log, platform};
 use stoker_kernels::cpu::{CpuKernel, SingleThread};
 use stoker_kernels::{Element, Expression, Kernel, Operand, Operation, View, Work};
 
@@ -58,7 +59,7 @@ pub fn accelerators() -> [Accelerator; 2] {
         log::set_flag("STOKER_LIBRARY_PATH", Some(&folders)).unwrap();
         log::set_flag("STOKER_CACHE", Some("memory")).unwrap();
         // Each buffer is then an allocation of its own, whose bounds the stand-in checks.
-        stoker::sys::fault::plan("pool.share:skip");
+        stoker::internal::sys::fault::plan("pool.share:skip");
         // SAFETY: the plug-in is ours, and the function is as `standin.h` declares it.
         unsafe {
             device::load_plugin(&target.join("debug/libstoker_opencl.so")).expect("run `make faults-lib` first");

@@ -7,8 +7,8 @@ use clap::Subcommand;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value as Json, json};
-use stoker::cache::{Cache, ListedEntry, VerifyReport};
-use stoker::flags::{CacheSpec, Value};
+use stoker::internal::cache::{Cache, ListedEntry, VerifyReport};
+use stoker::internal::flags::{CacheSpec, Value};
 use stoker::{Error, Result, Status};
 
 use crate::Report;

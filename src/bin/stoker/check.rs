@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use serde_json::json;
-use stoker::device::conformance::{self, Verdict};
-use stoker::device::{self, Device, DeviceName};
+use stoker::internal::device::conformance::{self, Verdict};
+use stoker::internal::device::{self, Device, DeviceName};
 use stoker::{Error, Result, Status};
 
 use crate::Report;
@@ -27,7 +27,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<Report> {
     let names = || conformance::cases().map(|case| case.name);
     if let Some(unknown) = arguments.skip.iter().find(|skipped| names().all(|name| name != *skipped)) {
-        let nearest = stoker::flags::nearest(unknown, names());
+        let nearest = stoker::internal::flags::nearest(unknown, names());
         return Err(Error::new(
             Status::NotFound,
             format_args!("there is no case {unknown:?}; did you mean {nearest}?"),

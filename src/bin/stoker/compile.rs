@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use serde_json::Value as Json;
 use stoker::cache::Cache;
-use stoker::compile::{self, Request, Source};
-use stoker::device::DeviceName;
+use stoker::internal::compile::{self, Request, Source};
+use stoker::internal::device::DeviceName;
 use stoker::{Error, Result};
 
 use crate::Report;

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use serde_json::{Value as Json, json};
 use stoker::cache::Cache;
-use stoker::platform::{self, CpuFeatures, toolkit};
-use stoker::{device, flags, log};
+use stoker::internal::platform::{self, CpuFeatures, toolkit};
+use stoker::internal::{device, flags, log};
 
 use crate::Report;
 
@@ -132,7 +132,7 @@ impl Findings {
 
     /// Having no compiler is not a problem, since production images have none on purpose.
     fn compilers(&mut self) -> Json {
-        let found = stoker::compile::compilers();
+        let found = stoker::internal::compile::compilers();
         self.heading("Compilers");
         for compiler in items(&found) {
             let [name, path, version] = ["name", "path", "version"].map(|key| plain(&compiler[key]));

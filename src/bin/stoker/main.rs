@@ -63,7 +63,7 @@ fn run(arguments: Arguments) -> Result<bool, Box<dyn Error>> {
         Command::Cache(arguments) => cache::run(arguments),
         Command::Check(arguments) => check::run(&arguments),
         Command::Compile(arguments) => compile::run(*arguments),
-        Command::Worker => stoker::tune::serve().and(Err(stoker::Error::new(
+        Command::Worker => stoker::internal::tune::serve().and(Err(stoker::Error::new(
             stoker::Status::State,
             "only a runner can start a worker; see docs/reference/tuning.md",
         ))),

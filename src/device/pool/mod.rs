@@ -34,7 +34,6 @@ pub struct Pool {
 
 /// A pool's statistics. Sizes are in bytes, and each buffer's is rounded up to [`ALIGNMENT`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct PoolStatistics {
     /// Held by buffers.
     pub in_use: usize,

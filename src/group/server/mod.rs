@@ -3,7 +3,6 @@
 mod chunk;
 mod commands;
 #[cfg(feature = "faults")]
-#[doc(hidden)]
 pub mod fuzz;
 mod sockets;
 mod state;

@@ -21,7 +21,6 @@ use crate::sys::lock::Mutex;
 
 /// How a channel is made.
 #[derive(Clone)]
-#[non_exhaustive]
 pub struct Options {
     /// The most operators that wait to run.
     pub max_pending: usize,

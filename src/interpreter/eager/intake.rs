@@ -23,7 +23,6 @@ use crate::queue::TakenBatch;
 
 /// What `put` makes of an array. The default changes nothing.
 #[derive(Clone, Default)]
-#[non_exhaustive]
 pub struct Conversion {
     /// In place of the channel's.
     pub device: Option<Device>,

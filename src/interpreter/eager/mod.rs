@@ -2,10 +2,10 @@
 //!
 //! ```
 //! use stoker::array::Array;
-//! use stoker::device::{Device, DeviceName, Wait};
-//! use stoker::dtype::Dtype;
-//! use stoker::interpreter::eager::{Channel, Options};
-//! use stoker::interpreter::ops::Op;
+//! use stoker::internal::device::{Device, DeviceName, Wait};
+//! use stoker::internal::dtype::Dtype;
+//! use stoker::internal::eager::{Channel, Options};
+//! use stoker::internal::ops::Op;
 //!
 //! let channel = Channel::new(&Device::open(&DeviceName::parse(Some("cpu"))?)?, Options::default())?;
 //! let x = channel.put(Array::new(&[1, 2, 3], Dtype::Uint8, &[3]))?;
@@ -50,7 +50,6 @@ mod team;
 mod tensor;
 mod unregistered;
 
-pub use apply::Outputs;
 pub use buckets::{Buckets, Limits};
 pub use channel::{Channel, Options};
 pub use intake::Conversion;

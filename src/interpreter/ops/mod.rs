@@ -11,7 +11,6 @@ mod context;
 mod custom;
 mod description;
 #[cfg(feature = "faults")]
-#[doc(hidden)]
 pub mod fuzz;
 mod graph;
 mod math;
@@ -33,11 +32,8 @@ mod vjp;
 
 pub use custom::{Custom, CustomArgs, CustomGradient};
 pub use description::{Argument, Description, Shape};
-#[doc(hidden)]
 pub use number::element;
 pub use op::{Backward, Op};
-#[doc(hidden)]
 pub use policy::{Policy, decomposed, forget_decomposed, record_decomposed};
-#[doc(hidden)]
 pub use primitive::{Lowered, Node, Placement, Primitive, ValueId};
 pub use registry::{Registration, list, register};

@@ -131,7 +131,6 @@ impl Op {
 
     /// Whether [`Op::lower`] needs this input's elements.
     #[inline]
-    #[doc(hidden)]
     pub fn reads_value(&self, input: usize) -> bool {
         match self.0.kind {
             OpKind::Builtin { read_values, .. } => input < 64 && read_values >> input & 1 == 1,
@@ -142,7 +141,6 @@ impl Op {
 
     /// How many outputs a tape asks for when the caller wants `asked`, so that the gradient has what it reads.
     #[inline]
-    #[doc(hidden)]
     pub fn recorded_outputs(&self, asked: usize) -> usize {
         match self.0.kind {
             OpKind::Builtin { operator, .. } if asked > 0 => asked.max(operator.recorded_outputs),
@@ -154,7 +152,6 @@ impl Op {
     /// is found here.
     ///
     /// Without `direct_kernels` there is no [`super::Primitive::Rows`].
-    #[doc(hidden)]
     pub fn lower(
         &self,
         inputs: &[Option<Argument>],

@@ -2,9 +2,9 @@
 
 use std::sync::LazyLock;
 
-use stoker::device::{Device, DeviceName, Wait};
-use stoker::interpreter::eager::{Channel, Options, Reach, Scope};
-use stoker::interpreter::ops::Description;
+use stoker::internal::device::{Device, DeviceName, Wait};
+use stoker::internal::eager::{Channel, Options, Reach, Scope};
+use stoker::internal::ops::Description;
 
 static CHANNEL: LazyLock<Channel> = LazyLock::new(|| {
     Channel::new(&Device::open(&DeviceName::parse(Some("cpu")).unwrap()).unwrap(), Options::default()).unwrap()

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use stoker::cache::{self, Cache};
+use stoker::internal::cache::{self, Cache};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 /// A category, a key and a value.

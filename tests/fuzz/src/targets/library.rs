@@ -2,7 +2,7 @@
 
 use std::os::unix::ffi::OsStrExt;
 
-use stoker::sys::{elf, loader, memory_library};
+use stoker::internal::sys::{elf, loader, memory_library};
 
 fn holds(file: &[u8], text: &[u8]) -> bool {
     text.is_empty() || file.windows(text.len()).any(|window| window == text)

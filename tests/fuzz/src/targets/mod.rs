@@ -10,8 +10,8 @@ mod spec;
 use std::fs;
 use std::path::Path;
 
-use stoker::interpreter::ops;
-use stoker::{cache, compile, group, queue, redis, tune};
+use stoker::internal::ops;
+use stoker::internal::{cache, compile, group, queue, redis, tune};
 
 /// Some parsers, and the letter that sends an input to them.
 type Part = (u8, fn(&[u8]));
@@ -89,7 +89,7 @@ impl Target {
     /// The input's first byte names a part, which gets the rest. False if it names none.
     pub fn run(&self, input: &[u8]) -> bool {
         static SILENCE: std::sync::Once = std::sync::Once::new();
-        SILENCE.call_once(|| stoker::log::set_flag("log", Some("off")).unwrap());
+        SILENCE.call_once(|| stoker::internal::log::set_flag("log", Some("off")).unwrap());
         let part = self.parts.iter().find(|(letter, _)| input.first() == Some(letter));
         part.map(|(_, exercise)| exercise(&input[1..])).is_some()
     }

@@ -1,8 +1,8 @@
 //! Names of devices and types, and versions.
 
-use stoker::device::DeviceName;
-use stoker::dtype::{self, Dtype};
-use stoker::platform::compare_versions;
+use stoker::internal::device::DeviceName;
+use stoker::internal::dtype::{self, Dtype};
+use stoker::internal::platform::compare_versions;
 
 pub fn device(text: &str) {
     let name = DeviceName::parse(Some(text)).ok();

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use stoker::flags::{self, Address, CacheSpec, Folders, LogFilter, OperatorTypes, Value, parse_bytes, parse_duration};
-use stoker::{cache, group};
+use stoker::internal::flags::{
+    self, Address, CacheSpec, Folders, LogFilter, OperatorTypes, Value, parse_bytes, parse_duration,
+};
+use stoker::internal::{cache, group};
 
 const SECRET: &str = "Hunter2";
 
