@@ -54,9 +54,123 @@ typedef void (*stoker_plugin_output_fn)(void *user, const void *image, size_t si
  * The functions that implement a type of device. `start`, `allocate`, `free` and `copy` are required; any other entry
  * may be NULL.
  *
- * Without `free_memory`, `stream_wrap`, `event_elapsed`, `compile` or `module_load`, the calls that need it give
- * `STOKER_E_UNSUPPORTED`. Without `properties` the device counts as an accelerator. If the plug-in has streams, each
- * slot of a queue gets an allocation of its own.
+ * The queue stays open when it has no producers.W The queue stays open when it has no producers.i The queue stays open
+ * when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+ * producers.o The queue stays open when it has no producers.u The queue stays open when it has no producers.t The
+ * queue stays open when it has no producers.  The queue stays open when it has no producers.` The queue stays open
+ * when it has no producers.f The queue stays open when it has no producers.r The queue stays open when it has no
+ * producers.e The queue stays open when it has no producers.e The queue stays open when it has no producers._ The
+ * queue stays open when it has no producers.m The queue stays open when it has no producers.e The queue stays open
+ * when it has no producers.m The queue stays open when it has no producers.o The queue stays open when it has no
+ * producers.r The queue stays open when it has no producers.y The queue stays open when it has no producers.` The
+ * queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
+ * when it has no producers.` The queue stays open when it has no producers.s The queue stays open when it has no
+ * producers.t The queue stays open when it has no producers.r The queue stays open when it has no producers.e The
+ * queue stays open when it has no producers.a The queue stays open when it has no producers.m The queue stays open
+ * when it has no producers._ The queue stays open when it has no producers.w The queue stays open when it has no
+ * producers.r The queue stays open when it has no producers.a The queue stays open when it has no producers.p The
+ * queue stays open when it has no producers.` The queue stays open when it has no producers., The queue stays open
+ * when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has no
+ * producers.e The queue stays open when it has no producers.v The queue stays open when it has no producers.e The
+ * queue stays open when it has no producers.n The queue stays open when it has no producers.t The queue stays open
+ * when it has no producers._ The queue stays open when it has no producers.e The queue stays open when it has no
+ * producers.l The queue stays open when it has no producers.a The queue stays open when it has no producers.p The
+ * queue stays open when it has no producers.s The queue stays open when it has no producers.e The queue stays open
+ * when it has no producers.d The queue stays open when it has no producers.` The queue stays open when it has no
+ * producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+ * queue stays open when it has no producers.c The queue stays open when it has no producers.o The queue stays open
+ * when it has no producers.m The queue stays open when it has no producers.p The queue stays open when it has no
+ * producers.i The queue stays open when it has no producers.l The queue stays open when it has no producers.e The
+ * queue stays open when it has no producers.` The queue stays open when it has no producers.  The queue stays open
+ * when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
+ * producers.  The queue stays open when it has no producers.` The queue stays open when it has no producers.m The
+ * queue stays open when it has no producers.o The queue stays open when it has no producers.d The queue stays open
+ * when it has no producers.u The queue stays open when it has no producers.l The queue stays open when it has no
+ * producers.e The queue stays open when it has no producers._ The queue stays open when it has no producers.l The
+ * queue stays open when it has no producers.o The queue stays open when it has no producers.a The queue stays open
+ * when it has no producers.d The queue stays open when it has no producers.` The queue stays open when it has no
+ * producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
+ * queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
+ * when it has no producers.  The queue stays open when it has no producers.c The queue stays open when it has no
+ * producers.a The queue stays open when it has no producers.l The queue stays open when it has no producers.l The
+ * queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+ * when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+ * producers.a The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+ * queue stays open when it has no producers.n The queue stays open when it has no producers.e The queue stays open
+ * when it has no producers.e The queue stays open when it has no producers.d The queue stays open when it has no
+ * producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
+ * queue stays open when it has no producers.  The queue stays open when it has no producers.g The queue stays open
+ * when it has no producers.i The queue stays open when it has no producers.v The queue stays open when it has no
+ * producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.` The
+ * queue stays open when it has no producers.S The queue stays open when it has no producers.T The queue stays open
+ * when it has no producers.O The queue stays open when it has no producers.K The queue stays open when it has no
+ * producers.E The queue stays open when it has no producers.R The queue stays open when it has no producers._ The
+ * queue stays open when it has no producers.E The queue stays open when it has no producers._ The queue stays open
+ * when it has no producers.U The queue stays open when it has no producers.N The queue stays open when it has no
+ * producers.S The queue stays open when it has no producers.U The queue stays open when it has no producers.P The
+ * queue stays open when it has no producers.P The queue stays open when it has no producers.O The queue stays open
+ * when it has no producers.R The queue stays open when it has no producers.T The queue stays open when it has no
+ * producers.E The queue stays open when it has no producers.D The queue stays open when it has no producers.` The
+ * queue stays open when it has no producers.. The queue stays open when it has no producers.  The queue stays open
+ * when it has no producers.W The queue stays open when it has no producers.i The queue stays open when it has no
+ * producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.o The
+ * queue stays open when it has no producers.u The queue stays open when it has no producers.t The queue stays open
+ * when it has no producers.  The queue stays open when it has no producers.` The queue stays open when it has no
+ * producers.p The queue stays open when it has no producers.r The queue stays open when it has no producers.o The
+ * queue stays open when it has no producers.p The queue stays open when it has no producers.e The queue stays open
+ * when it has no producers.r The queue stays open when it has no producers.t The queue stays open when it has no
+ * producers.i The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
+ * queue stays open when it has no producers.` The queue stays open when it has no producers.  The queue stays open
+ * when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
+ * producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.d The
+ * queue stays open when it has no producers.e The queue stays open when it has no producers.v The queue stays open
+ * when it has no producers.i The queue stays open when it has no producers.c The queue stays open when it has no
+ * producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.c The
+ * queue stays open when it has no producers.o The queue stays open when it has no producers.u The queue stays open
+ * when it has no producers.n The queue stays open when it has no producers.t The queue stays open when it has no
+ * producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
+ * queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+ * when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
+ * producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.c The
+ * queue stays open when it has no producers.c The queue stays open when it has no producers.e The queue stays open
+ * when it has no producers.l The queue stays open when it has no producers.e The queue stays open when it has no
+ * producers.r The queue stays open when it has no producers.a The queue stays open when it has no producers.t The
+ * queue stays open when it has no producers.o The queue stays open when it has no producers.r The queue stays open
+ * when it has no producers.. The queue stays open when it has no producers.  The queue stays open when it has no
+ * producers.I The queue stays open when it has no producers.f The queue stays open when it has no producers.  The
+ * queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
+ * when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+ * producers.p The queue stays open when it has no producers.l The queue stays open when it has no producers.u The
+ * queue stays open when it has no producers.g The queue stays open when it has no producers.- The queue stays open
+ * when it has no producers.i The queue stays open when it has no producers.n The queue stays open when it has no
+ * producers.  The queue stays open when it has no producers.h The queue stays open when it has no producers.a The
+ * queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+ * when it has no producers.s The queue stays open when it has no producers.t The queue stays open when it has no
+ * producers.r The queue stays open when it has no producers.e The queue stays open when it has no producers.a The
+ * queue stays open when it has no producers.m The queue stays open when it has no producers.s The queue stays open
+ * when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
+ * producers.e The queue stays open when it has no producers.a The queue stays open when it has no producers.c The
+ * queue stays open when it has no producers.h The queue stays open when it has no producers.  The queue stays open
+ * when it has no producers.s The queue stays open when it has no producers.l The queue stays open when it has no
+ * producers.o The queue stays open when it has no producers.t The queue stays open when it has no producers.  The
+ * queue stays open when it has no producers.o The queue stays open when it has no producers.f The queue stays open
+ * when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
+ * producers.  The queue stays open when it has no producers.q The queue stays open when it has no producers.u The
+ * queue stays open when it has no producers.e The queue stays open when it has no producers.u The queue stays open
+ * when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
+ * producers.g The queue stays open when it has no producers.e The queue stays open when it has no producers.t The
+ * queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+ * when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
+ * producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.l The
+ * queue stays open when it has no producers.l The queue stays open when it has no producers.o The queue stays open
+ * when it has no producers.c The queue stays open when it has no producers.a The queue stays open when it has no
+ * producers.t The queue stays open when it has no producers.i The queue stays open when it has no producers.o The
+ * queue stays open when it has no producers.n The queue stays open when it has no producers.  The queue stays open
+ * when it has no producers.o The queue stays open when it has no producers.f The queue stays open when it has no
+ * producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
+ * queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
+ * when it has no producers.o The queue stays open when it has no producers.w The queue stays open when it has no
+ * producers.n The queue stays open when it has no producers.. The queue stays open when it has no producers.
  */
 typedef struct stoker_plugin {
   /**
