@@ -77,7 +77,7 @@ struct Report {
     message: String,
 }
 
-/// Room for any timeout's message. Storage that grew far past it, for a compiler's output say, is not kept.
+/// Enough for any timeout's message. Storage that grew far past this, as for a compiler's output, is not reused.
 const USUAL_MESSAGE_BYTES: usize = 1024;
 
 thread_local! {
@@ -93,7 +93,7 @@ impl Error {
             spare.unwrap_or_else(|| Box::new(Report { status, message: String::with_capacity(USUAL_MESSAGE_BYTES) }));
         report.status = status;
         report.message.clear();
-        // Writing to a `String` fails only if a `Display` does, and then what it wrote is all there is to say.
+        // Writing to a `String` fails only if a `Display` does, and then the partial message is kept.
         let _ = write!(report.message, "{message}");
         Self(Some(report))
     }
@@ -106,7 +106,7 @@ impl Error {
         Self::new(status, format_args!("{what}: {cause}"))
     }
 
-    /// What a panic that was caught becomes.
+    /// The error for a caught panic.
     #[cold]
     pub(crate) fn panicked(panic: &(dyn Any + Send)) -> Self {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());

@@ -16,9 +16,9 @@ const FEATURES: [(u64, &str, bool); 5] = [
 pub struct CpuFeatures(pub u64);
 
 impl CpuFeatures {
-    /// Those that the processor has and the operating system has enabled.
+    /// The features that the processor has and the operating system has enabled.
     ///
-    /// The standard library's own test says yes to whatever the build assumes, so it could not show a mismatch.
+    /// `is_x86_feature_detected!` is true for whatever the build assumes, so it could not show a mismatch.
     #[cfg(target_arch = "x86_64")]
     #[allow(unsafe_code)]
     pub fn present() -> Self {
@@ -28,7 +28,7 @@ impl CpuFeatures {
         let has = |register: u32, bit: u32| register >> bit & 1 == 1;
         let basic = __cpuid(1).ecx;
         let extended = if __cpuid(0).eax >= 7 { __cpuid_count(7, 0).ebx } else { 0 };
-        // SAFETY: bit 27 says that the operating system has enabled this instruction.
+        // SAFETY: bit 27 (OSXSAVE) says that the operating system has enabled this instruction.
         let saved = if has(basic, 27) { unsafe { _xgetbv(0) } } else { 0 };
         let avx = has(basic, 28) && saved & YMM_STATE == YMM_STATE;
         let found = [
@@ -40,18 +40,18 @@ impl CpuFeatures {
         Self(found.iter().filter(|(_, present)| *present).map(|(bit, _)| bit).sum())
     }
 
-    /// Those that the processor has. Linux on AArch64 requires NEON.
+    /// The features that the processor has. Linux on AArch64 requires NEON.
     #[cfg(not(target_arch = "x86_64"))]
     pub fn present() -> Self {
         Self::of_build()
     }
 
-    /// Those that this build uses without asking.
+    /// The features that this build was compiled to assume.
     pub fn of_build() -> Self {
         Self(FEATURES.iter().filter(|(.., assumed)| *assumed).map(|(bit, ..)| bit).sum())
     }
 
-    /// As compilers spell them.
+    /// Their names, as compilers spell them.
     pub fn names(self) -> Vec<&'static str> {
         FEATURES.iter().filter(|(bit, ..)| self.0 & bit != 0).map(|&(_, name, _)| name).collect()
     }

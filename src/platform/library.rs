@@ -17,7 +17,9 @@ pub fn find_library(name: &str) -> Result<PathBuf> {
     if name.contains('/') && Path::new(name).try_exists().map_err(|cause| Error::io(name, &cause))? {
         return Ok(name.into());
     }
-    search::locate(name, &[], &[]).map(|found| found.path).map_err(|tried| error!(NotFound, "{}", absent(name, &tried)))
+    search::locate(name, &[], &[])
+        .map(|found| found.path)
+        .map_err(|tried| error!(NotFound, "{}", not_found_message(name, &tried)))
 }
 
 /// The file that one of a library's dependencies resolves to. Nothing is loaded.
@@ -30,7 +32,7 @@ pub fn find_dependency(library: &str, dependency: &str) -> Result<PathBuf> {
         |name: &str| name.strip_prefix(dependency).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
     match search::dependencies(&path).into_iter().find(|needed| matches(&needed.name)) {
         Some(Dependency { found: Ok(found), .. }) => Ok(found.path),
-        Some(missing) => bail!(Unavailable, "{}", unmet(&missing).unwrap_or_default()),
+        Some(missing) => bail!(Unavailable, "{}", missing_dependency_message(&missing).unwrap_or_default()),
         None => bail!(NotFound, "{} does not depend on {dependency}", path.display()),
     }
 }
@@ -40,30 +42,32 @@ pub fn dependencies(path: &Path) -> Vec<PathBuf> {
     search::dependencies(path).into_iter().filter_map(|needed| Some(needed.found.ok()?.path)).collect()
 }
 
-/// Loads a library for good, after any dependencies that only our search can find.
+/// Loads a library permanently, after any dependencies that only our search can find.
 ///
 /// # Safety
 /// The initialisers of all those libraries run, and must be sound.
 pub unsafe fn load(name: impl AsRef<Path>) -> Result<Library> {
-    // SAFETY: the caller says so.
+    // SAFETY: the initialisers of the library and its dependencies are sound, by this function's contract.
     unsafe { open(name.as_ref(), false) }
 }
 
-/// As [`load`], and lends the library's symbols to those loaded later.
+/// As [`load`], and makes the library's symbols available to those loaded later (`RTLD_GLOBAL`).
 ///
 /// # Safety
-/// As for `load`.
+/// The initialisers of the library and its dependencies run, and must be sound.
 pub unsafe fn preload(name: impl AsRef<Path>) -> Result<Library> {
-    // SAFETY: the caller says so.
+    // SAFETY: the initialisers of the library and its dependencies are sound, by this function's contract.
     unsafe { open(name.as_ref(), true) }
 }
 
+/// # Safety
+/// The initialisers of the library and its dependencies are sound.
 unsafe fn open(name: &Path, global: bool) -> Result<Library> {
     let path = match name.to_str().map_or_else(|| Ok(name.to_owned()), find_library) {
         Ok(path) => path,
         // The loader also knows the program's own search path.
         Err(absent) if name.file_name() == Some(name.as_os_str()) => {
-            // SAFETY: the caller vouches for the library.
+            // SAFETY: the initialisers of whichever library has this name are sound, by this function's contract.
             return unsafe { Library::open(name, global) }.or(Err(absent));
         }
         Err(absent) => return Err(absent),
@@ -76,16 +80,16 @@ unsafe fn open(name: &Path, global: bool) -> Result<Library> {
         elf::dependencies(file)
             .map_err(|why| error!(Unavailable, "cannot load {}: {why}; reinstall it", file.display()))?;
     }
-    let hidden = found().filter(|found| found.origin == Origin::Hidden);
-    // SAFETY: the caller vouches for the library and what it needs.
+    let extra = found().filter(|found| found.origin == Origin::ExtraPath);
+    // SAFETY: these are the library and its dependencies, whose initialisers are sound by this function's contract.
     let loaded = unsafe {
-        let first = hidden.map(|found| Library::open(&found.path, false)).find_map(Result::err);
+        let first = extra.map(|found| Library::open(&found.path, false)).find_map(Result::err);
         Library::open(&path, global).map_err(|why| first.unwrap_or(why))
     };
     loaded.map_err(|why| explain(&path, &why, &dependencies))
 }
 
-fn absent(name: &str, tried: &[PathBuf]) -> String {
+fn not_found_message(name: &str, tried: &[PathBuf]) -> String {
     if name.contains('/') {
         return format!("{name} does not exist");
     }
@@ -96,15 +100,17 @@ fn absent(name: &str, tried: &[PathBuf]) -> String {
     )
 }
 
-fn unmet(dependency: &Dependency) -> Option<String> {
+fn missing_dependency_message(dependency: &Dependency) -> Option<String> {
     let Dependency { name, needed_by, found } = dependency;
-    Some(format!("{} needs {name}, but {}", needed_by.display(), absent(name, found.as_ref().err()?)))
+    Some(format!("{} needs {name}, but {}", needed_by.display(), not_found_message(name, found.as_ref().err()?)))
 }
 
 /// Adds a remedy to what the loader said.
 fn explain(path: &Path, why: &str, dependencies: &[Dependency]) -> Error {
     let path = path.display();
-    if let Some(unmet) = dependencies.iter().filter(|needed| why.contains(&needed.name)).find_map(unmet) {
+    if let Some(unmet) =
+        dependencies.iter().filter(|needed| why.contains(&needed.name)).find_map(missing_dependency_message)
+    {
         return error!(Unavailable, "cannot load {path}: {unmet}");
     }
     let remedy = if why.contains("undefined symbol") || why.contains("symbol not found") {

@@ -1,6 +1,7 @@
 //! The machine, this build, and shared libraries. Nothing here starts a process or changes the environment.
 
 mod cpu;
+mod cuda_folders;
 mod library;
 mod search;
 pub mod toolkit;

@@ -1,13 +1,13 @@
-//! Where a library's name leads: the loader's own rules, between `STOKER_LIBRARY_PATH` and CUDA's folders.
+//! Resolving a library's name to a file: first `STOKER_LIBRARY_PATH`, then the loader's own rules, then CUDA's folders.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::{Library, toolkit};
+use super::{Library, cuda_folders};
 use crate::flags;
 use crate::sys::{elf, loader};
 
-/// A file, and how it is reached.
+/// A library's file, and which search found it.
 pub(super) struct Found {
     pub(super) path: PathBuf,
     pub(super) origin: Origin,
@@ -15,25 +15,26 @@ pub(super) struct Found {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Origin {
+    /// The process has loaded it already.
     Loaded,
     /// The loader finds it by itself.
-    Usual,
+    LoaderPath,
     /// The loader would not look there, so it must be loaded before whatever needs it.
-    Hidden,
+    ExtraPath,
 }
 
 /// One library that another needs, directly or not.
 pub(super) struct Dependency {
     pub(super) name: String,
     pub(super) needed_by: PathBuf,
-    /// Or the folders that were tried.
+    /// Its file, or the folders that were searched in vain.
     pub(super) found: Result<Found, Vec<PathBuf>>,
 }
 
 /// Finds a library by name, or gives the folders that were tried.
 pub(super) fn locate(name: &str, rpath: &[PathBuf], runpath: &[PathBuf]) -> Result<Found, Vec<PathBuf>> {
     if name.contains('/') {
-        return Some(Found { path: name.into(), origin: Origin::Usual })
+        return Some(Found { path: name.into(), origin: Origin::LoaderPath })
             .filter(|found| found.path.exists())
             .ok_or_else(Vec::new);
     }
@@ -41,28 +42,28 @@ pub(super) fn locate(name: &str, rpath: &[PathBuf], runpath: &[PathBuf]) -> Resu
         return Ok(Found { path, origin: Origin::Loaded });
     }
     let mut tried = Vec::new();
-    let mut look = |folders: Vec<PathBuf>, origin| {
+    let mut search = |folders: Vec<PathBuf>, origin| {
         let path = folders.iter().map(|folder| folder.join(name)).find(|path| elf::ends_search(path));
         tried.extend(folders);
         path.map(|path| Found { path, origin })
     };
     let cached = || loader::cached(name).iter().filter_map(|path| path.parent()).map(Path::to_owned).collect();
-    look(flags::LIBRARY_PATH.get().0, Origin::Hidden)
-        .or_else(|| look([rpath, &loader::environment_folders(), runpath].concat(), Origin::Usual))
-        .or_else(|| look(cached(), Origin::Usual))
-        .or_else(|| look(loader::default_folders(), Origin::Usual))
-        .or_else(|| look(toolkit::folders_for(name), Origin::Hidden))
+    search(flags::LIBRARY_PATH.get().0, Origin::ExtraPath)
+        .or_else(|| search([rpath, &loader::environment_folders(), runpath].concat(), Origin::LoaderPath))
+        .or_else(|| search(cached(), Origin::LoaderPath))
+        .or_else(|| search(loader::default_folders(), Origin::LoaderPath))
+        .or_else(|| search(cuda_folders::folders_for(name), Origin::ExtraPath))
         .ok_or(tried)
 }
 
-/// Everything that a library needs, each after what it needs itself.
+/// A library's transitive dependencies, each listed after its own.
 pub(super) fn dependencies(library: &Path) -> Vec<Dependency> {
     fn visit(library: &Path, inherited: &[PathBuf], seen: &mut HashSet<String>, list: &mut Vec<Dependency>) {
         let needs = elf::dependencies(library).unwrap_or_default();
         let own_rpath = if needs.runpath.is_empty() { &needs.rpath[..] } else { &[] };
         let chain = [own_rpath, inherited].concat();
         let rpath = if needs.runpath.is_empty() { &chain[..] } else { &[] };
-        // The loader settles all of a library's names before it looks into any of them.
+        // The loader resolves all of a library's direct dependencies before any of theirs.
         let fresh: Vec<_> = needs.libraries.into_iter().filter(|name| seen.insert(name.clone())).collect();
         for name in fresh {
             let found = locate(&name, rpath, &needs.runpath);

@@ -1,4 +1,4 @@
-//! An order for version strings, however odd.
+//! A total order on version strings.
 
 use std::cmp::Ordering;
 
@@ -6,15 +6,15 @@ const BEFORE_RELEASE: [&str; 7] = ["dev", "a", "alpha", "b", "beta", "pre", "rc"
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Part<'a> {
-    /// By its place in `BEFORE_RELEASE`.
-    Early(usize),
+    /// Its index in `BEFORE_RELEASE`.
+    PreRelease(usize),
     End,
     Word(&'a str),
     /// Its length and digits without leading zeros, so that no number is too large.
     Number(usize, &'a str),
 }
 
-/// Compares two versions. Any text is one.
+/// Compares two versions. Any text is accepted.
 ///
 /// Whatever precedes the first digit is ignored, and `2.9` < `2.10` = `2.10.0`. After the dotted numbers, `dev`,
 /// `alpha`, `beta`, `pre` and `rc` come before the release, and anything else after it.
@@ -50,7 +50,7 @@ fn take_part<'a>(text: &mut &'a str) -> Part<'a> {
     *text = rest;
     let digits = part.trim_start_matches('0');
     match BEFORE_RELEASE.iter().position(|&word| word == part) {
-        Some(place) => Part::Early(place),
+        Some(index) => Part::PreRelease(index),
         None if is_number => Part::Number(digits.len(), digits),
         None if part.is_empty() => Part::End,
         None => Part::Word(part),

@@ -1,7 +1,8 @@
-//! A lock for sections of nanoseconds, which costs one atomic instruction where a mutex costs two.
+//! A spin-then-sleep lock for critical sections of nanoseconds. It costs one atomic read-modify-write, where a mutex
+//! costs two.
 //!
-//! Unlocking is a plain store, so it can miss a thread that is just going to sleep. Sleepers therefore wake by
-//! themselves now and then.
+//! Unlocking is a plain store, so it can miss a thread that is just going to sleep. Waiters therefore sleep with a
+//! short timeout.
 
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
@@ -11,10 +12,10 @@ use std::time::Duration;
 
 use super::{Deadline, futex};
 
-/// The most that a missed wake-up costs.
-const LOOK_AGAIN: Duration = Duration::from_millis(1);
+/// The longest delay that a missed wake-up causes.
+const MAX_SLEEP: Duration = Duration::from_millis(1);
 
-/// A mutex that a forked child must not inherit, and that a caught panic does not spoil.
+/// A mutex without poisoning. A forked child must not use one that it inherited.
 #[derive(Default)]
 pub struct AdaptiveLock<T> {
     held: AtomicU32,
@@ -22,10 +23,10 @@ pub struct AdaptiveLock<T> {
     value: UnsafeCell<T>,
 }
 
-// SAFETY: the value is reached only through the one guard.
+// SAFETY: the value is reached only through a guard, and at most one guard exists at a time.
 unsafe impl<T: Send> Sync for AdaptiveLock<T> {}
 
-/// Access to the value of a [`AdaptiveLock`].
+/// Access to the value of an [`AdaptiveLock`].
 pub struct AdaptiveGuard<'a, T>(&'a AdaptiveLock<T>, PhantomData<&'a mut T>);
 
 impl<T> AdaptiveLock<T> {
@@ -34,7 +35,7 @@ impl<T> AdaptiveLock<T> {
         Self { held: AtomicU32::new(0), sleepers: AtomicU32::new(0), value: UnsafeCell::new(value) }
     }
 
-    /// Waits for the value.
+    /// Takes the lock.
     #[inline]
     pub fn lock(&self) -> AdaptiveGuard<'_, T> {
         if self.held.swap(1, Acquire) != 0 {
@@ -43,13 +44,13 @@ impl<T> AdaptiveLock<T> {
         AdaptiveGuard(self, PhantomData)
     }
 
-    /// As `lock`, with an end.
+    /// As `lock`, but returns `None` at the deadline.
     pub fn lock_until(&self, deadline: Deadline) -> Option<AdaptiveGuard<'_, T>> {
         while self.held.swap(1, Acquire) != 0 {
             if deadline.passed() {
                 return None;
             }
-            futex::wait(&self.held, 1, deadline.at_most(LOOK_AGAIN));
+            futex::wait(&self.held, 1, deadline.at_most(MAX_SLEEP));
         }
         Some(AdaptiveGuard(self, PhantomData))
     }
@@ -64,7 +65,7 @@ impl<T> AdaptiveLock<T> {
                 std::hint::spin_loop();
             }
             self.sleepers.fetch_add(1, SeqCst);
-            futex::wait(&self.held, 1, Deadline::after(LOOK_AGAIN));
+            futex::wait(&self.held, 1, Deadline::after(MAX_SLEEP));
             self.sleepers.fetch_sub(1, Relaxed);
         }
     }
@@ -84,7 +85,7 @@ impl<T> Deref for AdaptiveGuard<'_, T> {
     type Target = T;
     #[inline]
     fn deref(&self) -> &T {
-        // SAFETY: the lock is held.
+        // SAFETY: this guard holds the lock, so only borrows of the guard can reach the value.
         unsafe { &*self.0.value.get() }
     }
 }
@@ -92,7 +93,7 @@ impl<T> Deref for AdaptiveGuard<'_, T> {
 impl<T> DerefMut for AdaptiveGuard<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
-        // SAFETY: the lock is held.
+        // SAFETY: this guard holds the lock, so only borrows of the guard can reach the value.
         unsafe { &mut *self.0.value.get() }
     }
 }
@@ -103,10 +104,10 @@ mod tests {
     fn one_thread_at_a_time_has_the_value() {
         let lock = super::AdaptiveLock::<u64>::default();
         let count = || {
-            for turn in 0..20_000 {
+            for round in 0..20_000 {
                 let mut value = lock.lock();
                 let before = *value;
-                if turn % 1000 == 0 {
+                if round % 1000 == 0 {
                     std::thread::yield_now();
                 }
                 *value = before + 1;

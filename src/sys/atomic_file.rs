@@ -1,4 +1,4 @@
-//! Files that take their name only once they are whole and on the disk.
+//! Replacing a file atomically: write a temporary file, sync it, and rename it over the old one.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -6,59 +6,59 @@ use std::path::{Path, PathBuf};
 use super::file::{self, File, Metadata, Umask};
 use super::identity;
 
-/// A file in the making, beside the one that it will replace. Dropping it unfinished leaves nothing, and where the file
-/// system has files without names, neither does the death of its process.
+/// A new file in the folder of the one that it will replace. Dropping it before `commit` deletes it. If the file system
+/// supports unnamed files, so does the death of the process.
 pub struct AtomicFile {
-    /// Write it all before `commit`.
+    /// Write the contents to this before `commit`.
     pub file: File,
     is_unnamed: bool,
-    names: Names,
+    paths: Paths,
 }
 
-struct Names {
+struct Paths {
     temporary: PathBuf,
-    lasting: PathBuf,
+    destination: PathBuf,
 }
 
 impl AtomicFile {
-    /// For a file that a user names. As with an ordinary write, a link is followed and permissions stay as they were.
+    /// For a file that a user paths. As with an ordinary write, a link is followed and permissions stay as they were.
     pub fn create_like_existing(path: &Path) -> io::Result<Self> {
-        let Some(old) = old_file(path)? else { return Self::beside(path, None) };
+        let Some(old) = existing_file(path)? else { return Self::beside(path, None) };
         Self::beside(&path.canonicalize()?, Some(old.umask()))
     }
 
     /// For a file with permissions of our choosing.
     pub fn create(path: &Path, umask: Umask) -> io::Result<Self> {
-        old_file(path).and_then(|_| Self::beside(path, Some(umask)))
+        existing_file(path).and_then(|_| Self::beside(path, Some(umask)))
     }
 
     fn beside(path: &Path, umask: Option<Umask>) -> io::Result<Self> {
         let temporary = path.with_file_name(format!(".stoker-{:016x}.tmp", identity::fresh_token()));
-        let names = Names { temporary, lasting: path.to_owned() };
+        let paths = Paths { temporary, destination: path.to_owned() };
         match File::create_unnamed(&path.with_file_name("."), umask) {
-            Ok(file) => Ok(Self { file, is_unnamed: true, names }),
-            Err(_) => Ok(Self { file: File::create_named(&names.temporary, umask)?, is_unnamed: false, names }),
+            Ok(file) => Ok(Self { file, is_unnamed: true, paths }),
+            Err(_) => Ok(Self { file: File::create_named(&paths.temporary, umask)?, is_unnamed: false, paths }),
         }
     }
 
-    /// Gives it the name, in one step.
+    /// Syncs the file, and renames it to its destination.
     pub fn commit(self) -> io::Result<()> {
-        let Self { file, is_unnamed, names } = self;
+        let Self { file, is_unnamed, paths } = self;
         file.sync()?;
         // A link cannot replace a file, so a temporary name is still needed, but only for a moment.
         if is_unnamed {
-            file.give_name(&names.temporary)?;
+            file.link_as(&paths.temporary)?;
         }
         file.close()?;
-        file::rename(&names.temporary, &names.lasting)?;
-        // Not every file system can sync a folder, and the file is whole either way.
-        let _ = File::open(&names.lasting.with_file_name(".")).and_then(|folder| folder.sync());
+        file::rename(&paths.temporary, &paths.destination)?;
+        // Not every file system can sync a folder, and the file is complete either way.
+        let _ = File::open(&paths.destination.with_file_name(".")).and_then(|folder| folder.sync());
         Ok(())
     }
 }
 
-/// Any doubt is an error: taking a private file for none would publish its successor.
-fn old_file(path: &Path) -> io::Result<Option<Metadata>> {
+/// Only a missing file gives `None`. Ignoring another error could replace a private file with one that others can read.
+fn existing_file(path: &Path) -> io::Result<Option<Metadata>> {
     match Metadata::of_target(path) {
         Ok(metadata) if metadata.is_file() => Ok(Some(metadata)),
         Ok(_) => Err(io::Error::other("it exists and is not an ordinary file; name a file")),
@@ -67,7 +67,7 @@ fn old_file(path: &Path) -> io::Result<Option<Metadata>> {
     }
 }
 
-impl Drop for Names {
+impl Drop for Paths {
     fn drop(&mut self) {
         let _ = file::remove(&self.temporary);
     }

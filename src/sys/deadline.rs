@@ -28,7 +28,7 @@ impl Deadline {
         self.remaining() == Some(Duration::ZERO)
     }
 
-    /// This deadline or `step` from now, whichever is first: for waits that must look around now and then.
+    /// This deadline or `step` from now, whichever is first: for waits that also poll something else.
     #[must_use]
     pub fn at_most(self, step: Duration) -> Self {
         if self.remaining().is_some_and(|left| left <= step) { self } else { Self::after(step) }

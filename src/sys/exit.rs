@@ -1,4 +1,4 @@
-//! The end of the process.
+//! Keeping the library's threads out of drivers and compilers while the process exits.
 //!
 //! `exit` destroys the statics of drivers and compilers while other threads run on. So Stoker's exit handler comes
 //! before those destructors. It waits for the driver calls that are in progress, pauses the library's threads, and
@@ -16,16 +16,15 @@
 //! | The main thread exits | A thread-local destructor runs it, since those precede every handler |
 
 use std::cell::Cell;
-use std::ffi::{c_int, c_void};
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*};
 use std::time::Duration;
 
 use once_cell::race::OnceBox;
 
-use super::fork::{self, Inherited, PerProcess};
-pub use super::imports::Libraries;
-use super::{Deadline, clock, fault, futex, imports, thread};
+pub use super::exit_handlers::{Libraries, at_exit};
+use super::fork::{self, PerProcess};
+use super::{Deadline, clock, exit_handlers, fault, futex, native_thread, run_on_load, wait_hook};
 use crate::error::{Result, bail};
 
 /// The longest wait for driver calls, since one may never return.
@@ -57,22 +56,14 @@ struct State {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Inside {
+enum CallState {
     NoCall,
-    /// The handler waits for this call, so the compilers stay whole until it ends.
+    /// The handler waits for this call, so the compilers' statics outlive it.
     CallBeforeExit,
     CallDuringExit,
 }
 
-thread_local!(static INSIDE: Cell<Inside> = const { Cell::new(Inside::NoCall) });
-
-/// Has `handler` run when this process, or a child forked from it, calls `exit` or returns from `main`.
-pub fn at_exit(handler: extern "C" fn()) {
-    // A child that is forked during the call would inherit the C library's lock on its list, and hang at exit.
-    static BETWEEN_FORKS: Inherited<()> = Inherited::new(());
-    // SAFETY: the handler is a plain function of a library that is never unloaded.
-    BETWEEN_FORKS.with(|()| unsafe { libc::atexit(handler) });
-}
+thread_local!(static CALL_STATE: Cell<CallState> = const { Cell::new(CallState::NoCall) });
 
 /// Puts Stoker's handler in front of every handler and destructor that has been registered so far.
 pub fn arm() {
@@ -89,14 +80,12 @@ pub fn arm_once() {
     }
 }
 
-#[used]
-#[unsafe(link_section = ".init_array")]
-static ON_LOAD: extern "C" fn() = watch_main_thread;
+run_on_load!(watch_main_thread);
 
 extern "C" fn watch_main_thread() {
-    struct Watch;
+    struct ExitGuard;
 
-    impl Drop for Watch {
+    impl Drop for ExitGuard {
         fn drop(&mut self) {
             if REGISTRATIONS.load(Relaxed) != 0 {
                 pause_threads();
@@ -105,34 +94,20 @@ extern "C" fn watch_main_thread() {
     }
 
     // On any other thread, the destructor could not tell `exit` from the thread's own end.
-    thread_local!(static WATCH: Watch = const { Watch });
-    if thread::id() == std::process::id() {
-        let _ = WATCH.try_with(|_| ());
+    thread_local!(static GUARD: ExitGuard = const { ExitGuard });
+    if native_thread::is_main() {
+        let _ = GUARD.try_with(|_| ());
     }
 }
 
 /// Keeps Stoker's handler in front of the destructors that these libraries register from now on.
 pub fn precede_destructors(libraries: Libraries) {
-    unsafe extern "C" {
-        fn __cxa_atexit(destructor: *mut c_void, object: *mut c_void, library: *mut c_void) -> c_int;
-    }
-
-    unsafe extern "C" fn register(destructor: *mut c_void, object: *mut c_void, library: *mut c_void) -> c_int {
-        // SAFETY: the arguments are those that a library passed to `__cxa_atexit`, and our handler is never unloaded.
-        unsafe {
-            let status = __cxa_atexit(destructor, object, library);
-            libc::atexit(pause_threads);
-            status
-        }
-    }
-
     if !fault::skipped("exit.destructors") {
-        // SAFETY: `register` has the signature of `__cxa_atexit` and calls it, and is never unloaded.
-        unsafe { imports::redirect(libraries, c"__cxa_atexit", register as *const c_void) };
+        exit_handlers::keep_in_front(pause_threads, libraries);
     }
 }
 
-/// Names the function with which the handler waits for a driver's own threads, once no call is in progress.
+/// Sets the function with which the handler waits for a driver's own threads, once no call is in progress.
 pub fn wait_for_driver_threads_with(wait: fn(Deadline)) {
     DRIVER_THREADS.get_or_init(|| Box::new(wait));
 }
@@ -147,17 +122,19 @@ fn from_now(duration: Duration) -> u64 {
     clock::nanoseconds() + duration.as_nanos() as u64
 }
 
+/// Stoker's exit handler.
 extern "C" fn pause_threads() {
+    wait_hook::install(&(before_waiting as fn()));
     let state = STATE.get();
-    state.exiting_thread.store(thread::id(), SeqCst);
+    state.exiting_thread.store(native_thread::id(), SeqCst);
     state.is_in_handler.store(true, SeqCst);
     state.resume_at.store(from_now(MAX_PAUSE), SeqCst);
     EXITING_EPOCH.store(fork::epoch() + 1, SeqCst);
 
     // A signal's handler or a callback may call `exit` in the middle of a driver call.
-    let own_calls = u32::from(INSIDE.get() != Inside::NoCall);
+    let own_calls = u32::from(CALL_STATE.get() != CallState::NoCall);
     if own_calls != 0 {
-        INSIDE.set(Inside::CallDuringExit);
+        CALL_STATE.set(CallState::CallDuringExit);
     }
     if !state.has_timed_out.load(Relaxed) {
         let deadline = Deadline::after(MAX_WAIT);
@@ -174,12 +151,12 @@ extern "C" fn pause_threads() {
 
 impl State {
     fn is_exiting_thread(&self) -> bool {
-        self.exiting_thread.load(SeqCst) == thread::id()
+        self.exiting_thread.load(SeqCst) == native_thread::id()
     }
 
     /// Whether the calling thread is one that the handler pauses.
     fn can_pause(&self) -> bool {
-        thread::is_ours() && !self.is_exiting_thread()
+        native_thread::is_ours() && !self.is_exiting_thread()
     }
 
     fn pause_left(&self) -> Option<Duration> {
@@ -188,7 +165,7 @@ impl State {
 
     #[cold]
     fn sleep_while_paused(&self) {
-        while self.can_pause() && INSIDE.get() == Inside::NoCall {
+        while self.can_pause() && CALL_STATE.get() == CallState::NoCall {
             let resumptions = self.resumptions.load(SeqCst);
             let Some(left) = self.pause_left() else { return };
             futex::wait(&self.resumptions, resumptions, Deadline::after(left));
@@ -213,7 +190,7 @@ impl State {
     }
 }
 
-/// On a thread of the library's, sleeps for as long as the exit has those paused.
+/// Sleeps for as long as the exit handler has the library's threads paused. It does nothing on the host's threads.
 #[inline]
 pub fn pause_point() {
     if has_begun() {
@@ -229,7 +206,8 @@ pub fn before_waiting() {
     }
 }
 
-/// Makes an exit wait for as long as it lives. It is not for calls that wait for a device's queued work.
+/// A guard for a call into a driver: the exit handler waits until it is dropped. It is not for calls
+/// that wait for a device's queued work.
 pub struct DriverCall {
     /// `None` within another call, and for the host's calls during the exit, which could keep it waiting for ever.
     count: Option<&'static AtomicU32>,
@@ -239,22 +217,22 @@ pub struct DriverCall {
 impl DriverCall {
     const UNCOUNTED: Self = Self { count: None, _this_thread: PhantomData };
 
-    /// It is also a [`pause_point`].
+    /// Marks the start of a call. This is also a [`pause_point`].
     pub fn begin() -> Self {
         let state = STATE.get();
-        while INSIDE.get() == Inside::NoCall {
+        while CALL_STATE.get() == CallState::NoCall {
             // Counting comes first, so that the handler sees this call or this thread sees the exit.
             state.calls.fetch_add(1, SeqCst);
             let call = Self { count: Some(&state.calls), _this_thread: PhantomData };
             if !has_begun() {
-                INSIDE.set(Inside::CallBeforeExit);
+                CALL_STATE.set(CallState::CallBeforeExit);
                 return call;
             }
             if !state.can_pause() {
                 break;
             }
             if state.pause_left().is_none() {
-                INSIDE.set(Inside::CallDuringExit);
+                CALL_STATE.set(CallState::CallDuringExit);
                 return call;
             }
             drop(call);
@@ -266,7 +244,7 @@ impl DriverCall {
     /// For a call that may use a compiler, or another library that does not work once its statics are destroyed.
     pub fn begin_unless_exiting() -> Result<Self> {
         let call = Self::begin();
-        if INSIDE.get() != Inside::CallBeforeExit {
+        if CALL_STATE.get() != CallState::CallBeforeExit {
             bail!(State, "the process is exiting, and `exit` destroys the compiler; do this before the exit begins");
         }
         Ok(call)
@@ -276,7 +254,7 @@ impl DriverCall {
 impl Drop for DriverCall {
     fn drop(&mut self) {
         if let Some(count) = self.count {
-            INSIDE.set(Inside::NoCall);
+            CALL_STATE.set(CallState::NoCall);
             count.fetch_sub(1, SeqCst);
             if has_begun() {
                 futex::wake_all(count);

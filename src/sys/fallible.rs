@@ -1,4 +1,4 @@
-//! Allocations whose size a caller or a peer chooses. Failing one is an error, where `Vec` itself would abort.
+//! Fallible allocation, for sizes that a caller or a peer chooses. A failure is an error, where `Vec` would abort.
 
 use std::{fmt, io};
 
@@ -34,7 +34,7 @@ pub fn with_capacity<T>(count: usize) -> Result<Vec<T>, AllocationFailed> {
     Ok(items)
 }
 
-/// The parts, one after another.
+/// As `concat`.
 pub fn joined(parts: &[&[u8]]) -> Result<Vec<u8>, AllocationFailed> {
     let mut whole = with_capacity(parts.iter().map(|part| part.len()).sum())?;
     parts.iter().for_each(|part| whole.extend_from_slice(part));
@@ -46,7 +46,7 @@ pub fn copy_of(bytes: &[u8]) -> Result<Vec<u8>, AllocationFailed> {
     joined(&[bytes])
 }
 
-/// The parts of a text, one after another.
+/// As `concat`, for text.
 pub fn joined_text(parts: &[&str]) -> Result<String, AllocationFailed> {
     let (mut whole, size) = (String::new(), parts.iter().map(|part| part.len()).sum());
     whole.try_reserve_exact(size).map_err(|_| AllocationFailed(size))?;

@@ -1,13 +1,15 @@
-//! Hooks that let tests make a chosen step fail. Without the `faults` feature they compile to nothing.
+//! Fault injection: hooks that let tests make a chosen step fail. They compile to nothing without the `faults` feature.
 //!
 //! A plan is a list of `site:action[:n[+]]`, separated by commas, and comes from `STOKER_FAULT` or from `plan`.
 //! A site that ends in `*` matches every site that starts so. The action is `skip`, `kill`, `stop`, `panic`, or
 //! an `errno` number. It fires on every visit; with `n`, on the nth only; with `n+`, from the nth on.
+//!
+//! The platform layer calls these hooks, so they cannot use it: `kill` and `stop` call the C library directly.
 
 use std::io;
 
 #[cfg(feature = "faults")]
-pub use armed::{fired, plan};
+pub use enabled::{fired, plan};
 
 /// Fails if the plan gives this site an `errno`.
 #[inline(always)]
@@ -28,7 +30,7 @@ pub fn point(site: &'static str) {
 }
 
 #[cfg(feature = "faults")]
-use armed::visit;
+use enabled::visit;
 
 #[cfg(not(feature = "faults"))]
 #[inline(always)]
@@ -37,7 +39,7 @@ fn visit(_site: &'static str) -> Option<i32> {
 }
 
 #[cfg(feature = "faults")]
-mod armed {
+mod enabled {
     use std::ops::RangeInclusive;
     use std::ptr;
     use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::*};
@@ -95,7 +97,7 @@ mod armed {
         if PLAN.load(Acquire).is_null() {
             let from_environment = parse(&std::env::var("STOKER_FAULT").unwrap_or_default());
             if PLAN.compare_exchange(ptr::null_mut(), from_environment, AcqRel, Acquire).is_err() {
-                // SAFETY: it came from a box, and no other thread has seen it.
+                // SAFETY: `parse` made it with `Box::into_raw`, and no other thread has seen it.
                 drop(unsafe { Box::from_raw(from_environment) });
             }
         }
@@ -110,7 +112,7 @@ mod armed {
             Action::Fail(errno) => Some(errno),
             Action::Panic => panic!("fault injected at {site}"),
             Action::Raise(signal) => {
-                // SAFETY: raising a signal has no preconditions.
+                // SAFETY: the signal is SIGKILL or SIGSTOP, so no handler runs.
                 unsafe { libc::raise(signal) };
                 None
             }

@@ -1,6 +1,6 @@
 //! A thread's floating-point environment: its rounding, its traps, and whether it flushes subnormals to zero.
 //!
-//! Other people's code changes it. A library linked with `-ffast-math` turns flushing on from its initialiser, and a
+//! Foreign code can change it. A library linked with `-ffast-math` turns flushing on from its initialiser, and a
 //! driver may load such a library in any of its calls.
 
 use std::arch::asm;
@@ -51,13 +51,13 @@ impl FloatEnvironment {
     }
 }
 
-/// What a new thread should start with, if not with its parent's present environment: a library's initialiser may
-/// change that and then call us.
+/// The environment that a new thread should start with, if the calling thread is inside [`preserved`]. A library's
+/// initialiser may change the present environment and then call Stoker.
 pub(super) fn saved() -> Option<FloatEnvironment> {
     SAVED.get()
 }
 
-/// Runs other people's code, and gives the thread back the environment that it had.
+/// Runs foreign code, and then restores the thread's environment.
 #[inline]
 pub fn preserved<R>(call: impl FnOnce() -> R) -> R {
     let (before, outer) = (FloatEnvironment::current(), SAVED.get());

@@ -1,4 +1,4 @@
-//! Memory for tables that are read at random, where a miss in the processor's TLB costs as much as the read.
+//! An allocator for tables that are read at random, where a TLB miss costs as much as the read.
 
 use std::alloc::Layout;
 use std::ptr::NonNull;
@@ -7,7 +7,7 @@ use allocator_api2::alloc::{AllocError, Allocator, Global};
 
 use super::map::{HUGE_PAGE, Map};
 
-/// Puts what fills a huge page on huge pages, and the rest on the heap.
+/// Maps blocks of at least one huge page on huge pages, and takes smaller ones from the heap.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct HugePageAllocator;
 
@@ -15,7 +15,7 @@ fn is_large(layout: Layout) -> bool {
     layout.size() >= HUGE_PAGE && layout.align() <= HUGE_PAGE
 }
 
-// SAFETY: a block stays valid until it is given back, and its layout says which of the two ways made it.
+// SAFETY: a block stays valid until it is deallocated, and its layout tells whether it was mapped or is on the heap.
 unsafe impl Allocator for HugePageAllocator {
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
         if !is_large(layout) {
@@ -26,10 +26,10 @@ unsafe impl Allocator for HugePageAllocator {
     }
 
     unsafe fn deallocate(&self, start: NonNull<u8>, layout: Layout) {
-        // SAFETY: the caller got this block from `allocate` with this layout.
+        // SAFETY: `allocate` returned this block for this layout, so a large one is a forgotten `Map::huge`.
         unsafe {
             if is_large(layout) {
-                libc::munmap(start.as_ptr().cast(), layout.size().next_multiple_of(HUGE_PAGE));
+                drop(Map::from_raw(start, layout.size().next_multiple_of(HUGE_PAGE)));
             } else {
                 Global.deallocate(start, layout);
             }

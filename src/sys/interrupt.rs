@@ -1,16 +1,16 @@
-//! Ending another thread's waits early.
+//! Cancelling other threads' waits.
 
 use std::sync::atomic::{AtomicU32, Ordering::*};
 use std::time::Duration;
 
 use super::{Deadline, futex};
 
-/// A switch that is thrown once, when the object that owns it closes.
+/// A cancellation token. It is raised once, when the object that owns it closes.
 #[derive(Debug, Default)]
 pub struct Interrupt(AtomicU32);
 
 impl Interrupt {
-    /// How often a wait on something else looks at the switch.
+    /// How often a thread that waits for something else checks the token.
     pub const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
     /// Ends present and future sleeps.
@@ -19,7 +19,7 @@ impl Interrupt {
         futex::wake_all(&self.0);
     }
 
-    /// As `raise`, without its system call, for a switch that nobody sleeps on.
+    /// As `raise`, without its system call, for a token that no thread sleeps on.
     #[inline]
     pub fn raise_for_pollers(&self) {
         self.0.store(1, Release);

@@ -1,15 +1,22 @@
 //! The standard library's futex mutex and condition variable, with deadlines and without poisoning.
 //!
-//! They keep no global table, so a forked child can use the ones that it makes itself. For those that it
-//! inherits, see [`super::fork`].
+//! # Why not parking_lot
+//!
+//! parking_lot queues waiting threads in one hash table for the whole process, whose buckets have locks of their own,
+//! and it registers no `fork` handler. A child can therefore inherit a locked bucket, or queue entries for threads that
+//! it does not have. Even a mutex that the child makes itself may then hang, if its address hashes to that bucket.
+//!
+//! The standard library's locks keep all their state in their own futex word, so a child can use any that it makes. For
+//! those that it inherits, see [`super::fork`]. parking_lot is only for the state of accelerators and plug-ins, which
+//! a forked child cannot use anyway.
 
 use std::sync::{self, PoisonError};
 
 pub use std::sync::MutexGuard;
 
-use super::{Deadline, exit};
+use super::{Deadline, wait_hook};
 
-/// A mutex that a caught panic does not spoil.
+/// A mutex that ignores poisoning.
 #[derive(Debug, Default)]
 pub struct Mutex<T>(sync::Mutex<T>);
 
@@ -19,13 +26,13 @@ impl<T> Mutex<T> {
         Self(sync::Mutex::new(value))
     }
 
-    /// Waits for the value.
+    /// Locks the mutex.
     #[inline]
     pub fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The value, unless a thread has it.
+    /// Locks the mutex, unless it is locked already.
     pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
         match self.0.try_lock() {
             Ok(guard) => Some(guard),
@@ -34,7 +41,7 @@ impl<T> Mutex<T> {
         }
     }
 
-    /// The value, when nothing else can reach it.
+    /// Borrows the value without locking.
     pub fn get_mut(&mut self) -> &mut T {
         self.0.get_mut().unwrap_or_else(PoisonError::into_inner)
     }
@@ -45,14 +52,14 @@ impl<T> Mutex<T> {
 pub struct Condvar(sync::Condvar);
 
 impl Condvar {
-    /// Nobody waits yet.
+    /// A condition variable with no waiters.
     pub const fn new() -> Self {
         Self(sync::Condvar::new())
     }
 
     /// Sleeps until a notification or the deadline. It may return early, so callers loop.
     pub fn wait<'a, T>(&self, guard: MutexGuard<'a, T>, deadline: Deadline) -> MutexGuard<'a, T> {
-        exit::before_waiting();
+        wait_hook::run();
         match deadline.remaining() {
             None => self.0.wait(guard).unwrap_or_else(PoisonError::into_inner),
             Some(left) => self.0.wait_timeout(guard, left).unwrap_or_else(PoisonError::into_inner).0,

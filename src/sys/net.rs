@@ -2,20 +2,20 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
-use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use socket2::{SockAddr, SockRef, Socket, TcpKeepalive, Type};
+use socket2::SockAddr;
 
-use super::fork::PrivateFd;
 use super::lock::Mutex;
-use super::{Deadline, Interrupt, fault, thread, uninterrupted};
+use super::stream_socket::{Direction, StreamSocket};
+use super::{Deadline, Interrupt, fault, thread};
 
-const LONGEST_STRETCH: Duration = Duration::from_millis(250);
+/// The longest time for which a wait on a socket does not check its interrupt.
+const MAX_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-/// When to stop waiting.
+/// A deadline, with an interrupt that can end the wait sooner.
 #[derive(Clone, Copy)]
 pub struct CancellableDeadline<'a> {
     /// Past this, a wait fails with `TimedOut`.
@@ -25,16 +25,16 @@ pub struct CancellableDeadline<'a> {
 }
 
 impl CancellableDeadline<'_> {
-    /// The end of the next stretch of waiting, if there may be one.
-    fn next_look(self) -> io::Result<Deadline> {
-        self.next_look_within(Interrupt::POLL_INTERVAL)
+    /// When a wait should next check the interrupt. Fails if the wait must end now.
+    fn next_check(self) -> io::Result<Deadline> {
+        self.next_check_within(Interrupt::POLL_INTERVAL)
     }
 
-    fn next_look_within(self, stretch: Duration) -> io::Result<Deadline> {
+    fn next_check_within(self, interval: Duration) -> io::Result<Deadline> {
         match (self.interrupt.raised(), self.deadline.passed()) {
             (true, _) => Err(ErrorKind::ConnectionAborted.into()),
             (_, true) => Err(ErrorKind::TimedOut.into()),
-            _ => Ok(self.deadline.at_most(stretch)),
+            _ => Ok(self.deadline.at_most(interval)),
         }
     }
 }
@@ -45,8 +45,8 @@ pub fn addresses(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
     resolve(host, port, CancellableDeadline { deadline, interrupt: &Interrupt::default() })
 }
 
-/// The C library's resolver has no deadline, so it runs on a thread that can be left behind.
-fn resolve(host: &str, port: u16, patience: CancellableDeadline<'_>) -> io::Result<Vec<SocketAddr>> {
+/// The C library's resolver has no deadline, so it runs on a thread that can be abandoned.
+fn resolve(host: &str, port: u16, limit: CancellableDeadline<'_>) -> io::Result<Vec<SocketAddr>> {
     if let Ok(address) = host.parse::<IpAddr>() {
         return Ok(vec![(address, port).into()]);
     }
@@ -61,25 +61,24 @@ fn resolve(host: &str, port: u16, patience: CancellableDeadline<'_>) -> io::Resu
         if let Some(addresses) = answer.0.lock().take() {
             return addresses;
         }
-        answer.1.sleep(patience.next_look()?);
+        answer.1.sleep(limit.next_check()?);
     }
 }
 
-/// A connected socket. Forked children do not have it, so they can neither read its replies nor keep it open.
+/// A connected socket. Forked children do not inherit it, so they can neither read its replies nor keep it open.
 #[derive(Debug)]
-pub struct Stream(pub(super) PrivateFd);
+pub struct Stream(StreamSocket);
 
 impl Stream {
     /// Tries the host's addresses in turn, and shares the time among them.
-    pub fn tcp(host: &str, port: u16, patience: CancellableDeadline<'_>) -> io::Result<Self> {
-        let addresses = resolve(host, port, patience)?;
+    pub fn tcp(host: &str, port: u16, limit: CancellableDeadline<'_>) -> io::Result<Self> {
+        let addresses = resolve(host, port, limit)?;
         let mut outcome = Err(io::Error::other("the name has no address"));
         for (tried, &address) in addresses.iter().enumerate() {
-            let share = patience.deadline.remaining().map(|left| left / (addresses.len() - tried) as u32);
-            outcome =
-                Self::connect(&address.into(), CancellableDeadline { deadline: Deadline::after(share), ..patience });
+            let share = limit.deadline.remaining().map(|left| left / (addresses.len() - tried) as u32);
+            outcome = Self::connect(&address.into(), CancellableDeadline { deadline: Deadline::after(share), ..limit });
             if let Ok(stream) = &outcome {
-                SockRef::from(&stream.0).set_tcp_nodelay(true)?;
+                stream.0.options().set_tcp_nodelay(true)?;
                 break;
             }
         }
@@ -87,27 +86,24 @@ impl Stream {
     }
 
     /// Connects to a Unix socket.
-    pub fn unix(path: &Path, patience: CancellableDeadline<'_>) -> io::Result<Self> {
-        Self::connect(&SockAddr::unix(path)?, patience)
+    pub fn unix(path: &Path, limit: CancellableDeadline<'_>) -> io::Result<Self> {
+        Self::connect(&SockAddr::unix(path)?, limit)
     }
 
-    fn connect(address: &SockAddr, patience: CancellableDeadline<'_>) -> io::Result<Self> {
+    fn connect(address: &SockAddr, limit: CancellableDeadline<'_>) -> io::Result<Self> {
         fault::check("sys.net.connect")?;
-        let domain = address.domain();
-        let stream = Self(PrivateFd::open(|| Ok(Socket::new(domain, Type::STREAM.nonblocking(), None)?.into()))?);
-        let socket = SockRef::from(&stream.0);
+        let stream = Self(StreamSocket::new(address.domain())?);
+        let socket = stream.0.options();
         loop {
-            match socket.connect(address) {
-                Ok(()) => break,
-                Err(cause) if cause.raw_os_error() == Some(libc::EINPROGRESS) => {
-                    stream.wait(libc::POLLOUT, patience)?;
+            match stream.0.start_connect(address) {
+                Ok(true) => break,
+                Ok(false) => {
+                    stream.wait(Direction::Write, limit)?;
                     socket.take_error()?.map_or(Ok(()), Err)?;
                     break;
                 }
-                // A Unix socket whose queue is full gives no sign when there is room again.
-                Err(cause) if cause.kind() == ErrorKind::WouldBlock => {
-                    _ = patience.interrupt.sleep(patience.next_look()?)
-                }
+                // A Unix socket cannot be polled for space in its listener's backlog, so this sleeps and tries again.
+                Err(cause) if cause.kind() == ErrorKind::WouldBlock => _ = limit.interrupt.sleep(limit.next_check()?),
                 Err(cause) => return Err(cause),
             }
         }
@@ -119,69 +115,56 @@ impl Stream {
         Ok(stream)
     }
 
-    /// Has the kernel end an idle TCP connection 30 s after the other machine vanishes. A stopped process's kernel
-    /// still answers for it.
+    /// Turns on TCP keep-alive, so that an idle connection fails 30 s after the other machine stops answering.
     pub fn keep_alive(&self) -> io::Result<()> {
-        let probes = TcpKeepalive::new().with_time(Duration::from_secs(10)).with_interval(Duration::from_secs(5));
-        SockRef::from(&self.0).set_tcp_keepalive(&probes.with_retries(4))
+        self.0.keep_alive()
     }
 
-    fn is_ready(&self, events: i16, within: Duration) -> bool {
-        let mut watched = libc::pollfd { fd: self.0.as_raw_fd(), events, revents: 0 };
-        // SAFETY: there is one writable struct. A signal makes this return early, and callers loop.
-        unsafe { libc::poll(&mut watched, 1, within.as_micros().div_ceil(1000) as i32) > 0 }
-    }
-
-    fn wait(&self, events: i16, patience: CancellableDeadline<'_>) -> io::Result<()> {
-        // The stretches grow, or hundreds of clients that wait for a slow server on their own machine would starve it.
-        let mut stretch = Interrupt::POLL_INTERVAL;
-        // The last look is for a process that was stopped past its deadline while the answer arrived.
-        let time = |stretch| patience.next_look_within(stretch).ok().and_then(Deadline::remaining).unwrap_or_default();
-        while !self.is_ready(events, time(stretch)) {
-            patience.next_look()?;
-            stretch = (stretch * 3).min(LONGEST_STRETCH);
+    fn wait(&self, direction: Direction, limit: CancellableDeadline<'_>) -> io::Result<()> {
+        // The interval backs off, or hundreds of clients that wait for a slow server on their machine would starve it.
+        let mut interval = Interrupt::POLL_INTERVAL;
+        // Past the deadline it polls once more, in case the reply arrived while this process was stopped.
+        let time = |interval| limit.next_check_within(interval).ok().and_then(Deadline::remaining).unwrap_or_default();
+        while !self.0.is_ready(direction, time(interval)) {
+            limit.next_check()?;
+            interval = (interval * 3).min(MAX_POLL_INTERVAL);
         }
         Ok(())
     }
 
     fn transfer(
         &self,
-        events: i16,
-        patience: CancellableDeadline<'_>,
-        mut call: impl FnMut(i32) -> isize,
+        direction: Direction,
+        limit: CancellableDeadline<'_>,
+        mut call: impl FnMut() -> io::Result<usize>,
     ) -> io::Result<usize> {
         loop {
-            match uninterrupted(|| call(self.0.as_raw_fd())) {
-                Err(cause) if cause.kind() == ErrorKind::WouldBlock => self.wait(events, patience)?,
-                done => return done.map(isize::unsigned_abs),
+            match call() {
+                Err(cause) if cause.kind() == ErrorKind::WouldBlock => self.wait(direction, limit)?,
+                done => return done,
             }
         }
     }
 
-    /// Reads what has come, waiting for at least a byte. 0 is the end.
-    pub fn receive(&self, buffer: &mut [u8], patience: CancellableDeadline<'_>) -> io::Result<usize> {
+    /// Waits for at least one byte, and reads those that have arrived. 0 means that the peer has closed.
+    pub fn receive(&self, buffer: &mut [u8], limit: CancellableDeadline<'_>) -> io::Result<usize> {
         fault::check("sys.net.receive")?;
-        // SAFETY: the buffer is writable for its length.
-        self.transfer(libc::POLLIN, patience, |fd| unsafe {
-            libc::recv(fd, buffer.as_mut_ptr().cast(), buffer.len(), 0)
-        })
+        self.transfer(Direction::Read, limit, || self.0.receive(buffer))
     }
 
-    /// Writes what there is room for, waiting for room for at least a byte.
-    pub fn send(&self, bytes: &[u8], patience: CancellableDeadline<'_>) -> io::Result<usize> {
+    /// Waits until at least one byte can be written, and writes as much as the send buffer takes.
+    pub fn send(&self, bytes: &[u8], limit: CancellableDeadline<'_>) -> io::Result<usize> {
         fault::check("sys.net.send")?;
-        // SAFETY: the buffer is readable for its length.
-        let send = |fd| unsafe { libc::send(fd, bytes.as_ptr().cast(), bytes.len(), libc::MSG_NOSIGNAL) };
-        self.transfer(libc::POLLOUT, patience, send)
+        self.transfer(Direction::Write, limit, || self.0.send(bytes))
     }
 
-    /// Waits until there is something to read, or the end. A signal makes it return false early.
+    /// Waits until there is something to read, or the peer has closed. A signal makes it return false early.
     pub fn await_input(&self, within: Duration) -> bool {
-        self.is_ready(libc::POLLIN, within)
+        self.0.is_ready(Direction::Read, within)
     }
 
-    /// Whether the other end has neither sent anything nor hung up.
+    /// Whether the peer has neither sent anything nor closed.
     pub fn is_quiet(&self) -> bool {
-        !self.is_ready(libc::POLLIN, Duration::ZERO)
+        !self.0.is_ready(Direction::Read, Duration::ZERO)
     }
 }

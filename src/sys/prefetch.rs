@@ -1,11 +1,11 @@
-//! Asking for a cache line before it is needed. Any address is safe, since nothing is read and nothing faults.
+//! Prefetching cache lines. Any address is safe, since nothing is read and nothing faults.
 
 use std::arch::asm;
 
 /// Starts to fetch a line that will be read.
 #[inline(always)]
 pub fn to_read<T>(address: *const T) {
-    // SAFETY: the instruction is only a hint.
+    // SAFETY: a prefetch changes no memory or register, and does not fault on any address.
     unsafe {
         #[cfg(target_arch = "x86_64")]
         asm!("prefetcht0 [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
@@ -14,10 +14,10 @@ pub fn to_read<T>(address: *const T) {
     }
 }
 
-/// Starts to take a line from the other cores. A load and then a store would cross to them twice.
+/// Starts to fetch a line for exclusive use. A load followed by a store would take two round trips between cores.
 #[inline(always)]
 pub fn to_write<T>(address: *const T) {
-    // SAFETY: the instruction is only a hint.
+    // SAFETY: a prefetch changes no memory or register, and does not fault on any address.
     unsafe {
         #[cfg(target_arch = "x86_64")]
         asm!("prefetchw [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
