@@ -69,10 +69,10 @@ statuses! {
 ///
 /// Hosts poll in tight loops, so each thread reuses the storage of its last error: a timeout costs no allocation.
 #[derive(Clone)]
-pub struct Error(Option<Box<Report>>);
+pub struct Error(Option<Box<ErrorData>>);
 
 #[derive(Clone)]
-struct Report {
+struct ErrorData {
     status: Status,
     message: String,
 }
@@ -81,7 +81,7 @@ struct Report {
 const USUAL_MESSAGE_BYTES: usize = 1024;
 
 thread_local! {
-    static SPARE: Cell<Option<Box<Report>>> = const { Cell::new(None) };
+    static SPARE: Cell<Option<Box<ErrorData>>> = const { Cell::new(None) };
 }
 
 impl Error {
@@ -89,13 +89,13 @@ impl Error {
     #[cold]
     pub fn new(status: Status, message: impl fmt::Display) -> Self {
         let spare = SPARE.try_with(Cell::take).ok().flatten();
-        let mut report =
-            spare.unwrap_or_else(|| Box::new(Report { status, message: String::with_capacity(USUAL_MESSAGE_BYTES) }));
-        report.status = status;
-        report.message.clear();
+        let mut data = spare
+            .unwrap_or_else(|| Box::new(ErrorData { status, message: String::with_capacity(USUAL_MESSAGE_BYTES) }));
+        data.status = status;
+        data.message.clear();
         // Writing to a `String` fails only if a `Display` does, and then the partial message is kept.
-        let _ = write!(report.message, "{message}");
-        Self(Some(report))
+        let _ = write!(data.message, "{message}");
+        Self(Some(data))
     }
 
     /// A failed call to the operating system, made while doing `what`.
@@ -123,20 +123,20 @@ impl Error {
 
     /// How the call ended.
     pub fn status(&self) -> Status {
-        self.0.as_ref().map_or(Status::Internal, |report| report.status)
+        self.0.as_ref().map_or(Status::Internal, |data| data.status)
     }
 
     /// The text for a person to read.
     pub fn message(&self) -> &str {
-        self.0.as_ref().map_or("", |report| &report.message)
+        self.0.as_ref().map_or("", |data| &data.message)
     }
 }
 
 impl Drop for Error {
     #[cold]
     fn drop(&mut self) {
-        if let Some(report) = self.0.take().filter(|report| report.message.capacity() <= 16 * USUAL_MESSAGE_BYTES) {
-            let _ = SPARE.try_with(|spare| spare.set(Some(report)));
+        if let Some(data) = self.0.take().filter(|data| data.message.capacity() <= 16 * USUAL_MESSAGE_BYTES) {
+            let _ = SPARE.try_with(|spare| spare.set(Some(data)));
         }
     }
 }

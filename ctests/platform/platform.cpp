@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 
 namespace {
 
-// Copies one of the test's libraries into a folder whose name no shell would survive.
+// Copies one of the test's libraries into a folder whose name has shell metacharacters.
 std::string place(const std::string &name, const std::string &folder = "", const std::string &as = "") {
   fs::path path = fs::path(check_folder()) / "it's a `folder` $(x)" / folder / (as.empty() ? "lib" + name + ".so.1" : as);
   fs::create_directories(path.parent_path());
@@ -99,7 +99,7 @@ TEST(dependencies_resolve_without_being_loaded) {
   CHECK(dlopen(top.c_str(), RTLD_LAZY | RTLD_NOLOAD) == nullptr);
 }
 
-TEST(a_missing_dependency_is_named_and_the_library_path_mends_it) {
+TEST(a_missing_dependency_is_named_and_the_library_path_fixes_it) {
   const std::string top = place("top"), bottom = place("bottom", "elsewhere");
   place("middle", "private");
   CHECK_ERROR(stoker_library_preload(top.c_str()), STOKER_E_UNAVAILABLE, "libmiddle.so.1 needs libbottom.so.1");
@@ -110,7 +110,7 @@ TEST(a_missing_dependency_is_named_and_the_library_path_mends_it) {
   CHECK(getenv("STOKER_LIBRARY_PATH") == nullptr);
 }
 
-TEST(a_missing_symbol_is_named_and_preloading_mends_it) {
+TEST(a_missing_symbol_is_named_and_preloading_fixes_it) {
   const std::string orphan = place("orphan");
   CHECK_ERROR(stoker_library_preload(orphan.c_str()), STOKER_E_UNAVAILABLE, "undefined symbol: bottom; preload");
   stoker::preload_library(place("bottom"));
@@ -118,7 +118,7 @@ TEST(a_missing_symbol_is_named_and_preloading_mends_it) {
   CHECK_EQ(call("orphan"), 2);
 }
 
-TEST(files_that_the_loader_would_choke_on_are_refused) {
+TEST(files_that_the_loader_would_crash_on_are_refused) {
   const std::string foreign = place("bottom", "foreign"), cut = place("bottom", "cut"), good = place("bottom", "good");
   overwrite(foreign, offsetof(Elf64_Ehdr, e_machine), Elf64_Half{EM_S390});
   CHECK_ERROR(stoker_library_preload(foreign.c_str()), STOKER_E_UNAVAILABLE, "another processor");

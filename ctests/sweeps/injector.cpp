@@ -126,6 +126,7 @@ constexpr Import IMPORTS[] = {
     {"sendmsg", socket, ENOBUFS},
     {"recv", socket, ENOMEM},
     {"recvmsg", socket, ENOMEM},
+    {"eventfd", socket, EMFILE},
     {"epoll_create1", socket, EMFILE},
     {"epoll_ctl", socket, ENOSPC},
 };

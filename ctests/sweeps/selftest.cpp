@@ -13,6 +13,10 @@ TEST(every_import_is_swept_or_known_to_need_no_sweep) {
       "pthread_.*|sig.*|raise|kill|wait(id|pid)|ioctl|madvise|dirfd|fflush|gai_strerror|posix_spawn(attr|_file_actions)_.*|"
       // These give something back, or are repeated until they succeed.
       "close|closedir|freeaddrinfo|shutdown|poll|epoll_wait|"
+      // These have fallbacks, which cache/directory_faults.cpp tests through their fault sites.
+      "shm(get|at|dt)|f[gs]etxattr|"
+      // No caller sees these fail: the file counts as remote, the range as unmapped, or the step is left out.
+      "fstatfs64|msync|mremap|mprotect|"
       // The loader's failures are tested with bad libraries, and only a runner's worker forks.
       "dl.*|fork");
   string unknown;

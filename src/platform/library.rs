@@ -4,7 +4,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::search::{self, Dependency, Origin};
+use super::search::{self, Dependency, FoundBy};
 use super::{Library, c_library};
 use crate::error::{Error, Result, bail, error};
 use crate::sys::elf;
@@ -75,12 +75,12 @@ unsafe fn open(name: &Path, global: bool) -> Result<Library> {
     let dependencies = search::dependencies(&path);
     let found = || dependencies.iter().filter_map(|needed| needed.found.as_ref().ok());
     for file in
-        [&path].into_iter().chain(found().filter(|found| found.origin != Origin::Loaded).map(|found| &found.path))
+        [&path].into_iter().chain(found().filter(|found| found.found_by != FoundBy::Loaded).map(|found| &found.path))
     {
         elf::dependencies(file)
             .map_err(|why| error!(Unavailable, "cannot load {}: {why}; reinstall it", file.display()))?;
     }
-    let extra = found().filter(|found| found.origin == Origin::ExtraPath);
+    let extra = found().filter(|found| found.found_by == FoundBy::ExtraPath);
     // SAFETY: these are the library and its dependencies, whose initialisers are sound by this function's contract.
     let loaded = unsafe {
         let first = extra.map(|found| Library::open(&found.path, false)).find_map(Result::err);

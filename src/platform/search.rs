@@ -10,11 +10,11 @@ use crate::sys::{elf, loader};
 /// A library's file, and which search found it.
 pub(super) struct Found {
     pub(super) path: PathBuf,
-    pub(super) origin: Origin,
+    pub(super) found_by: FoundBy,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Origin {
+pub(super) enum FoundBy {
     /// The process has loaded it already.
     Loaded,
     /// The loader finds it by itself.
@@ -34,25 +34,25 @@ pub(super) struct Dependency {
 /// Finds a library by name, or gives the folders that were tried.
 pub(super) fn locate(name: &str, rpath: &[PathBuf], runpath: &[PathBuf]) -> Result<Found, Vec<PathBuf>> {
     if name.contains('/') {
-        return Some(Found { path: name.into(), origin: Origin::LoaderPath })
+        return Some(Found { path: name.into(), found_by: FoundBy::LoaderPath })
             .filter(|found| found.path.exists())
             .ok_or_else(Vec::new);
     }
     if let Some(path) = Library::loaded(name).and_then(Library::path) {
-        return Ok(Found { path, origin: Origin::Loaded });
+        return Ok(Found { path, found_by: FoundBy::Loaded });
     }
     let mut tried = Vec::new();
-    let mut search = |folders: Vec<PathBuf>, origin| {
+    let mut search = |folders: Vec<PathBuf>, found_by| {
         let path = folders.iter().map(|folder| folder.join(name)).find(|path| elf::ends_search(path));
         tried.extend(folders);
-        path.map(|path| Found { path, origin })
+        path.map(|path| Found { path, found_by })
     };
     let cached = || loader::cached(name).iter().filter_map(|path| path.parent()).map(Path::to_owned).collect();
-    search(flags::LIBRARY_PATH.get().0, Origin::ExtraPath)
-        .or_else(|| search([rpath, &loader::environment_folders(), runpath].concat(), Origin::LoaderPath))
-        .or_else(|| search(cached(), Origin::LoaderPath))
-        .or_else(|| search(loader::default_folders(), Origin::LoaderPath))
-        .or_else(|| search(cuda_folders::folders_for(name), Origin::ExtraPath))
+    search(flags::LIBRARY_PATH.get().0, FoundBy::ExtraPath)
+        .or_else(|| search([rpath, &loader::environment_folders(), runpath].concat(), FoundBy::LoaderPath))
+        .or_else(|| search(cached(), FoundBy::LoaderPath))
+        .or_else(|| search(loader::default_folders(), FoundBy::LoaderPath))
+        .or_else(|| search(cuda_folders::folders_for(name), FoundBy::ExtraPath))
         .ok_or(tried)
 }
 

@@ -15,7 +15,7 @@ use super::header::{FormatTag, ProcessSlot, SegmentHeader};
 use super::layout::{CPU_ALIGNMENT, DEVICE_ALIGNMENT, SegmentLayout};
 use super::ring::{Claim, MAX_PROCESSES, Ring};
 use crate::error::{Error, Result, bail};
-use crate::sys::futex::Scope;
+use crate::sys::futex::FutexScope;
 use crate::sys::map::Map;
 use crate::sys::shared_file::SharedFile;
 use crate::sys::{Deadline, fault, memory, prefetch};
@@ -52,7 +52,7 @@ pub(super) struct Segment {
     pub(super) label: QueueLabel,
     pub(super) layout: SegmentLayout,
     pub(super) redo: bool,
-    pub(super) scope: Scope,
+    pub(super) scope: FutexScope,
     /// Private to this process. On an accelerator, the consumer and shutdown sleep on this and the copy thread sleeps
     /// on `filled`, so that each can be woken without the other.
     pub(super) upload_progress: Box<EventCount>,
@@ -65,7 +65,7 @@ impl Segment {
     pub(super) fn private(label: QueueLabel, layout: SegmentLayout, redo: bool, slots: SlotMemory) -> Result<Self> {
         let map = memory::check_available(layout.slots_at).and_then(|()| Map::anonymous(layout.slots_at));
         let map = map.map_err(|cause| allocation_error(layout.slots_at, &cause))?;
-        Ok(Self { label, layout, redo, scope: Scope::Private, upload_progress: Box::default(), slots, map })
+        Ok(Self { label, layout, redo, scope: FutexScope::Private, upload_progress: Box::default(), slots, map })
     }
 
     /// A segment for several processes, with all of its memory reserved, or if `lazy` all but the slots.
@@ -125,7 +125,7 @@ impl Segment {
 
     fn with_shared_map(label: QueueLabel, layout: SegmentLayout, redo: bool, map: Map) -> Self {
         let slots = SlotMemory { start: map.start().wrapping_add(layout.slots_at), _owner: Box::new(()) };
-        Self { label, layout, redo, scope: Scope::Shared, upload_progress: Box::default(), slots, map }
+        Self { label, layout, redo, scope: FutexScope::Shared, upload_progress: Box::default(), slots, map }
     }
 
     #[inline(always)]
@@ -222,7 +222,7 @@ impl Segment {
     /// Sleeps until `event_count` leaves the value that `prepare_wait` returned. It may return early.
     pub(super) fn sleep(&self, event_count: &EventCount, armed: u32, deadline: Deadline) {
         // Another process can die or be stopped before it wakes us, and a consumer may have to give up on a ticket.
-        let must_recheck = self.scope == Scope::Shared || self.redo || self.ring().failure().is_some();
+        let must_recheck = self.scope == FutexScope::Shared || self.redo || self.ring().failure().is_some();
         self.scope.wait(
             &event_count.0,
             armed,

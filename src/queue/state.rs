@@ -8,7 +8,7 @@ use super::ring::TicketState;
 use super::segment::Segment;
 use super::statistics::{Bottleneck, WaitStatistics};
 use crate::abi::STOKER_BATCH_SKIP;
-use crate::sys::futex::Scope;
+use crate::sys::futex::FutexScope;
 
 /// A queue's state at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,7 +76,7 @@ pub(super) fn describe(segment: &Segment, state: QueueState) -> Value {
     for (name, value) in [
         ("name", json!(segment.label.name)),
         ("device", json!(segment.label.device)),
-        ("shared", json!(segment.scope == Scope::Shared)),
+        ("shared", json!(segment.scope == FutexScope::Shared)),
         ("redo", json!(segment.redo)),
         ("column_bytes", segment.layout.slots.columns.iter().map(|column| column.bytes).collect()),
         ("batches", json!(delivery.batches.get())),

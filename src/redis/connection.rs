@@ -13,7 +13,7 @@ use rustls::{ClientConfig, ClientConnection};
 
 use super::resp::{read_value, write_commands};
 use super::{Node, RedisSettings};
-use crate::sys::net::{CancellableDeadline, Stream};
+use crate::sys::net::{CancellableDeadline, ClientSocket};
 use crate::sys::{Deadline, Interrupt};
 
 /// The timeout restarts after this many bytes, so that a large value is not mistaken for an outage.
@@ -46,7 +46,7 @@ impl fmt::Display for CommandError {
 
 /// A socket under one command's deadline.
 struct TimedSocket<'a> {
-    stream: &'a Stream,
+    stream: &'a ClientSocket,
     wait: CancellableDeadline<'a>,
     timeout: Duration,
     transferred: usize,
@@ -104,7 +104,7 @@ impl<T: Read + Write> Duplex for T {}
 
 /// A connection that has authenticated and selected its database.
 pub(super) struct Connection {
-    stream: Stream,
+    stream: ClientSocket,
     tls: Option<Box<ClientConnection>>,
     timeout: Duration,
     /// Whether it is TCP and nothing has been answered yet, so that the scheme may be the wrong one.
@@ -120,13 +120,13 @@ impl Connection {
     ) -> Result<Self, CommandError> {
         let wait = CancellableDeadline { deadline: Deadline::after(settings.timeout), interrupt };
         let (stream, tls) = match node {
-            Node::Unix(path) => (Stream::unix(path, wait), None),
+            Node::Unix(path) => (ClientSocket::unix(path, wait), None),
             Node::Tcp(host, port) => {
                 let start = |config| {
                     let name = host.clone().try_into().map_err(io::Error::other)?;
                     ClientConnection::new(config, name).map(Box::new).map_err(io::Error::other)
                 };
-                (Stream::tcp(host, *port, wait), tls.map(start).transpose()?)
+                (ClientSocket::tcp(host, *port, wait), tls.map(start).transpose()?)
             }
         };
         let stream = stream.map_err(|cause| explain_timeout(cause, settings.timeout))?;

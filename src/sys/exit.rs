@@ -40,10 +40,10 @@ const MAX_REGISTRATIONS: u32 = 4096;
 static EXITING_EPOCH: AtomicU32 = AtomicU32::new(0);
 static REGISTRATIONS: AtomicU32 = AtomicU32::new(0);
 static DRIVER_THREADS: OnceBox<fn(Deadline)> = OnceBox::new();
-static STATE: PerProcess<State> = PerProcess::new();
+static STATE: PerProcess<ExitState> = PerProcess::new();
 
 #[derive(Default)]
-struct State {
+struct ExitState {
     /// The threads that hold a counted [`DriverCall`].
     calls: AtomicU32,
     exiting_thread: AtomicU32,
@@ -149,7 +149,7 @@ extern "C" fn pause_threads() {
     state.is_in_handler.store(false, SeqCst);
 }
 
-impl State {
+impl ExitState {
     fn is_exiting_thread(&self) -> bool {
         self.exiting_thread.load(SeqCst) == native_thread::id()
     }

@@ -44,39 +44,39 @@ mod enabled {
     use std::ptr;
     use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::*};
 
-    enum Action {
+    enum FaultAction {
         Fail(i32),
         Raise(i32),
         Panic,
     }
 
-    struct Rule {
+    struct FaultRule {
         site: String,
-        action: Action,
+        action: FaultAction,
         when: RangeInclusive<u64>,
         visits: AtomicU64,
     }
 
     /// Plans are leaked, so that a visit needs no lock and is safe anywhere, `fork` included.
-    static PLAN: AtomicPtr<Vec<Rule>> = AtomicPtr::new(ptr::null_mut());
+    static PLAN: AtomicPtr<Vec<FaultRule>> = AtomicPtr::new(ptr::null_mut());
     static FIRED: AtomicU64 = AtomicU64::new(0);
 
-    fn parse(text: &str) -> *mut Vec<Rule> {
+    fn parse(text: &str) -> *mut Vec<FaultRule> {
         let rule = |rule: &str| {
             let mut parts = rule.split(':');
             let site = parts.next()?.to_owned();
             let action = match parts.next()? {
-                "skip" => Action::Fail(libc::EIO),
-                "kill" => Action::Raise(libc::SIGKILL),
-                "stop" => Action::Raise(libc::SIGSTOP),
-                "panic" => Action::Panic,
-                errno => Action::Fail(errno.parse().ok()?),
+                "skip" => FaultAction::Fail(libc::EIO),
+                "kill" => FaultAction::Raise(libc::SIGKILL),
+                "stop" => FaultAction::Raise(libc::SIGSTOP),
+                "panic" => FaultAction::Panic,
+                errno => FaultAction::Fail(errno.parse().ok()?),
             };
             let when = match parts.next().unwrap_or("1+") {
                 from if from.ends_with('+') => from.trim_end_matches('+').parse().ok()?..=u64::MAX,
                 only => only.parse().ok()?..=only.parse().ok()?,
             };
-            Some(Rule { site, action, when, visits: AtomicU64::new(0) })
+            Some(FaultRule { site, action, when, visits: AtomicU64::new(0) })
         };
         let rules = text.split(',').filter(|text| !text.is_empty());
         Box::into_raw(Box::new(rules.map(|text| rule(text).unwrap_or_else(|| panic!("bad fault {text:?}"))).collect()))
@@ -109,9 +109,9 @@ mod enabled {
         })?;
         FIRED.fetch_add(1, Relaxed);
         match rule.action {
-            Action::Fail(errno) => Some(errno),
-            Action::Panic => panic!("fault injected at {site}"),
-            Action::Raise(signal) => {
+            FaultAction::Fail(errno) => Some(errno),
+            FaultAction::Panic => panic!("fault injected at {site}"),
+            FaultAction::Raise(signal) => {
                 // SAFETY: the signal is SIGKILL or SIGSTOP, so no handler runs.
                 unsafe { libc::raise(signal) };
                 None

@@ -9,7 +9,7 @@ use std::time::Duration;
 use socket2::SockAddr;
 
 use super::lock::Mutex;
-use super::stream_socket::{Direction, StreamSocket};
+use super::stream_socket::{Readiness, StreamSocket};
 use super::{Deadline, Interrupt, fault, thread};
 
 /// The longest time for which a wait on a socket does not check its interrupt.
@@ -67,9 +67,9 @@ fn resolve(host: &str, port: u16, limit: CancellableDeadline<'_>) -> io::Result<
 
 /// A connected socket. Forked children do not inherit it, so they can neither read its replies nor keep it open.
 #[derive(Debug)]
-pub struct Stream(StreamSocket);
+pub struct ClientSocket(StreamSocket);
 
-impl Stream {
+impl ClientSocket {
     /// Tries the host's addresses in turn, and shares the time among them.
     pub fn tcp(host: &str, port: u16, limit: CancellableDeadline<'_>) -> io::Result<Self> {
         let addresses = resolve(host, port, limit)?;
@@ -98,7 +98,7 @@ impl Stream {
             match stream.0.start_connect(address) {
                 Ok(true) => break,
                 Ok(false) => {
-                    stream.wait(Direction::Write, limit)?;
+                    stream.wait(Readiness::Writable, limit)?;
                     socket.take_error()?.map_or(Ok(()), Err)?;
                     break;
                 }
@@ -120,12 +120,12 @@ impl Stream {
         self.0.keep_alive()
     }
 
-    fn wait(&self, direction: Direction, limit: CancellableDeadline<'_>) -> io::Result<()> {
+    fn wait(&self, readiness: Readiness, limit: CancellableDeadline<'_>) -> io::Result<()> {
         // The interval backs off, or hundreds of clients that wait for a slow server on their machine would starve it.
         let mut interval = Interrupt::POLL_INTERVAL;
         // Past the deadline it polls once more, in case the reply arrived while this process was stopped.
         let time = |interval| limit.next_check_within(interval).ok().and_then(Deadline::remaining).unwrap_or_default();
-        while !self.0.is_ready(direction, time(interval)) {
+        while !self.0.is_ready(readiness, time(interval)) {
             limit.next_check()?;
             interval = (interval * 3).min(MAX_POLL_INTERVAL);
         }
@@ -134,13 +134,13 @@ impl Stream {
 
     fn transfer(
         &self,
-        direction: Direction,
+        readiness: Readiness,
         limit: CancellableDeadline<'_>,
         mut call: impl FnMut() -> io::Result<usize>,
     ) -> io::Result<usize> {
         loop {
             match call() {
-                Err(cause) if cause.kind() == ErrorKind::WouldBlock => self.wait(direction, limit)?,
+                Err(cause) if cause.kind() == ErrorKind::WouldBlock => self.wait(readiness, limit)?,
                 done => return done,
             }
         }
@@ -149,22 +149,22 @@ impl Stream {
     /// Waits for at least one byte, and reads those that have arrived. 0 means that the peer has closed.
     pub fn receive(&self, buffer: &mut [u8], limit: CancellableDeadline<'_>) -> io::Result<usize> {
         fault::check("sys.net.receive")?;
-        self.transfer(Direction::Read, limit, || self.0.receive(buffer))
+        self.transfer(Readiness::Readable, limit, || self.0.receive(buffer))
     }
 
     /// Waits until at least one byte can be written, and writes as much as the send buffer takes.
     pub fn send(&self, bytes: &[u8], limit: CancellableDeadline<'_>) -> io::Result<usize> {
         fault::check("sys.net.send")?;
-        self.transfer(Direction::Write, limit, || self.0.send(bytes))
+        self.transfer(Readiness::Writable, limit, || self.0.send(bytes))
     }
 
     /// Waits until there is something to read, or the peer has closed. A signal makes it return false early.
     pub fn await_input(&self, within: Duration) -> bool {
-        self.0.is_ready(Direction::Read, within)
+        self.0.is_ready(Readiness::Readable, within)
     }
 
     /// Whether the peer has neither sent anything nor closed.
     pub fn is_quiet(&self) -> bool {
-        !self.0.is_ready(Direction::Read, Duration::ZERO)
+        !self.0.is_ready(Readiness::Readable, Duration::ZERO)
     }
 }

@@ -9,7 +9,7 @@ use crate::queue::host_queue::HostQueue;
 use crate::queue::layout::SlotLayout;
 use crate::queue::options::Options;
 use crate::queue::segment::{Segment, SlotMemory};
-use crate::sys::futex::Scope;
+use crate::sys::futex::FutexScope;
 
 enum UploadSource {
     /// The slots that producers fill were allocated pinned.
@@ -45,7 +45,7 @@ impl DeviceSlots {
             // One slot is uploaded while the consumer's stream reads another.
             None => (0..segment.layout.capacity).map(|_| allocate(layout.stride)).collect::<Result<_>>()?,
         };
-        if segment.scope == Scope::Private || layout.total == 0 {
+        if segment.scope == FutexScope::Private || layout.total == 0 {
             return Ok(Self { layout, allocations, source: UploadSource::SlotLayout });
         }
         // SAFETY: the uploader keeps the segment mapped for longer than this, and waits for its uploads before it drops

@@ -8,14 +8,14 @@ use crate::sys::{Deadline, wait_hook};
 
 /// Who may wait on a word. Waiters and wakers of one word must agree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
+pub enum FutexScope {
     /// Threads of this process.
     Private,
     /// Any process that maps the word.
     Shared,
 }
 
-impl Scope {
+impl FutexScope {
     /// Sleeps while `word` is `expected`, until a wake or the deadline. It may return early, so callers loop.
     pub fn wait(self, word: &AtomicU32, expected: u32, deadline: Deadline) {
         wait_hook::run();
@@ -41,17 +41,17 @@ impl Scope {
     }
 }
 
-/// [`Scope::wait`] within this process.
+/// [`FutexScope::wait`] within this process.
 pub fn wait(word: &AtomicU32, expected: u32, deadline: Deadline) {
-    Scope::Private.wait(word, expected, deadline);
+    FutexScope::Private.wait(word, expected, deadline);
 }
 
-/// [`Scope::wake_all`] within this process.
+/// [`FutexScope::wake_all`] within this process.
 pub fn wake_all(word: &AtomicU32) {
-    Scope::Private.wake_all(word);
+    FutexScope::Private.wake_all(word);
 }
 
-/// [`Scope::wake_one`] within this process.
+/// [`FutexScope::wake_one`] within this process.
 pub fn wake_one(word: &AtomicU32) {
-    Scope::Private.wake_one(word);
+    FutexScope::Private.wake_one(word);
 }

@@ -11,14 +11,14 @@ use super::errno::checked;
 use crate::sys::fault;
 
 /// Words that stay mapped for the life of the process, and of its forked children.
-pub struct Attachment<const N: usize> {
+pub struct AttachedWords<const N: usize> {
     /// They are zero when the segment is made.
     pub words: &'static [AtomicU64; N],
     /// `None` if the segment is unavailable, and the words are private to this process.
     segment: Option<i32>,
 }
 
-impl<const N: usize> Attachment<N> {
+impl<const N: usize> AttachedWords<N> {
     /// Whether other processes see these words.
     #[inline]
     pub fn is_shared(&self) -> bool {
@@ -29,7 +29,7 @@ impl<const N: usize> Attachment<N> {
 /// A segment of `N` words, which is made by the first process that needs it.
 pub struct SharedWords<const N: usize> {
     key: i32,
-    current: AtomicPtr<Attachment<N>>,
+    current: AtomicPtr<AttachedWords<N>>,
     private: &'static [AtomicU64; N],
 }
 
@@ -41,7 +41,7 @@ impl<const N: usize> SharedWords<N> {
 
     /// The words. Only the first call in a process asks the system.
     #[inline]
-    pub fn get(&self) -> &Attachment<N> {
+    pub fn get(&self) -> &AttachedWords<N> {
         // SAFETY: a published attachment is never changed or freed.
         unsafe { self.current.load(Acquire).as_ref() }.unwrap_or_else(|| self.refresh(|_| ()))
     }
@@ -49,7 +49,7 @@ impl<const N: usize> SharedWords<N> {
     /// As `get`, but attaches again if the segment was removed and its key now names another. `on_move` gets the new
     /// words before any other thread of this process uses them.
     #[cold]
-    pub fn refresh(&self, on_move: impl FnOnce(&[AtomicU64; N])) -> &Attachment<N> {
+    pub fn refresh(&self, on_move: impl FnOnce(&[AtomicU64; N])) -> &AttachedWords<N> {
         let seen = self.current.load(Acquire);
         // SAFETY: a published attachment is never changed or freed.
         let known = unsafe { seen.as_ref() };
@@ -58,9 +58,9 @@ impl<const N: usize> SharedWords<N> {
             return known;
         }
         let fresh = match (segment.and_then(|segment| Self::attach(segment).ok()), known) {
-            (Some(words), _) => Attachment { words, segment },
+            (Some(words), _) => AttachedWords { words, segment },
             (None, Some(known)) => return known,
-            (None, None) => Attachment { words: self.private, segment: None },
+            (None, None) => AttachedWords { words: self.private, segment: None },
         };
         if known.is_some() {
             on_move(fresh.words);

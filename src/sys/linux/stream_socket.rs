@@ -12,11 +12,11 @@ use super::errno::{is_one_of, uninterrupted};
 use super::poll::{PollFlags, poll_once};
 use super::private_fd::{PrivateFd, TryAsFd};
 
-/// What a caller waits to be able to do.
+/// The state of a socket that a caller waits for.
 #[derive(Clone, Copy)]
-pub enum Direction {
-    Read,
-    Write,
+pub enum Readiness {
+    Readable,
+    Writable,
 }
 
 /// A non-blocking socket that forked children do not inherit.
@@ -50,10 +50,10 @@ impl StreamSocket {
     }
 
     /// Waits until it is ready, for at most `within`. A signal makes it return false early.
-    pub fn is_ready(&self, direction: Direction, within: Duration) -> bool {
-        let events = match direction {
-            Direction::Read => PollFlags::IN,
-            Direction::Write => PollFlags::OUT,
+    pub fn is_ready(&self, readiness: Readiness, within: Duration) -> bool {
+        let events = match readiness {
+            Readiness::Readable => PollFlags::IN,
+            Readiness::Writable => PollFlags::OUT,
         };
         poll_once([(self.0.as_raw_fd(), events)], within.as_micros().div_ceil(1000) as i32)
     }

@@ -24,13 +24,13 @@ pub struct Finished {
     pub errors: Vec<u8>,
 }
 
-struct Capture {
+struct PipeReader {
     fd: Option<PrivateFd>,
     kept: Vec<u8>,
     left_out: usize,
 }
 
-impl Capture {
+impl PipeReader {
     fn raw(&self) -> RawFd {
         self.fd.as_ref().map_or(NO_FD, PrivateFd::as_raw_fd)
     }
@@ -67,16 +67,16 @@ impl Command {
         let ([output, its_output], [errors, its_errors]) = (pipe()?, pipe()?);
         let child = self.spawn(&[(its_output.as_fd(), 1), (its_errors.as_fd(), 2)])?;
         drop((its_output, its_errors));
-        let mut streams = [output, errors].map(|fd| Capture { fd: Some(fd), kept: Vec::new(), left_out: 0 });
+        let mut streams = [output, errors].map(|fd| PipeReader { fd: Some(fd), kept: Vec::new(), left_out: 0 });
         loop {
             // This does not wait for the pipes to close, since a daemon that the program started may keep them open.
             let exit = child.process().exit();
-            streams.iter_mut().for_each(Capture::drain);
+            streams.iter_mut().for_each(PipeReader::drain);
             if exit.is_some() || deadline.passed() {
-                let [output, errors] = streams.map(Capture::finish);
+                let [output, errors] = streams.map(PipeReader::finish);
                 return Ok(Finished { exit, output, errors });
             }
-            child.process().wait_for_exit_or(streams.each_ref().map(Capture::raw), PollFlags::IN, deadline);
+            child.process().wait_for_exit_or(streams.each_ref().map(PipeReader::raw), PollFlags::IN, deadline);
         }
     }
 }

@@ -1,4 +1,4 @@
-// Files that replace another: checkpoints, bundles and traces. This runs on the library with fault hooks.
+// Files that are replaced atomically: checkpoints, bundles and traces. This runs on the library with fault hooks.
 #include "cache/fixtures.hpp"
 
 static const std::function<void(const string &)> WRITERS[] = {
@@ -31,14 +31,14 @@ TEST(a_killed_writer_leaves_the_old_file_and_no_other) {
   }
 }
 
-TEST(a_file_system_without_unnamed_files_serves_too) {
+TEST(a_file_system_without_unnamed_files_works_too) {
   for (const auto &writer : WRITERS) {
     CHECK_EQ(replace(writer, "file.unnamed:95"), 0);
     CHECK(read_file(scratch("file")).size() > 3 && files_in(check_folder()).size() == 1);
   }
 }
 
-TEST(a_private_file_is_not_published_because_a_look_at_it_failed) {
+TEST(a_failed_stat_does_not_make_a_private_file_public) {
   write_file(scratch("file"), "old");
   fs::permissions(scratch("file"), fs::perms(0600));
   umask(022);
