@@ -1,4 +1,4 @@
-// A host's graph capture, which must come out whole.
+// A host's graph capture, which the library must not invalidate.
 #pragma once
 
 #include "gpu.hpp"
@@ -46,8 +46,8 @@ inline CUstream new_blocking_stream() {
   return stream;
 }
 
-// Long enough for a thread of the library's to make a call that it should put off.
-inline void linger() { check_sleep_ms(150); }
+// Long enough for a thread of the library's to make a call that it should defer.
+inline void allow_background_calls() { check_sleep_ms(150); }
 
 // Makes the stand-in a driver that is too old for cuCtxRecordEvent. It must come before the library's first call.
 inline void use_old_driver() {

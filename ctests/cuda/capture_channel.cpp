@@ -23,7 +23,7 @@ TEST(operators_and_uploads_stay_out_of_the_graph_and_run_after_the_capture) {
   Scene scene;
   gpu::Graph graph(scene.raw);
   Value sum = scene.run("Add", {scene.x, scene.x}), total = scene.run("Add", {sum, scene.run.put(ramp(1000))});
-  gpu::linger();
+  gpu::allow_background_calls();
   CHECK_EQ(graph.end(), 0);
   CHECK(sum.read() == ramp(1000, 14, 2) && total.read() == ramp(1000, 14, 3));
   scene.run.sync();
@@ -89,7 +89,7 @@ TEST(borrowed_memory_released_during_a_capture_outlives_the_kernels_that_read_it
   CHECK_OK(stoker_tensor_data(sum.get(), scene.wrapped.get(), WAIT, &data));
   gpu::Graph graph(scene.raw);
   x = {};
-  gpu::linger();
+  gpu::allow_background_calls();
   const int early_releases = releases;
   const size_t nodes = graph.end();
   gate.open();

@@ -50,7 +50,7 @@ TEST(a_symbol_is_a_cufunction_and_a_name_expression_is_its_name) {
   CHECK_THROWS(module.symbol("scale<int>"), STOKER_E_NOT_FOUND, "scale<int>");
 }
 
-TEST(a_module_is_unloaded_after_its_launches_and_spoils_no_capture) {
+TEST(a_module_is_unloaded_after_its_launches_and_invalidates_no_capture) {
   gpu::use_device(0);
   CUstream raw = gpu::new_stream();
   stoker::Stream kept("gpu0");
@@ -64,7 +64,7 @@ TEST(a_module_is_unloaded_after_its_launches_and_spoils_no_capture) {
     gpu::Graph graph(raw);
     if (stream_goes_first) stream.release();
     module.release();
-    gpu::linger();
+    gpu::allow_background_calls();
     if (gpu::is_standin()) EVENTUALLY(STANDIN(live, "module") == 0);
     CHECK_EQ(graph.end(), 0);
   }
@@ -76,7 +76,7 @@ TEST(a_module_whose_symbol_the_host_has_is_unloaded_after_a_capture) {
   module.symbol("fill");
   gpu::Graph graph(gpu::new_blocking_stream());
   module.release();
-  gpu::linger();
+  gpu::allow_background_calls();
   CHECK_EQ(graph.end(), 0);
   if (gpu::is_standin()) EVENTUALLY(STANDIN(live, "module") == 0);
 }
@@ -90,7 +90,7 @@ TEST(a_graph_keeps_the_module_of_a_captured_launch) {
   module.kernel("fill").launch(stream, {{1, 1, 1}, {32, 1, 1}, 0}, buffer.fix(), 5);
   module.release();
   CHECK_EQ(graph.end(), 1);
-  gpu::linger();
+  gpu::allow_background_calls();
   graph.launch();
   graph.destroy();
   stoker::require(stream.sync());

@@ -120,7 +120,7 @@ TEST(a_sleeping_producer_gets_a_slot_that_was_popped_before_its_upload_ended) {
     produce(queue.producer, 1);
     // The pop comes once before the producer sleeps, and once after.
     if (sequence == 0) reader.consume(queue, sequence, 1, stream);
-    std::thread producer = queue.produce_aside(1);
+    std::thread producer = queue.produce_on_thread(1);
     check_sleep_ms(30);
     if (sequence == 2) reader.consume(queue, sequence, 1, stream);
     STANDIN(set, "STANDIN_PAUSED", "0");

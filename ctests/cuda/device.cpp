@@ -78,7 +78,7 @@ TEST(the_hosts_own_work_on_a_wrapped_stream_is_in_order_with_ours) {
     CHECK(raw_of(stream) == raw);
     stoker_buffer buffer = filled(stream, 1000, 1);
     gpu::delay(raw, 20000);
-    CU(cuMemsetD8Async, gpu::address(place_of(buffer)), 2, 1000, raw);
+    CU(cuMemsetD8Async, gpu::address(address_of(buffer)), 2, 1000, raw);
     CHECK(download(stream, buffer, 1000) == Bytes(1000, 2));
     CHECK_OK(stoker_release(stream));
     CHECK_OK(stoker_release(buffer));
@@ -128,7 +128,7 @@ TEST(allocating_and_waiting_leave_another_threads_graph_capture_alone) {
 
 TEST(a_wrong_direction_is_refused) {
   stoker_stream stream = new_stream("gpu0");
-  void *device = place_of(allocate(stream, 16));
+  void *device = address_of(allocate(stream, 16));
   char host[16];
   CHECK_ERROR(stoker_stream_copy(stream, host, device, 16, STOKER_COPY_TO_DEVICE), STOKER_E_ARGUMENT, "direction");
   CHECK_ERROR(stoker_stream_copy(stream, host, device, 16, STOKER_COPY_ON_HOST), STOKER_E_ARGUMENT, "direction");

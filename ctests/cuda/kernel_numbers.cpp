@@ -1,4 +1,4 @@
-// Arithmetic on the device against the host's own. These are what the stand-in's interpreter is trusted by.
+// Arithmetic on the device against the host's own. These tests validate the stand-in's interpreter.
 #include <cfenv>
 #include <cmath>
 #include <limits>

@@ -8,7 +8,7 @@ namespace {
 
 namespace profile = stoker::profile;
 
-struct Scene {
+struct Fixture {
   CUstream raw = (gpu::use_device(0), gpu::new_stream());
   stoker_stream stream = wrap(raw);
   stoker_buffer buffer = rig::allocate(stream, rig::MiB);
@@ -38,29 +38,29 @@ uint64_t fills(const profile::Profile &recorded, bool on_device, const std::stri
 
 TEST(a_span_lasts_for_as_long_as_the_device_takes) {
   ONLY_ON_STANDIN();
-  Scene scene;
+  Fixture fixture;
   profile::start();
   STANDIN(set, "STANDIN_PAUSED", "1");
-  scene.fill();
+  fixture.fill();
   check_sleep_ms(300);
   STANDIN(set, "STANDIN_PAUSED", "0");
-  scene.sync();
+  fixture.sync();
   profile::Profile recorded = profile::stop();
   CHECK(fills(recorded, true) == 1 && fills(recorded, false) == 1);
   CHECK(fills(recorded, true, "nanoseconds") > 10'000'000);
 }
 
 TEST(stopping_takes_what_has_ended_and_waits_for_nothing) {
-  Scene scene;
+  Fixture fixture;
   profile::start();
-  scene.fill();
-  CU(cuStreamSynchronize, scene.raw);
+  fixture.fill();
+  CU(cuStreamSynchronize, fixture.raw);
   profile::Profile ended = profile::stop();
   CHECK_EQ(fills(ended, true), 1);
 
   profile::start();
-  gpu::Gate gate(scene.raw);
-  for (int i = 0; i < 3; i++) scene.fill();
+  gpu::Gate gate(fixture.raw);
+  for (int i = 0; i < 3; i++) fixture.fill();
   profile::Profile unfinished = profile::stop();
   CHECK(fills(unfinished, true) == 0 && fills(unfinished, false) == 3);
   CHECK_CONTAINS(unfinished.table().c_str(), "3 dropped as a device's unfinished work");
@@ -68,23 +68,23 @@ TEST(stopping_takes_what_has_ended_and_waits_for_nothing) {
 
 TEST(events_are_made_only_while_recording_and_are_reused_and_freed) {
   ONLY_ON_STANDIN();
-  Scene scene;
-  scene.fill();
+  Fixture fixture;
+  fixture.fill();
   CHECK_EQ(STANDIN(calls, "cuEventRecord"), 0);
   const uint64_t before = STANDIN(live, "event");
   profile::start();
   for (int i = 0; i < 100; i++) {
-    scene.fill();
-    CU(cuStreamSynchronize, scene.raw);
+    fixture.fill();
+    CU(cuStreamSynchronize, fixture.raw);
   }
   CHECK(STANDIN(calls, "cuEventCreate") <= before + 3);
   CHECK_EQ(fills(profile::stop(), true), 100);
   CHECK_EQ(STANDIN(live, "event"), before);
 }
 
-TEST(a_graph_capture_gets_no_events_and_is_not_spoilt) {
+TEST(a_graph_capture_gets_no_events_and_stays_valid) {
   ONLY_ON_STANDIN();
-  Scene captured, other;
+  Fixture captured, other;
   profile::start();
   other.fill();
   CU(cuStreamBeginCapture, captured.raw, CU_STREAM_CAPTURE_MODE_GLOBAL);
@@ -99,14 +99,14 @@ TEST(a_graph_capture_gets_no_events_and_is_not_spoilt) {
   CHECK(graph != nullptr && fills(recorded, true) == 2 && fills(recorded, false) == 3);
 }
 
-TEST(work_goes_on_when_its_events_cannot_be_had) {
+TEST(work_goes_on_when_its_events_cannot_be_created) {
   ONLY_ON_STANDIN();
-  Scene scene;
+  Fixture fixture;
   profile::start();
   STANDIN(set, "STANDIN_FAIL", "cuEventCreate");
-  scene.fill();
+  fixture.fill();
   STANDIN(set, "STANDIN_FAIL", nullptr);
-  CHECK(rig::download(scene.stream, scene.buffer, 16) == rig::Bytes(16, 'x'));
+  CHECK(rig::download(fixture.stream, fixture.buffer, 16) == rig::Bytes(16, 'x'));
   CHECK_CONTAINS(profile::stop().describe().c_str(), "\"dropped\":1,");
 }
 

@@ -1,4 +1,4 @@
-// A queue of stamped batches, in which every word tells its batch and its place, and a reader that checks them.
+// A queue of stamped batches, in which every word encodes its batch and its index, and a reader that checks them.
 #pragma once
 
 #include <stoker.h>
@@ -81,7 +81,7 @@ struct Queue {
     CHECK_OK(stoker_release(stream));
   }
 
-  std::thread produce_aside(size_t count) const { return std::thread(produce, producer, count); }
+  std::thread produce_on_thread(size_t count) const { return std::thread(produce, producer, count); }
 
   stoker_array front(uint64_t expected) const {
     stoker_array column;
@@ -108,8 +108,8 @@ struct Queue {
 class Reader {
  public:
   // Of each batch it reads the last `window` bytes, which an upload writes last.
-  explicit Reader(size_t most_reads, size_t window = COLUMN_BYTES) : most_reads_(most_reads), window_(window) {
-    CU(cuMemHostAlloc, reinterpret_cast<void **>(&seen_), most_reads * window, CU_MEMHOSTALLOC_PORTABLE);
+  explicit Reader(size_t max_reads, size_t window = COLUMN_BYTES) : max_reads_(max_reads), window_(window) {
+    CU(cuMemHostAlloc, reinterpret_cast<void **>(&seen_), max_reads * window, CU_MEMHOSTALLOC_PORTABLE);
   }
 
   Reader(const Reader &) = delete;
@@ -117,9 +117,9 @@ class Reader {
   ~Reader() { CU(cuMemFreeHost, seen_); }
 
   void read(const stoker_array &column, uint64_t sequence, CUstream stream) {
-    CHECK(sequences_.size() < most_reads_);
+    CHECK(sequences_.size() < max_reads_);
     size_t size = std::min(window_, column.size);
-    CU(cuMemcpyDtoHAsync, place(sequences_.size()), gpu::address(column.data) + column.size - size, size, stream);
+    CU(cuMemcpyDtoHAsync, destination(sequences_.size()), gpu::address(column.data) + column.size - size, size, stream);
     sequences_.push_back(sequence);
   }
 
@@ -142,17 +142,17 @@ class Reader {
   }
 
  private:
-  uint64_t *place(size_t read) const { return seen_ + read * window_ / sizeof *seen_; }
+  uint64_t *destination(size_t read) const { return seen_ + read * window_ / sizeof *seen_; }
 
   bool is_right(size_t read) const {
     size_t words = size_of(sequences_[read]) / sizeof *seen_, count = std::min(window_ / sizeof *seen_, words);
     for (size_t i = 0; i < count; i++) {
-      if (place(read)[i] != word(sequences_[read], words - count + i)) return false;
+      if (destination(read)[i] != word(sequences_[read], words - count + i)) return false;
     }
     return true;
   }
 
-  size_t most_reads_, window_;
+  size_t max_reads_, window_;
   uint64_t *seen_ = nullptr;
   std::vector<uint64_t> sequences_;
 };

@@ -102,7 +102,7 @@ TEST(each_gpu_has_its_own_queue_of_one_name) {
       CHECK_ERROR(stoker_queue_open(nullptr, "batches", STOKER_QUEUE_PRODUCER, 0, &duplicate), STOKER_E_ARGUMENT,
                   "\"batches\"");
 
-      std::thread producer = queue.produce_aside(100);
+      std::thread producer = queue.produce_on_thread(100);
       CHECK_EQ(device_of(queue.front(first).data), ordinal);
       reader.consume(queue, first, 100, stream, 100);
       producer.join();

@@ -60,7 +60,7 @@ TEST(a_timeout_behind_an_upload_names_the_copy) {
 TEST(reset_discards_uploads_in_flight_and_continues_at_its_number) {
   Stuck stuck;
   CHECK_OK(stoker_queue_reset(stuck.queue.owner, 100));
-  std::thread producer = stuck.queue.produce_aside(6);
+  std::thread producer = stuck.queue.produce_on_thread(6);
   check_sleep_ms(30);
   stuck.gate.open();
   stuck.reader.consume(stuck.queue, 100, 6, stuck.stream);

@@ -174,7 +174,7 @@ TEST(the_callers_device_memory_holds_the_slots_and_is_released_after_its_last_re
   Queue queue(own);
   queue.bind(stream);
   if (gpu::is_standin()) CHECK_EQ(STANDIN(live, "device_buffer"), 1);
-  std::thread producer = queue.produce_aside(6);
+  std::thread producer = queue.produce_on_thread(6);
   for (uint64_t sequence = 0; sequence < 5; sequence++) {
     stoker_array column = queue.front(sequence);
     CUdeviceptr start = gpu::address(column.data);
@@ -237,7 +237,7 @@ TEST(batches_allocate_nothing_and_release_frees_everything) {
     Queue queue(options(3, flags));
     queue.bind(stream);
     const uint64_t created = creations();
-    std::thread producer = queue.produce_aside(202);
+    std::thread producer = queue.produce_on_thread(202);
     reader.consume(queue, 0, 200, stream);
     producer.join();
     CHECK_EQ(creations(), created);

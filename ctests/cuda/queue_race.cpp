@@ -45,7 +45,7 @@ TEST(stamped_batches_pass_two_slots_with_both_streams_delayed) {
   Queue queue(options(2));
   queue.bind(stream);
 
-  std::thread producer = queue.produce_aside(count);
+  std::thread producer = queue.produce_on_thread(count);
   std::mt19937 random(1);
   for (uint64_t sequence = 0; sequence < count; sequence++) {
     if (random() % 16 == 0) rival.start_one();

@@ -36,7 +36,7 @@ TEST(an_unbound_consumer_may_read_on_any_stream) {
   Reader reader(300);
   const CUstream streams[] = {gpu::new_stream(), gpu::new_stream(), nullptr};
   Queue queue(options(2));
-  std::thread producer = queue.produce_aside(300);
+  std::thread producer = queue.produce_on_thread(300);
   for (uint64_t sequence = 0; sequence < 300; sequence++) {
     reader.consume(queue, sequence, 1, streams[sequence % 3], sequence % 2 * 300);
   }
@@ -49,7 +49,7 @@ TEST(a_raw_stream_of_zero_is_the_default_stream) {
   Reader reader(200);
   Queue queue(options(2));
   queue.bind(nullptr);
-  std::thread producer = queue.produce_aside(200);
+  std::thread producer = queue.produce_on_thread(200);
   reader.consume(queue, 0, 200, nullptr, 200);
   producer.join();
   if (gpu::is_standin()) CHECK_EQ(STANDIN(calls, "cuCtxSynchronize"), 0);
@@ -78,7 +78,7 @@ TEST(a_consumer_can_bind_rebind_and_unbind_as_it_goes) {
   Reader reader(400);
   const CUstream streams[] = {gpu::new_stream(), gpu::new_stream(), nullptr, gpu::new_stream()};
   Queue queue(options(2));
-  std::thread producer = queue.produce_aside(400);
+  std::thread producer = queue.produce_on_thread(400);
   for (uint64_t sequence = 0; sequence < 400; sequence += 2) {
     size_t turn = sequence / 2 % 4;
     // Half of the changes come after a batch has been shown on the previous stream.
@@ -139,7 +139,7 @@ TEST(the_host_may_destroy_its_stream_once_it_is_unbound) {
   gpu::use_device(0);
   Reader reader(40);
   Queue queue(options(2));
-  std::thread producer = queue.produce_aside(40);
+  std::thread producer = queue.produce_on_thread(40);
   for (uint64_t sequence = 0; sequence < 40; sequence += 2) {
     CUstream stream = gpu::new_stream();
     queue.bind(stream);
@@ -157,7 +157,7 @@ TEST(a_held_batch_stays_while_other_slots_go_round) {
   CUstream stream = gpu::new_stream();
   Queue queue(options(2));
   queue.bind(stream);
-  std::thread producer = queue.produce_aside(101);
+  std::thread producer = queue.produce_on_thread(101);
   stoker_array held = queue.front(0);
   stoker_handle hold;
   CHECK_OK(stoker_queue_take(queue.consumer, &hold));
@@ -175,7 +175,7 @@ TEST(holds_released_on_threads_without_a_context_wait_for_queued_reads) {
     CUstream stream = gpu::new_stream();
     Queue queue(options(3));
     if (bound) queue.bind(stream);
-    std::thread producer = queue.produce_aside(120);
+    std::thread producer = queue.produce_on_thread(120);
     std::vector<std::thread> releasers;
     for (uint64_t sequence = 0; sequence < 120; sequence++) {
       stoker_array column = queue.front(sequence);

@@ -45,7 +45,7 @@ TEST(empty_buffers_and_ranges_are_valid) {
   CHECK_OK(stoker_buffer_fill(stream, empty, 0, 0, "x", 1, 0));
   CHECK_OK(stoker_buffer_copy(stream, empty, 0, empty, 0, 0, 0));
   CHECK_OK(stoker_stream_copy(stream, nullptr, nullptr, 0, STOKER_COPY_TO_HOST));
-  CHECK(place_of(empty) != nullptr);
+  CHECK(address_of(empty) != nullptr);
 }
 
 TEST(bad_ranges_are_refused_and_change_nothing) {
@@ -67,7 +67,7 @@ TEST(bad_ranges_are_refused_and_change_nothing) {
   CHECK(download(stream, buffer, 1000) == noise(1000, 2));
 }
 
-TEST(impossible_sizes_fail_with_the_figures) {
+TEST(impossible_sizes_fail_with_the_statistics) {
   stoker_stream stream = new_stream(DEVICE);
   stoker_buffer kept = filled(stream, 1000, 7), refused = 0;
   for (size_t size : {size_t{1} << 50, SIZE_MAX / 2, SIZE_MAX}) {
@@ -81,7 +81,7 @@ TEST(impossible_sizes_fail_with_the_figures) {
 TEST(the_statistics_follow_the_buffers_and_coalescing_gives_chunks_back) {
   stoker_stream stream = new_stream(DEVICE);
   stoker_buffer small = filled(stream, 1000, 1), large = filled(stream, 6 * MiB, 2);
-  CHECK_EQ(reinterpret_cast<uintptr_t>(place_of(small)) % 256, 0);
+  CHECK_EQ(reinterpret_cast<uintptr_t>(address_of(small)) % 256, 0);
   CHECK_OK(stoker_release(large));
   stoker_pool_statistics figures = statistics(DEVICE);
   CHECK_EQ(figures.in_use, 1024);
@@ -105,13 +105,13 @@ TEST(defragmenting_moves_only_buffers_whose_address_nobody_holds) {
   CHECK_OK(stoker_buffer_address(kept[0], &fixed, nullptr, nullptr));
   CHECK_OK(stoker_buffer_address(kept[3], &held, nullptr, &hold));
   CHECK_OK(stoker_pool_defragment(DEVICE, STOKER_POOL_DEVICE, WAIT, nullptr));
-  CHECK(place_of(kept[0]) == fixed && place_of(kept[3]) == held);
+  CHECK(address_of(kept[0]) == fixed && address_of(kept[3]) == held);
   CHECK_EQ(statistics(DEVICE).reserved, 4 * MiB);
 
   size_t moved;
   CHECK_OK(stoker_release(hold));
   CHECK_OK(stoker_pool_defragment(DEVICE, STOKER_POOL_DEVICE, WAIT, &moved));
-  CHECK(moved >= 512 * KiB && place_of(kept[0]) == fixed && place_of(kept[3]) != held);
+  CHECK(moved >= 512 * KiB && address_of(kept[0]) == fixed && address_of(kept[3]) != held);
   CHECK_EQ(statistics(DEVICE).reserved, 2 * MiB);
   check_fragments(stream, kept);
 }
@@ -125,7 +125,7 @@ TEST(a_small_buffer_does_not_keep_a_large_chunk) {
   CHECK(download(stream, small, 4096) == Bytes(4096, 9));
 }
 
-TEST(at_the_limit_the_pool_coalesces_then_defragments_then_fails_with_the_figures) {
+TEST(at_the_limit_the_pool_coalesces_then_defragments_then_fails_with_the_statistics) {
   CHECK_OK(stoker_pool_set_limit(DEVICE, STOKER_POOL_DEVICE, 4 * MiB));
   stoker_stream stream = new_stream(DEVICE), other = new_stream(DEVICE);
   CHECK_OK(stoker_release(filled(other, MiB, 1)));
@@ -247,9 +247,9 @@ TEST(each_thread_has_its_own_current_stream) {
     CHECK(describe(first).find("\"priority\":0") != std::string::npos);
     // Only the same stream gets memory back at once.
     stoker_buffer buffer = allocate(first, 4 * MiB);
-    void *place = place_of(buffer);
+    void *place = address_of(buffer);
     CHECK_OK(stoker_release(buffer));
-    CHECK(place_of(allocate(second, 4 * MiB)) == place);
+    CHECK(address_of(allocate(second, 4 * MiB)) == place);
   }).join();
 }
 

@@ -63,7 +63,7 @@ TEST(no_svm_copy_is_given_host_memory_and_copies_keep_their_order) {
     CHECK_OK(stoker_buffer_write(stream, pinned, 0, copied.data(), size, WAIT));
     CHECK_OK(stoker_buffer_copy(stream, first, 0, pinned, 0, size, WAIT));
     CHECK(download(stream, first, size) == source);
-    CHECK(allocation_of(place_of(first)) != 0);
+    CHECK(allocation_of(address_of(first)) != 0);
   }
 }
 

@@ -162,7 +162,7 @@ TEST(optional_entries_are_used_where_they_exist_and_done_without_where_not) {
   }
 }
 
-TEST(a_failure_behind_the_callers_back_reaches_every_wait_on_its_stream) {
+TEST(an_asynchronous_failure_reaches_every_wait_on_its_stream) {
   const std::string path = offer("flaky");
   CHECK_OK(load(path));
   stoker_stream stream = new_stream("flaky");

@@ -66,7 +66,7 @@ inline Bytes download(stoker_stream stream, stoker_buffer buffer, size_t size) {
 }
 
 // Where a buffer is now, without keeping it there.
-inline void *place_of(stoker_buffer buffer) {
+inline void *address_of(stoker_buffer buffer) {
   void *address;
   stoker_handle hold;
   CHECK_OK(stoker_buffer_address(buffer, &address, nullptr, &hold));
@@ -75,10 +75,10 @@ inline void *place_of(stoker_buffer buffer) {
 }
 
 inline stoker_pool_statistics statistics(const char *device, uint32_t pool = STOKER_POOL_DEVICE) {
-  stoker_pool_statistics figures{};
-  figures.struct_size = sizeof figures;
-  CHECK_OK(stoker_pool_get_statistics(device, pool, &figures));
-  return figures;
+  stoker_pool_statistics result{};
+  result.struct_size = sizeof result;
+  CHECK_OK(stoker_pool_get_statistics(device, pool, &result));
+  return result;
 }
 
 inline std::string resolve(const char *device) {

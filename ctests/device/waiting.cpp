@@ -95,13 +95,13 @@ TEST(freed_memory_serves_its_own_stream_at_once_and_others_only_later) {
   stoker_stream own = new_stream("cpu"), other = new_stream("cpu");
   Gate gate(own);
   stoker_buffer buffer = filled(own, MiB, 1);
-  void *place = place_of(buffer);
+  void *place = address_of(buffer);
   CHECK_OK(stoker_release(buffer));
   CHECK_OK(stoker_buffer_allocate(own, MiB, 0, &buffer));
   CHECK_OK(stoker_release(buffer));
   CHECK_STATUS(stoker_buffer_allocate(other, MiB, 20, &buffer), STOKER_TIMEOUT);
   gate.open();
-  CHECK(place_of(allocate(other, MiB)) == place);
+  CHECK(address_of(allocate(other, MiB)) == place);
 }
 
 TEST(memory_that_another_stream_still_reads_is_not_reused) {
@@ -123,16 +123,16 @@ TEST(a_pinned_buffer_is_not_reused_while_a_stream_uses_it) {
   stoker_stream stream = new_stream("example");
   stoker_buffer pinned;
   CHECK_OK(stoker_buffer_allocate_pinned("example", 2 * MiB, 0, &pinned));
-  void *place = place_of(pinned);
+  void *place = address_of(pinned);
   Gate gate(stream);
   CHECK_OK(stoker_buffer_use(stream, pinned, 0));
   CHECK_OK(stoker_release(pinned));
   CHECK_OK(stoker_buffer_allocate_pinned("example", 2 * MiB, 0, &pinned));
-  CHECK(place_of(pinned) != place);
+  CHECK(address_of(pinned) != place);
   gate.open();
   CHECK_OK(stoker_stream_sync(stream, WAIT));
   CHECK_OK(stoker_buffer_allocate_pinned("example", 2 * MiB, 0, &pinned));
-  CHECK(place_of(pinned) == place);
+  CHECK(address_of(pinned) == place);
 }
 
 TEST(defragmenting_that_times_out_loses_nothing_and_blocks_nobody) {

@@ -6,16 +6,16 @@
 
 constexpr uint32_t SHARED = STOKER_QUEUE_SHARED, REDO = STOKER_QUEUE_SHARED | STOKER_QUEUE_REDO;
 
-/// Starts a worker that writes half of a batch and then meets `fate`, and returns once it holds the slot.
-template <class Fate>
-static pid_t doomed(Fate fate) {
+/// Starts a worker that writes half of a batch and then runs `ending`, and returns once it holds the slot.
+template <class Ending>
+static pid_t start_failing_worker(Ending ending) {
   Signal reserved;
   pid_t pid = child([&] {
     rlimit no_core{0, 0};
     setrlimit(RLIMIT_CORE, &no_core);
     memset(reserve(open_producer()).column.data, 0xee, 4);
     reserved.send();
-    fate();
+    ending();
   });
   reserved.await();
   return pid;
@@ -32,8 +32,8 @@ static bool kernel_remembers_reaped_processes() {
   return major * 100 + minor >= 615;
 }
 
-TEST(a_death_in_mid_write_is_told_once_with_pid_number_and_cause_and_the_queue_carries_on) {
-  const std::pair<void (*)(), const char *> fates[] = {
+TEST(a_death_in_mid_write_is_reported_once_with_pid_number_and_cause_and_the_queue_carries_on) {
+  const std::pair<void (*)(), const char *> endings[] = {
       {die, "was killed by signal 9 (SIGKILL)"},
       {[] { raise(SIGSEGV); }, "was killed by signal 11 (SIGSEGV)"},
       {abort, "was killed by signal 6 (SIGABRT)"},
@@ -43,11 +43,11 @@ TEST(a_death_in_mid_write_is_told_once_with_pid_number_and_cause_and_the_queue_c
   create(2, SHARED);
   stoker_queue producer = open_producer(), consumer = open_consumer();
   uint64_t sequence = 0;
-  for (auto [fate, cause] : fates) {
-    pid_t pid = doomed(fate);
+  for (auto [ending, cause] : endings) {
+    pid_t pid = start_failing_worker(ending);
     CHECK_OK(push(producer, 7));
-    std::string story = process(pid) + cause + " while writing sequence " + std::to_string(sequence);
-    CHECK_ERROR(front(consumer, STOKER_FOREVER), STOKER_E_PEER, story.c_str());
+    std::string message = process(pid) + cause + " while writing sequence " + std::to_string(sequence);
+    CHECK_ERROR(front(consumer, STOKER_FOREVER), STOKER_E_PEER, message.c_str());
     CHECK_NEXT(consumer, sequence + 1, 7);
     sequence += 2;
     // The host can still reap it.
@@ -63,7 +63,7 @@ TEST(a_death_is_noticed_with_sigchld_ignored_and_a_grandchild_alive) {
   signal(SIGCHLD, SIG_IGN);
   create(2, SHARED);
   stoker_queue consumer = open_consumer();
-  pid_t pid = doomed([] {
+  pid_t pid = start_failing_worker([] {
     child([] { pause(); });
     abort();
   });
@@ -75,7 +75,7 @@ TEST(the_signal_of_a_worker_that_is_not_our_child_is_named_too) {
   create(2, SHARED);
   stoker_queue consumer = open_consumer();
   child([] {
-    doomed([] { raise(SIGTERM); });
+    start_failing_worker([] { raise(SIGTERM); });
     pause();
   });
   CHECK_ERROR(front(consumer), STOKER_E_PEER, "SIGTERM");
@@ -96,7 +96,7 @@ TEST(a_worker_lives_on_when_a_thread_or_one_of_its_endpoints_ends) {
   CHECK_NEXT(consumer, 0, 3);
 }
 
-TEST(a_kill_between_batches_is_told_after_them_and_a_plain_exit_is_a_goodbye) {
+TEST(a_kill_between_batches_is_reported_after_them_and_a_plain_exit_is_not) {
   stoker_queue owner = create(4, SHARED), consumer = open_consumer();
   child([] { CHECK_OK(push(open_producer(), 0)); });
   eventually([&] { return state_of(owner).size == 1 && state_of(owner).producers == 0; });
@@ -142,7 +142,7 @@ TEST(under_redo_a_run_with_killed_workers_equals_a_clean_one) {
 TEST(a_redone_number_goes_first_keeps_its_slot_and_wakes_a_blocked_producer) {
   create(2, REDO);
   stoker_queue producer = open_producer(), consumer = open_consumer();
-  pid_t pid = doomed(pause);
+  pid_t pid = start_failing_worker(pause);
   CHECK_OK(commit(producer, reserve(producer), 1));
   CHECK_ERROR(front(consumer, 10), STOKER_TIMEOUT, (process(pid) + "is still writing it").c_str());
   kill(pid, SIGKILL);
@@ -155,14 +155,14 @@ TEST(a_redone_number_goes_first_keeps_its_slot_and_wakes_a_blocked_producer) {
 
 TEST(a_replacement_that_starts_at_once_gets_the_dead_workers_number) {
   create(2, REDO);
-  reap(doomed(die));
+  reap(start_failing_worker(die));
   CHECK_EQ(reap(child([] { CHECK_EQ(reserve(open_producer()).sequence, 0); })), 0);
 }
 
 TEST(a_producer_that_waits_for_its_own_number_does_not_count_as_able_to_redo) {
   create(1, REDO);
   stoker_queue consumer = open_consumer();
-  doomed(die);
+  start_failing_worker(die);
   child([] {
     stoker::Producer producer("", "q");
     CHECK_OK(commit(producer.get(), {producer.reserve_at(1)[0]}, 1));
@@ -178,18 +178,18 @@ TEST(deaths_are_noticed_and_workers_admitted_while_the_log_handler_is_stuck) {
   stoker_queue consumer = open_consumer();
   std::lock_guard<std::mutex> lock(held);
   for (int death = 0; death < 3; death++) {
-    doomed(die);
+    start_failing_worker(die);
     CHECK_ERROR(front(consumer), STOKER_E_PEER, "SIGKILL");
   }
 }
 
-TEST(the_third_death_on_one_number_is_told) {
+TEST(the_third_death_on_one_number_is_reported) {
   stoker_queue owner = create(1, REDO), producer = open_producer(), consumer = open_consumer();
-  doomed(die);
+  start_failing_worker(die);
   eventually([&] { return contains(describe(owner), R"("redone":1)"); });
   CHECK_ERROR(front(consumer, 0), STOKER_TIMEOUT, "no other has reserved it yet");
-  doomed(die);
-  pid_t last = doomed(die);
+  start_failing_worker(die);
+  pid_t last = start_failing_worker(die);
   CHECK_ERROR(front(consumer), STOKER_E_PEER, "sequence 0, the last of 3 producers to die on it");
   CHECK_CONTAINS(stoker_last_error(), process(last).c_str());
   CHECK_EQ(reserve(producer).sequence, 1);
@@ -198,7 +198,7 @@ TEST(the_third_death_on_one_number_is_told) {
 TEST(with_no_producer_left_to_redo_the_consumer_is_told_at_its_deadline_or_in_any_case) {
   stoker_queue owner = create(2, REDO), consumer = open_consumer();
   for (int64_t timeout : {int64_t{20}, int64_t{STOKER_FOREVER}}) {
-    pid_t pid = doomed(die);
+    pid_t pid = start_failing_worker(die);
     eventually([&] { return state_of(owner).producers == 0; });
     CHECK_ERROR(front(consumer, timeout), STOKER_E_PEER, "no producer is left to redo it");
     CHECK_CONTAINS(stoker_last_error(), process(pid).c_str());
@@ -219,7 +219,7 @@ static stoker::Queue with_stall_timeout(uint32_t flags) {
 TEST(a_stalled_worker_is_named_and_left_alone) {
   Log log;
   stoker::Queue queue = with_stall_timeout(SHARED);
-  pid_t pid = doomed(pause);
+  pid_t pid = start_failing_worker(pause);
   eventually([&] { return log.has(process(pid) + "has held the slot of sequence 0 for more than 300 ms\n"); });
   check_sleep_ms(200);
   CHECK_EQ(waitpid(pid, nullptr, WNOHANG), 0);
@@ -228,7 +228,7 @@ TEST(a_stalled_worker_is_named_and_left_alone) {
 TEST(a_stalled_worker_can_be_killed_and_redone) {
   stoker::Queue queue = with_stall_timeout(REDO | STOKER_QUEUE_KILL_STALLED);
   stoker_queue producer = open_producer();
-  pid_t pid = doomed([] { raise(SIGSTOP); });
+  pid_t pid = start_failing_worker([] { raise(SIGSTOP); });
   CHECK_OK(commit(producer, reserve(producer), 1));
   CHECK_EQ(reserve(producer).sequence, 0);
   CHECK_EQ(WTERMSIG(reap(pid)), SIGKILL);
@@ -249,7 +249,7 @@ TEST(a_paused_consumer_trips_nothing) {
 
 TEST(a_stopped_worker_cannot_hold_shutdown_past_its_deadline_and_its_later_death_is_no_error) {
   stoker_queue owner = create(2, SHARED), consumer = open_consumer();
-  pid_t pid = doomed([] { raise(SIGSTOP); });
+  pid_t pid = start_failing_worker([] { raise(SIGSTOP); });
   CHECK_ERROR(stoker_queue_shutdown(owner, 200), STOKER_TIMEOUT, (process(pid) + "has not released").c_str());
   kill(pid, SIGKILL);
   CHECK_OK(stoker_queue_shutdown(owner, STOKER_FOREVER));

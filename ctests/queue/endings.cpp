@@ -83,7 +83,7 @@ TEST(the_earliest_failure_reaches_the_consumer_after_the_batches_before_it) {
   CHECK_ERROR(front(consumer), STOKER_E_PEER, "at sequence 23: yyy");
 }
 
-TEST(a_failure_follows_its_producers_own_numbers_and_is_told_even_if_an_earlier_one_is_never_filled) {
+TEST(a_failure_follows_its_producers_own_numbers_and_is_reported_even_if_an_earlier_one_is_never_filled) {
   for (bool another_stays : {false, true}) {
     stoker::Queue queue({"cpu", "q", {8}, 8});
     stoker::Producer failing = queue.producer(), other = queue.producer();
@@ -101,7 +101,7 @@ TEST(a_failure_follows_its_producers_own_numbers_and_is_told_even_if_an_earlier_
   }
 }
 
-TEST(shutdown_wakes_producers_waits_for_their_goodbyes_and_needs_no_drain) {
+TEST(shutdown_wakes_producers_waits_for_their_release_and_needs_no_drain) {
   stoker_queue owner = create(3), writer = open_producer(), consumer = open_consumer();
   CHECK_OK(push(writer, 0));
   Slot unfinished = reserve(writer);

@@ -11,7 +11,7 @@ static pid_t with_fault(const std::string &plan, Body body) {
   });
 }
 
-/// Builds batch n for number n, up to `end`, and says goodbye.
+/// Builds batch n for number n, up to `end`, and releases its endpoint.
 static void work(uint64_t end) {
   stoker::Handle producer(open_producer());
   for (Slot slot; slot.sequence + 1 < end;) {
@@ -32,12 +32,12 @@ static void kill_at_every_step(uint32_t flags) {
         victim_gone.await();
         work(UINT64_MAX);
       }).detach();
-      int told = 0;
+      int reported = 0;
       for (uint64_t next = 0; next < 12 || !contains(describe(consumer), R"("producers":2,)");) {
         Slot batch;
         stoker_status status = stoker_queue_front(consumer, &batch.column, 1, SOON, &batch.sequence);
         if (status == STOKER_E_PEER) {
-          CHECK(!(flags & STOKER_QUEUE_REDO) && ++told == 1);
+          CHECK(!(flags & STOKER_QUEUE_REDO) && ++reported == 1);
           next += contains(stoker_last_error(), "while writing sequence " + std::to_string(next));
           continue;
         }
@@ -50,7 +50,7 @@ static void kill_at_every_step(uint32_t flags) {
     });
     int status = reap(with_fault("queue.step.*:kill:" + std::to_string(step), [] {
       // The consumer is then asleep, so that the steps include its waking.
-      stoker::Handle seat(open_producer());
+      stoker::Handle attached(open_producer());
       check_sleep_ms(20);
       work(2);
     }));
@@ -104,7 +104,7 @@ TEST(a_segment_of_another_format_version_is_a_clear_error) {
   CHECK_ERROR(stoker_counter_open("n", SOON, &handle), STOKER_E_UNSUPPORTED, "format version 2");
 }
 
-TEST(without_process_descriptors_a_death_and_its_signal_are_still_told) {
+TEST(without_process_descriptors_a_death_and_its_signal_are_still_reported) {
   setenv("STOKER_FAULT", "process.pidfd:38", 1);
   create(1, STOKER_QUEUE_SHARED);
   stoker_queue consumer = open_consumer();

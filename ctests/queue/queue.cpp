@@ -230,8 +230,8 @@ TEST(a_borrowed_batch_is_released_once_after_it_has_been_read) {
   int releases = 0;
   auto lend = [&](size_t offset) {
     memset(lent, 'a', sizeof lent);
-    auto spoil = [&] { memset(lent, '0' + ++releases, sizeof lent); };
-    return producer.push_borrowed({stoker::bytes(lent + offset, sizeof lent - offset)}, spoil, 0, 0ms);
+    auto overwrite = [&] { memset(lent, '0' + ++releases, sizeof lent); };
+    return producer.push_borrowed({stoker::bytes(lent + offset, sizeof lent - offset)}, overwrite, 0, 0ms);
   };
 
   CHECK(lend(0) == Outcome::ok);

@@ -143,7 +143,7 @@ TEST(a_name_is_free_on_release_whatever_children_were_forked) {
   }
 }
 
-TEST(a_reset_waits_for_another_process_to_let_go_of_its_slot) {
+TEST(a_reset_waits_for_another_process_to_return_its_slot) {
   stoker_queue owner = create(1, SHARED), consumer = open_consumer();
   Signal reserved, was_reset;
   pid_t worker = child([&] {
@@ -265,15 +265,15 @@ static std::pair<uint64_t *, uint64_t *> segment() {
   FAIL("no segment is mapped");
 }
 
-TEST(a_size_rank_or_shape_that_a_worker_spoils_after_its_commit_is_never_shown) {
+TEST(a_size_rank_or_shape_that_a_worker_corrupts_after_its_commit_is_never_shown) {
   create(8, SHARED, 4096);
   stoker_queue consumer = open_consumer();
-  const std::pair<int, uint64_t> spoils[] = {{0, 4097}, {1, 1u << 31}, {1, uint64_t{77} << 32 | 1}, {2, 1 << 30}};
+  const std::pair<int, uint64_t> corruptions[] = {{0, 4097}, {1, 1u << 31}, {1, uint64_t{77} << 32 | 1}, {2, 1 << 30}};
   CHECK_EQ(reap(child([&] {
              stoker::Producer producer("", "q");
              std::vector<uint8_t> data(4096);
              int64_t shape[1] = {3001};
-             for (auto [word, value] : spoils) {
+             for (auto [word, value] : corruptions) {
                // A record is the size, then the dtype and rank, then the shape. Plain bytes have only the size to check.
                shape[0]++;
                const auto column = word == 0 ? stoker::bytes(data.data(), shape[0]) : stoker::array(data.data(), shape);
@@ -283,7 +283,8 @@ TEST(a_size_rank_or_shape_that_a_worker_spoils_after_its_commit_is_never_shown) 
              CHECK_OK(push(producer.get(), 5));
            })),
            0);
-  for (size_t i = 0; i < std::size(spoils); i++) CHECK_ERROR(front(consumer), STOKER_E_PEER, "damaged in shared memory");
+  for (size_t i = 0; i < std::size(corruptions); i++)
+    CHECK_ERROR(front(consumer), STOKER_E_PEER, "damaged in shared memory");
   CHECK_NEXT(consumer, 4, 5);
 }
 
@@ -301,16 +302,16 @@ TEST(random_damage_to_the_segment_never_crashes_or_hangs_either_side) {
     };
     stoker::Handle producer(open_producer());
     CHECK_EQ(reap(child([&] {
-               stoker::Handle guest(open_producer());
-               fill(guest.get());
+               stoker::Handle worker(open_producer());
+               fill(worker.get());
                // Words in use are the ones that matter, and their neighbours.
                std::mt19937_64 random(seed);
                auto [word, last] = segment();
                for (; word + 2 < last; word++)
                  if (*word && random() % 8 == 0) word[random() % 2] ^= random() % 2 ? random() : 1ull << random() % 20;
-               fill(guest.get());
+               fill(worker.get());
                stoker_queue again = 0;
-               guest.release();
+               worker.release();
                CHECK(stoker_queue_open("cpu0", "q", STOKER_QUEUE_PRODUCER, 0, &again) != STOKER_E_INTERNAL);
              })),
              0);

@@ -33,7 +33,7 @@ TEST(a_named_counter_is_shared_and_outlives_its_creator) {
   CHECK(stoker::Counter::create(1, "n").load() == 1 && opened.load() == 300007);
 }
 
-TEST(a_watch_tells_failures_and_not_clean_exits_without_reaping) {
+TEST(a_watch_reports_failures_and_not_clean_exits_without_reaping) {
   stoker::Watch watch;
   pid_t clean = child([] {}), running = child(pause);
   watch.add(clean);
@@ -74,9 +74,10 @@ static int overflow(volatile int depth) {
 }
 
 TEST(a_prepared_worker_names_its_fatal_signal_and_still_dies_of_it) {
-  const std::pair<void (*)(), int> fates[] = {{abort, SIGABRT}, {[] { overflow(0); }, SIGSEGV}, {[] { raise(SIGBUS); }, SIGBUS}};
+  const std::pair<void (*)(), int> endings[] = {
+      {abort, SIGABRT}, {[] { overflow(0); }, SIGSEGV}, {[] { raise(SIGBUS); }, SIGBUS}};
   std::string path = std::string(check_folder()) + "/stderr";
-  for (auto fate : fates) {
+  for (auto ending : endings) {
     pid_t pid = child([&] {
       rlimit no_core{0, 0}, stack{1 << 20, 1 << 20};
       setrlimit(RLIMIT_CORE, &no_core);
@@ -85,10 +86,11 @@ TEST(a_prepared_worker_names_its_fatal_signal_and_still_dies_of_it) {
       signal(SIGTERM, SIG_IGN);
       stoker::prepare_worker(STOKER_WORKER_NAME_SIGNAL);
       raise(SIGTERM);
-      fate.first();
+      ending.first();
     });
-    CHECK_EQ(WTERMSIG(reap(pid)), fate.second);
-    std::string line = "stoker: worker " + std::to_string(pid) + " is ending on signal " + std::to_string(fate.second);
+    CHECK_EQ(WTERMSIG(reap(pid)), ending.second);
+    std::string line =
+        "stoker: worker " + std::to_string(pid) + " is ending on signal " + std::to_string(ending.second);
     CHECK_EQ(read_file(path).find(line), 0);
   }
   CHECK_STATUS(stoker_worker_prepare(4, 0), STOKER_E_ARGUMENT);

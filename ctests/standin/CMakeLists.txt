@@ -25,7 +25,7 @@ file(CONFIGURE OUTPUT error_list.inc CONTENT "${error_list}")
 
 # Whole test suites run on the interpreter, so it is always optimised. It rounds each operation as PTX says.
 add_library(standin_ptx OBJECT
-  ptx/convert.cpp ptx/decode.cpp ptx/execute.cpp ptx/float.cpp ptx/flow.cpp ptx/integer.cpp ptx/meeting.cpp
+  ptx/convert.cpp ptx/decode.cpp ptx/execute.cpp ptx/float.cpp ptx/flow.cpp ptx/integer.cpp ptx/sync.cpp
   ptx/memory.cpp ptx/move.cpp ptx/parse.cpp)
 set_target_properties(standin_ptx PROPERTIES
   CXX_STANDARD 20 CXX_VISIBILITY_PRESET hidden POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -29,7 +29,7 @@ void *map(void *at, size_t size, int protection) {
               0);
 }
 
-uintptr_t map_or_fail(Call &call, size_t size, int protection) {
+uintptr_t map_or_fail(ApiCall &call, size_t size, int protection) {
   void *pages = size > SIZE_MAX / 2 ? MAP_FAILED : map(nullptr, size, protection);
   if (pages == MAP_FAILED) call.fail(CUDA_ERROR_OUT_OF_MEMORY);
   return reinterpret_cast<uintptr_t>(pages);
@@ -43,7 +43,7 @@ uint64_t &counter(const Region &region) {
   return region.kind == Region::DEVICE ? state().devices[region.context->device].used_bytes : state().pinned_bytes;
 }
 
-void check_room(Call &call, size_t size, uint64_t used, uint64_t limit) {
+void check_room(ApiCall &call, size_t size, uint64_t used, uint64_t limit) {
   call.require(size > 0, "the size is 0");
   if (used > limit || size > limit - used) call.fail(CUDA_ERROR_OUT_OF_MEMORY);
 }
@@ -78,7 +78,7 @@ void release(const std::shared_ptr<Region> &region) {
   state.quarantine.pop_front();
 }
 
-void free_region(Call &call, uintptr_t address, Region::Kind kind) {
+void free_region(ApiCall &call, uintptr_t address, Region::Kind kind) {
   current_context(call);
   auto region = region_at(address);
   if (!region || region->address != address || region->kind != kind) {
@@ -93,7 +93,7 @@ void free_region(Call &call, uintptr_t address, Region::Kind kind) {
   synchronize_implicitly(call);
 }
 
-void *allocate_host(Call &call, size_t size, unsigned flags) {
+void *allocate_host(ApiCall &call, size_t size, unsigned flags) {
   Context &context = current_context(call);
   check_room(call, size, call.state.pinned_bytes, call.state.settings.pinned_limit);
   uintptr_t address = map_or_fail(call, size, PROT_READ | PROT_WRITE);
@@ -132,7 +132,7 @@ void free_all_memory(const Context &context) {
 using namespace standin;
 
 CUresult cuMemGetInfo(size_t *free, size_t *total) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     uint64_t used = call.device(current_context(call).device).used_bytes;
     uint64_t memory = call.state.settings.memory;
     call.out(free) = memory - std::min(used, memory);
@@ -141,7 +141,7 @@ CUresult cuMemGetInfo(size_t *free, size_t *total) {
 }
 
 CUresult cuMemAlloc(CUdeviceptr *pointer, size_t size) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     Context &context = current_context(call);
     CUdeviceptr &address = call.out(pointer);
     check_room(call, size, call.device(context.device).used_bytes, call.state.settings.memory);
@@ -153,15 +153,15 @@ CUresult cuMemAlloc(CUdeviceptr *pointer, size_t size) {
 }
 
 CUresult cuMemFree(CUdeviceptr pointer) {
-  return entry(__func__, [&](Call &call) { free_region(call, pointer, Region::DEVICE); });
+  return entry(__func__, [&](ApiCall &call) { free_region(call, pointer, Region::DEVICE); });
 }
 
 CUresult cuMemAllocHost(void **pointer, size_t size) {
-  return entry(__func__, [&](Call &call) { call.out(pointer) = allocate_host(call, size, 0); });
+  return entry(__func__, [&](ApiCall &call) { call.out(pointer) = allocate_host(call, size, 0); });
 }
 
 CUresult cuMemHostAlloc(void **pointer, size_t size, unsigned flags) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     constexpr unsigned KNOWN = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED;
     call.require((flags & ~KNOWN) == 0, "unknown flags");
     call.out(pointer) = allocate_host(call, size, flags);
@@ -169,11 +169,11 @@ CUresult cuMemHostAlloc(void **pointer, size_t size, unsigned flags) {
 }
 
 CUresult cuMemFreeHost(void *pointer) {
-  return entry(__func__, [&](Call &call) { free_region(call, reinterpret_cast<uintptr_t>(pointer), Region::HOST); });
+  return entry(__func__, [&](ApiCall &call) { free_region(call, reinterpret_cast<uintptr_t>(pointer), Region::HOST); });
 }
 
 CUresult cuMemHostRegister(void *pointer, size_t size, unsigned flags) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     Context &context = current_context(call);
     auto address = reinterpret_cast<uintptr_t>(pointer);
     if (flags & ~(CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP)) call.fail(CUDA_ERROR_NOT_SUPPORTED);
@@ -189,5 +189,5 @@ CUresult cuMemHostRegister(void *pointer, size_t size, unsigned flags) {
 
 CUresult cuMemHostUnregister(void *pointer) {
   return entry(__func__,
-               [&](Call &call) { free_region(call, reinterpret_cast<uintptr_t>(pointer), Region::REGISTERED); });
+               [&](ApiCall &call) { free_region(call, reinterpret_cast<uintptr_t>(pointer), Region::REGISTERED); });
 }

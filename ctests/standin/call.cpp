@@ -43,7 +43,7 @@ thread_local bool in_host_function = false;
 
 State &state() { return *STATE; }
 
-void Call::begin(bool needs_init) {
+void ApiCall::begin(bool needs_init) {
   std::string name = unversioned(function_);
   ++state.calls[name];
   if (in_host_function) violate(CUDA_ERROR_NOT_PERMITTED, "called from a host function");
@@ -52,7 +52,7 @@ void Call::begin(bool needs_init) {
   inject_fault(name);
 }
 
-void Call::inject_fault(const std::string &name) {
+void ApiCall::inject_fault(const std::string &name) {
   auto &faults = state.settings.faults;
   for (auto fault = faults.begin(); fault != faults.end(); ++fault) {
     if (fault->function == "cu*" ? serves_to_free(name) : fault->function != name) continue;
@@ -77,18 +77,18 @@ void record_violation(const std::string &where, const std::string &what) {
   if (state.settings.abort_on_violation) std::abort();
 }
 
-void Call::violate(CUresult code, const std::string &what) {
+void ApiCall::violate(CUresult code, const std::string &what) {
   record_violation(function_, what);
   fail(code);
 }
 
-void Call::require_driver(uint64_t version) {
+void ApiCall::require_driver(uint64_t version) {
   if (state.settings.driver_version < version) {
     violate(CUDA_ERROR_NOT_SUPPORTED, "drivers before " + std::to_string(version) + " lack this entry point");
   }
 }
 
-Device &Call::device(CUdevice ordinal) {
+Device &ApiCall::device(CUdevice ordinal) {
   if (ordinal < 0 || static_cast<size_t>(ordinal) >= state.devices.size()) fail(CUDA_ERROR_INVALID_DEVICE);
   return state.devices[ordinal];
 }

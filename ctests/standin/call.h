@@ -16,9 +16,9 @@ void record_violation(const std::string &where, const std::string &what);
 // Without these entry points a program can give nothing back, so the name `cu*` leaves them out.
 bool serves_to_free(const std::string &name);
 
-class Call {
+class ApiCall {
  public:
-  explicit Call(const char *function) : state(standin::state()), lock(state.mutex), function_(function) {}
+  explicit ApiCall(const char *function) : state(standin::state()), lock(state.mutex), function_(function) {}
 
   // Counts the call, refuses it where no call is allowed, and injects faults.
   void begin(bool needs_init);
@@ -63,7 +63,7 @@ class Call {
 template <class Body>
 CUresult entry(const char *function, Body body, bool needs_init = true) {
   try {
-    Call call(function);
+    ApiCall call(function);
     call.begin(needs_init);
     body(call);
     return CUDA_SUCCESS;

@@ -32,7 +32,7 @@ bool is_implicitly_in(const Capture &capture, const std::shared_ptr<Stream> &str
 }
 
 template <class Conflicts>
-void refuse_if(Call &call, Conflicts conflicts, CUresult code, const std::string &why) {
+void refuse_if(ApiCall &call, Conflicts conflicts, CUresult code, const std::string &why) {
   bool any = false;
   for (auto &capture : call.state.captures) {
     if (conflicts(*capture)) any = capture->invalidated = true;
@@ -40,11 +40,11 @@ void refuse_if(Call &call, Conflicts conflicts, CUresult code, const std::string
   if (any) call.violate(code, "the call would invalidate a stream capture: " + why);
 }
 
-void refuse(Call &call, const std::shared_ptr<Capture> &capture, CUresult code, const std::string &why) {
+void refuse(ApiCall &call, const std::shared_ptr<Capture> &capture, CUresult code, const std::string &why) {
   refuse_if(call, [&](const Capture &other) { return &other == capture.get(); }, code, why);
 }
 
-CUstreamCaptureStatus status_of(Call &call, const std::shared_ptr<Stream> &stream) {
+CUstreamCaptureStatus status_of(ApiCall &call, const std::shared_ptr<Stream> &stream) {
   for (auto &capture : call.state.captures) {
     if (is_implicitly_in(*capture, stream)) call.fail(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
   }
@@ -52,7 +52,7 @@ CUstreamCaptureStatus status_of(Call &call, const std::shared_ptr<Stream> &strea
   return stream->capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED : CU_STREAM_CAPTURE_STATUS_ACTIVE;
 }
 
-void describe(Call &call, CUstream handle, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph) {
+void describe(ApiCall &call, CUstream handle, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph) {
   auto stream = resolve(call, handle);
   call.out(status) = status_of(call, stream);
   if (*status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return;
@@ -62,12 +62,12 @@ void describe(Call &call, CUstream handle, CUstreamCaptureStatus *status, cuuint
 
 }  // namespace
 
-void check_against_captures(Call &call, const std::string &function) {
+void check_against_captures(ApiCall &call, const std::string &function) {
   if (call.state.captures.empty() || !unsafe_calls().count(function)) return;
   refuse_if(call, restricts_this_thread, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "this thread's mode forbids it");
 }
 
-void check_not_capturing(Call &call, const Context &context) {
+void check_not_capturing(ApiCall &call, const Context &context) {
   auto is_within = [&](const Capture &capture) {
     auto &streams = capture.streams;
     return std::any_of(streams.begin(), streams.end(), [&](auto &stream) { return stream->context == &context; });
@@ -75,19 +75,19 @@ void check_not_capturing(Call &call, const Context &context) {
   refuse_if(call, is_within, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "a stream of the context captures");
 }
 
-void check_not_capturing(Call &call, const std::shared_ptr<Stream> &stream) {
+void check_not_capturing(ApiCall &call, const std::shared_ptr<Stream> &stream) {
   refuse(call, stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "the stream captures");
   check_takes_work(call, stream);
 }
 
-void check_not_captured(Call &call, const Event &event) {
+void check_not_captured(ApiCall &call, const Event &event) {
   if (!event.capture) return;
   refuse(call, event.capture, CUDA_ERROR_CAPTURED_EVENT, "the event was last recorded in it");
-  // With that capture over, nothing is spoilt.
+  // With that capture over, nothing is invalidated.
   call.fail(CUDA_ERROR_CAPTURED_EVENT);
 }
 
-void check_takes_work(Call &call, const std::shared_ptr<Stream> &stream) {
+void check_takes_work(ApiCall &call, const std::shared_ptr<Stream> &stream) {
   refuse_if(call, [&](const Capture &capture) { return is_implicitly_in(capture, stream); },
             CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, "the legacy stream is used while a blocking stream captures");
   if (stream->capture && stream->capture->invalidated) call.fail(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
@@ -99,7 +99,7 @@ void add_node(Stream &stream, Work work) {
   nodes.push_back(std::move(work));
 }
 
-void wait_in_capture(Call &call, const std::shared_ptr<Stream> &stream, const Event &event) {
+void wait_in_capture(ApiCall &call, const std::shared_ptr<Stream> &stream, const Event &event) {
   auto &capture = event.capture;
   if (!capture) {
     if (event.point.stream) refuse(call, stream->capture, CUDA_ERROR_STREAM_CAPTURE_ISOLATION, "the event is outside it");
@@ -124,11 +124,11 @@ void wait_in_capture(Call &call, const std::shared_ptr<Stream> &stream, const Ev
 using namespace standin;
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
-  return entry(__func__, [&](Call &call) { std::swap(call.out(mode), thread_mode); });
+  return entry(__func__, [&](ApiCall &call) { std::swap(call.out(mode), thread_mode); });
 }
 
 CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     auto stream = stream_for_work(call, handle);
     if (stream == stream->context->legacy) {
       call.violate(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "the legacy stream cannot capture");
@@ -142,12 +142,12 @@ CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
 }
 
 CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status) {
-  return entry(__func__, [&](Call &call) { describe(call, handle, status, nullptr, nullptr); });
+  return entry(__func__, [&](ApiCall &call) { describe(call, handle, status, nullptr, nullptr); });
 }
 
 extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureStatus *status, cuuint64_t *id,
                                               CUgraph *graph, const CUgraphNode **nodes, size_t *count) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     call.require_driver(11030);
     call.require(!nodes && !count, "the stand-in's nodes have no handles");
     describe(call, handle, status, id, graph);
@@ -155,7 +155,7 @@ extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureSt
 }
 
 CUresult cuStreamEndCapture(CUstream handle, CUgraph *graph) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     auto origin = resolve(call, handle);
     auto capture = origin->capture;
     call.out(graph) = nullptr;

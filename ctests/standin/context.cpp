@@ -20,7 +20,7 @@ void erase_owned(Table &table, const Context &context, Owner owner) {
 }
 
 // Destroys all that the context owns, as its last release does.
-void tear_down(Call &call, Context &context) {
+void tear_down(ApiCall &call, Context &context) {
   if (context.queued_device_work > 0 && !context.stopped) {
     call.violate(CUDA_ERROR_ILLEGAL_STATE, "the context still has work in flight");
   }
@@ -39,7 +39,7 @@ void tear_down(Call &call, Context &context) {
   context.error = CUDA_SUCCESS;
 }
 
-void create(Call &call, CUcontext &handle, unsigned flags, CUdevice device) {
+void create(ApiCall &call, CUcontext &handle, unsigned flags, CUdevice device) {
   call.device(device);
   handle = call.state.new_handle<CUcontext>();
   Context &context = call.state.contexts[handle];
@@ -49,12 +49,12 @@ void create(Call &call, CUcontext &handle, unsigned flags, CUdevice device) {
   stack.push_back(handle);
 }
 
-Context &probe_current(Call &call) {
+Context &probe_current(ApiCall &call) {
   if (stack.empty()) call.fail(CUDA_ERROR_INVALID_CONTEXT);
   return live_context(call, stack.back());
 }
 
-void wait_for(Call &call, Context &context) {
+void wait_for(ApiCall &call, Context &context) {
   check_not_capturing(call, context);
   count_spin(context);
   ++call.state.counts["context_wait"];
@@ -64,7 +64,7 @@ void wait_for(Call &call, Context &context) {
 
 }  // namespace
 
-Context &current_context(Call &call) {
+Context &current_context(ApiCall &call) {
   if (stack.empty()) call.violate(CUDA_ERROR_INVALID_CONTEXT, "this thread has no current context");
   Context &context = live_context(call, stack.back());
   report_error(call, context);
@@ -73,7 +73,7 @@ Context &current_context(Call &call) {
 
 bool has_current_context() { return !stack.empty(); }
 
-Context &live_context(Call &call, CUcontext handle) {
+Context &live_context(ApiCall &call, CUcontext handle) {
   Context &context = call.find(call.state.contexts, handle, "context");
   if (context.references == 0) call.violate(CUDA_ERROR_CONTEXT_IS_DESTROYED, "the context has been released");
   return context;
@@ -86,7 +86,7 @@ CUcontext handle_of(const Context &context) {
   return nullptr;
 }
 
-void report_error(Call &call, const Context &context) {
+void report_error(ApiCall &call, const Context &context) {
   if (context.error != CUDA_SUCCESS) call.fail(context.error);
 }
 
@@ -97,7 +97,7 @@ void break_context(Lock &lock, Context &context, CUresult error) {
   state().changed.notify_all();
 }
 
-void break_current_context(Call &call, CUresult error) {
+void break_current_context(ApiCall &call, CUresult error) {
   if (!stack.empty()) break_context(call.lock, live_context(call, stack.back()), error);
 }
 
@@ -106,7 +106,7 @@ void break_current_context(Call &call, CUresult error) {
 using namespace standin;
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice device) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     Context &context = *call.device(device).primary;
     call.out(handle) = handle_of(context);
     ++context.references;
@@ -114,7 +114,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice device) {
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     Context &context = *call.device(device).primary;
     if (context.references == 0) call.violate(CUDA_ERROR_INVALID_CONTEXT, "released more often than retained");
     if (context.references == 1) tear_down(call, context);
@@ -123,15 +123,15 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
 }
 
 CUresult cuDevicePrimaryCtxReset(CUdevice device) {
-  return entry(__func__, [&](Call &call) { tear_down(call, *call.device(device).primary); });
+  return entry(__func__, [&](ApiCall &call) { tear_down(call, *call.device(device).primary); });
 }
 
 CUresult cuDevicePrimaryCtxSetFlags(CUdevice device, unsigned flags) {
-  return entry(__func__, [&](Call &call) { call.device(device).primary->flags = flags; });
+  return entry(__func__, [&](ApiCall &call) { call.device(device).primary->flags = flags; });
 }
 
 CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     Context &context = *call.device(device).primary;
     call.out(flags) = context.flags;
     call.out(active) = context.references > 0;
@@ -139,18 +139,18 @@ CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *activ
 }
 
 extern "C" CUresult cuCtxCreate_v2(CUcontext *handle, unsigned flags, CUdevice device) {
-  return entry(__func__, [&](Call &call) { create(call, call.out(handle), flags, device); });
+  return entry(__func__, [&](ApiCall &call) { create(call, call.out(handle), flags, device); });
 }
 
 CUresult cuCtxCreate(CUcontext *handle, CUctxCreateParams *, unsigned flags, CUdevice device) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     call.require_driver(12050);
     create(call, call.out(handle), flags, device);
   });
 }
 
 CUresult cuCtxDestroy(CUcontext handle) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     Context &context = live_context(call, handle);
     if (context.primary) call.violate(CUDA_ERROR_INVALID_CONTEXT, "a primary context is released, not destroyed");
     tear_down(call, context);
@@ -160,14 +160,14 @@ CUresult cuCtxDestroy(CUcontext handle) {
 }
 
 CUresult cuCtxPushCurrent(CUcontext handle) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     live_context(call, handle);
     stack.push_back(handle);
   });
 }
 
 CUresult cuCtxPopCurrent(CUcontext *handle) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     if (stack.empty()) call.violate(CUDA_ERROR_INVALID_CONTEXT, "this thread has no current context");
     if (handle) *handle = stack.back();
     stack.pop_back();
@@ -175,7 +175,7 @@ CUresult cuCtxPopCurrent(CUcontext *handle) {
 }
 
 CUresult cuCtxSetCurrent(CUcontext handle) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     if (handle) live_context(call, handle);
     if (!stack.empty()) stack.pop_back();
     if (handle) stack.push_back(handle);
@@ -183,37 +183,37 @@ CUresult cuCtxSetCurrent(CUcontext handle) {
 }
 
 CUresult cuCtxGetCurrent(CUcontext *handle) {
-  return entry(__func__, [&](Call &call) { call.out(handle) = stack.empty() ? nullptr : stack.back(); });
+  return entry(__func__, [&](ApiCall &call) { call.out(handle) = stack.empty() ? nullptr : stack.back(); });
 }
 
 CUresult cuCtxGetDevice(CUdevice *device) {
-  return entry(__func__, [&](Call &call) { call.out(device) = probe_current(call).device; });
+  return entry(__func__, [&](ApiCall &call) { call.out(device) = probe_current(call).device; });
 }
 
 CUresult cuCtxGetDevice_v2(CUdevice *device, CUcontext handle) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     call.require_driver(13000);
     call.out(device) = (handle ? live_context(call, handle) : probe_current(call)).device;
   });
 }
 
 CUresult cuCtxGetFlags(unsigned *flags) {
-  return entry(__func__, [&](Call &call) { call.out(flags) = probe_current(call).flags; });
+  return entry(__func__, [&](ApiCall &call) { call.out(flags) = probe_current(call).flags; });
 }
 
 CUresult cuCtxSynchronize() {
-  return entry(__func__, [&](Call &call) { wait_for(call, current_context(call)); });
+  return entry(__func__, [&](ApiCall &call) { wait_for(call, current_context(call)); });
 }
 
 CUresult cuCtxSynchronize_v2(CUcontext handle) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     call.require_driver(13000);
     wait_for(call, handle ? live_context(call, handle) : current_context(call));
   });
 }
 
 CUresult cuCtxEnablePeerAccess(CUcontext handle, unsigned flags) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     Context &context = current_context(call);
     Context &peer = live_context(call, handle);
     call.require(flags == 0, "flags must be 0");
@@ -223,7 +223,7 @@ CUresult cuCtxEnablePeerAccess(CUcontext handle, unsigned flags) {
 }
 
 CUresult cuCtxDisablePeerAccess(CUcontext handle) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     if (!current_context(call).peers.erase(&live_context(call, handle))) call.fail(CUDA_ERROR_PEER_ACCESS_NOT_ENABLED);
   });
 }

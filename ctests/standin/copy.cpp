@@ -11,14 +11,14 @@ using namespace standin;
 
 namespace {
 
-enum Place { HOST, DEVICE, ANYWHERE };
+enum Location { HOST, DEVICE, ANYWHERE };
 
 struct Operand {
-  Operand(CUdeviceptr address, Place place) : address(address), place(place) {}
-  Operand(const void *pointer) : address(reinterpret_cast<uintptr_t>(pointer)), place(HOST) {}
+  Operand(CUdeviceptr address, Location location) : address(address), location(location) {}
+  Operand(const void *pointer) : address(reinterpret_cast<uintptr_t>(pointer)), location(HOST) {}
 
   uintptr_t address;
-  Place place;
+  Location location;
 };
 
 // A checked range. Without a region it is pageable host memory.
@@ -39,13 +39,13 @@ struct Span {
 // The stream of an asynchronous call; none for a synchronous one.
 using Queue = std::optional<CUstream>;
 
-Span check(Call &call, const std::string &role, Operand operand, size_t size) {
+Span check(ApiCall &call, const std::string &role, Operand operand, size_t size) {
   auto refuse = [&](const std::string &why) { call.violate(CUDA_ERROR_INVALID_VALUE, "the " + role + " " + why); };
   Span span{region_at(operand.address), reinterpret_cast<char *>(operand.address)};
   if (!operand.address) refuse("is NULL");
   if (span.region && span.region->freed) refuse("is used after it was freed");
-  if (operand.place == DEVICE && !span.on_device()) refuse("is not device memory");
-  if (operand.place == HOST && span.on_device()) refuse("is not host memory");
+  if (operand.location == DEVICE && !span.on_device()) refuse("is not device memory");
+  if (operand.location == HOST && span.on_device()) refuse("is not host memory");
   if (!span.region) {
     if (overlaps_region(operand.address, size)) refuse("is only partly pinned");
     return span;
@@ -67,7 +67,7 @@ Work device_work(std::initializer_list<Span> spans, std::function<void(CUresult)
   return work;
 }
 
-void copy(Call &call, Operand destination, Operand source, size_t size, Queue queue) {
+void copy(ApiCall &call, Operand destination, Operand source, size_t size, Queue queue) {
   auto stream = stream_for_work(call, queue.value_or(nullptr));
   if (size == 0) return;
   const Context &context = *stream->context;
@@ -92,8 +92,8 @@ void copy(Call &call, Operand destination, Operand source, size_t size, Queue qu
   if (queue ? to.pageable(context) || from.pageable(context) : touches_host) synchronize(call, end);
 }
 
-void copy_peer(Call &call, CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context, size_t size,
-               Queue queue) {
+void copy_peer(ApiCall &call, CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context,
+               size_t size, Queue queue) {
   for (auto [address, handle] : {std::pair(to, to_context), std::pair(from, from_context)}) {
     auto region = region_at(address);
     call.require(!region || region->context == &live_context(call, handle), "memory is not in the context named");
@@ -102,7 +102,7 @@ void copy_peer(Call &call, CUdeviceptr to, CUcontext to_context, CUdeviceptr fro
 }
 
 template <class T>
-void fill(Call &call, CUdeviceptr address, T value, size_t count, Queue queue) {
+void fill(ApiCall &call, CUdeviceptr address, T value, size_t count, Queue queue) {
   auto stream = stream_for_work(call, queue.value_or(nullptr));
   if (count == 0) return;
   call.require(address % sizeof(T) == 0, "the destination is not aligned to its elements");
@@ -118,66 +118,66 @@ void fill(Call &call, CUdeviceptr address, T value, size_t count, Queue queue) {
 }  // namespace
 
 CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t size) {
-  return entry(__func__, [&](Call &call) { copy(call, {to, ANYWHERE}, {from, ANYWHERE}, size, {}); });
+  return entry(__func__, [&](ApiCall &call) { copy(call, {to, ANYWHERE}, {from, ANYWHERE}, size, {}); });
 }
 
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
-  return entry(__func__, [&](Call &call) { copy(call, {to, ANYWHERE}, {from, ANYWHERE}, size, stream); });
+  return entry(__func__, [&](ApiCall &call) { copy(call, {to, ANYWHERE}, {from, ANYWHERE}, size, stream); });
 }
 
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t size) {
-  return entry(__func__, [&](Call &call) { copy(call, {to, DEVICE}, from, size, {}); });
+  return entry(__func__, [&](ApiCall &call) { copy(call, {to, DEVICE}, from, size, {}); });
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size, CUstream stream) {
-  return entry(__func__, [&](Call &call) { copy(call, {to, DEVICE}, from, size, stream); });
+  return entry(__func__, [&](ApiCall &call) { copy(call, {to, DEVICE}, from, size, stream); });
 }
 
 CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t size) {
-  return entry(__func__, [&](Call &call) { copy(call, to, {from, DEVICE}, size, {}); });
+  return entry(__func__, [&](ApiCall &call) { copy(call, to, {from, DEVICE}, size, {}); });
 }
 
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size, CUstream stream) {
-  return entry(__func__, [&](Call &call) { copy(call, to, {from, DEVICE}, size, stream); });
+  return entry(__func__, [&](ApiCall &call) { copy(call, to, {from, DEVICE}, size, stream); });
 }
 
 CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t size) {
-  return entry(__func__, [&](Call &call) { copy(call, {to, DEVICE}, {from, DEVICE}, size, {}); });
+  return entry(__func__, [&](ApiCall &call) { copy(call, {to, DEVICE}, {from, DEVICE}, size, {}); });
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
-  return entry(__func__, [&](Call &call) { copy(call, {to, DEVICE}, {from, DEVICE}, size, stream); });
+  return entry(__func__, [&](ApiCall &call) { copy(call, {to, DEVICE}, {from, DEVICE}, size, stream); });
 }
 
 CUresult cuMemcpyPeer(CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context, size_t size) {
-  return entry(__func__, [&](Call &call) { copy_peer(call, to, to_context, from, from_context, size, {}); });
+  return entry(__func__, [&](ApiCall &call) { copy_peer(call, to, to_context, from, from_context, size, {}); });
 }
 
-CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context, size_t size,
-                           CUstream stream) {
-  return entry(__func__, [&](Call &call) { copy_peer(call, to, to_context, from, from_context, size, stream); });
+CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context,
+                           size_t size, CUstream stream) {
+  return entry(__func__, [&](ApiCall &call) { copy_peer(call, to, to_context, from, from_context, size, stream); });
 }
 
 CUresult cuMemsetD8(CUdeviceptr to, unsigned char value, size_t count) {
-  return entry(__func__, [&](Call &call) { fill(call, to, value, count, {}); });
+  return entry(__func__, [&](ApiCall &call) { fill(call, to, value, count, {}); });
 }
 
 CUresult cuMemsetD16(CUdeviceptr to, unsigned short value, size_t count) {
-  return entry(__func__, [&](Call &call) { fill(call, to, value, count, {}); });
+  return entry(__func__, [&](ApiCall &call) { fill(call, to, value, count, {}); });
 }
 
 CUresult cuMemsetD32(CUdeviceptr to, unsigned value, size_t count) {
-  return entry(__func__, [&](Call &call) { fill(call, to, value, count, {}); });
+  return entry(__func__, [&](ApiCall &call) { fill(call, to, value, count, {}); });
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t count, CUstream stream) {
-  return entry(__func__, [&](Call &call) { fill(call, to, value, count, stream); });
+  return entry(__func__, [&](ApiCall &call) { fill(call, to, value, count, stream); });
 }
 
 CUresult cuMemsetD16Async(CUdeviceptr to, unsigned short value, size_t count, CUstream stream) {
-  return entry(__func__, [&](Call &call) { fill(call, to, value, count, stream); });
+  return entry(__func__, [&](ApiCall &call) { fill(call, to, value, count, stream); });
 }
 
 CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream stream) {
-  return entry(__func__, [&](Call &call) { fill(call, to, value, count, stream); });
+  return entry(__func__, [&](ApiCall &call) { fill(call, to, value, count, stream); });
 }

@@ -53,7 +53,7 @@ int attribute_value(const Settings &settings, CUdevice_attribute attribute, CUde
 }  // namespace
 
 CUresult cuInit(unsigned flags) {
-  auto start = [&](Call &call) {
+  auto start = [&](ApiCall &call) {
     State &state = call.state;
     call.require(flags == 0, "flags must be 0");
     if (state.forked) call.fail(CUDA_ERROR_NOT_INITIALIZED);
@@ -71,7 +71,7 @@ CUresult cuInit(unsigned flags) {
 }
 
 CUresult cuDriverGetVersion(int *version) {
-  auto read = [&](Call &call) { call.out(version) = static_cast<int>(call.state.settings.driver_version); };
+  auto read = [&](ApiCall &call) { call.out(version) = static_cast<int>(call.state.settings.driver_version); };
   return entry(__func__, read, false);
 }
 
@@ -82,18 +82,18 @@ CUresult cuGetExportTable(const void **table, const CUuuid *) {
 }
 
 CUresult cuDeviceGetCount(int *count) {
-  return entry(__func__, [&](Call &call) { call.out(count) = static_cast<int>(call.state.devices.size()); });
+  return entry(__func__, [&](ApiCall &call) { call.out(count) = static_cast<int>(call.state.devices.size()); });
 }
 
 CUresult cuDeviceGet(CUdevice *device, int ordinal) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     call.device(ordinal);
     call.out(device) = ordinal;
   });
 }
 
 CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     call.device(device);
     call.require(size > 0, "the buffer is empty");
     std::snprintf(&call.out(name), size, "Stand-in GPU %d", device);
@@ -101,7 +101,7 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
 }
 
 CUresult cuDeviceGetPCIBusId(char *id, int size, CUdevice device) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     call.device(device);
     call.require(size > 0, "the buffer is empty");
     std::snprintf(&call.out(id), size, "0000:%02X:00.0", device + 1);
@@ -109,21 +109,21 @@ CUresult cuDeviceGetPCIBusId(char *id, int size, CUdevice device) {
 }
 
 CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     call.device(device);
     std::memset(call.out(uuid).bytes, device + 1, sizeof uuid->bytes);
   });
 }
 
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     call.device(device);
     call.out(bytes) = call.state.settings.memory;
   });
 }
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     call.device(device);
     if (attribute < 1 || attribute >= CU_DEVICE_ATTRIBUTE_MAX) call.fail(CUDA_ERROR_INVALID_VALUE);
     call.out(value) = attribute_value(call.state.settings, attribute, device);
@@ -131,7 +131,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 }
 
 CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     call.device(device);
     call.device(peer);
     call.out(can) = device != peer;

@@ -6,17 +6,17 @@ using namespace standin;
 
 namespace {
 
-Event &find_event(Call &call, CUevent handle) { return call.find(call.state.events, handle, "event"); }
+Event &find_event(ApiCall &call, CUevent handle) { return call.find(call.state.events, handle, "event"); }
 
 // An event that can be waited for or asked about.
-const Event &find_uncaptured(Call &call, CUevent handle) {
+const Event &find_uncaptured(ApiCall &call, CUevent handle) {
   const Event &event = find_event(call, handle);
   check_not_captured(call, event);
   return event;
 }
 
 // Forgets the event's last record, and gives the work that marks the next.
-Work begin_record(Call &call, Event &event, const Context &context) {
+Work begin_record(ApiCall &call, Event &event, const Context &context) {
   if (event.context != &context) {
     call.violate(CUDA_ERROR_INVALID_HANDLE, "the event and the stream belong to different contexts");
   }
@@ -29,7 +29,7 @@ Work begin_record(Call &call, Event &event, const Context &context) {
   return work;
 }
 
-float elapsed_ms(Call &call, CUevent start_handle, CUevent end_handle) {
+float elapsed_ms(ApiCall &call, CUevent start_handle, CUevent end_handle) {
   current_context(call);
   const Event &start = find_uncaptured(call, start_handle);
   const Event &end = find_uncaptured(call, end_handle);
@@ -41,7 +41,7 @@ float elapsed_ms(Call &call, CUevent start_handle, CUevent end_handle) {
 }  // namespace
 
 CUresult cuEventCreate(CUevent *handle, unsigned flags) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     Context &context = current_context(call);
     call.require((flags & ~(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING)) == 0, "unsupported flags");
     call.out(handle) = call.state.new_handle<CUevent>();
@@ -50,7 +50,7 @@ CUresult cuEventCreate(CUevent *handle, unsigned flags) {
 }
 
 CUresult cuEventDestroy(CUevent handle) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     current_context(call);
     find_event(call, handle);
     call.state.events.erase(handle);
@@ -58,7 +58,7 @@ CUresult cuEventDestroy(CUevent handle) {
 }
 
 CUresult cuEventRecord(CUevent handle, CUstream stream_handle) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     auto stream = stream_for_work(call, stream_handle);
     Event &event = find_event(call, handle);
     Work work = begin_record(call, event, *stream->context);
@@ -69,7 +69,7 @@ CUresult cuEventRecord(CUevent handle, CUstream stream_handle) {
 }
 
 CUresult cuCtxRecordEvent(CUcontext context_handle, CUevent handle) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     call.require_driver(12050);
     Context &context = live_context(call, context_handle);
     report_error(call, context);
@@ -82,7 +82,7 @@ CUresult cuCtxRecordEvent(CUcontext context_handle, CUevent handle) {
 }
 
 CUresult cuEventQuery(CUevent handle) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     const Event &event = find_uncaptured(call, handle);
     report_error(call, *event.context);
     if (!reached(event.point)) call.fail(CUDA_ERROR_NOT_READY);
@@ -90,7 +90,7 @@ CUresult cuEventQuery(CUevent handle) {
 }
 
 CUresult cuEventSynchronize(CUevent handle) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     current_context(call);
     const Event &event = find_uncaptured(call, handle);
     if (!(event.flags & CU_EVENT_BLOCKING_SYNC)) ++call.state.counts["spinning_wait"];
@@ -99,7 +99,7 @@ CUresult cuEventSynchronize(CUevent handle) {
 }
 
 CUresult cuStreamWaitEvent(CUstream stream_handle, CUevent handle, unsigned flags) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     call.require(flags == 0, "flags must be 0");
     auto stream = stream_for_work(call, stream_handle);
     const Event &event = find_event(call, handle);
@@ -109,7 +109,7 @@ CUresult cuStreamWaitEvent(CUstream stream_handle, CUevent handle, unsigned flag
 }
 
 CUresult cuEventElapsedTime(float *ms, CUevent start, CUevent end) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     call.require_driver(12080);
     call.out(ms) = elapsed_ms(call, start, end);
   });
@@ -118,5 +118,5 @@ CUresult cuEventElapsedTime(float *ms, CUevent start, CUevent end) {
 // cuda.h gives the plain name to the newer entry point; drivers export both.
 #undef cuEventElapsedTime
 extern "C" CUresult cuEventElapsedTime(float *ms, CUevent start, CUevent end) {
-  return entry(__func__, [&](Call &call) { call.out(ms) = elapsed_ms(call, start, end); });
+  return entry(__func__, [&](ApiCall &call) { call.out(ms) = elapsed_ms(call, start, end); });
 }

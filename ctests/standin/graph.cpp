@@ -5,21 +5,21 @@ using namespace standin;
 
 namespace {
 
-Graph &find_graph(Call &call, CUgraph handle) { return call.find(call.state.graphs, handle, "graph"); }
+Graph &find_graph(ApiCall &call, CUgraph handle) { return call.find(call.state.graphs, handle, "graph"); }
 
-Graph &find_executable(Call &call, CUgraphExec handle) { return call.find(call.state.executables, handle, "graph"); }
+Graph &find_executable(ApiCall &call, CUgraphExec handle) { return call.find(call.state.executables, handle, "graph"); }
 
 }  // namespace
 
 CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     call.require(!nodes, "the stand-in's nodes have no handles");
     call.out(count) = find_graph(call, graph).nodes.size();
   });
 }
 
 CUresult cuGraphDestroy(CUgraph graph) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     find_graph(call, graph);
     for (auto &capture : call.state.captures) call.require(capture->graph != graph, "the graph is being captured");
     call.state.graphs.erase(graph);
@@ -27,7 +27,7 @@ CUresult cuGraphDestroy(CUgraph graph) {
 }
 
 CUresult cuGraphInstantiate(CUgraphExec *executable, CUgraph graph, unsigned long long) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     current_context(call);
     Graph copy = find_graph(call, graph);
     call.state.executables[call.out(executable) = call.state.new_handle<CUgraphExec>()] = std::move(copy);
@@ -35,14 +35,14 @@ CUresult cuGraphInstantiate(CUgraphExec *executable, CUgraph graph, unsigned lon
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     find_executable(call, executable);
     call.state.executables.erase(executable);
   });
 }
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     auto stream = stream_for_work(call, handle);
     const Graph &graph = find_executable(call, executable);
     for (const Work &node : graph.nodes) {
@@ -54,7 +54,7 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle) {
 }
 
 CUresult cuUserObjectCreate(CUuserObject *object, void *user, CUhostFn destroy, unsigned references, unsigned flags) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     call.require_driver(11030);
     call.require(destroy && flags == CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, "the destructor is NULL, or the flags are wrong");
     call.require(references == 1, "the stand-in's user objects start with one reference");
@@ -67,13 +67,13 @@ CUresult cuUserObjectCreate(CUuserObject *object, void *user, CUhostFn destroy, 
 }
 
 CUresult cuUserObjectRelease(CUuserObject object, unsigned count) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     call.require(count == 1 && call.state.user_objects.erase(object), "the caller lacks these references");
   });
 }
 
 CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned count, unsigned flags) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     call.require(count == 1, "the stand-in retains one reference at a time");
     find_graph(call, graph).user_objects.push_back(call.find(call.state.user_objects, object, "user object"));
     if (flags == CU_GRAPH_USER_OBJECT_MOVE) call.state.user_objects.erase(object);

@@ -21,7 +21,7 @@ T read_at(const char *image, size_t offset) {
   return value;
 }
 
-std::map<std::string, ptx::Kernel> cubin_entries(Call &call, const char *image) {
+std::map<std::string, ptx::Kernel> cubin_entries(ApiCall &call, const char *image) {
   auto header = read_at<Elf64_Ehdr>(image, 0);
   if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != EM_CUDA) call.fail(CUDA_ERROR_INVALID_IMAGE);
   const bool is_new_format = header.e_ident[EI_ABIVERSION] >= 8;
@@ -68,7 +68,7 @@ std::vector<std::string> ptx_words(const char *text) {
   return words;
 }
 
-std::map<std::string, ptx::Kernel> ptx_entries(Call &call, const char *text) {
+std::map<std::string, ptx::Kernel> ptx_entries(ApiCall &call, const char *text) {
   auto words = ptx_words(text);
   if (words.size() < 4 || words[0] != ".version" || words[2] != ".target") call.fail(CUDA_ERROR_INVALID_IMAGE);
   unsigned major = 0, minor = 0, arch = 0;
@@ -84,7 +84,7 @@ std::map<std::string, ptx::Kernel> ptx_entries(Call &call, const char *text) {
 
 }  // namespace
 
-std::map<std::string, ptx::Kernel> read_entries(Call &call, const void *image) {
+std::map<std::string, ptx::Kernel> read_entries(ApiCall &call, const void *image) {
   auto bytes = static_cast<const char *>(image);
   return std::strncmp(bytes, ELFMAG, SELFMAG) == 0 ? cubin_entries(call, bytes) : ptx_entries(call, bytes);
 }

@@ -11,7 +11,7 @@ namespace {
 constexpr size_t MAX_PARAMETER_BYTES = 32764;
 constexpr size_t MAX_STATIC_SHARED_BYTES = 48 << 10;
 
-std::vector<char> copy_arguments(Call &call, const ptx::Kernel &kernel, void **parameters, void **extra) {
+std::vector<char> copy_arguments(ApiCall &call, const ptx::Kernel &kernel, void **parameters, void **extra) {
   std::vector<char> bytes(kernel.parameter_bytes);
   if (bytes.empty()) return bytes;
   if (parameters) {
@@ -33,11 +33,11 @@ std::vector<char> copy_arguments(Call &call, const ptx::Kernel &kernel, void **p
 }
 
 // The regions that a running kernel has touched. Freeing one of them before it ends is a violation.
-class Borrowed {
+class RegionsInUse {
  public:
-  explicit Borrowed(const Context &context) : context_(context) {}
+  explicit RegionsInUse(const Context &context) : context_(context) {}
 
-  ~Borrowed() {
+  ~RegionsInUse() {
     Lock lock(state().mutex);
     for (auto &region : regions_) --region->uses;
   }
@@ -76,7 +76,7 @@ CUresult code_of(const ptx::Error &error) {
 
 }  // namespace
 
-std::map<std::string, ptx::Kernel> load_kernels(Call &call, const char *text) {
+std::map<std::string, ptx::Kernel> load_kernels(ApiCall &call, const char *text) {
   try {
     auto kernels = ptx::load(text);
     for (auto &[name, kernel] : kernels) {
@@ -90,7 +90,7 @@ std::map<std::string, ptx::Kernel> load_kernels(Call &call, const char *text) {
   }
 }
 
-std::function<void(CUresult)> prepare_kernel(Call &call, const Function &function, const standin_launch &shape,
+std::function<void(CUresult)> prepare_kernel(ApiCall &call, const Function &function, const standin_launch &shape,
                                              void **parameters, void **extra) {
   ptx::Launch launch{{shape.grid[0], shape.grid[1], shape.grid[2]},
                      {shape.block[0], shape.block[1], shape.block[2]},
@@ -100,8 +100,8 @@ std::function<void(CUresult)> prepare_kernel(Call &call, const Function &functio
   return [launch = std::move(launch), kernel = function.kernel, name = function.name,
           &context = *function.module->context](CUresult) {
     try {
-      Borrowed borrowed(context);
-      ptx::run(kernel, launch, [&](uint64_t address) { return borrowed.find(address); });
+      RegionsInUse in_use(context);
+      ptx::run(kernel, launch, [&](uint64_t address) { return in_use.find(address); });
     } catch (const ptx::Error &error) {
       Lock lock(state().mutex);
       record_violation("the kernel " + name, error.what);

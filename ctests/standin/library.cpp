@@ -8,7 +8,7 @@ namespace {
 
 class DriverCall final : public LibraryCall {
  public:
-  explicit DriverCall(Call &call) : call_(call) {}
+  explicit DriverCall(ApiCall &call) : call_(call) {}
 
   CUcontext current_context() override { return handle_of(standin::current_context(call_)); }
 
@@ -34,7 +34,7 @@ class DriverCall final : public LibraryCall {
   void synchronize() override { standin::synchronize(call_, standin::current_context(call_)); }
 
  private:
-  Call &call_;
+  ApiCall &call_;
   std::vector<std::shared_ptr<Resource>> uses_;
 };
 
@@ -42,7 +42,7 @@ class DriverCall final : public LibraryCall {
 }  // namespace standin
 
 CUresult standin_library_call(const char *function, const std::function<void(standin::LibraryCall &)> &body) {
-  return standin::entry(function, [&](standin::Call &call) {
+  return standin::entry(function, [&](standin::ApiCall &call) {
     standin::DriverCall lent(call);
     body(lent);
   });

@@ -1,4 +1,4 @@
-// What the driver lends to a stand-in for a library that is built on it, such as cuBLAS.
+// What the driver provides to a stand-in for a library that is built on it, such as cuBLAS.
 #pragma once
 
 #include <cuda.h>

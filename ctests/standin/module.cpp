@@ -15,7 +15,7 @@ constexpr unsigned MAX_THREADS = 1024;
 constexpr int DEFAULT_SHARED_BYTES = 48 << 10;
 constexpr int MAX_SHARED_BYTES = 96 << 10;
 
-CUmodule load(Call &call, const void *image) {
+CUmodule load(ApiCall &call, const void *image) {
   auto module = std::make_shared<Module>();
   module->context = &current_context(call);
   call.require(image, "the image is NULL");
@@ -31,7 +31,9 @@ CUmodule load(Call &call, const void *image) {
   return handle;
 }
 
-Function &find_function(Call &call, CUfunction handle) { return call.find(call.state.functions, handle, "function"); }
+Function &find_function(ApiCall &call, CUfunction handle) {
+  return call.find(call.state.functions, handle, "function");
+}
 
 unsigned max_threads(const Function &function) { return std::min<uint64_t>(MAX_THREADS, function.kernel.max_threads); }
 
@@ -49,15 +51,15 @@ bool fits(const standin_launch &launch, const Function &function) {
 }  // namespace
 
 CUresult cuModuleLoadData(CUmodule *handle, const void *image) {
-  return entry(__func__, [&](Call &call) { call.out(handle) = load(call, image); });
+  return entry(__func__, [&](ApiCall &call) { call.out(handle) = load(call, image); });
 }
 
 CUresult cuModuleLoadDataEx(CUmodule *handle, const void *image, unsigned, CUjit_option *, void **) {
-  return entry(__func__, [&](Call &call) { call.out(handle) = load(call, image); });
+  return entry(__func__, [&](ApiCall &call) { call.out(handle) = load(call, image); });
 }
 
 CUresult cuModuleUnload(CUmodule handle) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     auto module = call.find(call.state.modules, handle, "module");
     call.require(module->context == &current_context(call), "the module belongs to another context");
     call.require(module->uses == 0, "the module is unloaded with a launch in flight");
@@ -69,7 +71,7 @@ CUresult cuModuleUnload(CUmodule handle) {
 }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule handle, const char *name) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     current_context(call);
     call.require(name, "the name is NULL");
     auto &entries = call.find(call.state.modules, handle, "module")->entries;
@@ -80,7 +82,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule handle, const char *
 }
 
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction handle) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     current_context(call);
     const Function &function = find_function(call, handle);
     call.out(value) = 0;
@@ -91,7 +93,7 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfuncti
 }
 
 CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute attribute, int value) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     current_context(call);
     Function &function = find_function(call, handle);
     if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) return;
@@ -103,7 +105,7 @@ CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute attribute, i
 CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                         unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream_handle,
                         void **parameters, void **extra) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     auto stream = stream_for_work(call, stream_handle);
     const Function &function = find_function(call, handle);
     if (function.module->context != stream->context) {

@@ -10,13 +10,13 @@ std::shared_ptr<Region> live_region(CUdeviceptr address) {
   return region && !region->freed ? region : nullptr;
 }
 
-std::shared_ptr<Region> known_region(Call &call, CUdeviceptr address) {
+std::shared_ptr<Region> known_region(ApiCall &call, CUdeviceptr address) {
   auto region = live_region(address);
   if (!region) call.fail(CUDA_ERROR_INVALID_VALUE);
   return region;
 }
 
-std::shared_ptr<Region> pinned_region(Call &call, void *pointer) {
+std::shared_ptr<Region> pinned_region(ApiCall &call, void *pointer) {
   current_context(call);
   auto region = known_region(call, reinterpret_cast<CUdeviceptr>(pointer));
   if (region->kind == Region::DEVICE) call.fail(CUDA_ERROR_INVALID_VALUE);
@@ -24,12 +24,12 @@ std::shared_ptr<Region> pinned_region(Call &call, void *pointer) {
 }
 
 template <class T>
-void put(Call &call, void *data, T value) {
+void put(ApiCall &call, void *data, T value) {
   call.out(static_cast<T *>(data)) = value;
 }
 
 // Without a region, every attribute takes its null value.
-void describe(Call &call, const Region *region, CUdeviceptr address, CUpointer_attribute attribute, void *data) {
+void describe(ApiCall &call, const Region *region, CUdeviceptr address, CUpointer_attribute attribute, void *data) {
   bool on_host = region && region->kind != Region::DEVICE;
   switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
@@ -58,7 +58,7 @@ void describe(Call &call, const Region *region, CUdeviceptr address, CUpointer_a
 }  // namespace
 
 CUresult cuPointerGetAttribute(void *data, CUpointer_attribute attribute, CUdeviceptr address) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     auto region = known_region(call, address);
     if (attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER && region->kind == Region::DEVICE) {
       call.fail(CUDA_ERROR_INVALID_VALUE);
@@ -68,14 +68,14 @@ CUresult cuPointerGetAttribute(void *data, CUpointer_attribute attribute, CUdevi
 }
 
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes, void **data, CUdeviceptr address) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     call.require(attributes && data, "an array is NULL");
     for (unsigned i = 0; i < count; ++i) describe(call, live_region(address).get(), address, attributes[i], data[i]);
   });
 }
 
 CUresult cuMemGetAddressRange(CUdeviceptr *base, size_t *size, CUdeviceptr address) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     current_context(call);
     auto region = live_region(address);
     if (!region) call.fail(CUDA_ERROR_NOT_FOUND);
@@ -85,7 +85,7 @@ CUresult cuMemGetAddressRange(CUdeviceptr *base, size_t *size, CUdeviceptr addre
 }
 
 CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *pointer, unsigned flags) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     call.require(flags == 0, "flags must be 0");
     pinned_region(call, pointer);
     call.out(address) = reinterpret_cast<CUdeviceptr>(pointer);
@@ -93,5 +93,5 @@ CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *pointer, unsigned
 }
 
 CUresult cuMemHostGetFlags(unsigned *flags, void *pointer) {
-  return entry(__func__, [&](Call &call) { call.out(flags) = pinned_region(call, pointer)->flags; });
+  return entry(__func__, [&](ApiCall &call) { call.out(flags) = pinned_region(call, pointer)->flags; });
 }

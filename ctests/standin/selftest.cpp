@@ -1,4 +1,4 @@
-// Shows each of the stand-in's checks firing, and each liberty that it takes being taken.
+// Shows each of the stand-in's checks firing, and each of its delays and reorderings happening.
 #include <cuda.h>
 #include <signal.h>
 #include <sys/mman.h>

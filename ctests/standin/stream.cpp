@@ -27,7 +27,7 @@ std::shared_ptr<Stream> make_stream(Context &context, unsigned flags, int priori
   return stream;
 }
 
-Context &context_of(Call &call, CUstream handle) {
+Context &context_of(ApiCall &call, CUstream handle) {
   if (!is_special(handle)) return *call.find(call.state.streams, handle, "stream")->context;
   if (!has_current_context()) call.fail(CUDA_ERROR_INVALID_CONTEXT);
   return current_context(call);
@@ -45,7 +45,7 @@ void wait(Lock &lock, const Point &point) {
   if (!reached(point)) point.stream->progressed.wait(lock, [&] { return reached(point); });
 }
 
-// Half of all work starts at once, so that races are lost in both directions.
+// Half of all work starts at once, so that each side of a race sometimes wins.
 void dawdle(Lock &lock, std::mt19937_64 &random) {
   uint64_t limit = state().settings.max_delay_us;
   if (limit == 0 || random() % 2 == 0) return;
@@ -117,7 +117,7 @@ void start(const std::shared_ptr<Stream> &stream) {
   stream->started = true;
 }
 
-void create(Call &call, CUstream &handle, unsigned flags, int priority) {
+void create(ApiCall &call, CUstream &handle, unsigned flags, int priority) {
   call.require(flags <= CU_STREAM_NON_BLOCKING, "unknown flags");
   auto stream = make_stream(current_context(call), flags, priority);
   handle = call.state.new_handle<CUstream>();
@@ -147,7 +147,7 @@ std::vector<Point> outstanding(const std::shared_ptr<Stream> &stream) {
 
 }  // namespace
 
-std::shared_ptr<Stream> resolve(Call &call, CUstream handle) {
+std::shared_ptr<Stream> resolve(ApiCall &call, CUstream handle) {
   Context &context = current_context(call);
   if (!is_special(handle)) return call.find(call.state.streams, handle, "stream");
   auto &stream = handle == CU_STREAM_PER_THREAD ? context.per_thread[std::this_thread::get_id()] : context.legacy;
@@ -163,7 +163,7 @@ Point submit_after_all(Context &context, Work work) {
   return end;
 }
 
-std::shared_ptr<Stream> stream_for_work(Call &call, CUstream handle) {
+std::shared_ptr<Stream> stream_for_work(ApiCall &call, CUstream handle) {
   auto stream = resolve(call, handle);
   if (stream->context != &current_context(call)) {
     call.violate(CUDA_ERROR_INVALID_HANDLE, "the stream belongs to another context than the current one");
@@ -186,7 +186,7 @@ Point submit(const std::shared_ptr<Stream> &stream, Work work) {
 
 bool reached(const Point &point) { return !point.stream || point.stream->finished >= point.count; }
 
-void synchronize(Call &call, Point point) {
+void synchronize(ApiCall &call, Point point) {
   wait(call.lock, point);
   if (point.stream) report_error(call, *point.stream->context);
 }
@@ -195,11 +195,11 @@ void count_spin(const Context &context) {
   state().counts["spinning_wait"] += (context.flags & CU_CTX_SCHED_MASK) != CU_CTX_SCHED_BLOCKING_SYNC;
 }
 
-void synchronize(Call &call, Context &context) {
+void synchronize(ApiCall &call, Context &context) {
   for (const Point &point : tails(context)) wait(call.lock, point);
 }
 
-void synchronize_implicitly(Call &call) {
+void synchronize_implicitly(ApiCall &call) {
   if (call.state.settings.blocking && !call.state.settings.paused) synchronize(call, current_context(call));
 }
 
@@ -214,7 +214,7 @@ void retire(const std::shared_ptr<Stream> &stream) {
 using namespace standin;
 
 CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     current_context(call);
     if (least) *least = 0;
     if (greatest) *greatest = GREATEST_PRIORITY;
@@ -222,15 +222,15 @@ CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) {
 }
 
 CUresult cuStreamCreate(CUstream *handle, unsigned flags) {
-  return entry(__func__, [&](Call &call) { create(call, call.out(handle), flags, 0); });
+  return entry(__func__, [&](ApiCall &call) { create(call, call.out(handle), flags, 0); });
 }
 
 CUresult cuStreamCreateWithPriority(CUstream *handle, unsigned flags, int priority) {
-  return entry(__func__, [&](Call &call) { create(call, call.out(handle), flags, priority); });
+  return entry(__func__, [&](ApiCall &call) { create(call, call.out(handle), flags, priority); });
 }
 
 CUresult cuStreamDestroy(CUstream handle) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     current_context(call);
     auto stream = call.find(call.state.streams, handle, "stream");
     check_not_capturing(call, stream);
@@ -240,26 +240,26 @@ CUresult cuStreamDestroy(CUstream handle) {
 }
 
 CUresult cuStreamGetCtx(CUstream handle, CUcontext *context) {
-  return entry(__func__, [&](Call &call) { call.out(context) = handle_of(context_of(call, handle)); });
+  return entry(__func__, [&](ApiCall &call) { call.out(context) = handle_of(context_of(call, handle)); });
 }
 
 CUresult cuStreamGetDevice(CUstream handle, CUdevice *device) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     call.require_driver(12080);
     call.out(device) = context_of(call, handle).device;
   });
 }
 
 CUresult cuStreamGetFlags(CUstream handle, unsigned *flags) {
-  return entry(__func__, [&](Call &call) { call.out(flags) = resolve(call, handle)->flags; });
+  return entry(__func__, [&](ApiCall &call) { call.out(flags) = resolve(call, handle)->flags; });
 }
 
 CUresult cuStreamGetPriority(CUstream handle, int *priority) {
-  return entry(__func__, [&](Call &call) { call.out(priority) = resolve(call, handle)->priority; });
+  return entry(__func__, [&](ApiCall &call) { call.out(priority) = resolve(call, handle)->priority; });
 }
 
 CUresult cuStreamQuery(CUstream handle) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     auto stream = resolve(call, handle);
     report_error(call, *stream->context);
     check_not_capturing(call, stream);
@@ -269,7 +269,7 @@ CUresult cuStreamQuery(CUstream handle) {
 }
 
 CUresult cuStreamSynchronize(CUstream handle) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     auto stream = resolve(call, handle);
     check_not_capturing(call, stream);
     count_spin(*stream->context);
@@ -278,7 +278,7 @@ CUresult cuStreamSynchronize(CUstream handle) {
 }
 
 CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void *user) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     call.require(function, "the function is NULL");
     auto run = [=](CUresult error) {
       if (error == CUDA_SUCCESS) function(user);
@@ -288,7 +288,7 @@ CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void *user) {
 }
 
 CUresult cuStreamAddCallback(CUstream handle, CUstreamCallback callback, void *user, unsigned flags) {
-  return entry(__func__, [&](Call &call) {
+  return entry(__func__, [&](ApiCall &call) {
     call.require(callback && flags == 0, "the callback is NULL, or flags are not 0");
     check_not_capturing(call, resolve(call, handle));
     submit(stream_for_work(call, handle), {Work::HOST, {}, {}, [=](CUresult error) { callback(handle, error, user); }});

@@ -13,7 +13,7 @@ constexpr Type F64{Type::FLOAT, 8};
 
 // A 16-bit float with this many bits of fraction.
 template <int FRACTION>
-struct Small {
+struct Float16 {
   static constexpr int BIAS = (1 << (14 - FRACTION)) - 1;
   static constexpr unsigned INFINITE = 0x7fff >> FRACTION << FRACTION;
 
@@ -38,8 +38,8 @@ struct Small {
     return sign | (mode == FE_TONEAREST || mode == (sign ? FE_DOWNWARD : FE_UPWARD) ? INFINITE : INFINITE - 1);
   }
 };
-using Half = Small<10>;
-using Bfloat = Small<7>;
+using Half = Float16<10>;
+using Bfloat = Float16<7>;
 
 Register widened(Decoder &d, Register value, Type from) {
   if (from.size == 8) return value;

@@ -113,17 +113,17 @@ class Grid {
 
   // Lanes that have exited, or that the block lacks, are not waited for.
   bool meet_in_warp(size_t first, uint32_t mask) {
-    Meeting meeting{};
+    WarpExchange exchange{};
     for (size_t lane = 0; lane < 32 && first + lane < waiting_.size(); ++lane) {
       const Thread *other = waiting_[first + lane];
       if (!other || !(mask >> lane & 1)) continue;
       if (other->state != Thread::AT_WARP || other->mask != mask) return false;
-      meeting.lanes |= 1u << lane;
-      meeting.values[lane] = other->offered;
+      exchange.lanes |= 1u << lane;
+      exchange.values[lane] = other->offered;
     }
     for (size_t lane = 0; lane < 32; ++lane) {
-      if (!(meeting.lanes >> lane & 1)) continue;
-      waiting_[first + lane]->meeting = meeting;
+      if (!(exchange.lanes >> lane & 1)) continue;
+      waiting_[first + lane]->exchange = exchange;
       waiting_[first + lane]->state = Thread::READY;
     }
     return true;

@@ -75,8 +75,8 @@ struct Memory {
   std::vector<Range> recent;
 };
 
-// One lane's view of a warp's meeting: the lanes that came, and what each brought.
-struct Meeting {
+// The result of a warp's shuffle or vote: the lanes that took part, and each one's value.
+struct WarpExchange {
   uint32_t lanes = 0;
   std::array<uint64_t, 32> values;
 };
@@ -90,12 +90,12 @@ struct Thread {
   std::array<char *, 3> homes;
   Memory *memory = nullptr;
 
-  // What it brings to the barrier or to its warp, and the lanes that it waits for.
+  // The value that it gives to the barrier or to its warp, and the lanes that it waits for.
   uint64_t offered = 0;
   uint32_t mask = 0;
-  // What it learns there.
+  // What it receives from them.
   uint32_t barrier_count = 0;
-  Meeting meeting;
+  WarpExchange exchange;
 };
 
 [[noreturn]] void stop(Error::Kind kind, const std::string &why);

@@ -1,4 +1,4 @@
-// A PTX interpreter. It knows nothing of the driver, which lends it memory.
+// A PTX interpreter. It knows nothing of the driver, which provides its memory.
 #pragma once
 
 #include <array>

@@ -42,7 +42,7 @@ const Instruction *shuffle(const Instruction *i, uint64_t *r, Thread &thread) {
                                       : (lane & segment) | (b & ~segment);
   bool in_range = direction == UP ? from >= bound : from <= bound;
   if (!in_range) from = lane;
-  r[i->at[0]] = thread.meeting.lanes >> from & 1 ? thread.meeting.values[from] : POISON;
+  r[i->at[0]] = thread.exchange.lanes >> from & 1 ? thread.exchange.values[from] : POISON;
   r[i->at[1]] = in_range;
   return i + 1;
 }
@@ -50,9 +50,9 @@ const Instruction *shuffle(const Instruction *i, uint64_t *r, Thread &thread) {
 // Gives the lanes that voted for, and those that voted against.
 const Instruction *count_votes(const Instruction *i, uint64_t *r, Thread &thread) {
   uint32_t in_favour = 0;
-  for (int lane = 0; lane < 32; ++lane) in_favour |= uint32_t{from_bits<bool>(thread.meeting.values[lane])} << lane;
-  r[i->at[0]] = thread.meeting.lanes & in_favour;
-  r[i->at[1]] = thread.meeting.lanes & ~in_favour;
+  for (int lane = 0; lane < 32; ++lane) in_favour |= uint32_t{from_bits<bool>(thread.exchange.values[lane])} << lane;
+  r[i->at[0]] = thread.exchange.lanes & in_favour;
+  r[i->at[1]] = thread.exchange.lanes & ~in_favour;
   return i + 1;
 }
 
