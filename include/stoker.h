@@ -1157,6 +1157,9 @@ stoker_status stoker_stream_create(const char *device, int32_t priority, stoker_
  *
  * On CUDA, a NULL `raw` is the default stream; on the CPU it creates a stream. The host's stream must stay valid until
  * its handles, the buffers used on it and the consumers bound to it have all been released.
+ *
+ * If `raw` came from `stoker_stream_raw` on CUDA, Stoker keeps that stream alive for as long as the new handle needs
+ * it.
  */
 stoker_status stoker_stream_wrap(const char *device, void *raw, stoker_stream *stream);
 

@@ -14,7 +14,7 @@ import header
 import stoker
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-RISING = {"STOKER_VERSION", "STOKER_VERSION_MINOR", "STOKER_VERSION_PATCH", "STOKER_PLUGIN_MINOR"}
+VERSION_CONSTANTS = {"STOKER_VERSION", "STOKER_VERSION_MINOR", "STOKER_VERSION_PATCH", "STOKER_PLUGIN_MINOR"}
 
 
 def output(*command, given=""):
@@ -22,7 +22,7 @@ def output(*command, given=""):
 
 
 def evaluate(include, expressions):
-    """What the C compiler makes of each expression."""
+    """The value of each C expression, from a program that prints them."""
     prints = "".join(f'printf("%lld\\n", (long long)({expression}));' for expression in expressions)
     with tempfile.TemporaryDirectory() as folder:
         program = f"#include <stdio.h>\n#include <stoker_plugin.h>\nint main(void) {{ {prints} }}"
@@ -48,7 +48,7 @@ def layouts(include, structs):
 
 def c(include):
     for declared in map(header.read, (include / "stoker.h", include / "stoker_plugin.h")):
-        values = evaluate(include, [name for name in declared.constants if name not in RISING])
+        values = evaluate(include, [name for name in declared.constants if name not in VERSION_CONSTANTS])
         yield from (f"constant {name} = {value}" for name, value in values.items())
         yield from (f"type {name} = {alias.type}" for name, alias in declared.aliases.items())
         yield from (f"type {name} = {callback.spell('(*)')}" for name, callback in declared.callbacks.items())
@@ -65,7 +65,7 @@ def symbols(library):
 
 
 def flags():
-    """From the table that a test keeps equal to the registry."""
+    """The flags in the manual's table, which a test keeps equal to the registry."""
     table = (CHECKOUT / "docs/reference/flags.md").read_text(encoding="utf-8")
     yield from (f"flag {name}" for name in re.findall(r"(?m)^\| `(STOKER_\w+)` \| \w", table))
 
@@ -98,7 +98,7 @@ def cxx_members(scope, node):
 
 
 def cxx(include):
-    """Names alone, since compilers spell types differently. The releases' clients hold the signatures."""
+    """Only names, since compilers spell types differently. Compiling the releases' clients checks the signatures."""
     dump = ("-Xclang", "-ast-dump=json", "-Xclang", "-ast-dump-filter=stoker")
     text = output("clang++", "-std=c++17", "-fsyntax-only", *dump, "-xc++", include / "stoker.hpp")
     for node in json.loads("[" + text.replace("\n}\n{", "\n},{") + "]"):
@@ -137,7 +137,7 @@ def python_names(name, thing):
 
 
 def rust():
-    """The names that rustdoc shows, less those that traits bring."""
+    """The public Rust API: the names that rustdoc shows, except trait methods. Hidden items are not promised."""
     output(os.environ.get("CARGO", "cargo"), "doc", "--quiet", "--locked", "--lib", "--no-deps", "--features=faults")
     pages = CHECKOUT / "target/doc/stoker"
     for link, name in re.findall(r'<li><a href="([\w/.]+)">([\w:]+)</a></li>', (pages / "all.html").read_text()):

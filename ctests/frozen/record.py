@@ -1,8 +1,8 @@
-"""Holds the interface to record.txt. See docs/compatibility.md.
+"""Checks the interface against record.txt. See docs/compatibility.md.
 
 record.py PACKAGE                    fails if a recorded line no longer holds, or if something is not recorded
 record.py PACKAGE --append           records what is new
-record.py PACKAGE --release VERSION  does that, and seals every line so far
+record.py PACKAGE --release VERSION  does that, and appends a checksum of every line so far
 """
 
 import argparse
@@ -17,7 +17,7 @@ HERE = Path(__file__).resolve().parent
 RECORD = HERE / "record.txt"
 
 
-def seal(version, lines):
+def checksum_line(version, lines):
     return f"released {version} {hashlib.sha256(chr(10).join(lines).encode()).hexdigest()}"
 
 
@@ -46,11 +46,11 @@ def extends(new, old):
     )
 
 
-def breaches(lines, current):
+def violations(lines, current):
     withdrawn = {line.removeprefix("withdrawn ") for line in lines if line.startswith("withdrawn ")}
     for index, line in enumerate(lines):
         if line.startswith("released "):
-            if line != seal(version := line.split()[1], lines[:index]):
+            if line != checksum_line(version := line.split()[1], lines[:index]):
                 yield f"a line that {version} released was edited: the record is only appended to"
             if not set(interface.c(HERE / version / "include")) <= set(lines[:index]):
                 yield f"{version}/include is not the header that was released"
@@ -68,13 +68,13 @@ def main():
     arguments = parser.parse_args()
 
     current, lines = interface.describe(arguments.package.resolve()), RECORD.read_text(encoding="utf-8").splitlines()
-    problems = list(breaches(lines, set(current)))
+    problems = list(violations(lines, set(current)))
     recorded = set(lines)
     added = [line for line in current if line not in recorded]
     if problems or not (arguments.append or arguments.release):
         sys.exit("\n".join(problems + [f"not recorded, so run `make record`: {line}" for line in added]) or None)
     if arguments.release:
-        added.append(seal(arguments.release, lines + added))
+        added.append(checksum_line(arguments.release, lines + added))
     with RECORD.open("a", encoding="utf-8") as record:
         record.writelines(f"{line}\n" for line in added)
 

@@ -60,6 +60,9 @@ class Channel(Handle):
     wait to run. A call waits for space under those limits, or for a value that decides a shape, for at most
     `timeout`. `stream` takes the device's kernels, and `seed` starts the random numbers. Closing a channel cancels
     nothing, and its tensors can still be read.
+
+    A forked child keeps its `Op`s and the arrays that it had read, and needs channels of its own. Under
+    `STOKER_EAGER_SYNC`, Ctrl-C waits for the operator that is running.
     """
 
     def __init__(
@@ -146,6 +149,8 @@ class Channel(Handle):
         """A tensor that reads an array in place, with its strides: NumPy's, a `stoker.Array`, or any with DLPack.
 
         It keeps the array alive, which must not change until the tensor and the operators that use it have gone.
+
+        The array is released at the first `sync()` or `numpy()` after its last operator has run.
         """
         shared, stream = None, None
         if is_on_cuda(array):

@@ -105,6 +105,8 @@ def flush_log() -> None:
     """Hands the library's waiting messages to `logging`. Every other call does this too, except an `apply`.
 
     Within a handler, or while another thread is delivering, the messages wait until that has ended.
+
+    A handler that keeps answering its own messages is cut off at a depth of four.
     """
     _poll()
     if (_received or _dropped) and not _running and not _is_in_a_handler():

@@ -149,6 +149,9 @@ class Registration(Handle):
 
     `gradient(*inputs, *output_gradients, **attributes)` is a kernel that returns a gradient for each real input. It
     may instead name a type of operator, which gets the `saved_inputs` and `saved_outputs` in place of the inputs.
+
+    After the last `atexit` handler, exit waits for a kernel that is running and starts no other. Closing frees the
+    functions once no `Op`, pending work or tape needs them.
     """
 
     def __init__(

@@ -140,6 +140,9 @@ pub unsafe extern "C" fn stoker_stream_create(
 ///
 /// On CUDA, a NULL `raw` is the default stream; on the CPU it creates a stream. The host's stream must stay valid until
 /// its handles, the buffers used on it and the consumers bound to it have all been released.
+///
+/// If `raw` came from `stoker_stream_raw` on CUDA, Stoker keeps that stream alive for as long as the new handle needs
+/// it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_stream_wrap(
     device: *const c_char,

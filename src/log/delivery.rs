@@ -241,7 +241,7 @@ pub fn set_handler(handler: Option<Handler>) {
     }
 }
 
-/// Makes up to `capacity` messages wait for [`poll`]. With 0, those that wait are delivered and polling ends.
+/// Makes up to `capacity` messages wait for `poll`. With 0, those that wait are delivered and polling ends.
 pub fn set_polling(capacity: usize) {
     let flush = with_state(|state| {
         state.polling = (capacity > 0).then_some(capacity);

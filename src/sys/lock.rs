@@ -7,7 +7,7 @@
 //! it does not have. Even a mutex that the child makes itself may then hang, if its address hashes to that bucket.
 //!
 //! The standard library's locks keep all their state in their own futex word, so a child can use any that it makes. For
-//! those that it inherits, see [`super::fork`]. parking_lot is only for the state of accelerators and plug-ins, which
+//! those that it inherits, see `sys::fork`. parking_lot is only for the state of accelerators and plug-ins, which
 //! a forked child cannot use anyway.
 
 use std::sync::{self, PoisonError};

@@ -57,6 +57,12 @@ class Loader(_BatchSource, Generic[_Sample_co]):
     With `device`, each batch's arrays arrive there, uploaded ahead of time. `framework` says what samples are joined
     into: by default tensors if `torch` has been imported, and otherwise NumPy's arrays. `prefetch_next_epoch` lets
     persistent workers start on an epoch before you do, so they miss what you change in between.
+
+    An exception whose type takes no plain message has the worker's traceback as its `__cause__`. One that cannot be
+    rebuilt from a pickle of up to 1 MiB, or a `StopIteration`, becomes a `RuntimeError`. Slots above 1 MiB shrink once
+    eight batches in a row have each used under a quarter of one, and a batch that finds no free slot waits in its
+    worker's memory. Slots stay pinned for a `device` until `close()`. A forked child sees each live batch as it was at
+    the fork; the parent copies a batch once, at the first fork, and only if its workers are still running.
     """
 
     _pool: WorkerPool | None = None

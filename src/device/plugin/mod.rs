@@ -47,7 +47,7 @@ pub fn plugin_folders() -> Vec<PathBuf> {
 
 /// Loads a plug-in, starts it, and gives its type. Loading one again changes nothing.
 ///
-/// A name without a slash is looked for in [`plugin_folders`], never in the working directory.
+/// A name without a slash is looked for in `plugin_folders`, never in the working directory.
 ///
 /// # Safety
 /// The file's code runs, and must keep to `stoker_plugin.h`.
