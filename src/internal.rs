@@ -88,7 +88,8 @@ pub mod ops {
 
 #[cfg(feature = "eager")]
 pub mod eager {
-    pub use crate::interpreter::eager::{Channel, Conversion, Options, Reach, Scope, Tensor};
+    pub use crate::interpreter::eager::{Channel, ChannelOptions, PutOptions, Tensor};
+    pub use crate::interpreter::scope::{Lookup, Scope};
 }
 
 #[cfg(all(feature = "faults", feature = "redis"))]

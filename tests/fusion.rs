@@ -9,7 +9,7 @@ use stoker::Result;
 use stoker::array::Array;
 use stoker::internal::device::{Device, DeviceName, MemoryKind, Wait};
 use stoker::internal::dtype::Dtype;
-use stoker::internal::eager::{Channel, Conversion, Options, Tensor};
+use stoker::internal::eager::{Channel, ChannelOptions, PutOptions, Tensor};
 use stoker::internal::ops::{self, Argument, Custom, CustomArgs, Description, Op};
 use stoker::internal::{log, profile};
 
@@ -50,7 +50,7 @@ impl Fixture {
         let (resume, resumed) = channel();
         let _registered = ops::register(Arc::new(Gate(Mutex::new(resumed)))).unwrap();
         let gate = (Op::new("Gate", None).unwrap(), resume);
-        Self { channel: Channel::new(&cpu(), Options::default()).unwrap(), gate, _flags }
+        Self { channel: Channel::new(&cpu(), ChannelOptions::default()).unwrap(), gate, _flags }
     }
 
     /// Applies all of a program before any of it runs.
@@ -209,8 +209,8 @@ fn a_temporary_that_is_held_or_read_out_of_order_is_stored() {
 #[test]
 fn a_chain_longer_than_a_kernel_or_a_window_is_cut_up() {
     let fixture = Fixture::new(true, 1);
-    let conversion = Conversion { dtype: Some(Dtype::Float32), ..Conversion::default() };
-    let start = fixture.channel.put_within(Array::new(&[0; 100], Dtype::Uint8, &[100]), &conversion, &Wait::forever());
+    let options = PutOptions { dtype: Some(Dtype::Float32), ..PutOptions::default() };
+    let start = fixture.channel.put_within(Array::new(&[0; 100], Dtype::Uint8, &[100]), &options, &Wait::forever());
     let add = |sum: Tensor, step: i32| fixture.apply("Add", &[&sum, &fixture.floats(&[step as f32], &[])]);
     let sum = fixture.while_paused(|| (0..700).fold(start.unwrap(), add));
     assert_eq!(floats(&sum), [699.0 * 350.0; 100]);

@@ -1,4 +1,4 @@
-// Where an operator's failure goes, and the sanity check.
+// Where an operator's failure goes, and anomaly detection.
 #include <cmath>
 
 #include "rig.hpp"
@@ -12,7 +12,7 @@ Tensor bad_gather(const Channel &channel, int64_t index = 9) {
   return channel.apply(Op("Gather"), {channel.put<float>({1, 2}), channel.put<int64_t>({index})});
 }
 
-void check_sanity() { stoker::flags::set("STOKER_EAGER_CHECK", "1"); }
+void detect_anomalies() { stoker::flags::set("STOKER_EAGER_CHECK", "1"); }
 
 }  // namespace
 
@@ -96,7 +96,7 @@ TEST(an_output_that_no_memory_can_hold_fails_alone) {
   CHECK(floats(channel.apply(Op("Neg"), {large(channel, 1)})) == Floats(LARGE, -1));
 }
 
-TEST(the_sanity_check_names_the_operator_that_first_made_nan_or_infinity) {
+TEST(the_anomaly_check_names_the_operator_that_first_made_nan_or_infinity) {
   Channel channel("cpu");
   for (size_t count : {size_t(3), LARGE}) {
     auto chain = [&](const char *type, float value) {
@@ -105,7 +105,7 @@ TEST(the_sanity_check_names_the_operator_that_first_made_nan_or_infinity) {
     };
     stoker::flags::unset("STOKER_EAGER_CHECK");
     CHECK(std::isnan(chain("Sqrt", -1)[0]));
-    check_sanity();
+    detect_anomalies();
     CHECK_THROWS(chain("Sqrt", -1), STOKER_E_STATE, "operator Sqrt");
     CHECK_THROWS(chain("Log", -1), STOKER_E_STATE, "found NaN");
     CHECK_THROWS(chain("Exp", 1000), STOKER_E_STATE, "found infinity");
@@ -113,8 +113,8 @@ TEST(the_sanity_check_names_the_operator_that_first_made_nan_or_infinity) {
   }
 }
 
-TEST(the_sanity_check_blames_nobody_for_what_was_given) {
-  check_sanity();
+TEST(the_anomaly_check_blames_nobody_for_what_was_given) {
+  detect_anomalies();
   Channel channel("cpu");
   Tensor masked = channel.put<float>({0, -INFINITY});
   CHECK(floats(channel.apply(Op("Softmax"), {channel.apply(Op("Add"), {masked, masked})})) == Floats{1, 0});
@@ -122,24 +122,24 @@ TEST(the_sanity_check_blames_nobody_for_what_was_given) {
   CHECK_THROWS(briefly(channel.apply(Op("Sub"), {masked, masked})).value(), STOKER_E_STATE, "operator Sub");
 }
 
-TEST(the_sanity_check_sees_a_backward_operator) {
-  check_sanity();
+TEST(the_anomaly_check_sees_a_backward_operator) {
+  detect_anomalies();
   Channel channel("cpu");
   Tensor x = channel.scalar(0.0f);
   Tape tape(channel, {x});
   CHECK_THROWS(tape.gradients(channel.apply(Op("Sqrt"), {x}))[0].value(), STOKER_E_STATE, "operator SqrtGrad");
 }
 
-TEST(the_sanity_check_names_the_operator_that_modified_an_input) {
-  check_sanity();
+TEST(the_anomaly_check_names_the_operator_that_modified_an_input) {
+  detect_anomalies();
   Channel channel("cpu");
   const Op scribble = copier([](const OpCall &call) { static_cast<float *>(call.inputs[1].data)[2]++; }, "Scribble");
   channel.apply(scribble, {channel.put(Floats(3)), channel.put(Floats(3))});
-  CHECK_THROWS(channel.sync(), STOKER_E_STATE, "Scribble(float32[3], float32[3]): the sanity check found that input 1");
+  CHECK_THROWS(channel.sync(), STOKER_E_STATE, "Scribble(float32[3], float32[3]): STOKER_EAGER_CHECK found that input 1");
 }
 
-TEST(the_sanity_check_keeps_nothing_alive) {
-  check_sanity();
+TEST(the_anomaly_check_keeps_nothing_alive) {
+  detect_anomalies();
   Channel channel("cpu");
   Loan loan(Floats(LARGE, 1));
   Tensor y = channel.apply(Op("Neg"), {channel.apply(Op("Exp"), {loan.to(channel)})});

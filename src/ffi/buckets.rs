@@ -9,7 +9,7 @@ use super::stream::{Interruptible, optional_stream};
 use super::tensor::{return_tensors, with_tensors};
 use crate::abi::{stoker_array, stoker_buckets, stoker_channel, stoker_status, stoker_stream, stoker_tensor};
 use crate::error::bail;
-use crate::interpreter::eager::{Buckets, Limits};
+use crate::interpreter::buckets::{BucketLimits, Buckets};
 
 type BucketsObject = Interruptible<Buckets>;
 
@@ -44,7 +44,7 @@ pub unsafe extern "C" fn stoker_buckets_pack(
     bucket_count: *mut usize,
 ) -> stoker_status {
     boundary(|| {
-        let (channel, defaults) = (handles::borrow::<ChannelObject>(channel)?, Limits::default());
+        let (channel, defaults) = (handles::borrow::<ChannelObject>(channel)?, BucketLimits::default());
         // SAFETY: `tensors` is NULL or points to `count` items; `buckets` and `bucket_count` are NULL or writable.
         let (tensors, buckets, bucket_count) = unsafe {
             (
@@ -53,11 +53,12 @@ pub unsafe extern "C" fn stoker_buckets_pack(
                 output(bucket_count, "bucket_count")?,
             )
         };
-        let limits = Limits {
+        let limits = BucketLimits {
             bytes: if max_bytes == 0 { defaults.bytes } else { max_bytes },
             count: if max_count == 0 { defaults.count } else { max_count },
         };
-        let packed = with_tensors(tensors, |tensors| channel.object.pack(tensors, limits, &channel.default_wait()))?;
+        let packed =
+            with_tensors(tensors, |tensors| Buckets::pack(&channel.object, tensors, limits, &channel.default_wait()))?;
         let count = packed.count();
         buckets.write(handles::insert(Interruptible::new(packed))?);
         bucket_count.write(count);

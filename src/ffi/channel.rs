@@ -11,7 +11,7 @@ use super::limits;
 use super::stream::{Interruptible, optional_stream};
 use crate::abi::{stoker_channel, stoker_channel_options, stoker_handle, stoker_status, stoker_stream};
 use crate::device::Wait;
-use crate::interpreter::eager::{Channel, Options};
+use crate::interpreter::eager::{Channel, ChannelOptions};
 
 pub(super) type ChannelObject = Interruptible<Channel>;
 
@@ -460,8 +460,8 @@ pub unsafe extern "C" fn stoker_channel_create(
             )
         };
         let or = |given: usize, defaults: usize| if given == 0 { defaults } else { given };
-        let defaults = Options::default();
-        let options = Options {
+        let defaults = ChannelOptions::default();
+        let options = ChannelOptions {
             max_pending: or(given.max_pending, defaults.max_pending),
             max_pending_bytes: or(given.max_pending_bytes, defaults.max_pending_bytes),
             timeout: timeout(given.timeout_ms)?.filter(|timeout| !timeout.is_zero()),

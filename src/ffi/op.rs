@@ -496,13 +496,15 @@ pub unsafe extern "C" fn stoker_op_apply(
                 (inputs, _) => {
                     let pinned = inputs.iter().copied().map(optional_tensor).collect::<Result<SmallVec<[_; 4]>>>()?;
                     let inputs = pinned.iter().map(|input| input.as_ref().map(|input| &input.tensor));
-                    apply(&channel, &op.op, &inputs.collect::<SmallVec<[_; 4]>>(), destinations()?)
+                    let wait = channel.default_wait();
+                    return_tensors(destinations()?, || channel.object.apply_within(&op.op, inputs, output_count, &wait))
                 }
             }
         }
     })
 }
 
+/// The usual case of one output and one or two inputs, which may take the fast path.
 #[inline(always)]
 fn apply_single_output<const COUNT: usize>(
     channel: &ChannelObject,
@@ -511,22 +513,16 @@ fn apply_single_output<const COUNT: usize>(
     destinations: &mut [MaybeUninit<stoker_tensor>],
 ) -> Result<()> {
     let reserved = ReservedHandle::new()?;
-    let output = match channel.object.apply_at_once(op, inputs) {
+    let output = match channel.object.try_apply_fast(op, inputs) {
         Some(output) => output,
-        None => channel.object.apply_within(op, &inputs.map(Some), 1, &channel.default_wait())?.swap_remove(0),
+        None => channel
+            .object
+            .apply_within(op, inputs.map(Some), 1, &channel.default_wait())?
+            .next()
+            .expect("one output was asked for"),
     };
     destinations[0].write(reserved.fill(TensorObject::new(output)));
     Ok(())
-}
-
-fn apply(
-    channel: &ChannelObject,
-    op: &Op,
-    inputs: &[Option<&Tensor>],
-    destinations: &mut [MaybeUninit<stoker_tensor>],
-) -> Result<()> {
-    let count = destinations.len();
-    return_tensors(destinations, || channel.object.apply_within(op, inputs, count, &channel.default_wait()))
 }
 
 /// Returns the name of an operator's type, valid until the operator is released. `stoker_describe` has its attributes.

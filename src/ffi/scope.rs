@@ -14,7 +14,7 @@ use crate::abi::{
     STOKER_FOREVER, STOKER_SCOPE_LOCAL, stoker_channel, stoker_handle, stoker_scope, stoker_status, stoker_tensor,
 };
 use crate::error::{Error, Result, error};
-use crate::interpreter::eager::{Reach, Scope};
+use crate::interpreter::scope::{Lookup, Scope};
 
 type ScopeObject = Interruptible<Scope>;
 
@@ -37,9 +37,9 @@ fn borrow(scope: stoker_scope) -> Result<Borrowed<ScopeObject>> {
     handles::borrow(scope)
 }
 
-fn reach(flags: u32) -> Result<Reach> {
+fn lookup(flags: u32) -> Result<Lookup> {
     known_flags(flags, STOKER_SCOPE_LOCAL, "flags")?;
-    Ok(if flags == 0 { Reach::Inherited } else { Reach::Local })
+    Ok(if flags == 0 { Lookup::Inherited } else { Lookup::Local })
 }
 
 fn miss(name: &str) -> Error {
@@ -97,10 +97,10 @@ pub unsafe extern "C" fn stoker_scope_get(
     tensor: *mut stoker_tensor,
 ) -> stoker_status {
     boundary(|| {
-        let (scope, reach) = (borrow(scope)?, reach(flags)?);
+        let (scope, lookup) = (borrow(scope)?, lookup(flags)?);
         // SAFETY: `name` is NULL or a C string; `tensor` is NULL or writable.
         let (name, destination) = unsafe { (text(name, "name")?, outputs(tensor, 1, "tensor")?) };
-        return_tensors(destination, || Ok([scope.object.get(name, reach).ok_or_else(|| miss(name))?]))
+        return_tensors(destination, || Ok([scope.object.get(name, lookup).ok_or_else(|| miss(name))?]))
     })
 }
 
@@ -136,7 +136,7 @@ pub unsafe extern "C" fn stoker_scope_list(
     hold: *mut stoker_handle,
 ) -> stoker_status {
     boundary(|| {
-        let names = serde_json::Value::from_iter(borrow(scope)?.object.list(reach(flags)?).into_keys());
+        let names = serde_json::Value::from_iter(borrow(scope)?.object.list(lookup(flags)?).into_keys());
         // SAFETY: `json` and `hold` are NULL or writable.
         unsafe { return_text(&names.to_string(), json, "json", hold) }
     })
@@ -174,7 +174,7 @@ pub unsafe extern "C" fn stoker_scope_get_metadata(
     boundary(|| {
         // SAFETY: `key` is NULL or a C string; `value` and `hold` are NULL or writable.
         let (key, ..) = unsafe { (text(key, "key")?, output(value, "value")?, output(hold, "hold")?) };
-        let found = borrow(scope)?.object.get_metadata(key, reach(flags)?);
+        let found = borrow(scope)?.object.get_metadata(key, lookup(flags)?);
         let found = found.ok_or_else(|| error!(Miss, "the scope has no metadata {key:?}"))?;
         // SAFETY: `value` and `hold` are NULL or writable.
         unsafe { return_text(&found, value, "value", hold) }
@@ -192,7 +192,7 @@ pub unsafe extern "C" fn stoker_scope_list_metadata(
     hold: *mut stoker_handle,
 ) -> stoker_status {
     boundary(|| {
-        let metadata = serde_json::Value::from_iter(borrow(scope)?.object.list_metadata(reach(flags)?));
+        let metadata = serde_json::Value::from_iter(borrow(scope)?.object.list_metadata(lookup(flags)?));
         // SAFETY: `json` and `hold` are NULL or writable.
         unsafe { return_text(&metadata.to_string(), json, "json", hold) }
     })
@@ -304,7 +304,7 @@ pub unsafe extern "C" fn stoker_scope_save(
     boundary(|| {
         // SAFETY: `path` is NULL or a C string.
         let (scope, path) = (borrow(scope)?, unsafe { file_path(path) }?);
-        scope.object.save(path, reach(flags)?, &scope.wait(timeout_ms)?)
+        scope.object.save(path, lookup(flags)?, &scope.wait(timeout_ms)?)
     })
 }
 

@@ -47,7 +47,7 @@ pub unsafe extern "C" fn stoker_tape_begin(
         let (watched, tape) = unsafe {
             (items(watched, check_limit(count, limits::MAX_TENSORS, "count")?, "watched")?, output(tape, "tape")?)
         };
-        let begun = with_tensors(watched, |watched| channel.object.begin_tape(watched))?;
+        let begun = with_tensors(watched, |watched| Tape::begin(&channel.object, watched))?;
         tape.write(handles::insert(Interruptible::new(begun))?);
         Ok(())
     })

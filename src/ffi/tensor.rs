@@ -24,7 +24,7 @@ use crate::array::Array;
 use crate::device::Wait;
 use crate::dtype::Dtype;
 use crate::error::{Result, bail};
-use crate::interpreter::eager::{Conversion, Tensor};
+use crate::interpreter::eager::{Channel, PutOptions, Tensor};
 use crate::queue::{HeldBatch, MappedBatch, TakenBatch};
 use crate::sys::Interrupt;
 
@@ -137,16 +137,16 @@ pub unsafe extern "C" fn stoker_tensor_put_as(
     // `tensor` is NULL or writable.
     unsafe {
         return_tensor(channel, tensor, |channel| {
-            let (host, mut conversion) = (array(host, "host")?, Conversion::default());
+            let (host, mut put) = (array(host, "host")?, PutOptions::default());
             if !options.is_null() {
                 let options = sized(options, "options")?;
                 known_flags(options.flags, STOKER_TENSOR_SCALAR, "options->flags")?;
-                conversion.is_scalar = options.flags & STOKER_TENSOR_SCALAR != 0;
-                conversion.dtype = (options.dtype != 0).then(|| Dtype::from_number(options.dtype)).transpose()?;
-                conversion.quantization = read_quantization(options.quantization, "options->quantization")?;
-                conversion.device = (!options.device.is_null()).then(|| open_device(options.device)).transpose()?;
+                put.is_scalar = options.flags & STOKER_TENSOR_SCALAR != 0;
+                put.dtype = (options.dtype != 0).then(|| Dtype::from_number(options.dtype)).transpose()?;
+                put.quantization = read_quantization(options.quantization, "options->quantization")?;
+                put.device = (!options.device.is_null()).then(|| open_device(options.device)).transpose()?;
             }
-            channel.object.put_within(host, &conversion, &channel.default_wait())
+            channel.object.put_within(host, &put, &channel.default_wait())
         })
     }
 }
@@ -287,7 +287,7 @@ pub unsafe extern "C" fn stoker_tensor_to_device(
         let object = handles::borrow::<TensorObject>(tensor)?;
         // SAFETY: `device` is NULL or a C string; `moved` is NULL or writable.
         let (destination, device) = unsafe { (outputs(moved, 1, "moved")?, open_device(device)?) };
-        let channel = object.tensor.channel();
+        let channel = Channel::of(&object.tensor);
         return_tensors(destination, || {
             Ok([channel.move_to(&object.tensor, &device, &channel.wait().with_interrupt(&object.released))?])
         })

@@ -69,7 +69,7 @@ flags! {
     /// Chains of elementwise operators run as one pass. Results are the same to the bit either way.
     EAGER_FUSE: bool = "true";
 
-    /// The sanity check: an operator fails if one of its inputs is modified, or if it makes NaN or infinity where its
+    /// Anomaly detection: an operator fails if one of its inputs is modified, or if it makes NaN or infinity where its
     /// inputs had none. It reads every tensor on the host, so it is slow.
     EAGER_CHECK: bool = "false";
 

@@ -1,7 +1,7 @@
 //! The eager interpreter: operators, tensors and gradients, on the CPU and on accelerators.
 //!
 //! A module uses only those declared before it. All of them use the crate in `kernels/`, which describes a kernel and
-//! runs it on the CPU.
+//! runs it on the CPU. `eager/apply.rs` lists the steps by which an operator reaches its kernel.
 
 pub mod codegen;
 
@@ -9,4 +9,12 @@ pub mod accelerator;
 
 pub mod ops;
 
+mod planning;
+
 pub mod eager;
+
+mod checkpoint;
+
+pub mod scope;
+
+pub mod buckets;

@@ -4,16 +4,16 @@ use std::ffi::c_void;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
+use super::access;
 use super::channel::Channel;
-use super::intake::{Release, check_alignment};
-use super::layout::{self, Layout};
-use super::site::follow;
+use super::import::{OnDrop, check_alignment};
 use super::tensor::Tensor;
 use crate::array::MAX_RANK;
 use crate::device::{Device, DeviceName, Stream, Wait};
 use crate::dtype::Dtype;
 use crate::error::{Result, bail, error};
 use crate::interpreter::ops::{Description, Shape};
+use crate::interpreter::planning::{Layout, dense_strides};
 use crate::sys::fork;
 
 const VERSION: [u32; 2] = [1, 1];
@@ -69,25 +69,25 @@ unsafe extern "C" fn delete_export(managed: *mut Managed) {
     let export = managed.cast::<Export>();
     // SAFETY: only an `Export` has this deleter, which its consumer calls once. A forked child leaves it alone.
     if unsafe { export.as_ref() }.is_some_and(|export| export.epoch == fork::epoch()) {
-        // SAFETY: as above.
+        // SAFETY: `to_dlpack` leaked this box, and this is the only call of its deleter.
         let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| drop(unsafe { Box::from_raw(export) })));
     }
 }
 
 impl Tensor {
-    /// The tensor that `to_dlpack` takes: itself, or a copy that is on its way. This does not wait.
+    /// The tensor that `to_dlpack` takes: itself, or a queued copy. This does not wait.
     ///
-    /// A view that runs backwards is copied, since PyTorch aborts on one.
+    /// A view with a negative stride is copied, since PyTorch aborts on one.
     pub fn exportable(&self) -> Result<Self> {
-        if self.strides().iter().any(|&stride| stride < 0) { self.on_device() } else { self.clone().resident() }
+        if self.strides().iter().any(|&stride| stride < 0) { self.on_device() } else { self.uploaded() }
     }
 
-    /// A read-only `DLManagedTensorVersioned`, whose elements are there as [`Self::data`] says.
+    /// A read-only `DLManagedTensorVersioned`, whose elements become valid as those of [`Self::data`] do.
     pub fn to_dlpack(&self, stream: Option<&Stream>, wait: &Wait<'_>) -> Result<NonNull<c_void>> {
         let (Description { dtype, shape, .. }, device) = (self.description(), self.device());
         let code = CODES.iter().find(|(_, dtypes)| dtypes.contains(dtype)).map(|(code, _)| *code);
         let code = code.ok_or_else(|| error!(Unsupported, "DLPack has no type for {dtype}"))?;
-        let first = self.first_element(stream, wait)?;
+        let first = access::share(&self.core, &self.raw, stream, wait)?;
         let managed = Managed {
             version: VERSION,
             context: ptr::null_mut(),
@@ -113,6 +113,8 @@ impl Tensor {
 }
 
 impl Managed {
+    /// # Safety
+    /// `shape` and `strides` are null, or point to `rank` integers each.
     unsafe fn layout(&self) -> Result<Layout> {
         let Self { code, bits, lanes, rank, .. } = *self;
         let family = CODES.iter().find(|(known, _)| *known == code && lanes == 1);
@@ -127,14 +129,14 @@ impl Managed {
         if rank != 0 && self.shape.is_null() {
             bail!(Argument, "its shape is NULL");
         }
-        // SAFETY: the producer's lists have an item for each axis.
+        // SAFETY: the list is not null, and has `rank` integers.
         let read =
             |list: *const i64| (0..rank).map(|axis| unsafe { list.add(axis).read_unaligned() }).collect::<Shape>();
         let shape = read(self.shape);
         if dtype.bytes_of(&shape)? > isize::MAX as usize {
             bail!(Argument, "its shape is {shape:?}: no memory is that large");
         }
-        let strides = if self.strides.is_null() { layout::dense_strides(&shape) } else { read(self.strides) };
+        let strides = if self.strides.is_null() { dense_strides(&shape) } else { read(self.strides) };
         Ok(Layout::new(Description::new(dtype, &shape), &strides))
     }
 
@@ -152,7 +154,7 @@ impl Managed {
 }
 
 /// The bytes that a layout reaches before its first element, and in all.
-fn span(layout: &Layout) -> Option<(usize, usize)> {
+fn byte_range(layout: &Layout) -> Option<(usize, usize)> {
     let Description { dtype, shape, .. } = &layout.description;
     if shape.contains(&0) {
         return Some((0, 0));
@@ -170,8 +172,8 @@ impl Channel {
     /// A tensor that reads a `DLManagedTensorVersioned`. If this succeeds, its deleter is called after the last use.
     ///
     /// # Safety
-    /// It is valid. Its elements are written by the work queued on `stream` so far, or without one are there by now,
-    /// and they do not change until it is deleted.
+    /// `managed` is valid. Its elements are written by the work queued on `stream` so far, or without one are there by
+    /// now, and they do not change until it is deleted.
     pub unsafe fn from_dlpack(
         &self,
         managed: NonNull<c_void>,
@@ -180,22 +182,22 @@ impl Channel {
     ) -> Result<Tensor> {
         // SAFETY: every version starts with its number, and this one's fields are read only if that is ours.
         let given = match unsafe { managed.cast::<[u32; 2]>().read() } {
-            // SAFETY: as above.
+            // SAFETY: with our major version, the struct has the layout of `Managed`.
             [major, _] if major == VERSION[0] => unsafe { managed.cast::<Managed>().as_ref() },
             [major, minor] => {
                 bail!(Unsupported, "its version is {major}.{minor}; pass a DLManagedTensorVersioned of 1.x")
             }
         };
-        // SAFETY: the caller says that it is valid.
+        // SAFETY: a valid DLPack tensor's shape and strides have an integer for each axis.
         let (layout, device) = (unsafe { given.layout() }?, given.device(self)?);
-        let Some((before, size)) = span(&layout) else { bail!(Argument, "its strides reach past any memory") };
+        let Some((before, size)) = byte_range(&layout) else { bail!(Argument, "its strides reach past any memory") };
         if size != 0 && given.data.is_null() {
             bail!(Argument, "its data is NULL");
         }
         let first = given.data.wrapping_add(given.byte_offset as usize);
         check_alignment(first, layout.description.dtype)?;
-        let site = self.0.site(&device)?;
-        stream.map_or(Ok(()), |stream| follow(site.as_deref(), stream, wait))?;
+        let context = self.0.context_for(&device)?;
+        stream.map_or(Ok(()), |stream| self.order_after(&device, stream, wait))?;
         let (deleter, address) = (given.deleter, managed.as_ptr().expose_provenance());
         let delete = move || {
             if let Some(deleter) = deleter {
@@ -203,13 +205,13 @@ impl Channel {
                 unsafe { deleter(ptr::with_exposed_provenance_mut(address)) };
             }
         };
-        Ok(self.0.lend(
-            site.as_ref(),
+        Ok(self.wrap_foreign(
+            context.as_ref(),
             first.wrapping_sub(before),
             size,
             before,
             layout,
-            Arc::new(Release(Some(delete))),
+            Arc::new(OnDrop(Some(delete))),
         ))
     }
 }

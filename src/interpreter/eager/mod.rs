@@ -4,56 +4,72 @@
 //! use stoker::array::Array;
 //! use stoker::internal::device::{Device, DeviceName, Wait};
 //! use stoker::internal::dtype::Dtype;
-//! use stoker::internal::eager::{Channel, Options};
+//! use stoker::internal::eager::{Channel, ChannelOptions};
 //! use stoker::internal::ops::Op;
 //!
-//! let channel = Channel::new(&Device::open(&DeviceName::parse(Some("cpu"))?)?, Options::default())?;
+//! let channel = Channel::new(&Device::open(&DeviceName::parse(Some("cpu"))?)?, ChannelOptions::default())?;
 //! let x = channel.put(Array::new(&[1, 2, 3], Dtype::Uint8, &[3]))?;
 //! let doubled = channel.apply(&Op::new("Add", None)?, &[&x, &x])?;
 //! assert_eq!(doubled.on_host()?.value(&Wait::forever())?.data(), [2, 4, 6]);
 //! # Ok::<(), stoker::Error>(())
 //! ```
 //!
-//! `apply` finds the *plan* for an operator and its inputs' layouts, and makes a *call* of it: a list of *tasks*, each
-//! of which runs one kernel. Calls get tickets in order, and a tensor is ready once its call's ticket is done.
-//! Whoever has the channel's *turn* runs calls: usually the worker, and sometimes a thread that would only be waiting.
+//! `apply.rs` lists the steps from [`Channel::apply`] to a kernel. The words that they use:
+//!
+//! | Word | Meaning |
+//! |---|---|
+//! | plan | The kernels that compute one operator, for inputs of given layouts. It is cached |
+//! | storage | A block of memory that is written once. A tensor is a strided view of one |
+//! | task | One step of a plan, bound to storages |
+//! | inline | On the thread that applies the operator, without being queued |
+//! | ticket | A queued operator's sequence number. Its outputs are *ready* once the operators up to it have run |
+//! | executor | The token that a thread holds to run queued operators: usually the worker, or else a waiting caller |
+//! | host value | A small tensor of an accelerator whose elements are kept in host memory, and uploaded on first use |
+//!
+//! Each group of modules below uses only itself and the groups before it.
 
 #![allow(unsafe_code)]
 
-mod action;
-mod apply;
-mod buckets;
-mod channel;
-mod checkpoint;
-mod dlpack;
+// Memory, and views of it.
+mod context;
 mod failure;
-mod fusion;
-mod intake;
-mod layout;
-mod lineage;
-mod memo;
-mod plan;
-mod planner;
-mod random;
-mod recording;
-mod runner;
-mod sanity;
-mod schedule;
-mod scope;
-mod settings;
-mod shortcut;
-mod site;
+mod memory;
+mod raw_tensor;
 mod storage;
-mod tape;
-mod task;
-mod team;
-mod tensor;
-mod unregistered;
 
-pub use buckets::{Buckets, Limits};
-pub use channel::{Channel, Options};
-pub use intake::Conversion;
-pub use scope::{Reach, Scope};
+// Running queued operators.
+mod anomaly;
+mod executor;
+mod op_queue;
+mod task;
+mod thread_pool;
+
+// What a channel remembers.
+mod dependencies;
+mod gradient_rule;
+mod plan_cache;
+mod random;
+mod state;
+mod tape_log;
+
+// What a channel does.
+mod access;
+mod apply;
+mod dispatch;
+mod eviction;
+mod scheduler;
+mod transfer;
+
+// The public types.
+mod channel;
+mod dlpack;
+mod import;
+mod tape;
+mod tensor;
+
+pub use channel::Channel;
+pub use eviction::drop_unregistered_plans;
+pub use import::PutOptions;
+pub use state::ChannelOptions;
 pub use tape::Tape;
 pub use tensor::Tensor;
-pub use unregistered::drop_unregistered_plans;

@@ -9,7 +9,6 @@ use std::hash::{BuildHasher, RandomState as Entropy};
 use serde_json::{Value as Json, json};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::channel::Channel;
 use crate::error::{Result, bail, error};
 
 const FORMAT: u64 = 1;
@@ -42,7 +41,7 @@ impl RandomState {
         xxh3_64_with_seed(&counter, seed)
     }
 
-    fn to_json(&self) -> Json {
+    pub(super) fn to_json(&self) -> Json {
         let seeded = Json::from_iter(self.seeded.iter().map(|(seed, &draws)| (seed.to_string(), draws)));
         // As text, the seed survives readers of JSON that have only doubles.
         json!({ "format": FORMAT, "seed": self.seed.to_string(), "draws": self.draws, "seeded": seeded })
@@ -56,25 +55,15 @@ impl RandomState {
             seeded: json["seeded"].as_object()?.iter().map(sequence).collect::<Option<_>>()?,
         })
     }
-}
 
-impl Channel {
-    /// Text that says where all its random sequences stand, after the operators applied so far. This does not wait.
-    pub fn random_state(&self) -> String {
-        let state = self.0.state.lock().random.clone();
-        state.to_json().to_string()
-    }
-
-    /// Makes the operators applied from now on draw what they would have after [`Self::random_state`] gave this text.
-    pub fn set_random_state(&self, text: &str) -> Result<()> {
-        let refusal = || error!(Argument, "the text is not a channel's random state, or is damaged");
-        let json: Json = serde_json::from_str(text).map_err(|_| refusal())?;
-        let format = json["format"].as_u64().ok_or_else(refusal)?;
+    /// Reads the text of [`Self::to_json`].
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        let invalid = || error!(Argument, "the text is not a channel's random state, or is damaged");
+        let json: Json = serde_json::from_str(text).map_err(|_| invalid())?;
+        let format = json["format"].as_u64().ok_or_else(invalid)?;
         if format != FORMAT {
             bail!(Unsupported, "the random state has format {format}, and this version of Stoker reads {FORMAT}");
         }
-        let state = RandomState::from_json(&json).ok_or_else(refusal)?;
-        let _replaced = std::mem::replace(&mut self.0.state.lock().random, state);
-        Ok(())
+        Self::from_json(&json).ok_or_else(invalid)
     }
 }

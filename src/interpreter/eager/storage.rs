@@ -1,230 +1,199 @@
-//! The memory behind tensors.
+//! Storages: the memory behind tensors.
 
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
-use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::channel::Core;
-use super::failure::Failure;
-use super::site::Site;
-use crate::device::{Address, Buffer, Wait};
-use crate::error::{Error, Result};
-use crate::sys::{fallible, memory};
+use super::context::DeviceContext;
+use super::failure::DeferredError;
+use super::memory::{Allocation, Backing, FreeList, HostAllocator};
+use crate::error::Result;
+use crate::interpreter::planning::HEAP_BYTES;
 
-const INLINE_BYTES: usize = 64;
-/// A tensor up to this size that comes from the host keeps its value there, whatever its device.
-pub(super) const HOST_VALUE_BYTES: usize = 256;
-/// Host memory up to this size comes from `malloc`, which never waits, and the rest from the pool.
-pub(super) const HEAP_BYTES: usize = 64 << 10;
-const CACHE_LINE: usize = 64;
-/// From this size on, the time to ask whether the machine has room is nothing beside the time to fill it.
-const DOUBTFUL_BYTES: usize = 256 << 20;
+/// Up to this size, the elements lie within the storage itself.
+const EMBEDDED_BYTES: usize = 64;
 
-/// Keeps memory that is not ours alive, and gives it back when the last clone is dropped.
-pub(super) type Keeper = Arc<dyn Send + Sync>;
-
-#[derive(Default)]
-pub(super) enum Owner {
-    #[default]
-    Nobody,
-    Heap(#[allow(dead_code)] Vec<u8>),
-    Pool(Buffer),
-    Foreign(Keeper),
-}
-
-/// A range of memory. `start` is null while there is none, and for a device's buffer, which may move.
-pub(super) struct Memory {
-    pub(super) start: *mut u8,
-    pub(super) owner: Owner,
-}
-
-impl Default for Memory {
-    fn default() -> Self {
-        Self { start: ptr::null_mut(), owner: Owner::Nobody }
-    }
-}
-
-impl Memory {
-    pub(super) fn on_host(core: &Core, size: usize) -> Result<Self> {
-        if size <= HEAP_BYTES {
-            let mut heap = fallible::with_capacity::<u8>(size + CACHE_LINE)?;
-            let start = heap.as_mut_ptr().map_addr(|start| start.next_multiple_of(CACHE_LINE));
-            return Ok(Self { start, owner: Owner::Heap(heap) });
-        }
-        if size >= DOUBTFUL_BYTES
-            && size > core.host.device().pool(crate::device::MemoryKind::Device).statistics().largest_free_block
-        {
-            memory::check_available(size)
-                .map_err(|cause| Error::io(format_args!("cannot allocate {size} bytes"), &cause))?;
-        }
-        core.host.allocate(size, &Wait::forever()).map(Self::fixed)
-    }
-
-    /// A buffer that the host can touch.
-    pub(super) fn fixed(buffer: Buffer) -> Self {
-        Self { start: buffer.fix(), owner: Owner::Pool(buffer) }
-    }
-
-    pub(super) fn movable(buffer: Buffer) -> Self {
-        Self { start: ptr::null_mut(), owner: Owner::Pool(buffer) }
-    }
-
-    pub(super) fn buffer(&self) -> Option<&Buffer> {
-        if let Owner::Pool(buffer) = &self.owner { Some(buffer) } else { None }
-    }
-
-    pub(super) fn exists(&self) -> bool {
-        !self.start.is_null() || self.buffer().is_some()
-    }
-
-    /// Its address, which holds until what is pushed to `holds` is dropped.
-    pub(super) fn hold(&self, holds: &mut Vec<Address>) -> *mut u8 {
-        let Some(address) = self.buffer().map(Buffer::address) else { return self.start };
-        let start = address.start();
-        holds.push(address);
-        start
-    }
-}
-
-/// What one task writes, once, and any number of tensors show.
+/// A block of memory that one task writes once, and that any number of tensors view.
 ///
-/// Until its ticket is done only the thread with the channel's turn touches the cells. Afterwards they are only read,
-/// but for the device's copy of a host value, which stays that thread's.
+/// Its cells have no lock. Until the storage is ready, only its *writer* touches them: the thread that creates it
+/// filled, or else the one that holds the channel's executor. Afterwards they are only read, except that the thread
+/// with the executor may add the device's copy of a host value.
 pub(super) struct Storage {
-    pub(super) core: Arc<Core>,
     /// `None` is the CPU.
-    pub(super) site: Option<Arc<Site>>,
+    pub(super) context: Option<Arc<DeviceContext>>,
     pub(super) size: usize,
-    /// That of the call that fills it, or 0 if it was born filled.
+    /// The ticket of the queued operator that fills it, or 0 if it was created filled.
     pub(super) ticket: u64,
-    /// Whether a stream other than its site's may read it, so that it must not be overwritten.
+    /// Whether a stream other than its context's may read it, so that it must not be overwritten in place.
     is_shared: AtomicBool,
-    host: UnsafeCell<Memory>,
-    remote: UnsafeCell<Memory>,
-    failure: UnsafeCell<Option<Arc<Failure>>>,
-    inline: UnsafeCell<MaybeUninit<[u128; INLINE_BYTES / 16]>>,
+    on_host: UnsafeCell<Allocation>,
+    on_device: UnsafeCell<Allocation>,
+    error: UnsafeCell<Option<Arc<DeferredError>>>,
+    /// Where a large block of the CPU goes in the end. A device's goes to its context's list.
+    free_list: UnsafeCell<Option<Arc<FreeList>>>,
+    embedded: UnsafeCell<MaybeUninit<[u128; EMBEDDED_BYTES / 16]>>,
 }
 
-// SAFETY: the cells are used as the type's comment says, and tickets are published with release and acquire.
+// SAFETY: the cells own what they point to, and none of that is tied to a thread.
 unsafe impl Send for Storage {}
-// SAFETY: as above.
+// SAFETY: a cell has one writer, whose writes reach readers when the ticket is published with release and acquire.
 unsafe impl Sync for Storage {}
 
 impl Storage {
-    /// One without memory.
+    /// A storage that has no memory yet.
     #[inline(always)]
-    pub(super) fn new(core: &Arc<Core>, site: Option<&Arc<Site>>, size: usize, ticket: u64) -> Arc<Self> {
+    pub(super) fn new(context: Option<&Arc<DeviceContext>>, size: usize, ticket: u64) -> Arc<Self> {
         Arc::new(Self {
-            core: core.clone(),
-            site: site.cloned(),
+            context: context.cloned(),
             size,
             ticket,
             is_shared: false.into(),
-            host: UnsafeCell::default(),
-            remote: UnsafeCell::default(),
-            failure: None.into(),
-            inline: MaybeUninit::uninit().into(),
+            on_host: UnsafeCell::default(),
+            on_device: UnsafeCell::default(),
+            error: None.into(),
+            free_list: None.into(),
+            embedded: MaybeUninit::uninit().into(),
         })
     }
 
-    /// One that is born with a copy of these bytes in host memory.
-    pub(super) fn holding(core: &Arc<Core>, site: Option<&Arc<Site>>, bytes: &[u8]) -> Result<Arc<Self>> {
-        let storage = Self::new(core, site, bytes.len(), 0);
-        // SAFETY: nobody else has it yet, and its new memory has that size.
-        unsafe { storage.allocate_on_host()?.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+    /// A storage that is created filled, with a copy of these bytes in host memory.
+    pub(super) fn from_bytes(
+        host: &HostAllocator,
+        context: Option<&Arc<DeviceContext>>,
+        bytes: &[u8],
+    ) -> Result<Arc<Self>> {
+        let storage = Self::new(context, bytes.len(), 0);
+        // SAFETY: no other thread has the storage yet, and its new memory has the size of `bytes`.
+        unsafe { storage.allocate_on_host(host)?.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         Ok(storage)
-    }
-
-    #[inline]
-    pub(super) fn is_ready(&self) -> bool {
-        self.core.schedule.is_done(self.ticket)
     }
 
     /// Whether its elements are in host memory, or will be when it is ready.
     #[inline]
     pub(super) fn is_on_host(&self) -> bool {
-        // SAFETY: one that was born filled is ready.
-        self.site.is_none() || (self.ticket == 0 && !unsafe { self.host() }.start.is_null())
+        // SAFETY: a storage with ticket 0 is ready.
+        self.context.is_none() || (self.ticket == 0 && !unsafe { self.on_host() }.start.is_null())
     }
 
-    pub(super) fn share(&self) {
+    /// The accelerator that has the only copy of its elements, if one does.
+    pub(super) fn only_on(&self) -> Option<&DeviceContext> {
+        self.context.as_deref().filter(|_| !self.is_on_host())
+    }
+
+    pub(super) fn mark_shared(&self) {
         self.is_shared.store(true, Relaxed);
     }
 
     /// # Safety
-    /// It is ready, or the caller fills it or has the turn.
+    /// The storage is ready, or the caller is its writer or holds the executor.
     #[inline]
-    pub(super) unsafe fn host(&self) -> &Memory {
-        // SAFETY: so nobody else writes it.
-        unsafe { &*self.host.get() }
+    pub(super) unsafe fn on_host(&self) -> &Allocation {
+        // SAFETY: in each of those cases, no other thread writes the cell.
+        unsafe { &*self.on_host.get() }
     }
 
     /// # Safety
-    /// It is ready and has no host value, or the caller has the turn.
-    pub(super) unsafe fn remote(&self) -> &Memory {
-        // SAFETY: so nobody else writes it.
-        unsafe { &*self.remote.get() }
+    /// The storage is ready and is not a host value, or the caller holds the executor.
+    pub(super) unsafe fn on_device(&self) -> &Allocation {
+        // SAFETY: in each of those cases, no other thread writes the cell.
+        unsafe { &*self.on_device.get() }
     }
 
+    /// Why the storage could not be filled, if it could not.
+    ///
     /// # Safety
-    /// As for `host`.
+    /// The storage is ready, or the caller is its writer or holds the executor.
     #[inline]
-    pub(super) unsafe fn failure(&self) -> Option<&Arc<Failure>> {
-        // SAFETY: so nobody else writes it.
-        unsafe { &*self.failure.get() }.as_ref()
+    pub(super) unsafe fn error(&self) -> Option<&Arc<DeferredError>> {
+        // SAFETY: in each of those cases, no other thread writes the cell.
+        unsafe { &*self.error.get() }.as_ref()
     }
 
     /// # Safety
-    /// The caller is the one who fills it.
+    /// The caller is the storage's writer, and the storage has no host memory yet.
     #[inline(always)]
-    pub(super) unsafe fn allocate_on_host(&self) -> Result<*mut u8> {
-        // SAFETY: the caller says so.
+    pub(super) unsafe fn allocate_on_host(&self, host: &HostAllocator) -> Result<*mut u8> {
+        // SAFETY: only the writer touches the cells until the storage is ready.
         unsafe {
             match self.size {
-                ..=INLINE_BYTES => (*self.host.get()).start = self.inline.get().cast(),
-                size => self.set_host(Memory::on_host(&self.core, size)?),
+                ..=EMBEDDED_BYTES => (*self.on_host.get()).start = self.embedded.get().cast(),
+                size => self.set_on_host(host.allocate(size)?, host),
             }
-            Ok(self.host().start)
+            Ok(self.on_host().start)
         }
     }
 
     /// # Safety
-    /// The caller is the one who fills it, and it has no host memory yet.
+    /// The caller is the storage's writer, and the storage has no host memory yet.
     #[inline]
-    pub(super) unsafe fn set_host(&self, memory: Memory) {
-        // SAFETY: so nobody else looks.
-        unsafe { self.host.get().write(memory) };
+    pub(super) unsafe fn set_on_host(&self, allocation: Allocation, host: &HostAllocator) {
+        // SAFETY: only the writer touches the cells until the storage is ready.
+        unsafe {
+            if self.size > HEAP_BYTES {
+                *self.free_list.get() = Some(host.free_list.clone());
+            }
+            self.on_host.get().write(allocation);
+        }
     }
 
     /// # Safety
-    /// The caller is the one who fills it, or has the turn and finds a host value without a copy on the device.
-    pub(super) unsafe fn set_remote(&self, memory: Memory) {
-        // SAFETY: so nobody else looks.
-        unsafe { *self.remote.get() = memory };
+    /// The caller is the storage's writer, or holds the executor and is uploading a host value for the first time.
+    pub(super) unsafe fn set_on_device(&self, allocation: Allocation) {
+        // SAFETY: in both cases, no other thread reads or writes the cell.
+        unsafe { *self.on_device.get() = allocation };
     }
 
     /// # Safety
-    /// The caller is the one who fills it.
-    pub(super) unsafe fn fail(&self, failure: &Arc<Failure>) {
-        // SAFETY: so nobody else looks.
-        unsafe { *self.failure.get() = Some(failure.clone()) };
+    /// The caller is the storage's writer.
+    pub(super) unsafe fn fail(&self, error: &Arc<DeferredError>) {
+        // SAFETY: only the writer touches the cells until the storage is ready.
+        unsafe { *self.error.get() = Some(error.clone()) };
     }
 
-    /// Gives up the memory on its own device, if that is ours to overwrite.
-    pub(super) fn surrender(&mut self) -> Option<Memory> {
-        let memory = if self.site.is_some() { self.remote.get_mut() } else { self.host.get_mut() };
-        let is_ours = matches!(memory.owner, Owner::Heap(_) | Owner::Pool(_)) && !*self.is_shared.get_mut();
-        is_ours.then(|| std::mem::take(memory))
+    /// Its memory on its accelerator. A host value is uploaded the first time.
+    ///
+    /// # Safety
+    /// The caller holds the executor, and the storage is filled and belongs to `context`.
+    pub(super) unsafe fn ensure_on_device(&self, context: &DeviceContext) -> Result<&Allocation> {
+        // SAFETY: the thread with the executor owns the device's cell, and a filled storage without memory there has
+        // `size` bytes on the host.
+        unsafe {
+            if !self.on_device().exists() {
+                self.set_on_device(context.upload(self.on_host(), 0, self.size)?);
+            }
+            Ok(self.on_device())
+        }
     }
 
+    /// The start of its bytes in host memory. If they have to be downloaded, `copies` keeps the copy.
+    ///
+    /// # Safety
+    /// The caller holds the executor, and the storage is filled.
+    pub(super) unsafe fn host_address(&self, host: &HostAllocator, copies: &mut Vec<Allocation>) -> Result<*const u8> {
+        // SAFETY: the thread with the executor may read both cells, and the one that is filled has `size` bytes.
+        unsafe {
+            let Some(context) = self.only_on() else { return Ok(self.on_host().start) };
+            copies.push(context.download(host, self.on_device(), 0, self.size)?);
+        }
+        Ok(copies[copies.len() - 1].start)
+    }
+
+    /// Takes the memory on its own device, if that is ours to overwrite.
+    pub(super) fn take_for_reuse(&mut self) -> Option<Allocation> {
+        let allocation = if self.context.is_some() { self.on_device.get_mut() } else { self.on_host.get_mut() };
+        let is_ours = matches!(allocation.backing, Backing::Heap(_) | Backing::Pool(_)) && !*self.is_shared.get_mut();
+        is_ours.then(|| std::mem::take(allocation))
+    }
+
+    /// Hands over the memory that is not freed at once.
     #[cold]
-    fn retire(&mut self) {
-        for memory in [self.host.get_mut(), self.remote.get_mut()] {
-            match (std::mem::take(&mut memory.owner), &self.site) {
-                (Owner::Pool(buffer), _) => self.core.discard(buffer),
-                (Owner::Foreign(keeper), Some(site)) => site.keep_until_idle(keeper),
+    fn defer_free(&mut self) {
+        let free_list = self.context.as_ref().map(|context| &context.free_list).or(self.free_list.get_mut().as_ref());
+        for allocation in [self.on_host.get_mut(), self.on_device.get_mut()] {
+            match (std::mem::take(&mut allocation.backing), free_list, &self.context) {
+                (Backing::Pool(buffer), Some(free_list), _) => free_list.push(buffer),
+                (Backing::Foreign(owner), _, Some(context)) => context.drop_after_queued_work(owner),
                 _ => {}
             }
         }
@@ -234,8 +203,8 @@ impl Storage {
 impl Drop for Storage {
     #[inline]
     fn drop(&mut self) {
-        if self.site.is_some() || self.size > HEAP_BYTES {
-            self.retire();
+        if self.context.is_some() || self.size > HEAP_BYTES {
+            self.defer_free();
         }
     }
 }

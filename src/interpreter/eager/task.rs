@@ -1,87 +1,108 @@
-//! Tasks: one action on given memory, on the CPU or a device.
+//! Tasks: one step of a plan, bound to its storages. This is where a queued operator reaches its kernels.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use smallvec::SmallVec;
 use stoker_kernels::Work;
 
-use super::action::{Action, Computation, CustomCall};
-use super::channel::Core;
-use super::plan::Origin;
-use super::site::Site;
-use super::storage::{Memory, Storage};
-use super::team::Threads;
+use super::context::DeviceContext;
+use super::failure::UnreadErrors;
+use super::memory::{Allocation, HostAllocator};
+use super::storage::Storage;
+use super::thread_pool::CpuThreads;
 use crate::abi::stoker_array;
 use crate::array::Array;
 use crate::device::{Stream, Wait};
 use crate::error::{Error, Result};
 use crate::interpreter::ops::{CustomArgs, Description};
+use crate::interpreter::planning::{Action, CustomKernel, OpLabel, PreparedKernel};
 use crate::sys::exit::{self, DriverCall};
 
 type Addresses = SmallVec<[*const u8; 4]>;
 
+/// What a task needs of its channel.
+pub(super) struct TaskEnv<'a> {
+    pub(super) host: &'a HostAllocator,
+    pub(super) errors: &'a UnreadErrors,
+    pub(super) counters: &'a Counters,
+    pub(super) threads: CpuThreads,
+}
+
+/// A channel's statistics of its queued tasks.
+#[derive(Default)]
+pub(super) struct Counters {
+    pub(super) kernels: AtomicU64,
+    pub(super) fused: AtomicU64,
+    pub(super) in_place: AtomicU64,
+    pub(super) fallbacks: AtomicU64,
+}
+
 #[derive(Clone)]
-pub(super) struct Input {
+pub(super) struct TaskInput {
     pub(super) storage: Arc<Storage>,
     /// In bytes.
     pub(super) offset: usize,
 }
 
-/// Only the thread with the channel's turn runs one, after the tasks that fill its inputs.
+/// Every unsafe method has the requirement of [`Task::run`].
 pub(super) struct Task {
     pub(super) action: Arc<Action>,
-    pub(super) inputs: SmallVec<[Input; 3]>,
+    pub(super) inputs: SmallVec<[TaskInput; 3]>,
     pub(super) outputs: SmallVec<[Arc<Storage>; 1]>,
 }
 
 impl Task {
-    pub(super) fn site(&self) -> Option<&Arc<Site>> {
-        self.outputs[0].site.as_ref()
+    pub(super) fn context(&self) -> Option<&Arc<DeviceContext>> {
+        self.outputs[0].context.as_ref()
     }
 
-    /// Fills the outputs, or attaches a failure to them.
+    /// Fills the outputs, or attaches an error to them: an input's, or its own.
     ///
     /// # Safety
-    /// The caller has the turn, and every earlier task has run.
-    pub(super) unsafe fn run(mut self, core: &Core, origin: &Origin, threads: &Threads) {
-        // SAFETY: the caller says so.
+    /// The caller holds the executor, and every earlier task has run. So the inputs are filled or have failed, and the
+    /// caller is the outputs' writer.
+    pub(super) unsafe fn run(mut self, env: &TaskEnv<'_>, label: &OpLabel) {
+        // SAFETY: this thread may read the inputs and write the outputs, and runs the task only if no input failed.
         unsafe {
-            let inherited = self.inputs.iter().find_map(|input| input.storage.failure()).cloned();
-            let failure = inherited.or_else(|| {
-                let outcome = catch_unwind(AssertUnwindSafe(|| self.attempt(core, threads)));
+            let inherited = self.inputs.iter().find_map(|input| input.storage.error()).cloned();
+            let error = inherited.or_else(|| {
+                let outcome = catch_unwind(AssertUnwindSafe(|| self.try_run(env)));
                 let error = outcome.unwrap_or_else(|panic| Err(Error::panicked(&*panic))).err()?;
-                Some(core.unread.add(error.on(origin)))
+                Some(env.errors.add(error.on(label)))
             });
-            failure.iter().for_each(|failure| self.outputs.iter().for_each(|output| output.fail(failure)));
+            error.iter().for_each(|error| self.outputs.iter().for_each(|output| output.fail(error)));
         }
     }
 
-    unsafe fn attempt(&mut self, core: &Core, threads: &Threads) -> Result<()> {
-        let (action, site) = (self.action.clone(), self.site().cloned());
-        // SAFETY: as for `run`.
+    unsafe fn try_run(&mut self, env: &TaskEnv<'_>) -> Result<()> {
+        let (action, context) = (self.action.clone(), self.context().cloned());
+        // SAFETY: the inputs are filled, and this thread is the outputs' writer.
         unsafe {
-            match (&*action, site.as_deref()) {
-                (Action::Transfer, _) => self.transfer(core),
-                (_, None) => self.on_cpu(core, &action, threads),
-                (_, Some(site)) if action.lack(site).is_none() => match prepare(&action, site) {
-                    Ok(_call) => self.on_device(core, &action, site),
-                    // An exit handler of the host's may be waiting for the result, and the compiler is gone.
-                    Err(_) if exit::has_begun() => self.through_cpu(core, &action, site, threads),
-                    Err(error) => Err(error),
-                },
-                (_, Some(site)) => self.through_cpu(core, &action, site, threads),
+            match (&*action, context.as_deref()) {
+                (Action::Transfer, _) => self.transfer(env),
+                (_, None) => self.run_on_cpu(env, &action),
+                (_, Some(context)) if action.unsupported_reason(&context.accelerator).is_none() => {
+                    match prepare(&action, context) {
+                        Ok(_call) => self.run_on_device(env, &action, context),
+                        // An exit handler of the host's may be waiting for the result, and the compiler is gone.
+                        Err(_) if exit::has_begun() => self.fall_back_to_cpu(env, &action, context),
+                        Err(error) => Err(error),
+                    }
+                }
+                (_, Some(context)) => self.fall_back_to_cpu(env, &action, context),
             }?;
         }
-        site.map_or(Ok(()), |site| site.pace())
+        context.map_or(Ok(()), |context| context.throttle())
     }
 
-    /// The memory of an input that nobody else holds, if the output can be written over it position by position.
-    fn reusable(&mut self, core: &Core) -> Option<Memory> {
-        let kernel = self.action.kernel().filter(|_| self.action.is_map())?;
+    /// For an update in place: the memory of an input that only this task holds, if the output can be written over it
+    /// element by element.
+    fn take_reusable_input(&mut self, env: &TaskEnv<'_>) -> Option<Allocation> {
+        let kernel = self.action.kernel().filter(|_| self.action.is_elementwise())?;
         let size = self.outputs[0].size;
-        let is_spare = |candidate: &Input| {
+        let is_reusable = |candidate: &TaskInput| {
             let uses = self
                 .inputs
                 .iter()
@@ -93,91 +114,104 @@ impl Task {
                     input.offset == 0 && operand.view.is_dense() && operand.element.size() == kernel.element.size()
                 })
         };
-        let spare: SmallVec<[_; 3]> =
-            self.inputs.iter().filter(|input| is_spare(input)).map(|input| Arc::as_ptr(&input.storage)).collect();
-        let memory = spare.into_iter().find_map(|storage| {
+        let reusable: SmallVec<[_; 3]> =
+            self.inputs.iter().filter(|input| is_reusable(input)).map(|input| Arc::as_ptr(&input.storage)).collect();
+        let allocation = reusable.into_iter().find_map(|storage| {
             let mut seen = false;
             self.inputs.retain(|input| Arc::as_ptr(&input.storage) != storage || !std::mem::replace(&mut seen, true));
             let input = self.inputs.iter_mut().find(|input| Arc::as_ptr(&input.storage) == storage)?;
-            Arc::get_mut(&mut input.storage)?.surrender()
+            Arc::get_mut(&mut input.storage)?.take_for_reuse()
         });
-        memory.inspect(|_| _ = core.counts.in_place.fetch_add(1, Relaxed))
+        allocation.inspect(|_| _ = env.counters.in_place.fetch_add(1, Relaxed))
     }
 
-    unsafe fn on_cpu(&mut self, core: &Core, action: &Action, threads: &Threads) -> Result<()> {
+    unsafe fn run_on_cpu(&mut self, env: &TaskEnv<'_>, action: &Action) -> Result<()> {
         // SAFETY: the inputs are filled, in host memory, and the outputs are ours to fill.
         unsafe {
-            let address = |input: &Input| input.storage.host().start.wrapping_add(input.offset).cast_const();
+            let address = |input: &TaskInput| input.storage.on_host().start.wrapping_add(input.offset).cast_const();
             let inputs: Addresses = self.inputs.iter().map(address).collect();
-            match self.reusable(core) {
-                Some(memory) => self.outputs[0].set_host(memory),
-                None => self.outputs.iter().try_for_each(|output| output.allocate_on_host().map(drop))?,
+            match self.take_reusable_input(env) {
+                Some(allocation) => self.outputs[0].set_on_host(allocation, env.host),
+                None => self.outputs.iter().try_for_each(|output| output.allocate_on_host(env.host).map(drop))?,
             }
-            let outputs: SmallVec<[_; 1]> = self.outputs.iter().map(|output| output.host().start).collect();
-            run_on_host(action, &inputs, &outputs, threads)
+            let outputs: SmallVec<[_; 1]> = self.outputs.iter().map(|output| output.on_host().start).collect();
+            call_on_host(action, &inputs, &outputs, &env.threads)
         }
     }
 
-    unsafe fn on_device(&mut self, core: &Core, action: &Action, site: &Site) -> Result<()> {
+    unsafe fn run_on_device(&mut self, env: &TaskEnv<'_>, action: &Action, context: &DeviceContext) -> Result<()> {
         let mut holds = Vec::new();
-        // SAFETY: the inputs are filled and this site's, the outputs are ours to fill, and the addresses are held.
+        // SAFETY: the inputs are filled and on this device, the outputs are ours to fill, and the addresses are held.
         unsafe {
-            let address = |input: &Input| {
-                Ok(site.resident(&input.storage)?.hold(&mut holds).wrapping_add(input.offset).cast_const())
+            let address = |input: &TaskInput| {
+                Ok(input.storage.ensure_on_device(context)?.hold(&mut holds).wrapping_add(input.offset).cast_const())
             };
             let inputs = self.inputs.iter().map(address).collect::<Result<Addresses>>()?;
-            let (mut reused, mut outputs) = (self.reusable(core), SmallVec::<[_; 1]>::new());
+            let (mut reused, mut outputs) = (self.take_reusable_input(env), SmallVec::<[_; 1]>::new());
             for output in &self.outputs {
-                output.set_remote(reused.take().map_or_else(|| site.allocate(output.size).map(Memory::movable), Ok)?);
-                outputs.push(output.remote().hold(&mut holds));
+                output.set_on_device(
+                    reused.take().map_or_else(|| context.allocate(output.size).map(Allocation::movable), Ok)?,
+                );
+                outputs.push(output.on_device().hold(&mut holds));
             }
             match action {
-                Action::Compute(computation) => launch(computation, site, &inputs, outputs[0]),
+                Action::Kernel(prepared) => launch(prepared, context, &inputs, outputs[0]),
                 Action::Custom(call) => {
-                    site.enqueue_outside_capture(|| run_custom(call, &inputs, &outputs, Some(site.stream())))
+                    context.enqueue_outside_capture(|| run_custom(call, &inputs, &outputs, Some(context.stream())))
                 }
                 Action::Transfer => unreachable!("a transfer has no kernel"),
             }
         }
     }
 
-    unsafe fn through_cpu(&self, core: &Core, action: &Action, site: &Site, threads: &Threads) -> Result<()> {
-        core.counts.fallbacks.fetch_add(1, Relaxed);
+    /// Downloads the inputs, runs on the CPU, and uploads the outputs.
+    unsafe fn fall_back_to_cpu(&self, env: &TaskEnv<'_>, action: &Action, context: &DeviceContext) -> Result<()> {
+        env.counters.fallbacks.fetch_add(1, Relaxed);
         let mut copies = Vec::new();
         // SAFETY: the inputs are filled, each copy is as large as its storage, and the outputs are ours to fill.
         unsafe {
-            let address = |input: &Input| Ok(host_address(&input.storage, &mut copies)?.wrapping_add(input.offset));
+            let address =
+                |input: &TaskInput| Ok(input.storage.host_address(env.host, &mut copies)?.wrapping_add(input.offset));
             let inputs = self.inputs.iter().map(address).collect::<Result<Addresses>>()?;
-            let results = self.outputs.iter().map(|output| Memory::on_host(core, output.size));
+            let results = self.outputs.iter().map(|output| env.host.allocate(output.size));
             let results = results.collect::<Result<Vec<_>>>()?;
-            run_on_host(action, &inputs, &results.iter().map(|result| result.start).collect::<Vec<_>>(), threads)?;
+            call_on_host(
+                action,
+                &inputs,
+                &results.iter().map(|result| result.start).collect::<Vec<_>>(),
+                &env.threads,
+            )?;
             for (output, result) in self.outputs.iter().zip(&results) {
-                output.set_remote(site.upload(result, 0, output.size)?);
+                output.set_on_device(context.upload(result, 0, output.size)?);
             }
         }
         Ok(())
     }
 
-    unsafe fn transfer(&self, core: &Core) -> Result<()> {
-        let (Input { storage: from, offset }, to) = (&self.inputs[0], &self.outputs[0]);
+    unsafe fn transfer(&self, env: &TaskEnv<'_>) -> Result<()> {
+        let (TaskInput { storage: from, offset }, to) = (&self.inputs[0], &self.outputs[0]);
         // SAFETY: the input is filled and has the output's size from its offset on, and the output is ours to fill.
         unsafe {
-            match (from.site.as_ref().filter(|_| !from.is_on_host()), &to.site) {
+            match (from.only_on(), &to.context) {
                 (None, None) => {
-                    to.allocate_on_host()?.copy_from_nonoverlapping(from.host().start.add(*offset), to.size)
+                    to.allocate_on_host(env.host)?.copy_from_nonoverlapping(from.on_host().start.add(*offset), to.size)
                 }
-                (None, Some(site)) => to.set_remote(site.upload(from.host(), *offset, to.size)?),
-                (Some(source), None) => to.set_host(source.download(core, from.remote(), *offset, to.size)?),
-                (Some(source), Some(site)) => to.set_remote(match from.remote().buffer() {
+                (None, Some(context)) => to.set_on_device(context.upload(from.on_host(), *offset, to.size)?),
+                (Some(source), None) => {
+                    to.set_on_host(source.download(env.host, from.on_device(), *offset, to.size)?, env.host)
+                }
+                (Some(source), Some(context)) => to.set_on_device(match from.on_device().buffer() {
                     Some(buffer) => {
-                        let copy = site.allocate(to.size)?;
-                        from.share();
+                        let copy = context.allocate(to.size)?;
+                        from.mark_shared();
                         let enqueue =
-                            || site.stream().copy_buffer((&copy, 0), (buffer, *offset), to.size, &Wait::forever());
-                        source.retry_after_capture(|| site.enqueue_outside_capture(enqueue))?;
-                        Memory::movable(copy)
+                            || context.stream().copy_buffer((&copy, 0), (buffer, *offset), to.size, &Wait::forever());
+                        source.retry_after_capture(|| context.enqueue_outside_capture(enqueue))?;
+                        Allocation::movable(copy)
                     }
-                    None => site.upload(&source.download(core, from.remote(), *offset, to.size)?, 0, to.size)?,
+                    None => {
+                        context.upload(&source.download(env.host, from.on_device(), *offset, to.size)?, 0, to.size)?
+                    }
                 }),
             }
         }
@@ -185,65 +219,59 @@ impl Task {
     }
 }
 
-/// The start of a storage's bytes in host memory. If they have to be fetched, `copies` keeps them.
-///
 /// # Safety
-/// The caller has the turn, and the storage is filled.
-pub(super) unsafe fn host_address(storage: &Storage, copies: &mut Vec<Memory>) -> Result<*const u8> {
-    // SAFETY: the caller says so.
-    unsafe {
-        let Some(site) = storage.site.as_ref().filter(|_| !storage.is_on_host()) else {
-            return Ok(storage.host().start);
-        };
-        copies.push(site.download(&storage.core, storage.remote(), 0, storage.size)?);
-    }
-    Ok(copies[copies.len() - 1].start)
-}
-
-unsafe fn run_on_host(action: &Action, inputs: &[*const u8], outputs: &[*mut u8], threads: &Threads) -> Result<()> {
+/// The addresses are of host memory that holds the action's operands.
+unsafe fn call_on_host(action: &Action, inputs: &[*const u8], outputs: &[*mut u8], pool: &CpuThreads) -> Result<()> {
     match action {
-        // SAFETY: the caller's addresses are the operands'.
-        Action::Compute(computation) => unsafe { computation.run(inputs, outputs[0], threads) },
+        // SAFETY: the addresses are of the kernel's operands, in host memory.
+        Action::Kernel(prepared) => unsafe { prepared.run_on_cpu(inputs, outputs[0], pool) },
         Action::Custom(call) => run_custom(call, inputs, outputs, None),
         Action::Transfer => unreachable!("a transfer has no kernel"),
     }
 }
 
-/// Loads an action's kernels. An exit waits while the result lives, which is until the action has been queued.
-fn prepare(action: &Action, site: &Site) -> Result<Option<DriverCall>> {
-    let Action::Compute(computation) = action else {
-        site.wait_for_capture_end();
+/// Compiles and loads an action's kernels. An exit waits while the result lives, which is until they are launched.
+fn prepare(action: &Action, context: &DeviceContext) -> Result<Option<DriverCall>> {
+    let Action::Kernel(prepared) = action else {
+        context.wait_for_capture_end();
         // The host's own kernel calls the driver where we cannot see it.
         return Ok(Some(DriverCall::begin()));
     };
-    let launcher = match computation.launcher.get() {
+    let launcher = match prepared.launcher.get() {
         Some(launcher) => launcher,
-        None => site
+        None => context
             .accelerator
-            .prepare(computation.kernel(), &Wait::forever())
-            .map(|made| computation.launcher.get_or_init(|| made))?,
+            .prepare(prepared.kernel(), &Wait::forever())
+            .map(|made| prepared.launcher.get_or_init(|| made))?,
     };
     // The wait comes first, since an exit would otherwise wait for the capture too.
-    site.wait_for_capture_end();
-    site.retry_after_capture(|| launcher.hold_off_exit(&site.accelerator))
+    context.wait_for_capture_end();
+    context.retry_after_capture(|| launcher.hold_off_exit(&context.accelerator))
 }
 
-unsafe fn launch(computation: &Computation, site: &Site, inputs: &[*const u8], output: *mut u8) -> Result<()> {
-    let (launcher, wait) = (computation.launcher.get().expect("it has been prepared"), Wait::forever());
+/// # Safety
+/// The addresses are of the kernel's operands on this device, and [`prepare`] has succeeded.
+unsafe fn launch(
+    prepared: &PreparedKernel,
+    context: &DeviceContext,
+    inputs: &[*const u8],
+    output: *mut u8,
+) -> Result<()> {
+    let (launcher, wait) = (prepared.launcher.get().expect("it has been prepared"), Wait::forever());
     let inputs: SmallVec<[_; 4]> = inputs.iter().map(|input| input.expose_provenance()).collect();
-    // SAFETY: the caller's addresses are the operands', on this site's device.
-    let launch = || unsafe { launcher.launch(&site.accelerator, &inputs, output.expose_provenance(), &wait) };
-    match computation.kernel().work {
+    // SAFETY: the addresses are of the kernel's operands on this device, and the pool reuses them in stream order.
+    let launch = || unsafe { launcher.launch(&context.accelerator, &inputs, output.expose_provenance(), &wait) };
+    match prepared.kernel().work {
         // These wait for the device to check their indices, which fails if they were captured.
         Work::Gather { in_bounds: false, .. } | Work::Scatter { in_bounds: false, .. } => {
-            site.wait_for_capture_end();
+            context.wait_for_capture_end();
             launch()
         }
-        _ => site.enqueue_outside_capture(launch),
+        _ => context.enqueue_outside_capture(launch),
     }
 }
 
-fn run_custom(call: &CustomCall, inputs: &[*const u8], outputs: &[*mut u8], stream: Option<&Stream>) -> Result<()> {
+fn run_custom(call: &CustomKernel, inputs: &[*const u8], outputs: &[*mut u8], stream: Option<&Stream>) -> Result<()> {
     let array = |description: &Description, data: *const u8| stoker_array {
         data: data.cast_mut().cast(),
         ..*Array::without_data(description.bytes(), description.dtype, &description.shape).raw()

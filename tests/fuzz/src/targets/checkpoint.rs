@@ -3,15 +3,15 @@
 use std::sync::LazyLock;
 
 use stoker::internal::device::{Device, DeviceName, Wait};
-use stoker::internal::eager::{Channel, Options, Reach, Scope};
+use stoker::internal::eager::{Channel, ChannelOptions, Lookup, Scope};
 use stoker::internal::ops::Description;
 
 static CHANNEL: LazyLock<Channel> = LazyLock::new(|| {
-    Channel::new(&Device::open(&DeviceName::parse(Some("cpu")).unwrap()).unwrap(), Options::default()).unwrap()
+    Channel::new(&Device::open(&DeviceName::parse(Some("cpu")).unwrap()).unwrap(), ChannelOptions::default()).unwrap()
 });
 
 fn contents(scope: &Scope) -> Vec<(String, Description, Vec<u8>)> {
-    let tensors = scope.list(Reach::Local).into_iter();
+    let tensors = scope.list(Lookup::Local).into_iter();
     tensors
         .map(|(name, tensor)| {
             (name, tensor.description().clone(), tensor.value(&Wait::forever()).unwrap().data().into())
@@ -26,12 +26,12 @@ pub fn file(bytes: &[u8]) {
     super::with_file(&[&(header.len() as u64).to_le_bytes(), header, data].concat(), |path| {
         let (scope, again, wait) = (Scope::new(&CHANNEL), Scope::new(&CHANNEL), Wait::forever());
         if scope.load(path, &wait).is_err() {
-            return assert!(scope.list(Reach::Local).is_empty());
+            return assert!(scope.list(Lookup::Local).is_empty());
         }
         let loaded = contents(&scope);
         assert!(loaded.iter().all(|(_, description, bytes)| description.bytes() == bytes.len()));
         assert!(loaded.iter().map(|(.., bytes)| bytes.len()).sum::<usize>() <= data.len());
-        scope.save(path, Reach::Local, &wait).unwrap();
+        scope.save(path, Lookup::Local, &wait).unwrap();
         again.load(path, &wait).unwrap();
         assert_eq!(contents(&again), loaded);
     });

@@ -1,41 +1,55 @@
-//! An accelerator as one channel uses it: one stream, with copies to and from it.
+//! Device contexts: an accelerator as one channel uses it, with one stream and the copies to and from it.
+//!
+//! The host may capture a CUDA graph on that stream at any time. The channel's work must stay out of the graph, where
+//! it would not run, so the worker waits for the capture to end.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::channel::Core;
-use super::storage::{Keeper, Memory, Storage};
+use super::memory::{Allocation, FreeList, HostAllocator, KeepAlive};
 use crate::device::{Buffer, CAPTURE_POLL, Device, Direction, Event, Stream, Wait};
 use crate::error::{Result, Status, bail};
 use crate::interpreter::accelerator::Accelerator;
+use crate::interpreter::planning::Plan;
+use crate::log;
 use crate::sys::exit;
 use crate::sys::lock::Mutex;
 
 /// The worker queues at most twice this many tasks on a stream, or twice this many bytes of uploads.
-const LAP_TASKS: usize = 256;
-const LAP_BYTES: usize = 256 << 20;
+const THROTTLE_TASKS: usize = 256;
+const THROTTLE_BYTES: usize = 256 << 20;
 
-pub(super) struct Site {
+pub(super) struct DeviceContext {
     pub(super) accelerator: Accelerator,
-    lap: Mutex<Lap>,
+    pub(super) free_list: Arc<FreeList>,
+    throttle: Mutex<Throttle>,
+    /// The types of operator whose fallback to the CPU has been logged.
     warned: Mutex<HashSet<String>>,
     /// Whether the worker is in [`Self::wait_for_capture_end`].
     is_worker_waiting: AtomicBool,
 }
 
-/// What has been queued since the event.
+/// What has been queued on the stream since the event `start`.
 #[derive(Default)]
-struct Lap {
+struct Throttle {
     tasks: usize,
     bytes: usize,
     start: Option<Event>,
 }
 
-impl Site {
-    pub(super) fn new(stream: Stream) -> Result<Self> {
+/// Whether two tensors of one channel are on the same device. `None` is the CPU.
+#[inline]
+pub(super) fn is_same_device(one: Option<&Arc<DeviceContext>>, other: Option<&Arc<DeviceContext>>) -> bool {
+    one.map(Arc::as_ptr) == other.map(Arc::as_ptr)
+}
+
+impl DeviceContext {
+    pub(super) fn new(stream: Stream, free_list: Arc<FreeList>) -> Result<Self> {
         Ok(Self {
             accelerator: Accelerator::new(stream)?,
-            lap: Mutex::default(),
+            free_list,
+            throttle: Mutex::default(),
             warned: Mutex::default(),
             is_worker_waiting: false.into(),
         })
@@ -49,9 +63,22 @@ impl Site {
         self.stream().device()
     }
 
-    /// Whether this is the first time that an operator of this type falls back to the CPU.
-    pub(super) fn is_news(&self, type_name: &str) -> bool {
-        self.warned.lock().insert(type_name.to_owned())
+    /// If a step of the plan has to run on the CPU instead, this fails when `is_strict`, and otherwise warns once for
+    /// each type of operator.
+    pub(super) fn report_cpu_fallback(&self, plan: &Plan, is_strict: bool) -> Result<()> {
+        let reason = plan.steps.iter().find_map(|step| step.action.unsupported_reason(&self.accelerator));
+        let (Some(reason), label, device) = (reason, &plan.label, self.device()) else { return Ok(()) };
+        if is_strict {
+            bail!(
+                Unsupported,
+                "{device} cannot run {label}: {reason}; STOKER_EAGER_STRICT forbids the CPU to stand in"
+            );
+        }
+        let is_first = self.warned.lock().insert(label.name.clone());
+        if is_first {
+            log::emit!(Warn, "{device} cannot run {label}: {reason}; the CPU stands in, through copies");
+        }
+        Ok(())
     }
 
     /// An event at the end of the work queued so far. Waiting for the stream itself would wait for the host's
@@ -105,18 +132,18 @@ impl Site {
         }
     }
 
-    /// Called after each task, so that a stream whose queue has no limit does not grow for ever.
-    pub(super) fn pace(&self) -> Result<()> {
-        let mut lap = self.lap.lock();
-        lap.tasks += 1;
-        if lap.tasks < LAP_TASKS && lap.bytes < LAP_BYTES {
+    /// Called after each task. It keeps the worker from running too far ahead of a driver whose queue has no limit.
+    pub(super) fn throttle(&self) -> Result<()> {
+        let mut throttle = self.throttle.lock();
+        throttle.tasks += 1;
+        if throttle.tasks < THROTTLE_TASKS && throttle.bytes < THROTTLE_BYTES {
             return Ok(());
         }
         let last = std::mem::replace(
-            &mut *lap,
-            Lap { start: Some(self.retry_after_capture(|| self.tail())?), ..Lap::default() },
+            &mut *throttle,
+            Throttle { start: Some(self.retry_after_capture(|| self.tail())?), ..Throttle::default() },
         );
-        drop(lap);
+        drop(throttle);
         last.start.map_or(Ok(()), |event| event.sync())
     }
 
@@ -128,9 +155,9 @@ impl Site {
     ///
     /// # Safety
     /// The range lies within `from`.
-    pub(super) unsafe fn upload(&self, from: &Memory, offset: usize, size: usize) -> Result<Memory> {
+    pub(super) unsafe fn upload(&self, from: &Allocation, offset: usize, size: usize) -> Result<Allocation> {
         let (to, wait) = (self.allocate(size)?, Wait::forever());
-        self.lap.lock().bytes += size;
+        self.throttle.lock().bytes += size;
         let copy = |pinned: &Buffer, offset| {
             self.enqueue_outside_capture(|| self.stream().copy_buffer((&to, 0), (pinned, offset), size, &wait))
         };
@@ -138,69 +165,55 @@ impl Site {
             Some(pinned) => copy(pinned, offset)?,
             None => {
                 let pinned = self.device().allocate_pinned_buffer(size, &wait)?;
-                // SAFETY: the caller vouches for the source, and the new buffer is host memory of this size.
+                // SAFETY: the range lies within `from`, and the new buffer is host memory of `size` bytes.
                 unsafe { pinned.fix().copy_from_nonoverlapping(from.start.add(offset), size) };
                 copy(&pinned, 0)?;
             }
         }
-        Ok(Memory::movable(to))
+        Ok(Allocation::movable(to))
     }
 
     /// Copies a range of the device's memory to the host, and waits for it.
     ///
     /// # Safety
     /// The range lies within `from`.
-    pub(super) unsafe fn download(&self, core: &Core, from: &Memory, offset: usize, size: usize) -> Result<Memory> {
-        let (to, mut holds) = (Memory::on_host(core, size)?, Vec::new());
+    pub(super) unsafe fn download(
+        &self,
+        host: &HostAllocator,
+        from: &Allocation,
+        offset: usize,
+        size: usize,
+    ) -> Result<Allocation> {
+        let (to, mut holds) = (host.allocate(size)?, Vec::new());
         let start = from.hold(&mut holds).wrapping_add(offset);
         // SAFETY: both ranges outlive the wait for the copy.
         self.retry_after_capture(|| unsafe { self.stream().copy(to.start, start, size, Direction::ToHost) })?;
         match self.retry_after_capture(|| self.tail()).and_then(|event| event.sync()) {
             Ok(()) => Ok(to),
             Err(error) => {
-                // Nobody can say whether the copy has ended.
+                // The copy may still be writing the memory, so it must not be reused.
                 std::mem::forget(to);
                 Err(error)
             }
         }
     }
 
-    /// A storage's memory on this device, to which a host value is first copied.
-    ///
-    /// # Safety
-    /// The caller has the turn, and the storage is this site's and filled.
-    pub(super) unsafe fn resident<'a>(&self, storage: &'a Storage) -> Result<&'a Memory> {
-        // SAFETY: the caller says so.
-        unsafe {
-            if !storage.remote().exists() {
-                storage.set_remote(self.upload(storage.host(), 0, storage.size)?);
-            }
-            Ok(storage.remote())
-        }
-    }
-
-    /// Drops the keeper once the work queued so far has ended.
-    pub(super) fn keep_until_idle(&self, keeper: Keeper) {
-        let kept = std::sync::Arc::new(Mutex::new(Some(keeper)));
+    /// Gives foreign memory back once the work queued so far, which may read it, has ended.
+    pub(super) fn drop_after_queued_work(&self, owner: KeepAlive) {
+        let kept = Arc::new(Mutex::new(Some(owner)));
         let for_callback = kept.clone();
         let callback = move |_| {
-            let keeper = for_callback.lock().take();
-            drop(keeper);
+            let owner = for_callback.lock().take();
+            drop(owner);
         };
         match self.stream().then(callback) {
             Ok(()) => {}
             // A capture refuses callbacks. A fence is recorded once the capture has ended.
             Err(error) if error.status() == Status::State => {
-                let keeper = kept.lock().take();
-                let _ = self.device().after(vec![self.stream().fence()], move || drop(keeper));
+                let owner = kept.lock().take();
+                let _ = self.device().after(vec![self.stream().fence()], move || drop(owner));
             }
             Err(_) => _ = self.tail().and_then(|event| event.sync()),
         }
     }
-}
-
-/// Makes a site's later work wait for what is queued on a host's stream so far. For the CPU, the caller waits.
-pub(super) fn follow(site: Option<&Site>, stream: &Stream, wait: &Wait<'_>) -> Result<()> {
-    let tail = stream.tail()?;
-    site.map_or_else(|| tail.sync_within(wait), |site| site.stream().wait_within(&tail, wait))
 }

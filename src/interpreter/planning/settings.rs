@@ -1,31 +1,31 @@
-//! The interpreter's flags, as they were at one moment.
+//! A snapshot of the interpreter's flags. A plan is valid only for the snapshot that it was made with.
 
 use crate::flags;
 use crate::interpreter::ops::Policy;
 use crate::sys::machine;
 
-/// More threads than this are a slip of the finger.
+/// A larger `STOKER_EAGER_THREADS` is surely a mistake, and is clamped.
 const MAX_THREADS: u64 = 1024;
 
-pub(super) struct Settings {
+pub(crate) struct Settings {
     revision: u64,
-    pub(super) policy: Policy,
-    pub(super) synchronous: bool,
-    pub(super) fuses: bool,
-    pub(super) checks: bool,
-    pub(super) strict: bool,
-    pub(super) threads: usize,
-    pub(super) free_bytes: usize,
+    pub(crate) policy: Policy,
+    pub(crate) synchronous: bool,
+    pub(crate) fuses: bool,
+    pub(crate) checks_anomalies: bool,
+    pub(crate) strict: bool,
+    pub(crate) threads: usize,
+    pub(crate) free_bytes: usize,
 }
 
 impl Settings {
-    pub(super) fn read() -> Self {
+    pub(crate) fn read() -> Self {
         Self {
             revision: flags::revision(),
             policy: Policy::from_flags(),
             synchronous: flags::EAGER_SYNC.get(),
             fuses: flags::EAGER_FUSE.get(),
-            checks: flags::EAGER_CHECK.get(),
+            checks_anomalies: flags::EAGER_CHECK.get(),
             strict: flags::EAGER_STRICT.get(),
             threads: match flags::EAGER_THREADS.get() {
                 0 => machine::usable_processors() as usize,
@@ -36,7 +36,7 @@ impl Settings {
     }
 
     #[inline]
-    pub(super) fn are_stale(&self) -> bool {
+    pub(crate) fn are_stale(&self) -> bool {
         self.revision != flags::revision()
     }
 }

@@ -7,45 +7,52 @@ use stoker_kernels::{
     Combine, Element, Expression, Function, Kernel, Lines, MatMul, Operand, Operation, Reduction, Region, Scalar, Work,
 };
 
-use super::action::CustomCall;
-use super::fusion::Read;
+use super::action::CustomKernel;
+use super::fusion::MemoryRef;
 use super::layout::{self, Layout};
 use crate::interpreter::ops::{self, Description, Lowered, Node, Placement, Primitive, Shape};
 
-/// Memory that a plan reads or writes. [`Read::memory`] indexes a list of them.
+/// A block of memory that a plan reads or writes. [`MemoryRef::memory`] indexes a list of them.
 #[derive(Clone)]
-pub(super) enum Cell {
+pub(crate) enum StorageSpec {
     /// The operator's input of the same index.
     Input,
     Constant(Arc<[u8]>),
+    /// The next key of the random sequence that has this seed, or of the default sequence.
     Seed(Option<i64>),
     /// This many bytes, which a step writes.
     Computed(usize),
 }
 
-pub(super) enum Job {
+pub(crate) enum DraftAction {
     Kernel(Kernel),
-    Custom(CustomCall),
+    Custom(CustomKernel),
 }
 
-pub(super) struct Draft {
-    pub(super) job: Job,
-    pub(super) inputs: SmallVec<[Read; 3]>,
-    pub(super) outputs: SmallVec<[usize; 1]>,
+/// A step that pruning and fusion may still change.
+pub(crate) struct DraftStep {
+    pub(crate) action: DraftAction,
+    pub(crate) inputs: SmallVec<[MemoryRef; 3]>,
+    pub(crate) outputs: SmallVec<[usize; 1]>,
 }
 
-/// A value, as a view of a cell.
+/// A value of the lowered operator, as a strided view of a storage.
 #[derive(Clone)]
-pub(super) struct Placed {
-    pub(super) read: Read,
+pub(crate) struct StridedValue {
+    pub(crate) location: MemoryRef,
     element: Element,
     shape: Shape,
-    pub(super) strides: Shape,
+    pub(crate) strides: Shape,
 }
 
-impl Placed {
+impl StridedValue {
     fn dense(memory: usize, element: Element, shape: &[i64]) -> Self {
-        Self { read: Read { memory, offset: 0 }, element, shape: shape.into(), strides: layout::dense_strides(shape) }
+        Self {
+            location: MemoryRef { memory, offset: 0 },
+            element,
+            shape: shape.into(),
+            strides: layout::dense_strides(shape),
+        }
     }
 
     fn operand(&self) -> Operand {
@@ -71,81 +78,88 @@ fn lines(shape: &[i64], first: usize, last: usize) -> Lines {
 }
 
 /// The offset, in elements, and the strides of a placement within a tensor that has these strides.
-fn within(placement: &Placement, strides: &[i64]) -> (i64, Shape) {
+fn place_within(placement: &Placement, strides: &[i64]) -> (i64, Shape) {
     let start = placement.starts.iter().zip(strides).map(|(start, stride)| start * stride).sum();
     // A step that overflows belongs to an axis of one element.
     (start, placement.steps.iter().zip(strides).map(|(step, stride)| step.wrapping_mul(*stride)).collect())
 }
 
 #[derive(Default)]
-pub(super) struct Planner {
-    pub(super) cells: Vec<Cell>,
-    pub(super) drafts: Vec<Draft>,
+pub(crate) struct Planner {
+    pub(crate) storages: Vec<StorageSpec>,
+    pub(crate) drafts: Vec<DraftStep>,
 }
 
 impl Planner {
-    /// Drafts every step, and gives the outputs.
-    pub(super) fn plan(&mut self, lowered: &Lowered, inputs: &[Option<Arc<Layout>>]) -> Vec<Placed> {
+    /// Drafts the steps that compute every node, and returns the operator's outputs.
+    pub(crate) fn plan(&mut self, lowered: &Lowered, inputs: &[Option<Arc<Layout>>]) -> Vec<StridedValue> {
         let mut values = vec![None; lowered.values.len()];
-        self.cells.resize(inputs.len(), Cell::Input);
+        self.storages.resize(inputs.len(), StorageSpec::Input);
         for (memory, (value, layout)) in lowered.inputs.iter().zip(inputs).enumerate() {
             if let (Some(value), Some(Layout { description, strides, .. })) = (value, layout.as_deref()) {
-                let dense = Placed::dense(memory, ops::element(description.dtype), &description.shape);
-                values[*value] = Some(Placed { strides: strides.clone(), ..dense });
+                let dense = StridedValue::dense(memory, ops::element(description.dtype), &description.shape);
+                values[*value] = Some(StridedValue { strides: strides.clone(), ..dense });
             }
         }
-        let placed = |values: &[Option<Placed>], value: usize| values[value].clone().expect("nodes are in order");
+        let strided =
+            |values: &[Option<StridedValue>], value: usize| values[value].clone().expect("nodes are in order");
         for node in &lowered.nodes {
             match node {
                 Node::Primitive(primitive, inputs, output) => {
-                    let inputs: Vec<_> = inputs.iter().map(|&input| placed(&values, input)).collect();
+                    let inputs: Vec<_> = inputs.iter().map(|&input| strided(&values, input)).collect();
                     values[*output] = Some(self.primitive(primitive, &inputs, &lowered.values[*output]));
                 }
                 Node::Custom { custom, attributes, inputs, outputs } => {
                     let described = |&value: &usize| lowered.values[value].clone();
-                    let call = CustomCall {
+                    let call = CustomKernel {
                         custom: custom.clone(),
                         attributes: attributes.clone(),
                         inputs: inputs.iter().map(|input| input.as_ref().map(described)).collect(),
                         outputs: outputs.iter().map(described).collect(),
                     };
                     let inputs =
-                        inputs.iter().flatten().map(|&input| self.dense(&placed(&values, input)).read).collect();
-                    let mut cells = SmallVec::new();
+                        inputs.iter().flatten().map(|&input| self.dense(&strided(&values, input)).location).collect();
+                    let mut storages = SmallVec::new();
                     for (&value, description) in outputs.iter().zip(&call.outputs) {
-                        let cell = Cell::Computed(description.bytes());
-                        let output = self.cell(cell, ops::element(description.dtype), &description.shape);
-                        cells.push(output.read.memory);
+                        let storage = StorageSpec::Computed(description.bytes());
+                        let output = self.add_storage(storage, ops::element(description.dtype), &description.shape);
+                        storages.push(output.location.memory);
                         values[value] = Some(output);
                     }
-                    self.drafts.push(Draft { job: Job::Custom(call), inputs, outputs: cells });
+                    self.drafts.push(DraftStep { action: DraftAction::Custom(call), inputs, outputs: storages });
                 }
             }
         }
-        lowered.outputs.iter().map(|&output| placed(&values, output)).collect()
+        lowered.outputs.iter().map(|&output| strided(&values, output)).collect()
     }
 
-    fn cell(&mut self, cell: Cell, element: Element, shape: &[i64]) -> Placed {
-        self.cells.push(cell);
-        Placed::dense(self.cells.len() - 1, element, shape)
+    fn add_storage(&mut self, storage: StorageSpec, element: Element, shape: &[i64]) -> StridedValue {
+        self.storages.push(storage);
+        StridedValue::dense(self.storages.len() - 1, element, shape)
     }
 
-    fn kernel(&mut self, work: Work, inputs: &[&Placed], element: Element, shape: &[i64]) -> Placed {
-        let output = self.cell(Cell::Computed(count(shape).saturating_mul(element.size())), element, shape);
+    fn add_kernel(&mut self, work: Work, inputs: &[&StridedValue], element: Element, shape: &[i64]) -> StridedValue {
+        let output =
+            self.add_storage(StorageSpec::Computed(count(shape).saturating_mul(element.size())), element, shape);
         let operands = inputs.iter().map(|input| input.operand()).collect();
-        self.drafts.push(Draft {
-            job: Job::Kernel(Kernel { work, inputs: operands, element, count: count(shape) }),
-            inputs: inputs.iter().map(|input| input.read).collect(),
-            outputs: [output.read.memory].into(),
+        self.drafts.push(DraftStep {
+            action: DraftAction::Kernel(Kernel { work, inputs: operands, element, count: count(shape) }),
+            inputs: inputs.iter().map(|input| input.location).collect(),
+            outputs: [output.location.memory].into(),
         });
         output
     }
 
     /// Reads a value in an expression, as a constant if it is one.
-    fn load<'a>(&self, value: &'a Placed, expression: &mut Expression, inputs: &mut Vec<&'a Placed>) -> u16 {
-        let operation = match &self.cells[value.read.memory] {
-            Cell::Constant(bytes) if value.operand().view.is_uniform() => {
-                Operation::Constant(Scalar::new(&bytes[value.read.offset as usize..][..value.element.size()]))
+    fn load<'a>(
+        &self,
+        value: &'a StridedValue,
+        expression: &mut Expression,
+        inputs: &mut Vec<&'a StridedValue>,
+    ) -> u16 {
+        let operation = match &self.storages[value.location.memory] {
+            StorageSpec::Constant(bytes) if value.operand().view.is_uniform() => {
+                Operation::Constant(Scalar::new(&bytes[value.location.offset as usize..][..value.element.size()]))
             }
             _ => {
                 inputs.push(value);
@@ -156,38 +170,38 @@ impl Planner {
     }
 
     /// A dense copy in another type, or the same one.
-    fn copy(&mut self, value: &Placed, element: Element) -> Placed {
+    fn copy(&mut self, value: &StridedValue, element: Element) -> StridedValue {
         let (mut expression, mut inputs) = (Expression::default(), Vec::new());
         let loaded = self.load(value, &mut expression, &mut inputs);
         expression.cast(loaded, element);
-        self.kernel(Work::Map(expression), &inputs, element, &value.shape)
+        self.add_kernel(Work::Map(expression), &inputs, element, &value.shape)
     }
 
-    fn cast(&mut self, value: &Placed, element: Element) -> Placed {
+    fn cast(&mut self, value: &StridedValue, element: Element) -> StridedValue {
         if value.element == element { value.clone() } else { self.copy(value, element) }
     }
 
-    pub(super) fn dense(&mut self, value: &Placed) -> Placed {
+    pub(crate) fn dense(&mut self, value: &StridedValue) -> StridedValue {
         let is_dense = count(&value.shape) == 0 || value.operand().view.is_dense();
         if is_dense { value.clone() } else { self.copy(value, value.element) }
     }
 
-    fn widened(&mut self, value: &Placed) -> Placed {
+    fn widened(&mut self, value: &StridedValue) -> StridedValue {
         self.cast(value, value.element.widened())
     }
 
-    fn primitive(&mut self, primitive: &Primitive, inputs: &[Placed], output: &Description) -> Placed {
+    fn primitive(&mut self, primitive: &Primitive, inputs: &[StridedValue], output: &Description) -> StridedValue {
         let (element, shape) = (ops::element(output.dtype), &output.shape[..]);
         if count(shape) == 0 {
-            return self.cell(Cell::Constant([].into()), element, shape);
+            return self.add_storage(StorageSpec::Constant([].into()), element, shape);
         }
         let result = match *primitive {
-            Primitive::Constant(ref bytes) => self.cell(Cell::Constant(bytes.clone()), element, shape),
-            Primitive::Seed(seed) => self.cell(Cell::Seed(seed), element, shape),
+            Primitive::Constant(ref bytes) => self.add_storage(StorageSpec::Constant(bytes.clone()), element, shape),
+            Primitive::Seed(seed) => self.add_storage(StorageSpec::Seed(seed), element, shape),
             Primitive::Positions => {
                 let mut expression = Expression::default();
                 expression.push(Operation::Position, element);
-                self.kernel(Work::Map(expression), &[], element, shape)
+                self.add_kernel(Work::Map(expression), &[], element, shape)
             }
             Primitive::Map(Function::Cast) | Primitive::Relabel => inputs[0].clone(),
             Primitive::Map(function) => self.map(function, inputs, element, shape),
@@ -203,9 +217,9 @@ impl Planner {
                 input.viewed(shape, strides)
             }
             Primitive::Slice(ref placement) => {
-                let (start, strides) = within(placement, &inputs[0].strides);
+                let (start, strides) = place_within(placement, &inputs[0].strides);
                 let mut slice = inputs[0].viewed(shape, strides);
-                slice.read.offset += start as isize * element.size() as isize;
+                slice.location.offset += start as isize * element.size() as isize;
                 slice
             }
             Primitive::Windows { axis, step, dilation } => {
@@ -217,7 +231,7 @@ impl Planner {
             Primitive::Assemble(ref placements) => self.assemble(placements, inputs, element, shape),
             Primitive::Reduce { reduction, ref axes } => self.reduce(reduction, axes, &inputs[0], shape),
             Primitive::Scan { axis } => self.scan(axis, &inputs[0]),
-            Primitive::Rows(function) => self.along_dense(
+            Primitive::Rows(function) => self.add_kernel_on_dense(
                 Work::Rows { function, length: shape.last().map_or(1, |&last| last as usize) },
                 &inputs[0],
             ),
@@ -228,26 +242,26 @@ impl Planner {
                     in_bounds,
                 };
                 let data = self.dense(&inputs[0]);
-                self.kernel(work, &[&data, &inputs[1]], element, shape)
+                self.add_kernel(work, &[&data, &inputs[1]], element, shape)
             }
             Primitive::Scatter { .. } if count(&inputs[1].shape) == 0 => inputs[0].clone(),
             Primitive::Scatter { axis, in_bounds, combine } => {
                 let (lines, index_count) = (lines(shape, axis, axis), inputs[1].shape[axis] as usize);
                 let wide = if combine == Combine::Replace { element } else { element.widened() };
                 let (data, updates) = (self.cast(&inputs[0], wide), self.cast(&inputs[2], wide));
-                self.kernel(
+                self.add_kernel(
                     Work::Scatter { lines, index_count, in_bounds, combine },
                     &[&data, &inputs[1], &updates],
                     wide,
                     shape,
                 )
             }
-            Primitive::MatMul => self.product(&inputs[0], &inputs[1], shape),
+            Primitive::MatMul => self.matmul(&inputs[0], &inputs[1], shape),
         };
         self.cast(&result, element)
     }
 
-    fn map(&mut self, function: Function, arguments: &[Placed], element: Element, shape: &[i64]) -> Placed {
+    fn map(&mut self, function: Function, arguments: &[StridedValue], element: Element, shape: &[i64]) -> StridedValue {
         use Function::*;
         let is_arithmetic = !matches!(function, Not | And | Or | Where | Random);
         let (mut expression, mut inputs, mut loaded) = (Expression::default(), Vec::new(), [0; 3]);
@@ -261,22 +275,28 @@ impl Planner {
         let result =
             expression.push(Operation::Apply(function, loaded), if is_wide { element.widened() } else { element });
         expression.cast(result, element);
-        self.kernel(Work::Map(expression), &inputs, element, shape)
+        self.add_kernel(Work::Map(expression), &inputs, element, shape)
     }
 
-    fn assemble(&mut self, placements: &[Placement], inputs: &[Placed], element: Element, shape: &[i64]) -> Placed {
+    fn assemble(
+        &mut self,
+        placements: &[Placement],
+        inputs: &[StridedValue],
+        element: Element,
+        shape: &[i64],
+    ) -> StridedValue {
         let whole = layout::dense_strides(shape);
         let parts = inputs.iter().zip(placements).filter(|(input, _)| count(&input.shape) != 0);
         let (inputs, regions): (Vec<_>, _) = parts
             .map(|(input, placement)| {
-                let (start, strides) = within(placement, &whole);
+                let (start, strides) = place_within(placement, &whole);
                 (input, Region { start: start as usize, view: layout::view(&input.shape, &strides) })
             })
             .unzip();
-        self.kernel(Work::Assemble(regions), &inputs, element, shape)
+        self.add_kernel(Work::Assemble(regions), &inputs, element, shape)
     }
 
-    fn reduce(&mut self, reduction: Reduction, axes: &[usize], input: &Placed, shape: &[i64]) -> Placed {
+    fn reduce(&mut self, reduction: Reduction, axes: &[usize], input: &StridedValue, shape: &[i64]) -> StridedValue {
         let rank = input.shape.len();
         let (reduced, kept): (Vec<_>, Vec<_>) =
             (0..rank).filter(|&axis| input.shape[axis] != 1).partition(|axis| axes.contains(axis));
@@ -294,45 +314,45 @@ impl Planner {
         expression.cast(loaded, input.element.widened());
         let is_index = matches!(reduction, Reduction::ArgMax { .. } | Reduction::ArgMin { .. });
         let element = if is_index { Element::I64 } else { expression.element() };
-        self.kernel(Work::Reduce(expression, reduction, lines), &inputs, element, shape)
+        self.add_kernel(Work::Reduce(expression, reduction, lines), &inputs, element, shape)
     }
 
-    fn scan(&mut self, axis: usize, input: &Placed) -> Placed {
+    fn scan(&mut self, axis: usize, input: &StridedValue) -> StridedValue {
         let part = match input.element {
             Element::C64 => Element::F32,
             Element::C128 => Element::F64,
-            _ => return self.along_dense(Work::Scan(lines(&input.shape, axis, axis)), input),
+            _ => return self.add_kernel_on_dense(Work::Scan(lines(&input.shape, axis, axis)), input),
         };
         // Complex numbers are summed as reals, with their two parts on a new last axis.
-        let (read, shape) = (self.dense(input).read, [&input.shape[..], &[2]].concat());
-        let sums = self.scan(axis, &Placed { read, ..Placed::dense(read.memory, part, &shape) });
-        Placed::dense(sums.read.memory, input.element, &input.shape)
+        let (location, shape) = (self.dense(input).location, [&input.shape[..], &[2]].concat());
+        let sums = self.scan(axis, &StridedValue { location, ..StridedValue::dense(location.memory, part, &shape) });
+        StridedValue::dense(sums.location.memory, input.element, &input.shape)
     }
 
-    fn along_dense(&mut self, work: Work, input: &Placed) -> Placed {
+    fn add_kernel_on_dense(&mut self, work: Work, input: &StridedValue) -> StridedValue {
         let wide = self.widened(input);
         let dense = self.dense(&wide);
-        self.kernel(work, &[&dense], dense.element, &dense.shape)
+        self.add_kernel(work, &[&dense], dense.element, &dense.shape)
     }
 
-    fn product(&mut self, a: &Placed, b: &Placed, shape: &[i64]) -> Placed {
+    fn matmul(&mut self, a: &StridedValue, b: &StridedValue, shape: &[i64]) -> StridedValue {
         let [a, b] = [a, b].map(|factor| self.widened(factor));
         let lead = shape.len() - 2;
         let [mut starts_a, mut starts_b] = [&a, &b].map(|of| of.viewed(&of.shape[..lead], of.strides[..lead].into()));
-        let mut product = MatMul {
+        let mut matmul = MatMul {
             batch: count(&shape[..lead]),
             m: shape[lead] as usize,
             n: shape[lead + 1] as usize,
             k: a.shape[lead + 1] as usize,
             strides: [&a, &b].map(|of| [of.strides[lead] as isize, of.strides[lead + 1] as isize]),
         };
-        // One tall product packs the shared matrix once.
+        // A batch that shares its right operand becomes one tall multiplication, which packs that operand once.
         if starts_b.operand().view.is_uniform()
             && let [rows] = layout::view(&a.shape[..=lead], &a.strides[..=lead]).axes()
         {
-            (product.batch, product.m, product.strides[0][0]) = (1, rows.extent, rows.stride);
+            (matmul.batch, matmul.m, matmul.strides[0][0]) = (1, rows.extent, rows.stride);
             [starts_a, starts_b] = [&a, &b].map(|of| of.viewed(&[], Shape::new()));
         }
-        self.kernel(Work::MatMul(product), &[&starts_a, &starts_b], a.element, shape)
+        self.add_kernel(Work::MatMul(matmul), &[&starts_a, &starts_b], a.element, shape)
     }
 }

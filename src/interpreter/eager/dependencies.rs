@@ -1,19 +1,19 @@
 //! Which of a channel's recent tensors were computed from which, whether or not a tape recorded that.
 //!
-//! A tape that has no gradient for a watched tensor asks here whether it began too late. Only numbers are kept, in a
-//! ring of bounded size, so the answer may miss an old dependence but never makes one up.
+//! A tape that has no gradient for a watched tensor asks here whether it began too late. Only ids are kept, in a ring
+//! buffer, so the answer may miss an old dependency but never reports a false one.
 
 use hashbrown::HashSet;
 
-use super::layout::Hashing;
-use super::recording::Recording;
-use super::tensor::Tensor;
+use super::raw_tensor::RawTensor;
+use super::tape_log::TapeLog;
+use crate::interpreter::planning::FastHash;
 
 /// Several training steps of a large model, in 512 KiB. The ring starts small, and doubles up to this.
 const MAX_EDGES: usize = 1 << 15;
 const MIN_EDGES: usize = 64;
 
-/// Two tensors' numbers. One that has not been written yet is all zero, and so older than any other.
+/// Two tensors' ids. An edge that has not been written yet is all zero, and so older than any other.
 #[derive(Clone, Copy, Default)]
 struct Edge {
     output: u64,
@@ -21,18 +21,18 @@ struct Edge {
 }
 
 #[derive(Default)]
-pub(super) struct Lineage {
+pub(super) struct DependencyLog {
     edges: Vec<Edge>,
     /// Where the next edge goes.
     next: usize,
-    /// The number of the first tensor that was made after the latest backward pass.
+    /// The id of the first tensor that was made after the latest backward pass.
     pub(super) step_start: u64,
 }
 
-impl Lineage {
+impl DependencyLog {
     /// Gradients do not pass through integers, so those get no edges. Nor does an operator that would fill the ring.
     #[inline(always)]
-    pub(super) fn note<'a>(&mut self, outputs: &[Tensor], inputs: impl Iterator<Item = &'a Tensor> + Clone) {
+    pub(super) fn record<'a>(&mut self, outputs: &[RawTensor], inputs: impl Iterator<Item = &'a RawTensor> + Clone) {
         if outputs.len() > 1 && outputs.len() * inputs.clone().count() > MAX_EDGES {
             return;
         }
@@ -57,21 +57,21 @@ impl Lineage {
         }
     }
 
-    /// The edges to tensors whose numbers are at least `first`, newest first.
+    /// The edges to tensors whose ids are at least `first`, newest first.
     fn since(&self, first: u64) -> impl Iterator<Item = Edge> {
         let (newer, older) = self.edges.split_at(self.next);
         newer.iter().rev().chain(older.iter().rev()).copied().take_while(move |edge| edge.output >= first.max(1))
     }
 
-    /// One of `suspects`, which are sorted, that `output` depends on through an operator applied before the tape began.
+    /// One of the sorted `candidates` that `output` depends on through an operator applied before the tape began.
     ///
     /// Tensors made before `first` are constants, and so are the watched ones and those made during a pause.
-    pub(super) fn used_before(&self, tape: &Recording, output: u64, suspects: &[u64], first: u64) -> Option<u64> {
-        let first = first.max(*suspects.first()?);
-        let is_missed = |edge: &Edge| edge.output < tape.id && suspects.binary_search(&edge.input).is_ok();
-        // The usual suspect is a parameter that this step does not use at all, which needs no search.
+    pub(super) fn used_before(&self, tape: &TapeLog, output: u64, candidates: &[u64], first: u64) -> Option<u64> {
+        let first = first.max(*candidates.first()?);
+        let is_missed = |edge: &Edge| edge.output < tape.id && candidates.binary_search(&edge.input).is_ok();
+        // The usual candidate is a parameter that this step does not use at all, which needs no search.
         self.since(first).find(is_missed)?;
-        let mut ancestors = HashSet::<u64, Hashing>::from_iter([output]);
+        let mut ancestors = HashSet::<u64, FastHash>::from_iter([output]);
         for edge in self.since(first) {
             if ancestors.contains(&edge.output) && !tape.watches(edge.output) && !tape.was_paused_at(edge.output) {
                 if is_missed(&edge) {

@@ -1,0 +1,201 @@
+//! Which thread runs a channel's queued operators, and how other threads wait for them.
+//!
+//! The worker thread runs them, unless a caller that would wait for ever takes the executor first and so saves two
+//! thread switches. The invariant: while operators are pending and no thread holds the executor, the worker is awake
+//! or has been woken.
+
+use std::cell::Cell;
+use std::fmt;
+use std::sync::atomic::{AtomicU32, Ordering::Acquire};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use super::executor::QueuedOp;
+use super::op_queue::OpQueue;
+use super::state::{Core, State, WorkerState};
+use super::task::TaskEnv;
+use super::thread_pool::CpuThreads;
+use crate::device::Wait;
+use crate::error::{Error, Result, bail};
+use crate::profile;
+use crate::sys::adaptive_lock::AdaptiveGuard;
+use crate::sys::{exit, futex, thread};
+
+/// How long an idle worker stays. The next operator that needs one starts another.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How often a waiting thread checks whether a graph capture has stalled the worker.
+const CAPTURE_CHECK_INTERVAL: Duration = Duration::from_millis(25);
+
+thread_local! {
+    /// The channel whose executor this thread holds.
+    static EXECUTING: Cell<*const Core> = const { Cell::new(std::ptr::null()) };
+}
+
+/// Starts the worker if there is none. This is the only part of queueing that can fail, so it comes first.
+pub(super) fn ensure_worker(core: &Arc<Core>, worker: &mut WorkerState) -> Result<()> {
+    if *worker == WorkerState::NotRunning {
+        exit::arm_once();
+        let (weak, wakeups) = (Arc::downgrade(core), core.worker_wakeups.clone());
+        thread::spawn(c"stoker-eager", move || run_worker(&weak, &wakeups))
+            .map_err(|cause| Error::io(format_args!("{core}: cannot start its worker"), &cause))?;
+        *worker = WorkerState::Awake;
+    }
+    Ok(())
+}
+
+/// Queues an operator. [`ensure_worker`] comes before it, and [`unlock_and_wake_worker`] after it.
+pub(super) fn enqueue(core: &Arc<Core>, state: &mut State, op: QueuedOp) {
+    state.keep_alive.get_or_insert_with(|| core.clone());
+    state.queue.push(op);
+}
+
+pub(super) fn unlock_and_wake_worker(core: &Core, mut state: AdaptiveGuard<'_, State>) {
+    if state.worker == WorkerState::Asleep && state.queue.next_runnable().is_some() {
+        state.worker = WorkerState::Awake;
+        drop(state);
+        core.wake_worker();
+    }
+}
+
+#[inline]
+pub(super) fn is_full(core: &Core, queue: &OpQueue) -> bool {
+    let (count, bytes) = queue.pending(&core.progress);
+    count >= core.options.max_pending as u64 || (count != 0 && bytes >= core.options.max_pending_bytes)
+}
+
+/// Back-pressure: if the queue is full, waits until half of it has run.
+pub(super) fn wait_for_capacity(core: &Core, wait: &Wait<'_>) -> Result<()> {
+    let mut outcome = Ok(());
+    loop {
+        let state = core.state.lock();
+        if !is_full(core, &state.queue) {
+            return Ok(());
+        }
+        outcome?;
+        let half = state.queue.last_ticket - state.queue.pending(&core.progress).0 / 2;
+        drop(state);
+        outcome = wait_for_ticket(core, half, format_args!("room among the pending operators of {core}"), wait);
+    }
+}
+
+/// Waits until a ticket is done. A thread whose wait has no timeout runs the CPU's kernels itself, if it can.
+#[cold]
+pub(super) fn wait_for_ticket(core: &Core, ticket: u64, what: impl fmt::Display, wait: &Wait<'_>) -> Result<()> {
+    if core.progress.is_done(ticket) {
+        return Ok(());
+    }
+    if EXECUTING.get() == std::ptr::from_ref(core) {
+        bail!(State, "a callback of {core} cannot wait for {what}: that comes only after it has returned");
+    }
+    let may_execute = !wait.has_deadline() && EXECUTING.get().is_null();
+    let _span = profile::span("channel.wait");
+    while !core.progress.is_done(ticket) {
+        check_not_stalled_by_capture(core, &what)?;
+        let deadline = wait.next_poll(&what)?.at_most(CAPTURE_CHECK_INTERVAL);
+        let state = core.state.lock();
+        if may_execute && state.queue.next_runnable().is_some_and(|op| !op.needs_worker) {
+            let should_run =
+                |op: &QueuedOp| !op.needs_worker && !core.progress.is_done(ticket) && !wait.is_interrupted();
+            unlock_and_wake_worker(core, run_window(core, state, false, should_run));
+        } else {
+            drop(state);
+            core.progress.sleep_until_done(ticket, deadline);
+        }
+    }
+    Ok(())
+}
+
+/// Only the host can end a graph capture, so its wait for a worker that a capture has stalled might never end.
+fn check_not_stalled_by_capture(core: &Core, what: impl fmt::Display) -> Result<()> {
+    if let Some(context) = core.contexts.lock().iter().find(|context| context.is_stalled_by_capture()) {
+        bail!(
+            State,
+            "cannot wait for {what}: the channel's stream on {} is capturing a graph, and its operators run only \
+             after that; end the capture first",
+            context.device()
+        );
+    }
+    Ok(())
+}
+
+/// Takes the executor, runs one window of operators for as long as `should_run` allows, and puts the executor back.
+fn run_window<'a>(
+    core: &'a Core,
+    mut state: AdaptiveGuard<'a, State>,
+    is_worker: bool,
+    should_run: impl Fn(&QueuedOp) -> bool,
+) -> AdaptiveGuard<'a, State> {
+    let (threads, fuses) = (CpuThreads(state.settings.threads), state.settings.fuses);
+    let env = TaskEnv { host: &core.host, errors: &core.errors, counters: &core.counters, threads };
+    let (mut executor, is_refilled) = state.queue.take_executor(is_worker);
+    drop(state);
+
+    EXECUTING.set(core);
+    if is_refilled && fuses {
+        executor.fuse(&core.counters);
+    }
+    while let Some(op) = executor.window.pop_front_if(|op| should_run(op)) {
+        exit::pause_point();
+        let bytes = op.bytes;
+        // SAFETY: this thread holds the executor, whose window has the oldest operators that have not run, in order.
+        unsafe { op.run(&env) };
+        core.progress.advance(bytes);
+    }
+    EXECUTING.set(std::ptr::null());
+
+    let mut state = core.state.lock();
+    state.queue.return_executor(executor);
+    if core.progress.is_done(state.queue.last_ticket) {
+        // This is never the last reference, since the caller has one.
+        state.keep_alive = None;
+    }
+    state
+}
+
+/// The worker thread. It ends with the channel, or after [`IDLE_TIMEOUT`] without work.
+fn run_worker(core: &Weak<Core>, wakeups: &AtomicU32) {
+    if let Some(context) = core.upgrade().and_then(|core| core.default_context.clone()) {
+        // This only makes calls to the device faster. If the device is unusable, those calls report it.
+        let _ = context.device().bind_to_thread();
+    }
+    loop {
+        let seen = wakeups.load(Acquire);
+        let Some(()) = core.upgrade().map(|core| drain(&core)) else { return };
+        let idle = thread::IdleWait::begin(IDLE_TIMEOUT);
+        futex::wait(wakeups, seen, idle.deadline);
+        let has_timed_out = wakeups.load(Acquire) == seen && idle.deadline.passed();
+        if has_timed_out && core.upgrade().is_none_or(|core| try_stop_worker(&core)) {
+            return;
+        }
+    }
+}
+
+/// Runs operators until there are none, or another thread holds the executor.
+fn drain(core: &Core) {
+    let (mut state, mut delayed_at) = (core.state.lock(), 0);
+    while state.queue.next_runnable().is_some() {
+        let may_delay = state.settings.fuses && delayed_at != state.queue.last_ticket;
+        let Some(delay) = state.queue.fusion_delay().filter(|_| may_delay) else {
+            state = run_window(core, state, true, |_| true);
+            continue;
+        };
+        delayed_at = state.queue.last_ticket;
+        drop(state);
+        let start = Instant::now();
+        while start.elapsed() < delay && !core.progress.has_waiters() {
+            std::thread::yield_now();
+        }
+        state = core.state.lock();
+    }
+    state.worker = WorkerState::Asleep;
+}
+
+/// Marks the worker as gone, unless an operator is pending.
+fn try_stop_worker(core: &Core) -> bool {
+    let mut state = core.state.lock();
+    let is_idle = core.progress.is_done(state.queue.last_ticket);
+    if is_idle {
+        state.worker = WorkerState::NotRunning;
+    }
+    is_idle
+}
