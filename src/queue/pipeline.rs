@@ -73,7 +73,7 @@ impl Pipeline {
         }
     }
 
-    /// Releases the slot of a batch that was popped, held or skipped. It is reused once the work queued on it has ended.
+    /// Releases the slot of a popped, held or skipped batch. It is reused once the work queued on it has ended.
     #[inline(always)]
     pub(super) fn release_slot(&self, slot: u32) {
         match self.uploader() {

@@ -22,6 +22,7 @@ use crate::sys::{Deadline, fault, memory, prefetch};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"STOKERq\0");
 const FORMAT: u32 = 1;
+/// The longest sleep of a thread that cannot count on being woken.
 const RECHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 /// A queue's name and device, as messages show them.
