@@ -10,7 +10,7 @@ use stoker::array::Array;
 use stoker::internal::device::{Device, DeviceName, MemoryKind, Wait};
 use stoker::internal::dtype::Dtype;
 use stoker::internal::eager::{Channel, ChannelOptions, PutOptions, Tensor};
-use stoker::internal::ops::{self, Argument, Custom, CustomArgs, Description, Op};
+use stoker::internal::ops::{self, Custom, CustomArgs, Description, Op, OpInput};
 use stoker::internal::{log, profile};
 
 /// An operator that blocks the worker until it gets a message, so that a whole program can be queued behind it.
@@ -21,7 +21,7 @@ impl Custom for Gate {
         "Gate"
     }
 
-    fn describe(&self, _: &str, _: &[Option<Argument>], _: usize) -> Result<Vec<Description>> {
+    fn describe(&self, _: &str, _: &[Option<OpInput>], _: usize) -> Result<Vec<Description>> {
         Ok(vec![Description::new(Dtype::Uint8, &[0])])
     }
 

@@ -18,7 +18,7 @@ use crate::device::Wait;
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, Status, bail};
 use crate::interpreter::eager::Tensor;
-use crate::interpreter::ops::{self, Argument, Description, Op, Policy};
+use crate::interpreter::ops::{self, Description, Op, OpInput, Policy};
 use crate::sys::Interrupt;
 
 struct OpObject {
@@ -603,7 +603,7 @@ pub extern "C" fn stoker_op_clear_decomposed() -> stoker_status {
 }
 
 /// Converts one input of `stoker_op_backward_graph`. Its elements are copied only if the operator reads its value.
-fn argument(op: &Op, index: usize, array: &Array<'_>) -> Result<Option<Argument>> {
+fn argument(op: &Op, index: usize, array: &Array<'_>) -> Result<Option<OpInput>> {
     let (dtype, raw) = (array.dtype()?, array.raw());
     if dtype == Dtype::Bytes {
         return Ok(None);
@@ -618,7 +618,7 @@ fn argument(op: &Op, index: usize, array: &Array<'_>) -> Result<Option<Argument>
     if value.is_some_and(|value| value.len() != size) {
         bail!(Argument, "its elements decide what the operator does, so give its {size} bytes as data");
     }
-    Ok(Some(Argument { description: Description::new(dtype, array.shape()), value: value.map(<[u8]>::to_vec) }))
+    Ok(Some(OpInput { description: Description::new(dtype, array.shape()), value: value.map(<[u8]>::to_vec) }))
 }
 
 /// Returns the operator that computes the gradients of `op`'s inputs, or `STOKER_MISS` if no input gets a gradient.

@@ -19,7 +19,7 @@ use crate::device::{self, Device, DeviceName, Grid, Kernel, Stream, Wait};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, Status, bail, error};
 use crate::interpreter::codegen::THREADS;
-use crate::interpreter::ops::{self, Argument, Custom, CustomArgs, CustomGradient, Description, Registration};
+use crate::interpreter::ops::{self, Custom, CustomArgs, CustomGradient, Description, OpInput, Registration};
 
 const MESSAGE_BYTES: usize = 4096;
 
@@ -131,7 +131,7 @@ impl Definition {
         Ok(())
     }
 
-    fn check_inputs(&self, inputs: &[Option<Argument>]) -> Result<()> {
+    fn check_inputs(&self, inputs: &[Option<OpInput>]) -> Result<()> {
         if self.input_count != 0 && inputs.len() != self.input_count {
             bail!(Argument, "it takes {} inputs, but was given {}", self.input_count, inputs.len());
         }
@@ -176,7 +176,7 @@ fn invoke_callback(
     })
 }
 
-fn elementwise(inputs: &[Option<Argument>]) -> Result<Description> {
+fn elementwise(inputs: &[Option<OpInput>]) -> Result<Description> {
     let mut given = inputs.iter().enumerate().filter_map(|(index, input)| Some((index, &input.as_ref()?.description)));
     let Some((_, first)) = given.next() else { bail!(Argument, "it has no shape rule, so it needs an input") };
     match given.find(|(_, other)| (other.dtype, &other.shape) != (first.dtype, &first.shape)) {
@@ -215,7 +215,7 @@ impl Custom for Definition {
         &self.name
     }
 
-    fn describe(&self, attributes: &str, inputs: &[Option<Argument>], output_count: usize) -> Result<Vec<Description>> {
+    fn describe(&self, attributes: &str, inputs: &[Option<OpInput>], output_count: usize) -> Result<Vec<Description>> {
         self.check_inputs(inputs)?;
         let output_count = if self.output_count == 0 { output_count } else { self.output_count };
         let Some(rule) = self.shape else { return Ok(vec![elementwise(inputs)?; output_count]) };
@@ -228,8 +228,8 @@ impl Custom for Definition {
             Vec::from_iter(bytes.chunks(8).map(word))
         };
         let values: Vec<_> = inputs.iter().map(|input| input.as_ref()?.value.as_ref().map(aligned)).collect();
-        let array = |(input, value): (&Option<Argument>, &Option<Vec<u64>>)| {
-            let Some(Argument { description, .. }) = input else { return stoker_array::default() };
+        let array = |(input, value): (&Option<OpInput>, &Option<Vec<u64>>)| {
+            let Some(OpInput { description, .. }) = input else { return stoker_array::default() };
             let data = value.as_ref().map_or(ptr::null_mut(), |value| value.as_ptr().cast_mut().cast());
             stoker_array {
                 data,
@@ -239,7 +239,7 @@ impl Custom for Definition {
         let arrays: Vec<_> = inputs.iter().zip(&values).map(array).collect();
 
         let mut first = stoker_op_output::default();
-        if let Some(Some(Argument { description, .. })) = inputs.first() {
+        if let Some(Some(OpInput { description, .. })) = inputs.first() {
             first.shape.iter_mut().zip(&description.shape).for_each(|(to, from)| *to = *from);
             (first.rank, first.dtype) = (description.shape.len() as u32, description.dtype as u32);
         }

@@ -158,7 +158,7 @@ fn add_plan(core: &Arc<Core>, state: AdaptiveGuard<'_, State>, query: &PlanQuery
     if let Some(context) = query.context {
         context.report_cpu_fallback(&plan, settings.strict)?;
     }
-    if query.op.has_host_type() {
+    if query.op.has_custom_type() {
         eviction::watch_registrations(core);
     }
     let mut state = core.state.lock();

@@ -10,7 +10,7 @@ use super::context::{DeviceContext, is_same_device};
 use super::gradient_rule::{GradientMask, GradientRule};
 use super::raw_tensor::RawTensor;
 use super::tape_log::TapeLog;
-use crate::interpreter::ops::{Argument, Op};
+use crate::interpreter::ops::{Op, OpInput};
 use crate::interpreter::planning::{Plan, PlanKey, mix};
 
 /// The cache is emptied when it has this many plans.
@@ -53,7 +53,7 @@ impl PlanQuery<'_> {
     }
 
     pub(super) fn to_key(&self) -> PlanKey {
-        let argument = |input: &RawTensor| Argument { description: input.description().clone(), value: None };
+        let argument = |input: &RawTensor| OpInput { description: input.description().clone(), value: None };
         let mut arguments: Vec<_> = self.inputs.iter().map(|input| input.map(argument)).collect();
         for (index, value) in self.values {
             arguments[*index].as_mut().expect("a value is an input's").value = Some(value.clone());

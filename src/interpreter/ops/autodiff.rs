@@ -6,13 +6,13 @@ use serde_json::json;
 
 use super::graph::{Graph, Var};
 use super::vjp::vjp;
-use super::{Argument, Custom, Lowered, Node, Primitive, ValueId};
+use super::{Custom, Lowered, Node, OpInput, Primitive, ValueId};
 use crate::error::{Result, bail};
 
 /// Everything besides the forward operator that decides a backward graph.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct BackwardRequest {
-    pub inputs: Vec<Option<Argument>>,
+    pub inputs: Vec<Option<OpInput>>,
     /// Has an item for each input.
     pub needs_gradient: Vec<bool>,
     /// Has an item for each output.
@@ -90,7 +90,7 @@ pub(super) fn differentiate(op: &impl Forward, request: &BackwardRequest) -> Res
 impl BackwardRequest {
     /// The backward operator's attributes. They hold everything that distinguishes it from another of its type.
     pub fn attributes(&self, forward_attributes: &str) -> String {
-        let input = |argument: &Argument| {
+        let input = |argument: &OpInput| {
             let quantization = argument.description.quantization.map(|it| (it.scale, it.zero_point));
             json!({"type": argument.description.to_string(), "quantization": quantization, "bytes": argument.value})
         };

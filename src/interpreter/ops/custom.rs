@@ -1,6 +1,6 @@
 //! Custom operators, which the host program defines.
 
-use super::{Argument, Description};
+use super::{Description, OpInput};
 use crate::abi::stoker_array;
 use crate::device::{Device, Stream, Wait};
 use crate::error::{Result, bail};
@@ -11,7 +11,7 @@ pub trait Custom: Send + Sync + 'static {
     fn name(&self) -> &str;
 
     /// The shape rule. `attributes` is a JSON object.
-    fn describe(&self, attributes: &str, inputs: &[Option<Argument>], output_count: usize) -> Result<Vec<Description>>;
+    fn describe(&self, attributes: &str, inputs: &[Option<OpInput>], output_count: usize) -> Result<Vec<Description>>;
 
     /// Whether the shape rule reads this input's elements.
     fn reads_value(&self, _input: usize) -> bool {

@@ -48,7 +48,7 @@ impl fmt::Display for Description {
 
 /// An input of an operator.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Argument {
+pub struct OpInput {
     /// Its dtype and shape.
     pub description: Description,
     /// Its dense elements, if the operator needs them to be lowered, as `Reshape` needs its second input's.

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use super::number::Number;
-use super::{Argument, Description, Lowered, Node, Primitive, ValueId};
+use super::{Description, Lowered, Node, OpInput, Primitive, ValueId};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, error};
 
@@ -25,7 +25,7 @@ type Gradient = dyn for<'g> Fn(Var<'g>, Var<'g>, Var<'g>) -> Var<'g>;
 
 /// A custom VJP: one gradient rule for all the primitives between `input` and some output.
 #[derive(Clone)]
-pub(super) struct GradientRule {
+pub(super) struct CompositeVjp {
     pub input: ValueId,
     pub gradient: Rc<Gradient>,
     /// Whether the primitives' own rules give the same result, so that the user's policy may choose them instead.
@@ -45,7 +45,7 @@ struct GraphState {
     nodes: Vec<Node>,
     producers: HashMap<ValueId, usize>,
     known: HashMap<ValueId, Vec<u8>>,
-    rules: HashMap<ValueId, GradientRule>,
+    rules: HashMap<ValueId, CompositeVjp>,
     detached: HashSet<ValueId>,
     decomposed: Vec<&'static str>,
     failure: Option<Error>,
@@ -99,8 +99,8 @@ impl Graph {
     }
 
     /// Adds a value for each input that is not omitted.
-    pub fn arguments(&self, arguments: &[Option<Argument>]) -> Vec<Option<Var<'_>>> {
-        let add = |argument: &Argument| {
+    pub fn arguments(&self, arguments: &[Option<OpInput>]) -> Vec<Option<Var<'_>>> {
+        let add = |argument: &OpInput| {
             let var = self.new_var(argument.description.clone());
             self.0.borrow_mut().known.extend(argument.value.clone().map(|bytes| (var.id, bytes)));
             var
@@ -156,11 +156,11 @@ impl Graph {
         self.0.borrow().nodes.clone()
     }
 
-    pub fn set_rule(&self, output: ValueId, rule: GradientRule) {
+    pub fn set_rule(&self, output: ValueId, rule: CompositeVjp) {
         self.0.borrow_mut().rules.insert(output, rule);
     }
 
-    pub fn rule(&self, output: ValueId) -> Option<GradientRule> {
+    pub fn rule(&self, output: ValueId) -> Option<CompositeVjp> {
         self.0.borrow().rules.get(&output).cloned()
     }
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use stoker_kernels::{Function, Reduction};
 
-use super::graph::{GradientRule, Graph, Var};
+use super::graph::{CompositeVjp, Graph, Var};
 use super::number::Number;
 use super::{Description, Node, Primitive, Shape};
 use crate::dtype::{Dtype, Quantization};
@@ -90,7 +90,7 @@ impl<'g> Var<'g> {
     /// Sets a custom VJP for the primitives from `input` to this tensor, which is faster or saves fewer tensors than
     /// theirs. `rule` takes the input, the output and the output's gradient.
     pub fn with_rule(self, input: Self, rule: impl for<'a> Fn(Var<'a>, Var<'a>, Var<'a>) -> Var<'a> + 'static) -> Self {
-        self.graph.set_rule(self.id, GradientRule { input: input.id, gradient: Rc::new(rule), is_optional: true });
+        self.graph.set_rule(self.id, CompositeVjp { input: input.id, gradient: Rc::new(rule), is_optional: true });
         self
     }
 
@@ -100,7 +100,7 @@ impl<'g> Var<'g> {
         input: Self,
         rule: impl for<'a> Fn(Var<'a>, Var<'a>, Var<'a>) -> Var<'a> + 'static,
     ) -> Self {
-        self.graph.set_rule(self.id, GradientRule { input: input.id, gradient: Rc::new(rule), is_optional: false });
+        self.graph.set_rule(self.id, CompositeVjp { input: input.id, gradient: Rc::new(rule), is_optional: false });
         self
     }
 

@@ -31,9 +31,9 @@ mod type_constraint;
 mod vjp;
 
 pub use custom::{Custom, CustomArgs, CustomGradient};
-pub use description::{Argument, Description, Shape};
+pub use description::{Description, OpInput, Shape};
 pub use number::element;
 pub use op::{Backward, Op};
 pub use policy::{Policy, decomposed, forget_decomposed, record_decomposed};
-pub use primitive::{Lowered, Node, Placement, Primitive, ValueId};
+pub use primitive::{Lowered, Node, Primitive, SliceSpec, ValueId};
 pub use registry::{Registration, list, register};

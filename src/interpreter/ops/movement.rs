@@ -4,23 +4,23 @@ use stoker_kernels::Combine;
 
 use super::graph::Var;
 use super::math::IntoVar;
-use super::{Description, Placement, Primitive, Shape};
+use super::{Description, Primitive, Shape, SliceSpec};
 use crate::error::error;
 
 /// The longest window that is unrolled into a node for each element. A longer one would make too many nodes, and is a
 /// good innermost loop by itself.
 pub(super) const SHORT_WINDOW: i64 = 11;
 
-impl Placement {
+impl SliceSpec {
     /// Starts at index 0 of every axis, with steps of 1.
     pub(super) fn at_origin(rank: usize) -> Self {
         Self { starts: Shape::from_elem(0, rank), steps: Shape::from_elem(1, rank) }
     }
 
     pub(super) fn along(rank: usize, axis: usize, start: i64, step: i64) -> Self {
-        let mut placement = Self::at_origin(rank);
-        (placement.starts[axis], placement.steps[axis]) = (start, step);
-        placement
+        let mut slice = Self::at_origin(rank);
+        (slice.starts[axis], slice.steps[axis]) = (start, step);
+        slice
     }
 }
 
@@ -102,40 +102,40 @@ impl<'g> Var<'g> {
         self.move_axis(self.rank() - 1, self.rank() - 2)
     }
 
-    pub fn slice(self, placement: Placement, shape: &[i64]) -> Self {
-        if self.shape()[..] == *shape && placement == Placement::at_origin(shape.len()) {
+    pub fn slice(self, slice: SliceSpec, shape: &[i64]) -> Self {
+        if self.shape()[..] == *shape && slice == SliceSpec::at_origin(shape.len()) {
             return self;
         }
-        self.add_movement(Primitive::Slice(placement), &[self], shape)
+        self.add_movement(Primitive::Slice(slice), &[self], shape)
     }
 
     pub fn narrow(self, axis: usize, start: i64, length: i64) -> Self {
-        self.slice(Placement::along(self.rank(), axis, start, 1), &self.shape_with(axis, length))
+        self.slice(SliceSpec::along(self.rank(), axis, start, 1), &self.shape_with(axis, length))
     }
 
     pub fn reversed(self, axis: usize) -> Self {
         let shape = self.shape();
-        self.slice(Placement::along(shape.len(), axis, (shape[axis] - 1).max(0), -1), &shape)
+        self.slice(SliceSpec::along(shape.len(), axis, (shape[axis] - 1).max(0), -1), &shape)
     }
 
     /// Writes each part to its slice of a new tensor, in order. Together the parts must cover `shape`.
-    pub fn assemble(parts: Vec<(Self, Placement)>, shape: &[i64]) -> Self {
-        let (inputs, placements): (Vec<Self>, Vec<Placement>) = parts.into_iter().unzip();
+    pub fn assemble(parts: Vec<(Self, SliceSpec)>, shape: &[i64]) -> Self {
+        let (inputs, slices): (Vec<Self>, Vec<SliceSpec>) = parts.into_iter().unzip();
         let last = inputs[inputs.len() - 1];
-        if last.shape()[..] == *shape && placements.last() == Some(&Placement::at_origin(shape.len())) {
+        if last.shape()[..] == *shape && slices.last() == Some(&SliceSpec::at_origin(shape.len())) {
             return last;
         }
-        last.add_movement(Primitive::Assemble(placements), &inputs, shape)
+        last.add_movement(Primitive::Assemble(slices), &inputs, shape)
     }
 
     /// A copy in which one slice is replaced by `part`.
-    pub fn slice_scatter(self, part: Self, placement: Placement) -> Self {
-        Self::assemble(vec![(self, Placement::at_origin(self.rank())), (part, placement)], &self.shape())
+    pub fn slice_scatter(self, part: Self, slice: SliceSpec) -> Self {
+        Self::assemble(vec![(self, SliceSpec::at_origin(self.rank())), (part, slice)], &self.shape())
     }
 
     /// Adds `fill` before and after each axis. A negative amount takes elements away.
     pub fn pad(self, amounts: &[(i64, i64)], fill: impl IntoVar<'g>) -> Self {
-        let (mut from, mut to) = (Placement::at_origin(self.rank()), Placement::at_origin(self.rank()));
+        let (mut from, mut to) = (SliceSpec::at_origin(self.rank()), SliceSpec::at_origin(self.rank()));
         let (mut kept, mut shape) = (self.shape(), self.shape());
         for (axis, &(before, after)) in amounts.iter().enumerate() {
             (from.starts[axis], to.starts[axis]) = ((-before).max(0), before.max(0));
@@ -201,8 +201,8 @@ impl<'g> Var<'g> {
         let tap = |index| self.narrow(last, index, 1).squeeze(&[last]).transpose(&order);
         let whole = tap(0).shape_with(back[axis], extent);
         let layer = |indices: &[i64]| {
-            let zeros = (self.scalar(0).expand(&whole), Placement::at_origin(last));
-            let taps = indices.iter().map(|&it| (tap(it), Placement::along(last, back[axis], it * dilation, step)));
+            let zeros = (self.scalar(0).expand(&whole), SliceSpec::at_origin(last));
+            let taps = indices.iter().map(|&it| (tap(it), SliceSpec::along(last, back[axis], it * dilation, step)));
             Self::assemble([zeros].into_iter().chain(taps).collect(), &whole)
         };
         // Taps that are less than one step apart never overlap, so they are copied into one layer.

@@ -10,7 +10,7 @@ use super::backward_cache::BackwardCache;
 use super::graph::{Graph, Var};
 use super::op_def::OpDef;
 use super::policy::DirectKernels;
-use super::{Argument, Custom, Lowered, Node, Policy, record_decomposed, registry, table};
+use super::{Custom, Lowered, Node, OpInput, Policy, record_decomposed, registry, table};
 use crate::error::{Result, bail};
 
 /// The most outputs that one application gives.
@@ -154,7 +154,7 @@ impl Op {
     /// Without `direct_kernels` there is no [`super::Primitive::Rows`].
     pub fn lower(
         &self,
-        inputs: &[Option<Argument>],
+        inputs: &[Option<OpInput>],
         output_count: usize,
         policy: &Policy,
         direct_kernels: bool,
@@ -177,13 +177,13 @@ impl Op {
     /// gradient is derived from the decomposition alone, unless the policy's backward blacklist has this type.
     pub fn backward(
         &self,
-        inputs: &[Option<Argument>],
+        inputs: &[Option<OpInput>],
         needs_gradient: &[bool],
         has_gradient: &[bool],
         primitives_only: bool,
         policy: &Policy,
     ) -> Result<Option<Arc<Backward>>> {
-        let (cache, forward) = match self.has_host_type() {
+        let (cache, forward) = match self.has_custom_type() {
             true => (&self.0.backward_cache, None),
             false => (&BUILTIN_BACKWARDS, Some(self.clone())),
         };
@@ -244,7 +244,7 @@ impl Op {
     }
 
     /// Whether it is a custom operator, or the backward operator of one.
-    pub(crate) fn has_host_type(&self) -> bool {
+    pub(crate) fn has_custom_type(&self) -> bool {
         !self.0.custom_types.is_empty()
     }
 
@@ -261,7 +261,7 @@ impl Op {
             if value == Some(None) {
                 bail!(Argument, "its shape rule reads the elements of input {index}, which were not given");
             }
-            arguments.push(input.map(|input| Argument { description: input.description(), value: value.flatten() }));
+            arguments.push(input.map(|input| OpInput { description: input.description(), value: value.flatten() }));
         }
         let outputs: Vec<Var> =
             custom.describe(&attributes, &arguments, count)?.into_iter().map(|output| graph.new_var(output)).collect();

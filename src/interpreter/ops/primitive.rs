@@ -30,12 +30,12 @@ pub enum Primitive {
     /// A broadcast: a view that repeats axes of extent 1, and adds axes in front.
     Expand,
     /// A view of a strided slice of the input.
-    Slice(Placement),
+    Slice(SliceSpec),
     /// A view of sliding windows. `axis` counts them, `step` apart, and a new last axis runs within each.
     #[allow(missing_docs)]
     Windows { axis: usize, step: i64, dilation: i64 },
     /// Writes each input to its slice of the output, in order. Together they cover the output.
-    Assemble(Vec<Placement>),
+    Assemble(Vec<SliceSpec>),
     /// Reduces these axes, which are sorted and hold at least one element. The output keeps them with extent 1. The
     /// index that `ArgMax` or `ArgMin` gives is row-major over them.
     #[allow(missing_docs)]
@@ -60,7 +60,7 @@ pub enum Primitive {
 
 /// A strided slice of a larger tensor of the same rank. On each axis, index `i` of the slice is `start + i * step`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Placement {
+pub struct SliceSpec {
     /// Within the larger tensor, unless the smaller is empty.
     pub starts: Shape,
     /// Not zero, and perhaps negative.

@@ -7,7 +7,7 @@ use stoker_kernels::{Combine, Function, Reduction};
 
 use super::graph::Var;
 use super::movement::inverse;
-use super::{Placement, Primitive, prod_gradient};
+use super::{Primitive, SliceSpec, prod_gradient};
 use crate::dtype::Dtype;
 
 /// The gradient of input `which`, given the output `y` and its gradient `dy`. `None` means zero.
@@ -29,16 +29,16 @@ pub(super) fn vjp<'g>(
             let repeated = (0..to.len()).filter(|&axis| axis < added || from[axis - added] != to[axis]);
             dy.sum(&repeated.collect::<Vec<_>>()).reshape(&from)
         }
-        Primitive::Slice(ref placement) => x.full_like(0).slice_scatter(dy, placement.clone()),
+        Primitive::Slice(ref slice) => x.full_like(0).slice_scatter(dy, slice.clone()),
         Primitive::Windows { axis, step, dilation } => dy.overlap_add(axis, x.shape()[axis], step, dilation),
-        Primitive::Assemble(ref placements) => {
-            let mut parts = vec![(dy, Placement::at_origin(dy.rank()))];
+        Primitive::Assemble(ref slices) => {
+            let mut parts = vec![(dy, SliceSpec::at_origin(dy.rank()))];
             // The only overlap that decompositions make is of parts over a background, input 0, that covers the output.
             if which == 0 && x.count() == y.count() {
-                let later = inputs.iter().zip(placements).skip(1);
-                parts.extend(later.map(|(input, placement)| (input.full_like(0), placement.clone())));
+                let later = inputs.iter().zip(slices).skip(1);
+                parts.extend(later.map(|(input, slice)| (input.full_like(0), slice.clone())));
             }
-            Var::assemble(parts, &dy.shape()).slice(placements[which].clone(), &x.shape())
+            Var::assemble(parts, &dy.shape()).slice(slices[which].clone(), &x.shape())
         }
         Primitive::Reduce { reduction, ref axes } => match reduction {
             Reduction::Sum => dy.expand(&x.shape()),

@@ -13,7 +13,7 @@ use super::planner::{DraftAction, DraftStep, Planner, StorageSpec};
 use super::settings::Settings;
 use crate::array::MAX_RANK;
 use crate::error::{Result, bail};
-use crate::interpreter::ops::{Argument, Op};
+use crate::interpreter::ops::{Op, OpInput};
 use crate::profile::Label;
 
 /// A tensor up to this size that comes from the host keeps its value there, whatever its device.
@@ -83,7 +83,7 @@ pub(crate) struct Plan {
 /// What a plan is made for.
 pub(crate) struct PlanKey {
     pub(crate) op: Op,
-    pub(crate) arguments: Vec<Option<Argument>>,
+    pub(crate) arguments: Vec<Option<OpInput>>,
     pub(crate) layouts: Vec<Option<Arc<Layout>>>,
     pub(crate) output_count: usize,
     pub(crate) is_on_cpu: bool,
@@ -212,7 +212,7 @@ impl Plan {
         };
     }
 
-    fn check_fast_path(&self, arguments: &[Option<Argument>]) -> bool {
+    fn check_fast_path(&self, arguments: &[Option<OpInput>]) -> bool {
         let whole = |memory| MemoryRef { memory, offset: 0 };
         let ([step], [(output, _)], [StorageSpec::Computed(_)]) =
             (&self.steps[..], &self.outputs[..], &self.storages[..])

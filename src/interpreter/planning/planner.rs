@@ -10,7 +10,7 @@ use stoker_kernels::{
 use super::action::CustomKernel;
 use super::fusion::MemoryRef;
 use super::layout::{self, Layout};
-use crate::interpreter::ops::{self, Description, Lowered, Node, Placement, Primitive, Shape};
+use crate::interpreter::ops::{self, Description, Lowered, Node, Primitive, Shape, SliceSpec};
 
 /// A block of memory that a plan reads or writes. [`MemoryRef::memory`] indexes a list of them.
 #[derive(Clone)]
@@ -77,11 +77,11 @@ fn lines(shape: &[i64], first: usize, last: usize) -> Lines {
     Lines { outer: count(&shape[..first]), length: count(&shape[first..=last]), inner: count(&shape[last + 1..]) }
 }
 
-/// The offset, in elements, and the strides of a placement within a tensor that has these strides.
-fn place_within(placement: &Placement, strides: &[i64]) -> (i64, Shape) {
-    let start = placement.starts.iter().zip(strides).map(|(start, stride)| start * stride).sum();
+/// The offset, in elements, and the strides of a slice within a tensor that has these strides.
+fn place_within(slice: &SliceSpec, strides: &[i64]) -> (i64, Shape) {
+    let start = slice.starts.iter().zip(strides).map(|(start, stride)| start * stride).sum();
     // A step that overflows belongs to an axis of one element.
-    (start, placement.steps.iter().zip(strides).map(|(step, stride)| step.wrapping_mul(*stride)).collect())
+    (start, slice.steps.iter().zip(strides).map(|(step, stride)| step.wrapping_mul(*stride)).collect())
 }
 
 #[derive(Default)]
@@ -216,8 +216,8 @@ impl Planner {
                 strides.extend(input.shape.iter().zip(&input.strides).map(kept));
                 input.viewed(shape, strides)
             }
-            Primitive::Slice(ref placement) => {
-                let (start, strides) = place_within(placement, &inputs[0].strides);
+            Primitive::Slice(ref slice) => {
+                let (start, strides) = place_within(slice, &inputs[0].strides);
                 let mut slice = inputs[0].viewed(shape, strides);
                 slice.location.offset += start as isize * element.size() as isize;
                 slice
@@ -228,7 +228,7 @@ impl Planner {
                 strides[axis] = strides[axis].wrapping_mul(step);
                 inputs[0].viewed(shape, strides)
             }
-            Primitive::Assemble(ref placements) => self.assemble(placements, inputs, element, shape),
+            Primitive::Assemble(ref slices) => self.assemble(slices, inputs, element, shape),
             Primitive::Reduce { reduction, ref axes } => self.reduce(reduction, axes, &inputs[0], shape),
             Primitive::Scan { axis } => self.scan(axis, &inputs[0]),
             Primitive::Rows(function) => self.add_kernel_on_dense(
@@ -280,16 +280,16 @@ impl Planner {
 
     fn assemble(
         &mut self,
-        placements: &[Placement],
+        slices: &[SliceSpec],
         inputs: &[StridedValue],
         element: Element,
         shape: &[i64],
     ) -> StridedValue {
         let whole = layout::dense_strides(shape);
-        let parts = inputs.iter().zip(placements).filter(|(input, _)| count(&input.shape) != 0);
+        let parts = inputs.iter().zip(slices).filter(|(input, _)| count(&input.shape) != 0);
         let (inputs, regions): (Vec<_>, _) = parts
-            .map(|(input, placement)| {
-                let (start, strides) = place_within(placement, &whole);
+            .map(|(input, slice)| {
+                let (start, strides) = place_within(slice, &whole);
                 (input, Region { start: start as usize, view: layout::view(&input.shape, &strides) })
             })
             .unzip();

@@ -6,7 +6,7 @@ use crate::dtype::{Dtype, Quantization};
 use crate::interpreter::ops::attributes::AttributeType;
 use crate::interpreter::ops::number::Number;
 use crate::interpreter::ops::op_def::OpDef;
-use crate::interpreter::ops::{Argument, Description, Op};
+use crate::interpreter::ops::{Description, Op, OpInput};
 
 /// The bytes that are left. Each choice consumes one. Once they run out, the first alternative is chosen.
 pub(super) struct FuzzInput<'a>(pub &'a [u8]);
@@ -63,7 +63,7 @@ impl FuzzInput<'_> {
     }
 
     /// Arguments that are often alike, since most operators refuse any others.
-    pub fn arguments(&mut self, operator: &OpDef, op: &Op) -> Vec<Option<Argument>> {
+    pub fn arguments(&mut self, operator: &OpDef, op: &Op) -> Vec<Option<OpInput>> {
         let (usual_shape, length) = (self.shape(), self.pick(&[1, 1, 2]));
         let usual_dtype = if self.one_in(2) { self.pick(Dtype::ALL) } else { Dtype::Float32 };
         let count = operator.signature.inputs().count() + self.pick(&[1, 1, 1, 1, 0, 2]) - 1;
@@ -82,7 +82,7 @@ impl FuzzInput<'_> {
             description.quantization = Quantization::new(dtype, 0.5, 1).ok().filter(|_| self.one_in(4));
             let elements = |_| Number::from(self.integer()).encode(dtype);
             let value = is_read.then(|| (0..shape[0]).flat_map(elements).collect());
-            (!self.one_in(10)).then_some(Argument { description, value })
+            (!self.one_in(10)).then_some(OpInput { description, value })
         };
         (0..count).map(argument).collect()
     }

@@ -4,11 +4,11 @@ use stoker_kernels::{Function, Reduction};
 
 use crate::dtype::Dtype;
 use crate::interpreter::ops::type_constraint::TypeConstraint;
-use crate::interpreter::ops::{Argument, Description, Lowered, Node, Op, Placement, Policy, Primitive, ValueId};
+use crate::interpreter::ops::{Description, Lowered, Node, Op, OpInput, Policy, Primitive, SliceSpec, ValueId};
 
-fn lies_within(placement: &Placement, small: &[i64], large: &[i64]) -> bool {
+fn lies_within(slice: &SliceSpec, small: &[i64], large: &[i64]) -> bool {
     let fits = |axis: usize| {
-        let (start, step) = (placement.starts[axis], placement.steps[axis]);
+        let (start, step) = (slice.starts[axis], slice.steps[axis]);
         step != 0 && [start, start + (small[axis] - 1) * step].iter().all(|index| (0..large[axis]).contains(index))
     };
     small.len() == large.len() && (small.contains(&0) || (0..small.len()).all(fits))
@@ -52,12 +52,12 @@ fn is_valid(primitive: &Primitive, inputs: &[&Description], output: &Description
             Relabel | Scan { .. } | Rows(_) => x.shape == output.shape,
             Reshape | Transpose(_) => x.count() == output.count(),
             Expand => x.shape.iter().rev().zip(shape.iter().rev()).all(|(&from, &to)| from == 1 || from == to),
-            Slice(ref placement) => lies_within(placement, shape, &x.shape),
+            Slice(ref slice) => lies_within(slice, shape, &x.shape),
             Windows { axis, step, dilation } => {
                 (shape[axis] - 1) * step + (shape[shape.len() - 1] - 1) * dilation < x.shape[axis]
             }
-            Assemble(ref placements) => {
-                alike(inputs) && inputs.iter().zip(placements).all(|(part, at)| lies_within(at, &part.shape, shape))
+            Assemble(ref slices) => {
+                alike(inputs) && inputs.iter().zip(slices).all(|(part, at)| lies_within(at, &part.shape, shape))
             }
             Reduce { reduction, ref axes } => {
                 axes.is_sorted()
@@ -89,7 +89,7 @@ fn check(lowered: &Lowered) {
 }
 
 /// Lowers and differentiates an operator, and checks both graphs. Returns whether the arguments were accepted.
-pub(super) fn lower_and_check(op: &Op, inputs: &[Option<Argument>], output_count: usize, toggle: bool) -> bool {
+pub(super) fn lower_and_check(op: &Op, inputs: &[Option<OpInput>], output_count: usize, toggle: bool) -> bool {
     let lowered = match op.lower(inputs, output_count, &Policy::default(), toggle) {
         Ok(lowered) => lowered,
         Err(error) => {

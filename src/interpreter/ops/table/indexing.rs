@@ -3,7 +3,7 @@
 use stoker_kernels::{Combine, Function};
 
 use crate::error::{Result, bail};
-use crate::interpreter::ops::Placement;
+use crate::interpreter::ops::SliceSpec;
 use crate::interpreter::ops::attributes::AttributeType::{Choice, Exact, Flag, Int, Ints};
 use crate::interpreter::ops::context::{OpContext, axes};
 use crate::interpreter::ops::graph::{MAX_BYTES, Var};
@@ -38,7 +38,7 @@ fn slice<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
     if lengths != [starts.len(); 4] {
         bail!(Argument, "starts, ends, axes and steps must be equally long, but their lengths are {lengths:?}");
     }
-    let (mut placement, mut shape) = (Placement::at_origin(x.rank()), x.shape());
+    let (mut slice, mut shape) = (SliceSpec::at_origin(x.rank()), x.shape());
     for (index, &axis) in axes.iter().enumerate() {
         let (extent, step) = (shape[axis], steps[index]);
         let counted = |index: i64| if index < 0 { index + extent } else { index };
@@ -49,10 +49,10 @@ fn slice<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
             _ => (start.max(0).min(extent - 1), start.max(0).min(extent - 1) - end.clamp(-1, extent)),
         };
         shape[axis] = (distance.max(0) as u64).div_ceil(step.unsigned_abs()) as i64;
-        placement.starts[axis] = if shape[axis] > 0 { start } else { 0 };
-        placement.steps[axis] = if shape[axis] > 1 { step } else { 1 };
+        slice.starts[axis] = if shape[axis] > 0 { start } else { 0 };
+        slice.steps[axis] = if shape[axis] > 1 { step } else { 1 };
     }
-    Ok(vec![x.slice(placement, &shape)])
+    Ok(vec![x.slice(slice, &shape)])
 }
 
 fn gather<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
@@ -67,7 +67,7 @@ fn crop_to_indices<'g>(data: Var<'g>, indices: Var<'g>, axis: usize) -> Result<V
     if indices.rank() == data.rank() {
         let shape = indices.shape_with(axis, data.shape()[axis]);
         if shape.iter().zip(data.shape()).all(|(&part, whole)| part <= whole) {
-            return Ok(data.slice(Placement::at_origin(data.rank()), &shape));
+            return Ok(data.slice(SliceSpec::at_origin(data.rank()), &shape));
         }
     }
     let (indices, data) = (indices.shape().to_vec(), data.shape().to_vec());
@@ -91,7 +91,7 @@ fn scatter_elements<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
     };
     ctx.input_of_type(0, if combine == Combine::Replace { All } else { Ordered })?;
     let changed = crop_to_indices(data, indices, axis)?.scatter(axis, indices, ctx.input(2), false, combine);
-    Ok(vec![data.slice_scatter(changed, Placement::at_origin(data.rank()))])
+    Ok(vec![data.slice_scatter(changed, SliceSpec::at_origin(data.rank()))])
 }
 
 fn pad<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {

@@ -10,7 +10,7 @@ use crate::interpreter::ops::number::Number;
 use crate::interpreter::ops::op_def::{OpDef, Outputs};
 use crate::interpreter::ops::promotion::common_type;
 use crate::interpreter::ops::type_constraint::TypeConstraint::{All, Numbers};
-use crate::interpreter::ops::{Description, Placement, Primitive};
+use crate::interpreter::ops::{Description, Primitive, SliceSpec};
 
 pub(super) static OPERATORS: &[OpDef] = &[
     OpDef::new("Identity", "input", All, |ctx| Ok(vec![ctx.x()])).keeps_quantization(),
@@ -118,7 +118,7 @@ fn concatenate<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
             let (part, first) = (part.description(), first.description());
             bail!(Argument, "input {index} is {part} and input 0 is {first}, but they may differ only on axis {axis}");
         }
-        parts.push((part, Placement::along(first.rank(), axis, length, 1)));
+        parts.push((part, SliceSpec::along(first.rank(), axis, length, 1)));
         length = length.saturating_add(part.shape()[axis]);
     }
     Ok(vec![Var::assemble(parts, &first.shape_with(axis, length))])

@@ -14,7 +14,7 @@ impl Custom for Like {
         self.name
     }
 
-    fn describe(&self, _: &str, inputs: &[Option<Argument>], count: usize) -> Result<Vec<Description>> {
+    fn describe(&self, _: &str, inputs: &[Option<OpInput>], count: usize) -> Result<Vec<Description>> {
         Ok(vec![inputs.last().unwrap().as_ref().unwrap().description.clone(); count])
     }
 

@@ -11,11 +11,11 @@ use super::*;
 use crate::dtype::Dtype;
 use crate::flags::{OperatorTypes, Value as _};
 
-fn tensor(dtype: Dtype, shape: &[i64]) -> Option<Argument> {
-    Some(Argument { description: Description::new(dtype, shape), value: None })
+fn tensor(dtype: Dtype, shape: &[i64]) -> Option<OpInput> {
+    Some(OpInput { description: Description::new(dtype, shape), value: None })
 }
 
-fn floats(shape: &[i64]) -> Option<Argument> {
+fn floats(shape: &[i64]) -> Option<OpInput> {
     tensor(Dtype::Float32, shape)
 }
 
@@ -28,7 +28,7 @@ fn primitives(lowered: &Lowered) -> Vec<Primitive> {
     lowered.nodes.iter().filter_map(primitive).collect()
 }
 
-fn backward(op: &Op, inputs: &[Option<Argument>], needs: &[bool], has: &[bool]) -> Option<Arc<Backward>> {
+fn backward(op: &Op, inputs: &[Option<OpInput>], needs: &[bool], has: &[bool]) -> Option<Arc<Backward>> {
     op.backward(inputs, needs, has, false, &Policy::default()).unwrap()
 }
 
@@ -117,7 +117,7 @@ fn equal_requests_share_one_backward_operator() {
 
 #[test]
 fn a_random_mask_is_never_drawn_again_for_the_gradient() {
-    let training = Some(Argument { description: Description::new(Dtype::Bool, &[]), value: Some(vec![1]) });
+    let training = Some(OpInput { description: Description::new(Dtype::Bool, &[]), value: Some(vec![1]) });
     let (dropout, inputs, needs) = (op("Dropout", json!({})), [floats(&[9]), None, training], [true, false, false]);
     assert_eq!(dropout.recorded_outputs(1), 2);
     assert_eq!(backward(&dropout, &inputs, &needs, &[true, false]).unwrap().saved_outputs, [false, true]);
