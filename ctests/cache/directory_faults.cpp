@@ -282,7 +282,7 @@ TEST(a_full_disk_or_quota_costs_one_warning_and_a_builder_uses_the_bytes_it_has)
       CHECK(cache.get_or_compute("c", "new", [] { return "built"; })->view() == "built");
       CHECK(has(cache, 1) && !has(cache, 2) && files_in(folder()).size() == 2);
       log.expect_one_warning("STOKER_CACHE");
-      CHECK_THROWS(cache.flush(), STOKER_E_IO, "no lasting tier");
+      CHECK_THROWS(cache.flush(), STOKER_E_IO, "no persistent tier");
       if (error == EDQUOT) CHECK_EQ(cache.clear(), 1);
     });
 }

@@ -183,7 +183,7 @@ impl<'a> Lookup<'a> {
         let stored = match stored {
             Some(Some(stored)) => stored,
             Some(None) => {
-                // Whatever arrives in an empty tier is later than the write that did not.
+                // The tier is empty, so any value that appears in it from now on is newer than the unapplied write.
                 history.iter().filter(|history| history.unapplied().is_some()).for_each(|h| h.observe(Version::ABSENT));
                 return self.on_miss(index, None, history, need);
             }
@@ -201,7 +201,7 @@ impl<'a> Lookup<'a> {
             let _ = tier.store.remove_version(self.key, stored.version, &self.cache.interrupt);
         }
         let resolved = self.on_miss(index, stamp.map(|_| stored.version), history, need)?;
-        // What overrides a bundle's value may itself be refused, as a build for other inputs is.
+        // If the caller refused the put that overrides a bundle's value, the bundle's own value may still suit it.
         let was_refused = resolved.found.is_none() && ![Version::ABSENT, stored.version].contains(&self.refused.get());
         if was_refused && stamp.is_none() && tier.options.read_only && self.accepts(tier, &stored, need) {
             return Ok(Resolution::new(Some((index, stored)), AnsweredBy::Tier, FreshnessStamp::default()));

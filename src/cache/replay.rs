@@ -59,7 +59,8 @@ impl Cache {
             }
         }
         if let lost @ 1.. = self.shared.lost_puts.swap(0, Relaxed) {
-            problems.push(format!("{lost} of the puts since the last flush reached no lasting tier; the log says why"));
+            problems
+                .push(format!("{lost} of the puts since the last flush reached no persistent tier; the log says why"));
         }
         if !problems.is_empty() {
             bail!(Io, "{}", problems.join("; "));

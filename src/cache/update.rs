@@ -276,7 +276,8 @@ impl Cache {
         let (_invalidation, mut outcome) = (self.invalidate_on_drop(scope), Ok(()));
         for (index, tier) in self.tiers().iter().enumerate().rev().filter(|(_, tier)| !tier.options.read_only) {
             let removed = self.shared.send_backlog(index, &self.interrupt).and_then(|()| {
-                // A get may have read a farther tier before the removal there. Its copy is refused, or is in place.
+                // A get may have read a farther tier before the removal there, and be about to copy the value here. The
+                // record stops that copy unless it has begun, and the wait lets one that has begun finish first.
                 if tier.persistent && index + 1 < self.tiers().len() {
                     tier.record(scope, Version::ABSENT);
                     tier.store.await_writers(&self.interrupt);

@@ -57,7 +57,7 @@ impl GroupClient {
         self.redis.settings().timeout
     }
 
-    /// The channel on which the leader receives join requests for this name.
+    /// The channel on which the leader receives join requests for this name. Its own name is part of the wire format.
     pub fn rendezvous_channel(&self) -> Vec<u8> {
         format!("{}door", self.key_prefix).into()
     }

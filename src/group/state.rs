@@ -12,7 +12,7 @@ use crate::error::{Error, Result, bail, error};
 use crate::sys::lock::{Condvar, Mutex, MutexGuard};
 use crate::sys::{Deadline, Interrupt};
 
-/// A member's rank in a complete group, with the group's size and root.
+/// A member's rank in a complete group, with the group's size and root. It is the C++ wrapper's `Group::Seat`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Seat {
     /// From 0 to `size - 1`.

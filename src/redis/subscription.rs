@@ -83,7 +83,7 @@ impl Subscription {
         Ok(())
     }
 
-    /// The next whole push that `fill` has brought. A refusal to subscribe is `Status::Io`.
+    /// The next complete push that `fill` has read. An error reply, such as a refusal to subscribe, is `Status::Io`.
     pub fn take(&mut self) -> Result<Option<Push<'_>>> {
         let bytes = &self.buffer[self.start..self.end];
         let (words, size) = match resp::parse_frame(bytes, LIMITS) {

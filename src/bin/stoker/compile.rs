@@ -106,14 +106,14 @@ pub fn run(arguments: Arguments) -> Result<Report> {
             .map_err(|cause| Error::io(format_args!("cannot write {path:?}"), &cause))?;
     }
     let json = module.describe();
-    let verdict = if json["built"] == true { "built" } else { "found in the cache" };
+    let outcome = if json["built"] == true { "built" } else { "found in the cache" };
     let source = json["source"].as_str().unwrap_or_default();
     cache.flush().map_err(|error| {
         Error::new(
             error.status(),
-            format_args!("{source}: {verdict}, but could not be stored: {}", why_unstored(&cache, &error)),
+            format_args!("{source}: {outcome}, but could not be stored: {}", why_unstored(&cache, &error)),
         )
     })?;
     let more = if arguments.explain { explanation(&json) } else { String::new() };
-    Ok(Report { text: format!("{source}: {verdict}\n{more}"), json, passed: true })
+    Ok(Report { text: format!("{source}: {outcome}\n{more}"), json, passed: true })
 }

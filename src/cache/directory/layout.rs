@@ -14,6 +14,7 @@ pub(super) struct FolderLayout {
     pub root: PathBuf,
     /// Our folder within it.
     pub home: PathBuf,
+    /// Its name, `ledger`, is part of the stored format.
     pub usage_file: PathBuf,
     /// Temporary files and lock files.
     pub work: PathBuf,
