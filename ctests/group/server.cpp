@@ -103,7 +103,7 @@ TEST(a_message_or_a_value_above_the_limits_is_refused_and_the_group_goes_on) {
   CHECK_THROWS(group.broadcast(string(20000, 'x')), STOKER_E_LIMIT, "max_message_bytes of 20000");
   int count = 0;
   const auto fill = [&] {
-    for (; count < 1000; count++) CHECK(group.set(to_string(count), ""));
+    for (; count < 1000; count++) CHECK(group.set(to_string(count), "") == Outcome::ok);
   };
   CHECK_THROWS(fill(), STOKER_E_LIMIT, "max_stored_bytes");
   CHECK(count > 100 && statistic(server, "stored_bytes") <= 50000);
