@@ -9,7 +9,7 @@ TEST(the_worker_runs_operators_in_the_order_of_their_application) {
   Channel channel("cpu");
   Floats order, expected;
   const auto caller = std::this_thread::get_id();
-  const Op note = copier([&](const OpCall &call) {
+  const Op note = copy_op([&](const OpCall &call) {
     CHECK(std::this_thread::get_id() != caller);
     order.push_back(*call.input<float>(0));
   });
@@ -26,20 +26,20 @@ TEST(a_small_operator_runs_on_the_callers_thread_only_when_nothing_is_pending) {
   const Op add("Add");
   Tensor x = channel.put(Floats(16, 1));
   CHECK(!is_pending(channel.apply(add, {x, x})));
-  CHECK(figure(channel, "ran_on_caller") == 1 && figure(channel, "queued") == 0);
+  CHECK(number_in(channel, "ran_on_caller") == 1 && number_in(channel, "queued") == 0);
 
   Gate gate(channel);
   Tensor later = channel.apply(add, {x, x});
-  CHECK(is_pending(later) && figure(channel, "ran_on_caller") == 1);
+  CHECK(is_pending(later) && number_in(channel, "ran_on_caller") == 1);
   gate.open();
   stoker::require(channel.sync());
-  CHECK(floats(channel.apply(add, {later, x})) == Floats(16, 3) && figure(channel, "ran_on_caller") == 2);
+  CHECK(floats(channel.apply(add, {later, x})) == Floats(16, 3) && number_in(channel, "ran_on_caller") == 2);
 }
 
 TEST(a_large_operator_is_run_without_anybody_waiting_for_it) {
   Channel channel("cpu");
   Tensor x = large(channel, 1), y = channel.apply(Op("Add"), {x, x});
-  CHECK(figure(channel, "ran_on_caller") == 0 && figure(channel, "queued") == 1);
+  CHECK(number_in(channel, "ran_on_caller") == 0 && number_in(channel, "queued") == 1);
   await([&] { return !is_pending(y); });
   CHECK(floats(y) == Floats(LARGE, 2));
 }
@@ -60,7 +60,7 @@ TEST(running_ahead_is_bounded_in_count) {
   Tensor one = channel.scalar(1.0f), sum = channel.apply(add, {gate.output, one});
   for (int i = 0; i < 2; i++) sum = channel.apply(add, {sum, one});
   CHECK_THROWS(channel.apply(add, {sum, one}), STOKER_TIMEOUT, "room among the pending operators");
-  CHECK_EQ(figure(channel, "pending"), 4);
+  CHECK_EQ(number_in(channel, "pending"), 4);
   // A view takes no room.
   CHECK(channel.apply(Op("Flatten", R"({"axis": 0})"), {sum}).shape() == Shape{1, 1});
   gate.open();
@@ -104,7 +104,7 @@ TEST(a_caller_that_waits_for_room_goes_on_when_there_is_some) {
     for (int i = 1; i < 100; i++) sum = channel.apply(add, {sum, one});
     total = sum.item<float>();
   });
-  await([&] { return figure(channel, "pending") == 2; });
+  await([&] { return number_in(channel, "pending") == 2; });
   gate.open();
   caller.join();
   CHECK(total == 100);
@@ -118,7 +118,7 @@ TEST(memory_stays_flat_over_a_million_operators_that_nobody_reads) {
   };
   Channel channel("cpu");
   // Only the worker runs a host's operator, so the others queue behind it.
-  const Op add("Add"), copy = copier([](const OpCall &) {});
+  const Op add("Add"), copy = copy_op([](const OpCall &) {});
   Tensor one = channel.scalar(1.0f), sum = channel.put(Floats(64));
   long early = 0;
   for (int i = 0; i < MILLION; i++) {
@@ -134,7 +134,7 @@ TEST(under_the_sync_flag_each_operator_has_run_and_its_failure_is_the_calls) {
   Channel channel("cpu");
   stoker::flags::set("STOKER_EAGER_SYNC", "1");
   std::atomic<int> runs{0};
-  const Op slow = copier([&](const OpCall &) { check_sleep_ms(5), runs++; });
+  const Op slow = copy_op([&](const OpCall &) { check_sleep_ms(5), runs++; });
   Tensor x = large(channel, 1);
   for (int i = 1; i <= 3; i++) {
     CHECK(!is_pending(channel.apply(slow, {x})) && runs == i);

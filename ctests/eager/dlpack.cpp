@@ -146,19 +146,19 @@ TEST(an_import_comes_after_the_work_on_its_stream) {
 
 TEST(an_export_shares_a_views_memory_and_outlives_its_tensor_and_channel) {
   Channel channel("cpu");
-  Loan loan({1, 2, 3, 4, 5, 6});
-  Tensor matrix = channel.apply(Op("Reshape"), {loan.to(channel), channel.put<int64_t>({2, 3})});
+  BorrowedFloats borrowed({1, 2, 3, 4, 5, 6});
+  Tensor matrix = channel.apply(Op("Reshape"), {borrowed.to(channel), channel.put<int64_t>({2, 3})});
   Exported turned = exported(channel.apply(Op("Transpose"), {matrix}));
   matrix.release(), channel.release();
 
   const DLTensor &seen = turned->dl_tensor;
   CHECK(turned->version.major == 1 && turned->flags == READ_ONLY);
   CHECK(seen.device.device_type == kDLCPU && seen.device.device_id == 0 && seen.ndim == 2);
-  CHECK(seen.data == loan.elements.data() && seen.strides[0] == 1 && seen.strides[1] == 3);
+  CHECK(seen.data == borrowed.elements.data() && seen.strides[0] == 1 && seen.strides[1] == 3);
   CHECK(rows_of(seen) == Floats{1, 4, 2, 5, 3, 6});
-  CHECK_EQ(loan.returns, 0);
+  CHECK_EQ(borrowed.returns, 0);
   std::thread([&] { turned.reset(); }).join();
-  CHECK_EQ(loan.returns, 1);
+  CHECK_EQ(borrowed.returns, 1);
 }
 
 TEST(an_export_with_no_elements_has_no_address) {

@@ -34,7 +34,7 @@ TEST(a_later_failure_reaches_its_dependants_and_nothing_else) {
   for (bool on_worker : {false, true}) {
     Channel channel("cpu");
     int runs = 0;
-    const Op add("Add"), counted = copier([&](const OpCall &) { runs++; });
+    const Op add("Add"), counted = copy_op([&](const OpCall &) { runs++; });
     std::optional<Gate> gate;
     if (on_worker) gate.emplace(channel);
     Tensor good = channel.scalar(1.0f), bad = bad_gather(channel), sum = channel.apply(add, {good, bad});
@@ -133,18 +133,19 @@ TEST(the_anomaly_check_sees_a_backward_operator) {
 TEST(the_anomaly_check_names_the_operator_that_modified_an_input) {
   detect_anomalies();
   Channel channel("cpu");
-  const Op scribble = copier([](const OpCall &call) { static_cast<float *>(call.inputs[1].data)[2]++; }, "Scribble");
+  const Op scribble = copy_op([](const OpCall &call) { static_cast<float *>(call.inputs[1].data)[2]++; }, "Scribble");
   channel.apply(scribble, {channel.put(Floats(3)), channel.put(Floats(3))});
-  CHECK_THROWS(channel.sync(), STOKER_E_STATE, "Scribble(float32[3], float32[3]): STOKER_EAGER_CHECK found that input 1");
+  CHECK_THROWS(channel.sync(), STOKER_E_STATE,
+               "Scribble(float32[3], float32[3]): STOKER_EAGER_CHECK found that input 1");
 }
 
 TEST(the_anomaly_check_keeps_nothing_alive) {
   detect_anomalies();
   Channel channel("cpu");
-  Loan loan(Floats(LARGE, 1));
-  Tensor y = channel.apply(Op("Neg"), {channel.apply(Op("Exp"), {loan.to(channel)})});
+  BorrowedFloats borrowed(Floats(LARGE, 1));
+  Tensor y = channel.apply(Op("Neg"), {channel.apply(Op("Exp"), {borrowed.to(channel)})});
   stoker::require(channel.sync());
-  CHECK(loan.returns == 1 && pool_bytes() == MiB);
+  CHECK(borrowed.returns == 1 && pool_bytes() == MiB);
   y.release();
   CHECK_EQ(pool_bytes(), 0);
 }

@@ -98,7 +98,7 @@ TEST(gradients_return_before_they_are_computed_and_end_the_tape) {
   Tape tape(channel, {gate.output});
   Tensor y = channel.apply(Op("Mul"), {gate.output, gate.output});
   std::vector<Tensor> gradients = tape.gradients(y);
-  CHECK(is_pending(gradients[0]) && figure(channel, "tapes") == 0);
+  CHECK(is_pending(gradients[0]) && number_in(channel, "tapes") == 0);
   CHECK_THROWS(tape.gradients(y), STOKER_E_STATE, "has ended");
   CHECK_THROWS(tape.pause(), STOKER_E_STATE, "has ended");
   gate.open();
@@ -201,7 +201,7 @@ TEST(what_is_made_during_a_pause_is_a_constant) {
   Tape tape(channel, {x});
   tape.pause(), tape.pause();
   Tensor square = channel.apply(multiply, {x, x}), same = channel.apply(Op("Identity"), {x});
-  CHECK_EQ(figure(tape, "operators"), 0);
+  CHECK_EQ(number_in(tape, "operators"), 0);
   tape.resume();
   CHECK(tape.gradients(channel.apply(multiply, {channel.apply(multiply, {square, same}), x}))[0].item<float>() == 27);
 }
@@ -241,7 +241,7 @@ TEST(a_tape_keeps_only_what_is_saved_and_only_until_it_ends) {
     x.release();
     stoker::require(channel.sync());
     // The output of Exp, and the factor.
-    CHECK(pool_bytes() == MiB && figure(tape, "saved") == 2);
+    CHECK(pool_bytes() == MiB && number_in(tape, "saved") == 2);
     if (differentiates) CHECK(floats(tape.gradients(y)[0]) == Floats(LARGE, -2));
     else tape.release();
     stoker::require(channel.sync());
@@ -255,7 +255,7 @@ TEST(a_tape_ignores_what_does_not_come_from_a_watched_tensor) {
   Tape tape(channel, {x});
   channel.apply(Op("Exp"), {large(channel, 1)});
   stoker::require(channel.sync());
-  CHECK(figure(tape, "operators") == 0 && pool_bytes() == 0);
+  CHECK(number_in(tape, "operators") == 0 && pool_bytes() == 0);
 }
 
 TEST(stacked_diamonds_take_a_number_of_operators_in_proportion) {
@@ -265,7 +265,7 @@ TEST(stacked_diamonds_take_a_number_of_operators_in_proportion) {
   Tape tape(channel, {x});
   for (int i = 0; i < 100; i++) y = channel.apply(add, {channel.apply(negate, {y}), channel.apply(negate, {y})});
   CHECK(tape.gradients(y)[0].item<double>() == std::ldexp(1, 100));
-  CHECK(figure(channel, "ran_on_caller") + figure(channel, "queued") <= 100 * 7);
+  CHECK(number_in(channel, "ran_on_caller") + number_in(channel, "queued") <= 100 * 7);
 }
 
 TEST(a_million_operators_differentiate_and_free_on_a_small_stack) {
@@ -275,7 +275,7 @@ TEST(a_million_operators_differentiate_and_free_on_a_small_stack) {
     Tensor x = channel.scalar(1.0), y = x.to("cpu");
     Tape kept(channel, {x}), dropped(channel, {x});
     for (int i = 1; i < MILLION; i++) y = channel.apply(multiply, {y, x});
-    CHECK_EQ(figure(dropped, "operators"), MILLION - 1);
+    CHECK_EQ(number_in(dropped, "operators"), MILLION - 1);
     dropped.release();
     CHECK(kept.gradients(y)[0].item<double>() == MILLION);
     return nullptr;

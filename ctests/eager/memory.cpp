@@ -20,7 +20,7 @@ Tensor negate_last_use(const Channel &channel, Tensor x) {
 TEST(memory_is_freed_at_its_last_use_without_a_sync) {
   Channel channel("cpu");
   std::vector<size_t> seen;
-  const Op look = copier([&](const OpCall &) { seen.push_back(pool_bytes()); });
+  const Op look = copy_op([&](const OpCall &) { seen.push_back(pool_bytes()); });
   Gate gate(channel);
   Tensor x = large(channel, 1);
   for (int i = 0; i < 8; i++) x = channel.apply(look, {x});
@@ -57,7 +57,7 @@ TEST(an_input_that_nobody_else_holds_is_written_over) {
   for (int i = 0; i < 4; i++) x = channel.apply(Op("Add"), {x, x});
   gate.open();
   CHECK(x.value().data == place && floats(x) == Floats(LARGE, 16));
-  CHECK(figure(channel, "in_place") == 4 && statistics("cpu0").peak == MiB);
+  CHECK(number_in(channel, "in_place") == 4 && statistics("cpu0").peak == MiB);
 }
 
 TEST(an_input_that_a_handle_a_view_a_tape_or_a_later_operator_holds_is_left_alone) {
@@ -73,7 +73,7 @@ TEST(an_input_that_a_handle_a_view_a_tape_or_a_later_operator_holds_is_left_alon
   Tape tape(channel, {weight});
   Tensor product = channel.apply(Op("Mul"), {view, weight});
   CHECK(floats(negate_last_use(channel, std::move(view))) == negated);
-  CHECK_EQ(figure(channel, "in_place"), 0);
+  CHECK_EQ(number_in(channel, "in_place"), 0);
   CHECK(tape.gradients(product)[0].item<float>() == LARGE);
 
   Gate gate(channel);
@@ -97,18 +97,18 @@ TEST(an_input_that_is_also_read_in_another_order_is_left_alone) {
 
 TEST(borrowed_memory_is_never_written_over) {
   Channel channel("cpu");
-  Loan loan(Floats(LARGE, 1));
-  Tensor y = negate_last_use(channel, loan.to(channel));
-  CHECK(floats(y) == Floats(LARGE, -1) && loan.elements == Floats(LARGE, 1) && loan.returns == 1);
+  BorrowedFloats borrowed(Floats(LARGE, 1));
+  Tensor y = negate_last_use(channel, borrowed.to(channel));
+  CHECK(floats(y) == Floats(LARGE, -1) && borrowed.elements == Floats(LARGE, 1) && borrowed.returns == 1);
 }
 
 TEST(a_slot_is_never_written_over) {
   Channel channel("cpu");
-  Slots slots(LARGE);
+  FloatQueue slots(LARGE);
   CHECK(slots.push(1));
   Tensor y = negate_last_use(channel, slots.take(channel));
   CHECK(slots.push(2) && slots.push(3));
-  CHECK(floats(y) == Floats(LARGE, -1) && figure(channel, "in_place") == 0);
+  CHECK(floats(y) == Floats(LARGE, -1) && number_in(channel, "in_place") == 0);
 }
 
 TEST(a_failed_operator_frees_its_inputs) {

@@ -63,7 +63,7 @@ TEST(a_release_ends_the_waits_on_its_handle) {
 
 TEST(many_threads_share_one_channel) {
   Channel channel("cpu", {8});
-  const Op add("Add"), multiply("Mul"), sum("ReduceSum"), copy = copier([](const OpCall &) {});
+  const Op add("Add"), multiply("Mul"), sum("ReduceSum"), copy = copy_op([](const OpCall &) {});
   const Tensor one = channel.scalar(1.0f);
   std::vector<std::thread> threads;
   for (size_t i = 0; i < 8; i++)
@@ -87,9 +87,9 @@ TEST(a_kernel_may_use_another_channel_and_apply_on_its_own) {
   Channel channel("cpu"), other("cpu");
   const Op negate("Neg");
   Tensor ready = channel.scalar(3.0f), applied;
-  const Op busy = copier([&](const OpCall &) {
+  const Op busy = copy_op([&](const OpCall &) {
     check_a_product(other, Op("MatMul"));
-    CHECK(ready.item<float>() == 3 && figure(channel, "pending") == 1);
+    CHECK(ready.item<float>() == 3 && number_in(channel, "pending") == 1);
     applied = channel.apply(negate, {ready});
   });
   briefly(channel.apply(busy, {ready})).value();
@@ -100,7 +100,7 @@ TEST(a_kernel_that_would_wait_for_its_own_channel_gets_an_error) {
   Channel channel("cpu", {2});
   const Op negate("Neg");
   Tensor x = channel.scalar(3.0f);
-  const Op impatient = copier([&](const OpCall &) {
+  const Op impatient = copy_op([&](const OpCall &) {
     CHECK_THROWS(channel.sync(), STOKER_E_STATE, "cannot wait");
     CHECK_THROWS(briefly(channel.apply(negate, {x})).value(), STOKER_E_STATE, "cannot wait");
     CHECK_THROWS(channel.apply(negate, {x}), STOKER_E_STATE, "room");
@@ -111,7 +111,7 @@ TEST(a_kernel_that_would_wait_for_its_own_channel_gets_an_error) {
 TEST(a_kernel_may_release_everything_that_it_runs_for) {
   Channel channel("cpu");
   Op op;
-  op = copier([&](const OpCall &) { op.release(), channel.release(); });
+  op = copy_op([&](const OpCall &) { op.release(), channel.release(); });
   Gate gate(channel, channel.scalar(3.0f));
   Tensor y = channel.apply(op, {gate.output});
   gate.open();
@@ -182,8 +182,8 @@ TEST(a_forked_child_keeps_operators_and_makes_channels_of_its_own) {
   const Registration registration({"Twin", copy_input});
   const Op product("MatMul");
   check_a_product(channel, product);
-  Loan loan({1, 2});
-  Tensor x = loan.to(channel);
+  BorrowedFloats borrowed({1, 2});
+  Tensor x = borrowed.to(channel);
   Tape tape(channel, {x});
   Gate gate(channel, x);
   in_child([&] {
@@ -193,7 +193,7 @@ TEST(a_forked_child_keeps_operators_and_makes_channels_of_its_own) {
     Channel own("cpu");
     CHECK_THROWS(own.apply(product, {x, x}), STOKER_E_FORKED, "fork");
     x.release(), tape.release(), channel.release();
-    CHECK_EQ(loan.returns, 0);
+    CHECK_EQ(borrowed.returns, 0);
     check_a_product(own, product);
     CHECK(own.apply(Op("Twin"), {own.scalar(2.0f)}).item<float>() == 2);
   });

@@ -46,7 +46,7 @@ TEST(a_kernel_gets_dense_arrays_and_its_attributes) {
 }
 
 TEST(without_a_shape_rule_the_inputs_must_be_alike) {
-  const Op op = copier([](const OpCall &) {});
+  const Op op = copy_op([](const OpCall &) {});
   Channel channel("cpu");
   Tensor x = channel.put(Floats(4));
   CHECK_THROWS(channel.apply(op, {x, channel.scalar(1.0f)}), STOKER_E_ARGUMENT,
@@ -88,7 +88,7 @@ TEST(a_shape_rule_reads_the_inputs_that_it_asks_for_and_is_remembered) {
 }
 
 TEST(an_omitted_input_is_all_zeroes) {
-  const Op op = copier([](const OpCall &call) {
+  const Op op = copy_op([](const OpCall &call) {
     CHECK(call.input_count == 3 && !call.inputs[1].data && call.inputs[1].dtype == 0 && *call.input<float>(2) == 2);
   });
   Channel channel("cpu");
@@ -110,7 +110,7 @@ TEST(an_impossible_answer_from_a_shape_rule_is_an_error) {
 
 TEST(a_kernels_failure_keeps_its_status_and_message) {
   Channel channel("cpu");
-  auto run = [&](auto fail) { briefly(channel.apply(copier(fail, "Fussy"), {channel.scalar(1.0f)})).value(); };
+  auto run = [&](auto fail) { briefly(channel.apply(copy_op(fail, "Fussy"), {channel.scalar(1.0f)})).value(); };
   CHECK_THROWS(run([](const OpCall &) { throw stoker::Error(STOKER_E_IO, "100% {full}"); }), STOKER_E_IO,
                "operator Fussy(float32[]): 100% {full}");
   CHECK_THROWS(run([](const OpCall &) { throw std::runtime_error("no luck"); }), STOKER_E_PEER, "no luck");

@@ -49,7 +49,7 @@ TEST(a_modules_kernel_is_launched_on_the_channels_stream) {
   const Registration registration(launched(module()));
   Channel channel(DEVICE);
   for (size_t count : {COUNT, size_t(2), size_t(0)}) check_twice_plus(channel, count);
-  CHECK_EQ(figure(channel, "fallbacks"), 0);
+  CHECK_EQ(number_in(channel, "fallbacks"), 0);
   CHECK_THROWS(check_twice_plus(Channel("cpu")), STOKER_E_UNSUPPORTED, "its only kernel is for " DEVICE);
 }
 
@@ -77,7 +77,7 @@ TEST(a_callback_for_the_device_gets_its_memory_and_a_stream) {
   const Registration registration(definition);
   Channel channel(DEVICE);
   check_twice_plus(channel);
-  CHECK_EQ(figure(channel, "fallbacks"), 0);
+  CHECK_EQ(number_in(channel, "fallbacks"), 0);
   CHECK_STATUS(stoker_release(lent), STOKER_E_HANDLE);
 }
 
@@ -85,7 +85,7 @@ TEST(any_other_callback_gets_copies_in_host_memory_unless_that_is_forbidden) {
   const Registration registration({"TwicePlus", on_host});
   Channel channel(DEVICE);
   check_twice_plus(channel);
-  CHECK_EQ(figure(channel, "fallbacks"), 1);
+  CHECK_EQ(number_in(channel, "fallbacks"), 1);
   stoker::flags::set("STOKER_EAGER_STRICT", "1");
   CHECK_THROWS(check_twice_plus(channel), STOKER_E_UNSUPPORTED, "TwicePlus");
 }

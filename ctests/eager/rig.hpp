@@ -20,7 +20,7 @@ inline Floats floats(const Tensor &tensor) { return tensor.to_vector<float>(); }
 inline size_t pool_bytes() { return statistics("cpu0").in_use; }
 
 // A number in an object's description.
-inline long long figure(const stoker::Handle &object, const std::string &name) {
+inline long long number_in(const stoker::Handle &object, const std::string &name) {
   const std::string json = object.describe(), key = '"' + name + "\":";
   CHECK_CONTAINS(json.c_str(), key.c_str());
   return std::stoll(json.substr(json.find(key) + key.size()));
@@ -31,7 +31,7 @@ inline bool is_pending(const Tensor &tensor) { return tensor.describe().find("\"
 inline void copy_input(const OpCall &call) { memcpy(call.outputs[0].data, call.inputs[0].data, call.inputs[0].size); }
 
 // An operator with a type of its own, which copies its input after calling `first`.
-template <class First> Op copier(First first, const std::string &type = "Copy") {
+template <class First> Op copy_op(First first, const std::string &type = "Copy") {
   const Registration registration({type, [first](const OpCall &call) {
                                      first(call);
                                      copy_input(call);
@@ -45,7 +45,7 @@ class Gate {
   explicit Gate(const Channel &channel) : Gate(channel, channel.scalar(0.0f)) {}
 
   Gate(const Channel &channel, const Tensor &input) {
-    const Op op = copier([state = state_](const OpCall &) {
+    const Op op = copy_op([state = state_](const OpCall &) {
       state->is_reached = true;
       await([&] { return state->is_open.load(); });
     }, "Gate");
@@ -67,8 +67,8 @@ class Gate {
 };
 
 // Floats that are lent to a channel, with a count of the times that they were given back.
-struct Loan {
-  explicit Loan(Floats given) : elements(std::move(given)), shape{int64_t(elements.size())} {}
+struct BorrowedFloats {
+  explicit BorrowedFloats(Floats given) : elements(std::move(given)), shape{int64_t(elements.size())} {}
   Tensor to(const Channel &channel) {
     return channel.borrow(stoker::array(elements.data(), shape), [this] { returns++; });
   }
@@ -79,8 +79,8 @@ struct Loan {
 };
 
 // A queue with one column of floats and two slots.
-struct Slots {
-  explicit Slots(size_t count) : queue({"cpu0", "", {count * sizeof(float)}, 2}), shape{int64_t(count)} {}
+struct FloatQueue {
+  explicit FloatQueue(size_t count) : queue({"cpu0", "", {count * sizeof(float)}, 2}), shape{int64_t(count)} {}
 
   bool push(float value) {
     return producer.push({stoker::array(Floats(shape[0], value).data(), shape)}, 0, 0ms) == Outcome::ok;

@@ -78,28 +78,28 @@ TEST(the_typed_readers_refuse_another_type_or_count) {
 TEST(a_borrowed_array_is_read_in_place_and_returned_once_after_its_last_use) {
   for (size_t count : {size_t(0), size_t(4), LARGE}) {
     Channel channel("cpu");
-    Loan loan(Floats(count, 2));
-    Tensor x = loan.to(channel);
-    if (count != 0) CHECK(x.value().data == loan.elements.data() && x.data().data == loan.elements.data());
+    BorrowedFloats borrowed(Floats(count, 2));
+    Tensor x = borrowed.to(channel);
+    if (count != 0) CHECK(x.value().data == borrowed.elements.data() && x.data().data == borrowed.elements.data());
     Gate gate(channel);
     Tensor y = channel.apply(Op("Neg"), {x});
     x.release();
-    if (count != 0) CHECK_EQ(loan.returns, 0);
+    if (count != 0) CHECK_EQ(borrowed.returns, 0);
     gate.open();
     stoker::require(channel.sync());
-    CHECK_EQ(loan.returns, 1);
+    CHECK_EQ(borrowed.returns, 1);
     CHECK(floats(y) == Floats(count, -2));
   }
 }
 
 TEST(a_view_keeps_a_borrowed_array) {
   Channel channel("cpu");
-  Loan loan({1, 2, 3, 4});
-  Tensor view = channel.apply(Op("Reshape"), {loan.to(channel), channel.put<int64_t>({2, 2})});
+  BorrowedFloats borrowed({1, 2, 3, 4});
+  Tensor view = channel.apply(Op("Reshape"), {borrowed.to(channel), channel.put<int64_t>({2, 2})});
   stoker::require(channel.sync());
-  CHECK_EQ(loan.returns, 0);
+  CHECK_EQ(borrowed.returns, 0);
   view.release();
-  CHECK_EQ(loan.returns, 1);
+  CHECK_EQ(borrowed.returns, 1);
 }
 
 TEST(a_batch_becomes_tensors_without_a_copy) {
@@ -123,7 +123,7 @@ TEST(a_batch_becomes_tensors_without_a_copy) {
 
 TEST(a_slot_is_free_once_its_tensors_and_their_operators_have_gone) {
   Channel channel("cpu");
-  Slots slots(4);
+  FloatQueue slots(4);
   CHECK(slots.push(1) && slots.push(2));
   Tensor first = slots.take(channel), second = slots.take(channel);
   CHECK(!slots.push(3));
@@ -189,7 +189,7 @@ TEST(views_copy_nothing_and_run_no_kernel) {
   Tensor spread = channel.apply(Op("Expand"), {corner, list({100000, 2, 2})});
   stoker::require(channel.sync());
   CHECK_EQ(pool_bytes(), MiB);
-  CHECK_EQ(figure(channel, "queued"), 0);
+  CHECK_EQ(number_in(channel, "queued"), 0);
   CHECK(square.value().data == x.value().data);
   const int64_t *strides = spread.properties().strides;
   CHECK(Shape(strides, strides + 3) == Shape{0, 1, -1024});
