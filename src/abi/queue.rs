@@ -41,33 +41,7 @@ pub const STOKER_BATCH_SKIP: u32 = 2;
 pub const STOKER_WORKER_NAME_SIGNAL: u32 = 1;
 /// Worker flag: kill this process with SIGKILL when its parent process ends.
 ///
-/// The queue stays open when it has no producers.T The queue stays open when it has no producers.h The queue stays open
-/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.n The queue stays open when it has no producers.d The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
-/// when it has no producers.f The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
-/// when it has no producers.h The queue stays open when it has no producers.r The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.a The queue stays open when it has no producers.d The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
-/// when it has no producers.h The queue stays open when it has no producers.a The queue stays open when it has no
-/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.f The
-/// queue stays open when it has no producers.o The queue stays open when it has no producers.r The queue stays open
-/// when it has no producers.k The queue stays open when it has no producers.e The queue stays open when it has no
-/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
-/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.w The queue stays open when it has no
-/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.k The
-/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.d The queue stays open when it has no
-/// producers.o The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.n The queue stays open
-/// when it has no producers.o The queue stays open when it has no producers.t The queue stays open when it has no
-/// producers.  The queue stays open when it has no producers.c The queue stays open when it has no producers.o The
-/// queue stays open when it has no producers.u The queue stays open when it has no producers.n The queue stays open
-/// when it has no producers.t The queue stays open when it has no producers.. The queue stays open when it has no
-/// producers.
+/// The end of the thread that forked the worker does not count.
 pub const STOKER_WORKER_END_WITH_PARENT: u32 = 2;
 
 /// The options of `stoker_queue_create`. A batch is a fixed number of arrays, its columns, and occupies one slot.
@@ -97,81 +71,8 @@ pub struct stoker_queue_options {
     /// NULL, or memory on `device` that the caller lends for the slots that the consumer reads. It must stay valid
     /// until `release` is called. A shared queue cannot use it.
     ///
-    /// The queue stays open when it has no producers.O The queue stays open when it has no producers.n The queue stays
-    /// open when it has no producers.  The queue stays open when it has no producers.O The queue stays open when it has
-    /// no producers.p The queue stays open when it has no producers.e The queue stays open when it has no producers.n
-    /// The queue stays open when it has no producers.C The queue stays open when it has no producers.L The queue stays
-    /// open when it has no producers.  The queue stays open when it has no producers.l The queue stays open when it has
-    /// no producers.e The queue stays open when it has no producers.a The queue stays open when it has no producers.v
-    /// The queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays
-    /// open when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has
-    /// no producers.i The queue stays open when it has no producers.s The queue stays open when it has no producers.
-    /// The queue stays open when it has no producers.N The queue stays open when it has no producers.U The queue stays
-    /// open when it has no producers.L The queue stays open when it has no producers.L The queue stays open when it has
-    /// no producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.s
-    /// The queue stays open when it has no producers.o The queue stays open when it has no producers.  The queue stays
-    /// open when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has
-    /// no producers.a The queue stays open when it has no producers.t The queue stays open when it has no producers.
-    /// The queue stays open when it has no producers.e The queue stays open when it has no producers.a The queue stays
-    /// open when it has no producers.c The queue stays open when it has no producers.h The queue stays open when it has
-    /// no producers.  The queue stays open when it has no producers.s The queue stays open when it has no producers.l
-    /// The queue stays open when it has no producers.o The queue stays open when it has no producers.t The queue stays
-    /// open when it has no producers.  The queue stays open when it has no producers.g The queue stays open when it has
-    /// no producers.e The queue stays open when it has no producers.t The queue stays open when it has no producers.s
-    /// The queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays
-    /// open when it has no producers.n The queue stays open when it has no producers.  The queue stays open when it has
-    /// no producers.a The queue stays open when it has no producers.l The queue stays open when it has no producers.l
-    /// The queue stays open when it has no producers.o The queue stays open when it has no producers.c The queue stays
-    /// open when it has no producers.a The queue stays open when it has no producers.t The queue stays open when it has
-    /// no producers.i The queue stays open when it has no producers.o The queue stays open when it has no producers.n
-    /// The queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays
-    /// open when it has no producers.f The queue stays open when it has no producers.  The queue stays open when it has
-    /// no producers.i The queue stays open when it has no producers.t The queue stays open when it has no producers.s
-    /// The queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays
-    /// open when it has no producers.w The queue stays open when it has no producers.n The queue stays open when it has
-    /// no producers.. The queue stays open when it has no producers.  The queue stays open when it has no producers.`
-    /// The queue stays open when it has no producers.r The queue stays open when it has no producers.e The queue stays
-    /// open when it has no producers.l The queue stays open when it has no producers.e The queue stays open when it has
-    /// no producers.a The queue stays open when it has no producers.s The queue stays open when it has no producers.e
-    /// The queue stays open when it has no producers.` The queue stays open when it has no producers.  The queue stays
-    /// open when it has no producers.r The queue stays open when it has no producers.u The queue stays open when it has
-    /// no producers.n The queue stays open when it has no producers.s The queue stays open when it has no producers.
-    /// The queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays
-    /// open when it has no producers.c The queue stays open when it has no producers.e The queue stays open when it has
-    /// no producers.  The queue stays open when it has no producers.t The queue stays open when it has no producers.h
-    /// The queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays
-    /// open when it has no producers.q The queue stays open when it has no producers.u The queue stays open when it has
-    /// no producers.e The queue stays open when it has no producers.u The queue stays open when it has no producers.e
-    /// The queue stays open when it has no producers.' The queue stays open when it has no producers.s The queue stays
-    /// open when it has no producers.  The queue stays open when it has no producers.l The queue stays open when it has
-    /// no producers.a The queue stays open when it has no producers.s The queue stays open when it has no producers.t
-    /// The queue stays open when it has no producers.  The queue stays open when it has no producers.h The queue stays
-    /// open when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has
-    /// no producers.d The queue stays open when it has no producers.l The queue stays open when it has no producers.e
-    /// The queue stays open when it has no producers.  The queue stays open when it has no producers.h The queue stays
-    /// open when it has no producers.a The queue stays open when it has no producers.s The queue stays open when it has
-    /// no producers.  The queue stays open when it has no producers.g The queue stays open when it has no producers.o
-    /// The queue stays open when it has no producers.n The queue stays open when it has no producers.e The queue stays
-    /// open when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has
-    /// no producers.n The queue stays open when it has no producers.d The queue stays open when it has no producers.
-    /// The queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays
-    /// open when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has
-    /// no producers.d The queue stays open when it has no producers.e The queue stays open when it has no producers.v
-    /// The queue stays open when it has no producers.i The queue stays open when it has no producers.c The queue stays
-    /// open when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has
-    /// no producers.h The queue stays open when it has no producers.a The queue stays open when it has no producers.s
-    /// The queue stays open when it has no producers.  The queue stays open when it has no producers.f The queue stays
-    /// open when it has no producers.i The queue stays open when it has no producers.n The queue stays open when it has
-    /// no producers.i The queue stays open when it has no producers.s The queue stays open when it has no producers.h
-    /// The queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays
-    /// open when it has no producers.  The queue stays open when it has no producers.w The queue stays open when it has
-    /// no producers.i The queue stays open when it has no producers.t The queue stays open when it has no producers.h
-    /// The queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays
-    /// open when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has
-    /// no producers.  The queue stays open when it has no producers.m The queue stays open when it has no producers.e
-    /// The queue stays open when it has no producers.m The queue stays open when it has no producers.o The queue stays
-    /// open when it has no producers.r The queue stays open when it has no producers.y The queue stays open when it has
-    /// no producers.. The queue stays open when it has no producers.
+    /// On OpenCL leave this NULL, so that each slot gets an allocation of its own. `release` runs once the queue's last
+    /// handle has gone and the device has finished with the memory.
     pub memory: *mut c_void,
     /// The size of `memory`: at least what `stoker_queue_memory_size` returns.
     pub memory_size: usize,

@@ -64,42 +64,7 @@ pub type stoker_op_shape_fn = Option<
 /// It runs on the channel's worker thread, and is not called if an input has failed. Several channels may call it at
 /// once.
 ///
-/// The queue stays open when it has no producers.A The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.c The queue stays open when it has no producers.a The queue stays open when it has no
-/// producers.l The queue stays open when it has no producers.l The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.f The queue stays open when it has no producers.r The queue stays open
-/// when it has no producers.o The queue stays open when it has no producers.m The queue stays open when it has no
-/// producers.  The queue stays open when it has no producers.w The queue stays open when it has no producers.i The
-/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
-/// when it has no producers.i The queue stays open when it has no producers.n The queue stays open when it has no
-/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
-/// when it has no producers.h The queue stays open when it has no producers.a The queue stays open when it has no
-/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.w The
-/// queue stays open when it has no producers.o The queue stays open when it has no producers.u The queue stays open
-/// when it has no producers.l The queue stays open when it has no producers.d The queue stays open when it has no
-/// producers.  The queue stays open when it has no producers.w The queue stays open when it has no producers.a The
-/// queue stays open when it has no producers.i The queue stays open when it has no producers.t The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.f The queue stays open when it has no
-/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.i The queue stays open when it has no producers.t The queue stays open
-/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.o The queue stays open when it has no producers.w The queue stays open when it has no producers.n The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.c The queue stays open
-/// when it has no producers.h The queue stays open when it has no producers.a The queue stays open when it has no
-/// producers.n The queue stays open when it has no producers.n The queue stays open when it has no producers.e The
-/// queue stays open when it has no producers.l The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.g The queue stays open when it has no producers.i The queue stays open when it has no
-/// producers.v The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.` The queue stays open
-/// when it has no producers.S The queue stays open when it has no producers.T The queue stays open when it has no
-/// producers.O The queue stays open when it has no producers.K The queue stays open when it has no producers.E The
-/// queue stays open when it has no producers.R The queue stays open when it has no producers._ The queue stays open
-/// when it has no producers.E The queue stays open when it has no producers._ The queue stays open when it has no
-/// producers.S The queue stays open when it has no producers.T The queue stays open when it has no producers.A The
-/// queue stays open when it has no producers.T The queue stays open when it has no producers.E The queue stays open
-/// when it has no producers.` The queue stays open when it has no producers.. The queue stays open when it has no
-/// producers.
+/// A call from within it that would wait for its own channel gives `STOKER_E_STATE`.
 pub type stoker_op_kernel_fn =
     Option<unsafe extern "C" fn(user: *mut c_void, call: *const stoker_op_call) -> stoker_status>;
 

@@ -90,44 +90,7 @@ pub unsafe extern "C" fn stoker_buckets_data(
 /// Operators on them wait for the work queued so far on `stream`. If that is 0, all writes to the buckets must have
 /// finished.
 ///
-/// The queue stays open when it has no producers.A The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.b The queue stays open when it has no producers.u The queue stays open when it has no
-/// producers.c The queue stays open when it has no producers.k The queue stays open when it has no producers.e The
-/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.i The queue stays open when it has no producers.s The queue stays open when it has no
-/// producers.  The queue stays open when it has no producers.f The queue stays open when it has no producers.r The
-/// queue stays open when it has no producers.e The queue stays open when it has no producers.e The queue stays open
-/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.o The queue stays open when it has no producers.n The queue stays open when it has no producers.c The
-/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.h The
-/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
-/// when it has no producers.d The queue stays open when it has no producers.l The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
-/// queue stays open when it has no producers.f The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.b The
-/// queue stays open when it has no producers.u The queue stays open when it has no producers.c The queue stays open
-/// when it has no producers.k The queue stays open when it has no producers.e The queue stays open when it has no
-/// producers.t The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.a The queue stays open when it has no producers.n The queue stays open
-/// when it has no producers.d The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.i The queue stays open when it has no producers.t The queue stays open when it has no producers.s The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.l The queue stays open
-/// when it has no producers.a The queue stays open when it has no producers.s The queue stays open when it has no
-/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.v The
-/// queue stays open when it has no producers.i The queue stays open when it has no producers.e The queue stays open
-/// when it has no producers.w The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.h The queue stays open when it has no producers.a The queue stays open when it has no producers.v The
-/// queue stays open when it has no producers.e The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.b The queue stays open when it has no producers.e The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.n The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.r The queue stays open when it has no producers.e The queue stays open
-/// when it has no producers.l The queue stays open when it has no producers.e The queue stays open when it has no
-/// producers.a The queue stays open when it has no producers.s The queue stays open when it has no producers.e The
-/// queue stays open when it has no producers.d The queue stays open when it has no producers.. The queue stays open
-/// when it has no producers.
+/// A bucket is freed once the handle of the buckets and its last view have been released.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_buckets_unpack(
     buckets: stoker_buckets,

@@ -35,150 +35,9 @@ unsafe impl Typed for Buffer {
 /// The call waits only if the pool is exhausted, to coalesce and defragment it. If that frees too little, it fails with
 /// `STOKER_E_MEMORY`, and the message has the pool's statistics.
 ///
-/// The queue stays open when it has no producers.A The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.p The queue stays open when it has no producers.o The queue stays open when it has no
-/// producers.o The queue stays open when it has no producers.l The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.t The queue stays open when it has no producers.a The queue stays open
-/// when it has no producers.k The queue stays open when it has no producers.e The queue stays open when it has no
-/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.c The
-/// queue stays open when it has no producers.h The queue stays open when it has no producers.u The queue stays open
-/// when it has no producers.n The queue stays open when it has no producers.k The queue stays open when it has no
-/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
-/// queue stays open when it has no producers.n The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.m The queue stays open when it has no producers.u The queue stays open when it has no
-/// producers.l The queue stays open when it has no producers.t The queue stays open when it has no producers.i The
-/// queue stays open when it has no producers.p The queue stays open when it has no producers.l The queue stays open
-/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
-/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.f The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.2 The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.M The queue stays open when it has no
-/// producers.i The queue stays open when it has no producers.B The queue stays open when it has no producers., The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.u The queue stays open
-/// when it has no producers.n The queue stays open when it has no producers.l The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.s The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.m The queue stays open
-/// when it has no producers.e The queue stays open when it has no producers.m The queue stays open when it has no
-/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.y The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
-/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.s The queue stays open when it has no producers.h The queue stays open when it has no producers.o The
-/// queue stays open when it has no producers.r The queue stays open when it has no producers.t The queue stays open
-/// when it has no producers.. The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.M The queue stays open when it has no producers.e The queue stays open when it has no producers.m The
-/// queue stays open when it has no producers.o The queue stays open when it has no producers.r The queue stays open
-/// when it has no producers.y The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.f The queue stays open when it has no producers.r The queue stays open when it has no producers.e The
-/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
-/// producers.n The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
-/// queue stays open when it has no producers.n The queue stays open when it has no producers.e The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
-/// producers.t The queue stays open when it has no producers.r The queue stays open when it has no producers.e The
-/// queue stays open when it has no producers.a The queue stays open when it has no producers.m The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.g The queue stays open when it has no
-/// producers.o The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
-/// when it has no producers.o The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.o The
-/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
-/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
-/// producers.  The queue stays open when it has no producers.s The queue stays open when it has no producers.t The
-/// queue stays open when it has no producers.r The queue stays open when it has no producers.e The queue stays open
-/// when it has no producers.a The queue stays open when it has no producers.m The queue stays open when it has no
-/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
-/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.b The queue stays open when it has no producers.a The queue stays open when it has no
-/// producers.c The queue stays open when it has no producers.k The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.t The queue stays open when it has no producers.o The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
-/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.d The queue stays open when it has no producers.r The queue stays open
-/// when it has no producers.i The queue stays open when it has no producers.v The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers., The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
-/// when it has no producers.n The queue stays open when it has no producers.l The queue stays open when it has no
-/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.o The
-/// queue stays open when it has no producers.n The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.c The queue stays open when it has no producers.o The queue stays open when it has no
-/// producers.a The queue stays open when it has no producers.l The queue stays open when it has no producers.e The
-/// queue stays open when it has no producers.s The queue stays open when it has no producers.c The queue stays open
-/// when it has no producers.i The queue stays open when it has no producers.n The queue stays open when it has no
-/// producers.g The queue stays open when it has no producers., The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.o The queue stays open when it has no producers.n The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.e The queue stays open when it has no
-/// producers.x The queue stays open when it has no producers.h The queue stays open when it has no producers.a The
-/// queue stays open when it has no producers.u The queue stays open when it has no producers.s The queue stays open
-/// when it has no producers.t The queue stays open when it has no producers.i The queue stays open when it has no
-/// producers.o The queue stays open when it has no producers.n The queue stays open when it has no producers., The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
-/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.w The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
-/// queue stays open when it has no producers.n The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.p The
-/// queue stays open when it has no producers.o The queue stays open when it has no producers.o The queue stays open
-/// when it has no producers.l The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.m The queue stays open when it has no producers.u The queue stays open when it has no producers.s The
-/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.g The queue stays open when it has no producers.r The queue stays open when it has no
-/// producers.o The queue stays open when it has no producers.w The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.a The queue stays open when it has no producers.l The queue stays open
-/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
-/// producers.o The queue stays open when it has no producers.u The queue stays open when it has no producers.g The
-/// queue stays open when it has no producers.h The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.o The queue stays open when it has no producers.v The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.h The queue stays open when it has no producers.a The queue stays open
-/// when it has no producers.l The queue stays open when it has no producers.f The queue stays open when it has no
-/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.f The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
-/// when it has no producers.t The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.d The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
-/// when it has no producers.v The queue stays open when it has no producers.e The queue stays open when it has no
-/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.6 The
-/// queue stays open when it has no producers.4 The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.M The queue stays open when it has no producers.i The queue stays open when it has no
-/// producers.B The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
-/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.f The queue stays open when it has no producers.r The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.e The queue stays open when it has no producers.. The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.M The queue stays open
-/// when it has no producers.e The queue stays open when it has no producers.m The queue stays open when it has no
-/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.y The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.r The queue stays open
-/// when it has no producers.e The queue stays open when it has no producers.l The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.a The queue stays open when it has no producers.s The
-/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.d The queue stays open when it has no
-/// producers.u The queue stays open when it has no producers.r The queue stays open when it has no producers.i The
-/// queue stays open when it has no producers.n The queue stays open when it has no producers.g The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
-/// producers.  The queue stays open when it has no producers.g The queue stays open when it has no producers.r The
-/// queue stays open when it has no producers.a The queue stays open when it has no producers.p The queue stays open
-/// when it has no producers.h The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.c The queue stays open when it has no producers.a The queue stays open when it has no producers.p The
-/// queue stays open when it has no producers.t The queue stays open when it has no producers.u The queue stays open
-/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
-/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.s The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.r The queue stays open
-/// when it has no producers.e The queue stays open when it has no producers.u The queue stays open when it has no
-/// producers.s The queue stays open when it has no producers.e The queue stays open when it has no producers.d The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.e The queue stays open
-/// when it has no producers.l The queue stays open when it has no producers.s The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.w The queue stays open when it has no producers.h The
-/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
-/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.o The queue stays open when it has no producers.n The queue stays open when it has no producers.l The
-/// queue stays open when it has no producers.y The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.a The queue stays open when it has no producers.f The queue stays open when it has no
-/// producers.t The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
-/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
-/// producers.  The queue stays open when it has no producers.c The queue stays open when it has no producers.a The
-/// queue stays open when it has no producers.p The queue stays open when it has no producers.t The queue stays open
-/// when it has no producers.u The queue stays open when it has no producers.r The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.. The queue stays open when it has no producers.
+/// A pool takes chunks in multiples of 2 MiB, unless memory is short. Memory freed on one stream goes to another
+/// stream, or back to the driver, only on coalescing, on exhaustion, or when the pool must grow although over half of
+/// it and over 64 MiB is free. Memory released during a graph capture is reused elsewhere only after the capture.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_buffer_allocate(
     stream: stoker_stream,
@@ -322,58 +181,8 @@ pub unsafe extern "C" fn stoker_buffer_fill(
 /// If the stream's driver cannot read the source, the data goes through the host, and the caller waits for the stream
 /// and for the copy to the host.
 ///
-/// The queue stays open when it has no producers.S The queue stays open when it has no producers.t The queue stays open
-/// when it has no producers.o The queue stays open when it has no producers.k The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.n The queue stays open when it has no producers.e The queue stays open
-/// when it has no producers.v The queue stays open when it has no producers.e The queue stays open when it has no
-/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.e The
-/// queue stays open when it has no producers.n The queue stays open when it has no producers.a The queue stays open
-/// when it has no producers.b The queue stays open when it has no producers.l The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.C The queue stays open when it has no producers.U The queue stays open
-/// when it has no producers.D The queue stays open when it has no producers.A The queue stays open when it has no
-/// producers.' The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.p The queue stays open when it has no producers.e The queue stays open
-/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
-/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.c The
-/// queue stays open when it has no producers.c The queue stays open when it has no producers.e The queue stays open
-/// when it has no producers.s The queue stays open when it has no producers.s The queue stays open when it has no
-/// producers., The queue stays open when it has no producers.  The queue stays open when it has no producers.s The
-/// queue stays open when it has no producers.o The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.a The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.c The queue stays open when it has no producers.o The queue stays open when it has no producers.p The
-/// queue stays open when it has no producers.y The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.b The queue stays open when it has no producers.e The queue stays open when it has no
-/// producers.t The queue stays open when it has no producers.w The queue stays open when it has no producers.e The
-/// queue stays open when it has no producers.e The queue stays open when it has no producers.n The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.G The queue stays open when it has no
-/// producers.P The queue stays open when it has no producers.U The queue stays open when it has no producers.s The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.g The queue stays open
-/// when it has no producers.o The queue stays open when it has no producers.e The queue stays open when it has no
-/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
-/// queue stays open when it has no producers.h The queue stays open when it has no producers.r The queue stays open
-/// when it has no producers.o The queue stays open when it has no producers.u The queue stays open when it has no
-/// producers.g The queue stays open when it has no producers.h The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
-/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.h The queue stays open when it has no producers.o The queue stays open when it has no producers.s The
-/// queue stays open when it has no producers.t The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.u The queue stays open when it has no producers.n The queue stays open when it has no
-/// producers.l The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
-/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.p The
-/// queue stays open when it has no producers.r The queue stays open when it has no producers.o The queue stays open
-/// when it has no producers.g The queue stays open when it has no producers.r The queue stays open when it has no
-/// producers.a The queue stays open when it has no producers.m The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.h The queue stays open when it has no producers.a The queue stays open
-/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.n The queue stays open when it has no producers.a The
-/// queue stays open when it has no producers.b The queue stays open when it has no producers.l The queue stays open
-/// when it has no producers.e The queue stays open when it has no producers.d The queue stays open when it has no
-/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
-/// queue stays open when it has no producers.. The queue stays open when it has no producers.
+/// Stoker never enables CUDA's peer access, so a copy between GPUs goes through the host unless the program has enabled
+/// it.
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_buffer_copy(
     stream: stoker_stream,
@@ -459,51 +268,7 @@ pub unsafe extern "C" fn stoker_pool_coalesce(
 /// Other threads may use the pool meanwhile. After a failure or a timeout every buffer still has its contents. `moved`
 /// receives the number of bytes moved, and may be NULL.
 ///
-/// The queue stays open when it has no producers.A The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.b The queue stays open when it has no producers.u The queue stays open when it has no
-/// producers.f The queue stays open when it has no producers.f The queue stays open when it has no producers.e The
-/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.m The queue stays open when it has no producers.o The queue stays open when it has no
-/// producers.v The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
-/// when it has no producers.n The queue stays open when it has no producers.l The queue stays open when it has no
-/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
-/// queue stays open when it has no producers.n The queue stays open when it has no producers.t The queue stays open
-/// when it has no producers.o The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.a The queue stays open when it has no producers.  The queue stays open when it has no producers.f The
-/// queue stays open when it has no producers.r The queue stays open when it has no producers.e The queue stays open
-/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.r The queue stays open when it has no producers.a The queue stays open when it has no producers.n The
-/// queue stays open when it has no producers.g The queue stays open when it has no producers.e The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
-/// producers.h The queue stays open when it has no producers.a The queue stays open when it has no producers.t The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.h The queue stays open
-/// when it has no producers.o The queue stays open when it has no producers.l The queue stays open when it has no
-/// producers.d The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.i The queue stays open when it has no producers.t The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.w The queue stays open when it has no
-/// producers.h The queue stays open when it has no producers.o The queue stays open when it has no producers.l The
-/// queue stays open when it has no producers.e The queue stays open when it has no producers., The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
-/// producers.r The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
-/// queue stays open when it has no producers.n The queue stays open when it has no producers.t The queue stays open
-/// when it has no producers.o The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.a The queue stays open when it has no producers.  The queue stays open when it has no producers.n The
-/// queue stays open when it has no producers.e The queue stays open when it has no producers.w The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.c The queue stays open when it has no
-/// producers.h The queue stays open when it has no producers.u The queue stays open when it has no producers.n The
-/// queue stays open when it has no producers.k The queue stays open when it has no producers.. The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.W The queue stays open when it has no
-/// producers.i The queue stays open when it has no producers.t The queue stays open when it has no producers.h The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.n The queue stays open
-/// when it has no producers.e The queue stays open when it has no producers.i The queue stays open when it has no
-/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
-/// queue stays open when it has no producers.r The queue stays open when it has no producers., The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
-/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.s The
-/// queue stays open when it has no producers.t The queue stays open when it has no producers.a The queue stays open
-/// when it has no producers.y The queue stays open when it has no producers.s The queue stays open when it has no
-/// producers.. The queue stays open when it has no producers.
+/// A buffer moves only into a free range that holds it whole, or into a new chunk. With neither, it stays.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_pool_defragment(
     device: *const c_char,

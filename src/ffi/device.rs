@@ -53,54 +53,7 @@ pub unsafe extern "C" fn stoker_device_parse(device: *const c_char, id: *mut sto
 /// Like every call that takes a device, it gives `STOKER_E_UNAVAILABLE` if the driver cannot start, and
 /// `STOKER_E_NOT_FOUND` for an unknown type or number.
 ///
-/// The queue stays open when it has no producers.C The queue stays open when it has no producers.U The queue stays open
-/// when it has no producers.D The queue stays open when it has no producers.A The queue stays open when it has no
-/// producers.' The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.p The queue stays open when it has no producers.r The queue stays open
-/// when it has no producers.i The queue stays open when it has no producers.m The queue stays open when it has no
-/// producers.a The queue stays open when it has no producers.r The queue stays open when it has no producers.y The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.c The queue stays open
-/// when it has no producers.o The queue stays open when it has no producers.n The queue stays open when it has no
-/// producers.t The queue stays open when it has no producers.e The queue stays open when it has no producers.x The
-/// queue stays open when it has no producers.t The queue stays open when it has no producers.s The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
-/// producers.r The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.r The queue stays open when it has no producers.e The queue stays open
-/// when it has no producers.t The queue stays open when it has no producers.a The queue stays open when it has no
-/// producers.i The queue stays open when it has no producers.n The queue stays open when it has no producers.e The
-/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.o The queue stays open when it has no producers.n The queue stays open when it has no
-/// producers.  The queue stays open when it has no producers.f The queue stays open when it has no producers.i The
-/// queue stays open when it has no producers.r The queue stays open when it has no producers.s The queue stays open
-/// when it has no producers.t The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.u The queue stays open when it has no producers.s The queue stays open when it has no producers.e The
-/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
-/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.n The
-/// queue stays open when it has no producers.e The queue stays open when it has no producers.v The queue stays open
-/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
-/// producers.  The queue stays open when it has no producers.r The queue stays open when it has no producers.e The
-/// queue stays open when it has no producers.l The queue stays open when it has no producers.e The queue stays open
-/// when it has no producers.a The queue stays open when it has no producers.s The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.d The queue stays open when it has no producers.. The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.A The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.f The queue stays open when it has no
-/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.k The
-/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.c The queue stays open when it has no
-/// producers.h The queue stays open when it has no producers.i The queue stays open when it has no producers.l The
-/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.s The queue stays open when it has no producers.t The queue stays open when it has no
-/// producers.a The queue stays open when it has no producers.r The queue stays open when it has no producers.t The
-/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.w The queue stays open when it has no producers.i The queue stays open when it has no
-/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.e The queue stays open when it has no producers.m The queue stays open
-/// when it has no producers.p The queue stays open when it has no producers.t The queue stays open when it has no
-/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.p The
-/// queue stays open when it has no producers.o The queue stays open when it has no producers.o The queue stays open
-/// when it has no producers.l The queue stays open when it has no producers.s The queue stays open when it has no
-/// producers.. The queue stays open when it has no producers.
+/// CUDA's primary contexts are retained on first use, and never released. A forked child starts with empty pools.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_device_resolve(device: *const c_char, id: *mut stoker_device_id) -> stoker_status {
     boundary(|| {
@@ -194,41 +147,7 @@ pub unsafe extern "C" fn stoker_device_set_current(device: *const c_char) -> sto
 /// CUDA forbids this during a graph capture. The call fails with `STOKER_E_STATE` if it detects a capture, which it can
 /// on a blocking stream, and on one that was passed to `stoker_stream_wrap` or `stoker_stream_raw`.
 ///
-/// The queue stays open when it has no producers.O The queue stays open when it has no producers.n The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.a The queue stays open when it has no
-/// producers.  The queue stays open when it has no producers.d The queue stays open when it has no producers.r The
-/// queue stays open when it has no producers.i The queue stays open when it has no producers.v The queue stays open
-/// when it has no producers.e The queue stays open when it has no producers.r The queue stays open when it has no
-/// producers.  The queue stays open when it has no producers.b The queue stays open when it has no producers.e The
-/// queue stays open when it has no producers.f The queue stays open when it has no producers.o The queue stays open
-/// when it has no producers.r The queue stays open when it has no producers.e The queue stays open when it has no
-/// producers.  The queue stays open when it has no producers.C The queue stays open when it has no producers.U The
-/// queue stays open when it has no producers.D The queue stays open when it has no producers.A The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.1 The queue stays open when it has no
-/// producers.2 The queue stays open when it has no producers.. The queue stays open when it has no producers.5 The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
-/// when it has no producers.t The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.s The queue stays open when it has no producers.p The queue stays open when it has no producers.i The
-/// queue stays open when it has no producers.n The queue stays open when it has no producers.s The queue stays open
-/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.u The queue stays open when it has no producers.n The queue stays open when it has no producers.l The
-/// queue stays open when it has no producers.e The queue stays open when it has no producers.s The queue stays open
-/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.c The queue stays open
-/// when it has no producers.o The queue stays open when it has no producers.n The queue stays open when it has no
-/// producers.t The queue stays open when it has no producers.e The queue stays open when it has no producers.x The
-/// queue stays open when it has no producers.t The queue stays open when it has no producers.' The queue stays open
-/// when it has no producers.s The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.f The queue stays open when it has no producers.l The queue stays open when it has no producers.a The
-/// queue stays open when it has no producers.g The queue stays open when it has no producers.s The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.s The queue stays open when it has no
-/// producers.a The queue stays open when it has no producers.y The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.o The queue stays open when it has no producers.t The queue stays open
-/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
-/// producers.r The queue stays open when it has no producers.w The queue stays open when it has no producers.i The
-/// queue stays open when it has no producers.s The queue stays open when it has no producers.e The queue stays open
-/// when it has no producers.. The queue stays open when it has no producers.
+/// On a driver before CUDA 12.5 it spins, unless the context's flags say otherwise.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_device_sync(device: *const c_char, timeout_ms: i64) -> stoker_status {
     boundary(|| {

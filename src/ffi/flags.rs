@@ -15,35 +15,7 @@ use crate::{flags, log};
 /// `STOKER_E_NOT_FOUND` and a bad value `STOKER_E_ARGUMENT`; the message suggests the nearest match. Existing objects
 /// keep the values that they were created with, except channels, which use the new ones.
 ///
-/// The queue stays open when it has no producers.A The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.c The queue stays open when it has no producers.a The queue stays open when it has no
-/// producers.l The queue stays open when it has no producers.l The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.w The queue stays open when it has no producers.i The queue stays open
-/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
-/// producers.  The queue stays open when it has no producers.a The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.g The queue stays open when it has no producers.r The queue stays open
-/// when it has no producers.o The queue stays open when it has no producers.u The queue stays open when it has no
-/// producers.p The queue stays open when it has no producers.' The queue stays open when it has no producers.s The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.n The queue stays open
-/// when it has no producers.a The queue stays open when it has no producers.m The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.r The
-/// queue stays open when it has no producers.e The queue stays open when it has no producers.p The queue stays open
-/// when it has no producers.l The queue stays open when it has no producers.a The queue stays open when it has no
-/// producers.c The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.e The queue stays open
-/// when it has no producers.a The queue stays open when it has no producers.r The queue stays open when it has no
-/// producers.l The queue stays open when it has no producers.i The queue stays open when it has no producers.e The
-/// queue stays open when it has no producers.r The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.c The queue stays open when it has no producers.a The queue stays open when it has no
-/// producers.l The queue stays open when it has no producers.l The queue stays open when it has no producers.s The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.o The queue stays open
-/// when it has no producers.n The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.i The queue stays open when it has no producers.t The queue stays open when it has no producers.s The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.m The queue stays open
-/// when it has no producers.e The queue stays open when it has no producers.m The queue stays open when it has no
-/// producers.b The queue stays open when it has no producers.e The queue stays open when it has no producers.r The
-/// queue stays open when it has no producers.s The queue stays open when it has no producers.. The queue stays open
-/// when it has no producers.
+/// A call with a group's name replaces earlier calls on its members.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_flag_set(name: *const c_char, value: *const c_char) -> stoker_status {
     boundary(|| {

@@ -205,95 +205,8 @@ pub unsafe extern "C" fn stoker_scope_list_metadata(
 /// the wait for the tensors to be computed. A tensor that failed is an error, and so is `complex128`, which safetensors
 /// lacks.
 ///
-/// The queue stays open when it has no producers.A The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.s The queue stays open when it has no producers.y The queue stays open when it has no
-/// producers.m The queue stays open when it has no producers.b The queue stays open when it has no producers.o The
-/// queue stays open when it has no producers.l The queue stays open when it has no producers.i The queue stays open
-/// when it has no producers.c The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.l The queue stays open when it has no producers.i The queue stays open when it has no producers.n The
-/// queue stays open when it has no producers.k The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.a The queue stays open when it has no producers.t The queue stays open when it has no
-/// producers.  The queue stays open when it has no producers.` The queue stays open when it has no producers.p The
-/// queue stays open when it has no producers.a The queue stays open when it has no producers.t The queue stays open
-/// when it has no producers.h The queue stays open when it has no producers.` The queue stays open when it has no
-/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.s The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.f The queue stays open
-/// when it has no producers.o The queue stays open when it has no producers.l The queue stays open when it has no
-/// producers.l The queue stays open when it has no producers.o The queue stays open when it has no producers.w The
-/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
-/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.a The queue stays open when it has no producers.n The queue stays open when it has no producers.d The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
-/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
-/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.l The
-/// queue stays open when it has no producers.d The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.f The queue stays open when it has no producers.i The queue stays open when it has no
-/// producers.l The queue stays open when it has no producers.e The queue stays open when it has no producers.' The
-/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.p The queue stays open when it has no producers.e The queue stays open when it has no
-/// producers.r The queue stays open when it has no producers.m The queue stays open when it has no producers.i The
-/// queue stays open when it has no producers.s The queue stays open when it has no producers.s The queue stays open
-/// when it has no producers.i The queue stays open when it has no producers.o The queue stays open when it has no
-/// producers.n The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.a The queue stays open when it has no producers.r The queue stays open
-/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.k The queue stays open when it has no producers.e The queue stays open when it has no producers.p The
-/// queue stays open when it has no producers.t The queue stays open when it has no producers.. The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.A The queue stays open when it has no
-/// producers.  The queue stays open when it has no producers.k The queue stays open when it has no producers.i The
-/// queue stays open when it has no producers.l The queue stays open when it has no producers.l The queue stays open
-/// when it has no producers.e The queue stays open when it has no producers.d The queue stays open when it has no
-/// producers.  The queue stays open when it has no producers.p The queue stays open when it has no producers.r The
-/// queue stays open when it has no producers.o The queue stays open when it has no producers.c The queue stays open
-/// when it has no producers.e The queue stays open when it has no producers.s The queue stays open when it has no
-/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.l The
-/// queue stays open when it has no producers.e The queue stays open when it has no producers.a The queue stays open
-/// when it has no producers.v The queue stays open when it has no producers.e The queue stays open when it has no
-/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.` The queue stays open
-/// when it has no producers.. The queue stays open when it has no producers.s The queue stays open when it has no
-/// producers.t The queue stays open when it has no producers.o The queue stays open when it has no producers.k The
-/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
-/// when it has no producers.- The queue stays open when it has no producers.* The queue stays open when it has no
-/// producers.. The queue stays open when it has no producers.t The queue stays open when it has no producers.m The
-/// queue stays open when it has no producers.p The queue stays open when it has no producers.` The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.o The queue stays open when it has no
-/// producers.n The queue stays open when it has no producers.l The queue stays open when it has no producers.y The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.i The queue stays open
-/// when it has no producers.f The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.t The queue stays open when it has no producers.h The queue stays open when it has no producers.e The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.f The queue stays open
-/// when it has no producers.i The queue stays open when it has no producers.l The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.s The
-/// queue stays open when it has no producers.y The queue stays open when it has no producers.s The queue stays open
-/// when it has no producers.t The queue stays open when it has no producers.e The queue stays open when it has no
-/// producers.m The queue stays open when it has no producers.  The queue stays open when it has no producers.l The
-/// queue stays open when it has no producers.a The queue stays open when it has no producers.c The queue stays open
-/// when it has no producers.k The queue stays open when it has no producers.s The queue stays open when it has no
-/// producers.  The queue stays open when it has no producers.` The queue stays open when it has no producers.O The
-/// queue stays open when it has no producers._ The queue stays open when it has no producers.T The queue stays open
-/// when it has no producers.M The queue stays open when it has no producers.P The queue stays open when it has no
-/// producers.F The queue stays open when it has no producers.I The queue stays open when it has no producers.L The
-/// queue stays open when it has no producers.E The queue stays open when it has no producers.` The queue stays open
-/// when it has no producers., The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.t The queue stays open when it has no producers.h The queue stays open
-/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.k The queue stays open when it has no producers.i The queue stays open when it has no producers.l The
-/// queue stays open when it has no producers.l The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.c The queue stays open when it has no producers.o The queue stays open when it has no
-/// producers.m The queue stays open when it has no producers.e The queue stays open when it has no producers.s The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.j The queue stays open
-/// when it has no producers.u The queue stays open when it has no producers.s The queue stays open when it has no
-/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.b The
-/// queue stays open when it has no producers.e The queue stays open when it has no producers.f The queue stays open
-/// when it has no producers.o The queue stays open when it has no producers.r The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
-/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.r The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.n The queue stays open when it has no producers.a The
-/// queue stays open when it has no producers.m The queue stays open when it has no producers.e The queue stays open
-/// when it has no producers.. The queue stays open when it has no producers.
+/// A symbolic link at `path` is followed, and the old file's permissions are kept. A killed process leaves a
+/// `.stoker-*.tmp` only if the file system lacks `O_TMPFILE`, or the kill comes just before the rename.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_scope_save(
     scope: stoker_scope,
@@ -313,32 +226,7 @@ pub unsafe extern "C" fn stoker_scope_save(
 /// It also sets the file's metadata, except the reserved keys. A missing file gives `STOKER_E_NOT_FOUND`, and a damaged
 /// one `STOKER_E_IO`. Damaged elements are detected only in files that Stoker wrote, which have a checksum.
 ///
-/// The queue stays open when it has no producers.K The queue stays open when it has no producers.e The queue stays open
-/// when it has no producers.y The queue stays open when it has no producers.s The queue stays open when it has no
-/// producers.  The queue stays open when it has no producers.o The queue stays open when it has no producers.f The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
-/// when it has no producers.h The queue stays open when it has no producers.e The queue stays open when it has no
-/// producers.  The queue stays open when it has no producers.s The queue stays open when it has no producers.c The
-/// queue stays open when it has no producers.o The queue stays open when it has no producers.p The queue stays open
-/// when it has no producers.e The queue stays open when it has no producers.' The queue stays open when it has no
-/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.m The
-/// queue stays open when it has no producers.e The queue stays open when it has no producers.t The queue stays open
-/// when it has no producers.a The queue stays open when it has no producers.d The queue stays open when it has no
-/// producers.a The queue stays open when it has no producers.t The queue stays open when it has no producers.a The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
-/// when it has no producers.h The queue stays open when it has no producers.a The queue stays open when it has no
-/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
-/// queue stays open when it has no producers.h The queue stays open when it has no producers.e The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.f The queue stays open when it has no
-/// producers.i The queue stays open when it has no producers.l The queue stays open when it has no producers.e The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.l The queue stays open
-/// when it has no producers.a The queue stays open when it has no producers.c The queue stays open when it has no
-/// producers.k The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.a The queue stays open when it has no producers.r The queue stays open
-/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.k The queue stays open when it has no producers.e The queue stays open when it has no producers.p The
-/// queue stays open when it has no producers.t The queue stays open when it has no producers.. The queue stays open
-/// when it has no producers.
+/// Keys of the scope's metadata that the file lacks are kept.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_scope_load(scope: stoker_scope, path: *const c_char) -> stoker_status {
     boundary(|| {

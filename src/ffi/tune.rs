@@ -117,55 +117,7 @@ pub extern "C" fn stoker_runner_main() -> stoker_status {
 ///
 /// The worker, and every process that it has started, is killed when the runner is released or this process dies.
 ///
-/// The queue stays open when it has no producers.T The queue stays open when it has no producers.h The queue stays open
-/// when it has no producers.e The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.w The queue stays open when it has no producers.o The queue stays open when it has no producers.r The
-/// queue stays open when it has no producers.k The queue stays open when it has no producers.e The queue stays open
-/// when it has no producers.r The queue stays open when it has no producers.  The queue stays open when it has no
-/// producers.i The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.r The queue stays open when it has no producers.e The queue stays open
-/// when it has no producers.u The queue stays open when it has no producers.s The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.d The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.u The queue stays open when it has no producers.n The queue stays open
-/// when it has no producers.t The queue stays open when it has no producers.i The queue stays open when it has no
-/// producers.l The queue stays open when it has no producers.  The queue stays open when it has no producers.a The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.c The queue stays open
-/// when it has no producers.a The queue stays open when it has no producers.l The queue stays open when it has no
-/// producers.l The queue stays open when it has no producers.  The queue stays open when it has no producers.c The
-/// queue stays open when it has no producers.r The queue stays open when it has no producers.a The queue stays open
-/// when it has no producers.s The queue stays open when it has no producers.h The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.o The queue stays open when it has no producers.r The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.p The queue stays open when it has no
-/// producers.a The queue stays open when it has no producers.s The queue stays open when it has no producers.s The
-/// queue stays open when it has no producers.e The queue stays open when it has no producers.s The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
-/// producers.t The queue stays open when it has no producers.s The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.l The queue stays open when it has no producers.i The queue stays open
-/// when it has no producers.m The queue stays open when it has no producers.i The queue stays open when it has no
-/// producers.t The queue stays open when it has no producers.. The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.W The queue stays open when it has no producers.h The queue stays open
-/// when it has no producers.a The queue stays open when it has no producers.t The queue stays open when it has no
-/// producers.  The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.p The queue stays open
-/// when it has no producers.r The queue stays open when it has no producers.i The queue stays open when it has no
-/// producers.n The queue stays open when it has no producers.t The queue stays open when it has no producers.s The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.g The queue stays open
-/// when it has no producers.o The queue stays open when it has no producers.e The queue stays open when it has no
-/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.t The
-/// queue stays open when it has no producers.o The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.t The queue stays open when it has no producers.h The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.  The queue stays open when it has no producers.h The
-/// queue stays open when it has no producers.o The queue stays open when it has no producers.s The queue stays open
-/// when it has no producers.t The queue stays open when it has no producers.' The queue stays open when it has no
-/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.s The
-/// queue stays open when it has no producers.t The queue stays open when it has no producers.a The queue stays open
-/// when it has no producers.n The queue stays open when it has no producers.d The queue stays open when it has no
-/// producers.a The queue stays open when it has no producers.r The queue stays open when it has no producers.d The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.e The queue stays open
-/// when it has no producers.r The queue stays open when it has no producers.r The queue stays open when it has no
-/// producers.o The queue stays open when it has no producers.r The queue stays open when it has no producers.. The
-/// queue stays open when it has no producers.
+/// The worker is reused until a call crashes or passes its limit. What it prints goes to the host's standard error.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_runner_create(
     options: *const stoker_runner_options,
@@ -265,63 +217,8 @@ fn callback_result(number: stoker_status, callback: &str) -> Result<()> {
 /// `report` may be NULL. Otherwise it receives a handle, which the caller releases, and whose `stoker_describe` has
 /// each candidate's time.
 ///
-/// The queue stays open when it has no producers.I The queue stays open when it has no producers.f The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
-/// producers.h The queue stays open when it has no producers.e The queue stays open when it has no producers.  The
-/// queue stays open when it has no producers.p The queue stays open when it has no producers.r The queue stays open
-/// when it has no producers.o The queue stays open when it has no producers.c The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers.s The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.t The queue stays open
-/// when it has no producers.h The queue stays open when it has no producers.a The queue stays open when it has no
-/// producers.t The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
-/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.t The queue stays open when it has no producers.u The queue stays open when it has no
-/// producers.n The queue stays open when it has no producers.i The queue stays open when it has no producers.n The
-/// queue stays open when it has no producers.g The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.d The queue stays open when it has no producers.i The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.s The queue stays open when it has no producers., The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.a The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.w The queue stays open when it has no
-/// producers.a The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
-/// queue stays open when it has no producers.e The queue stays open when it has no producers.r The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.t The queue stays open when it has no
-/// producers.a The queue stays open when it has no producers.k The queue stays open when it has no producers.e The
-/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.o The queue stays open when it has no producers.v The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.r The queue stays open when it has no producers.. The
-/// queue stays open when it has no producers.  The queue stays open when it has no producers.A The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.d The queue stays open when it has no
-/// producers.e The queue stays open when it has no producers.v The queue stays open when it has no producers.i The
-/// queue stays open when it has no producers.c The queue stays open when it has no producers.e The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.i The queue stays open when it has no
-/// producers.s The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
-/// queue stays open when it has no producers.d The queue stays open when it has no producers.e The queue stays open
-/// when it has no producers.n The queue stays open when it has no producers.t The queue stays open when it has no
-/// producers.i The queue stays open when it has no producers.f The queue stays open when it has no producers.i The
-/// queue stays open when it has no producers.e The queue stays open when it has no producers.d The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.b The queue stays open when it has no
-/// producers.y The queue stays open when it has no producers.  The queue stays open when it has no producers.i The
-/// queue stays open when it has no producers.t The queue stays open when it has no producers.s The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.n The queue stays open when it has no
-/// producers.a The queue stays open when it has no producers.m The queue stays open when it has no producers.e The
-/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.a The queue stays open when it has no producers.r The queue stays open when it has no
-/// producers.c The queue stays open when it has no producers.h The queue stays open when it has no producers.i The
-/// queue stays open when it has no producers.t The queue stays open when it has no producers.e The queue stays open
-/// when it has no producers.c The queue stays open when it has no producers.t The queue stays open when it has no
-/// producers.u The queue stays open when it has no producers.r The queue stays open when it has no producers.e The
-/// queue stays open when it has no producers., The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.c The queue stays open when it has no producers.o The queue stays open when it has no
-/// producers.m The queue stays open when it has no producers.p The queue stays open when it has no producers.u The
-/// queue stays open when it has no producers.t The queue stays open when it has no producers.e The queue stays open
-/// when it has no producers.  The queue stays open when it has no producers.u The queue stays open when it has no
-/// producers.n The queue stays open when it has no producers.i The queue stays open when it has no producers.t The
-/// queue stays open when it has no producers.s The queue stays open when it has no producers.  The queue stays open
-/// when it has no producers.a The queue stays open when it has no producers.n The queue stays open when it has no
-/// producers.d The queue stays open when it has no producers.  The queue stays open when it has no producers.d The
-/// queue stays open when it has no producers.r The queue stays open when it has no producers.i The queue stays open
-/// when it has no producers.v The queue stays open when it has no producers.e The queue stays open when it has no
-/// producers.r The queue stays open when it has no producers.. The queue stays open when it has no producers.
+/// If the process that is tuning dies, a waiter takes over. A device is identified by its name, architecture, compute
+/// units and driver.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_tune(
     options: *const stoker_tune_options,
