@@ -30,18 +30,19 @@ flags! {
     /// `$XDG_CACHE_HOME` or `~/.cache`.
     CACHE: CacheSpec = "memory;default";
 
-    /// Scopes the names of shared queues, counters and groups, so that two jobs of one user never meet. When it is
-    /// empty, the Slurm job (`SLURM_JOB_ID`) is the scope, if there is one.
+    /// Keeps the shared queues, counters and groups of one job apart from those of the user's other jobs. If it is
+    /// empty, the Slurm job (`SLURM_JOB_ID`) is used.
     NAMESPACE: String = "";
 
-    /// Where a group that names no server meets: `HOST:PORT` of an embedded server, or a Redis URL. When it is empty,
-    /// rank 0 starts a server at `MASTER_ADDR`.
+    /// The default server for groups: `HOST:PORT` of an embedded server, or a Redis URL. If it is empty, rank 0 starts
+    /// a server at `MASTER_ADDR`.
     GROUP_SERVER: Address = "";
 
     /// The port of the server that rank 0 starts at `MASTER_ADDR`. 0 is `MASTER_PORT` plus 314.
     GROUP_PORT: u64 = "0";
 
-    /// What an embedded group server asks of its members, and what they show it. Only loopback can do without.
+    /// The password of an embedded group server, for both the server and its members. It is required unless the server
+    /// listens only on loopback.
     GROUP_TOKEN: Secret = "";
 
     /// Folders of device plug-ins, separated by colons, in place of `stoker/devices` beside the library.
@@ -53,7 +54,7 @@ flags! {
     /// The folder that a compile request's relative paths start from, in place of the working directory.
     COMPILE_ROOT: String = "";
 
-    /// No request builds: each checks the inputs that are present, and a miss is an error.
+    /// Never run a compiler. A request checks the inputs that are present against the cache, and a miss is an error.
     COMPILE_PREBUILT: bool = "false";
 
     /// The most compilers that run at once among this user's processes on the machine, for each value of
@@ -63,7 +64,7 @@ flags! {
     /// A compiler that runs for more milliseconds than this is killed, unless its request says otherwise. 0 is no limit.
     COMPILE_LIMIT_MS: u64 = "1800000";
 
-    /// Each operator has run by the time that it is applied, and its failure is that call's.
+    /// Applying an operator waits until it has run, and returns its error.
     EAGER_SYNC: bool = "false";
 
     /// Chains of elementwise operators run as one pass. Results are the same to the bit either way.
@@ -73,18 +74,18 @@ flags! {
     /// inputs had none. It reads every tensor on the host, so it is slow.
     EAGER_CHECK: bool = "false";
 
-    /// An operator that a device cannot run is an error, where it would otherwise run on the CPU.
+    /// An operator that a device cannot run is an error, instead of falling back to the CPU.
     EAGER_STRICT: bool = "false";
 
     /// How many threads share a large kernel on the CPU. 0 is the number of processors that the process may use.
     EAGER_THREADS: u64 = "0";
 
-    /// Tensors past their last use go back to the pool together, once they have this many bytes or at a sync.
-    /// 0 frees each at once.
+    /// Delays returning dead tensors to the pool until they total this many bytes, or until a sync. 0 frees each at
+    /// once.
     EAGER_FREE_BYTES: u64 = "0";
 
-    /// Profiles the process from its first span, when this is read, and saves the trace in this file at exit. `%p`
-    /// stands for the process's number, `%r` for its rank and `%h` for the host's name.
+    /// Profiles the process, and saves the trace in this file at exit. It is read at the first span. `%p` stands for
+    /// the process id, `%r` for the rank and `%h` for the host name.
     PROFILE: String = "";
 
     /// The most memory that a profile's recording takes, from 65536 to 2147483648 bytes. Later events are dropped.
@@ -96,10 +97,11 @@ flags! {
     /// Applying a composite operator runs its decomposition into primitives, and not its direct kernel.
     DECOMPOSE_FORWARD: bool = "false" in DECOMPOSE_ALL;
 
-    /// A backward graph comes from the rules of the primitives alone, and not from its operator's own rule.
+    /// `stoker_op_backward_graph` differentiates an operator's decomposition, instead of using the operator's own
+    /// gradient rule.
     DECOMPOSE_BACKWARD: bool = "false" in DECOMPOSE_ALL;
 
-    /// Tapes use backward graphs that come from the rules of the primitives alone.
+    /// Tapes differentiate an operator's decomposition, instead of using the operator's own gradient rule.
     DECOMPOSE_EAGER: bool = "false";
 
     /// Operators, separated by commas, that keep their direct kernels. A new list replaces the old one.
@@ -114,7 +116,7 @@ flags! {
     /// A thread that waits on a queue spins for some microseconds before it sleeps.
     QUEUE_SPIN: bool = "true" in QUEUE_SPEEDUPS_ALL;
 
-    /// Large unshared rings ask the kernel for huge pages.
+    /// Large unshared queues ask the kernel for huge pages.
     QUEUE_HUGE_PAGES: bool = "true" in QUEUE_SPEEDUPS_ALL;
 
     /// A large push copies with stores that bypass the processor's caches.
