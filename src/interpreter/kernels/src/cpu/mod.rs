@@ -21,6 +21,7 @@ mod number;
 mod parallel;
 mod reduce;
 mod rows;
+mod scan;
 mod strided;
 #[cfg(test)]
 mod tests;
@@ -103,7 +104,7 @@ impl CpuKernel {
             Work::Reduce(expression, reduction, lines) => {
                 reduce::algorithm(set, &kernel, expression, *reduction, *lines)
             }
-            Work::Scan(lines) => Box::new(rows::Scan(*lines)),
+            Work::Scan(lines) => scan::algorithm(set, kernel.element, *lines),
             &Work::Gather { lines, index_count, .. } => Box::new(indexed::Gather::new(&kernel, lines, index_count)),
             &Work::Scatter { lines, index_count, combine, .. } => {
                 Box::new(indexed::Scatter::new(set, &kernel, lines, index_count, combine))
