@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use stoker_kernels::cpu::SingleThread;
+use stoker_kernels::cpu::{Scratch, SingleThread};
 
 use super::anomaly::AnomalyCheck;
 use super::executor::{QueuedOp, Tasks};
@@ -245,7 +245,7 @@ fn run_inline(core: &Core, plan: &Plan, inputs: &Inputs<'_>, storages: &Storages
     let _span = profile::span_with("operator", |span| plan.label.fill_span(span, None));
     for step in &plan.steps {
         let kernel = step.action.prepared().expect("only kernels run inline");
-        let output = &storages[step.outputs[0] - inputs.len()];
+        let outputs = || step.outputs.iter().map(|&memory| &storages[memory - inputs.len()]);
         let (mut addresses, mut inherited) = (SmallVec::<[*const u8; 4]>::new(), None);
         // SAFETY: the inputs are ready, earlier steps have filled their storages, and no other thread has the output.
         unsafe {
@@ -254,11 +254,12 @@ fn run_inline(core: &Core, plan: &Plan, inputs: &Inputs<'_>, storages: &Storages
                 addresses.push(storage.on_host().start.wrapping_add(offset));
                 inherited = inherited.or(storage.error());
             }
-            if let Some(error) = inherited {
-                output.fail(error);
-            } else if let Err(error) = kernel.run_on_cpu(&addresses, output.on_host().start, &SingleThread) {
-                output.fail(&core.errors.add(error.on(&plan.label)));
-            }
+            let error = inherited.cloned().or_else(|| {
+                let targets: SmallVec<[_; 4]> = outputs().map(|output| output.on_host().start).collect();
+                let error = kernel.run_on_cpu(&addresses, &targets, Scratch::default(), &SingleThread).err()?;
+                Some(core.errors.add(error.on(&plan.label)))
+            });
+            error.iter().for_each(|error| outputs().for_each(|output| output.fail(error)));
         }
     }
 }
@@ -324,7 +325,7 @@ pub(super) unsafe fn try_fast_path<const COUNT: usize>(
     // the output yet.
     unsafe {
         let addresses = inputs.map(|input| input.storage.on_host().start.wrapping_add(input.offset).cast_const());
-        kernel.run_on_cpu(&addresses, storage.allocate_on_host(&core.host).ok()?, &SingleThread).ok()?;
+        kernel.run_on_cpu(&addresses, &[storage.allocate_on_host(&core.host).ok()?], Scratch::default(), &SingleThread).ok()?;
     }
     state.ran_inline += 1;
 

@@ -77,9 +77,9 @@ unsafe extern "C" fn delete_export(managed: *mut Managed) {
 impl Tensor {
     /// The tensor that `to_dlpack` takes: itself, or a queued copy. This does not wait.
     ///
-    /// A view with a negative stride is copied, since PyTorch aborts on one.
+    /// A view with a negative stride is copied, since PyTorch aborts on one. So is a tensor whose axes we reordered.
     pub fn exportable(&self) -> Result<Self> {
-        if self.strides().iter().any(|&stride| stride < 0) { self.on_device() } else { self.uploaded() }
+        if self.raw.layout.is_reordered() || self.strides().iter().any(|&stride| stride < 0) { self.on_device() } else { self.uploaded() }
     }
 
     /// A read-only `DLManagedTensorVersioned`, whose elements become valid as those of [`Self::data`] do.

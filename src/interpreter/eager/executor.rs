@@ -131,5 +131,6 @@ fn fusion_node(task: &Task) -> FusionNode<'_> {
         inputs: task.inputs.iter().map(read).collect(),
         output: Arc::as_ptr(&task.outputs[0]).addr(),
         uses: Arc::strong_count(&task.outputs[0]) - 1,
+        is_on_cpu: task.context().is_none(),
     }
 }

@@ -28,8 +28,9 @@ pub(super) struct GradientRule {
 }
 
 pub(super) enum Backprop {
-    /// This backward operator computes the gradients.
-    Graph(Arc<Backward>),
+    /// This backward operator computes the gradients. The second, if there is one, does less work when only the first
+    /// output gets a gradient, as a batch normalisation's does. It reads nothing that the first does not.
+    Graph(Arc<Backward>, Option<Arc<Backward>>),
     /// The gradient moves back to this device.
     MoveTo(Option<Arc<DeviceContext>>),
     /// The operator has no gradient. That is an error only if a gradient reaches its outputs.
@@ -77,7 +78,17 @@ impl GradientRule {
                 targets: true_indices(&backward.input_gradients),
                 saved_inputs: true_indices(&backward.saved_inputs),
                 saved_outputs: true_indices(&backward.saved_outputs),
-                backprop: Backprop::Graph(backward),
+                backprop: {
+                    let only_first = Vec::from_iter((0..has_gradient.len()).map(|output| output == 0));
+                    let is_within = |ours: &[bool], all: &[bool]| ours.iter().zip(all).all(|(ours, all)| ours <= all);
+                    let reads_less = |other: &Arc<Backward>| {
+                        is_within(&other.saved_inputs, &backward.saved_inputs) && is_within(&other.saved_outputs, &backward.saved_outputs)
+                    };
+                    let has_others = backward.saved_gradients[1..].contains(&true) && has_gradient[0] && !op.has_custom_type();
+                    let narrow = has_others.then(|| op.backward(&key.arguments, &mask.inputs, &only_first, policy.eager, policy));
+                    let narrow = narrow.and_then(|narrow| narrow.ok()?).filter(reads_less);
+                    Backprop::Graph(backward, narrow)
+                },
             }),
             Ok(None) if !lacks_gradient => None,
             Ok(None) => {

@@ -47,6 +47,7 @@ mod thread_pool;
 // What a channel remembers.
 mod dependencies;
 mod gradient_rule;
+mod packed_weights;
 mod plan_cache;
 mod random;
 mod state;

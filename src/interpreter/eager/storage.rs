@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::context::DeviceContext;
 use super::failure::DeferredError;
 use super::memory::{Allocation, Backing, FreeList, HostAllocator};
+use super::packed_weights::PackedWeights;
 use crate::error::Result;
 use crate::interpreter::planning::HEAP_BYTES;
 
@@ -18,7 +19,7 @@ const EMBEDDED_BYTES: usize = 64;
 ///
 /// Its cells have no lock. Until the storage is ready, only its *writer* touches them: the thread that creates it
 /// filled, or else the one that holds the channel's executor. Afterwards they are only read, except that the thread
-/// with the executor may add the device's copy of a host value.
+/// with the executor may add the device's copy of a host value, or packed weights.
 pub(super) struct Storage {
     /// `None` is the CPU.
     pub(super) context: Option<Arc<DeviceContext>>,
@@ -32,6 +33,7 @@ pub(super) struct Storage {
     error: UnsafeCell<Option<Arc<DeferredError>>>,
     /// Where a large block of the CPU goes in the end. A device's goes to its context's list.
     free_list: UnsafeCell<Option<Arc<FreeList>>>,
+    packed: UnsafeCell<Option<Box<PackedWeights>>>,
     embedded: UnsafeCell<MaybeUninit<[u128; EMBEDDED_BYTES / 16]>>,
 }
 
@@ -53,6 +55,7 @@ impl Storage {
             on_device: UnsafeCell::default(),
             error: None.into(),
             free_list: None.into(),
+            packed: None.into(),
             embedded: MaybeUninit::uninit().into(),
         })
     }
@@ -177,6 +180,17 @@ impl Storage {
             copies.push(context.download(host, self.on_device(), 0, self.size)?);
         }
         Ok(copies[copies.len() - 1].start)
+    }
+
+    /// Uses its packed forms. Memory that code outside the channel can reach has none, in case that code changes it.
+    ///
+    /// # Safety
+    /// The caller holds the executor, and the storage is filled.
+    pub(super) unsafe fn with_packed<R>(&self, using: impl FnOnce(&mut PackedWeights) -> R) -> Option<R> {
+        // SAFETY: the storage is filled, and only the thread with the executor touches the packed forms.
+        let (backing, packed) = unsafe { (&self.on_host().backing, &mut *self.packed.get()) };
+        let is_private = matches!(backing, Backing::Heap(_) | Backing::Pool(_)) && !self.is_shared.load(Relaxed);
+        is_private.then(|| using(packed.get_or_insert_default()))
     }
 
     /// Takes the memory on its own device, if that is ours to overwrite.

@@ -205,7 +205,7 @@ impl Drop for Tape {
 impl BackwardPass {
     /// Passes the gradients of one operator's outputs on to its inputs.
     fn backpropagate(&mut self, core: &Arc<Core>, entry: TapeEntry, wait: &Wait<'_>) -> Result<()> {
-        let TapeEntry { rule, first_output, targets, mut saved } = entry;
+        let TapeEntry { rule, first_output, mut targets, mut saved } = entry;
         let ids = (first_output..).take(rule.outputs.len());
         let arrived: SmallVec<[_; 2]> = ids.map(|id| self.gradients.remove(&id)).collect();
         let Some(any) = arrived.iter().flatten().next() else { return Ok(()) };
@@ -214,7 +214,16 @@ impl BackwardPass {
             Backprop::MoveTo(context) => {
                 [transfer::move_to(core, any, context.as_ref(), ApplyMode::Admitted, wait)?].into()
             }
-            Backprop::Graph(backward) => {
+            Backprop::Graph(backward, narrow) => {
+                let narrow = narrow.as_ref().filter(|_| arrived[1..].iter().all(Option::is_none));
+                if let Some(narrow) = narrow {
+                    let inputs = rule.saved_inputs.iter().map(|&input| narrow.saved_inputs[input]);
+                    let mut is_read = inputs.chain(rule.saved_outputs.iter().map(|&output| narrow.saved_outputs[output]));
+                    saved.retain(|_| is_read.next() == Some(true));
+                    let mut gets_gradient = rule.targets.iter().map(|&input| narrow.input_gradients[input]);
+                    targets.retain(|_| gets_gradient.next() == Some(true));
+                }
+                let backward = narrow.unwrap_or(backward);
                 let context = any.storage.context.clone();
                 for (index, gradient) in
                     arrived.into_iter().enumerate().filter(|(index, _)| backward.saved_gradients[*index])

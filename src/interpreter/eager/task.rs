@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use smallvec::SmallVec;
-use stoker_kernels::Work;
+use stoker_kernels::{FusedWork, Work};
+use stoker_kernels::cpu::Scratch;
 
 use super::context::DeviceContext;
 use super::failure::UnreadErrors;
@@ -125,17 +126,43 @@ impl Task {
         allocation.inspect(|_| _ = env.counters.in_place.fetch_add(1, Relaxed))
     }
 
+    /// As `take_reusable_input`, for an output of a fused primitive.
+    fn take_overwritable_input(&mut self, env: &TaskEnv<'_>, work: &FusedWork, output: usize) -> Option<Allocation> {
+        let input = &mut self.inputs[work.overwritable_input(output)?];
+        let storage = Arc::get_mut(&mut input.storage).filter(|storage| storage.size == self.outputs[output].size)?;
+        storage.take_for_reuse().inspect(|_| _ = env.counters.in_place.fetch_add(1, Relaxed))
+    }
+
+    /// The kernel's weights in packed form, if they have been used like this before.
+    unsafe fn packed_weights(&self, env: &TaskEnv<'_>, action: &Action, inputs: &[*const u8]) -> Option<*const u8> {
+        let kernel = &action.prepared()?.on_cpu;
+        let packing = kernel.packing()?;
+        let TaskInput { storage, offset } = &self.inputs[packing.input];
+        // SAFETY: this thread holds the executor, the input is filled, and `pack` is given room for its packed form.
+        unsafe {
+            let pack = |packed| kernel.pack(inputs[packing.input], packed, &env.threads);
+            storage.with_packed(|forms| forms.get(*offset, packing, env.host, pack))
+        }
+    }
+
     unsafe fn run_on_cpu(&mut self, env: &TaskEnv<'_>, action: &Action) -> Result<()> {
         // SAFETY: the inputs are filled, in host memory, and the outputs are ours to fill.
         unsafe {
             let address = |input: &TaskInput| input.storage.on_host().start.wrapping_add(input.offset).cast_const();
             let inputs: Addresses = self.inputs.iter().map(address).collect();
-            match self.take_reusable_input(env) {
-                Some(allocation) => self.outputs[0].set_on_host(allocation, env.host),
-                None => self.outputs.iter().try_for_each(|output| output.allocate_on_host(env.host).map(drop))?,
+            let packed = self.packed_weights(env, action, &inputs).unwrap_or_default();
+            for output in 0..self.outputs.len() {
+                let reused = match action.kernel().map(|kernel| &kernel.work) {
+                    Some(Work::Fused(work)) => self.take_overwritable_input(env, work, output),
+                    _ => self.take_reusable_input(env),
+                };
+                match reused {
+                    Some(allocation) => self.outputs[output].set_on_host(allocation, env.host),
+                    None => _ = self.outputs[output].allocate_on_host(env.host)?,
+                }
             }
             let outputs: SmallVec<[_; 1]> = self.outputs.iter().map(|output| output.on_host().start).collect();
-            call_on_host(action, &inputs, &outputs, &env.threads)
+            call_on_host(env, action, &inputs, &outputs, packed)
         }
     }
 
@@ -175,12 +202,7 @@ impl Task {
             let inputs = self.inputs.iter().map(address).collect::<Result<Addresses>>()?;
             let results = self.outputs.iter().map(|output| env.host.allocate(output.size));
             let results = results.collect::<Result<Vec<_>>>()?;
-            call_on_host(
-                action,
-                &inputs,
-                &results.iter().map(|result| result.start).collect::<Vec<_>>(),
-                &env.threads,
-            )?;
+            call_on_host(env, action, &inputs, &Vec::from_iter(results.iter().map(|result| result.start)), std::ptr::null())?;
             for (output, result) in self.outputs.iter().zip(&results) {
                 output.set_on_device(context.upload(result, 0, output.size)?);
             }
@@ -220,11 +242,17 @@ impl Task {
 }
 
 /// # Safety
-/// The addresses are of host memory that holds the action's operands.
-unsafe fn call_on_host(action: &Action, inputs: &[*const u8], outputs: &[*mut u8], pool: &CpuThreads) -> Result<()> {
+/// The addresses are of host memory that holds the action's operands. `packed` is null, or has its packed weights.
+unsafe fn call_on_host(env: &TaskEnv<'_>, action: &Action, inputs: &[*const u8], outputs: &[*mut u8], packed: *const u8) -> Result<()> {
     match action {
-        // SAFETY: the addresses are of the kernel's operands, in host memory.
-        Action::Kernel(prepared) => unsafe { prepared.run_on_cpu(inputs, outputs[0], pool) },
+        Action::Kernel(prepared) => {
+            let workspace = match prepared.on_cpu.workspace_bytes(env.threads.0, !packed.is_null()) {
+                0 => Allocation::default(),
+                bytes => env.host.allocate(bytes)?,
+            };
+            // SAFETY: the addresses are of the kernel's operands, in host memory, and the workspace has the size it asked for.
+            unsafe { prepared.run_on_cpu(inputs, outputs, Scratch { workspace: workspace.start, packed }, &env.threads) }
+        }
         Action::Custom(call) => run_custom(call, inputs, outputs, None),
         Action::Transfer => unreachable!("a transfer has no kernel"),
     }

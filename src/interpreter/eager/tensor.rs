@@ -33,7 +33,7 @@ impl Tensor {
 
     /// In elements. A view's may be zero or negative.
     pub fn strides(&self) -> &[i64] {
-        &self.raw.layout.strides
+        self.raw.layout.apparent_strides()
     }
 
     /// Whether it stands for a number of the host's language, as `PutOptions::is_scalar` makes it.

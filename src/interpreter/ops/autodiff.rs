@@ -26,7 +26,7 @@ pub(super) trait Forward: Sized {
     /// The operator's type, if that is built in.
     fn builtin_name(&self) -> Option<&'static str>;
 
-    /// Adds the operator's decomposition to `graph`, without direct kernels, and returns its outputs.
+    /// Adds the operator's decomposition to `graph`, and returns its outputs.
     fn decompose<'g>(&self, graph: &'g Graph, inputs: &[Option<Var<'g>>], count: usize) -> Result<Vec<Var<'g>>>;
 
     /// Makes the operator that a custom node of the decomposition names as its gradient.
@@ -56,11 +56,17 @@ pub(super) fn differentiate(op: &impl Forward, request: &BackwardRequest) -> Res
     let output_gradients: Vec<Option<Var>> = output_gradients.collect();
 
     let wanted = inputs.iter().zip(needs_gradient).filter_map(|(&input, &needs)| input.filter(|_| needs));
-    let mut pass = ReversePass::new(graph, wanted);
-    outputs.iter().zip(&output_gradients).for_each(|(&output, &gradient)| pass.add(output, gradient));
-    if !pass.run(op, request.primitives_only)? {
+    let mut pass = ReversePass { primitives_only: request.primitives_only, ..ReversePass::new(graph, wanted) };
+    let (seeds, mut has_passed) = (Vec::from_iter(outputs.iter().copied().zip(output_gradients.clone())), Ok(true));
+    pass.run(0, &seeds, &mut |pass, node| {
+        if let (Ok(true), Node::Custom { custom, attributes, inputs, outputs }) = (&has_passed, node) {
+            has_passed = pass.through_custom(op, &**custom, attributes, inputs, outputs);
+        }
+    });
+    if !has_passed? {
         return Ok(None);
     }
+    op.builtin_name().into_iter().filter(|_| pass.has_bypassed).for_each(|name| graph.note_decomposed(name));
     graph.check()?;
     let gradients: Vec<_> = inputs.iter().map(|input| pass.gradients.get(&(*input)?.id).copied()).collect();
     let results: Vec<Var> = gradients.iter().flatten().copied().collect();
@@ -105,24 +111,41 @@ impl BackwardRequest {
     }
 }
 
+/// The gradients of `inputs`, given the gradient `dy` of the tensor that `forward` computes from them. This derives the
+/// decomposition of a backward primitive from that of its forward one.
+pub(super) fn pull_back<'g>(inputs: &[Var<'g>], dy: Var<'g>, forward: impl FnOnce() -> Var<'g>) -> Vec<Var<'g>> {
+    let (graph, skipped) = (dy.graph, dy.graph.node_count());
+    let (y, mut pass) = (forward(), ReversePass::new(graph, inputs.iter().copied()));
+    // After a failure, the shapes may not fit each other.
+    if graph.check().is_ok() {
+        pass.run(skipped, &[(y, Some(dy))], &mut |_, _| unreachable!("a fused primitive has no custom operator"));
+    }
+    inputs.iter().map(|input| pass.gradients.get(&input.id).copied().unwrap_or_else(|| input.full_like(0))).collect()
+}
+
 /// Visits the nodes of a graph in reverse, and appends the nodes that compute their gradients.
 struct ReversePass<'g> {
     graph: &'g Graph,
     /// The real values that depend on an input that needs a gradient.
     active: HashSet<ValueId>,
     gradients: HashMap<ValueId, Var<'g>>,
+    /// Whether to bypass the optional rules, and whether one was.
+    primitives_only: bool,
+    has_bypassed: bool,
 }
 
 impl<'g> ReversePass<'g> {
     fn new(graph: &'g Graph, wanted: impl Iterator<Item = Var<'g>>) -> Self {
-        let carries = |value: &ValueId| graph.var(*value).dtype().is_real() && !graph.is_detached(*value);
-        let mut active: HashSet<ValueId> = wanted.map(|var| var.id).filter(carries).collect();
-        for node in graph.nodes() {
-            if node.reads().iter().any(|value| active.contains(value)) {
-                active.extend(node.writes().iter().copied().filter(carries));
-            }
+        let mut pass =
+            Self { graph, active: HashSet::new(), gradients: HashMap::new(), primitives_only: false, has_bypassed: false };
+        wanted.for_each(|var| pass.activate(var.id));
+        pass
+    }
+
+    fn activate(&mut self, value: ValueId) {
+        if self.graph.var(value).dtype().is_real() && !self.graph.is_detached(value) {
+            self.active.insert(value);
         }
-        Self { graph, active, gradients: HashMap::new() }
     }
 
     fn add(&mut self, to: Var<'g>, gradient: Option<Var<'g>>) {
@@ -131,40 +154,49 @@ impl<'g> ReversePass<'g> {
         }
     }
 
-    /// Returns false if a gradient has to pass through a custom operator that has no gradient rule.
-    fn run(&mut self, op: &impl Forward, primitives_only: bool) -> Result<bool> {
-        let graph = self.graph;
-        for node in graph.nodes().iter().rev() {
+    /// Passes the gradients of `outputs` back through all but the first `skipped` nodes. `custom` does that for a custom
+    /// operator.
+    fn run(&mut self, skipped: usize, outputs: &[(Var<'g>, Option<Var<'g>>)], custom: &mut dyn FnMut(&mut Self, &Node)) {
+        let (graph, nodes) = (self.graph, self.graph.nodes_after(skipped));
+        let vars = |values: &[ValueId]| Vec::from_iter(values.iter().map(|&value| graph.var(value)));
+        for node in &nodes {
+            if node.reads().iter().any(|value| self.active.contains(value)) {
+                node.writes().iter().for_each(|&value| self.activate(value));
+            }
+        }
+        outputs.iter().for_each(|&(output, gradient)| self.add(output, gradient));
+        for node in nodes.iter().rev() {
             let Some(&dy) = node.writes().iter().find_map(|value| self.gradients.get(value)) else { continue };
+            let y = graph.var(node.writes()[0]);
+            match graph.rule(y.id) {
+                Some(rule) if !(self.primitives_only && rule.is_optional) => {
+                    let inputs = vars(&rule.inputs);
+                    inputs.iter().zip((rule.gradient)(&inputs, y, dy)).for_each(|(&x, dx)| self.add(x, Some(dx)));
+                    continue;
+                }
+                rule => self.has_bypassed |= rule.is_some(),
+            }
             match node {
-                Node::Primitive(primitive, inputs, output) => {
-                    let y = graph.var(*output);
-                    match graph.rule(*output) {
-                        Some(rule) if !(primitives_only && rule.is_optional) => {
-                            let x = graph.var(rule.input);
-                            self.add(x, Some((rule.gradient)(x, y, dy)));
-                            continue;
-                        }
-                        Some(_) => op.builtin_name().into_iter().for_each(|name| graph.note_decomposed(name)),
-                        None => {}
-                    }
-                    let inputs: Vec<Var> = inputs.iter().map(|&input| graph.var(input)).collect();
+                Node::Primitive(primitive, inputs, _) => {
+                    let inputs = vars(inputs);
                     for (which, &input) in inputs.iter().enumerate() {
                         if self.active.contains(&input.id) {
                             self.add(input, vjp(primitive, &inputs, which, y, dy));
                         }
                     }
                 }
-                Node::Custom { custom, attributes, inputs, outputs } => {
-                    if !self.through_custom(op, &**custom, attributes, inputs, outputs)? {
-                        return Ok(false);
-                    }
+                Node::Fused { decomposition, inputs, outputs, .. } => {
+                    let (skipped, inputs) = (graph.node_count(), Vec::from_iter(vars(inputs).into_iter().map(Some)));
+                    let gradients = outputs.iter().map(|output| self.gradients.get(output).copied());
+                    let outputs = Vec::from_iter(graph.inline(decomposition, &inputs).into_iter().zip(gradients));
+                    self.run(skipped, &outputs, custom);
                 }
+                Node::Custom { .. } => custom(self, node),
             }
         }
-        Ok(true)
     }
 
+    /// Returns false if the operator has no gradient rule.
     fn through_custom(
         &mut self,
         op: &impl Forward,

@@ -5,7 +5,6 @@ use std::ops::Deref;
 use super::attributes::Attributes;
 use super::graph::{Graph, Var};
 use super::number::Number;
-use super::policy::DirectKernels;
 use super::signature::Signature;
 use super::type_constraint::TypeConstraint;
 use crate::dtype::Dtype;
@@ -14,14 +13,12 @@ use crate::error::{Result, bail, error};
 /// One application of a built-in operator: its attributes, and its inputs after the shared checks and promotion.
 pub(super) struct OpContext<'g, 'a> {
     pub graph: &'g Graph,
-    pub type_name: &'static str,
     pub signature: Signature,
     pub attributes: &'a Attributes,
     pub inputs: Vec<Option<Var<'g>>>,
     /// The indices of the inputs that are scalars, in the sense of `promotion`.
     pub scalars: &'a [usize],
     pub output_count: usize,
-    pub kernels: DirectKernels,
 }
 
 impl Deref for OpContext<'_, '_> {
@@ -155,15 +152,6 @@ impl<'g> OpContext<'g, '_> {
     /// The attribute `axis`, resolved against the rank of the first input.
     pub fn axis(&self) -> Result<usize> {
         axis(self.int("axis"), self.x().rank())
-    }
-
-    /// Whether to use the direct kernel. Call this only once the kernel is known to suit the inputs, since it records a
-    /// refusal by the policy.
-    pub fn use_direct_kernel(&self) -> bool {
-        if self.kernels == DirectKernels::Declined {
-            self.graph.note_decomposed(self.type_name);
-        }
-        self.kernels == DirectKernels::Allowed
     }
 }
 

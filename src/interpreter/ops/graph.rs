@@ -3,6 +3,9 @@
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
+use std::sync::Arc;
+
+use stoker_kernels::Fused;
 
 use super::number::Number;
 use super::{Description, Lowered, Node, OpInput, Primitive, ValueId};
@@ -20,13 +23,13 @@ pub(super) struct Var<'g> {
     pub id: ValueId,
 }
 
-/// Takes an input, an output and the output's gradient, and returns the input's gradient.
-type Gradient = dyn for<'g> Fn(Var<'g>, Var<'g>, Var<'g>) -> Var<'g>;
+/// Takes some inputs, an output and the output's gradient, and returns the inputs' gradients.
+type Gradient = dyn for<'g> Fn(&[Var<'g>], Var<'g>, Var<'g>) -> Vec<Var<'g>>;
 
-/// A custom VJP: one gradient rule for all the primitives between `input` and some output.
+/// A custom VJP: one gradient rule for all the primitives between `inputs` and some output.
 #[derive(Clone)]
 pub(super) struct CompositeVjp {
-    pub input: ValueId,
+    pub inputs: Vec<ValueId>,
     pub gradient: Rc<Gradient>,
     /// Whether the primitives' own rules give the same result, so that the user's policy may choose them instead.
     pub is_optional: bool,
@@ -54,7 +57,7 @@ struct GraphState {
 impl Node {
     pub(super) fn reads(&self) -> Vec<ValueId> {
         match self {
-            Self::Primitive(_, inputs, _) => inputs.clone(),
+            Self::Primitive(_, inputs, _) | Self::Fused { inputs, .. } => inputs.clone(),
             Self::Custom { inputs, .. } => inputs.iter().flatten().copied().collect(),
         }
     }
@@ -62,7 +65,7 @@ impl Node {
     pub(super) fn writes(&self) -> &[ValueId] {
         match self {
             Self::Primitive(_, _, output) => std::slice::from_ref(output),
-            Self::Custom { outputs, .. } => outputs,
+            Self::Fused { outputs, .. } | Self::Custom { outputs, .. } => outputs,
         }
     }
 
@@ -71,10 +74,38 @@ impl Node {
         let change = |value: &mut ValueId| *value = number(*value);
         match &mut node {
             Self::Primitive(_, inputs, output) => inputs.iter_mut().chain([output]).for_each(change),
+            Self::Fused { inputs, outputs, .. } => inputs.iter_mut().chain(outputs).for_each(change),
             Self::Custom { inputs, outputs, .. } => inputs.iter_mut().flatten().chain(outputs).for_each(change),
         }
         node
     }
+}
+
+/// Adds a fused primitive. `decomposition` defines it, in a graph of its own, whose gradient rules are not kept.
+pub(super) fn fused_list<'g>(
+    primitive: Fused,
+    inputs: &[Var<'g>],
+    decomposition: impl for<'a> FnOnce(&[Var<'a>]) -> Vec<Var<'a>>,
+) -> Vec<Var<'g>> {
+    let (graph, inner) = (inputs[0].graph, Graph::default());
+    let parameters = Vec::from_iter(inputs.iter().map(|input| inner.new_var(graph.description(input.id))));
+    let results = decomposition(&parameters);
+    inner.check().unwrap_or_else(|failure| graph.fail(failure));
+    let outputs = Vec::from_iter(results.iter().map(|result| graph.new_var(inner.description(result.id))));
+    let decomposition = Arc::new(inner.extract(&Vec::from_iter(parameters.into_iter().map(Some)), &results));
+    let ids = |vars: &[Var<'_>]| vars.iter().map(|var| var.id).collect();
+    graph.push(Node::Fused { primitive, decomposition, inputs: ids(inputs), outputs: ids(&outputs) });
+    outputs
+}
+
+/// As [`fused_list`], for fixed numbers of inputs and outputs.
+pub(super) fn fused<'g, const INPUTS: usize, const OUTPUTS: usize>(
+    primitive: Fused,
+    inputs: [Var<'g>; INPUTS],
+    decomposition: impl for<'a> FnOnce([Var<'a>; INPUTS]) -> [Var<'a>; OUTPUTS],
+) -> [Var<'g>; OUTPUTS] {
+    let outputs = fused_list(primitive, &inputs, |inputs| decomposition(std::array::from_fn(|it| inputs[it])).into());
+    std::array::from_fn(|it| outputs[it])
 }
 
 impl Graph {
@@ -152,8 +183,13 @@ impl Graph {
         state.producers.get(&value).map(|&node| state.nodes[node].clone())
     }
 
-    pub fn nodes(&self) -> Vec<Node> {
-        self.0.borrow().nodes.clone()
+    pub fn node_count(&self) -> usize {
+        self.0.borrow().nodes.len()
+    }
+
+    /// The nodes that were added after the first `skipped`.
+    pub fn nodes_after(&self, skipped: usize) -> Vec<Node> {
+        self.0.borrow().nodes[skipped..].to_vec()
     }
 
     pub fn set_rule(&self, output: ValueId, rule: CompositeVjp) {
@@ -172,7 +208,7 @@ impl Graph {
         self.0.borrow().detached.contains(&value)
     }
 
-    /// Records that the policy bypassed this operator's direct kernel or gradient rule.
+    /// Records that the policy bypassed this operator's gradient rule.
     pub fn note_decomposed(&self, name: &'static str) {
         let decomposed = &mut self.0.borrow_mut().decomposed;
         if !decomposed.contains(&name) {

@@ -67,7 +67,7 @@ impl<'g> Var<'g> {
     pub fn producing_primitive(self) -> Option<(Primitive, Self)> {
         match self.graph.producer(self.id)? {
             Node::Primitive(primitive, inputs, _) => Some((primitive, self.graph.var(*inputs.first()?))),
-            Node::Custom { .. } => None,
+            Node::Fused { .. } | Node::Custom { .. } => None,
         }
     }
 
@@ -90,17 +90,24 @@ impl<'g> Var<'g> {
     /// Sets a custom VJP for the primitives from `input` to this tensor, which is faster or saves fewer tensors than
     /// theirs. `rule` takes the input, the output and the output's gradient.
     pub fn with_rule(self, input: Self, rule: impl for<'a> Fn(Var<'a>, Var<'a>, Var<'a>) -> Var<'a> + 'static) -> Self {
-        self.graph.set_rule(self.id, CompositeVjp { input: input.id, gradient: Rc::new(rule), is_optional: true });
+        self.with_rules(&[input], move |inputs, y, dy| vec![rule(inputs[0], y, dy)])
+    }
+
+    /// As `with_rule`, for several inputs. The gradients that are not needed are dropped as dead code.
+    pub fn with_rules(
+        self,
+        inputs: &[Self],
+        rule: impl for<'a> Fn(&[Var<'a>], Var<'a>, Var<'a>) -> Vec<Var<'a>> + 'static,
+    ) -> Self {
+        let inputs = inputs.iter().map(|input| input.id).collect();
+        self.graph.set_rule(self.id, CompositeVjp { inputs, gradient: Rc::new(rule), is_optional: true });
         self
     }
 
-    /// As `with_rule`, where the primitives' rules would give a wrong gradient. No flag turns it off.
-    pub fn with_required_rule(
-        self,
-        input: Self,
-        rule: impl for<'a> Fn(Var<'a>, Var<'a>, Var<'a>) -> Var<'a> + 'static,
-    ) -> Self {
-        self.graph.set_rule(self.id, CompositeVjp { input: input.id, gradient: Rc::new(rule), is_optional: false });
+    /// Marks this tensor's rule as one that no flag turns off, because the primitives' rules would be wrong.
+    pub fn requiring_rule(self) -> Self {
+        let rule = self.graph.rule(self.id).expect("a rule has been set");
+        self.graph.set_rule(self.id, CompositeVjp { is_optional: false, ..rule });
         self
     }
 
@@ -245,16 +252,21 @@ impl<'g> Var<'g> {
 
     /// Multiplies `[..., m, k]` by `[..., k, n]`. The leading axes broadcast.
     pub fn matmul(self, other: Self) -> Self {
+        self.matmul_as(other, self.dtype())
+    }
+
+    /// As `matmul`, of factors that may be narrower than the product's `dtype`.
+    pub fn matmul_as(self, other: Self, dtype: Dtype) -> Self {
         let (a, b) = (self.shape(), other.shape());
         let ((a_batch, a), (b_batch, b)) = (a.split_at(a.len() - 2), b.split_at(b.len() - 2));
         let batch = broadcast(self.graph, a_batch, b_batch);
         let batched = |matrix: &[i64]| [&batch[..], matrix].concat();
         let shape = batched(&[a[0], b[1]]);
         if a[1] == 0 {
-            return self.scalar(0).expand(&shape);
+            return self.graph.scalar(dtype, 0).expand(&shape);
         }
         let inputs = [self.expand(&batched(a)), other.expand(&batched(b))];
-        self.graph.apply(Primitive::MatMul, &inputs, Description::new(self.dtype(), &shape))
+        self.graph.apply(Primitive::MatMul, &inputs, Description::new(dtype, &shape))
     }
 }
 

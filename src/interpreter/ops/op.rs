@@ -9,7 +9,6 @@ use super::autodiff::{self, BackwardGraph, BackwardRequest, Forward};
 use super::backward_cache::BackwardCache;
 use super::graph::{Graph, Var};
 use super::op_def::OpDef;
-use super::policy::DirectKernels;
 use super::{Custom, Lowered, Node, OpInput, Policy, record_decomposed, registry, table};
 use crate::error::{Result, bail};
 
@@ -118,6 +117,11 @@ impl Op {
         &self.0.type_name
     }
 
+    /// The type, if that is built in.
+    pub fn builtin_name(&self) -> Option<&'static str> {
+        if let OpKind::Builtin { operator, .. } = self.0.kind { Some(operator.name) } else { None }
+    }
+
     /// A JSON object, with defaults filled in.
     pub fn attributes(&self) -> String {
         self.0.attributes.to_string()
@@ -150,24 +154,11 @@ impl Op {
 
     /// Decomposes the operator into the primitives that compute its first `output_count` outputs. Every argument error
     /// is found here.
-    ///
-    /// Without `direct_kernels` there is no [`super::Primitive::Rows`].
-    pub fn lower(
-        &self,
-        inputs: &[Option<OpInput>],
-        output_count: usize,
-        policy: &Policy,
-        direct_kernels: bool,
-    ) -> Result<Lowered> {
-        let kernels = match direct_kernels {
-            false => DirectKernels::Unavailable,
-            true if policy.forward && !policy.forward_blacklist.contains(self.type_name()) => DirectKernels::Declined,
-            true => DirectKernels::Allowed,
-        };
+    pub fn lower(&self, inputs: &[Option<OpInput>], output_count: usize) -> Result<Lowered> {
         let graph = Graph::default();
         let inputs = graph.arguments(inputs);
         let outputs =
-            self.expand(&graph, &inputs, output_count, kernels).map_err(|error| error.on(self.type_name()))?;
+            self.expand(&graph, &inputs, output_count).map_err(|error| error.on(self.type_name()))?;
         Ok(graph.extract(&inputs, &outputs))
     }
 
@@ -215,7 +206,6 @@ impl Op {
         graph: &'g Graph,
         inputs: &[Option<Var<'g>>],
         output_count: usize,
-        kernels: DirectKernels,
     ) -> Result<Vec<Var<'g>>> {
         graph.check()?;
         if !(1..=MAX_OUTPUTS).contains(&output_count) {
@@ -223,7 +213,7 @@ impl Op {
         }
         let outputs = match &self.0.kind {
             OpKind::Builtin { operator, attributes, scalars, .. } => {
-                operator.expand(graph, attributes, inputs, scalars, output_count, kernels)
+                operator.expand(graph, attributes, inputs, scalars, output_count)
             }
             OpKind::Custom => self.expand_custom(graph, inputs, output_count),
             OpKind::Gradient(lowered) => check_saved(lowered, inputs).map(|()| graph.inline(lowered, inputs)),
@@ -278,11 +268,11 @@ impl Op {
 
 impl Forward for Op {
     fn builtin_name(&self) -> Option<&'static str> {
-        if let OpKind::Builtin { operator, .. } = self.0.kind { Some(operator.name) } else { None }
+        self.builtin_name()
     }
 
     fn decompose<'g>(&self, graph: &'g Graph, inputs: &[Option<Var<'g>>], count: usize) -> Result<Vec<Var<'g>>> {
-        self.expand(graph, inputs, count, DirectKernels::Unavailable)
+        self.expand(graph, inputs, count)
     }
 
     fn custom_gradient(&self, type_name: &str, attributes: &str) -> Result<Self> {

@@ -5,7 +5,6 @@ use serde_json::json;
 use super::attributes::{Attribute, Attributes};
 use super::context::OpContext;
 use super::graph::{Graph, Var};
-use super::policy::DirectKernels;
 use super::promotion::{common_type, is_half};
 use super::signature::Signature;
 use super::type_constraint::TypeConstraint;
@@ -71,7 +70,7 @@ impl OpDef {
         Self { differentiable: false, ..self }
     }
 
-    /// Lists the operator as having a direct kernel on the CPU.
+    /// Lists the operator as having a direct kernel: a fused primitive that the CPU runs.
     pub const fn with_direct_kernel(self) -> Self {
         Self { direct_kernel: true, ..self }
     }
@@ -106,11 +105,10 @@ impl OpDef {
         inputs: &[Option<Var<'g>>],
         scalars: &[usize],
         output_count: usize,
-        kernels: DirectKernels,
     ) -> Outputs<'g> {
         let mut forms: Vec<&str> = self.signature.inputs().collect();
         if self.signature.is_variadic() {
-            forms.resize(inputs.len().max(1), self.signature.0);
+            forms.resize(inputs.len().max(forms.len()), forms[forms.len() - 1]);
         }
         if inputs.iter().skip(forms.len()).any(Option::is_some) {
             let names: Vec<_> = (0..forms.len()).map(|index| self.signature.input_name(index)).collect();
@@ -145,8 +143,7 @@ impl OpDef {
             promoted.iter().for_each(|&(index, _)| inputs[index] = inputs[index].map(|input| input.cast(working)));
         }
 
-        let Self { name: type_name, signature, .. } = *self;
-        let ctx = OpContext { graph, type_name, signature, attributes, inputs, scalars, output_count, kernels };
+        let ctx = OpContext { graph, signature: self.signature, attributes, inputs, scalars, output_count };
         let mut outputs = (self.decomposition)(&ctx)?;
         if let Some(common) = common.filter(|_| widens) {
             outputs[0] = outputs[0].cast(common);

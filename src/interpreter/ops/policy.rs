@@ -31,16 +31,11 @@ impl Policy {
             backward_blacklist: flags::DECOMPOSE_BACKWARD_BLACKLIST.get(),
         }
     }
-}
 
-/// Whether a decomposition may use direct kernels, such as the CPU's fused softmax.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum DirectKernels {
-    Allowed,
-    /// The device has them, but the user's policy asks for the decomposition.
-    Declined,
-    /// The device has none, or the graph is to be differentiated.
-    Unavailable,
+    /// Whether operators of this type, and their backward operators, may use a device's fused kernels.
+    pub fn allows_direct_kernels(&self, type_name: &str) -> bool {
+        !self.forward || self.forward_blacklist.contains(type_name.trim_end_matches("Grad"))
+    }
 }
 
 static DECOMPOSED: Inherited<BTreeSet<&'static str>> = Inherited::new(BTreeSet::new());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use stoker_kernels::{Combine, Function, Reduction, RowFunction};
+use stoker_kernels::{Combine, Function, Fused, Reduction};
 
 use super::{Custom, Description, Shape};
 
@@ -51,11 +51,9 @@ pub enum Primitive {
     /// ONNX's `ScatterElements` of data, indices as for `Gather`, and updates of the indices' shape.
     #[allow(missing_docs)]
     Scatter { axis: usize, in_bounds: bool, combine: Combine },
-    /// Multiplies `[..., m, k]` by `[..., k, n]`, whose leading axes are equal. `k` is not 0.
+    /// Multiplies `[..., m, k]` by `[..., k, n]`, whose leading axes are equal. `k` is not 0. The inputs may be
+    /// narrower than the output.
     MatMul,
-    /// A *direct kernel*: a fused CPU kernel over the last axis, which replaces a decomposition into the other
-    /// primitives.
-    Rows(RowFunction),
 }
 
 /// A strided slice of a larger tensor of the same rank. On each axis, index `i` of the slice is `start + i * step`.
@@ -75,6 +73,9 @@ pub type ValueId = usize;
 pub enum Node {
     /// A primitive, with its inputs and its output.
     Primitive(Primitive, Vec<ValueId>, ValueId),
+    /// A fused primitive, which runs as its decomposition unless the device has a kernel for it.
+    #[allow(missing_docs)]
+    Fused { primitive: Fused, decomposition: Arc<Lowered>, inputs: Vec<ValueId>, outputs: Vec<ValueId> },
     /// A custom operator.
     #[allow(missing_docs)]
     Custom { custom: Arc<dyn Custom>, attributes: Arc<str>, inputs: Vec<Option<ValueId>>, outputs: Vec<ValueId> },
@@ -91,6 +92,6 @@ pub struct Lowered {
     pub nodes: Vec<Node>,
     /// As many as were asked for. One may be an input, or appear twice.
     pub outputs: Vec<ValueId>,
-    /// The types of the composite operators that were decomposed although they have a direct kernel.
+    /// The types of the composite operators whose own gradient rules were bypassed.
     pub decomposed: Vec<&'static str>,
 }

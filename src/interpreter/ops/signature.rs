@@ -8,7 +8,7 @@
 /// | `@name` | Keeps its own dtype |
 /// | `#name` | Keeps its own dtype, and its elements are read while the operator is lowered, as a shape's are |
 /// | `name?` | May be omitted |
-/// | `name*` | Variadic. It must be the only input |
+/// | `name*` | Variadic. It must be the last input |
 #[derive(Clone, Copy)]
 pub(super) struct Signature(pub &'static str);
 

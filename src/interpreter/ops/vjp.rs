@@ -56,17 +56,16 @@ pub(super) fn vjp<'g>(
                 // For a transposed weight, compute (right^T left^T)^T, so that the gradient is dense in the weight's
                 // own layout.
                 Some((Primitive::Transpose(_), _)) => {
-                    right.matrix_transpose().matmul(left.matrix_transpose()).matrix_transpose()
+                    right.matrix_transpose().matmul_as(left.matrix_transpose(), y.dtype()).cast(x.dtype()).matrix_transpose()
                 }
-                _ => left.matmul(right),
+                _ => left.matmul_as(right, y.dtype()).cast(x.dtype()),
             }
         }
-        // `Rows` is never in a graph that is differentiated, and the others have no real input.
+        // These have no real input.
         Primitive::Constant(_)
         | Primitive::Positions
         | Primitive::Seed(_)
-        | Primitive::Relabel
-        | Primitive::Rows(_) => {
+        | Primitive::Relabel => {
             return None;
         }
     })

@@ -5,7 +5,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use stoker_kernels::cpu::{CpuKernel, KernelError, ThreadPool};
+use stoker_kernels::cpu::{CpuKernel, KernelError, Scratch, ThreadPool};
 use stoker_kernels::{Kernel, Work};
 
 use crate::error::{Result, error};
@@ -23,7 +23,7 @@ pub(crate) enum Action {
 pub(crate) struct PreparedKernel {
     /// Unique in the process.
     pub(crate) id: u64,
-    on_cpu: CpuKernel,
+    pub(crate) on_cpu: CpuKernel,
     pub(crate) launcher: OnceLock<Launcher>,
     /// The names of the operators that were fused into it, for the profiler.
     pub(crate) fused_names: Option<String>,
@@ -80,16 +80,18 @@ impl PreparedKernel {
     /// Every kernel that runs on the CPU comes through here.
     ///
     /// # Safety
-    /// The addresses are of host memory that holds the kernel's operands, and nothing else uses the output.
+    /// The addresses are of host memory that holds the kernel's operands, and nothing else uses the outputs or
+    /// `scratch`, which was made for this kernel and these threads.
     #[inline]
     pub(crate) unsafe fn run_on_cpu(
         &self,
         inputs: &[*const u8],
-        output: *mut u8,
+        outputs: &[*mut u8],
+        scratch: Scratch,
         threads: &dyn ThreadPool,
     ) -> Result<()> {
         // SAFETY: the addresses are of host memory that is laid out as the kernel's operands are.
-        unsafe { self.on_cpu.run(inputs, output, threads) }.map_err(|failure| match failure {
+        unsafe { self.on_cpu.run(inputs, outputs, scratch, threads) }.map_err(|failure| match failure {
             KernelError::Index { index, length } => {
                 error!(Argument, "index {index} is out of range for an axis of {length} elements")
             }

@@ -1,12 +1,21 @@
 //! Kernel fusion: a chain of elementwise kernels, and a reduction at its end, become one kernel with no temporaries.
+//! On the CPU, a chain that follows a matrix product becomes that product's epilogue.
 //!
 //! The same rules fuse the steps within one plan, and the queued tasks of consecutive operators.
 
+use std::borrow::Cow;
+
 use hashbrown::HashMap;
 use smallvec::SmallVec;
-use stoker_kernels::{Element, Expression, Kernel, Operation, Work};
+use stoker_kernels::{Element, Expression, Kernel, MatMul, Operation, Work};
 
 use super::hash::FastHash;
+
+/// A smaller product is still in the cache when the next kernel reads it.
+const MIN_EPILOGUE_COUNT: usize = 1 << 15;
+/// A chain runs in the place of its last member, so a product that joins one keeps its inputs alive until then. It may be
+/// put off past so many other kernels.
+const MAX_PRODUCT_DELAY: usize = 2;
 
 /// An offset within a block of memory. `memory` identifies the block: an index in a plan, or an address in a queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +32,7 @@ pub(crate) struct FusionNode<'a> {
     pub(crate) output: usize,
     /// How many reads of the output there are or may yet be, within the sequence and beyond it.
     pub(crate) uses: usize,
+    pub(crate) is_on_cpu: bool,
 }
 
 /// Where a member of a [`Chain`] gets an input.
@@ -34,7 +44,8 @@ pub(crate) enum InputSource {
     External(usize),
 }
 
-/// Nodes that can run as one kernel, which replaces the last of them.
+/// Nodes that can run as one kernel, which replaces the last of them. A matrix product is the first member, and
+/// its factors are the first two inputs.
 pub(crate) struct Chain {
     pub(crate) members: Vec<usize>,
     /// The fused kernel's inputs, each as a node and one of its inputs.
@@ -43,11 +54,20 @@ pub(crate) struct Chain {
     pub(crate) input_sources: Vec<InputSource>,
 }
 
-fn expression(kernel: &Kernel) -> Option<&Expression> {
+fn expression(kernel: &Kernel) -> Option<Cow<'_, Expression>> {
     match &kernel.work {
-        Work::Map(expression) | Work::Reduce(expression, ..) => Some(expression),
+        Work::Map(expression) | Work::Reduce(expression, ..) | Work::MatMulWithEpilogue(_, expression) => Some(Cow::Borrowed(expression)),
+        Work::MatMul(_) => {
+            let mut identity = Expression::default();
+            identity.push(Operation::Input(0), kernel.element);
+            Some(Cow::Owned(identity))
+        }
         _ => None,
     }
+}
+
+fn product(kernel: &Kernel) -> Option<MatMul> {
+    if let Work::MatMul(shapes) | Work::MatMulWithEpilogue(shapes, _) = kernel.work { Some(shapes) } else { None }
 }
 
 /// A kernel that reads a block densely: the last node of its chain, and the count and type of the elements read.
@@ -60,24 +80,36 @@ pub(crate) fn find_chains(nodes: &[FusionNode<'_>]) -> Vec<Chain> {
     let mut members = vec![Vec::new(); nodes.len()];
     // For each chain, bounds on its instructions and its inputs.
     let mut sizes = vec![(0, 0); nodes.len()];
+    // For each chain, the matrix product that it follows.
+    let mut products = vec![None; nodes.len()];
     for (position, node) in nodes.iter().enumerate().rev() {
-        let fusable = node.kernel.and_then(|kernel| Some((kernel, expression(kernel)?.0.len())));
+        let is_product = node.kernel.is_some_and(|kernel| product(kernel).is_some());
+        let may_fuse = |kernel: &&Kernel| !is_product || (node.is_on_cpu && kernel.count >= MIN_EPILOGUE_COUNT);
+        let fusable = node.kernel.filter(may_fuse).and_then(|kernel| Some((kernel, expression(kernel)?.0.len())));
         let mut last = position;
         if let Some((kernel, instructions)) = fusable {
             sizes[position] = (instructions, node.inputs.len());
             if let Some(&(reads, Some((end, count, element)))) = readers.get(&node.output)
-                && matches!(kernel.work, Work::Map(_))
+                && match is_product {
+                    // The epilogue overwrites the product.
+                    true => {
+                        nodes[end].kernel.is_some_and(|last| matches!(last.work, Work::Map(_)) && last.element == element)
+                            && products[end].is_none()
+                            && end - position <= members[end].len() + 1 + MAX_PRODUCT_DELAY
+                    }
+                    false => matches!(kernel.work, Work::Map(_)),
+                }
                 && (reads, count, element) == (node.uses, kernel.count, kernel.element)
                 && let grown = (sizes[end].0 + instructions - reads, sizes[end].1 + node.inputs.len() - reads)
                 && grown.0 <= Expression::MAX_INSTRUCTIONS
                 && grown.1 <= Expression::MAX_INPUTS
             {
                 (last, sizes[end]) = (end, grown);
-                members[end].push(position);
+                if is_product { products[end] = Some(position) } else { members[end].push(position) }
             }
         }
         for (index, read) in node.inputs.iter().enumerate() {
-            let operand = fusable.map(|(kernel, _)| &kernel.inputs[index]);
+            let operand = fusable.filter(|_| !is_product).map(|(kernel, _)| &kernel.inputs[index]);
             let in_order = operand.filter(|operand| read.offset == 0 && operand.view.is_dense());
             let reader = in_order.map(|operand| (last, operand.view.count(), operand.element));
             let (reads, only) = readers.entry(read.memory).or_insert((0, reader));
@@ -85,6 +117,7 @@ pub(crate) fn find_chains(nodes: &[FusionNode<'_>]) -> Vec<Chain> {
             only.take_if(|only| Some(*only) != reader);
         }
     }
+    members.iter_mut().zip(products).for_each(|(members, product)| members.extend(product));
     let found = members.into_iter().enumerate().filter(|(_, earlier)| !earlier.is_empty());
     found.map(|(last, earlier)| Chain::new(nodes, earlier.into_iter().rev().chain([last]).collect())).collect()
 }
@@ -95,11 +128,12 @@ impl Chain {
         let operand = |(node, index): (usize, usize)| {
             (nodes[node].inputs[index], nodes[node].kernel.map(|kernel| &kernel.inputs[index]))
         };
+        let factors = if nodes[members[0]].kernel.and_then(product).is_some() { 2 } else { 0 };
         for &node in &members {
             for (index, read) in nodes[node].inputs.iter().enumerate() {
                 let member = members.iter().position(|&member| nodes[member].output == read.memory);
                 input_sources.push(member.map(InputSource::Member).unwrap_or_else(|| {
-                    let known = inputs.iter().position(|&source| operand(source) == operand((node, index)));
+                    let known = (factors..inputs.len()).find(|&source| operand(inputs[source]) == operand((node, index)));
                     InputSource::External(known.unwrap_or_else(|| {
                         inputs.push((node, index));
                         inputs.len() - 1
@@ -142,8 +176,9 @@ impl Chain {
         }
         let last = kernel_of(self.last());
         Kernel {
-            work: match last.work {
-                Work::Reduce(_, reduction, lines) => Work::Reduce(fused, reduction, lines),
+            work: match (product(kernel_of(self.members[0])), &last.work) {
+                (Some(shapes), _) => Work::MatMulWithEpilogue(shapes, fused),
+                (_, &Work::Reduce(_, reduction, lines)) => Work::Reduce(fused, reduction, lines),
                 _ => Work::Map(fused),
             },
             inputs: self.inputs.iter().map(|&(node, index)| kernel_of(node).inputs[index].clone()).collect(),

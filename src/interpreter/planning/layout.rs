@@ -17,6 +17,9 @@ pub(crate) struct Layout {
     pub(crate) description: Description,
     /// In elements. They may be zero or negative.
     pub(crate) strides: Shape,
+    /// If the planner chose an order of axes such as channels-last, the row-major strides that the host sees instead.
+    /// The host gets the elements only as a dense copy.
+    apparent_strides: Option<Box<Shape>>,
 }
 
 impl Layout {
@@ -26,7 +29,20 @@ impl Layout {
         let add_word = |hash: u64, &word: &i64| mix(hash, word as u64);
         let kind = description.quantization.map_or(0, |quantization| FastHash::default().hash_one(quantization));
         let hash = description.shape.iter().chain(&strides).fold(mix(kind, description.dtype as u64), add_word);
-        Self { hash, is_dense, is_scalar: false, description, strides }
+        Self { hash, is_dense, is_scalar: false, description, strides, apparent_strides: None }
+    }
+
+    /// The same layout, with its strides hidden from the host.
+    pub(crate) fn reordered(self) -> Self {
+        Self { apparent_strides: (!self.is_dense).then(|| dense_strides(&self.description.shape).into()), ..self }
+    }
+
+    pub(crate) fn is_reordered(&self) -> bool {
+        self.apparent_strides.is_some()
+    }
+
+    pub(crate) fn apparent_strides(&self) -> &[i64] {
+        self.apparent_strides.as_deref().unwrap_or(&self.strides)
     }
 
     pub(crate) fn dense(description: Description) -> Self {

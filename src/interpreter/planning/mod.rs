@@ -10,6 +10,7 @@ mod layout;
 mod plan;
 mod planner;
 mod settings;
+mod strided_value;
 
 pub(crate) use action::{Action, CustomKernel, PreparedKernel};
 pub(crate) use fusion::MemoryRef;

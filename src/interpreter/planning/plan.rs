@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use stoker_kernels::{Element, Kernel, Work};
+use stoker_kernels::{Element, Kernel, KernelQuery, Work, cpu};
 
 use super::action::Action;
 use super::fusion::{self, FusionNode, MemoryRef};
@@ -76,7 +76,7 @@ pub(crate) struct Plan {
     pub(crate) needs_worker: bool,
     /// Whether the plan is one inline kernel that takes the inputs as they are, and writes the only output.
     pub(crate) fits_fast_path: bool,
-    /// The types of operator that were lowered to their decompositions because they have no direct kernel.
+    /// The types of operator that were lowered to their decompositions because the policy says so.
     pub(crate) decomposed: Vec<&'static str>,
 }
 
@@ -104,7 +104,8 @@ fn cost(kernel: &Kernel) -> usize {
     match &kernel.work {
         Work::Map(expression) => kernel.count.saturating_mul(expression.0.len()),
         Work::Reduce(expression, _, lines) => (kernel.count * lines.length).saturating_mul(expression.0.len() + 1),
-        Work::MatMul(matmul) => kernel.count.saturating_mul(matmul.k) / 4,
+        Work::MatMul(matmul) | Work::MatMulWithEpilogue(matmul, _) => kernel.count.saturating_mul(matmul.k) / 4,
+        Work::Fused(work) if work.operations() > 0 => work.operations().saturating_add(kernel.count * 8),
         _ => kernel
             .inputs
             .iter()
@@ -118,7 +119,7 @@ impl Plan {
     /// This may call a host's shape rule and log, so no lock may be held.
     pub(crate) fn new(key: &PlanKey, settings: &Settings) -> Result<Self> {
         let PlanKey { op, arguments, layouts, is_on_cpu, .. } = key;
-        let lowered = key.specialized_op().lower(arguments, key.output_count, &settings.policy, *is_on_cpu)?;
+        let lowered = key.specialized_op().lower(arguments, key.output_count)?;
         let mut inputs = String::new();
         for (argument, separator) in arguments.iter().zip(std::iter::once("").chain(std::iter::repeat(", "))) {
             let _ = match argument {
@@ -128,7 +129,13 @@ impl Plan {
         }
         let label = Arc::new(OpLabel { name: op.type_name().to_owned(), inputs });
 
-        let (mut planner, mut outputs) = (Planner::default(), Vec::new());
+        let mut planner = Planner {
+            is_on_cpu: *is_on_cpu,
+            query: is_on_cpu.then_some(cpu::fused_layouts as KernelQuery),
+            declines_kernels: !settings.policy.allows_direct_kernels(op.type_name()),
+            ..Planner::default()
+        };
+        let mut outputs = Vec::new();
         for (mut strided, &value) in planner.plan(&lowered, layouts).into_iter().zip(&lowered.outputs) {
             let description = lowered.values[value].clone();
             if description.shape.len() > MAX_RANK {
@@ -137,12 +144,13 @@ impl Plan {
             if key.dense {
                 strided = planner.dense(&strided);
             }
-            outputs.push((strided.location, Arc::new(Layout::new(description, &strided.strides))));
+            let layout = Layout::new(description, &strided.strides);
+            outputs.push((strided.location, Arc::new(if strided.is_reordered { layout.reordered() } else { layout })));
         }
-        let Planner { storages, mut drafts } = planner;
+        let Planner { storages, mut drafts, has_declined, .. } = planner;
         prune(&mut drafts, &outputs, storages.len());
         if settings.fuses {
-            fuse(&mut drafts, &outputs, storages.len());
+            fuse(&mut drafts, &outputs, storages.len(), *is_on_cpu);
         }
         let step = |DraftStep { action, inputs, outputs }| {
             let action = match action {
@@ -153,7 +161,7 @@ impl Plan {
         };
         let steps: Vec<_> = drafts.into_iter().map(step).collect();
         let needs_worker = !is_on_cpu || steps.iter().any(|step| step.action.kernel().is_none());
-        let (inline, bytes, decomposed) = (InlinePolicy::Never, 0, lowered.decomposed);
+        let (inline, bytes, decomposed) = (InlinePolicy::Never, 0, [lowered.decomposed, Vec::from_iter(op.builtin_name().filter(|_| has_declined))].concat());
         let mut plan = Self {
             label,
             storages: Vec::new(),
@@ -252,7 +260,7 @@ fn prune(drafts: &mut Vec<DraftStep>, outputs: &[(MemoryRef, Arc<Layout>)], stor
     drafts.reverse();
 }
 
-fn fuse(drafts: &mut Vec<DraftStep>, outputs: &[(MemoryRef, Arc<Layout>)], storage_count: usize) {
+fn fuse(drafts: &mut Vec<DraftStep>, outputs: &[(MemoryRef, Arc<Layout>)], storage_count: usize, is_on_cpu: bool) {
     let uses = uses(drafts, outputs, storage_count);
     let nodes: Vec<_> = drafts
         .iter()
@@ -261,6 +269,7 @@ fn fuse(drafts: &mut Vec<DraftStep>, outputs: &[(MemoryRef, Arc<Layout>)], stora
             inputs: inputs.clone(),
             output: outputs[0],
             uses: uses[outputs[0]],
+            is_on_cpu,
         })
         .collect();
     let fused = |chain: fusion::Chain| {

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use stoker_kernels::{
-    Combine, Element, Expression, Function, Kernel, Lines, MatMul, Operand, Operation, Reduction, Region, Scalar, Work,
+    Combine, Element, Expression, Function, Fused, FusedWork, Kernel, KernelQuery, Layouts, Lines, MatMul, Operation, Reduction, Region, Scalar, Strided, Work, cpu,
 };
 
 use super::action::CustomKernel;
 use super::fusion::MemoryRef;
 use super::layout::{self, Layout};
+use super::strided_value::{StridedValue, common_order, permuted};
 use crate::interpreter::ops::{self, Description, Lowered, Node, Primitive, Shape, SliceSpec};
 
 /// A block of memory that a plan reads or writes. [`MemoryRef::memory`] indexes a list of them.
@@ -36,39 +37,6 @@ pub(crate) struct DraftStep {
     pub(crate) outputs: SmallVec<[usize; 1]>,
 }
 
-/// A value of the lowered operator, as a strided view of a storage.
-#[derive(Clone)]
-pub(crate) struct StridedValue {
-    pub(crate) location: MemoryRef,
-    element: Element,
-    shape: Shape,
-    pub(crate) strides: Shape,
-}
-
-impl StridedValue {
-    fn dense(memory: usize, element: Element, shape: &[i64]) -> Self {
-        Self {
-            location: MemoryRef { memory, offset: 0 },
-            element,
-            shape: shape.into(),
-            strides: layout::dense_strides(shape),
-        }
-    }
-
-    fn operand(&self) -> Operand {
-        Operand { element: self.element, view: layout::view(&self.shape, &self.strides) }
-    }
-
-    fn viewed(&self, shape: &[i64], strides: Shape) -> Self {
-        Self { shape: shape.into(), strides, ..*self }
-    }
-
-    fn permuted(&self, axes: &[usize]) -> Self {
-        let pick = |of: &Shape| axes.iter().map(|&axis| of[axis]).collect();
-        Self { shape: pick(&self.shape), strides: pick(&self.strides), ..*self }
-    }
-}
-
 fn count(shape: &[i64]) -> usize {
     if shape.contains(&0) { 0 } else { shape.iter().product::<i64>() as usize }
 }
@@ -88,17 +56,31 @@ fn place_within(slice: &SliceSpec, strides: &[i64]) -> (i64, Shape) {
 pub(crate) struct Planner {
     pub(crate) storages: Vec<StorageSpec>,
     pub(crate) drafts: Vec<DraftStep>,
+    pub(crate) is_on_cpu: bool,
+    /// Asks the device for kernels for fused primitives, if it has any.
+    pub(crate) query: Option<KernelQuery>,
+    /// Whether the user's policy forbids those kernels, and whether that has changed the plan.
+    pub(crate) declines_kernels: bool,
+    pub(crate) has_declined: bool,
 }
 
 impl Planner {
     /// Drafts the steps that compute every node, and returns the operator's outputs.
     pub(crate) fn plan(&mut self, lowered: &Lowered, inputs: &[Option<Arc<Layout>>]) -> Vec<StridedValue> {
-        let mut values = vec![None; lowered.values.len()];
         self.storages.resize(inputs.len(), StorageSpec::Input);
-        for (memory, (value, layout)) in lowered.inputs.iter().zip(inputs).enumerate() {
-            if let (Some(value), Some(Layout { description, strides, .. })) = (value, layout.as_deref()) {
-                let dense = StridedValue::dense(memory, ops::element(description.dtype), &description.shape);
-                values[*value] = Some(StridedValue { strides: strides.clone(), ..dense });
+        let value = |(memory, layout): (usize, &Option<Arc<Layout>>)| {
+            let layout @ Layout { description, strides, .. } = layout.as_deref()?;
+            let dense = StridedValue::dense(memory, ops::element(description.dtype), &description.shape);
+            Some(StridedValue { strides: strides.clone(), is_reordered: layout.is_reordered(), ..dense })
+        };
+        self.graph(lowered, inputs.iter().enumerate().map(value).collect())
+    }
+
+    fn graph(&mut self, lowered: &Lowered, inputs: Vec<Option<StridedValue>>) -> Vec<StridedValue> {
+        let mut values = vec![None; lowered.values.len()];
+        for (value, input) in lowered.inputs.iter().zip(inputs) {
+            if let Some(value) = value {
+                values[*value] = input;
             }
         }
         let strided =
@@ -107,7 +89,12 @@ impl Planner {
             match node {
                 Node::Primitive(primitive, inputs, output) => {
                     let inputs: Vec<_> = inputs.iter().map(|&input| strided(&values, input)).collect();
-                    values[*output] = Some(self.primitive(primitive, &inputs, &lowered.values[*output]));
+                    values[*output] = Some(self.in_memory_order(primitive, &inputs, &lowered.values[*output]));
+                }
+                Node::Fused { primitive, decomposition, inputs, outputs } => {
+                    let inputs = inputs.iter().map(|&input| strided(&values, input)).collect();
+                    let results = self.fused(primitive, decomposition, inputs);
+                    outputs.iter().zip(results).for_each(|(&output, result)| values[output] = Some(result));
                 }
                 Node::Custom { custom, attributes, inputs, outputs } => {
                     let described = |&value: &usize| lowered.values[value].clone();
@@ -186,8 +173,65 @@ impl Planner {
         if is_dense { value.clone() } else { self.copy(value, value.element) }
     }
 
-    fn widened(&mut self, value: &StridedValue) -> StridedValue {
-        self.cast(value, value.element.widened())
+    /// A fused primitive, as the device's kernel if it has one, and otherwise as its decomposition.
+    fn fused(&mut self, primitive: &Fused, decomposition: &Lowered, inputs: Vec<StridedValue>) -> Vec<StridedValue> {
+        let outputs = Vec::from_iter(decomposition.outputs.iter().map(|&output| &decomposition.values[output]));
+        let has_elements = inputs.iter().map(|it| &it.shape).chain(outputs.iter().map(|it| &it.shape)).all(|it| count(it) > 0);
+        let working = |element| if matches!(element, Element::F16 | Element::Bf16) { Element::F32 } else { element };
+        let offer = |input: &StridedValue| Strided { element: working(input.element), ..input.strided() };
+        let answer = self.query.filter(|_| has_elements).and_then(|query| query(primitive, &Vec::from_iter(inputs.iter().map(offer))));
+        self.has_declined |= self.declines_kernels && answer.is_some();
+        let Some(Layouts { inputs: wanted, outputs: orders }) = answer.filter(|_| !self.declines_kernels) else {
+            return self.graph(decomposition, inputs.into_iter().map(Some).collect());
+        };
+        let arrange = |(input, order): (&StridedValue, Option<Vec<usize>>)| match order {
+            Some(order) => {
+                let wide = self.cast(&input.permuted(&order), working(input.element));
+                self.dense(&wide).restored_from(&order)
+            }
+            None => self.cast(input, working(input.element)),
+        };
+        let inputs = Vec::from_iter(inputs.iter().zip(wanted).map(arrange));
+        let elements = outputs.iter().map(|output| ops::element(output.dtype));
+        let mut results = Vec::new();
+        for ((output, order), element) in outputs.iter().zip(&orders).zip(elements.clone().map(working)) {
+            let storage = StorageSpec::Computed(output.count().saturating_mul(element.size()));
+            results.push(self.add_storage(storage, element, &permuted(&output.shape, order)));
+        }
+        let restored = results.iter().zip(&orders).map(|(result, order)| result.restored_from(order).strided());
+        let work = FusedWork { primitive: primitive.clone(), inputs: inputs.iter().map(offer).collect(), outputs: restored.collect() };
+        let (operands, first) = (inputs.iter().map(StridedValue::operand).collect(), &results[0]);
+        let kernel = Kernel { work: Work::Fused(work.into()), inputs: operands, element: first.element, count: count(&first.shape) };
+        self.drafts.push(DraftStep {
+            action: DraftAction::Kernel(kernel),
+            inputs: inputs.iter().map(|input| input.location).collect(),
+            outputs: results.iter().map(|result| result.location.memory).collect(),
+        });
+        let narrowed = results.iter().zip(elements).map(|(result, element)| self.cast(result, element));
+        narrowed.zip(&orders).map(|(result, order)| result.restored_from(order)).collect()
+    }
+
+    /// On the CPU, a primitive that treats its axes alike walks its inputs as they lie in memory, and leaves its output in
+    /// that order. So an image stays channels-last between convolutions, and nothing is transposed needlessly.
+    fn in_memory_order(&mut self, primitive: &Primitive, inputs: &[StridedValue], output: &Description) -> StridedValue {
+        let is_symmetric = match primitive {
+            Primitive::Reduce { reduction: Reduction::ArgMax { .. } | Reduction::ArgMin { .. }, axes } => axes.len() == 1,
+            _ => matches!(primitive, Primitive::Map(_) | Primitive::Reduce { .. } | Primitive::Assemble(_)),
+        };
+        let Some(order) = (self.is_on_cpu && is_symmetric).then(|| common_order(inputs)).flatten() else {
+            return self.primitive(primitive, inputs, output);
+        };
+        let slice = |it: &SliceSpec| SliceSpec { starts: permuted(&it.starts, &order), steps: permuted(&it.steps, &order) };
+        let reordered = match *primitive {
+            Primitive::Reduce { reduction, ref axes } => {
+                Primitive::Reduce { reduction, axes: (0..order.len()).filter(|&it| axes.contains(&order[it])).collect() }
+            }
+            Primitive::Assemble(ref slices) => Primitive::Assemble(slices.iter().map(slice).collect()),
+            _ => primitive.clone(),
+        };
+        let inputs = Vec::from_iter(inputs.iter().map(|input| input.permuted(&order)));
+        let output = Description { shape: permuted(&output.shape, &order), ..*output };
+        self.primitive(&reordered, &inputs, &output).restored_from(&order)
     }
 
     fn primitive(&mut self, primitive: &Primitive, inputs: &[StridedValue], output: &Description) -> StridedValue {
@@ -231,10 +275,6 @@ impl Planner {
             Primitive::Assemble(ref slices) => self.assemble(slices, inputs, element, shape),
             Primitive::Reduce { reduction, ref axes } => self.reduce(reduction, axes, &inputs[0], shape),
             Primitive::Scan { axis } => self.scan(axis, &inputs[0]),
-            Primitive::Rows(function) => self.add_kernel_on_dense(
-                Work::Rows { function, length: shape.last().map_or(1, |&last| last as usize) },
-                &inputs[0],
-            ),
             Primitive::Gather { axis, in_bounds } => {
                 let work = Work::Gather {
                     lines: lines(&inputs[0].shape, axis, axis),
@@ -256,7 +296,7 @@ impl Planner {
                     shape,
                 )
             }
-            Primitive::MatMul => self.matmul(&inputs[0], &inputs[1], shape),
+            Primitive::MatMul => self.matmul([&inputs[0], &inputs[1]], element.widened(), shape),
         };
         self.cast(&result, element)
     }
@@ -321,7 +361,11 @@ impl Planner {
         let part = match input.element {
             Element::C64 => Element::F32,
             Element::C128 => Element::F64,
-            _ => return self.add_kernel_on_dense(Work::Scan(lines(&input.shape, axis, axis)), input),
+            _ => {
+                let wide = self.cast(input, input.element.widened());
+                let dense = self.dense(&wide);
+                return self.add_kernel(Work::Scan(lines(&input.shape, axis, axis)), &[&dense], dense.element, &dense.shape);
+            }
         };
         // Complex numbers are summed as reals, with their two parts on a new last axis.
         let (location, shape) = (self.dense(input).location, [&input.shape[..], &[2]].concat());
@@ -329,14 +373,9 @@ impl Planner {
         StridedValue::dense(sums.location.memory, input.element, &input.shape)
     }
 
-    fn add_kernel_on_dense(&mut self, work: Work, input: &StridedValue) -> StridedValue {
-        let wide = self.widened(input);
-        let dense = self.dense(&wide);
-        self.add_kernel(work, &[&dense], dense.element, &dense.shape)
-    }
-
-    fn matmul(&mut self, a: &StridedValue, b: &StridedValue, shape: &[i64]) -> StridedValue {
-        let [a, b] = [a, b].map(|factor| self.widened(factor));
+    fn matmul(&mut self, factors: [&StridedValue; 2], element: Element, shape: &[i64]) -> StridedValue {
+        let is_direct = self.is_on_cpu && cpu::multiplies_directly(factors.map(|factor| factor.element), element);
+        let [a, b] = factors.map(|factor| if is_direct { factor.clone() } else { self.cast(factor, element) });
         let lead = shape.len() - 2;
         let [mut starts_a, mut starts_b] = [&a, &b].map(|of| of.viewed(&of.shape[..lead], of.strides[..lead].into()));
         let mut matmul = MatMul {
@@ -353,6 +392,6 @@ impl Planner {
             (matmul.batch, matmul.m, matmul.strides[0][0]) = (1, rows.extent, rows.stride);
             [starts_a, starts_b] = [&a, &b].map(|of| of.viewed(&[], Shape::new()));
         }
-        self.add_kernel(Work::MatMul(matmul), &[&starts_a, &starts_b], a.element, shape)
+        self.add_kernel(Work::MatMul(matmul), &[&starts_a, &starts_b], element, shape)
     }
 }

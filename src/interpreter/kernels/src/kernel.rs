@@ -1,21 +1,21 @@
-//! Kernels: work that reads strided inputs and writes one dense output.
+//! Kernels: work that reads strided inputs and writes dense outputs.
 
-use crate::{Element, Expression, View};
+use crate::{Element, Expression, FusedWork, View};
 
 /// A complete description of one computation, except for the addresses of its inputs and output.
 ///
 /// Results depend only on this description and the inputs' values. They do not depend on the inputs' views or
-/// addresses, on the number of threads, or on whether an expression was fused. The one exception is that a matrix
-/// multiplication may round differently for other strides.
+/// addresses, on the number of threads, or on whether an expression was fused. Only a matrix multiplication or a
+/// fused primitive may round differently for other strides.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Kernel {
     /// What is done.
     pub work: Work,
     /// What it reads. Each input has at least one element.
     pub inputs: Vec<Operand>,
-    /// The output's type.
+    /// The first output's type.
     pub element: Element,
-    /// The number of elements in the output, never 0.
+    /// The number of elements in the first output, never 0.
     pub count: usize,
 }
 
@@ -43,7 +43,7 @@ pub struct Lines {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Work {
     /// Evaluates the expression elementwise. It can run in place: the output may be exactly the memory of a dense input
-    /// whose elements have the same size. No other work's output may overlap an input.
+    /// whose elements have the same size. Otherwise only an optimiser's update may.
     Map(Expression),
     /// Reduces the expression's values from `[outer, length, inner]` to `[outer, inner]`. The order in which values are
     /// combined depends only on that shape.
@@ -65,11 +65,12 @@ pub enum Work {
     /// Concatenation and padding are done this way.
     Assemble(Vec<Region>),
     /// Batched matrix multiplication of integers, reals or complex numbers. Each input's view maps an index in the
-    /// batch to the start of that matrix.
+    /// batch to the start of that matrix. The CPU also takes some narrow inputs: see `cpu::multiplies_directly`.
     MatMul(MatMul),
-    /// A function of each row of a dense input of reals. Only the CPU has these: devices run their decompositions.
-    #[allow(missing_docs)]
-    Rows { function: RowFunction, length: usize },
+    /// A `MatMul` of inputs 0 and 1, and then a `Map` whose input 0 is that product. Only the CPU has this.
+    MatMulWithEpilogue(MatMul, Expression),
+    /// A fused primitive, for a device that has said that it has a kernel. Only this work has several outputs.
+    Fused(Box<FusedWork>),
 }
 
 /// How a line becomes one element.
@@ -122,17 +123,4 @@ pub struct MatMul {
     pub k: usize,
     /// For each input, the strides from row to row and from column to column. They may be zero or negative.
     pub strides: [[isize; 2]; 2],
-}
-
-/// A fused kernel for a common composite operator. It finishes each row while that row is in the cache, where the
-/// decomposition would make several passes over the whole tensor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum RowFunction {
-    /// `exp(x - max) / sum(exp(x - max))`.
-    Softmax,
-    /// `x - max - log(sum(exp(x - max)))`.
-    LogSoftmax,
-    /// `d / sqrt(mean(d * d) + epsilon)`, where `d` is `x` less its mean if `center`, and else `x`.
-    #[allow(missing_docs)]
-    Normalize { center: bool, epsilon_f32_bits: u32 },
 }

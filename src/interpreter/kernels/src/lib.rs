@@ -6,10 +6,12 @@
 pub mod cpu;
 mod element;
 mod expression;
+mod fused;
 mod kernel;
 mod view;
 
 pub use element::{Element, Scalar};
 pub use expression::{Expression, Function, Instruction, Operation};
-pub use kernel::{Combine, Kernel, Lines, MatMul, Operand, Reduction, Region, RowFunction, Work};
+pub use kernel::{Combine, Kernel, Lines, MatMul, Operand, Reduction, Region, Work};
+pub use fused::{Attention, AxisOrder, Convolution, Float, Fused, FusedWork, KernelQuery, Layouts, Optimizer, RowFunction, Strided, WindowAxis};
 pub use view::{Axis, View};

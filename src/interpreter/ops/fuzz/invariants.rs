@@ -49,7 +49,7 @@ fn is_valid(primitive: &Primitive, inputs: &[&Description], output: &Description
                     && alike(operands)
                     && takes(function).contains(operands[0].dtype)
             }
-            Relabel | Scan { .. } | Rows(_) => x.shape == output.shape,
+            Relabel | Scan { .. } => x.shape == output.shape,
             Reshape | Transpose(_) => x.count() == output.count(),
             Expand => x.shape.iter().rev().zip(shape.iter().rev()).all(|(&from, &to)| from == 1 || from == to),
             Slice(ref slice) => lies_within(slice, shape, &x.shape),
@@ -68,7 +68,7 @@ fn is_valid(primitive: &Primitive, inputs: &[&Description], output: &Description
             Scatter { axis, .. } => indexes(axis) && inputs[1].shape == inputs[2].shape && x.dtype == inputs[2].dtype,
             MatMul => {
                 let (last, other) = (shape.len() - 1, &inputs[1].shape);
-                alike(inputs)
+                inputs.iter().all(|input| input.dtype.size() <= output.dtype.size())
                     && x.shape[last] == other[last - 1]
                     && x.shape[last] > 0
                     && (&x.shape[..last], but(other, last - 1)) == (&shape[..last], but(shape, last - 1))
@@ -79,9 +79,16 @@ fn is_valid(primitive: &Primitive, inputs: &[&Description], output: &Description
 fn check(lowered: &Lowered) {
     let mut made: Vec<ValueId> = lowered.inputs.iter().flatten().copied().collect();
     for node in &lowered.nodes {
-        let Node::Primitive(primitive, inputs, output) = node else { panic!("a built-in operator has a host's") };
-        assert!(inputs.iter().all(|input| made.contains(input)) && !made.contains(output));
-        made.push(*output);
+        assert!(node.reads().iter().all(|it| made.contains(it)) && !node.writes().iter().any(|it| made.contains(it)));
+        made.extend(node.writes());
+        let (primitive, inputs, output) = match node {
+            Node::Primitive(primitive, inputs, output) => (primitive, inputs, output),
+            Node::Fused { decomposition, .. } => {
+                check(decomposition);
+                continue;
+            }
+            Node::Custom { .. } => panic!("a built-in operator has a host's"),
+        };
         let (inputs, output) = (Vec::from_iter(inputs.iter().map(|&it| &lowered.values[it])), &lowered.values[*output]);
         assert!(is_valid(primitive, &inputs, output), "{primitive:?} from {inputs:?} to {output}");
     }
@@ -90,7 +97,7 @@ fn check(lowered: &Lowered) {
 
 /// Lowers and differentiates an operator, and checks both graphs. Returns whether the arguments were accepted.
 pub(super) fn lower_and_check(op: &Op, inputs: &[Option<OpInput>], output_count: usize, toggle: bool) -> bool {
-    let lowered = match op.lower(inputs, output_count, &Policy::default(), toggle) {
+    let lowered = match op.lower(inputs, output_count) {
         Ok(lowered) => lowered,
         Err(error) => {
             assert!(error.message().starts_with(op.type_name()), "{error}");

@@ -52,7 +52,7 @@ fn spellings_of_one_operator_are_equal() {
 
 #[test]
 fn plain_work_is_lowered_to_no_needless_node() {
-    let lower = |op: Op, inputs: &[_]| primitives(&op.lower(inputs, 1, &Policy::default(), true).unwrap());
+    let lower = |op: Op, inputs: &[_]| primitives(&op.lower(inputs, 1).unwrap());
     let add = Primitive::Map(Function::Add);
     assert_eq!(lower(op("Add", json!({})), &[floats(&[16]), floats(&[16])]), std::slice::from_ref(&add));
     assert_eq!(
@@ -111,7 +111,7 @@ fn equal_requests_share_one_backward_operator() {
     // Another test may fill the cache, and so empty it, between two calls.
     assert!((0..3).any(|_| Arc::ptr_eq(&ask(&[5]), &ask(&[5]))));
     assert_ne!(ask(&[5]).op, ask(&[6]).op);
-    let wrong = ask(&[5]).op.lower(&[floats(&[6]), floats(&[6])], 1, &Policy::default(), true);
+    let wrong = ask(&[5]).op.lower(&[floats(&[6]), floats(&[6])], 1);
     assert_eq!(wrong.err().unwrap().message(), "SinGrad: input 0 is float32[6], but it was made for float32[5]");
 }
 

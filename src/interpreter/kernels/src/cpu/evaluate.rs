@@ -8,7 +8,7 @@ use super::instruction_set::InstructionSet;
 use super::parallel::Picoseconds;
 use super::strided::{self, StackBuffer};
 use super::{cast, functions};
-use crate::{Element, Expression, Function, Operand, Operation, Scalar, View};
+use crate::{Axis, Element, Expression, Function, Operand, Operation, Scalar, View};
 use std::mem::MaybeUninit;
 
 /// The total size of the registers. Together with the streaming inputs, they fit an L1 cache of 32 KiB.
@@ -32,6 +32,8 @@ pub(super) enum StepSource {
     /// An input that is dense, or one element if the step is uniform.
     Input(usize),
     Strided(usize, View),
+    /// A short row that repeats, such as a bias. It is tiled across a register once, for all the blocks.
+    Periodic(usize, View),
     Position,
     /// A block function of the results of earlier steps.
     Apply(BlockFn, [u16; 3]),
@@ -58,12 +60,14 @@ pub(super) struct BlockProgram {
     prefetch_count: Option<usize>,
     /// No block crosses a multiple of this.
     row: Option<usize>,
+    /// The length of the rows that repeat, or 1. Every block but the first starts at a multiple of it.
+    period: usize,
 }
 
 impl BlockProgram {
     pub fn new(set: InstructionSet, expression: &Expression, inputs: &[Operand]) -> Self {
         let steps = Vec::with_capacity(expression.0.len() + 2);
-        let mut program = Self { steps, time: 0, block: 0, register_bytes: 0, prefetch_count: None, row: None };
+        let mut program = Self { steps, time: 0, block: 0, register_bytes: 0, prefetch_count: None, row: None, period: 1 };
         let mut step_of = [0; Expression::MAX_INSTRUCTIONS];
         let (mut result, mut is_canonical) = (0, false);
         for (number, instruction) in expression.0.iter().enumerate() {
@@ -88,7 +92,7 @@ impl BlockProgram {
         }
         program.broadcast(set, result, element);
         assert!(program.steps.len() <= MAX_STEPS);
-        program.assign_registers();
+        program.tile_repeating_rows();
         program
     }
 
@@ -102,9 +106,6 @@ impl BlockProgram {
         let streaming = 20 * element.size();
         match view.axes() {
             [.., last] if !view.is_dense() && !view.is_uniform() => {
-                if last.stride == 1 && last.extent >= LONG_ROW {
-                    self.row = self.row.max(Some(last.extent));
-                }
                 let each = if matches!(last.stride, 0 | 1) { streaming } else { 500 };
                 self.push(StepSource::Strided(input, view.clone()), element, false, each + 2000 / last.extent)
             }
@@ -148,6 +149,37 @@ impl BlockProgram {
         self.push(StepSource::Apply(functions::fill(set, element), [step; 3]), element, false, 12 * element.size())
     }
 
+    /// Assigns the registers, with inputs that repeat one row as `Periodic` if a block can hold that row.
+    fn tile_repeating_rows(&mut self) {
+        let period_of = |step: &BlockStep| match &step.source {
+            StepSource::Strided(_, view) | StepSource::Periodic(_, view) => match view.axes() {
+                [Axis { stride: 0, .. }, row] => Some(row.extent),
+                _ => None,
+            },
+            _ => None,
+        };
+        let last = self.steps.len() - 1;
+        for period in [self.steps[..last].iter().find_map(period_of), None] {
+            for step in self.steps[..last].iter_mut().filter(|step| period_of(step).is_some()) {
+                let is_tiled = period_of(step) == period;
+                if let StepSource::Strided(input, view) | StepSource::Periodic(input, view) = &step.source {
+                    step.source = if is_tiled { StepSource::Periodic } else { StepSource::Strided }(*input, view.clone());
+                }
+            }
+            self.assign_registers();
+            self.period = period.unwrap_or(1);
+            if self.period <= self.block {
+                break;
+            }
+        }
+        self.block -= self.block % self.period;
+        let long_row = |step: &BlockStep| match &step.source {
+            StepSource::Strided(_, view) => view.axes().last().filter(|row| row.stride == 1 && row.extent >= LONG_ROW).map(|row| row.extent),
+            _ => None,
+        };
+        self.row = self.steps.iter().filter_map(long_row).filter(|row| row % self.period == 0).max();
+    }
+
     /// Linear-scan register allocation. A step may reuse the register of an argument that it is the last to read, if
     /// both have the same element size and both are uniform or neither is.
     fn assign_registers(&mut self) {
@@ -157,6 +189,8 @@ impl BlockProgram {
                 arguments.iter().for_each(|&argument| last_use[usize::from(argument)] = number as u16);
             }
         }
+        let is_periodic = |step: &BlockStep| matches!(step.source, StepSource::Periodic(..));
+        self.steps.iter().zip(&mut last_use).filter(|(step, _)| is_periodic(step)).for_each(|(_, last)| *last = u16::MAX);
         let mut holders = smallvec::SmallVec::<[usize; 16]>::new();
         for number in 0..self.steps.len() {
             if matches!(self.steps[number].source, StepSource::Constant(_) | StepSource::Input(_)) {
@@ -165,7 +199,8 @@ impl BlockProgram {
             let shape = |step: usize| (self.steps[step].size, self.steps[step].uniform);
             let is_free =
                 |&holder: &usize| usize::from(last_use[holder]) < number + usize::from(shape(holder) == shape(number));
-            let register = holders.iter().position(is_free).unwrap_or(holders.len());
+            let reused = holders.iter().position(is_free).filter(|_| !is_periodic(&self.steps[number]));
+            let register = reused.unwrap_or(holders.len());
             holders.resize(holders.len().max(register + 1), number);
             (holders[register], self.steps[number].register) = (number, register);
         }
@@ -194,6 +229,15 @@ impl BlockProgram {
         }
     }
 
+    /// As [`Self::values`], but the results are always in `output`.
+    #[inline]
+    pub unsafe fn write(&self, inputs: &[*const u8], start: usize, count: usize, output: *mut u8) {
+        let values = self.values(inputs, start, count, output);
+        if values != output {
+            output.copy_from_nonoverlapping(values, count * self.steps[self.steps.len() - 1].size);
+        }
+    }
+
     unsafe fn compute(&self, inputs: &[*const u8], mut start: usize, count: usize, mut output: *mut u8) {
         let mut registers = StackBuffer::<REGISTER_BYTES>::new();
         let registers = registers.start();
@@ -210,9 +254,10 @@ impl BlockProgram {
             streams.extend(read.take(Expression::MAX_INPUTS));
             streams.push((output.wrapping_sub(start * self.steps[last].size), self.steps[last].size));
         }
+        let (first, mut phase) = (start, if self.period > 1 { start % self.period } else { 0 });
         while start < end {
             let in_row = self.row.map_or(usize::MAX, |row| row - start % row);
-            let count = self.block.min(end - start).min(in_row);
+            let count = (self.block - phase).min(end - start).min(in_row);
             let mut ahead = start + count;
             for (number, step) in self.steps.iter().enumerate() {
                 let target = if number == last { output } else { registers.add(step.register * self.register_bytes) };
@@ -234,13 +279,19 @@ impl BlockProgram {
                     StepSource::Strided(input, view) => {
                         strided::load(view, step.size, inputs[*input], start, count, target)
                     }
+                    StepSource::Periodic(input, view) => {
+                        if start == first {
+                            strided::copy(view, step.size, inputs[*input], 0, self.block.min(phase + end - start), target);
+                        }
+                        target.add(phase * step.size)
+                    }
                     StepSource::Position => {
                         (0..count).for_each(|index| target.cast::<i64>().add(index).write((start + index) as i64));
                         target
                     }
                 };
             }
-            start += count;
+            (start, phase) = (start + count, 0);
             output = output.add(count * self.steps[last].size);
         }
     }

@@ -41,11 +41,7 @@ impl Map {
     }
 
     unsafe fn write(&self, kernel: &Kernel, pointers: &Pointers, start: usize, count: usize) {
-        let output = pointers.output_at(start * kernel.element.size());
-        let values = self.program.values(pointers.inputs, start, count, output);
-        if values != output {
-            output.copy_from_nonoverlapping(values, count * kernel.element.size());
-        }
+        self.program.write(pointers.inputs, start, count, pointers.output_at(start * kernel.element.size()));
     }
 
     /// Writes some *bands*: up to `TILE_ROWS` rows of one plane of the transposed input.

@@ -11,8 +11,11 @@
 mod block;
 mod cast;
 mod evaluate;
+mod few_rows;
 mod fold;
 mod functions;
+mod fused;
+mod gemm;
 mod indexed;
 mod instruction_set;
 mod map;
@@ -20,18 +23,23 @@ mod matmul;
 mod number;
 mod parallel;
 mod reduce;
-mod rows;
 mod scan;
+mod simd;
 mod strided;
 #[cfg(test)]
 mod tests;
 mod transcendental;
+mod workspace;
 
+pub use fused::fused_layouts;
+pub use matmul::multiplies_directly;
 pub use parallel::{SingleThread, ThreadPool};
+pub use workspace::WORKSPACE_ALIGNMENT;
 
 use crate::{Element, Kernel, Work};
 use block::BlockFn;
 use instruction_set::InstructionSet;
+use workspace::{Shared, Workspace};
 
 /// Why a [`CpuKernel`] did not finish. Its output is then unspecified.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +57,26 @@ pub fn instruction_set() -> &'static str {
     InstructionSet::best().name()
 }
 
+/// A kernel's weights in the order in which its inner loop reads them. Packed or not, the result has the same bits.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Packing {
+    /// The input that has the weights.
+    pub input: usize,
+    /// The size of the packed form.
+    pub bytes: usize,
+    /// Kernels with equal formats can share the packed form of one tensor.
+    pub format: Vec<isize>,
+}
+
+/// The memory that a run may be given besides its operands. Both pointers have [`WORKSPACE_ALIGNMENT`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Scratch {
+    /// [`CpuKernel::workspace_bytes`] of any content. If it is null, the run takes them from the heap.
+    pub workspace: *mut u8,
+    /// What [`CpuKernel::pack`] wrote, or null.
+    pub packed: *const u8,
+}
+
 /// A [`Kernel`], prepared for this CPU: its algorithm, block functions and block sizes are chosen.
 pub struct CpuKernel {
     /// The fast path, if one call of a block function does all the work.
@@ -56,6 +84,7 @@ pub struct CpuKernel {
     algorithm: Box<dyn Algorithm>,
     /// Turns each true byte into 1, after a kernel that only copies `Bool`s.
     make_canonical: Option<BlockFn>,
+    packing: Option<Packing>,
     kernel: Kernel,
 }
 
@@ -63,13 +92,27 @@ pub struct CpuKernel {
 trait Algorithm: Send + Sync {
     /// As [`CpuKernel::run`], for the kernel that this was made for.
     unsafe fn run(&self, kernel: &Kernel, pointers: Pointers, threads: &dyn ThreadPool) -> Result<(), KernelError>;
+
+    fn workspace_bytes(&self, _threads: usize, _is_packed: bool) -> usize {
+        0
+    }
+
+    fn packing(&self) -> Option<Packing> {
+        None
+    }
+
+    unsafe fn pack(&self, _weights: *const u8, _packed: *mut u8, _threads: &dyn ThreadPool) {}
 }
 
 /// The addresses of one run.
 #[derive(Clone, Copy)]
 struct Pointers<'a> {
     inputs: &'a [*const u8],
+    /// The first output.
     output: *mut u8,
+    outputs: &'a [*mut u8],
+    workspace: Workspace,
+    packed: *const u8,
 }
 
 // SAFETY: the threads of a run write disjoint elements, and read none that another thread writes.
@@ -83,6 +126,20 @@ impl Pointers<'_> {
 
     fn output_at(&self, byte: usize) -> *mut u8 {
         self.output.wrapping_add(byte)
+    }
+
+    fn packed(&self) -> *const u8 {
+        self.packed
+    }
+
+    /// The packed weights, and the workspace. If none were given, `count` floats of the workspace get them now.
+    unsafe fn packed_or(&self, algorithm: &dyn Algorithm, count: usize, threads: &dyn ThreadPool) -> (Shared<f32>, Workspace) {
+        let (mut packed, mut workspace) = (self.packed.cast_mut(), self.workspace);
+        if packed.is_null() {
+            packed = workspace.take::<f32>(count).cast();
+            algorithm.pack(self.input(1), packed, threads);
+        }
+        (Shared(packed.cast()), workspace)
     }
 }
 
@@ -110,12 +167,13 @@ impl CpuKernel {
                 Box::new(indexed::Scatter::new(set, &kernel, lines, index_count, combine))
             }
             Work::Assemble(regions) => Box::new(indexed::Assemble(regions.clone())),
-            Work::MatMul(shapes) => matmul::algorithm(set, kernel.element, *shapes),
-            &Work::Rows { function, length } => rows::algorithm(set, kernel.element, function, length),
+            Work::MatMul(shapes) => matmul::algorithm(set, &kernel, *shapes, None),
+            Work::MatMulWithEpilogue(shapes, epilogue) => matmul::algorithm(set, &kernel, *shapes, Some(epilogue)),
+            Work::Fused(work) => fused::algorithm(set, work),
         };
         let moves_bools = kernel.element == Element::Bool && !matches!(kernel.work, Work::Map(_));
         let make_canonical = moves_bools.then(|| cast::block(set, Element::Bool, Element::Bool));
-        Self { single, algorithm, make_canonical, kernel }
+        Self { single, packing: algorithm.packing(), algorithm, make_canonical, kernel }
     }
 
     /// What it runs.
@@ -124,25 +182,65 @@ impl CpuKernel {
         &self.kernel
     }
 
-    /// Computes the output, on several threads if the work is large. Each thread needs under 64 KiB of stack.
+    /// How much working memory a run needs. It is less if the run is given packed weights.
+    #[inline]
+    pub fn workspace_bytes(&self, threads: usize, is_packed: bool) -> usize {
+        self.algorithm.workspace_bytes(threads, is_packed)
+    }
+
+    /// The form in which it could be given its weights, if they are worth keeping so between runs.
+    #[inline]
+    pub fn packing(&self) -> Option<&Packing> {
+        self.packing.as_ref()
+    }
+
+    /// Writes the weights in the form that [`Self::packing`] describes.
+    ///
+    /// # Safety
+    ///
+    /// `weights` is that input as [`Self::run`] takes it, and `packed` has room for that form, aligned as a workspace.
+    pub unsafe fn pack(&self, weights: *const u8, packed: *mut u8, threads: &dyn ThreadPool) {
+        self.algorithm.pack(weights, packed, threads);
+    }
+
+    /// Computes the outputs, on several threads if the work is large. Each thread needs under 64 KiB of stack.
     ///
     /// # Safety
     ///
     /// `inputs` has a pointer to position 0 of each of the kernel's inputs, from which all of that input's view can be
-    /// read. `output` is writable for the kernel's `count` elements, and overlaps an input only as [`Work::Map`]
-    /// allows. All are aligned as [`Element::size`] says, and nothing else writes to them during the call.
+    /// read. Each output is writable for its elements, and overlaps an input only as the [`Work`] allows. All are
+    /// aligned as [`Element::size`] says, and nothing else writes to them during the call. `scratch` is as it describes.
     #[inline]
     pub unsafe fn run(
         &self,
         inputs: &[*const u8],
-        output: *mut u8,
+        outputs: &[*mut u8],
+        scratch: Scratch,
         threads: &dyn ThreadPool,
     ) -> Result<(), KernelError> {
-        if let Some(single) = &self.single {
-            single.run(inputs, output, self.kernel.count);
-            return Ok(());
+        match &self.single {
+            Some(single) => single.run(inputs, outputs[0], self.kernel.count),
+            None => self.run_algorithm(inputs, outputs, scratch, threads)?,
         }
-        self.algorithm.run(&self.kernel, Pointers { inputs, output }, threads)?;
+        Ok(())
+    }
+
+    unsafe fn run_algorithm(
+        &self,
+        inputs: &[*const u8],
+        outputs: &[*mut u8],
+        Scratch { mut workspace, packed }: Scratch,
+        threads: &dyn ThreadPool,
+    ) -> Result<(), KernelError> {
+        let (mut heap, output) = (Vec::<u8>::new(), outputs[0]);
+        if workspace.is_null()
+            && let bytes @ 1.. = self.workspace_bytes(threads.size(), !packed.is_null())
+        {
+            heap.try_reserve_exact(bytes + WORKSPACE_ALIGNMENT).map_err(|_| KernelError::Memory { bytes })?;
+            workspace = heap.as_mut_ptr().map_addr(|start| start.next_multiple_of(WORKSPACE_ALIGNMENT));
+        }
+        let pointers = Pointers { inputs, output, outputs, workspace: Workspace(workspace), packed };
+        self.algorithm.run(&self.kernel, pointers, threads)?;
         if let Some(block) = self.make_canonical {
             block::call(block, output, [output.cast_const()], self.kernel.count);
         }

@@ -1,0 +1,91 @@
+//! Convolution and the gradient of its input: the choice among the depthwise, Winograd and im2col methods.
+
+use super::stencil::Stencil;
+use super::winograd::Winograd;
+use super::{depthwise, im2col};
+use crate::cpu::instruction_set::InstructionSet;
+use crate::cpu::parallel::ThreadPool;
+use crate::cpu::{Algorithm, KernelError, Packing, Pointers};
+use crate::{Convolution, FusedWork, Kernel};
+
+/// How the channels of a source image mix into those of a target. For an input's gradient, the source has the filters.
+#[derive(Clone, Copy)]
+pub(super) struct Channels {
+    pub groups: usize,
+    /// The channels of one group, in the source and in the target.
+    pub from: usize,
+    pub to: usize,
+    /// The distances in the weights between groups, between source channels and between target channels.
+    pub strides: [usize; 3],
+}
+
+impl Channels {
+    pub fn new(groups: usize, [channels, filters]: [usize; 2], window: usize, is_transposed: bool) -> Self {
+        let (channels, filters) = (channels / groups, filters / groups);
+        let group = filters * channels * window;
+        match is_transposed {
+            false => Self { groups, from: channels, to: filters, strides: [group, window, channels * window] },
+            true => Self { groups, from: filters, to: channels, strides: [group, channels * window, window] },
+        }
+    }
+
+    pub fn is_depthwise(&self) -> bool {
+        self.groups > 1 && self.from == 1 && self.to == 1
+    }
+
+    /// The packed form of the weights, for the method with this negative number.
+    pub fn packing(&self, method: isize, stencils: &[Stencil], bytes: usize) -> Option<Packing> {
+        let sizes = [self.groups, self.from, self.to].into_iter().chain(self.strides);
+        let taps = stencils.iter().flat_map(|stencil| stencil.weights().chain([usize::MAX]));
+        let format = std::iter::once(method).chain(sizes.chain(taps).map(|size| size as isize)).collect();
+        Some(Packing { input: 1, bytes, format })
+    }
+}
+
+pub(super) fn algorithm(
+    set: InstructionSet,
+    shape: &Convolution,
+    work: &FusedWork,
+    is_transposed: bool,
+) -> Box<dyn Algorithm> {
+    let weights = &work.inputs[1].shape;
+    let stencils = Stencil::all(work.inputs[0].shape[0], &shape.axes, is_transposed);
+    let window = weights[2..].iter().product();
+    let channels = Channels::new(shape.groups, [weights[1] * shape.groups, weights[0]], window, is_transposed);
+    if channels.is_depthwise() {
+        return depthwise::convolution(set, stencils, channels.groups, window);
+    }
+    let winograd = if let [stencil] = &stencils[..] { Winograd::if_faster(set, stencil, channels) } else { None };
+    let direct = im2col::Im2col::new(set, stencils, channels);
+    match winograd {
+        Some(winograd) => Box::new(WinogradFirst { winograd, direct }),
+        None => Box::new(direct),
+    }
+}
+
+/// Winograd's method spreads an infinity or a NaN over its whole tile, so a result that has one is computed again.
+struct WinogradFirst {
+    winograd: Winograd,
+    direct: im2col::Im2col,
+}
+
+impl Algorithm for WinogradFirst {
+    fn workspace_bytes(&self, threads: usize, is_packed: bool) -> usize {
+        self.winograd.workspace_bytes(threads, is_packed).max(self.direct.workspace_bytes(threads, false))
+    }
+
+    fn packing(&self) -> Option<Packing> {
+        self.direct.channels.packing(-2, &self.direct.stencils, self.winograd.packed_bytes())
+    }
+
+    unsafe fn pack(&self, weights: *const u8, packed: *mut u8, threads: &dyn ThreadPool) {
+        self.winograd.pack(weights.cast(), packed.cast(), threads);
+    }
+
+    unsafe fn run(&self, kernel: &Kernel, pointers: Pointers, threads: &dyn ThreadPool) -> Result<(), KernelError> {
+        if self.winograd.convolve(&pointers, threads) {
+            return Ok(());
+        }
+        self.direct.run(kernel, Pointers { packed: std::ptr::null(), ..pointers }, threads)
+    }
+}
