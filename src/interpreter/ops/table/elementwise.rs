@@ -62,7 +62,7 @@ pub(super) static OPERATORS: &[OpDef] = &[
     OpDef::new("HardSigmoid", "X", Reals, |ctx| Ok(vec![hard_sigmoid(ctx.x(), ctx.float("alpha"), ctx.float("beta"))]))
         .with_attributes(&[("alpha", Float(Some(0.2))), ("beta", Float(Some(0.5)))])
         .widening(),
-    OpDef::new("HardSwish", "X", Reals, |ctx| Ok(vec![ctx.x() * hard_sigmoid(ctx.x(), 1.0 / 6.0, 0.5)])).widening(),
+    OpDef::new("HardSwish", "X", Reals, hard_swish).widening(),
 ];
 
 fn map<'g>(ctx: &OpContext<'g, '_>, function: Function) -> Outputs<'g> {
@@ -126,8 +126,8 @@ fn relu<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
 }
 
 fn leaky_relu<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
-    let x = ctx.x();
-    Ok(vec![x.where_(x.greater(0), x * ctx.float("alpha"))])
+    let (x, alpha) = (ctx.x(), ctx.float("alpha"));
+    Ok(vec![x.where_(x.greater(0), x * alpha).with_rule(x, move |x, _, dy| dy.where_(x.greater(0), dy * alpha))])
 }
 
 /// `exp(-|x|)`, which never overflows. At zero its gradient is that of the positive side.
@@ -146,18 +146,43 @@ fn softplus<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
 }
 
 fn swish<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
-    Ok(vec![ctx.x() * sigmoid(ctx.x().scaled(ctx.float("alpha")))])
+    let (x, alpha) = (ctx.x(), ctx.float("alpha"));
+    Ok(vec![(x * sigmoid(x.scaled(alpha))).with_rule(x, move |x, _, dy| {
+        let scaled = x.scaled(alpha);
+        let gate = sigmoid(scaled);
+        dy * gate * (scaled * (gate.scalar(1) - gate) + 1)
+    })])
 }
 
 fn gelu<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
-    let x = ctx.x();
-    let odd = match ctx.choice("approximate") {
-        "tanh" => ((x + x * x * x * 0.044715) * (FRAC_2_SQRT_PI * FRAC_1_SQRT_2)).unary(Tanh),
-        _ => (x * FRAC_1_SQRT_2).unary(Erf),
-    };
-    Ok(vec![x * 0.5 * (odd + 1)])
+    const SQRT_2_OVER_PI: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+    const CUBIC: f64 = 0.044715;
+    fn odd_part(x: Var<'_>, approximate: bool) -> Var<'_> {
+        if approximate {
+            ((x + x * x * x * CUBIC) * SQRT_2_OVER_PI).unary(Tanh)
+        } else {
+            (x * FRAC_1_SQRT_2).unary(Erf)
+        }
+    }
+    let (x, approximate) = (ctx.x(), ctx.choice("approximate") == "tanh");
+    Ok(vec![(x * 0.5 * (odd_part(x, approximate) + 1)).with_rule(x, move |x, _, dy| {
+        let odd = odd_part(x, approximate);
+        let slope = match approximate {
+            true => (odd.scalar(1) - odd * odd) * (x * x * (3.0 * CUBIC * SQRT_2_OVER_PI) + SQRT_2_OVER_PI),
+            false => (x * x * -0.5).exp() * SQRT_2_OVER_PI,
+        };
+        dy * ((odd + 1 + x * slope) * 0.5)
+    })])
 }
 
 fn hard_sigmoid(x: Var<'_>, slope: f64, offset: f64) -> Var<'_> {
-    (x * slope + offset).max(0).min(1)
+    let y = (x * slope + offset).max(0).min(1);
+    y.with_rule(x, move |_, y, dy| (dy * slope).where_(y.greater(0) & y.less(1), 0))
+}
+
+fn hard_swish<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let x = ctx.x();
+    Ok(vec![(x * hard_sigmoid(x, 1.0 / 6.0, 0.5)).with_rule(x, |x, _, dy| {
+        (dy * (x * (1.0 / 3.0) + 0.5)).masked_fill(x.less_equal(-3), 0).masked_fill(x.greater_equal(3), dy)
+    })])
 }

@@ -112,6 +112,12 @@ fn pad<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
         return Ok(vec![x.pad(&amounts, ctx.scalar_input_or(2, "value", |value| value)?.unwrap_or(x.scalar(0)))]);
     }
     let cropped = x.pad(&Vec::from_iter(amounts.iter().map(|&(before, after)| (before.min(0), after.min(0)))), 0);
+    let borders = Vec::from_iter(amounts.iter().enumerate().flat_map(|(axis, &(before, after))| {
+        Border::both(mode, axis, cropped.shape()[axis], before.max(0), after.max(0))
+    }));
+    if Border::are_views(&borders, &cropped.shape()) {
+        return Ok(vec![with_borders(cropped, borders)]);
+    }
     let extend = |x: Var<'g>, (axis, &(before, after)): (usize, &(i64, i64))| {
         if before <= 0 && after <= 0 {
             return x;
@@ -131,8 +137,97 @@ fn pad<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
     Ok(vec![amounts.iter().enumerate().fold(cropped, extend)])
 }
 
+/// The padding at one end of an axis, as a view of the data.
+#[derive(Clone, Copy)]
+struct Border {
+    axis: usize,
+    is_before: bool,
+    length: i64,
+    /// The index in the data of its first element, and the step to the next, which is 0 for a repeated edge.
+    source: i64,
+    step: i64,
+}
+
+impl Border {
+    /// Those that are not empty.
+    fn both(mode: &str, axis: usize, extent: i64, before: i64, after: i64) -> impl Iterator<Item = Self> + use<> {
+        let (first, last, step) = match mode {
+            "wrap" => (extent - before, 0, 1),
+            "reflect" => (before, extent - 2, -1),
+            _ => (0, extent - 1, 0),
+        };
+        let ends = [(true, before, first), (false, after, last)].into_iter().filter(|&(_, length, _)| length > 0);
+        ends.map(move |(is_before, length, source)| Self { axis, is_before, length, source, step })
+    }
+
+    /// Whether the borders of each axis repeat separate parts of the data, and are few enough to copy one by one.
+    fn are_views(borders: &[Self], shape: &[i64]) -> bool {
+        let fits = |axis: &[Self]| axis.iter().map(|border| border.length).sum::<i64>() + 2 <= shape[axis[0].axis];
+        let axes = borders.chunk_by(|a, b| a.axis == b.axis);
+        (1..=3).contains(&axes.clone().count()) && axes.clone().all(fits)
+    }
+
+    /// The part of the data that it repeats.
+    fn slice(self, rank: usize) -> SliceSpec {
+        SliceSpec::along(rank, self.axis, self.source, if self.step == 0 { 1 } else { self.step })
+    }
+
+    fn source_of(self, x: Var<'_>) -> Var<'_> {
+        x.slice(self.slice(x.rank()), &x.shape_with(self.axis, if self.step == 0 { 1 } else { self.length }))
+    }
+
+    /// Where it starts on its padded axis.
+    fn start(self, padded_extent: i64) -> i64 {
+        if self.is_before { 0 } else { padded_extent - self.length }
+    }
+}
+
+/// How much padding one axis's borders put before the data, and how much in all.
+fn margins(borders: &[Border]) -> (i64, i64) {
+    (if borders[0].is_before { borders[0].length } else { 0 }, borders.iter().map(|border| border.length).sum())
+}
+
+/// Pads in one pass, which copies the data, each side and each corner to its place.
+fn with_borders(x: Var<'_>, borders: Vec<Border>) -> Var<'_> {
+    let (mut parts, mut shape) = (vec![(x, SliceSpec::at_origin(x.rank()))], x.shape());
+    for borders in borders.chunk_by(|a, b| a.axis == b.axis) {
+        let (axis, (before, total)) = (borders[0].axis, margins(borders));
+        shape[axis] += total;
+        for (part, mut place) in std::mem::take(&mut parts) {
+            let sides = borders.iter().map(|border| {
+                (border.source_of(part).expand(&part.shape_with(axis, border.length)), border.start(shape[axis]))
+            });
+            for (part, start) in [(part, before)].into_iter().chain(sides) {
+                place.starts[axis] = start;
+                parts.push((part, place.clone()));
+            }
+        }
+    }
+    // The primitives' rules would pad the gradient of every part to the whole shape.
+    Var::assemble(parts, &shape)
+        .with_rule(x, move |_, _, dy| borders.chunk_by(|a, b| a.axis == b.axis).fold(dy, fold_borders))
+}
+
+/// Crops one axis of a gradient, and adds each border to the elements that it repeated.
+fn fold_borders<'g>(dy: Var<'g>, borders: &[Border]) -> Var<'g> {
+    let (axis, (before, total)) = (borders[0].axis, margins(borders));
+    let extent = dy.shape()[axis];
+    let inside = dy.narrow(axis, before, extent - total);
+    let sums = borders.iter().map(|border| {
+        let own = dy.narrow(axis, border.start(extent), border.length);
+        (border.source_of(inside) + if border.step == 0 { own.sum(&[axis]) } else { own }, border.slice(dy.rank()))
+    });
+    Var::assemble([(inside, SliceSpec::at_origin(dy.rank()))].into_iter().chain(sums).collect(), &inside.shape())
+}
+
 fn trilu<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
     let (x, k) = (ctx.input_with_min_rank(0, 2)?, ctx.integer(1)?.unwrap_or(0));
-    let diagonal = x.indices(x.rank() - 1) - x.indices(x.rank() - 2);
-    Ok(vec![x.where_(if ctx.flag("upper") { diagonal.greater_equal(k) } else { diagonal.less_equal(k) }, 0)])
+    if x.count() == 0 {
+        return Ok(vec![x]);
+    }
+    // The mask is constant along each diagonal, so its rows are windows of one flag for each diagonal.
+    let (rows, columns) = (x.shape()[x.rank() - 2], x.shape()[x.rank() - 1]);
+    let diagonal = ctx.graph.positions(&[rows + columns - 1]) - (rows - 1);
+    let is_kept = if ctx.flag("upper") { diagonal.greater_equal(k) } else { diagonal.less_equal(k) };
+    Ok(vec![x.where_(is_kept.windows(0, rows, columns, 1, 1).reversed(0), 0)])
 }

@@ -2,6 +2,7 @@
 //! multiversioning).
 
 use super::instruction_set::InstructionSet;
+use super::parallel::chunks;
 use std::marker::PhantomData;
 
 /// Applies one function to a block of contiguous elements. It takes the output, three arguments and the count.
@@ -30,13 +31,13 @@ pub(super) unsafe fn baseline<B: BlockLoop>(output: *mut u8, a: *const u8, b: *c
 }
 
 #[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2,fma")]
+#[target_feature(enable = "avx2,fma,f16c")]
 unsafe fn avx2<B: BlockLoop>(output: *mut u8, a: *const u8, b: *const u8, c: *const u8, count: usize) {
     B::run::<true>(output, [a, b, c], count);
 }
 
 #[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2,fma,avx512f,avx512bw,avx512dq,avx512vl")]
+#[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
 unsafe fn avx512<B: BlockLoop>(output: *mut u8, a: *const u8, b: *const u8, c: *const u8, count: usize) {
     B::run::<true>(output, [a, b, c], count);
 }
@@ -130,12 +131,50 @@ impl<F: ScalarFn, const UNIFORM: u8, const LANES: usize> BlockLoop for Elementwi
         }
         if const { LANES > 1 } {
             // Only SSE2 lacks `FMA`, and it is too rare to be worth the code.
-            if const { FMA && size_of::<F::A>() <= 4 && size_of::<F::Output>() <= 4 } {
+            if const { FMA && LANES * size_of::<F::A>() <= 128 && LANES * size_of::<F::Output>() <= 128 } {
                 loop_with_lanes!(LANES);
             }
             loop_with_lanes!(8);
         }
         loop_with_lanes!(1);
+    }
+}
+
+/// A [`ScalarFn`] that vectorises, but is right only for the usual arguments. For others it gives any value.
+pub(super) trait PartialFn: ScalarFn<C = ()> {
+    fn covers<const FMA: bool>(a: Self::A, b: Self::B) -> bool;
+    /// The function for the arguments that are not covered.
+    fn general(a: Self::A, b: Self::B) -> Self::Output;
+}
+
+/// As [`Elementwise`], for a [`PartialFn`]. Which formula an element gets never depends on its neighbours.
+pub(super) struct Guarded<F, const UNIFORM: u8 = 0>(PhantomData<F>);
+
+impl<F: PartialFn, const UNIFORM: u8> BlockLoop for Guarded<F, UNIFORM> {
+    #[inline(always)]
+    unsafe fn run<const FMA: bool>(output: *mut u8, [a, b, _]: [*const u8; 3], count: usize) {
+        const CHUNK: usize = 256;
+        let a = BlockArgument::<F::A>::new(a, UNIFORM & 1 != 0);
+        let b = BlockArgument::<F::B>::new(b, UNIFORM & 2 != 0);
+        // The results wait here, since the output may be an argument.
+        let mut results = [std::mem::MaybeUninit::<F::Output>::uninit(); CHUNK];
+        for (start, count) in chunks(0..count, CHUNK) {
+            let (results, mut missed) = (&mut results[..count], 0);
+            for (lane, result) in results.iter_mut().enumerate() {
+                let (a, b) = (a.at(start + lane), b.at(start + lane));
+                result.write(F::at::<FMA>(a, b, ()));
+                missed |= std::hint::select_unpredictable(F::covers::<FMA>(a, b), 0, u32::MAX);
+            }
+            for (lane, result) in results.iter_mut().enumerate().take(if missed == 0 { 0 } else { count }) {
+                let (a, b) = (a.at(start + lane), b.at(start + lane));
+                if !F::covers::<FMA>(a, b) {
+                    result.write(F::general(a, b));
+                }
+                iteration_barrier();
+            }
+            let size = size_of::<F::Output>();
+            output.add(start * size).copy_from_nonoverlapping(results.as_ptr().cast(), count * size);
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use super::block::BlockFn;
 use super::instruction_set::InstructionSet;
 use super::parallel::Picoseconds;
 use super::strided::{self, StackBuffer};
-use super::{cast, functions};
+use super::{cast, functions, narrowing};
 use crate::{Element, Expression, Function, Operand, Operation, Scalar, View};
 use std::mem::MaybeUninit;
 
@@ -62,6 +62,7 @@ pub(super) struct BlockProgram {
 
 impl BlockProgram {
     pub fn new(set: InstructionSet, expression: &Expression, inputs: &[Operand]) -> Self {
+        let expression = &*narrowing::narrowed(expression, inputs);
         let steps = Vec::with_capacity(expression.0.len() + 2);
         let mut program = Self { steps, time: 0, block: 0, register_bytes: 0, prefetch_count: None, row: None };
         let mut step_of = [0; Expression::MAX_INSTRUCTIONS];
@@ -130,7 +131,7 @@ impl BlockProgram {
         let is_uniform = |number: usize| u8::from(self.steps[usize::from(arguments[number])].uniform);
         let uniform: u8 = (0..arity).map(|number| is_uniform(number) << number).sum();
         let all_uniform = uniform == (1 << arity) - 1;
-        let block = functions::block_with_uniform(set, function, from, uniform).unwrap_or_else(|| {
+        let block = functions::block_with_uniform(set, function, types, uniform).unwrap_or_else(|| {
             for number in (0..arity).filter(|_| !all_uniform) {
                 arguments[number] = self.broadcast(set, arguments[number], types[number]);
             }

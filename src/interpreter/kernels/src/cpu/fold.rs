@@ -103,17 +103,26 @@ impl<T: Copy, M: Monoid<T>, F: ScalarFn<A = T, B = (), C = (), Output = T>> Bloc
         let join = |a: T, b: T| M::at::<FMA>(a, b, ());
         let value = |position: usize| F::at::<FMA>(values.cast::<T>().add(position).read(), (), ());
         let (mut result, mut done) = (M::IDENTITY, 0);
-        if count >= 32 {
-            let mut lanes = [M::IDENTITY; 32];
-            while done + 32 <= count {
-                for (lane, held) in lanes.iter_mut().enumerate() {
+        if count >= 8 {
+            let mut eight = [M::IDENTITY; 8];
+            if count >= 32 {
+                let mut lanes = [M::IDENTITY; 32];
+                while done + 32 <= count {
+                    for (lane, held) in lanes.iter_mut().enumerate() {
+                        *held = join(*held, value(done + lane));
+                    }
+                    done += 32;
+                    iteration_barrier();
+                }
+                eight = std::array::from_fn(|n| join(join(lanes[n], lanes[n + 8]), join(lanes[n + 16], lanes[n + 24])));
+            }
+            while done + 8 <= count {
+                for (lane, held) in eight.iter_mut().enumerate() {
                     *held = join(*held, value(done + lane));
                 }
-                done += 32;
+                done += 8;
                 iteration_barrier();
             }
-            let mut eight: [T; 8] =
-                std::array::from_fn(|n| join(join(lanes[n], lanes[n + 8]), join(lanes[n + 16], lanes[n + 24])));
             // If the compiler saw that the lanes end in one value, it would use narrower vectors in the loop.
             std::hint::black_box(&mut eight);
             let four: [T; 4] = std::array::from_fn(|n| join(eight[n], eight[n + 4]));

@@ -17,7 +17,7 @@ impl InstructionSet {
         #[cfg(target_arch = "x86_64")]
         let wider = {
             use std::arch::is_x86_feature_detected as has;
-            let avx2 = has!("avx2") && has!("fma");
+            let avx2 = has!("avx2") && has!("fma") && has!("f16c");
             let avx512 = avx2 && has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl");
             [avx512.then_some(Self::Avx512), avx2.then_some(Self::Avx2)]
         };

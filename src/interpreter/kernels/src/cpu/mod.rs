@@ -10,15 +10,19 @@
 
 mod block;
 mod cast;
+mod division;
 mod evaluate;
 mod fold;
 mod functions;
+mod half_float;
 mod indexed;
 mod instruction_set;
 mod map;
 mod matmul;
+mod narrowing;
 mod number;
 mod parallel;
+mod power;
 mod reduce;
 mod rows;
 mod scan;

@@ -45,6 +45,10 @@ pub(super) trait Ordered: Number + PartialOrd {
 /// `f32` and `f64`.
 pub(super) trait Real: Ordered + Neg<Output = Self> + Div<Output = Self> + From<f32> + Into<f64> {
     fn nearest(value: f64) -> Self;
+    fn rounded_down(self) -> Self;
+    fn with_sign_of(self, other: Self) -> Self;
+    /// `self * factor + term`, rounded once. It is slow where that is not an instruction.
+    fn fused_mul_add(self, factor: Self, term: Self) -> Self;
 }
 
 macro_rules! integer {
@@ -99,7 +103,7 @@ macro_rules! integer {
         }
     )+};
 }
-integer!(i32, u32, i64, u64);
+integer!(i8, u8, i16, u16, i32, u32, i64, u64);
 
 macro_rules! ring_operations {
     () => {
@@ -141,8 +145,14 @@ macro_rules! real {
             fn remainder(self, other: Self) -> Self {
                 self % other
             }
+            #[inline(always)]
             fn power(self, exponent: Self) -> Self {
+                let root = || if self == Self::NEG_INFINITY { Self::INFINITY } else { self.sqrt().abs() };
                 match exponent {
+                    -1.0 => 1.0 / self,
+                    -0.5 => 1.0 / root(),
+                    0.5 => root(),
+                    1.0 => self,
                     2.0 => self * self,
                     3.0 => self * self * self,
                     _ => self.powf(exponent),
@@ -153,6 +163,18 @@ macro_rules! real {
         impl Real for $t {
             fn nearest(value: f64) -> Self {
                 value as Self
+            }
+            #[inline(always)]
+            fn rounded_down(self) -> Self {
+                self.floor()
+            }
+            #[inline(always)]
+            fn with_sign_of(self, other: Self) -> Self {
+                self.copysign(other)
+            }
+            #[inline(always)]
+            fn fused_mul_add(self, factor: Self, term: Self) -> Self {
+                self.mul_add(factor, term)
             }
         }
 
@@ -191,6 +213,19 @@ macro_rules! with_type {
     (number $element:expr, $t:ident => $body:expr) => {
         with_type!(@ $element, $t, $body, I32 i32, U32 u32, I64 i64, U64 u64, F32 f32, F64 f64,
             C64 num_complex::Complex32, C128 num_complex::Complex64)
+    };
+    // Reals, and integers of every width.
+    (any_ordered $element:expr, $t:ident => $body:expr) => {
+        with_type!(@ $element, $t, $body, I8 i8, U8 u8, I16 i16, U16 u16, I32 i32, U32 u32, I64 i64, U64 u64,
+            F32 f32, F64 f64)
+    };
+    // For work in which an integer's sign makes no difference.
+    (wrapping $element:expr, $t:ident => $body:expr) => {
+        with_type!(@ $element, $t, $body, I8 u8, U8 u8, I16 u16, U16 u16, I32 u32, U32 u32, I64 u64, U64 u64,
+            F32 f32, F64 f64)
+    };
+    (half $element:expr, $t:ident => $body:expr) => {
+        with_type!(@ $element, $t, $body, F16 half::f16, Bf16 half::bf16)
     };
     // The unsigned integer of a size in bytes, for work that only moves elements.
     (bits $size:expr, $t:ident => $body:expr) => {

@@ -1,9 +1,9 @@
 //! Reductions from `[outer, length, inner]` to `[outer, inner]`, fused with the expression that gives their input.
 //!
 //! If `inner` is 1, each line is contiguous and is reduced in vector lanes. Otherwise neighbouring lines are reduced
-//! together, by combining whole rows elementwise.
+//! together, by combining whole rows elementwise. Short rows are combined many at a time.
 
-use super::block::call;
+use super::block::{BlockFn, BlockLoop, call, vectorised};
 use super::evaluate::BlockProgram;
 use super::fold::{LEAF, PairwiseFold, levels};
 use super::instruction_set::InstructionSet;
@@ -12,6 +12,7 @@ use super::parallel::{Picoseconds, ThreadPool, chunks, parallel_for, part_count}
 use super::strided::{StackBuffer, copy_row};
 use super::{Algorithm, KernelError, Pointers};
 use crate::{Expression, Function, Kernel, Lines, Reduction};
+use std::hint::select_unpredictable as select;
 use std::marker::PhantomData;
 use std::ops::Range;
 
@@ -21,6 +22,8 @@ const VALUE_BYTES: usize = LEAF * 16;
 const STACK_BYTES: usize = 16 << 10;
 /// The rows in a leaf when `inner` is above 1. They are combined one after another.
 const LEAF_ROWS: usize = 32;
+/// Rows up to this size are too short to be worth a call each. A leaf of them fills the buffer, and is folded in halves.
+const SHORT_ROW_BYTES: usize = VALUE_BYTES / LEAF_ROWS;
 
 pub(super) fn algorithm(
     set: InstructionSet,
@@ -39,10 +42,22 @@ pub(super) fn algorithm(
         Reduction::ArgMax { last } | Reduction::ArgMin { last } => {
             let strips = Strips { program, lines, size, width: lines.inner.min(VALUE_BYTES / 16) };
             let greatest = matches!(reduction, Reduction::ArgMax { .. });
-            return with_type!(ordered element, T => Box::new(ArgReduce::<T> { strips, greatest, last, of: PhantomData }));
+            let fold = PairwiseFold::new(set, if greatest { Function::Max } else { Function::Min }, element);
+            return with_type!(ordered element, T => Box::new(ArgReduce::<T> {
+                strips,
+                order: ArgOrder { greatest, last },
+                extreme: fold.leaf,
+                find: vectorised::<Find<T>>(set),
+                update: vectorised::<Update<T>>(set),
+                of: PhantomData,
+            }));
         }
     };
-    let leaf = if lines.inner == 1 { LEAF } else { LEAF_ROWS };
+    let leaf = match lines.inner * size {
+        _ if lines.inner == 1 => LEAF,
+        bytes @ ..=SHORT_ROW_BYTES => VALUE_BYTES / bytes,
+        _ => LEAF_ROWS,
+    };
     let widest = (STACK_BYTES / levels(lines.length.div_ceil(leaf))).min(VALUE_BYTES / 2) / size / 16 * 16;
     let strips = Strips { program, lines, size, width: lines.inner.min(widest) };
     Box::new(Reduce { strips, fold: PairwiseFold::new(set, function, element), leaf })
@@ -125,6 +140,11 @@ impl Reduce {
                 let values = program.values(pointers.inputs, strip.start + first, count, buffer.start());
                 return call(fold.leaf, result, [values], count);
             }
+            if lines.inner * size <= SHORT_ROW_BYTES {
+                let (start, buffer) = (strip.start + first * lines.inner, buffer.start());
+                let values = program.values(pointers.inputs, start, count * lines.inner, buffer);
+                return copy_row(self.fold_halves(values, count, buffer), result, lines.inner * size);
+            }
             self.strips.rows(pointers, strip, first..first + count, &mut buffer, |row, values| {
                 if row == first {
                     copy_row(values, result, strip.width * size);
@@ -134,6 +154,20 @@ impl Reduce {
             });
         });
         copy_row(stack.start(), results, strip.width * size);
+    }
+
+    /// Folds contiguous rows to one, by joining the first half of them with the last until one is left.
+    unsafe fn fold_halves(&self, mut values: *const u8, mut rows: usize, buffer: *mut u8) -> *const u8 {
+        let (inner, row_bytes) = (self.strips.lines.inner, self.strips.lines.inner * self.strips.size);
+        while rows > 1 {
+            let (pairs, left) = (rows / 2, rows.div_ceil(2));
+            call(self.fold.join, buffer, [values, values.add(left * row_bytes)], pairs * inner);
+            if left > pairs && values != buffer {
+                copy_row(values.add(pairs * row_bytes), buffer.add(pairs * row_bytes), row_bytes);
+            }
+            (values, rows) = (buffer, left);
+        }
+        values
     }
 
     /// Folds dense lines of one leaf each, computing the values of several at a time.
@@ -210,42 +244,115 @@ impl Algorithm for Reduce {
     }
 }
 
-/// `ArgMax` and `ArgMin`, by a linear search.
-struct ArgReduce<T> {
-    strips: Strips,
+/// Which of a line's values `ArgMax` or `ArgMin` chooses.
+#[derive(Clone, Copy)]
+struct ArgOrder {
     greatest: bool,
     last: bool,
+}
+
+impl ArgOrder {
+    /// Whether `value` replaces `best`, which came before it.
+    #[inline(always)]
+    fn prefers<T: Ordered>(self, value: T, best: T) -> bool {
+        let (high, low) = if self.greatest { (value, best) } else { (best, value) };
+        (high > low) | (self.last & (high == low)) | (value.is_nan() & (self.last | !best.is_nan()))
+    }
+}
+
+/// `ArgMax` and `ArgMin`.
+struct ArgReduce<T> {
+    strips: Strips,
+    order: ArgOrder,
+    /// The maximum or minimum of contiguous values.
+    extreme: BlockFn,
+    find: BlockFn,
+    update: BlockFn,
     of: PhantomData<T>,
 }
 
 impl<T: Ordered> ArgReduce<T> {
-    #[inline(always)]
-    fn beats(&self, value: T, best: T) -> bool {
-        let (high, low) = if self.greatest { (value, best) } else { (best, value) };
-        if self.last { high >= low || value.is_nan() } else { high > low || (value.is_nan() && !best.is_nan()) }
+    /// Reduces each chunk of a dense line to its extreme, and looks for that only if it is the best so far.
+    unsafe fn dense_lines(&self, pointers: &Pointers, lines: Range<usize>) {
+        let (Strips { program, .. }, length) = (&self.strips, self.strips.lines.length);
+        let (mut buffer, capacity) = (StackBuffer::<VALUE_BYTES>::new(), VALUE_BYTES / size_of::<T>());
+        let (mut best, mut extreme) = (T::ZERO, T::ZERO);
+        // Either several whole lines are evaluated together, or one chunk of one line.
+        for (first, together) in chunks(lines, (capacity / length).max(1)) {
+            for (start, count) in chunks(0..length, capacity) {
+                let values = program.values(pointers.inputs, first * length + start, together * count, buffer.start());
+                for line in 0..together {
+                    let values = values.add(line * count * size_of::<T>());
+                    call(self.extreme, (&raw mut extreme).cast(), [values], count);
+                    if start == 0 || self.order.prefers(extreme, best) {
+                        let index = pointers.output_at(0).cast::<i64>().add(first + line);
+                        best = extreme;
+                        let arguments = [values, (&raw const best).cast(), (&raw const self.order).cast()];
+                        call(self.find, index.cast(), arguments, count);
+                        *index += start as i64;
+                    }
+                }
+            }
+        }
+    }
+
+    unsafe fn strip(&self, pointers: &Pointers, strip: Strip) {
+        let (mut buffer, mut best) = (StackBuffer::new(), StackBuffer::<VALUE_BYTES>::new());
+        let (best, indices) = (best.start(), pointers.output_at(strip.offset * 8));
+        self.strips.rows(pointers, strip, 0..self.strips.lines.length, &mut buffer, |row, values| {
+            if row == 0 {
+                indices.write_bytes(0, strip.width * 8);
+                return copy_row(values, best, strip.width * size_of::<T>());
+            }
+            let step = (self.order, row as i64);
+            call(self.update, indices, [values, best.cast_const(), (&raw const step).cast()], strip.width);
+        });
     }
 }
 
 impl<T: Ordered> Algorithm for ArgReduce<T> {
     unsafe fn run(&self, _: &Kernel, pointers: Pointers, threads: &dyn ThreadPool) -> Result<(), KernelError> {
         let strips = &self.strips;
-        parallel_for(threads, strips.count(), strips.time_for_each(1000), &|numbers| {
-            let (mut buffer, mut best) = (StackBuffer::new(), StackBuffer::<VALUE_BYTES>::new());
-            let best = best.start().cast::<T>();
-            for strip in numbers.map(|number| strips.get(number)) {
-                let indices = pointers.output_at(0).cast::<i64>().add(strip.offset);
-                strips.rows(&pointers, strip, 0..strips.lines.length, &mut buffer, |row, values| {
-                    for column in 0..strip.width {
-                        let value = values.cast::<T>().add(column).read();
-                        if row == 0 || self.beats(value, best.add(column).read()) {
-                            best.add(column).write(value);
-                            indices.add(column).write(row as i64);
-                        }
-                        super::block::iteration_barrier();
-                    }
-                });
-            }
+        parallel_for(threads, strips.count(), strips.time_for_each(200), &|numbers| match strips.lines.inner {
+            1 => self.dense_lines(&pointers, numbers),
+            _ => numbers.for_each(|number| self.strip(&pointers, strips.get(number))),
         });
         Ok(())
+    }
+}
+
+/// Writes the `i64` index of a value among others, where any NaN matches. Its arguments are the values, the one to
+/// find, and the [`ArgOrder`].
+struct Find<T>(PhantomData<T>);
+
+impl<T: Ordered> BlockLoop for Find<T> {
+    #[inline(always)]
+    unsafe fn run<const FMA: bool>(output: *mut u8, [values, wanted, order]: [*const u8; 3], count: usize) {
+        // Inverting the bits of the indices makes the last one the least.
+        let (wanted, invert) = (wanted.cast::<T>().read(), if (*order.cast::<ArgOrder>()).last { u32::MAX } else { 0 });
+        let mut least = u32::MAX;
+        for index in 0..count as u32 {
+            let value = values.cast::<T>().add(index as usize).read();
+            least = least.min(select((value == wanted) | value.is_nan(), index ^ invert, u32::MAX));
+        }
+        output.cast::<i64>().write((least ^ invert).into());
+    }
+}
+
+/// Takes one more row into the indices of neighbouring lines. Its arguments are the row, the best values so far, which
+/// it also updates, and the [`ArgOrder`] with the row's number.
+struct Update<T>(PhantomData<T>);
+
+impl<T: Ordered> BlockLoop for Update<T> {
+    #[inline(always)]
+    unsafe fn run<const FMA: bool>(output: *mut u8, [values, best, step]: [*const u8; 3], count: usize) {
+        let (order, row) = step.cast::<(ArgOrder, i64)>().read();
+        let (indices, values, best) = (output.cast::<i64>(), values.cast::<T>(), best.cast::<T>().cast_mut());
+        for column in 0..count {
+            let (value, held, index) = (values.add(column).read(), best.add(column), indices.add(column));
+            let is_better = order.prefers(value, held.read());
+            held.write(select(is_better, value, held.read()));
+            index.write(index.read() ^ ((index.read() ^ row) & -i64::from(is_better)));
+        }
     }
 }

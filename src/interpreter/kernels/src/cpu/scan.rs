@@ -1,66 +1,102 @@
-//! Prefix sums.
+//! Prefix sums along the middle axis of `[outer, length, inner]`. Each line is summed in order.
 
+use super::block::{BlockFn, BlockLoop, call, iteration_barrier, vectorised};
+use super::cast::{Convert, converted};
 use super::instruction_set::InstructionSet;
-use super::number::{Number, with_type};
-use super::parallel::{ThreadPool, chunks, parallel_for};
+use super::number::Number;
+use super::parallel::{ThreadPool, parallel_for};
 use super::strided::StackBuffer;
 use super::{Algorithm, KernelError, Pointers};
 use crate::{Element, Kernel, Lines};
+use std::marker::PhantomData;
 
-pub(super) fn algorithm(_: InstructionSet, _: Element, lines: Lines) -> Box<dyn Algorithm> {
-    Box::new(Scan(lines))
+/// With this many neighbouring lines, they are summed together in vector lanes.
+const MIN_WIDTH: usize = 8;
+/// The most lines that are summed together. Their sums stay in the first-level cache.
+const MAX_WIDTH: usize = 512;
+
+pub(super) fn algorithm(set: InstructionSet, element: Element, lines: Lines) -> Box<dyn Algorithm> {
+    fn block<T: Convert, Sum: Number + Convert>(set: InstructionSet, lines: Lines) -> BlockFn {
+        if lines.inner < MIN_WIDTH { vectorised::<Planes<T, Sum>>(set) } else { vectorised::<Strip<T, Sum>>(set) }
+    }
+    let block = match element {
+        Element::F32 => block::<f32, f64>(set, lines),
+        Element::F64 => block::<f64, f64>(set, lines),
+        Element::I32 | Element::U32 => block::<u32, u32>(set, lines),
+        Element::I64 | Element::U64 => block::<u64, u64>(set, lines),
+        other => panic!("a kernel takes prefix sums of {other:?}, which they are not defined for"),
+    };
+    Box::new(Scan { lines, block })
 }
 
-/// The inclusive prefix sum along the middle axis of `[outer, length, inner]`.
-struct Scan(Lines);
+struct Scan {
+    lines: Lines,
+    /// Its arguments are the input and the [`Lines`].
+    block: BlockFn,
+}
 
 impl Algorithm for Scan {
     unsafe fn run(&self, kernel: &Kernel, pointers: Pointers, threads: &dyn ThreadPool) -> Result<(), KernelError> {
-        let Lines { outer, length, inner } = self.0;
-        parallel_for(threads, outer, (length * inner).saturating_mul(500), &|planes| {
-            for start in planes.map(|plane| plane * length * inner) {
-                let (input, output) = (pointers.input(0), pointers.output_at(0));
-                if kernel.element == Element::F32 {
-                    prefix_sums_in_f64(input.cast::<f32>().add(start), output.cast::<f32>().add(start), length, inner);
-                    continue;
-                }
-                with_type!(ordered kernel.element, T => {
-                    let (input, output) = (input.cast::<T>(), output.cast::<T>());
-                    prefix_sums(input.add(start), output.add(start), length * inner, inner);
-                });
+        let (Lines { outer, length, inner }, size) = (self.lines, kernel.element.size());
+        let sum = |start: usize, count: usize| {
+            let arguments = [pointers.input(0).add(start * size), (&raw const self.lines).cast()];
+            call(self.block, pointers.output_at(start * size), arguments, count);
+        };
+        if inner < MIN_WIDTH {
+            let each = (length * inner).saturating_mul(500);
+            parallel_for(threads, outer, each, &|planes| sum(planes.start * length * inner, planes.len()));
+            return Ok(());
+        }
+        let across = inner.div_ceil(MAX_WIDTH);
+        parallel_for(threads, outer * across, (length * inner / across).saturating_mul(250), &|strips| {
+            for (plane, column) in strips.map(|strip| (strip / across, strip % across * MAX_WIDTH)) {
+                sum(plane * length * inner + column, MAX_WIDTH.min(inner - column));
             }
         });
         Ok(())
     }
 }
 
-unsafe fn prefix_sums<T: Number>(input: *const T, output: *mut T, count: usize, inner: usize) {
-    output.copy_from_nonoverlapping(input, inner);
-    for position in inner..count {
-        output.add(position).write(output.add(position - inner).read().plus(input.add(position).read()));
+/// Sums every line of `count` planes. It takes two lines at a time, to hide the latency of an addition.
+struct Planes<T, Sum>(PhantomData<(T, Sum)>);
+
+impl<T: Convert, Sum: Number + Convert> BlockLoop for Planes<T, Sum> {
+    #[inline(always)]
+    unsafe fn run<const FMA: bool>(output: *mut u8, [input, lines, _]: [*const u8; 3], count: usize) {
+        let Lines { length, inner, .. } = *lines.cast();
+        let (input, output, last) = (input.cast::<T>(), output.cast::<T>(), count * inner - 1);
+        let start = |line: usize| if inner == 1 { line * length } else { line / inner * length * inner + line % inner };
+        for line in (0..last + 1).step_by(2) {
+            let mut pair = [line, last.min(line + 1)].map(|line| (start(line), Sum::ADDITIVE_IDENTITY));
+            for _ in 0..length {
+                for (position, sum) in &mut pair {
+                    *sum = sum.plus(converted(input.add(*position).read()));
+                    output.add(*position).write(converted(*sum));
+                    *position += inner;
+                }
+                iteration_barrier();
+            }
+        }
     }
 }
 
-/// How many neighbouring lines of `f32` are summed together. Their sums stay in the first-level cache.
-const SCAN_WIDTH: usize = 2048;
+/// Sums `count` neighbouring lines, a row at a time.
+struct Strip<T, Sum>(PhantomData<(T, Sum)>);
 
-/// Prefix sums down each column of `[length, inner]`. The accumulators are `f64`, and only the outputs are rounded to
-/// `f32`.
-unsafe fn prefix_sums_in_f64(input: *const f32, output: *mut f32, length: usize, inner: usize) {
-    let add = |sum: &mut f64, position: usize| {
-        *sum += f64::from(input.add(position).read());
-        output.add(position).write(*sum as f32);
-    };
-    if inner == 1 {
-        let mut sum = f64::ADDITIVE_IDENTITY;
-        return (0..length).for_each(|position| add(&mut sum, position));
-    }
-    let mut buffer = StackBuffer::<{ SCAN_WIDTH * 8 }>::new();
-    let sums = buffer.start().cast::<f64>();
-    for (first, width) in chunks(0..inner, SCAN_WIDTH) {
-        (0..width).for_each(|column| sums.add(column).write(f64::ADDITIVE_IDENTITY));
-        for start in (0..length).map(|row| row * inner + first) {
-            (0..width).for_each(|column| add(&mut *sums.add(column), start + column));
+impl<T: Convert, Sum: Number + Convert> BlockLoop for Strip<T, Sum> {
+    #[inline(always)]
+    unsafe fn run<const FMA: bool>(output: *mut u8, [input, lines, _]: [*const u8; 3], count: usize) {
+        let Lines { length, inner, .. } = *lines.cast();
+        let mut buffer = StackBuffer::<{ MAX_WIDTH * 8 }>::new();
+        let sums = buffer.start().cast::<Sum>();
+        (0..count).for_each(|column| sums.add(column).write(Sum::ADDITIVE_IDENTITY));
+        for row in 0..length {
+            let (input, output) = (input.cast::<T>().add(row * inner), output.cast::<T>().add(row * inner));
+            for column in 0..count {
+                let sum = sums.add(column).read().plus(converted(input.add(column).read()));
+                sums.add(column).write(sum);
+                output.add(column).write(converted(sum));
+            }
         }
     }
 }

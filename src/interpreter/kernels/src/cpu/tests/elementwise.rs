@@ -62,22 +62,134 @@ fn a_complex_quotient_does_not_overflow_on_the_way() {
     });
 }
 
-#[test]
-fn vectorised_transcendental_functions_are_within_two_ulp_and_keep_their_special_values() {
-    let specials = [0.0, -0.0, 1.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN, f32::MAX, 88.72283, 88.72284, -103.9];
-    let sweep = (0..=u32::MAX).step_by(8191).map(f32::from_bits);
-    let input: Vec<Scalar> = specials.into_iter().chain(sweep).map(|x| Scalar::new(&x.to_ne_bytes())).collect();
-    let input = Array::dense(F32, &input);
+/// Asserts that a function of reals is within 2 ulp, and has exactly the right zeroes, infinities and NaNs.
+fn assert_accurate(function: Function, element: Element, arguments: &[&[f64]]) {
+    let array = |values: &&[f64]| {
+        Array::dense(element, &Vec::from_iter(values.iter().map(|&x| Value::Real(x).encode(element))))
+    };
+    let inputs = Vec::from_iter(arguments.iter().map(array));
+    let values = Vec::from_iter(inputs.iter().map(Array::values));
+    let at = |position: usize| Vec::from_iter(values.iter().map(|input| input[position]));
+    let expected = Vec::from_iter((0..values[0].len()).map(|position| reference::apply(function, &at(position))));
+    let (digits, least) = if element == F32 { (24, -149) } else { (53, -1074) };
     for set in InstructionSet::available() {
-        for function in [Exp, Log, Tanh, Erf] {
-            for (found, x) in map(set, function, &[&input], F32).0.values().into_iter().zip(input.values()) {
-                let exact = reference::apply(function, &[x]);
-                let ulp = libm::ldexp(1.0, (libm::frexp(exact.complex().re).1 - 24).max(-149));
-                let is_near = exact != Value::Real(0.0) && (found.complex().re - exact.complex().re).abs() <= 2.0 * ulp;
-                assert!(is_near || found.is_same(exact.cast(F32)), "{set:?} {function:?} {x:?}: {found:?}, {exact:?}");
+        let found = map(set, function, &Vec::from_iter(&inputs), element).0.values();
+        for (position, (found, &exact)) in found.into_iter().zip(&expected).enumerate() {
+            let ulp = libm::ldexp(1.0, (libm::frexp(exact.complex().re).1 - digits).max(least));
+            let is_near = exact != Value::Real(0.0) && (found.complex().re - exact.complex().re).abs() <= 2.0 * ulp;
+            let is_right = is_near || found.is_same(exact.cast(element));
+            assert!(is_right, "{set:?} {function:?} {element:?} {:?}: {found:?}, {exact:?}", at(position));
+        }
+    }
+}
+
+const SPECIALS: [f64; 13] =
+    [0.0, -0.0, 0.5, -0.5, 1.0, -1.0, 2.0, 3.0, -5.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN, 1e-310];
+
+#[test]
+fn transcendental_functions_are_within_two_ulp_and_keep_their_special_values() {
+    let mut rng = Rng(0);
+    let edges = [f32::MAX.into(), 88.72283, 88.72284, -103.9, f64::MAX, 709.782, 709.783, -745.1];
+    let mut values = [&SPECIALS[..], &edges].concat();
+    values.extend((0..=u32::MAX).step_by(32_771).map(|bits| f64::from(f32::from_bits(bits))));
+    values.extend((0..20_000).map(|_| f64::from_bits(rng.bits())));
+    values.extend((0..60_000).map(|_| libm::ldexp(rng.bits() as i64 as f64, rng.below(16) as i32 - 68)));
+    // The range reduction of a sine cancels most at multiples of a right angle.
+    values.extend((0..200_000).step_by(7).map(|turns| f64::from(turns) * std::f64::consts::FRAC_PI_2));
+    for element in REALS {
+        for function in [Exp, Log, Log1p, Sin, Cos, Tanh, Erf] {
+            assert_accurate(function, element, &[&values]);
+        }
+    }
+}
+
+#[test]
+fn powers_are_within_two_ulp_over_the_whole_range_of_results() {
+    let mut rng = Rng(0);
+    for (element, limit) in [(F32, 110.0), (F64, 760.0)] {
+        let mut pairs = Vec::from_iter(SPECIALS.iter().flat_map(|&x| SPECIALS.map(|y| (x, y))));
+        for _ in 0..50_000 {
+            let [a, b] = [(); 2].map(|()| limit * rng.bits() as i64 as f64 / i64::MAX as f64);
+            let logarithm = libm::ldexp(a, -(rng.below(20) as i32));
+            let (x, y) = (logarithm.exp(), b / logarithm);
+            pairs.push(rng.pick(&[(x, y), (x, y), (-x, y.round())]));
+        }
+        let (bases, exponents): (Vec<_>, Vec<_>) = pairs.into_iter().unzip();
+        assert_accurate(Pow, element, &[&bases, &exponents]);
+    }
+}
+
+#[test]
+fn quotients_and_remainders_are_exact_beside_multiples_of_the_divisor() {
+    for_seeds(1, |set, rng| {
+        for (function, element) in [(Div, I32), (Div, I64), (Rem, I32), (Rem, I64), (Rem, F32), (Rem, F64)] {
+            let mut pairs = vec![(-1 << 31, -1), (-1 << 63, -1), (1 << 31, 1), (7, 0), (7, -1)];
+            for _ in 0..5000 {
+                let [divisor, times] = [(); 2].map(|()| rng.size(1 << 26) as i128 * rng.pick(&[-1, 1]));
+                pairs.push((divisor * times + rng.pick(&[-1, 0, 1]), divisor));
+            }
+            let encode = |(a, b)| (Value::Integer(a).encode(element), Value::Integer(b).encode(element));
+            let (a, b): (Vec<_>, Vec<_>) = pairs.into_iter().map(encode).unzip();
+            let (a, b) = (Array::dense(element, &a), Array::dense(element, &b));
+            let exact = |(a, b)| reference::apply(function, &[a, b]).cast(element);
+            let (output, kernel) = map(set, function, &[&a, &b], element);
+            assert_same(&output, &Vec::from_iter(a.values().into_iter().zip(b.values()).map(exact)), &kernel);
+        }
+    });
+}
+
+#[test]
+fn every_16_bit_real_widens_exactly_and_every_tie_rounds_to_even() {
+    let all = Vec::from_iter((0..=u16::MAX).map(|bits| Scalar::new(&bits.to_ne_bytes())));
+    for (element, half_unit) in [(F16, 1 << 12), (Bf16, 1 << 15)] {
+        let narrow = Array::dense(element, &all);
+        let nearby = |value: Value| {
+            let bits = (value.complex().re as f32).to_bits();
+            [half_unit - 1, half_unit, half_unit + 1].map(|step| Scalar::new(&bits.wrapping_add(step).to_ne_bytes()))
+        };
+        let wide = Array::dense(F32, &Vec::from_iter(narrow.values().into_iter().flat_map(nearby)));
+        for (input, to) in [(&narrow, F32), (&wide, element)] {
+            let expected = Vec::from_iter(input.values().into_iter().map(|value| value.cast(to)));
+            for set in InstructionSet::available() {
+                let (output, kernel) = map(set, Cast, &[input], to);
+                assert_same(&output, &expected, &kernel);
             }
         }
     }
+}
+
+#[test]
+fn arithmetic_between_casts_of_a_narrow_type_is_that_of_the_wide_type() {
+    for_seeds(12, |set, rng| {
+        for narrow in ALL.into_iter().filter(|&element| element != element.widened()) {
+            for function in [Neg, Abs, Add, Sub, Mul, Div, Max, Min, Equal, Less, LessOrEqual] {
+                let (wide, extents) = (narrow.widened(), rng.sizes::<2>(300));
+                let compares = matches!(function, Equal | Less | LessOrEqual);
+                let (result, element) = if compares { (Bool, Bool) } else { (wide, narrow) };
+                let uniform = View::new([Axis { extent: extents[0] * extents[1], stride: 0 }]);
+                let mut input = |_| match rng.below(4) {
+                    0 => Array::new(narrow, uniform.clone(), || rng.moderate(narrow)),
+                    1 => Array::new(wide, uniform.clone(), || rng.extreme(wide)),
+                    _ => Array::new(narrow, rng.view(&extents), || rng.extreme(narrow)),
+                };
+                let inputs = Vec::from_iter((0..function.arity()).map(&mut input));
+                let (inputs, mut arguments) = (Vec::from_iter(&inputs), [0; 3]);
+                let mut expression = applying(None, &inputs, element);
+                (0..inputs.len()).for_each(|number| arguments[number] = expression.cast(number as u16, wide));
+                let applied = expression.push(Operation::Apply(function, arguments), result);
+                expression.cast(applied, element);
+                let kernel = kernel(Work::Map(expression), &inputs, element, uniform.count());
+                let values = Vec::from_iter(inputs.iter().map(|input| input.values()));
+                let at = |position: usize| Vec::from_iter(values.iter().map(|input| input[position]));
+                let exact = |position| reference::apply(function, &at(position)).cast(result).cast(element);
+                assert_same(
+                    &run(set, &kernel, &inputs).unwrap(),
+                    &Vec::from_iter((0..kernel.count).map(exact)),
+                    &kernel,
+                );
+            }
+        }
+    });
 }
 
 /// A random expression, and its result when each instruction is a kernel of its own over dense inputs.
