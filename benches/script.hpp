@@ -10,6 +10,18 @@
 
 namespace bench {
 
+// Replaces this process with a Python program of this folder, which uses the installed library.
+[[noreturn]] inline void exec_script(const std::string &file, std::vector<char *> arguments = {}) {
+  const char *others = std::getenv("LD_LIBRARY_PATH");
+  setenv("LD_LIBRARY_PATH", (PACKAGE_DIR "/lib" + (others ? ":" + std::string(others) : "")).c_str(), 1);
+  setenv("PYTHONPATH", CHECKOUT "/python", 1);
+  std::string python = CHECKOUT "/target/tools/python/bin/python", path = CHECKOUT "/benches/" + file;
+  arguments.insert(arguments.begin(), {python.data(), path.data()});
+  arguments.push_back(nullptr);
+  execv(python.c_str(), arguments.data());
+  fail("cannot run " + python);
+}
+
 class Script {
  public:
   explicit Script(std::string file) : file_(std::move(file)) {
@@ -18,12 +30,7 @@ class Script {
     if (pid_ == 0) {
       dup2(ends[1], STDIN_FILENO);
       dup2(ends[1], STDOUT_FILENO);
-      const char *others = std::getenv("LD_LIBRARY_PATH");
-      setenv("LD_LIBRARY_PATH", (PACKAGE_DIR "/lib" + (others ? ":" + std::string(others) : "")).c_str(), 1);
-      setenv("PYTHONPATH", CHECKOUT "/python", 1);
-      const char *python = CHECKOUT "/target/tools/python/bin/python";
-      execl(python, python, (CHECKOUT "/benches/" + file_).c_str(), nullptr);
-      fail(std::string("cannot run ") + python);
+      exec_script(file_);
     }
     close(ends[1]);
     answers_ = fdopen(ends[0], "r");
