@@ -108,6 +108,16 @@ pub struct Instruction {
     pub element: Element,
 }
 
+impl Instruction {
+    /// The instructions that it reads.
+    pub fn arguments(&self) -> &[u16] {
+        match &self.operation {
+            Operation::Apply(function, arguments) => &arguments[..function.arity()],
+            _ => &[],
+        }
+    }
+}
+
 /// Instructions in order. The last is the result, and every other is used.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Expression(pub Vec<Instruction>);

@@ -79,7 +79,8 @@ fn modulo<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
         return Ok(vec![rest]);
     }
     let signs_differ = (rest.less(0) & divisor.greater(0)) | (rest.greater(0) & divisor.less(0));
-    Ok(vec![rest.masked_fill(signs_differ, rest + divisor)])
+    // Adding -0.0 changes nothing, and in this form the dividend's gradient needs no mask.
+    Ok(vec![rest + divisor.where_(signs_differ, -0.0)])
 }
 
 /// The result has the base's type, as in ONNX, unless that is a scalar and the exponent a 16-bit real.

@@ -179,5 +179,7 @@ fn range<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
             (count.max(0), dtype.promote(ctx.dtype("stash_type").unwrap_or(dtype))?)
         }
     };
-    Ok(vec![(ctx.graph.positions(&[count]).cast(working) * delta + start).cast(dtype)])
+    let positions = ctx.graph.positions(&[count]).cast(working);
+    let is_plain = start.real() == 0.0 && delta.real() == 1.0;
+    Ok(vec![if is_plain { positions } else { positions * delta + start }.cast(dtype)])
 }

@@ -163,7 +163,7 @@ impl<F: PartialFn, const UNIFORM: u8> BlockLoop for Guarded<F, UNIFORM> {
             for (lane, result) in results.iter_mut().enumerate() {
                 let (a, b) = (a.at(start + lane), b.at(start + lane));
                 result.write(F::at::<FMA>(a, b, ()));
-                missed |= std::hint::select_unpredictable(F::covers::<FMA>(a, b), 0, u32::MAX);
+                missed += u32::from(!F::covers::<FMA>(a, b));
             }
             for (lane, result) in results.iter_mut().enumerate().take(if missed == 0 { 0 } else { count }) {
                 let (a, b) = (a.at(start + lane), b.at(start + lane));

@@ -13,7 +13,9 @@ use std::hint::select_unpredictable as select;
 /// Whether [`block`] can cast between these types in one step. Any other cast first widens the source, which is exact.
 pub(super) fn is_direct(from: Element, to: Element) -> bool {
     use Element::*;
-    from == from.widened() || to == from.widened() || matches!((from, to), (Bool, Bool) | (Bool | U8 | I8 | I16, F32))
+    from == from.widened()
+        || to == from.widened()
+        || matches!((from, to), (Bool | U8 | I8, Bool | U8 | I8 | F32) | (I16, F32))
 }
 
 pub(super) fn block(set: InstructionSet, from: Element, to: Element) -> BlockFn {
@@ -22,7 +24,8 @@ pub(super) fn block(set: InstructionSet, from: Element, to: Element) -> BlockFn 
         vectorised::<Elementwise<Cast<A, B>>>(set)
     }
     match (from, to) {
-        (Bool, Bool) => vector::<BoolByte, BoolByte>(set),
+        (U8 | I8, U8 | I8) => vector::<u8, u8>(set),
+        (Bool | U8 | I8, Bool | U8 | I8) => vector::<BoolByte, BoolByte>(set),
         (Bool, I32) => vector::<BoolByte, i32>(set),
         (Bool, F32) => vector::<BoolByte, f32>(set),
         (U8, I32) => vector::<u8, i32>(set),

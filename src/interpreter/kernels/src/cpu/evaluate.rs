@@ -7,7 +7,7 @@ use super::block::BlockFn;
 use super::instruction_set::InstructionSet;
 use super::parallel::Picoseconds;
 use super::strided::{self, StackBuffer};
-use super::{cast, functions, narrowing};
+use super::{cast, functions, idioms, narrowing};
 use crate::{Element, Expression, Function, Operand, Operation, Scalar, View};
 use std::mem::MaybeUninit;
 
@@ -29,6 +29,8 @@ const MIN_PREFETCH_COUNT: usize = 1 << 16;
 /// Where a step's values come from.
 pub(super) enum StepSource {
     Constant(Scalar),
+    /// The constants of an idiom.
+    Constants(Box<[u8]>),
     /// An input that is dense, or one element if the step is uniform.
     Input(usize),
     Strided(usize, View),
@@ -67,10 +69,16 @@ impl BlockProgram {
         let mut program = Self { steps, time: 0, block: 0, register_bytes: 0, prefetch_count: None, row: None };
         let mut step_of = [0; Expression::MAX_INSTRUCTIONS];
         let (mut result, mut is_canonical) = (0, false);
-        for (number, instruction) in expression.0.iter().enumerate() {
+        let (mut idioms, absorbed) = idioms::find(set, expression);
+        for (number, instruction) in expression.0.iter().enumerate().filter(|(number, _)| absorbed >> number & 1 == 0) {
             let element = instruction.element;
             is_canonical = false;
             result = match instruction.operation {
+                _ if let Some(idiom) = idioms.pop_if(|idiom| usize::from(idiom.root) == number) => {
+                    let [x, y] = idiom.variables.map(|it| program.broadcast(set, step_of[usize::from(it)], element));
+                    let constants = program.push(StepSource::Constants(idiom.constants), element, true, 0);
+                    program.push(StepSource::Apply(idiom.block, [x, y, constants]), element, false, idiom.time)
+                }
                 Operation::Input(input) => program.input(input.into(), &inputs[usize::from(input)].view, element),
                 Operation::Constant(value) => program.push(StepSource::Constant(value), element, true, 0),
                 Operation::Position => program.push(StepSource::Position, element, false, 200),
@@ -160,7 +168,10 @@ impl BlockProgram {
         }
         let mut holders = smallvec::SmallVec::<[usize; 16]>::new();
         for number in 0..self.steps.len() {
-            if matches!(self.steps[number].source, StepSource::Constant(_) | StepSource::Input(_)) {
+            if matches!(
+                self.steps[number].source,
+                StepSource::Constant(_) | StepSource::Constants(_) | StepSource::Input(_)
+            ) {
                 continue;
             }
             let shape = |step: usize| (self.steps[step].size, self.steps[step].uniform);
@@ -230,6 +241,7 @@ impl BlockProgram {
                         target
                     }
                     StepSource::Constant(value) => value.0.as_ptr(),
+                    StepSource::Constants(values) => values.as_ptr(),
                     StepSource::Input(input) if step.uniform => inputs[*input],
                     StepSource::Input(input) => inputs[*input].wrapping_add(start * step.size),
                     StepSource::Strided(input, view) => {

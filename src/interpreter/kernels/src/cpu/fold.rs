@@ -4,8 +4,10 @@
 //! subtrees are full. So any run of 2^n leaves that starts at a multiple of 2^n is a subtree, which a thread can reduce
 //! by itself.
 
-use super::block::{BlockFn, BlockLoop, ScalarFn, call, iteration_barrier, vectorised};
+use super::block::{BlockFn, BlockLoop, Elementwise, ScalarFn, call, iteration_barrier, vectorised};
+use super::cast::Cast;
 use super::functions::{self, AddFn, IdentityFn, MaxFn, MinFn, MulFn, SquareFn};
+use super::half_float::{LANES, Stored};
 use super::instruction_set::InstructionSet;
 use super::number::{Number, Ordered, Real, with_type};
 use super::strided::StackBuffer;
@@ -13,28 +15,49 @@ use crate::{Element, Function};
 use std::marker::PhantomData;
 
 /// The values in a leaf of a dense line.
-pub(super) const LEAF: usize = 512;
+pub(super) const LEAF: usize = 1024;
 
 /// The block functions that reduce one type with one function.
 #[derive(Clone, Copy)]
 pub(super) struct PairwiseFold {
-    /// Reduces up to `LEAF` contiguous values to one element.
+    /// Reduces a leaf of contiguous values to one element.
     pub leaf: BlockFn,
     /// Combines two arrays of partial results elementwise.
     pub join: BlockFn,
+    /// Combines three, from left to right.
+    pub join_three: BlockFn,
+    /// The size of a result.
     pub size: usize,
 }
 
 impl PairwiseFold {
     /// Folds with `Add`, `Mul`, `Max` or `Min`.
     pub fn new(set: InstructionSet, function: Function, element: Element) -> Self {
-        let leaf = match function {
-            Function::Add => with_type!(number element, T => vectorised::<Leaf<T, AddFn<T>>>(set)),
-            Function::Mul => with_type!(ordered element, T => vectorised::<Leaf<T, MulFn<T>>>(set)),
-            Function::Max => with_type!(ordered element, T => vectorised::<Leaf<T, MaxFn<T>>>(set)),
-            _ => with_type!(ordered element, T => vectorised::<Leaf<T, MinFn<T>>>(set)),
+        macro_rules! each {
+            ($family:ident $monoid:ident) => {
+                with_type!($family element, T => {
+                    (vectorised::<Leaf<T, $monoid<T>>>(set), vectorised::<Elementwise<Twice<$monoid<T>>>>(set))
+                })
+            };
+        }
+        let (leaf, join_three) = match function {
+            Function::Add => each!(number AddFn),
+            Function::Mul => each!(ordered MulFn),
+            Function::Max => each!(any_ordered MaxFn),
+            _ => each!(any_ordered MinFn),
         };
-        Self { leaf, join: functions::block(set, function, element, element), size: element.size() }
+        Self { leaf, join: functions::block(set, function, element, element), join_three, size: element.size() }
+    }
+
+    /// The sum whose leaves widen values of a narrow type as they read them.
+    pub fn widening_sum(set: InstructionSet, narrow: Element) -> Self {
+        let leaf = match narrow.widened() {
+            Element::F32 => with_type!(half narrow, H => vectorised::<Leaf<H, AddFn<f32>, IdentityFn<f32>>>(set)),
+            _ => {
+                with_type!(@ narrow, T, vectorised::<Leaf<T, AddFn<i32>, Cast<T, i32>>>(set), U8 u8, I8 i8, U16 u16, I16 i16)
+            }
+        };
+        Self { leaf, ..Self::new(set, Function::Add, narrow.widened()) }
     }
 
     pub fn sum_of_squares<T: Real>(set: InstructionSet, element: Element) -> Self {
@@ -94,27 +117,57 @@ impl<T: Ordered> Monoid<T> for MinFn<T> {
     const IDENTITY: T = T::HIGHEST;
 }
 
-/// Folds `F` of each value with `M`.
-struct Leaf<T, M, F = IdentityFn<T>>(PhantomData<(T, M, F)>);
+/// `M(M(a, b), c)`.
+struct Twice<M>(PhantomData<M>);
 
-impl<T: Copy, M: Monoid<T>, F: ScalarFn<A = T, B = (), C = (), Output = T>> BlockLoop for Leaf<T, M, F> {
+impl<T: Copy, M: ScalarFn<A = T, B = T, C = (), Output = T>> ScalarFn for Twice<M> {
+    type A = T;
+    type B = T;
+    type C = T;
+    type Output = T;
+
+    #[inline(always)]
+    fn at<const FMA: bool>(a: T, b: T, c: T) -> T {
+        M::at::<FMA>(M::at::<FMA>(a, b, ()), c, ())
+    }
+}
+
+/// Folds `F` of each value with `M`. The values are stored as `S`.
+struct Leaf<S, M, F = IdentityFn<S>>(PhantomData<(S, M, F)>);
+
+impl<T: Number, S: Stored, M: Monoid<T>, F: ScalarFn<A = S::Value, B = (), C = (), Output = T>> BlockLoop
+    for Leaf<S, M, F>
+{
     #[inline(always)]
     unsafe fn run<const FMA: bool>(output: *mut u8, [values, ..]: [*const u8; 3], count: usize) {
-        let join = |a: T, b: T| M::at::<FMA>(a, b, ());
-        let value = |position: usize| F::at::<FMA>(values.cast::<T>().add(position).read(), (), ());
+        let (values, join) = (values.cast::<S>(), |a: T, b: T| M::at::<FMA>(a, b, ()));
+        let value = |position: usize| F::at::<FMA>(values.add(position).read().widen(), (), ());
+        if T::IS_INTEGER {
+            // The order makes no difference, so the compiler chooses it.
+            let mut result = M::IDENTITY;
+            for position in 0..count {
+                result = join(result, value(position));
+            }
+            return output.cast::<T>().write(result);
+        }
         let (mut result, mut done) = (M::IDENTITY, 0);
         if count >= 8 {
             let mut eight = [M::IDENTITY; 8];
             if count >= 32 {
                 let mut lanes = [M::IDENTITY; 32];
                 while done + 32 <= count {
-                    for (lane, held) in lanes.iter_mut().enumerate() {
-                        *held = join(*held, value(done + lane));
+                    for lanes in lanes.as_chunks_mut::<LANES>().0 {
+                        let values = S::widen_lanes::<FMA>(values.add(done).cast::<[S; LANES]>().read());
+                        for lane in 0..LANES {
+                            lanes[lane] = join(lanes[lane], F::at::<FMA>(values[lane], (), ()));
+                        }
+                        done += LANES;
                     }
-                    done += 32;
                     iteration_barrier();
                 }
-                eight = std::array::from_fn(|n| join(join(lanes[n], lanes[n + 8]), join(lanes[n + 16], lanes[n + 24])));
+                for (n, held) in eight.iter_mut().enumerate() {
+                    *held = join(join(lanes[n], lanes[n + 8]), join(lanes[n + 16], lanes[n + 24]));
+                }
             }
             while done + 8 <= count {
                 for (lane, held) in eight.iter_mut().enumerate() {

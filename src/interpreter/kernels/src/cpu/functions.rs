@@ -43,7 +43,7 @@ pub(super) fn takes_narrow(function: Function, element: Element) -> bool {
     match element {
         Element::Bool => function == Equal,
         _ if element == element.widened() => false,
-        _ if function == Div => is_half(element),
+        _ if matches!(function, Div | Floor | Ceil | Round | Sqrt) => is_half(element),
         _ => matches!(function, Neg | Abs | Add | Sub | Mul | Max | Min | Equal | Less | LessOrEqual),
     }
 }
@@ -65,12 +65,15 @@ pub(super) fn block(set: InstructionSet, function: Function, from: Element, to: 
         };
     }
     macro_rules! method {
-        ($method:ident) => {
-            with_type!(real from, T => {
-                scalar_fn!(Method(a: T) -> T = a.$method());
-                vectorised::<Elementwise<Method>>(set)
-            })
-        };
+        ($method:ident) => {{
+            scalar_fn!(Single(a: f32) -> f32 = a.$method());
+            scalar_fn!(Double(a: f64) -> f64 = a.$method());
+            match from {
+                Element::F32 => vectorised::<Elementwise<Single>>(set),
+                Element::F64 => vectorised::<Elementwise<Double>>(set),
+                _ => with_type!(half from, H => vectorised::<Widened<Single, H, (), H>>(set)),
+            }
+        }};
     }
     macro_rules! transcendental {
         ($name:ident) => {{
@@ -107,13 +110,13 @@ pub(super) fn block(set: InstructionSet, function: Function, from: Element, to: 
     match function {
         Function::Cast => cast::block(set, from, to),
         Function::Where => with_type!(bits from.size(), T => vectorised::<Elementwise<WhereFn<T>>>(set)),
-        _ if is_half(from) => half_block(set, function, from),
-        Function::Neg => arithmetic!(NegFn),
-        Function::Abs => each!(any_ordered AbsFn),
         Function::Floor => method!(floor),
         Function::Ceil => method!(ceil),
         Function::Round => method!(round_ties_even),
         Function::Sqrt => method!(sqrt),
+        _ if is_half(from) => half_block(set, function, from),
+        Function::Neg => arithmetic!(NegFn),
+        Function::Abs => each!(any_ordered AbsFn),
         Function::Exp => transcendental!(exp),
         Function::Log => transcendental!(log),
         Function::Log1p => transcendental!(log1p),
@@ -202,6 +205,14 @@ pub(super) fn block_with_uniform(
             LessOrEqual => either::<LessOrEqualFn<T>>(set, uniform),
             _ => with_arithmetic!(function, F<T> => either::<F>(set, uniform), else return None),
         }),
+        (Add | Sub | Mul, [element @ (I8 | U8 | I32 | U32 | I64 | U64), ..], 1 | 2) => {
+            with_type!(@ element, T, with_arithmetic!(function, F, T, either::<F>(set, uniform), return None,
+                Add AddFn, Sub SubFn, Mul MulFn), I8 u8, U8 u8, I32 u32, U32 u32, I64 u64, U64 u64)
+        }
+        (Max | Min, [element @ (I8 | U8 | I32 | I64), ..], 1 | 2) => {
+            with_type!(@ element, T, with_arithmetic!(function, F, T, either::<F>(set, uniform), return None,
+                Max MaxFn, Min MinFn), I8 i8, U8 u8, I32 i32, I64 i64)
+        }
         _ => return None,
     })
 }

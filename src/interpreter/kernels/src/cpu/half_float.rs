@@ -2,12 +2,13 @@
 
 use super::block::{BlockLoop, ScalarFn, iteration_barrier};
 use half::{bf16, f16};
+use num_complex::{Complex32, Complex64};
 use std::hint::select_unpredictable as select;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
 /// How many elements are converted together.
-const LANES: usize = 16;
+pub(super) const LANES: usize = 16;
 
 /// A type in memory, and the type in which it is computed. Narrowing rounds to the nearest even.
 pub(super) trait Stored: Copy {
@@ -55,7 +56,7 @@ macro_rules! stored_as_itself {
         }
     )+};
 }
-stored_as_itself!(f32, f64, bool, ());
+stored_as_itself!((), bool, i8, u8, i16, u16, i32, u32, i64, u64, f32, f64, Complex32, Complex64);
 
 impl Stored for bf16 {
     type Value = f32;

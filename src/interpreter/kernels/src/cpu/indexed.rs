@@ -7,7 +7,7 @@ use super::number::with_type;
 use super::parallel::{ThreadPool, chunks, parallel_for};
 use super::strided::{self, StackBuffer, copy_row};
 use super::{Algorithm, KernelError, Pointers};
-use crate::{Axis, Combine, Element, Function, Kernel, Lines, Region, View};
+use crate::{Axis, Combine, Function, Kernel, Lines, Region, View};
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -15,6 +15,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 const BATCH: usize = 512;
 /// Threads share the rows of a scatter only if each gets this much of every row.
 const MIN_STRIP_BYTES: usize = 512;
+/// How much of an assembly's output is finished at a time. It stays in the first-level cache.
+const SLAB_BATCH_BYTES: usize = 16 << 10;
 
 /// The indices of a gather or scatter, `[outer, index_count, inner]`, in *runs* of positions that share one index. If
 /// the indices are broadcast over `inner`, as in an embedding lookup, a run is a whole row. Otherwise it is one
@@ -47,12 +49,16 @@ impl Segment {
     unsafe fn visit(self, mut visit: impl FnMut(usize, usize)) -> Result<(), usize> {
         let Lines { length, inner, .. } = self.lines;
         for number in 0..self.count {
-            let index = self.indices.add(number).read();
-            let index = (index + (index >> 63 & length as i64)) as u64;
-            if index >= length as u64 {
-                return Err(self.first + number);
+            let mut index = self.indices.add(number).read() as usize;
+            if index >= length {
+                std::hint::cold_path();
+                // A negative index counts from the end.
+                index = index.wrapping_add(length);
+                if index >= length {
+                    return Err(self.first + number);
+                }
             }
-            visit(number, self.origin + index as usize * inner + number * self.step);
+            visit(number, self.origin + if inner == 1 { index } else { index * inner + number * self.step });
         }
         Ok(())
     }
@@ -249,7 +255,10 @@ impl Algorithm for Scatter {
     unsafe fn run(&self, kernel: &Kernel, pointers: Pointers, threads: &dyn ThreadPool) -> Result<(), KernelError> {
         let IndexRuns { lines: Lines { outer, inner, .. }, index_count, run, .. } = self.indices;
         let size = kernel.element.size();
-        copy_all(&kernel.inputs[0].view, kernel.element, &pointers, 0, 0, threads);
+        parallel_for(threads, kernel.count, 40 * size, &|part| {
+            let target = pointers.output_at(part.start * size);
+            strided::copy(&kernel.inputs[0].view, size, pointers.input(0), part.start, part.len(), target);
+        });
         let each = (index_count * inner).saturating_mul(50 * size + 1000 / run);
         let strips = (inner * size / MIN_STRIP_BYTES).min(threads.size());
         if outer >= strips {
@@ -266,38 +275,69 @@ impl Algorithm for Scatter {
 
 pub(super) struct Assemble(pub Vec<Region>);
 
+impl Assemble {
+    /// Into how many equal *slabs* the output can be cut, so that the same fraction of each region lies in each.
+    fn slab_count(&self, count: usize) -> usize {
+        let slabs = |region: &Region| {
+            let (outermost, within) = region.view.axes().split_first()?;
+            let reach = |sign: isize| -> isize {
+                within.iter().map(|axis| (axis.stride * sign).max(0) * (axis.extent as isize - 1)).sum()
+            };
+            let start = region.start as isize;
+            let is_inside = start >= reach(-1) && start + reach(1) < outermost.stride;
+            (is_inside && outermost.extent * outermost.stride as usize == count).then_some(outermost.extent)
+        };
+        self.0.iter().map(|region| slabs(region).unwrap_or(1)).fold(count, greatest_common_divisor)
+    }
+
+    /// Copies some positions of an input to its region.
+    unsafe fn place(&self, kernel: &Kernel, pointers: &Pointers, number: usize, positions: Range<usize>) {
+        let (region, view, size) = (&self.0[number], &kernel.inputs[number].view, kernel.element.size());
+        let (input, output) = (pointers.input(number), pointers.output_at(region.start * size));
+        if region.view.is_dense() {
+            return strided::copy(
+                view,
+                size,
+                input,
+                positions.start,
+                positions.len(),
+                output.add(positions.start * size),
+            );
+        }
+        let mut buffer = StackBuffer::<{ BATCH * 16 }>::new();
+        for (first, count) in chunks(positions, if view.is_dense() { usize::MAX } else { BATCH * 16 / size }) {
+            let values = strided::load(view, size, input, first, count, buffer.start());
+            strided::store(&region.view, size, output, first, count, values);
+        }
+    }
+}
+
 impl Algorithm for Assemble {
     unsafe fn run(&self, kernel: &Kernel, pointers: Pointers, threads: &dyn ThreadPool) -> Result<(), KernelError> {
-        let size = kernel.element.size();
-        for (number, (region, input)) in self.0.iter().zip(&kernel.inputs).enumerate() {
-            if region.view.is_dense() {
-                copy_all(&input.view, kernel.element, &pointers, number, region.start, threads);
-                continue;
+        let (size, regions) = (kernel.element.size(), self.0.iter().enumerate());
+        // Regions that interleave share cache lines, so a large output is finished a few slabs at a time.
+        let batch_bytes = SLAB_BATCH_BYTES.max(self.0.len() << 11);
+        let slabs = if kernel.count * size > batch_bytes { self.slab_count(kernel.count) } else { 1 };
+        if slabs < 4 * threads.size() {
+            for (number, region) in regions {
+                let place = |positions| self.place(kernel, &pointers, number, positions);
+                parallel_for(threads, region.view.count(), 50 * size, &place);
             }
-            parallel_for(threads, region.view.count(), 50 * size, &|positions| {
-                let mut buffer = StackBuffer::<{ BATCH * 16 }>::new();
-                for (first, count) in chunks(positions, BATCH * 16 / size) {
-                    let values = strided::load(&input.view, size, pointers.input(number), first, count, buffer.start());
-                    strided::store(&region.view, size, pointers.output_at(region.start * size), first, count, values);
-                }
-            });
+            return Ok(());
         }
+        let slab_bytes = kernel.count / slabs * size;
+        parallel_for(threads, slabs, slab_bytes.saturating_mul(50), &|numbers| {
+            for (first, count) in chunks(numbers, batch_bytes.div_ceil(slab_bytes)) {
+                for (number, region) in regions.clone() {
+                    let each = region.view.count() / slabs;
+                    self.place(kernel, &pointers, number, first * each..(first + count) * each);
+                }
+            }
+        });
         Ok(())
     }
 }
 
-/// Copies a whole input to the output, starting `offset` elements into it.
-unsafe fn copy_all(
-    view: &View,
-    element: Element,
-    pointers: &Pointers,
-    input: usize,
-    offset: usize,
-    threads: &dyn ThreadPool,
-) {
-    let size = element.size();
-    parallel_for(threads, view.count(), 40 * size, &|positions| {
-        let target = pointers.output_at((offset + positions.start) * size);
-        strided::copy(view, size, pointers.input(input), positions.start, positions.len(), target);
-    });
+fn greatest_common_divisor(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
 }

@@ -8,6 +8,7 @@
 // Every `unsafe fn` here works on the caller's raw memory, under the safety contract of `CpuKernel::run`.
 #![allow(unsafe_code, unsafe_op_in_unsafe_fn)]
 
+mod arg_reduce;
 mod block;
 mod cast;
 mod division;
@@ -15,6 +16,7 @@ mod evaluate;
 mod fold;
 mod functions;
 mod half_float;
+mod idioms;
 mod indexed;
 mod instruction_set;
 mod map;

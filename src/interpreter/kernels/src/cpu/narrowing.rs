@@ -18,7 +18,7 @@ pub(super) fn narrowed<'a>(expression: &'a Expression, inputs: &[Operand]) -> Co
             }
             Operation::Constant(_) => true,
             Operation::Position => false,
-            Operation::Apply(..) => arguments(instruction).iter().all(|&argument| is_uniform[usize::from(argument)]),
+            Operation::Apply(..) => instruction.arguments().iter().all(|&argument| is_uniform[usize::from(argument)]),
         };
         if let Some(operation) = replacement(&expression.0, instruction, &is_uniform) {
             result.to_mut().0[number].operation = operation;
@@ -28,13 +28,6 @@ pub(super) fn narrowed<'a>(expression: &'a Expression, inputs: &[Operand]) -> Co
         remove_unused(expression);
     }
     result
-}
-
-fn arguments(instruction: &Instruction) -> &[u16] {
-    match &instruction.operation {
-        Operation::Apply(function, arguments) => &arguments[..function.arity()],
-        _ => &[],
-    }
 }
 
 /// What replaces a comparison of widened values, or a cast that narrows a function of them.
@@ -57,7 +50,7 @@ fn replacement(all: &[Instruction], instruction: &Instruction, is_uniform: &[boo
         return None;
     }
     // One uniform argument of arithmetic on a 16-bit real stays wide, since the narrow type may not hold it.
-    let uniform_count = arguments(wide).iter().filter(|&&argument| is_uniform[usize::from(argument)]).count();
+    let uniform_count = wide.arguments().iter().filter(|&&argument| is_uniform[usize::from(argument)]).count();
     let keeps_uniform = wide.element == Element::F32 && function.arity() == 2 && uniform_count == 1;
     for argument in &mut narrowed[..function.arity()] {
         if at(*argument).element != narrow.widened() {
@@ -75,7 +68,7 @@ fn remove_unused(expression: &mut Expression) {
     is_used[expression.0.len() - 1] = true;
     for (number, instruction) in expression.0.iter().enumerate().rev() {
         if is_used[number] {
-            arguments(instruction).iter().for_each(|&argument| is_used[usize::from(argument)] = true);
+            instruction.arguments().iter().for_each(|&argument| is_used[usize::from(argument)] = true);
         }
     }
     let mut renamed = [0; Expression::MAX_INSTRUCTIONS];

@@ -1,6 +1,8 @@
 //! The arithmetic of each type.
 
+use super::half_float::Stored;
 use num_complex::Complex;
+use std::hint::select_unpredictable as select;
 use std::ops::{Div, Neg};
 
 /// Integers, reals and complex numbers.
@@ -9,6 +11,7 @@ pub(super) trait Number: Copy + PartialEq + Send + Sync + 'static {
     const ONE: Self;
     /// Adding this changes nothing, not even the sign of a zero. For reals it is `-0.0`.
     const ADDITIVE_IDENTITY: Self;
+    const IS_INTEGER: bool = false;
 
     fn negated(self) -> Self;
     fn plus(self, other: Self) -> Self;
@@ -31,19 +34,27 @@ pub(super) trait Ordered: Number + PartialOrd {
         self.partial_cmp(&self).is_none()
     }
 
+    /// `result`, or NaN if this is NaN.
+    #[inline(always)]
+    fn keeping_nan(self, result: Self) -> Self {
+        result
+    }
+
     #[inline(always)]
     fn max_or_nan(self, other: Self) -> Self {
-        if (self > other) | self.is_nan() { self } else { other }
+        self.keeping_nan(if self > other { self } else { other })
     }
 
     #[inline(always)]
     fn min_or_nan(self, other: Self) -> Self {
-        if (self < other) | self.is_nan() { self } else { other }
+        self.keeping_nan(if self < other { self } else { other })
     }
 }
 
 /// `f32` and `f64`.
-pub(super) trait Real: Ordered + Neg<Output = Self> + Div<Output = Self> + From<f32> + Into<f64> {
+pub(super) trait Real:
+    Ordered + Stored<Value = Self> + Neg<Output = Self> + Div<Output = Self> + From<f32> + Into<f64>
+{
     fn nearest(value: f64) -> Self;
     fn rounded_down(self) -> Self;
     fn with_sign_of(self, other: Self) -> Self;
@@ -57,19 +68,25 @@ macro_rules! integer {
             const ZERO: Self = 0;
             const ONE: Self = 1;
             const ADDITIVE_IDENTITY: Self = 0;
+            const IS_INTEGER: bool = true;
 
+            #[inline]
             fn negated(self) -> Self {
                 self.wrapping_neg()
             }
+            #[inline]
             fn plus(self, other: Self) -> Self {
                 self.wrapping_add(other)
             }
+            #[inline]
             fn minus(self, other: Self) -> Self {
                 self.wrapping_sub(other)
             }
+            #[inline]
             fn times(self, other: Self) -> Self {
                 self.wrapping_mul(other)
             }
+            #[inline]
             fn divided_by(self, other: Self) -> Self {
                 if other == 0 { 0 } else { self.wrapping_div(other) }
             }
@@ -79,6 +96,7 @@ macro_rules! integer {
             const LOWEST: Self = Self::MIN;
             const HIGHEST: Self = Self::MAX;
 
+            #[inline]
             fn magnitude(self) -> Self {
                 if self < Self::ZERO { self.wrapping_neg() } else { self }
             }
@@ -107,15 +125,19 @@ integer!(i8, u8, i16, u16, i32, u32, i64, u64);
 
 macro_rules! ring_operations {
     () => {
+        #[inline]
         fn negated(self) -> Self {
             -self
         }
+        #[inline]
         fn plus(self, other: Self) -> Self {
             self + other
         }
+        #[inline]
         fn minus(self, other: Self) -> Self {
             self - other
         }
+        #[inline]
         fn times(self, other: Self) -> Self {
             self * other
         }
@@ -130,6 +152,7 @@ macro_rules! real {
             const ADDITIVE_IDENTITY: Self = -0.0;
 
             ring_operations!();
+            #[inline]
             fn divided_by(self, other: Self) -> Self {
                 self / other
             }
@@ -139,11 +162,16 @@ macro_rules! real {
             const LOWEST: Self = Self::NEG_INFINITY;
             const HIGHEST: Self = Self::INFINITY;
 
+            #[inline]
             fn magnitude(self) -> Self {
                 self.abs()
             }
             fn remainder(self, other: Self) -> Self {
                 self % other
+            }
+            #[inline(always)]
+            fn keeping_nan(self, result: Self) -> Self {
+                select(self.is_nan(), Self::NAN, result)
             }
             #[inline(always)]
             fn power(self, exponent: Self) -> Self {
@@ -161,6 +189,7 @@ macro_rules! real {
         }
 
         impl Real for $t {
+            #[inline]
             fn nearest(value: f64) -> Self {
                 value as Self
             }
@@ -185,6 +214,7 @@ macro_rules! real {
 
             ring_operations!();
             /// Smith's method, since the square of the divisor's length overflows long before the quotient does.
+            #[inline]
             fn divided_by(self, other: Self) -> Self {
                 if other == <Self as Number>::ZERO {
                     Self::new(self.re / other.re.abs(), self.im / other.re.abs())

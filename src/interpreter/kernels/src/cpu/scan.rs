@@ -1,6 +1,6 @@
 //! Prefix sums along the middle axis of `[outer, length, inner]`. Each line is summed in order.
 
-use super::block::{BlockFn, BlockLoop, call, iteration_barrier, vectorised};
+use super::block::{BlockFn, BlockLoop, call, vectorised};
 use super::cast::{Convert, converted};
 use super::instruction_set::InstructionSet;
 use super::number::Number;
@@ -64,18 +64,30 @@ impl<T: Convert, Sum: Number + Convert> BlockLoop for Planes<T, Sum> {
     #[inline(always)]
     unsafe fn run<const FMA: bool>(output: *mut u8, [input, lines, _]: [*const u8; 3], count: usize) {
         let Lines { length, inner, .. } = *lines.cast();
-        let (input, output, last) = (input.cast::<T>(), output.cast::<T>(), count * inner - 1);
+        let (input, output, total) = (input.cast::<T>(), output.cast::<T>(), count * inner);
         let start = |line: usize| if inner == 1 { line * length } else { line / inner * length * inner + line % inner };
-        for line in (0..last + 1).step_by(2) {
-            let mut pair = [line, last.min(line + 1)].map(|line| (start(line), Sum::ADDITIVE_IDENTITY));
-            for _ in 0..length {
-                for (position, sum) in &mut pair {
-                    *sum = sum.plus(converted(input.add(*position).read()));
-                    output.add(*position).write(converted(*sum));
-                    *position += inner;
-                }
-                iteration_barrier();
-            }
+        for line in (0..total / 2).map(|pair| 2 * pair) {
+            sum_lines::<T, Sum, 2>(input, output, [start(line), start(line + 1)], length, inner);
+        }
+        if total % 2 == 1 {
+            sum_lines::<T, Sum, 1>(input, output, [start(total - 1)], length, inner);
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn sum_lines<T: Convert, Sum: Number + Convert, const N: usize>(
+    input: *const T,
+    output: *mut T,
+    starts: [usize; N],
+    length: usize,
+    stride: usize,
+) {
+    let mut sums = [Sum::ADDITIVE_IDENTITY; N];
+    for offset in (0..length).map(|step| step * stride) {
+        for (sum, start) in sums.iter_mut().zip(starts) {
+            *sum = sum.plus(converted(input.add(start + offset).read()));
+            output.add(start + offset).write(converted(*sum));
         }
     }
 }

@@ -88,18 +88,36 @@ pub(super) unsafe fn copy(view: &View, size: usize, origin: *const u8, start: us
 /// Copies dense elements to `count` positions of a view.
 pub(super) unsafe fn store(view: &View, size: usize, origin: *mut u8, start: usize, count: usize, source: *const u8) {
     planes(view, start, count, |Plane { rows, columns }, offset, done| {
-        with_type!(bits size, T => for row in 0..rows.extent {
-            let source = source.cast::<T>().add(done + row * columns.extent);
-            let target = origin.cast::<T>().offset(offset + row as isize * rows.stride);
-            if columns.stride == 1 {
-                copy_row(source, target, columns.extent);
-                continue;
-            }
-            for column in 0..columns.extent {
-                target.offset(column as isize * columns.stride).write_unaligned(source.add(column).read_unaligned());
+        with_type!(bits size, T => {
+            let (source, target) = (source.cast::<T>().add(done), origin.cast::<T>().offset(offset));
+            let starts = |row: usize| (source.add(row * columns.extent), target.offset(row as isize * rows.stride));
+            let each_row = (0..rows.extent).map(starts);
+            if is_thin(rows, columns) {
+                for column in 0..columns.extent {
+                    let target = target.offset(column as isize * columns.stride);
+                    copy_line(source.add(column), columns.extent as isize, target, rows.stride, rows.extent);
+                }
+            } else if columns.stride == 1 {
+                each_row.for_each(|(source, target)| copy_row(source, target, columns.extent));
+            } else {
+                each_row.for_each(|(source, target)| copy_line(source, 1, target, columns.stride, columns.extent));
             }
         });
     });
+}
+
+/// Whether a plane's rows are so short that it is faster to copy it a column at a time.
+#[inline(always)]
+fn is_thin(rows: Axis, columns: Axis) -> bool {
+    columns.extent < TILE && rows.extent > 2 * TILE
+}
+
+#[inline(always)]
+unsafe fn copy_line<T: Copy>(source: *const T, from_stride: isize, target: *mut T, to_stride: isize, count: usize) {
+    for step in 0..count as isize {
+        target.offset(step * to_stride).write_unaligned(source.offset(step * from_stride).read_unaligned());
+        iteration_barrier();
+    }
 }
 
 /// Copies a plane to dense rows that start `pitch` elements apart.
@@ -108,6 +126,10 @@ pub(super) unsafe fn pack<T: Copy>(plane: Plane, source: *const T, target: *mut 
     let Plane { rows, columns } = plane;
     let each_row = (0..rows.extent).map(|row| (source.offset(row as isize * rows.stride), target.add(row * pitch)));
     match columns.stride {
+        stride if is_thin(rows, columns) => (0..columns.extent).for_each(|column| {
+            let source = source.offset(column as isize * stride);
+            copy_line(source, rows.stride, target.add(column), pitch as isize, rows.extent);
+        }),
         1 => each_row.for_each(|(source, target)| copy_row(source, target, columns.extent)),
         0 => each_row.for_each(|(source, target)| {
             let value = source.read_unaligned();
@@ -116,6 +138,13 @@ pub(super) unsafe fn pack<T: Copy>(plane: Plane, source: *const T, target: *mut 
         _ if rows.stride == 1 && rows.extent >= TILE => transpose(plane, source, target, pitch),
         stride => each_row.for_each(|(source, target)| gather_row(source, stride, target, columns.extent)),
     }
+}
+
+/// Copies a dense matrix of `[rows, columns]` to its transpose.
+pub(super) unsafe fn transpose_dense(size: usize, source: *const u8, rows: usize, columns: usize, target: *mut u8) {
+    let plane =
+        Plane { rows: Axis { extent: columns, stride: 1 }, columns: Axis { extent: rows, stride: columns as isize } };
+    with_type!(bits size, T => transpose::<T>(plane, source.cast(), target.cast(), rows));
 }
 
 #[inline(always)]

@@ -145,13 +145,13 @@ pub(super) fn erf<const FMA: bool>(x: f32) -> f32 {
         [7.920_368e-5, -0.000_803_076_14, 0.005_190_734, -0.026_855_126, 0.112_836_18, -0.376_126_3, 0.128_379_17],
     );
     let near = mul_add::<FMA, _>(rest, size, size);
-    // log2(1 - erf(x)), for x from 1 to 4.
-    let logarithm = polynomial::<FMA, _, _>(
-        size - 1.0,
-        [0.000_209_599_14, -0.002_413_041_2, 0.013_976_729_5, -0.059_708_573, -1.216_400_7, -3.807_221_4, -2.668_416_7],
-    );
-    let (factor, exponent) = split_exp::<FMA>(logarithm * std::f32::consts::LN_2);
-    let far = mul_add::<FMA, _>(-factor, power_of_two(exponent), 1.0);
+    // The fourth root of 1 - erf(x), for x from 1 to 4.
+    #[rustfmt::skip]
+    let root = polynomial::<FMA, _, _>(size - 1.0, [
+        -2.276_278_6e-5, 5.047_606e-6, 0.001_377_354, -0.005_564_773_5, -0.003_671_541_8, 0.050_786_443,
+        0.004_328_741_7, -0.415_485_7, 0.629_769_5,
+    ]);
+    let far = mul_add::<FMA, _>(-(root * root), root * root, 1.0);
     select(size < 1.0, near, far).copysign(x)
 }
 

@@ -276,6 +276,57 @@ fn fusing_a_chain_or_writing_it_in_place_changes_no_bit() {
     });
 }
 
+/// Appends a formula in prefix notation, whose leaves are numbers, and `x` and `y` for the first two instructions.
+fn push_formula<'a>(expression: &mut Expression, words: &mut impl Iterator<Item = &'a str>) -> u16 {
+    let (word, element) = (words.next().unwrap(), expression.0[0].element);
+    let Some((function, ..)) = signatures().into_iter().find(|(function, ..)| format!("{function:?}") == word) else {
+        return match word.parse() {
+            Ok(number) => expression.push(Operation::Constant(Value::Real(number).encode(element)), element),
+            Err(_) => u16::from(word == "y"),
+        };
+    };
+    let mut arguments = [0; 3];
+    arguments[..function.arity()].fill_with(|| push_formula(expression, words));
+    let is_truth = matches!(function, Less | LessOrEqual | And | Or);
+    expression.push(Operation::Apply(function, arguments), if is_truth { Bool } else { element })
+}
+
+#[test]
+fn an_idiom_gives_the_bits_of_its_separate_functions() {
+    let sigmoid = "Div Where Less x 0 Exp Min Neg x x 1 Add Exp Min Neg x x 1";
+    let formulas: [(&[Element], &str); 8] = [
+        (&[I32, I64, F32, F64], "Where Less x 0 -1 Where Less 0 x 1 x"),
+        (&[I32, I64, F32, F64], "Add x Where Or And Less x 0 Less 0 y And Less 0 x Less y 0 y -0"),
+        (&REALS, "Where Less 0 x y Mul y 0.01"),
+        (&REALS, "Mul x Min Max Add Mul x 0.2 0.5 0 1"),
+        (&REALS, "Where LessOrEqual 3 x y Where LessOrEqual x -3 0 Mul y Add Mul x 0.3 0.5"),
+        (&REALS, "Mul y Sub 1 Mul x x"),
+        (&[F32], &format!("Mul x {sigmoid}")),
+        (&[F32], "Mul y Mul Add Add Erf Mul x 0.7 1 Mul x Mul Exp Mul Mul x x -0.5 0.8 0.5"),
+    ];
+    for_seeds(6, |set, rng| {
+        for (elements, formula) in formulas {
+            let (element, extents) = (rng.pick(elements), rng.sizes::<2>(3000));
+            let [x, y] = [(); 2].map(|()| Array::new(element, rng.view(&extents), || rng.extreme(element)));
+            let (mut expression, count) = (applying(None, &[&x, &y], element), x.operand.view.count());
+            push_formula(&mut expression, &mut formula.split(' '));
+            let (idioms, _) = crate::cpu::idioms::find(set, &expression);
+            assert_eq!(Vec::from_iter(idioms.iter().map(|idiom| usize::from(idiom.root) + 1)), [expression.0.len()]);
+            let mut results = Vec::from([&x, &y].map(|input| Array::dense(element, &input.scalars())));
+            for instruction in &expression.0[2..] {
+                let inputs = Vec::from_iter(instruction.arguments().iter().map(|&it| &results[usize::from(it)]));
+                results.push(match instruction.operation {
+                    Operation::Apply(function, _) => map(set, function, &inputs, instruction.element).0,
+                    Operation::Constant(value) => Array::dense(element, &vec![value; count]),
+                    _ => unreachable!(),
+                });
+            }
+            let kernel = kernel(Work::Map(expression), &[&x, &y], element, count);
+            assert_same(&run(set, &kernel, &[&x, &y]).unwrap(), &results.last().unwrap().values(), &kernel);
+        }
+    });
+}
+
 #[test]
 fn a_transposed_input_meets_the_right_elements_of_another() {
     for_seeds(20, |set, rng| {

@@ -90,6 +90,31 @@ fn argmax_and_argmin_find_the_first_or_last_extreme_and_prefer_nan() {
 }
 
 #[test]
+fn a_reduction_of_widened_values_is_that_of_the_wide_ones() {
+    for_seeds(100, |set, rng| {
+        let (narrow, lines) = (rng.pick(&[U8, I8, U16, I16, F16, Bf16]), random_lines(rng));
+        let (widened, last) = (narrow.widened(), rng.below(2) == 0);
+        let (reduction, element) = rng.pick(&[
+            (Reduction::Sum, widened),
+            (Reduction::Sum, widened),
+            (Reduction::Max, widened),
+            (Reduction::Min, widened),
+            (Reduction::ArgMax { last }, I64),
+            (Reduction::ArgMin { last }, I64),
+        ]);
+        let input = Array::new(narrow, rng.view(&[lines.outer, lines.length, lines.inner]), || {
+            if widened == F32 { rng.moderate(narrow) } else { rng.extreme(narrow) }
+        });
+        let wide =
+            Array::dense(widened, &Vec::from_iter(input.values().into_iter().map(|value| value.encode(widened))));
+        let work = Work::Reduce(applying(Some(Function::Cast), &[&input], widened), reduction, lines);
+        let kernel = kernel(work, &[&input], element, lines.outer * lines.inner);
+        let expected = reduce(set, &wide, reduction, lines, element).0.values();
+        assert_same(&run(set, &kernel, &[&input]).unwrap(), &expected, &kernel);
+    });
+}
+
+#[test]
 fn a_scan_gives_running_sums() {
     for_seeds(50, |set, rng| {
         let (element, lines) = (rng.pick(&ORDERED), random_lines(rng));

@@ -82,6 +82,19 @@ fn a_scatter_combines_in_order_or_names_the_first_bad_index() {
     });
 }
 
+/// The first region must be the whole output.
+fn assert_assembles(set: InstructionSet, regions: Vec<Region>, inputs: &[Array], count: usize) {
+    let mut expected = inputs[0].values();
+    for (region, input) in regions.iter().zip(inputs) {
+        for (position, value) in input.values().into_iter().enumerate() {
+            expected[region.start.strict_add_signed(region.view.offset(position))] = value;
+        }
+    }
+    let inputs: Vec<&Array> = inputs.iter().collect();
+    let kernel = kernel(Work::Assemble(regions), &inputs, inputs[0].operand.element, count);
+    assert_same(&run(set, &kernel, &inputs).unwrap(), &expected, &kernel);
+}
+
 #[test]
 fn an_assembly_copies_each_input_over_those_before_it() {
     for_seeds(50, |set, rng| {
@@ -98,14 +111,25 @@ fn an_assembly_copies_each_input_over_those_before_it() {
         }
         regions.insert(0, Region { start: 0, view: View::dense(count) });
         inputs.insert(0, Array::new(element, rng.view(&[count]), || rng.moderate(element)));
-        let mut expected = inputs[0].values();
-        for (region, input) in regions.iter().zip(&inputs) {
-            for (position, value) in input.values().into_iter().enumerate() {
-                expected[region.start.strict_add_signed(region.view.offset(position))] = value;
-            }
+        assert_assembles(set, regions, &inputs, count);
+    });
+}
+
+#[test]
+fn slices_that_interleave_are_assembled_in_order() {
+    for_seeds(30, |set, rng| {
+        let (element, shape) = (rng.pick(&ALL), [8 + rng.below(200), rng.size(40), rng.size(40)]);
+        let count = shape.iter().product();
+        let mut regions = vec![Region { start: 0, view: View::dense(count) }];
+        for _ in 0..rng.size(4) {
+            let extents = [shape[0] - usize::from(rng.below(8) == 0), rng.size(shape[1]), rng.size(shape[2])];
+            let start = rng.below(shape[1] - extents[1] + 1) * shape[2] + rng.below(shape[2] - extents[2] + 1);
+            let strides = [shape[1] * shape[2], shape[2], 1];
+            let view = View::new([0, 1, 2].map(|axis| Axis { extent: extents[axis], stride: strides[axis] as isize }));
+            regions.push(Region { start, view });
         }
-        let inputs: Vec<&Array> = inputs.iter().collect();
-        let kernel = kernel(Work::Assemble(regions), &inputs, element, count);
-        assert_same(&run(set, &kernel, &inputs).unwrap(), &expected, &kernel);
+        let input = |region: &Region| Array::new(element, rng.view(&[region.view.count()]), || rng.extreme(element));
+        let inputs = Vec::from_iter(regions.iter().map(input));
+        assert_assembles(set, regions, &inputs, count);
     });
 }
