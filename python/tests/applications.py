@@ -114,6 +114,7 @@ APPLICATIONS = [
         for reduction in ("none", "add", "mul", "max", "min")
     ),
     *(_of("Pad", _x(3, 4), [2, -1, 1, 4], _x(), mode=mode) for mode in ("constant", "reflect", "edge", "wrap")),
+    *(_of("Pad", _x(5, 2, 5), [2, 0, 1, 1, -1, 2], mode=mode) for mode in ("reflect", "edge", "wrap")),
     _of("Trilu", _x(2, 3, 4), 1, upper=0),
     *(_of(f"Reduce{kind}", _x(2, 3, 2), [0, 2], keepdims=0) for kind in ("Sum", "Mean", "Prod", "Max", "Min")),
     _of("CumSum", _x(2, 4), 1),

@@ -120,6 +120,19 @@ def test_old_forms_mixed_types_and_extremes_give_exact_results(
     np.testing.assert_array_equal(compute(channel, type_name, *inputs, **attributes), expected, strict=True)
 
 
+@pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])
+@pytest.mark.parametrize("before", [(0, 0, 2, 2), (1, 0, 3, 0), (1, 1, 1, 1), (0, 0, 0, 9), (0, 0, 38, 0)])
+def test_padding_of_any_width_is_numpys(channel: stoker.Channel, mode: Any, before: tuple[int, ...]) -> None:
+    x, after = np.arange(12 * 5 * 40 * 7, dtype=np.float32).reshape(12, 5, 40, 7), (0, 1, 0, 3)
+    expected = np.pad(x, list(zip(before, after, strict=True)), mode)
+    np.testing.assert_array_equal(compute(channel, "Pad", x, [*before, *after], mode=mode), expected, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_erf_saturates_at_exactly_one(channel: stoker.Channel, dtype: str) -> None:
+    np.testing.assert_array_equal(compute(channel, "Erf", np.array([-np.inf, -6, 6, 1e9], dtype)), [-1, -1, 1, 1])
+
+
 @pytest.mark.parametrize("application", {it.type_name: it for it in APPLICATIONS[::-1]}.values(), ids=str)
 def test_an_operator_computes_in_each_dtype_that_it_lists(channel: stoker.Channel, application: Application) -> None:
     def cast(x: Any, dtype: str) -> stoker.Tensor:

@@ -142,7 +142,7 @@ impl<T: Number, S: Stored, M: Monoid<T>, F: ScalarFn<A = S::Value, B = (), C = (
     unsafe fn run<const FMA: bool>(output: *mut u8, [values, ..]: [*const u8; 3], count: usize) {
         let (values, join) = (values.cast::<S>(), |a: T, b: T| M::at::<FMA>(a, b, ()));
         let value = |position: usize| F::at::<FMA>(values.add(position).read().widen(), (), ());
-        if T::IS_INTEGER {
+        if T::IS_INTEGER && size_of::<T>() <= 4 {
             // The order makes no difference, so the compiler chooses it.
             let mut result = M::IDENTITY;
             for position in 0..count {
@@ -159,7 +159,8 @@ impl<T: Number, S: Stored, M: Monoid<T>, F: ScalarFn<A = S::Value, B = (), C = (
                     for lanes in lanes.as_chunks_mut::<LANES>().0 {
                         let values = S::widen_lanes::<FMA>(values.add(done).cast::<[S; LANES]>().read());
                         for lane in 0..LANES {
-                            lanes[lane] = join(lanes[lane], F::at::<FMA>(values[lane], (), ()));
+                            // The new value comes first, so that `Max` tests it for NaN and not the running result.
+                            lanes[lane] = join(F::at::<FMA>(values[lane], (), ()), lanes[lane]);
                         }
                         done += LANES;
                     }
@@ -171,7 +172,7 @@ impl<T: Number, S: Stored, M: Monoid<T>, F: ScalarFn<A = S::Value, B = (), C = (
             }
             while done + 8 <= count {
                 for (lane, held) in eight.iter_mut().enumerate() {
-                    *held = join(*held, value(done + lane));
+                    *held = join(value(done + lane), *held);
                 }
                 done += 8;
                 iteration_barrier();
@@ -182,7 +183,7 @@ impl<T: Number, S: Stored, M: Monoid<T>, F: ScalarFn<A = S::Value, B = (), C = (
             result = join(join(four[0], four[2]), join(four[1], four[3]));
         }
         for position in done..count {
-            result = join(result, value(position));
+            result = join(value(position), result);
             iteration_barrier();
         }
         output.cast::<T>().write(result);

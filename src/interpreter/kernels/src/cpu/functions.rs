@@ -24,6 +24,7 @@ scalar_fn!(LessFn<T: Ordered>(a: T, b: T) -> bool = a < b);
 scalar_fn!(LessOrEqualFn<T: Ordered>(a: T, b: T) -> bool = a <= b);
 scalar_fn!(HalfNegFn(a: u16) -> u16 = a ^ 0x8000);
 scalar_fn!(HalfAbsFn(a: u16) -> u16 = a & 0x7fff);
+scalar_fn!(HalfSqrtFn(a: f32) -> f32 = a.sqrt());
 scalar_fn!(SameTruthFn(a: u8, b: u8) -> bool = (a == 0) == (b == 0));
 scalar_fn!(NotFn(a: u8) -> bool = a == 0);
 scalar_fn!(AndFn(a: u8, b: u8) -> bool = (a != 0) & (b != 0));
@@ -43,7 +44,7 @@ pub(super) fn takes_narrow(function: Function, element: Element) -> bool {
     match element {
         Element::Bool => function == Equal,
         _ if element == element.widened() => false,
-        _ if matches!(function, Div | Floor | Ceil | Round | Sqrt) => is_half(element),
+        _ if matches!(function, Div | Sqrt) => is_half(element),
         _ => matches!(function, Neg | Abs | Add | Sub | Mul | Max | Min | Equal | Less | LessOrEqual),
     }
 }
@@ -65,15 +66,12 @@ pub(super) fn block(set: InstructionSet, function: Function, from: Element, to: 
         };
     }
     macro_rules! method {
-        ($method:ident) => {{
-            scalar_fn!(Single(a: f32) -> f32 = a.$method());
-            scalar_fn!(Double(a: f64) -> f64 = a.$method());
-            match from {
-                Element::F32 => vectorised::<Elementwise<Single>>(set),
-                Element::F64 => vectorised::<Elementwise<Double>>(set),
-                _ => with_type!(half from, H => vectorised::<Widened<Single, H, (), H>>(set)),
-            }
-        }};
+        ($method:ident) => {
+            with_type!(real from, T => {
+                scalar_fn!(Method(a: T) -> T = a.$method());
+                vectorised::<Elementwise<Method>>(set)
+            })
+        };
     }
     macro_rules! transcendental {
         ($name:ident) => {{
@@ -110,11 +108,11 @@ pub(super) fn block(set: InstructionSet, function: Function, from: Element, to: 
     match function {
         Function::Cast => cast::block(set, from, to),
         Function::Where => with_type!(bits from.size(), T => vectorised::<Elementwise<WhereFn<T>>>(set)),
+        _ if is_half(from) => half_block(set, function, from),
         Function::Floor => method!(floor),
         Function::Ceil => method!(ceil),
         Function::Round => method!(round_ties_even),
         Function::Sqrt => method!(sqrt),
-        _ if is_half(from) => half_block(set, function, from),
         Function::Neg => arithmetic!(NegFn),
         Function::Abs => each!(any_ordered AbsFn),
         Function::Exp => transcendental!(exp),
@@ -161,6 +159,7 @@ fn half_block(set: InstructionSet, function: Function, element: Element) -> Bloc
     with_type!(half element, H => match function {
         Function::Neg => vectorised::<Elementwise<HalfNegFn>>(set),
         Function::Abs => vectorised::<Elementwise<HalfAbsFn>>(set),
+        Function::Sqrt => vectorised::<Widened<HalfSqrtFn, H, (), H>>(set),
         Function::Equal => vectorised::<Widened<EqualFn<f32>, H, H, bool>>(set),
         Function::Less => vectorised::<Widened<LessFn<f32>, H, H, bool>>(set),
         Function::LessOrEqual => vectorised::<Widened<LessOrEqualFn<f32>, H, H, bool>>(set),
