@@ -178,7 +178,8 @@ fn gelu<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
 
 fn hard_sigmoid(x: Var<'_>, slope: f64, offset: f64) -> Var<'_> {
     let y = (x * slope + offset).max(0).min(1);
-    y.with_rule(x, move |_, y, dy| (dy * slope).where_(y.greater(0) & y.less(1), 0))
+    // At a corner the primitives' rules would give the slope, and PyTorch gives 0.
+    y.with_required_rule(x, move |_, y, dy| (dy * slope).where_(y.greater(0) & y.less(1), 0))
 }
 
 fn hard_swish<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {

@@ -166,6 +166,8 @@ impl<T: Number, S: Stored, M: Monoid<T>, F: ScalarFn<A = S::Value, B = (), C = (
                     }
                     iteration_barrier();
                 }
+                // Storing a copy makes the compiler keep the loop's lanes in whole vectors.
+                let lanes = std::hint::black_box(lanes);
                 for (n, held) in eight.iter_mut().enumerate() {
                     *held = join(join(lanes[n], lanes[n + 8]), join(lanes[n + 16], lanes[n + 24]));
                 }
@@ -177,7 +179,7 @@ impl<T: Number, S: Stored, M: Monoid<T>, F: ScalarFn<A = S::Value, B = (), C = (
                 done += 8;
                 iteration_barrier();
             }
-            // If the compiler saw that the lanes end in one value, it would use narrower vectors in the loop.
+            // If the compiler saw that the lanes end in one value, it would use narrower vectors.
             std::hint::black_box(&mut eight);
             let four: [T; 4] = std::array::from_fn(|n| join(eight[n], eight[n + 4]));
             result = join(join(four[0], four[2]), join(four[1], four[3]));
