@@ -93,10 +93,18 @@ class Row:
             return [*torch.autograd.grad(output, self.peer_watched, self.peer_seed), output]
         return [output.contiguous() if self.copies else output]
 
+    def _peer_in_float32(self) -> list[Any]:
+        """The gradients and the output, each rounded once."""
+        output = self.case.peer(*(x.float() if x.is_floating_point() else x for x in self.peer_inputs))
+        gradients = torch.autograd.grad(output, self.peer_watched, self.peer_seed.to(output.dtype))
+        return [*gradients, output.to(self.peer_seed.dtype)]
+
     def agrees(self) -> bool:
-        return all(
-            self._is_close(found, expected.detach()) for found, expected in zip(self.ours(), self.peer(), strict=False)
-        )
+        def with_peer(peer: Callable[[], list[Any]]) -> bool:
+            return all(self._is_close(a, b.detach()) for a, b in zip(self.ours(), peer(), strict=False))
+
+        # PyTorch sums some gradients of 16-bit reals in their own type, which loses most of their digits.
+        return with_peer(self.peer) or bool(self.watched and "16" in self.dtype and with_peer(self._peer_in_float32))
 
     def _is_close(self, ours: stoker.Tensor, expected: Any) -> bool:
         if (ours.shape, f"torch.{ours.dtype}") != (expected.shape, str(expected.dtype)):

@@ -61,8 +61,8 @@ struct ArgReduce<T> {
 }
 
 impl<T: Ordered> ArgReduce<T> {
-    /// Takes the contiguous `values` at these `steps` of a line into its `best` value and that one's `index`. It reduces
-    /// them to their extreme, and looks for that only if it is the best so far.
+    /// Takes the contiguous `values` at these `steps` of a line into its `best` value and that one's `index`. It
+    /// reduces them to their extreme, and looks for that only if it is the best so far.
     #[inline]
     unsafe fn search(&self, values: *const u8, steps: Range<usize>, best: &mut T, index: *mut i64) {
         let mut extreme = T::ZERO;

@@ -54,7 +54,8 @@ impl PairwiseFold {
         let leaf = match narrow.widened() {
             Element::F32 => with_type!(half narrow, H => vectorised::<Leaf<H, AddFn<f32>, IdentityFn<f32>>>(set)),
             _ => {
-                with_type!(@ narrow, T, vectorised::<Leaf<T, AddFn<i32>, Cast<T, i32>>>(set), U8 u8, I8 i8, U16 u16, I16 i16)
+                with_type!(@ narrow, T, vectorised::<Leaf<T, AddFn<i32>, Cast<T, i32>>>(set),
+                U8 u8, I8 i8, U16 u16, I16 i16)
             }
         };
         Self { leaf, ..Self::new(set, Function::Add, narrow.widened()) }

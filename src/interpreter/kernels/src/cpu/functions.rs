@@ -169,7 +169,8 @@ fn half_block(set: InstructionSet, function: Function, element: Element) -> Bloc
 }
 
 /// A [`block`] for arguments of these `types`, which broadcasts a single element for each one whose bit is set in
-/// `uniform`. Only the most common cases have one. A 16-bit real may meet a single `F32`, and is then the result's type.
+/// `uniform`. Only the most common cases have one. A 16-bit real may meet a single `F32`, and is then the result's
+/// type.
 pub(super) fn block_with_uniform(
     set: InstructionSet,
     function: Function,

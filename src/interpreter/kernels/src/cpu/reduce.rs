@@ -20,7 +20,8 @@ pub(super) const VALUE_BYTES: usize = 8 << 10;
 const STACK_BYTES: usize = 16 << 10;
 /// The rows in a leaf when `inner` is above 1. They are combined one after another.
 const LEAF_ROWS: usize = 32;
-/// Rows up to this size are too short to be worth a call each. A leaf of them fills the buffer, and is folded in halves.
+/// Rows up to this size are too short to be worth a call each. A leaf of them fills the buffer, and is folded in
+/// halves.
 const SHORT_ROW_BYTES: usize = VALUE_BYTES / LEAF_ROWS;
 /// Shorter dense lines are transposed, so that each vector lane reduces one of them.
 const SHORT_LINE: usize = 16;
