@@ -325,7 +325,9 @@ pub(super) unsafe fn try_fast_path<const COUNT: usize>(
     // the output yet.
     unsafe {
         let addresses = inputs.map(|input| input.storage.on_host().start.wrapping_add(input.offset).cast_const());
-        kernel.run_on_cpu(&addresses, &[storage.allocate_on_host(&core.host).ok()?], Scratch::default(), &SingleThread).ok()?;
+        kernel
+            .run_on_cpu(&addresses, &[storage.allocate_on_host(&core.host).ok()?], Scratch::default(), &SingleThread)
+            .ok()?;
     }
     state.ran_inline += 1;
 

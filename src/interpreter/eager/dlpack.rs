@@ -79,7 +79,11 @@ impl Tensor {
     ///
     /// A view with a negative stride is copied, since PyTorch aborts on one. So is a tensor whose axes we reordered.
     pub fn exportable(&self) -> Result<Self> {
-        if self.raw.layout.is_reordered() || self.strides().iter().any(|&stride| stride < 0) { self.on_device() } else { self.uploaded() }
+        if self.raw.layout.is_reordered() || self.strides().iter().any(|&stride| stride < 0) {
+            self.on_device()
+        } else {
+            self.uploaded()
+        }
     }
 
     /// A read-only `DLManagedTensorVersioned`, whose elements become valid as those of [`Self::data`] do.

@@ -82,10 +82,13 @@ impl GradientRule {
                     let only_first = Vec::from_iter((0..has_gradient.len()).map(|output| output == 0));
                     let is_within = |ours: &[bool], all: &[bool]| ours.iter().zip(all).all(|(ours, all)| ours <= all);
                     let reads_less = |other: &Arc<Backward>| {
-                        is_within(&other.saved_inputs, &backward.saved_inputs) && is_within(&other.saved_outputs, &backward.saved_outputs)
+                        is_within(&other.saved_inputs, &backward.saved_inputs)
+                            && is_within(&other.saved_outputs, &backward.saved_outputs)
                     };
-                    let has_others = backward.saved_gradients[1..].contains(&true) && has_gradient[0] && !op.has_custom_type();
-                    let narrow = has_others.then(|| op.backward(&key.arguments, &mask.inputs, &only_first, policy.eager, policy));
+                    let has_others =
+                        backward.saved_gradients[1..].contains(&true) && has_gradient[0] && !op.has_custom_type();
+                    let narrow = has_others
+                        .then(|| op.backward(&key.arguments, &mask.inputs, &only_first, policy.eager, policy));
                     let narrow = narrow.and_then(|narrow| narrow.ok()?).filter(reads_less);
                     Backprop::Graph(backward, narrow)
                 },

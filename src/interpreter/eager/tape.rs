@@ -218,7 +218,8 @@ impl BackwardPass {
                 let narrow = narrow.as_ref().filter(|_| arrived[1..].iter().all(Option::is_none));
                 if let Some(narrow) = narrow {
                     let inputs = rule.saved_inputs.iter().map(|&input| narrow.saved_inputs[input]);
-                    let mut is_read = inputs.chain(rule.saved_outputs.iter().map(|&output| narrow.saved_outputs[output]));
+                    let mut is_read =
+                        inputs.chain(rule.saved_outputs.iter().map(|&output| narrow.saved_outputs[output]));
                     saved.retain(|_| is_read.next() == Some(true));
                     let mut gets_gradient = rule.targets.iter().map(|&input| narrow.input_gradients[input]);
                     targets.retain(|_| gets_gradient.next() == Some(true));

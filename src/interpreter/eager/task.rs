@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use smallvec::SmallVec;
-use stoker_kernels::{FusedWork, Work};
 use stoker_kernels::cpu::Scratch;
+use stoker_kernels::{FusedWork, Work};
 
 use super::context::DeviceContext;
 use super::failure::UnreadErrors;
@@ -202,7 +202,13 @@ impl Task {
             let inputs = self.inputs.iter().map(address).collect::<Result<Addresses>>()?;
             let results = self.outputs.iter().map(|output| env.host.allocate(output.size));
             let results = results.collect::<Result<Vec<_>>>()?;
-            call_on_host(env, action, &inputs, &Vec::from_iter(results.iter().map(|result| result.start)), std::ptr::null())?;
+            call_on_host(
+                env,
+                action,
+                &inputs,
+                &Vec::from_iter(results.iter().map(|result| result.start)),
+                std::ptr::null(),
+            )?;
             for (output, result) in self.outputs.iter().zip(&results) {
                 output.set_on_device(context.upload(result, 0, output.size)?);
             }
@@ -243,7 +249,13 @@ impl Task {
 
 /// # Safety
 /// The addresses are of host memory that holds the action's operands. `packed` is null, or has its packed weights.
-unsafe fn call_on_host(env: &TaskEnv<'_>, action: &Action, inputs: &[*const u8], outputs: &[*mut u8], packed: *const u8) -> Result<()> {
+unsafe fn call_on_host(
+    env: &TaskEnv<'_>,
+    action: &Action,
+    inputs: &[*const u8],
+    outputs: &[*mut u8],
+    packed: *const u8,
+) -> Result<()> {
     match action {
         Action::Kernel(prepared) => {
             let workspace = match prepared.on_cpu.workspace_bytes(env.threads.0, !packed.is_null()) {
@@ -251,7 +263,9 @@ unsafe fn call_on_host(env: &TaskEnv<'_>, action: &Action, inputs: &[*const u8],
                 bytes => env.host.allocate(bytes)?,
             };
             // SAFETY: the addresses are of the kernel's operands, in host memory, and the workspace has the size it asked for.
-            unsafe { prepared.run_on_cpu(inputs, outputs, Scratch { workspace: workspace.start, packed }, &env.threads) }
+            unsafe {
+                prepared.run_on_cpu(inputs, outputs, Scratch { workspace: workspace.start, packed }, &env.threads)
+            }
         }
         Action::Custom(call) => run_custom(call, inputs, outputs, None),
         Action::Transfer => unreachable!("a transfer has no kernel"),

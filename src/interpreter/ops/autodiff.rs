@@ -136,8 +136,13 @@ struct ReversePass<'g> {
 
 impl<'g> ReversePass<'g> {
     fn new(graph: &'g Graph, wanted: impl Iterator<Item = Var<'g>>) -> Self {
-        let mut pass =
-            Self { graph, active: HashSet::new(), gradients: HashMap::new(), primitives_only: false, has_bypassed: false };
+        let mut pass = Self {
+            graph,
+            active: HashSet::new(),
+            gradients: HashMap::new(),
+            primitives_only: false,
+            has_bypassed: false,
+        };
         wanted.for_each(|var| pass.activate(var.id));
         pass
     }
@@ -156,7 +161,12 @@ impl<'g> ReversePass<'g> {
 
     /// Passes the gradients of `outputs` back through all but the first `skipped` nodes. `custom` does that for a custom
     /// operator.
-    fn run(&mut self, skipped: usize, outputs: &[(Var<'g>, Option<Var<'g>>)], custom: &mut dyn FnMut(&mut Self, &Node)) {
+    fn run(
+        &mut self,
+        skipped: usize,
+        outputs: &[(Var<'g>, Option<Var<'g>>)],
+        custom: &mut dyn FnMut(&mut Self, &Node),
+    ) {
         let (graph, nodes) = (self.graph, self.graph.nodes_after(skipped));
         let vars = |values: &[ValueId]| Vec::from_iter(values.iter().map(|&value| graph.var(value)));
         for node in &nodes {

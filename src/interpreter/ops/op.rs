@@ -157,8 +157,7 @@ impl Op {
     pub fn lower(&self, inputs: &[Option<OpInput>], output_count: usize) -> Result<Lowered> {
         let graph = Graph::default();
         let inputs = graph.arguments(inputs);
-        let outputs =
-            self.expand(&graph, &inputs, output_count).map_err(|error| error.on(self.type_name()))?;
+        let outputs = self.expand(&graph, &inputs, output_count).map_err(|error| error.on(self.type_name()))?;
         Ok(graph.extract(&inputs, &outputs))
     }
 
@@ -201,12 +200,7 @@ impl Op {
     }
 
     /// Adds this operator's nodes to a graph.
-    fn expand<'g>(
-        &self,
-        graph: &'g Graph,
-        inputs: &[Option<Var<'g>>],
-        output_count: usize,
-    ) -> Result<Vec<Var<'g>>> {
+    fn expand<'g>(&self, graph: &'g Graph, inputs: &[Option<Var<'g>>], output_count: usize) -> Result<Vec<Var<'g>>> {
         graph.check()?;
         if !(1..=MAX_OUTPUTS).contains(&output_count) {
             bail!(Argument, "{output_count} outputs were asked for; ask for 1 to {MAX_OUTPUTS}");

@@ -55,17 +55,16 @@ pub(super) fn vjp<'g>(
             match x.producing_primitive() {
                 // For a transposed weight, compute (right^T left^T)^T, so that the gradient is dense in the weight's
                 // own layout.
-                Some((Primitive::Transpose(_), _)) => {
-                    right.matrix_transpose().matmul_as(left.matrix_transpose(), y.dtype()).cast(x.dtype()).matrix_transpose()
-                }
+                Some((Primitive::Transpose(_), _)) => right
+                    .matrix_transpose()
+                    .matmul_as(left.matrix_transpose(), y.dtype())
+                    .cast(x.dtype())
+                    .matrix_transpose(),
                 _ => left.matmul_as(right, y.dtype()).cast(x.dtype()),
             }
         }
         // These have no real input.
-        Primitive::Constant(_)
-        | Primitive::Positions
-        | Primitive::Seed(_)
-        | Primitive::Relabel => {
+        Primitive::Constant(_) | Primitive::Positions | Primitive::Seed(_) | Primitive::Relabel => {
             return None;
         }
     })

@@ -56,7 +56,9 @@ pub(crate) struct Chain {
 
 fn expression(kernel: &Kernel) -> Option<Cow<'_, Expression>> {
     match &kernel.work {
-        Work::Map(expression) | Work::Reduce(expression, ..) | Work::MatMulWithEpilogue(_, expression) => Some(Cow::Borrowed(expression)),
+        Work::Map(expression) | Work::Reduce(expression, ..) | Work::MatMulWithEpilogue(_, expression) => {
+            Some(Cow::Borrowed(expression))
+        }
         Work::MatMul(_) => {
             let mut identity = Expression::default();
             identity.push(Operation::Input(0), kernel.element);
@@ -93,7 +95,9 @@ pub(crate) fn find_chains(nodes: &[FusionNode<'_>]) -> Vec<Chain> {
                 && match is_product {
                     // The epilogue overwrites the product.
                     true => {
-                        nodes[end].kernel.is_some_and(|last| matches!(last.work, Work::Map(_)) && last.element == element)
+                        nodes[end]
+                            .kernel
+                            .is_some_and(|last| matches!(last.work, Work::Map(_)) && last.element == element)
                             && products[end].is_none()
                             && end - position <= members[end].len() + 1 + MAX_PRODUCT_DELAY
                     }
@@ -133,7 +137,8 @@ impl Chain {
             for (index, read) in nodes[node].inputs.iter().enumerate() {
                 let member = members.iter().position(|&member| nodes[member].output == read.memory);
                 input_sources.push(member.map(InputSource::Member).unwrap_or_else(|| {
-                    let known = (factors..inputs.len()).find(|&source| operand(inputs[source]) == operand((node, index)));
+                    let known =
+                        (factors..inputs.len()).find(|&source| operand(inputs[source]) == operand((node, index)));
                     InputSource::External(known.unwrap_or_else(|| {
                         inputs.push((node, index));
                         inputs.len() - 1

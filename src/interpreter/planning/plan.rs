@@ -161,7 +161,11 @@ impl Plan {
         };
         let steps: Vec<_> = drafts.into_iter().map(step).collect();
         let needs_worker = !is_on_cpu || steps.iter().any(|step| step.action.kernel().is_none());
-        let (inline, bytes, decomposed) = (InlinePolicy::Never, 0, [lowered.decomposed, Vec::from_iter(op.builtin_name().filter(|_| has_declined))].concat());
+        let (inline, bytes, decomposed) = (
+            InlinePolicy::Never,
+            0,
+            [lowered.decomposed, Vec::from_iter(op.builtin_name().filter(|_| has_declined))].concat(),
+        );
         let mut plan = Self {
             label,
             storages: Vec::new(),

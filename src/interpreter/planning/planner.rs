@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use stoker_kernels::{
-    Combine, Element, Expression, Function, Fused, FusedWork, Kernel, KernelQuery, Layouts, Lines, MatMul, Operation, Reduction, Region, Scalar, Strided, Work, cpu,
+    Combine, Element, Expression, Function, Fused, FusedWork, Kernel, KernelQuery, Layouts, Lines, MatMul, Operation,
+    Reduction, Region, Scalar, Strided, Work, cpu,
 };
 
 use super::action::CustomKernel;
@@ -176,10 +177,14 @@ impl Planner {
     /// A fused primitive, as the device's kernel if it has one, and otherwise as its decomposition.
     fn fused(&mut self, primitive: &Fused, decomposition: &Lowered, inputs: Vec<StridedValue>) -> Vec<StridedValue> {
         let outputs = Vec::from_iter(decomposition.outputs.iter().map(|&output| &decomposition.values[output]));
-        let has_elements = inputs.iter().map(|it| &it.shape).chain(outputs.iter().map(|it| &it.shape)).all(|it| count(it) > 0);
+        let has_elements =
+            inputs.iter().map(|it| &it.shape).chain(outputs.iter().map(|it| &it.shape)).all(|it| count(it) > 0);
         let working = |element| if matches!(element, Element::F16 | Element::Bf16) { Element::F32 } else { element };
         let offer = |input: &StridedValue| Strided { element: working(input.element), ..input.strided() };
-        let answer = self.query.filter(|_| has_elements).and_then(|query| query(primitive, &Vec::from_iter(inputs.iter().map(offer))));
+        let answer = self
+            .query
+            .filter(|_| has_elements)
+            .and_then(|query| query(primitive, &Vec::from_iter(inputs.iter().map(offer))));
         self.has_declined |= self.declines_kernels && answer.is_some();
         let Some(Layouts { inputs: wanted, outputs: orders }) = answer.filter(|_| !self.declines_kernels) else {
             return self.graph(decomposition, inputs.into_iter().map(Some).collect());
@@ -199,9 +204,18 @@ impl Planner {
             results.push(self.add_storage(storage, element, &permuted(&output.shape, order)));
         }
         let restored = results.iter().zip(&orders).map(|(result, order)| result.restored_from(order).strided());
-        let work = FusedWork { primitive: primitive.clone(), inputs: inputs.iter().map(offer).collect(), outputs: restored.collect() };
+        let work = FusedWork {
+            primitive: primitive.clone(),
+            inputs: inputs.iter().map(offer).collect(),
+            outputs: restored.collect(),
+        };
         let (operands, first) = (inputs.iter().map(StridedValue::operand).collect(), &results[0]);
-        let kernel = Kernel { work: Work::Fused(work.into()), inputs: operands, element: first.element, count: count(&first.shape) };
+        let kernel = Kernel {
+            work: Work::Fused(work.into()),
+            inputs: operands,
+            element: first.element,
+            count: count(&first.shape),
+        };
         self.drafts.push(DraftStep {
             action: DraftAction::Kernel(kernel),
             inputs: inputs.iter().map(|input| input.location).collect(),
@@ -213,19 +227,28 @@ impl Planner {
 
     /// On the CPU, a primitive that treats its axes alike walks its inputs as they lie in memory, and leaves its output in
     /// that order. So an image stays channels-last between convolutions, and nothing is transposed needlessly.
-    fn in_memory_order(&mut self, primitive: &Primitive, inputs: &[StridedValue], output: &Description) -> StridedValue {
+    fn in_memory_order(
+        &mut self,
+        primitive: &Primitive,
+        inputs: &[StridedValue],
+        output: &Description,
+    ) -> StridedValue {
         let is_symmetric = match primitive {
-            Primitive::Reduce { reduction: Reduction::ArgMax { .. } | Reduction::ArgMin { .. }, axes } => axes.len() == 1,
+            Primitive::Reduce { reduction: Reduction::ArgMax { .. } | Reduction::ArgMin { .. }, axes } => {
+                axes.len() == 1
+            }
             _ => matches!(primitive, Primitive::Map(_) | Primitive::Reduce { .. } | Primitive::Assemble(_)),
         };
         let Some(order) = (self.is_on_cpu && is_symmetric).then(|| common_order(inputs)).flatten() else {
             return self.primitive(primitive, inputs, output);
         };
-        let slice = |it: &SliceSpec| SliceSpec { starts: permuted(&it.starts, &order), steps: permuted(&it.steps, &order) };
+        let slice =
+            |it: &SliceSpec| SliceSpec { starts: permuted(&it.starts, &order), steps: permuted(&it.steps, &order) };
         let reordered = match *primitive {
-            Primitive::Reduce { reduction, ref axes } => {
-                Primitive::Reduce { reduction, axes: (0..order.len()).filter(|&it| axes.contains(&order[it])).collect() }
-            }
+            Primitive::Reduce { reduction, ref axes } => Primitive::Reduce {
+                reduction,
+                axes: (0..order.len()).filter(|&it| axes.contains(&order[it])).collect(),
+            },
             Primitive::Assemble(ref slices) => Primitive::Assemble(slices.iter().map(slice).collect()),
             _ => primitive.clone(),
         };
@@ -364,7 +387,12 @@ impl Planner {
             _ => {
                 let wide = self.cast(input, input.element.widened());
                 let dense = self.dense(&wide);
-                return self.add_kernel(Work::Scan(lines(&input.shape, axis, axis)), &[&dense], dense.element, &dense.shape);
+                return self.add_kernel(
+                    Work::Scan(lines(&input.shape, axis, axis)),
+                    &[&dense],
+                    dense.element,
+                    &dense.shape,
+                );
             }
         };
         // Complex numbers are summed as reals, with their two parts on a new last axis.

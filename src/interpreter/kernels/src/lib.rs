@@ -12,6 +12,9 @@ mod view;
 
 pub use element::{Element, Scalar};
 pub use expression::{Expression, Function, Instruction, Operation};
+pub use fused::{
+    Attention, AxisOrder, Convolution, Float, Fused, FusedWork, KernelQuery, Layouts, Optimizer, RowFunction, Strided,
+    WindowAxis,
+};
 pub use kernel::{Combine, Kernel, Lines, MatMul, Operand, Reduction, Region, Work};
-pub use fused::{Attention, AxisOrder, Convolution, Float, Fused, FusedWork, KernelQuery, Layouts, Optimizer, RowFunction, Strided, WindowAxis};
 pub use view::{Axis, View};

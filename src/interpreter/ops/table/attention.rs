@@ -27,7 +27,11 @@ pub(super) static OPERATORS: &[OpDef] = &[
         ])
         .with_direct_kernel(),
     OpDef::new("RotaryEmbedding", "X cos_cache sin_cache @position_ids?", Reals, rotary_embedding)
-        .with_attributes(&[("interleaved", Flag(false)), ("num_heads", Int(None)), ("rotary_embedding_dim", Int(Some(0)))])
+        .with_attributes(&[
+            ("interleaved", Flag(false)),
+            ("num_heads", Int(None)),
+            ("rotary_embedding_dim", Int(Some(0))),
+        ])
         .with_direct_kernel(),
 ];
 
@@ -123,9 +127,15 @@ fn attention<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
     let q = split_heads(ctx, 0, "q_num_heads")?;
     let (k, v) = (split_heads(ctx, 1, "kv_num_heads")?, split_heads(ctx, 2, "kv_num_heads")?);
     let (shape, keys) = (q.shape(), k.shape());
-    if [keys[0], keys[3]] != [shape[0], shape[3]] || v.shape()[..3] != keys[..3] || shape[1].checked_rem(keys[1]) != Some(0) {
+    if [keys[0], keys[3]] != [shape[0], shape[3]]
+        || v.shape()[..3] != keys[..3]
+        || shape[1].checked_rem(keys[1]) != Some(0)
+    {
         let [q, k, v] = [q, k, v].map(Var::description);
-        bail!(Argument, "as [batch, heads, sequence, size], Q is {q}, K is {k} and V is {v}, which do not fit each other");
+        bail!(
+            Argument,
+            "as [batch, heads, sequence, size], Q is {q}, K is {k} and V is {v}, which do not fit each other"
+        );
     }
     if ctx.inputs[4].is_some() != ctx.inputs[5].is_some() {
         bail!(Argument, "give both past_key and past_value, or neither");
@@ -157,7 +167,8 @@ fn attention<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
 fn rotate_pairs<'g>([x, cos, sin]: [Var<'g>; 3], interleaved: bool) -> Var<'g> {
     let (shape, pairs) = (x.shape(), cos.shape()[3]);
     let (step, apart) = if interleaved { (2, 1) } else { (1, pairs) };
-    let [first, second, rest] = [(0, step), (apart, step), (2 * pairs, 1)].map(|(at, by)| SliceSpec::along(4, 3, at, by));
+    let [first, second, rest] =
+        [(0, step), (apart, step), (2 * pairs, 1)].map(|(at, by)| SliceSpec::along(4, 3, at, by));
     let (a, b) = (x.slice(first.clone(), &cos.shape()), x.slice(second.clone(), &cos.shape()));
     let kept = x.slice(rest.clone(), &x.shape_with(3, shape[3] - 2 * pairs));
     Var::assemble(vec![(cos * a - sin * b, first), (sin * a + cos * b, second), (kept, rest)], &shape)

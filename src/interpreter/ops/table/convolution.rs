@@ -3,12 +3,12 @@
 use stoker_kernels::{Convolution, Fused, Reduction, WindowAxis};
 
 use crate::error::{Result, bail, error};
+use crate::interpreter::ops::Description;
 use crate::interpreter::ops::attributes::Attribute;
 use crate::interpreter::ops::attributes::AttributeType::{Choice, Flag, Int, Ints, Required};
+use crate::interpreter::ops::autodiff::pull_back;
 use crate::interpreter::ops::context::OpContext;
 use crate::interpreter::ops::graph::{MAX_BYTES, Var, fused};
-use crate::interpreter::ops::Description;
-use crate::interpreter::ops::autodiff::pull_back;
 use crate::interpreter::ops::movement::SHORT_WINDOW;
 use crate::interpreter::ops::number::Number;
 use crate::interpreter::ops::op_def::{OpDef, Outputs};
@@ -25,7 +25,9 @@ const STRIDES: Attribute = ("strides", Ints);
 const WINDOW: Attribute = ("kernel_shape", Required(&Ints));
 
 pub(super) static OPERATORS: &[OpDef] = &[
-    OpDef::new("Conv", "X W B?", Reals, convolve).with_attributes(&[AUTO_PAD, DILATIONS, GROUP, KERNEL, PADS, STRIDES]).with_direct_kernel(),
+    OpDef::new("Conv", "X W B?", Reals, convolve)
+        .with_attributes(&[AUTO_PAD, DILATIONS, GROUP, KERNEL, PADS, STRIDES])
+        .with_direct_kernel(),
     OpDef::new("ConvTranspose", "X W B?", Reals, convolve_transposed)
         .with_attributes(&[
             AUTO_PAD,
@@ -39,15 +41,9 @@ pub(super) static OPERATORS: &[OpDef] = &[
         ])
         .widening()
         .with_direct_kernel(),
-    OpDef::new("MaxPool", "X", Numbers, max_pool).with_attributes(&[
-        AUTO_PAD,
-        CEIL_MODE,
-        DILATIONS,
-        WINDOW,
-        PADS,
-        ("storage_order", Flag(false)),
-        STRIDES,
-    ]).with_direct_kernel(),
+    OpDef::new("MaxPool", "X", Numbers, max_pool)
+        .with_attributes(&[AUTO_PAD, CEIL_MODE, DILATIONS, WINDOW, PADS, ("storage_order", Flag(false)), STRIDES])
+        .with_direct_kernel(),
     OpDef::new("AveragePool", "X", Reals, average_pool)
         .with_attributes(&[AUTO_PAD, CEIL_MODE, ("count_include_pad", Flag(false)), DILATIONS, WINDOW, PADS, STRIDES])
         .widening()
@@ -56,7 +52,8 @@ pub(super) static OPERATORS: &[OpDef] = &[
 
 /// The number of elements from the start of the first of `count` windows to the end of the last.
 fn span(window: &WindowAxis, count: i64) -> i64 {
-    let (within, between) = ((window.length - 1).saturating_mul(window.dilation), (count - 1).saturating_mul(window.stride));
+    let (within, between) =
+        ((window.length - 1).saturating_mul(window.dilation), (count - 1).saturating_mul(window.stride));
     within.saturating_add(between).min(2 * MAX_BYTES) + 1
 }
 
@@ -287,9 +284,12 @@ fn window_maxima<'g>(x: Var<'g>, geometry: &[WindowAxis]) -> Var<'g> {
 
 fn max_pool<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
     let (x, geometry) = (ctx.x(), pool_window_axes(ctx)?);
-    let ([y], axes) = (fused(Fused::MaxPool(geometry.clone()), [x], |[x]| [window_maxima(x, &geometry)]), geometry.clone());
+    let ([y], axes) =
+        (fused(Fused::MaxPool(geometry.clone()), [x], |[x]| [window_maxima(x, &geometry)]), geometry.clone());
     y.with_rule(x, move |x, _, dy| {
-        fused(Fused::MaxPoolGradient(axes.clone()), [x, dy], |[x, dy]| [pull_back(&[x], dy, || window_maxima(x, &axes))[0]])[0]
+        fused(Fused::MaxPoolGradient(axes.clone()), [x, dy], |[x, dy]| {
+            [pull_back(&[x], dy, || window_maxima(x, &axes))[0]]
+        })[0]
     });
     if is_padded(&geometry) {
         y.requiring_rule();
@@ -303,7 +303,8 @@ fn max_pool<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
         order[2..].reverse();
     }
     let (values, within) = pool_windows(x, &geometry, Number::lowest(x.dtype()));
-    let offsets = pool_windows(ctx.graph.positions(&x.transpose(&order).shape()).transpose(&order), &geometry, i64::MAX).0;
+    let offsets =
+        pool_windows(ctx.graph.positions(&x.transpose(&order).shape()).transpose(&order), &geometry, i64::MAX).0;
     let mut reduced = values.shape();
     within.iter().for_each(|&axis| reduced[axis] = 1);
     let first = offsets.where_(is_extreme(values, y.reshape(&reduced)), i64::MAX).reduce(Reduction::Min, &within);
@@ -312,7 +313,8 @@ fn max_pool<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
 
 fn average_pool<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
     let (x, geometry) = (ctx.x(), pool_window_axes(ctx)?);
-    let ([sums], axes) = (fused(Fused::SumPool(geometry.clone()), [x], |[x]| [window_sums(x, &geometry)]), geometry.clone());
+    let ([sums], axes) =
+        (fused(Fused::SumPool(geometry.clone()), [x], |[x]| [window_sums(x, &geometry)]), geometry.clone());
     sums.with_rule(x, move |x, _, dy| {
         let shape = x.shape();
         fused(Fused::SumPoolGradient(axes.clone()), [dy], |[dy]| [adjoint(&shape, dy, |x| window_sums(x, &axes))])[0]

@@ -62,7 +62,12 @@ fn product<'g>(ctx: &OpContext<'g, '_>, [a, b]: [Var<'g>; 2], dtype: Dtype) -> R
 fn matmul_integer<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
     for (index, input) in ctx.inputs.iter().enumerate().filter_map(|(index, input)| Some((index, (*input)?))) {
         if !matches!(input.dtype(), Dtype::Int8 | Dtype::Uint8) {
-            bail!(Argument, "{} is {}, but must be int8 or uint8", ctx.signature.input_name(index), input.description());
+            bail!(
+                Argument,
+                "{} is {}, but must be int8 or uint8",
+                ctx.signature.input_name(index),
+                input.description()
+            );
         }
     }
     let (a, b) = (ctx.input_with_min_rank(0, 1)?, ctx.input_with_min_rank(1, 1)?);

@@ -87,7 +87,8 @@ fn row_norm<'g>(ctx: &OpContext<'g, '_>, center: bool) -> Outputs<'g> {
     ctx.graph.check()?;
     let outer_axes = |parameter: &Var<'_>| Vec::from_iter(0..parameter.rank().saturating_sub(row.len()));
     let y = if parameters.iter().all(|parameter| parameter.length(&outer_axes(parameter)) == 1) {
-        let as_row = |it: &Var<'g>| it.squeeze(&outer_axes(it)).cast(x.dtype()).expand(row).reshape(&matrix.shape()[1..]);
+        let as_row =
+            |it: &Var<'g>| it.squeeze(&outer_axes(it)).cast(x.dtype()).expand(row).reshape(&matrix.shape()[1..]);
         let inputs = Vec::from_iter([matrix].into_iter().chain(parameters.iter().map(as_row)));
         normalize_rows(&inputs, center, epsilon).reshape(&shape).cast(dtype)
     } else {
@@ -172,7 +173,8 @@ fn batch_norm<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
         return Ok(vec![y.reshape(&given.shape())]);
     }
     let groups = Groups { count: channels.max(1), whole_batch: true };
-    let ([y, batch_mean, batch_variance], momentum) = (groups.normalize(x, [scale, bias], epsilon), ctx.float("momentum"));
+    let ([y, batch_mean, batch_variance], momentum) =
+        (groups.normalize(x, [scale, bias], epsilon), ctx.float("momentum"));
     let running = |old: Var<'g>, new: Var<'g>, index| {
         (old * momentum + new.reshape(&[channels]) * (1.0 - momentum)).cast(ctx.input(index).dtype())
     };

@@ -6,8 +6,8 @@
 use stoker_kernels::{Float, Function, Fused, Optimizer};
 
 use crate::error::bail;
-use crate::interpreter::ops::attributes::AttributeType::{self, Choice, Required};
 use crate::interpreter::ops::attributes::Attribute;
+use crate::interpreter::ops::attributes::AttributeType::{self, Choice, Required};
 use crate::interpreter::ops::context::OpContext;
 use crate::interpreter::ops::graph::{Var, fused_list};
 use crate::interpreter::ops::math::broadcast;

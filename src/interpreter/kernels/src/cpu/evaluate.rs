@@ -7,7 +7,7 @@ use super::block::BlockFn;
 use super::instruction_set::InstructionSet;
 use super::parallel::Picoseconds;
 use super::strided::{self, StackBuffer};
-use super::{cast, functions};
+use super::{cast, functions, idioms, narrowing};
 use crate::{Axis, Element, Expression, Function, Operand, Operation, Scalar, View};
 use std::mem::MaybeUninit;
 
@@ -29,6 +29,8 @@ const MIN_PREFETCH_COUNT: usize = 1 << 16;
 /// Where a step's values come from.
 pub(super) enum StepSource {
     Constant(Scalar),
+    /// The constants of an idiom.
+    Constants(Box<[u8]>),
     /// An input that is dense, or one element if the step is uniform.
     Input(usize),
     Strided(usize, View),
@@ -66,14 +68,22 @@ pub(super) struct BlockProgram {
 
 impl BlockProgram {
     pub fn new(set: InstructionSet, expression: &Expression, inputs: &[Operand]) -> Self {
+        let expression = &*narrowing::narrowed(expression, inputs);
         let steps = Vec::with_capacity(expression.0.len() + 2);
-        let mut program = Self { steps, time: 0, block: 0, register_bytes: 0, prefetch_count: None, row: None, period: 1 };
+        let mut program =
+            Self { steps, time: 0, block: 0, register_bytes: 0, prefetch_count: None, row: None, period: 1 };
         let mut step_of = [0; Expression::MAX_INSTRUCTIONS];
         let (mut result, mut is_canonical) = (0, false);
-        for (number, instruction) in expression.0.iter().enumerate() {
+        let (mut idioms, absorbed) = idioms::find(set, expression);
+        for (number, instruction) in expression.0.iter().enumerate().filter(|(number, _)| absorbed >> number & 1 == 0) {
             let element = instruction.element;
             is_canonical = false;
             result = match instruction.operation {
+                _ if let Some(idiom) = idioms.pop_if(|idiom| usize::from(idiom.root) == number) => {
+                    let [x, y] = idiom.variables.map(|it| program.broadcast(set, step_of[usize::from(it)], element));
+                    let constants = program.push(StepSource::Constants(idiom.constants), element, true, 0);
+                    program.push(StepSource::Apply(idiom.block, [x, y, constants]), element, false, idiom.time)
+                }
                 Operation::Input(input) => program.input(input.into(), &inputs[usize::from(input)].view, element),
                 Operation::Constant(value) => program.push(StepSource::Constant(value), element, true, 0),
                 Operation::Position => program.push(StepSource::Position, element, false, 200),
@@ -131,7 +141,7 @@ impl BlockProgram {
         let is_uniform = |number: usize| u8::from(self.steps[usize::from(arguments[number])].uniform);
         let uniform: u8 = (0..arity).map(|number| is_uniform(number) << number).sum();
         let all_uniform = uniform == (1 << arity) - 1;
-        let block = functions::block_with_uniform(set, function, from, uniform).unwrap_or_else(|| {
+        let block = functions::block_with_uniform(set, function, types, uniform).unwrap_or_else(|| {
             for number in (0..arity).filter(|_| !all_uniform) {
                 arguments[number] = self.broadcast(set, arguments[number], types[number]);
             }
@@ -163,7 +173,8 @@ impl BlockProgram {
             for step in self.steps[..last].iter_mut().filter(|step| period_of(step).is_some()) {
                 let is_tiled = period_of(step) == period;
                 if let StepSource::Strided(input, view) | StepSource::Periodic(input, view) = &step.source {
-                    step.source = if is_tiled { StepSource::Periodic } else { StepSource::Strided }(*input, view.clone());
+                    step.source =
+                        if is_tiled { StepSource::Periodic } else { StepSource::Strided }(*input, view.clone());
                 }
             }
             self.assign_registers();
@@ -174,7 +185,9 @@ impl BlockProgram {
         }
         self.block -= self.block % self.period;
         let long_row = |step: &BlockStep| match &step.source {
-            StepSource::Strided(_, view) => view.axes().last().filter(|row| row.stride == 1 && row.extent >= LONG_ROW).map(|row| row.extent),
+            StepSource::Strided(_, view) => {
+                view.axes().last().filter(|row| row.stride == 1 && row.extent >= LONG_ROW).map(|row| row.extent)
+            }
             _ => None,
         };
         self.row = self.steps.iter().filter_map(long_row).filter(|row| row % self.period == 0).max();
@@ -190,10 +203,17 @@ impl BlockProgram {
             }
         }
         let is_periodic = |step: &BlockStep| matches!(step.source, StepSource::Periodic(..));
-        self.steps.iter().zip(&mut last_use).filter(|(step, _)| is_periodic(step)).for_each(|(_, last)| *last = u16::MAX);
+        self.steps
+            .iter()
+            .zip(&mut last_use)
+            .filter(|(step, _)| is_periodic(step))
+            .for_each(|(_, last)| *last = u16::MAX);
         let mut holders = smallvec::SmallVec::<[usize; 16]>::new();
         for number in 0..self.steps.len() {
-            if matches!(self.steps[number].source, StepSource::Constant(_) | StepSource::Input(_)) {
+            if matches!(
+                self.steps[number].source,
+                StepSource::Constant(_) | StepSource::Constants(_) | StepSource::Input(_)
+            ) {
                 continue;
             }
             let shape = |step: usize| (self.steps[step].size, self.steps[step].uniform);
@@ -274,6 +294,7 @@ impl BlockProgram {
                         target
                     }
                     StepSource::Constant(value) => value.0.as_ptr(),
+                    StepSource::Constants(values) => values.as_ptr(),
                     StepSource::Input(input) if step.uniform => inputs[*input],
                     StepSource::Input(input) => inputs[*input].wrapping_add(start * step.size),
                     StepSource::Strided(input, view) => {
@@ -281,7 +302,14 @@ impl BlockProgram {
                     }
                     StepSource::Periodic(input, view) => {
                         if start == first {
-                            strided::copy(view, step.size, inputs[*input], 0, self.block.min(phase + end - start), target);
+                            strided::copy(
+                                view,
+                                step.size,
+                                inputs[*input],
+                                0,
+                                self.block.min(phase + end - start),
+                                target,
+                            );
                         }
                         target.add(phase * step.size)
                     }

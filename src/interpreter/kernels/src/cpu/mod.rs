@@ -8,20 +8,26 @@
 // Every `unsafe fn` here works on the caller's raw memory, under the safety contract of `CpuKernel::run`.
 #![allow(unsafe_code, unsafe_op_in_unsafe_fn)]
 
+mod arg_reduce;
 mod block;
 mod cast;
+mod division;
 mod evaluate;
 mod few_rows;
 mod fold;
 mod functions;
 mod fused;
 mod gemm;
+mod half_float;
+mod idioms;
 mod indexed;
 mod instruction_set;
 mod map;
 mod matmul;
+mod narrowing;
 mod number;
 mod parallel;
+mod power;
 mod reduce;
 mod scan;
 mod simd;
@@ -133,7 +139,12 @@ impl Pointers<'_> {
     }
 
     /// The packed weights, and the workspace. If none were given, `count` floats of the workspace get them now.
-    unsafe fn packed_or(&self, algorithm: &dyn Algorithm, count: usize, threads: &dyn ThreadPool) -> (Shared<f32>, Workspace) {
+    unsafe fn packed_or(
+        &self,
+        algorithm: &dyn Algorithm,
+        count: usize,
+        threads: &dyn ThreadPool,
+    ) -> (Shared<f32>, Workspace) {
         let (mut packed, mut workspace) = (self.packed.cast_mut(), self.workspace);
         if packed.is_null() {
             packed = workspace.take::<f32>(count).cast();

@@ -24,12 +24,18 @@ macro_rules! with_simd {
             #[cfg(target_arch = "x86_64")]
             $crate::cpu::instruction_set::InstructionSet::Avx512 => {
                 let $simd = pulp::x86::V4::new_unchecked();
-                $simd.vectorize(#[inline(always)] || $body)
+                $simd.vectorize(
+                    #[inline(always)]
+                    || $body,
+                )
             }
             #[cfg(target_arch = "x86_64")]
             $crate::cpu::instruction_set::InstructionSet::Avx2 => {
                 let $simd = pulp::x86::V3::new_unchecked();
-                $simd.vectorize(#[inline(always)] || $body)
+                $simd.vectorize(
+                    #[inline(always)]
+                    || $body,
+                )
             }
             $crate::cpu::instruction_set::InstructionSet::Baseline => {
                 let $simd = $crate::cpu::simd::baseline();

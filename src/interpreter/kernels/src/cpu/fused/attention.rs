@@ -209,7 +209,13 @@ impl BlockedAttention {
                 gradients.add(count).write_bytes(0, seen - count);
             }
             let [scores, gradients] = [scores, gradients].map(|start| Matrix::row_major(start.cast_const(), pitch));
-            self.multiply(gradients, keys, self.output(pointers, 0, [sample, block.head, top]), [rows, key_size, seen], false);
+            self.multiply(
+                gradients,
+                keys,
+                self.output(pointers, 0, [sample, block.head, top]),
+                [rows, key_size, seen],
+                false,
+            );
             for (left, right, sums, size) in [(gradients, q, dk, key_size), (scores, dy, dv, value_size)] {
                 let right = self.factor(right, [rows, size], &mut { workspace });
                 self.multiply(left.transposed(), right, sums, [seen, size, rows], true);

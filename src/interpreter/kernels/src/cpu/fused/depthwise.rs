@@ -90,7 +90,11 @@ impl Operands<'_> {
 
     /// Computes `N` vectors of each of `P` pixels.
     #[inline(always)]
-    unsafe fn block<S: Simd, const HOW: u8, const P: usize, const N: usize>(&self, simd: S, [pixel, first, lanes]: [usize; 3]) {
+    unsafe fn block<S: Simd, const HOW: u8, const P: usize, const N: usize>(
+        &self,
+        simd: S,
+        [pixel, first, lanes]: [usize; 3],
+    ) {
         let start = Vector::splat(simd, if HOW == MAX { f32::NEG_INFINITY } else { 0.0 });
         let mut results = [[start; N]; P];
         for tap in self.taps {

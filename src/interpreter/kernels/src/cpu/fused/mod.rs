@@ -54,9 +54,12 @@ pub fn fused_layouts(primitive: &Fused, inputs: &[Strided]) -> Option<Layouts> {
             dense(vec![image(); inputs.len()], vec![image()])
         }
         Fused::Rows(RowFunction::Normalize { .. }, _) => dense(all_row_major(), vec![row_major(2)]),
-        Fused::Rows(RowFunction::NormalizeGradient { .. }, _) => dense(all_row_major(), [2, 1, 1].map(row_major).into()),
+        Fused::Rows(RowFunction::NormalizeGradient { .. }, _) => {
+            dense(all_row_major(), [2, 1, 1].map(row_major).into())
+        }
         &Fused::Rows(_, axis) => {
-            let is_last = |order: &AxisOrder| order.iter().rev().take_while(|&&it| it != axis).all(|&it| x.shape[it] == 1);
+            let is_last =
+                |order: &AxisOrder| order.iter().rev().take_while(|&&it| it != axis).all(|&it| x.shape[it] == 1);
             let order = x.memory_order().into_iter().chain([row_major(rank)]).find(is_last)?;
             dense(vec![order.clone(); inputs.len()], vec![order])
         }

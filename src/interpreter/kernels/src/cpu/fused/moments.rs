@@ -19,7 +19,12 @@ const CHUNK_LINE: usize = 2048;
 /// So many rows are summed in registers.
 const TILE_ROWS: usize = 16;
 
-pub(super) fn algorithm(set: InstructionSet, inputs: &[Strided], groups: usize, whole_batch: bool) -> Box<dyn Algorithm> {
+pub(super) fn algorithm(
+    set: InstructionSet,
+    inputs: &[Strided],
+    groups: usize,
+    whole_batch: bool,
+) -> Box<dyn Algorithm> {
     let (&[batch, channels, positions], has_dy) = (&inputs[0].shape[..], inputs.len() > 1) else { unreachable!() };
     let is_by_lines = positions > 1 && inputs[0].strides[2] == 1;
     let (samples, positions) = if whole_batch && !is_by_lines { (1, batch * positions) } else { (batch, positions) };
@@ -69,11 +74,18 @@ impl Moments {
 
     /// Fills the record of `[rows, channels]`.
     #[inline(always)]
-    unsafe fn of_rows<S: Simd, const DY: bool>(&self, simd: S, [x, dy]: [*const f32; 2], rows: usize, record: *mut f32) {
+    unsafe fn of_rows<S: Simd, const DY: bool>(
+        &self,
+        simd: S,
+        [x, dy]: [*const f32; 2],
+        rows: usize,
+        record: *mut f32,
+    ) {
         let (channels, zero, sampled) = (self.channels, Vector::splat(simd, 0.0), rows.min(TILE_ROWS));
         record.write_bytes(0, FIELDS * channels);
         for row in 0..sampled {
-            (0..channels).for_each(|channel| *record.add(channel) += *x.add(row * channels + channel) / TILE_ROWS as f32);
+            (0..channels)
+                .for_each(|channel| *record.add(channel) += *x.add(row * channels + channel) / TILE_ROWS as f32);
         }
         (0..channels).for_each(|channel| *record.add(channel) *= TILE_ROWS as f32 / sampled as f32);
         for (top, height) in chunks(0..rows, TILE_ROWS) {
@@ -99,7 +111,13 @@ impl Moments {
 
     /// Fills one channel of a record, from a contiguous line.
     #[inline(always)]
-    unsafe fn of_line<S: Simd, const DY: bool>(&self, simd: S, [x, dy]: [*const f32; 2], length: usize, record: *mut f32) {
+    unsafe fn of_line<S: Simd, const DY: bool>(
+        &self,
+        simd: S,
+        [x, dy]: [*const f32; 2],
+        length: usize,
+        record: *mut f32,
+    ) {
         let (zero, sampled) = (Vector::splat(simd, 0.0), length.min(S::F32_LANES));
         let shift = (Vector::load_first(simd, x, sampled) / sampled as f32).sum();
         let (mut sums, ones) = ([Sums([zero; FIELDS - 1]); 2], [1.0; 16]);
@@ -116,7 +134,13 @@ impl Moments {
     }
 
     #[inline(always)]
-    unsafe fn fill_record<S: Simd, const DY: bool>(&self, simd: S, pointers: &Pointers, chunk: usize, record: *mut f32) {
+    unsafe fn fill_record<S: Simd, const DY: bool>(
+        &self,
+        simd: S,
+        pointers: &Pointers,
+        chunk: usize,
+        record: *mut f32,
+    ) {
         let (sample, first) = (chunk / self.chunks(), chunk % self.chunks() * self.chunk);
         let at = |offset: usize| {
             let offset = sample * self.channels * self.positions + offset;

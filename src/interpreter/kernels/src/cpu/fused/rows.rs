@@ -32,7 +32,14 @@ pub(super) fn algorithm(set: InstructionSet, x: &Strided, function: RowFunction,
 }
 
 /// Scales a row to a mean square of 1, with a two-pass variance. Returns the factor.
-unsafe fn normalize<T: Real>(math: &RowMath<T>, y: *mut T, mut x: *const T, length: usize, center: bool, epsilon: T) -> T {
+unsafe fn normalize<T: Real>(
+    math: &RowMath<T>,
+    y: *mut T,
+    mut x: *const T,
+    length: usize,
+    center: bool,
+    epsilon: T,
+) -> T {
     let count = T::nearest(length as f64);
     if center {
         math.shift(y, x, math.sum.line(x, length) / count, length);

@@ -40,7 +40,8 @@ pub(super) struct StencilAxis {
 impl StencilAxis {
     /// The taps of index `i` that are in range.
     fn valid_taps(&self, i: usize) -> Range<usize> {
-        let before = |limit: usize| self.taps.partition_point(|tap| (i * self.stride) as isize + tap.0 < limit as isize);
+        let before =
+            |limit: usize| self.taps.partition_point(|tap| (i * self.stride) as isize + tap.0 < limit as isize);
         before(0)..before(self.source)
     }
 
@@ -91,7 +92,8 @@ impl Stencil {
 
     /// The stencil of a window, or with `is_transposed`, those of its input's gradient.
     pub fn all(batch: usize, window: &[WindowAxis], is_transposed: bool) -> Vec<Self> {
-        const ONE: WindowAxis = WindowAxis { extent: 1, length: 1, stride: 1, dilation: 1, before: 0, after: 0, count: 1 };
+        const ONE: WindowAxis =
+            WindowAxis { extent: 1, length: 1, stride: 1, dilation: 1, before: 0, after: 0, count: 1 };
         let window = Vec::from_iter(std::iter::repeat_n(&ONE, AXES - window.len()).chain(window));
         let [outer, middle, inner] = [0, 1, 2].map(|axis| {
             let WindowAxis { extent, length, stride, dilation, before, count, .. } = *window[axis];

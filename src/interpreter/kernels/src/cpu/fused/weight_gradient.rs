@@ -33,7 +33,8 @@ pub(super) fn algorithm(set: InstructionSet, shape: &Convolution, x: &Strided, d
     let channels = Channels::new(shape.groups, [x.shape[1], dy.shape[1]], stencil.tap_count(), false);
     let (winograd, count) = (Winograd::if_faster(set, &stencil, channels), channels.groups * channels.strides[0]);
     let operations = count.saturating_mul(stencil.pixels());
-    let time = if channels.is_depthwise() { operations.saturating_mul(depthwise::TAP_TIME) } else { gemm.time(operations) };
+    let time =
+        if channels.is_depthwise() { operations.saturating_mul(depthwise::TAP_TIME) } else { gemm.time(operations) };
     let pixels = if channels.is_depthwise() { SPLIT_PIXELS / 8 } else { SPLIT_PIXELS };
     let limits = [MAX_SPLITS, PARTIAL_BYTES / (4 * count), stencil.pixels() / pixels, time / SPLIT_TIME];
     let splits = 1 << limits.into_iter().fold(usize::MAX, usize::min).max(1).ilog2();
@@ -90,7 +91,12 @@ impl WeightGradient {
         for (start, depth) in chunks(pixels.clone(), DEPTH) {
             im2col::gather(self.set, (&self.stencil, start..start + depth, taps), source, (columns, pitch));
             let panels = self.gemm.panels(depth, count);
-            self.gemm.pack(Matrix::row_major(dy.add(start * filters + first), filters), [depth, count], &panels, packed);
+            self.gemm.pack(
+                Matrix::row_major(dy.add(start * filters + first), filters),
+                [depth, count],
+                &panels,
+                packed,
+            );
             let (columns, sums) = (Matrix::row_major(columns, pitch).transposed(), (sums.add(first), filters));
             self.gemm.multiply(columns, (packed, &panels), sums, [rows, count, depth], start > pixels.start);
         }
@@ -103,7 +109,8 @@ impl WeightGradient {
         (pointers, threads): (&Pointers, &dyn ThreadPool),
         (partial, workspace): (&Shared<f32>, Workspace),
     ) -> bool {
-        let (Channels { groups, to, .. }, [rows, filters], is_finite) = (self.channels, self.size(), AtomicBool::new(true));
+        let (Channels { groups, to, .. }, [rows, filters], is_finite) =
+            (self.channels, self.size(), AtomicBool::new(true));
         let across = to.div_ceil(self.filters);
         let parts = if self.channels.is_depthwise() { 1 } else { groups * across };
         let sizes = [self.splits * parts, self.bytes_for_each_thread()];

@@ -120,7 +120,8 @@ unsafe fn transform_tile<S: Simd, T: Transform<FROM, TO>, const FROM: usize, con
     target: impl Fn(usize) -> *mut f32,
 ) -> Vector<S> {
     let zero = Vector::splat(simd, 0.0);
-    let (mut rows, mut line, mut check) = ([std::mem::MaybeUninit::<[Vector<S>; TO]>::uninit(); FROM], [zero; FROM], zero);
+    let (mut rows, mut line, mut check) =
+        ([std::mem::MaybeUninit::<[Vector<S>; TO]>::uninit(); FROM], [zero; FROM], zero);
     for (row, results) in rows.iter_mut().enumerate() {
         for (column, value) in line.iter_mut().enumerate() {
             *value = Vector::load(simd, source(row * FROM + column));
@@ -155,7 +156,8 @@ impl Winograd {
     pub fn if_faster(set: InstructionSet, stencil: &Stencil, channels: Channels) -> Option<Self> {
         let ([outer, rows, columns], Channels { groups, from, to, .. }) = (&stencil.axes, channels);
         let is_plain = |axis: &StencilAxis| {
-            matches!(axis.taps[..], [(first, _), _, (last, _)] if last == first + 2) && [axis.stride, axis.step] == [1; 2]
+            matches!(axis.taps[..], [(first, _), _, (last, _)] if last == first + 2)
+                && [axis.stride, axis.step] == [1; 2]
         };
         let (lanes, gemm) = (simd::lanes(set), Gemm::<f32>::new(set));
         if !(outer.is_identity() && is_plain(rows) && is_plain(columns)) || groups > 1 || (from | to) % lanes != 0 {
@@ -249,7 +251,13 @@ impl Winograd {
         }
     }
 
-    unsafe fn pack_slab(&self, weights: *const f32, [first, count]: [usize; 2], to: *mut f32, threads: &dyn ThreadPool) {
+    unsafe fn pack_slab(
+        &self,
+        weights: *const f32,
+        [first, count]: [usize; 2],
+        to: *mut f32,
+        threads: &dyn ThreadPool,
+    ) {
         let (Channels { from, strides, .. }, (panels, plane)) = (self.channels, self.panels());
         let (weights, packed) = (Shared(weights.add(first * strides[2]).cast_mut()), Shared(to));
         let (lanes, width) = (simd::lanes(self.set), self.gemm.width.max(16));
@@ -310,7 +318,8 @@ impl Winograd {
         let ((panels, weight_pitch), plane) = (self.panels(), odd_pitch(tiles.len() * count));
         let (products, spare) = (workspace.take::<f32>(PLANES * plane), workspace.take::<f32>(self.channels.to));
         for number in 0..PLANES {
-            let (weights, results) = ((packed.add(number * weight_pitch), &panels), (products.add(number * plane), count));
+            let (weights, results) =
+                ((packed.add(number * weight_pitch), &panels), (products.add(number * plane), count));
             self.gemm.multiply(source, weights, results, [tiles.len(), count, self.channels.from], false);
             source.start = source.start.wrapping_add(source_pitch);
         }
@@ -364,7 +373,13 @@ impl Winograd {
             });
             for number in 0..PLANES {
                 let (factor, results) = (gradients.add(number * pitch), (products.add(number * plane), count));
-                self.gemm.multiply(source.transposed(), (factor, &panels), results, [from, count, depth], start > tiles.start);
+                self.gemm.multiply(
+                    source.transposed(),
+                    (factor, &panels),
+                    results,
+                    [from, count, depth],
+                    start > tiles.start,
+                );
                 source.start = source.start.wrapping_add(source_pitch);
             }
         }

@@ -62,7 +62,10 @@ impl<T: Number> Blocked<T> {
     fn at(&self, operand: usize, matrix: Matrix<u8>, depth: usize, other: usize) -> Matrix<u8> {
         let depth = if matches!(self.conversions[operand], Conversion::Pairs(_)) { 2 * depth } else { depth };
         let offset = depth as isize * matrix.strides[1 - operand] + other as isize * matrix.strides[operand];
-        Matrix { start: matrix.start.wrapping_offset(offset * self.product.elements[operand].size() as isize), ..matrix }
+        Matrix {
+            start: matrix.start.wrapping_offset(offset * self.product.elements[operand].size() as isize),
+            ..matrix
+        }
     }
 
     /// Converts a block of a narrow operand, which starts at `front` along `k`, to rows that are `pitch` apart.
