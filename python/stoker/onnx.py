@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 __all__ = ["Model", "to_op"]
 
 _STANDARD = ("", "ai.onnx")
+_TRAINING = "ai.onnx.preview.training"
 # Until opset 13 these treated all the axes from `axis` on as one.
 _FLATTENING = ("Softmax", "LogSoftmax")
 _CONSTANT_TYPES = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
@@ -46,6 +47,8 @@ def to_op(node: NodeProto, opset: int) -> Op:
     alone does not. A node of another domain means the type that is registered under its name.
     """
     kind, attributes = node.op_type, {each.name: _attribute(each) for each in node.attribute}
+    if node.domain == _TRAINING:
+        return Op(kind, **attributes)
     if node.domain not in _STANDARD:
         if Op.types().get(kind, {"builtin": True})["builtin"]:
             raise UnsupportedError(f'no operator is registered for {kind} of the domain "{node.domain}"')

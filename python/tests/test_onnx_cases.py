@@ -55,7 +55,7 @@ CASES = cases()
 
 def test_no_case_has_dropped_out() -> None:
     assert len(CASES) >= 645
-    assert {case.graph.node[0].op_type for case in CASES} == OPERATORS
+    assert {case.graph.node[0].op_type for case in CASES} == OPERATORS - {"AdamW"}
 
 
 @pytest.mark.parametrize("decomposed", [False, True], ids=["direct", "decomposed"])
@@ -67,7 +67,8 @@ def test_case_gives_onnxs_outputs(device: str, case: Case, decomposed: bool) -> 
         op = stoker.onnx.to_op(node, case.opset)
         results = apply(channel, op, *map(given.get, node.input), outputs=len(node.output))
         channel.sync()
-        for result, expected in zip(results, case.arrays("output", len(graph.output)), strict=True):
+        named = [result for result, name in zip(results, node.output, strict=True) if name]
+        for result, expected in zip(named, case.arrays("output", len(graph.output)), strict=True):
             assert (result.dtype, result.shape) == (expected.dtype.name, expected.shape)
             actual = result.numpy().view(expected.dtype)
             if expected.dtype.kind in "biu":

@@ -10,7 +10,7 @@ use stoker::Result;
 use stoker::internal::accelerator::{Accelerator, Launcher};
 use stoker::internal::device::{self, Buffer, Device, DeviceName, Wait};
 use stoker::internal::{log, platform};
-use stoker_kernels::cpu::{CpuKernel, SingleThread};
+use stoker_kernels::cpu::{CpuKernel, Scratch, SingleThread};
 use stoker_kernels::{Element, Expression, Kernel, Operand, Operation, View, Work};
 
 /// An input, with the memory that its view reaches and no more.
@@ -106,7 +106,15 @@ impl Case {
         let starts: Vec<_> = memory.iter().zip(&self.inputs).map(start).collect();
         let mut output = vec![0_u64; self.size().div_ceil(8)];
         // SAFETY: the memory is as the kernel describes it.
-        unsafe { CpuKernel::new(self.kernel.clone()).run(&starts, output.as_mut_ptr().cast(), &SingleThread) }.unwrap();
+        unsafe {
+            CpuKernel::new(self.kernel.clone()).run(
+                &starts,
+                &[output.as_mut_ptr().cast()],
+                Scratch::default(),
+                &SingleThread,
+            )
+        }
+        .unwrap();
         output.into_iter().flat_map(u64::to_ne_bytes).take(self.size()).collect()
     }
 

@@ -59,24 +59,18 @@ fn plain_work_is_lowered_to_no_needless_node() {
         lower(op("Gemm", json!({"transB": 1})), &[floats(&[2, 3]), floats(&[4, 3]), floats(&[4])]),
         [Primitive::Transpose(vec![1, 0]), Primitive::MatMul, Primitive::Expand, add]
     );
-    assert!(matches!(
-        lower(op("LayerNormalization", json!({})), &[floats(&[4]), floats(&[4])])[..],
-        [Primitive::Rows(_), Primitive::Map(Function::Mul)]
-    ));
+    let normalization = op("LayerNormalization", json!({})).lower(&[floats(&[2, 4]), floats(&[4])], 1).unwrap();
+    assert!(matches!(normalization.nodes[..], [Node::Fused { .. }]));
 }
 
 #[test]
 fn a_direct_kernel_yields_to_the_policy_unless_blacklisted() {
-    let lower = |policy: &Policy, direct| {
-        let lowered = op("Softmax", json!({})).lower(&[floats(&[2, 3])], 1, policy, direct).unwrap();
-        (primitives(&lowered).iter().any(|it| matches!(it, Primitive::Rows(_))), lowered.decomposed)
-    };
     let forward = Policy { forward: true, ..Policy::default() };
     let spared = Policy { forward_blacklist: OperatorTypes::parse("Relu, softmax").unwrap(), ..forward.clone() };
-    assert_eq!(lower(&Policy::default(), true), (true, vec![]));
-    assert_eq!(lower(&forward, true), (false, vec!["Softmax"]));
-    assert_eq!(lower(&spared, true), (true, vec![]));
-    assert_eq!(lower(&spared, false), (false, vec![]));
+    for name in ["Softmax", "SoftmaxGrad"] {
+        let allowed = [&Policy::default(), &forward, &spared].map(|policy| policy.allows_direct_kernels(name));
+        assert_eq!(allowed, [true, false, true]);
+    }
 }
 
 #[test]

@@ -270,7 +270,11 @@ fn fusing_a_chain_or_writing_it_in_place_changes_no_bit() {
             let output = inputs[number].start();
             addresses[number] = output;
             // SAFETY: a map may write over a dense input of its own type.
-            unsafe { CpuKernel::using(set, fused.clone()).run(&addresses, output, &Threads(3)).unwrap() };
+            unsafe {
+                CpuKernel::using(set, fused.clone())
+                    .run(&addresses, &[output], Scratch::default(), &Threads(3))
+                    .unwrap()
+            };
             assert_same(&inputs[number], &unfused.values(), &fused);
         }
     });

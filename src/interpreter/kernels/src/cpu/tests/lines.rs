@@ -1,5 +1,5 @@
 use super::*;
-use crate::{Reduction, RowFunction};
+use crate::{Float, Fused, Reduction, RowFunction};
 
 fn reduce(set: InstructionSet, input: &Array, reduction: Reduction, lines: Lines, element: Element) -> (Array, Kernel) {
     let work = Work::Reduce(applying(None, &[input], element), reduction, lines);
@@ -138,11 +138,12 @@ fn row_reference(function: RowFunction, row: &[f64]) -> Vec<f64> {
     match function {
         RowFunction::Softmax => row.iter().map(|x| (x - max).exp() / sum).collect(),
         RowFunction::LogSoftmax => row.iter().map(|x| x - max - sum.ln()).collect(),
-        RowFunction::Normalize { center, epsilon_f32_bits } => {
+        RowFunction::Normalize { center, epsilon } => {
             let mean = if center { row.iter().sum::<f64>() / row.len() as f64 } else { 0.0 };
             let variance = row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / row.len() as f64;
-            row.iter().map(|x| (x - mean) / (variance + f64::from(f32::from_bits(epsilon_f32_bits))).sqrt()).collect()
+            row.iter().map(|x| (x - mean) / (variance + f64::from(epsilon.get())).sqrt()).collect()
         }
+        _ => unreachable!(),
     }
 }
 
@@ -150,7 +151,7 @@ fn row_reference(function: RowFunction, row: &[f64]) -> Vec<f64> {
 fn row_functions_match_their_formulas() {
     for_seeds(50, |set, rng| {
         let (element, [rows, length]) = (rng.pick(&REALS), rng.sizes(200_000));
-        let normalize = RowFunction::Normalize { center: rng.below(2) == 0, epsilon_f32_bits: 0.25_f32.to_bits() };
+        let normalize = RowFunction::Normalize { center: rng.below(2) == 0, epsilon: Float::new(0.25) };
         let function = rng.pick(&[RowFunction::Softmax, RowFunction::LogSoftmax, normalize]);
         // Masked and huge scores must not overflow.
         let rare = if function == normalize { 9.0 } else { rng.pick(&[f64::NEG_INFINITY, 1e4, f64::NAN]) };
@@ -161,10 +162,12 @@ fn row_functions_match_their_formulas() {
         let values: Vec<f64> = input.values().iter().map(|value| value.complex().re).collect();
         let expected: Vec<_> =
             values.chunks(length).flat_map(|row| row_reference(function, row)).map(Value::Real).collect();
-        let kernel = kernel(Work::Rows { function, length }, &[&input], element, rows * length);
+        let ones = Array::new(element, View::dense(length), || Value::Real(1.0).encode(element));
+        let (shapes, count) = ([vec![rows, length], vec![length]], 1 + usize::from(function == normalize));
+        let kernel = fused::kernel(Fused::Rows(function, 1), element, &shapes[..count], &shapes[..1]);
         let roundings = 16.0 + if element == F64 { length as f64 } else { 0.0 };
         let scale = if function == RowFunction::Softmax { 0.0 } else { 1.0 };
-        let output = run(set, &kernel, &[&input]).unwrap();
+        let output = run(set, &kernel, &[&input, &ones][..count]).unwrap();
         assert_each(&output, &expected, &kernel, |found, expected| found.is_near(expected, element, roundings, scale));
     });
 }

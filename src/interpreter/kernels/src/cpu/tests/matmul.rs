@@ -3,9 +3,18 @@ use crate::MatMul;
 
 fn check(set: InstructionSet, rng: &mut Rng, element: Element, [batch, m, n, k]: [usize; 4]) {
     let axes = [[batch, m, k], [batch, k, n]].map(|extents| rng.axes(&extents, true));
-    let [a, b] = axes.each_ref().map(|axes| Array::new(element, View::new(axes.clone()), || rng.moderate(element)));
-    let strides = axes.each_ref().map(|axes| [axes[1].stride, axes[2].stride]);
-    let inputs = axes.iter().map(|axes| Operand { element, view: View::new([axes[0]]) }).collect();
+    let [a, b] = axes.each_ref().map(|axes| {
+        let given = match element {
+            F32 => rng.pick(&[F32, F32, F16, Bf16]),
+            I16 => rng.pick(&[I8, U8, I16]),
+            _ => element,
+        };
+        let value = if element == I16 { Rng::extreme } else { Rng::moderate };
+        Array::new(given, View::new(axes.clone()), || value(rng, given))
+    });
+    let (strides, element) = (axes.each_ref().map(|axes| [axes[1].stride, axes[2].stride]), element.widened());
+    let operand = |(axes, of): (&Vec<Axis>, &Array)| Operand { view: View::new([axes[0]]), ..of.operand };
+    let inputs = axes.iter().zip([&a, &b]).map(operand).collect();
     let kernel =
         Kernel { work: Work::MatMul(MatMul { batch, m, n, k, strides }), inputs, element, count: batch * m * n };
     let (left, right) = (a.values(), b.values());
@@ -24,7 +33,8 @@ fn check(set: InstructionSet, rng: &mut Rng, element: Element, [batch, m, n, k]:
 #[test]
 fn matmuls_of_any_type_shape_and_strides_match_the_definition() {
     for_seeds(100, |set, rng| {
-        let (element, sizes) = (rng.pick(&NUMBERS), rng.sizes(200_000));
+        let (element, sizes) =
+            (rng.pick(&[I16, I16, I32, U32, I64, U64, F32, F32, F32, F64, C64, C128]), rng.sizes(200_000));
         check(set, rng, element, sizes);
     });
 }
@@ -33,7 +43,7 @@ fn matmuls_of_any_type_shape_and_strides_match_the_definition() {
 fn large_matmuls_have_the_same_bits_for_any_number_of_threads() {
     for_seeds(1, |set, rng| {
         for sizes in [[1, 67, 45, 811], [1, 701, 10, 403], [1, 130, 301, 33], [3, 50, 70, 129], [1, 1, 999, 900]] {
-            let element = rng.pick(&REALS);
+            let element = rng.pick(&[F32, F32, F64, I16]);
             check(set, rng, element, sizes);
         }
     });

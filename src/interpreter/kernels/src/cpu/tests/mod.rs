@@ -1,14 +1,15 @@
 //! Seeded random kernels against naive references, on each instruction set and with one to four threads.
 
 mod elementwise;
+mod fused;
 mod lines;
 mod matmul;
 mod movement;
 mod reference;
 mod resources;
 
-use super::{CpuKernel, InstructionSet, KernelError, ThreadPool};
-use crate::{Axis, Element, Expression, Function, Kernel, Lines, Operand, Operation, Scalar, View, Work};
+use super::{CpuKernel, InstructionSet, KernelError, Scratch, ThreadPool, WORKSPACE_ALIGNMENT};
+use crate::{Axis, Element, Expression, Function, Kernel, Lines, Operand, Operation, Scalar, Strided, View, Work};
 use Element::*;
 use reference::Value;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -179,26 +180,71 @@ fn addresses(inputs: &[&Array]) -> Vec<*const u8> {
     inputs.iter().map(|input| input.bytes()[input.origin..].as_ptr()).collect()
 }
 
-/// The output, after checking that every number of threads agrees on it and writes nothing outside it.
-fn run(set: InstructionSet, kernel: &Kernel, inputs: &[&Array]) -> Result<Array, KernelError> {
-    let cpu_kernel = CpuKernel::using(set, kernel.clone());
+/// Uninitialised memory as a kernel may be given it: aligned, full of NaN, and followed by a guard.
+struct Memory(Vec<u8>, usize);
+
+impl Memory {
+    const GUARD_BYTES: usize = 1 << 16;
+
+    fn new(bytes: usize) -> Self {
+        Self(vec![0xff; bytes + Self::GUARD_BYTES + WORKSPACE_ALIGNMENT], bytes)
+    }
+
+    fn start(&mut self) -> *mut u8 {
+        self.0.as_mut_ptr().map_addr(|start| start.next_multiple_of(WORKSPACE_ALIGNMENT))
+    }
+
+    fn is_intact(&self) -> bool {
+        self.0[self.1 + self.0.as_ptr().align_offset(WORKSPACE_ALIGNMENT)..].iter().all(|&byte| byte == 0xff)
+    }
+}
+
+/// The outputs, after checking that they depend neither on the number of threads nor on whether the weights come packed,
+/// and that nothing else is written.
+fn run_all(set: InstructionSet, kernel: &Kernel, inputs: &[&Array]) -> Result<Vec<Array>, KernelError> {
+    let (cpu_kernel, inputs) = (CpuKernel::using(set, kernel.clone()), addresses(inputs));
+    let counts = match &kernel.work {
+        Work::Fused(work) => work.outputs.iter().map(Strided::count).collect(),
+        _ => vec![kernel.count],
+    };
     let mut outcomes = (1..=4).map(|size| {
-        let mut output = Array::new(kernel.element, View::dense(kernel.count), || Scalar([0xa5; 16]));
-        // SAFETY: each array was allocated for its view in the kernel, and the output for its count.
-        unsafe { cpu_kernel.run(&addresses(inputs), output.start(), &Threads(size))? };
-        let (before, rest) = output.bytes().split_at(output.origin);
-        let mut outside = before.iter().chain(&rest[kernel.count * kernel.element.size()..]);
-        assert!(outside.all(|&byte| byte == 0xa5), "wrote outside the output: {kernel:?}");
-        Ok(output)
+        let new = |&count| Array::new(kernel.element, View::dense(count), || Scalar([0xa5; 16]));
+        let (mut outputs, threads) = (Vec::from_iter(counts.iter().map(new)), Threads(size));
+        let packing = cpu_kernel.packing().filter(|_| size % 2 == 0);
+        let mut packed = Memory::new(packing.map_or(0, |packing| packing.bytes));
+        let mut workspace = Memory::new(cpu_kernel.workspace_bytes(size, packing.is_some()));
+        let mut scratch = Scratch { workspace: workspace.start(), ..Scratch::default() };
+        // SAFETY: each array was allocated for its view in the kernel, and the other memory for its size.
+        unsafe {
+            if let Some(packing) = packing {
+                cpu_kernel.pack(inputs[packing.input], packed.start(), &threads);
+                scratch.packed = packed.start();
+            }
+            cpu_kernel.run(&inputs, &Vec::from_iter(outputs.iter_mut().map(Array::start)), scratch, &threads)?;
+        }
+        assert!(packed.is_intact() && workspace.is_intact(), "wrote outside the workspace: {kernel:?}");
+        for (output, count) in outputs.iter().zip(&counts) {
+            let (before, rest) = output.bytes().split_at(output.origin);
+            let mut outside = before.iter().chain(&rest[count * kernel.element.size()..]);
+            assert!(outside.all(|&byte| byte == 0xa5), "wrote outside the output: {kernel:?}");
+        }
+        Ok(outputs)
     });
     let first = outcomes.next().unwrap();
     for other in outcomes {
-        match (&first, other) {
-            (Ok(first), Ok(other)) if first.storage != other.storage => assert_same(&other, &first.values(), kernel),
-            (first, other) => assert_eq!(first.as_ref().err(), other.as_ref().err()),
+        assert_eq!(first.as_ref().err(), other.as_ref().err());
+        for (first, other) in first.iter().flatten().zip(other.iter().flatten()) {
+            if first.storage != other.storage {
+                assert_same(other, &first.values(), kernel);
+            }
         }
     }
     first
+}
+
+/// As [`run_all`], for a kernel with one output.
+fn run(set: InstructionSet, kernel: &Kernel, inputs: &[&Array]) -> Result<Array, KernelError> {
+    run_all(set, kernel, inputs).map(|mut outputs| outputs.swap_remove(0))
 }
 
 /// Asserts that an output has exactly the expected bits. All NaNs count as equal.

@@ -1,6 +1,6 @@
 use super::*;
 use crate::cpu::SingleThread;
-use crate::{MatMul, Reduction, RowFunction};
+use crate::{Fused, MatMul, Reduction, RowFunction};
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
@@ -28,7 +28,7 @@ fn run_without_memory(kernel: Kernel, inputs: &[&Array], threads: &dyn ThreadPoo
     let (cpu_kernel, inputs) = (CpuKernel::new(kernel), addresses(inputs));
     EXHAUSTED.set(true);
     // SAFETY: each array was allocated for its view in the kernel, and the output for its count.
-    let outcome = unsafe { cpu_kernel.run(&inputs, output.start(), threads) };
+    let outcome = unsafe { cpu_kernel.run(&inputs, &[output.start()], Scratch::default(), threads) };
     EXHAUSTED.set(false);
     outcome
 }
@@ -48,7 +48,7 @@ fn one_thread_needs_no_heap_and_under_64_kib_of_stack() {
             kernel(Work::Reduce(exp.clone(), Reduction::Sum, rows), &inputs, F32, 256),
             kernel(Work::Reduce(exp.clone(), Reduction::Sum, columns), &inputs, F32, 256),
             kernel(Work::Reduce(exp.clone(), Reduction::ArgMax { last: true }, columns), &inputs, I64, 256),
-            kernel(Work::Rows { function: RowFunction::Softmax, length: 256 }, &inputs, F32, 1 << 16),
+            fused::kernel(Fused::Rows(RowFunction::Softmax, 1), F32, &[vec![256; 2]], &[vec![256; 2]]),
             Kernel { work: Work::MatMul(product), inputs: matrices.clone(), element: F32, count: 1 << 16 },
         ] {
             assert_eq!(run_without_memory(kernel, &[&input, &input], &SingleThread), Ok(()));
