@@ -19,24 +19,15 @@
 //!
 //! On the CPU, the consumer reads the slot that the producer filled. None of these steps locks or allocates.
 //!
-//! 1. `Producer::reserve` or `push` claims the next ticket, which comes with a free slot (`ring`).
+//! 1. `Producer::reserve` or `push` claims a *ticket*, the next position in the ring, with a free slot (`ring`).
 //! 2. The producer fills the slot, and writes each column's size, dtype and shape to the slot's record (`batch`).
 //! 3. `Producer::commit` marks the ticket ready, and notifies the event count `filled` (`event_count`).
 //! 4. `Consumer::front` calls `HostQueue::take_ready`. That takes the ticket from the ring, checks the record, and
 //!    returns a `Dequeued`. If the ticket is not ready, `Consumer::wait_for_batch` polls and backs off (`waiter`).
 //! 5. The `Dequeued` stays at the cursor's front, and `front` returns a [`Batch`], a view of its slot.
-//! 6. `Consumer::pop` offers the slot to a later ticket, and notifies the event count `freed`.
+//! 6. `Consumer::pop` *offers* the slot, which attaches it to a later ticket, and notifies the event count `freed`.
 //!
-//! On an accelerator the host slots are pinned, and the `Uploader` replaces step 4:
-//!
-//! 1. The copy thread wakes, and `Uploader::dequeue_all` takes the ticket from the host queue. For a small batch, a
-//!    producer in the owner's process does this step and the next itself, in its commit.
-//! 2. `Uploader::issue` has the copy stream wait for the slot's `consumed` event, copy the host slot to the device
-//!    slot, and record the slot's `copied` event.
-//! 3. `Consumer::front` calls `Uploader::take`, which makes the consumer's bound stream wait for `copied` and returns
-//!    the same `Dequeued`. Without a bound stream, `front` itself waits until the upload has ended.
-//!
-//! There, `pop` records `consumed` on the bound stream, and the slot is offered again once its upload has ended.
+//! On an accelerator the host slots are pinned, and the `Uploader` replaces step 4: see `docs/architecture.md`.
 //!
 //! # Modules
 //!

@@ -21,6 +21,7 @@ use std::sync::atomic::Ordering::*;
 
 use super::atomic::{AtomicU32, AtomicU64, fence_after_update, yield_now};
 
+/// The ticket is cancelled, as by a reset, so it can be neither claimed nor committed.
 const VOID: u64 = 0;
 const FREE: u64 = 1;
 const WRITING: u64 = 2;

@@ -24,6 +24,7 @@
 //! | inline | On the thread that applies the operator, without being queued |
 //! | ticket | A queued operator's sequence number. Its outputs are *ready* once the operators up to it have run |
 //! | executor | The token that a thread holds to run queued operators: usually the worker, or else a waiting caller |
+//! | context | One accelerator as a channel uses it. `None` is the CPU. It is not a CUDA context |
 //! | host value | A small tensor of an accelerator whose elements are kept in host memory, and uploaded on first use |
 //!
 //! Each group of modules below uses only itself and the groups before it.

@@ -43,6 +43,7 @@ impl Default for ChannelOptions {
     }
 }
 
+/// One channel's shared data.
 pub(super) struct Core {
     pub(super) options: ChannelOptions,
     pub(super) host: HostAllocator,

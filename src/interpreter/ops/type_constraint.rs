@@ -8,6 +8,7 @@ use crate::error::{Result, bail};
 pub(super) enum TypeConstraint {
     Bool,
     Integers,
+    /// The floating-point types, without the complex ones.
     Reals,
     /// Integers and reals.
     Numbers,

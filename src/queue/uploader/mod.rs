@@ -1,4 +1,4 @@
-//! The upload stage of a queue on an accelerator. The [parent module](super) lists a batch's steps through it.
+//! The upload stage of a queue on an accelerator. `docs/architecture.md` lists a batch's steps through it.
 //!
 //! Host slot *n* is copied to device slot *n*, so a committed batch always has a destination. Two events for each slot
 //! keep that safe: the consumer's work waits for `copied`, and the slot's next upload waits for `consumed`. The host
@@ -29,6 +29,7 @@ use crate::sys::{Timeout, fault};
 
 struct SlotEvents {
     copied: Event,
+    /// Used alternately, since an upload in flight may still be waiting for the previous one.
     consumed: [Event; 2],
 }
 
