@@ -101,7 +101,7 @@ pub struct stoker_op_definition {
     /// type.
     ///
     /// It gets the same attributes. Its inputs are the saved inputs, the saved outputs and every output's gradient. Its
-    /// outputs are a gradient for each input of a real type.
+    /// outputs are a gradient for each floating-point input.
     pub gradient: *const c_char,
     /// Bit `i` saves input `i` for `gradient`.
     pub saved_inputs: u64,

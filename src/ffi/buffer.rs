@@ -263,7 +263,7 @@ pub unsafe extern "C" fn stoker_pool_coalesce(
     })
 }
 
-/// Compacts a pool by moving buffers, except those that `stoker_buffer_address` has fixed, and then coalesces it.
+/// Compacts a pool by moving buffers, except those that `stoker_buffer_address` keeps in place, and then coalesces it.
 ///
 /// Other threads may use the pool meanwhile. After a failure or a timeout every buffer still has its contents. `moved`
 /// receives the number of bytes moved, and may be NULL.

@@ -52,6 +52,7 @@ pub unsafe extern "C" fn stoker_flag_get(
 /// Lists every flag as a JSON array, which is valid until the caller releases `hold`.
 ///
 /// Each item has `name`, `type`, `value` (without passwords), `source`, `through`, `default`, `group` and `help`.
+/// `through` names the flag that was set: this one, or its group.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_flag_list(json: *mut *const c_char, hold: *mut stoker_handle) -> stoker_status {
     boundary(|| {

@@ -20,7 +20,7 @@ use crate::log::{self, Handler, Level, Record};
 /// `stoker_log_set_polling`.
 ///
 /// What the handler itself logs is delivered after it returns, and a handler that keeps answering its own messages is
-/// cut off at a depth of four. A thread waits at most 200 ms for another thread's call of the handler, and then leaves
+/// cut off after three replies. A thread waits at most 200 ms for another thread's call of the handler, and then leaves
 /// its message in a backlog of 16,384. Messages beyond that are dropped, and a warning gives their number.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_log_set_handler(handler: stoker_log_fn, user: *mut c_void) -> stoker_status {

@@ -363,8 +363,8 @@ pub unsafe extern "C" fn stoker_queue_reserve_at(
 /// Each `data` must be the address that the reservation returned, or NULL. If the commit fails, the slot stays
 /// reserved. If the queue was reset since the reservation, the commit succeeds and the batch is discarded.
 ///
-/// In the owner's process, the commit of a batch of up to 2 MiB queues its upload itself, without waiting for the
-/// device or changing the thread's CUDA context. The queue's copy thread uploads all other batches.
+/// In the owner's process, on a device with native streams, the commit of a batch of up to 2 MiB queues its upload
+/// itself, without waiting for the device or changing the thread's CUDA context. The copy thread uploads all others.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_queue_commit(
     producer: stoker_queue,

@@ -31,7 +31,7 @@ unsafe impl Typed for TapeObject {
 /// Starts recording the operators that any thread applies on the channel to the `watched` tensors, or to tensors
 /// computed from them.
 ///
-/// The watched tensors must have real types. The tape keeps alive only the tensors that gradients need, until
+/// The watched tensors must be floating-point. The tape keeps alive only the tensors that gradients need, until
 /// `stoker_tape_gradients` or its release. Several tapes can record at once, and each records the others' backward
 /// passes, which gives higher derivatives.
 #[unsafe(no_mangle)]
