@@ -49,7 +49,7 @@ from ._workers import Counter, Watch, WatchFailure, prepare_worker
 
 if TYPE_CHECKING:
     from ._loader.loader import Loader
-    from ._loader.worker import WorkerInfo, get_worker_info
+    from ._loader.worker_info import WorkerInfo, get_worker_info
 else:
     # The loader needs multiprocessing, which is slow to import.
     _LATE = {"Loader": "loader", "WorkerInfo": "worker", "get_worker_info": "worker"}

@@ -6,10 +6,12 @@ die, or need a larger ring, without affecting the others.
 In the user's process:
 
 - `loader` checks the arguments, `order` says which samples make each batch, and `epoch` is the iterator.
-- `worker_pool` dispatches an epoch's tasks. It has a `worker_handle` for each worker, which owns that worker's `ring`.
+- `worker_pool` dispatches an epoch's tasks. It has a `worker_handle` for each worker. A `process_handle` is one that
+  owns a process and its `ring`.
 - `prefetcher` is a thread that takes batches from the rings early, for `upload` to a device or for `pinning`.
 
-In a worker process, `worker` runs the commands that it receives, and sends batches through a `batch_writer`.
+A `worker` runs the commands that it receives, and `worker_info` tells the dataset which one it is in. A
+`process_worker` sends its batches through a `batch_writer`.
 
 In both:
 

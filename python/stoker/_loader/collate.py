@@ -163,6 +163,13 @@ def stack_in_worker(batch: Sequence[Any], **_: object) -> Any:
     return torch.stack(batch, out=first.new_empty((len(batch), *first.shape)))
 
 
+def stack_in_workers(torch: Any) -> None:
+    """Without this, `default_collate` in a worker would stack into a new file in /dev/shm."""
+    theirs = torch.utils.data._utils.collate
+    if theirs.default_collate_fn_map.get(torch.Tensor) is theirs.collate_tensor_fn:
+        theirs.default_collate_fn_map[torch.Tensor] = stack_in_worker
+
+
 def has_custom_rules(torch: Any) -> bool:
     """Whether the user has given PyTorch a rule for a type that `Collator` would stack by itself."""
     theirs = torch.utils.data._utils.collate

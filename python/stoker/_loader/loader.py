@@ -22,6 +22,7 @@ from .epoch import Epoch, WithWorkers, without_workers
 from .order import BatchSampler, IndexSampler, TaskOrder
 from .packing import Destination
 from .pinning import Pinner
+from .process_handle import ProcessHandle
 from .random_state import RandomState
 from .ring import RingCache
 from .upload import Uploader, takes_tensors
@@ -219,7 +220,18 @@ class Loader(_BatchSource, Generic[_Sample_co]):
             if pool:
                 pool.close()
             prefetch, context = self.prefetch_factor or _PREFETCH, self.multiprocessing_context or multiprocessing
-            settings = PoolSettings(builder, self.num_workers, prefetch, device, context, self._rings, uploader, pinner)
+            settings = PoolSettings(
+                builder,
+                self.num_workers,
+                prefetch,
+                device,
+                context,
+                self._rings,
+                uploader,
+                pinner,
+                ProcessHandle,
+                self.timeout,
+            )
             pool = WorkerPool(settings, order)
             self._pool = pool if self.persistent_workers else None
         pool.begin(order, self.timeout)

@@ -1,39 +1,30 @@
-"""One worker as the user's process sees it: the process, its ring, and its outstanding tasks."""
+"""One worker as the training loop sees it: its outstanding tasks, and what happens when it dies.
+
+`process_handle` and `thread_handle` say how each kind of worker is started, and how messages reach it.
+"""
 
 from __future__ import annotations
 
+import abc
 import collections
 import contextlib
-import gc
 import logging
-import multiprocessing.connection
-import os
-import pickle
-import signal
-import socket
 import threading
 import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from .. import _abi as abi
-from .._arrays import HOST, NumpyArray, to_user_array
-from .._calls import SLICE_MS, check
-from .._dtypes import BY_NUMBER
+from .._calls import SLICE_MS
 from .._errors import PeerError, Timeout
-from .._log import flush_log
-from . import datapipes, worker
+from . import datapipes
 from .batch_builder import BatchBuilder
-from .packing import ArraySpec, Structure, unpack
 from .pinning import Pinner
-from .protocol import BATCH, BEGIN, BUILD, EXHAUSTED, RESIZE, SHRINK, STARTED, BeginEpoch, decode, encode
-from .ring import Ring, RingCache
-from .upload import Uploaded, Uploader
+from .protocol import BATCH, BEGIN, BUILD, EXHAUSTED, BeginEpoch
+from .ring import RingCache
+from .upload import Uploader
+from .worker import WorkerArguments
 
 _MAX_DEATHS = 3
-# An array up to this size is copied out: that is as fast as a view, and labels that are kept then hold no slot.
-_MAX_COPIED_BYTES = 16 << 10
 
 _START_HINT = (
     "; see what it printed. Unless workers are forked, the script must use the loader under"
@@ -72,104 +63,57 @@ class PoolSettings(NamedTuple):
     """By the worker's number. The loader keeps them between epochs."""
     uploader: Uploader | None
     pinner: Pinner | None
+    handle_type: type[WorkerHandle]
+    timeout: float
 
 
-class WorkerHandle:
+class WorkerHandle(abc.ABC):
     """The prefetcher's thread may call `has_reply` and `accept`. Only `send_task` may run concurrently with those."""
 
     def __init__(self, settings: PoolSettings, number: int, base_seed: int, shared_seed: int | None) -> None:
-        self._settings, self._number = settings, number
-        self._torch, self._ring_cache = settings.builder.torch(), settings.rings.setdefault(number, RingCache())
-        self._sizer, self._send_lock = self._ring_cache.sizer, threading.Lock()
-        rank = datapipes.rank()
-        self._arguments = worker.WorkerArguments(
-            settings.builder, number, settings.workers, base_seed, shared_seed, rank, os.getpid(), gc.isenabled()
+        self._settings, self._number, self._torch = settings, number, settings.builder.torch()
+        self._send_lock = threading.Lock()
+        self._arguments = WorkerArguments(
+            settings.builder, number, settings.workers, base_seed, shared_seed, datapipes.rank()
         )
-        self._outstanding: collections.deque[bytes] = collections.deque()
+        self._outstanding: collections.deque[Any] = collections.deque()
         """The encoded commands of the tasks that have not been answered."""
-        self._ring: Ring | None = None
-        self._deaths_on_task, self._is_in_epoch = 0, False
+        self._deaths_on_task, self._is_in_epoch, self._has_begun = 0, False, False
         # After a death only the oldest task is sent, so that another death can be blamed on that task.
-        self._sends_oldest_only = False
-        self._last_header, self._reply = b"", tuple[Any, ...]()
+        self._sends_oldest_only = self._seems_dead = False
         self._start()
 
-    def _start(self) -> None:
-        (self._command_socket, commands), (self._ring_socket, rings) = socket.socketpair(), socket.socketpair()
-        # With the user's `socket.setdefaulttimeout`, Python would poll before a non-blocking call.
-        self._command_socket.setblocking(False)
-        self._unsent, self._seems_dead = bytearray(), False
-        with commands, rings:
-            arguments, name = (self._arguments, commands, rings), f"stoker-worker-{self._number}"
-            self.process = self._settings.context.Process(target=worker.main, args=arguments, name=name, daemon=True)
-            collects = gc.isenabled()
-            # The worker turns it on again, after it has frozen the objects that it inherits.
-            gc.disable()
-            try:
-                self.process.start()
-            except BaseException:
-                self.request_stop()
-                raise
-            finally:
-                if collects:
-                    gc.enable()
+    @classmethod
+    def starting(cls, _settings: PoolSettings, _workers: Sequence[Any], /) -> contextlib.AbstractContextManager[None]:
+        """Surrounds the start of some workers, which are in the sequence by the end of the block."""
+        return contextlib.nullcontext()
 
     def begin(self, begin: BeginEpoch) -> None:
         """Starts an epoch. The last epoch must have no outstanding task."""
-        if self._settings.builder.iterable and self._ring and self.has_ended():
+        if self._settings.builder.iterable and self._has_begun and self.has_ended():
             self.restart()
-        if not self._ring:
-            self._open_ring()
         self._outstanding.clear()
-        self._begin, self._is_in_epoch, self._sends_oldest_only = begin, True, False
-        self._send(encode((BEGIN, begin)))
-
-    def _open_ring(self) -> None:
-        settings = self._settings
-        # A loop still has its last batch while it asks for the next. With one worker, both are in this ring.
-        capacity = settings.prefetch + (2 if settings.workers == 1 else 1)
-        self._ring = self._ring_cache.open(capacity, settings.device)
-        with contextlib.suppress(ConnectionError):
-            self._ring_socket.sendall(encode(self._ring.address), socket.MSG_NOSIGNAL)
+        self._begin, self._is_in_epoch, self._has_begun, self._sends_oldest_only = begin, True, True, False
+        self._send(self._encode(BEGIN, begin))
 
     def send_task(self, task: Any) -> None:
-        message = encode((BUILD, task))
+        message = self._encode(BUILD, task)
         with self._send_lock:
             self._outstanding.append(message)
             if not self._sends_oldest_only:
                 self._send_locked(message)
 
-    def _send(self, message: bytes) -> None:
+    def _send(self, *messages: Any) -> None:
         with self._send_lock:
-            self._send_locked(message)
+            self._send_locked(*messages)
 
-    def _send_locked(self, message: bytes) -> None:
-        """Never blocks, since the worker may be busy for long. Bytes that do not fit the socket are sent later."""
-        self._unsent += message
-        try:
-            del self._unsent[: self._command_socket.send(self._unsent, socket.MSG_NOSIGNAL)]
-        except BlockingIOError:
-            pass
-        except ConnectionError:
-            self._unsent.clear()
-
-    def has_reply(self) -> bool:
+    def has_reply(self, milliseconds: int = SLICE_MS) -> bool:
         """Waits briefly for a reply, and returns whether `accept` can be called. An exception loses no reply."""
-        if not self._is_in_epoch:
+        if not self._is_in_epoch or self._wait_for_reply(min(milliseconds, 1) if self._seems_dead else milliseconds):
             return True
-        if self._unsent:
-            self._send(b"")
-        assert self._ring
-        consumer, milliseconds = self._ring.consumer, 1 if self._unsent or self._seems_dead else SLICE_MS
-        status = abi.queue_front(consumer._handle, consumer._columns, 2, milliseconds, None)
-        if status == abi.OK:
-            return True
-        if status not in (abi.TIMEOUT, abi.E_PEER):
-            check(status)
-        flush_log()
-        if self._seems_dead or status == abi.E_PEER:
+        if self._seems_dead:
             raise WorkerDiedError
-        # The worker may have committed a batch just before it died, so the ring is checked once more.
+        # The worker may have sent a batch just before it died, so there is one more look for a reply.
         self._seems_dead = self.has_ended()
         return False
 
@@ -188,80 +132,36 @@ class WorkerHandle:
         """Takes one reply. Returns the batch, `Uploaded`, `Raised`, `END_OF_SHARD`, `IGNORED` or `PENDING`."""
         if not self._is_in_epoch:
             return IGNORED
-        ring = self._ring
-        assert ring
-        header_column, payload = ring.slots[ring.header.data]
-        header = bytes(header_column[: ring.header.size])
-        # Most batches are laid out as the last one was.
-        if header != self._last_header:
-            self._last_header, self._reply = header, pickle.loads(header)
-        reply = self._reply
-        if reply[0] == RESIZE:
-            self._sizer.grow(reply[1:])
-            self.close_ring()
-            # Free the old ring before the new one is allocated.
-            del ring
-            self._open_ring()
+        if (reply := self._next_reply()) is None:
             return PENDING
         self._deaths_on_task = 0
         self._outstanding.popleft()
         if self._sends_oldest_only:
             with self._send_lock:
                 self._sends_oldest_only = False
-                self._send_locked(b"".join(self._outstanding))
+                self._send_locked(*self._outstanding)
         if reply[0] == BATCH:
-            if self._sizer.may_shrink and self._sizer.shrinks_after((len(header), ring.payload.size)):
-                self._send(encode((SHRINK, None)))
-            if self._settings.uploader:
-                return self._upload(self._settings.uploader, ring, payload, *reply[1:])
-            batch = unpack(self._torch, self._arrays(ring, payload, reply[1]), reply[1], reply[2])
-            return _pin(self._settings.pinner, batch) if self._settings.pinner else batch
-        ring.pop()
+            return self._take_batch(reply)
         self._is_in_epoch = reply[0] != EXHAUSTED
-        return Raised(_rebuild_error(*reply[1:])) if self._is_in_epoch else END_OF_SHARD
+        return Raised(self._error_of(reply)) if self._is_in_epoch else END_OF_SHARD
 
-    @staticmethod
-    def _upload(
-        uploader: Uploader, ring: Ring, payload: NumpyArray, specs: list[ArraySpec], structure: Structure
-    ) -> Any:
+    def _pin(self, batch: Any) -> Any:
         try:
-            return Uploaded(uploader.from_slot(payload, specs), structure)
+            return self._settings.pinner.pin(batch) if self._settings.pinner else batch
         except Exception as error:
-            # The traceback would keep views of the slot alive.
-            return Raised(error.with_traceback(None))
-        finally:
-            ring.pop()
-
-    def _arrays(self, ring: Ring, payload: NumpyArray, specs: list[ArraySpec]) -> list[Any]:
-        arrays, viewed = [], {}
-        for offset, size, shape, number, _ in specs:
-            dtype = BY_NUMBER[number]
-            if size <= _MAX_COPIED_BYTES:
-                arrays.append(to_user_array(np.ndarray(shape, dtype.storage, payload, offset).copy(), dtype))
-            else:
-                viewed[len(arrays)] = offset, shape, dtype
-                arrays.append(None)
-        if not viewed:
-            ring.pop()
-            return arrays
-        lease = ring.consumer._take_mapped()
-        parts = [(ring.payload.data + offset, shape, dtype, HOST) for offset, shape, dtype in viewed.values()]
-        for index, array in zip(viewed, ring.consumer._arrays(lease, parts), strict=True):
-            arrays[index] = array
-        return arrays
+            return Raised(error)
 
     def replace(self) -> None:
         """Replaces a dead worker, and sends the new one the outstanding tasks. Raises if they cannot be redone."""
-        self.process.join(1)
-        started = self._has_started()
-        report = f"{self._label()} {_describe_exit(self.process.exitcode)}{'' if started else ' while starting'}"
+        end, started = self._describe_end(), self._has_started()
+        report = f"{self._label()} {end}{'' if started else ' while starting'}"
         self._deaths_on_task += 1
         if not started and (self._settings.builder.iterable or self._deaths_on_task >= _MAX_DEATHS):
             raise PeerError(report + _START_HINT)
         if self._settings.builder.iterable:
             raise PeerError(f"{report}, and no other can take its place in an iterable dataset")
         if self._deaths_on_task >= _MAX_DEATHS:
-            task = decode(self._outstanding[0])[1]
+            task = self._decode(self._outstanding[0])[1]
             raise PeerError(f"{report}, the last of {_MAX_DEATHS} to die on the samples {task!r:.200}")
         _logger.warning("%s; another takes its place and redoes its batches", report)
         outstanding = list(self._outstanding)
@@ -271,70 +171,71 @@ class WorkerHandle:
         self._sends_oldest_only = True
         self._send(outstanding[0])
 
-    def _has_started(self) -> bool:
-        try:
-            return self._command_socket.recv(1, socket.MSG_PEEK) == STARTED
-        except (BlockingIOError, ConnectionError):
-            return False
-
     def restart(self) -> None:
         """Ends the worker and starts a new one, which answers nothing until an epoch begins."""
         self.request_stop()
         self.reap(0)
-        self.close_ring()
-        self._is_in_epoch = False
+        self._is_in_epoch = self._has_begun = self._seems_dead = False
         # With the old seed, the new worker would repeat the same random numbers.
         self._arguments = self._arguments._replace(base_seed=self._arguments.base_seed + self._settings.workers)
-        self._start()
+        with self.starting(self._settings, [self]):
+            self._start()
 
+    @abc.abstractmethod
+    def _start(self) -> None:
+        """Starts a worker with `_arguments`."""
+
+    @abc.abstractmethod
+    def _encode(self, command: int, argument: Any) -> Any:
+        """A message that later changes to the argument do not affect."""
+
+    @abc.abstractmethod
+    def _decode(self, message: Any) -> Any:
+        """A message's command and argument."""
+
+    @abc.abstractmethod
+    def _send_locked(self, *messages: Any) -> None:
+        """Never blocks, since the worker may be busy for long."""
+
+    @abc.abstractmethod
+    def _wait_for_reply(self, milliseconds: int) -> bool:
+        """Whether `_next_reply` can be called."""
+
+    @abc.abstractmethod
+    def _next_reply(self) -> tuple[Any, ...] | None:
+        """Takes a reply, or returns None if it answers no task. After a `BATCH`, the caller calls `_take_batch`."""
+
+    @abc.abstractmethod
+    def _take_batch(self, reply: tuple[Any, ...]) -> Any:
+        """Returns the batch, `Uploaded` or `Raised`."""
+
+    @abc.abstractmethod
+    def _error_of(self, reply: tuple[Any, ...]) -> BaseException:
+        """The exception for a `RAISED` reply."""
+
+    @abc.abstractmethod
     def _label(self) -> str:
-        return f"loader worker {self._number} (process {self.process.pid})"
+        """The worker's name in messages."""
 
+    @abc.abstractmethod
+    def _describe_end(self) -> str:
+        """How the dead worker ended."""
+
+    @abc.abstractmethod
+    def _has_started(self) -> bool:
+        """Whether the worker got as far as running the dataset's code."""
+
+    @abc.abstractmethod
     def has_ended(self, timeout: float = 0) -> bool:
-        # A host that ignores SIGCHLD never learns an exit code, and a grandchild may keep the sentinel open.
-        return self.process.exitcode is not None or bool(
-            multiprocessing.connection.wait([self.process.sentinel], timeout)
-        )
+        """Whether the worker has ended, or does within the timeout."""
 
-    def close_ring(self) -> None:
-        if ring := self._ring:
-            self._ring = None
-            ring.close()
-
-    def recycle_ring(self) -> None:
-        """Called after the worker has ended. A pinned ring is kept for reuse if its worker exited cleanly."""
-        if self._ring and self._settings.uploader and self.process.exitcode == 0 and not self._seems_dead:
-            self._ring_cache.keep(self._ring)
-            self._ring = None
-        self.close_ring()
-
+    @abc.abstractmethod
     def request_stop(self) -> None:
         """Tells the worker to exit after its current batch."""
-        for connection in (self._ring_socket, self._command_socket):
-            # Closing is not enough: workers that were forked later have this descriptor too.
-            with contextlib.suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
-            connection.close()
 
+    @abc.abstractmethod
     def reap(self, grace: float) -> None:
-        if not self.has_ended(grace):
-            self.process.kill()
-        self.process.join(1)
-
-
-def _pin(pinner: Pinner, batch: Any) -> Any:
-    try:
-        return pinner.pin(batch)
-    except Exception as error:
-        return Raised(error)
-
-
-def _describe_exit(exit_code: int | None) -> str:
-    if exit_code is None:
-        return "ended"
-    if exit_code >= 0:
-        return f"exited with code {exit_code}"
-    return f"was killed by signal {-exit_code} ({signal.strsignal(-exit_code)})"
+        """Gives the worker this many seconds to end, and then frees what it used."""
 
 
 class _Verbatim(str):
@@ -344,16 +245,16 @@ class _Verbatim(str):
         return str(self)
 
 
-def _rebuild_error(pickled_type: bytes, report: str, pickled_error: bytes) -> BaseException:
+def rebuild_error(kind: Any, report: str, original: Any) -> BaseException:
+    """An exception of a worker's type that shows the worker's traceback. `kind` and `original` may be None."""
     fallback = RuntimeError(report)
     # A StopIteration would end the user's loop as if the epoch were complete.
     with contextlib.suppress(Exception):
-        error: BaseException = pickle.loads(pickled_type)(_Verbatim(report))
+        error: BaseException = kind(_Verbatim(report))
         if report in str(error) and not isinstance(error, StopIteration):
             return error
-    with contextlib.suppress(Exception):
-        error = pickle.loads(pickled_error)
-        if isinstance(error, Exception) and not isinstance(error, StopIteration):
-            error.__cause__ = fallback
-            return error
+    if isinstance(original, Exception) and not isinstance(original, StopIteration):
+        with contextlib.suppress(Exception):
+            original.__cause__ = fallback
+            return original
     return fallback

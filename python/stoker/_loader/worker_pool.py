@@ -43,7 +43,6 @@ def _shut_down(workers: list[WorkerHandle], prefetcher: Prefetcher | None) -> No
     deadline = time.monotonic() + _GRACE_SECONDS
     for worker in workers:
         worker.reap(max(0, deadline - time.monotonic()))
-        worker.recycle_ring()
 
 
 class WorkerPool:
@@ -66,8 +65,9 @@ class WorkerPool:
         shared_seed = self._seeder.draw(order.random_state)
         iter(order.tasks)
         base_seed = order.random_state.seed()
-        for number in range(settings.workers):
-            self._workers.append(WorkerHandle(settings, number, base_seed, shared_seed))
+        with settings.handle_type.starting(settings, self._workers):
+            for number in range(settings.workers):
+                self._workers.append(settings.handle_type(settings, number, base_seed, shared_seed))
 
     def is_usable(self) -> bool:
         return self._pid == os.getpid() and self.close.still_active() and not self.is_updating

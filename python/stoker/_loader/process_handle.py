@@ -1,0 +1,217 @@
+"""A worker process as the user's process sees it: the process, its socket and its ring."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import multiprocessing.connection
+import os
+import pickle
+import signal
+import socket
+from typing import Any
+
+import numpy as np
+
+from .. import _abi as abi
+from .._arrays import HOST, NumpyArray, to_user_array
+from .._calls import check
+from .._dtypes import BY_NUMBER
+from .._log import flush_log
+from . import process_worker
+from .packing import ArraySpec, Structure, unpack
+from .protocol import BATCH, RESIZE, SHRINK, STARTED, BeginEpoch, decode, encode
+from .ring import Ring, RingCache
+from .upload import Uploaded, Uploader
+from .worker_handle import Raised, WorkerDiedError, WorkerHandle, rebuild_error
+
+# An array up to this size is copied out: that is as fast as a view, and labels that are kept then hold no slot.
+_MAX_COPIED_BYTES = 16 << 10
+
+
+class ProcessHandle(WorkerHandle):
+    _ring: Ring | None = None
+    _last_header, _reply = b"", tuple[Any, ...]()
+
+    def _start(self) -> None:
+        self._ring_cache = self._settings.rings.setdefault(self._number, RingCache())
+        self._sizer = self._ring_cache.sizer
+        (self._command_socket, commands), (self._ring_socket, rings) = socket.socketpair(), socket.socketpair()
+        # With the user's `socket.setdefaulttimeout`, Python would poll before a non-blocking call.
+        self._command_socket.setblocking(False)
+        self._unsent, collects = bytearray(), gc.isenabled()
+        with commands, rings:
+            arguments, name = (self._arguments, os.getpid(), collects, commands, rings), f"stoker-worker-{self._number}"
+            self.process = self._settings.context.Process(
+                target=process_worker.main, args=arguments, name=name, daemon=True
+            )
+            # The worker turns it on again, after it has frozen the objects that it inherits.
+            gc.disable()
+            try:
+                self.process.start()
+            except BaseException:
+                self.request_stop()
+                raise
+            finally:
+                if collects:
+                    gc.enable()
+
+    def begin(self, begin: BeginEpoch) -> None:
+        super().begin(begin)
+        if not self._ring:
+            self._open_ring()
+
+    def _open_ring(self) -> None:
+        settings = self._settings
+        # A loop still has its last batch while it asks for the next. With one worker, both are in this ring.
+        capacity = settings.prefetch + (2 if settings.workers == 1 else 1)
+        self._ring = self._ring_cache.open(capacity, settings.device)
+        with contextlib.suppress(ConnectionError):
+            self._ring_socket.sendall(encode(self._ring.address), socket.MSG_NOSIGNAL)
+
+    def _encode(self, command: int, argument: Any) -> bytes:
+        return encode((command, argument))
+
+    def _decode(self, message: bytes) -> Any:
+        return decode(message)
+
+    def _send_locked(self, *messages: bytes) -> None:
+        """Bytes that do not fit the socket are sent later."""
+        self._unsent += b"".join(messages)
+        try:
+            del self._unsent[: self._command_socket.send(self._unsent, socket.MSG_NOSIGNAL)]
+        except BlockingIOError:
+            pass
+        except ConnectionError:
+            self._unsent.clear()
+
+    def _wait_for_reply(self, milliseconds: int) -> bool:
+        if self._unsent:
+            self._send()
+        assert self._ring
+        consumer, milliseconds = self._ring.consumer, min(milliseconds, 1) if self._unsent else milliseconds
+        status = abi.queue_front(consumer._handle, consumer._columns, 2, milliseconds, None)
+        if status == abi.OK:
+            return True
+        if status not in (abi.TIMEOUT, abi.E_PEER):
+            check(status)
+        flush_log()
+        if status == abi.E_PEER:
+            self._seems_dead = True
+            raise WorkerDiedError
+        return False
+
+    def _next_reply(self) -> tuple[Any, ...] | None:
+        ring = self._ring
+        assert ring
+        header = bytes(ring.slots[ring.header.data][0][: ring.header.size])
+        # Most batches are laid out as the last one was.
+        if header != self._last_header:
+            self._last_header, self._reply = header, pickle.loads(header)
+        reply = self._reply
+        if reply[0] == RESIZE:
+            self._sizer.grow(reply[1:])
+            self._close_ring()
+            # Free the old ring before the new one is allocated.
+            del ring
+            self._open_ring()
+            return None
+        if reply[0] != BATCH:
+            ring.pop()
+        return reply
+
+    def _take_batch(self, reply: tuple[Any, ...]) -> Any:
+        ring, specs, structure = self._ring, reply[1], reply[2]
+        assert ring
+        payload = ring.slots[ring.header.data][1]
+        if self._sizer.may_shrink and self._sizer.shrinks_after((ring.header.size, ring.payload.size)):
+            self._send(encode((SHRINK, None)))
+        if self._settings.uploader:
+            return self._upload(self._settings.uploader, ring, payload, specs, structure)
+        return self._pin(unpack(self._torch, self._arrays(ring, payload, specs), specs, structure))
+
+    @staticmethod
+    def _upload(
+        uploader: Uploader, ring: Ring, payload: NumpyArray, specs: list[ArraySpec], structure: Structure
+    ) -> Any:
+        try:
+            return Uploaded(uploader.from_slot(payload, specs), structure)
+        except Exception as error:
+            # The traceback would keep views of the slot alive.
+            return Raised(error.with_traceback(None))
+        finally:
+            ring.pop()
+
+    def _arrays(self, ring: Ring, payload: NumpyArray, specs: list[ArraySpec]) -> list[Any]:
+        arrays, viewed = [], {}
+        for offset, size, shape, number, _ in specs:
+            dtype = BY_NUMBER[number]
+            if size <= _MAX_COPIED_BYTES:
+                arrays.append(to_user_array(np.ndarray(shape, dtype.storage, payload, offset).copy(), dtype))
+            else:
+                viewed[len(arrays)] = offset, shape, dtype
+                arrays.append(None)
+        if not viewed:
+            ring.pop()
+            return arrays
+        lease = ring.consumer._take_mapped()
+        parts = [(ring.payload.data + offset, shape, dtype, HOST) for offset, shape, dtype in viewed.values()]
+        for index, array in zip(viewed, ring.consumer._arrays(lease, parts), strict=True):
+            arrays[index] = array
+        return arrays
+
+    def _error_of(self, reply: tuple[Any, ...]) -> BaseException:
+        return rebuild_error(_unpickle_if_possible(reply[1]), reply[2], _unpickle_if_possible(reply[3]))
+
+    def _has_started(self) -> bool:
+        try:
+            return self._command_socket.recv(1, socket.MSG_PEEK) == STARTED
+        except (BlockingIOError, ConnectionError):
+            return False
+
+    def _label(self) -> str:
+        return f"loader worker {self._number} (process {self.process.pid})"
+
+    def _describe_end(self) -> str:
+        self.process.join(1)
+        exit_code = self.process.exitcode
+        if exit_code is None:
+            return "ended"
+        if exit_code >= 0:
+            return f"exited with code {exit_code}"
+        return f"was killed by signal {-exit_code} ({signal.strsignal(-exit_code)})"
+
+    def has_ended(self, timeout: float = 0) -> bool:
+        # A host that ignores SIGCHLD never learns an exit code, and a grandchild may keep the sentinel open.
+        return self.process.exitcode is not None or bool(
+            multiprocessing.connection.wait([self.process.sentinel], timeout)
+        )
+
+    def _close_ring(self) -> None:
+        if ring := self._ring:
+            self._ring = None
+            ring.close()
+
+    def request_stop(self) -> None:
+        for connection in (self._ring_socket, self._command_socket):
+            # Closing is not enough: workers that were forked later have this descriptor too.
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+            connection.close()
+
+    def reap(self, grace: float) -> None:
+        if not self.has_ended(grace):
+            self.process.kill()
+        self.process.join(1)
+        # A pinned ring is kept for reuse if its worker exited cleanly.
+        if self._ring and self._settings.uploader and self.process.exitcode == 0 and not self._seems_dead:
+            self._ring_cache.keep(self._ring)
+            self._ring = None
+        self._close_ring()
+
+
+def _unpickle_if_possible(pickled: bytes) -> Any:
+    try:
+        return pickle.loads(pickled)
+    except Exception:
+        return None

@@ -1,0 +1,100 @@
+"""A worker process."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import pickle
+import signal
+import socket
+from typing import Any
+
+from .. import profile
+from .._log import flush_log
+from .._workers import prepare_worker
+from . import random_state, worker_info
+from .batch_writer import BatchWriter
+from .collate import stack_in_workers
+from .packing import Packer
+from .protocol import BATCH, RAISED, SHRINK, STARTED, BeginEpoch, MessageReader, StopWorker
+from .worker import Worker, WorkerArguments
+
+# An exception may hold a whole document, and every slot would grow to fit it.
+_MAX_ERROR_BYTES = 1 << 20
+
+
+class _ProcessWorker(Worker):
+    def __init__(self, start: WorkerArguments) -> None:
+        builder, number, torch = start.builder, start.number, start.builder.torch()
+        info = worker_info.WorkerInfo(number, start.workers, start.base_seed + number, builder.dataset)
+        worker_info.set_for_process(torch, info)
+        if torch:
+            torch.set_num_threads(1)
+            stack_in_workers(torch)
+        random_state.seed_worker(torch, start.base_seed, number)
+        super().__init__(start)
+        self._collate, self._packer = builder.collator(), Packer(torch, builder.destination)
+        self._started: tuple[int, tuple[Any, ...]] = (-1, ())
+
+    def serve_socket(self, reader: MessageReader, writer: BatchWriter) -> None:
+        def receive() -> Any:
+            while (message := reader.receive())[0] == SHRINK:
+                writer.must_resize = True
+            return message
+
+        self._writer = writer
+        self.serve(receive)
+
+    def _begin(self, begin: BeginEpoch) -> None:
+        if begin.epoch == self._started[0]:
+            random_state.restore_generators(self._torch, self._started[1])
+        self._started = begin.epoch, random_state.save_generators(self._torch)
+        super()._begin(begin)
+
+    def _reply(self, reply: tuple[Any, ...]) -> None:
+        self._writer.send(reply)
+
+    def _send(self, samples: Any) -> None:
+        leaves, specs, size, structure = self._packer.pack(self._collate(samples))
+        self._writer.send((BATCH, specs, structure), leaves, specs, size)
+
+    def _raised(self, error: Exception) -> tuple[Any, ...]:
+        report = self._report(error)
+        try:
+            return RAISED, pickle.dumps(type(error)), report, _pickle_if_possible(error)
+        except (pickle.PicklingError, AttributeError):
+            return RAISED, pickle.dumps(RuntimeError), report, b""
+
+
+def _pickle_if_possible(error: Exception) -> bytes:
+    try:
+        pickled = pickle.dumps(error)
+    except Exception:
+        return b""
+    return pickled if len(pickled) <= _MAX_ERROR_BYTES else b""
+
+
+def main(
+    start: WorkerArguments, parent: int, collects_garbage: bool, commands: socket.socket, rings: socket.socket
+) -> None:
+    # Garbage from the parent may hold CUDA objects, whose destructors abort in a forked child.
+    gc.freeze()
+    if collects_garbage:
+        gc.enable()
+    # Ctrl-C reaches the whole process group, and the parent handles it. Subprocesses would inherit SIG_IGN.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    prepare_worker(parent=parent)
+    worker, writer = _ProcessWorker(start), None
+    with contextlib.suppress(ConnectionError):
+        commands.send(STARTED, socket.MSG_NOSIGNAL)
+    try:
+        writer = BatchWriter(rings)
+        worker.serve_socket(MessageReader(commands), writer)
+    except StopWorker:
+        if writer:
+            writer.close()
+    finally:
+        flush_log()
+        # A forked worker ends by `os._exit`, which would not save what STOKER_PROFILE asked for.
+        if profile.is_on():
+            profile.stop()
