@@ -52,7 +52,7 @@ if TYPE_CHECKING:
     from ._loader.worker_info import WorkerInfo, get_worker_info
 else:
     # The loader needs multiprocessing, which is slow to import.
-    _LATE = {"Loader": "loader", "WorkerInfo": "worker", "get_worker_info": "worker"}
+    _LATE = {"Loader": "loader", "WorkerInfo": "worker_info", "get_worker_info": "worker_info"}
 
     def __getattr__(name: str) -> object:
         if name not in _LATE:
