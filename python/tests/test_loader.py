@@ -9,7 +9,6 @@ import itertools
 import json
 import multiprocessing
 import os
-import pickle
 import random
 import signal
 import sys
@@ -296,10 +295,12 @@ def test_random_numbers_after_a_break_are_new_and_do_not_depend_on_timing() -> N
     assert numbers == epochs(0.05)
 
 
-def test_an_epoch_whose_workers_have_moved_on_says_so() -> None:
+def test_an_epoch_whose_workers_are_closed_or_the_parents_says_so() -> None:
     with loader_of(FunctionDataset(9, stamped), persistent_workers=True) as loader:
-        first, second = iter(loader), iter(loader)
-        with pytest.raises(stoker.StateError, match="later epoch"):
+        first = iter(loader)
+        loader.close()
+        second = iter(loader)
+        with pytest.raises(stoker.StateError, match="closed"):
             next(first)
 
         def child() -> bool:
@@ -432,9 +433,3 @@ def test_a_small_batch_costs_the_loop_one_system_call() -> None:
     assert (names.count("send"), names.count("loads")) == (20, 0)
     # Only a wait that outlasts a time slice checks whether the worker is alive.
     assert names.count("getpid") < 20
-
-
-def test_a_loader_that_version_1_0_pickled_still_loads() -> None:
-    loader = pickle.loads((Path(__file__).parent / "loader-1.0.pickle").read_bytes())
-    assert sorted(np.concatenate(list(loader)).tolist()) == [0, 1, 2, 3]
-    assert len(list(pickle.loads(pickle.dumps(loader)))) == 2

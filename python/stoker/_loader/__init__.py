@@ -6,6 +6,7 @@ die, or need a larger ring, without affecting the others.
 In the user's process:
 
 - `loader` checks the arguments, `order` says which samples make each batch, and `epoch` is the iterator.
+- `torch_base` makes the loader a `DataLoader` once PyTorch is imported.
 - `worker_pool` dispatches an epoch's tasks. It has a `worker_handle` for each worker. A `process_handle` is one that
   owns a process and its `ring`.
 - `prefetcher` is a thread that takes batches from the rings early, for `upload` to a device or for `pinning`.

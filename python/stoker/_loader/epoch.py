@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Sized
-from typing import Any
+from typing import Any, NoReturn
 
 from .._errors import ForkedError, StateError
 from . import datapipes
@@ -32,14 +33,37 @@ os.register_at_fork(after_in_child=_after_fork)
 class Epoch(Iterator[Any]):
     """What iterating over a loader gives. After an exception from the dataset, it goes on with the next batch."""
 
-    def __init__(self, loader: Sized, take: Callable[[], Any], uploader: Uploader | None) -> None:
-        self._loader, self._take, self._uploader = loader, take, uploader
+    def __init__(self, dataset: Any, batches: Sized, uploader: Uploader | None, pool: WorkerPool | None) -> None:
+        # A reference to the loader would make a cycle, which would keep the workers until a garbage collection.
+        self._dataset, self._batches, self._uploader, self.pool = dataset, batches, uploader, pool
+
+    def begin(self, take: Callable[[], Any], reported_length: int | None) -> None:
+        """`reported_length` is an iterable dataset's length, if the loader has been asked for its own."""
+        self._take, self._reported_length, self._num_yielded = take, reported_length, 0
 
     def __next__(self) -> Any:
-        return self._uploader.deliver(self._take()) if self._uploader else self._take()
+        batch = self._uploader.deliver(self._take()) if self._uploader else self._take()
+        self._num_yielded += 1
+        if self._reported_length is not None and self._num_yielded > self._reported_length:
+            self._warn_of_length()
+        return batch
+
+    def _warn_of_length(self) -> None:
+        """The message has the phrases by which programs filter PyTorch's."""
+        problem = f"Length of IterableDataset {self._dataset} was reported to be {self._reported_length}"
+        hint = " Each worker has a copy of the dataset, and must yield only its own share." if self.pool else ""
+        warnings.warn(f"{problem}, but {self._num_yielded} samples have been fetched.{hint}", stacklevel=3)
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return len(self._batches)
+
+    def __getstate__(self) -> NoReturn:
+        raise NotImplementedError("a loader's iterator cannot be pickled or copied")
+
+    def _shutdown_workers(self) -> None:
+        """Training code calls this by PyTorch's name."""
+        if self.pool:
+            self.pool.close()
 
 
 def without_workers(
@@ -75,7 +99,7 @@ class WithWorkers:
     """Takes the batches of the epoch that a worker pool has just begun."""
 
     def __init__(self, pool: WorkerPool, timeout: float, persistent: bool) -> None:
-        self._pool, self._epoch, self._timeout, self._persistent = pool, pool.epoch, timeout, persistent
+        self._pool, self._timeout, self._persistent = pool, timeout, persistent
         self._lock, self._pid, self._ended = threading.Lock(), _pid, False
 
     def __call__(self) -> Any:
@@ -87,8 +111,8 @@ class WithWorkers:
                 raise StopIteration
             if pool.is_updating:
                 raise StateError("this epoch was cut short by an exception; iterate over the loader again")
-            if self._epoch != pool.epoch or not pool.close.still_active():
-                raise StateError("this epoch's workers have been closed, or have gone on to a later epoch")
+            if not pool.close.still_active():
+                raise StateError("this epoch's workers have been closed")
             result = pool.next_result(self._timeout)
             if result is END or (self._persistent and not pool.pending):
                 self._ended = True

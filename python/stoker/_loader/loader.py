@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import multiprocessing
 import numbers
+import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable
@@ -14,17 +15,17 @@ import numpy as np
 
 from .. import devices
 from .._arrays import HOST
-from .._batches import _BatchSource
 from .._errors import ArgumentError
 from . import datapipes
 from .batch_builder import BatchBuilder
 from .epoch import Epoch, WithWorkers, without_workers
-from .order import BatchSampler, IndexSampler, TaskOrder
+from .order import BatchSampler, EndlessSampler, IndexSampler, TaskOrder
 from .packing import Destination
 from .pinning import Pinner
 from .process_handle import ProcessHandle
 from .random_state import RandomState
 from .ring import RingCache
+from .torch_base import TorchBase, inherit_from_data_loader, torch_data
 from .upload import Uploader, takes_tensors
 from .worker_handle import PoolSettings
 from .worker_pool import WorkerPool
@@ -52,7 +53,7 @@ def _is_iterable_style(dataset: Any) -> bool:
     return not hasattr(dataset, "__getitem__") and not hasattr(dataset, "__getitems__")
 
 
-class Loader(_BatchSource, Generic[_Sample_co]):
+class Loader(TorchBase, Generic[_Sample_co]):
     """Takes the place of `torch.utils.data.DataLoader`, with the same arguments, batches and order.
 
     With `device`, each batch's arrays arrive there, uploaded ahead of time. `framework` says what samples are joined
@@ -66,8 +67,11 @@ class Loader(_BatchSource, Generic[_Sample_co]):
     the fork; the parent copies a batch once, at the first fork, and only if its workers are still running.
     """
 
-    _pool: WorkerPool | None = None
-    _made = False
+    # Frameworks and subclasses use these by PyTorch's names, as they do the private properties and `_get_iterator`.
+    _DataLoader__initialized = False
+    _IterableDataset_len_called: int | None = None
+    _iterator: Epoch | None = None
+    """Holds the persistent workers, which end when it is dropped."""
 
     def __init__(
         self: Loader[Any],
@@ -104,7 +108,6 @@ class Loader(_BatchSource, Generic[_Sample_co]):
         for name, given in (
             ("prefetch_factor", prefetch_factor),
             ("persistent_workers", persistent_workers),
-            ("multiprocessing_context", multiprocessing_context),
             ("timeout", timeout),
         ):
             _require(num_workers or not given, f"{name} needs num_workers above 0")
@@ -119,8 +122,6 @@ class Loader(_BatchSource, Generic[_Sample_co]):
         _require(batch_sampler is None or batch_size == 1, "batch_sampler decides the batch_size")
         _require(not drop_last or (batch_size and batch_sampler is None), "drop_last needs a batch_size")
         _require(not shuffle or len(dataset), "an empty dataset cannot be shuffled")
-        if isinstance(multiprocessing_context, str):
-            multiprocessing_context = multiprocessing.get_context(multiprocessing_context)
 
         self.dataset, self.batch_size = dataset, batch_size if batch_sampler is None else None
         self.num_workers, self.collate_fn, self.pin_memory, self.drop_last = (
@@ -140,25 +141,64 @@ class Loader(_BatchSource, Generic[_Sample_co]):
         """The name as it was given. It is resolved when an epoch starts."""
         if self.device:
             devices.parse(self.device)
-        self._uses_torch = framework == "torch" or (framework is None and bool(sys.modules.get("torch")))
-        self._shuffle, self._batched = bool(shuffle), batch_size is not None
+        self.framework = framework or ("torch" if sys.modules.get("torch") else "numpy")
+        self._shuffle = bool(shuffle)
         self._has_own_order = not self._iterable and sampler is None and batch_sampler is None
         self._rings: dict[int, RingCache] = {}
         self.sampler, self.batch_sampler = sampler, batch_sampler
-        if not self._iterable:
-            self._make_samplers()
+        self._make_samplers()
         if collate_fn is None:
             self.collate_fn = self._builder().default_collate_fn()
-        self._made = True
+        inherit_from_data_loader()
+        self._DataLoader__initialized = True
+        self._warn_of_too_many_workers()
 
     def __setattr__(self, name: str, value: object) -> None:
-        _require(not (self._made and name in _FIXED), f"{name} cannot be replaced; make another loader")
+        if self._DataLoader__initialized and name in _FIXED:
+            _require(False, f"{name} cannot be replaced; make another loader")
         super().__setattr__(name, value)
+
+    @property
+    def multiprocessing_context(self) -> Any:
+        return self._context
+
+    @multiprocessing_context.setter
+    def multiprocessing_context(self, context: Any) -> None:
+        _require(self.num_workers or context is None, "multiprocessing_context needs num_workers above 0")
+        if isinstance(context, str):
+            methods = multiprocessing.get_all_start_methods()
+            _require(context in methods, f"multiprocessing_context is one of {methods}, not {context!r}")
+            context = multiprocessing.get_context(context)
+        if context is not None and not hasattr(context, "Process"):
+            raise TypeError(f"stoker.Loader: multiprocessing_context is a context or its name, not {context!r}")
+        self._context = context
+
+    @property
+    def _dataset_kind(self) -> int:
+        return int(self._iterable)
+
+    @property
+    def _auto_collation(self) -> bool:
+        return self.batch_sampler is not None
+
+    @property
+    def _index_sampler(self) -> Any:
+        return self.batch_sampler if self._auto_collation else self.sampler
+
+    def _warn_of_too_many_workers(self) -> None:
+        if check := getattr(self, "check_worker_number_rationality", None):
+            check()
+        elif self.num_workers > (cores := len(os.sched_getaffinity(0))):
+            problem = f"This loader will start {self.num_workers} workers, but the process may use only {cores} cores"
+            warnings.warn(f"{problem}. Fewer workers may be faster.", stacklevel=3)
 
     def _make_samplers(self) -> None:
         """Training code inspects and changes the samplers, so with PyTorch they are the ones that it would make."""
-        data = (torch := self._builder().torch()) and torch.utils.data
-        if self._shuffle and data and not isinstance(self.generator, np.random.Generator):
+        is_torchs = self._builder().torch() and not isinstance(self.generator, np.random.Generator)
+        data = torch_data()
+        if self._iterable:
+            self.sampler = data._InfiniteConstantSampler() if data else EndlessSampler()
+        elif self._shuffle and is_torchs:
             self.sampler = data.RandomSampler(self.dataset, generator=self.generator)
         elif self._shuffle:
             self.sampler = IndexSampler(self.dataset, RandomState(None, self.generator))
@@ -169,9 +209,7 @@ class Loader(_BatchSource, Generic[_Sample_co]):
             self.batch_sampler = batching(self.sampler, int(self.batch_size), bool(self.drop_last))
 
     def _tasks(self) -> Any:
-        if self._iterable:
-            return itertools.repeat(None)
-        return self.sampler if self.batch_sampler is None else self.batch_sampler
+        return itertools.repeat(None) if self._iterable else self._index_sampler
 
     def _order(self, builder: BatchBuilder) -> TaskOrder:
         random_state, shuffle = RandomState(builder.torch(), self.generator), self._shuffle
@@ -189,12 +227,12 @@ class Loader(_BatchSource, Generic[_Sample_co]):
         return BatchBuilder(
             self.dataset,
             self._iterable,
-            self._batched,
+            self._auto_collation,
             self.batch_size,
             self.drop_last,
             self.collate_fn,
             self.worker_init_fn,
-            self._uses_torch,
+            self.framework == "torch",
             destination,
         )
 
@@ -202,52 +240,76 @@ class Loader(_BatchSource, Generic[_Sample_co]):
         """Without workers, a batch may be the dataset's own arrays."""
         return not self.num_workers
 
+    def _batches(self) -> Any:
+        """An object whose length is the number of batches."""
+        if self._iterable:
+            return BatchSampler(self.dataset, self.batch_size or 1, self.drop_last)
+        return self._index_sampler
+
     def __len__(self) -> int:
         if self._iterable:
-            return len(BatchSampler(self.dataset, self.batch_size or 1, self.drop_last))
-        return len(self._tasks())
+            self._IterableDataset_len_called = len(self.dataset)
+        return len(self._batches())
 
     def __iter__(self) -> Epoch:
+        if not (self.persistent_workers and self.num_workers):
+            return self._get_iterator()
+        # As in PyTorch, persistent workers have one iterator, which starts again.
+        epoch = self._iterator
+        if epoch is not None and epoch.pool and epoch.pool.is_usable():
+            self._begin(epoch, epoch.pool, self._order(self._builder()))
+            return epoch
+        if epoch is not None:
+            epoch._shutdown_workers()
+        self._iterator = self._get_iterator()
+        return self._iterator
+
+    def _get_iterator(self) -> Epoch:
+        """Starts an epoch with new workers."""
         device = devices.resolve(self.device) if self.device else HOST
         torch = self._builder().torch()
         builder = self._builder("host" if device == HOST else "torch" if takes_tensors(torch, device) else "pool")
-        order, pool = self._order(builder), self._pool
-        if not self.num_workers or pool is None or not pool.is_usable():
-            uploader = None if device == HOST else Uploader(torch, device)
-            pinner = self._pinner(torch) if self.pin_memory and device == HOST else None
-            if not self.num_workers:
-                return Epoch(self, without_workers(builder, order, uploader, pinner), uploader)
-            if pool:
-                pool.close()
-            prefetch, context = self.prefetch_factor or _PREFETCH, self.multiprocessing_context or multiprocessing
-            settings = PoolSettings(
-                builder,
-                self.num_workers,
-                prefetch,
-                device,
-                context,
-                self._rings,
-                uploader,
-                pinner,
-                ProcessHandle,
-                self.timeout,
-            )
-            pool = WorkerPool(settings, order)
-            self._pool = pool if self.persistent_workers else None
+        order = self._order(builder)
+        uploader = None if device == HOST else Uploader(torch, device)
+        pinner = self._pinner(torch) if self.pin_memory and device == HOST else None
+        if not self.num_workers:
+            epoch = Epoch(self.dataset, self._batches(), uploader, None)
+            epoch.begin(without_workers(builder, order, uploader, pinner), self._IterableDataset_len_called)
+            return epoch
+        self._warn_of_too_many_workers()
+        prefetch, context = self.prefetch_factor or _PREFETCH, self.multiprocessing_context or multiprocessing
+        settings = PoolSettings(
+            builder,
+            self.num_workers,
+            prefetch,
+            device,
+            context,
+            self._rings,
+            uploader,
+            pinner,
+            ProcessHandle,
+            self.timeout,
+        )
+        pool = WorkerPool(settings, order)
+        epoch = Epoch(self.dataset, self._batches(), uploader, pool)
+        self._begin(epoch, pool, order)
+        return epoch
+
+    def _begin(self, epoch: Epoch, pool: WorkerPool, order: TaskOrder) -> None:
         pool.begin(order, self.timeout)
-        return Epoch(self, WithWorkers(pool, self.timeout, self.persistent_workers), pool.settings.uploader)
+        epoch.begin(WithWorkers(pool, self.timeout, self.persistent_workers), self._IterableDataset_len_called)
 
     @staticmethod
     def _pinner(torch: Any) -> Pinner | None:
         if torch and torch.cuda.is_available():
             return Pinner(torch)
-        warnings.warn("pin_memory does nothing without PyTorch and a GPU that it can use", stacklevel=3)
+        warnings.warn("pin_memory does nothing without PyTorch and a GPU that it can use", stacklevel=4)
         return None
 
     def close(self) -> None:
         """Ends persistent workers and frees pinned memory now. The next epoch would start afresh."""
-        if self._pool:
-            self._pool.close()
+        if self._iterator is not None:
+            self._iterator._shutdown_workers()
         for source in self._rings.values():
             source.release()
 
@@ -258,4 +320,4 @@ class Loader(_BatchSource, Generic[_Sample_co]):
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_pool": None, "_rings": {}}
+        return vars(self) | {"_iterator": None, "_rings": {}}

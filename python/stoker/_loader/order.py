@@ -1,10 +1,11 @@
 """The order in which a dataset is read, as tasks: lists of indices, or without batching single ones.
 
-With PyTorch, its own samplers give the tasks. Without it, the two samplers here do.
+With PyTorch, its own samplers give the tasks. Without it, the samplers here do.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -25,15 +26,18 @@ class IndexSampler:
     def __init__(self, dataset: Any, random_state: RandomState | None) -> None:
         self.dataset, self.random_state = dataset, random_state
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Pickles from version 1.0 have another name for `random_state`."""
-        vars(self).update({"random_state" if name == "chance" else name: value for name, value in state.items()})
-
     def __iter__(self) -> Iterator[int]:
         yield from self.random_state.permutation(len(self)) if self.random_state else range(len(self))
 
     def __len__(self) -> int:
         return len(self.dataset)
+
+
+class EndlessSampler:
+    """An iterable dataset's sampler. The dataset decides when an epoch ends."""
+
+    def __iter__(self) -> Iterator[None]:
+        return itertools.repeat(None)
 
 
 class BatchSampler:
