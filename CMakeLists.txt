@@ -13,7 +13,7 @@ option(STOKER_INSTALL "Install Stoker along with this project" ${PROJECT_IS_TOP_
 
 set(package "${PROJECT_BINARY_DIR}/package")
 add_custom_target(stoker_package ALL
-  COMMAND "${STOKER_CARGO}" build --locked --workspace --release --target-dir "${STOKER_CARGO_TARGET_DIR}"
+  COMMAND "${STOKER_CARGO}" build --locked --release --target-dir "${STOKER_CARGO_TARGET_DIR}"
           ${STOKER_CARGO_FLAGS}
   COMMAND "${CMAKE_COMMAND}" -E env "CARGO=${STOKER_CARGO}" "${PROJECT_SOURCE_DIR}/scripts/notices"
           "${STOKER_CARGO_TARGET_DIR}/release"

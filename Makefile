@@ -40,6 +40,7 @@ CMAKE := $(RUN) cmake --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARG
 CMAKE_BUILD := $(RUN) MAKEFLAGS=--no-print-directory cmake --build
 STAGE := target/install/$(PROFILE)
 BUILT := target/$(if $(filter dev,$(PROFILE)),debug,release)
+FOR_STABLE_ABI := PYO3_NO_PYTHON=1 PYO3_BUILD_EXTENSION_MODULE=1
 WITH_PACKAGE := LD_LIBRARY_PATH="$$CHECKOUT/$(STAGE)/lib$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" \
   $(ISOLATED) PYTHONPATH="$$CHECKOUT/python" target/tools/python/bin/python
 
@@ -48,17 +49,17 @@ expand_home = $$(case $$$(1) in "~"|"~/"*) printf %s "$$HOME$${$(1)\#"~"}";; *) 
 
 .NOTPARALLEL:
 .PHONY: all library-release library-dev faults-lib install stage standin tools generate lint rust-test ctest test
-.PHONY: pytest record dist demo bench bench-build clean
+.PHONY: python-package pytest record dist demo bench bench-build clean
 
 all: library-$(PROFILE)
 
 library-release:
-	$(CARGO) build --locked --workspace --release
+	$(CARGO) build --locked --release
 	@CARGO="$(CARGO)" scripts/notices target/release
 
 # Naming a test makes Cargo choose its dependencies' features as `cargo test` does, so that the two share one build.
 library-dev:
-	$(CARGO) build --workspace --features faults --lib --bins --test generated
+	$(CARGO) build --features faults --lib --bins --test generated
 
 faults-lib: library-dev
 	@install -C -D target/debug/libstoker.so target/faults/libstoker.so.1
@@ -82,33 +83,39 @@ tools:
 
 generate:
 	STOKER_REGENERATE=1 $(CARGO) check --no-default-features --features headers
-	STOKER_REGENERATE=1 $(CARGO) test --workspace --features faults --test generated
+	STOKER_REGENERATE=1 $(CARGO) test --features faults --test generated
 	$(PYTHON) -B scripts/quote.py
 	$(PYTHON) -B scripts/chart.py
 	$(PYTHON) -B ctests/gpu-kit/table.py
 
-record: stage python/stoker/_abi.py
+record: stage python-package
 	@$(NEED) c++ clang pytorch
 	@$(WITH_PACKAGE) -B ctests/frozen/record.py $(STAGE) $(if $(RELEASE),--release $(RELEASE),--append)
 
 python/stoker/_abi.py: include/stoker.h python/declare.py python/header.py
 	@$(PYTHON) -B python/declare.py
 
+# PyO3 needs no interpreter to build for the stable ABI.
+python-package: python/stoker/_abi.py
+	$(FOR_STABLE_ABI) $(CARGO) build --locked --package stoker-python --profile extension
+	@install -C target/extension/lib_native.so python/stoker/_native.abi3.so
+
 lint: python/stoker/_abi.py
 	@$(NEED) ruff mypy pytorch python-peers
 	$(CARGO) fmt --all --check
 	$(CARGO) fmt --check --manifest-path benches/iceoryx2/Cargo.toml
 	$(CARGO) fmt --check --manifest-path tests/fuzz/Cargo.toml
-	$(CARGO) clippy --locked --workspace --all-targets --features faults -- -D warnings
-	$(CARGO) clippy --locked --workspace --no-default-features --features headers -- -D warnings
+	$(CARGO) clippy --locked --all-targets --features faults -- -D warnings
+	$(CARGO) clippy --locked --no-default-features --features headers -- -D warnings
+	$(FOR_STABLE_ABI) $(CARGO) clippy --locked --package stoker-python -- -D warnings
 	$(RUN) ruff format --check --quiet
 	$(RUN) ruff check --quiet
 	$(RUN) mypy
 
 rust-test: tools standin faults-lib
-	$(ISOLATED) $(CARGO) test --locked --workspace --features faults --no-fail-fast
+	$(ISOLATED) $(CARGO) test --locked --features faults --no-fail-fast
 
-ctest: stage faults-lib standin python/stoker/_abi.py
+ctest: stage faults-lib standin python-package
 	@$(NEED) $(if $(ONLY),cmake c++ cuda-headers,$(TEST_TOOLS))
 	@$(CMAKE) -S ctests -B target/ctests/$(PROFILE) -DPACKAGE_DIR="$$CHECKOUT/$(STAGE)" -DPROFILE=$(PROFILE) \
 	  -DONLY="$$USER_ONLY"
@@ -116,7 +123,7 @@ ctest: stage faults-lib standin python/stoker/_abi.py
 	@$(ISOLATED) ctest --test-dir target/ctests/$(PROFILE) -j $(JOBS) -R "$$USER_ONLY" --no-tests=error \
 	  --timeout 900 --output-on-failure $(CTEST_FLAGS)
 
-pytest: stage standin python/stoker/_abi.py
+pytest: stage standin python-package
 	@$(NEED) pytorch python-peers minilm pocl opencl-loader nvrtc
 	@$(WITH_PACKAGE) -m pytest --quiet $(if $(ONLY),-k "$$USER_ONLY") $(PYTEST_FLAGS)
 
@@ -131,7 +138,7 @@ demo: stage
 	    "$(call expand_home,USER_DATA)" $${USER_DEVICE:+"$$USER_DEVICE"} || exit; \
 	done
 
-bench-build: stage python/stoker/_abi.py
+bench-build: stage python-package
 	@$(NEED) $(BENCH_TOOLS)
 	@$(CMAKE) -S benches -B target/benches/$(PROFILE) -DPACKAGE_DIR="$$CHECKOUT/$(STAGE)" \
 	  -DONLY="$$USER_ONLY" -DQUICK=$(QUICK)
@@ -141,7 +148,7 @@ bench: bench-build
 	@$(ISOLATED) MAKEFLAGS=--no-print-directory cmake --build target/benches/$(PROFILE) --target run
 
 clean:
-	rm -rf target
+	rm -rf target python/stoker/_native.*.so
 
 -include ctests/gpu-kit/kit.mk
 -include tests/fuzz/fuzz.mk

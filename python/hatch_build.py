@@ -1,4 +1,4 @@
-"""Has Cargo build the library, and puts it in the wheel with its plug-ins, declarations and notices."""
+"""Has Cargo build the library and the extension module, and puts them in the wheel with what they need."""
 
 from __future__ import annotations
 
@@ -20,14 +20,28 @@ class LibraryHook(BuildHookInterface):  # type: ignore[misc]
         if not cargo:
             raise RuntimeError("building Stoker needs Rust, and cargo is not on PATH: install it with rustup")
         target = root / os.environ.get("CARGO_TARGET_DIR", "target")
-        build = [cargo, "build", "--locked", "--workspace", "--release", "--target-dir", str(target)]
-        subprocess.run(build, cwd=root, check=True)
+        build = [cargo, "build", "--locked", "--target-dir", str(target)]
+        subprocess.run([*build, "--release"], cwd=root, check=True)
+        # A free-threaded interpreter has no stable ABI, so there the module is built for that one version.
+        is_free_threaded = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+        interpreter = {"PYO3_PYTHON": sys.executable} if is_free_threaded else {"PYO3_NO_PYTHON": "1"}
+        subprocess.run(
+            [*build, "--package", "stoker-python", "--profile", "extension"],
+            cwd=root,
+            env={**os.environ, **interpreter, "PYO3_BUILD_EXTENSION_MODULE": "1"},
+            check=True,
+        )
         subprocess.run([sys.executable, "-B", root / "python/declare.py"], check=True)
 
-        built = target / "release"
-        subprocess.run(["sh", root / "scripts/notices", built], env={**os.environ, "CARGO": cargo}, check=True)
-        destinations = {built / "libstoker.so": "stoker/lib/libstoker.so.1"}
-        destinations[built / "THIRD-PARTY-NOTICES"] = "stoker/lib/THIRD-PARTY-NOTICES"
+        built, extension = target / "release", target / "extension"
+        notices = ["sh", str(root / "scripts/notices"), str(extension), "--workspace"]
+        subprocess.run(notices, env={**os.environ, "CARGO": cargo}, check=True)
+        suffix = sysconfig.get_config_var("EXT_SUFFIX") if is_free_threaded else ".abi3.so"
+        destinations = {
+            built / "libstoker.so": "stoker/lib/libstoker.so.1",
+            extension / "lib_native.so": f"stoker/_native{suffix}",
+            extension / "THIRD-PARTY-NOTICES": "stoker/lib/THIRD-PARTY-NOTICES",
+        }
         destinations |= {plugin: f"stoker/lib/stoker/devices/{plugin.name}" for plugin in built.glob("libstoker_*.so")}
         if version == "editable":
             for source, destination in destinations.items():
@@ -37,5 +51,6 @@ class LibraryHook(BuildHookInterface):  # type: ignore[misc]
         else:
             destinations[root / "python/stoker/_abi.py"] = "stoker/_abi.py"
             build_data["force_include"] = {str(source): destination for source, destination in destinations.items()}
-        # ctypes ties the wheel to a processor, but to no version of Python.
-        build_data.update(pure_python=False, tag=f"py3-none-{sysconfig.get_platform().replace('-', '_')}")
+        python = f"cp{sys.version_info.major}{sys.version_info.minor}"
+        abi = f"{python}-{python}{sys.abiflags}" if is_free_threaded else "cp310-abi3"
+        build_data.update(pure_python=False, tag=f"{abi}-{sysconfig.get_platform().replace('-', '_')}")

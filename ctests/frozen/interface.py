@@ -2,12 +2,14 @@
 
 import ctypes
 import dataclasses
+import functools
 import inspect
 import json
 import os
 import re
 import subprocess
 import tempfile
+import types
 from pathlib import Path
 
 import header
@@ -113,6 +115,26 @@ def parameters(function):
     return re.sub(r"<.*?>", "...", text)
 
 
+@functools.cache
+def native_stub():
+    """The extension module's stub, as a module. Python does not know what a compiled operator's parameter is called."""
+    stub = types.ModuleType("stoker._native")
+    source = (CHECKOUT / "python/stoker/_native.pyi").read_text(encoding="utf-8")
+    exec(f"from __future__ import annotations\n{source}", vars(stub))
+    return stub
+
+
+def as_declared(thing):
+    """A class or function itself, or its stub if the extension module defines it."""
+    name = getattr(thing, "__name__", "")
+    if getattr(stoker._native, name, None) is not thing:
+        return thing
+    stub = getattr(native_stub(), name)
+    if inspect.isclass(stub) and (missing := [member for member in vars(stub) if not hasattr(thing, member)]):
+        raise SystemExit(f"the extension module's {name} lacks {missing}")
+    return stub
+
+
 def python_names(name, thing):
     if inspect.ismodule(thing):
         yield f"python {name}"
@@ -120,8 +142,9 @@ def python_names(name, thing):
             yield from python_names(f"{name}.{member}", getattr(thing, member))
     elif inspect.isclass(thing):
         yield f"python {name}"
-        ours = [base for base in thing.__mro__ if base.__module__.startswith("stoker")]
+        ours = [as_declared(base) for base in thing.__mro__ if base.__module__.startswith("stoker")]
         known = (base for base in thing.__mro__[1:-1] if not base.__name__.startswith("_"))
+        known = (base for base in known if base.__module__ != "stoker._native")
         yield from (f"python {name} is a {base.__name__}" for base in known if base.__name__ != "Generic")
         shared = {member for base in ours[1:] if base.__name__ == "Handle" for member in vars(base)} - {"__init__"}
         members = {member: value for base in reversed(ours) for member, value in vars(base).items()}
@@ -133,6 +156,7 @@ def python_names(name, thing):
             if member not in shared and (special or not member.startswith("_")):
                 yield f"python {name}.{member}" + (parameters(value) if inspect.isfunction(value) else "")
     else:
+        thing = as_declared(thing)
         yield f"python {name}" + (parameters(thing) if inspect.isfunction(thing) else "")
 
 

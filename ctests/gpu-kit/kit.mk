@@ -6,7 +6,7 @@ KIT_BUILD := target/ctests/$(PROFILE)
 
 .PHONY: gpu-kit gpu-kit-check
 
-gpu-kit: stage faults-lib standin python/stoker/_abi.py
+gpu-kit: stage faults-lib standin python-package
 	@$(NEED) pytorch python-peers
 	@$(CMAKE) -S ctests -B $(KIT_BUILD) -DPACKAGE_DIR="$$CHECKOUT/$(STAGE)" -DPROFILE=$(PROFILE)
 	@$(CMAKE_BUILD) $(KIT_BUILD)/cuda -j $(JOBS)

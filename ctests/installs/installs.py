@@ -100,7 +100,7 @@ class Pip(Job):
 
     def test_the_wheel(self) -> None:
         run(*self.PIP, "wheel", "--no-deps", "--wheel-dir", self.folder, CHECKOUT)
-        (wheel,) = self.folder.glob("stoker-*-py3-none-linux_*.whl")
+        (wheel,) = self.folder.glob("stoker-*-cp310-abi3-linux_*.whl")
         self.assertLessEqual(LICENCES, {Path(name).name for name in zipfile.ZipFile(wheel).namelist()})
         self.assert_installs_and_works(wheel)
 

@@ -6,7 +6,7 @@
 # With a target named, Cargo leaves build scripts and macros uninstrumented.
 TRIPLE = $(shell rustc --print host-tuple)
 SANITIZED = target/$*/cargo/$(TRIPLE)/sanitized
-SANITIZED_BUILD = RUSTC_BOOTSTRAP=1 $(CARGO) build --locked --workspace --features faults --profile sanitized \
+SANITIZED_BUILD = RUSTC_BOOTSTRAP=1 $(CARGO) build --locked --features faults --profile sanitized \
   --target $(TRIPLE) --target-dir target/$*/cargo
 
 # Checks that are calls compile much sooner than checks in line.
@@ -26,7 +26,7 @@ asan-library tsan-library: %-library:
 	@scripts/install $(SANITIZED) target/$*/install
 
 # A report goes to a file, so that one from a child whose status nobody reads fails the run too.
-asan tsan: %: %-library standin python/stoker/_abi.py
+asan tsan: %: %-library standin python-package
 	@$(NEED) llvm-symbolizer $(if $(ONLY),,$(TEST_TOOLS))
 	@$(CMAKE) -S ctests -B target/$*/ctests -DPACKAGE_DIR="$$CHECKOUT/target/$*/install" -DPROFILE=dev \
 	  -DONLY="$$USER_ONLY" -DSANITIZER=$* -DRUST_LIBRARIES="$$(rustc --print target-libdir)"

@@ -42,7 +42,7 @@ class Allocation(Handle):
     def __del__(self) -> None:
         if self._importers and not self._is_finalizing() and _any_is_capturing(self._importers):
             buffer = Handle()
-            buffer._handle, self._handle = self._handle, buffer._handle
+            buffer._handle.value, self._handle.value = self.handle, 0
             _deferred_releases(os.getpid()).add(buffer, self._importers)
         self.close()
 

@@ -16,6 +16,8 @@ from . import _dlpack, _dtypes
 from ._calls import bounded
 from ._dtypes import Dtype
 from ._errors import ArgumentError, UnsupportedError
+from ._native import connect_arrays
+from ._native import view as view
 
 NumpyArray = np.ndarray[Any, np.dtype[Any]]
 Shape = tuple[int, ...]
@@ -23,33 +25,6 @@ UsedOn = Callable[[int | None], None]
 """A callback that gets the raw stream on which an array will be used, or None if that may be any stream."""
 HOST = "cpu0"
 BYTE = np.dtype(np.uint8)
-
-
-class _Memory:
-    """The base of a NumPy array. It keeps the owner of the array's memory alive."""
-
-    __slots__ = ("__array_interface__", "owner")
-    __array_interface__: dict[str, Any]
-    owner: object
-
-
-def view(
-    address: int | None,
-    shape: Shape,
-    dtype: np.dtype[Any],
-    owner: object,
-    *,
-    read_only: bool = False,
-    strides: Shape | None = None,
-) -> NumpyArray:
-    """An array over memory that is valid for as long as `owner` lives. It keeps `owner` alive."""
-    if not address:
-        return np.empty(shape, dtype)
-    memory = _Memory()
-    memory.owner = owner
-    data = (address, read_only)
-    memory.__array_interface__ = {"version": 3, "data": data, "shape": shape, "typestr": dtype.str, "strides": strides}
-    return np.asarray(memory)
 
 
 class Array:
@@ -171,17 +146,21 @@ def host_storage(source: Any) -> tuple[NumpyArray, Dtype]:
     return np.frombuffer(data if data.c_contiguous else data.tobytes(), BYTE), _dtypes.BY_NUMBER[abi.DTYPE_BYTES]
 
 
+def _contiguous(source: Any) -> tuple[NumpyArray, Dtype]:
+    storage, dtype = host_storage(source)
+    return np.asarray(storage, order="C"), dtype
+
+
 class HostArray:
     """The user's array or bytes as contiguous host memory, valid while this lives. Only a strided array is copied."""
 
     __slots__ = ("_storage", "address", "dtype", "shape", "size")
 
     def __init__(self, source: Any) -> None:
-        storage, self.dtype = host_storage(source)
-        self._storage = np.asarray(storage, order="C")
+        self._storage, self.dtype = _contiguous(source)
         self.address: int = self._storage.ctypes.data
-        self.shape: Shape = storage.shape
-        self.size = storage.nbytes
+        self.shape: Shape = self._storage.shape
+        self.size = self._storage.nbytes
 
 
 def c_array(address: int | None, shape: Sequence[int], dtype: Dtype) -> abi.array_t:
@@ -197,3 +176,8 @@ def shape_of(array: abi.array_t) -> Shape:
 def held_bytes(array: abi.array_t, hold: object) -> memoryview:
     """Read-only bytes that the library has returned."""
     return view(array.data, (array.size,), BYTE, hold, read_only=True).data.toreadonly()
+
+
+_NUMPY_CORE = "numpy.core" if np.__version__.startswith("1.") else "numpy._core"
+_NUMPY_API = importlib.import_module(f"{_NUMPY_CORE}._multiarray_umath")._ARRAY_API
+connect_arrays(_NUMPY_API, list(_dtypes.BY_NUMBER.values()), _contiguous)

@@ -9,7 +9,7 @@ from . import _abi as abi
 from . import _dtypes
 from ._arrays import Array, view
 from ._calls import bounded, wait
-from ._channel import Channel, Tensor, unfilled_tensors
+from ._channel import Channel, Tensor, new_tensors
 from ._handle import Handle, handle_of
 from ._streams import Stream
 
@@ -28,14 +28,14 @@ class Buckets(Handle):
             raise TypeError(f"buckets hold stoker.Tensor, not {type(others[0]).__name__}")
         handles = (ctypes.c_uint64 * len(packed))(*(tensor._handle for tensor in packed))
         limits = bounded("max_bytes", max_bytes or 0), bounded("max_count", max_count or 0)
-        channel._call_with_timeout(
-            abi.buckets_pack, channel._handle, handles, len(packed), *limits, self._handle, count
-        )
-        self.channel, self.device = channel, packed[0].device if packed else channel.device
-        self._count, self._tensor_count = count.value, len(packed)
         # Arrays keep this alive, so that closing the buckets frees no memory that one of them shows.
         self._owner = Handle()
-        self._owner._handle, self._handle = self._handle, ctypes.c_uint64(self._handle.value)
+        channel._call_with_timeout(
+            abi.buckets_pack, channel._handle, handles, len(packed), *limits, self._owner._handle, count
+        )
+        self._handle.value = self._owner.handle
+        self.channel, self.device = channel, packed[0].device if packed else channel.device
+        self._count, self._tensor_count = count.value, len(packed)
 
     def close(self) -> None:
         self._handle.value = 0
@@ -56,6 +56,6 @@ class Buckets(Handle):
 
     def unpack(self, stream: Stream | None = None) -> tuple[Tensor, ...]:
         """The tensors as the buckets hold them once the work queued on `stream` has ended. Write no more after it."""
-        handles, tensors = unfilled_tensors(self.channel, self._tensor_count)
-        self.channel._call_with_timeout(abi.buckets_unpack, self._handle, handle_of(stream), handles, len(tensors))
+        with new_tensors(self.channel, self._tensor_count) as (handles, tensors):
+            self.channel._call_with_timeout(abi.buckets_unpack, self._handle, handle_of(stream), handles, len(tensors))
         return tensors

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import ctypes
-import math
 import os
 import queue
 import threading
-import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from . import _abi as abi
-from ._errors import ArgumentError, Closed, last_error
-from ._log import flush_log, follow_level
+from ._errors import ArgumentError
+from ._log import flush_log
+from ._native import SLICE_MS as SLICE_MS
+from ._native import check as check
+from ._native import follow_level, last_error
+from ._native import milliseconds as milliseconds
+from ._native import wait as wait
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -23,62 +26,13 @@ T = TypeVar("T")
 S = TypeVar("S", bound=ctypes.Structure)
 Text = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
-SLICE_MS = 50
-"""The longest that Python goes without running its signal handlers."""
 _RESULTS = (abi.OK, abi.MISS, abi.END)
-_pending = threading.local()
 
 
 def call(function: Callable[P, int], *arguments: P.args, **keywords: P.kwargs) -> bool:
     """Returns True on success, and False for a miss or the end of an epoch. Any other status raises."""
     follow_level()
     return check(function(*arguments, **keywords))
-
-
-def check(status: int) -> bool:
-    """As `call`, for the status of a call that this thread has just made."""
-    error = None if status in _RESULTS else vars(_pending).pop("error", None) or last_error(status)
-    flush_log()
-    if error is None:
-        return status == abi.OK
-    try:
-        raise error
-    finally:
-        # A cycle through the traceback would keep the callers' batches, and so their slots, until a collection.
-        del error
-
-
-def raise_on_return(error: BaseException) -> None:
-    """For a callback that is about to fail its call: makes the caller raise `error`, such as a `KeyboardInterrupt`."""
-    _pending.error = error
-
-
-def milliseconds(timeout: float | None) -> int:
-    """A timeout in seconds, or None, as the library takes it."""
-    if timeout is not None and not timeout >= 0:
-        raise ArgumentError(f"a timeout is None or seconds from 0 up, not {timeout}")
-    return abi.FOREVER if timeout is None or timeout > 1e15 else math.ceil(timeout * 1000)
-
-
-def wait(attempt: Callable[[int], int], timeout: float | None) -> bool:
-    """As `call`, for a call that waits for the milliseconds that it is given, and can be repeated."""
-    total = milliseconds(timeout)
-    deadline = math.inf if total == abi.FOREVER else time.monotonic() * 1000 + total
-    follow_level()
-    step = SLICE_MS if total == abi.FOREVER else min(total, SLICE_MS)
-    status = attempt(step)
-    while status == abi.TIMEOUT:
-        left = deadline - time.monotonic() * 1000
-        if left <= 0:
-            # The library's message gives the last slice's length. Put the whole timeout in its place.
-            error = last_error(status)
-            flush_log()
-            raise type(error)(str(error).replace(f" {step} ms", f" {total} ms", 1))
-        flush_log()
-        step = math.ceil(min(left, SLICE_MS))
-        if (status := attempt(step)) == abi.E_HANDLE:
-            raise Closed("the object was closed during the wait")
-    return check(status)
 
 
 class BackgroundCall:

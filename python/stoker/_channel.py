@@ -194,8 +194,8 @@ class Channel(Handle):
             return
 
         def columns_of(lease: Handle) -> tuple[Tensor, ...]:
-            handles, tensors = unfilled_tensors(self, len(source._columns))
-            call(abi.tensor_from_batch, self._handle, lease._handle, handles, len(tensors))
+            with new_tensors(self, len(source._columns)) as (handles, tensors):
+                call(abi.tensor_from_batch, self._handle, lease._handle, handles, len(tensors))
             return tensors
 
         with contextlib.suppress(Closed):
@@ -267,32 +267,25 @@ class Channel(Handle):
         handles = []
         for each in inputs:
             if isinstance(each, Tensor):
-                handles.append(each._handle.value or _CLOSED_HANDLE)
+                handles.append(each.handle or _CLOSED_HANDLE)
             elif each is None:
                 handles.append(0)
             else:
                 return self.apply(op, *self._operands(op, inputs), outputs=outputs)
         pack, count = _handle_packer(len(handles))
-        result: Any
         if outputs == 1:
-            result = object.__new__(Tensor)
-            result._handle, result.channel = ctypes.c_uint64(), self
+            result = unfilled_tensor(self)
             arguments = self._handle, op._handle, pack(*handles), count, ctypes.byref(result._handle), _ONE
-        else:
-            out_handles, result = unfilled_tensors(self, bounded("outputs", outputs, 16))
-            arguments = (
-                self._handle,
-                op._handle,
-                pack(*handles),
-                count,
-                ctypes.byref(out_handles),
-                ctypes.c_size_t(outputs),
+            if status := _apply_unchecked(*arguments):
+                if status != abi.TIMEOUT:
+                    check(status)
+                self._call_with_timeout(_apply_unchecked, *arguments)
+            return result
+        with new_tensors(self, bounded("outputs", outputs, 16)) as (made, results):
+            self._call_with_timeout(
+                _apply_unchecked, self._handle, op._handle, pack(*handles), count, made, ctypes.c_size_t(outputs)
             )
-        if status := _apply_unchecked(*arguments):
-            if status != abi.TIMEOUT:
-                check(status)
-            self._call_with_timeout(_apply_unchecked, *arguments)
-        return result
+        return results
 
     def tape(self, *watched: Tensor) -> Tape:
         """Starts to record the operators that depend on these tensors, for their gradients."""
@@ -316,9 +309,8 @@ def _operator(name: str, *, reflected: bool = False, compares: bool = False) -> 
                 # An integer that the type cannot hold is above every element, or below every one.
                 other = channel._operand(math.inf if other > 0 else -math.inf, FLOAT32)
         left, right = (other, self) if reflected else (self, other)
-        result = object.__new__(Tensor)
-        result._handle, result.channel = ctypes.c_uint64(), channel
-        inputs = _pack_two(left._handle.value or _CLOSED_HANDLE, right._handle.value or _CLOSED_HANDLE)
+        result = unfilled_tensor(channel)
+        inputs = _pack_two(left.handle or _CLOSED_HANDLE, right.handle or _CLOSED_HANDLE)
         if status := _apply_unchecked(channel._handle, op._handle, inputs, _TWO, ctypes.byref(result._handle), _ONE):
             if status != abi.TIMEOUT:
                 check(status)
@@ -335,14 +327,9 @@ class Tensor(Handle):
     """
 
     channel: Channel
-    _drop = unchecked(abi.release)
 
     def __init__(self) -> None:
         raise TypeError("a stoker.Tensor comes from a Channel's put, borrow or apply")
-
-    def __del__(self) -> None:
-        if self._handle:
-            self._drop(self._handle)
 
     @functools.cached_property
     def _properties(self) -> TensorProperties:
@@ -492,9 +479,6 @@ class _BorrowedTensor(Tensor):
         if keep_alive := self.__dict__.pop("_keep_alive", None):
             keep_alive.poll_for_release()
 
-    def __del__(self) -> None:
-        self.close()
-
 
 def _tensor_handle(tensor: Tensor, what: str) -> ctypes.c_uint64:
     if not isinstance(tensor, Tensor):
@@ -537,22 +521,25 @@ class Tape(Handle):
         """
         result = _tensor_handle(output, "the output")
         seed = None if seed is None else self.channel._operand(seed, output._properties.dtype)
-        handles, gradients = unfilled_tensors(self.channel, self._count)
         start = handle_of(seed)
-        self.channel._call_with_timeout(abi.tape_gradients, self._handle, result, start, handles, self._count)
+        with new_tensors(self.channel, self._count) as (handles, gradients):
+            self.channel._call_with_timeout(abi.tape_gradients, self._handle, result, start, handles, self._count)
         return gradients
 
 
-def unfilled_tensor(channel: Channel, handle: ctypes.c_uint64 | None = None) -> Tensor:
+def unfilled_tensor(channel: Channel) -> Tensor:
     """A tensor whose handle the library has yet to write."""
-    tensor = object.__new__(Tensor)
-    tensor._handle, tensor.channel = ctypes.c_uint64() if handle is None else handle, channel
+    tensor = Tensor.__new__(Tensor)
+    tensor.channel = channel
     return tensor
 
 
-def unfilled_tensors(channel: Channel, count: int) -> tuple[ctypes.Array[ctypes.c_uint64], tuple[Tensor, ...]]:
-    """An array of handles, and the tensors that own them."""
-    handles = (ctypes.c_uint64 * count)()
-    return handles, tuple(
-        unfilled_tensor(channel, ctypes.c_uint64.from_buffer(handles, 8 * index)) for index in range(count)
-    )
+@contextlib.contextmanager
+def new_tensors(channel: Channel, count: int) -> Iterator[tuple[ctypes.Array[ctypes.c_uint64], tuple[Tensor, ...]]]:
+    """An array for the block to fill with handles, and the tensors that own them after it, even if it raises."""
+    handles, tensors = (ctypes.c_uint64 * count)(), tuple(unfilled_tensor(channel) for _ in range(count))
+    try:
+        yield handles, tensors
+    finally:
+        for tensor, handle in zip(tensors, handles, strict=True):
+            tensor._handle.value = handle

@@ -95,8 +95,8 @@ class Source:
         """Finds the module in the cache, or builds it. After a timeout the build goes on, and a retry rejoins it."""
         module = Module.__new__(Module)
         code = module._code = Handle()
-        module._handle = code._handle
         BackgroundCall().run(lambda: abi.compile(self._options, milliseconds(timeout), code._handle))
+        module._handle.value = code.handle
         return module
 
 
@@ -116,7 +116,7 @@ class Module(Handle):
         raise TypeError("a stoker.Module comes from a Source's compile")
 
     def close(self) -> None:
-        self._code, self._handle = None, ctypes.c_uint64()
+        self._handle.value, self._code = 0, None
 
     def symbol(self, name: str) -> int:
         """The address of a function or variable, valid until `close`. On CUDA it is a `CUfunction`."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import threading
 from typing import ClassVar
 
 from . import _abi as abi
@@ -111,16 +112,18 @@ class ForkedError(Error):
 
 
 _BY_STATUS = {kind.status: kind for kind in Error.__subclasses__()}
+_pending = threading.local()
 
 
-def last_error(status: int) -> Error:
-    """The exception for a status that a call on this thread has just returned."""
-    # This is an ordinary outcome in C, so the thread's message may be an earlier call's.
-    if status == abi.CLOSED:
-        return Closed("it has been closed, here or at its other end")
-    message = (abi.last_error() or abi.status_name(status)).decode(errors="replace")
+def raise_on_return(error: BaseException) -> None:
+    """For a callback that is about to fail its call: makes the caller raise `error`, such as a `KeyboardInterrupt`."""
+    _pending.error = error
+
+
+def exception_for(status: int, message: str) -> BaseException:
+    """The exception for a call on this thread that has just failed."""
     # A closed object's handle is 0, or all ones where 0 would mean none.
     message = re.sub(
         r"\b0x(0|f{16}) is not a handle", "an object has been closed, by close() or its with block", message
     )
-    return _BY_STATUS.get(status, Error)(message)
+    return vars(_pending).pop("error", None) or _BY_STATUS.get(status, Error)(message)

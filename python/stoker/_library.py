@@ -74,6 +74,8 @@ def _load() -> tuple[str, ctypes.CDLL]:
 
 
 _file, _library = _load()
+DLOPEN_HANDLE = _library._handle
+"""The extension module finds the library's functions through this."""
 
 
 def function(name: str, result: Any, *parameters: Any) -> Any:

@@ -17,6 +17,8 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from . import _abi as abi
+from ._native import connect_log
+from ._native import flush_log as flush_log
 
 _BACKLOG = 16384
 # A handler whose every call of Stoker logs would never end, so replies to replies are dropped beyond this depth.
@@ -26,7 +28,6 @@ _MAX_ROUNDS = 8
 _LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL)
 
 _logger = logging.getLogger("stoker")
-_level = None if "STOKER_LOG" in os.environ else logging.WARNING
 
 
 class _Message(NamedTuple):
@@ -60,12 +61,8 @@ def _receive(_user: int | None, pointer: Any) -> None:
         _dropped.append(1)
 
 
-def follow_level() -> None:
-    """Gives the library the level of the logger `stoker`, unless `STOKER_LOG` has set one."""
-    global _level
-    if _level is not None and _level != (wanted := _logger.getEffectiveLevel()):
-        _level = wanted
-        abi.log_set_level(sum(level < wanted for level in _LEVELS[:-1]), None)
+def _set_level(wanted: int) -> None:
+    abi.log_set_level(sum(level < wanted for level in _LEVELS[:-1]), None)
 
 
 def _poll() -> None:
@@ -101,14 +98,10 @@ def _deliver(delivery: _Delivery) -> None:
         _poll()
 
 
-def flush_log() -> None:
-    """Hands the library's waiting messages to `logging`. Every other call does this too, except an `apply`.
-
-    Within a handler, or while another thread is delivering, the messages wait until that has ended.
-
-    A handler that keeps answering its own messages is cut off at a depth of four.
-    """
-    _poll()
+def _deliver_polled(dropped: int) -> bool:
+    """The rest of `flush_log`, once it has polled. Returns whether messages are left for a later flush."""
+    if dropped:
+        _dropped.append(dropped)
     if (_received or _dropped) and not _running and not _is_in_a_handler():
         delivery = _Delivery()
         try:
@@ -117,17 +110,20 @@ def flush_log() -> None:
         finally:
             if _running.get(None) is delivery:
                 _running.clear()
+    return bool(_received or _dropped)
 
 
 def _detach_at_exit() -> None:
     """Later messages go to standard error, since there may be no interpreter left to call."""
     # A daemon thread that is in a handler may never come back for the rest.
     _running.clear()
-    flush_log()
+    _poll()
+    _deliver_polled(0)
     abi.log_set_handler(None, None)
     abi.log_set_polling(0)
 
 
+connect_log([] if "STOKER_LOG" in os.environ else [_logger, logging.root], logging.WARNING, _set_level, _deliver_polled)
 _handler = abi.log_fn(_receive)
 abi.log_set_polling(_BACKLOG)
 abi.log_set_handler(_handler, None)

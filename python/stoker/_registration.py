@@ -19,9 +19,9 @@ import numpy as np
 from . import _abi as abi
 from . import _dtypes
 from ._arrays import Shape, host_storage, shape_of, to_numpy, to_shape, view
-from ._calls import bounded, call, encode, raise_on_return, sized, wait
+from ._calls import bounded, call, encode, sized, wait
 from ._compile import Module
-from ._errors import ArgumentError, Error, LimitError
+from ._errors import ArgumentError, Error, LimitError, raise_on_return
 from ._handle import Handle, handle_of
 
 Function = Callable[..., Any]

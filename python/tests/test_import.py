@@ -37,7 +37,8 @@ def compile_c(source: str, output: Path, *options: str | Path) -> None:
 def test_every_function_of_the_header_is_used_or_has_its_reason() -> None:
     declared = set(re.findall(r"^\w.*?\bstoker_(\w+)\((?!\*)", HEADER.read_text(), re.MULTILINE))
     sources = "".join(path.read_text() for path in PACKAGE.rglob("*.py"))
-    assert declared - set(re.findall(r"abi\.(\w+)", sources)) == set(NOT_WRAPPED)
+    sources += "".join(path.read_text() for path in (CHECKOUT / "python/extension/src").rglob("*.rs"))
+    assert declared - set(re.findall(r"(?:abi\.|\bstoker_(?=\w+\())(\w+)", sources)) == set(NOT_WRAPPED)
 
 
 def test_structs_and_constants_are_as_the_c_compiler_sees_them(tmp_path: Path) -> None:

@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::*};
 use std::time::Duration;
 
 use log::Log;
@@ -70,6 +70,10 @@ static STATE: Inherited<State> = Inherited::new(State {
 /// Changes, within a `STATE` section, whenever the delivering thread is between two calls of the handler.
 static STEPS: AtomicU32 = AtomicU32::new(0);
 
+/// False only while the backlog is empty and nothing has been dropped. It changes within a `STATE` section, and lets a
+/// host poll after every call at no cost.
+static NEEDS_POLL: AtomicBool = AtomicBool::new(false);
+
 thread_local! {
     /// 0 outside the handler; inside, one more than the depth of the record being handled.
     static DEPTH: Cell<u8> = const { Cell::new(0) };
@@ -102,6 +106,7 @@ fn with_state<R>(section: impl FnOnce(&mut State) -> R) -> R {
 
 impl State {
     fn enqueue(&mut self, record: Record, depth: u8) {
+        NEEDS_POLL.store(true, Relaxed);
         if depth < MAX_DEPTH && self.backlog.len() < self.polling.unwrap_or(MAX_BACKLOG) {
             self.backlog.push_back(QueuedRecord { record, depth, thread: thread::id() });
         } else {
@@ -254,7 +259,14 @@ pub fn set_polling(capacity: usize) {
 
 /// Runs the handler on this thread for each waiting message. It does nothing while the handler is running.
 pub fn poll() -> Polled {
-    match with_state(|state| state.begin_delivering().then(|| (state.backlog.len(), mem::take(&mut state.dropped)))) {
+    if !NEEDS_POLL.load(Relaxed) {
+        return Polled::default();
+    }
+    let begun = with_state(|state| {
+        NEEDS_POLL.store(!state.backlog.is_empty() || state.dropped != 0, Relaxed);
+        state.begin_delivering().then(|| (state.backlog.len(), mem::take(&mut state.dropped)))
+    });
+    match begun {
         Some((waiting, dropped)) => Polled { delivered: deliver(waiting), dropped },
         None => Polled::default(),
     }

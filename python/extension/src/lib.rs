@@ -1,0 +1,40 @@
+//! `stoker._native`: the calls of the Python package for which ctypes is too slow.
+//!
+//! It holds no copy of Stoker, and calls the shared library that the package has loaded. `python/stoker/_native.pyi`
+//! has its types. Every class is frozen, and all shared state is atomic, written once, or in Python's own containers,
+//! so it needs no GIL.
+
+#[allow(dead_code, unused_imports)]
+#[path = "../../../src/abi/mod.rs"]
+mod abi;
+mod arrays;
+mod calls;
+mod handle;
+mod interpreter;
+mod library;
+mod log;
+
+use pyo3::prelude::*;
+
+#[pymodule(gil_used = false)]
+mod _native {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::{
+        arrays::{connect_arrays, view},
+        calls::{check, last_error, milliseconds, wait_for_callable},
+        handle::Handle,
+        log::{connect_log, flush_log, follow_level},
+    };
+
+    #[pymodule_export]
+    const SLICE_MS: i64 = crate::calls::SLICE_MS;
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        crate::library::init(module.py())?;
+        crate::calls::init(module.py())?;
+        crate::handle::init(module.py())
+    }
+}
