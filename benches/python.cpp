@@ -14,9 +14,22 @@ int main(int argc, char **argv) {
   model.aside("onnxruntime, graph not optimised", script.round("minilm onnxruntime-plain"));
   suite.compare(model);
 
-  bench::Row add("add-16", 0);
+  bench::Row add("add-16", 2);
   add.ours("stoker", script.round("add stoker"));
   add.peer("PyTorch", script.round("add pytorch"));
   add.aside("NumPy", script.round("add numpy"));
   suite.compare(add);
+
+  struct Small {
+    const char *row, *work;
+    double goal;
+  };
+  const Small smalls[] = {
+      {"times-number-16", "number", 0}, {"softmax-4x16", "softmax", 1.5}, {"put-numpy-4k", "copy", 2}};
+  for (const Small &small : smalls) {
+    bench::Row row(small.row, small.goal);
+    row.ours("stoker", script.round(std::string(small.work) + " stoker"));
+    row.peer("PyTorch", script.round(std::string(small.work) + " pytorch"));
+    suite.compare(row);
+  }
 }

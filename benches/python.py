@@ -68,10 +68,59 @@ def time_add(entrant: str, count: int) -> float:
     return seconds
 
 
+def time_number(entrant: str, count: int) -> float:
+    """As `time_add`, with a Python number for one input."""
+    total = (stoker.Channel("cpu").put if entrant == "stoker" else torch.from_numpy)(np.ones(16, np.float32))
+    start = time.perf_counter()
+    for _ in range(count):
+        total = total * -1.0
+    found = total.numpy()
+    seconds = time.perf_counter() - start
+    assert (found == (-1) ** count).all()
+    return seconds
+
+
+def time_softmax(entrant: str, count: int) -> float:
+    """The operator is found by its name and attribute each time. The last result is read, after all the others."""
+    logits = np.random.default_rng(0).standard_normal((4, 16), np.float32)
+    channel = stoker.Channel("cpu")
+    ours, theirs = channel.put(logits), torch.from_numpy(logits)
+    start = time.perf_counter()
+    if entrant == "stoker":
+        for _ in range(count):
+            result = channel.apply("Softmax", ours, axis=1)
+        channel.sync()
+    else:
+        for _ in range(count):
+            result = torch.softmax(theirs, 1)
+    found = result.numpy()
+    seconds = time.perf_counter() - start
+    np.testing.assert_allclose(found, np.exp(logits) / np.exp(logits).sum(1, keepdims=True), rtol=1e-5)
+    return seconds
+
+
+def time_copy(entrant: str, count: int) -> float:
+    """A tensor with a copy of an array, and an array over that. PyTorch has two ways, and this is the faster."""
+    array, channel = np.arange(1024, dtype=np.float32), stoker.Channel("cpu")
+    start = time.perf_counter()
+    if entrant == "stoker":
+        for _ in range(count):
+            found = channel.put(array).numpy()
+    else:
+        for _ in range(count):
+            found = torch.from_numpy(array).clone().numpy()
+    seconds = time.perf_counter() - start
+    assert (found == array).all() and not np.shares_memory(found, array)
+    return seconds
+
+
+WORK = {"minilm": time_minilm, "add": time_add, "number": time_number, "softmax": time_softmax, "copy": time_copy}
+
+
 def main() -> None:
     while line := sys.stdin.readline():
         work, entrant, count = line.split()
-        print({"minilm": time_minilm, "add": time_add}[work](entrant, int(count)), flush=True)
+        print(WORK[work](entrant, int(count)), flush=True)
 
 
 if __name__ == "__main__":

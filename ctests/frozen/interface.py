@@ -120,7 +120,8 @@ def native_stub():
     """The extension module's stub, as a module. Python does not know what a compiled operator's parameter is called."""
     stub = types.ModuleType("stoker._native")
     source = (CHECKOUT / "python/stoker/_native.pyi").read_text(encoding="utf-8")
-    exec(f"from __future__ import annotations\n{source}", vars(stub))
+    # Its imports serve only annotations, which are not evaluated.
+    exec("from __future__ import annotations\n" + re.sub(r"(?m)^(from|import) .*", "", source), vars(stub))
     return stub
 
 

@@ -32,13 +32,13 @@ class KeepAlive:
 
     def poll_for_release(self) -> None:
         """Called when the tensor has been closed, after which the library may release the memory at any time."""
-        _polled.appendleft(self)
+        awaiting_release.appendleft(self)
         drop_released(_POLLS_PER_CLOSE)
 
 
 # Polling a few for each tensor that is closed keeps up with the releases, at a constant cost.
 _POLLS_PER_CLOSE = 8
-_polled: collections.deque[KeepAlive] = collections.deque()
+awaiting_release: collections.deque[KeepAlive] = collections.deque()
 # Not even the interpreter's exit may free these.
 _alive: set[KeepAlive] = set()
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_alive))
@@ -46,12 +46,12 @@ ctypes.pythonapi.Py_IncRef(ctypes.py_object(_alive))
 
 def drop_released(max_polls: int | None = None) -> None:
     """Drops the references to the memory that the library has released."""
-    if not _polled:
+    if not awaiting_release:
         return
     with contextlib.suppress(IndexError):  # Another thread took the rest.
-        for _ in range(min(len(_polled), max_polls or len(_polled))):
-            keep_alive = _polled.popleft()
+        for _ in range(min(len(awaiting_release), max_polls or len(awaiting_release))):
+            keep_alive = awaiting_release.popleft()
             if keep_alive.managed.version == VERSION:
-                _polled.append(keep_alive)
+                awaiting_release.append(keep_alive)
             else:
                 _alive.discard(keep_alive)

@@ -86,8 +86,3 @@ def function(name: str, result: Any, *parameters: Any) -> Any:
         raise _failure(_file, f"it has no {name}, so it is older than this package", _REINSTALL) from None
     found.restype, found.argtypes = result, parameters
     return found
-
-
-def unchecked(declared: Any) -> Any:
-    """The same function at a third of the cost, for a caller that passes only ctypes objects of the right types."""
-    return _library[declared.__name__]

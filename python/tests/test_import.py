@@ -19,6 +19,7 @@ from stoker import _abi as abi
 
 PACKAGE = Path(stoker.__file__).parent
 HEADER = CHECKOUT / "include/stoker.h"
+EXTENSION = CHECKOUT / "python/extension/src"
 
 NOT_WRAPPED = {
     "log_write": "Python has `logging`",
@@ -27,6 +28,7 @@ NOT_WRAPPED = {
     "queue_memory_size": "a ring in the caller's memory needs a release callback, on the library's threads",
     "queue_take": "the package takes batches mapped, so that a forked child can read them",
     "stream_add_callback": "Python must not run on the library's threads; wait for an Event instead",
+    "tensor_put": "stoker_tensor_put_as does the same when it has no options",
 }
 
 
@@ -37,7 +39,7 @@ def compile_c(source: str, output: Path, *options: str | Path) -> None:
 def test_every_function_of_the_header_is_used_or_has_its_reason() -> None:
     declared = set(re.findall(r"^\w.*?\bstoker_(\w+)\((?!\*)", HEADER.read_text(), re.MULTILINE))
     sources = "".join(path.read_text() for path in PACKAGE.rglob("*.py"))
-    sources += "".join(path.read_text() for path in (CHECKOUT / "python/extension/src").rglob("*.rs"))
+    sources += "".join(path.read_text() for path in EXTENSION.rglob("*.rs"))
     assert declared - set(re.findall(r"(?:abi\.|\bstoker_(?=\w+\())(\w+)", sources)) == set(NOT_WRAPPED)
 
 
@@ -155,7 +157,9 @@ def test_the_package_has_no_import_cycle() -> None:
         ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
         for path in PACKAGE.rglob("*.py")
     }
-    graph = {name: imports_of(path, modules) for name, path in modules.items()}
+    graph = {name: imports_of(path, modules | {"stoker._native": PACKAGE}) for name, path in modules.items()}
+    extension = "".join(path.read_text() for path in EXTENSION.rglob("*.rs"))
+    graph["stoker._native"] = set(re.findall(r'import\("(stoker[\w.]*)"', extension))
     assert {"stoker._abi", "stoker._handle"} <= graph["stoker._channel"] and "stoker._loader.loader" in graph["stoker"]
     # This raises a CycleError that names the modules.
     graphlib.TopologicalSorter(graph).prepare()

@@ -54,9 +54,12 @@ pub type Shape = SmallVec<[i64; 6]>;
 /// One of the library's element types.
 pub struct Dtype {
     pub number: u32,
+    pub name: Py<PyString>,
     pub in_numpy: bool,
     /// NumPy's type, or where it has none the unsigned integer of the same size.
     pub storage: Py<PyAny>,
+    /// NumPy's `kind` of `storage`.
+    pub kind: char,
     pub size: usize,
     /// The package's `Dtype`.
     pub object: Py<PyAny>,
@@ -81,6 +84,8 @@ pub fn connect_arrays(api: &Bound<'_, PyAny>, dtypes: Vec<Bound<'_, PyAny>>, con
         let storage = dtype.getattr("storage")?;
         Ok(Dtype {
             number: dtype.getattr("number")?.extract()?,
+            name: dtype.getattr("name")?.cast_into()?.unbind(),
+            kind: storage.getattr("kind")?.extract()?,
             in_numpy: dtype.getattr("in_numpy")?.extract()?,
             size: storage.getattr("itemsize")?.extract()?,
             storage: storage.unbind(),
@@ -173,6 +178,12 @@ impl<'py> HostArray<'py> {
         let (shape, rank) = (self.shape.as_ptr(), self.shape.len() as u32);
         stoker_array { data: self.data, size: self.size, shape, rank, dtype: self.dtype }
     }
+}
+
+/// Whether it is of exactly NumPy's class of arrays.
+#[inline]
+pub fn is_numpy_array(object: &Bound<'_, PyAny>) -> PyResult<bool> {
+    Ok(object.get_type_ptr().cast() == NUMPY.get()?.array_type.as_ptr())
 }
 
 /// The fields of a C-contiguous array of exactly NumPy's class.

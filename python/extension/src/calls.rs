@@ -39,16 +39,20 @@ fn last_message(status: stoker_status) -> String {
     if message.is_empty() { name } else { message }.to_string_lossy().into_owned()
 }
 
+/// The exception for a status that a call on this thread has just returned, or else one that flushing the log raises.
+#[cold]
+pub fn failure(py: Python<'_>, status: stoker_status) -> PyErr {
+    after_flush(py, error(py, status, last_message(status)))
+}
+
 /// The exception for a status that a call on this thread has just returned.
 #[pyfunction]
 pub fn last_error(py: Python<'_>, status: stoker_status) -> Py<PyAny> {
     error(py, status, last_message(status)).into_value(py).into_any()
 }
 
-#[cold]
-fn fail<T>(py: Python<'_>, status: stoker_status, message: String) -> PyResult<T> {
-    let error = error(py, status, message);
-    flush_log(py).and(Err(error))
+fn after_flush(py: Python<'_>, error: PyErr) -> PyErr {
+    flush_log(py).err().unwrap_or(error)
 }
 
 /// Takes the status of a call that this thread has just made, and flushes the log.
@@ -59,7 +63,7 @@ fn fail<T>(py: Python<'_>, status: stoker_status, message: String) -> PyResult<T
 pub fn check(py: Python<'_>, status: stoker_status) -> PyResult<bool> {
     match status {
         STOKER_OK | STOKER_MISS | STOKER_END => flush_log(py).map(|()| status == STOKER_OK),
-        _ => fail(py, status, last_message(status)),
+        _ => Err(failure(py, status)),
     }
 }
 
@@ -94,7 +98,7 @@ pub unsafe fn wait(py: Python<'_>, timeout_ms: i64, mut attempt: impl FnMut(i64)
 }
 
 /// The length of the first slice of a wait.
-fn first_slice(timeout_ms: i64) -> i64 {
+pub fn first_slice(timeout_ms: i64) -> i64 {
     if timeout_ms == STOKER_FOREVER { SLICE_MS } else { timeout_ms.min(SLICE_MS) }
 }
 
@@ -113,7 +117,8 @@ pub fn retry(
         if left.is_zero() {
             // The library's message gives the last slice's length. Put the whole timeout in its place.
             let (last, whole) = (format!(" {slice} ms"), format!(" {timeout_ms} ms"));
-            return fail(py, STOKER_TIMEOUT, last_message(STOKER_TIMEOUT).replacen(&last, &whole, 1));
+            let message = last_message(STOKER_TIMEOUT).replacen(&last, &whole, 1);
+            return Err(after_flush(py, error(py, STOKER_TIMEOUT, message)));
         }
         flush_log(py)?;
         py.check_signals()?;

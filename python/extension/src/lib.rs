@@ -9,10 +9,16 @@
 mod abi;
 mod arrays;
 mod calls;
+mod channel;
 mod handle;
+mod hooks;
 mod interpreter;
 mod library;
 mod log;
+mod ops;
+mod properties;
+mod scalars;
+mod tensor;
 
 use pyo3::prelude::*;
 
@@ -24,8 +30,11 @@ mod _native {
     use crate::{
         arrays::{connect_arrays, view},
         calls::{check, last_error, milliseconds, wait_for_callable},
+        channel::Channel,
         handle::Handle,
+        hooks::connect_channels,
         log::{connect_log, flush_log, follow_level},
+        tensor::Tensor,
     };
 
     #[pymodule_export]

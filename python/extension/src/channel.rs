@@ -1,0 +1,325 @@
+//! The part of `stoker.Channel` that makes tensors: `put` and `apply`.
+
+use std::ptr::null;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+use smallvec::SmallVec;
+
+use crate::abi::*;
+use crate::arrays::{self, Dtype, HostArray};
+use crate::calls::{check, error, first_slice, retry};
+use crate::handle::Handle;
+use crate::hooks::HOOKS;
+use crate::interpreter::{call_method, call_python, detached};
+use crate::library::{stoker_op_apply, stoker_tensor_put_as};
+use crate::log::{flush_log, follow_level};
+use crate::ops;
+use crate::scalars::{self, Key, Kind, Numbers};
+use crate::tensor::Tensor;
+
+/// Stands for a tensor that has been closed, whose zero handle would mean an omitted input.
+const CLOSED_HANDLE: stoker_tensor = u64::MAX;
+
+/// The handle that stands for an operator's input, which may have been closed.
+#[inline]
+pub fn input_handle(tensor: &Handle) -> stoker_tensor {
+    match tensor.value() {
+        0 => CLOSED_HANDLE,
+        open => open,
+    }
+}
+
+/// The tensor for an operator's input.
+pub enum Operand<'py> {
+    Tensor(Bound<'py, Tensor>),
+    Scalar(Arc<Handle>),
+}
+
+impl Operand<'_> {
+    #[inline]
+    pub fn handle(&self) -> stoker_tensor {
+        match self {
+            Self::Tensor(tensor) => input_handle(tensor.as_super().get()),
+            Self::Scalar(scalar) => scalar.value(),
+        }
+    }
+}
+
+/// The compiled part of `stoker.Channel`.
+#[pyclass(module = "stoker._native", extends = Handle, frozen, subclass)]
+pub struct Channel {
+    timeout_ms: AtomicI64,
+    numbers: Numbers,
+}
+
+/// Makes a call that takes no timeout. The library gives up after one slice, so the call is repeated.
+///
+/// It always releases the GIL, since such a call cannot be tried without waiting, and may wait for a Python kernel.
+///
+/// # Safety
+/// `attempt` uses no Python object, other than memory that an object keeps alive.
+#[inline]
+unsafe fn call_with_timeout(
+    channel: &Bound<'_, Channel>,
+    attempt: impl Fn(stoker_channel) -> stoker_status,
+) -> PyResult<()> {
+    let (py, handle) = (channel.py(), channel.as_super().get());
+    // SAFETY: `attempt` uses no Python object.
+    let attempt = || unsafe { detached(py, || attempt(handle.value())) };
+    match attempt() {
+        STOKER_OK => Ok(()),
+        STOKER_TIMEOUT => {
+            let timeout_ms = channel.get().timeout_ms.load(Relaxed);
+            let slice = library_timeout(timeout_ms);
+            let start = Instant::now() - Duration::from_millis(slice as u64);
+            follow_level(py)?;
+            retry(py, timeout_ms, start, slice, &mut |_| Ok(attempt())).map(drop)
+        }
+        status => check(py, status).map(drop),
+    }
+}
+
+/// How long the library lets one attempt wait. To it, 0 would be no limit.
+fn library_timeout(timeout_ms: i64) -> i64 {
+    first_slice(timeout_ms).max(1)
+}
+
+/// Applies an operator that gives one output.
+#[inline]
+pub fn apply_one<'py>(
+    channel: &Bound<'py, Channel>,
+    op: stoker_op,
+    inputs: &[stoker_tensor],
+) -> PyResult<Bound<'py, Tensor>> {
+    let result = Tensor::unfilled(channel)?;
+    let output = result.as_super().get().as_output();
+    // SAFETY: `inputs` has that many handles, and `output` is writable.
+    unsafe { call_with_timeout(channel, |own| stoker_op_apply(own, op, inputs.as_ptr(), inputs.len(), output, 1)) }?;
+    Ok(result)
+}
+
+fn apply_several<'py>(
+    channel: &Bound<'py, Channel>,
+    op: stoker_op,
+    inputs: &[stoker_tensor],
+    count: usize,
+) -> PyResult<Bound<'py, PyTuple>> {
+    let results = (0..count).map(|_| Tensor::unfilled(channel)).collect::<PyResult<Vec<_>>>()?;
+    let owners = Vec::from_iter(results.iter().map(|result| result.as_super().get().as_output()));
+    // SAFETY: both arrays have as many handles as is said, and no other thread has the results yet.
+    unsafe {
+        call_with_timeout(channel, |own| {
+            let mut outputs = vec![0; count];
+            let status = stoker_op_apply(own, op, inputs.as_ptr(), inputs.len(), outputs.as_mut_ptr(), count);
+            owners.iter().zip(outputs).for_each(|(owner, output)| owner.write(output));
+            status
+        })
+    }?;
+    PyTuple::new(channel.py(), results)
+}
+
+/// Fills `tensor` with a copy of an array.
+///
+/// # Safety
+/// `options` is NULL or valid, and no other thread has `tensor` yet.
+#[inline]
+unsafe fn put_into(
+    channel: &Bound<'_, Channel>,
+    source: &HostArray<'_>,
+    options: *const stoker_tensor_options,
+    tensor: &Handle,
+) -> PyResult<()> {
+    let host = source.raw();
+    follow_level(channel.py())?;
+    // SAFETY: `source` keeps the array's memory alive.
+    unsafe { call_with_timeout(channel, |own| stoker_tensor_put_as(own, &host, options, tensor.as_output())) }?;
+    flush_log(channel.py())
+}
+
+/// A weakly typed scalar: it does not promote a `float16` or `bfloat16` tensor.
+fn put_scalar(channel: &Bound<'_, Channel>, array: &Bound<'_, PyAny>, dtype: Option<&Dtype>) -> PyResult<Arc<Handle>> {
+    let options = stoker_tensor_options {
+        struct_size: size_of::<stoker_tensor_options>(),
+        device: null(),
+        quantization: null(),
+        dtype: dtype.map_or(0, |dtype| dtype.number),
+        flags: STOKER_TENSOR_SCALAR,
+    };
+    let scalar = Arc::new(Handle::holding(0));
+    // SAFETY: `options` is valid, and `scalar` is new.
+    unsafe { put_into(channel, &HostArray::new(array)?, &options, &scalar) }?;
+    Ok(scalar)
+}
+
+/// Converts an operator's input to a tensor. A Python number takes the type that `like` gives, if that can hold it.
+#[inline]
+pub fn operand<'py>(
+    channel: &Bound<'py, Channel>,
+    given: &Bound<'py, PyAny>,
+    like: impl FnOnce(Kind) -> PyResult<Option<&'static Dtype>>,
+) -> PyResult<Operand<'py>> {
+    match Kind::of(given) {
+        Some(kind) => number(channel, given, kind, like(kind)?).map(Operand::Scalar),
+        None => {
+            given.cast::<Tensor>().map_or_else(|_| constant(channel, given), |own| Ok(Operand::Tensor(own.clone())))
+        }
+    }
+}
+
+fn number(
+    channel: &Bound<'_, Channel>,
+    number: &Bound<'_, PyAny>,
+    kind: Kind,
+    like: Option<&'static Dtype>,
+) -> PyResult<Arc<Handle>> {
+    let (numbers, key) = (&channel.get().numbers, Key::of(number, kind, like));
+    if let Some(known) = key.as_ref().and_then(|key| numbers.get(key)) {
+        return Ok(known);
+    }
+    let (array, dtype) = scalars::to_array(number, kind, like)?;
+    let scalar = put_scalar(channel, &array, dtype)?;
+    if let Some(key) = key {
+        numbers.insert(key, scalar.clone());
+    }
+    Ok(scalar)
+}
+
+fn constant<'py>(channel: &Bound<'py, Channel>, given: &Bound<'py, PyAny>) -> PyResult<Operand<'py>> {
+    let (py, hooks) = (channel.py(), HOOKS.get()?);
+    if given.is_instance(hooks.scalar_types.bind(py))? {
+        return put_scalar(channel, &call_python(hooks.as_array.bind(py), (given,))?, None).map(Operand::Scalar);
+    }
+    if !arrays::is_numpy_array(given)? {
+        call_python(hooks.check_constant.bind(py), (given,))?;
+    }
+    Ok(Operand::Tensor(call_method(channel, intern!(py, "put"), (given,))?.cast_into()?))
+}
+
+/// The type of a Python float among an operator's other inputs, or `None` if none of those is real.
+fn dtype_for_floats(op: &Bound<'_, Handle>, inputs: &Bound<'_, PyTuple>) -> PyResult<Option<&'static Dtype>> {
+    let is_built_in = ops::is_built_in(op)?;
+    let mut widest: Option<&Dtype> = None;
+    for input in inputs.iter_borrowed() {
+        let Ok(tensor) = input.cast::<Tensor>() else { continue };
+        let properties = Tensor::properties(&tensor)?;
+        // Nothing promotes a registered operator's inputs, so its kernel gets the number in its first real input's type.
+        let dtype = if is_built_in { properties.computed_in()? } else { properties.dtype };
+        if Kind::held_by(dtype) == Kind::Float && widest.is_none_or(|widest| is_built_in && dtype.size > widest.size) {
+            widest = Some(dtype);
+        }
+    }
+    Ok(widest)
+}
+
+fn output_count(outputs: Option<&Bound<'_, PyAny>>) -> PyResult<usize> {
+    let Some(outputs) = outputs else { return Ok(1) };
+    if outputs.lt(0)? || outputs.gt(u16::MAX)? {
+        return Err(error(
+            outputs.py(),
+            STOKER_E_ARGUMENT,
+            format!("outputs must be from 0 to {}, not {outputs}", u16::MAX),
+        ));
+    }
+    outputs.extract()
+}
+
+#[pymethods]
+impl Channel {
+    #[new]
+    #[pyo3(signature = (*_arguments, **_keywords))]
+    fn new(_arguments: &Bound<'_, PyTuple>, _keywords: Option<&Bound<'_, PyDict>>) -> PyClassInitializer<Self> {
+        let channel = Self { timeout_ms: AtomicI64::new(STOKER_FOREVER), numbers: Numbers::default() };
+        PyClassInitializer::from(Handle::for_subclass()).add_subclass(channel)
+    }
+
+    /// Sets the timeout of `put` and `apply`, and returns the shorter one that the library's channel must have.
+    fn _set_timeout(&self, milliseconds: i64) -> i64 {
+        self.timeout_ms.store(milliseconds, Relaxed);
+        library_timeout(milliseconds)
+    }
+
+    /// Ends the channel. It cancels nothing, and its tensors can still be read.
+    fn close(slf: &Bound<'_, Self>) {
+        slf.as_super().get().close(slf.py());
+        slf.get().numbers.clear();
+    }
+
+    /// A tensor with a copy of an array in host memory, of bytes, or of numbers as NumPy takes them.
+    ///
+    /// `dtype` converts as `Cast` does. `quantization` is the scale and the zero point of the array's integers.
+    #[pyo3(signature = (array, *, dtype = None, device = None, quantization = None))]
+    fn put<'py>(
+        slf: &Bound<'py, Self>,
+        array: &Bound<'py, PyAny>,
+        dtype: Option<&Bound<'py, PyAny>>,
+        device: Option<&Bound<'py, PyAny>>,
+        quantization: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, Tensor>> {
+        let (py, hooks) = (slf.py(), HOOKS.get()?);
+        let source = if !arrays::is_numpy_array(array)? && array.is_instance(hooks.literal_types.bind(py))? {
+            HostArray::new(&call_python(hooks.as_array.bind(py), (array,))?)
+        } else {
+            HostArray::new(array)
+        }?;
+        let (_options, address): (Option<Bound<'py, PyAny>>, usize) = match (dtype, device, quantization) {
+            (None, None, None) => (None, 0),
+            given => call_python(hooks.tensor_options.bind(py), given)?.extract()?,
+        };
+        let tensor = Tensor::unfilled(slf)?;
+        // SAFETY: the address is NULL or that of `_options`, and the tensor is new.
+        unsafe { put_into(slf, &source, std::ptr::with_exposed_provenance(address), tensor.as_super().get()) }?;
+        Ok(tensor)
+    }
+
+    /// Applies an operator, and gives its output, or a tuple of its first `outputs`, before they are computed.
+    ///
+    /// `op` may be a type's name, with `attributes`. None is an omitted input. Any other input that is not a tensor is
+    /// copied, as by `put`. A Python float takes the type of the real tensors, but arithmetic does not round it to 16
+    /// bits first. Wrong inputs raise here. A later failure, such as a bad index, is raised by reading a tensor that
+    /// depends on it, or else by `sync`.
+    #[pyo3(signature = (op, /, *inputs, outputs = None, **attributes))]
+    #[pyo3(text_signature = "($self, op, /, *inputs, outputs=1, **attributes)")]
+    fn apply<'py>(
+        slf: &Bound<'py, Self>,
+        op: &Bound<'py, PyAny>,
+        inputs: &Bound<'py, PyTuple>,
+        outputs: Option<&Bound<'py, PyAny>>,
+        attributes: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let op = ops::resolve(op, attributes)?;
+        let (mut handles, mut converted) = (SmallVec::<[_; 6]>::new(), SmallVec::<[_; 2]>::new());
+        for input in inputs.iter_borrowed() {
+            handles.push(if let Ok(tensor) = input.cast::<Tensor>() {
+                input_handle(tensor.as_super().get())
+            } else if input.is_none() {
+                0
+            } else {
+                let like = |kind| if kind == Kind::Float { dtype_for_floats(&op, inputs) } else { Ok(None) };
+                let operand = operand(slf, &input, like)?;
+                let handle = operand.handle();
+                converted.push(operand);
+                handle
+            });
+        }
+        match output_count(outputs)? {
+            1 => apply_one(slf, op.get().value(), &handles).map(Bound::into_any),
+            count => apply_several(slf, op.get().value(), &handles, count).map(Bound::into_any),
+        }
+    }
+
+    /// Calls `work` with the handle of `given` as an operator's input. A Python number takes the stored type of `like`.
+    fn _with_operand<'py>(
+        slf: &Bound<'py, Self>,
+        given: &Bound<'py, PyAny>,
+        like: &Bound<'py, Tensor>,
+        work: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let operand = operand(slf, given, |_| Ok(Some(Tensor::properties(like)?.dtype)))?;
+        call_python(work, (operand.handle(),))
+    }
+}

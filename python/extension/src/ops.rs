@@ -1,0 +1,139 @@
+//! Finding the operator for a name and attributes, or for one of Python's operators, without running Python code.
+
+use std::sync::OnceLock;
+
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
+use smallvec::SmallVec;
+
+use crate::abi::stoker_op;
+use crate::handle::Handle;
+use crate::hooks::HOOKS;
+use crate::interpreter::call_python;
+
+const MAX_CACHED_OPS: usize = 1024;
+const MAX_KEY_BYTES: usize = 1024;
+
+/// An operator without attributes, which is made when it is first used.
+pub struct Operator {
+    name: &'static str,
+    op: OnceLock<Py<Handle>>,
+}
+
+impl Operator {
+    pub const fn new(name: &'static str) -> Self {
+        Self { name, op: OnceLock::new() }
+    }
+
+    #[inline]
+    pub fn handle(&self, py: Python<'_>) -> PyResult<stoker_op> {
+        if let Some(op) = self.op.get() {
+            return Ok(op.get().value());
+        }
+        let made = call_python(HOOKS.get()?.op_class.bind(py), (self.name,))?.cast_into::<Handle>()?;
+        Ok(self.op.get_or_init(|| made.unbind()).get().value())
+    }
+}
+
+/// The operator that the first argument of `apply` and its attributes stand for.
+#[inline]
+pub fn resolve<'py>(op: &Bound<'py, PyAny>, attributes: Option<&Bound<'py, PyDict>>) -> PyResult<Bound<'py, Handle>> {
+    if op.get_type_ptr().cast() == HOOKS.get()?.op_class.as_ptr() && attributes.is_none_or(|given| given.is_empty()) {
+        return Ok(op.cast::<Handle>()?.clone());
+    }
+    if !op.is_instance_of::<PyString>() {
+        return Err(PyTypeError::new_err("apply takes a stoker.Op, or the name of a type and its attributes"));
+    }
+    named(op, attributes)
+}
+
+fn named<'py>(name: &Bound<'py, PyAny>, attributes: Option<&Bound<'py, PyDict>>) -> PyResult<Bound<'py, Handle>> {
+    static CACHE: OnceLock<Py<PyDict>> = OnceLock::new();
+
+    let (py, hooks) = (name.py(), HOOKS.get()?);
+    let cache = match CACHE.get() {
+        Some(cache) => cache.bind(py),
+        None => {
+            let empty = PyDict::new(py).unbind();
+            CACHE.get_or_init(|| empty).bind(py)
+        }
+    };
+    let key = Key::of(name, attributes).map(|key| PyBytes::new(py, &key.0));
+    if let Some(key) = &key
+        && let Some(op) = cache.get_item(key)?
+    {
+        return Ok(op.cast_into()?);
+    }
+    let op = call_python(hooks.named.bind(py), (name, attributes))?.cast_into::<Handle>()?;
+    // A registered type is not remembered, since its name may come to mean another.
+    if let Some(key) = key
+        && is_built_in(&op)?
+    {
+        if cache.len() >= MAX_CACHED_OPS {
+            cache.clear();
+        }
+        cache.set_item(key, &op)?;
+    }
+    Ok(op)
+}
+
+pub fn is_built_in(op: &Bound<'_, Handle>) -> PyResult<bool> {
+    call_python(HOOKS.get()?.is_built_in.bind(op.py()), (op,))?.is_truthy()
+}
+
+/// A name and attributes as bytes. Unlike Python's equality, it tells 1 from 1.0 and True, and 0.0 from -0.0.
+struct Key(SmallVec<[u8; 128]>);
+
+impl Key {
+    /// `None` if an attribute is not made of plain numbers, text and lists.
+    fn of(name: &Bound<'_, PyAny>, attributes: Option<&Bound<'_, PyDict>>) -> Option<Self> {
+        let mut key = Self(SmallVec::new());
+        key.push_value(name)?;
+        for (name, value) in attributes.into_iter().flatten() {
+            key.push_value(&name)?;
+            key.push_value(&value)?;
+        }
+        Some(key)
+    }
+
+    /// The limit on the length also ends a list that contains itself.
+    fn push(&mut self, tag: u8, word: u64) -> Option<()> {
+        self.0.push(tag);
+        self.0.extend_from_slice(&word.to_ne_bytes());
+        (self.0.len() <= MAX_KEY_BYTES).then_some(())
+    }
+
+    fn push_value(&mut self, value: &Bound<'_, PyAny>) -> Option<()> {
+        if let Ok(text) = value.cast_exact::<PyString>() {
+            let text = text.to_str().ok()?;
+            self.push(b's', text.len() as u64)?;
+            self.0.extend_from_slice(text.as_bytes());
+            Some(())
+        } else if value.is_exact_instance_of::<PyInt>() {
+            self.push(b'i', value.extract::<i64>().ok()? as u64)
+        } else if let Ok(number) = value.cast_exact::<PyFloat>() {
+            self.push(b'f', number.value().to_bits())
+        } else if let Ok(list) = value.cast_exact::<PyList>() {
+            self.push(b'[', 0)?;
+            list.iter().try_for_each(|item| self.push_value(&item))?;
+            self.push(b']', 0)
+        } else if let Ok(tuple) = value.cast_exact::<PyTuple>() {
+            self.push(b'[', 0)?;
+            tuple.iter().try_for_each(|item| self.push_value(&item))?;
+            self.push(b']', 0)
+        } else if value.is_none() || value.is_exact_instance_of::<PyBool>() || is_static_type(value) {
+            // These are never freed, so their addresses identify them.
+            self.push(b'@', value.as_ptr().addr() as u64)
+        } else {
+            None
+        }
+    }
+}
+
+/// Whether it is a type that is defined in C, such as `numpy.float32`.
+fn is_static_type(value: &Bound<'_, PyAny>) -> bool {
+    // SAFETY: the cast has shown it to be a type.
+    let flags = |class: &Bound<'_, PyType>| unsafe { pyo3::ffi::PyType_GetFlags(class.as_type_ptr()) };
+    value.cast::<PyType>().is_ok_and(|class| flags(class) & pyo3::ffi::Py_TPFLAGS_HEAPTYPE == 0)
+}
