@@ -276,8 +276,9 @@ def test_rings_are_pinned_once_for_all_epochs_and_freed_with_the_loader() -> Non
 
 def test_deaths_errors_and_timeouts_on_the_way_to_a_device_lose_nothing_else(tmp_path: object) -> None:
     run(f"""
-        import logging, multiprocessing, pathlib, pytest
+        import logging, multiprocessing, pathlib, pytest, warnings
         logging.disable()
+        warnings.filterwarnings("ignore", "This loader will start")
         dataset = samples.FunctionDataset(40, samples.KillsWorker(pathlib.Path("{tmp_path}"), {{0, 17, 39}}))
         loader = stoker.Loader(dataset, 2, num_workers=2, device="cuda", persistent_workers=True)
         assert samples.order(itertools.islice(loader, 7)) == list(range(14))

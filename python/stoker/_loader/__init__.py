@@ -9,6 +9,7 @@ In the user's process:
 - `torch_base` makes the loader a `DataLoader` once PyTorch is imported.
 - `worker_pool` dispatches an epoch's tasks. It has a `worker_handle` for each worker. A `process_handle` is one that
   owns a process and its `ring`.
+- `first_ready` picks the worker for `in_order=False`, and `timing` keeps what `describe` reports.
 - `prefetcher` is a thread that takes batches from the rings early, for `upload` to a device or for `pinning`.
 
 A `worker` runs the commands that it receives, and `worker_info` tells the dataset which one it is in. A

@@ -6,6 +6,7 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sized
+from time import perf_counter
 from typing import Any, NoReturn
 
 from .._errors import ForkedError, StateError
@@ -14,6 +15,7 @@ from .batch_builder import BatchBuilder
 from .order import TaskOrder
 from .packing import LocalPacker
 from .pinning import Pinner
+from .timing import Timing
 from .upload import Uploaded, Uploader, relaxed_capture_mode
 from .worker_handle import Raised
 from .worker_pool import END, WorkerPool
@@ -33,18 +35,37 @@ os.register_at_fork(after_in_child=_after_fork)
 class Epoch(Iterator[Any]):
     """What iterating over a loader gives. After an exception from the dataset, it goes on with the next batch."""
 
-    def __init__(self, dataset: Any, batches: Sized, uploader: Uploader | None, pool: WorkerPool | None) -> None:
+    def __init__(
+        self, dataset: Any, batches: Sized, uploader: Uploader | None, pool: WorkerPool | None, timing: Timing
+    ) -> None:
         # A reference to the loader would make a cycle, which would keep the workers until a garbage collection.
-        self._dataset, self._batches, self._uploader, self.pool = dataset, batches, uploader, pool
+        self._dataset, self._batches, self._uploader, self.pool, self._timing = dataset, batches, uploader, pool, timing
 
     def begin(self, take: Callable[[], Any], reported_length: int | None) -> None:
         """`reported_length` is an iterable dataset's length, if the loader has been asked for its own."""
         self._take, self._reported_length, self._num_yielded = take, reported_length, 0
+        self._timing.epochs += 1
+        self._returned_at, self._earlier_uploads = perf_counter(), self._timing.upload
 
     def __next__(self) -> Any:
-        batch = self._uploader.deliver(self._take()) if self._uploader else self._take()
-        self._num_yielded += 1
-        if self._reported_length is not None and self._num_yielded > self._reported_length:
+        timing, asked_at = self._timing, perf_counter()
+        timing.loop += asked_at - self._returned_at
+        try:
+            batch = self._take()
+            if self._uploader:
+                batch = timing.as_upload(self._uploader.deliver, batch)
+        except StopIteration:
+            if self.pool:
+                timing.start += perf_counter() - asked_at
+            raise
+        finally:
+            self._returned_at = now = perf_counter()
+            timing.loader += now - asked_at
+        timing.batches += 1
+        self._num_yielded = count = self._num_yielded + 1
+        if count == 1 and self.pool:
+            timing.start += max(0.0, now - asked_at - (timing.upload - self._earlier_uploads))
+        if self._reported_length is not None and count > self._reported_length:
             self._warn_of_length()
         return batch
 
@@ -67,7 +88,7 @@ class Epoch(Iterator[Any]):
 
 
 def without_workers(
-    builder: BatchBuilder, order: TaskOrder, uploader: Uploader | None, pinner: Pinner | None
+    builder: BatchBuilder, order: TaskOrder, uploader: Uploader | None, pinner: Pinner | None, timing: Timing
 ) -> Callable[[], Any]:
     datapipes.Seeder(builder.dataset).draw(order.random_state)
     tasks = iter(order.tasks)
@@ -81,14 +102,14 @@ def without_workers(
 
         def finish(samples: Any) -> Any:
             leaves, structure, others = packer.take_apart(collate(samples))
-            return Uploaded(uploader.from_leaves(leaves), structure, others)
+            return Uploaded(timing.as_upload(uploader.from_leaves, leaves), structure, others)
 
     elif pinner:
         collate = builder.collator(eager=True, pinned=True)
 
         def finish(samples: Any) -> Any:
             with relaxed_capture_mode():
-                return pinner.pin(collate(samples))
+                return timing.as_upload(pinner.pin, collate(samples))
 
     else:
         return map(builder.collator(eager=True), samples).__next__

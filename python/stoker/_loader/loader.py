@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import multiprocessing
 import numbers
-import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable
@@ -25,6 +24,7 @@ from .pinning import Pinner
 from .process_handle import ProcessHandle
 from .random_state import RandomState
 from .ring import RingCache
+from .timing import Timing, usable_cores
 from .torch_base import TorchBase, inherit_from_data_loader, torch_data
 from .upload import Uploader, takes_tensors
 from .worker_handle import PoolSettings
@@ -145,6 +145,7 @@ class Loader(TorchBase, Generic[_Sample_co]):
         self._shuffle = bool(shuffle)
         self._has_own_order = not self._iterable and sampler is None and batch_sampler is None
         self._rings: dict[int, RingCache] = {}
+        self._timing = Timing()
         self.sampler, self.batch_sampler = sampler, batch_sampler
         self._make_samplers()
         if collate_fn is None:
@@ -188,7 +189,7 @@ class Loader(TorchBase, Generic[_Sample_co]):
     def _warn_of_too_many_workers(self) -> None:
         if check := getattr(self, "check_worker_number_rationality", None):
             check()
-        elif self.num_workers > (cores := len(os.sched_getaffinity(0))):
+        elif self.num_workers > (cores := usable_cores()):
             problem = f"This loader will start {self.num_workers} workers, but the process may use only {cores} cores"
             warnings.warn(f"{problem}. Fewer workers may be faster.", stacklevel=3)
 
@@ -257,7 +258,8 @@ class Loader(TorchBase, Generic[_Sample_co]):
         # As in PyTorch, persistent workers have one iterator, which starts again.
         epoch = self._iterator
         if epoch is not None and epoch.pool and epoch.pool.is_usable():
-            self._begin(epoch, epoch.pool, self._order(self._builder()))
+            with self._timing.starting(has_workers=True):
+                self._begin(epoch, epoch.pool, self._order(self._builder()))
             return epoch
         if epoch is not None:
             epoch._shutdown_workers()
@@ -266,6 +268,10 @@ class Loader(TorchBase, Generic[_Sample_co]):
 
     def _get_iterator(self) -> Epoch:
         """Starts an epoch with new workers."""
+        with self._timing.starting(bool(self.num_workers)):
+            return self._new_epoch()
+
+    def _new_epoch(self) -> Epoch:
         device = devices.resolve(self.device) if self.device else HOST
         torch = self._builder().torch()
         builder = self._builder("host" if device == HOST else "torch" if takes_tensors(torch, device) else "pool")
@@ -273,8 +279,9 @@ class Loader(TorchBase, Generic[_Sample_co]):
         uploader = None if device == HOST else Uploader(torch, device)
         pinner = self._pinner(torch) if self.pin_memory and device == HOST else None
         if not self.num_workers:
-            epoch = Epoch(self.dataset, self._batches(), uploader, None)
-            epoch.begin(without_workers(builder, order, uploader, pinner), self._IterableDataset_len_called)
+            epoch = Epoch(self.dataset, self._batches(), uploader, None, self._timing)
+            take = without_workers(builder, order, uploader, pinner, self._timing)
+            epoch.begin(take, self._IterableDataset_len_called)
             return epoch
         self._warn_of_too_many_workers()
         prefetch, context = self.prefetch_factor or _PREFETCH, self.multiprocessing_context or multiprocessing
@@ -289,9 +296,11 @@ class Loader(TorchBase, Generic[_Sample_co]):
             pinner,
             ProcessHandle,
             self.timeout,
+            bool(self.in_order),
+            self._timing,
         )
         pool = WorkerPool(settings, order)
-        epoch = Epoch(self.dataset, self._batches(), uploader, pool)
+        epoch = Epoch(self.dataset, self._batches(), uploader, pool, self._timing)
         self._begin(epoch, pool, order)
         return epoch
 
@@ -303,8 +312,12 @@ class Loader(TorchBase, Generic[_Sample_co]):
     def _pinner(torch: Any) -> Pinner | None:
         if torch and torch.cuda.is_available():
             return Pinner(torch)
-        warnings.warn("pin_memory does nothing without PyTorch and a GPU that it can use", stacklevel=4)
+        warnings.warn("pin_memory does nothing without PyTorch and a GPU that it can use", stacklevel=5)
         return None
+
+    def describe(self) -> dict[str, Any]:
+        """Where your loop's time went in all epochs so far, the `slow_stage`, and a sentence of `advice`."""
+        return self._timing.describe(self)
 
     def close(self) -> None:
         """Ends persistent workers and frees pinned memory now. The next epoch would start afresh."""
@@ -320,4 +333,4 @@ class Loader(TorchBase, Generic[_Sample_co]):
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_iterator": None, "_rings": {}}
+        return vars(self) | {"_iterator": None, "_rings": {}, "_timing": Timing()}

@@ -14,9 +14,12 @@ from typing import Any, NamedTuple
 
 from .._calls import SLICE_MS
 from .._log import flush_log
+from .first_ready import FirstReady
+from .timing import Stopwatch, Timing
 from .worker_handle import PENDING, WorkerDiedError, WorkerHandle
 
 ThreadScope = Callable[[], contextlib.AbstractContextManager[None]]
+Source = WorkerHandle | FirstReady
 
 
 class _Failure(NamedTuple):
@@ -26,27 +29,29 @@ class _Failure(NamedTuple):
 class Prefetcher:
     """Receives from the submitted workers in order. `await_reply` and `accept` work as `WorkerHandle`'s do."""
 
-    def __init__(self, scope: ThreadScope) -> None:
-        self._workers: queue.SimpleQueue[WorkerHandle | None] = queue.SimpleQueue()
+    def __init__(self, scope: ThreadScope, timing: Timing) -> None:
+        self._timing, self._preparing = timing, Stopwatch()
+        self._workers: queue.SimpleQueue[Source | None] = queue.SimpleQueue()
         self._results: collections.deque[Any] = collections.deque()
         self._changed = threading.Condition()
         self._stopping = threading.Event()
-        self._dead: WorkerHandle | None = None
+        self._dead: Source | None = None
         self.thread = threading.Thread(target=self._serve, args=(scope,), name="stoker-prefetch", daemon=True)
 
-    def submit(self, worker: WorkerHandle) -> None:
+    def submit(self, worker: Source) -> None:
         if self.thread.ident is None:
             # Start late, so that the workers are forked from a process without this thread.
             self.thread.start()
         self._workers.put(worker)
 
-    def await_reply(self, worker: WorkerHandle, timeout: float) -> None:
+    def await_reply(self, worker: Source, timeout: float) -> None:
         """After a `WorkerDiedError`, the thread leaves the dead worker's handle to the caller until `resume`."""
         with self._changed:
-            waited = 0.0
+            waited, prepared = 0.0, self._preparing.read()
             while not self._changed.wait_for(lambda: self._results or self._dead, SLICE_MS / 1000):
                 if timeout and (waited := waited + SLICE_MS / 1000) >= timeout:
                     raise worker.timed_out(timeout)
+            self._timing.upload += self._preparing.read() - prepared
             if not self._results:
                 raise WorkerDiedError
         flush_log()
@@ -79,11 +84,13 @@ class Prefetcher:
         except BaseException as error:
             self._publish(_Failure(error))
 
-    def _receive(self, worker: WorkerHandle) -> Any:
+    def _receive(self, worker: Source) -> Any:
         while not self._stopping.is_set():
             try:
-                if worker.has_reply() and (result := worker.accept()) is not PENDING:
-                    return result
+                if worker.has_reply():
+                    with self._preparing:
+                        if (result := worker.accept()) is not PENDING:
+                            return result
             except WorkerDiedError:
                 with self._changed:
                     self._dead = worker

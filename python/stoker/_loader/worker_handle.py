@@ -21,6 +21,7 @@ from .batch_builder import BatchBuilder
 from .pinning import Pinner
 from .protocol import BATCH, BEGIN, BUILD, EXHAUSTED, BeginEpoch
 from .ring import RingCache
+from .timing import Timing
 from .upload import Uploader
 from .worker import WorkerArguments
 
@@ -65,6 +66,8 @@ class PoolSettings(NamedTuple):
     pinner: Pinner | None
     handle_type: type[WorkerHandle]
     timeout: float
+    in_order: bool
+    timing: Timing
 
 
 class WorkerHandle(abc.ABC):
@@ -107,9 +110,13 @@ class WorkerHandle(abc.ABC):
         with self._send_lock:
             self._send_locked(*messages)
 
+    def is_ready(self, milliseconds: int) -> bool:
+        """As `has_reply`, but it may miss a death."""
+        return not self._is_in_epoch or self._wait_for_reply(milliseconds)
+
     def has_reply(self, milliseconds: int = SLICE_MS) -> bool:
         """Waits briefly for a reply, and returns whether `accept` can be called. An exception loses no reply."""
-        if not self._is_in_epoch or self._wait_for_reply(min(milliseconds, 1) if self._seems_dead else milliseconds):
+        if self.is_ready(min(milliseconds, 1) if self._seems_dead else milliseconds):
             return True
         if self._seems_dead:
             raise WorkerDiedError

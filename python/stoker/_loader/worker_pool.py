@@ -2,7 +2,7 @@
 
 Tasks are dispatched exactly as in PyTorch, because a dataset with state gives different samples if it is read further
 ahead. Each worker gets `prefetch_factor` tasks at the start. Then each result that the training loop takes dispatches
-one more task, round-robin.
+one more task, round-robin. With `in_order=False`, a worker that already has its share of the tasks is skipped.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from . import datapipes
+from .first_ready import FirstReady
 from .order import TaskOrder
 from .prefetcher import Prefetcher
 from .protocol import BeginEpoch
@@ -50,7 +51,8 @@ class WorkerPool:
         self.settings, self._order, self._pid = settings, order, os.getpid()
         self._workers: list[WorkerHandle] = []
         preparer = settings.uploader or settings.pinner
-        self._prefetcher = Prefetcher(preparer.thread_scope) if preparer else None
+        self._prefetcher = Prefetcher(preparer.thread_scope, settings.timing) if preparer else None
+        self._first_ready = None if settings.in_order or settings.workers == 1 else FirstReady()
         # At exit this runs before `multiprocessing` terminates its daemons, and it never runs in a forked child.
         self.close = multiprocessing.util.Finalize(self, _shut_down, (self._workers, self._prefetcher), exitpriority=10)
         self.epoch = -1
@@ -98,7 +100,7 @@ class WorkerPool:
                 self._receive(timeout)
             except WorkerDiedError:
                 self.is_updating = True
-                self.pending[0].restart()
+                self._dead_worker().restart()
                 self._resume()
             self.is_updating = False
 
@@ -113,25 +115,46 @@ class WorkerPool:
 
     def _dispatch(self) -> None:
         if (task := next(self._tasks, END)) is not END and (round_robin := self._round_robin):
+            if (first_ready := self._first_ready) and not self._skip_busy_workers():
+                return
             round_robin[0].send_task(task)
             self.pending.append(round_robin[0])
+            if first_ready:
+                first_ready.unanswered.append(round_robin[0])
             if self._prefetcher and len(self.pending) <= _PREPARED_BATCHES:
-                self._prefetcher.submit(round_robin[0])
+                self._prefetcher.submit(first_ready or round_robin[0])
             round_robin.rotate(-1)
 
-    def _receive(self, timeout: float) -> Any:
-        """Returns the oldest task's result, or `PENDING`. The caller must clear `is_updating`, which this sets."""
-        pending, prefetcher = self.pending, self._prefetcher
+    def _skip_busy_workers(self) -> bool:
+        """Returns whether any worker has room for a task. All may be busy after one has reached its shard's end."""
+        round_robin = self._round_robin
+        for _ in range(len(round_robin)):
+            if self.pending.count(round_robin[0]) < self._window() // len(round_robin):
+                return True
+            round_robin.rotate(-1)
+        return False
+
+    def _receive(self, timeout: float) -> tuple[WorkerHandle, Any]:
+        """Returns a worker and its next result, or `PENDING`. The caller must clear `is_updating`, which this sets."""
+        pending, prefetcher, first_ready = self.pending, self._prefetcher, self._first_ready
+        worker = pending[0]
+        source = first_ready or worker
         if prefetcher:
-            prefetcher.await_reply(pending[0], timeout)
+            prefetcher.await_reply(source, timeout)
         else:
-            pending[0].await_reply(timeout)
+            source.await_reply(timeout)
         self.is_updating = True
-        if (result := (prefetcher or pending[0]).accept()) is not PENDING:
-            pending.popleft()
+        if (result := (prefetcher or source).accept()) is not PENDING:
+            if first_ready:
+                worker = first_ready.answered.popleft()
+            pending.remove(worker)
             if prefetcher and len(pending) >= _PREPARED_BATCHES:
-                prefetcher.submit(pending[_PREPARED_BATCHES - 1])
-        return result
+                prefetcher.submit(first_ready or pending[_PREPARED_BATCHES - 1])
+        return worker, result
+
+    def _dead_worker(self) -> WorkerHandle:
+        """The one for which `_receive` has just raised `WorkerDiedError`."""
+        return self._first_ready.current if self._first_ready else self.pending[0]
 
     def _resume(self) -> None:
         if self._prefetcher:
@@ -140,11 +163,10 @@ class WorkerPool:
     def next_result(self, timeout: float) -> Any:
         """Returns a batch, `Uploaded`, `Raised` or `END`."""
         while self.pending:
-            worker = self.pending[0]
             try:
-                result = self._receive(timeout)
+                worker, result = self._receive(timeout)
             except WorkerDiedError:
-                self._replace(worker)
+                self._replace(self._dead_worker())
                 continue
             if result is END_OF_SHARD:
                 self._round_robin.remove(worker)
