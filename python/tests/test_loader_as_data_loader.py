@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import inspect
 import itertools
-import multiprocessing
 import os
 import pickle
 import warnings
@@ -90,6 +89,39 @@ def test_it_can_be_rebuilt_from_its_signature_and_attributes(kind: Any) -> None:
     assert [batch.tolist() for batch in rebuilt] == [[3], [1]]
 
 
+@pytest.mark.parametrize("is_set_first", [False, True])
+def test_a_subclass_may_have_a_device_of_its_own(is_set_first: bool) -> None:
+    class Moves(stoker.Loader):
+        def __init__(self) -> None:
+            if is_set_first:
+                self.device = torch.device("meta")
+            super().__init__(range(2))
+            if not is_set_first:
+                self.device = torch.device("meta")
+
+        def __iter__(self) -> Iterator[Any]:
+            return (batch.to(self.device) for batch in super().__iter__())
+
+    assert [batch.is_meta for batch in Moves()] == [True, True]
+
+
+def test_a_subclass_that_makes_its_own_batches_needs_no_dataset() -> None:
+    class Fixed(stoker.Loader):
+        def __iter__(self) -> Iterator[Any]:
+            return iter("ab")
+
+    assert [*iter(Fixed(None))] == ["a", "b"]
+    with pytest.raises(ValueError, match="dataset"):
+        stoker.Loader(None)
+
+
+@WORKERS
+def test_the_batch_sampler_decides_an_iterable_datasets_batch_size(workers: dict[str, Any]) -> None:
+    ours, theirs = (kind(Stream(), 2, **workers) for kind in (stoker.Loader, data.DataLoader))
+    ours.batch_sampler.batch_size = theirs.batch_sampler.batch_size = 3
+    assert [batch.tolist() for batch in ours] == [batch.tolist() for batch in theirs]
+
+
 class Endless:
     def __init__(self, sampler: Any) -> None:
         self.sampler = sampler
@@ -142,11 +174,12 @@ def test_peeking_at_a_new_iterator_in_mid_epoch(workers: dict[str, Any], at: int
 def test_dropping_the_private_iterator_ends_persistent_workers_and_a_copy_has_its_own() -> None:
     loader = stoker.Loader(range(4), num_workers=1, persistent_workers=True)
     assert len(list(loader)) == 4
-    (worker,) = (child for child in multiprocessing.active_children() if child.name.startswith("stoker"))
+    (worker,) = loader._iterator._workers
+    assert worker.is_alive()
     for other in (copy.copy(loader), pickle.loads(pickle.dumps(loader))):
         assert iter(other) is not iter(loader)
     loader._iterator = None
-    assert worker not in multiprocessing.active_children() and len(list(loader)) == 4
+    assert worker.exitcode == 0 and len(list(loader)) == 4
 
 
 @WORKERS

@@ -92,6 +92,12 @@ def test_a_worker_that_dies_behind_a_slow_one_is_replaced_at_once(tmp_path: Path
     assert order(batches) == [0, 2]
 
 
+def test_a_worker_that_dies_while_starting_is_noticed() -> None:
+    batches = iter(loader_of(FunctionDataset(9, stamped), worker_init_fn=lambda number: number and os._exit(1)))
+    with pytest.raises(stoker.PeerError, match=r"worker 1 .* while starting"):
+        list(batches)
+
+
 def test_a_death_in_an_iterable_dataset_without_state_is_raised(tmp_path: Path) -> None:
     with pytest.raises(stoker.PeerError, match="worker 1"):
         list(loader_of(Sharded(9, KillsWorker(tmp_path, {3}))))

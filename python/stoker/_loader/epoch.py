@@ -72,7 +72,7 @@ class Epoch(Iterator[Any]):
     def _warn_of_length(self) -> None:
         """The message has the phrases by which programs filter PyTorch's."""
         problem = f"Length of IterableDataset {self._dataset} was reported to be {self._reported_length}"
-        hint = " Each worker has a copy of the dataset, and must yield only its own share." if self.pool else ""
+        hint = " For multiprocessing data-loading, this suggests that workers yield the same samples." * bool(self.pool)
         warnings.warn(f"{problem}, but {self._num_yielded} samples have been fetched.{hint}", stacklevel=3)
 
     def __len__(self) -> int:
@@ -81,8 +81,12 @@ class Epoch(Iterator[Any]):
     def __getstate__(self) -> NoReturn:
         raise NotImplementedError("a loader's iterator cannot be pickled or copied")
 
+    # Training code ends workers through these two, by PyTorch's names.
+    @property
+    def _workers(self) -> list[Any]:
+        return self.pool.processes() if self.pool else []
+
     def _shutdown_workers(self) -> None:
-        """Training code calls this by PyTorch's name."""
         if self.pool:
             self.pool.close()
 

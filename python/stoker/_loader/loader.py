@@ -98,7 +98,10 @@ class Loader(TorchBase, Generic[_Sample_co]):
         prefetch_next_epoch: bool = False,
     ) -> None:
         self._iterable = _is_iterable_style(dataset)
-        _require(isinstance(dataset, Iterable) or not self._iterable, "a dataset needs __getitem__ or __iter__")
+        if self._iterable and not isinstance(dataset, Iterable):
+            # A subclass that makes its own batches may give a placeholder, such as None.
+            _require(type(self).__iter__ is not Loader.__iter__, "a dataset needs __getitem__ or __iter__")
+            self._iterable = False
         _require_count("num_workers", num_workers, 0)
         _require(isinstance(timeout, numbers.Real) and timeout >= 0, f"timeout cannot be {timeout!r}")
         for name, count in (("batch_size", batch_size), ("prefetch_factor", prefetch_factor)):
@@ -137,10 +140,13 @@ class Loader(TorchBase, Generic[_Sample_co]):
         self.pin_memory_device, self.in_order = pin_memory_device, in_order
         if isinstance(device, numbers.Integral) and not isinstance(device, bool):
             device = f"gpu{device}"
-        self.device = None if device is None else str(device)
-        """The name as it was given. It is resolved when an epoch starts."""
-        if self.device:
-            devices.parse(self.device)
+        # A subclass that gives no device may have an attribute of that name for a purpose of its own.
+        self._obeys_device = device is not None or type(self) is Loader
+        if self._obeys_device or not hasattr(self, "device"):
+            self.device = None if device is None else str(device)
+            """The name as it was given. It is resolved when an epoch starts."""
+        if device_name := self._device_name():
+            devices.parse(device_name)
         self.framework = framework or ("torch" if sys.modules.get("torch") else "numpy")
         self._shuffle = bool(shuffle)
         self._has_own_order = not self._iterable and sampler is None and batch_sampler is None
@@ -161,7 +167,7 @@ class Loader(TorchBase, Generic[_Sample_co]):
 
     @property
     def multiprocessing_context(self) -> Any:
-        return self._context
+        return self._multiprocessing_context
 
     @multiprocessing_context.setter
     def multiprocessing_context(self, context: Any) -> None:
@@ -172,7 +178,7 @@ class Loader(TorchBase, Generic[_Sample_co]):
             context = multiprocessing.get_context(context)
         if context is not None and not hasattr(context, "Process"):
             raise TypeError(f"stoker.Loader: multiprocessing_context is a context or its name, not {context!r}")
-        self._context = context
+        self._multiprocessing_context = context
 
     @property
     def _dataset_kind(self) -> int:
@@ -185,6 +191,9 @@ class Loader(TorchBase, Generic[_Sample_co]):
     @property
     def _index_sampler(self) -> Any:
         return self.batch_sampler if self._auto_collation else self.sampler
+
+    def _device_name(self) -> str | None:
+        return str(self.device) if self._obeys_device and self.device else None
 
     def _warn_of_too_many_workers(self) -> None:
         if check := getattr(self, "check_worker_number_rationality", None):
@@ -229,7 +238,7 @@ class Loader(TorchBase, Generic[_Sample_co]):
             self.dataset,
             self._iterable,
             self._auto_collation,
-            self.batch_size,
+            getattr(self.batch_sampler, "batch_size", self.batch_size) if self._iterable else self.batch_size,
             self.drop_last,
             self.collate_fn,
             self.worker_init_fn,
@@ -241,7 +250,7 @@ class Loader(TorchBase, Generic[_Sample_co]):
         """Without workers, a batch may be the dataset's own arrays."""
         return not self.num_workers
 
-    def _batches(self) -> Any:
+    def _sized_batches(self) -> Any:
         """An object whose length is the number of batches."""
         if self._iterable:
             return BatchSampler(self.dataset, self.batch_size or 1, self.drop_last)
@@ -250,7 +259,7 @@ class Loader(TorchBase, Generic[_Sample_co]):
     def __len__(self) -> int:
         if self._iterable:
             self._IterableDataset_len_called = len(self.dataset)
-        return len(self._batches())
+        return len(self._sized_batches())
 
     def __iter__(self) -> Epoch:
         if not (self.persistent_workers and self.num_workers):
@@ -272,14 +281,14 @@ class Loader(TorchBase, Generic[_Sample_co]):
             return self._new_epoch()
 
     def _new_epoch(self) -> Epoch:
-        device = devices.resolve(self.device) if self.device else HOST
+        device = devices.resolve(name) if (name := self._device_name()) else HOST
         torch = self._builder().torch()
         builder = self._builder("host" if device == HOST else "torch" if takes_tensors(torch, device) else "pool")
         order = self._order(builder)
         uploader = None if device == HOST else Uploader(torch, device)
         pinner = self._pinner(torch) if self.pin_memory and device == HOST else None
         if not self.num_workers:
-            epoch = Epoch(self.dataset, self._batches(), uploader, None, self._timing)
+            epoch = Epoch(self.dataset, self._sized_batches(), uploader, None, self._timing)
             take = without_workers(builder, order, uploader, pinner, self._timing)
             epoch.begin(take, self._IterableDataset_len_called)
             return epoch
@@ -300,7 +309,7 @@ class Loader(TorchBase, Generic[_Sample_co]):
             self._timing,
         )
         pool = WorkerPool(settings, order)
-        epoch = Epoch(self.dataset, self._batches(), uploader, pool, self._timing)
+        epoch = Epoch(self.dataset, self._sized_batches(), uploader, pool, self._timing)
         self._begin(epoch, pool, order)
         return epoch
 

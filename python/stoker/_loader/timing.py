@@ -70,7 +70,7 @@ class Timing:
             "epochs": self.epochs,
             "batches": self.batches,
             "num_workers": loader.num_workers,
-            "device": loader.device,
+            "device": loader._device_name(),
             "seconds_held_up_by": seconds,
             "slow_stage": slow_stage,
             "advice": _advice(loader, seconds) if slow_stage else "This loader has delivered no batch yet.",
@@ -94,7 +94,7 @@ def _advice(loader: Any, seconds: dict[str, float]) -> str:
 
 def _for_start(loader: Any) -> tuple[str, str]:
     if not loader.persistent_workers:
-        return "Starting and stopping workers", "set persistent_workers=True"
+        return "Waiting for new workers' first batches, and ending them,", "set persistent_workers=True"
     early = loader._has_own_order and not loader.prefetch_next_epoch
     remedy = "set prefetch_next_epoch=True if the dataset does not change between epochs"
     return "Waiting for each epoch's first batch", remedy if early else "make epochs longer, or use fewer workers"
@@ -117,6 +117,6 @@ def _for_upload(loader: Any) -> tuple[str, str]:
     remedy = "send fewer bytes, such as uint8 images that you convert on the device"
     if not loader.num_workers:
         remedy = f"set num_workers, so that a thread does it ahead of time, or {remedy}"
-    if loader.device:
+    if loader._device_name():
         return "Uploading", remedy
     return "Pinning", "give device instead of pin_memory, which saves a copy"

@@ -74,6 +74,9 @@ class WorkerPool:
     def is_usable(self) -> bool:
         return self._pid == os.getpid() and self.close.still_active() and not self.is_updating
 
+    def processes(self) -> list[Any]:
+        return [worker.process for worker in self._workers if hasattr(worker, "process")]
+
     def begin(self, order: TaskOrder, timeout: float) -> None:
         """Starts the next epoch, whether or not the last one was finished."""
         is_first, predicted, self._predicted = self.epoch < 0, self._predicted, None
