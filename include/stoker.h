@@ -821,6 +821,11 @@ typedef stoker_handle stoker_watch;
  * all, and fails if it cannot.
  */
 #define STOKER_QUEUE_LAZY 8
+/**
+ * Queue flag: other processes open a shared CPU queue by `stoker_queue_get_descriptor`, and not by name. The queue then
+ * costs one descriptor and no thread, and does not watch its producers: you must notice a death, and release the queue.
+ */
+#define STOKER_QUEUE_UNPUBLISHED 16
 
 /** Column flag: the column is not copied to the device, and the consumer gets a host pointer. */
 #define STOKER_COLUMN_HOST 1
@@ -856,7 +861,10 @@ typedef struct stoker_queue_options {
   size_t column_count;
   /** The number of slots. The default is 4. */
   size_t capacity;
-  /** `STOKER_QUEUE_SHARED`, `STOKER_QUEUE_REDO`, `STOKER_QUEUE_KILL_STALLED` and `STOKER_QUEUE_LAZY`. */
+  /**
+   * `STOKER_QUEUE_SHARED`, `STOKER_QUEUE_REDO`, `STOKER_QUEUE_KILL_STALLED`, `STOKER_QUEUE_LAZY` and
+   * `STOKER_QUEUE_UNPUBLISHED`.
+   */
   uint32_t flags;
   /** Must be 0. */
   uint32_t reserved;
@@ -942,6 +950,22 @@ stoker_status stoker_queue_open(const char *device,
                                 uint32_t role,
                                 int64_t timeout_ms,
                                 stoker_queue *endpoint);
+
+/**
+ * Gives the descriptor of a queue with `STOKER_QUEUE_UNPUBLISHED`, to send to another process over a Unix socket.
+ *
+ * The queue owns it, and forked children do not inherit it. Close neither it nor a duplicate in this process, since
+ * producers would then take the owner for dead. Any other queue gives `STOKER_E_STATE`.
+ */
+stoker_status stoker_queue_get_descriptor(stoker_queue owner, int32_t *descriptor);
+
+/**
+ * Opens a producer from a descriptor that another process got from `stoker_queue_get_descriptor`.
+ *
+ * You still own the descriptor, and may close it at once. Returns `STOKER_CLOSED` if the queue is closed, and
+ * `STOKER_E_PEER` if no other process owns a queue in that file.
+ */
+stoker_status stoker_queue_open_descriptor(int32_t descriptor, stoker_queue *producer);
 
 /**
  * Waits for a free slot, and copies a batch into it. `flags` are `STOKER_BATCH_*`.

@@ -92,6 +92,24 @@ TEST(a_child_gets_a_copy_of_a_slot_that_it_would_not_inherit) {
   for (stoker_queue each : {producer, consumer, owner}) CHECK_OK(stoker_release(each));
 }
 
+TEST(an_unpublished_queue_is_opened_by_its_descriptor_and_only_from_another_process) {
+  stoker_queue owner = create(2, SHARED | STOKER_QUEUE_UNPUBLISHED), consumer = open_consumer(), refused = 0;
+  int32_t descriptor = -1;
+  CHECK_EQ(stoker_queue_get_descriptor(create(1, SHARED, 8, "published"), &descriptor), STOKER_E_STATE);
+  CHECK_OK(stoker_queue_get_descriptor(owner, &descriptor));
+  CHECK_EQ(stoker_queue_open_descriptor(descriptor, &refused), STOKER_E_PEER);
+  // This duplicate stays open, since closing it would release the owner's lock.
+  const int inherited = dup(descriptor);
+  CHECK_EQ(reap(child([=] {
+             CHECK(!stoker::Queue::find("cpu", "q"));
+             stoker::Producer producer = stoker::Producer::from_descriptor(inherited);
+             close(inherited);
+             CHECK_OK(push(producer.get(), 7));
+           })),
+           0);
+  CHECK_NEXT(consumer, 0, 7);
+}
+
 TEST(another_process_sees_the_state_can_fail_the_queue_and_loads_no_driver) {
   stoker_queue owner = create(3, SHARED), consumer = open_consumer();
   create(1, 0, 8, "unshared");

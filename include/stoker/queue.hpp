@@ -145,6 +145,14 @@ class Producer : public detail::Endpoint {
   Producer(const std::string &device, const std::string &name, Timeout timeout = forever)
       : Endpoint(device, name, STOKER_QUEUE_PRODUCER, timeout) {}
 
+  /// Opens an unpublished queue from the descriptor that its owner sent. The caller still owns the descriptor.
+  static Producer from_descriptor(int descriptor) {
+    Producer producer;
+    require(stoker_queue_open_descriptor(descriptor, &producer.handle_));
+    producer.columns_.resize(producer.state().column_count);
+    return producer;
+  }
+
   Producer(Producer &&) noexcept = default;
   Producer &operator=(Producer &&) noexcept = default;
 
@@ -267,6 +275,13 @@ class Queue : public detail::QueueHandle {
     plain.user = callback.user();
     require(stoker_queue_create(&plain, &handle_));
     callback.transfer();
+  }
+
+  /// For a queue with `STOKER_QUEUE_UNPUBLISHED`, the descriptor to send to producers. The queue owns it.
+  int descriptor() const {
+    int32_t descriptor = -1;
+    require(stoker_queue_get_descriptor(handle_, &descriptor));
+    return descriptor;
   }
 
   static size_t memory_size(QueueOptions options) {

@@ -80,7 +80,7 @@ def seeded() -> dict[str, Any]:
 def test_the_arguments_and_their_defaults_are_pytorchs() -> None:
     ours, theirs = (inspect.signature(kind).parameters.values() for kind in (stoker.Loader, data.DataLoader))
     described = [[(each.name, each.kind, each.default) for each in both] for both in (ours, theirs)]
-    assert described[0][:-3] == described[1]
+    assert described[0][:-4] == described[1]
 
 
 @WORKERS

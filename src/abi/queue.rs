@@ -27,6 +27,9 @@ pub const STOKER_QUEUE_KILL_STALLED: u32 = 4;
 /// If memory has run out by then, the system kills a process. Without this flag, `stoker_queue_create` allocates them
 /// all, and fails if it cannot.
 pub const STOKER_QUEUE_LAZY: u32 = 8;
+/// Queue flag: other processes open a shared CPU queue by `stoker_queue_get_descriptor`, and not by name. The queue then
+/// costs one descriptor and no thread, and does not watch its producers: you must notice a death, and release the queue.
+pub const STOKER_QUEUE_UNPUBLISHED: u32 = 16;
 
 /// Column flag: the column is not copied to the device, and the consumer gets a host pointer.
 pub const STOKER_COLUMN_HOST: u32 = 1;
@@ -60,7 +63,8 @@ pub struct stoker_queue_options {
     pub column_count: usize,
     /// The number of slots. The default is 4.
     pub capacity: usize,
-    /// `STOKER_QUEUE_SHARED`, `STOKER_QUEUE_REDO`, `STOKER_QUEUE_KILL_STALLED` and `STOKER_QUEUE_LAZY`.
+    /// `STOKER_QUEUE_SHARED`, `STOKER_QUEUE_REDO`, `STOKER_QUEUE_KILL_STALLED`, `STOKER_QUEUE_LAZY` and
+    /// `STOKER_QUEUE_UNPUBLISHED`.
     pub flags: u32,
     /// Must be 0.
     pub reserved: u32,

@@ -97,6 +97,10 @@ fn observer(queue: stoker_queue) -> Result<Observer> {
     }
 }
 
+fn insert_producer(producer: Producer) -> Result<stoker_queue> {
+    handles::insert(Endpoint { observer: producer.observer().clone(), endpoint: Exclusive::new(producer) })
+}
+
 unsafe fn read_options<'a>(options: *const stoker_queue_options) -> Result<Options<'a>> {
     // SAFETY: `options` is NULL or readable for its `struct_size`. Its strings are NULL or C strings, its arrays are
     // NULL or have `column_count` items, and `memory` stays valid until `release` is called.
@@ -104,7 +108,11 @@ unsafe fn read_options<'a>(options: *const stoker_queue_options) -> Result<Optio
         let given = sized(options, "options")?;
         known_flags(
             given.flags,
-            STOKER_QUEUE_SHARED | STOKER_QUEUE_REDO | STOKER_QUEUE_KILL_STALLED | STOKER_QUEUE_LAZY,
+            STOKER_QUEUE_SHARED
+                | STOKER_QUEUE_REDO
+                | STOKER_QUEUE_KILL_STALLED
+                | STOKER_QUEUE_LAZY
+                | STOKER_QUEUE_UNPUBLISHED,
             "options->flags",
         )?;
         known_flags(given.reserved, 0, "options->reserved")?;
@@ -129,6 +137,7 @@ unsafe fn read_options<'a>(options: *const stoker_queue_options) -> Result<Optio
         options.capacity = given.capacity;
         options.shared = given.flags & STOKER_QUEUE_SHARED != 0;
         options.lazy = given.flags & STOKER_QUEUE_LAZY != 0;
+        options.unpublished = given.flags & STOKER_QUEUE_UNPUBLISHED != 0;
         options.redo = given.flags & STOKER_QUEUE_REDO != 0;
         options.kill_stalled = given.flags & STOKER_QUEUE_KILL_STALLED != 0;
         options.stall_timeout = time_limit(given.stall_timeout_ms, "options->stall_timeout_ms")?.flatten();
@@ -225,16 +234,41 @@ pub unsafe extern "C" fn stoker_queue_open(
             unsafe { (optional_text(device, "device")?, text(name, "name")?, output(endpoint, "endpoint")?) };
         let timeout = timeout(timeout_ms)?;
         endpoint.write(match role {
-            STOKER_QUEUE_PRODUCER => {
-                let producer = Producer::open(device, name, timeout)?;
-                handles::insert(Endpoint { observer: producer.observer().clone(), endpoint: Exclusive::new(producer) })?
-            }
+            STOKER_QUEUE_PRODUCER => insert_producer(Producer::open(device, name, timeout)?)?,
             STOKER_QUEUE_CONSUMER => {
                 let consumer = Consumer::open(device, name, timeout)?;
                 handles::insert(Endpoint { observer: consumer.observer().clone(), endpoint: Exclusive::new(consumer) })?
             }
             _ => bail!(Argument, "role is {role}; use STOKER_QUEUE_PRODUCER or STOKER_QUEUE_CONSUMER"),
         });
+        Ok(())
+    })
+}
+
+/// Gives the descriptor of a queue with `STOKER_QUEUE_UNPUBLISHED`, to send to another process over a Unix socket.
+///
+/// The queue owns it, and forked children do not inherit it. Close neither it nor a duplicate in this process, since
+/// producers would then take the owner for dead. Any other queue gives `STOKER_E_STATE`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_queue_get_descriptor(owner: stoker_queue, descriptor: *mut i32) -> stoker_status {
+    boundary(|| {
+        // SAFETY: `descriptor` is NULL or writable.
+        let descriptor = unsafe { output(descriptor, "descriptor")? };
+        descriptor.write(handles::borrow::<Queue>(owner)?.descriptor()?);
+        Ok(())
+    })
+}
+
+/// Opens a producer from a descriptor that another process got from `stoker_queue_get_descriptor`.
+///
+/// You still own the descriptor, and may close it at once. Returns `STOKER_CLOSED` if the queue is closed, and
+/// `STOKER_E_PEER` if no other process owns a queue in that file.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_queue_open_descriptor(descriptor: i32, producer: *mut stoker_queue) -> stoker_status {
+    boundary(|| {
+        // SAFETY: `producer` is NULL or writable.
+        let producer = unsafe { output(producer, "producer")? };
+        producer.write(insert_producer(Producer::open_descriptor(descriptor)?)?);
         Ok(())
     })
 }

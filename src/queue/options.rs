@@ -61,6 +61,8 @@ pub struct Options<'a> {
     pub(crate) shared: bool,
     /// A shared queue's slots take memory only as they are written.
     pub(crate) lazy: bool,
+    /// A shared queue is opened by its descriptor and not by its name, and its producers are not watched.
+    pub(crate) unpublished: bool,
     /// If a producer dies or is dropped with a reservation, its sequence number goes to the next producer that
     /// reserves.
     pub(crate) redo: bool,
@@ -103,6 +105,9 @@ impl<'a> Options<'a> {
         }
         if self.stall_timeout.is_some() && !self.shared {
             bail!(Argument, "stall_timeout_ms needs STOKER_QUEUE_SHARED");
+        }
+        if self.unpublished && (!self.shared || self.stall_timeout.is_some() || alignment != CPU_ALIGNMENT) {
+            bail!(Argument, "STOKER_QUEUE_UNPUBLISHED needs STOKER_QUEUE_SHARED, the CPU and no stall_timeout_ms");
         }
         if self.kill_stalled && self.stall_timeout.is_none() {
             bail!(Argument, "STOKER_QUEUE_KILL_STALLED needs a stall_timeout_ms");

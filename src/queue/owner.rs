@@ -1,6 +1,7 @@
 //! A queue's owner, which creates it, holds its name and shuts it down.
 
 use std::fmt;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -25,6 +26,7 @@ pub struct Queue {
     pipeline: Arc<Pipeline>,
     observer: Observer,
     name: Mutex<Option<(NameLease, Option<Publication>)>>,
+    is_unpublished: bool,
 }
 
 impl Queue {
@@ -46,6 +48,10 @@ impl Queue {
         let namespace = flags::namespace();
         let lease = NameLease::new(label, options.shared.then_some(&namespace))?;
         let pipeline = Arc::new(Pipeline::new(options, device, label.clone())?);
+        if let Some(file) = &pipeline.host.file {
+            // Attached processes tell by this lock that the owner is alive.
+            file.try_lock(0).map_err(|cause| Error::io("cannot lock its memory", &cause))?;
+        }
         let publish = |file| {
             let monitor = PeerMonitor::new(pipeline.host.clone(), file, options.stall_timeout, options.kill_stalled)?;
             Publication::new(
@@ -54,10 +60,22 @@ impl Queue {
                 monitor,
             )
         };
-        let publication = pipeline.host.file.clone().map(publish).transpose()?;
+        let publication = pipeline.host.file.clone().filter(|_| !options.unpublished).map(publish).transpose()?;
         lease.publish(&pipeline);
         let observer = Observer::new(QueueRef::Local(pipeline.clone()));
-        Ok(Self { pipeline, observer, name: Mutex::new(Some((lease, publication))) })
+        Ok(Self {
+            pipeline,
+            observer,
+            name: Mutex::new(Some((lease, publication))),
+            is_unpublished: options.unpublished,
+        })
+    }
+
+    /// The descriptor by which other processes open an unpublished queue.
+    pub(crate) fn descriptor(&self) -> Result<RawFd> {
+        let host = &self.pipeline.host;
+        let descriptor = host.file.as_ref().filter(|_| self.is_unpublished).map(|file| file.as_fd().as_raw_fd());
+        descriptor.ok_or_else(|| error!(State, "{} was not created with STOKER_QUEUE_UNPUBLISHED", host.segment.label))
     }
 
     /// Gives the queue's name, state and statistics, and resets it.

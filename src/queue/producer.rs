@@ -2,7 +2,9 @@
 
 #![allow(unsafe_code)]
 
+use std::os::fd::RawFd;
 use std::slice;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
@@ -10,7 +12,8 @@ use super::borrowed::{BorrowedBatch, Release};
 use super::copy::Copier;
 use super::observer::{Observer, QueueRef};
 use super::ring::{Claim, ClaimError, TicketState};
-use super::segment::Segment;
+use super::segment::{QueueLabel, Segment};
+use super::sharing::attachment::Attachment;
 use super::statistics::Bottleneck;
 use super::uploader::Uploader;
 use super::waiter::{Backoff, Pause, WaitRecorder, Waiter};
@@ -71,7 +74,17 @@ impl Reservation<'_> {
 impl Producer {
     /// Waits for the queue to exist, in this process or shared by another. No driver is touched.
     pub fn open(device: Option<&str>, name: &str, timeout: Timeout) -> Result<Self> {
-        let queue = registry::open(device, name, timeout, true)?;
+        Self::new(registry::open(device, name, timeout, true)?)
+    }
+
+    /// Opens another process's unpublished queue. The caller keeps the descriptor.
+    pub(crate) fn open_descriptor(descriptor: RawFd) -> Result<Self> {
+        let label = QueueLabel { name: format!("descriptor {descriptor}"), device: "cpu0".to_owned() };
+        let attachment = Attachment::from_descriptor(label.clone(), descriptor).map_err(|error| error.on(label))?;
+        Self::new(QueueRef::Remote(Arc::new(attachment)))
+    }
+
+    fn new(queue: QueueRef) -> Result<Self> {
         let process = if let QueueRef::Remote(attachment) = &queue { attachment.process } else { 0 };
         queue.segment().process_slots()[process as usize].producers.fetch_add(1, SeqCst);
         let (backoff, copier) = (Backoff::from_flags(), Copier::new(&queue.segment().layout));

@@ -1,4 +1,7 @@
 // Queues, counters and workers.
+#include <fcntl.h>
+#include <sys/socket.h>
+
 #include "objects.hpp"
 
 static const char ANY_END[] = "queue_owner queue_producer queue_consumer";
@@ -28,6 +31,33 @@ RECIPE(stoker_queue_memory_size) {
 RECIPE(stoker_queue_open) {
   f.make(stoker_queue_create, queue_options(f));
   call("cpu", "q", STOKER_QUEUE_CONSUMER, 0, f.out).optional("device");
+}
+
+static stoker_queue new_unpublished_queue(Fixture &f) {
+  stoker_queue_options *options = queue_options(f);
+  options->flags = STOKER_QUEUE_SHARED | STOKER_QUEUE_UNPUBLISHED;
+  return f.make(stoker_queue_create, options);
+}
+
+RECIPE(stoker_queue_get_descriptor) { call(new_unpublished_queue(f), f.out); }
+RECIPE(stoker_queue_open_descriptor) {
+  int ends[2];
+  int32_t theirs = -1;
+  CHECK_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+  const pid_t owner = fork();
+  if (owner == 0) {
+    close(ends[0]);
+    CHECK_OK(stoker_queue_get_descriptor(new_unpublished_queue(f), &theirs));
+    _exit(write(ends[1], &theirs, sizeof theirs) < 0 || read(ends[1], &theirs, 1) < 0);
+  }
+  close(ends[1]);
+  CHECK_EQ(read(ends[0], &theirs, sizeof theirs), 4);
+  const int ours = open(("/proc/" + std::to_string(owner) + "/fd/" + std::to_string(theirs)).c_str(), O_RDWR);
+  f.finally([=] {
+    shutdown(ends[0], SHUT_RDWR), close(ends[0]), close(ours);
+    CHECK_EQ(waitpid(owner, nullptr, 0), owner);
+  });
+  call(ours, f.out);
 }
 RECIPE(stoker_queue_find) { SmallQueue{f}, call("cpu", "q", 0, f.out).optional("device state"); }
 RECIPE(stoker_queue_push) {

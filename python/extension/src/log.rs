@@ -51,7 +51,8 @@ pub fn follow_level(py: Python<'_>) -> PyResult<()> {
 
 /// Hands the library's waiting messages to `logging`. Every other call does this too, except an `apply`.
 ///
-/// Within a handler, or while another thread is delivering, the messages wait until that has ended.
+/// Within a handler, or while another thread is delivering, the messages wait until that has ended. A handler that
+/// keeps answering its own messages is cut off at a depth of four.
 #[pyfunction]
 #[inline]
 pub fn flush_log(py: Python<'_>) -> PyResult<()> {

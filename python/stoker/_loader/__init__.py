@@ -8,7 +8,7 @@ In the user's process:
 - `loader` checks the arguments, `order` says which samples make each batch, and `epoch` is the iterator.
 - `torch_base` makes the loader a `DataLoader` once PyTorch is imported.
 - `worker_pool` dispatches an epoch's tasks. It has a `worker_handle` for each worker. A `process_handle` is one that
-  owns a process and its `ring`.
+  owns a process and its `ring`, and a `thread_handle` one that owns a thread, which reads a `thread_dataset`.
 - `first_ready` picks the worker for `in_order=False`, and `timing` keeps what `describe` reports.
 - `prefetcher` is a thread that takes batches from the rings early, for `upload` to a device or for `pinning`.
 
@@ -17,6 +17,7 @@ A `worker` runs the commands that it receives, and `worker_info` tells the datas
 
 In both:
 
-- `batch_builder` fetches samples, and `collate` joins them. `packing` and `views` lay a batch out in a slot.
+- `batch_builder` fetches samples, and `collate` joins them. `packing`, `views` and `subclasses` lay a batch out
+  in a slot.
 - `protocol` defines the messages. `random_state` and `datapipes` seed and shard as PyTorch does.
 """

@@ -57,7 +57,8 @@ class BatchBuilder(NamedTuple):
 
 
 def groups(items: Iterator[Any], size: int, drop_last: bool) -> Iterator[list[Any]]:
-    ended = False
+    # `islice` would call `__iter__` for each group, which restarts a dataset that is its own iterator.
+    items, ended = map(next, itertools.repeat(items)), False
 
     def group() -> list[Any] | None:
         nonlocal ended

@@ -7,8 +7,10 @@ large enough, the reply joins a backlog, which a background thread writes to the
 from __future__ import annotations
 
 import collections
+import contextlib
 import os
 import pickle
+import select
 import socket
 import threading
 import traceback
@@ -18,22 +20,19 @@ from typing import Any
 import numpy as np
 
 from .. import _abi as abi
-from .. import flags
 from .._calls import check
-from .._errors import Closed, Timeout
-from .._producer import Producer
-from .._queue import Queue
+from .._handle import Handle
 from .collate import Leaf, leaf_of
 from .packing import ArraySpec
-from .protocol import HEADER, PAYLOAD, RESIZE, MessageReader, RingAddress, SlotViews, StopWorker
+from .protocol import HEADER, PAYLOAD, RESIZE, SlotViews, StopWorker, receive_descriptor, send_descriptor
 
 # How soon the backlog's thread notices `close`.
 _SLICE_MS = 10
 
 
 class BatchWriter:
-    def __init__(self, rings: socket.socket) -> None:
-        self._ring_addresses = MessageReader(rings)
+    def __init__(self, commands: socket.socket, first_ring: socket.socket) -> None:
+        self._commands = commands
         self._slot_columns, self._filled = (abi.array_t * 2)(), (abi.array_t * 2)()
         self._header_column, self._payload, self._header = (
             self._slot_columns[HEADER],
@@ -46,10 +45,11 @@ class BatchWriter:
         self._thread: threading.Thread | None = None
         self._is_closing = self.must_resize = False
         self._last_reply, self._last_header = tuple[Any, ...](), b""
-        self._open_next()
+        self._open(first_ring)
 
-    def _open_next(self) -> None:
-        self._producer = _open_producer(self._ring_addresses.receive())
+    def _open(self, ring_socket: socket.socket) -> None:
+        with ring_socket:
+            self._producer = _open_producer(ring_socket, self._commands)
         self._column_bytes = self._producer.describe()["column_bytes"]
         self._slots, self._reserved = SlotViews(self._slot_columns, self._column_bytes), False
 
@@ -116,9 +116,12 @@ class BatchWriter:
         if not self._fits(header, size):
             self.must_resize = False
             self._await_slot()
+            ours, theirs = socket.socketpair()
+            with theirs, contextlib.suppress(ConnectionError):
+                send_descriptor(self._commands, theirs.fileno())
             self._write(pickle.dumps((RESIZE, len(header), size)))
             self._producer.close()
-            self._open_next()
+            self._open(ours)
         self._await_slot()
         self._write(header, leaves, specs, size)
 
@@ -135,15 +138,23 @@ class BatchWriter:
         self._producer.close()
 
 
-def _open_producer(ring: RingAddress) -> Producer:
-    flags.set("namespace", ring.namespace)
-    while True:
-        try:
-            return Producer(ring.name, timeout=0)
-        except (Timeout, Closed) as error:
-            # The parent creates a ring before it sends the name. So the ring has been closed, or the parent is slow.
-            if isinstance(error, Closed) or not Queue.find(ring.name):
-                raise StopWorker from None
+def _open_producer(ring_socket: socket.socket, commands: socket.socket) -> Handle:
+    """Waits for the parent to send a ring, or to disconnect."""
+    poller = select.poll()
+    poller.register(ring_socket, select.POLLIN)
+    poller.register(commands, select.POLLRDHUP)
+    if commands.fileno() in dict(poller.poll()):
+        raise StopWorker
+    try:
+        descriptor = receive_descriptor(ring_socket)
+    except ConnectionError:
+        raise StopWorker from None
+    producer = Handle()
+    status = abi.queue_open_descriptor(descriptor, producer._handle)
+    os.close(descriptor)
+    if status:
+        _fail(abi.CLOSED if status == abi.E_PEER else status)
+    return producer
 
 
 def _fail(status: int) -> None:

@@ -13,11 +13,13 @@ import numpy as np
 from .. import _dtypes
 from .._arrays import NumpyArray, Shape, view
 from .._dtypes import Dtype
+from .subclasses import is_strided_on_host, stacks_to_plain_tensor
+from .worker_info import get_worker_info
 
 _NUMBERS = {bool: np.dtype(np.bool_), int: np.dtype(np.int64), float: np.dtype(np.float64)}
 _numpy_traits = operator.attrgetter("shape", "dtype")
 # `torch.stack` checks the rest itself, and faster.
-_tensor_traits = operator.attrgetter("dtype")
+_tensor_traits = operator.attrgetter("dtype", "requires_grad")
 
 
 class Leaf:
@@ -103,6 +105,8 @@ class Collator:
                 return leaf.tensor(self._torch, pin_memory=self._pinned) if leaf.is_tensor else leaf.storage()
             return leaf or self._join_now(samples)
         if isinstance(first, self._registered):
+            if self._stacks_as_plain(samples):
+                return self([sample.as_subclass(self._tensor) for sample in samples])
             return self._join_now(samples)
         if kind is not tuple and isinstance(first, Mapping):
             return _rebuild(first, {key: self([sample[key] for sample in samples]) for key in first})
@@ -111,6 +115,14 @@ class Collator:
                 raise RuntimeError("the samples of a batch have different lengths; pad them in a collate_fn")
             return _rebuild(first, [self(column) for column in zip(*samples, strict=True)])
         return self._join_now(samples)
+
+    def _stacks_as_plain(self, samples: Sequence[Any]) -> bool:
+        kind = type(samples[0])
+        return (
+            kind not in self._registered
+            and stacks_to_plain_tensor(self._torch, samples[0])
+            and set(map(type, samples)) == {kind}
+        )
 
     def _stack(self, samples: Sequence[Any]) -> Leaf | None:
         """Stacks samples of one Python type. Returns None if their shapes or dtypes differ, or they are not plain."""
@@ -155,11 +167,14 @@ def unchanged(sample: Any) -> Any:
     return sample
 
 
-def stack_in_worker(batch: Sequence[Any], **_: object) -> Any:
-    """Stacks as PyTorch's workers do, where the first tensor decides the dtype, but creates no file in /dev/shm."""
+def stack_in_worker(batch: Sequence[Any], **options: object) -> Any:
+    """Stacks as PyTorch's workers do, but creates no file in /dev/shm.
+
+    There, the first tensor decides the dtype, the result is row-major, and no tensor may need a gradient.
+    """
     torch, first = sys.modules["torch"], batch[0]
-    if len(set(map(_tensor_traits, batch))) == 1:
-        return torch.stack(batch)
+    if get_worker_info() is None or not is_strided_on_host(torch, first):
+        return torch.utils.data._utils.collate.collate_tensor_fn(batch, **options)
     return torch.stack(batch, out=first.new_empty((len(batch), *first.shape)))
 
 
@@ -190,4 +205,4 @@ def has_custom_rules(torch: Any) -> bool:
 
 def is_plain(torch: Any, tensor: Any) -> bool:
     """Whether a tensor is a strided one in host memory, with no autograd state."""
-    return bool(tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_nested and not tensor.requires_grad)
+    return is_strided_on_host(torch, tensor) and not tensor.requires_grad

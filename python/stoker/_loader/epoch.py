@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 import warnings
@@ -16,7 +17,7 @@ from .order import TaskOrder
 from .packing import LocalPacker
 from .pinning import Pinner
 from .timing import Timing
-from .upload import Uploaded, Uploader, relaxed_capture_mode
+from .upload import Uploader, relaxed_capture_mode
 from .worker_handle import Raised
 from .worker_pool import END, WorkerPool
 
@@ -105,8 +106,7 @@ def without_workers(
         packer = LocalPacker(builder.torch(), builder.destination)
 
         def finish(samples: Any) -> Any:
-            leaves, structure, others = packer.take_apart(collate(samples))
-            return Uploaded(timing.as_upload(uploader.from_leaves, leaves), structure, others)
+            return timing.as_upload(functools.partial(uploader.from_batch, packer), collate(samples))
 
     elif pinner:
         collate = builder.collator(eager=True, pinned=True)

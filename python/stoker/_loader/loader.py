@@ -24,6 +24,7 @@ from .pinning import Pinner
 from .process_handle import ProcessHandle
 from .random_state import RandomState
 from .ring import RingCache
+from .thread_handle import ThreadHandle
 from .timing import Timing, usable_cores
 from .torch_base import TorchBase, inherit_from_data_loader, torch_data
 from .upload import Uploader, takes_tensors
@@ -58,7 +59,8 @@ class Loader(TorchBase, Generic[_Sample_co]):
 
     With `device`, each batch's arrays arrive there, uploaded ahead of time. `framework` says what samples are joined
     into: by default tensors if `torch` has been imported, and otherwise NumPy's arrays. `prefetch_next_epoch` lets
-    persistent workers start on an epoch before you do, so they miss what you change in between.
+    persistent workers start on an epoch before you do, so they miss what you change in between. With
+    `worker_method="thread"` the workers are threads, which share the dataset.
 
     An exception whose type takes no plain message has the worker's traceback as its `__cause__`. One that cannot be
     rebuilt from a pickle of up to 1 MiB, or a `StopIteration`, becomes a `RuntimeError`. Slots above 1 MiB shrink once
@@ -67,6 +69,7 @@ class Loader(TorchBase, Generic[_Sample_co]):
     the fork; the parent copies a batch once, at the first fork, and only if its workers are still running.
     """
 
+    worker_method = "process"
     # Frameworks and subclasses use these by PyTorch's names, as they do the private properties and `_get_iterator`.
     _DataLoader__initialized = False
     _IterableDataset_len_called: int | None = None
@@ -96,6 +99,7 @@ class Loader(TorchBase, Generic[_Sample_co]):
         device: object = None,
         framework: Literal["torch", "numpy"] | None = None,
         prefetch_next_epoch: bool = False,
+        worker_method: Literal["process", "thread"] = "process",
     ) -> None:
         self._iterable = _is_iterable_style(dataset)
         if self._iterable and not isinstance(dataset, Iterable):
@@ -108,6 +112,10 @@ class Loader(TorchBase, Generic[_Sample_co]):
             if count is not None:
                 _require_count(name, count, 1)
         _require(framework in (None, "torch", "numpy"), f'framework is "torch" or "numpy", not {framework!r}')
+        _require(
+            worker_method in ("process", "thread"), f'worker_method is "process" or "thread", not {worker_method!r}'
+        )
+        _require(worker_method == "process" or not multiprocessing_context, "threads take no multiprocessing_context")
         for name, given in (
             ("prefetch_factor", prefetch_factor),
             ("persistent_workers", persistent_workers),
@@ -136,7 +144,7 @@ class Loader(TorchBase, Generic[_Sample_co]):
         self.timeout, self.worker_init_fn, self.generator = timeout, worker_init_fn, generator
         self.multiprocessing_context, self.persistent_workers = multiprocessing_context, persistent_workers
         self.prefetch_factor = prefetch_factor or (_PREFETCH if num_workers else None)
-        self.prefetch_next_epoch = prefetch_next_epoch
+        self.prefetch_next_epoch, self.worker_method = prefetch_next_epoch, worker_method
         self.pin_memory_device, self.in_order = pin_memory_device, in_order
         if isinstance(device, numbers.Integral) and not isinstance(device, bool):
             device = f"gpu{device}"
@@ -247,8 +255,8 @@ class Loader(TorchBase, Generic[_Sample_co]):
         )
 
     def _reuses_memory(self) -> bool:
-        """Without workers, a batch may be the dataset's own arrays."""
-        return not self.num_workers
+        """Without worker processes, a batch may be the dataset's own arrays."""
+        return not self.num_workers or self.worker_method == "thread"
 
     def _sized_batches(self) -> Any:
         """An object whose length is the number of batches."""
@@ -303,7 +311,7 @@ class Loader(TorchBase, Generic[_Sample_co]):
             self._rings,
             uploader,
             pinner,
-            ProcessHandle,
+            ThreadHandle if self.worker_method == "thread" else ProcessHandle,
             self.timeout,
             bool(self.in_order),
             self._timing,

@@ -13,6 +13,7 @@ import numpy as np
 from .. import _dtypes
 from .._arrays import Array, Shape, host_storage
 from .collate import Leaf, as_tensor, is_plain, leaf_of, leaf_of_tensor, torch_dtypes, unchanged
+from .subclasses import reduce_tensor
 from .views import View, share_memory, view_of
 
 # The alignment that a device's allocator would give.
@@ -84,11 +85,21 @@ class Packer(pickle.Pickler):
             return self._numbers[id(thing)]
         if find is None or (leaf := find(thing)) is None:
             moves = self._destination == "torch" and isinstance(thing, self._torch.Tensor)
-            return self._refer_to(thing) if moves else None
+            return self._refer_to(thing) if moves and not self._reduce(thing) else None
         self._numbers[id(thing)] = len(self._leaves)
         self._leaves.append(leaf)
         self._sources.append(thing)
         return len(self._leaves) - 1
+
+    def reducer_override(self, thing: Any) -> Any:
+        return (self._torch and isinstance(thing, self._torch.Tensor) and self._reduce(thing)) or NotImplemented
+
+    def _reduce(self, tensor: Any) -> Any:
+        """How to send a tensor that is not plain so that its elements travel in the slot, or None if they cannot."""
+        reduced = self._destination != "pool" and reduce_tensor(
+            self._torch, tensor, with_gradient=self._destination == "host"
+        )
+        return reduced if reduced and reduced[1][0].dtype in self._tensor_dtypes else None
 
     def _refer_to(self, tensor: Any) -> Reference:
         return pickle.dumps(tensor, pickle.HIGHEST_PROTOCOL)
@@ -107,6 +118,9 @@ class LocalPacker(Packer):
         leaves, _, _, structure = self.pack(batch)
         others, self._others = self._others, []
         return leaves, structure, others
+
+    def _reduce(self, _tensor: Any) -> None:
+        return None
 
     def _refer_to(self, tensor: Any) -> Reference:
         self._others.append(tensor)
@@ -135,6 +149,9 @@ def unpack(torch: Any, arrays: list[Any], specs: list[ArraySpec], structure: Str
         if spec[4]:
             array = arrays[index]
             arrays[index] = as_tensor(torch, *host_storage(array)) if type(array) is Array else torch.from_numpy(array)
+            if not spec[1]:
+                # Of the tensors that PyTorch's workers send, only empty ones can grow.
+                arrays[index] = arrays[index].clone()
     return assemble(arrays, structure)
 
 

@@ -20,10 +20,10 @@ from .._dtypes import BY_NUMBER
 from .._log import flush_log
 from . import process_worker
 from .packing import ArraySpec, Structure, unpack
-from .protocol import BATCH, RESIZE, SHRINK, STARTED, BeginEpoch, decode, encode
+from .protocol import BATCH, RESIZE, SHRINK, STARTED, BeginEpoch, decode, encode, receive_descriptor, send_descriptor
 from .ring import Ring, RingCache
 from .upload import Uploaded, Uploader
-from .worker_handle import Raised, WorkerDiedError, WorkerHandle, rebuild_error
+from .worker_handle import Raised, WorkerHandle, rebuild_error
 
 # An array up to this size is copied out: that is as fast as a view, and labels that are kept then hold no slot.
 _MAX_COPIED_BYTES = 16 << 10
@@ -39,7 +39,7 @@ class ProcessHandle(WorkerHandle):
         (self._command_socket, commands), (self._ring_socket, rings) = socket.socketpair(), socket.socketpair()
         # With the user's `socket.setdefaulttimeout`, Python would poll before a non-blocking call.
         self._command_socket.setblocking(False)
-        self._unsent, collects = bytearray(), gc.isenabled()
+        self._has_resized, self._unsent, collects = False, bytearray(), gc.isenabled()
         with commands, rings:
             arguments, name = (self._arguments, os.getpid(), collects, commands, rings), f"stoker-worker-{self._number}"
             self.process = self._settings.context.Process(
@@ -59,15 +59,15 @@ class ProcessHandle(WorkerHandle):
     def begin(self, begin: BeginEpoch) -> None:
         super().begin(begin)
         if not self._ring:
-            self._open_ring()
+            self._open_ring(self._ring_socket)
 
-    def _open_ring(self) -> None:
+    def _open_ring(self, ring_socket: socket.socket) -> None:
         settings = self._settings
         # A loop still has its last batch while it asks for the next. With one worker, both are in this ring.
         capacity = settings.prefetch + (2 if settings.workers == 1 else 1)
         self._ring = self._ring_cache.open(capacity, settings.device)
-        with contextlib.suppress(ConnectionError):
-            self._ring_socket.sendall(encode(self._ring.address), socket.MSG_NOSIGNAL)
+        with ring_socket, contextlib.suppress(ConnectionError):
+            send_descriptor(ring_socket, self._ring.descriptor())
 
     def _encode(self, command: int, argument: Any) -> bytes:
         return encode((command, argument))
@@ -93,12 +93,9 @@ class ProcessHandle(WorkerHandle):
         status = abi.queue_front(consumer._handle, consumer._columns, 2, milliseconds, None)
         if status == abi.OK:
             return True
-        if status not in (abi.TIMEOUT, abi.E_PEER):
+        if status != abi.TIMEOUT:
             check(status)
         flush_log()
-        if status == abi.E_PEER:
-            self._seems_dead = True
-            raise WorkerDiedError
         return False
 
     def _next_reply(self) -> tuple[Any, ...] | None:
@@ -114,7 +111,8 @@ class ProcessHandle(WorkerHandle):
             self._close_ring()
             # Free the old ring before the new one is allocated.
             del ring
-            self._open_ring()
+            self._has_resized = True
+            self._open_ring(socket.socket(fileno=receive_descriptor(self._command_socket)))
             return None
         if reply[0] != BATCH:
             ring.pop()
@@ -165,7 +163,7 @@ class ProcessHandle(WorkerHandle):
 
     def _has_started(self) -> bool:
         try:
-            return self._command_socket.recv(1, socket.MSG_PEEK) == STARTED
+            return self._has_resized or self._command_socket.recv(1, socket.MSG_PEEK) == STARTED
         except (BlockingIOError, ConnectionError):
             return False
 
@@ -183,9 +181,14 @@ class ProcessHandle(WorkerHandle):
 
     def has_ended(self, timeout: float = 0) -> bool:
         # A host that ignores SIGCHLD never learns an exit code, and a grandchild may keep the sentinel open.
-        return self.process.exitcode is not None or bool(
-            multiprocessing.connection.wait([self.process.sentinel], timeout)
-        )
+        process = self.process
+        if process.exitcode is not None or multiprocessing.connection.wait([process.sentinel], timeout):
+            return True
+        try:
+            os.kill(process.pid, 0)
+        except OSError as error:
+            return isinstance(error, ProcessLookupError)
+        return False
 
     def _close_ring(self) -> None:
         if ring := self._ring:

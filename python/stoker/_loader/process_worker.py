@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import gc
+import os
 import pickle
 import signal
 import socket
@@ -21,6 +23,8 @@ from .worker import Worker, WorkerArguments
 
 # An exception may hold a whole document, and every slot would grow to fit it.
 _MAX_ERROR_BYTES = 1 << 20
+# glibc's `M_TRIM_THRESHOLD` and `M_MMAP_THRESHOLD`. The second is the most that it allows.
+_MALLOC_OPTIONS = {-1: 256 << 20, -3: 32 << 20}
 
 
 class _ProcessWorker(Worker):
@@ -74,8 +78,18 @@ def _pickle_if_possible(error: Exception) -> bytes:
     return pickled if len(pickled) <= _MAX_ERROR_BYTES else b""
 
 
+def _keep_freed_memory() -> None:
+    """glibc would return each batch's samples to the system, and the next batch's would fault on every page."""
+    is_tuned = "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "") or any(
+        f"MALLOC_{name}_" in os.environ for name in ("TRIM_THRESHOLD", "MMAP_THRESHOLD", "TOP_PAD", "MMAP_MAX")
+    )
+    if not is_tuned and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        for option, value in _MALLOC_OPTIONS.items():
+            mallopt(option, value)
+
+
 def main(
-    start: WorkerArguments, parent: int, collects_garbage: bool, commands: socket.socket, rings: socket.socket
+    start: WorkerArguments, parent: int, collects_garbage: bool, commands: socket.socket, first_ring: socket.socket
 ) -> None:
     # Garbage from the parent may hold CUDA objects, whose destructors abort in a forked child.
     gc.freeze()
@@ -84,11 +98,12 @@ def main(
     # Ctrl-C reaches the whole process group, and the parent handles it. Subprocesses would inherit SIG_IGN.
     signal.signal(signal.SIGINT, lambda *_: None)
     prepare_worker(parent=parent)
+    _keep_freed_memory()
     worker, writer = _ProcessWorker(start), None
     with contextlib.suppress(ConnectionError):
         commands.send(STARTED, socket.MSG_NOSIGNAL)
     try:
-        writer = BatchWriter(rings)
+        writer = BatchWriter(commands, first_ring)
         worker.serve_socket(MessageReader(commands), writer)
     except StopWorker:
         if writer:

@@ -1,13 +1,19 @@
 """The messages between the user's process and a worker.
 
-Commands go to the worker as `(command, argument)` on one socket, and each ring's `RingAddress` on another. Replies come
-back in the ring: a pickled `(reply, ...)` in the header column, and a batch's arrays in the payload column. The worker
-also sends one byte, `STARTED`, on the command socket.
+Commands go to a worker process as `(command, argument)` on a socket. Replies come back in the ring: a pickled
+`(reply, ...)` in the header column, and a batch's arrays in the payload column. The worker also sends one byte,
+`STARTED`, on the command socket.
+
+Each ring's descriptor reaches the worker on a socket that is used once, so that the parent need not keep it open. The
+parent makes the first. The worker makes each later one, and sends one end on the command socket before it replies
+`RESIZE`.
 """
 
 from __future__ import annotations
 
+import array
 import collections
+import errno
 import os
 import pickle
 import select
@@ -57,11 +63,6 @@ class SlotViews(dict[int, tuple[memoryview, NumpyArray]]):
         return self.setdefault(address, (header.data, payload))
 
 
-class RingAddress(NamedTuple):
-    name: str
-    namespace: str
-
-
 class BeginEpoch(NamedTuple):
     epoch: int
     """If an epoch is begun again, after a wrong prediction, the random generators are rewound to its start."""
@@ -76,6 +77,23 @@ def encode(message: object) -> bytes:
 
 def decode(encoded: bytes | bytearray) -> Any:
     return pickle.loads(encoded[_LENGTH_BYTES:])
+
+
+def send_descriptor(connection: socket.socket, descriptor: int) -> None:
+    rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [descriptor])
+    connection.sendmsg([b"\0"], [rights], socket.MSG_NOSIGNAL)
+
+
+def receive_descriptor(connection: socket.socket) -> int:
+    """Takes a descriptor that has been sent, and skips any bytes before it."""
+    while True:
+        data, rights, flags, _ = connection.recvmsg(1, socket.CMSG_LEN(4), socket.MSG_CMSG_CLOEXEC)
+        if rights and rights[0][2]:
+            return array.array("i", rights[0][2])[0]
+        if flags & socket.MSG_CTRUNC:
+            raise OSError(errno.EMFILE, "the loader has run out of file descriptors; raise `ulimit -n`")
+        if not data:
+            raise ConnectionResetError
 
 
 class StopWorker(BaseException):

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+import ctypes
 import logging
 import os
 from collections.abc import Sequence
 
 from .. import _abi as abi
-from .. import flags
 from .._arrays import HOST
 from .._calls import call, check, encode
 from .._consumer import Consumer
 from .._errors import Error, UnsupportedError
 from .._queue import Queue
-from .protocol import RingAddress, SlotViews
+from .protocol import SlotViews
 
 _FIRST_BYTES = (4 << 10, 16 << 10)
-# SlotViews above this size shrink once so many batches in a row have each used less than a quarter of one.
+# Slots above this size shrink once so many batches in a row have each used less than a quarter of one.
 _SHRINK_ABOVE_BYTES, _SHRINK_AFTER_BATCHES = 1 << 20, 8
 
 _logger = logging.getLogger("stoker.loader")
@@ -49,10 +49,10 @@ class RingSizer:
         return True
 
 
-class _LazyQueue(Queue):
-    """Takes pages only as they are written, since most batches may be far smaller than their slots."""
+class _RingQueue(Queue):
+    """Lazy, since most batches may be far smaller than their slots. Unpublished, so that it costs one descriptor."""
 
-    _extra_flags = abi.QUEUE_LAZY
+    _extra_flags = abi.QUEUE_LAZY | abi.QUEUE_UNPUBLISHED
 
 
 class Ring:
@@ -60,9 +60,8 @@ class Ring:
 
     def __init__(self, sizes: tuple[int, ...], capacity: int, device: str) -> None:
         self.made_for = sizes, capacity, device, os.getpid()
-        self.queue = _LazyQueue(sizes, device=HOST, capacity=capacity, shared=True)
+        self.queue = _RingQueue(sizes, device=HOST, capacity=capacity, shared=True)
         self.consumer = Consumer(self.queue.name, device=HOST, timeout=0)
-        self.address = RingAddress(self.queue.name, flags.get("namespace"))
         self.header, self.payload = self.consumer._columns
         self.slots = SlotViews(self.consumer._columns, sizes)
         if device != HOST:
@@ -71,6 +70,11 @@ class Ring:
             except Error as error:
                 level = logging.INFO if isinstance(error, UnsupportedError) else logging.WARNING
                 _logger.log(level, "%s; each batch will take an extra copy on its way to the device", str(error))
+
+    def descriptor(self) -> int:
+        descriptor = ctypes.c_int32()
+        call(abi.queue_get_descriptor, self.queue._handle, descriptor)
+        return descriptor.value
 
     def pop(self) -> None:
         if status := abi.queue_pop(self.consumer._handle):

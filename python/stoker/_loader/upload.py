@@ -24,7 +24,7 @@ from .._dtypes import BY_NUMBER
 from .._memory import Buffer
 from .._streams import Event, Stream
 from .collate import Leaf, as_tensor
-from .packing import ArraySpec, Structure, assemble
+from .packing import ArraySpec, LocalPacker, Structure, assemble
 
 _RELAXED = 2
 
@@ -118,9 +118,13 @@ class Uploader:
     def _wait(self) -> None:
         self._stream.record(self._done).sync()
 
-    def from_leaves(self, leaves: Sequence[Leaf]) -> list[Any]:
-        """Writes the arrays to pinned memory and queues their uploads. The host does not wait for those."""
+    def from_batch(self, packer: LocalPacker, batch: Any, *, wait: bool = False) -> Uploaded:
+        """Writes the arrays to pinned memory and queues their uploads.
+
+        The current stream waits for those. With `wait`, the host does, so that any thread can use the batch.
+        """
         torch = self._torch
+        leaves, structure, others = packer.take_apart(batch)
         with self._on_stream():
             arrays = [
                 leaf.tensor(torch, pin_memory=True).to(self._device, non_blocking=True)
@@ -128,12 +132,12 @@ class Uploader:
                 else self._queue_array(leaf)
                 for leaf in leaves
             ]
-        if torch and torch.cuda.is_current_stream_capturing():
-            # A graph cannot wait for work outside it.
+        # A graph cannot wait for work outside it.
+        if wait or (torch and torch.cuda.is_current_stream_capturing()):
             self._wait()
         elif torch:
             torch.cuda.current_stream(self._device).wait_stream(self._side)
-        return arrays
+        return Uploaded(arrays, structure, others)
 
     def _queue_array(self, leaf: Leaf) -> Any:
         stream, shape, dtype, size = self._stream, leaf.shape, leaf.dtype, byte_count(leaf.shape, leaf.dtype)

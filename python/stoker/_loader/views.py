@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,6 +13,9 @@ from .collate import Leaf, leaf_of, leaf_of_tensor
 
 View = tuple[int, tuple[Shape, Shape, int] | None]
 """An array's number, and the view's shape, strides and offset in elements, or None for the whole array."""
+
+# A slice is sent with its gaps, and so keeps its strides, unless they make it this many times larger and this large.
+_MAX_GROWTH, _SMALL_BYTES = 4, 1 << 20
 
 
 class _Span(NamedTuple):
@@ -34,13 +38,30 @@ def _overlapping(spans: list[_Span]) -> Iterator[list[_Span]]:
     yield group
 
 
+def _is_row_major(tensor: Any) -> bool:
+    """`is_contiguous` ignores the stride of an extent of 1, which is all that marks a grey image as `channels_last`."""
+    if not tensor.is_contiguous() or 1 not in (shape := tensor.shape):
+        return bool(tensor.is_contiguous())
+    return all(step == math.prod(shape[axis + 1 :]) for axis, step in enumerate(tensor.stride()))
+
+
+def _without_gaps(tensor: Any) -> tuple[Any, Shape]:
+    """A tensor's distinct elements in the order of its memory, and the strides that make the tensor from a copy."""
+    steps = tensor.stride()
+    axes = sorted((axis for axis, step in enumerate(steps) if step), key=steps.__getitem__, reverse=True)
+    shape, strides = [tensor.shape[axis] for axis in axes], [0] * len(steps)
+    for place, axis in enumerate(axes):
+        strides[axis] = math.prod(shape[place + 1 :])
+    return tensor.as_strided(shape, [steps[axis] for axis in axes]), tuple(strides)
+
+
 def _tensor_groups(leaves: list[Leaf], sources: list[Any], on_host: bool) -> Iterator[list[_Span]]:
     storages: dict[Any, list[int]] = {}
     for number, tensor in enumerate(sources):
         if leaves[number].is_tensor and type(tensor) is not Leaf:
             storages.setdefault((tensor.untyped_storage(), tensor.dtype) if on_host else number, []).append(number)
     for numbers in storages.values():
-        if len(numbers) == 1 and sources[numbers[0]].is_contiguous():
+        if len(numbers) == 1 and _is_row_major(sources[numbers[0]]):
             continue
         spans = []
         for number in numbers:
@@ -60,8 +81,14 @@ def share_memory(leaves: list[Leaf], sources: list[Any], *, on_host: bool) -> tu
         first, start = sources[group[0].number], group[0].start
         length = max(span.end for span in group) - start
         elements = sum(sources[span.number].numel() for span in group)
-        # Slices with wide gaps are sent separately, and without the gaps. On a device, no two elements share memory.
-        if length > elements or (length < elements and not on_host) or (len(group) == 1 and first.is_contiguous()):
+        # On a device there are no gaps, and no two elements share memory.
+        if (length != elements and not on_host) or (len(group) == 1 and _is_row_major(first)):
+            continue
+        if length > _MAX_GROWTH * elements and length * first.element_size() > _SMALL_BYTES:
+            for span in group:
+                distinct, strides = _without_gaps(sources[span.number])
+                views[span.number] = len(sent), (tuple(sources[span.number].shape), strides, 0)
+                sent.append(leaf_of_tensor(distinct, leaves[span.number].dtype))
             continue
         for span in group:
             tensor = sources[span.number]

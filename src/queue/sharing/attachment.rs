@@ -2,10 +2,11 @@
 //! on that queue share one.
 
 use std::collections::BTreeMap;
+use std::os::fd::RawFd;
 use std::sync::atomic::Ordering::*;
 use std::sync::{Arc, Weak};
 
-use super::rendezvous::Handshake;
+use super::rendezvous::{Handshake, unique_number};
 use crate::error::{Error, Result, bail};
 use crate::queue::ring::MAX_PROCESSES;
 use crate::queue::segment::{QueueLabel, Segment};
@@ -41,6 +42,17 @@ impl Attachment {
         let attachment = Arc::new(Self { segment, process, owner: handshake.owner, instance, file: Some(file) });
         attachments.insert(instance, Arc::downgrade(&attachment));
         Ok(Some(attachment))
+    }
+
+    /// Attaches to an unpublished queue. Nobody watches this process's lock on it, so attachments need not be shared.
+    pub(in crate::queue) fn from_descriptor(label: QueueLabel, descriptor: RawFd) -> Result<Self> {
+        let locked = SharedFile::duplicate_if_locked(descriptor, 0);
+        let Some((file, owner)) = locked.map_err(|cause| Error::io("cannot open it", &cause))? else {
+            bail!(Peer, "no other process owns a queue there");
+        };
+        let segment = Segment::attach(label, &file)?;
+        let process = take_process_slot(&segment, &file, std::process::id().into())?;
+        Ok(Self { segment, process, owner, instance: unique_number(), file: Some(file) })
     }
 
     /// Closes the queue if its owner has gone, and returns whether it has.

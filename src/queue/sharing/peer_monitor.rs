@@ -40,10 +40,8 @@ impl PeerMonitor {
         stall_timeout: Option<Duration>,
         kills_stalled: bool,
     ) -> Result<Self> {
-        // Attached processes tell by this lock that the owner is alive.
-        let peers = file.try_lock(0).and_then(|_| ProcessStore::new());
         Ok(Self {
-            peers: peers.map_err(|cause| Error::io("cannot prepare to watch its producers", &cause))?,
+            peers: ProcessStore::new().map_err(|cause| Error::io("cannot prepare to watch its producers", &cause))?,
             host,
             file,
             instance: unique_number(),

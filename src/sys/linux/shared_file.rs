@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use rustix::fs::{FallocateFlags, SealFlags, fallocate, fcntl_add_seals, fcntl_get_seals, fstat, ftruncate};
 use rustix::io::Errno;
@@ -17,6 +17,17 @@ use crate::sys::fault;
 pub(super) fn memfd(label: &CStr, flags: u32) -> io::Result<OwnedFd> {
     // SAFETY: the label is a C string, and the call returns a new descriptor, which nothing else owns.
     unsafe { checked(libc::memfd_create(label.as_ptr(), flags)).map(|fd| OwnedFd::from_raw_fd(fd)) }
+}
+
+fn lock_command(fd: RawFd, command: i32, kind: i32, byte: u32) -> io::Result<libc::flock> {
+    let mut lock = libc::flock { l_type: kind as i16, l_whence: 0, l_start: byte.into(), l_len: 1, l_pid: 0 };
+    // SAFETY: each lock command takes a pointer to a `flock`, and `lock` is writable.
+    checked(unsafe { libc::fcntl(fd, command, &mut lock) }).map(|_| lock)
+}
+
+fn holder(fd: RawFd, byte: u32) -> io::Result<Option<u32>> {
+    let lock = lock_command(fd, libc::F_GETLK, libc::F_WRLCK, byte)?;
+    Ok((i32::from(lock.l_type) != libc::F_UNLCK).then_some(lock.l_pid.max(0) as u32))
 }
 
 /// A file that nobody can shrink, so that touching its reserved pages never raises SIGBUS.
@@ -65,21 +76,25 @@ impl SharedFile {
         Ok(Self { fd, size })
     }
 
+    /// Duplicates the caller's descriptor if another process has this byte locked, and gives that process's pid too.
+    ///
+    /// The lock is checked first, because closing a duplicate of one of our own files would release our locks.
+    pub fn duplicate_if_locked(fd: RawFd, byte: u32) -> io::Result<Option<(Self, u32)>> {
+        let Some(pid) = holder(fd, byte)? else { return Ok(None) };
+        // SAFETY: the call returns a new descriptor, which nothing else owns.
+        let duplicate = || unsafe { Ok(OwnedFd::from_raw_fd(checked(libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 0))?)) };
+        Ok(Some((Self::adopt(PrivateFd::open(duplicate)?)?, pid)))
+    }
+
     /// Maps the whole file.
     pub fn map(&self) -> io::Result<Map> {
         Map::shared(self.fd.as_fd(), self.size)
     }
 
-    fn lock_command(&self, command: i32, kind: i32, byte: u32) -> io::Result<libc::flock> {
-        let mut lock = libc::flock { l_type: kind as i16, l_whence: 0, l_start: byte.into(), l_len: 1, l_pid: 0 };
-        // SAFETY: each lock command takes a pointer to a `flock`, and `lock` is writable.
-        checked(unsafe { libc::fcntl(self.fd.as_raw_fd(), command, &mut lock) }).map(|_| lock)
-    }
-
     /// Locks one byte for this process. False if another process has it.
     pub fn try_lock(&self, byte: u32) -> io::Result<bool> {
         fault::check("sys.lock_byte")?;
-        match self.lock_command(libc::F_SETLK, libc::F_WRLCK, byte) {
+        match lock_command(self.fd.as_raw_fd(), libc::F_SETLK, libc::F_WRLCK, byte) {
             Err(cause) if is_one_of(&cause, &[Errno::AGAIN, Errno::ACCESS]) => Ok(false),
             result => result.map(|_| true),
         }
@@ -87,13 +102,12 @@ impl SharedFile {
 
     /// Unlocks one byte.
     pub fn unlock(&self, byte: u32) {
-        let _ = self.lock_command(libc::F_SETLK, libc::F_UNLCK, byte);
+        let _ = lock_command(self.fd.as_raw_fd(), libc::F_SETLK, libc::F_UNLCK, byte);
     }
 
     /// The other process that has a byte locked. Its pid is 0 if it is outside our pid namespace.
     pub fn holder(&self, byte: u32) -> io::Result<Option<u32>> {
-        let lock = self.lock_command(libc::F_GETLK, libc::F_WRLCK, byte)?;
-        Ok((i32::from(lock.l_type) != libc::F_UNLCK).then_some(lock.l_pid.max(0) as u32))
+        holder(self.fd.as_raw_fd(), byte)
     }
 }
 

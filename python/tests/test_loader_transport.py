@@ -1,0 +1,148 @@
+"""How batches cross from worker processes, and what a worker costs its parent."""
+
+from __future__ import annotations
+
+import gc
+from pathlib import Path
+from typing import Any
+
+import pytest
+import torch
+from torch.utils import data
+
+import programs
+import stoker
+from samples import LARGE, FunctionDataset, stamped
+
+
+class Tagged(torch.Tensor):  # type: ignore[misc]
+    tag: Any
+
+
+class Restored(Tagged):
+    def __setstate__(self, state: Any) -> None:
+        self.tag = "restored", state
+
+
+def tagged(kind: Any, tensor: Any, tag: Any) -> Any:
+    made = tensor.as_subclass(kind)
+    made.tag = tag
+    return made
+
+
+def first_batches(make: Any) -> list[Any]:
+    """Ours, and PyTorch's."""
+    loaders = (kind([0], num_workers=1, collate_fn=lambda _: make()) for kind in (stoker.Loader, data.DataLoader))
+    return [next(iter(loader)) for loader in loaders]
+
+
+def describe(tensor: Any) -> Any:
+    facts = type(tensor), tensor.dtype, tensor.stride(), tensor.requires_grad, tensor.is_leaf
+    return facts, repr(vars(tensor)), tensor.tolist()
+
+
+def test_subclasses_and_parameters_travel_in_the_slot() -> None:
+    def make() -> Any:
+        values = torch.arange(4.0 * LARGE).view(1, 4, 2, -1)
+        twice = tagged(Tagged, values.contiguous(memory_format=torch.channels_last), {"size": torch.ones(2)})
+        return [
+            twice,
+            twice,
+            tagged(Restored, values.bfloat16(), 3),
+            tagged(Tagged, values.clone(), None).requires_grad_(),
+            values.clone().requires_grad_(),
+            torch.nn.Parameter(values.clone()),
+            torch.nn.Parameter(values.clone(), requires_grad=False),
+        ]
+
+    ours, theirs = first_batches(make)
+    assert list(map(describe, ours)) == list(map(describe, theirs))
+    assert ours[0] is ours[1]
+    # An unpickled tensor would own its memory.
+    assert not any(tensor.untyped_storage().resizable() for tensor in ours)
+
+
+def test_slices_and_grey_images_keep_their_strides() -> None:
+    def make() -> Any:
+        grey = torch.ones(2, 1, 3, 3).to(memory_format=torch.channels_last)
+        return grey, *(torch.arange(60).view(6, 10)[part] for part in ((..., slice(0, 9, 2)), (..., 3)))
+
+    ours, theirs = first_batches(make)
+    assert list(map(describe, ours)) == list(map(describe, theirs))
+
+
+def test_a_thin_slice_of_a_large_tensor_loses_only_its_gaps() -> None:
+    ours, theirs = first_batches(lambda: torch.arange(600_000).view(3, -1)[:, :2].t().expand(50, 2, 3))
+    assert ours.equal(theirs) and ours.stride() == (0, 1, 2)
+
+
+def test_an_empty_tensor_can_grow() -> None:
+    assert [batch.resize_(5).shape for batch in first_batches(lambda: torch.ones(0))] == [(5,)] * 2
+
+
+@pytest.mark.parametrize("num_workers", [0, 1])
+@pytest.mark.parametrize("which", [0, 1])
+def test_a_batch_in_which_one_sample_needs_a_gradient(num_workers: int, which: int) -> None:
+    def outcome(kind: Any) -> Any:
+        dataset = [{"x": torch.ones(2, requires_grad=index == which)} for index in range(2)]
+        try:
+            return describe(next(iter(kind(dataset, 2, num_workers=num_workers)))["x"])
+        except RuntimeError as error:
+            return str(error).strip().splitlines()[-1]
+
+    assert outcome(stoker.Loader) == outcome(data.DataLoader)
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+@pytest.mark.parametrize("num_workers", [0, 1])
+@pytest.mark.parametrize("layout", [torch.strided, torch.jagged, torch.sparse_coo])
+def test_tensors_that_cannot_be_stacked_get_pytorchs_error(num_workers: int, layout: Any) -> None:
+    parts = [torch.ones(2), torch.ones(3)]
+    sample = parts[0].to_sparse() if layout is torch.sparse_coo else torch.nested.nested_tensor(parts, layout=layout)
+    with pytest.raises(RuntimeError, match="not currently supported by the default collate_fn"):
+        next(iter(stoker.Loader([sample] * 2, 2, num_workers=num_workers)))
+
+
+def descriptors() -> int:
+    return len(list(Path("/proc/self/fd").iterdir()))
+
+
+def test_a_worker_costs_four_descriptors() -> None:
+    before = descriptors()
+    batches = iter(stoker.Loader(FunctionDataset(8, stamped), num_workers=2))
+    counts = [descriptors(), *(descriptors() for _ in batches)]
+    assert max(counts) - before <= 4 * 2
+
+
+def test_a_death_is_noticed_without_an_exit_code_or_a_closed_sentinel() -> None:
+    program = """
+        import os, signal, warnings, samples, stoker
+        warnings.simplefilter("ignore", DeprecationWarning)
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        reader, writer = os.pipe()
+
+        def die(index):
+            if os.fork() == 0:
+                os.close(writer)
+                os.read(reader, 1)
+            os._exit(1)
+
+        try:
+            list(stoker.Loader(samples.Sharded(1, die), num_workers=1))
+        except stoker.PeerError:
+            print("noticed")
+    """
+    assert programs.run(program).strip() == "noticed"
+
+
+@pytest.mark.parametrize("collects", [False, True])
+def test_a_workers_collector_skips_the_parents_objects(collects: bool) -> None:
+    inherited: list[Any] = []
+    dataset = FunctionDataset(1, lambda _: (gc.isenabled(), any(each is inherited for each in gc.get_objects())))
+    frozen = gc.get_freeze_count()
+    (gc.enable if collects else gc.disable)()
+    try:
+        assert list(stoker.Loader(dataset, None, num_workers=1)) == [[collects, False]]
+        assert (gc.isenabled(), gc.get_freeze_count()) == (collects, frozen)
+    finally:
+        gc.enable()
