@@ -82,7 +82,7 @@ def connect_channels(
     *,
     tensor_class: type[Tensor],
     op_class: type[Op],
-    named: Callable[[str, dict[str, Any] | None], Op],
+    named: Callable[[str, dict[str, Any]], Op],
     is_built_in: Callable[[Op], bool],
     scalar_types: tuple[type, ...],
     literal_types: tuple[type, ...],

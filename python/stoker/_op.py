@@ -164,7 +164,7 @@ def _create(name: str, attributes: str) -> Op:
     return op
 
 
-def named(name: str, attributes: Mapping[str, Any] | None) -> Op:
+def named(name: str, attributes: Mapping[str, Any]) -> Op:
     """An operator that is shared with other callers, and so must not be closed."""
     as_json = _to_json(attributes) if attributes else ""
     return _built_in(name, as_json) or _create(name, as_json)

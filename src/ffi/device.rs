@@ -23,10 +23,25 @@ pub(super) unsafe fn open_device(device: *const c_char) -> Result<Device> {
     Device::open(&unsafe { parse(device) }?)
 }
 
+/// As `open_device`, but quicker if the name is the canonical one of `likely`.
+#[cfg(feature = "eager")]
+pub(super) unsafe fn open_likely_device(device: *const c_char, likely: &Device) -> Result<Device> {
+    // SAFETY: `device` is NULL or a C string.
+    let name = unsafe { super::arguments::optional_c_text(device) };
+    let digits = name.and_then(|name| name.to_bytes().strip_prefix(likely.kind().as_bytes()));
+    match digits {
+        Some(&[digit]) if char::from(digit).to_digit(10) == Some(likely.index()) => Ok(likely.clone()),
+        // SAFETY: `device` is NULL or a C string.
+        _ => unsafe { open_device(device) },
+    }
+}
+
 /// A fixed-size C string with as many whole characters of `text` as fit.
 fn field<const N: usize>(text: &str) -> [c_char; N] {
     let bytes = &text.as_bytes()[..text.floor_char_boundary(N - 1)];
-    std::array::from_fn(|index| bytes.get(index).map_or(0, |&byte| byte as c_char))
+    let mut field = [0; N];
+    field[..bytes.len()].copy_from_slice(bytes);
+    field.map(|byte| byte as c_char)
 }
 
 pub(super) fn id_of(name: &impl ToString, kind: &str, index: Option<u32>) -> stoker_device_id {

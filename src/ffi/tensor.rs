@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::arguments::{items, known_flags, output, outputs, release_callback, sized, timeout, write_sized};
 use super::boundary::boundary;
 use super::channel::ChannelObject;
-use super::device::{id_of, open_device};
+use super::device::{id_of, open_device, open_likely_device};
 use super::dtype::read_quantization;
 use super::handles::{self, Borrowed, Kind, Object, ReservedHandle, Typed};
 use super::hold::Hold;
@@ -286,7 +286,8 @@ pub unsafe extern "C" fn stoker_tensor_to_device(
     boundary(|| {
         let object = handles::borrow::<TensorObject>(tensor)?;
         // SAFETY: `device` is NULL or a C string; `moved` is NULL or writable.
-        let (destination, device) = unsafe { (outputs(moved, 1, "moved")?, open_device(device)?) };
+        let (destination, device) =
+            unsafe { (outputs(moved, 1, "moved")?, open_likely_device(device, object.tensor.device())?) };
         let channel = Channel::of(&object.tensor);
         return_tensors(destination, || {
             Ok([channel.move_to(&object.tensor, &device, &channel.wait().with_interrupt(&object.released))?])

@@ -1,29 +1,34 @@
 //! The part of `stoker.Channel` that makes tensors: `put` and `apply`.
 
+use std::ffi::CStr;
 use std::ptr::null;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::{PyDict, PyInt, PyList, PyString, PyTuple};
 use smallvec::SmallVec;
 
 use crate::abi::*;
-use crate::arrays::{self, Dtype, HostArray};
+use crate::arrays::{self, Dtype, HostArray, Shape};
 use crate::calls::{check, error, first_slice, retry};
+use crate::fastcall::{Arguments, Method, add_method};
 use crate::handle::Handle;
 use crate::hooks::HOOKS;
 use crate::interpreter::{call_method, call_python, detached};
 use crate::library::{stoker_op_apply, stoker_tensor_put_as};
 use crate::log::{flush_log, follow_level};
-use crate::ops;
-use crate::scalars::{self, Key, Kind, Numbers};
+use crate::lookup::Lookup;
+use crate::ops::{self, Resolved};
+use crate::scalars::{self, Kind};
 use crate::tensor::Tensor;
 
 /// Stands for a tensor that has been closed, whose zero handle would mean an omitted input.
 const CLOSED_HANDLE: stoker_tensor = u64::MAX;
+const MAX_CACHED_NUMBERS: usize = 256;
 
 /// The handle that stands for an operator's input, which may have been closed.
 #[inline]
@@ -37,7 +42,7 @@ pub fn input_handle(tensor: &Handle) -> stoker_tensor {
 /// The tensor for an operator's input.
 pub enum Operand<'py> {
     Tensor(Bound<'py, Tensor>),
-    Scalar(Arc<Handle>),
+    Constant(Arc<Handle>),
 }
 
 impl Operand<'_> {
@@ -45,7 +50,7 @@ impl Operand<'_> {
     pub fn handle(&self) -> stoker_tensor {
         match self {
             Self::Tensor(tensor) => input_handle(tensor.as_super().get()),
-            Self::Scalar(scalar) => scalar.value(),
+            Self::Constant(constant) => constant.value(),
         }
     }
 }
@@ -54,7 +59,8 @@ impl Operand<'_> {
 #[pyclass(module = "stoker._native", extends = Handle, frozen, subclass)]
 pub struct Channel {
     timeout_ms: AtomicI64,
-    numbers: Numbers,
+    /// The tensors for the Python numbers that it has met.
+    numbers: Lookup<Arc<Handle>>,
 }
 
 /// Makes a call that takes no timeout. The library gives up after one slice, so the call is repeated.
@@ -126,17 +132,16 @@ fn apply_several<'py>(
 /// Fills `tensor` with a copy of an array.
 ///
 /// # Safety
-/// `options` is NULL or valid, and no other thread has `tensor` yet.
+/// `host` is valid, `options` is NULL or valid, and no other thread has `tensor` yet.
 #[inline]
 unsafe fn put_into(
     channel: &Bound<'_, Channel>,
-    source: &HostArray<'_>,
+    host: stoker_array,
     options: *const stoker_tensor_options,
     tensor: &Handle,
 ) -> PyResult<()> {
-    let host = source.raw();
     follow_level(channel.py())?;
-    // SAFETY: `source` keeps the array's memory alive.
+    // SAFETY: the caller keeps the array and the options alive.
     unsafe { call_with_timeout(channel, |own| stoker_tensor_put_as(own, &host, options, tensor.as_output())) }?;
     flush_log(channel.py())
 }
@@ -152,7 +157,7 @@ fn put_scalar(channel: &Bound<'_, Channel>, array: &Bound<'_, PyAny>, dtype: Opt
     };
     let scalar = Arc::new(Handle::holding(0));
     // SAFETY: `options` is valid, and `scalar` is new.
-    unsafe { put_into(channel, &HostArray::new(array)?, &options, &scalar) }?;
+    unsafe { put_into(channel, HostArray::new(array)?.raw(), &options, &scalar) }?;
     Ok(scalar)
 }
 
@@ -164,7 +169,7 @@ pub fn operand<'py>(
     like: impl FnOnce(Kind) -> PyResult<Option<&'static Dtype>>,
 ) -> PyResult<Operand<'py>> {
     match Kind::of(given) {
-        Some(kind) => number(channel, given, kind, like(kind)?).map(Operand::Scalar),
+        Some(kind) => number(channel, given, kind, like(kind)?).map(Operand::Constant),
         None => {
             given.cast::<Tensor>().map_or_else(|_| constant(channel, given), |own| Ok(Operand::Tensor(own.clone())))
         }
@@ -177,22 +182,45 @@ fn number(
     kind: Kind,
     like: Option<&'static Dtype>,
 ) -> PyResult<Arc<Handle>> {
-    let (numbers, key) = (&channel.get().numbers, Key::of(number, kind, like));
-    if let Some(known) = key.as_ref().and_then(|key| numbers.get(key)) {
+    let (numbers, key) = (&channel.get().numbers, scalars::key(number, kind, like));
+    if let Some(known) = key.as_ref().and_then(|key| numbers.get(key, Arc::clone)) {
         return Ok(known);
     }
     let (array, dtype) = scalars::to_array(number, kind, like)?;
     let scalar = put_scalar(channel, &array, dtype)?;
     if let Some(key) = key {
-        numbers.insert(key, scalar.clone());
+        numbers.insert(&key, scalar.clone());
     }
     Ok(scalar)
 }
 
+/// The items of a list or tuple of plain integers, such as a shape. `None` for an empty one, which NumPy makes real.
+fn integers(given: &Bound<'_, PyAny>) -> Option<Shape> {
+    if !given.is_exact_instance_of::<PyList>() && !given.is_exact_instance_of::<PyTuple>() {
+        return None;
+    }
+    let items = given.try_iter().ok()?.map(|item| item.ok()?.cast_exact::<PyInt>().ok()?.extract::<i64>().ok());
+    items.collect::<Option<Shape>>().filter(|integers| !integers.is_empty())
+}
+
 fn constant<'py>(channel: &Bound<'py, Channel>, given: &Bound<'py, PyAny>) -> PyResult<Operand<'py>> {
     let (py, hooks) = (channel.py(), HOOKS.get()?);
+    if let Some(mut integers) = integers(given) {
+        let (shape, tensor) = (integers.len() as i64, Arc::new(Handle::holding(0)));
+        let (data, size) = (integers.as_mut_ptr().cast(), size_of_val(&*integers));
+        // SAFETY: the array describes `integers`, and `tensor` is new.
+        unsafe {
+            put_into(
+                channel,
+                stoker_array { data, size, shape: &shape, rank: 1, dtype: STOKER_DTYPE_INT64 },
+                null(),
+                &tensor,
+            )
+        }?;
+        return Ok(Operand::Constant(tensor));
+    }
     if given.is_instance(hooks.scalar_types.bind(py))? {
-        return put_scalar(channel, &call_python(hooks.as_array.bind(py), (given,))?, None).map(Operand::Scalar);
+        return put_scalar(channel, &call_python(hooks.as_array.bind(py), (given,))?, None).map(Operand::Constant);
     }
     if !arrays::is_numpy_array(given)? {
         call_python(hooks.check_constant.bind(py), (given,))?;
@@ -201,12 +229,12 @@ fn constant<'py>(channel: &Bound<'py, Channel>, given: &Bound<'py, PyAny>) -> Py
 }
 
 /// The type of a Python float among an operator's other inputs, or `None` if none of those is real.
-fn dtype_for_floats(op: &Bound<'_, Handle>, inputs: &Bound<'_, PyTuple>) -> PyResult<Option<&'static Dtype>> {
-    let is_built_in = ops::is_built_in(op)?;
+fn dtype_for_floats(op: &Resolved<'_>, inputs: &[Bound<'_, PyAny>]) -> PyResult<Option<&'static Dtype>> {
+    let is_built_in = op.is_built_in()?;
     let mut widest: Option<&Dtype> = None;
-    for input in inputs.iter_borrowed() {
+    for input in inputs {
         let Ok(tensor) = input.cast::<Tensor>() else { continue };
-        let properties = Tensor::properties(&tensor)?;
+        let properties = Tensor::properties(tensor)?;
         // Nothing promotes a registered operator's inputs, so its kernel gets the number in its first real input's type.
         let dtype = if is_built_in { properties.computed_in()? } else { properties.dtype };
         if Kind::held_by(dtype) == Kind::Float && widest.is_none_or(|widest| is_built_in && dtype.size > widest.size) {
@@ -233,7 +261,7 @@ impl Channel {
     #[new]
     #[pyo3(signature = (*_arguments, **_keywords))]
     fn new(_arguments: &Bound<'_, PyTuple>, _keywords: Option<&Bound<'_, PyDict>>) -> PyClassInitializer<Self> {
-        let channel = Self { timeout_ms: AtomicI64::new(STOKER_FOREVER), numbers: Numbers::default() };
+        let channel = Self { timeout_ms: AtomicI64::new(STOKER_FOREVER), numbers: Lookup::new(MAX_CACHED_NUMBERS) };
         PyClassInitializer::from(Handle::for_subclass()).add_subclass(channel)
     }
 
@@ -272,44 +300,8 @@ impl Channel {
         };
         let tensor = Tensor::unfilled(slf)?;
         // SAFETY: the address is NULL or that of `_options`, and the tensor is new.
-        unsafe { put_into(slf, &source, std::ptr::with_exposed_provenance(address), tensor.as_super().get()) }?;
+        unsafe { put_into(slf, source.raw(), std::ptr::with_exposed_provenance(address), tensor.as_super().get()) }?;
         Ok(tensor)
-    }
-
-    /// Applies an operator, and gives its output, or a tuple of its first `outputs`, before they are computed.
-    ///
-    /// `op` may be a type's name, with `attributes`. None is an omitted input. Any other input that is not a tensor is
-    /// copied, as by `put`. A Python float takes the type of the real tensors, but arithmetic does not round it to 16
-    /// bits first. Wrong inputs raise here. A later failure, such as a bad index, is raised by reading a tensor that
-    /// depends on it, or else by `sync`.
-    #[pyo3(signature = (op, /, *inputs, outputs = None, **attributes))]
-    #[pyo3(text_signature = "($self, op, /, *inputs, outputs=1, **attributes)")]
-    fn apply<'py>(
-        slf: &Bound<'py, Self>,
-        op: &Bound<'py, PyAny>,
-        inputs: &Bound<'py, PyTuple>,
-        outputs: Option<&Bound<'py, PyAny>>,
-        attributes: Option<&Bound<'py, PyDict>>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let op = ops::resolve(op, attributes)?;
-        let (mut handles, mut converted) = (SmallVec::<[_; 6]>::new(), SmallVec::<[_; 2]>::new());
-        for input in inputs.iter_borrowed() {
-            handles.push(if let Ok(tensor) = input.cast::<Tensor>() {
-                input_handle(tensor.as_super().get())
-            } else if input.is_none() {
-                0
-            } else {
-                let like = |kind| if kind == Kind::Float { dtype_for_floats(&op, inputs) } else { Ok(None) };
-                let operand = operand(slf, &input, like)?;
-                let handle = operand.handle();
-                converted.push(operand);
-                handle
-            });
-        }
-        match output_count(outputs)? {
-            1 => apply_one(slf, op.get().value(), &handles).map(Bound::into_any),
-            count => apply_several(slf, op.get().value(), &handles, count).map(Bound::into_any),
-        }
     }
 
     /// Calls `work` with the handle of `given` as an operator's input. A Python number takes the stored type of `like`.
@@ -322,4 +314,58 @@ impl Channel {
         let operand = operand(slf, given, |_| Ok(Some(Tensor::properties(like)?.dtype)))?;
         call_python(work, (operand.handle(),))
     }
+}
+
+struct Apply;
+
+impl Method for Apply {
+    const NAME: &'static CStr = c"apply";
+    const DOC: &'static CStr = c"apply($self, op, /, *inputs, outputs=1, **attributes)
+--
+
+Applies an operator, and gives its output, or a tuple of its first `outputs`, before they are computed.
+
+`op` may be a type's name, with `attributes`. None is an omitted input. Any other input that is not a tensor is
+copied, as by `put`. A Python float takes the type of the real tensors, but arithmetic does not round it to 16
+bits first. Wrong inputs raise here. A later failure, such as a bad index, is raised by reading a tensor that
+depends on it, or else by `sync`.";
+
+    #[inline]
+    fn call<'py>(arguments: Arguments<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
+        let channel = arguments.receiver.cast::<Channel>()?;
+        let Some((op, inputs)) = arguments.positional.split_first() else {
+            return Err(PyTypeError::new_err("Channel.apply() missing 1 required positional argument: 'op'"));
+        };
+        let (mut outputs, mut attributes) = (None, SmallVec::<[_; 4]>::new());
+        for (name, value) in arguments.keywords() {
+            if name.cast::<PyString>()?.to_str()? == "outputs" {
+                outputs = Some(value);
+            } else {
+                attributes.push((name, value));
+            }
+        }
+        let op = ops::resolve(op, &attributes)?;
+        let (mut handles, mut converted) = (SmallVec::<[_; 6]>::new(), SmallVec::<[_; 2]>::new());
+        for input in inputs {
+            handles.push(if let Ok(tensor) = input.cast::<Tensor>() {
+                input_handle(tensor.as_super().get())
+            } else if input.is_none() {
+                0
+            } else {
+                let like = |kind| if kind == Kind::Float { dtype_for_floats(&op, inputs) } else { Ok(None) };
+                let operand = operand(&channel, input, like)?;
+                let handle = operand.handle();
+                converted.push(operand);
+                handle
+            });
+        }
+        match output_count(outputs)? {
+            1 => apply_one(&channel, op.handle(), &handles).map(Bound::into_any),
+            count => apply_several(&channel, op.handle(), &handles, count).map(Bound::into_any),
+        }
+    }
+}
+
+pub fn init(py: Python<'_>) -> PyResult<()> {
+    add_method::<Apply>(&py.get_type::<Channel>())
 }

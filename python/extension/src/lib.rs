@@ -10,11 +10,13 @@ mod abi;
 mod arrays;
 mod calls;
 mod channel;
+mod fastcall;
 mod handle;
 mod hooks;
 mod interpreter;
 mod library;
 mod log;
+mod lookup;
 mod ops;
 mod properties;
 mod scalars;
@@ -44,6 +46,7 @@ mod _native {
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         crate::library::init(module.py())?;
         crate::calls::init(module.py())?;
+        crate::channel::init(module.py())?;
         crate::handle::init(module.py())
     }
 }

@@ -4,16 +4,21 @@ use std::sync::OnceLock;
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
+use pyo3::types::{IntoPyDict, PyBool, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
 use smallvec::SmallVec;
 
 use crate::abi::stoker_op;
 use crate::handle::Handle;
 use crate::hooks::HOOKS;
 use crate::interpreter::call_python;
+use crate::lookup::Lookup;
 
-const MAX_CACHED_OPS: usize = 1024;
 const MAX_KEY_BYTES: usize = 1024;
+
+static BY_NAME: Lookup<Py<Handle>> = Lookup::new(1024);
+
+/// An attribute's name and value.
+pub type Attribute<'a, 'py> = (Borrowed<'a, 'py, PyAny>, &'a Bound<'py, PyAny>);
 
 /// An operator without attributes, which is made when it is first used.
 pub struct Operator {
@@ -36,11 +41,28 @@ impl Operator {
     }
 }
 
+/// The operator of one call of `apply`.
+pub struct Resolved<'py> {
+    op: Bound<'py, Handle>,
+    was_cached: bool,
+}
+
+impl Resolved<'_> {
+    #[inline]
+    pub fn handle(&self) -> stoker_op {
+        self.op.get().value()
+    }
+
+    pub fn is_built_in(&self) -> PyResult<bool> {
+        Ok(self.was_cached || call_python(HOOKS.get()?.is_built_in.bind(self.op.py()), (&self.op,))?.is_truthy()?)
+    }
+}
+
 /// The operator that the first argument of `apply` and its attributes stand for.
 #[inline]
-pub fn resolve<'py>(op: &Bound<'py, PyAny>, attributes: Option<&Bound<'py, PyDict>>) -> PyResult<Bound<'py, Handle>> {
-    if op.get_type_ptr().cast() == HOOKS.get()?.op_class.as_ptr() && attributes.is_none_or(|given| given.is_empty()) {
-        return Ok(op.cast::<Handle>()?.clone());
+pub fn resolve<'py>(op: &Bound<'py, PyAny>, attributes: &[Attribute<'_, 'py>]) -> PyResult<Resolved<'py>> {
+    if op.get_type_ptr().cast() == HOOKS.get()?.op_class.as_ptr() && attributes.is_empty() {
+        return Ok(Resolved { op: op.cast::<Handle>()?.clone(), was_cached: false });
     }
     if !op.is_instance_of::<PyString>() {
         return Err(PyTypeError::new_err("apply takes a stoker.Op, or the name of a type and its attributes"));
@@ -48,38 +70,21 @@ pub fn resolve<'py>(op: &Bound<'py, PyAny>, attributes: Option<&Bound<'py, PyDic
     named(op, attributes)
 }
 
-fn named<'py>(name: &Bound<'py, PyAny>, attributes: Option<&Bound<'py, PyDict>>) -> PyResult<Bound<'py, Handle>> {
-    static CACHE: OnceLock<Py<PyDict>> = OnceLock::new();
-
-    let (py, hooks) = (name.py(), HOOKS.get()?);
-    let cache = match CACHE.get() {
-        Some(cache) => cache.bind(py),
-        None => {
-            let empty = PyDict::new(py).unbind();
-            CACHE.get_or_init(|| empty).bind(py)
-        }
-    };
-    let key = Key::of(name, attributes).map(|key| PyBytes::new(py, &key.0));
-    if let Some(key) = &key
-        && let Some(op) = cache.get_item(key)?
-    {
-        return Ok(op.cast_into()?);
+fn named<'py>(name: &Bound<'py, PyAny>, attributes: &[Attribute<'_, 'py>]) -> PyResult<Resolved<'py>> {
+    let (py, key) = (name.py(), Key::of(name, attributes));
+    if let Some(op) = key.as_ref().and_then(|key| BY_NAME.get(&key.0, |op| op.bind(py).clone())) {
+        return Ok(Resolved { op, was_cached: true });
     }
-    let op = call_python(hooks.named.bind(py), (name, attributes))?.cast_into::<Handle>()?;
+    let attributes = attributes.iter().copied().into_py_dict(py)?;
+    let op = call_python(HOOKS.get()?.named.bind(py), (name, attributes))?.cast_into()?;
+    let made = Resolved { op, was_cached: false };
     // A registered type is not remembered, since its name may come to mean another.
     if let Some(key) = key
-        && is_built_in(&op)?
+        && made.is_built_in()?
     {
-        if cache.len() >= MAX_CACHED_OPS {
-            cache.clear();
-        }
-        cache.set_item(key, &op)?;
+        BY_NAME.insert(&key.0, made.op.clone().unbind());
     }
-    Ok(op)
-}
-
-pub fn is_built_in(op: &Bound<'_, Handle>) -> PyResult<bool> {
-    call_python(HOOKS.get()?.is_built_in.bind(op.py()), (op,))?.is_truthy()
+    Ok(made)
 }
 
 /// A name and attributes as bytes. Unlike Python's equality, it tells 1 from 1.0 and True, and 0.0 from -0.0.
@@ -87,17 +92,18 @@ struct Key(SmallVec<[u8; 128]>);
 
 impl Key {
     /// `None` if an attribute is not made of plain numbers, text and lists.
-    fn of(name: &Bound<'_, PyAny>, attributes: Option<&Bound<'_, PyDict>>) -> Option<Self> {
+    fn of(name: &Bound<'_, PyAny>, attributes: &[Attribute<'_, '_>]) -> Option<Self> {
         let mut key = Self(SmallVec::new());
         key.push_value(name)?;
-        for (name, value) in attributes.into_iter().flatten() {
-            key.push_value(&name)?;
-            key.push_value(&value)?;
+        for (name, value) in attributes {
+            key.push_value(name)?;
+            key.push_value(value)?;
         }
         Some(key)
     }
 
     /// The limit on the length also ends a list that contains itself.
+    #[inline]
     fn push(&mut self, tag: u8, word: u64) -> Option<()> {
         self.0.push(tag);
         self.0.extend_from_slice(&word.to_ne_bytes());

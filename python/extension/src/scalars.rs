@@ -1,7 +1,4 @@
-//! The type that a Python number takes when it is an operator's input, and a cache of such inputs.
-
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+//! The type that a Python number takes when it is an operator's input.
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt};
@@ -9,14 +6,11 @@ use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt};
 use crate::abi::{STOKER_DTYPE_FLOAT64, STOKER_E_ARGUMENT};
 use crate::arrays::{self, Dtype};
 use crate::calls::error;
-use crate::handle::Handle;
 use crate::hooks::HOOKS;
 use crate::interpreter::call_python;
 
-const MAX_CACHED_NUMBERS: usize = 256;
-
 /// Python's types of number. Each can hold those before it.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd)]
 pub enum Kind {
     Bool,
     Int,
@@ -75,44 +69,15 @@ pub fn to_array<'py>(
 }
 
 /// A number's kind and bits, which tell 0.0 from -0.0, and the element type that it was asked to take.
-#[derive(PartialEq, Eq, Hash)]
-pub struct Key(Kind, u64, u32);
-
-impl Key {
-    /// `None` for a number that needs more than 64 bits.
-    #[inline]
-    pub fn of(number: &Bound<'_, PyAny>, kind: Kind, like: Option<&Dtype>) -> Option<Self> {
-        let bits = match kind {
-            Kind::Bool | Kind::Int => number.extract::<i64>().ok()? as u64,
-            Kind::Float => number.extract::<f64>().ok()?.to_bits(),
-            Kind::Complex => return None,
-        };
-        Some(Self(kind, bits, like.map_or(0, |like| like.number)))
-    }
-}
-
-/// One channel's tensors for the numbers that it has met.
 ///
-/// A thread that finds it locked does without, so that none waits while attached, or for a thread that a fork left out.
-#[derive(Default)]
-pub struct Numbers(Mutex<HashMap<Key, Arc<Handle>>>);
-
-impl Numbers {
-    #[inline]
-    pub fn get(&self, key: &Key) -> Option<Arc<Handle>> {
-        self.0.try_lock().ok()?.get(key).cloned()
-    }
-
-    pub fn insert(&self, key: Key, tensor: Arc<Handle>) {
-        if let Ok(mut known) = self.0.try_lock() {
-            if known.len() >= MAX_CACHED_NUMBERS {
-                known.clear();
-            }
-            known.insert(key, tensor);
-        }
-    }
-
-    pub fn clear(&self) {
-        _ = self.0.try_lock().map(|mut known| known.clear());
-    }
+/// `None` for a number that needs more than 64 bits.
+#[inline]
+pub fn key(number: &Bound<'_, PyAny>, kind: Kind, like: Option<&Dtype>) -> Option<[u8; 16]> {
+    let bits = match kind {
+        Kind::Bool | Kind::Int => number.extract::<i64>().ok()? as u64,
+        Kind::Float => number.extract::<f64>().ok()?.to_bits(),
+        Kind::Complex => return None,
+    };
+    let like = like.map_or(0, |like| like.number);
+    Some((u128::from(bits) | u128::from(like) << 64 | (kind as u128) << 96).to_ne_bytes())
 }

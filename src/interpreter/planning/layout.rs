@@ -22,7 +22,10 @@ pub(crate) struct Layout {
 impl Layout {
     pub(crate) fn new(description: Description, strides: &[i64]) -> Self {
         let is_dense = description.count() == 0 || view(&description.shape, strides).is_dense();
-        let strides = if is_dense { dense_strides(&description.shape) } else { strides.into() };
+        if is_dense { Self::dense(description) } else { Self::hashed(description, strides.into(), false) }
+    }
+
+    fn hashed(description: Description, strides: Shape, is_dense: bool) -> Self {
         let add_word = |hash: u64, &word: &i64| mix(hash, word as u64);
         let kind = description.quantization.map_or(0, |quantization| FastHash::default().hash_one(quantization));
         let hash = description.shape.iter().chain(&strides).fold(mix(kind, description.dtype as u64), add_word);
@@ -31,7 +34,7 @@ impl Layout {
 
     pub(crate) fn dense(description: Description) -> Self {
         let strides = dense_strides(&description.shape);
-        Self::new(description, &strides)
+        Self::hashed(description, strides, true)
     }
 
     pub(crate) fn scalar(description: Description) -> Self {
