@@ -3,14 +3,18 @@
 use std::sync::Mutex;
 
 use hashbrown::HashTable;
-use xxhash_rust::xxh3::xxh3_64;
 
-/// Values by their keys' bytes. It is emptied when it is full.
+/// Values by keys of a few words. It is emptied when it is full.
 ///
 /// A thread that finds it locked does without, so that none waits while attached, or for a thread that a fork left out.
 pub struct Lookup<V> {
-    entries: Mutex<HashTable<(Box<[u8]>, V)>>,
+    entries: Mutex<HashTable<(Box<[u64]>, V)>>,
     capacity: usize,
+}
+
+#[inline]
+fn hash(key: &[u64]) -> u64 {
+    key.iter().fold(0, |hash, word| (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(26))
 }
 
 impl<V> Lookup<V> {
@@ -19,16 +23,16 @@ impl<V> Lookup<V> {
     }
 
     #[inline]
-    pub fn get<R>(&self, key: &[u8], share: impl FnOnce(&V) -> R) -> Option<R> {
-        self.entries.try_lock().ok()?.find(xxh3_64(key), |(known, _)| **known == *key).map(|(_, value)| share(value))
+    pub fn get<R>(&self, key: &[u64], share: impl FnOnce(&V) -> R) -> Option<R> {
+        self.entries.try_lock().ok()?.find(hash(key), |(known, _)| known.iter().eq(key)).map(|(_, value)| share(value))
     }
 
-    pub fn insert(&self, key: &[u8], value: V) {
+    pub fn insert(&self, key: &[u64], value: V) {
         if self.entries.try_lock().is_ok_and(|entries| entries.len() >= self.capacity) {
             self.clear();
         }
         if let Ok(mut entries) = self.entries.try_lock() {
-            entries.insert_unique(xxh3_64(key), (key.into(), value), |(key, _)| xxh3_64(key));
+            entries.insert_unique(hash(key), (key.into(), value), |(key, _)| hash(key));
         }
     }
 

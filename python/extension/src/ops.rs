@@ -13,7 +13,7 @@ use crate::hooks::HOOKS;
 use crate::interpreter::call_python;
 use crate::lookup::Lookup;
 
-const MAX_KEY_BYTES: usize = 1024;
+const MAX_KEY_WORDS: usize = 256;
 
 static BY_NAME: Lookup<Py<Handle>> = Lookup::new(1024);
 
@@ -71,8 +71,9 @@ pub fn resolve<'py>(op: &Bound<'py, PyAny>, attributes: &[Attribute<'_, 'py>]) -
 }
 
 fn named<'py>(name: &Bound<'py, PyAny>, attributes: &[Attribute<'_, 'py>]) -> PyResult<Resolved<'py>> {
-    let (py, key) = (name.py(), Key::of(name, attributes));
-    if let Some(op) = key.as_ref().and_then(|key| BY_NAME.get(&key.0, |op| op.bind(py).clone())) {
+    let (py, mut key) = (name.py(), Key::default());
+    let key = key.fill(name, attributes);
+    if let Some(op) = key.and_then(|key| BY_NAME.get(key, |op| op.bind(py).clone())) {
         return Ok(Resolved { op, was_cached: true });
     }
     let attributes = attributes.iter().copied().into_py_dict(py)?;
@@ -82,39 +83,41 @@ fn named<'py>(name: &Bound<'py, PyAny>, attributes: &[Attribute<'_, 'py>]) -> Py
     if let Some(key) = key
         && made.is_built_in()?
     {
-        BY_NAME.insert(&key.0, made.op.clone().unbind());
+        BY_NAME.insert(key, made.op.clone().unbind());
     }
     Ok(made)
 }
 
-/// A name and attributes as bytes. Unlike Python's equality, it tells 1 from 1.0 and True, and 0.0 from -0.0.
-struct Key(SmallVec<[u8; 128]>);
+/// A name and attributes as words. Unlike Python's equality, it tells 1 from 1.0 and True, and 0.0 from -0.0.
+#[derive(Default)]
+struct Key(SmallVec<[u64; 24]>);
 
 impl Key {
     /// `None` if an attribute is not made of plain numbers, text and lists.
-    fn of(name: &Bound<'_, PyAny>, attributes: &[Attribute<'_, '_>]) -> Option<Self> {
-        let mut key = Self(SmallVec::new());
-        key.push_value(name)?;
+    fn fill(&mut self, name: &Bound<'_, PyAny>, attributes: &[Attribute<'_, '_>]) -> Option<&[u64]> {
+        self.push_value(name)?;
         for (name, value) in attributes {
-            key.push_value(name)?;
-            key.push_value(value)?;
+            self.push_value(name)?;
+            self.push_value(value)?;
         }
-        Some(key)
+        Some(&self.0)
     }
 
     /// The limit on the length also ends a list that contains itself.
     #[inline]
     fn push(&mut self, tag: u8, word: u64) -> Option<()> {
-        self.0.push(tag);
-        self.0.extend_from_slice(&word.to_ne_bytes());
-        (self.0.len() <= MAX_KEY_BYTES).then_some(())
+        self.0.push(tag.into());
+        self.0.push(word);
+        (self.0.len() <= MAX_KEY_WORDS).then_some(())
     }
 
     fn push_value(&mut self, value: &Bound<'_, PyAny>) -> Option<()> {
         if let Ok(text) = value.cast_exact::<PyString>() {
             let text = text.to_str().ok()?;
             self.push(b's', text.len() as u64)?;
-            self.0.extend_from_slice(text.as_bytes());
+            for chunk in text.as_bytes().chunks(8) {
+                self.0.push(chunk.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)));
+            }
             Some(())
         } else if value.is_exact_instance_of::<PyInt>() {
             self.push(b'i', value.extract::<i64>().ok()? as u64)

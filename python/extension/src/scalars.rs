@@ -72,12 +72,11 @@ pub fn to_array<'py>(
 ///
 /// `None` for a number that needs more than 64 bits.
 #[inline]
-pub fn key(number: &Bound<'_, PyAny>, kind: Kind, like: Option<&Dtype>) -> Option<[u8; 16]> {
+pub fn key(number: &Bound<'_, PyAny>, kind: Kind, like: Option<&Dtype>) -> Option<[u64; 3]> {
     let bits = match kind {
         Kind::Bool | Kind::Int => number.extract::<i64>().ok()? as u64,
         Kind::Float => number.extract::<f64>().ok()?.to_bits(),
         Kind::Complex => return None,
     };
-    let like = like.map_or(0, |like| like.number);
-    Some((u128::from(bits) | u128::from(like) << 64 | (kind as u128) << 96).to_ne_bytes())
+    Some([kind as u64, bits, like.map_or(0, |like| like.number.into())])
 }
