@@ -131,7 +131,8 @@ def as_declared(thing):
     if getattr(stoker._native, name, None) is not thing:
         return thing
     stub = getattr(native_stub(), name)
-    if inspect.isclass(stub) and (missing := [member for member in vars(stub) if not hasattr(thing, member)]):
+    members = [member for member, value in vars(stub).items() if isinstance(value, types.FunctionType | property)]
+    if missing := [member for member in members if not hasattr(thing, member)]:
         raise SystemExit(f"the extension module's {name} lacks {missing}")
     return stub
 
