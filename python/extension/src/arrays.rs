@@ -76,7 +76,7 @@ struct Numpy {
 
 static NUMPY: Provided<Numpy> = Provided::new();
 
-/// Gives NumPy's `_ARRAY_API`, every `Dtype`, and the function that makes any source a C-contiguous array and a `Dtype`.
+/// Gives NumPy's `_ARRAY_API`, every `Dtype`, and a function from any source to a dense array and its `Dtype`.
 #[pyfunction]
 pub fn connect_arrays(api: &Bound<'_, PyAny>, dtypes: Vec<Bound<'_, PyAny>>, contiguous: Py<PyAny>) -> PyResult<()> {
     let py = api.py();

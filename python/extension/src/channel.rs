@@ -235,7 +235,7 @@ fn dtype_for_floats(op: &Resolved<'_>, inputs: &[Bound<'_, PyAny>]) -> PyResult<
     for input in inputs {
         let Ok(tensor) = input.cast::<Tensor>() else { continue };
         let properties = Tensor::properties(tensor)?;
-        // Nothing promotes a registered operator's inputs, so its kernel gets the number in its first real input's type.
+        // Nothing promotes a registered operator's inputs, so its kernel gets the number in the first real type.
         let dtype = if is_built_in { properties.computed_in()? } else { properties.dtype };
         if Kind::held_by(dtype) == Kind::Float && widest.is_none_or(|widest| is_built_in && dtype.size > widest.size) {
             widest = Some(dtype);

@@ -63,6 +63,16 @@ impl Handle {
     pub fn as_output(&self) -> *mut stoker_handle {
         self.value.as_ptr()
     }
+
+    /// Closes the object, and runs `finish` when no thread can get the handle any more, before it is released.
+    pub fn close_after(&self, py: Python<'_>, finish: impl FnOnce()) {
+        let value = self.value.swap(0, AcqRel);
+        finish();
+        if value != 0 {
+            // SAFETY: the library checks every handle.
+            unsafe { detached(py, || stoker_release(value)) };
+        }
+    }
 }
 
 impl Drop for Handle {
@@ -118,11 +128,7 @@ impl Handle {
 
     /// Ends the object. Calling it again does nothing, and arrays that came from the object stay valid.
     pub fn close(&self, py: Python<'_>) {
-        let value = self.value.swap(0, AcqRel);
-        if value != 0 {
-            // SAFETY: the library checks every handle.
-            unsafe { detached(py, || stoker_release(value)) };
-        }
+        self.close_after(py, || ());
     }
 
     // Only subclasses that are written in Python get this as their finalizer.

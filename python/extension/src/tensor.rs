@@ -175,8 +175,7 @@ impl Tensor {
 
     /// Ends the tensor. Calling it again does nothing, and arrays that came from it stay valid.
     fn close(slf: &Bound<'_, Self>) {
-        slf.get().properties.get_or_init(|| None);
-        slf.as_super().get().close(slf.py());
+        slf.as_super().get().close_after(slf.py(), || _ = slf.get().properties.get_or_init(|| None));
     }
 
     /// The channel that made it.
