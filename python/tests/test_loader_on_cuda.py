@@ -313,3 +313,15 @@ def test_deaths_errors_and_timeouts_on_the_way_to_a_device_lose_nothing_else(tmp
         batches = iter(loader_of(999, 2))
         next(batches)
     """)
+
+
+def test_threads_upload_and_pin_ahead() -> None:
+    program = """
+        assert order(loader_of(8, 2, worker_method="thread")) == list(range(8))
+        assert all(data.is_cuda for data, _ in loader_of(8, 2, worker_method="thread", in_order=False))
+        pinned = list(loader_of(8, 2, worker_method="thread", device=None, pin_memory=True))
+        assert order(pinned) == list(range(8)) and all(data.is_pinned() for data, _ in pinned)
+        assert samples.order(loader_of(8, 2, worker_method="thread", framework="numpy")) == list(range(8))
+        assert device_waits() == 0
+    """
+    run(program, torch=True)

@@ -33,7 +33,8 @@ def _with_own_attributes(dataset: Any, nested: tuple[type, ...], made: dict[int,
     if hasattr(kind, "__del__"):
         # Only the original may close the files that they share.
         members = {"__slots__": (), "__del__": lambda _: None}
-        object.__setattr__(clone, "__class__", type(kind)(kind.__name__, (kind,), members))
+        subclass = types.new_class(kind.__name__, (kind,), exec_body=lambda body: body.update(members))
+        object.__setattr__(clone, "__class__", subclass)
 
     def own(value: Any) -> Any:
         if type(value) in (list, tuple) and value and isinstance(value[0], nested):
