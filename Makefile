@@ -5,6 +5,7 @@
 # make bench     side-by-side benchmarks                                    ONLY=SUITE[/ROWS] QUICK=1
 # make ctest     only the C and C++ tests                                   ONLY=REGEX PROFILE=dev
 # make pytest    only the Python package's tests                            ONLY=NAME PROFILE=dev
+# make integrations  the tests inside Lightning, Accelerate and others        ONLY=NAME PROFILE=dev
 # make generate  rewrite the generated header and docs
 # make record    add what is new to the record of the interface             RELEASE=VERSION PROFILE=dev
 #
@@ -24,6 +25,7 @@ JOBS ?= $(shell nproc)
 TEST_TOOLS := cmake c++ clang pkg-config cuda-headers openssl redis-server pocl nvrtc opencl-loader fashion-mnist
 TEST_TOOLS += pytorch python-peers minilm go git
 BENCH_TOOLS := cmake c++ tbb concurrentqueue readerwriterqueue boost lmdb pytorch fashion-mnist ccache minilm
+BENCH_TOOLS += frameworks
 
 export USER_PREFIX := $(value PREFIX)
 export USER_DESTDIR := $(value DESTDIR)
@@ -39,17 +41,18 @@ ISOLATED := scripts/isolated
 CMAKE := $(RUN) cmake --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF
 CMAKE_BUILD := $(RUN) MAKEFLAGS=--no-print-directory cmake --build
 STAGE := target/install/$(PROFILE)
+PYTEST = -m pytest --quiet $(if $(ONLY),-k "$$USER_ONLY") $(PYTEST_FLAGS)
 BUILT := target/$(if $(filter dev,$(PROFILE)),debug,release)
 FOR_STABLE_ABI := PYO3_NO_PYTHON=1 PYO3_BUILD_EXTENSION_MODULE=1
 WITH_PACKAGE := LD_LIBRARY_PATH="$$CHECKOUT/$(STAGE)/lib$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" \
-  $(ISOLATED) PYTHONPATH="$$CHECKOUT/python" target/tools/python/bin/python
+  $(ISOLATED) PYTHONPATH="$$CHECKOUT/python"
 
 # The shell leaves the ~ in `make DATA=~/mnist` alone, unless it is bash.
 expand_home = $$(case $$$(1) in "~"|"~/"*) printf %s "$$HOME$${$(1)\#"~"}";; *) printf %s "$$$(1)";; esac)
 
 .NOTPARALLEL:
 .PHONY: all library-release library-dev faults-lib install stage standin tools generate lint rust-test ctest test
-.PHONY: python-package pytest record dist demo bench bench-build clean
+.PHONY: python-package pytest integrations record dist demo bench bench-build clean
 
 all: library-$(PROFILE)
 
@@ -90,7 +93,7 @@ generate:
 
 record: stage python-package
 	@$(NEED) c++ clang pytorch
-	@$(WITH_PACKAGE) -B ctests/frozen/record.py $(STAGE) $(if $(RELEASE),--release $(RELEASE),--append)
+	@$(WITH_PACKAGE) target/tools/python/bin/python -B ctests/frozen/record.py $(STAGE) $(if $(RELEASE),--release $(RELEASE),--append)
 
 python/stoker/_abi.py: include/stoker.h python/declare.py python/header.py
 	@$(PYTHON) -B python/declare.py
@@ -125,7 +128,11 @@ ctest: stage faults-lib standin python-package
 
 pytest: stage standin python-package
 	@$(NEED) pytorch python-peers minilm pocl opencl-loader nvrtc
-	@$(WITH_PACKAGE) -m pytest --quiet $(if $(ONLY),-k "$$USER_ONLY") $(PYTEST_FLAGS)
+	@$(WITH_PACKAGE) target/tools/python/bin/python $(PYTEST)
+
+integrations: stage python-package
+	@$(NEED) frameworks
+	@$(WITH_PACKAGE) target/tools/frameworks/bin/python $(PYTEST) python/tests/integrations
 
 test: lint rust-test ctest pytest
 

@@ -21,7 +21,7 @@ class Script {
       const char *others = std::getenv("LD_LIBRARY_PATH");
       setenv("LD_LIBRARY_PATH", (PACKAGE_DIR "/lib" + (others ? ":" + std::string(others) : "")).c_str(), 1);
       setenv("PYTHONPATH", CHECKOUT "/python", 1);
-      const char *python = CHECKOUT "/target/tools/python/bin/python";
+      const char *python = CHECKOUT "/target/tools/frameworks/bin/python";
       execl(python, python, (CHECKOUT "/benches/" + file_).c_str(), nullptr);
       fail(std::string("cannot run ") + python);
     }

@@ -129,16 +129,17 @@ class Package:
 
 @dataclass
 class Interpreter:
-    """A Python with these packages, in target/tools/python.
+    """A Python with these packages, in the folder of that name in target/tools.
 
     conda-forge has a PyTorch for the CPU alone. With no client for that, PyPI's serves, at several times the size.
     """
 
+    name: str
     from_conda: list[str]
     from_pypi: list[str]
 
     def provide(self) -> None:
-        folder, wanted = FOLDER / "python", " ".join(self.from_conda)
+        folder, wanted = FOLDER / self.name, " ".join(self.from_conda)
         stamp = folder / "installed"
         if stamp.exists() and stamp.read_text() == wanted:
             return
@@ -152,18 +153,20 @@ class Interpreter:
 
 @dataclass
 class Additions:
-    """Packages from PyPI in that Python."""
+    """Packages from PyPI in one of those Pythons."""
 
+    interpreter: Interpreter
     requirements: list[str]
 
     def provide(self) -> None:
-        TOOLS["pytorch"].provide()
-        stamp, wanted = FOLDER / "python/added", " ".join(self.requirements)
+        self.interpreter.provide()
+        folder = FOLDER / self.interpreter.name
+        stamp, wanted = folder / "added", " ".join(self.requirements)
         if stamp.exists() and stamp.read_text() == wanted:
             return
         print(f"fetching {wanted} from PyPI", flush=True)
         install = ["-m", "pip", "install", "--quiet", "--root-user-action=ignore", "--only-binary=:all:"]
-        subprocess.run([FOLDER / "python/bin/python", *install, *self.requirements], check=True)
+        subprocess.run([folder / "bin/python", *install, *self.requirements], check=True)
         stamp.write_text(wanted)
 
 
@@ -201,18 +204,31 @@ class RustSource:
 CMAKE_LINKS = {f"bin/{name}": f"cmake/data/bin/{name}" for name in ("cmake", "ctest")}
 LOAD_OPENCL = "import ctypes; ctypes.CDLL('libOpenCL.so.1')"
 
+FOR_TESTS = Interpreter(
+    "python",
+    ["python=3.12", "pytorch-cpu=2.10", "numpy=2.5", "pytest=9", "pip"],
+    ["torch==2.10.*", "numpy==2.*", "pytest==9.*", "pip"],
+)
+# The frameworks have a Python of their own, so that `make test` shows that Stoker works without them.
+FOR_FRAMEWORKS = Interpreter(
+    "frameworks",
+    [*FOR_TESTS.from_conda, "torchvision=0.25", "pillow=12"],
+    [*FOR_TESTS.from_pypi, "torchvision==0.25.*", "pillow==12.*"],
+)
+ONNXRUNTIME = "onnxruntime==1.32.*"
+FRAMEWORKS = ["lightning==2.6.6", "accelerate==1.16.0", "transformers==5.27.1", "torchdata==0.11.0", "timm==1.0.32"]
+
 TOOLS: dict[str, Wheel | Package | Interpreter | Additions | Model | RustSource] = {
     "cmake": Wheel("cmake==4.5.1", CMAKE_LINKS, present=recent_cmake),
     "ruff": Wheel("ruff==0.17.8", {"bin/ruff": "bin/ruff"}),
     "mypy": Wheel("mypy==2.5.0", module="mypy"),
     "cuda-headers": Wheel("nvidia-cuda-runtime==13.5.76", {"cuda-include": "nvidia/cu13/include"}),
     "nvrtc": Wheel("nvidia-cuda-nvrtc==13.5.79", {"cuda-nvrtc": "nvidia/cu13/lib"}),
-    "pytorch": Interpreter(
-        ["python=3.12", "pytorch-cpu=2.10", "numpy=2.5", "pytest=9", "pip"],
-        ["torch==2.10.*", "numpy==2.*", "pytest==9.*", "pip"],
-    ),
+    "pytorch": FOR_TESTS,
     # 1.22 is the last onnx that ships its operators' test cases.
-    "python-peers": Additions(["onnx==1.22.0", "onnxruntime==1.32.*", "safetensors==0.8.*", "huggingface_hub==2.*"]),
+    "python-peers": Additions(FOR_TESTS, ["onnx==1.22.0", ONNXRUNTIME, "safetensors==0.8.*", "huggingface_hub==2.*"]),
+    # The benchmarks run in this Python too, so it has their peers.
+    "frameworks": Additions(FOR_FRAMEWORKS, [*FRAMEWORKS, "lmdb==3.1.0", ONNXRUNTIME]),
     "minilm": Model("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "go": Package("golang-go", runs("go", "version")),
     "git": Package("git", runs("git", "--version")),
