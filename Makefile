@@ -1,13 +1,13 @@
-# make demo      build, and run examples/feed.cpp and train.cpp             DATA=DIR DEVICE=NAME EXAMPLE=workers
-# make test      every lint and test
-# make install   PREFIX=DIR DESTDIR=DIR
-# make dist      an archive of the installed package, in target/dist
-# make bench     side-by-side benchmarks                                    ONLY=SUITE[/ROWS] QUICK=1
-# make ctest     only the C and C++ tests                                   ONLY=REGEX PROFILE=dev
-# make pytest    only the Python package's tests                            ONLY=NAME PROFILE=dev
-# make integrations  the tests inside Lightning, Accelerate and others        ONLY=NAME PROFILE=dev
-# make generate  rewrite the generated header and docs
-# make record    add what is new to the record of the interface             RELEASE=VERSION PROFILE=dev
+# make demo          build, and run examples/feed.cpp and train.cpp            DATA=DIR DEVICE=NAME EXAMPLE=workers
+# make test          every lint, and every test that needs no training framework
+# make install       PREFIX=DIR DESTDIR=DIR
+# make dist          an archive of the installed package, in target/dist
+# make bench         side-by-side benchmarks                                   ONLY=SUITE[/ROWS] QUICK=1
+# make ctest         only the C and C++ tests                                  ONLY=REGEX PROFILE=dev
+# make pytest        only the Python package's tests                           ONLY=NAME PROFILE=dev
+# make integrations  the tests in Lightning, Accelerate and the Trainer        ONLY=NAME PROFILE=dev
+# make generate      rewrite the generated header and docs
+# make record        add what is new to the record of the interface            RELEASE=VERSION PROFILE=dev
 #
 # docs/contributing/testing.md has make asan, tsan, soak and fuzz.
 #
@@ -44,8 +44,9 @@ STAGE := target/install/$(PROFILE)
 PYTEST = -m pytest --quiet $(if $(ONLY),-k "$$USER_ONLY") $(PYTEST_FLAGS)
 BUILT := target/$(if $(filter dev,$(PROFILE)),debug,release)
 FOR_STABLE_ABI := PYO3_NO_PYTHON=1 PYO3_BUILD_EXTENSION_MODULE=1
-WITH_PACKAGE := LD_LIBRARY_PATH="$$CHECKOUT/$(STAGE)/lib$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" \
+PACKAGE_ENV := LD_LIBRARY_PATH="$$CHECKOUT/$(STAGE)/lib$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" \
   $(ISOLATED) PYTHONPATH="$$CHECKOUT/python"
+WITH_PACKAGE := $(PACKAGE_ENV) target/tools/python/bin/python
 
 # The shell leaves the ~ in `make DATA=~/mnist` alone, unless it is bash.
 expand_home = $$(case $$$(1) in "~"|"~/"*) printf %s "$$HOME$${$(1)\#"~"}";; *) printf %s "$$$(1)";; esac)
@@ -93,7 +94,7 @@ generate:
 
 record: stage python-package
 	@$(NEED) c++ clang pytorch
-	@$(WITH_PACKAGE) target/tools/python/bin/python -B ctests/frozen/record.py $(STAGE) $(if $(RELEASE),--release $(RELEASE),--append)
+	@$(WITH_PACKAGE) -B ctests/frozen/record.py $(STAGE) $(if $(RELEASE),--release $(RELEASE),--append)
 
 python/stoker/_abi.py: include/stoker.h python/declare.py python/header.py
 	@$(PYTHON) -B python/declare.py
@@ -128,11 +129,11 @@ ctest: stage faults-lib standin python-package
 
 pytest: stage standin python-package
 	@$(NEED) pytorch python-peers minilm pocl opencl-loader nvrtc
-	@$(WITH_PACKAGE) target/tools/python/bin/python $(PYTEST)
+	@$(WITH_PACKAGE) $(PYTEST)
 
 integrations: stage python-package
 	@$(NEED) frameworks
-	@$(WITH_PACKAGE) target/tools/frameworks/bin/python $(PYTEST) python/tests/integrations
+	@$(PACKAGE_ENV) target/tools/frameworks/bin/python $(PYTEST) python/tests/integrations
 
 test: lint rust-test ctest pytest
 
