@@ -1,4 +1,4 @@
-// The interpreter from Python, beside onnxruntime and PyTorch. python.py does the work and times it.
+// Calls from Python, beside what a Python program would use instead. python.py does the work and times it.
 
 #include "script.hpp"
 
@@ -32,4 +32,15 @@ int main(int argc, char **argv) {
     row.peer("PyTorch", script.round(std::string(small.work) + " pytorch"));
     suite.compare(row);
   }
+
+  bench::Row cache("cache-get-4k", 1);
+  cache.ours("stoker", script.round("cache stoker"));
+  cache.peer("py-lmdb, a view", script.round("cache lmdb-view"));
+  cache.peer("py-lmdb, a copy", script.round("cache lmdb-copy"));
+  suite.compare(cache);
+
+  bench::Row queue("push-get-4k", 1);
+  queue.ours("stoker", script.round("queue stoker"));
+  queue.peer("queue.Queue with a copy", script.round("queue python"));
+  suite.compare(queue);
 }

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import functools
 import os
+import queue
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import lmdb
 import numpy as np
 import onnxruntime
 import torch
@@ -114,7 +117,62 @@ def time_copy(entrant: str, count: int) -> float:
     return seconds
 
 
-WORK = {"minilm": time_minilm, "add": time_add, "number": time_number, "softmax": time_softmax, "copy": time_copy}
+def time_cache(entrant: str, count: int) -> float:
+    """Both keep a 4 KiB value on disk. py-lmdb reuses one read transaction, and so sees no later change."""
+    key, value = bytes(range(32)), os.urandom(4096)
+    with tempfile.TemporaryDirectory() as folder:
+        if entrant == "stoker":
+            with stoker.Cache(f"memory;{folder}") as cache:
+                cache.put("bench", key, value)
+                start = time.perf_counter()
+                for _ in range(count):
+                    found = cache.get("bench", key)
+                seconds = time.perf_counter() - start
+                assert found == value
+            return seconds
+        with lmdb.open(folder) as environment:
+            with environment.begin(write=True) as writing:
+                writing.put(key, value)
+            with environment.begin(buffers=entrant == "lmdb-view") as reading:
+                start = time.perf_counter()
+                for _ in range(count):
+                    found = reading.get(key)
+                seconds = time.perf_counter() - start
+                assert found == value
+        return seconds
+
+
+def time_queue(entrant: str, count: int) -> float:
+    """One thread puts a copy of an array into a queue, and gets it back."""
+    array = np.arange(1024, dtype=np.float32)
+    with stoker.Queue([array.nbytes], device="cpu") as ours:
+        producer, consumer = stoker.Producer(ours.name), stoker.Consumer(ours.name)
+        theirs: queue.Queue[Any] = queue.Queue(4)
+        batch: Any
+        start = time.perf_counter()
+        if entrant == "stoker":
+            for _ in range(count):
+                producer.push(array)
+                batch = consumer.get()
+        else:
+            for _ in range(count):
+                theirs.put(array.copy())
+                batch = theirs.get()
+        seconds = time.perf_counter() - start
+    found = batch[0] if entrant == "stoker" else batch
+    assert (found == array).all() and not np.shares_memory(found, array)
+    return seconds
+
+
+WORK = {
+    "minilm": time_minilm,
+    "add": time_add,
+    "number": time_number,
+    "softmax": time_softmax,
+    "copy": time_copy,
+    "cache": time_cache,
+    "queue": time_queue,
+}
 
 
 def main() -> None:

@@ -180,4 +180,11 @@ def held_bytes(array: abi.array_t, hold: object) -> memoryview:
 
 _NUMPY_CORE = "numpy.core" if np.__version__.startswith("1.") else "numpy._core"
 _NUMPY_API = importlib.import_module(f"{_NUMPY_CORE}._multiarray_umath")._ARRAY_API
-connect_arrays(_NUMPY_API, list(_dtypes.BY_NUMBER.values()), _contiguous)
+connect_arrays(
+    _NUMPY_API,
+    list(_dtypes.BY_NUMBER.values()),
+    contiguous=_contiguous,
+    parse_dtype=_dtypes.parse,
+    to_shape=to_shape,
+    to_user_array=to_user_array,
+)

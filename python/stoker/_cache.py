@@ -11,10 +11,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import _abi as abi
+from . import _native
 from ._arrays import HostArray, held_bytes, host_storage
 from ._calls import BackgroundCall, Text, as_path, call, decode, encode, milliseconds
 from ._errors import PeerError, StateError
 from ._handle import Handle, handle_of, read_text
+
+_Name = tuple[int, bytes | None, bytes, int]
+"""The first arguments of the calls that name an entry."""
+
+# The hashes of names for which `get_or_compute` has given a value. For these it tries a plain get, which needs no
+# thread. Trying that for every name would count each miss twice, and ask a server twice.
+_likely_hits: set[int] = set()
+_MAX_LIKELY_HITS = 1 << 16
 
 # The entries being computed up the call stack. The library cannot detect recursion, as each call is on a new thread.
 _computing: contextvars.ContextVar[tuple[object, ...]] = contextvars.ContextVar("stoker_computing", default=())
@@ -38,7 +47,7 @@ class CacheWinner:
     only_local: bool
 
 
-class Cache(Handle):
+class Cache(_native.Cache):
     """Opens the tiers of `spec`, nearest first, as in `"memory;/var/cache/app?max_bytes=2GiB;redis://host/0"`.
 
     A `Path` names one folder or bundle. Keys and values are bytes, text, or the bytes of an array without its dtype and
@@ -71,27 +80,9 @@ class Cache(Handle):
         """A copy opens the same tiers from any working directory, so a dataset can take it to spawned workers."""
         return Cache, (self._spec,)
 
-    def _name(self, category: str, key: Any) -> tuple[ctypes.c_uint64, bytes | None, bytes, int]:
-        """The first arguments of the calls that name an entry."""
-        data = key if type(key) is bytes else host_storage(key)[0].tobytes()
-        return self._handle, encode(category), data, len(data)
-
-    def get(self, category: str, key: Any) -> memoryview | None:
-        value, hold = abi.array_t(), Handle()
-        found = call(abi.cache_get, *self._name(category, key), value, hold._handle)
-        return held_bytes(value, hold) if found else None
-
-    def put(self, category: str, key: Any, value: Any) -> None:
-        host = HostArray(value)
-        call(abi.cache_put, *self._name(category, key), host.address, host.size)
-
     def put_if_absent(self, category: str, key: Any, value: Any) -> CacheWinner:
         """Stores a value unless the key has one. All who share the farthest writable tier get the same winner."""
-        name, host = self._name(category, key), HostArray(value)
-        winner, hold, flags = abi.array_t(), Handle(), ctypes.c_uint32()
-        call(abi.cache_put_if_absent, *name, host.address, host.size, winner, flags, hold._handle)
-        won, only_local = bool(flags.value & abi.CACHE_WON), bool(flags.value & abi.CACHE_ONLY_LOCAL)
-        return CacheWinner(held_bytes(winner, hold), won, only_local)
+        return CacheWinner(*self._put_if_absent(category, key, value))
 
     def get_or_compute(
         self, category: str, key: Any, compute: Callable[[], Any], *, timeout: float | None = None
@@ -101,16 +92,26 @@ class Cache(Handle):
         The others wait for at most their own `timeout`. If it raises, its caller gets that exception, and they get a
         `PeerError` with its text. If its process dies or is interrupted, one of them takes over.
         """
-        name, total = self._name(category, key), milliseconds(timeout)
-        entry = (self.handle, *name[1:])
-        if entry in _computing.get():
+        data = key if type(key) is bytes else key.encode() if type(key) is str else host_storage(key)[0].tobytes()
+        name, total = (self.handle, encode(category), data, len(data)), milliseconds(timeout)
+        if name in _computing.get():
             raise StateError(f"computing {key!r} in {category!r} asked for the same key, and would wait for itself")
+        if hash(name) in _likely_hits and (found := _native.Cache.get(self, category, data)) is not None:
+            return found
+        value = self._wait_or_compute(name, compute, total)
+        if len(_likely_hits) >= _MAX_LIKELY_HITS:
+            _likely_hits.clear()
+        _likely_hits.add(hash(name))
+        return value
+
+    @staticmethod
+    def _wait_or_compute(name: _Name, compute: Callable[[], Any], total: int) -> memoryview:
         background, value, hold = BackgroundCall(), abi.array_t(), Handle()
         results: list[HostArray] = []
         errors: list[Exception] = []
 
         def on_caller() -> None:
-            token = _computing.set((*_computing.get(), entry))
+            token = _computing.set((*_computing.get(), name))
             try:
                 results.append(HostArray(compute()))
             except Exception as error:
@@ -133,10 +134,6 @@ class Cache(Handle):
         if errors:
             raise errors.pop()
         return held_bytes(value, hold)
-
-    def remove(self, category: str, key: Any) -> bool:
-        """Removes an entry from every writable tier, and says whether any had it."""
-        return call(abi.cache_remove, *self._name(category, key))
 
     def entries(self, category: str | None = None) -> list[CacheItem]:
         """The entries of a category or of all, sorted."""
@@ -171,3 +168,6 @@ class Cache(Handle):
     def import_bundle(self, path: Text) -> int:
         """Puts every entry of a bundle, code included, and gives their number."""
         return BackgroundCall().count(lambda count: abi.cache_import(self._handle, encode(path), count))
+
+
+_native.connect_cache(encode)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +45,7 @@ BEYOND_NUMPY = {dtype.name: dtype for dtype in _TYPED if not dtype.in_numpy}
 BY_DLPACK = {(dtype.dlpack_code, dtype.storage.itemsize * 8): dtype for dtype in _TYPED}
 
 
+@functools.lru_cache(maxsize=256, typed=True)
 def parse(dtype: Any) -> Dtype:
     """Takes one of the library's names, or a type of NumPy's or PyTorch's."""
     name = (dtype if isinstance(dtype, str) else str(dtype)).removeprefix("torch.")

@@ -41,7 +41,6 @@ class QueueHandle(Handle):
     def _open(self, name: str, device: str | None, role: int, timeout: float | None) -> None:
         wait(lambda ms: abi.queue_open(encode(device), encode(name), role, ms, self._handle), timeout)
         self._read_name()
-        self._columns = (abi.array_t * self.state().column_count)()
 
     def state(self) -> QueueState:
         state = sized(abi.queue_state_t)

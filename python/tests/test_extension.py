@@ -41,7 +41,7 @@ def test_the_stub_has_the_modules_names_and_parameters() -> None:
     for scope, body in [(_native, stub), *scopes]:
         for function in (node for node in body if isinstance(node, ast.FunctionDef)):
             real = getattr(scope, function.name)
-            if callable(real) and not function.name.startswith(("__", "connect_")):
+            if callable(real) and not function.name.startswith(("__", "connect_", "_attach")):
                 found = inspect.signature(real).parameters.values()
                 listed = [(each.name, None if each.default is each.empty else repr(each.default)) for each in found]
                 assert listed == parameters(function), function.name

@@ -9,7 +9,7 @@ use std::ptr::{null, null_mut};
 use pyo3::exceptions::PyValueError;
 use pyo3::ffi::{PyObject, PyTypeObject};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyString, PyTuple};
+use pyo3::types::{PyByteArray, PyBytes, PyDict, PyInt, PyList, PyMemoryView, PyString, PyTuple};
 use smallvec::SmallVec;
 
 use crate::abi::{STOKER_DTYPE_BYTES, stoker_array};
@@ -34,6 +34,7 @@ const WRITEABLE: c_int = 0x400;
 /// Indices in NumPy's table of functions and types.
 const ARRAY_TYPE: usize = 2;
 const DTYPE_TYPE: usize = 3;
+const FROM_BUFFER: usize = 74;
 const NEW_FROM_DESCR: usize = 94;
 const SET_BASE_OBJECT: usize = 282;
 
@@ -47,6 +48,8 @@ type NewFromDescr = unsafe extern "C" fn(
     flags: c_int,
     template: *mut PyObject,
 ) -> *mut PyObject;
+type FromBuffer =
+    unsafe extern "C" fn(buffer: *mut PyObject, dtype: *mut PyObject, count: i64, offset: i64) -> *mut PyObject;
 type SetBaseObject = unsafe extern "C" fn(array: *mut PyObject, base: *mut PyObject) -> c_int;
 
 pub type Shape = SmallVec<[i64; 6]>;
@@ -71,15 +74,33 @@ struct Numpy {
     new_from_descr: NewFromDescr,
     set_base_object: SetBaseObject,
     dtypes: Vec<Dtype>,
+    from_buffer: FromBuffer,
+    conversions: Conversions,
+}
+
+/// The package's functions for unusual inputs and outputs. `python/stoker/_native.pyi` has the type of each.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Conversions {
+    /// From any source to a dense array and its `Dtype`.
     contiguous: Py<PyAny>,
+    parse_dtype: Py<PyAny>,
+    to_shape: Py<PyAny>,
+    to_user_array: Py<PyAny>,
 }
 
 static NUMPY: Provided<Numpy> = Provided::new();
 
-/// Gives NumPy's `_ARRAY_API`, every `Dtype`, and a function from any source to a dense array and its `Dtype`.
+/// Gives NumPy's `_ARRAY_API`, every `Dtype`, and the package's conversions.
 #[pyfunction]
-pub fn connect_arrays(api: &Bound<'_, PyAny>, dtypes: Vec<Bound<'_, PyAny>>, contiguous: Py<PyAny>) -> PyResult<()> {
+#[pyo3(signature = (api, dtypes, **conversions))]
+pub fn connect_arrays(
+    api: &Bound<'_, PyAny>,
+    dtypes: Vec<Bound<'_, PyAny>>,
+    conversions: Option<Bound<'_, PyDict>>,
+) -> PyResult<()> {
     let py = api.py();
+    let conversions = conversions.unwrap_or_else(|| PyDict::new(py)).extract()?;
     let describe = |dtype: Bound<'_, PyAny>| {
         let storage = dtype.getattr("storage")?;
         Ok(Dtype {
@@ -106,7 +127,8 @@ pub fn connect_arrays(api: &Bound<'_, PyAny>, dtypes: Vec<Bound<'_, PyAny>>, con
             new_from_descr: std::mem::transmute::<*mut c_void, NewFromDescr>(*table.add(NEW_FROM_DESCR)),
             set_base_object: std::mem::transmute::<*mut c_void, SetBaseObject>(*table.add(SET_BASE_OBJECT)),
             dtypes,
-            contiguous,
+            from_buffer: std::mem::transmute::<*mut c_void, FromBuffer>(*table.add(FROM_BUFFER)),
+            conversions,
         });
     }
     Ok(())
@@ -117,6 +139,58 @@ pub fn connect_arrays(api: &Bound<'_, PyAny>, dtypes: Vec<Bound<'_, PyAny>>, con
 pub fn dtype(number: u32) -> PyResult<&'static Dtype> {
     let found = NUMPY.get()?.dtypes.iter().find(|dtype| dtype.number == number);
     found.ok_or_else(|| PyValueError::new_err(format!("this package knows no dtype {number}")))
+}
+
+/// The element type that one of the package's `Dtype`s describes.
+#[inline]
+pub fn dtype_of(described: &Bound<'_, PyAny>) -> PyResult<&'static Dtype> {
+    match NUMPY.get()?.dtypes.iter().find(|dtype| dtype.object.is(described)) {
+        Some(found) => Ok(found),
+        // It has been pickled.
+        None => dtype(described.getattr(pyo3::intern!(described.py(), "number"))?.extract()?),
+    }
+}
+
+/// Takes one of the library's names, or a type of NumPy's or PyTorch's.
+#[inline]
+pub fn parse_dtype(given: &Bound<'_, PyAny>) -> PyResult<&'static Dtype> {
+    dtype_of(&call_python(NUMPY.get()?.conversions.parse_dtype.bind(given.py()), (given,))?)
+}
+
+/// The items of a list or tuple of plain integers.
+#[inline]
+pub fn integers(given: &Bound<'_, PyAny>) -> Option<Shape> {
+    let integer = |item: &Bound<'_, PyAny>| item.cast_exact::<PyInt>().ok()?.extract::<i64>().ok();
+    match given.cast_exact::<PyTuple>() {
+        Ok(tuple) => tuple.iter_borrowed().map(|item| integer(&item)).collect(),
+        Err(_) => given.cast_exact::<PyList>().ok()?.iter().map(|item| integer(&item)).collect(),
+    }
+}
+
+/// The user's extents, none of which is negative.
+#[inline]
+pub fn to_shape(given: &Bound<'_, PyAny>) -> PyResult<Shape> {
+    match integers(given).filter(|extents| extents.iter().all(|&extent| extent >= 0)) {
+        Some(shape) => Ok(shape),
+        None => {
+            call_python(NUMPY.get()?.conversions.to_shape.bind(given.py()), (given,))?.extract().map(Shape::from_vec)
+        }
+    }
+}
+
+/// `storage` itself where NumPy can represent the array, and otherwise a `stoker.Array`. `None` is the host.
+#[inline]
+pub fn to_user_array<'py>(
+    storage: Bound<'py, PyAny>,
+    dtype: &Dtype,
+    device: Option<&Py<PyString>>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let convert = NUMPY.get()?.conversions.to_user_array.bind(storage.py());
+    match device {
+        None if dtype.in_numpy => Ok(storage),
+        None => call_python(convert, (storage, &dtype.object)),
+        Some(device) => call_python(convert, (storage, &dtype.object, device)),
+    }
 }
 
 /// The user's array, bytes or text as contiguous host memory, valid while this lives. Only a strided array is copied.
@@ -149,10 +223,24 @@ impl<'py> HostArray<'py> {
     }
 
     fn converted(numpy: &Numpy, source: &Bound<'py, PyAny>) -> PyResult<Self> {
+        if source.is_exact_instance_of::<PyMemoryView>() || source.is_exact_instance_of::<PyByteArray>() {
+            let (py, bytes) = (source.py(), dtype(STOKER_DTYPE_BYTES)?);
+            // SAFETY: the function takes the reference to the type. It returns a new array, which keeps the buffer
+            // from being resized, or NULL with an exception set, as it does for a strided buffer.
+            let array = unsafe {
+                let array = (numpy.from_buffer)(source.as_ptr(), bytes.storage.clone_ref(py).into_ptr(), -1, 0);
+                Bound::from_owned_ptr_or_err(py, array)
+            };
+            if let Ok(array) = &array
+                && let Some(fields) = contiguous_fields(numpy, array)
+            {
+                return Ok(Self::of_array(array, fields, bytes));
+            }
+        }
         let (array, kind): (Bound<'py, PyAny>, Bound<'py, PyAny>) =
-            call_python(numpy.contiguous.bind(source.py()), (source,))?.extract()?;
+            call_python(numpy.conversions.contiguous.bind(source.py()), (source,))?.extract()?;
         let fields = contiguous_fields(numpy, &array).ok_or_else(|| PyValueError::new_err("the array is strided"))?;
-        Ok(Self::of_array(&array, fields, dtype(kind.getattr(pyo3::intern!(source.py(), "number"))?.extract()?)?))
+        Ok(Self::of_array(&array, fields, dtype_of(&kind)?))
     }
 
     #[inline]

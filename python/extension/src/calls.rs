@@ -131,14 +131,22 @@ pub fn retry(
     }
 }
 
+/// As `wait`, for a call that releases the GIL itself. Its first attempt may wait too.
+pub fn wait_in_slices(
+    py: Python<'_>,
+    timeout_ms: i64,
+    attempt: &mut dyn FnMut(i64) -> PyResult<stoker_status>,
+) -> PyResult<bool> {
+    let start = Instant::now();
+    follow_level(py)?;
+    match attempt(first_slice(timeout_ms))? {
+        STOKER_TIMEOUT => retry(py, timeout_ms, start, first_slice(timeout_ms), attempt),
+        status => check(py, status),
+    }
+}
+
 /// As `check`, for a call that waits for the milliseconds that it is given, and can be repeated.
 #[pyfunction(name = "wait")]
 pub fn wait_for_callable(attempt: &Bound<'_, PyAny>, timeout: Option<&Bound<'_, PyAny>>) -> PyResult<bool> {
-    let (py, timeout_ms, start) = (attempt.py(), milliseconds(timeout)?, Instant::now());
-    let mut attempt = |slice: i64| call_python(attempt, (slice,))?.extract();
-    follow_level(py)?;
-    match attempt(first_slice(timeout_ms))? {
-        STOKER_TIMEOUT => retry(py, timeout_ms, start, first_slice(timeout_ms), &mut attempt),
-        status => check(py, status),
-    }
+    wait_in_slices(attempt.py(), milliseconds(timeout)?, &mut |slice| call_python(attempt, (slice,))?.extract())
 }

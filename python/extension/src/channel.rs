@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyInt, PyList, PyString, PyTuple};
+use pyo3::types::{PyDict, PyString, PyTuple};
 use smallvec::SmallVec;
 
 use crate::abi::*;
-use crate::arrays::{self, Dtype, HostArray, Shape};
+use crate::arrays::{self, Dtype, HostArray};
 use crate::calls::{check, error, first_slice, retry};
 use crate::fastcall::{Arguments, Method, add_method};
 use crate::handle::Handle;
@@ -194,18 +194,10 @@ fn number(
     Ok(scalar)
 }
 
-/// The items of a list or tuple of plain integers, such as a shape. `None` for an empty one, which NumPy makes real.
-fn integers(given: &Bound<'_, PyAny>) -> Option<Shape> {
-    if !given.is_exact_instance_of::<PyList>() && !given.is_exact_instance_of::<PyTuple>() {
-        return None;
-    }
-    let items = given.try_iter().ok()?.map(|item| item.ok()?.cast_exact::<PyInt>().ok()?.extract::<i64>().ok());
-    items.collect::<Option<Shape>>().filter(|integers| !integers.is_empty())
-}
-
 fn constant<'py>(channel: &Bound<'py, Channel>, given: &Bound<'py, PyAny>) -> PyResult<Operand<'py>> {
     let (py, hooks) = (channel.py(), HOOKS.get()?);
-    if let Some(mut integers) = integers(given) {
+    // NumPy makes an empty list real.
+    if let Some(mut integers) = arrays::integers(given).filter(|integers| !integers.is_empty()) {
         let (shape, tensor) = (integers.len() as i64, Arc::new(Handle::holding(0)));
         let (data, size) = (integers.as_mut_ptr().cast(), size_of_val(&*integers));
         // SAFETY: the array describes `integers`, and `tensor` is new.

@@ -47,6 +47,11 @@ impl Handle {
         Self { value: AtomicU64::new(value), on_drop: OnDrop::ReleaseWithGil }
     }
 
+    /// As `holding(0)`, for a hold whose release may wait for a device. Only a Python object may own it.
+    pub fn holding_on_device() -> Self {
+        Self { value: AtomicU64::new(0), on_drop: OnDrop::Release }
+    }
+
     /// The base of a class whose Python subclass releases the handle in its `close`.
     pub fn for_subclass() -> Self {
         Self { value: AtomicU64::new(0), on_drop: OnDrop::Keep }
@@ -80,7 +85,7 @@ impl Drop for Handle {
     fn drop(&mut self) {
         match (*self.value.get_mut(), &self.on_drop) {
             (0, _) | (_, OnDrop::Keep) => {}
-            // SAFETY: only Python makes this kind, so it is dropped with its object, by an attached thread.
+            // SAFETY: this kind is dropped with its Python object, so by an attached thread.
             (_, OnDrop::Release) => self.close(unsafe { Python::assume_attached() }),
             // SAFETY: the library checks every handle.
             (value, OnDrop::ReleaseWithGil) => _ = unsafe { stoker_release(value) },

@@ -3,9 +3,9 @@
 use std::sync::OnceLock;
 
 use pyo3::exceptions::PyImportError;
-use pyo3::ffi::PyObject;
+use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
-use pyo3::types::{PyString, PyTuple};
+use pyo3::types::{PyString, PyTuple, PyType};
 
 /// Runs a call of the library without the GIL. Unlike `Python::detach`, it lets the call capture raw pointers.
 ///
@@ -66,6 +66,19 @@ pub fn call_method<'py>(
     arguments: impl IntoPyObject<'py, Output = Bound<'py, PyTuple>>,
 ) -> PyResult<Bound<'py, PyAny>> {
     call_python(&object.getattr(name)?, arguments)
+}
+
+/// `class.__new__(class, argument)`, for a class whose `__new__` is compiled. Its `__init__` is not called.
+#[inline]
+pub fn instantiate<'py>(class: &Bound<'py, PyType>, argument: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    let (py, class) = (class.py(), class.as_type_ptr());
+    let arguments = PyTuple::new(py, [argument])?;
+    // SAFETY: the class has a `tp_new`, which returns a new reference, or NULL with an exception set.
+    unsafe {
+        let new =
+            std::mem::transmute::<*mut std::ffi::c_void, ffi::newfunc>(ffi::PyType_GetSlot(class, ffi::Py_tp_new));
+        Bound::from_owned_ptr_or_err(py, new(class, arguments.as_ptr(), std::ptr::null_mut()))
+    }
 }
 
 /// Objects that the package provides while it is imported. They outlive the modules' globals at exit.

@@ -8,16 +8,21 @@
 #[path = "../../../src/abi/mod.rs"]
 mod abi;
 mod arrays;
+mod cache;
 mod calls;
 mod channel;
+mod consumer;
+mod endpoint;
 mod fastcall;
 mod handle;
+mod held_bytes;
 mod hooks;
 mod interpreter;
 mod library;
 mod log;
 mod lookup;
 mod ops;
+mod producer;
 mod properties;
 mod scalars;
 mod tensor;
@@ -31,11 +36,14 @@ mod _native {
     #[pymodule_export]
     use crate::{
         arrays::{connect_arrays, view},
+        cache::{Cache, connect_cache},
         calls::{check, last_error, milliseconds, wait_for_callable},
         channel::Channel,
+        consumer::Consumer,
         handle::Handle,
         hooks::connect_channels,
         log::{connect_log, flush_log, follow_level},
+        producer::{Producer, Slot},
         tensor::Tensor,
     };
 
@@ -47,6 +55,8 @@ mod _native {
         crate::library::init(module.py())?;
         crate::calls::init(module.py())?;
         crate::channel::init(module.py())?;
+        crate::producer::init(module.py())?;
+        crate::held_bytes::init(module.py())?;
         crate::handle::init(module.py())
     }
 }

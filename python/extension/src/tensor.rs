@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyFloat, PyInt, PyString, PyTuple};
-use pyo3::{PyTraverseError, PyVisit, ffi};
+use pyo3::{PyTraverseError, PyVisit};
 
 use crate::abi::*;
 use crate::arrays::{self, array_over};
@@ -14,7 +14,7 @@ use crate::calls::{failure, milliseconds, wait};
 use crate::channel::{Channel, Operand, apply_one, input_handle, operand};
 use crate::handle::Handle;
 use crate::hooks::HOOKS;
-use crate::interpreter::call_python;
+use crate::interpreter::{call_python, instantiate};
 use crate::library::{stoker_tensor_get_properties, stoker_tensor_to_device, stoker_tensor_value};
 use crate::ops::Operator;
 use crate::properties::Properties;
@@ -54,15 +54,7 @@ impl Tensor {
     /// A `stoker.Tensor` whose handle the library has yet to write.
     #[inline]
     pub fn unfilled<'py>(channel: &Bound<'py, Channel>) -> PyResult<Bound<'py, Self>> {
-        let py = channel.py();
-        let (class, arguments) = (HOOKS.get()?.tensor_class.bind(py).as_type_ptr(), PyTuple::new(py, [channel])?);
-        // SAFETY: a class has a `tp_new`, which returns a new reference, or NULL with an exception set.
-        let made = unsafe {
-            let new =
-                std::mem::transmute::<*mut std::ffi::c_void, ffi::newfunc>(ffi::PyType_GetSlot(class, ffi::Py_tp_new));
-            Bound::from_owned_ptr_or_err(py, new(class, arguments.as_ptr(), std::ptr::null_mut()))
-        };
-        Ok(made?.cast_into()?)
+        Ok(instantiate(HOOKS.get()?.tensor_class.bind(channel.py()), channel)?.cast_into()?)
     }
 
     #[inline]
