@@ -7,11 +7,15 @@ to be imported. There is still one `Loader` class, and subclasses that already e
 from __future__ import annotations
 
 import inspect
+import logging
 import sys
 from collections.abc import Iterable
 from typing import Any
 
 from .._batches import _BatchSource
+
+unreported_rebuilders = {"accelerate.data_loader"}
+"""Modules that turn any loader into a plain `DataLoader`. One leaves the set when it is reported, or adapted."""
 
 
 class TorchBase(_BatchSource):
@@ -31,6 +35,22 @@ class TorchBase(_BatchSource):
         # Unpickling the state may have imported PyTorch.
         inherit_from_data_loader()
         vars(self).update(state)
+
+    @property
+    def pin_memory_device(self) -> Any:
+        """Ignored. Only code that copies a loader's arguments reads it, which shows when Accelerate does so."""
+        reader = sys._getframe(1).f_globals.get("__name__")
+        if reader in unreported_rebuilders and vars(self).get("num_workers"):
+            unreported_rebuilders.discard(reader)
+            logging.getLogger("stoker.loader").warning(
+                "Accelerate has rebuilt a stoker.Loader as a plain DataLoader. The batches are the same, but Stoker's "
+                'workers were dropped. To keep them, first call stoker.integrations.install("accelerate").'
+            )
+        return vars(self).get("pin_memory_device", "")
+
+    @pin_memory_device.setter
+    def pin_memory_device(self, device: Any) -> None:
+        vars(self)["pin_memory_device"] = device
 
 
 def torch_data() -> Any:
