@@ -19,6 +19,7 @@ mod held_bytes;
 mod hooks;
 mod interpreter;
 mod library;
+mod loader;
 mod log;
 mod lookup;
 mod ops;
@@ -42,6 +43,11 @@ mod _native {
         consumer::Consumer,
         handle::Handle,
         hooks::connect_channels,
+        loader::{
+            commands::CommandReader,
+            ring::{RingReader, RingWriter},
+            stack::stack_small,
+        },
         log::{connect_log, flush_log, follow_level},
         producer::{Producer, Slot},
         tensor::Tensor,

@@ -17,14 +17,13 @@ import traceback
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from .. import _abi as abi
 from .._calls import check
 from .._handle import Handle
+from .._native import RingWriter
 from .collate import Leaf, leaf_of
 from .packing import ArraySpec
-from .protocol import HEADER, PAYLOAD, RESIZE, SlotViews, StopWorker, receive_descriptor, send_descriptor
+from .protocol import HEADER, PAYLOAD, RESIZE, StopWorker, receive_descriptor, send_descriptor
 
 # How soon the backlog's thread notices `close`.
 _SLICE_MS = 10
@@ -33,12 +32,6 @@ _SLICE_MS = 10
 class BatchWriter:
     def __init__(self, commands: socket.socket, first_ring: socket.socket) -> None:
         self._commands = commands
-        self._slot_columns, self._filled = (abi.array_t * 2)(), (abi.array_t * 2)()
-        self._header_column, self._payload, self._header = (
-            self._slot_columns[HEADER],
-            self._filled[PAYLOAD],
-            self._filled[HEADER],
-        )
         # While the backlog is not empty, only its thread may use the ring.
         self._backlog: collections.deque[tuple[bytes, Sequence[Leaf], Sequence[ArraySpec], int]] = collections.deque()
         self._lock = threading.Lock()
@@ -51,7 +44,7 @@ class BatchWriter:
         with ring_socket:
             self._producer = _open_producer(ring_socket, self._commands)
         self._column_bytes = self._producer.describe()["column_bytes"]
-        self._slots, self._reserved = SlotViews(self._slot_columns, self._column_bytes), False
+        self._ring = RingWriter(self._producer)
 
     def send(
         self, reply: tuple[Any, ...], leaves: Sequence[Leaf] = (), specs: Sequence[ArraySpec] = (), size: int = 0
@@ -62,7 +55,7 @@ class BatchWriter:
             self._last_reply, self._last_header = reply, pickle.dumps(reply, pickle.HIGHEST_PROTOCOL)
         header = self._last_header
         if not self._backlog and self._fits(header, size) and self._reserve(0):
-            self._write(header, leaves, specs, size)
+            self._write(header, leaves, specs)
             return
         # The dataset may reuse its samples' memory for the next batch.
         copies = [leaf_of(leaf.storage(), leaf.dtype, leaf.is_tensor) for leaf in leaves]
@@ -78,23 +71,12 @@ class BatchWriter:
         )
 
     def _reserve(self, milliseconds: int) -> bool:
-        """A slot stays reserved until a reply has been written to it."""
-        if not self._reserved:
-            status = abi.queue_reserve(self._producer._handle, self._slot_columns, 2, milliseconds, None)
-            if status not in (abi.OK, abi.TIMEOUT):
-                _fail(status)
-            self._reserved = status == abi.OK
-        return self._reserved
+        if (status := self._ring.reserve(milliseconds)) and status != abi.TIMEOUT:
+            _fail(status)
+        return not status
 
-    def _write(
-        self, header: bytes, leaves: Sequence[Leaf] = (), specs: Sequence[ArraySpec] = (), size: int = 0
-    ) -> None:
-        header_column, payload = self._slots[self._header_column.data]
-        for index, leaf in enumerate(leaves):
-            leaf.write(np.ndarray(leaf.shape, leaf.dtype.storage, payload, specs[index][0]))
-        header_column[: len(header)] = header
-        self._payload.size, self._header.size, self._reserved = size, len(header), False
-        if status := abi.queue_commit(self._producer._handle, self._filled, 2, 0):
+    def _write(self, header: bytes, leaves: Sequence[Leaf] = (), specs: Sequence[ArraySpec] = ()) -> None:
+        if status := self._ring.write(header, leaves, specs):
             _fail(status)
 
     def _write_backlog(self) -> None:
@@ -123,7 +105,7 @@ class BatchWriter:
             self._producer.close()
             self._open(ours)
         self._await_slot()
-        self._write(header, leaves, specs, size)
+        self._write(header, leaves, specs)
 
     def _await_slot(self) -> None:
         while not self._reserve(_SLICE_MS):

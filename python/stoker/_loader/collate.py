@@ -13,6 +13,7 @@ import numpy as np
 from .. import _dtypes
 from .._arrays import NumpyArray, Shape, view
 from .._dtypes import Dtype
+from .._native import stack_small
 from .subclasses import is_strided_on_host, stacks_to_plain_tensor
 from .worker_info import get_worker_info
 
@@ -144,7 +145,12 @@ class Collator:
         if dtype is None or not is_plain(torch, first) or len(set(map(_tensor_traits, samples))) != 1:
             return None
         shape = (len(samples), *first.shape)
-        return Leaf(shape, dtype, True, lambda out: torch.stack(samples, out=as_tensor(torch, out, dtype)))
+
+        def write(out: NumpyArray) -> None:
+            if not stack_small(samples, out):
+                torch.stack(samples, out=as_tensor(torch, out, dtype))
+
+        return Leaf(shape, dtype, True, write)
 
     def _join_now(self, samples: Sequence[Any]) -> Any:
         first = samples[0]

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .. import _dtypes
-from .._arrays import Array, Shape, host_storage
+from .._arrays import Shape, to_user_array
 from .collate import Leaf, as_tensor, is_plain, leaf_of, leaf_of_tensor, torch_dtypes, unchanged
 from .subclasses import reduce_tensor
 from .views import View, share_memory, view_of
@@ -144,14 +144,14 @@ class _Unpacker(pickle.Unpickler):
 
 
 def unpack(torch: Any, arrays: list[Any], specs: list[ArraySpec], structure: Structure) -> Any:
-    """Rebuilds a batch on the host, from its arrays as `to_user_array` returns them."""
-    for index, spec in enumerate(specs):
-        if spec[4]:
-            array = arrays[index]
-            arrays[index] = as_tensor(torch, *host_storage(array)) if type(array) is Array else torch.from_numpy(array)
-            if not spec[1]:
-                # Of the tensors that PyTorch's workers send, only empty ones can grow.
-                arrays[index] = arrays[index].clone()
+    """Rebuilds a batch on the host. `arrays` are NumPy's, each of its dtype's storage type."""
+    for index, (_, size, _, number, is_tensor) in enumerate(specs):
+        if not is_tensor:
+            arrays[index] = to_user_array(arrays[index], _dtypes.BY_NUMBER[number])
+            continue
+        tensor = as_tensor(torch, arrays[index], _dtypes.BY_NUMBER[number])
+        # Of the tensors that PyTorch's workers send, only empty ones can grow.
+        arrays[index] = tensor if size else tensor.clone()
     return assemble(arrays, structure)
 
 

@@ -11,22 +11,13 @@ import signal
 import socket
 from typing import Any
 
-import numpy as np
-
-from .. import _abi as abi
-from .._arrays import HOST, NumpyArray, to_user_array
-from .._calls import check
-from .._dtypes import BY_NUMBER
-from .._log import flush_log
+from .._native import RingReader
 from . import process_worker
 from .packing import ArraySpec, Structure, unpack
 from .protocol import BATCH, RESIZE, SHRINK, STARTED, BeginEpoch, decode, encode, receive_descriptor, send_descriptor
 from .ring import Ring, RingCache
 from .upload import Uploaded, Uploader
 from .worker_handle import Raised, WorkerHandle, rebuild_error
-
-# An array up to this size is copied out: that is as fast as a view, and labels that are kept then hold no slot.
-_MAX_COPIED_BYTES = 16 << 10
 
 
 class ProcessHandle(WorkerHandle):
@@ -89,19 +80,12 @@ class ProcessHandle(WorkerHandle):
         if self._unsent:
             self._send()
         assert self._ring
-        consumer, milliseconds = self._ring.consumer, min(milliseconds, 1) if self._unsent else milliseconds
-        status = abi.queue_front(consumer._handle, consumer._columns, 2, milliseconds, None)
-        if status == abi.OK:
-            return True
-        if status != abi.TIMEOUT:
-            check(status)
-        flush_log()
-        return False
+        return self._ring.reader.wait(min(milliseconds, 1) if self._unsent else milliseconds)
 
     def _next_reply(self) -> tuple[Any, ...] | None:
         ring = self._ring
         assert ring
-        header = bytes(ring.slots[ring.header.data][0][: ring.header.size])
+        header = ring.reader.header()
         # Most batches are laid out as the last one was.
         if header != self._last_header:
             self._last_header, self._reply = header, pickle.loads(header)
@@ -115,48 +99,27 @@ class ProcessHandle(WorkerHandle):
             self._open_ring(socket.socket(fileno=receive_descriptor(self._command_socket)))
             return None
         if reply[0] != BATCH:
-            ring.pop()
+            ring.reader.pop()
         return reply
 
     def _take_batch(self, reply: tuple[Any, ...]) -> Any:
-        ring, specs, structure = self._ring, reply[1], reply[2]
-        assert ring
-        payload = ring.slots[ring.header.data][1]
-        if self._sizer.may_shrink and self._sizer.shrinks_after((ring.header.size, ring.payload.size)):
+        assert self._ring
+        reader, specs, structure = self._ring.reader, reply[1], reply[2]
+        if self._sizer.may_shrink and self._sizer.shrinks_after(reader.sizes()):
             self._send(encode((SHRINK, None)))
         if self._settings.uploader:
-            return self._upload(self._settings.uploader, ring, payload, specs, structure)
-        return self._pin(unpack(self._torch, self._arrays(ring, payload, specs), specs, structure))
+            return self._upload(self._settings.uploader, reader, specs, structure)
+        return self._pin(unpack(self._torch, reader.take(specs), specs, structure))
 
     @staticmethod
-    def _upload(
-        uploader: Uploader, ring: Ring, payload: NumpyArray, specs: list[ArraySpec], structure: Structure
-    ) -> Any:
+    def _upload(uploader: Uploader, reader: RingReader, specs: list[ArraySpec], structure: Structure) -> Any:
         try:
-            return Uploaded(uploader.from_slot(payload, specs), structure)
+            return Uploaded(uploader.from_slot(reader.peek(specs), specs), structure)
         except Exception as error:
             # The traceback would keep views of the slot alive.
             return Raised(error.with_traceback(None))
         finally:
-            ring.pop()
-
-    def _arrays(self, ring: Ring, payload: NumpyArray, specs: list[ArraySpec]) -> list[Any]:
-        arrays, viewed = [], {}
-        for offset, size, shape, number, _ in specs:
-            dtype = BY_NUMBER[number]
-            if size <= _MAX_COPIED_BYTES:
-                arrays.append(to_user_array(np.ndarray(shape, dtype.storage, payload, offset).copy(), dtype))
-            else:
-                viewed[len(arrays)] = offset, shape, dtype
-                arrays.append(None)
-        if not viewed:
-            ring.pop()
-            return arrays
-        lease = ring.consumer._take_mapped()
-        parts = [(ring.payload.data + offset, shape, dtype, HOST) for offset, shape, dtype in viewed.values()]
-        for index, array in zip(viewed, ring.consumer._arrays(lease, parts), strict=True):
-            arrays[index] = array
-        return arrays
+            reader.pop()
 
     def _error_of(self, reply: tuple[Any, ...]) -> BaseException:
         return rebuild_error(_unpickle_if_possible(reply[1]), reply[2], _unpickle_if_possible(reply[3]))

@@ -12,17 +12,12 @@ parent makes the first. The worker makes each later one, and sends one end on th
 from __future__ import annotations
 
 import array
-import collections
 import errno
-import os
 import pickle
-import select
 import socket
-import time
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .._arrays import BYTE, NumpyArray, view
+from .._native import CommandReader
 
 HEADER, PAYLOAD = 0, 1
 
@@ -46,21 +41,6 @@ EXHAUSTED = 3
 """Reply: this worker's part of an iterable dataset has ended. It answers no more tasks in this epoch."""
 
 _LENGTH_BYTES = 8
-# How long a worker yields before it sleeps, if its last wait was that short. Waking it costs more than a small batch.
-_YIELD_SECONDS = 200e-6
-# On a busy core a yield gives a whole time slice away. After a yield this slow, this many waits skip it.
-_COSTLY_YIELD_SECONDS, _WAITS_WITHOUT_YIELDING = 1e-3, 32
-
-
-class SlotViews(dict[int, tuple[memoryview, NumpyArray]]):
-    """Cached views of each slot's columns, by its header's address. `columns` must describe the slot looked up."""
-
-    def __init__(self, columns: Any, sizes: Sequence[int]) -> None:
-        self._columns, self._sizes = columns, sizes
-
-    def __missing__(self, address: int) -> tuple[memoryview, NumpyArray]:
-        header, payload = (view(self._columns[i].data, (self._sizes[i],), BYTE, None) for i in (HEADER, PAYLOAD))
-        return self.setdefault(address, (header.data, payload))
 
 
 class BeginEpoch(NamedTuple):
@@ -104,47 +84,12 @@ class MessageReader:
     """A worker's end of a socket."""
 
     def __init__(self, connection: socket.socket) -> None:
-        self._connection, self._bytes = connection, bytearray()
-        self._messages: collections.deque[Any] = collections.deque()
-        poller = select.poll()
-        poller.register(connection, select.POLLIN)
-        self._poll, self._waits_until_yielding = poller.poll, 1
         # The user's `socket.setdefaulttimeout` must not apply.
         connection.setblocking(True)
+        self._connection, self._reader = connection, CommandReader(connection.fileno())
 
     def receive(self) -> Any:
         """The next message. Once the parent has disconnected, unread messages are dropped."""
-        while True:
-            if events := self._poll(0):
-                self._read(events)
-            elif not self._messages:
-                self._wait_and_read()
-            if self._messages:
-                return self._messages.popleft()
-
-    def _wait_and_read(self) -> None:
-        now = time.perf_counter()
-        until = now + _YIELD_SECONDS
-        events: list[tuple[int, int]] = []
-        while not self._waits_until_yielding and not events and now < until:
-            os.sched_yield()
-            before, now = now, time.perf_counter()
-            if now - before >= _COSTLY_YIELD_SECONDS:
-                self._waits_until_yielding = _WAITS_WITHOUT_YIELDING
-            events = self._poll(0)
-        self._read(events)
-        self._waits_until_yielding = max(self._waits_until_yielding - 1, time.perf_counter() >= until)
-
-    def _read(self, events: list[tuple[int, int]]) -> None:
-        """With no events, this sleeps until there is something to read."""
-        try:
-            received = (not events or events[0][1] == select.POLLIN) and self._connection.recv(1 << 16)
-        except ConnectionError:
-            raise StopWorker from None
-        if not received:
+        if (message := self._reader.receive()) is None:
             raise StopWorker
-        unread = self._bytes
-        unread += received
-        while unread and len(unread) >= (end := _LENGTH_BYTES + int.from_bytes(unread[:_LENGTH_BYTES], "little")):
-            self._messages.append(pickle.loads(unread[_LENGTH_BYTES:end]))
-            del unread[:end]
+        return pickle.loads(message)

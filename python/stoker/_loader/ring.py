@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import logging
 import os
@@ -9,11 +10,11 @@ from collections.abc import Sequence
 
 from .. import _abi as abi
 from .._arrays import HOST
-from .._calls import call, check, encode
-from .._consumer import Consumer
-from .._errors import Error, UnsupportedError
+from .._calls import call, encode
+from .._errors import Error, StateError, UnsupportedError
+from .._handle import Handle
+from .._native import RingReader
 from .._queue import Queue
-from .protocol import SlotViews
 
 _FIRST_BYTES = (4 << 10, 16 << 10)
 # Slots above this size shrink once so many batches in a row have each used less than a quarter of one.
@@ -61,12 +62,12 @@ class Ring:
     def __init__(self, sizes: tuple[int, ...], capacity: int, device: str) -> None:
         self.made_for = sizes, capacity, device, os.getpid()
         self.queue = _RingQueue(sizes, device=HOST, capacity=capacity, shared=True)
-        self.consumer = Consumer(self.queue.name, device=HOST, timeout=0)
-        self.header, self.payload = self.consumer._columns
-        self.slots = SlotViews(self.consumer._columns, sizes)
+        consumer = Handle()
+        call(abi.queue_open, encode(HOST), encode(self.queue.name), abi.QUEUE_CONSUMER, 0, consumer._handle)
+        self.reader = RingReader(consumer, capacity)
         if device != HOST:
             try:
-                call(abi.queue_pin, self.consumer._handle, encode(device))
+                call(abi.queue_pin, consumer._handle, encode(device))
             except Error as error:
                 level = logging.INFO if isinstance(error, UnsupportedError) else logging.WARNING
                 _logger.log(level, "%s; each batch will take an extra copy on its way to the device", str(error))
@@ -75,10 +76,6 @@ class Ring:
         descriptor = ctypes.c_int32()
         call(abi.queue_get_descriptor, self.queue._handle, descriptor)
         return descriptor.value
-
-    def pop(self) -> None:
-        if status := abi.queue_pop(self.consumer._handle):
-            check(status)
 
     def close(self) -> None:
         """Closes the queue. The consumer closes with its last reference, so the slots stay mapped for readers."""
@@ -101,8 +98,9 @@ class RingCache:
 
     def keep(self, ring: Ring) -> None:
         """Takes back a ring that its worker has closed, since pinning another would take long."""
-        # A reset would keep the batch at the front, so pop it. If there is none, the pop fails harmlessly.
-        abi.queue_pop(ring.consumer._handle)
+        # A reset would keep the batch at the front, if there is one.
+        with contextlib.suppress(StateError):
+            ring.reader.pop()
         ring.queue.reset()
         self._spare = ring
 

@@ -13,8 +13,6 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .. import _abi as abi
 from .. import _dlpack
 from .._address_tracking import safe_on_any_stream
@@ -97,13 +95,12 @@ class Uploader:
             self._torch.cuda.set_device(self._index)
         return self._on_stream()
 
-    def from_slot(self, payload: NumpyArray, specs: Sequence[ArraySpec]) -> list[Any]:
+    def from_slot(self, sources: Sequence[NumpyArray], specs: Sequence[ArraySpec]) -> list[Any]:
         """Uploads a slot's arrays. It returns, or raises, only after the device has finished with the slot."""
         arrays = []
         try:
-            for offset, size, shape, number, is_tensor in specs:
+            for source, (_, size, shape, number, is_tensor) in zip(sources, specs, strict=True):
                 dtype = BY_NUMBER[number]
-                source = np.ndarray(shape, dtype.storage, payload, offset)
                 if is_tensor and self._torch:
                     arrays.append(as_tensor(self._torch, source, dtype).to(self._device, non_blocking=True))
                 else:

@@ -1,0 +1,5 @@
+//! The loader's work for each batch. `python/stoker/_loader/protocol.py` describes the messages.
+
+pub mod commands;
+pub mod ring;
+pub mod stack;

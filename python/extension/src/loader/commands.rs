@@ -1,0 +1,113 @@
+//! A worker's end of the socket on which it gets commands. Each is a length, and then that many bytes.
+
+use std::collections::VecDeque;
+use std::ffi::c_int;
+use std::io::{self, ErrorKind};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+
+const LENGTH_BYTES: usize = size_of::<u64>();
+const READ_BYTES: usize = 64 << 10;
+/// How long a worker yields before it sleeps, if its last wait was that short. Waking it costs more than a small batch.
+const YIELD_TIME: Duration = Duration::from_micros(200);
+/// On a busy core a yield gives a whole time slice away. After a yield this slow, so many waits skip it.
+const COSTLY_YIELD: Duration = Duration::from_millis(1);
+const WAITS_WITHOUT_YIELDING: u32 = 32;
+
+struct Socket {
+    descriptor: c_int,
+    buffer: Box<[u8]>,
+    unread: VecDeque<u8>,
+    waits_until_yielding: u32,
+}
+
+impl Socket {
+    /// Whether there are bytes to read. Fails once the parent has disconnected, even if there are.
+    fn poll(&self) -> io::Result<bool> {
+        let mut entry = libc::pollfd { fd: self.descriptor, events: libc::POLLIN, revents: 0 };
+        // SAFETY: `entry` is one writable entry.
+        match (unsafe { libc::poll(&mut entry, 1, 0) }, entry.revents) {
+            (-1, _) => Err(io::Error::last_os_error()),
+            (_, 0 | libc::POLLIN) => Ok(entry.revents != 0),
+            _ => Err(ErrorKind::ConnectionReset.into()),
+        }
+    }
+
+    /// Sleeps until there is something to read.
+    fn read(&mut self) -> io::Result<()> {
+        // SAFETY: the buffer is writable for its length.
+        match unsafe { libc::recv(self.descriptor, self.buffer.as_mut_ptr().cast(), self.buffer.len(), 0) } {
+            -1 => return Err(io::Error::last_os_error()),
+            0 => return Err(ErrorKind::ConnectionReset.into()),
+            count => self.unread.extend(&self.buffer[..count as usize]),
+        }
+        Ok(())
+    }
+
+    fn wait_and_read(&mut self) -> io::Result<()> {
+        let started = Instant::now();
+        let mut now = started;
+        while self.waits_until_yielding == 0 && now - started < YIELD_TIME {
+            std::thread::yield_now();
+            let before = std::mem::replace(&mut now, Instant::now());
+            if now - before >= COSTLY_YIELD {
+                self.waits_until_yielding = WAITS_WITHOUT_YIELDING;
+            }
+            if self.poll()? {
+                break;
+            }
+        }
+        self.read()?;
+        let was_long = started.elapsed() >= YIELD_TIME;
+        self.waits_until_yielding = self.waits_until_yielding.saturating_sub(1).max(was_long.into());
+        Ok(())
+    }
+
+    /// The length of the first message, if all of it has been read.
+    fn complete_length(&self) -> Option<usize> {
+        let available = self.unread.len().checked_sub(LENGTH_BYTES)?;
+        let length = u64::from_le_bytes(std::array::from_fn(|index| self.unread[index])) as usize;
+        (length <= available).then_some(length)
+    }
+
+    fn receive(&mut self) -> io::Result<Vec<u8>> {
+        loop {
+            let is_readable = self.poll()?;
+            if self.complete_length().is_none() {
+                if is_readable { self.read() } else { self.wait_and_read() }?;
+            }
+            if let Some(length) = self.complete_length() {
+                self.unread.drain(..LENGTH_BYTES);
+                return Ok(self.unread.drain(..length).collect());
+            }
+        }
+    }
+}
+
+/// Reads from a blocking socket, which the caller keeps open.
+#[pyclass(module = "stoker", frozen)]
+pub struct CommandReader(Mutex<Socket>);
+
+#[pymethods]
+impl CommandReader {
+    #[new]
+    fn new(descriptor: c_int) -> Self {
+        let buffer = vec![0; READ_BYTES].into();
+        Self(Mutex::new(Socket { descriptor, buffer, unread: VecDeque::new(), waits_until_yielding: 1 }))
+    }
+
+    /// The next message. Once the parent has disconnected it returns None, and unread messages are dropped.
+    fn receive<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyBytes>>> {
+        loop {
+            match py.detach(|| self.0.lock().unwrap().receive()) {
+                Ok(message) => return Ok(Some(PyBytes::new(py, &message))),
+                Err(error) if error.kind() == ErrorKind::Interrupted => py.check_signals()?,
+                Err(error) if error.kind() == ErrorKind::ConnectionReset => return Ok(None),
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+}
