@@ -11,7 +11,8 @@ int main(int argc, char **argv) {
     size_t bytes, count;
   };
   for (const Work &work : {Work{"4KiB", 20, 4096, 0}, Work{"1MiB", 5, 1 << 20, 500},
-                           Work{"19MB", 5, 32 * 3 * 224 * 224 * 4, 48}, Work{"fashion-mnist", 2, 0, 1}}) {
+                           Work{"19MB", 5, 32 * 3 * 224 * 224 * 4, 48}, Work{"fashion-mnist", 2, 0, 1},
+                           Work{"detection", 2, 0, 100}, Work{"jpeg", 1.3, 0, 1}}) {
     bench::Row row(work.name, work.goal);
     row.bytes = work.bytes;
     row.count = work.count;

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import copy
+import functools
 import operator
 import sys
 from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
@@ -18,6 +20,7 @@ from .subclasses import is_strided_on_host, stacks_to_plain_tensor
 from .worker_info import get_worker_info
 
 _NUMBERS = {bool: np.dtype(np.bool_), int: np.dtype(np.int64), float: np.dtype(np.float64)}
+_PLAIN_CONTAINERS = frozenset({dict, list, tuple, collections.OrderedDict, collections.defaultdict})
 _numpy_traits = operator.attrgetter("shape", "dtype")
 # `torch.stack` checks the rest itself, and faster.
 _tensor_traits = operator.attrgetter("dtype", "requires_grad")
@@ -75,8 +78,11 @@ def _rebuild(template: Any, items: Any) -> Any:
         if not isinstance(template, MutableMapping | MutableSequence):
             return kind(items)
         clone = copy.copy(template)
-        for key, item in items.items() if isinstance(items, dict) else enumerate(items):
-            clone[key] = item
+        if isinstance(clone, MutableMapping):
+            clone.update(items)
+        else:
+            for index, item in enumerate(items):
+                clone[index] = item
     except TypeError:
         return items
     return clone
@@ -109,13 +115,19 @@ class Collator:
             if self._stacks_as_plain(samples):
                 return self([sample.as_subclass(self._tensor) for sample in samples])
             return self._join_now(samples)
+        # A container of the user's may look at what it is given, which must then be arrays.
+        join = self if self._eager or kind in _PLAIN_CONTAINERS or "_fields" in vars(kind) else self._eagerly
         if kind is not tuple and isinstance(first, Mapping):
-            return _rebuild(first, {key: self([sample[key] for sample in samples]) for key in first})
+            return _rebuild(first, {key: join([sample[key] for sample in samples]) for key in first})
         if kind is tuple or isinstance(first, Sequence):
             if len(set(map(len, samples))) != 1:
-                raise RuntimeError("the samples of a batch have different lengths; pad them in a collate_fn")
-            return _rebuild(first, [self(column) for column in zip(*samples, strict=True)])
+                raise RuntimeError("the samples of a batch should be of equal size; pad them in a collate_fn")
+            return _rebuild(first, [join(column) for column in zip(*samples, strict=True)])
         return self._join_now(samples)
+
+    @functools.cached_property
+    def _eagerly(self) -> Collator:
+        return Collator(self._torch, eager=True)
 
     def _stacks_as_plain(self, samples: Sequence[Any]) -> bool:
         kind = type(samples[0])

@@ -6,7 +6,7 @@ import io
 import math
 import pickle
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from .views import View, share_memory, view_of
 _ALIGNMENT = 256
 # The structures of the commonest batches, which need no pickle.
 _ONE_ARRAY, _ARRAYS = b"1", b"*"
+# With a later protocol, the read-only arrays that are pickled would stay so. From PyTorch's workers they are writable.
+_PROTOCOL = 4
 
 ArraySpec = tuple[int, int, Shape, int, bool]
 """An array's offset, its size, its shape, its dtype's number, and whether it is to be a tensor."""
@@ -31,24 +33,30 @@ Destination = Literal["host", "torch", "pool"]
 """Where a batch goes: it stays on the host, or goes to a device whose tensors are PyTorch's, or to any other."""
 
 
-class Packer(pickle.Pickler):
+class _Pickler(pickle.Pickler):
+    """Unlike its base, it can be given hooks as attributes."""
+
+
+def _array(number: int) -> NoReturn:
+    """In a structure, a call of this stands for the array of that number. `_Unpacker` replaces the function."""
+    raise pickle.UnpicklingError(f"array {number} is not part of this pickle")
+
+
+class Packer:
     """Arrays that stay on the host keep their strides and share memory, as they do when PyTorch's workers send them.
 
     Arrays that go to a device share no memory, and tensors keep their strides where `Tensor.to` would.
     """
 
     def __init__(self, torch: Any, destination: Destination) -> None:
-        self._file = io.BytesIO()
-        super().__init__(self._file, pickle.HIGHEST_PROTOCOL)
         self._torch, self._destination = torch, destination
         self._tensor_dtypes = torch_dtypes(torch) if torch else {}
         self._finders: dict[type, Callable[[Any], Leaf | None]] = {Leaf: lambda leaf: leaf, np.ndarray: _numpy_leaf}
         if torch:
             self._finders[torch.Tensor] = self._tensor_leaf
         self._leaves: list[Leaf] = []
-        # The object that each leaf was made from, and the leaf's number by that object's `id`.
+        # The object that each leaf was made from.
         self._sources: list[Any] = []
-        self._numbers: dict[int, int] = {}
 
     def pack(self, batch: Any) -> tuple[list[Leaf], list[ArraySpec], int, Structure]:
         """Returns the batch's arrays, their specs, the bytes that they span, and the batch's structure."""
@@ -67,31 +75,38 @@ class Packer(pickle.Pickler):
         return leaves, specs, end, structure
 
     def _pickle(self, batch: Any) -> tuple[list[Leaf], Structure]:
+        file, on_host = io.BytesIO(), self._destination == "host"
+        pickler: Any = _Pickler(file, _PROTOCOL)
+        pickler.reducer_override = self._reduce_object
+        # Unlike the hook above, this one is called for every number and string, and for each use of an object.
+        if not on_host:
+            pickler.persistent_id = self._persistent_id
+        leaves, sources = self._leaves, self._sources
         try:
-            self.dump(batch)
-            on_host = self._destination == "host"
-            if self._destination != "pool" and (shared := share_memory(self._leaves, self._sources, on_host=on_host)):
-                return shared[0], (self._file.getvalue(), shared[1])
-            return self._leaves, self._file.getvalue()
+            pickler.dump(batch)
         finally:
-            self.clear_memo()
-            self._file.seek(0)
-            self._file.truncate()
-            self._leaves, self._sources, self._numbers = [], [], {}
+            self._leaves, self._sources = [], []
+        if self._destination != "pool" and (shared := share_memory(leaves, sources, on_host=on_host)):
+            return shared[0], (file.getvalue(), shared[1])
+        return leaves, file.getvalue()
 
-    def persistent_id(self, thing: Any) -> Reference | None:
-        find = self._finders.get(type(thing))
-        if find and self._destination == "host" and id(thing) in self._numbers:
-            return self._numbers[id(thing)]
-        if find is None or (leaf := find(thing)) is None:
-            moves = self._destination == "torch" and isinstance(thing, self._torch.Tensor)
-            return self._refer_to(thing) if moves and not self._reduce(thing) else None
-        self._numbers[id(thing)] = len(self._leaves)
+    def _add_leaf(self, thing: Any) -> int | None:
+        """The number of the new leaf, or None if the object is not a plain array."""
+        if (find := self._finders.get(type(thing))) is None or (leaf := find(thing)) is None:
+            return None
         self._leaves.append(leaf)
         self._sources.append(thing)
         return len(self._leaves) - 1
 
-    def reducer_override(self, thing: Any) -> Any:
+    def _persistent_id(self, thing: Any) -> Reference | None:
+        if (number := self._add_leaf(thing)) is not None:
+            return number
+        moves = self._destination == "torch" and isinstance(thing, self._torch.Tensor)
+        return self._refer_to(thing) if moves and not self._reduce(thing) else None
+
+    def _reduce_object(self, thing: Any) -> Any:
+        if (number := self._add_leaf(thing)) is not None:
+            return _array, (number,)
         return (self._torch and isinstance(thing, self._torch.Tensor) and self._reduce(thing)) or NotImplemented
 
     def _reduce(self, tensor: Any) -> Any:
@@ -137,6 +152,10 @@ class _Unpacker(pickle.Unpickler):
     others: Sequence[Any]
     move: Callable[[Any], Any]
 
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return self.arrays.__getitem__ if found is _array else found
+
     def persistent_load(self, reference: Reference) -> Any:
         if isinstance(reference, int):
             return self.arrays[reference]
@@ -151,7 +170,7 @@ def unpack(torch: Any, arrays: list[Any], specs: list[ArraySpec], structure: Str
             continue
         tensor = as_tensor(torch, arrays[index], _dtypes.BY_NUMBER[number])
         # Of the tensors that PyTorch's workers send, only empty ones can grow.
-        arrays[index] = tensor if size else tensor.clone()
+        arrays[index] = tensor if size else tensor.new_empty(tensor.shape)
     return assemble(arrays, structure)
 
 
