@@ -321,7 +321,7 @@ def test_threads_upload_and_pin_ahead() -> None:
         assert all(data.is_cuda for data, _ in loader_of(8, 2, worker_method="thread", in_order=False))
         pinned = list(loader_of(8, 2, worker_method="thread", device=None, pin_memory=True))
         assert order(pinned) == list(range(8)) and all(data.is_pinned() for data, _ in pinned)
-        assert samples.order(loader_of(8, 2, worker_method="thread", framework="numpy")) == list(range(8))
         assert device_waits() == 0
+        assert samples.order(loader_of(8, 2, worker_method="thread", framework="numpy")) == list(range(8))
     """
     run(program, torch=True)
