@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import collections
 import gc
+import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pytest
 import torch
 from torch.utils import data
@@ -13,6 +16,7 @@ from torch.utils import data
 import programs
 import stoker
 from samples import LARGE, FunctionDataset, stamped
+from stoker import _native
 
 
 class Tagged(torch.Tensor):  # type: ignore[misc]
@@ -76,8 +80,51 @@ def test_a_thin_slice_of_a_large_tensor_loses_only_its_gaps() -> None:
     assert ours.equal(theirs) and ours.stride() == (0, 1, 2)
 
 
-def test_an_empty_tensor_can_grow() -> None:
-    assert [batch.resize_(5).shape for batch in first_batches(lambda: torch.ones(0))] == [(5,)] * 2
+def test_an_empty_tensor_has_the_usual_strides_and_can_grow() -> None:
+    batches = first_batches(lambda: torch.ones(0, 4))
+    assert [(batch.stride(), batch.resize_(5).shape) for batch in batches] == [((4, 1), (5,))] * 2
+
+
+def test_small_tensors_are_stacked_without_pytorch_only_if_a_copy_of_their_memory_is_right() -> None:
+    square, out = torch.arange(4.0).view(2, 2), np.empty((2, 2, 2), np.float32)
+    assert _native.stack_small([square, torch.arange(9.0)[5:].view(2, 2)], out)
+    assert out.flatten().tolist() == [0, 1, 2, 3, 5, 6, 7, 8]
+    for other in (square.t(), square._neg_view(), square.view(4), square[:1], square.to("meta"), square.to_sparse()):
+        assert not _native.stack_small([square, other], out)
+
+
+def test_samples_whose_memory_differs_from_their_values() -> None:
+    square = torch.arange(4.0).view(2, 2)
+    dataset = [(square, square, square * 1j), (square.t(), square._neg_view(), (square * 1j).conj())]
+    [ours], [theirs] = stoker.Loader(dataset, 2, num_workers=1), data.DataLoader(dataset, 2)
+    assert list(map(describe, ours)) == list(map(describe, theirs))
+
+
+class Doubling(collections.UserDict[str, Any]):
+    def __setitem__(self, key: str, value: Any) -> None:
+        super().__setitem__(key, 2 * value)
+
+
+class Summed(collections.namedtuple("Summed", "parts total")):
+    def __new__(cls, parts: Any, _total: Any = None) -> Any:
+        return super().__new__(cls, parts, parts.sum())
+
+
+def test_a_container_of_the_users_is_given_tensors() -> None:
+    dataset = [(Doubling(x=torch.ones(2)), Summed(torch.ones(2)))] * 2
+    [ours], [theirs] = (kind(dataset, 2, num_workers=1) for kind in (stoker.Loader, data.DataLoader))
+    assert repr(ours) == repr(theirs)
+
+
+def test_a_batchs_numbers_and_strings_cost_no_python_calls() -> None:
+    calls: list[str] = []
+
+    def collate(_samples: Any) -> Any:
+        sys.setprofile(lambda _, event, __: calls.append(event))
+        return len(calls), [(index, str(index)) for index in range(5000)], torch.ones(1)
+
+    counts = [batch[0] for batch in stoker.Loader(range(2), num_workers=1, collate_fn=collate)]
+    assert 0 < counts[1] < 5000
 
 
 @pytest.mark.parametrize("num_workers", [0, 1])

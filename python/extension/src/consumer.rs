@@ -45,6 +45,15 @@ pub struct Lease {
     leases: Arc<AtomicUsize>,
 }
 
+impl Lease {
+    /// It counts in `leases` for as long as it lives.
+    #[inline]
+    pub fn new<'py>(py: Python<'py>, hold: Handle, leases: &Arc<AtomicUsize>) -> PyResult<Bound<'py, Self>> {
+        leases.fetch_add(1, Relaxed);
+        Bound::new(py, PyClassInitializer::from(hold).add_subclass(Self { leases: leases.clone() }))
+    }
+}
+
 impl Drop for Lease {
     #[inline]
     fn drop(&mut self) {
@@ -93,7 +102,7 @@ fn next<'py>(
         Consumer::_await(consumer, timeout)?
     };
     let Some(sequence) = sequence else { return Ok(None) };
-    let batch = instantiate(settings.batch_class.bind(py), &columns_of(Consumer::_take_mapped(consumer)?)?)?;
+    let batch = instantiate(settings.batch_class.bind(py), &columns_of(Consumer::take_mapped(consumer)?)?)?;
     batch.setattr(intern!(py, "sequence"), sequence)?;
     Ok(Some(batch))
 }
@@ -124,9 +133,6 @@ fn lend<'py>(consumer: &Bound<'py, Consumer>, views: Arrays<'py>) -> PyResult<Bo
     }
     call_method(consumer, intern!(py, "_copies"), (views,))
 }
-
-/// An array within a slot: its address, shape, type and device.
-type Part<'py> = (usize, Vec<i64>, Bound<'py, PyAny>, Bound<'py, PyAny>);
 
 #[pymethods]
 impl Consumer {
@@ -190,16 +196,17 @@ impl Consumer {
         }?;
         Ok(found.then_some(sequence))
     }
+}
 
+impl Consumer {
     /// Takes the front batch, and changes the addresses in `_columns` to ones that a forked child inherits.
     #[inline]
-    fn _take_mapped<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, Lease>> {
+    fn take_mapped<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, Lease>> {
         let (py, own, handle) = (slf.py(), slf.get(), slf.as_super().get().value());
         let settings = own.settings.get(py)?;
         let (columns, count) = settings.columns();
         let hold = if settings.is_on_host { Handle::holding(0) } else { Handle::holding_on_device() };
-        own.leases.fetch_add(1, Relaxed);
-        let lease = Bound::new(py, PyClassInitializer::from(hold).add_subclass(Lease { leases: own.leases.clone() }))?;
+        let lease = Lease::new(py, hold, &own.leases)?;
         let output = lease.as_super().get().as_output();
         // SAFETY: `columns` is writable for `count` arrays, and no other thread has the lease yet.
         match unsafe {
@@ -208,19 +215,5 @@ impl Consumer {
             STOKER_OK => Ok(lease),
             status => Err(failure(py, status)),
         }
-    }
-
-    /// As `get` makes a batch's arrays, for parts of a slot in host memory that was just taken.
-    fn _arrays<'py>(
-        slf: &Bound<'py, Self>,
-        lease: &Bound<'py, Lease>,
-        parts: Vec<Part<'py>>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let view = |(address, shape, dtype, _): &Part<'py>| {
-            let data = std::ptr::with_exposed_provenance_mut(*address);
-            // SAFETY: the package passes parts of the lease's slot.
-            unsafe { array_in_slot(lease, data, shape, arrays::dtype_of(dtype)?, None) }
-        };
-        lend(slf, parts.iter().map(view).collect::<PyResult<_>>()?)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 use std::ptr::{copy_nonoverlapping, null, null_mut, with_exposed_provenance_mut};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use pyo3::exceptions::PyValueError;
@@ -10,8 +11,9 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList, PyTuple};
 
 use crate::abi::*;
-use crate::arrays::{Dtype, HostArray, Shape, array_over, dtype, items};
+use crate::arrays::{Dtype, HostArray, Shape, array_over, dtype, items, to_shape};
 use crate::calls::{check, error};
+use crate::consumer::Lease;
 use crate::handle::Handle;
 use crate::interpreter::{call_method, detached};
 use crate::library::*;
@@ -101,8 +103,7 @@ impl ArraySpec {
     fn read(spec: &Bound<'_, PyAny>, payload: Column) -> PyResult<Self> {
         let spec = spec.cast::<PyTuple>()?;
         let (offset, size): (usize, usize) = (spec.get_item(0)?.extract()?, spec.get_item(1)?.extract()?);
-        let extents = spec.get_item(2)?.cast_into::<PyTuple>()?;
-        let shape: Shape = extents.iter().map(|extent| extent.extract()).collect::<PyResult<_>>()?;
+        let shape = to_shape(&spec.get_item(2)?)?;
         let dtype = dtype(spec.get_item(3)?.extract()?)?;
         let needed = shape.iter().fold(dtype.size, |size, &extent| size.saturating_mul(extent as usize));
         if needed != size || offset.saturating_add(size) > payload.size {
@@ -127,21 +128,14 @@ impl ArraySpec {
         let data = HostArray::new(&array)?.data;
         // SAFETY: both have `size` bytes, and no other thread has the new array.
         let copy = || unsafe { copy_nonoverlapping(payload.at(self.offset).cast::<u8>(), data.cast(), self.size) };
-        // SAFETY: `array` keeps its memory alive.
         if self.size <= MAX_COPIED_BYTES {
             copy()
         } else {
+            // SAFETY: `array` keeps its memory alive.
             unsafe { detached(py, copy) }
         }
         Ok(array)
     }
-}
-
-/// The base of arrays that view a slot. The slot is reused once they are all gone.
-#[pyclass(module = "stoker", frozen)]
-struct Lease {
-    hold: Handle,
-    _counted: Arc<()>,
 }
 
 /// The end in the user's process.
@@ -149,15 +143,14 @@ struct Lease {
 pub struct RingReader {
     consumer: Endpoint,
     capacity: usize,
-    /// It has one reference here, and one in each lease.
-    leases: Arc<()>,
+    leases: Arc<AtomicUsize>,
 }
 
 #[pymethods]
 impl RingReader {
     #[new]
     fn new(consumer: Py<Handle>, capacity: usize) -> Self {
-        Self { consumer: Endpoint::new(consumer), capacity, leases: Arc::new(()) }
+        Self { consumer: Endpoint::new(consumer), capacity, leases: Arc::default() }
     }
 
     /// Whether a reply is at the front, or comes within the time.
@@ -203,7 +196,7 @@ impl RingReader {
         let payload = self.consumer.slot(py)?.payload;
         let specs = specs.iter().map(|spec| ArraySpec::read(&spec, payload)).collect::<PyResult<Vec<_>>>()?;
         let is_large = |spec: &ArraySpec| spec.size > MAX_COPIED_BYTES;
-        if !specs.iter().any(is_large) || Arc::strong_count(&self.leases) >= self.capacity {
+        if !specs.iter().any(is_large) || self.leases.load(Relaxed) + 1 >= self.capacity {
             // SAFETY: the slot is still at the front.
             let copies = specs.iter().map(|spec| unsafe { spec.copy(py, payload) }).collect();
             return self.pop(py).and(copies);
@@ -218,8 +211,8 @@ impl RingReader {
 impl RingReader {
     /// Takes the front slot. Its payload gets an address that a forked child inherits.
     fn lease<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, Lease>, Column)> {
-        let lease = Bound::new(py, Lease { hold: Handle::holding(0), _counted: self.leases.clone() })?;
-        let (mut columns, hold) = ([NO_COLUMN; 2], lease.get().hold.as_output());
+        let lease = Lease::new(py, Handle::holding(0), &self.leases)?;
+        let (mut columns, hold) = ([NO_COLUMN; 2], lease.as_super().get().as_output());
         self.consumer.set_slot(None);
         // SAFETY: both outputs are writable.
         check(py, unsafe { stoker_queue_take_mapped(self.consumer.value(), columns.as_mut_ptr(), 2, hold) })?;
