@@ -33,11 +33,14 @@ int main(int argc, char **argv) {
     suite.compare(row);
   }
 
-  bench::Row cache("cache-get-4k", 1);
-  cache.ours("stoker", script.round("cache stoker"));
-  cache.peer("py-lmdb, a view", script.round("cache lmdb-view"));
-  cache.peer("py-lmdb, a copy", script.round("cache lmdb-copy"));
-  suite.compare(cache);
+  for (const Small &small : {Small{"cache-get", "cache", 1}, Small{"cache-get-one-key", "one-key", 0}}) {
+    bench::Row row(small.row, small.goal);
+    row.count = 300000;
+    row.ours("stoker", script.round(std::string(small.work) + " stoker"));
+    row.peer("py-lmdb, a view", script.round(std::string(small.work) + " lmdb-view"));
+    row.peer("py-lmdb, a copy", script.round(std::string(small.work) + " lmdb-copy"));
+    suite.compare(row);
+  }
 
   bench::Row queue("push-get-4k", 1);
   queue.ours("stoker", script.round("queue stoker"));

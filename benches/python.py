@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import queue
 import sys
@@ -24,6 +25,7 @@ TOKENS = np.random.default_rng(0).integers(1000, 30000, (1, 128))
 FEEDS = {"input_ids": TOKENS, "attention_mask": np.ones_like(TOKENS), "token_type_ids": np.zeros_like(TOKENS)}
 # Each entrant's threads spin for a while after their last work, which must not slow the next entrant.
 PAUSE_SECONDS = 0.15
+CACHED_VALUE = bytes(range(256))
 
 
 @functools.cache
@@ -117,29 +119,33 @@ def time_copy(entrant: str, count: int) -> float:
     return seconds
 
 
-def time_cache(entrant: str, count: int) -> float:
-    """Both keep a 4 KiB value on disk. py-lmdb reuses one read transaction, and so sees no later change."""
-    key, value = bytes(range(32)), os.urandom(4096)
-    with tempfile.TemporaryDirectory() as folder:
+@functools.cache
+def filled_stores(key_count: int) -> tuple[list[bytes], stoker.Cache, Any, object]:
+    """Keys in random order, a cache and an LMDB environment that have them all, and the owner of the folder."""
+    keys, folder = [os.urandom(32) for _ in range(key_count)], tempfile.TemporaryDirectory()
+    cache, environment = stoker.Cache("memory"), lmdb.open(folder.name, map_size=1 << 30, sync=False)
+    with environment.begin(write=True) as writing:
+        for key in keys:
+            cache.put("bench", key, CACHED_VALUE)
+            writing.put(key, CACHED_VALUE)
+    return [keys[index] for index in np.random.default_rng(0).permutation(key_count)], cache, environment, folder
+
+
+def time_cache(key_count: int, entrant: str, count: int) -> float:
+    """The work of cache.cpp's repeated get. py-lmdb reuses one read transaction, and so sees no later change."""
+    keys, cache, environment, _ = filled_stores(key_count)
+    wanted = list(itertools.islice(itertools.cycle(keys), count))
+    with environment.begin(buffers=entrant == "lmdb-view") as reading:
+        start = time.perf_counter()
         if entrant == "stoker":
-            with stoker.Cache(f"memory;{folder}") as cache:
-                cache.put("bench", key, value)
-                start = time.perf_counter()
-                for _ in range(count):
-                    found = cache.get("bench", key)
-                seconds = time.perf_counter() - start
-                assert found == value
-            return seconds
-        with lmdb.open(folder) as environment:
-            with environment.begin(write=True) as writing:
-                writing.put(key, value)
-            with environment.begin(buffers=entrant == "lmdb-view") as reading:
-                start = time.perf_counter()
-                for _ in range(count):
-                    found = reading.get(key)
-                seconds = time.perf_counter() - start
-                assert found == value
-        return seconds
+            for key in wanted:
+                found = cache.get("bench", key)
+        else:
+            for key in wanted:
+                found = reading.get(key)
+        seconds = time.perf_counter() - start
+        assert found == CACHED_VALUE
+    return seconds
 
 
 def time_queue(entrant: str, count: int) -> float:
@@ -164,13 +170,14 @@ def time_queue(entrant: str, count: int) -> float:
     return seconds
 
 
-WORK = {
+WORK: dict[str, Callable[[str, int], float]] = {
     "minilm": time_minilm,
     "add": time_add,
     "number": time_number,
     "softmax": time_softmax,
     "copy": time_copy,
-    "cache": time_cache,
+    "cache": functools.partial(time_cache, 100_000),
+    "one-key": functools.partial(time_cache, 1),
     "queue": time_queue,
 }
 

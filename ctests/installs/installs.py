@@ -101,8 +101,23 @@ class Pip(Job):
     def test_the_wheel(self) -> None:
         run(*self.PIP, "wheel", "--no-deps", "--wheel-dir", self.folder, CHECKOUT)
         (wheel,) = self.folder.glob("stoker-*-cp310-abi3-linux_*.whl")
-        self.assertLessEqual(LICENCES, {Path(name).name for name in zipfile.ZipFile(wheel).namelist()})
+        names = {Path(name).name for name in zipfile.ZipFile(wheel).namelist()}
+        self.assertLessEqual({*LICENCES, "_native.abi3.so", "_native.pyi"}, names)
         self.assert_installs_and_works(wheel)
+
+    def test_the_source_archive_has_every_crate_and_nothing_built(self) -> None:
+        tools = self.folder / "tools"
+        run(*self.PIP, "install", "--target", tools, "hatchling")
+        build = (self.PIP[0], "-m", "hatchling", "build", "--target=sdist", "--directory", self.folder)
+        run("env", "-C", CHECKOUT, *build, PYTHONPATH=str(tools))
+        (archive,) = self.folder.glob("stoker-*.tar.gz")
+        run("tar", "-xf", archive, "-C", self.folder)
+        source = archive.with_name(archive.name.removesuffix(".tar.gz"))
+        run("cargo", "metadata", "--locked", "--format-version=1", "--manifest-path", source / "Cargo.toml")
+        for folder in ("src", "python/extension"):
+            self.assertEqual(run("diff", "--recursive", CHECKOUT / folder, source / folder), "")
+        self.assertTrue((source / "python/hatch_build.py").is_file())
+        self.assertEqual(list(source.rglob("*.so")), [])
 
     def test_a_git_url(self) -> None:
         self.assert_installs_and_works(f"git+{self.git_url()}", **QUICK_CARGO)

@@ -116,6 +116,13 @@ def byte_count(shape: Shape, dtype: Dtype) -> int:
 
 
 def _from_dlpack(source: Any) -> tuple[NumpyArray, Dtype]:
+    # NumPy imports one of PyTorch's host tensors several times faster, if it has the type.
+    if getattr(source, "is_cpu", None) is True:
+        try:
+            imported = np.from_dlpack(source)
+            return imported, _dtypes.BY_NUMPY[imported.dtype]
+        except (BufferError, KeyError, RuntimeError, TypeError):
+            pass
     if source.__dlpack_device__()[0] not in (_dlpack.CPU, _dlpack.PINNED):
         raise ArgumentError(f"the {type(source).__name__} is on a device, and must be in host memory")
     capsule = _dlpack.capsule_of(source)
@@ -131,7 +138,7 @@ def _from_dlpack(source: Any) -> tuple[NumpyArray, Dtype]:
 
 def host_storage(source: Any) -> tuple[NumpyArray, Dtype]:
     """The memory of an array in host memory or of bytes, without a copy."""
-    if isinstance(source, np.ndarray | np.generic) and not isinstance(source, str | bytes):
+    if isinstance(source, (np.ndarray, np.generic)) and not isinstance(source, (str, bytes)):
         if dtype := _dtypes.BY_NUMPY.get(source.dtype):
             return np.asarray(source), dtype
         if dtype := _dtypes.BEYOND_NUMPY.get(source.dtype.name):
@@ -184,6 +191,7 @@ connect_arrays(
     _NUMPY_API,
     list(_dtypes.BY_NUMBER.values()),
     contiguous=_contiguous,
+    as_array=np.asarray,
     parse_dtype=_dtypes.parse,
     to_shape=to_shape,
     to_user_array=to_user_array,

@@ -58,17 +58,18 @@ class Cache(_native.Cache):
     def __init__(self, spec: Text | None = None) -> None:
         text = as_path(spec).expanduser().absolute().as_uri() if isinstance(spec, os.PathLike) else spec
         call(abi.cache_open, encode(text), self._handle)
-        self._read_spec()
+        self._read_tiers()
 
-    def _read_spec(self) -> None:
+    def _read_tiers(self) -> None:
         self._spec = read_text(lambda text, hold: call(abi.cache_get_spec, self._handle, text, hold))
+        self._set_in_memory(all(tier["type"] == "memory" for tier in Handle.describe(self)["tiers"]))
 
     @classmethod
     def get_default(cls) -> Cache:
         """The process's default cache, which compiling and tuning use."""
         self = cls.__new__(cls)
         call(abi.cache_get_default, self._handle)
-        self._read_spec()
+        self._read_tiers()
         return self
 
     @staticmethod

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import enum
+import io
 import os
 import pickle
 import subprocess
@@ -54,6 +55,53 @@ def test_a_value_is_read_only_is_not_copied_and_outlives_its_entry_and_its_cache
     cache.put("a", "key", np.zeros(1 << 20))
     cache.close()
     assert (array == np.arange(1 << 20)).all()
+
+
+@pytest.mark.parametrize("spec", ["memory", "memory;{}", "{}"])
+def test_a_value_is_a_plain_memoryview_and_any_buffer_is_a_key_or_a_value(spec: str, tmp_path: Path) -> None:
+    cache, data = stoker.Cache(spec.format(tmp_path)), bytes(range(8))
+    buffers = [bytearray(data), memoryview(data), memoryview(data).cast("i"), memoryview(data[::-1])[::-1]]
+    for source in [*buffers, np.frombuffer(data, np.int64)[0], np.frombuffer(data, np.uint8).reshape(2, 4).copy("F")]:
+        cache.put(category="a", key=source, value=source)
+        value = cache.get(category="a", key=data)
+        assert type(value) is memoryview and value == data and hash(value) == hash(data)
+        assert (value.readonly, value.format, value.shape, value.strides) == (True, "B", (8,), (1,))
+        assert cache.remove("a", source)
+    with pytest.raises(TypeError, match="read-write"):
+        io.BytesIO(data).readinto(value.obj)
+    part = value[6:]
+    value.release()
+    assert part == data[6:]
+    for wrong in (lambda: cache.get("a\0b", "key"), lambda: cache.get(None, "key")):
+        with pytest.raises(stoker.ArgumentError):
+            wrong()
+    for wrong in (lambda: cache.get(1, "key"), lambda: cache.get("a", 1), lambda: cache.put("a", "key", None)):
+        with pytest.raises(TypeError):
+            wrong()
+    cache.close()
+    with pytest.raises(stoker.HandleError):
+        cache.get("a", "key")
+
+
+def test_a_repeated_get_or_compute_starts_no_thread_and_sees_changes(monkeypatch: pytest.MonkeyPatch) -> None:
+    cache = stoker.Cache("memory")
+    assert cache.get_or_compute("a", "key", lambda: "first") == b"first"
+    cache.put("a", "key", "second")
+    with monkeypatch.context() as patched:
+        patched.delattr(threading, "Thread")
+        assert cache.get_or_compute("a", "key", bytes) == b"second"
+    cache.remove("a", "key")
+    assert cache.get_or_compute("a", "key", lambda: "third") == b"third"
+
+
+def test_threads_get_whole_values_while_others_replace_them(cache: stoker.Cache) -> None:
+    def work(number: int) -> bool:
+        cache.put("a", "key", bytes([number]) * 300)
+        values = [cache.get("a", "key") for _ in range(50)]
+        return all(value == bytes(value[:1]) * 300 for value in values)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(work, range(100)))
 
 
 def test_the_first_put_if_absent_wins_across_a_fork_and_a_pickle(cache: stoker.Cache) -> None:

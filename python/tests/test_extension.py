@@ -135,6 +135,13 @@ def test_the_cache_of_numbers_tells_them_and_their_types_apart() -> None:
     assert [int(x + number) for number in (*range(600), 2**64 - 1)] == [*range(600), 2**64 - 1]
 
 
+def test_the_cache_of_lists_tells_them_from_each_other_and_from_numbers() -> None:
+    channel = stoker.Channel("cpu")
+    zero = channel.put(np.int64(0))
+    for constant in (1, [1], (1, 1), [1, 0], [1, 1, 0], [-1], list(range(20))) * 2:
+        assert (zero + constant).numpy().tolist() == np.array(constant).tolist()
+
+
 def test_threads_read_a_tensor_that_another_closes() -> None:
     channel = stoker.Channel("cpu")
 

@@ -123,6 +123,70 @@ def test_a_reserved_slot_cannot_be_committed_or_unmapped_under_its_arrays() -> N
     assert producer.handle == 0
 
 
+def test_a_slots_array_takes_any_integers_and_refuses_what_does_not_fit() -> None:
+    with ends(16, 8) as (_, producer, consumer):
+        with producer.reserve() as slot:
+            for column, shape, error in [
+                (2, [1], IndexError),
+                (-3, [1], IndexError),
+                (0, [-1], stoker.ArgumentError),
+                (0, [1 << 64], stoker.ArgumentError),
+                (0, [1 << 62] * 4, stoker.LimitError),
+                (0, [1.0], TypeError),
+            ]:
+                with pytest.raises(error):
+                    slot.array(column, shape, np.uint8)
+            slot.array(0, np.array([2, 2]), "float32")[:] = 5
+            torch.from_dlpack(slot.array(-1, (), torch.bfloat16)).fill_(3)
+        numbers, half = consumer.get(0)
+        assert numbers.tolist() == [[5, 5], [5, 5]] and torch.from_dlpack(half).item() == 3
+
+
+@pytest.mark.parametrize("size", [8, 1 << 18])
+def test_threads_pass_batches_in_order_and_drop_them_anywhere(size: int) -> None:
+    with ends(size, 8, capacity=3) as (queue, _, consumer), ThreadPoolExecutor(4) as pool:
+
+        def produce(first: int) -> None:
+            with stoker.Producer(queue.name) as producer:
+                for number in range(first, first + 200, 2):
+                    producer.push(np.full(size // 8, number), np.int64(number))
+                    with producer.reserve() as slot:
+                        slot.array(0, [size // 8], np.int64)[:] = slot.array(1, (), np.int64)[...] = number + 1
+
+        def number_of(data: Any, number: Any) -> int:
+            assert (data == number).all()
+            return int(number)
+
+        producers = [pool.submit(produce, first) for first in (0, 200)]
+        numbers = [each.result() for each in [pool.submit(number_of, *consumer.get(60)) for _ in range(400)]]
+        assert [each.result() for each in producers] == [None, None]
+    assert sorted(numbers, key=lambda number: number >= 200) == list(range(400))
+
+
+def test_endpoints_can_be_subclassed() -> None:
+    class Counting(stoker.Producer):
+        pushes = 0
+
+        def push(self, *columns: Any, **options: Any) -> None:
+            self.pushes += 1
+            super().push(*columns, **options)
+
+    class Text(stoker.Consumer):
+        def get(self, timeout: float | None = None) -> Any:
+            batch = super().get(timeout)
+            return batch and bytes(batch[0]).decode()
+
+    with stoker.Queue([8], device="cpu") as queue:
+        producer = Counting(queue.name)
+        producer.push(bytearray(b"one"), timeout=None)
+        producer.push(memoryview(b"two"), last=np.True_, timeout=10**400)
+        with pytest.raises(TypeError, match="'lats'"):
+            producer.push(b"", lats=True)
+        assert (list(Text(queue.name)), producer.pushes) == (["one", "two"], 3)
+        del producer
+        assert queue.state().producers == 0
+
+
 def test_numbers_can_be_chosen_skipped_and_reset() -> None:
     with ends(8, name="chosen") as (queue, producer, consumer):
         producer.reserve(1).commit()

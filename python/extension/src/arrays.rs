@@ -8,6 +8,7 @@ use std::ptr::{null, null_mut};
 
 use pyo3::exceptions::PyValueError;
 use pyo3::ffi::{PyObject, PyTypeObject};
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes, PyDict, PyInt, PyList, PyMemoryView, PyString, PyTuple};
 use smallvec::SmallVec;
@@ -34,6 +35,7 @@ const WRITEABLE: c_int = 0x400;
 /// Indices in NumPy's table of functions and types.
 const ARRAY_TYPE: usize = 2;
 const DTYPE_TYPE: usize = 3;
+const NUMBER_TYPE: usize = 11;
 const FROM_BUFFER: usize = 74;
 const NEW_FROM_DESCR: usize = 94;
 const SET_BASE_OBJECT: usize = 282;
@@ -71,6 +73,7 @@ pub struct Dtype {
 struct Numpy {
     array_type: Py<PyAny>,
     dtype_type: Py<PyAny>,
+    number_type: Py<PyAny>,
     new_from_descr: NewFromDescr,
     set_base_object: SetBaseObject,
     dtypes: Vec<Dtype>,
@@ -84,6 +87,7 @@ struct Numpy {
 struct Conversions {
     /// From any source to a dense array and its `Dtype`.
     contiguous: Py<PyAny>,
+    as_array: Py<PyAny>,
     parse_dtype: Py<PyAny>,
     to_shape: Py<PyAny>,
     to_user_array: Py<PyAny>,
@@ -124,6 +128,7 @@ pub fn connect_arrays(
         NUMPY.set(Numpy {
             array_type: class(ARRAY_TYPE),
             dtype_type: class(DTYPE_TYPE),
+            number_type: class(NUMBER_TYPE),
             new_from_descr: std::mem::transmute::<*mut c_void, NewFromDescr>(*table.add(NEW_FROM_DESCR)),
             set_base_object: std::mem::transmute::<*mut c_void, SetBaseObject>(*table.add(SET_BASE_OBJECT)),
             dtypes,
@@ -147,7 +152,7 @@ pub fn dtype_of(described: &Bound<'_, PyAny>) -> PyResult<&'static Dtype> {
     match NUMPY.get()?.dtypes.iter().find(|dtype| dtype.object.is(described)) {
         Some(found) => Ok(found),
         // It has been pickled.
-        None => dtype(described.getattr(pyo3::intern!(described.py(), "number"))?.extract()?),
+        None => dtype(described.getattr(intern!(described.py(), "number"))?.extract()?),
     }
 }
 
@@ -204,27 +209,38 @@ pub struct HostArray<'py> {
 }
 
 impl<'py> HostArray<'py> {
-    #[inline]
+    #[inline(always)]
     pub fn new(source: &Bound<'py, PyAny>) -> PyResult<Self> {
-        let numpy = NUMPY.get()?;
-        if let Some(fields) = contiguous_fields(numpy, source) {
-            let is_its_type = |dtype: &&Dtype| {
-                dtype.storage.as_ptr() == fields.dtype && dtype.in_numpy && dtype.number != STOKER_DTYPE_BYTES
-            };
-            if let Some(dtype) = numpy.dtypes.iter().find(is_its_type) {
-                return Ok(Self::of_array(source, fields, dtype));
-            }
-        } else if let Ok(bytes) = source.cast_exact::<PyBytes>() {
-            return Ok(Self::of_bytes(source, bytes.as_bytes()));
+        if let Ok(bytes) = source.cast_exact::<PyBytes>() {
+            Ok(Self::of_bytes(source, bytes.as_bytes()))
         } else if let Ok(text) = source.cast_exact::<PyString>() {
-            return Ok(Self::of_bytes(source, text.to_str()?.as_bytes()));
+            Ok(Self::of_bytes(source, text.to_str()?.as_bytes()))
+        } else {
+            let numpy = NUMPY.get()?;
+            Self::of_plain_array(numpy, source).map_or_else(|| Self::converted(numpy, source), Ok)
         }
-        Self::converted(numpy, source)
+    }
+
+    /// `None` unless it is a dense array of exactly NumPy's class, and of a type that the library has.
+    #[inline]
+    fn of_plain_array(numpy: &Numpy, array: &Bound<'py, PyAny>) -> Option<Self> {
+        let fields = contiguous_fields(numpy, array)?;
+        let is_its_type = |dtype: &&Dtype| {
+            dtype.storage.as_ptr() == fields.dtype && dtype.in_numpy && dtype.number != STOKER_DTYPE_BYTES
+        };
+        Some(Self::of_array(array, fields, numpy.dtypes.iter().find(is_its_type)?))
     }
 
     fn converted(numpy: &Numpy, source: &Bound<'py, PyAny>) -> PyResult<Self> {
+        let (py, mut source) = (source.py(), source.clone());
+        if is_numpy_array(&source)? || source.is_instance(numpy.number_type.bind(py))? {
+            source = call_python(numpy.conversions.as_array.bind(py), (source, py.None(), intern!(py, "C")))?;
+            if let Some(plain) = Self::of_plain_array(numpy, &source) {
+                return Ok(plain);
+            }
+        }
         if source.is_exact_instance_of::<PyMemoryView>() || source.is_exact_instance_of::<PyByteArray>() {
-            let (py, bytes) = (source.py(), dtype(STOKER_DTYPE_BYTES)?);
+            let bytes = dtype(STOKER_DTYPE_BYTES)?;
             // SAFETY: the function takes the reference to the type. It returns a new array, which keeps the buffer
             // from being resized, or NULL with an exception set, as it does for a strided buffer.
             let array = unsafe {
@@ -238,7 +254,7 @@ impl<'py> HostArray<'py> {
             }
         }
         let (array, kind): (Bound<'py, PyAny>, Bound<'py, PyAny>) =
-            call_python(numpy.conversions.contiguous.bind(source.py()), (source,))?.extract()?;
+            call_python(numpy.conversions.contiguous.bind(py), (source,))?.extract()?;
         let fields = contiguous_fields(numpy, &array).ok_or_else(|| PyValueError::new_err("the array is strided"))?;
         Ok(Self::of_array(&array, fields, dtype_of(&kind)?))
     }

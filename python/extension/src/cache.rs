@@ -1,16 +1,17 @@
-//! The part of `stoker.Cache` that reads and writes one entry. Any of its calls may do I/O, so all release the GIL.
+//! The part of `stoker.Cache` that reads and writes one entry.
 
 use std::ffi::{c_char, c_void};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
 
 use crate::abi::*;
 use crate::arrays::HostArray;
-use crate::calls::check;
+use crate::calls::{Gil, MAX_BYTES_WITH_GIL, check};
 use crate::handle::Handle;
 use crate::held_bytes::held_bytes;
-use crate::interpreter::{Provided, call_python, detached};
+use crate::interpreter::{Provided, call_python};
 use crate::library::{stoker_cache_get, stoker_cache_put, stoker_cache_put_if_absent, stoker_cache_remove};
 use crate::log::follow_level;
 
@@ -23,7 +24,7 @@ pub fn connect_cache(encode: Py<PyAny>) {
 }
 
 /// A C string, or NULL for None, and the object whose memory it is.
-#[inline]
+#[inline(always)]
 fn c_string<'py>(given: &Bound<'py, PyAny>) -> PyResult<(*const c_char, Bound<'py, PyAny>)> {
     // Python ends both a string's UTF-8 and the contents of `bytes` with a NUL.
     if let Ok(text) = given.cast_exact::<PyString>()
@@ -36,34 +37,44 @@ fn c_string<'py>(given: &Bound<'py, PyAny>) -> PyResult<(*const c_char, Bound<'p
     Ok((encoded.cast::<PyBytes>().map_or(std::ptr::null(), |bytes| bytes.as_bytes().as_ptr().cast()), encoded))
 }
 
-/// As `check`, for a call whose first arguments name an entry.
+/// As `check`, for a call whose first arguments name an entry, and which copies `value_size` bytes.
 ///
 /// # Safety
 /// `call` uses no Python object, other than memory that an object keeps alive.
-#[inline]
+#[inline(always)]
 unsafe fn call_on_entry(
     cache: &Bound<'_, Cache>,
     category: &Bound<'_, PyAny>,
     key: &Bound<'_, PyAny>,
+    value_size: usize,
     call: impl FnOnce(stoker_cache, *const c_char, *const c_void, usize) -> stoker_status,
 ) -> PyResult<bool> {
     let (py, (category, _owner), key) = (cache.py(), c_string(category)?, HostArray::new(key)?);
     follow_level(py)?;
     let handle = cache.as_super().get().value();
+    let gil = Gil::keep_if(cache.get().is_in_memory.load(Relaxed) && value_size <= MAX_BYTES_WITH_GIL);
     // SAFETY: `_owner` and `key` keep the name's memory alive.
-    check(py, unsafe { detached(py, || call(handle, category, key.data, key.size)) })
+    check(py, unsafe { gil.call(py, || call(handle, category, key.data, key.size)) })
 }
 
 /// The compiled part of `stoker.Cache`.
 #[pyclass(module = "stoker._native", extends = Handle, frozen, subclass)]
-pub struct Cache;
+#[derive(Default)]
+pub struct Cache {
+    /// Whether memory is its only tier, so that no call does I/O.
+    is_in_memory: AtomicBool,
+}
 
 #[pymethods]
 impl Cache {
     #[new]
     #[pyo3(signature = (*_arguments, **_keywords))]
     fn new(_arguments: &Bound<'_, PyTuple>, _keywords: Option<&Bound<'_, PyDict>>) -> PyClassInitializer<Self> {
-        PyClassInitializer::from(Handle::for_subclass()).add_subclass(Self)
+        PyClassInitializer::from(Handle::for_subclass()).add_subclass(Self::default())
+    }
+
+    fn _set_in_memory(&self, is_in_memory: bool) {
+        self.is_in_memory.store(is_in_memory, Relaxed);
     }
 
     /// The value that was last put under a key, or None.
@@ -75,7 +86,7 @@ impl Cache {
         let (mut value, hold) = (stoker_array::default(), Handle::holding(0));
         // SAFETY: both outputs are writable, and `hold` keeps the value valid.
         unsafe {
-            let found = call_on_entry(slf, category, key, |cache, category, key, size| {
+            let found = call_on_entry(slf, category, key, 0, |cache, category, key, size| {
                 stoker_cache_get(cache, category, key, size, &mut value, hold.as_output())
             })?;
             found.then(|| held_bytes(slf.py(), value, hold)).transpose()
@@ -92,7 +103,7 @@ impl Cache {
         let value = HostArray::new(value)?;
         // SAFETY: `value` keeps its memory alive.
         unsafe {
-            call_on_entry(slf, category, key, |cache, category, key, size| {
+            call_on_entry(slf, category, key, value.size, |cache, category, key, size| {
                 stoker_cache_put(cache, category, key, size, value.data, value.size)
             })
         }?;
@@ -110,7 +121,7 @@ impl Cache {
         let (mut winner, mut flags, hold) = (stoker_array::default(), 0, Handle::holding(0));
         // SAFETY: `value` keeps its memory alive, the outputs are writable, and `hold` keeps the winner valid.
         let winner = unsafe {
-            call_on_entry(slf, category, key, |cache, category, key, size| {
+            call_on_entry(slf, category, key, value.size, |cache, category, key, size| {
                 let (data, bytes, hold) = (value.data, value.size, hold.as_output());
                 stoker_cache_put_if_absent(cache, category, key, size, data, bytes, &mut winner, &mut flags, hold)
             })?;
@@ -123,7 +134,7 @@ impl Cache {
     fn remove(slf: &Bound<'_, Self>, category: &Bound<'_, PyAny>, key: &Bound<'_, PyAny>) -> PyResult<bool> {
         // SAFETY: the call takes only the entry's name.
         unsafe {
-            call_on_entry(slf, category, key, |cache, category, key, size| {
+            call_on_entry(slf, category, key, 0, |cache, category, key, size| {
                 stoker_cache_remove(cache, category, key, size)
             })
         }

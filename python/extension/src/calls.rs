@@ -4,6 +4,7 @@ use std::ffi::CStr;
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
+use pyo3::types::PyInt;
 
 use crate::abi::*;
 use crate::interpreter::{Provided, call_python, detached};
@@ -12,6 +13,8 @@ use crate::log::{flush_log, follow_level};
 
 /// The longest that Python goes without running its signal handlers.
 pub const SLICE_MS: i64 = 50;
+/// A call that copies more than this lets other threads run meanwhile.
+pub const MAX_BYTES_WITH_GIL: usize = 64 << 10;
 
 static EXCEPTION_FOR: Provided<Py<PyAny>> = Provided::new();
 
@@ -72,11 +75,16 @@ pub fn check(py: Python<'_>, status: stoker_status) -> PyResult<bool> {
 #[inline]
 pub fn milliseconds(timeout: Option<&Bound<'_, PyAny>>) -> PyResult<i64> {
     let Some(timeout) = timeout else { return Ok(STOKER_FOREVER) };
-    if !timeout.ge(0)? {
+    let seconds = match timeout.extract::<f64>() {
+        Ok(seconds) => seconds,
+        Err(_) if timeout.is_instance_of::<PyInt>() => f64::INFINITY * if timeout.ge(0)? { 1.0 } else { -1.0 },
+        Err(not_a_number) => return Err(not_a_number),
+    };
+    if seconds < 0.0 || seconds.is_nan() {
         let message = format!("a timeout is None or seconds from 0 up, not {timeout}");
         return Err(error(timeout.py(), STOKER_E_ARGUMENT, message));
     }
-    if timeout.gt(1e15)? { Ok(STOKER_FOREVER) } else { Ok((timeout.extract::<f64>()? * 1000.0).ceil() as i64) }
+    Ok(if seconds > 1e15 { STOKER_FOREVER } else { (seconds * 1000.0).ceil() as i64 })
 }
 
 /// As `check`, for a call that waits for the milliseconds that it is given, and can be repeated.
@@ -94,6 +102,45 @@ pub unsafe fn wait(py: Python<'_>, timeout_ms: i64, mut attempt: impl FnMut(i64)
             retry(py, timeout_ms, Instant::now(), 0, &mut |slice| Ok(unsafe { detached(py, || attempt(slice)) }))
         }
         status => check(py, status),
+    }
+}
+
+/// What a call does with the GIL until it has to wait. Handing it to another thread costs more than a small call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Gil {
+    Keep,
+    Release,
+}
+
+impl Gil {
+    /// A call may keep it if it does no I/O, copies little, and stays out of a device's driver.
+    #[inline]
+    pub fn keep_if(is_brief: bool) -> Self {
+        if is_brief { Self::Keep } else { Self::Release }
+    }
+
+    /// # Safety
+    /// `call` uses no Python object, other than memory that an object keeps alive.
+    #[inline]
+    pub unsafe fn call(self, py: Python<'_>, call: impl FnOnce() -> stoker_status) -> stoker_status {
+        // SAFETY: `call` uses no Python object.
+        if self == Self::Keep { call() } else { unsafe { detached(py, call) } }
+    }
+
+    /// As the function `wait`, which has the same conditions.
+    #[inline]
+    pub unsafe fn wait(
+        self,
+        py: Python<'_>,
+        timeout_ms: i64,
+        mut attempt: impl FnMut(i64) -> stoker_status,
+    ) -> PyResult<bool> {
+        if self == Self::Keep {
+            // SAFETY: `attempt` uses no Python object.
+            return unsafe { wait(py, timeout_ms, attempt) };
+        }
+        // SAFETY: `attempt` uses no Python object.
+        wait_in_slices(py, timeout_ms, &mut |slice| Ok(unsafe { detached(py, || attempt(slice)) }))
     }
 }
 
@@ -132,7 +179,7 @@ pub fn retry(
 }
 
 /// As `wait`, for a call that releases the GIL itself. Its first attempt may wait too.
-pub fn wait_in_slices(
+fn wait_in_slices(
     py: Python<'_>,
     timeout_ms: i64,
     attempt: &mut dyn FnMut(i64) -> PyResult<stoker_status>,

@@ -13,7 +13,7 @@ use pyo3::types::{PyDict, PyString, PyTuple};
 use smallvec::SmallVec;
 
 use crate::abi::*;
-use crate::arrays::{self, Dtype, HostArray};
+use crate::arrays::{self, Dtype, HostArray, Shape};
 use crate::calls::{check, error, first_slice, retry};
 use crate::fastcall::{Arguments, Method, add_method};
 use crate::handle::Handle;
@@ -29,6 +29,9 @@ use crate::tensor::Tensor;
 /// Stands for a tensor that has been closed, whose zero handle would mean an omitted input.
 const CLOSED_HANDLE: stoker_tensor = u64::MAX;
 const MAX_CACHED_NUMBERS: usize = 256;
+const MAX_CACHED_LENGTH: usize = 7;
+/// The first word of a list's key, where a number's has its kind.
+const INTEGER_LIST: u64 = u64::MAX;
 
 /// The handle that stands for an operator's input, which may have been closed.
 #[inline]
@@ -59,7 +62,7 @@ impl Operand<'_> {
 #[pyclass(module = "stoker._native", extends = Handle, frozen, subclass)]
 pub struct Channel {
     timeout_ms: AtomicI64,
-    /// The tensors for the Python numbers that it has met.
+    /// The tensors for the Python numbers and the short lists of integers that it has met.
     numbers: Lookup<Arc<Handle>>,
 }
 
@@ -146,15 +149,15 @@ unsafe fn put_into(
     flush_log(channel.py())
 }
 
+/// The options for a tensor that is on the channel's device, and is not quantised.
+fn plain_options(dtype: Option<&Dtype>, flags: u32) -> stoker_tensor_options {
+    let (struct_size, dtype) = (size_of::<stoker_tensor_options>(), dtype.map_or(0, |dtype| dtype.number));
+    stoker_tensor_options { struct_size, device: null(), quantization: null(), dtype, flags }
+}
+
 /// A weakly typed scalar: it does not promote a `float16` or `bfloat16` tensor.
 fn put_scalar(channel: &Bound<'_, Channel>, array: &Bound<'_, PyAny>, dtype: Option<&Dtype>) -> PyResult<Arc<Handle>> {
-    let options = stoker_tensor_options {
-        struct_size: size_of::<stoker_tensor_options>(),
-        device: null(),
-        quantization: null(),
-        dtype: dtype.map_or(0, |dtype| dtype.number),
-        flags: STOKER_TENSOR_SCALAR,
-    };
+    let options = plain_options(dtype, STOKER_TENSOR_SCALAR);
     let scalar = Arc::new(Handle::holding(0));
     // SAFETY: `options` is valid, and `scalar` is new.
     unsafe { put_into(channel, HostArray::new(array)?.raw(), &options, &scalar) }?;
@@ -194,22 +197,30 @@ fn number(
     Ok(scalar)
 }
 
+/// The tensor for a list of integers, such as a shape or axes.
+fn integer_list(channel: &Bound<'_, Channel>, mut integers: Shape) -> PyResult<Arc<Handle>> {
+    let words = || [INTEGER_LIST].into_iter().chain(integers.iter().map(|&integer| integer as u64));
+    let key = (integers.len() <= MAX_CACHED_LENGTH).then(|| SmallVec::<[_; 8]>::from_iter(words()));
+    let numbers = &channel.get().numbers;
+    if let Some(known) = key.as_ref().and_then(|key| numbers.get(key, Arc::clone)) {
+        return Ok(known);
+    }
+    let (shape, tensor) = (integers.len() as i64, Arc::new(Handle::holding(0)));
+    let (data, size) = (integers.as_mut_ptr().cast(), size_of_val(&*integers));
+    let array = stoker_array { data, size, shape: &shape, rank: 1, dtype: STOKER_DTYPE_INT64 };
+    // SAFETY: the array describes `integers`, and `tensor` is new.
+    unsafe { put_into(channel, array, null(), &tensor) }?;
+    if let Some(key) = key {
+        numbers.insert(&key, tensor.clone());
+    }
+    Ok(tensor)
+}
+
 fn constant<'py>(channel: &Bound<'py, Channel>, given: &Bound<'py, PyAny>) -> PyResult<Operand<'py>> {
     let (py, hooks) = (channel.py(), HOOKS.get()?);
     // NumPy makes an empty list real.
-    if let Some(mut integers) = arrays::integers(given).filter(|integers| !integers.is_empty()) {
-        let (shape, tensor) = (integers.len() as i64, Arc::new(Handle::holding(0)));
-        let (data, size) = (integers.as_mut_ptr().cast(), size_of_val(&*integers));
-        // SAFETY: the array describes `integers`, and `tensor` is new.
-        unsafe {
-            put_into(
-                channel,
-                stoker_array { data, size, shape: &shape, rank: 1, dtype: STOKER_DTYPE_INT64 },
-                null(),
-                &tensor,
-            )
-        }?;
-        return Ok(Operand::Constant(tensor));
+    if let Some(integers) = arrays::integers(given).filter(|integers| !integers.is_empty()) {
+        return integer_list(channel, integers).map(Operand::Constant);
     }
     if given.is_instance(hooks.scalar_types.bind(py))? {
         return put_scalar(channel, &call_python(hooks.as_array.bind(py), (given,))?, None).map(Operand::Constant);
@@ -286,13 +297,17 @@ impl Channel {
         } else {
             HostArray::new(array)
         }?;
-        let (_options, address): (Option<Bound<'py, PyAny>>, usize) = match (dtype, device, quantization) {
-            (None, None, None) => (None, 0),
-            given => call_python(hooks.tensor_options.bind(py), given)?.extract()?,
+        let (plain, other): (_, (Bound<'py, PyAny>, usize));
+        let options = if device.is_none() && quantization.is_none() {
+            plain = plain_options(dtype.map(arrays::parse_dtype).transpose()?, 0);
+            &raw const plain
+        } else {
+            other = call_python(hooks.tensor_options.bind(py), (dtype, device, quantization))?.extract()?;
+            std::ptr::with_exposed_provenance(other.1)
         };
         let tensor = Tensor::unfilled(slf)?;
-        // SAFETY: the address is NULL or that of `_options`, and the tensor is new.
-        unsafe { put_into(slf, source.raw(), std::ptr::with_exposed_provenance(address), tensor.as_super().get()) }?;
+        // SAFETY: the options are in `plain` or `other`, and the tensor is new.
+        unsafe { put_into(slf, source.raw(), options, tensor.as_super().get()) }?;
         Ok(tensor)
     }
 

@@ -10,8 +10,8 @@ use smallvec::SmallVec;
 
 use crate::abi::*;
 use crate::arrays::{self, Dtype, array_over, items, to_user_array};
-use crate::calls::{failure, milliseconds};
-use crate::endpoint::{Attached, Gil, queue_error};
+use crate::calls::{Gil, failure, milliseconds};
+use crate::endpoint::{Attached, queue_error};
 use crate::handle::Handle;
 use crate::interpreter::{call_method, call_python, instantiate};
 use crate::library::{stoker_queue_front, stoker_queue_take_mapped};
@@ -190,7 +190,7 @@ impl Consumer {
         let (columns, count) = settings.columns();
         // SAFETY: `columns` is writable for `count` arrays.
         let found = unsafe {
-            Gil::for_queue(settings.is_on_host).wait(py, milliseconds(timeout)?, |slice| {
+            Gil::keep_if(settings.is_on_host).wait(py, milliseconds(timeout)?, |slice| {
                 stoker_queue_front(handle.value(), columns, count, slice, &mut sequence)
             })
         }?;
@@ -210,7 +210,7 @@ impl Consumer {
         let output = lease.as_super().get().as_output();
         // SAFETY: `columns` is writable for `count` arrays, and no other thread has the lease yet.
         match unsafe {
-            Gil::for_queue(settings.is_on_host).call(py, || stoker_queue_take_mapped(handle, columns, count, output))
+            Gil::keep_if(settings.is_on_host).call(py, || stoker_queue_take_mapped(handle, columns, count, output))
         } {
             STOKER_OK => Ok(lease),
             status => Err(failure(py, status)),

@@ -104,10 +104,11 @@ pub fn init(py: Python<'_>) -> PyResult<()> {
 /// The bytes are valid until `hold` is released.
 #[inline]
 pub unsafe fn held_bytes(py: Python<'_>, bytes: stoker_array, hold: Handle) -> PyResult<Bound<'_, PyAny>> {
-    // SAFETY: the new object has the size of a `HeldBytes`, and is filled before anything can see it.
+    let class = CLASS.get()?.as_ptr().cast();
+    // SAFETY: `PyObject_Init` raises if there was no memory. The object is filled before anything can see it.
     unsafe {
-        let exporter = Bound::from_owned_ptr_or_err(py, ffi::PyType_GenericAlloc(CLASS.get()?.as_ptr().cast(), 0))?;
-        let fields = exporter.as_ptr().cast::<HeldBytes>();
+        let fields = ffi::PyObject_Malloc(size_of::<HeldBytes>()).cast::<HeldBytes>();
+        let exporter = Bound::from_owned_ptr_or_err(py, ffi::PyObject_Init(fields.cast(), class))?;
         ((*fields).data, (*fields).size) = (bytes.data, bytes.size as isize);
         (&raw mut (*fields).hold).write(hold);
         Bound::from_owned_ptr_or_err(py, ffi::PyMemoryView_FromObject(exporter.as_ptr()))

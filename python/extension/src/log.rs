@@ -4,13 +4,28 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 
 use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 
 use crate::interpreter::{Provided, call_python};
 use crate::library::stoker_log_poll;
 
+struct Logger {
+    object: Py<PyAny>,
+    /// Its `__dict__`, in which the level is found sooner than as an attribute.
+    attributes: Py<PyDict>,
+}
+
+impl Logger {
+    #[inline]
+    fn level(&self, py: Python<'_>) -> PyResult<i64> {
+        let name = intern!(py, "level");
+        self.attributes.bind(py).get_item(name)?.map_or_else(|| self.object.bind(py).getattr(name), Ok)?.extract()
+    }
+}
+
 struct Log {
     /// The logger `stoker` and the root logger, or neither if the level is not to be followed.
-    loggers: Vec<Py<PyAny>>,
+    loggers: Vec<Logger>,
     set_level: Py<PyAny>,
     deliver: Py<PyAny>,
 }
@@ -25,9 +40,18 @@ static UNDELIVERED: AtomicBool = AtomicBool::new(false);
 ///
 /// `deliver` gets the number of messages that the library dropped, and returns whether it left any undelivered.
 #[pyfunction]
-pub fn connect_log(loggers: Vec<Py<PyAny>>, level: i64, set_level: Py<PyAny>, deliver: Py<PyAny>) {
+pub fn connect_log(
+    loggers: Vec<Bound<'_, PyAny>>,
+    level: i64,
+    set_level: Py<PyAny>,
+    deliver: Py<PyAny>,
+) -> PyResult<()> {
+    let logger = |object: Bound<'_, PyAny>| {
+        Ok(Logger { attributes: object.getattr("__dict__")?.cast_into()?.unbind(), object: object.unbind() })
+    };
     LEVEL.store(level, Relaxed);
-    LOG.set(Log { loggers, set_level, deliver });
+    LOG.set(Log { loggers: loggers.into_iter().map(logger).collect::<PyResult<_>>()?, set_level, deliver });
+    Ok(())
 }
 
 /// Gives the library the level of the logger `stoker`, unless `STOKER_LOG` has set one.
@@ -37,7 +61,7 @@ pub fn follow_level(py: Python<'_>) -> PyResult<()> {
     let log = LOG.get()?;
     let mut level = 0;
     for logger in &log.loggers {
-        level = logger.bind(py).getattr(intern!(py, "level"))?.extract()?;
+        level = logger.level(py)?;
         if level != 0 {
             break;
         }

@@ -114,11 +114,11 @@ impl Key {
     fn push_value(&mut self, value: &Bound<'_, PyAny>) -> Option<()> {
         if let Ok(text) = value.cast_exact::<PyString>() {
             let text = text.to_str().ok()?;
-            self.push(b's', text.len() as u64)?;
-            for chunk in text.as_bytes().chunks(8) {
-                self.0.push(chunk.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)));
-            }
-            Some(())
+            let (words, rest) = text.as_bytes().as_chunks::<8>();
+            self.0.push((text.len() as u64) << 8 | u64::from(b's'));
+            words.iter().for_each(|word| self.0.push(u64::from_le_bytes(*word)));
+            self.0.push(rest.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)));
+            (self.0.len() <= MAX_KEY_WORDS).then_some(())
         } else if value.is_exact_instance_of::<PyInt>() {
             self.push(b'i', value.extract::<i64>().ok()? as u64)
         } else if let Ok(number) = value.cast_exact::<PyFloat>() {

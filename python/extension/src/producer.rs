@@ -13,15 +13,13 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::abi::*;
 use crate::arrays::{self, HostArray, Shape, array_over, to_user_array};
-use crate::calls::{check, error, milliseconds};
-use crate::endpoint::{Attached, Gil, queue_error};
+use crate::calls::{Gil, MAX_BYTES_WITH_GIL, check, error, milliseconds};
+use crate::endpoint::{Attached, queue_error};
 use crate::fastcall::{Arguments, Method, add_method};
 use crate::handle::Handle;
 use crate::interpreter::instantiate;
 use crate::library::*;
 
-/// A push of more bytes than this lets other threads run while it copies.
-const MAX_BYTES_WITH_GIL: usize = 64 << 10;
 /// Stands for no reservation.
 const NONE: u64 = 0;
 
@@ -100,7 +98,7 @@ impl Producer {
         let mut columns: Columns<_> = smallvec![stoker_array::default(); count];
         // SAFETY: `columns` is writable for `count` arrays.
         unsafe {
-            Gil::for_queue(settings.is_on_host).wait(py, milliseconds(timeout)?, |slice| match wanted {
+            Gil::keep_if(settings.is_on_host).wait(py, milliseconds(timeout)?, |slice| match wanted {
                 None => stoker_queue_reserve(handle.value(), columns.as_mut_ptr(), count, slice, &mut sequence),
                 Some(wanted) => stoker_queue_reserve_at(handle.value(), columns.as_mut_ptr(), count, slice, wanted),
             })
@@ -155,7 +153,7 @@ Copies a batch into the next slot. A column is bytes, text, or an array that has
         }
         let columns: Columns<_> = sources.iter().map(HostArray::raw).collect();
         let is_small = sources.iter().map(|source| source.size).sum::<usize>() <= MAX_BYTES_WITH_GIL;
-        let gil = if is_small { Gil::for_queue(producer.get().settings.get(py)?.is_on_host) } else { Gil::Release };
+        let gil = Gil::keep_if(is_small && producer.get().settings.get(py)?.is_on_host);
         let handle = producer.as_super().get();
         // SAFETY: `sources` keeps the columns' data and shapes alive.
         unsafe {
@@ -245,7 +243,7 @@ impl Slot {
 
     fn publish(&self, py: Python<'_>, flags: u32) -> PyResult<()> {
         let (producer, reservation) = self.parts(py)?;
-        let gil = Gil::for_queue(producer.get().settings.get(py)?.is_on_host);
+        let gil = Gil::keep_if(producer.get().settings.get(py)?.is_on_host);
         let keep_reserved = || producer.get().reserved.store(reservation.identity, SeqCst);
         self.check_reserved(py)?;
         producer.get()._end_reservation();
