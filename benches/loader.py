@@ -31,7 +31,7 @@ WARM_UP = 32
 BATCHES = {"4KiB": (8, 128), "1MiB": (32, 8192), "19MB": (32, 3, 224, 224)}
 # About the sizes of COCO's and ImageNet's photographs.
 DETECTION_SIZES, PHOTOGRAPH_SIZE = [(480, 640), (640, 480), (427, 640), (375, 500), (612, 612)], (375, 500)
-CLASSES, FILES_IN_A_CLASS = 16, 64
+CLASSES, FILES_IN_A_CLASS = 16, 128
 DATASETS = [
     Path(root, "usr/share/datasets/fashion-mnist") for root in ("/", Path(__file__).parents[1] / "target/tools/root")
 ]

@@ -87,10 +87,16 @@ def test_an_empty_tensor_has_the_usual_strides_and_can_grow() -> None:
 
 def test_small_tensors_are_stacked_without_pytorch_only_if_a_copy_of_their_memory_is_right() -> None:
     square, out = torch.arange(4.0).view(2, 2), np.empty((2, 2, 2), np.float32)
-    assert _native.stack_small([square, torch.arange(9.0)[5:].view(2, 2)], out)
-    assert out.flatten().tolist() == [0, 1, 2, 3, 5, 6, 7, 8]
-    for other in (square.t(), square._neg_view(), square.view(4), square[:1], square.to("meta"), square.to_sparse()):
-        assert not _native.stack_small([square, other], out)
+    small = _native.small_tensors([square, torch.arange(9.0)[5:].view(2, 2)])
+    small.write(out)
+    assert small.shape == (2, 2, 2) and out.flatten().tolist() == [0, 1, 2, 3, 5, 6, 7, 8]
+    assert _native.small_tensors([square[0, 0], square[0, 1]]).shape == (2,)
+    others = square.t(), square._neg_view(), square.view(4), square.int(), square.to("meta"), square.to_sparse()
+    for other in (*others, square.clone().requires_grad_(), out[0]):
+        assert _native.small_tensors([square, other]) is None
+    square.resize_(1)
+    with pytest.raises(RuntimeError, match="changed its shape"):
+        small.write(out)
 
 
 def test_samples_whose_memory_differs_from_their_values() -> None:

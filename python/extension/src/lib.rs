@@ -46,7 +46,7 @@ mod _native {
         loader::{
             commands::CommandReader,
             ring::{RingReader, RingWriter},
-            stack::stack_small,
+            stack::{SmallTensors, small_tensors},
         },
         log::{connect_log, flush_log, follow_level},
         producer::{Producer, Slot},

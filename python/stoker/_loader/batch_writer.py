@@ -55,7 +55,7 @@ class BatchWriter:
             self._last_reply, self._last_header = reply, pickle.dumps(reply, pickle.HIGHEST_PROTOCOL)
         header = self._last_header
         if not self._backlog and self._fits(header, size) and self._reserve(0):
-            self._write(header, leaves, specs)
+            self._write(header, leaves, specs, size)
             return
         # The dataset may reuse its samples' memory for the next batch.
         copies = [leaf_of(leaf.storage(), leaf.dtype, leaf.is_tensor) for leaf in leaves]
@@ -75,8 +75,10 @@ class BatchWriter:
             _fail(status)
         return not status
 
-    def _write(self, header: bytes, leaves: Sequence[Leaf] = (), specs: Sequence[ArraySpec] = ()) -> None:
-        if status := self._ring.write(header, leaves, specs):
+    def _write(
+        self, header: bytes, leaves: Sequence[Leaf] = (), specs: Sequence[ArraySpec] = (), size: int = 0
+    ) -> None:
+        if status := self._ring.write(header, leaves, specs, size):
             _fail(status)
 
     def _write_backlog(self) -> None:
@@ -105,7 +107,7 @@ class BatchWriter:
             self._producer.close()
             self._open(ours)
         self._await_slot()
-        self._write(header, leaves, specs)
+        self._write(header, leaves, specs, size)
 
     def _await_slot(self) -> None:
         while not self._reserve(_SLICE_MS):

@@ -15,7 +15,7 @@ import numpy as np
 from .. import _dtypes
 from .._arrays import NumpyArray, Shape, view
 from .._dtypes import Dtype
-from .._native import stack_small
+from .._native import small_tensors
 from .subclasses import is_strided_on_host, stacks_to_plain_tensor
 from .worker_info import get_worker_info
 
@@ -104,8 +104,11 @@ class Collator:
     def __call__(self, samples: Sequence[Any]) -> Any:
         first = samples[0]
         kind = type(first)
-        if kind is self._tensor and self._eager and not self._pinned:
-            return self._join_now(samples)
+        if kind is self._tensor and not self._pinned:
+            if self._eager:
+                return self._join_now(samples)
+            if (dtype := self._tensor_dtypes.get(first.dtype)) and (small := small_tensors(samples)):
+                return Leaf(small.shape, dtype, True, small.write)
         if kind is np.ndarray or kind is self._tensor or kind in _NUMBERS or isinstance(first, np.generic):
             leaf = self._stack(samples) if len(set(map(type, samples))) == 1 else None
             if leaf and self._eager:
@@ -157,12 +160,7 @@ class Collator:
         if dtype is None or not is_plain(torch, first) or len(set(map(_tensor_traits, samples))) != 1:
             return None
         shape = (len(samples), *first.shape)
-
-        def write(out: NumpyArray) -> None:
-            if not stack_small(samples, out):
-                torch.stack(samples, out=as_tensor(torch, out, dtype))
-
-        return Leaf(shape, dtype, True, write)
+        return Leaf(shape, dtype, True, lambda out: torch.stack(samples, out=as_tensor(torch, out, dtype)))
 
     def _join_now(self, samples: Sequence[Any]) -> Any:
         first = samples[0]

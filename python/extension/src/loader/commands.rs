@@ -88,7 +88,7 @@ impl Socket {
 }
 
 /// Reads from a blocking socket, which the caller keeps open.
-#[pyclass(module = "stoker", frozen)]
+#[pyclass(module = "stoker._native", frozen)]
 pub struct CommandReader(Mutex<Socket>);
 
 #[pymethods]

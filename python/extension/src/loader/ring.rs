@@ -1,5 +1,6 @@
 //! Both ends of a worker's ring: a queue whose slots have a header column and a payload column.
 
+use std::collections::HashMap;
 use std::ffi::c_void;
 use std::ptr::{copy_nonoverlapping, null, null_mut, with_exposed_provenance_mut};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -21,6 +22,8 @@ use crate::log::flush_log;
 
 /// An array up to this size is copied out: that is as fast as a view, and labels that are kept then hold no slot.
 const MAX_COPIED_BYTES: usize = 16 << 10;
+/// New parts of a slot of at least this size get their pages in one system call, which is faster than a fault for each.
+const MIN_POPULATED_BYTES: usize = 256 << 10;
 
 const NO_COLUMN: stoker_array = stoker_array { data: null_mut(), size: 0, shape: null(), rank: 0, dtype: 0 };
 
@@ -139,7 +142,7 @@ impl ArraySpec {
 }
 
 /// The end in the user's process.
-#[pyclass(module = "stoker", frozen)]
+#[pyclass(module = "stoker._native", frozen)]
 pub struct RingReader {
     consumer: Endpoint,
     capacity: usize,
@@ -221,16 +224,37 @@ impl RingReader {
 }
 
 /// The worker's end. Its methods return the library's status.
-#[pyclass(module = "stoker", frozen)]
+#[pyclass(module = "stoker._native", frozen)]
 pub struct RingWriter {
     producer: Endpoint,
+    /// How many bytes of each large payload have been used, by its address.
+    populated: Mutex<HashMap<usize, usize>>,
+}
+
+impl RingWriter {
+    /// If the system refuses, the pages come when they are written.
+    fn populate(&self, payload: Column, size: usize) {
+        if size < MIN_POPULATED_BYTES {
+            return;
+        }
+        let mut populated = self.populated.lock().unwrap();
+        let done = populated.entry(payload.address).or_default();
+        if size >= *done + MIN_POPULATED_BYTES {
+            // SAFETY: the range starts at the page of one of the payload's bytes, and no byte is changed.
+            unsafe {
+                let before = (payload.address + *done) % libc::sysconf(libc::_SC_PAGESIZE) as usize;
+                libc::madvise(payload.at(*done).byte_sub(before), before + size - *done, libc::MADV_POPULATE_WRITE);
+            }
+        }
+        *done = size.max(*done);
+    }
 }
 
 #[pymethods]
 impl RingWriter {
     #[new]
     fn new(producer: Py<Handle>) -> Self {
-        Self { producer: Endpoint::new(producer) }
+        Self { producer: Endpoint::new(producer), populated: Mutex::default() }
     }
 
     /// A slot stays reserved until a reply has been written to it.
@@ -244,19 +268,20 @@ impl RingWriter {
         header: &[u8],
         leaves: &Bound<'_, PyAny>,
         specs: &Bound<'_, PyAny>,
+        size: usize,
     ) -> PyResult<stoker_status> {
         let (py, producer) = (slf.py(), &slf.get().producer);
-        let (slot, mut end) = (producer.slot(py)?, 0);
-        if header.len() > slot.header.size {
-            return Err(PyValueError::new_err("the header is larger than its column"));
+        let slot = producer.slot(py)?;
+        if header.len() > slot.header.size || size > slot.payload.size {
+            return Err(PyValueError::new_err("the reply is larger than its slot"));
         }
+        slf.get().populate(slot.payload, size);
         for (leaf, spec) in leaves.try_iter()?.zip(specs.try_iter()?) {
             let spec = ArraySpec::read(&spec?, slot.payload)?;
             // SAFETY: the ring stays mapped for as long as its producer is open.
             call_method(&leaf?, intern!(py, "write"), (unsafe { spec.view(slot.payload, slf) }?,))?;
-            end = end.max(spec.offset + spec.size);
         }
-        let columns = [header.len(), end].map(|size| stoker_array { size, ..NO_COLUMN });
+        let columns = [header.len(), size].map(|size| stoker_array { size, ..NO_COLUMN });
         producer.set_slot(None);
         // SAFETY: the slot is reserved, and its header column has room.
         unsafe {
