@@ -75,6 +75,14 @@ def test_slices_and_grey_images_keep_their_strides() -> None:
     assert list(map(describe, ours)) == list(map(describe, theirs))
 
 
+@pytest.mark.parametrize("num_workers", [0, 1])
+def test_stacked_clips_have_pytorchs_strides(num_workers: int) -> None:
+    clip = np.arange(120).reshape(2, 4, 5, 3).transpose(0, 3, 1, 2)
+    dataset = [(clip, torch.from_numpy(clip))] * 2
+    [ours], [theirs] = (kind(dataset, 2, num_workers=num_workers) for kind in (stoker.Loader, data.DataLoader))
+    assert list(map(describe, ours)) == list(map(describe, theirs))
+
+
 def test_a_thin_slice_of_a_large_tensor_loses_only_its_gaps() -> None:
     ours, theirs = first_batches(lambda: torch.arange(600_000).view(3, -1)[:, :2].t().expand(50, 2, 3))
     assert ours.equal(theirs) and ours.stride() == (0, 1, 2)

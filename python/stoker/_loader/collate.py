@@ -88,6 +88,13 @@ def _rebuild(template: Any, items: Any) -> Any:
     return clone
 
 
+def _may_stay_channels_last(sample: Any) -> bool:
+    """Outside a worker, PyTorch's stack keeps the memory format of samples such as video clips."""
+    if getattr(sample, "ndim", 0) not in (4, 5) or get_worker_info():
+        return False
+    return not (sample.flags.c_contiguous if type(sample) is np.ndarray else sample.is_contiguous())
+
+
 class Collator:
     """Joins samples as `default_collate` does. Unless `eager`, each array of the result is a `Leaf`, not yet copied.
 
@@ -143,6 +150,8 @@ class Collator:
     def _stack(self, samples: Sequence[Any]) -> Leaf | None:
         """Stacks samples of one Python type. Returns None if their shapes or dtypes differ, or they are not plain."""
         first, torch = samples[0], self._torch
+        if torch and _may_stay_channels_last(first):
+            return None
         if type(first) is self._tensor:
             return self._stack_tensors(samples)
         dtype = _dtypes.BY_NUMPY.get(_NUMBERS.get(type(first)) or first.dtype)
