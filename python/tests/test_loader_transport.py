@@ -114,6 +114,46 @@ def test_samples_whose_memory_differs_from_their_values() -> None:
     assert list(map(describe, ours)) == list(map(describe, theirs))
 
 
+class Negated(data.TensorDataset):
+    def __getitem__(self, index: int) -> Any:
+        return [-each for each in super().__getitem__(index)]
+
+
+ROWS = torch.arange(24.0).view(6, 2, 2)
+
+
+@pytest.mark.parametrize("num_workers", [0, 1])
+@pytest.mark.parametrize(
+    "dataset",
+    [
+        data.TensorDataset(ROWS, ROWS[:, 0, 0].long(), ROWS.bfloat16(), ROWS > 3, torch.arange(9)[3:]),
+        data.TensorDataset(ROWS.mT, ROWS[..., :0]),
+        data.TensorDataset((ROWS * 1j).conj().resolve_conj(), ROWS._neg_view()),
+        data.Subset(data.Subset(data.TensorDataset(ROWS), [5, 4, 1, 0, 0, 2]), range(5, -1, -1)),
+        data.Subset(data.TensorDataset(ROWS), torch.arange(6)),
+        data.Subset(Negated(ROWS), range(6)),
+    ],
+)
+def test_a_tensor_datasets_rows_are_gathered_as_pytorch_would_stack_them(dataset: Any, num_workers: int) -> None:
+    tasks = [[4, 0, 4], (-1, -6), [np.int64(1)], [0, 6], [-7], [3]]
+
+    def outcomes(loader: Any) -> Any:
+        batches = iter(loader)
+        for _ in tasks:
+            try:
+                yield list(map(describe, next(batches)))
+            except IndexError:
+                yield "out of range"
+
+    ours = stoker.Loader(dataset, batch_sampler=tasks, num_workers=num_workers)
+    assert list(outcomes(ours)) == list(outcomes(data.DataLoader(dataset, batch_sampler=tasks)))
+
+
+def test_a_collate_fn_gets_a_tensor_datasets_samples() -> None:
+    [samples] = stoker.Loader(data.TensorDataset(torch.arange(2)), 2, collate_fn=lambda samples: samples)
+    assert samples == [(0,), (1,)]
+
+
 class Doubling(collections.UserDict[str, Any]):
     def __setitem__(self, key: str, value: Any) -> None:
         super().__setitem__(key, 2 * value)

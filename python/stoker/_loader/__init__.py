@@ -17,7 +17,7 @@ A `worker` runs the commands that it receives, and `worker_info` tells the datas
 
 In both:
 
-- `batch_builder` fetches samples, and `collate` joins them. `packing`, `views` and `subclasses` lay a batch out
-  in a slot.
+- `batch_builder` fetches samples, and `collate` joins them. `tensor_rows` stands for a `TensorDataset`'s.
+- `packing`, `views` and `subclasses` lay a batch out in a slot.
 - `protocol` defines the messages. `random_state` and `datapipes` seed and shard as PyTorch does.
 """

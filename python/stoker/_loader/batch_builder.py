@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import itertools
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 from .collate import Collator, collate_arrays, has_custom_rules, unchanged
 from .packing import Destination
+from .tensor_rows import TensorRows, is_tensor_dataset
 
 
 class BatchBuilder(NamedTuple):
@@ -48,6 +50,8 @@ class BatchBuilder(NamedTuple):
         dataset = self.dataset
         if not self.batched:
             return lambda index: dataset[index]
+        if (torch := self.torch()) and is_tensor_dataset(torch, dataset) and type(self.collator()) is Collator:
+            return functools.partial(TensorRows.of, torch, dataset)
         return getattr(dataset, "__getitems__", None) or (lambda indices: [dataset[index] for index in indices])
 
     def stream(self) -> Iterator[Any]:

@@ -17,6 +17,7 @@ from .._arrays import NumpyArray, Shape, view
 from .._dtypes import Dtype
 from .._native import small_tensors
 from .subclasses import is_strided_on_host, stacks_to_plain_tensor
+from .tensor_rows import TensorRows
 from .worker_info import get_worker_info
 
 _NUMBERS = {bool: np.dtype(np.bool_), int: np.dtype(np.int64), float: np.dtype(np.float64)}
@@ -55,6 +56,12 @@ def leaf_of_tensor(tensor: Any, dtype: Dtype) -> Leaf:
     """Avoids DLPack, for which PyTorch asks CUDA whether the tensor is pinned. A forked worker cannot call CUDA."""
     strides = tuple(step * dtype.storage.itemsize for step in tensor.stride())
     return leaf_of(view(tensor.data_ptr(), tuple(tensor.shape), dtype.storage, tensor, strides=strides), dtype, True)
+
+
+def _leaf_of_rows(tensor: Any, dtype: Dtype, numbers: NumpyArray) -> Leaf:
+    array = view(tensor.data_ptr(), tuple(tensor.shape), dtype.storage, tensor)
+    # The numbers have been checked. In its default mode, `take` would copy twice.
+    return Leaf((len(numbers), *array.shape[1:]), dtype, True, lambda out: array.take(numbers, 0, out, "wrap"))
 
 
 def torch_dtypes(torch: Any) -> dict[Any, Dtype]:
@@ -109,6 +116,8 @@ class Collator:
         self._registered = tuple(torch.utils.data._utils.collate.default_collate_fn_map) if torch else (str, bytes)
 
     def __call__(self, samples: Sequence[Any]) -> Any:
+        if type(samples) is TensorRows:
+            return self._gather(samples)
         first = samples[0]
         kind = type(first)
         if kind is self._tensor and not self._pinned:
@@ -118,9 +127,7 @@ class Collator:
                 return Leaf(small.shape, dtype, True, small.write)
         if kind is np.ndarray or kind is self._tensor or kind in _NUMBERS or isinstance(first, np.generic):
             leaf = self._stack(samples) if len(set(map(type, samples))) == 1 else None
-            if leaf and self._eager:
-                return leaf.tensor(self._torch, pin_memory=self._pinned) if leaf.is_tensor else leaf.storage()
-            return leaf or self._join_now(samples)
+            return self._finish(leaf) if leaf else self._join_now(samples)
         if isinstance(first, self._registered):
             if self._stacks_as_plain(samples):
                 return self([sample.as_subclass(self._tensor) for sample in samples])
@@ -134,6 +141,28 @@ class Collator:
                 raise RuntimeError("the samples of a batch should be of equal size; pad them in a collate_fn")
             return _rebuild(first, [join(column) for column in zip(*samples, strict=True)])
         return self._join_now(samples)
+
+    def _finish(self, leaf: Leaf) -> Any:
+        if not self._eager:
+            return leaf
+        return leaf.tensor(self._torch, pin_memory=self._pinned) if leaf.is_tensor else leaf.storage()
+
+    def _gather(self, rows: TensorRows) -> Any:
+        tensors = rows.dataset.tensors
+        if not all(map(self._is_bare_memory, tensors)) or (numbers := rows.numbers()) is None:
+            return self(rows.samples())
+        return [self._finish(_leaf_of_rows(each, self._tensor_dtypes[each.dtype], numbers)) for each in tensors]
+
+    def _is_bare_memory(self, tensor: Any) -> bool:
+        """Whether a tensor's bytes, in order, are all that there is to it."""
+        is_ordinary = type(tensor) is self._tensor and tensor.dtype in self._tensor_dtypes
+        return (
+            is_ordinary
+            and is_plain(self._torch, tensor)
+            and tensor.is_contiguous()
+            and bool(tensor.data_ptr())
+            and not (tensor.is_conj() or tensor.is_neg())
+        )
 
     @functools.cached_property
     def _eagerly(self) -> Collator:
