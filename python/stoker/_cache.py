@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextvars
 import ctypes
 import json
 import os
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -25,8 +25,14 @@ _Name = tuple[int, bytes | None, bytes, int]
 _likely_hits: set[int] = set()
 _MAX_LIKELY_HITS = 1 << 16
 
-# The entries being computed up the call stack. The library cannot detect recursion, as each call is on a new thread.
-_computing: contextvars.ContextVar[tuple[object, ...]] = contextvars.ContextVar("stoker_computing", default=())
+
+class _Computing(threading.local):
+    """The entries being computed up the call stack. The library cannot tell, as each call is on a new thread."""
+
+    names: tuple[_Name, ...] = ()
+
+
+_computing = _Computing()
 
 
 @dataclass(frozen=True)
@@ -95,7 +101,7 @@ class Cache(_native.Cache):
         """
         data = key if type(key) is bytes else key.encode() if type(key) is str else host_storage(key)[0].tobytes()
         name, total = (self.handle, encode(category), data, len(data)), milliseconds(timeout)
-        if name in _computing.get():
+        if name in _computing.names:
             raise StateError(f"computing {key!r} in {category!r} asked for the same key, and would wait for itself")
         if hash(name) in _likely_hits and (found := _native.Cache.get(self, category, data)) is not None:
             return found
@@ -112,14 +118,15 @@ class Cache(_native.Cache):
         errors: list[Exception] = []
 
         def on_caller() -> None:
-            token = _computing.set((*_computing.get(), name))
+            outer = _computing.names
+            _computing.names = (*outer, name)
             try:
                 results.append(HostArray(compute()))
             except Exception as error:
                 errors.append(error)
                 results.append(HostArray(f"{type(error).__name__}: {error}".encode(errors="replace")))
             finally:
-                _computing.reset(token)
+                _computing.names = outer
 
         def on_miss(_user: object, result: int) -> int:
             if not background.run_on_caller(on_caller):

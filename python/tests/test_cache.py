@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import contextvars
 import enum
 import io
 import os
@@ -147,7 +148,9 @@ def test_a_waiter_keeps_its_own_deadline(cache: stoker.Cache) -> None:
     with ThreadPoolExecutor() as pool:
 
         def compute() -> str:
-            return repr(pool.submit(cache.get_or_compute, "a", "key", bytes, timeout=0.01).exception())
+            # Free-threaded Python gives every new thread a copy of the context.
+            in_context = contextvars.copy_context().run
+            return repr(pool.submit(in_context, cache.get_or_compute, "a", "key", bytes, timeout=0.01).exception())
 
         assert bytes(cache.get_or_compute("a", "key", compute)).startswith(b"Timeout(")
 
