@@ -44,7 +44,7 @@ mod _native {
         handle::Handle,
         hooks::connect_channels,
         loader::{
-            commands::CommandReader,
+            commands::{CommandReader, CommandWriter},
             ring::{RingReader, RingWriter},
             stack::{SmallTensors, small_tensors},
         },

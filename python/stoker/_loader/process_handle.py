@@ -11,7 +11,7 @@ import signal
 import socket
 from typing import Any
 
-from .._native import RingReader
+from .._native import CommandWriter, RingReader
 from . import process_worker
 from .packing import ArraySpec, Structure, unpack
 from .protocol import BATCH, RESIZE, SHRINK, STARTED, BeginEpoch, decode, encode, receive_descriptor, send_descriptor
@@ -30,7 +30,7 @@ class ProcessHandle(WorkerHandle):
         (self._command_socket, commands), (self._ring_socket, rings) = socket.socketpair(), socket.socketpair()
         # With the user's `socket.setdefaulttimeout`, Python would poll before a non-blocking call.
         self._command_socket.setblocking(False)
-        self._has_resized, self._unsent, collects = False, bytearray(), gc.isenabled()
+        self._writer, self._has_unsent, self._has_resized, collects = CommandWriter(), False, False, gc.isenabled()
         with commands, rings:
             arguments, name = (self._arguments, os.getpid(), collects, commands, rings), f"stoker-worker-{self._number}"
             self.process = self._settings.context.Process(
@@ -68,19 +68,13 @@ class ProcessHandle(WorkerHandle):
 
     def _send_locked(self, *messages: bytes) -> None:
         """Bytes that do not fit the socket are sent later."""
-        self._unsent += b"".join(messages)
-        try:
-            del self._unsent[: self._command_socket.send(self._unsent, socket.MSG_NOSIGNAL)]
-        except BlockingIOError:
-            pass
-        except ConnectionError:
-            self._unsent.clear()
+        self._has_unsent = self._writer.send(self._command_socket.fileno(), messages)
 
     def _wait_for_reply(self, milliseconds: int) -> bool:
-        if self._unsent:
+        if self._has_unsent:
             self._send()
         assert self._ring
-        return self._ring.reader.wait(min(milliseconds, 1) if self._unsent else milliseconds)
+        return self._ring.reader.wait(min(milliseconds, 1) if self._has_unsent else milliseconds)
 
     def _next_reply(self) -> tuple[Any, ...] | None:
         ring = self._ring

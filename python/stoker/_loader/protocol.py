@@ -40,8 +40,6 @@ RESIZE = 2
 EXHAUSTED = 3
 """Reply: this worker's part of an iterable dataset has ended. It answers no more tasks in this epoch."""
 
-_LENGTH_BYTES = 8
-
 
 class BeginEpoch(NamedTuple):
     epoch: int
@@ -51,12 +49,11 @@ class BeginEpoch(NamedTuple):
 
 
 def encode(message: object) -> bytes:
-    pickled = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-    return len(pickled).to_bytes(_LENGTH_BYTES, "little") + pickled
+    return pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
 
 
-def decode(encoded: bytes | bytearray) -> Any:
-    return pickle.loads(encoded[_LENGTH_BYTES:])
+def decode(encoded: bytes) -> Any:
+    return pickle.loads(encoded)
 
 
 def send_descriptor(connection: socket.socket, descriptor: int) -> None:

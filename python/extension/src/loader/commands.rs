@@ -1,4 +1,4 @@
-//! A worker's end of the socket on which it gets commands. Each is a length, and then that many bytes.
+//! Both ends of the socket on which a worker gets commands. Each is a length, and then that many bytes.
 
 use std::collections::VecDeque;
 use std::ffi::c_int;
@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyTuple};
 
 const LENGTH_BYTES: usize = size_of::<u64>();
 const READ_BYTES: usize = 64 << 10;
@@ -109,5 +109,40 @@ impl CommandReader {
                 Err(error) => return Err(error.into()),
             }
         }
+    }
+}
+
+/// It never blocks, since the worker may be busy for long. It keeps the bytes that do not fit the socket.
+#[pyclass(module = "stoker._native", frozen)]
+#[derive(Default)]
+pub struct CommandWriter(Mutex<VecDeque<u8>>);
+
+#[pymethods]
+impl CommandWriter {
+    #[new]
+    fn new() -> Self {
+        Self::default()
+    }
+
+    /// Returns whether any bytes are left for a later call. Messages to a worker that has gone are dropped.
+    fn send(&self, descriptor: c_int, messages: &Bound<'_, PyTuple>) -> PyResult<bool> {
+        let mut unsent = self.0.lock().unwrap();
+        for message in messages.iter_borrowed() {
+            let message = message.cast::<PyBytes>()?;
+            unsent.extend((message.as_bytes().len() as u64).to_le_bytes());
+            unsent.extend(message.as_bytes());
+        }
+        let (bytes, flags) = (unsent.make_contiguous(), libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL);
+        // SAFETY: `bytes` is readable for its length.
+        let sent = match usize::try_from(unsafe { libc::send(descriptor, bytes.as_ptr().cast(), bytes.len(), flags) }) {
+            Ok(sent) => sent,
+            Err(_) => match io::Error::last_os_error() {
+                error if error.kind() == ErrorKind::WouldBlock => 0,
+                error if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) => bytes.len(),
+                error => return Err(error.into()),
+            },
+        };
+        unsent.drain(..sent);
+        Ok(!unsent.is_empty())
     }
 }
