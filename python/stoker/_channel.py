@@ -169,8 +169,10 @@ class Channel(_native.Channel):
             yield from map(functools.partial(map_arrays, convert), source)
             return
 
+        count = source.state().column_count
+
         def columns_of(lease: Handle) -> tuple[Tensor, ...]:
-            with new_tensors(self, len(source._columns)) as (handles, tensors):
+            with new_tensors(self, count) as (handles, tensors):
                 call(abi.tensor_from_batch, self._handle, lease._handle, handles, len(tensors))
             return tensors
 

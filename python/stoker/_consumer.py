@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -41,12 +40,9 @@ class Consumer(_native.Consumer, QueueHandle):
         devices = [
             None if on_host or self.device == HOST else self.device for on_host in description["columns_on_host"]
         ]
-        self._columns = (abi.array_t * len(devices))()
         self._stream: Stream | None = None
         self._attach(
             batch_class=Batch,
-            columns=self._columns,
-            columns_address=ctypes.addressof(self._columns),
             column_devices=devices,
             is_on_host=self.device == HOST,
             redo=description["redo"],

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from typing_extensions import Self
 
-from . import _abi, _channel, _consumer
+from . import _channel, _consumer
 from . import _producer as _producers
 from ._dtypes import Dtype
 from ._op import Op
@@ -62,8 +62,6 @@ class Consumer(Handle):
         self,
         *,
         batch_class: type[_consumer.Batch],
-        columns: ctypes.Array[_abi.array_t],
-        columns_address: int,
         column_devices: Sequence[str | None],
         is_on_host: bool,
         redo: bool,

@@ -148,7 +148,7 @@ pub fn dtype(number: u32) -> PyResult<&'static Dtype> {
 
 /// The element type that one of the package's `Dtype`s describes.
 #[inline]
-pub fn dtype_of(described: &Bound<'_, PyAny>) -> PyResult<&'static Dtype> {
+fn dtype_of(described: &Bound<'_, PyAny>) -> PyResult<&'static Dtype> {
     match NUMPY.get()?.dtypes.iter().find(|dtype| dtype.object.is(described)) {
         Some(found) => Ok(found),
         // It has been pickled.

@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple, PyType};
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use crate::abi::*;
-use crate::arrays::{self, Dtype, array_over, items, to_user_array};
+use crate::arrays::{self, array_over, items, to_user_array};
 use crate::calls::{Gil, failure, milliseconds};
 use crate::endpoint::{Attached, queue_error};
 use crate::handle::Handle;
@@ -21,10 +21,6 @@ use crate::library::{stoker_queue_front, stoker_queue_take_mapped};
 #[pyo3(from_item_all)]
 struct Settings {
     batch_class: Py<PyType>,
-    /// A ctypes array, into which the calls write a batch's columns.
-    #[pyo3(item("columns"))]
-    _columns: Py<PyAny>,
-    columns_address: usize,
     /// For each column its device, or `None` if it is on the host.
     column_devices: Vec<Option<Py<PyString>>>,
     is_on_host: bool,
@@ -32,10 +28,13 @@ struct Settings {
     capacity: usize,
 }
 
+type Columns = SmallVec<[stoker_array; 4]>;
+
 impl Settings {
+    /// Space for the library to describe a batch in.
     #[inline]
-    fn columns(&self) -> (*mut stoker_array, usize) {
-        (std::ptr::with_exposed_provenance_mut(self.columns_address), self.column_devices.len())
+    fn columns(&self) -> Columns {
+        smallvec![stoker_array::default(); self.column_devices.len()]
     }
 }
 
@@ -66,7 +65,7 @@ impl Drop for Lease {
 #[derive(Default)]
 pub struct Consumer {
     settings: Attached<Settings>,
-    /// Set while a thread gets a batch, and so may write the columns.
+    /// Set while a thread gets a batch, which takes two calls.
     is_busy: AtomicBool,
     /// The number of its leases that are alive.
     leases: Arc<AtomicUsize>,
@@ -81,14 +80,27 @@ impl Drop for ClearOnDrop<'_> {
     }
 }
 
-type Arrays<'py> = SmallVec<[Bound<'py, PyAny>; 4]>;
+/// Takes the front batch, and describes its columns at addresses that a forked child inherits.
+#[inline]
+fn take<'py>(consumer: &Bound<'py, Consumer>, columns: &mut Columns) -> PyResult<Bound<'py, Lease>> {
+    let (py, own, handle) = (consumer.py(), consumer.get(), consumer.as_super().get().value());
+    let is_on_host = own.settings.get(py)?.is_on_host;
+    let hold = if is_on_host { Handle::holding(0) } else { Handle::holding_on_device() };
+    let lease = Lease::new(py, hold, &own.leases)?;
+    let (count, output) = (columns.len(), lease.as_super().get().as_output());
+    // SAFETY: `columns` is writable for `count` arrays, and no other thread has the lease yet.
+    let status = unsafe {
+        Gil::keep_if(is_on_host).call(py, || stoker_queue_take_mapped(handle, columns.as_mut_ptr(), count, output))
+    };
+    if status == STOKER_OK { Ok(lease) } else { Err(failure(py, status)) }
+}
 
 /// Waits for a batch and takes it. `columns_of` makes a tuple or a list of its columns.
 #[inline]
 fn next<'py>(
     consumer: &Bound<'py, Consumer>,
     timeout: Option<&Bound<'py, PyAny>>,
-    columns_of: impl FnOnce(Bound<'py, Lease>) -> PyResult<Bound<'py, PyAny>>,
+    columns_of: impl FnOnce(Bound<'py, Lease>, &[stoker_array]) -> PyResult<Bound<'py, PyAny>>,
 ) -> PyResult<Option<Bound<'py, PyAny>>> {
     let (py, own) = (consumer.py(), consumer.get());
     let settings = own.settings.get(py)?;
@@ -102,36 +114,30 @@ fn next<'py>(
         Consumer::_await(consumer, timeout)?
     };
     let Some(sequence) = sequence else { return Ok(None) };
-    let batch = instantiate(settings.batch_class.bind(py), &columns_of(Consumer::take_mapped(consumer)?)?)?;
+    let mut columns = settings.columns();
+    let lease = take(consumer, &mut columns)?;
+    let batch = instantiate(settings.batch_class.bind(py), &columns_of(lease, &columns)?)?;
     batch.setattr(intern!(py, "sequence"), sequence)?;
     Ok(Some(batch))
 }
 
-/// An array within the slot that `lease` keeps. `device` is `None` for the host.
+/// A view of a column. `device` is `None` for the host.
 ///
 /// # Safety
-/// The slot holds every element.
+/// `lease` keeps the column's shape and data valid.
 #[inline]
-unsafe fn array_in_slot<'py>(
-    lease: &Bound<'py, PyAny>,
-    data: *mut std::ffi::c_void,
-    shape: &[i64],
-    dtype: &Dtype,
+unsafe fn view<'py>(
+    column: &stoker_array,
     device: Option<&Py<PyString>>,
+    lease: &Bound<'py, PyAny>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    // SAFETY: `lease` keeps the elements valid.
-    to_user_array(unsafe { array_over(data, shape, None, &dtype.storage, lease.clone(), false) }?, dtype, device)
-}
-
-/// Views of a slot that was just taken or, if it was the last free one, copies of them.
-#[inline]
-fn lend<'py>(consumer: &Bound<'py, Consumer>, views: Arrays<'py>) -> PyResult<Bound<'py, PyAny>> {
-    let (py, own) = (consumer.py(), consumer.get());
-    let views = PyTuple::new(py, views)?.into_any();
-    if own.leases.load(Relaxed) < own.settings.get(py)?.capacity {
-        return Ok(views);
-    }
-    call_method(consumer, intern!(py, "_copies"), (views,))
+    let (dtype, size) = (arrays::dtype(column.dtype)?, [column.size as i64]);
+    // SAFETY: the library has checked that the shape and the type fit the data.
+    let storage = unsafe {
+        let shape = if column.dtype == STOKER_DTYPE_BYTES { &size } else { items(column.shape, column.rank as usize) };
+        array_over(column.data, shape, None, &dtype.storage, lease.clone(), false)
+    };
+    to_user_array(storage?, dtype, device)
 }
 
 #[pymethods]
@@ -151,25 +157,16 @@ impl Consumer {
     /// The next batch, or None once at the end of each epoch. Raises `Closed` after shutdown, when none is left.
     #[pyo3(signature = (timeout = None))]
     fn get<'py>(slf: &Bound<'py, Self>, timeout: Option<&Bound<'py, PyAny>>) -> PyResult<Option<Bound<'py, PyAny>>> {
-        next(slf, timeout, |lease| {
-            let (settings, mut views) = (slf.get().settings.get(slf.py())?, Arrays::new());
-            let (columns, count) = settings.columns();
-            // SAFETY: the library has just written the columns, and `lease` keeps their shapes and data valid.
-            unsafe {
-                for (column, device) in items(columns, count).iter().zip(&settings.column_devices) {
-                    let size = [column.size as i64];
-                    let is_bytes = column.dtype == STOKER_DTYPE_BYTES;
-                    let shape = if is_bytes { &size } else { items(column.shape, column.rank as usize) };
-                    views.push(array_in_slot(
-                        &lease,
-                        column.data,
-                        shape,
-                        arrays::dtype(column.dtype)?,
-                        device.as_ref(),
-                    )?);
-                }
+        next(slf, timeout, |lease, columns| {
+            let (py, own, mut views) = (slf.py(), slf.get(), SmallVec::<[_; 4]>::new());
+            let settings = own.settings.get(py)?;
+            for (column, device) in columns.iter().zip(&settings.column_devices) {
+                // SAFETY: the columns are those of the lease's batch.
+                views.push(unsafe { view(column, device.as_ref(), &lease) }?);
             }
-            lend(slf, views)
+            let views = PyTuple::new(py, views)?.into_any();
+            let is_last_slot = own.leases.load(Relaxed) >= settings.capacity;
+            if is_last_slot { call_method(slf, intern!(py, "_copies"), (views,)) } else { Ok(views) }
         })
     }
 
@@ -179,7 +176,7 @@ impl Consumer {
         columns_of: &Bound<'py, PyAny>,
         timeout: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
-        next(slf, timeout, |lease| call_python(columns_of, (lease,)))
+        next(slf, timeout, |lease, _| call_python(columns_of, (lease,)))
     }
 
     /// Waits for a batch to be at the front, and gives its sequence number, or None at the end of an epoch.
@@ -187,33 +184,13 @@ impl Consumer {
     fn _await(slf: &Bound<'_, Self>, timeout: Option<&Bound<'_, PyAny>>) -> PyResult<Option<u64>> {
         let (py, handle, mut sequence) = (slf.py(), slf.as_super().get(), 0);
         let settings = slf.get().settings.get(py)?;
-        let (columns, count) = settings.columns();
-        // SAFETY: `columns` is writable for `count` arrays.
+        let mut columns = settings.columns();
+        // SAFETY: `columns` is writable for that many arrays.
         let found = unsafe {
             Gil::keep_if(settings.is_on_host).wait(py, milliseconds(timeout)?, |slice| {
-                stoker_queue_front(handle.value(), columns, count, slice, &mut sequence)
+                stoker_queue_front(handle.value(), columns.as_mut_ptr(), columns.len(), slice, &mut sequence)
             })
         }?;
         Ok(found.then_some(sequence))
-    }
-}
-
-impl Consumer {
-    /// Takes the front batch, and changes the addresses in `_columns` to ones that a forked child inherits.
-    #[inline]
-    fn take_mapped<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, Lease>> {
-        let (py, own, handle) = (slf.py(), slf.get(), slf.as_super().get().value());
-        let settings = own.settings.get(py)?;
-        let (columns, count) = settings.columns();
-        let hold = if settings.is_on_host { Handle::holding(0) } else { Handle::holding_on_device() };
-        let lease = Lease::new(py, hold, &own.leases)?;
-        let output = lease.as_super().get().as_output();
-        // SAFETY: `columns` is writable for `count` arrays, and no other thread has the lease yet.
-        match unsafe {
-            Gil::keep_if(settings.is_on_host).call(py, || stoker_queue_take_mapped(handle, columns, count, output))
-        } {
-            STOKER_OK => Ok(lease),
-            status => Err(failure(py, status)),
-        }
     }
 }
