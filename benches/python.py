@@ -144,7 +144,7 @@ def time_cache(key_count: int, entrant: str, count: int) -> float:
             for key in wanted:
                 found = reading.get(key)
         seconds = time.perf_counter() - start
-        assert found == CACHED_VALUE
+        assert bytes(found or b"") == CACHED_VALUE
     return seconds
 
 
