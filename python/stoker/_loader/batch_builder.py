@@ -54,9 +54,8 @@ class BatchBuilder(NamedTuple):
             return functools.partial(TensorRows.of, torch, dataset)
         return getattr(dataset, "__getitems__", None) or (lambda indices: [dataset[index] for index in indices])
 
-    def stream(self) -> Iterator[Any]:
-        """Each batch's samples from an iterable dataset. Unlike a generator, it can go on after an exception."""
-        samples = iter(self.dataset)
+    def stream(self, samples: Iterator[Any]) -> Iterator[Any]:
+        """Each batch's samples from the dataset's iterator. Unlike a generator, it goes on after an exception."""
         return groups(samples, self.batch_size, self.drop_last) if self.batch_size else samples
 
 

@@ -13,9 +13,11 @@ from typing import Any, NoReturn
 from .._errors import ForkedError, StateError
 from . import datapipes
 from .batch_builder import BatchBuilder
+from .cursor import Saved
 from .order import TaskOrder
 from .packing import LocalPacker
 from .pinning import Pinner
+from .resume import EpochRecord, Resumption
 from .timing import Timing
 from .upload import Uploader, relaxed_capture_mode
 from .worker_handle import Raised
@@ -36,26 +38,37 @@ os.register_at_fork(after_in_child=_after_fork)
 class Epoch(Iterator[Any]):
     """What iterating over a loader gives. After an exception from the dataset, it goes on with the next batch."""
 
-    def __init__(
-        self, dataset: Any, batches: Sized, uploader: Uploader | None, pool: WorkerPool | None, timing: Timing
-    ) -> None:
-        # A reference to the loader would make a cycle, which would keep the workers until a garbage collection.
-        self._dataset, self._batches, self._uploader, self.pool, self._timing = dataset, batches, uploader, pool, timing
+    _postponed: Callable[[], Any] | None = None
 
-    def begin(self, take: Callable[[], Any], reported_length: int | None) -> None:
+    def __init__(self, dataset: Any, batches: Sized, timing: Timing, resumption: Resumption) -> None:
+        # A reference to the loader would make a cycle, which would keep the workers until a garbage collection.
+        self._dataset, self._batches, self._timing, self._resumption = dataset, batches, timing, resumption
+        self.uploader: Uploader | None = None
+        self.pool: WorkerPool | None = None
+
+    def postpone(self, take: Callable[[], Any]) -> None:
+        """Until `begin`, which it may call, `take` gives the batches."""
+        self._postponed = take
+
+    def begin(self, take: Callable[[], Any], record: EpochRecord, reported_length: int | None) -> None:
         """`reported_length` is an iterable dataset's length, if the loader has been asked for its own."""
-        self._take, self._reported_length, self._num_yielded = take, reported_length, 0
+        self._take, self._reported_length, self._num_yielded, self._postponed = take, reported_length, 0, None
+        self._record = self._resumption.record = record
         self._timing.epochs += 1
         self._returned_at, self._earlier_uploads = perf_counter(), self._timing.upload
 
     def __next__(self) -> Any:
+        if self._postponed:
+            return self._postponed()
+        self._resumption.record = self._record
         timing, asked_at = self._timing, perf_counter()
         timing.loop += asked_at - self._returned_at
         try:
             batch = self._take()
-            if self._uploader:
-                batch = timing.as_upload(self._uploader.deliver, batch)
+            if self.uploader:
+                batch = timing.as_upload(self.uploader.deliver, batch)
         except StopIteration:
+            self._record.is_finished = True
             if self.pool:
                 timing.start += perf_counter() - asked_at
             raise
@@ -92,15 +105,26 @@ class Epoch(Iterator[Any]):
             self.pool.close()
 
 
+def read_without_workers(builder: BatchBuilder, order: TaskOrder, record: EpochRecord, state: Saved | None) -> Any:
+    """An iterator of each batch's samples. With a `state`, it continues that one's epoch."""
+    if state:
+        record.shared_seed = state["epoch"]["shared_seed"]
+        datapipes.seed(builder.dataset, record.shared_seed)
+        datapipes.shard(builder.dataset, datapipes.rank())
+        items = record.restore(state)[0]
+    else:
+        record.shared_seed = datapipes.Seeder(builder.dataset).draw(order.random_state)
+        tasks = None if builder.iterable else record.reading.start()
+        # PyTorch draws the workers' seed here even without workers. Draw it too, so that the shuffle is the same.
+        order.random_state.seed()
+        datapipes.shard(builder.dataset, datapipes.rank())
+        items = tasks or record.reading.start()
+    return items if builder.iterable else map(builder.fetcher(), items)
+
+
 def without_workers(
-    builder: BatchBuilder, order: TaskOrder, uploader: Uploader | None, pinner: Pinner | None, timing: Timing
+    builder: BatchBuilder, samples: Iterator[Any], uploader: Uploader | None, pinner: Pinner | None, timing: Timing
 ) -> Callable[[], Any]:
-    datapipes.Seeder(builder.dataset).draw(order.random_state)
-    tasks = iter(order.tasks)
-    # PyTorch draws the workers' seed here even without workers. Draw it too, so that the shuffle is the same.
-    order.random_state.seed()
-    datapipes.shard(builder.dataset, datapipes.rank())
-    samples = builder.stream() if builder.iterable else map(builder.fetcher(), tasks)
     if uploader:
         collate = builder.collator()
         packer = LocalPacker(builder.torch(), builder.destination)

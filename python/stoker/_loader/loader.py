@@ -7,7 +7,8 @@ import multiprocessing
 import numbers
 import sys
 import warnings
-from collections.abc import Callable, Iterable
+import weakref
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
@@ -15,9 +16,10 @@ import numpy as np
 from .. import devices
 from .._arrays import HOST
 from .._errors import ArgumentError
-from . import datapipes
+from . import datapipes, lightning_loop, resume
 from .batch_builder import BatchBuilder
-from .epoch import Epoch, WithWorkers, without_workers
+from .cursor import START, Saved
+from .epoch import Epoch, WithWorkers, read_without_workers, without_workers
 from .order import BatchSampler, EndlessSampler, IndexSampler, TaskOrder
 from .packing import Destination
 from .pinning import Pinner
@@ -159,7 +161,7 @@ class Loader(TorchBase, Generic[_Sample_co]):
         self._shuffle = bool(shuffle)
         self._has_own_order = not self._iterable and sampler is None and batch_sampler is None
         self._rings: dict[int, RingCache] = {}
-        self._timing = Timing()
+        self._timing, self._resumption = Timing(), resume.Resumption()
         self.sampler, self.batch_sampler = sampler, batch_sampler
         self._make_samplers()
         if collate_fn is None:
@@ -285,21 +287,64 @@ class Loader(TorchBase, Generic[_Sample_co]):
 
     def _get_iterator(self) -> Epoch:
         """Starts an epoch with new workers."""
-        with self._timing.starting(bool(self.num_workers)):
-            return self._new_epoch()
+        epoch = Epoch(self.dataset, self._sized_batches(), self._timing, self._resumption)
+        if (state := self._resumption.loaded) and state["starts_late"]:
+            self._postpone(epoch, state)
+        else:
+            self._start(epoch)
+        return epoch
 
-    def _new_epoch(self) -> Epoch:
+    def _postpone(self, epoch: Epoch, state: Saved) -> None:
+        """When Lightning resumes, it makes an iterator before it tells the sampler the epoch, and may never read it."""
+        resumption, reference = self._resumption, weakref.ref(epoch)
+        others = [each._resumption for each in lightning_loop.combined_with(self) if isinstance(each, Loader)]
+
+        def start() -> None:
+            resumption.start_postponed = None
+            if unstarted := reference():
+                self._start(unstarted)
+
+        def take() -> Any:
+            if state["unused_batches"]:
+                return state["unused_batches"].pop(0)
+            # They start in their usual order, since each draws from the global generator.
+            for each in others:
+                if each.start_postponed:
+                    each.start_postponed()
+            if (this := reference()) and this._postponed:
+                resumption.start_postponed = None
+                self._start(this)
+            return next(this or iter(()))
+
+        resumption.start_postponed = start
+        epoch.postpone(take)
+
+    def _start(self, epoch: Epoch) -> None:
+        with self._timing.starting(bool(self.num_workers)):
+            self._start_with(epoch, self._resumption.loaded)
+        self._resumption.loaded = None
+
+    def _new_record(self) -> resume.EpochRecord:
+        last, state = self._resumption.record, self._resumption.loaded
+        stage = last.next_stage() if last else state["source"]["last_stage"] if state and not state["epoch"] else START
+        return resume.EpochRecord(resume.source_of(self), resume.held_by(self), stage)
+
+    def _start_with(self, epoch: Epoch, state: Saved | None) -> None:
+        if in_epoch := state if state and state["epoch"] else None:
+            # New workers copy the dataset, with any `epoch` attribute that this restores.
+            resume.restore_generators(self, in_epoch)
         device = devices.resolve(name) if (name := self._device_name()) else HOST
         torch = self._builder().torch()
         builder = self._builder("host" if device == HOST else "torch" if takes_tensors(torch, device) else "pool")
         order = self._order(builder)
-        uploader = None if device == HOST else Uploader(torch, device)
+        epoch.uploader = uploader = None if device == HOST else Uploader(torch, device)
         pinner = self._pinner(torch) if self.pin_memory and device == HOST else None
         if not self.num_workers:
-            epoch = Epoch(self.dataset, self._sized_batches(), uploader, None, self._timing)
-            take = without_workers(builder, order, uploader, pinner, self._timing)
-            epoch.begin(take, self._IterableDataset_len_called)
-            return epoch
+            record = self._new_record()
+            samples = read_without_workers(builder, order, record, in_epoch)
+            take = without_workers(builder, samples, uploader, pinner, self._timing)
+            epoch.begin(take, record, self._IterableDataset_len_called)
+            return
         self._warn_of_too_many_workers()
         prefetch, context = self.prefetch_factor or _PREFETCH, self.multiprocessing_context or multiprocessing
         settings = PoolSettings(
@@ -316,14 +361,17 @@ class Loader(TorchBase, Generic[_Sample_co]):
             bool(self.in_order),
             self._timing,
         )
-        pool = WorkerPool(settings, order)
-        epoch = Epoch(self.dataset, self._sized_batches(), uploader, pool, self._timing)
-        self._begin(epoch, pool, order)
-        return epoch
+        epoch.pool = pool = WorkerPool(settings, order, state["workers"] if state else None)
+        self._begin(epoch, pool, order, in_epoch)
 
-    def _begin(self, epoch: Epoch, pool: WorkerPool, order: TaskOrder) -> None:
-        pool.begin(order, self.timeout)
-        epoch.begin(WithWorkers(pool, self.timeout, self.persistent_workers), self._IterableDataset_len_called)
+    def _begin(self, epoch: Epoch, pool: WorkerPool, order: TaskOrder, state: Saved | None = None) -> None:
+        record = self._new_record()
+        if state:
+            pool.resume(record, state)
+        else:
+            pool.begin(order, record, self.timeout)
+        take = WithWorkers(pool, self.timeout, self.persistent_workers)
+        epoch.begin(take, record, self._IterableDataset_len_called)
 
     @staticmethod
     def _pinner(torch: Any) -> Pinner | None:
@@ -336,10 +384,26 @@ class Loader(TorchBase, Generic[_Sample_co]):
         """Where your loop's time went in all epochs so far, the `slow_stage`, and a sentence of `advice`."""
         return self._timing.describe(self)
 
+    def state_dict(self) -> dict[str, Any]:
+        """Where the loader is, as of the last batch that you took. It does not wait for the workers."""
+        return resume.save(self)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Makes the next iteration continue from a `state_dict()`. It sets the global random generators.
+
+        An empty dictionary does nothing. A state from a different loader raises `ArgumentError`.
+        """
+        if state_dict != {}:
+            state = resume.load(self, state_dict)
+            self.close()
+            self._iterator, self._resumption = None, resume.Resumption(state)
+
     def close(self) -> None:
         """Ends persistent workers and frees pinned memory now. The next epoch would start afresh."""
         if self._iterator is not None:
             self._iterator._shutdown_workers()
+            if self._iterator.pool:
+                self._iterator.pool.record.is_dismissed = True
         for source in self._rings.values():
             source.release()
 
@@ -350,4 +414,5 @@ class Loader(TorchBase, Generic[_Sample_co]):
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_iterator": None, "_rings": {}, "_timing": Timing()}
+        resumption = resume.Resumption(self._resumption.loaded)
+        return vars(self) | {"_iterator": None, "_rings": {}, "_timing": Timing(), "_resumption": resumption}

@@ -25,14 +25,14 @@ class ProcessHandle(WorkerHandle):
     _last_header, _reply = b"", tuple[Any, ...]()
 
     def _start(self) -> None:
-        self._ring_cache = self._settings.rings.setdefault(self._number, RingCache())
+        self._ring_cache = self._settings.rings.setdefault(self.number, RingCache())
         self._sizer = self._ring_cache.sizer
         (self._command_socket, commands), (self._ring_socket, rings) = socket.socketpair(), socket.socketpair()
         # With the user's `socket.setdefaulttimeout`, Python would poll before a non-blocking call.
         self._command_socket.setblocking(False)
         self._writer, self._has_unsent, self._has_resized, collects = CommandWriter(), False, False, gc.isenabled()
         with commands, rings:
-            arguments, name = (self._arguments, os.getpid(), collects, commands, rings), f"stoker-worker-{self._number}"
+            arguments, name = (self._arguments, os.getpid(), collects, commands, rings), f"stoker-worker-{self.number}"
             self.process = self._settings.context.Process(
                 target=process_worker.main, args=arguments, name=name, daemon=True
             )
@@ -63,7 +63,8 @@ class ProcessHandle(WorkerHandle):
     def _encode(self, command: int, argument: Any) -> bytes:
         return encode((command, argument))
 
-    def _decode(self, message: bytes) -> Any:
+    @staticmethod
+    def decode(message: bytes) -> Any:
         return decode(message)
 
     def _send_locked(self, *messages: bytes) -> None:
@@ -125,7 +126,7 @@ class ProcessHandle(WorkerHandle):
             return False
 
     def _label(self) -> str:
-        return f"loader worker {self._number} (process {self.process.pid})"
+        return f"loader worker {self.number} (process {self.process.pid})"
 
     def _describe_end(self) -> str:
         self.process.join(1)

@@ -14,7 +14,7 @@ from typing import Any
 from .. import profile
 from .._log import flush_log
 from .._workers import prepare_worker
-from . import random_state, worker_info
+from . import generators, random_state, worker_info
 from .batch_writer import BatchWriter
 from .collate import stack_in_workers
 from .packing import Packer
@@ -36,9 +36,9 @@ class _ProcessWorker(Worker):
             torch.set_num_threads(1)
             stack_in_workers(torch)
         random_state.seed_worker(torch, start.base_seed, number)
-        super().__init__(start)
+        super().__init__(start, generators.Watcher(torch))
         self._collate, self._packer = builder.collator(), Packer(torch, builder.destination)
-        self._started: tuple[int, tuple[Any, ...]] = (-1, ())
+        self._started: tuple[int, generators.States] = (-1, {})
 
     def serve_socket(self, reader: MessageReader, writer: BatchWriter) -> None:
         def receive() -> Any:
@@ -51,8 +51,12 @@ class _ProcessWorker(Worker):
 
     def _begin(self, begin: BeginEpoch) -> None:
         if begin.epoch == self._started[0]:
-            random_state.restore_generators(self._torch, self._started[1])
-        self._started = begin.epoch, random_state.save_generators(self._torch)
+            self._set_generators(self._started[1])
+            # The parent rewinds its record too, so this is no news.
+            self._changes()
+        elif begin.restart_point:
+            self._set_generators(begin.restart_point[1])
+        self._started = begin.epoch, generators.get_globals(self._torch)
         super()._begin(begin)
 
     def _reply(self, reply: tuple[Any, ...]) -> None:
@@ -60,7 +64,7 @@ class _ProcessWorker(Worker):
 
     def _send(self, samples: Any) -> None:
         leaves, specs, size, structure = self._packer.pack(self._collate(samples))
-        self._writer.send((BATCH, specs, structure), leaves, specs, size)
+        self._writer.send((BATCH, specs, structure, self._update()), leaves, specs, size)
 
     def _raised(self, error: Exception) -> tuple[Any, ...]:
         report = self._report(error)

@@ -1,8 +1,8 @@
 """The messages between the user's process and a worker.
 
 Commands go to a worker process as `(command, argument)` on a socket. Replies come back in the ring: a pickled
-`(reply, ...)` in the header column, and a batch's arrays in the payload column. The worker also sends one byte,
-`STARTED`, on the command socket.
+`(reply, ..., update)` in the header column, and a batch's arrays in the payload column. `progress` describes the update.
+The worker also sends one byte, `STARTED`, on the command socket.
 
 Each ring's descriptor reaches the worker on a socket that is used once, so that the parent need not keep it open. The
 parent makes the first. The worker makes each later one, and sends one end on the command socket before it replies
@@ -39,6 +39,8 @@ RESIZE = 2
 """The last reply in a ring. It asks for another, with the bytes that the next batch needs in each column."""
 EXHAUSTED = 3
 """Reply: this worker's part of an iterable dataset has ended. It answers no more tasks in this epoch."""
+STATEFUL = 4
+"""Reply to no task: the dataset's iterator is stateful, so another worker could take this one's place."""
 
 
 class BeginEpoch(NamedTuple):
@@ -46,6 +48,8 @@ class BeginEpoch(NamedTuple):
     """If an epoch is begun again, after a wrong prediction, the random generators are rewound to its start."""
     shared_seed: int | None
     """The epoch's seed, if the dataset is a DataPipe."""
+    restart_point: tuple[dict[str, Any], dict[str, Any], int] | None = None
+    """For a worker that continues where another was. It is what `Progress.restart_point` gives."""
 
 
 def encode(message: object) -> bytes:

@@ -45,14 +45,3 @@ def seed_worker(torch: Any, base_seed: int, number: int) -> None:
     np.random.seed(np.random.SeedSequence([number, base_seed & 0xFFFFFFFF, base_seed >> 32, 0]).generate_state(4))
     if torch:
         torch.manual_seed(base_seed + number)
-
-
-def save_generators(torch: Any) -> tuple[Any, ...]:
-    return random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
-
-
-def restore_generators(torch: Any, states: tuple[Any, ...]) -> None:
-    random.setstate(states[0])
-    np.random.set_state(states[1])
-    if torch:
-        torch.set_rng_state(states[2])

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .._calls import SLICE_MS
-from . import random_state, worker_info
+from . import generators, worker_info
 from .collate import stack_in_workers
 from .packing import LocalPacker
 from .protocol import BATCH, RAISED, StopWorker
@@ -34,14 +34,14 @@ class _ThreadWorker(Worker):
             # A thread's first call sets it to the process's default, which would undo the second.
             torch.get_num_threads()
             torch.set_num_threads(1)
-        super().__init__(start)
+        super().__init__(start, None)
         self._collate, self._put = builder.collator(eager=True), reply
 
     def _reply(self, reply: tuple[Any, ...]) -> None:
         self._put(reply)
 
     def _send(self, samples: Any) -> None:
-        self._put((BATCH, self._collate(samples)))
+        self._put((BATCH, self._collate(samples), self._update()))
 
     def _raised(self, error: Exception) -> tuple[Any, ...]:
         return RAISED, self._report(error), error.with_traceback(None)
@@ -94,7 +94,7 @@ class ThreadHandle(WorkerHandle):
             if torch:
                 undo.callback(torch.set_num_threads, torch.get_num_threads())
             if settings.builder.worker_init_fn:
-                undo.callback(random_state.restore_generators, torch, random_state.save_generators(torch))
+                undo.callback(generators.set_globals, torch, generators.get_globals(torch))
                 if torch and torch.cuda.is_initialized():
                     undo.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
             yield
@@ -114,7 +114,8 @@ class ThreadHandle(WorkerHandle):
         # A batch sampler may refill the list that it yielded.
         return command, copy.copy(argument) if type(argument) is list else argument
 
-    def _decode(self, message: Any) -> Any:
+    @staticmethod
+    def decode(message: Any) -> Any:
         return message
 
     def _send_locked(self, *messages: Any) -> None:
@@ -145,7 +146,7 @@ class ThreadHandle(WorkerHandle):
         return rebuild_error(type(reply[2]), reply[1], reply[2])
 
     def _label(self) -> str:
-        return f"loader worker {self._number} (a thread)"
+        return f"loader worker {self.number} (a thread)"
 
     def _describe_end(self) -> str:
         return self._thread.end

@@ -18,8 +18,10 @@ from .._calls import SLICE_MS
 from .._errors import PeerError, Timeout
 from . import datapipes
 from .batch_builder import BatchBuilder
+from .cursor import for_next_epoch, is_stateful
 from .pinning import Pinner
-from .protocol import BATCH, BEGIN, BUILD, EXHAUSTED, BeginEpoch
+from .progress import Progress
+from .protocol import BATCH, BEGIN, BUILD, EXHAUSTED, STATEFUL, BeginEpoch
 from .ring import RingCache
 from .timing import Timing
 from .upload import Uploader
@@ -73,12 +75,12 @@ class PoolSettings(NamedTuple):
 class WorkerHandle(abc.ABC):
     """The prefetcher's thread may call `has_reply` and `accept`. Only `send_task` may run concurrently with those."""
 
-    def __init__(self, settings: PoolSettings, number: int, base_seed: int, shared_seed: int | None) -> None:
-        self._settings, self._number, self._torch = settings, number, settings.builder.torch()
+    def __init__(self, settings: PoolSettings, number: int, seeds: tuple[int, int | None], progress: Progress) -> None:
+        self.progress, self._is_new = progress, True
+        self._can_be_replaced = not settings.builder.iterable or is_stateful(settings.builder.dataset)
+        self._settings, self.number, self._torch = settings, number, settings.builder.torch()
         self._send_lock = threading.Lock()
-        self._arguments = WorkerArguments(
-            settings.builder, number, settings.workers, base_seed, shared_seed, datapipes.rank()
-        )
+        self._arguments = WorkerArguments(settings.builder, number, settings.workers, *seeds, datapipes.rank())
         self._outstanding: collections.deque[Any] = collections.deque()
         """The encoded commands of the tasks that have not been answered."""
         self._deaths_on_task, self._is_in_epoch, self._has_begun = 0, False, False
@@ -92,15 +94,21 @@ class WorkerHandle(abc.ABC):
         return contextlib.nullcontext()
 
     def begin(self, begin: BeginEpoch) -> None:
-        """Starts an epoch. The last epoch must have no outstanding task."""
+        """Starts an epoch, at which `progress` must be. The last epoch must have no outstanding task."""
         if self._settings.builder.iterable and self._has_begun and self.has_ended():
             self.restart()
         self._outstanding.clear()
         self._begin, self._is_in_epoch, self._has_begun, self._sends_oldest_only = begin, True, True, False
+        if self._is_new:
+            point = self.progress.after_updates().restart_point(self._settings.builder.iterable)
+            if "error" in point[0]:
+                point = for_next_epoch(None), *point[1:]
+            self._is_new, begin = False, begin._replace(restart_point=point)
         self._send(self._encode(BEGIN, begin))
 
-    def send_task(self, task: Any) -> None:
+    def send_task(self, number: int, task: Any) -> None:
         message = self._encode(BUILD, task)
+        self.progress.tasks.append((number, message))
         with self._send_lock:
             self._outstanding.append(message)
             if not self._sends_oldest_only:
@@ -138,9 +146,14 @@ class WorkerHandle(abc.ABC):
     def accept(self) -> Any:
         """Takes one reply. Returns the batch, `Uploaded`, `Raised`, `END_OF_SHARD`, `IGNORED` or `PENDING`."""
         if not self._is_in_epoch:
+            self.progress.updates.append(None)
             return IGNORED
         if (reply := self._next_reply()) is None:
             return PENDING
+        if reply[0] == STATEFUL:
+            self._can_be_replaced = True
+            return PENDING
+        self.progress.updates.append(reply[-1])
         self._deaths_on_task = 0
         self._outstanding.popleft()
         if self._sends_oldest_only:
@@ -163,13 +176,14 @@ class WorkerHandle(abc.ABC):
         end, started = self._describe_end(), self._has_started()
         report = f"{self._label()} {end}{'' if started else ' while starting'}"
         self._deaths_on_task += 1
-        if not started and (self._settings.builder.iterable or self._deaths_on_task >= _MAX_DEATHS):
+        iterable = self._settings.builder.iterable
+        if not started and (not self._can_be_replaced or self._deaths_on_task >= _MAX_DEATHS):
             raise PeerError(report + _START_HINT)
-        if self._settings.builder.iterable:
-            raise PeerError(f"{report}, and no other can take its place in an iterable dataset")
+        if not self._can_be_replaced or (iterable and self._has_no_snapshot()):
+            raise PeerError(f"{report}, and no other can take its place in an iterable dataset that has no state_dict")
         if self._deaths_on_task >= _MAX_DEATHS:
-            task = self._decode(self._outstanding[0])[1]
-            raise PeerError(f"{report}, the last of {_MAX_DEATHS} to die on the samples {task!r:.200}")
+            batch = "one batch" if iterable else f"the samples {self.decode(self._outstanding[0])[1]!r:.200}"
+            raise PeerError(f"{report}, the last of {_MAX_DEATHS} to die on {batch}")
         _logger.warning("%s; another takes its place and redoes its batches", report)
         outstanding = list(self._outstanding)
         self.restart()
@@ -178,13 +192,15 @@ class WorkerHandle(abc.ABC):
         self._sends_oldest_only = True
         self._send(outstanding[0])
 
+    def _has_no_snapshot(self) -> bool:
+        return "error" in self.progress.after_updates().snapshot
+
     def restart(self) -> None:
         """Ends the worker and starts a new one, which answers nothing until an epoch begins."""
         self.request_stop()
         self.reap(0)
         self._is_in_epoch = self._has_begun = self._seems_dead = False
-        # With the old seed, the new worker would repeat the same random numbers.
-        self._arguments = self._arguments._replace(base_seed=self._arguments.base_seed + self._settings.workers)
+        self._is_new = True
         with self.starting(self._settings, [self]):
             self._start()
 
@@ -196,8 +212,9 @@ class WorkerHandle(abc.ABC):
     def _encode(self, command: int, argument: Any) -> Any:
         """A message that later changes to the argument do not affect."""
 
+    @staticmethod
     @abc.abstractmethod
-    def _decode(self, message: Any) -> Any:
+    def decode(message: Any) -> Any:
         """A message's command and argument."""
 
     @abc.abstractmethod

@@ -1,0 +1,56 @@
+"""What Lightning's training loop knows about a loader when it saves a checkpoint, and does not pass on.
+
+It ends an epoch without reading to the iterator's end, and expects a new epoch after it resumes. If a loader has no
+length, it has also taken a batch that it has not trained on. Both are read from the loop, which is among the callers of
+`state_dict`. If its private attributes are not as expected, the state is what any other caller would get.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+
+class LoopPosition(NamedTuple):
+    is_epoch_over: bool
+    unused_batches: list[Any]
+
+
+def _fit_loop() -> Any:
+    frame = inspect.currentframe()
+    while frame:
+        if frame.f_globals.get("__name__", "").endswith(
+            ("lightning.pytorch.loops.fit_loop", "lightning.loops.fit_loop")
+        ):
+            return frame.f_locals.get("self")
+        frame = frame.f_back
+    return None
+
+
+def _parts_from(loader: Any, loaders: Any, batch: Any) -> Iterator[Any]:
+    """A combined batch is nested as its loaders are."""
+    if loaders is loader:
+        yield batch
+    elif isinstance(loaders, Mapping | list | tuple):
+        for key in loaders if isinstance(loaders, Mapping) else range(len(loaders)):
+            yield from _parts_from(loader, loaders[key], batch[key])
+
+
+def position_of(loader: Any) -> LoopPosition | None:
+    """None unless Lightning's `Trainer` is the caller, and trains on this loader."""
+    try:
+        loop = _fit_loop()
+        combined = loop._combined_loader
+        if not any(each is loader for each in combined.flattened):
+            return None
+        fetched = getattr(loop._data_fetcher, "batches", ())
+        unused = [part for batch, *_ in fetched for part in _parts_from(loader, combined.iterables, batch)]
+        return LoopPosition(bool(loop.epoch_loop.batch_progress.is_last_batch), unused)
+    except (AttributeError, LookupError, TypeError):
+        return None
+
+
+def combined_with(loader: Any) -> list[Any]:
+    """The loaders that Lightning's `Trainer` reads together with this one, if it is the caller."""
+    return list(getattr(getattr(_fit_loop(), "_combined_loader", None), "flattened", ()))
