@@ -436,7 +436,8 @@ class Noisy:
     def __getitem__(self, index): return index + np.random.rand() + random.random()
 
 if __name__ == "__main__":
-    loader = stoker.Loader(Noisy(), 2, True, num_workers=2, persistent_workers=True, multiprocessing_context={context!r})
+    workers = dict(num_workers=2, persistent_workers=True, multiprocessing_context={context!r})
+    loader = stoker.Loader(Noisy(), 2, True, **workers)
     file = pathlib.Path({str(tmp_path / "state")!r})
     if file.exists():
         loader.load_state_dict(pickle.loads(file.read_bytes()))

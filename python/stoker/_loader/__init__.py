@@ -11,6 +11,8 @@ In the user's process:
   owns a process and its `ring`, and a `thread_handle` one that owns a thread, which reads a `thread_dataset`.
 - `first_ready` picks the worker for `in_order=False`, and `timing` keeps what `describe` reports.
 - `prefetcher` is a thread that takes batches from the rings early, for `upload` to a device or for `pinning`.
+- `resume` builds and loads the loader's state, in `plain` types. It takes the sampler's place from a `reading`, and
+  asks `lightning_loop` what Lightning has used.
 
 A `worker` runs the commands that it receives, and `worker_info` tells the dataset which one it is in. A
 `process_worker` sends its batches through a `batch_writer`.
@@ -20,4 +22,6 @@ In both:
 - `batch_builder` fetches samples, and `collate` joins them. `tensor_rows` stands for a `TensorDataset`'s.
 - `packing`, `views` and `subclasses` lay a batch out in a slot.
 - `protocol` defines the messages. `random_state` and `datapipes` seed and shard as PyTorch does.
+- `progress` is a worker's state as of the loop's last batch. `cursor` saves a stateful sampler or dataset, and
+  `generators` the random generators.
 """

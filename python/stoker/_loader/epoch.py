@@ -38,28 +38,24 @@ os.register_at_fork(after_in_child=_after_fork)
 class Epoch(Iterator[Any]):
     """What iterating over a loader gives. After an exception from the dataset, it goes on with the next batch."""
 
-    _postponed: Callable[[], Any] | None = None
-
     def __init__(self, dataset: Any, batches: Sized, timing: Timing, resumption: Resumption) -> None:
         # A reference to the loader would make a cycle, which would keep the workers until a garbage collection.
         self._dataset, self._batches, self._timing, self._resumption = dataset, batches, timing, resumption
         self.uploader: Uploader | None = None
         self.pool: WorkerPool | None = None
-
-    def postpone(self, take: Callable[[], Any]) -> None:
-        """Until `begin`, which it may call, `take` gives the batches."""
-        self._postponed = take
+        self.postponed: Callable[[Epoch], Any] | None = None
+        """Gives the batches until it has called `begin`."""
 
     def begin(self, take: Callable[[], Any], record: EpochRecord, reported_length: int | None) -> None:
         """`reported_length` is an iterable dataset's length, if the loader has been asked for its own."""
-        self._take, self._reported_length, self._num_yielded, self._postponed = take, reported_length, 0, None
+        self._take, self._reported_length, self._num_yielded, self.postponed = take, reported_length, 0, None
         self._record = self._resumption.record = record
         self._timing.epochs += 1
         self._returned_at, self._earlier_uploads = perf_counter(), self._timing.upload
 
     def __next__(self) -> Any:
-        if self._postponed:
-            return self._postponed()
+        if self.postponed:
+            return self.postponed(self)
         self._resumption.record = self._record
         timing, asked_at = self._timing, perf_counter()
         timing.loop += asked_at - self._returned_at

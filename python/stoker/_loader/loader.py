@@ -296,33 +296,26 @@ class Loader(TorchBase, Generic[_Sample_co]):
 
     def _postpone(self, epoch: Epoch, state: Saved) -> None:
         """When Lightning resumes, it makes an iterator before it tells the sampler the epoch, and may never read it."""
-        resumption, reference = self._resumption, weakref.ref(epoch)
-        others = [each._resumption for each in lightning_loop.combined_with(self) if isinstance(each, Loader)]
+        self._resumption.postponed = weakref.ref(epoch)
+        together = [each for each in lightning_loop.combined_with(self) if isinstance(each, Loader)]
 
-        def start() -> None:
-            resumption.start_postponed = None
-            if unstarted := reference():
-                self._start(unstarted)
-
-        def take() -> Any:
+        def take(epoch: Epoch) -> Any:
             if state["unused_batches"]:
                 return state["unused_batches"].pop(0)
             # They start in their usual order, since each draws from the global generator.
-            for each in others:
-                if each.start_postponed:
-                    each.start_postponed()
-            if (this := reference()) and this._postponed:
-                resumption.start_postponed = None
-                self._start(this)
-            return next(this or iter(()))
+            for each in together:
+                if (reference := each._resumption.postponed) and (other := reference()) is not None:
+                    each._start(other)
+            if epoch.postponed:
+                self._start(epoch)
+            return next(epoch)
 
-        resumption.start_postponed = start
-        epoch.postpone(take)
+        epoch.postponed = take
 
     def _start(self, epoch: Epoch) -> None:
         with self._timing.starting(bool(self.num_workers)):
             self._start_with(epoch, self._resumption.loaded)
-        self._resumption.loaded = None
+        self._resumption.loaded = self._resumption.postponed = None
 
     def _new_record(self) -> resume.EpochRecord:
         last, state = self._resumption.record, self._resumption.loaded

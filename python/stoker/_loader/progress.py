@@ -51,6 +51,7 @@ class Progress:
         self.generators: States = {}
         """Those that differed from what the worker's seed gave, at the snapshot or the start of the epoch."""
         self.latest_generators: States = {}
+        self._generators_at_begin: States = {}
         self.answered = self.answered_at_snapshot = 0
         self.is_exhausted = False
         self.tasks: collections.deque[tuple[int, Any]] = collections.deque()

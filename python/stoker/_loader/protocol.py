@@ -1,8 +1,8 @@
 """The messages between the user's process and a worker.
 
 Commands go to a worker process as `(command, argument)` on a socket. Replies come back in the ring: a pickled
-`(reply, ..., update)` in the header column, and a batch's arrays in the payload column. `progress` describes the update.
-The worker also sends one byte, `STARTED`, on the command socket.
+`(reply, ..., update)` in the header column, and a batch's arrays in the payload column. `progress` describes the
+update. The worker also sends one byte, `STARTED`, on the command socket.
 
 Each ring's descriptor reaches the worker on a socket that is used once, so that the parent need not keep it open. The
 parent makes the first. The worker makes each later one, and sends one end on the command socket before it replies

@@ -85,7 +85,8 @@ class Reading:
         if is_restored or not (self._is_simple or inspect.isgeneratorfunction(getattr(inner, "__iter__", None))):
             source = copy.copy(source)
             source.sampler = _Opener(open_iterator)
-        return iter(source)
+        items: Iterator[Any] = iter(source)
+        return items
 
     def start(self) -> Iterator[Any]:
         return _Counted(self, self._watched(_OPENING, self._iterate, self._cursor.open))

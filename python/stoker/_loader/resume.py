@@ -84,7 +84,8 @@ class Resumption:
         """Of the iterator that was last made or read."""
         self.loaded = loaded
         """A state that no epoch has used yet."""
-        self.start_postponed: Callable[[], None] | None = None
+        self.postponed: Callable[[], Any] | None = None
+        """A weak reference to an iterator that is waiting to use it."""
 
 
 def source_of(loader: Any) -> Any:
@@ -255,7 +256,7 @@ def _load_dataset(loader: Any, saved: Any) -> None:
 
 
 def _adapt_to_this_rank(loader: Any, state: Saved, held: Held) -> None:
-    """Lightning gives every rank the first rank's state. Keeps only what is the same on all: mainly how far they got."""
+    """Lightning gives every rank the first rank's state. Keeps only what all ranks share, such as the position."""
     _logger.info("the state is rank %d's, so this rank reads its own order again up to the same batch", state["rank"])
     is_seeded_alike, epoch, workers = state["seeds"] == _seeds(held), state["epoch"], state["workers"]
     state["rank"], state["seeds"], unused = _rank(loader), _seeds(held), len(state["unused_batches"])
