@@ -1,6 +1,6 @@
 """What Lightning's training loop knows about a loader when it saves a checkpoint, and does not pass on.
 
-It ends an epoch without reading to the iterator's end, and expects a new epoch after it resumes. If a loader has no
+It ends an epoch without reading to the iterator's end, and may expect a new epoch after it resumes. If a loader has no
 length, it has also taken a batch that it has not trained on. Both are read from the loop, which is among the callers of
 `state_dict`. If its private attributes are not as expected, the state is what any other caller would get.
 """
@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 
 class LoopPosition(NamedTuple):
     is_epoch_over: bool
+    reenters_epoch: bool
+    """Whether it will resume in the epoch that is over, and only then make an iterator for the next."""
     unused_batches: list[Any]
 
 
@@ -46,9 +48,16 @@ def position_of(loader: Any) -> LoopPosition | None:
             return None
         fetched = getattr(loop._data_fetcher, "batches", ())
         unused = [part for batch, *_ in fetched for part in _parts_from(loader, combined.iterables, batch)]
-        return LoopPosition(bool(loop.epoch_loop.batch_progress.is_last_batch), unused)
+        progress = loop.epoch_loop.batch_progress
+        is_over, is_in_step = bool(progress.is_last_batch), progress.total.completed < progress.total.processed
+        return LoopPosition(is_over, is_over and not is_in_step, unused)
     except (AttributeError, LookupError, TypeError):
         return None
+
+
+def is_restarting() -> bool:
+    """Whether Lightning's `Trainer` is the caller, and is still in the epoch of the checkpoint that it loaded."""
+    return bool(getattr(_fit_loop(), "restarting", False))
 
 
 def combined_with(loader: Any) -> list[Any]:

@@ -296,10 +296,13 @@ class Loader(TorchBase, Generic[_Sample_co]):
 
     def _postpone(self, epoch: Epoch, state: Saved) -> None:
         """When Lightning resumes, it makes an iterator before it tells the sampler the epoch, and may never read it."""
-        self._resumption.postponed = weakref.ref(epoch)
+        is_empty = state["starts_empty"] and lightning_loop.is_restarting()
+        self._resumption.postponed = None if is_empty else weakref.ref(epoch)
         together = [each for each in lightning_loop.combined_with(self) if isinstance(each, Loader)]
 
         def take(epoch: Epoch) -> Any:
+            if is_empty:
+                raise StopIteration
             if state["unused_batches"]:
                 return state["unused_batches"].pop(0)
             # They start in their usual order, since each draws from the global generator.
@@ -355,6 +358,9 @@ class Loader(TorchBase, Generic[_Sample_co]):
             self._timing,
         )
         epoch.pool = pool = WorkerPool(settings, order, state["workers"] if state else None)
+        if state and not in_epoch and state["workers"] and state["workers"]["tasks"]:
+            # Persistent workers finish the tasks of an epoch that was left, which advances their generators.
+            pool.resend(state["workers"])
         self._begin(epoch, pool, order, in_epoch)
 
     def _begin(self, epoch: Epoch, pool: WorkerPool, order: TaskOrder, state: Saved | None = None) -> None:

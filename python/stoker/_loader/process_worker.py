@@ -9,6 +9,7 @@ import os
 import pickle
 import signal
 import socket
+import sys
 from typing import Any
 
 from .. import profile
@@ -35,8 +36,10 @@ class _ProcessWorker(Worker):
         if torch:
             torch.set_num_threads(1)
             stack_in_workers(torch)
-        random_state.seed_worker(torch, start.base_seed, number)
-        super().__init__(start, generators.Watcher(torch))
+        # A dataset of NumPy's arrays may use PyTorch's generator too.
+        torch_if_imported = sys.modules.get("torch")
+        random_state.seed_worker(torch_if_imported, start.base_seed, number)
+        super().__init__(start, generators.Watcher(torch_if_imported))
         self._collate, self._packer = builder.collator(), Packer(torch, builder.destination)
         self._started: tuple[int, generators.States] = (-1, {})
 
@@ -56,7 +59,7 @@ class _ProcessWorker(Worker):
             self._changes()
         elif begin.restart_point:
             self._set_generators(begin.restart_point[1])
-        self._started = begin.epoch, generators.get_globals(self._torch)
+        self._started = begin.epoch, generators.get_globals(sys.modules.get("torch"))
         super()._begin(begin)
 
     def _reply(self, reply: tuple[Any, ...]) -> None:

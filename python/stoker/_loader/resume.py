@@ -60,14 +60,15 @@ class WorkersRecord:
         self.is_dismissed = False
         """Whether the user has closed the loader, so that the next epoch has new workers."""
 
-    def save(self, iterable: bool, with_tasks: bool) -> Saved:
+    def save(self, iterable: bool, shared_seed: int | None) -> Saved:
         tasks = [
             (number, worker, self.decode(message)[1])
             for worker, progress in enumerate(self.progress)
-            for number, message in (progress.tasks if with_tasks and not self.is_ahead else ())
+            for number, message in (() if self.is_ahead else progress.tasks)
         ]
         return {
             "seeds": self.seeds,
+            "shared_seed": shared_seed,
             "progress": [progress.save(iterable) for progress in self.progress],
             "tasks": sorted(tasks, key=lambda task: task[0]),
             "next_worker": self.next_worker,
@@ -183,6 +184,7 @@ def _gather(loader: Any, record: EpochRecord | None) -> Saved:
         "seeds": _seeds(held),
         "generators": get_globals(sys.modules.get("torch")) | held.get(),
         "starts_late": loop is not None,
+        "starts_empty": bool(loop and loop.reenters_epoch),
         "unused_batches": [],
         "epoch": None,
         "workers": None,
@@ -197,11 +199,11 @@ def _gather(loader: Any, record: EpochRecord | None) -> Saved:
     if record.is_finished or (loop and loop.is_epoch_over):
         state["source"] = for_next_epoch(reading["cursor"])
         if workers and loader.persistent_workers and not workers.is_dismissed:
-            state["workers"] = workers.save(loader._iterable, with_tasks=False)
+            state["workers"] = workers.save(loader._iterable, record.shared_seed)
         return state
     return state | {
         "epoch": {"reading": reading, "shared_seed": record.shared_seed},
-        "workers": workers and workers.save(loader._iterable, with_tasks=True),
+        "workers": workers and workers.save(loader._iterable, record.shared_seed),
         "unused_batches": loop.unused_batches if loop else [],
     }
 
@@ -276,6 +278,8 @@ def _adapt_to_this_rank(loader: Any, state: Saved, held: Held) -> None:
     if not workers:
         return
     workers["is_from_another_rank"] = True
+    if not epoch:
+        workers["tasks"] = []
     base_seed, shared_seed = workers["seeds"]
     if not is_seeded_alike:
         base_seed += state["rank"] * loader.num_workers

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -87,7 +88,7 @@ class Worker(abc.ABC):
 
     def _set_generators(self, generators: States) -> None:
         if self._watcher:
-            set_globals(self._torch, generators)
+            set_globals(sys.modules.get("torch"), generators)
 
     def _open_stream(self, begin: BeginEpoch) -> None:
         builder, skipped, self._batches_until_snapshot = self._builder, 0, 0

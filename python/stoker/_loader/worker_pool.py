@@ -106,23 +106,30 @@ class WorkerPool:
         self._start(BeginEpoch(self.epoch, record.shared_seed), tasks, rewinds=predicted is not None)
 
     def resume(self, record: EpochRecord, state: Saved) -> None:
-        """Continues a state's epoch, by sending the workers the tasks that they had then."""
+        """Continues a state's epoch."""
         saved = state["workers"]
         redraws = saved.get("is_from_another_rank") and not self.settings.builder.iterable
         self._tasks, redrawn = record.restore(state, [number for number, _, _ in saved["tasks"]] if redraws else ())
-        record.workers, record.shared_seed = self.record, state["epoch"]["shared_seed"]
+        record.workers, record.shared_seed = self.record, saved["shared_seed"]
+        if redraws:
+            tasks = [(number, worker, redrawn[number]) for number, worker, _ in saved["tasks"] if number in redrawn]
+            saved = saved | {"tasks": tasks}
+        self.resend(saved)
+        if not self.pending:
+            self._dispatch()
+
+    def resend(self, saved: Saved) -> None:
+        """Puts new workers in the epoch in which they were saved, with the tasks that they had then."""
         self.epoch, self.is_updating, workers = 0, True, self._workers
         for worker in workers:
-            worker.begin(BeginEpoch(self.epoch, record.shared_seed))
+            worker.begin(BeginEpoch(self.epoch, saved["shared_seed"]))
         for number, index, task in saved["tasks"]:
-            if not workers[index].progress.is_exhausted and (not redraws or number in redrawn):
-                self._send(workers[index], number, redrawn.get(number, task))
+            if not workers[index].progress.is_exhausted:
+                self._send(workers[index], number, task)
         self.record.dispatched, self.record.next_worker = saved["dispatched"], saved["next_worker"]
         in_turn = workers[saved["next_worker"] :] + workers[: saved["next_worker"]]
         self._round_robin = collections.deque(worker for worker in in_turn if not worker.progress.is_exhausted)
         self.is_updating = False
-        if not self.pending:
-            self._dispatch()
 
     def _window(self) -> int:
         return len(self._workers) * self.settings.prefetch
