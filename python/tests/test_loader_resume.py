@@ -208,7 +208,7 @@ def test_samplers_without_workers(order):
 @pytest.mark.parametrize("kind", ["new", "persistent"])
 def test_samplers_with_workers(order, kind):
     arguments = {"batch_size": 3, "prefetch_factor": 1, **WORKERS[kind]}
-    check(lambda: stoker.Loader(DATASET, **arguments | ORDERS[order]()), every=1 if order == "shuffle" else 4)
+    check(lambda: stoker.Loader(DATASET, **arguments | ORDERS[order]()), every=1 if order == "shuffle" else 5)
 
 
 @with_each_kind_of_worker

@@ -8,7 +8,7 @@ length, it has also taken a batch that it has not trained on. Both are read from
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator, Mapping
+import math
 from typing import Any, NamedTuple
 
 
@@ -16,7 +16,7 @@ class LoopPosition(NamedTuple):
     is_epoch_over: bool
     reenters_epoch: bool
     """Whether it will resume in the epoch that is over, and only then make an iterator for the next."""
-    unused_batches: list[Any]
+    has_unused_batch: bool
 
 
 def _fit_loop() -> Any:
@@ -30,15 +30,6 @@ def _fit_loop() -> Any:
     return None
 
 
-def _parts_from(loader: Any, loaders: Any, batch: Any) -> Iterator[Any]:
-    """A combined batch is nested as its loaders are."""
-    if loaders is loader:
-        yield batch
-    elif isinstance(loaders, Mapping | list | tuple):
-        for key in loaders if isinstance(loaders, Mapping) else range(len(loaders)):
-            yield from _parts_from(loader, loaders[key], batch[key])
-
-
 def position_of(loader: Any) -> LoopPosition | None:
     """None unless Lightning's `Trainer` is the caller, and trains on this loader."""
     try:
@@ -46,18 +37,21 @@ def position_of(loader: Any) -> LoopPosition | None:
         combined = loop._combined_loader
         if not any(each is loader for each in combined.flattened):
             return None
-        fetched = getattr(loop._data_fetcher, "batches", ())
-        unused = [part for batch, *_ in fetched for part in _parts_from(loader, combined.iterables, batch)]
         progress = loop.epoch_loop.batch_progress
         is_over, is_in_step = bool(progress.is_last_batch), progress.total.completed < progress.total.processed
-        return LoopPosition(is_over, is_over and not is_in_step, unused)
-    except (AttributeError, LookupError, TypeError):
+        return LoopPosition(is_over, is_over and not is_in_step, bool(getattr(loop._data_fetcher, "batches", ())))
+    except (AttributeError, TypeError):
         return None
 
 
 def is_restarting() -> bool:
     """Whether Lightning's `Trainer` is the caller, and is still in the epoch of the checkpoint that it loaded."""
     return bool(getattr(_fit_loop(), "restarting", False))
+
+
+def reads_ahead() -> bool:
+    """Whether Lightning's `Trainer` is the caller, and does not know how long its epochs are."""
+    return math.inf in (getattr(getattr(_fit_loop(), "_combined_loader", None), "limits", None) or ())
 
 
 def combined_with(loader: Any) -> list[Any]:

@@ -303,15 +303,16 @@ class Loader(TorchBase, Generic[_Sample_co]):
         def take(epoch: Epoch) -> Any:
             if is_empty:
                 raise StopIteration
-            if state["unused_batches"]:
-                return state["unused_batches"].pop(0)
             # They start in their usual order, since each draws from the global generator.
             for each in together:
                 if (reference := each._resumption.postponed) and (other := reference()) is not None:
                     each._start(other)
             if epoch.postponed:
                 self._start(epoch)
-            return next(epoch)
+            batch = next(epoch)
+            if later := state.get("generators_after_first_batch"):
+                resume.restore_generators(self, later)
+            return batch
 
         epoch.postponed = take
 
@@ -323,12 +324,13 @@ class Loader(TorchBase, Generic[_Sample_co]):
     def _new_record(self) -> resume.EpochRecord:
         last, state = self._resumption.record, self._resumption.loaded
         stage = last.next_stage() if last else state["source"]["last_stage"] if state and not state["epoch"] else START
-        return resume.EpochRecord(resume.source_of(self), resume.held_by(self), stage)
+        keeps_previous = not self.num_workers and lightning_loop.reads_ahead()
+        return resume.EpochRecord(resume.source_of(self), resume.held_by(self), stage, keeps_previous=keeps_previous)
 
     def _start_with(self, epoch: Epoch, state: Saved | None) -> None:
         if in_epoch := state if state and state["epoch"] else None:
             # New workers copy the dataset, with any `epoch` attribute that this restores.
-            resume.restore_generators(self, in_epoch)
+            resume.restore_generators(self, in_epoch["generators"])
         device = devices.resolve(name) if (name := self._device_name()) else HOST
         torch = self._builder().torch()
         builder = self._builder("host" if device == HOST else "torch" if takes_tensors(torch, device) else "pool")

@@ -54,6 +54,7 @@ class Progress:
         self._generators_at_begin: States = {}
         self.answered = self.answered_at_snapshot = 0
         self.is_exhausted = False
+        self._updated_at: tuple[int, Any] | None = None
         self.tasks: collections.deque[tuple[int, Any]] = collections.deque()
         """The number in the epoch, and the encoded command, of each task whose result the loop has not taken."""
         self.updates: collections.deque[Update] = collections.deque()
@@ -68,15 +69,27 @@ class Progress:
 
     def advance(self) -> None:
         """The loop has taken the oldest task's result."""
-        self.tasks.popleft()
+        self._last_task = self.tasks.popleft()
         self.answered += 1
         if update := self.updates.popleft():
+            self._before_update = self.snapshot, self.generators, self.latest_generators, self.answered_at_snapshot
+            self._updated_at = self._last_task
             generators, snapshot = update
             if generators:
                 self.latest_generators = self.latest_generators | generators
             if snapshot:
                 self.snapshot, self.generators = snapshot, self.latest_generators
                 self.answered_at_snapshot = self.answered
+
+    def before_last(self) -> Progress:
+        """A copy in which the loop has not taken the last result."""
+        earlier = copy.copy(self)
+        earlier.tasks, earlier.answered = collections.deque([self._last_task, *self.tasks]), self.answered - 1
+        if self._updated_at is self._last_task:
+            earlier.snapshot, earlier.generators, earlier.latest_generators, earlier.answered_at_snapshot = (
+                self._before_update
+            )
+        return earlier
 
     def after_updates(self) -> Progress:
         """A copy in which the loop has taken every result that has been accepted."""

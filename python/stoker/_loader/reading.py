@@ -56,8 +56,10 @@ class _Opener:
 class Reading:
     """`source` is a sampler, a batch sampler, or the `BatchBuilder` of an iterable dataset."""
 
-    def __init__(self, source: Any, held: Held, last_stage: str) -> None:
-        self._source, self._held, self._count = source, held, 0
+    def __init__(self, source: Any, held: Held, last_stage: str, *, keeps_previous: bool) -> None:
+        self._source, self._held, self._count, self._keeps_previous = source, held, 0, keeps_previous
+        self.previous: tuple[Saved, States] | None = None
+        """With `keeps_previous`, what `save` gave before the last read, and the generators' states then."""
         if isinstance(source, BatchBuilder):
             self._cursor, self._batch_size = Cursor(source.dataset, last_stage), source.batch_size
         else:
@@ -114,6 +116,8 @@ class Reading:
 
     def _read(self, items: Iterator[Any]) -> Any:
         """Reads an item, and keeps everything up to date."""
+        if self._keeps_previous:
+            self._keep_previous()
         cursor, number, self._restored = self._cursor, self._count, None
         self._count += 1
         try:
@@ -127,6 +131,15 @@ class Reading:
         if self._batch_size and len(item) < self._batch_size:
             cursor.stage = END
         return item
+
+    def _keep_previous(self) -> None:
+        self._watcher.changes()
+        self.previous = None
+        # If the source cannot be saved, that is reported when the loader's state is asked for.
+        with contextlib.suppress(Exception):
+            saved = self.save()
+            saved["cursor"] = copy.deepcopy(saved["cursor"])
+            self.previous = saved, self._watcher.states | self._held.get()
 
     def save(self) -> Saved:
         # A source may not report a state that it has loaded until it has been read again.
@@ -169,7 +182,7 @@ class _Counted(Iterator[Any]):
 
     def __init__(self, reading: Reading, items: Iterator[Any]) -> None:
         self._reading, self._items = reading, items
-        self._only_counts = reading._is_simple
+        self._only_counts = reading._is_simple and not reading._keeps_previous
 
     def __next__(self) -> Any:
         reading = self._reading

@@ -15,7 +15,7 @@ import numpy as np
 from .._errors import ArgumentError
 from . import datapipes, lightning_loop
 from .cursor import END, INSIDE, START, Cursor, Saved, for_next_epoch, is_stateful, load_between_epochs
-from .generators import Held, get_globals, set_globals
+from .generators import Held, States, get_globals, set_globals
 from .plain import from_plain, to_plain
 from .progress import Progress
 from .reading import Reading, sampler_of
@@ -28,9 +28,9 @@ _logger = logging.getLogger("stoker.loader")
 class EpochRecord:
     """How far an epoch has got. It outlives the epoch's iterator, so it refers to no worker and no open iterator."""
 
-    def __init__(self, source: Any, held: Held, last_stage: str) -> None:
+    def __init__(self, source: Any, held: Held, last_stage: str, *, keeps_previous: bool) -> None:
         self._held, self._last_stage = held, last_stage
-        self.reading = Reading(source, held, last_stage)
+        self.reading = Reading(source, held, last_stage, keeps_previous=keeps_previous)
         self.is_finished = False
         """Whether the iterator has raised `StopIteration`."""
         self.shared_seed: int | None = None
@@ -43,7 +43,7 @@ class EpochRecord:
     def restore(self, state: Saved, wanted: Iterable[int] = ()) -> tuple[Iterator[Any], dict[int, Any]]:
         """As `Reading.restore`, but it leaves the generators as they were when the state was saved."""
         restored = self.reading.restore(state["epoch"]["reading"], set(wanted))
-        _set_generators(state, self._held)
+        _set_generators(state["generators"], self._held)
         return restored
 
 
@@ -60,20 +60,22 @@ class WorkersRecord:
         self.is_dismissed = False
         """Whether the user has closed the loader, so that the next epoch has new workers."""
 
-    def save(self, iterable: bool, shared_seed: int | None) -> Saved:
+    def save(self, iterable: bool, shared_seed: int | None, *, without_last: bool = False) -> Saved:
+        each = list(self.progress)
+        if without_last:
+            each[self.last_answered] = each[self.last_answered].before_last()
         tasks = [
             (number, worker, self.decode(message)[1])
-            for worker, progress in enumerate(self.progress)
+            for worker, progress in enumerate(each)
             for number, message in (() if self.is_ahead else progress.tasks)
         ]
         return {
             "seeds": self.seeds,
             "shared_seed": shared_seed,
-            "progress": [progress.save(iterable) for progress in self.progress],
+            "progress": [progress.save(iterable) for progress in each],
             "tasks": sorted(tasks, key=lambda task: task[0]),
             "next_worker": self.next_worker,
             "dispatched": self.dispatched,
-            "last_answered": self.last_answered,
         }
 
 
@@ -163,9 +165,9 @@ def _seeds(held: Held) -> list[int]:
     return [torch.initial_seed(), *held.seeds()] if torch else []
 
 
-def _set_generators(state: Saved, held: Held) -> None:
-    set_globals(sys.modules.get("torch"), state["generators"])
-    held.set(state["generators"])
+def _set_generators(states: States, held: Held) -> None:
+    set_globals(sys.modules.get("torch"), states)
+    held.set(states)
 
 
 def save(loader: Any) -> Saved:
@@ -185,7 +187,6 @@ def _gather(loader: Any, record: EpochRecord | None) -> Saved:
         "generators": get_globals(sys.modules.get("torch")) | held.get(),
         "starts_late": loop is not None,
         "starts_empty": bool(loop and loop.reenters_epoch),
-        "unused_batches": [],
         "epoch": None,
         "workers": None,
     }
@@ -201,11 +202,13 @@ def _gather(loader: Any, record: EpochRecord | None) -> Saved:
         if workers and loader.persistent_workers and not workers.is_dismissed:
             state["workers"] = workers.save(loader._iterable, record.shared_seed)
         return state
-    return state | {
-        "epoch": {"reading": reading, "shared_seed": record.shared_seed},
-        "workers": workers and workers.save(loader._iterable, record.shared_seed),
-        "unused_batches": loop.unused_batches if loop else [],
-    }
+    has_unused_batch = bool(loop and loop.has_unused_batch)
+    if workers:
+        state["workers"] = workers.save(loader._iterable, record.shared_seed, without_last=has_unused_batch)
+    elif has_unused_batch and record.reading.previous:
+        state["generators_after_first_batch"] = state["generators"]
+        reading, state["generators"] = record.reading.previous
+    return state | {"epoch": {"reading": reading, "shared_seed": record.shared_seed}}
 
 
 def load(loader: Any, given: Any) -> Saved:
@@ -228,12 +231,12 @@ def load(loader: Any, given: Any) -> Saved:
         load_between_epochs(_stateful_source(loader), state["source"])
     else:
         _require_stateful(_stateful_source(loader), state["epoch"]["reading"]["cursor"])
-    _set_generators(state, held)
+    _set_generators(state["generators"], held)
     return state
 
 
-def restore_generators(loader: Any, state: Saved) -> None:
-    _set_generators(state, held_by(loader))
+def restore_generators(loader: Any, states: States) -> None:
+    _set_generators(states, held_by(loader))
 
 
 def _require_same(saved: Saved, ours: Saved) -> None:
@@ -261,10 +264,10 @@ def _adapt_to_this_rank(loader: Any, state: Saved, held: Held) -> None:
     """Lightning gives every rank the first rank's state. Keeps only what all ranks share, such as the position."""
     _logger.info("the state is rank %d's, so this rank reads its own order again up to the same batch", state["rank"])
     is_seeded_alike, epoch, workers = state["seeds"] == _seeds(held), state["epoch"], state["workers"]
-    state["rank"], state["seeds"], unused = _rank(loader), _seeds(held), len(state["unused_batches"])
-    state["unused_batches"] = []
+    state["rank"], state["seeds"] = _rank(loader), _seeds(held)
     state.pop("dataset", None)
     if not is_seeded_alike:
+        state.pop("generators_after_first_batch", None)
         state["generators"] = {name: value for name, value in state["generators"].items() if type(value) is int}
     if not epoch and loader._iterable:
         state["source"] = for_next_epoch(None)
@@ -272,7 +275,6 @@ def _adapt_to_this_rank(loader: Any, state: Saved, held: Held) -> None:
         reading = epoch["reading"]
         if not (workers and loader._iterable):
             reading["cursor"] = {"stage": INSIDE, "last_stage": START}
-        reading["count"] -= 0 if workers else unused
         if not is_seeded_alike:
             reading["draws"] = {name: draws for name, draws in reading["draws"].items() if type(draws[0][1]) is int}
     if not workers:
@@ -283,10 +285,6 @@ def _adapt_to_this_rank(loader: Any, state: Saved, held: Held) -> None:
     base_seed, shared_seed = workers["seeds"]
     if not is_seeded_alike:
         base_seed += state["rank"] * loader.num_workers
-    if unused:
-        workers["progress"][workers["last_answered"]]["answered"] -= 1
-        first = workers["tasks"][0][0] if workers["tasks"] else workers["dispatched"]
-        workers["tasks"].insert(0, (first - 1, workers["last_answered"], None))
     for progress in workers["progress"]:
         is_at_start = progress["dataset"]["stage"] not in (INSIDE, END)
         if not is_seeded_alike or loader.worker_init_fn or (epoch and loader._iterable and not is_at_start):

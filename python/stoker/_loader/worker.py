@@ -39,7 +39,8 @@ class Worker(abc.ABC):
         self._torch, self._watcher, self._cursor = builder.torch(), watcher, Cursor(builder.dataset)
         self._changes: Callable[[], States | None] = watcher.changes if watcher else lambda: None
         self._collate: Callable[[Any], Any]
-        self._wants_snapshot = not builder.iterable and is_stateful(builder.dataset)
+        # Threads share a map-style dataset, whose state the loader saves itself.
+        self._wants_snapshot = watcher is not None and not builder.iterable and is_stateful(builder.dataset)
         self._batches_until_snapshot = 0
         self._init_failure: tuple[Any, ...] | None = None
         try:

@@ -21,6 +21,21 @@ class Unsized(IterableDataset):
         return (index + torch.rand(()) for index in range(8))
 
 
+class StatefulUnsized(IterableDataset):
+    position = 0
+
+    def __iter__(self):
+        for self.position in range(self.position + 1, 9):
+            yield self.position + torch.rand(())
+        self.position = 0
+
+    def state_dict(self):
+        return {"position": self.position}
+
+    def load_state_dict(self, state):
+        self.position = state["position"]
+
+
 class Model(lightning.LightningModule):
     def __init__(self):
         super().__init__()
@@ -68,6 +83,9 @@ LOADERS = {
     "stateful sampler": lambda: stoker.Loader(DATASET, 2, sampler=StatefulDistributedSampler(DATASET, 1, 0)),
     "stateful iterator": lambda: stoker.Loader(DATASET, 2, sampler=RandomSampler(DATASET), num_workers=1),
     "no length": lambda: stoker.Loader(Unsized(), 2, num_workers=1),
+    "no length or workers": lambda: stoker.Loader(Unsized(), 2),
+    "no length, stateful": lambda: stoker.Loader(StatefulUnsized(), 2, **PERSISTENT),
+    "no length or workers, stateful": lambda: stoker.Loader(StatefulUnsized(), 2),
     "two loaders": lambda: {name: stoker.Loader(DATASET, 2, shuffle=True) for name in "ab"},
 }
 AFTER_EPOCHS = {"save_on_train_epoch_end": True}
