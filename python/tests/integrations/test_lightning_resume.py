@@ -25,7 +25,8 @@ class StatefulUnsized(IterableDataset):
     position = 0
 
     def __iter__(self):
-        for self.position in range(self.position + 1, 9):
+        while self.position < 8:
+            self.position += 1
             yield self.position + torch.rand(())
         self.position = 0
 
