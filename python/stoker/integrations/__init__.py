@@ -14,7 +14,11 @@ __all__ = ["install"]
 
 # For each name, the framework's modules, each with the module here whose `adapt` changes it.
 _ADAPTERS: dict[str, dict[str, str]] = {
-    "accelerate": {"accelerate.data_loader": "_accelerate", "transformers.trainer": "_transformers"},
+    "accelerate": {
+        "accelerate.data_loader": "_accelerate",
+        "accelerate.checkpointing": "_accelerate_checkpoints",
+        "transformers.trainer": "_transformers",
+    },
     # Lightning rebuilds a loader from its own class.
     "lightning": {},
 }

@@ -7,12 +7,14 @@ Accelerate shards a loader by wrapping its sampler or dataset, and gives them to
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable
 from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
-from .._loader import torch_base
+from .._loader import generators, torch_base
+from .._loader.epoch import Epoch
 from .._loader.loader import Loader
 from ._hooks import expect, find_function, intercept
 
@@ -29,6 +31,25 @@ class StatelessLoader(Loader[Any]):
         raise AttributeError("state_dict needs Accelerate's use_stateful_dataloader=True")
 
 
+class StatefulLoader(Loader[Any]):
+    """Accelerate reads ahead, so the state that it saves has the global generators from before the last training step.
+
+    Those are right for reading that batch again. After that, the ones that `load_state` has restored must come back.
+    """
+
+    _callers_generators: generators.States | None = None
+
+    def __iter__(self) -> Epoch:
+        is_in_epoch = (state := self._resumption.loaded) and state["epoch"]
+        self._callers_generators = generators.get_globals(sys.modules["torch"]) if is_in_epoch else None
+        return super().__iter__()
+
+    def give_back_generators(self) -> None:
+        if self._callers_generators:
+            generators.set_globals(sys.modules["torch"], self._callers_generators)
+            self._callers_generators = None
+
+
 def adapt(module: ModuleType) -> None:
     expect(vars(module).get("DataLoader") is torch_base.torch_data().DataLoader, "its DataLoader is not PyTorch's")
     unknown = set(getattr(module, "_PYTORCH_DATALOADER_KWARGS", ())) - set(
@@ -43,11 +64,20 @@ def adapt(module: ModuleType) -> None:
         ["self", "dataset", "use_stateful_dataloader", "batch_sampler", "kwargs"],
         ["DataLoader", "base_dataloader", "dl_state_dict", "use_stateful_dataloader"],
     )
-    fetch = find_function(module, "DataLoaderDispatcher._fetch_batches", ["self", "iterator"], ["_update_state_dict"])
+    fetch = find_function(
+        module,
+        "DataLoaderDispatcher._fetch_batches",
+        ["self", "iterator"],
+        ["_update_state_dict"],
+    )
+    update = find_function(
+        module, "DataLoaderAdapter._update_state_dict", ["self"], ["dl_state_dict", "end_of_dataloader"]
+    )
     intercept(prepare, _rebuild)
     intercept(skip, _rebuild)
     intercept(initialise, _initialise)
     intercept(fetch, _fetch_batches)
+    intercept(update, _update_state_dict)
     if not hasattr(module.DataLoaderAdapter, "__getstate__"):
         # Before Python 3.11, pickling an adapter would otherwise find its loader's method.
         module.DataLoaderAdapter.__getstate__ = lambda adapter: vars(adapter)
@@ -97,16 +127,33 @@ def _initialise(
         original(self, dataset, use_stateful_dataloader, **keywords)
         return
     self.use_stateful_dataloader = use_stateful_dataloader
-    self.base_dataloader = (Loader if use_stateful_dataloader else StatelessLoader)(dataset, **keywords, **options)
+    self.base_dataloader = (StatefulLoader if use_stateful_dataloader else StatelessLoader)(
+        dataset, **keywords, **options
+    )
     if use_stateful_dataloader:
         self.dl_state_dict = self.base_dataloader.state_dict()
 
 
+def stateful_loader_of(adapter: Any) -> StatefulLoader | None:
+    return loader if isinstance(loader := getattr(adapter, "base_dataloader", None), StatefulLoader) else None
+
+
+def _update_state_dict(original: Callable[[Any], None], /, self: Any) -> None:
+    if (loader := stateful_loader_of(self)) is None:
+        original(self)
+    elif not isinstance(self, _adapted[0].DataLoaderDispatcher):
+        loader.give_back_generators()
+        original(self)
+    elif self.end_of_dataloader:
+        # Only the first process has read to the end. The others start afresh.
+        self.dl_state_dict = {} if self.state.process_index else loader.state_dict()
+
+
 def _fetch_batches(original: Callable[..., Any], /, self: Any, *arguments: Any, **keywords: Any) -> Any:
-    """The dispatcher reads a batch for every process ahead of the loop. Keeps the state from before the first."""
-    if not (self.use_stateful_dataloader and isinstance(self.base_dataloader, Loader)):
+    """The dispatcher reads a batch for every process ahead of the loop, so the state is from before the first."""
+    if (loader := stateful_loader_of(self)) is None:
         return original(self, *arguments, **keywords)
-    state = self.base_dataloader.state_dict()
+    self.dl_state_dict = loader.state_dict()
     fetched = original(self, *arguments, **keywords)
-    self.dl_state_dict = state
+    loader.give_back_generators()
     return fetched

@@ -96,26 +96,53 @@ def pickled(kind, _folder):
     return hasattr(loader, "dl_state_dict")
 
 
-def saved_state(kind, folder, dataset=None, **options):
-    """Returns the batches of an unbroken epoch after each save, and those of a new loader that loads it."""
+def saved_state(kind, folder, dataset=None, workers=1, **options):
+    """Returns the steps of an unbroken run, and those after a load of each of its saves. A step draws a number too."""
 
     def start():
         job = accelerator(use_stateful_dataloader=True, **options)
-        set_seed(0)
-        return job, job.prepare(kind(dataset or Samples(16), 2, shuffle=not dataset, num_workers=1))
+        return job, job.prepare(kind(dataset or Samples(16), 2, shuffle=not dataset, num_workers=workers))
+
+    def steps(loader, epochs):
+        for _ in range(epochs):
+            for batch in loader:
+                yield batch["x"].tolist(), batch["noise"].tolist(), torch.rand(()).item()
 
     (job, loader), unbroken, resumed = start(), [], {}
-    for epoch in range(2):
-        for batch in loader:
-            unbroken.append(batch["x"].tolist())
-            if epoch == 0 and len(unbroken) in (1, 4):
-                job.save_state(folder / f"{RANK}-{len(unbroken)}")
-    for steps in (1, 4):
+    for step in steps(loader, 2):
+        unbroken.append(step)
+        if len(unbroken) in (2, 4):
+            job.save_state(folder / str(len(unbroken)))
+    job.wait_for_everyone()
+    for taken in (2, 4):
         job, loader = start()
-        job.wait_for_everyone()
-        job.load_state(folder / f"0-{steps}")
-        resumed[steps] = [batch["x"].tolist() for _ in range(2 if steps == 1 else 1) for batch in loader]
+        job.load_state(folder / str(taken))
+        resumed[taken] = list(steps(loader, 2 - taken // 4))
     return unbroken, resumed
+
+
+def saved_state_of_one_rank(kind, folder):
+    """Only the first rank saves. Returns the indices of the rest of the epoch, unbroken and resumed."""
+
+    def start():
+        job = accelerator(use_stateful_dataloader=True)
+        set_seed(0)
+        return job, job.prepare(kind(Samples(16), 2, shuffle=True, num_workers=1))
+
+    job, loader = start()
+    list(loader)
+    next(batches := iter(loader))
+    if job.is_main_process:
+        job.save_state(folder)
+    unbroken = [batch["x"].tolist() for batch in batches]
+    job.wait_for_everyone()
+    job, loader = start()
+    job.load_state(folder)
+    return unbroken, [batch["x"].tolist() for batch in loader]
+
+
+def saved_state_without_workers(kind, folder):
+    return saved_state(kind, folder, workers=0)
 
 
 def saved_state_dispatched(kind, folder):
@@ -174,6 +201,6 @@ if __name__ == "__main__":
     for scenario in (*scenarios, trainer, trainer_on_a_stream):
         play(scenario, stoker.Loader, "kept")
     play(sharded, data.DataLoader, "plain")
-    if hasattr(stoker.Loader, "state_dict"):
-        for scenario in (saved_state, saved_state_dispatched, saved_state_of_a_stream):
-            play(scenario, stoker.Loader, "kept")
+    play(saved_state_of_one_rank, stoker.Loader, "kept")
+    for scenario in (saved_state, saved_state_without_workers, saved_state_dispatched, saved_state_of_a_stream):
+        play(scenario, stoker.Loader, "kept")

@@ -36,9 +36,17 @@ def test_the_ranks_share_out_the_samples(job):
     assert sorted(first + second) == list(range(20))
 
 
-@pytest.mark.parametrize("scenario", ["saved_state", "saved_state_dispatched", "saved_state_of_a_stream"])
+@pytest.mark.parametrize(
+    "scenario", ["saved_state", "saved_state_without_workers", "saved_state_dispatched", "saved_state_of_a_stream"]
+)
 def test_load_state_continues_an_unbroken_run(job, scenario):
     for outcome in job.outcomes(scenario, "kept"):
         unbroken, resumed = outcome["result"]
         assert len(unbroken) == 8
-        assert resumed == {"1": unbroken[1:], "4": unbroken[4:]}
+        assert resumed == {"2": unbroken[2:], "4": unbroken[4:]}
+
+
+def test_every_rank_can_continue_from_the_first_ranks_state(job):
+    for outcome in job.outcomes("saved_state_of_one_rank", "kept"):
+        unbroken, resumed = outcome["result"]
+        assert len(unbroken) == 3 and resumed == unbroken

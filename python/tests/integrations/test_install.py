@@ -48,6 +48,7 @@ with warnings.catch_warnings(record=True) as caught:
     stoker.integrations.install("accelerate")
 assert [each.category for each in caught] == [RuntimeWarning] and "_fetch_batches has other" in str(caught[0].message)
 assert theirs.prepare_data_loader.__code__ is prepare
+assert not hasattr(accelerate.checkpointing.save_accelerator_state, "__wrapped__")
 assert transformers.trainer.DataLoader is torch.utils.data.DataLoader
 
 theirs.DataLoaderDispatcher._fetch_batches = fetch
