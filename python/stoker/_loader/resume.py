@@ -117,7 +117,9 @@ def _describe_dataset(dataset: Any, iterable: bool) -> str:
     """Uses no sample. An iterable dataset's length may take a whole pass to find."""
     name, data = type(dataset).__name__, sys.modules.get("torch.utils.data")
     if data and isinstance(dataset, data.Subset):
-        indices = zlib.crc32(np.asarray(dataset.indices).tobytes()) if _is_numeric(dataset.indices) else 0
+        # Accelerate takes a state at every batch, so a long list of indices is only sampled.
+        sampled = dataset.indices[:: len(dataset.indices) // 1024 + 1]
+        indices = zlib.crc32(np.asarray(sampled).tobytes()) if _is_numeric(sampled) else 0
         name += f"({_describe_dataset(dataset.dataset, iterable)}, indices {indices:08x})"
     return name if iterable else f"{name} of length {_length(dataset)}"
 
