@@ -27,7 +27,7 @@ class StatelessLoader(Loader[Any]):
     """Accelerate takes the state of any loader that has one at every batch, even if it will never be saved."""
 
     @property
-    def state_dict(self) -> Any:  # type: ignore[override]
+    def state_dict(self) -> Any:
         raise AttributeError("state_dict needs Accelerate's use_stateful_dataloader=True")
 
 
