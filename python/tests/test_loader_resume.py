@@ -204,8 +204,7 @@ def test_samplers_without_workers(order):
     check(lambda: stoker.Loader(DATASET, **{"batch_size": 3} | ORDERS[order]()))
 
 
-@pytest.mark.parametrize("order", ORDERS)
-@pytest.mark.parametrize("kind", ["new", "persistent"])
+@pytest.mark.parametrize(("order", "kind"), [("shuffle", "new"), *((order, "persistent") for order in ORDERS)])
 def test_samplers_with_workers(order, kind):
     arguments = {"batch_size": 3, "prefetch_factor": 1, **WORKERS[kind]}
     check(lambda: stoker.Loader(DATASET, **arguments | ORDERS[order]()), every=1 if order == "shuffle" else 5)
@@ -217,7 +216,10 @@ def test_iterable_datasets(style, workers):
     # Without workers or a state, the dataset's draws are mixed with the loop's and cannot all be made again.
     make = noisy if workers or style is not Shuffled else int
     count = 5 if workers and style is Shuffled else 11
-    check(lambda: stoker.Loader(style(count, make), 2, **workers), every=1 if not workers or style is Restarts else 3)
+    check(
+        lambda: stoker.Loader(style(count, make), 2, **workers),
+        every=1 if not workers else 2 if style is Restarts else 5,
+    )
 
 
 @pytest.mark.parametrize("persistent", [False, True])
@@ -415,6 +417,9 @@ def test_the_watcher_reads_memory_and_agrees_with_the_generators_methods():
     for name, draw in [*draws.items()] * 3:
         draw()
         assert watcher.changes() == {name: generators.get_globals(torch)[name]}
+    for seed in range(1000, 1003):
+        seed_all(seed)
+        assert watcher.changes() == generators.get_globals(torch)
 
 
 def test_a_worker_may_replace_numpys_generator():

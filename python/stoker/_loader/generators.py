@@ -22,6 +22,8 @@ States = dict[str, Any]
 # A Mersenne Twister has 624 words and a position. PyTorch's has a seed before them, and cached normal samples after.
 _TWISTER_BYTES, _TORCH_BYTES = 625 * 4, 2544
 _CACHED_NORMAL = struct.Struct("i4xd")
+# Any draw or seed changes the position, a cached sample or the first words, which are all this close to an end.
+_END_BYTES = 48
 _SEARCH_DEPTH, _SEARCH_WIDTH = 4, 64
 
 _python: Any = random.random.__self__  # type: ignore[attr-defined]
@@ -112,7 +114,8 @@ class Watcher:
         self.states = get_globals(torch)
         """As of the last call of `changes`."""
         self._views = self._find_views()
-        self._seen, self._normal = b"".join(self._views), _python.gauss_next
+        self._ends = [end for view in self._views for end in (view[:_END_BYTES], view[-_END_BYTES:])]
+        self._seen, self._normal = b"".join(self._ends), _python.gauss_next
 
     def _find_views(self) -> list[memoryview]:
         torch, start = self._torch, object.__basicsize__
@@ -137,12 +140,12 @@ class Watcher:
     def changes(self) -> States | None:
         """The states that differ from the last call's."""
         if self._views and _numpy._bit_generator is self._bits:
-            memory, seen = b"".join(self._views), self._seen
-            if memory == seen and _python.gauss_next is self._normal:
+            ends, seen = b"".join(self._ends), self._seen
+            if ends == seen and _python.gauss_next is self._normal:
                 return None
-            self._seen, self._normal, end = memory, _python.gauss_next, 2 * _TWISTER_BYTES + _CACHED_NORMAL.size
-            now: States = {"python": (memory[:_TWISTER_BYTES], self._normal), "numpy": memory[_TWISTER_BYTES:end]}
-            if memory[end:] != seen[end:]:
+            self._seen, self._normal, views = ends, _python.gauss_next, self._views
+            now: States = {"python": (views[0].tobytes(), self._normal), "numpy": b"".join(views[1:3])}
+            if self._torch and ends[-2 * _END_BYTES :] != seen[-2 * _END_BYTES :]:
                 now["torch"] = _get(self._torch.default_generator)
         else:
             now = get_globals(self._torch)
@@ -153,6 +156,8 @@ class Watcher:
 
 def is_same(state: Any, other: Any) -> bool:
     """A few of NumPy's states hold arrays, which `==` does not compare."""
+    if type(state) in (bytes, tuple):
+        return bool(state == other)
     if isinstance(state, dict) and isinstance(other, dict):
         return state.keys() == other.keys() and all(is_same(state[key], other[key]) for key in state)
     return bool(np.array_equal(state, other) if isinstance(state, np.ndarray) else state == other)

@@ -4,6 +4,7 @@ import lightning
 import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
+from ranks import Job
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 from torchdata.stateful_dataloader.sampler import RandomSampler, StatefulDistributedSampler
 
@@ -126,3 +127,11 @@ def test_epochs_that_are_cut_short(name, tmp_path):
 def test_checkpoints_after_validation(name, interval, tmp_path):
     options = {"validation": stoker.Loader(range(2)), "val_check_interval": interval, "num_sanity_val_steps": 0}
     check(tmp_path, LOADERS[name], {"save_on_train_epoch_end": False}, **options)
+
+
+def test_two_ranks_resume_on_their_own_samples_from_the_first_ranks_state(tmp_path):
+    first, second = Job("lightning_resume_ranks.py", tmp_path).outcomes("resume", "stoker")
+    assert len(first["batches"]) == 10
+    assert first["batches"] == first["result"]
+    assert [indices for indices, _ in second["batches"]] == [indices for indices, _ in second["result"]]
+    assert all(ours[1] != theirs[1] for ours, theirs in zip(first["batches"], second["batches"], strict=True))
