@@ -14,7 +14,7 @@ from typing import Any
 from .._native import CommandWriter, RingReader
 from . import process_worker
 from .packing import ArraySpec, Structure, unpack
-from .protocol import BATCH, RESIZE, SHRINK, STARTED, BeginEpoch, decode, encode, receive_descriptor, send_descriptor
+from .protocol import BATCH, RESIZE, SHRINK, STARTED, BeginEpoch, receive_descriptor, send_descriptor
 from .ring import Ring, RingCache
 from .upload import Uploaded, Uploader
 from .worker_handle import Raised, WorkerHandle, rebuild_error
@@ -61,11 +61,11 @@ class ProcessHandle(WorkerHandle):
             send_descriptor(ring_socket, self._ring.descriptor())
 
     def _encode(self, command: int, argument: Any) -> bytes:
-        return encode((command, argument))
+        return pickle.dumps((command, argument), pickle.HIGHEST_PROTOCOL)
 
     @staticmethod
     def decode(message: bytes) -> Any:
-        return decode(message)
+        return pickle.loads(message)
 
     def _send_locked(self, *messages: bytes) -> None:
         """Bytes that do not fit the socket are sent later."""
@@ -101,10 +101,11 @@ class ProcessHandle(WorkerHandle):
         assert self._ring
         reader, specs, structure = self._ring.reader, reply[1], reply[2]
         if self._sizer.may_shrink and self._sizer.shrinks_after(reader.sizes()):
-            self._send(encode((SHRINK, None)))
+            self._send(self._encode(SHRINK, None))
         if self._settings.uploader:
             return self._upload(self._settings.uploader, reader, specs, structure)
-        return self._pin(unpack(self._torch, reader.take(specs), specs, structure))
+        batch = unpack(self._torch, reader.take(specs), specs, structure)
+        return self._pin(batch) if self._settings.pinner else batch
 
     @staticmethod
     def _upload(uploader: Uploader, reader: RingReader, specs: list[ArraySpec], structure: Structure) -> Any:

@@ -52,14 +52,6 @@ class BeginEpoch(NamedTuple):
     """For a worker that continues where another was. It is what `Progress.restart_point` gives."""
 
 
-def encode(message: object) -> bytes:
-    return pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-
-
-def decode(encoded: bytes) -> Any:
-    return pickle.loads(encoded)
-
-
 def send_descriptor(connection: socket.socket, descriptor: int) -> None:
     rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [descriptor])
     connection.sendmsg([b"\0"], [rights], socket.MSG_NOSIGNAL)

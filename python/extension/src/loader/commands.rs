@@ -4,38 +4,34 @@ use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::io::{self, ErrorKind};
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyTuple};
 
+use super::backoff::Backoff;
+
 const LENGTH_BYTES: usize = size_of::<u64>();
 const READ_BYTES: usize = 64 << 10;
-/// How long a worker yields before it sleeps, if its last wait was that short. Waking it costs more than a small batch.
-const YIELD_TIME: Duration = Duration::from_micros(200);
-/// On a busy core a yield gives a whole time slice away. After a yield this slow, so many waits skip it.
-const COSTLY_YIELD: Duration = Duration::from_millis(1);
-const WAITS_WITHOUT_YIELDING: u32 = 32;
+
+/// Whether there are bytes to read. Fails once the parent has disconnected, even if there are.
+fn poll(descriptor: c_int) -> io::Result<bool> {
+    let mut entry = libc::pollfd { fd: descriptor, events: libc::POLLIN, revents: 0 };
+    // SAFETY: `entry` is one writable entry.
+    match (unsafe { libc::poll(&mut entry, 1, 0) }, entry.revents) {
+        (-1, _) => Err(io::Error::last_os_error()),
+        (_, 0 | libc::POLLIN) => Ok(entry.revents != 0),
+        _ => Err(ErrorKind::ConnectionReset.into()),
+    }
+}
 
 struct Socket {
     descriptor: c_int,
     buffer: Box<[u8]>,
     unread: VecDeque<u8>,
-    waits_until_yielding: u32,
+    backoff: Backoff,
 }
 
 impl Socket {
-    /// Whether there are bytes to read. Fails once the parent has disconnected, even if there are.
-    fn poll(&self) -> io::Result<bool> {
-        let mut entry = libc::pollfd { fd: self.descriptor, events: libc::POLLIN, revents: 0 };
-        // SAFETY: `entry` is one writable entry.
-        match (unsafe { libc::poll(&mut entry, 1, 0) }, entry.revents) {
-            (-1, _) => Err(io::Error::last_os_error()),
-            (_, 0 | libc::POLLIN) => Ok(entry.revents != 0),
-            _ => Err(ErrorKind::ConnectionReset.into()),
-        }
-    }
-
     /// Sleeps until there is something to read.
     fn read(&mut self) -> io::Result<()> {
         // SAFETY: the buffer is writable for its length.
@@ -48,22 +44,10 @@ impl Socket {
     }
 
     fn wait_and_read(&mut self) -> io::Result<()> {
-        let started = Instant::now();
-        let mut now = started;
-        while self.waits_until_yielding == 0 && now - started < YIELD_TIME {
-            std::thread::yield_now();
-            let before = std::mem::replace(&mut now, Instant::now());
-            if now - before >= COSTLY_YIELD {
-                self.waits_until_yielding = WAITS_WITHOUT_YIELDING;
-            }
-            if self.poll()? {
-                break;
-            }
-        }
-        self.read()?;
-        let was_long = started.elapsed() >= YIELD_TIME;
-        self.waits_until_yielding = self.waits_until_yielding.saturating_sub(1).max(was_long.into());
-        Ok(())
+        let (mut backoff, descriptor) = (std::mem::take(&mut self.backoff), self.descriptor);
+        let result = backoff.wait(|| !matches!(poll(descriptor), Ok(false)), || self.read());
+        self.backoff = backoff;
+        result
     }
 
     /// The length of the first message, if all of it has been read.
@@ -75,7 +59,7 @@ impl Socket {
 
     fn receive(&mut self) -> io::Result<Vec<u8>> {
         loop {
-            let is_readable = self.poll()?;
+            let is_readable = poll(self.descriptor)?;
             if self.complete_length().is_none() {
                 if is_readable { self.read() } else { self.wait_and_read() }?;
             }
@@ -96,7 +80,7 @@ impl CommandReader {
     #[new]
     fn new(descriptor: c_int) -> Self {
         let buffer = vec![0; READ_BYTES].into();
-        Self(Mutex::new(Socket { descriptor, buffer, unread: VecDeque::new(), waits_until_yielding: 1 }))
+        Self(Mutex::new(Socket { descriptor, buffer, unread: VecDeque::new(), backoff: Backoff::default() }))
     }
 
     /// The next message. Once the parent has disconnected it returns None, and unread messages are dropped.

@@ -11,6 +11,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList, PyTuple};
 
+use super::backoff::Backoff;
 use crate::abi::*;
 use crate::arrays::{Dtype, HostArray, Shape, array_over, dtype, items, to_shape};
 use crate::calls::{check, error};
@@ -56,13 +57,14 @@ impl Slot {
 struct Endpoint {
     handle: Py<Handle>,
     slot: Mutex<Option<Slot>>,
+    backoff: Mutex<Backoff>,
 }
 
 type Acquire = unsafe fn(stoker_handle, *mut stoker_array, usize, i64, *mut u64) -> stoker_status;
 
 impl Endpoint {
     fn new(handle: Py<Handle>) -> Self {
-        Self { handle, slot: Mutex::new(None) }
+        Self { handle, slot: Mutex::new(None), backoff: Mutex::default() }
     }
 
     fn value(&self) -> stoker_handle {
@@ -86,8 +88,13 @@ impl Endpoint {
         let mut columns = [NO_COLUMN; 2];
         // SAFETY: `columns` is writable, and the library checks the handle.
         let mut attempt = |time| unsafe { acquire(self.value(), columns.as_mut_ptr(), 2, time, null_mut()) };
-        // SAFETY: `attempt` uses no Python object.
-        let status = unsafe { if milliseconds == 0 { attempt(0) } else { detached(py, || attempt(milliseconds)) } };
+        let mut status = attempt(0);
+        if status == STOKER_TIMEOUT && milliseconds != 0 {
+            // The library's own wait spins before it yields, so one yield comes first.
+            let wait = || self.backoff.lock().unwrap().wait(|| true, || attempt(milliseconds));
+            // SAFETY: `wait` uses no Python object.
+            status = unsafe { detached(py, wait) };
+        }
         self.set_slot((status == STOKER_OK).then(|| Slot::of(columns)));
         status
     }
