@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import logging
 import os
 from collections.abc import Sequence
 
 from .. import _abi as abi
-from .. import flags
 from .._arrays import HOST
-from .._calls import call, check, encode
-from .._consumer import Consumer
-from .._errors import Error, UnsupportedError
+from .._calls import call, encode
+from .._errors import Error, StateError, UnsupportedError
+from .._handle import Handle
+from .._native import RingReader
 from .._queue import Queue
-from .protocol import RingAddress, SlotViews
 
 _FIRST_BYTES = (4 << 10, 16 << 10)
-# SlotViews above this size shrink once so many batches in a row have each used less than a quarter of one.
+# Slots above this size shrink once so many batches in a row have each used less than a quarter of one.
 _SHRINK_ABOVE_BYTES, _SHRINK_AFTER_BATCHES = 1 << 20, 8
 
 _logger = logging.getLogger("stoker.loader")
@@ -49,10 +50,10 @@ class RingSizer:
         return True
 
 
-class _LazyQueue(Queue):
-    """Takes pages only as they are written, since most batches may be far smaller than their slots."""
+class _RingQueue(Queue):
+    """Lazy, since most batches may be far smaller than their slots. Unpublished, so that it costs one descriptor."""
 
-    _extra_flags = abi.QUEUE_LAZY
+    _extra_flags = abi.QUEUE_LAZY | abi.QUEUE_UNPUBLISHED
 
 
 class Ring:
@@ -60,21 +61,21 @@ class Ring:
 
     def __init__(self, sizes: tuple[int, ...], capacity: int, device: str) -> None:
         self.made_for = sizes, capacity, device, os.getpid()
-        self.queue = _LazyQueue(sizes, device=HOST, capacity=capacity, shared=True)
-        self.consumer = Consumer(self.queue.name, device=HOST, timeout=0)
-        self.address = RingAddress(self.queue.name, flags.get("namespace"))
-        self.header, self.payload = self.consumer._columns
-        self.slots = SlotViews(self.consumer._columns, sizes)
+        self.queue = _RingQueue(sizes, device=HOST, capacity=capacity, shared=True)
+        consumer = Handle()
+        call(abi.queue_open, encode(HOST), encode(self.queue.name), abi.QUEUE_CONSUMER, 0, consumer._handle)
+        self.reader = RingReader(consumer, capacity)
         if device != HOST:
             try:
-                call(abi.queue_pin, self.consumer._handle, encode(device))
+                call(abi.queue_pin, consumer._handle, encode(device))
             except Error as error:
                 level = logging.INFO if isinstance(error, UnsupportedError) else logging.WARNING
                 _logger.log(level, "%s; each batch will take an extra copy on its way to the device", str(error))
 
-    def pop(self) -> None:
-        if status := abi.queue_pop(self.consumer._handle):
-            check(status)
+    def descriptor(self) -> int:
+        descriptor = ctypes.c_int32()
+        call(abi.queue_get_descriptor, self.queue._handle, descriptor)
+        return descriptor.value
 
     def close(self) -> None:
         """Closes the queue. The consumer closes with its last reference, so the slots stay mapped for readers."""
@@ -97,8 +98,9 @@ class RingCache:
 
     def keep(self, ring: Ring) -> None:
         """Takes back a ring that its worker has closed, since pinning another would take long."""
-        # A reset would keep the batch at the front, so pop it. If there is none, the pop fails harmlessly.
-        abi.queue_pop(ring.consumer._handle)
+        # A reset would keep the batch at the front, if there is one.
+        with contextlib.suppress(StateError):
+            ring.reader.pop()
         ring.queue.reset()
         self._spare = ring
 
