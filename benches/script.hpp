@@ -15,7 +15,7 @@ namespace bench {
   const char *others = std::getenv("LD_LIBRARY_PATH");
   setenv("LD_LIBRARY_PATH", (PACKAGE_DIR "/lib" + (others ? ":" + std::string(others) : "")).c_str(), 1);
   setenv("PYTHONPATH", CHECKOUT "/python", 1);
-  std::string python = CHECKOUT "/target/tools/python/bin/python", path = CHECKOUT "/benches/" + file;
+  std::string python = CHECKOUT "/target/tools/frameworks/bin/python", path = CHECKOUT "/benches/" + file;
   arguments.insert(arguments.begin(), {python.data(), path.data()});
   arguments.push_back(nullptr);
   execv(python.c_str(), arguments.data());

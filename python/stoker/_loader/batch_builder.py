@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import itertools
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 from .collate import Collator, collate_arrays, has_custom_rules, unchanged
 from .packing import Destination
+from .tensor_rows import TensorRows, is_tensor_dataset
 
 
 class BatchBuilder(NamedTuple):
@@ -48,16 +50,18 @@ class BatchBuilder(NamedTuple):
         dataset = self.dataset
         if not self.batched:
             return lambda index: dataset[index]
+        if (torch := self.torch()) and is_tensor_dataset(torch, dataset) and type(self.collator()) is Collator:
+            return functools.partial(TensorRows.of, torch, dataset)
         return getattr(dataset, "__getitems__", None) or (lambda indices: [dataset[index] for index in indices])
 
-    def stream(self) -> Iterator[Any]:
-        """Each batch's samples from an iterable dataset. Unlike a generator, it can go on after an exception."""
-        samples = iter(self.dataset)
+    def stream(self, samples: Iterator[Any]) -> Iterator[Any]:
+        """Each batch's samples from the dataset's iterator. Unlike a generator, it goes on after an exception."""
         return groups(samples, self.batch_size, self.drop_last) if self.batch_size else samples
 
 
 def groups(items: Iterator[Any], size: int, drop_last: bool) -> Iterator[list[Any]]:
-    ended = False
+    # `islice` would call `__iter__` for each group, which restarts a dataset that is its own iterator.
+    items, ended = map(next, itertools.repeat(items)), False
 
     def group() -> list[Any] | None:
         nonlocal ended
