@@ -278,7 +278,7 @@ typedef void (*stoker_log_fn)(void *user, const stoker_log_record *record);
  * `stoker_log_set_polling`.
  *
  * What the handler itself logs is delivered after it returns, and a handler that keeps answering its own messages is
- * cut off at a depth of four. A thread waits at most 200 ms for another thread's call of the handler, and then leaves
+ * cut off after three replies. A thread waits at most 200 ms for another thread's call of the handler, and then leaves
  * its message in a backlog of 16,384. Messages beyond that are dropped, and a warning gives their number.
  */
 stoker_status stoker_log_set_handler(stoker_log_fn handler, void *user);
@@ -344,6 +344,7 @@ stoker_status stoker_flag_get(const char *name, const char **value, uint32_t *so
  * Lists every flag as a JSON array, which is valid until the caller releases `hold`.
  *
  * Each item has `name`, `type`, `value` (without passwords), `source`, `through`, `default`, `group` and `help`.
+ * `through` names the flag that was set: this one, or its group.
  */
 stoker_status stoker_flag_list(const char **json, stoker_handle *hold);
 
@@ -783,7 +784,7 @@ stoker_status stoker_pool_set_limit(const char *device, uint32_t pool, size_t by
 stoker_status stoker_pool_coalesce(const char *device, uint32_t pool, int64_t timeout_ms, size_t *released);
 
 /**
- * Compacts a pool by moving buffers, except those that `stoker_buffer_address` has fixed, and then coalesces it.
+ * Compacts a pool by moving buffers, except those that `stoker_buffer_address` keeps in place, and then coalesces it.
  *
  * Other threads may use the pool meanwhile. After a failure or a timeout every buffer still has its contents. `moved`
  * receives the number of bytes moved, and may be NULL.
@@ -1035,8 +1036,8 @@ stoker_status stoker_queue_reserve_at(stoker_queue producer,
  * Each `data` must be the address that the reservation returned, or NULL. If the commit fails, the slot stays
  * reserved. If the queue was reset since the reservation, the commit succeeds and the batch is discarded.
  *
- * In the owner's process, the commit of a batch of up to 2 MiB queues its upload itself, without waiting for the
- * device or changing the thread's CUDA context. The queue's copy thread uploads all other batches.
+ * In the owner's process, on a device with native streams, the commit of a batch of up to 2 MiB queues its upload
+ * itself, without waiting for the device or changing the thread's CUDA context. The copy thread uploads all others.
  */
 stoker_status stoker_queue_commit(stoker_queue producer,
                                   const stoker_array *columns,
@@ -2276,7 +2277,7 @@ stoker_status stoker_op_backward_graph(stoker_op op,
  * Starts recording the operators that any thread applies on the channel to the `watched` tensors, or to tensors
  * computed from them.
  *
- * The watched tensors must have real types. The tape keeps alive only the tensors that gradients need, until
+ * The watched tensors must be floating-point. The tape keeps alive only the tensors that gradients need, until
  * `stoker_tape_gradients` or its release. Several tapes can record at once, and each records the others' backward
  * passes, which gives higher derivatives.
  */
@@ -2531,7 +2532,7 @@ typedef struct stoker_op_definition {
    * type.
    *
    * It gets the same attributes. Its inputs are the saved inputs, the saved outputs and every output's gradient. Its
-   * outputs are a gradient for each input of a real type.
+   * outputs are a gradient for each floating-point input.
    */
   const char *gradient;
   /** Bit `i` saves input `i` for `gradient`. */
