@@ -2552,7 +2552,7 @@ typedef struct stoker_op_definition {
  * Registers an operator type, which `stoker_op_create` accepts until `registration` is released.
  *
  * The definition is copied. Operators that were created before the release keep working. A name that is taken gives
- * `STOKER_E_EXISTS`.
+ * `STOKER_E_EXISTS`, unless it is that of a built-in type that `stoker_op_list` marks as `replaceable`.
  */
 stoker_status stoker_op_register(const stoker_op_definition *definition, stoker_registration *registration);
 

@@ -18,6 +18,7 @@ from ._arrays import HostArray, c_array, to_shape
 from ._calls import call, decode, encode
 from ._errors import ArgumentError
 from ._handle import Handle, read_text
+from ._native import forget_named_ops
 
 
 def _plain(value: Any) -> Any:
@@ -156,6 +157,13 @@ def _built_in(name: str, attributes: str) -> Op | None:
 @functools.cache
 def _built_in_names() -> frozenset[str]:
     return frozenset(name for name, entry in Op.types().items() if entry["builtin"])
+
+
+def forget_built_ins() -> None:
+    """A registration can replace a built-in type, and its end brings that type back."""
+    _built_in_names.cache_clear()
+    _built_in.cache_clear()
+    forget_named_ops()
 
 
 def _create(name: str, attributes: str) -> Op:

@@ -23,6 +23,7 @@ from ._calls import bounded, call, encode, sized, wait
 from ._compile import Module
 from ._errors import ArgumentError, Error, LimitError, raise_on_return
 from ._handle import Handle, handle_of
+from ._op import forget_built_ins
 
 Function = Callable[..., Any]
 _EVERY_INPUT = (1 << 64) - 1
@@ -206,8 +207,10 @@ class Registration(Handle):
                 _callbacks.pop(number, None)
             self.close()
             raise
+        forget_built_ins()
 
     def close(self) -> None:
         super().close()
+        forget_built_ins()
         if gradient := self.__dict__.pop("_gradient", None):
             gradient.close()

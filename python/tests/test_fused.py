@@ -185,7 +185,9 @@ def test_weights_that_are_kept_packed_give_the_same_bits(channel, type_name, sha
 
 def test_the_host_never_sees_the_layout_that_a_convolution_chose(channel):
     x = np.arange(2 * 16 * 5 * 6, dtype=np.float32).reshape(2, 16, 5, 6)
-    y = channel.apply("Relu", channel.apply("Conv", channel.put(x), channel.put(np.eye(16, dtype="f")[..., None, None])))
+    y = channel.apply(
+        "Relu", channel.apply("Conv", channel.put(x), channel.put(np.eye(16, dtype="f")[..., None, None]))
+    )
     for array in (y.numpy(), np.from_dlpack(y)):
         assert array.flags.c_contiguous
         np.testing.assert_array_equal(array, x)
@@ -220,7 +222,9 @@ def test_an_optimiser_follows_pytorchs_and_keeps_what_is_still_held(channel, op,
     ours, state = first, [channel.put(np.zeros_like(start)) for _ in range(states)]
     for step in range(1, 6):
         gradient = random.normal(size=start.shape).astype(np.float32)
-        ours, *state = channel.apply(op[0], 0.01, step, ours, channel.put(gradient), *state, outputs=1 + states, **op[1])
+        ours, *state = channel.apply(
+            op[0], 0.01, step, ours, channel.put(gradient), *state, outputs=1 + states, **op[1]
+        )
         theirs.grad = torch.tensor(gradient)
         optimizer.step()
     np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=2e-6)

@@ -37,6 +37,15 @@ def test_a_kernel_gets_arrays_that_it_may_keep_and_its_attributes(device: str) -
     assert [each.tolist() for each in kept] == [X.T.tolist(), X.tolist()]
 
 
+def test_a_program_may_have_its_own_operator_under_the_name_of_a_newer_built_in_one() -> None:
+    channel, x = stoker.Channel("cpu"), np.ones((1, 1, 2, 2), np.float32)
+    assert channel.apply("Attention", x, x, x).numpy().sum() == 4
+    with Registration("Attention", lambda q, k, v: q + k + v):
+        assert not stoker.Op.types()["Attention"]["builtin"]
+        assert channel.apply("Attention", x, x, x).numpy().sum() == 12
+    assert channel.apply("Attention", x, x, x).numpy().sum() == 4
+
+
 def test_a_name_means_what_is_registered_now() -> None:
     channel = stoker.Channel("cpu")
     for kernel, expected in (np.negative, -2), (np.square, 4):

@@ -305,7 +305,7 @@ impl Custom for Definition {
 /// Registers an operator type, which `stoker_op_create` accepts until `registration` is released.
 ///
 /// The definition is copied. Operators that were created before the release keep working. A name that is taken gives
-/// `STOKER_E_EXISTS`.
+/// `STOKER_E_EXISTS`, unless it is that of a built-in type that `stoker_op_list` marks as `replaceable`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_op_register(
     definition: *const stoker_op_definition,

@@ -49,6 +49,7 @@ mod _native {
             stack::{SmallTensors, small_tensors},
         },
         log::{connect_log, flush_log, follow_level},
+        ops::forget_named_ops,
         producer::{Producer, Slot},
         tensor::Tensor,
     };

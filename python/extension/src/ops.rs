@@ -17,6 +17,12 @@ const MAX_KEY_WORDS: usize = 256;
 
 static BY_NAME: Lookup<Py<Handle>> = Lookup::new(1024);
 
+/// Empties the cache of operators by name, after a name has changed its meaning.
+#[pyfunction]
+pub fn forget_named_ops() {
+    BY_NAME.clear();
+}
+
 /// An attribute's name and value.
 pub type Attribute<'a, 'py> = (Borrowed<'a, 'py, PyAny>, &'a Bound<'py, PyAny>);
 

@@ -72,10 +72,10 @@ impl Op {
         Self::resolve(&[], type_name, attributes.unwrap_or_default())
     }
 
-    /// Looks for the type among the built-in ones, then in `known`, and then in the registry.
+    /// Looks for the type among the built-in ones that are not replaced, then in `known`, and then in the registry.
     fn resolve(known: &[Arc<dyn Custom>], type_name: &str, text: &str) -> Result<Self> {
         let given = || attributes::object(text).map_err(|error| error.on(type_name));
-        let Some(operator) = table::find(type_name) else {
+        let Some(operator) = table::find(type_name).filter(|operator| !registry::is_replaced(known, operator)) else {
             let custom_types = registry::gradient_chain(known, type_name)?;
             let mut given = serde_json::Value::Object(given()?);
             given.sort_all_objects();

@@ -24,6 +24,7 @@ pub(super) struct OpDef {
     decomposition: Decomposition,
     pub attributes: &'static [Attribute],
     pub recorded_outputs: usize,
+    pub replaceable: bool,
     composite: bool,
     differentiable: bool,
     direct_kernel: bool,
@@ -47,6 +48,7 @@ impl OpDef {
             decomposition,
             attributes: &[],
             recorded_outputs: 1,
+            replaceable: false,
             composite: true,
             differentiable: true,
             direct_kernel: false,
@@ -58,6 +60,11 @@ impl OpDef {
 
     pub const fn with_attributes(self, attributes: &'static [Attribute]) -> Self {
         Self { attributes, ..self }
+    }
+
+    /// Lets a registered type take its name. Every new operator allows that, since programs may use the name already.
+    pub const fn replaceable(self) -> Self {
+        Self { replaceable: true, ..self }
     }
 
     /// Lists the operator as a single primitive, after promotion and broadcasting, instead of as a composite.
@@ -157,6 +164,7 @@ impl OpDef {
         json!({
             "type": self.name,
             "builtin": true,
+            "replaceable": self.replaceable,
             "inputs": self.signature.inputs().map(|input| input.trim_start_matches(['@', '#'])).collect::<Vec<_>>(),
             "attributes": Attributes::defaults(self.attributes),
             "dtypes": dtypes.collect::<Vec<_>>(),

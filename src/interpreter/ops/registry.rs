@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
+use super::op_def::OpDef;
 use super::{Custom, table};
 use crate::error::{Result, bail};
 use crate::flags::near;
@@ -25,7 +26,7 @@ pub fn register(custom: Arc<dyn Custom>) -> Result<Registration> {
     if name.is_empty() {
         bail!(Argument, "an operator needs a name");
     }
-    if table::find(&name).is_some() {
+    if table::find(&name).is_some_and(|operator| !operator.replaceable) {
         bail!(Exists, "operator {name:?} is built in; choose another name");
     }
     if !REGISTERED.with(|all| !all.contains_key(&name) && all.insert(name.clone(), custom.clone()).is_none()) {
@@ -46,6 +47,13 @@ impl Drop for Registration {
         // The host program's release callback may run here, outside the lock.
         drop(REGISTERED.with(|all| all.remove(&self.name)));
     }
+}
+
+/// Whether `known` or the registry has a type that takes the place of this one.
+pub(super) fn is_replaced(known: &[Arc<dyn Custom>], operator: &OpDef) -> bool {
+    operator.replaceable
+        && (known.iter().any(|custom| custom.name() == operator.name)
+            || REGISTERED.with(|all| all.contains_key(operator.name)))
 }
 
 pub(super) fn contains(custom: &Arc<dyn Custom>) -> bool {
@@ -83,7 +91,8 @@ pub fn list() -> serde_json::Value {
         let differentiable = custom.gradient().is_some();
         json!({"type": custom.name(), "builtin": false, "devices": custom.devices(), "differentiable": differentiable})
     };
-    let mut all: Vec<_> = table::all().map(|it| it.describe()).chain(registered.iter().map(describe)).collect();
+    let builtin = table::all().filter(|operator| !is_replaced(&registered, operator));
+    let mut all: Vec<_> = builtin.map(|it| it.describe()).chain(registered.iter().map(describe)).collect();
     all.sort_by(|a, b| a["type"].as_str().cmp(&b["type"].as_str()));
     all.into()
 }

@@ -12,6 +12,7 @@ use crate::error::{Result, error};
 use crate::interpreter::accelerator::{Accelerator, Launcher};
 use crate::interpreter::ops::{Custom, Description};
 
+#[expect(clippy::large_enum_variant, reason = "nearly every action is a kernel")]
 pub(crate) enum Action {
     Kernel(PreparedKernel),
     Custom(CustomKernel),

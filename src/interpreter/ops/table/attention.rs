@@ -16,6 +16,7 @@ use crate::interpreter::ops::type_constraint::TypeConstraint::{Ordered, Reals};
 
 pub(super) static OPERATORS: &[OpDef] = &[
     OpDef::new("Attention", "Q K V @attn_mask? past_key? past_value? @nonpad_kv_seqlen?", Reals, attention)
+        .replaceable()
         .with_attributes(&[
             ("is_causal", Flag(false)),
             ("kv_num_heads", Int(None)),
@@ -27,6 +28,7 @@ pub(super) static OPERATORS: &[OpDef] = &[
         ])
         .with_direct_kernel(),
     OpDef::new("RotaryEmbedding", "X cos_cache sin_cache @position_ids?", Reals, rotary_embedding)
+        .replaceable()
         .with_attributes(&[
             ("interleaved", Flag(false)),
             ("num_heads", Int(None)),

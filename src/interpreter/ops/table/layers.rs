@@ -22,7 +22,9 @@ pub(super) static OPERATORS: &[OpDef] = &[
             ("transB", Flag(false)),
         ])
         .widening_for_scalars(),
-    OpDef::new("MatMulInteger", "@A @B @a_zero_point? @b_zero_point?", Integers, matmul_integer).non_differentiable(),
+    OpDef::new("MatMulInteger", "@A @B @a_zero_point? @b_zero_point?", Integers, matmul_integer)
+        .replaceable()
+        .non_differentiable(),
     OpDef::new("Dropout", "data #ratio? #training_mode?", Reals, dropout)
         .with_attributes(&[("seed", Int(None)), ("ratio", Float(None))])
         .records_outputs(2),

@@ -34,10 +34,12 @@ pub(super) static OPERATORS: &[OpDef] = &[
         .widening()
         .with_direct_kernel(),
     OpDef::new("GroupNormalization", "X scale bias", Reals, |ctx| group_norm(ctx, Some(ctx.int("num_groups"))))
+        .replaceable()
         .with_attributes(&[EPSILON, ("num_groups", Required(&Int(None))), STASH_TYPE])
         .widening()
         .with_direct_kernel(),
     OpDef::new("InstanceNormalization", "input scale B", Reals, |ctx| group_norm(ctx, None))
+        .replaceable()
         .with_attributes(&[EPSILON])
         .widening()
         .with_direct_kernel(),

@@ -26,15 +26,19 @@ const BETA: Attribute = float("beta", 0.999);
 
 pub(super) static OPERATORS: &[OpDef] = &[
     OpDef::new("Momentum", INPUTS, Reals, momentum)
+        .replaceable()
         .with_attributes(&[("alpha", NEEDED), float("beta", 1.0), ("mode", Choice(&["standard", "nesterov"])), DECAY])
         .with_direct_kernel(),
     OpDef::new("Adagrad", INPUTS, Reals, adagrad)
+        .replaceable()
         .with_attributes(&[float("decay_factor", 0.0), EPSILON, DECAY])
         .with_direct_kernel(),
     OpDef::new("Adam", INPUTS, Reals, adam)
+        .replaceable()
         .with_attributes(&[ALPHA, BETA, EPSILON, DECAY, float("norm_coefficient_post", 0.0)])
         .with_direct_kernel(),
     OpDef::new("AdamW", INPUTS, Reals, adam_w)
+        .replaceable()
         .with_attributes(&[ALPHA, BETA, float("epsilon", 1e-8), float("weight_decay", 0.01)])
         .with_direct_kernel(),
 ];

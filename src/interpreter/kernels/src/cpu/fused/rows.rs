@@ -22,7 +22,7 @@ pub(super) fn algorithm(set: InstructionSet, x: &Strided, function: RowFunction,
         let time = match function {
             RowFunction::NormalizeGradient { center, epsilon } => {
                 let splits = (rows / SPLIT_ROWS).clamp(1, MAX_SPLITS);
-                return Box::new(NormalizeGradient { math, center, epsilon: epsilon.get().into(), rows, length, splits });
+                return Box::new(NormalizeGradient { math, center, epsilon: epsilon.get(), rows, length, splits });
             }
             RowFunction::Normalize { .. } | RowFunction::SoftmaxGradient => 300,
             _ => 250 + functions::time(Function::Exp, x.element),
@@ -133,7 +133,7 @@ impl<T: Real> Algorithm for Rows<T> {
 struct NormalizeGradient<T> {
     math: RowMath<T>,
     center: bool,
-    epsilon: T,
+    epsilon: f32,
     rows: usize,
     length: usize,
     splits: usize,
@@ -155,7 +155,7 @@ impl<T: Real> Algorithm for NormalizeGradient<T> {
             scale_sums.write_bytes(0, 2 * length);
             for start in share(split, self.splits, self.rows, 1).map(|row| row * length) {
                 let (dy, dx) = (dy.add(start), pointers.output_at(0).cast::<T>().add(start));
-                let factor = normalize(math, normal, x.add(start), length, self.center, self.epsilon);
+                let factor = normalize(math, normal, x.add(start), length, self.center, self.epsilon.into());
                 math.add(bias_sums, bias_sums, dy, length);
                 math.multiply(spare, dy, normal, length);
                 math.add(scale_sums, scale_sums, spare, length);
