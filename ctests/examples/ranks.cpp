@@ -4,7 +4,8 @@
 #include "cache/redis_server.hpp"
 
 static void check_example(const string &argument) {
-  write_file(scratch("counting"), "#!/bin/sh\necho >>\"$RUNS\"\nexec cc \"$@\"\n");
+  // A run that only preprocesses, to look for the assembler's inputs, is not counted.
+  write_file(scratch("counting"), "#!/bin/sh\ncase \" $* \" in *' -E '*) ;; *) echo >>\"$RUNS\" ;; esac\nexec cc \"$@\"\n");
   CHECK_EQ(chmod(scratch("counting").c_str(), 0755), 0);
   setenv("CC", scratch("counting").c_str(), 1), setenv("RUNS", scratch("runs").c_str(), 1);
   setenv("PLACE", argument.c_str(), 1);
@@ -35,7 +36,7 @@ TEST(four_ranks_compile_and_tune_once_with_redis_alone) {
 TEST(a_folder_whose_name_starts_with_redis_is_not_taken_for_a_server) {
   CHECK_EQ(chdir(check_folder()), 0);
   const string said = output_of(R"("$RANKS" redis-cache 2>&1)");
-  CHECK_CONTAINS(said.c_str(), R"(write "./redis-cache")");
+  CHECK_CONTAINS(said.c_str(), R"(start it with "./")");
 }
 
 int main(int argc, char **argv) { return check_main(argc, argv); }

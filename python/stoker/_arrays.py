@@ -119,7 +119,7 @@ def _from_dlpack(source: Any) -> tuple[NumpyArray, Dtype]:
     # NumPy imports one of PyTorch's host tensors several times faster, if it has the type.
     if getattr(source, "is_cpu", None) is True:
         try:
-            imported = np.from_dlpack(source)
+            imported = np.from_dlpack(_dlpack.exportable(source))
             return imported, _dtypes.BY_NUMPY[imported.dtype]
         except (BufferError, KeyError, RuntimeError, TypeError):
             pass

@@ -41,6 +41,8 @@ def _check_constant(given: object) -> None:
     """Raises unless `put` can make an operator's input of this."""
     if is_on_cuda(given) or is_device_array(given):
         raise ArgumentError(f"the {type(given).__name__} is on a device; borrow makes a tensor of it")
+    if isinstance(given, str):
+        raise TypeError("an input is text; give an attribute by its name, as in apply(op, x, mode=text)")
     # As one constant, they would be stacked, and their gradients lost.
     if isinstance(given, list | tuple) and _holds_a_tensor(given):
         raise TypeError("an input is a list of tensors; give each as an argument, as in apply(op, *tensors)")

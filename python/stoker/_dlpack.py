@@ -61,8 +61,14 @@ class Export:
             self._Deleter(self.managed[0].deleter)(self.address)
 
 
+def exportable(source: Any) -> Any:
+    """PyTorch can negate a tensor by setting a flag, which it leaves out of what it exports."""
+    return source.resolve_neg() if hasattr(source, "resolve_neg") else source
+
+
 def capsule_of(source: Any, **options: Any) -> Any:
     """A versioned capsule if the exporter has them, since only those can hold what is read-only."""
+    source = exportable(source)
     try:
         return source.__dlpack__(max_version=(1, 1), **options)
     except TypeError:

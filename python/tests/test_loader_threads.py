@@ -80,13 +80,13 @@ class Range(data.IterableDataset):  # type: ignore[misc]
     __slots__ = ("end",)
 
     def __init__(self) -> None:
-        self.start, self.end, self.deleted = 0, 20, list[bool]()
+        self.start, self.end, self.deleted = 0, 20, threading.Event()
 
     def __iter__(self) -> Iterator[int]:
         return iter(range(self.start, self.end))
 
     def __del__(self) -> None:
-        self.deleted.append(True)
+        self.deleted.set()
 
 
 def halve(number: int) -> None:
@@ -100,9 +100,35 @@ def test_each_way_to_shard_an_iterable_dataset() -> None:
     assert_as_pytorch(ShardsItself())
     inner = Range()
     assert_as_pytorch(data.ChainDataset([inner]), worker_init_fn=halve)
-    assert not inner.deleted
+    assert not inner.deleted.is_set()
     assert_as_pytorch(data.datapipes.iter.IterableWrapper(range(20)).shuffle().sharding_filter(), shuffle=True)
     assert sorted(order(threaded(Sharded(9), framework="numpy"))) == list(range(9))
+
+
+class KeepsItsPlaceInADict(data.IterableDataset):
+    def __init__(self):
+        self.state = {"position": 0}
+
+    def __iter__(self):
+        while self.state["position"] < 4:
+            self.state["position"] += 1
+            yield 10 * get_worker_info().id + self.state["position"]
+
+
+class KnowsItsWorker(data.Dataset):
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        return self.worker
+
+
+def test_each_thread_has_the_state_that_a_process_would_have():
+    assert_as_pytorch(KeepsItsPlaceInADict())
+    subset = data.Subset(KnowsItsWorker(), range(6))
+    assert_as_pytorch(
+        subset, worker_init_fn=lambda number: setattr(get_worker_info().dataset.dataset, "worker", number)
+    )
 
 
 def reseed(number: int) -> None:

@@ -38,6 +38,16 @@ def test_numpys_views_go_in_and_out_with_their_strides_and_no_copy(index: Any) -
     assert back.tolist() == source.tolist() and (tensor + 1).numpy().tolist() == (source + 1).tolist()
 
 
+def test_a_tensor_that_pytorch_negates_lazily_keeps_its_sign() -> None:
+    channel, negated = stoker.Channel("cpu"), torch.tensor([1j]).conj().imag
+    assert [make(negated).numpy().tolist() for make in (channel.put, channel.borrow)] == [[-1], [-1]]
+
+
+def test_text_is_not_an_operand() -> None:
+    with pytest.raises(TypeError):
+        stoker.Channel("cpu").put(1.0) + "a"
+
+
 def test_views_that_run_backwards_repeat_or_are_empty_are_read_and_exported() -> None:
     channel = stoker.Channel("cpu")
     for source in (numbers()[::-1, ::-2], np.broadcast_to(numbers()[0], (3, 512)), numbers()[:0]):

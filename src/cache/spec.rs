@@ -249,7 +249,8 @@ mod tests {
             ("/tmp/a,max_bytes=2G", "options follow"),
             ("/tmp/a&required", "options follow"),
             ("bundle:/a redis://host", "separate tiers"),
-            ("memory?ttl=1h", "option 1 is not one of"),
+            ("memory?ttl=1h", "option \"ttl\" is not one of"),
+            ("memory?hunter2", "option 1 is not one of"),
         ] {
             let message = refusal(&format!("memory; {part}"));
             assert!(message.contains("tier 2: ") && message.contains(why), "{message}");

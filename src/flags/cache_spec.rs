@@ -1,7 +1,7 @@
 //! The type of `STOKER_CACHE`, and the grammar of a spec: `memory; ~/cache?max_bytes=2 GiB; redis://host/0`.
 //!
-//! A spec may hold passwords. No part of an invalid spec is ever shown. Of a valid one, only the parts that the grammar
-//! knows to be safe are shown, such as folders and addresses.
+//! A spec may hold passwords. Only the parts that the grammar knows to be safe are shown: a valid spec's folders and
+//! addresses, and the name of a memory tier's unknown option.
 
 use std::env;
 use std::ffi::OsStr;
@@ -147,7 +147,7 @@ pub(crate) fn parse_tiers(spec: &str, files: Files) -> Result<Vec<TierText<'_>>,
         // A plain path could be the rest of a password that has a ";" in it.
         let follows_password = tiers.last().and_then(|tier| tier.options.last()).is_some_and(|o| o.name == "password");
         let is_ambiguous = follows_password || (follows_server && part.contains('@'));
-        let tier = parse_tier(part, is_ambiguous, files).map_err(|why| {
+        let tier = parse_tier(part, [follows_server, is_ambiguous], files).map_err(|why| {
             let hint = if follows_server { "; if it is the rest of a password, write that \";\" as %3B" } else { "" };
             (tiers.len() + 1, why + hint)
         })?;
@@ -157,7 +157,7 @@ pub(crate) fn parse_tiers(spec: &str, files: Files) -> Result<Vec<TierText<'_>>,
     Ok(tiers)
 }
 
-fn parse_tier(part: &str, is_ambiguous: bool, files: Files) -> Result<TierText<'_>, String> {
+fn parse_tier(part: &str, [follows_server, is_ambiguous]: [bool; 2], files: Files) -> Result<TierText<'_>, String> {
     let (typed_location, options) = part.split_once('?').unwrap_or((part, ""));
     let typed_location = typed_location.trim();
     let location = match split_scheme(typed_location) {
@@ -175,7 +175,8 @@ fn parse_tier(part: &str, is_ambiguous: bool, files: Files) -> Result<TierText<'
         Location::Bundle(_) => [FOR_BUNDLE, FOR_ALL].concat(),
         Location::Server(_) => [FOR_SERVER, CONNECTION_OPTIONS, FOR_ALL].concat(),
     };
-    Ok(TierText { typed_location, location, options: parse_options(options.split(['&', '?']), &known)? })
+    let may_be_secret = follows_server || !matches!(location, Location::Memory);
+    Ok(TierText { typed_location, location, options: parse_options(options.split(['&', '?']), &known, may_be_secret)? })
 }
 
 /// The scheme, in lower case, and what follows its colon.

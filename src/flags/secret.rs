@@ -64,7 +64,7 @@ impl Address {
         };
         let server = server.ok_or("write HOST:PORT for an embedded server, or a URL such as redis://HOST")?;
         let known = [&["prefix", "ttl"], CONNECTION_OPTIONS].concat();
-        Ok((server, url.is_none(), parse_options(options.split('&'), &known)?))
+        Ok((server, url.is_none(), parse_options(options.split('&'), &known, true)?))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The grammar of a Redis URL, and of the options that follow it or a cache's tier.
 //!
-//! Any part of a text that is refused may be a password, so no message here repeats any of it.
+//! Any part of a URL that is refused may be a password, so no message here repeats any of it.
 
 use std::ffi::OsString;
 use std::fmt;
@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 
+use super::cache_spec::is_plain;
 use super::quantity::parse_duration;
 use super::value::{HIDDEN, nearest};
 
@@ -165,13 +166,16 @@ pub fn option_name(typed: &str, known: &[&'static str]) -> Option<&'static str> 
 pub fn parse_options<'a>(
     typed: impl Iterator<Item = &'a str>,
     known: &[&'static str],
+    may_be_secret: bool,
 ) -> Result<Vec<UrlOption<'a>>, String> {
     let mut options: Vec<UrlOption<'a>> = Vec::new();
     for option in typed.map(str::trim).filter(|option| !option.is_empty()) {
         let (name, value) = option.split_once('=').map_or((option, None), |(name, value)| (name, Some(value.trim())));
         let Some(name) = option_name(name, known) else {
-            let (number, guess) = (options.len() + 1, nearest(name.trim(), known.iter().copied()));
-            return Err(format!("option {number} is not one of {}; did you mean {guess:?}?", known.join(", ")));
+            let is_safe = !may_be_secret && value.is_some() && is_plain(name);
+            let shown = if is_safe { format!("{:?}", name.trim()) } else { (options.len() + 1).to_string() };
+            let guess = nearest(name.trim(), known.iter().copied());
+            return Err(format!("option {shown} is not one of {}; did you mean {guess:?}?", known.join(", ")));
         };
         if options.iter().any(|option| option.name == name) {
             return Err(format!("{name} is given twice"));

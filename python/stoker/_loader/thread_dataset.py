@@ -1,11 +1,12 @@
 """The dataset that a worker thread reads.
 
-Threads share a map-style dataset. An iterable one may keep its shard or its position in attributes, which `__iter__` or
-`worker_init_fn` sets differently for each worker. So each thread gets its own attributes, which refer to the same data.
+A dataset may keep its shard or its position in attributes, which `__iter__` or `worker_init_fn` sets differently for
+each worker. Each thread then gets its own attributes and containers, which refer to the same data.
 """
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import copy
 import sys
@@ -13,12 +14,12 @@ import types
 from typing import Any
 
 
-def dataset_for_thread(dataset: Any, iterable: bool) -> Any:
+def dataset_for_thread(dataset: Any, may_change: bool) -> Any:
     data = sys.modules.get("torch.utils.data")
     if data and isinstance(dataset, data.IterDataPipe | data.MapDataPipe):
         # Each stage has buffers and generators of its own.
         return copy.deepcopy(dataset)
-    return _with_own_attributes(dataset, (data.IterableDataset,) if data else (), {}) if iterable else dataset
+    return _with_own_attributes(dataset, (data.Dataset,) if data else (), {}) if may_change else dataset
 
 
 def _with_own_attributes(dataset: Any, nested: tuple[type, ...], made: dict[int, Any]) -> Any:
@@ -39,6 +40,8 @@ def _with_own_attributes(dataset: Any, nested: tuple[type, ...], made: dict[int,
     def own(value: Any) -> Any:
         if type(value) in (list, tuple) and value and isinstance(value[0], nested):
             return type(value)(map(own, value))
+        if type(value) in (dict, list, set, collections.deque):
+            return made.setdefault(id(value), value.copy())
         if not isinstance(value, nested):
             return value
         is_pipe = isinstance(value, sys.modules["torch.utils.data"].IterDataPipe)

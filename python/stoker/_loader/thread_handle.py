@@ -105,7 +105,8 @@ class ThreadHandle(WorkerHandle):
 
     def _start(self) -> None:
         builder = self._settings.builder
-        own = builder._replace(dataset=dataset_for_thread(builder.dataset, builder.iterable))
+        may_change = builder.iterable or builder.worker_init_fn is not None
+        own = builder._replace(dataset=dataset_for_thread(builder.dataset, may_change))
         self._thread, self._reply = _Thread(self._arguments._replace(builder=own)), None
         self._packer = LocalPacker(self._torch, builder.destination)
         self._thread.start()

@@ -34,7 +34,8 @@ def install(*names: str) -> None:
     """
     for name in names:
         if not isinstance(name, str) or name not in _ADAPTERS:
-            raise ArgumentError(f"stoker.integrations has no adapter {name!r}; it has {', '.join(_ADAPTERS)}")
+            known = f"it has {', '.join(_ADAPTERS)}, and accelerate covers Hugging Face's Trainer"
+            raise ArgumentError(f"stoker.integrations has no adapter {name!r}; {known}")
     for name in names or _ADAPTERS:
         if name not in _installed:
             _installed.add(name)

@@ -21,6 +21,8 @@ from ._hooks import expect, find_function, intercept
 _options: ContextVar[dict[str, Any] | None] = ContextVar("options", default=None)
 """While Accelerate rebuilds one of our loaders, its arguments that `DataLoader` lacks."""
 _adapted: list[ModuleType] = []
+_EPOCH = "accelerate_iteration"
+"""The key, in a state, of Accelerate's count of epochs. It passes that to the sampler, but does not save it."""
 
 
 class StatelessLoader(Loader[Any]):
@@ -73,6 +75,8 @@ def adapt(module: ModuleType) -> None:
     update = find_function(
         module, "DataLoaderAdapter._update_state_dict", ["self"], ["dl_state_dict", "end_of_dataloader"]
     )
+    load = find_function(module, "DataLoaderAdapter.load_state_dict", ["self", "state_dict"], ["base_dataloader"])
+    intercept(load, _load_state_dict)
     intercept(prepare, _rebuild)
     intercept(skip, _rebuild)
     intercept(initialise, _initialise)
@@ -141,12 +145,21 @@ def stateful_loader_of(adapter: Any) -> StatefulLoader | None:
 def _update_state_dict(original: Callable[[Any], None], /, self: Any) -> None:
     if (loader := stateful_loader_of(self)) is None:
         original(self)
-    elif not isinstance(self, _adapted[0].DataLoaderDispatcher):
+        return
+    if not isinstance(self, _adapted[0].DataLoaderDispatcher):
         loader.give_back_generators()
         original(self)
     elif self.end_of_dataloader:
         # Only the first process has read to the end. The others start afresh.
         self.dl_state_dict = {} if self.state.process_index else loader.state_dict()
+    self.dl_state_dict[_EPOCH] = self.iteration + self.end_of_dataloader
+
+
+def _load_state_dict(original: Callable[[Any, Any], None], /, self: Any, state_dict: Any) -> None:
+    if stateful_loader_of(self) is not None and _EPOCH in state_dict:
+        state_dict = dict(state_dict)
+        self.iteration = state_dict.pop(_EPOCH)
+    original(self, state_dict)
 
 
 def _fetch_batches(original: Callable[..., Any], /, self: Any, *arguments: Any, **keywords: Any) -> Any:

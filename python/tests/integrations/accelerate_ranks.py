@@ -96,7 +96,7 @@ def pickled(kind, _folder):
     return hasattr(loader, "dl_state_dict")
 
 
-def saved_state(kind, folder, dataset=None, workers=1, **options):
+def saved_state(kind, folder, dataset=None, workers=1, skipped=0, **options):
     """Returns the steps of an unbroken run, and those after a load of each of its saves. A step draws a number too."""
 
     def start():
@@ -109,6 +109,7 @@ def saved_state(kind, folder, dataset=None, workers=1, **options):
                 yield batch["x"].tolist(), batch["noise"].tolist(), torch.rand(()).item()
 
     (job, loader), unbroken, resumed = start(), [], {}
+    list(steps(loader, skipped))
     for step in steps(loader, 2):
         unbroken.append(step)
         if len(unbroken) in (2, 4):
@@ -119,6 +120,11 @@ def saved_state(kind, folder, dataset=None, workers=1, **options):
         job.load_state(folder / str(taken))
         resumed[taken] = list(steps(loader, 2 - taken // 4))
     return unbroken, resumed
+
+
+def saved_state_with_a_seedable_sampler(kind, folder):
+    """The saves are in the second epoch, whose number decides the shuffle."""
+    return saved_state(kind, folder, skipped=1, use_seedable_sampler=True, data_seed=3)
 
 
 def saved_state_of_one_rank(kind, folder):
@@ -202,5 +208,6 @@ if __name__ == "__main__":
         play(scenario, stoker.Loader, "kept")
     play(sharded, data.DataLoader, "plain")
     play(saved_state_of_one_rank, stoker.Loader, "kept")
+    play(saved_state_with_a_seedable_sampler, stoker.Loader, "kept")
     for scenario in (saved_state, saved_state_without_workers, saved_state_dispatched, saved_state_of_a_stream):
         play(scenario, stoker.Loader, "kept")

@@ -37,7 +37,11 @@ def test_the_ranks_share_out_the_samples(job):
 
 
 @pytest.mark.parametrize(
-    "scenario", ["saved_state", "saved_state_without_workers", "saved_state_dispatched", "saved_state_of_a_stream"]
+    "scenario",
+    [
+        f"saved_state{kind}"
+        for kind in ("", "_without_workers", "_dispatched", "_of_a_stream", "_with_a_seedable_sampler")
+    ],
 )
 def test_load_state_continues_an_unbroken_run(job, scenario):
     for outcome in job.outcomes(scenario, "kept"):
