@@ -47,6 +47,16 @@ impl<'a> Wait<'a> {
         self.timeout.is_some()
     }
 
+    /// The time until it gives up, or `None` if it has no timeout.
+    pub fn time_left(&self) -> Timeout {
+        self.deadline().remaining()
+    }
+
+    /// The timeout starts at the first call.
+    fn deadline(&self) -> Deadline {
+        *self.deadline.get_or_init(|| Deadline::after(self.timeout))
+    }
+
     /// Whether its interrupt has been raised.
     pub fn is_interrupted(&self) -> bool {
         self.interrupt.is_some_and(Interrupt::raised)
@@ -61,7 +71,7 @@ impl<'a> Wait<'a> {
     /// next poll.
     pub(crate) fn next_poll(&self, what: impl fmt::Display) -> Result<Deadline> {
         exit::before_waiting();
-        let deadline = *self.deadline.get_or_init(|| Deadline::after(self.timeout));
+        let deadline = self.deadline();
         match self.interrupt {
             Some(interrupt) if interrupt.raised() => bail!(Closed, "the handle was released while waiting for {what}"),
             _ if deadline.passed() => bail!(Timeout, "timed out waiting for {what}; the work goes on, so wait again"),

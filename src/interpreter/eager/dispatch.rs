@@ -143,7 +143,14 @@ fn attempt(
     let Some(tasks) = tasks else { return Ok(Attempt::RanInline) };
     let is_checked = state.settings.checks_anomalies && mode != ApplyMode::Internal;
     let check = is_checked.then(|| Box::new(AnomalyCheck::new(inputs, outputs, ticket)));
-    let op = QueuedOp { label: plan.label.clone(), tasks, bytes: plan.bytes, needs_worker: plan.needs_worker, check };
+    let op = QueuedOp {
+        label: plan.label.clone(),
+        tasks,
+        bytes: plan.bytes,
+        needs_worker: plan.needs_worker,
+        cost: plan.cost,
+        check,
+    };
     scheduler::enqueue(core, state, op);
     Ok(Attempt::Queued)
 }

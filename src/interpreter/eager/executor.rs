@@ -27,6 +27,8 @@ pub(super) struct QueuedOp {
     /// What it counts for against the channel's `max_pending_bytes`.
     pub(super) bytes: usize,
     pub(super) needs_worker: bool,
+    /// As its plan's, with that of any operators that were fused into it.
+    pub(super) cost: usize,
     pub(super) check: Option<Box<AnomalyCheck>>,
 }
 
@@ -78,6 +80,7 @@ impl Executor {
             let (op, task) = members[members.len() - 1];
             members.iter().for_each(|&(op, task)| self.window[op].tasks[task] = None);
             self.window[op].tasks[task] = Some(fused);
+            self.window[op].cost = members.iter().map(|&(op, _)| self.window[op].cost).fold(0, usize::saturating_add);
         }
     }
 

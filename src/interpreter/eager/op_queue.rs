@@ -13,6 +13,9 @@ const MAX_WINDOW: usize = 256;
 const LONG_CHAIN: usize = 32;
 /// The longest that it waits for each of them.
 const MAX_FUSION_DELAY: Duration = Duration::from_micros(250);
+/// So many operators, of at most this total cost, are too little work to wake a polling worker for.
+const MAX_LIGHT_COUNT: usize = 8;
+const MAX_LIGHT_COST: usize = 8 << 20;
 /// The value of [`Progress::awaited`] while no thread waits.
 const NO_WAITER: u64 = u64::MAX;
 
@@ -61,6 +64,12 @@ impl OpQueue {
     /// The operator that runs next, or `None` while a thread holds the executor.
     pub(super) fn next_runnable(&self) -> Option<&QueuedOp> {
         self.executor.as_ref()?.window.front().or(self.waiting.front())
+    }
+
+    /// Whether the waiting operators would be finished about as soon as the worker had woken and reported back.
+    pub(super) fn is_light(&self) -> bool {
+        self.waiting.len() <= MAX_LIGHT_COUNT
+            && self.waiting.iter().map(|op| op.cost).fold(0, usize::saturating_add) <= MAX_LIGHT_COST
     }
 
     /// How long the worker should wait for the rest of a chain: a small part of the time to run its start unfused.

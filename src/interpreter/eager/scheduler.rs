@@ -1,8 +1,8 @@
 //! Which thread runs a channel's queued operators, and how other threads wait for them.
 //!
-//! The worker thread runs them, unless a caller that would wait for ever takes the executor first and so saves two
-//! thread switches. The invariant: while operators are pending and no thread holds the executor, the worker is awake
-//! or has been woken.
+//! The worker thread runs them, unless a caller that waits for them takes the executor first and so saves two thread
+//! switches. The invariant: while operators are pending and no thread holds the executor, the worker is awake, is
+//! polling or has been woken.
 
 use std::cell::Cell;
 use std::fmt;
@@ -19,10 +19,15 @@ use crate::device::Wait;
 use crate::error::{Error, Result, bail};
 use crate::profile;
 use crate::sys::adaptive_lock::AdaptiveGuard;
-use crate::sys::{exit, futex, thread};
+use crate::sys::{Deadline, exit, futex, thread};
 
 /// How long an idle worker stays. The next operator that needs one starts another.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How often the worker looks at the queue while the channel is in use.
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
+/// A caller that waits with a timeout runs an operator of up to this cost itself, while it has this much time left.
+const MAX_TIMED_COST: usize = 8 << 20;
+const MIN_TIME_LEFT: Duration = Duration::from_millis(40);
 /// How often a waiting thread checks whether a graph capture has stalled the worker.
 const CAPTURE_CHECK_INTERVAL: Duration = Duration::from_millis(25);
 
@@ -49,8 +54,15 @@ pub(super) fn enqueue(core: &Arc<Core>, state: &mut State, op: QueuedOp) {
     state.queue.push(op);
 }
 
-pub(super) fn unlock_and_wake_worker(core: &Core, mut state: AdaptiveGuard<'_, State>) {
-    if state.worker == WorkerState::Asleep && state.queue.next_runnable().is_some() {
+/// A little work is left for the worker's next poll, since the caller often waits for it and runs it before then.
+pub(super) fn unlock_and_wake_worker(core: &Core, state: AdaptiveGuard<'_, State>) {
+    if !(state.worker == WorkerState::Polling && state.queue.is_light()) {
+        unlock_and_wake_worker_now(core, state);
+    }
+}
+
+fn unlock_and_wake_worker_now(core: &Core, mut state: AdaptiveGuard<'_, State>) {
+    if matches!(state.worker, WorkerState::Asleep | WorkerState::Polling) && state.queue.next_runnable().is_some() {
         state.worker = WorkerState::Awake;
         drop(state);
         core.wake_worker();
@@ -78,7 +90,7 @@ pub(super) fn wait_for_capacity(core: &Core, wait: &Wait<'_>) -> Result<()> {
     }
 }
 
-/// Waits until a ticket is done. A thread whose wait has no timeout runs the CPU's kernels itself, if it can.
+/// Waits until a ticket is done. The thread runs the CPU's kernels itself, unless they might outlast its timeout.
 #[cold]
 pub(super) fn wait_for_ticket(core: &Core, ticket: u64, what: impl fmt::Display, wait: &Wait<'_>) -> Result<()> {
     if core.progress.is_done(ticket) {
@@ -87,18 +99,21 @@ pub(super) fn wait_for_ticket(core: &Core, ticket: u64, what: impl fmt::Display,
     if EXECUTING.get() == std::ptr::from_ref(core) {
         bail!(State, "a callback of {core} cannot wait for {what}: that comes only after it has returned");
     }
-    let may_execute = !wait.has_deadline() && EXECUTING.get().is_null();
+    let is_outermost = EXECUTING.get().is_null();
+    let fits = |op: &QueuedOp| wait.time_left().is_none_or(|left| op.cost <= MAX_TIMED_COST && left >= MIN_TIME_LEFT);
+    let may_run = |op: &QueuedOp| is_outermost && !op.needs_worker && fits(op);
     let _span = profile::span("channel.wait");
     while !core.progress.is_done(ticket) {
         check_not_stalled_by_capture(core, &what)?;
-        let deadline = wait.next_poll(&what)?.at_most(CAPTURE_CHECK_INTERVAL);
+        // A caller that only polls must not have to wait for the worker's poll too.
+        let deadline = wait.next_poll(&what).inspect_err(|_| unlock_and_wake_worker_now(core, core.state.lock()))?;
+        let deadline = deadline.at_most(CAPTURE_CHECK_INTERVAL);
         let state = core.state.lock();
-        if may_execute && state.queue.next_runnable().is_some_and(|op| !op.needs_worker) {
-            let should_run =
-                |op: &QueuedOp| !op.needs_worker && !core.progress.is_done(ticket) && !wait.is_interrupted();
-            unlock_and_wake_worker(core, run_window(core, state, false, should_run));
+        if state.queue.next_runnable().is_some_and(may_run) {
+            let should_run = |op: &QueuedOp| may_run(op) && !core.progress.is_done(ticket) && !wait.is_interrupted();
+            unlock_and_wake_worker_now(core, run_window(core, state, false, should_run));
         } else {
-            drop(state);
+            unlock_and_wake_worker_now(core, state);
             core.progress.sleep_until_done(ticket, deadline);
         }
     }
@@ -158,9 +173,14 @@ fn run_worker(core: &Weak<Core>, wakeups: &AtomicU32) {
         // This only makes calls to the device faster. If the device is unusable, those calls report it.
         let _ = context.device().bind_to_thread();
     }
+    let mut last_seen_ticket = 0;
     loop {
         let seen = wakeups.load(Acquire);
-        let Some(()) = core.upgrade().map(|core| drain(&core)) else { return };
+        let Some(is_polling) = core.upgrade().map(|core| drain(&core, &mut last_seen_ticket)) else { return };
+        if is_polling {
+            futex::wait(wakeups, seen, Deadline::after(POLL_INTERVAL));
+            continue;
+        }
         let idle = thread::IdleWait::begin(IDLE_TIMEOUT);
         futex::wait(wakeups, seen, idle.deadline);
         let has_timed_out = wakeups.load(Acquire) == seen && idle.deadline.passed();
@@ -170,9 +190,11 @@ fn run_worker(core: &Weak<Core>, wakeups: &AtomicU32) {
     }
 }
 
-/// Runs operators until there are none, or another thread holds the executor.
-fn drain(core: &Core) {
+/// Runs operators until there are none, or another thread holds the executor. Returns whether to go on polling, which
+/// the worker does for as long as new operators come.
+fn drain(core: &Core, last_seen_ticket: &mut u64) -> bool {
     let (mut state, mut delayed_at) = (core.state.lock(), 0);
+    state.worker = WorkerState::Awake;
     while state.queue.next_runnable().is_some() {
         let may_delay = state.settings.fuses && delayed_at != state.queue.last_ticket;
         let Some(delay) = state.queue.fusion_delay().filter(|_| may_delay) else {
@@ -187,7 +209,9 @@ fn drain(core: &Core) {
         }
         state = core.state.lock();
     }
-    state.worker = WorkerState::Asleep;
+    let is_in_use = std::mem::replace(last_seen_ticket, state.queue.last_ticket) != state.queue.last_ticket;
+    state.worker = if is_in_use { WorkerState::Polling } else { WorkerState::Asleep };
+    is_in_use
 }
 
 /// Marks the worker as gone, unless an operator is pending.

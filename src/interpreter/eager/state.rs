@@ -81,6 +81,8 @@ pub(super) struct State {
 pub(super) enum WorkerState {
     NotRunning,
     Awake,
+    /// It will soon look at the queue again without being woken.
+    Polling,
     Asleep,
 }
 

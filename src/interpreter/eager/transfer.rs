@@ -104,7 +104,7 @@ pub(super) fn enqueue_copy(
         inputs: [TaskInput { storage: dense.storage.clone(), offset: dense.offset }].into_iter().collect(),
         outputs: [storage.clone()].into(),
     };
-    let op = QueuedOp { label, tasks: [Some(task)].into(), bytes, needs_worker: true, check: None };
+    let op = QueuedOp { label, tasks: [Some(task)].into(), bytes, needs_worker: true, cost: usize::MAX, check: None };
     scheduler::enqueue(core, &mut state, op);
     scheduler::unlock_and_wake_worker(core, state);
     Ok(RawTensor { storage, offset: 0, layout, id })

@@ -74,6 +74,8 @@ pub(crate) struct Plan {
     pub(crate) bytes: usize,
     /// Whether a step may block or call the host, in which case only the worker may run it.
     pub(crate) needs_worker: bool,
+    /// An estimate of its time on the CPU, in tenths of a nanosecond. It is `usize::MAX` if it needs the worker.
+    pub(crate) cost: usize,
     /// Whether the plan is one inline kernel that takes the inputs as they are, and writes the only output.
     pub(crate) fits_fast_path: bool,
     /// The types of operator that were lowered to their decompositions because the policy says so.
@@ -113,6 +115,10 @@ fn cost(kernel: &Kernel) -> usize {
             .fold(kernel.count, usize::saturating_add)
             .saturating_mul(4),
     }
+}
+
+fn total_cost<'a>(kernels: impl Iterator<Item = &'a Kernel>) -> usize {
+    kernels.map(cost).fold(0, usize::saturating_add)
 }
 
 impl Plan {
@@ -161,21 +167,18 @@ impl Plan {
         };
         let steps: Vec<_> = drafts.into_iter().map(step).collect();
         let needs_worker = !is_on_cpu || steps.iter().any(|step| step.action.kernel().is_none());
-        let (inline, bytes, decomposed) = (
-            InlinePolicy::Never,
-            0,
-            [lowered.decomposed, Vec::from_iter(op.builtin_name().filter(|_| has_declined))].concat(),
-        );
+        let kernels = steps.iter().filter_map(|step| step.action.kernel());
         let mut plan = Self {
             label,
             storages: Vec::new(),
+            cost: if needs_worker { usize::MAX } else { total_cost(kernels) },
             steps,
             outputs,
-            inline,
-            bytes,
+            inline: InlinePolicy::Never,
+            bytes: 0,
             needs_worker,
             fits_fast_path: false,
-            decomposed,
+            decomposed: [lowered.decomposed, Vec::from_iter(op.builtin_name().filter(|_| has_declined))].concat(),
         };
         plan.keep_used_storages(&storages, layouts.len());
         plan.choose_inline_policy(*is_on_cpu, settings);
@@ -212,10 +215,11 @@ impl Plan {
         let is_exact = |kernel: &&Kernel| {
             is_integer(kernel.element) && kernel.inputs.iter().all(|input| is_integer(input.element))
         };
-        let total_cost = |kernels: &[&Kernel]| kernels.iter().copied().map(cost).fold(0, usize::saturating_add);
         self.inline = match (kernels, sizes.max().unwrap_or(0)) {
             (Some(kernels), _) if kernels.is_empty() => InlinePolicy::Always,
-            (Some(kernels), _) if settings.checks_anomalies || total_cost(&kernels) > MAX_INLINE_COST => {
+            (Some(kernels), _)
+                if settings.checks_anomalies || total_cost(kernels.iter().copied()) > MAX_INLINE_COST =>
+            {
                 InlinePolicy::Never
             }
             (Some(kernels), ..=HOST_VALUE_BYTES) if kernels.iter().all(is_exact) => InlinePolicy::IfInputsOnHost,

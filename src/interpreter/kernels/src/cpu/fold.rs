@@ -6,11 +6,10 @@
 
 use super::block::{BlockFn, BlockLoop, Elementwise, ScalarFn, call, iteration_barrier, vectorised};
 use super::cast::Cast;
-use super::functions::{self, AddFn, IdentityFn, MaxFn, MinFn, MulFn, SquareFn};
+use super::functions::{self, AddFn, IdentityFn, MaxFn, MinFn, MulFn};
 use super::half_float::{LANES, Stored};
 use super::instruction_set::InstructionSet;
-use super::number::{Number, Ordered, Real, with_type};
-use super::strided::StackBuffer;
+use super::number::{Number, Ordered, with_type};
 use crate::{Element, Function};
 use std::marker::PhantomData;
 
@@ -61,10 +60,6 @@ impl PairwiseFold {
         Self { leaf, ..Self::new(set, Function::Add, narrow.widened()) }
     }
 
-    pub fn sum_of_squares<T: Real>(set: InstructionSet, element: Element) -> Self {
-        Self { leaf: vectorised::<Leaf<T, AddFn<T>, SquareFn<T>>>(set), ..Self::new(set, Function::Add, element) }
-    }
-
     /// Reduces `[leaves, width]` to `[width]`, at the start of `stack`. `leaf` writes one leaf's row. `stack` must hold
     /// [`levels`] rows.
     #[inline]
@@ -79,16 +74,6 @@ impl PairwiseFold {
             }
             depth += 1;
         }
-    }
-
-    /// The fold of a dense line.
-    #[inline]
-    pub unsafe fn line<T: Copy>(&self, values: *const T, length: usize) -> T {
-        let mut stack = StackBuffer::<{ 64 * 16 }>::new();
-        self.tree(length.div_ceil(LEAF), 1, stack.start(), |number, result| {
-            call(self.leaf, result, [values.add(number * LEAF).cast()], LEAF.min(length - number * LEAF));
-        });
-        stack.start().cast::<T>().read()
     }
 }
 

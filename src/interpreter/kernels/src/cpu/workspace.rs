@@ -1,7 +1,6 @@
 //! A kernel's working memory, and the threads that share it.
 
-use super::parallel::{MIN_PARALLEL_TIME, Picoseconds, ThreadPool};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use super::parallel::{MIN_PARALLEL_TIME, Picoseconds, ThreadPool, share_out};
 
 /// The alignment of a workspace and of its pieces: a cache line.
 pub const WORKSPACE_ALIGNMENT: usize = 64;
@@ -49,17 +48,10 @@ impl Workspace {
         time: Picoseconds,
         work: &(dyn Fn(usize, Self) + Sync),
     ) {
-        let (start, next) = (Shared(self.0), AtomicUsize::new(0));
-        let worker = |number: usize| {
-            let claims = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
-            claims.take_while(|&part| part < parts).for_each(|part| work(part, Self(start.at(number * bytes))));
-        };
-        if time < MIN_PARALLEL_TIME { worker(0) } else { threads.run(threads.size().min(parts), &worker) }
+        if time < MIN_PARALLEL_TIME {
+            return (0..parts).for_each(|part| work(part, self));
+        }
+        let start = Shared(self.0);
+        share_out(threads, parts, &|worker, part| work(part, Self(start.at(worker * bytes))));
     }
-}
-
-/// The `part`-th of `parts` nearly equal ranges that cover `0..count`. Each starts at a multiple of `unit`.
-pub(super) fn share(part: usize, parts: usize, count: usize, unit: usize) -> std::ops::Range<usize> {
-    let bound = |part: usize| (count.div_ceil(unit) * part / parts * unit).min(count);
-    bound(part)..bound(part + 1)
 }

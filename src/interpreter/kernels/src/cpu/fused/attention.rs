@@ -3,14 +3,16 @@
 //! Only one block's scores exist at once, so memory is linear in the length of the sequence. The gradient computes them
 //! again. A causal block skips the keys that none of its queries see.
 
-use super::row_math::RowMath;
+use super::row_math::{apply, max_of, row_map, row_sum, softmax_gradient};
+use crate::cpu::block::BlockFn;
 use crate::cpu::few_rows::{FewRows, MAX_ROWS};
 use crate::cpu::gemm::{Gemm, Matrix, Panels};
 use crate::cpu::instruction_set::InstructionSet;
 use crate::cpu::parallel::{Picoseconds, ThreadPool, chunks};
+use crate::cpu::simd::{Simd, with_simd};
 use crate::cpu::workspace::{Workspace, bytes_for, odd_pitch};
-use crate::cpu::{Algorithm, KernelError, Pointers};
-use crate::{Attention, Element, Fused, FusedWork, Kernel, Strided};
+use crate::cpu::{Algorithm, KernelError, Pointers, functions};
+use crate::{Attention, Element, Function, Fused, FusedWork, Kernel, Strided};
 
 /// The queries in a block.
 const BLOCK: usize = 48;
@@ -20,7 +22,9 @@ pub(super) fn algorithm(set: InstructionSet, options: Attention, work: &FusedWor
     let [q, k, v] = [0, 1, 2].map(|input| &work.inputs[first + input].shape);
     Box::new(BlockedAttention {
         options,
-        math: RowMath::new(set, Element::F32),
+        set,
+        exp: functions::block(set, Function::Exp, Element::F32, Element::F32),
+        tanh: functions::block(set, Function::Tanh, Element::F32, Element::F32),
         few_rows: FewRows::new(set, [Element::F32; 2]),
         first,
         batch: q[0],
@@ -39,7 +43,9 @@ struct BlockedAttention {
     options: Attention,
     work: FusedWork,
     gemm: Gemm<f32>,
-    math: RowMath<f32>,
+    set: InstructionSet,
+    exp: BlockFn,
+    tanh: BlockFn,
     few_rows: FewRows,
     /// The input that is `q`: 1 for the gradient, and otherwise 0.
     first: usize,
@@ -132,37 +138,57 @@ impl BlockedAttention {
 
     /// Writes a block's probabilities to `scores`. With a soft cap, `capped` gets the hyperbolic tangents.
     unsafe fn probabilities(&self, pointers: &Pointers, block: Block, keys: Factor, [scores, capped]: [*mut f32; 2]) {
-        let (math, Block { sample, head, top, rows, .. }) = (&self.math, block);
-        let (scale, softcap) = (self.options.scale.get(), self.options.softcap.get());
+        let Block { sample, head, top, rows, .. } = block;
         let q = self.input(pointers, self.first, sample, head).starting_at(top, 0);
         self.multiply(q, keys, (scores, self.pitch()), [rows, block.keys, self.sizes[0]], false);
         let bias = (pointers.inputs.len() > self.first + 3).then(|| self.input(pointers, self.first + 3, sample, head));
-        for row in 0..rows {
-            let (scores, count) = (scores.add(row * self.pitch()), self.visible_keys(top + row));
-            // Whole vectors are quicker than a remainder, and exp(-inf) is the zero that the hidden keys need.
-            let padded = count.next_multiple_of(16);
-            if softcap > 0.0 {
-                let capped = capped.add(row * self.pitch());
-                math.scale(capped, scores, scale / softcap, count);
-                math.tanh(capped, capped, count);
-                math.scale(scores, capped, softcap, count);
-            } else {
-                scores.add(count).write_bytes(0, padded - count);
-                math.scale(scores, scores, scale, padded);
+        // Whole vectors are quicker than a remainder, and exp(-inf) is the zero that the hidden keys need.
+        let padded = |row: usize| self.visible_keys(top + row).next_multiple_of(16);
+        // Each loop's rows are independent, so the processor overlaps their reductions.
+        with_simd!(self.set, simd => {
+            for row in 0..rows {
+                let [scores, capped] = [scores, capped].map(|start| start.wrapping_add(row * self.pitch()));
+                let bias = bias.map(|bias| bias.at(top + row, 0));
+                self.shift_scores(simd, [scores, capped], bias, [self.visible_keys(top + row), padded(row)]);
             }
-            if let Some(bias) = bias {
-                math.add(scores, scores, bias.at(top + row, 0), count);
+            for row in 0..rows {
+                apply(self.exp, scores.add(row * self.pitch()), scores.add(row * self.pitch()), padded(row));
             }
-            (count..padded).for_each(|key| scores.add(key).write(f32::NEG_INFINITY));
-            let max = math.max.line(scores, padded);
-            let used = if max == f32::NEG_INFINITY { 0 } else { padded };
-            if used > 0 {
-                math.shift(scores, scores, max, padded);
-                math.exp(scores, scores, padded);
-                math.scale(scores, scores, math.sum.line(scores, padded).recip(), padded);
+            for row in 0..rows {
+                let (scores, count) = (scores.add(row * self.pitch()), padded(row));
+                let sum: f32 = row_sum!(simd, count, [score = scores] => score);
+                let factor = if sum == 0.0 { 0.0 } else { sum.recip() };
+                row_map!(simd, scores, count, [score = scores] => score * factor);
+                if block.keys > count {
+                    scores.add(count).write_bytes(0, block.keys - count);
+                }
             }
-            scores.add(used).write_bytes(0, block.keys.saturating_sub(used));
+        });
+    }
+
+    /// Scales, caps and masks one row's products, and subtracts their maximum.
+    #[inline(always)]
+    unsafe fn shift_scores<S: Simd>(
+        &self,
+        simd: S,
+        [scores, capped]: [*mut f32; 2],
+        bias: Option<*const f32>,
+        [count, padded]: [usize; 2],
+    ) {
+        let (mut scale, softcap, mut source) = (self.options.scale.get(), self.options.softcap.get(), scores);
+        if softcap > 0.0 {
+            row_map!(simd, capped, count, [score = scores] => score * (scale / softcap));
+            apply(self.tanh, capped, capped, count);
+            (source, scale) = (capped, softcap);
         }
+        match bias {
+            Some(bias) => row_map!(simd, scores, count, [score = source, bias = bias] => score * scale + bias),
+            None => row_map!(simd, scores, count, [score = source] => score * scale),
+        }
+        let hidden = [f32::NEG_INFINITY; 16];
+        row_map!(simd, scores.add(count), padded - count, [score = hidden.as_ptr()] => score);
+        let max = max_of(simd, scores, padded).max(f32::MIN);
+        row_map!(simd, scores, padded, [score = scores] => score - max);
     }
 
     /// Computes every `shares`-th block of one head of keys.
@@ -179,13 +205,13 @@ impl BlockedAttention {
     }
 
     unsafe fn backward(&self, pointers: &Pointers, sample: usize, head: usize, mut workspace: Workspace) {
-        let ([key_size, value_size], pitch, math) = (self.sizes, self.pitch(), &self.math);
+        let ([key_size, value_size], pitch) = (self.sizes, self.pitch());
+        let (scale, softcap) = (self.options.scale.get(), self.options.softcap.get());
         let [k, v] = [2, 3].map(|input| self.input(pointers, input, sample, head));
         let transposed_keys = self.factor(k.transposed(), [key_size, self.keys], &mut workspace);
         let transposed_values = self.factor(v.transposed(), [value_size, self.keys], &mut workspace);
         let keys = self.factor(k, [self.keys, key_size], &mut workspace);
         let [scores, gradients, capped] = [(); 3].map(|()| workspace.take::<f32>(self.score_count()));
-        let spare = workspace.take(pitch);
         let [dk, dv] = [1, 2].map(|output| self.output(pointers, output, [sample, head, 0]));
         for ((start, pitch), size) in [dk, dv].into_iter().zip(self.sizes) {
             (0..self.keys).for_each(|key| start.add(key * pitch).write_bytes(0, size));
@@ -194,20 +220,16 @@ impl BlockedAttention {
             let [dy, q] = [0, 1].map(|input| self.input(pointers, input, sample, block.head).starting_at(top, 0));
             self.probabilities(pointers, block, transposed_keys, [scores, capped]);
             self.multiply(dy, transposed_values, (gradients, pitch), [rows, seen, value_size], false);
-            for row in 0..rows {
+            with_simd!(self.set, simd => for row in 0..rows {
                 let (gradients, count) = (gradients.add(row * pitch), self.visible_keys(top + row));
-                math.softmax_gradient([gradients, spare], scores.add(row * pitch), gradients, count);
-                let mut scale = self.options.scale.get();
-                if self.options.softcap.get() > 0.0 {
-                    // The slope of tanh is -(tanh * tanh - 1).
-                    math.multiply(spare, capped.add(row * pitch), capped.add(row * pitch), count);
-                    math.shift(spare, spare, 1.0, count);
-                    math.multiply(gradients, gradients, spare, count);
-                    scale = -scale;
+                softmax_gradient(simd, gradients, [scores.add(row * pitch), gradients], scale, count);
+                if softcap > 0.0 {
+                    row_map!(simd, gradients, count, [dy = gradients, tanh = capped.add(row * pitch)] => dy - dy * tanh * tanh);
                 }
-                math.scale(gradients, gradients, scale, count);
-                gradients.add(count).write_bytes(0, seen - count);
-            }
+                if seen > count {
+                    gradients.add(count).write_bytes(0, seen - count);
+                }
+            });
             let [scores, gradients] = [scores, gradients].map(|start| Matrix::row_major(start.cast_const(), pitch));
             self.multiply(
                 gradients,
@@ -230,7 +252,7 @@ impl BlockedAttention {
             + match self.first {
                 0 => packed(self.keys, value_size) + scores,
                 _ => {
-                    let blocks = 3 * scores + bytes_for::<f32>(self.pitch()) + packed(BLOCK, key_size.max(value_size));
+                    let blocks = 3 * scores + packed(BLOCK, key_size.max(value_size));
                     packed(value_size, self.keys) + packed(self.keys, key_size) + blocks
                 }
             }

@@ -1,8 +1,9 @@
-//! Convolution and the gradient of its input: the choice among the depthwise, Winograd and im2col methods.
+//! Convolution and the gradient of its input: the choice among the depthwise, Winograd and direct methods.
 
+use super::depthwise;
+use super::direct::Direct;
 use super::stencil::Stencil;
 use super::winograd::Winograd;
-use super::{depthwise, im2col};
 use crate::cpu::instruction_set::InstructionSet;
 use crate::cpu::parallel::ThreadPool;
 use crate::cpu::{Algorithm, KernelError, Packing, Pointers};
@@ -32,14 +33,6 @@ impl Channels {
     pub fn is_depthwise(&self) -> bool {
         self.groups > 1 && self.from == 1 && self.to == 1
     }
-
-    /// The packed form of the weights, for the method with this negative number.
-    pub fn packing(&self, method: isize, stencils: &[Stencil], bytes: usize) -> Option<Packing> {
-        let sizes = [self.groups, self.from, self.to].into_iter().chain(self.strides);
-        let taps = stencils.iter().flat_map(|stencil| stencil.weights().chain([usize::MAX]));
-        let format = std::iter::once(method).chain(sizes.chain(taps).map(|size| size as isize)).collect();
-        Some(Packing { input: 1, bytes, format })
-    }
 }
 
 pub(super) fn algorithm(
@@ -56,7 +49,7 @@ pub(super) fn algorithm(
         return depthwise::convolution(set, stencils, channels.groups, window);
     }
     let winograd = if let [stencil] = &stencils[..] { Winograd::if_faster(set, stencil, channels) } else { None };
-    let direct = im2col::Im2col::new(set, stencils, channels);
+    let direct = Direct::new(set, stencils, channels);
     match winograd {
         Some(winograd) => Box::new(WinogradFirst { winograd, direct }),
         None => Box::new(direct),
@@ -66,7 +59,7 @@ pub(super) fn algorithm(
 /// Winograd's method spreads an infinity or a NaN over its whole tile, so a result that has one is computed again.
 struct WinogradFirst {
     winograd: Winograd,
-    direct: im2col::Im2col,
+    direct: Direct,
 }
 
 impl Algorithm for WinogradFirst {
@@ -75,7 +68,7 @@ impl Algorithm for WinogradFirst {
     }
 
     fn packing(&self) -> Option<Packing> {
-        self.direct.channels.packing(-2, &self.direct.stencils, self.winograd.packed_bytes())
+        self.direct.packing_for(-2, self.winograd.packed_bytes())
     }
 
     unsafe fn pack(&self, weights: *const u8, packed: *mut u8, threads: &dyn ThreadPool) {

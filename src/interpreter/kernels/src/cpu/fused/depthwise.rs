@@ -2,9 +2,9 @@
 
 use super::stencil::{Run, Stencil, Tap};
 use crate::cpu::instruction_set::InstructionSet;
-use crate::cpu::parallel::{Picoseconds, ThreadPool, part_count};
+use crate::cpu::parallel::{Picoseconds, ThreadPool, part_count, share};
 use crate::cpu::simd::{Simd, Vector, for_vectors, with_simd};
-use crate::cpu::workspace::{Shared, bytes_for, share};
+use crate::cpu::workspace::{Shared, bytes_for};
 use crate::cpu::{Algorithm, KernelError, Pointers};
 use crate::{Kernel, Strided, WindowAxis};
 use std::ops::Range;

@@ -1,9 +1,11 @@
 //! The CPU's kernels for [`Fused`] primitives. Images are channels-last, so that a vector holds neighbouring channels.
 
 mod attention;
+mod blocks;
 mod convolution;
 mod depthwise;
-mod im2col;
+mod direct;
+mod implicit_gemm;
 mod moments;
 mod optimizer;
 mod rotary;

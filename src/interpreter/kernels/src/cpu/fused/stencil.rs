@@ -65,15 +65,11 @@ pub(super) struct Tap {
     pub pixel: usize,
     /// Its row-major position in the window.
     pub weight: usize,
-    /// Its position among the stencil's taps.
-    pub number: usize,
 }
 
 /// Neighbours on the last axis that have the same taps in range.
 #[derive(Clone, Copy)]
 pub(super) struct Run {
-    /// The first one's position among the stencil's pixels.
-    pub number: usize,
     /// The first one's pixel in the target.
     pub target: usize,
     pub count: usize,
@@ -135,11 +131,6 @@ impl Stencil {
         a.iter().flat_map(move |a| b.iter().flat_map(move |b| c.iter().map(move |c| a.1 + b.1 + c.1)))
     }
 
-    /// Whether its pixels are all of the target's.
-    pub fn covers_target(&self) -> bool {
-        self.axes.iter().all(|axis| axis.count == axis.target)
-    }
-
     /// The distance in pixels between what neighbours in a run read, and between what they write.
     pub fn steps(&self) -> [usize; 2] {
         [self.axes[2].stride, self.axes[2].step]
@@ -175,8 +166,7 @@ impl Runs<'_> {
             for q in middle.clone() {
                 let (line, weight) = (read(b, read(a, image, i, p), j, q), a.taps[p].1 + b.taps[q].1);
                 for r in inner.clone() {
-                    let number = (p * b.taps.len() + q) * c.taps.len() + r;
-                    let tap = Tap { pixel: read(c, line, k, r), weight: weight + c.taps[r].1, number };
+                    let tap = Tap { pixel: read(c, line, k, r), weight: weight + c.taps[r].1 };
                     // SAFETY: `taps` has room for every tap of the stencil.
                     unsafe { self.taps.add(found).write(tap) };
                     found += 1;
@@ -186,6 +176,6 @@ impl Runs<'_> {
         let write = |axis: &StencilAxis, outer: usize, index| outer * axis.target + axis.first + index * axis.step;
         let target = write(c, write(b, write(a, image, i), j), k);
         // SAFETY: so many taps have just been written.
-        Some((Run { number, target, count }, unsafe { std::slice::from_raw_parts(self.taps, found) }))
+        Some((Run { target, count }, unsafe { std::slice::from_raw_parts(self.taps, found) }))
     }
 }

@@ -10,9 +10,9 @@ use super::stencil::{Stencil, StencilAxis};
 use crate::cpu::Pointers;
 use crate::cpu::gemm::{Gemm, Matrix, Panels, evenly};
 use crate::cpu::instruction_set::InstructionSet;
-use crate::cpu::parallel::{ThreadPool, chunks, parallel_for};
+use crate::cpu::parallel::{ThreadPool, chunks, parallel_for, share};
 use crate::cpu::simd::{self, Simd, Vector, with_simd};
-use crate::cpu::workspace::{Shared, Workspace, bytes_for, odd_pitch, share};
+use crate::cpu::workspace::{Shared, Workspace, bytes_for, odd_pitch};
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -346,8 +346,8 @@ impl Winograd {
             + self.source_bytes(GRADIENT_TILES)
     }
 
-    /// Writes the weights' gradient from some tiles, for `count` filters from `first`, to `sums`, which is `[tap and
-    /// channel, filter]`. Returns whether it is finite.
+    /// Writes the weights' gradient from some tiles, for `count` filters from `first`, to `sums`, which is `[channel and
+    /// tap, filter]`. Returns whether it is finite.
     pub unsafe fn weight_gradient(
         &self,
         tiles: Range<usize>,
@@ -387,8 +387,8 @@ impl Winograd {
             let mut check = Vector::splat(simd, 0.0);
             for channel in 0..from {
                 for column in (0..count).step_by(lanes) {
-                    let (source, target) = (products.add(channel * count + column), sums.add(channel * to + first + column));
-                    let sum = transform_tile(simd, ToWeights, |at| source.add(at * plane), |at| target.add(at * from * to));
+                    let (source, target) = (products.add(channel * count + column), sums.add(channel * 9 * to + first + column));
+                    let sum = transform_tile(simd, ToWeights, |at| source.add(at * plane), |at| target.add(at * to));
                     check = sum.mul_add(0.0, check);
                 }
             }

@@ -1,15 +1,15 @@
 //! The outer loops of the blocked GEMM. B is packed a few panels at a time, unless it comes packed. A is read in place,
 //! unless it is narrow, or transposed and large.
 
-use super::{Product, pairs};
+use super::{Product, integers};
 use crate::Element;
 use crate::cpu::block::{BlockFn, call};
 use crate::cpu::gemm::{Gemm, Matrix, PANEL_BYTES, Panels};
 use crate::cpu::instruction_set::InstructionSet;
 use crate::cpu::number::Number;
-use crate::cpu::parallel::{ThreadPool, chunks, parallel_for, part_count};
+use crate::cpu::parallel::{ThreadPool, chunks, parallel_for, part_count, share};
 use crate::cpu::strided::{StackBuffer, copy_row, pack, prefetch};
-use crate::cpu::workspace::{Shared, bytes_for, share};
+use crate::cpu::workspace::{Shared, bytes_for};
 use crate::cpu::{Algorithm, KernelError, Packing, Pointers, cast};
 use crate::{Kernel, MatMul};
 use std::ops::Range;
@@ -28,14 +28,16 @@ enum Conversion {
     None,
     /// From 16-bit reals.
     Widen(BlockFn),
-    Pairs(Element),
+    /// To words of narrow integers.
+    Words(Element),
 }
 
 pub(super) struct Blocked<T: 'static> {
     product: Product,
     gemm: Gemm<T>,
     conversions: [Conversion; 2],
-    /// `k`, in the micro-kernel's elements.
+    /// How many terms one of the micro-kernel's elements holds, and `k` in those elements.
+    terms: usize,
     k: usize,
     panels: Panels,
     band: usize,
@@ -43,24 +45,24 @@ pub(super) struct Blocked<T: 'static> {
 }
 
 impl<T: Number> Blocked<T> {
-    pub fn new(set: InstructionSet, product: Product, gemm: Gemm<T>) -> Self {
+    pub fn new(set: InstructionSet, product: Product, (gemm, terms): (Gemm<T>, usize)) -> Self {
         let MatMul { m, n, k, strides: [[down, across], _], .. } = product.shapes;
         let conversions = product.elements.map(|element| match element {
             Element::F16 | Element::Bf16 => Conversion::Widen(cast::block(set, element, Element::F32)),
-            _ if pairs::fits(element) => Conversion::Pairs(element),
+            _ if terms > 1 => Conversion::Words(element),
             _ => Conversion::None,
         });
-        let k = if matches!(conversions[0], Conversion::Pairs(_)) { k.div_ceil(2) } else { k };
+        let k = k.div_ceil(terms);
         let is_scattered = down == 1 && across.unsigned_abs() * size_of::<T>() >= PACK_A_PITCH && n >= PACK_A_COLUMNS;
         let packs_a = is_scattered || !matches!(conversions[0], Conversion::None);
         let panels = gemm.panels(k, n);
-        Self { product, gemm, conversions, k, panels, band: gemm.band(m, panels.depth), packs_a }
+        Self { product, gemm, conversions, terms, k, panels, band: gemm.band(m, panels.depth), packs_a }
     }
 
     /// The address of an operand's element. `depth` is its index along `k`, and `other` along `m` or `n`.
     #[inline(always)]
     fn at(&self, operand: usize, matrix: Matrix<u8>, depth: usize, other: usize) -> Matrix<u8> {
-        let depth = if matches!(self.conversions[operand], Conversion::Pairs(_)) { 2 * depth } else { depth };
+        let depth = self.terms * depth;
         let offset = depth as isize * matrix.strides[1 - operand] + other as isize * matrix.strides[operand];
         Matrix {
             start: matrix.start.wrapping_offset(offset * self.product.elements[operand].size() as isize),
@@ -73,9 +75,9 @@ impl<T: Number> Blocked<T> {
     unsafe fn convert(&self, operand: usize, block: Matrix<u8>, front: usize, size: [usize; 2], to: (*mut T, usize)) {
         let ([rows, columns], (target, pitch)) = (size, to);
         match self.conversions[operand] {
-            Conversion::Pairs(element) => {
-                let along = (1 - operand, self.product.shapes.k - 2 * front);
-                pairs::pack((block, element), along, size, (target.cast(), pitch));
+            Conversion::Words(element) => {
+                let along = (1 - operand, self.product.shapes.k - self.terms * front);
+                integers::pack((block, element, self.terms), along, size, (target.cast(), pitch));
             }
             Conversion::Widen(widen) => {
                 const BUFFERED: usize = 4 << 10;
@@ -207,7 +209,7 @@ impl<T: Number> Algorithm for Blocked<T> {
         is_worthwhile.then(|| Packing {
             input: 1,
             bytes: bytes_for::<T>(self.panels.count()),
-            format: vec![self.product.elements[1] as isize, k as isize, n as isize, down, across],
+            format: vec![self.product.elements[1] as isize, self.terms as isize, k as isize, n as isize, down, across],
         })
     }
 

@@ -1,15 +1,14 @@
 //! Batched matrix multiplication: `[batch, m, k]` by `[batch, k, n]` gives a dense `[batch, m, n]`.
 
 mod blocked;
-mod pairs;
+mod integers;
 
 use super::evaluate::BlockProgram;
 use super::few_rows::{FewRows, MAX_ROWS};
 use super::gemm::{Gemm, Matrix};
 use super::instruction_set::InstructionSet;
 use super::number::{Number, with_type};
-use super::parallel::{ThreadPool, parallel_for, part_count};
-use super::workspace::share;
+use super::parallel::{ThreadPool, parallel_for, part_count, share};
 use super::{Algorithm, KernelError, Pointers};
 use crate::{Element, Expression, Kernel, MatMul, View};
 use blocked::Blocked;
@@ -20,7 +19,7 @@ use std::ops::Range;
 pub fn multiplies_directly(inputs: [Element; 2], output: Element) -> bool {
     match output {
         Element::F32 => inputs.iter().all(|input| input.widened() == output),
-        Element::I32 => inputs.iter().all(|&input| pairs::fits(input)),
+        Element::I32 => inputs.iter().all(|&input| integers::fits(input)),
         _ => false,
     }
 }
@@ -41,9 +40,12 @@ pub(super) fn algorithm(
     match kernel.element {
         Element::F32 if m <= MAX_ROWS && FewRows::suits(b, n) => Box::new(Gemv::new(set, product, false)),
         Element::F32 if n == 1 && FewRows::suits([across, down], m) => Box::new(Gemv::new(set, product, true)),
-        Element::F32 => Box::new(Blocked::new(set, product, Gemm::<f32>::new(set))),
-        Element::F64 => Box::new(Blocked::new(set, product, Gemm::<f64>::new(set))),
-        _ if pairs::fits(product.elements[0]) => Box::new(Blocked::new(set, product, pairs::gemm(set))),
+        Element::F32 => Box::new(Blocked::new(set, product, (Gemm::<f32>::new(set), 1))),
+        Element::F64 => Box::new(Blocked::new(set, product, (Gemm::<f64>::new(set), 1))),
+        _ if integers::fits(product.elements[0]) => {
+            let gemm = integers::gemm(set, product.elements);
+            Box::new(Blocked::new(set, product, gemm))
+        }
         element => with_type!(number element, T => Box::new(Naive::<T>(product, PhantomData))),
     }
 }
