@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering::*};
 use std::time::Duration;
 
 use super::fork::PerProcess;
-pub use super::native_thread::{id, name, spawn};
+pub use super::native_thread::{cpu, id, leave_cpu, name, spawn};
 use super::{Deadline, futex};
 
 /// A thread that can be joined with a deadline.

@@ -21,6 +21,8 @@ struct ParallelFor<'a> {
     /// How many more helper threads may join.
     vacancies: AtomicUsize,
     panicked: AtomicBool,
+    /// Where the thread that started it runs.
+    cpu: usize,
 }
 
 impl ParallelFor<'_> {
@@ -76,6 +78,8 @@ impl SharedPool {
             if let Some(job) = unsafe { self.job.load(SeqCst).as_ref() } {
                 took_part = job.vacancies.fetch_update(Relaxed, Relaxed, |vacancies| vacancies.checked_sub(1)).is_ok();
                 if took_part {
+                    // Linux often wakes a thread on its waker's CPU, and then takes many milliseconds to move it.
+                    thread::leave_cpu(job.cpu);
                     job.work();
                 }
             }
@@ -115,7 +119,8 @@ impl ThreadPool for CpuThreads {
         if vacancies == 0 || pool.is_busy.swap(true, Acquire) {
             return SingleThread.run(parts, part);
         }
-        let job = ParallelFor { part, parts, next: 0.into(), vacancies: vacancies.into(), panicked: false.into() };
+        let (vacancies, cpu) = (vacancies.into(), thread::cpu());
+        let job = ParallelFor { part, parts, next: 0.into(), vacancies, panicked: false.into(), cpu };
         pool.run(&job);
         pool.is_busy.store(false, Release);
         assert!(!job.panicked.into_inner(), "a part of a kernel panicked");

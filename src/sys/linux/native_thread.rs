@@ -76,3 +76,21 @@ pub fn is_main() -> bool {
 pub fn name() -> String {
     rustix::thread::name().unwrap_or_default().to_string_lossy().into_owned()
 }
+
+/// The CPU that the calling thread is running on.
+pub fn cpu() -> usize {
+    rustix::thread::sched_getcpu()
+}
+
+/// Moves the calling thread to another of its CPUs, if it is on this one. Its affinity ends as it was.
+pub fn leave_cpu(crowded: usize) {
+    use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+    if crowded < CpuSet::MAX_CPU
+        && cpu() == crowded
+        && let Ok(allowed) = sched_getaffinity(None)
+    {
+        let mut others = allowed;
+        others.unset(crowded);
+        let _ = sched_setaffinity(None, &others).and_then(|()| sched_setaffinity(None, &allowed));
+    }
+}

@@ -12,6 +12,7 @@ use crate::cpu::gemm::{Gemm, Matrix, Panels, evenly};
 use crate::cpu::instruction_set::InstructionSet;
 use crate::cpu::parallel::{ThreadPool, chunks, parallel_for, share};
 use crate::cpu::simd::{self, Simd, Vector, with_simd};
+use crate::cpu::strided::{StackBuffer, pack, prefetch};
 use crate::cpu::workspace::{Shared, Workspace, bytes_for, odd_pitch};
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -154,13 +155,14 @@ pub(super) struct Winograd {
 
 impl Winograd {
     pub fn if_faster(set: InstructionSet, stencil: &Stencil, channels: Channels) -> Option<Self> {
-        let ([outer, rows, columns], Channels { groups, from, to, .. }) = (&stencil.axes, channels);
+        let ([outer, rows, columns], Channels { groups, from, to, strides }) = (&stencil.axes, channels);
         let is_plain = |axis: &StencilAxis| {
             matches!(axis.taps[..], [(first, _), _, (last, _)] if last == first + 2)
                 && [axis.stride, axis.step] == [1; 2]
         };
         let (lanes, gemm) = (simd::lanes(set), Gemm::<f32>::new(set));
-        if !(outer.is_identity() && is_plain(rows) && is_plain(columns)) || groups > 1 || (from | to) % lanes != 0 {
+        let is_3_by_3 = outer.is_identity() && is_plain(rows) && is_plain(columns) && strides[1..].contains(&9);
+        if !is_3_by_3 || groups > 1 || (from | to) % lanes != 0 {
             return None;
         }
         let slab = evenly(to, (SLAB_BYTES / (4 * PLANES * from)).max(64)).next_multiple_of(gemm.width);
@@ -263,21 +265,28 @@ impl Winograd {
         let (lanes, width) = (simd::lanes(self.set), self.gemm.width.max(16));
         let taps: [usize; 9] = std::array::from_fn(|tap| self.weights[tap]);
         parallel_for(threads, count.div_ceil(width), from * width * 12_000, &|numbers| {
-            let mut window = [[0.0; 64]; 9];
-            with_simd!(self.set, simd => for (left, width) in chunks(numbers.start * width..count.min(numbers.end * width), width) {
-                for channel in 0..from {
-                    for column in 0..width {
-                        let source = weights.at(channel * strides[1] + (left + column) * strides[2]);
-                        for (row, tap) in window.iter_mut().zip(taps) {
-                            *row.get_unchecked_mut(column) = source.add(tap).read();
+            // The windows of a few channels, as `[channel and tap, column]`.
+            const CHANNELS: usize = 8;
+            let mut windows = StackBuffer::<{ CHANNELS * 9 * 64 * 4 }>::new();
+            let windows = windows.start().cast::<f32>();
+            for (left, width) in chunks(numbers.start * width..count.min(numbers.end * width), width) {
+                for (front, depth) in chunks(0..from, CHANNELS) {
+                    for (channel, together) in chunks(0..depth, if strides[1] == 9 { depth } else { 1 }) {
+                        let start = weights.at((front + channel) * strides[1] + left * strides[2]).cast_const();
+                        let plane = Matrix { start, strides: [1, strides[2] as isize] }.plane(9 * together, width);
+                        pack(plane, start, windows.add(channel * 9 * 64), 64);
+                    }
+                    with_simd!(self.set, simd => for channel in 0..depth {
+                        for column in (0..width).step_by(lanes) {
+                            let source = windows.add(channel * 9 * 64 + column);
+                            let target = packed.at(panels.offset(front + channel, left + column));
+                            // The planes are more streams than the hardware prefetcher follows.
+                            (0..PLANES).for_each(|at| prefetch(target.wrapping_add(at * plane + 2 * self.gemm.width).cast(), 1));
+                            transform_tile(simd, FromWeights, |at| source.add(taps[at] * 64), |at| target.add(at * plane));
                         }
-                    }
-                    for column in (0..width).step_by(lanes) {
-                        let target = packed.at(panels.offset(channel, left + column));
-                        transform_tile(simd, FromWeights, |at| window[at].as_ptr().add(column), |at| target.add(at * plane));
-                    }
+                    });
                 }
-            });
+            }
         });
     }
 
