@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::error::{Result, bail, error};
 use crate::flags::cache_spec::{self, Files, Location, TierText};
+use crate::flags::is_plain;
 use crate::flags::server_url::{UrlOption, decoded, duration};
 use crate::flags::{Value, parse_bytes};
 use crate::sys::file::Umask;
@@ -134,7 +135,7 @@ impl TierSpec {
         };
         let mut tier = Self { location, options };
         for UrlOption { name, value } in text.options {
-            tier.set(name, value).map_err(|why| match value.filter(|v| !has_secrets && cache_spec::is_plain(v)) {
+            tier.set(name, value).map_err(|why| match value.filter(|v| !has_secrets && is_plain(v)) {
                 Some(value) => format!("{name}={value}: {why}"),
                 None => format!("{name}: {why}"),
             })?;

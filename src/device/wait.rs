@@ -42,11 +42,6 @@ impl<'a> Wait<'a> {
         Self { interrupt: self.interrupt, ..Self::forever() }
     }
 
-    /// Whether it has a timeout.
-    pub fn has_deadline(&self) -> bool {
-        self.timeout.is_some()
-    }
-
     /// The time until it gives up, or `None` if it has no timeout.
     pub fn time_left(&self) -> Timeout {
         self.deadline().remaining()

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use super::server_url::{self, CONNECTION_OPTIONS, ServerUrl, UrlOption, decoded, option_name, parse_options};
-use super::value::{HIDDEN, Value, nearest};
+use super::value::{HIDDEN, Value, is_plain, nearest};
 
 const SCHEMES: &[&str] = &["memory", "file", "bundle", "redis", "rediss", "redis+unix"];
 const PATH_SCHEMES: &[&str] = &["file", "dir", "directory", "bundle"];
@@ -125,11 +125,6 @@ pub(crate) fn absolute_spec(tiers: &[TierText<'_>]) -> String {
         text
     };
     tiers.iter().map(write_tier).collect::<Vec<_>>().join(";")
-}
-
-/// Whether text is too simple to hold an option or a URL.
-pub(crate) fn is_plain(text: &str) -> bool {
-    text.chars().all(|c| c.is_ascii_alphanumeric() || " ._-".contains(c))
 }
 
 /// The tiers of a spec, as typed.

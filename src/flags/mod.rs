@@ -29,7 +29,7 @@ pub use table::*;
 pub use value::nearest;
 pub use value::{LogFilter, Value};
 #[cfg(feature = "eager")]
-pub(crate) use value::{near, one_of};
+pub(crate) use value::{is_plain, near, one_of};
 
 use crate::abi;
 use crate::error::{Result, error};
@@ -205,7 +205,7 @@ pub fn find(name: &str) -> Result<&'static Definition> {
     let full = format!("STOKER_{}", upper.strip_prefix("STOKER_").unwrap_or(&upper));
     let found = all().iter().find(|flag| flag.name == full);
     // It may be a whole `NAME=value`, with a password.
-    let name = if cache_spec::is_plain(name) { name } else { value::HIDDEN };
+    let name = if is_plain(name) { name } else { value::HIDDEN };
     found.copied().ok_or_else(|| error!(NotFound, "there is no flag {name:?}; did you mean {}?", nearest_name(&full)))
 }
 

@@ -11,9 +11,8 @@ use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 
-use super::cache_spec::is_plain;
 use super::quantity::parse_duration;
-use super::value::{HIDDEN, nearest};
+use super::value::{HIDDEN, is_plain, nearest};
 
 /// The schemes that [`ServerUrl::parse`] takes, in lower case.
 pub const SCHEMES: &[&str] = &["redis", "rediss", "redis+unix", "unix"];

@@ -6,6 +6,11 @@ use std::fmt;
 /// What stands for text that is not shown.
 pub(super) const HIDDEN: &str = "***";
 
+/// Whether text is too simple to hold an option or a URL.
+pub(crate) fn is_plain(text: &str) -> bool {
+    text.chars().all(|c| c.is_ascii_alphanumeric() || " ._-".contains(c))
+}
+
 /// A type of flag.
 pub trait Value: Sized + fmt::Display {
     /// What the docs call the type.

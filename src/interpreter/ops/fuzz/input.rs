@@ -66,7 +66,10 @@ impl FuzzInput<'_> {
     pub fn arguments(&mut self, operator: &OpDef, op: &Op) -> Vec<Option<OpInput>> {
         let (usual_shape, length) = (self.shape(), self.pick(&[1, 1, 2]));
         let usual_dtype = if self.one_in(2) { self.pick(Dtype::ALL) } else { Dtype::Float32 };
-        let count = operator.signature.inputs().count() + self.pick(&[1, 1, 1, 1, 0, 2]) - 1;
+        // An optimiser takes two single numbers, and then three or four lists.
+        let is_optimizer = operator.signature.input_name(0) == "R";
+        let surplus = if is_optimizer { self.pick(&[3, 4, 3, 4, 6, 2]) } else { self.pick(&[1, 1, 1, 1, 0, 2]) };
+        let count = operator.signature.inputs().count() + surplus - 1;
         let argument = |index| {
             let is_read = op.reads_value(index);
             let is_index = is_read || ["indices", "labels"].contains(&operator.signature.input_name(index));
@@ -75,6 +78,7 @@ impl FuzzInput<'_> {
             let shape = match self.below(4) {
                 _ if is_read => vec![self.pick(&[1, 1, length, 2 * usual_shape.len()]) as i64],
                 3 => self.shape(),
+                _ if is_optimizer && index < 2 => Vec::new(),
                 _ if index > 0 && self.one_in(2) => Vec::from_iter(usual_shape.get(1).copied()),
                 _ => usual_shape.clone(),
             };
