@@ -84,7 +84,7 @@ TEST(a_killed_builder_is_replaced_and_its_compiler_goes_with_it) {
   pid_t builder = start([&] { Module{options}; });
   EVENTUALLY(lines("helper") == 1);
   std::vector<pid_t> waiters = start_many(7, [&](int) { CHECK_EQ(answer(Module(options)), 42); });
-  EVENTUALLY(logged("waiting for") == 7);
+  EVENTUALLY(logged("waiting for process") == 7);
   put("go", "");
   kill(builder, SIGKILL);
   finish(waiters);
@@ -155,7 +155,7 @@ TEST(every_waiter_gets_the_diagnostics_and_a_retry_succeeds) {
     std::string said = failure(STOKER_E_COMPILE, [&] { Module{options}; });
     for (const char *part : {"exited with code 1", "/wrapper -O2", "first words", "last words"}) CHECK(has(said, part));
   });
-  EVENTUALLY(logged("waiting for") == 7);
+  EVENTUALLY(logged("waiting for process") == 7);
   put("go", "");
   finish(ranks);
   CHECK_EQ(lines("runs"), 1);
@@ -175,7 +175,7 @@ TEST(a_failure_of_another_tree_with_the_same_key_is_not_shared) {
   pid_t broken = start([&] { CHECK_REFUSED(tree("a", "#error broken\n"), STOKER_E_COMPILE, "#error broken"); });
   EVENTUALLY(lines("runs") == 1);
   pid_t sound = start([&] { CHECK_BUILDS(tree("b", "#define V 1\n"), 1, ""); });
-  EVENTUALLY(logged("waiting for") == 1);
+  EVENTUALLY(logged("waiting for process") == 1);
   put("go", "");
   finish(broken), finish(sound);
 }

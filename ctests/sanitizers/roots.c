@@ -3,13 +3,13 @@
 #include <stddef.h>
 #include <sys/mman.h>
 
-void *__interceptor_mmap(void *start, size_t size, int protection, int flags, int descriptor, off_t offset);
+void *__interceptor_mmap64(void *start, size_t size, int protection, int flags, int descriptor, off_t offset);
 void __lsan_register_root_region(const void *start, size_t size);
 
 /* The table of handles is an anonymous mapping. Unless the checker looks into those, every object that a test leaves
  * to its process's end counts as lost. */
-void *mmap(void *start, size_t size, int protection, int flags, int descriptor, off_t offset) {
-  void *map = __interceptor_mmap(start, size, protection, flags, descriptor, offset);
+void *mmap64(void *start, size_t size, int protection, int flags, int descriptor, off_t offset) {
+  void *map = __interceptor_mmap64(start, size, protection, flags, descriptor, offset);
   if (map != MAP_FAILED && flags & MAP_ANONYMOUS && protection & PROT_WRITE) __lsan_register_root_region(map, size);
   return map;
 }

@@ -170,6 +170,37 @@ def test_statistics_are_right_when_the_mean_dwarfs_the_deviation(channel):
     np.testing.assert_allclose(variance, x.astype(float).var((0, 2, 3)), 1e-5)
 
 
+@pytest.mark.parametrize("width", [3, 394, 768])
+@pytest.mark.parametrize("axes", [1, 2])
+def test_a_constant_row_normalises_to_zero(channel, width, axes):
+    x = np.random.default_rng(0).normal(0, 2000, (200, 1)).astype(np.float32).repeat(width, 1)
+    assert not compute(channel, "LayerNormalization", x, np.ones(x.shape[-axes:], np.float32)).any()
+
+
+def test_an_empty_batch_leaves_batch_normalisation_as_it_was(channel):
+    scale, bias, mean, variance = (channel.put(np.full(2, value, np.float32)) for value in (1, 2, 3, 4))
+    x, op = channel.put(np.ones((0, 2, 3), np.float32)), stoker.Op("BatchNormalization", training_mode=1)
+    with channel.tape(scale, bias) as tape:
+        y, *running = channel.apply(op, x, scale, bias, mean, variance, outputs=3)
+        found = [each.numpy().tolist() for each in (*tape.gradients(y), *running)]
+    assert found == [[0, 0], [0, 0], [3, 3], [4, 4]]
+
+
+@pytest.mark.parametrize(
+    ("type_name", "shapes", "message"),
+    [
+        ("AdamW", [(), (), (3,), (3, 1), (3,), (3,)], r"weight 0 is float32\[3\], but its gradient or state is"),
+        ("Conv", [(3, 8, 8), (4, 3, 3, 3)], "their ranks must be equal"),
+        ("Attention", [(1, 4, 8)] * 3, "q_num_heads must be given"),
+        ("Attention", [(1, 2, 4, 8)] * 3 + [(3, 4)], "attn_mask is float32"),
+        ("LayerNormalization", [(2, 8), (7,)], "Scale is float32"),
+    ],
+)
+def test_a_wrong_shape_is_refused_by_name(channel, type_name, shapes, message):
+    with pytest.raises(stoker.ArgumentError, match=message):
+        compute(channel, type_name, *(np.ones(shape, np.float32) for shape in shapes))
+
+
 @pytest.mark.parametrize(
     ("type_name", "shapes"), [("Conv", [(2, 32, 12, 12), (48, 32, 3, 3)]), ("MatMul", [(40, 300), (300, 200)])]
 )

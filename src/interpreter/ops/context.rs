@@ -74,6 +74,15 @@ impl<'g> OpContext<'g, '_> {
         }
     }
 
+    /// Broadcasts `value`, which is or comes from input `index`, to this shape.
+    pub fn expanded(&self, index: usize, value: Var<'g>, shape: &[i64]) -> Result<Var<'g>> {
+        if !value.broadcasts_to(shape) {
+            let name = self.signature.input_name(index);
+            bail!(Argument, "{name} is {}, which does not broadcast to {shape:?}", self.input(index).description());
+        }
+        Ok(value.expand(shape))
+    }
+
     /// An optional input that must have one element, reshaped to rank 0.
     pub fn scalar_input(&self, index: usize) -> Result<Option<Var<'g>>> {
         match self.inputs[index] {

@@ -67,14 +67,18 @@ impl<'g> Var<'g> {
         if own[..] == *shape {
             return self;
         }
-        let fits = own.iter().rev().zip(shape.iter().rev()).all(|(&from, &to)| from == 1 || from == to);
-        if !fits || own.len() > shape.len() {
+        if !self.broadcasts_to(shape) {
             self.graph.fail(error!(Argument, "shape {:?} does not broadcast to {shape:?}", &own[..]));
         }
         match self.producing_primitive() {
             Some((Primitive::Expand, source)) => source.expand(shape),
             _ => self.add_movement(Primitive::Expand, &[self], shape),
         }
+    }
+
+    pub fn broadcasts_to(self, shape: &[i64]) -> bool {
+        let own = self.shape();
+        own.len() <= shape.len() && own.iter().rev().zip(shape.iter().rev()).all(|(&from, &to)| from == 1 || from == to)
     }
 
     pub fn transpose(self, order: &[usize]) -> Self {

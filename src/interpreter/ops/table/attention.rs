@@ -48,6 +48,7 @@ fn split_heads<'g>(ctx: &OpContext<'g, '_>, index: usize, attribute: &str) -> Re
         (&[batch, length, hidden], Some(heads @ 1..)) if hidden % heads == 0 => {
             Ok(x.reshape(&[batch, length, heads, hidden / heads]).transpose(&SWAP))
         }
+        ([_, _, _], None) => bail!(Argument, "{name} is {}, so {attribute} must be given", x.description()),
         ([_, _, _], _) => bail!(Argument, "{name} is {}, so {attribute} must divide its last axis", x.description()),
         _ => bail!(Argument, "{name} is {}, but must have rank 3 or 4", x.description()),
     }
@@ -79,6 +80,7 @@ fn bias<'g>(ctx: &OpContext<'g, '_>, shape: &[i64], dtype: Dtype) -> Result<Opti
         mask.pad(&amounts, f64::NEG_INFINITY)
     };
     let mask = ctx.inputs[3].map(|_| ctx.input_of_type(3, Ordered)).transpose()?.map(from_mask);
+    mask.map(|mask| ctx.expanded(3, mask, shape)).transpose()?;
     let lengths = ctx.input_with_shape(6, &shape[..1])?.map(|_| ctx.indices(6)).transpose()?;
     let is_used = lengths.map(|lengths| ctx.graph.positions(&[keys]).less(lengths.along_axis(0, 4)));
     Ok(mask.into_iter().chain(is_used.map(from_mask)).reduce(|a, b| a + b).map(|bias| bias.expand(shape)))

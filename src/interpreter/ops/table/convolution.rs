@@ -137,7 +137,11 @@ fn swap_axis_groups(x: Var<'_>, axes: usize) -> Var<'_> {
 /// The weights' window, and the number of groups.
 fn kernel_and_groups(ctx: &OpContext<'_, '_>) -> Result<(Vec<i64>, i64)> {
     let (x, weights, groups) = (ctx.input_with_min_rank(0, 3)?, ctx.input(1), ctx.int("group"));
-    if weights.rank() != x.rank() || weights.shape()[2..].contains(&0) {
+    if weights.rank() != x.rank() {
+        let [x, weights] = [x, weights].map(Var::description);
+        bail!(Argument, "X is {x} and W is {weights}, but their ranks must be equal; X starts with the batch's axis");
+    }
+    if weights.shape()[2..].contains(&0) {
         bail!(Argument, "W is {}, but must have a window for each axis of {}", weights.description(), x.description());
     }
     let kernel = weights.shape()[2..].to_vec();

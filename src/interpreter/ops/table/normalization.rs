@@ -54,7 +54,9 @@ fn stashed<'g>(ctx: &OpContext<'g, '_>) -> Result<Var<'g>> {
 
 /// Scales each row of a matrix to a mean square of 1. Returns the result, the mean and the divisor.
 fn normalize(x: Var<'_>, center: bool, epsilon: Float) -> [Var<'_>; 3] {
-    let mean = x.mean(&[1]);
+    // Averaging the differences from the first element makes the mean of a constant row exact.
+    let first = if x.count() == 0 { x.scalar(0) } else { x.narrow(1, 0, 1) };
+    let mean = first + (x - first).mean(&[1]);
     let centered = if center { x - mean } else { x };
     let deviation = ((centered * centered).mean(&[1]) + f64::from(epsilon.get())).unary(Function::Sqrt);
     [centered / deviation, mean, deviation]
@@ -85,8 +87,8 @@ fn row_norm<'g>(ctx: &OpContext<'g, '_>, center: bool) -> Outputs<'g> {
     let (leading, row) = shape.split_at(first);
     let matrix = x.reshape(&[leading.iter().product(), row.iter().product()]);
     let parameters = Vec::from_iter(ctx.present_inputs().skip(1));
-    let expanded = Vec::from_iter(parameters.iter().map(|parameter| parameter.expand(&shape)));
-    ctx.graph.check()?;
+    let expanded = (1..=parameters.len()).map(|index| ctx.expanded(index, ctx.input(index), &shape));
+    let expanded = expanded.collect::<Result<Vec<_>>>()?;
     let outer_axes = |parameter: &Var<'_>| Vec::from_iter(0..parameter.rank().saturating_sub(row.len()));
     let y = if parameters.iter().all(|parameter| parameter.length(&outer_axes(parameter)) == 1) {
         let as_row =
@@ -146,6 +148,9 @@ impl Groups {
         let y = (x - moments[0]) * (scale / (moments[1] + epsilon).unary(Function::Sqrt)) + bias;
         y.with_rules(&[x, scale, bias], move |inputs, _, dy| {
             let (x, scale) = (inputs[0], inputs[1]);
+            if x.count() == 0 {
+                return vec![dy, scale.full_like(0), scale.full_like(0)];
+            }
             let [mean, variance, sum, dot] = self.moments(&[x, dy])[..] else { unreachable!("there are four moments") };
             let deviation = (variance + epsilon).unary(Function::Sqrt);
             let slope = self.mean(dot * scale, x) / (variance + epsilon) / deviation;
@@ -178,7 +183,9 @@ fn batch_norm<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
     let ([y, batch_mean, batch_variance], momentum) =
         (groups.normalize(x, [scale, bias], epsilon), ctx.float("momentum"));
     let running = |old: Var<'g>, new: Var<'g>, index| {
-        (old * momentum + new.reshape(&[channels]) * (1.0 - momentum)).cast(ctx.input(index).dtype())
+        let moved = old * momentum + new.reshape(&[channels]) * (1.0 - momentum);
+        // An empty batch has no statistics.
+        if x.count() == 0 { old } else { moved }.cast(ctx.input(index).dtype())
     };
     Ok(vec![y.reshape(&given.shape()), running(mean, batch_mean, 3), running(variance, batch_variance, 4)])
 }

@@ -10,7 +10,6 @@ use crate::interpreter::ops::attributes::Attribute;
 use crate::interpreter::ops::attributes::AttributeType::{self, Choice, Required};
 use crate::interpreter::ops::context::OpContext;
 use crate::interpreter::ops::graph::{Var, fused_list};
-use crate::interpreter::ops::math::broadcast;
 use crate::interpreter::ops::op_def::{OpDef, Outputs};
 use crate::interpreter::ops::type_constraint::TypeConstraint::{Numbers, Reals};
 
@@ -125,7 +124,11 @@ fn update_all<'g>(
     for tensor in 0..count {
         let olds = (0..lists).map(|list| ctx.input_of_type(2 + list * count + tensor, Reals));
         let olds = olds.collect::<Result<Vec<_>, _>>()?;
-        let shape = olds.iter().fold(olds[0].shape(), |shape, old| broadcast(ctx.graph, &shape, &old.shape()));
+        let shape = olds[0].shape();
+        if let Some(other) = olds.iter().find(|old| !old.broadcasts_to(&shape)) {
+            let [weights, other] = [olds[0], *other].map(Var::description);
+            bail!(Argument, "weight {tensor} is {weights}, but its gradient or state is {other}");
+        }
         let dtype = olds.iter().try_fold(olds[0].widened().dtype(), |dtype, old| dtype.promote(old.dtype()))?;
         ctx.graph.check()?;
         let index = known.iter().position(|numbers| numbers[0].dtype() == dtype).unwrap_or_else(|| {

@@ -37,8 +37,10 @@ pub(super) fn algorithm(set: InstructionSet, x: &Strided, function: RowFunction,
 /// A row's mean, or 0 without `center`, and the factor that then scales it to a mean square of 1.
 #[inline(always)]
 unsafe fn statistics<S: Simd, T: Lane>(simd: S, x: *const T, length: usize, center: bool, epsilon: T) -> [T; 2] {
-    let count = T::nearest(length as f64);
-    let mean = if center { row_sum!(simd, length, [x = x] => x) / count } else { T::ZERO };
+    // Summing the differences from the first element makes the mean of a constant row exact.
+    let (count, first) = (T::nearest(length as f64), x.read());
+    let mean =
+        if center { first.plus(row_sum!(simd, length, ones, [x = x] => x - ones * first) / count) } else { T::ZERO };
     let squares = row_sum!(simd, length, ones, [x = x] => (x - ones * mean) * (x - ones * mean));
     [mean, T::nearest((squares / count).plus(epsilon).into().sqrt().recip())]
 }
