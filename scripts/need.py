@@ -215,7 +215,8 @@ FOR_FRAMEWORKS = Interpreter(
     [*FOR_TESTS.from_conda, "torchvision=0.25", "pillow=12"],
     [*FOR_TESTS.from_pypi, "torchvision==0.25.*", "pillow==12.*"],
 )
-ONNXRUNTIME = "onnxruntime==1.32.*"
+# 1.22 is the last onnx that ships its operators' test cases.
+ONNX = ["onnx==1.22.0", "onnxruntime==1.32.*"]
 FRAMEWORKS = ["lightning==2.6.6", "accelerate==1.16.0", "transformers==5.27.1", "torchdata==0.11.0", "timm==1.0.32"]
 
 TOOLS: dict[str, Wheel | Package | Interpreter | Additions | Model | RustSource] = {
@@ -225,10 +226,9 @@ TOOLS: dict[str, Wheel | Package | Interpreter | Additions | Model | RustSource]
     "cuda-headers": Wheel("nvidia-cuda-runtime==13.5.76", {"cuda-include": "nvidia/cu13/include"}),
     "nvrtc": Wheel("nvidia-cuda-nvrtc==13.5.79", {"cuda-nvrtc": "nvidia/cu13/lib"}),
     "pytorch": FOR_TESTS,
-    # 1.22 is the last onnx that ships its operators' test cases.
-    "python-peers": Additions(FOR_TESTS, ["onnx==1.22.0", ONNXRUNTIME, "safetensors==0.8.*", "huggingface_hub==2.*"]),
+    "python-peers": Additions(FOR_TESTS, [*ONNX, "safetensors==0.8.*", "huggingface_hub==2.*"]),
     # The benchmarks run in this Python too, so it has their peers.
-    "frameworks": Additions(FOR_FRAMEWORKS, [*FRAMEWORKS, "lmdb==3.1.0", ONNXRUNTIME]),
+    "frameworks": Additions(FOR_FRAMEWORKS, [*FRAMEWORKS, "lmdb==3.1.0", *ONNX]),
     "minilm": Model("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "go": Package("golang-go", runs("go", "version")),
     "git": Package("git", runs("git", "--version")),
