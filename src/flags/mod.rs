@@ -26,10 +26,11 @@ pub use operator_types::OperatorTypes;
 pub use quantity::{parse_bytes, parse_duration};
 pub use secret::{Address, Secret};
 pub use table::*;
+pub(crate) use value::is_plain;
 pub use value::nearest;
 pub use value::{LogFilter, Value};
 #[cfg(feature = "eager")]
-pub(crate) use value::{is_plain, near, one_of};
+pub(crate) use value::{near, one_of};
 
 use crate::abi;
 use crate::error::{Result, error};
