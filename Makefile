@@ -23,7 +23,7 @@ PYTHON ?= python3
 JOBS ?= $(shell nproc)
 
 TEST_TOOLS := cmake c++ clang pkg-config cuda-headers openssl redis-server pocl nvrtc opencl-loader fashion-mnist
-TEST_TOOLS += pytorch python-peers minilm go git
+TEST_TOOLS += pytorch python-peers minilm go git openmpi
 BENCH_TOOLS := cmake c++ tbb concurrentqueue readerwriterqueue boost lmdb pytorch fashion-mnist ccache minilm
 BENCH_TOOLS += frameworks
 

@@ -228,7 +228,7 @@ TOOLS: dict[str, Wheel | Package | Interpreter | Additions | Model | RustSource]
     "pytorch": FOR_TESTS,
     "python-peers": Additions(FOR_TESTS, [*ONNX, "safetensors==0.8.*", "huggingface_hub==2.*"]),
     # The benchmarks run in this Python too, so it has their peers.
-    "frameworks": Additions(FOR_FRAMEWORKS, [*FRAMEWORKS, "lmdb==3.1.0", *ONNX]),
+    "frameworks": Additions(FOR_FRAMEWORKS, [*FRAMEWORKS, "lmdb==3.1.0", *ONNX, "onnxscript==0.7.2"]),
     "minilm": Model("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "go": Package("golang-go", runs("go", "version")),
     "git": Package("git", runs("git", "--version")),
@@ -248,6 +248,8 @@ TOOLS: dict[str, Wheel | Package | Interpreter | Additions | Model | RustSource]
     "readerwriterqueue": Package("libreaderwriterqueue-dev", header("readerwriterqueue/readerwritercircularbuffer.h")),
     "boost": Package("libboost-dev", header("boost/lockfree/spsc_queue.hpp")),
     "lmdb": Package("liblmdb-dev", header("lmdb.h")),
+    # Debian's package of the headers brings openmpi-bin, which has mpirun.
+    "openmpi": Package("libopenmpi-dev", runs("sh", "-c", "mpicxx --showme:version && mpirun --version")),
 }
 
 
