@@ -1,7 +1,7 @@
 """Times every operator beside PyTorch, checks that the results agree, and prints the worst ratios first.
 
 A row is named CASE/DTYPE/LAYOUT/PASS, such as `Pad-reflect/float32/large/forward`. The pass `backward` includes the
-forward pass. sweep_cases.py has the cases.
+forward pass. sweep_cases.py and sweep_layer_cases.py have the cases.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from sweep_cases import CASES, REALS, Case, Inputs
+from sweep_layer_cases import LAYER_CASES
 
 import stoker
 
@@ -179,10 +180,10 @@ def main() -> None:
     torch.set_num_threads(threads)
 
     operators = {name for name, entry in stoker.Op.types().items() if entry["builtin"]}
-    if missing := operators - {case.operator for case in CASES}:
+    if missing := operators - {case.operator for case in CASES + LAYER_CASES}:
         sys.exit(f"sweep_cases.py has no case for {', '.join(sorted(missing))}")
     channel, results, wrong = stoker.Channel("cpu"), [], []
-    for case in CASES:
+    for case in CASES + LAYER_CASES:
         if case.operator not in operators:
             print(f"sweep: skipping {case.name}, since this library has no such operator")
             continue

@@ -83,7 +83,7 @@ pub mod accelerator {
 pub mod ops {
     #[cfg(feature = "faults")]
     pub use crate::interpreter::ops::fuzz;
-    pub use crate::interpreter::ops::{Custom, CustomArgs, Description, Op, OpInput, register};
+    pub use crate::interpreter::ops::{Custom, CustomArgs, Description, Op, OpInput, families, register};
 }
 
 #[cfg(feature = "eager")]

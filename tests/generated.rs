@@ -28,6 +28,19 @@ fn the_table_of_flags_matches_the_registry() {
     check("docs/reference/flags.md", &wanted);
 }
 
+#[cfg(feature = "eager")]
+#[test]
+fn the_list_of_operators_matches_the_table() {
+    const START: &str = "| Family | Types |\n|---|---|\n";
+    let page = fs::read_to_string(root().join("docs/reference/operators.md")).unwrap();
+    let (before, list) = page.split_once(START).unwrap();
+    let mut wanted = format!("{before}{START}");
+    for (family, names) in stoker::internal::ops::families() {
+        writeln!(wanted, "| {family} | {} |", names.join(" ")).unwrap();
+    }
+    check("docs/reference/operators.md", &format!("{wanted}\n{}", list.split_once("\n\n").unwrap().1));
+}
+
 #[test]
 fn the_header_has_the_version_of_the_package() {
     use stoker::internal::abi::*;

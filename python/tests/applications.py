@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import applications_layers
 import stoker
 
 Array = np.ndarray[Any, Any]
@@ -155,4 +156,5 @@ APPLICATIONS = [
     *(_of(name, _positive(), 2, _x(3), _x(3), _x(3), _positive(3), outputs=3) for name in ("Adam", "AdamW")),
     _of("Dropout", _x(3, 4)),
     _of("Dropout", _x(3, 4), np.float32(0.25), True, seed=3),
+    *applications_layers.applications(_of, _x, _positive),
 ]

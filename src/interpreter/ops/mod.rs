@@ -37,3 +37,4 @@ pub use op::{Backward, Op};
 pub use policy::{Policy, decomposed, forget_decomposed, record_decomposed};
 pub use primitive::{Lowered, Node, Primitive, SliceSpec, ValueId};
 pub use registry::{Registration, list, register};
+pub use table::families;
