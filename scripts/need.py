@@ -17,11 +17,16 @@ import venv
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 import debian
-from paths import FOLDER, WITH_TOOLS, MissingToolError, link
+from paths import CHECKOUT, FOLDER, MODELS, WITH_TOOLS, MissingToolError, link
 
 Probe = Callable[[], bool]
+
+
+class Tool(Protocol):
+    def provide(self) -> None: ...
 
 
 def output(*command: str, given: str = "") -> str | None:
@@ -178,13 +183,36 @@ class Model:
     file: str
 
     def provide(self) -> None:
-        folder = FOLDER / "models" / self.name
+        folder = MODELS / self.name
         if (folder / self.file).exists():
             return
         TOOLS["python-peers"].provide()
         print(f"fetching {self.name} from Hugging Face", flush=True)
         fetch = "import sys, huggingface_hub as hub; hub.hf_hub_download(*sys.argv[1:3], local_dir=sys.argv[3])"
         subprocess.run([FOLDER / "python/bin/python", "-c", fetch, self.name, self.file, folder], check=True)
+
+
+@dataclass
+class ZooModel:
+    """A model that scripts/zoo.py downloads or exports, with inputs for it, in target/tools/models."""
+
+    name: str
+
+    def provide(self) -> None:
+        if (MODELS / self.name / "inputs.safetensors").exists():
+            return
+        TOOLS["frameworks"].provide()
+        print(f"preparing {self.name} from Hugging Face", flush=True)
+        subprocess.run([FOLDER / "frameworks/bin/python", "-B", CHECKOUT / "scripts/zoo.py", self.name], check=True)
+
+
+class OnnxRuntimeHeaders:
+    """onnxruntime's wheel has the C library but no headers. An earlier release's suit it, as its API is versioned."""
+
+    def provide(self) -> None:
+        folder, package = FOLDER / "onnxruntime", "onnxruntime-cpp=1.24.2=*cpu"
+        if not (folder / "include").exists() and not conda_create(folder, "--no-deps", package):
+            raise MissingToolError(f"install micromamba, or put onnxruntime's headers in {folder}/include")
 
 
 class RustSource:
@@ -218,8 +246,9 @@ FOR_FRAMEWORKS = Interpreter(
 # 1.22 is the last onnx that ships its operators' test cases.
 ONNX = ["onnx==1.22.0", "onnxruntime==1.32.*"]
 FRAMEWORKS = ["lightning==2.6.6", "accelerate==1.16.0", "transformers==5.27.1", "torchdata==0.11.0", "timm==1.0.32"]
+ZOO = ["resnet18", "resnet50", "mobilenetv3", "vit", "minilm", "minilm-int8", "whisper-encoder", "distilgpt2", "piper"]
 
-TOOLS: dict[str, Wheel | Package | Interpreter | Additions | Model | RustSource] = {
+TOOLS: dict[str, Tool] = {
     "cmake": Wheel("cmake==4.5.1", CMAKE_LINKS, present=recent_cmake),
     "ruff": Wheel("ruff==0.17.8", {"bin/ruff": "bin/ruff"}),
     "mypy": Wheel("mypy==2.5.0", module="mypy"),
@@ -230,6 +259,8 @@ TOOLS: dict[str, Wheel | Package | Interpreter | Additions | Model | RustSource]
     # The benchmarks run in this Python too, so it has their peers.
     "frameworks": Additions(FOR_FRAMEWORKS, [*FRAMEWORKS, "lmdb==3.1.0", *ONNX, "onnxscript==0.7.2"]),
     "minilm": Model("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    **{f"zoo/{name}": ZooModel(name) for name in ZOO},
+    "onnxruntime-headers": OnnxRuntimeHeaders(),
     "go": Package("golang-go", runs("go", "version")),
     "git": Package("git", runs("git", "--version")),
     "c++": Package("g++", header("vector")),

@@ -7,6 +7,7 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 FOLDER = CHECKOUT / "target" / "tools"
+MODELS = FOLDER / "models"
 WITH_TOOLS = str(CHECKOUT / "scripts" / "with-tools")
 
 
