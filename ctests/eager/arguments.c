@@ -203,7 +203,7 @@ TEST(bad_options_and_names_are_refused) {
   BAD(stoker_tensor_put_as(channel, &pair, &(stoker_tensor_options){size, .quantization = &halves}, &made), "float32");
 
   CHECK_ERROR(stoker_op_create("Rellu", NULL, &made), STOKER_E_NOT_FOUND, "did you mean \"Relu\"");
-  CHECK_ERROR(stoker_op_create("TopK", NULL, &made), STOKER_E_NOT_FOUND, "neither built in nor registered");
+  CHECK_ERROR(stoker_op_create("Quaternion", NULL, &made), STOKER_E_NOT_FOUND, "neither built in nor registered");
   BAD(stoker_op_create("\xff", NULL, &made), "not UTF-8");
   BAD(stoker_op_create("Softmax", "{", &made), "Softmax");
   BAD(stoker_op_create("Softmax", "[1]", &made), "object");

@@ -223,8 +223,8 @@ def test_a_blacklist_can_shrink_and_is_untouched_by_a_bad_list() -> None:
     with flags(**{name: "softmax;LogSoftmax"}):
         with pytest.raises(stoker.ArgumentError, match='did you mean "Gelu"'):
             stoker.flags.set(name, "Relu,Gellu")
-        with pytest.raises(stoker.ArgumentError, match='"TopK" among those that are built in'):
-            stoker.flags.set(name, "Relu,TopK")
+        with pytest.raises(stoker.ArgumentError, match='"Quaternion" among those that are built in'):
+            stoker.flags.set(name, "Relu,Quaternion")
         assert stoker.flags.get(name) == "LogSoftmax,Softmax"
         stoker.flags.set(name, "Softmax")
         assert stoker.flags.get(name) == "Softmax"

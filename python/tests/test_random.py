@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pytest
+import torch
 
 import stoker
 
@@ -92,3 +93,43 @@ def test_a_bad_state_is_refused_and_changes_nothing() -> None:
     with pytest.raises(stoker.UnsupportedError, match="format 2"):
         channel.set_random_state(state.replace('"format":1', '"format":2'))
     assert channel.get_random_state() == state
+
+
+def _largest_gap(sample: Any, distribution: Any) -> float:
+    """The Kolmogorov-Smirnov statistic."""
+    values = torch.tensor(np.sort(sample.ravel()), dtype=torch.float64)
+    return float((distribution.cdf(values) - torch.linspace(0, 1, len(values))).abs().max())
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_random_tensors_have_their_distributions(device: str, dtype: str) -> None:
+    channel, like = stoker.Channel(device, seed=1), np.zeros((100, 400), dtype)
+    for name, attributes, distribution in [
+        ("RandomUniform", {"low": -1, "high": 3}, torch.distributions.Uniform(-1, 3)),
+        ("RandomNormal", {"mean": 2, "scale": 0.5}, torch.distributions.Normal(2, 0.5)),
+    ]:
+        shaped = channel.apply(name, shape=like.shape, dtype=dtype, **attributes).numpy()
+        alike = channel.apply(f"{name}Like", like, **attributes).numpy()
+        for sample in (shaped, alike):
+            assert (sample.shape, sample.dtype) == (like.shape, like.dtype)
+            assert _largest_gap(sample, distribution) < 0.01
+        assert abs(np.corrcoef(shaped.ravel(), alike.ravel())[0, 1]) < 0.02
+    assert channel.apply("RandomUniformLike", like).numpy().max() < 1
+
+
+def test_draws_of_classes_have_their_probabilities(device: str) -> None:
+    channel, chances = stoker.Channel(device, seed=1), np.float32([[0, 0.1, 0, 0.6, 0.3, 0], [0, 0, 0, 0, 0, 1]])
+    with np.errstate(divide="ignore"):
+        drawn = channel.apply("Multinomial", np.log(chances) + 100, sample_size=20_000).numpy()
+    assert drawn.dtype == np.int32
+    np.testing.assert_allclose([np.bincount(row, minlength=6) / 20_000 for row in drawn], chances, 0.05)
+    flips = channel.apply("Bernoulli", np.tile(chances, (20_000, 1, 1)), dtype="bool").numpy()
+    np.testing.assert_allclose(flips.mean(0), chances, 0.05)
+
+
+def test_a_float_seed_starts_one_sequence_on_every_device(device: str) -> None:
+    def draws(channel: stoker.Channel, seed: float) -> list[float]:
+        return [float(channel.apply("RandomUniform", shape=[], seed=seed)) for _ in range(3)]
+
+    assert draws(stoker.Channel(device), 1.5) == draws(stoker.Channel("cpu"), 1.5)
+    assert len({value for seed in (1, 1.5, -1, 1e30) for value in draws(stoker.Channel(device), seed)}) == 12

@@ -37,7 +37,7 @@ fn check_functions(element: Element, functions: &[Function], values: fn(&mut Gen
     choose(&mut expression, &results, EACH);
     let inputs = [(); 2].map(|()| Input::dense(element, values(&mut rng, element, count)));
     Case::map(expression, inputs.into(), count).check(&accelerators(), |position| match functions[position / EACH] {
-        Exp | Log | Log1p | Sin | Cos | Tanh | Erf | Pow => 8.0,
+        Exp | Log | Log1p | Sin | Cos | Tanh | Erf | Atan | Pow => 8.0,
         Div if matches!(element, C64 | C128) => 8.0,
         Max | Min => 0.01,
         _ => 0.0,
@@ -49,6 +49,7 @@ fn functions_of_integers_wrap_and_never_trap() {
     for element in [I32, U32, I64, U64] {
         let functions = [Neg, Abs, Add, Sub, Mul, Div, Rem, Pow, Max, Min, Equal, Less, LessOrEqual];
         check_functions(element, &functions, Generator::edge_cases);
+        check_functions(element, &[BitAnd, BitOr, BitXor, ShiftLeft, ShiftRight], Generator::edge_cases);
     }
 }
 
@@ -57,7 +58,7 @@ fn functions_of_reals_agree_with_the_cpu() {
     for element in [F32, F64] {
         let exact = [Neg, Abs, Floor, Ceil, Round, Sqrt, Add, Sub, Mul, Div, Rem, Max, Min, Equal, Less, LessOrEqual];
         check_functions(element, &exact, Generator::edge_cases);
-        check_functions(element, &[Exp, Log, Log1p, Sin, Cos, Tanh, Erf, Pow], Generator::edge_cases);
+        check_functions(element, &[Exp, Log, Log1p, Sin, Cos, Tanh, Erf, Atan, Pow], Generator::edge_cases);
     }
 }
 

@@ -109,6 +109,7 @@ fn of_reals(function: Function, a: &str, b: &str) -> String {
         Function::Cos => call("cos"),
         Function::Tanh => call("tanh"),
         Function::Erf => call("erf"),
+        Function::Atan => call("atan"),
         Function::Add => format!("{a} + {b}"),
         Function::Sub => format!("{a} - {b}"),
         Function::Mul => format!("{a} * {b}"),
@@ -124,6 +125,7 @@ fn of_reals(function: Function, a: &str, b: &str) -> String {
 /// C leaves signed overflow undefined, so whatever may wrap is done on unsigned numbers.
 fn of_integers(function: Function, element: Element, a: &str, b: &str) -> String {
     let (own, unsigned, signed) = (name(element), name(storage_type(element)), is_signed(element));
+    let bits = 8 * element.size();
     let wrapping = |a: &str, operator: char, b: &str| format!("({own})(({unsigned}){a} {operator} ({unsigned}){b})");
     match function {
         Function::Neg => wrapping("0", '-', a),
@@ -140,6 +142,11 @@ fn of_integers(function: Function, element: Element, a: &str, b: &str) -> String
         Function::Pow => format!("({own})power({a}, {b})"),
         Function::Max => format!("{a} > {b} ? {a} : {b}"),
         Function::Min => format!("{a} < {b} ? {a} : {b}"),
+        Function::BitAnd => format!("{a} & {b}"),
+        Function::BitOr => format!("{a} | {b}"),
+        Function::BitXor => format!("{a} ^ {b}"),
+        Function::ShiftLeft => format!("({unsigned}){b} < {bits} ? ({own})(({unsigned}){a} << {b}) : 0"),
+        Function::ShiftRight => format!("({unsigned}){b} < {bits} ? {a} >> {b} : {a} >> {} >> 1", bits - 1),
         _ => unreachable!("{function:?} is not a function of integers"),
     }
 }

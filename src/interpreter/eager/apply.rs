@@ -5,7 +5,7 @@
 //!
 //! | Step | What happens | Where |
 //! |---|---|---|
-//! | 1 | Wait for the inputs whose values decide a shape | [`apply`] |
+//! | 1 | Wait for the inputs whose values decide a shape, and search them if the operator does | [`apply`] |
 //! | 2 | Choose the device, and move small inputs there | [`apply`] |
 //! | 3 | Find the plan in the cache. On a miss, `planning` makes it | `dispatch.rs` |
 //! | 4 | Find the gradient rule for each tape that tracks an input | `dispatch.rs` |
@@ -29,11 +29,12 @@ use super::dispatch::{ApplyMode, Outputs, dispatch};
 use super::plan_cache::PlanQuery;
 use super::raw_tensor::RawTensor;
 use super::state::Core;
+use super::storage::Storage;
 use super::{access, transfer};
 use crate::device::Wait;
 use crate::error::{Result, bail};
-use crate::interpreter::ops::Op;
-use crate::interpreter::planning::HOST_VALUE_BYTES;
+use crate::interpreter::ops::{Found, Op, SearchOperand, SearchSteps};
+use crate::interpreter::planning::{HOST_VALUE_BYTES, Layout};
 
 /// Applies an operator to tensors of this channel, and returns its first `output_count` outputs.
 pub(super) fn apply(
@@ -44,6 +45,9 @@ pub(super) fn apply(
     mode: ApplyMode,
     wait: &Wait<'_>,
 ) -> Result<Outputs> {
+    if let Some(steps) = op.search_steps() {
+        return apply_with_search(core, &steps, inputs, output_count, mode, wait);
+    }
     let (mut values, mut context, mut spans_devices) = (Vec::new(), None, false);
     for (index, input) in inputs.iter().enumerate() {
         let Some(input) = input else { continue };
@@ -57,6 +61,31 @@ pub(super) fn apply(
     let context = context.unwrap_or(core.default_context.as_ref());
     let query = PlanQuery { op, inputs, values: &values, output_count, context, dense: mode == ApplyMode::Internal };
     if spans_devices { apply_across_devices(core, query, mode, wait) } else { dispatch(core, query, mode, wait) }
+}
+
+/// Applies an operator whose inputs' elements decide its shape, in the steps that `ops/search.rs` describes.
+#[cold]
+fn apply_with_search(
+    core: &Arc<Core>,
+    steps: &SearchSteps<impl Fn(&[SearchOperand<'_>]) -> Result<Vec<Found>>>,
+    inputs: &[Option<&RawTensor>],
+    output_count: usize,
+    mode: ApplyMode,
+    wait: &Wait<'_>,
+) -> Result<Outputs> {
+    let prepared = apply(core, &steps.before, inputs, steps.operand_count, ApplyMode::Internal, wait)?;
+    let on_host = prepared.iter().map(|tensor| transfer::to_host(core, tensor)).collect::<Result<Vec<_>>>()?;
+    let operands = on_host.iter().map(|tensor| {
+        Ok(SearchOperand { shape: &tensor.description().shape, bytes: access::host_array(core, tensor, wait)?.data() })
+    });
+    let to_tensor = |found: Found| {
+        let storage = Storage::from_bytes(&core.host, prepared[0].context(), found.bytes())?;
+        Ok(core.new_tensor(storage, 0, Layout::dense(found.description())))
+    };
+    let found = (steps.find)(&operands.collect::<Result<Vec<_>>>()?)?;
+    let found = found.into_iter().map(to_tensor).collect::<Result<Vec<_>>>()?;
+    let inputs = Vec::from_iter(inputs.iter().copied().chain(found.iter().map(Some)));
+    apply(core, &steps.after, &inputs, output_count, mode, wait)
 }
 
 /// As [`apply`], for an operator with one output and no omitted input.

@@ -13,7 +13,7 @@ use super::tape_log::TapeLog;
 use crate::interpreter::ops::{Op, OpInput};
 use crate::interpreter::planning::{Plan, PlanKey, mix};
 
-/// The cache is emptied when it has this many plans.
+/// A cache with this many plans evicts the half that was used least recently.
 const MAX_PLANS: usize = 4096;
 
 /// An application of an operator. It is a borrowed [`PlanKey`], so that a look-up allocates nothing.
@@ -71,6 +71,8 @@ impl PlanQuery<'_> {
 
 pub(super) struct CachedPlan {
     hash: u64,
+    /// The time of its last use, by [`PlanCache::clock`].
+    last_used: u64,
     key: PlanKey,
     context: Option<Arc<DeviceContext>>,
     pub(super) plan: Plan,
@@ -113,15 +115,21 @@ impl CachedPlan {
 
 /// Dropping it may call the host, whose operators its plans keep alive.
 #[derive(Default)]
-pub(super) struct PlanCache(HashTable<CachedPlan>);
+pub(super) struct PlanCache {
+    plans: HashTable<CachedPlan>,
+    /// Counts the hits and insertions.
+    clock: u64,
+}
 
 impl PlanCache {
     #[inline(always)]
     #[expect(clippy::manual_find, reason = "a closure here is not inlined, and costs a tenth of a small operator")]
     pub(super) fn find(&mut self, query: &PlanQuery<'_>) -> Option<&mut CachedPlan> {
         let hash = query.hash();
-        for cached in self.0.iter_hash_mut(hash) {
+        for cached in self.plans.iter_hash_mut(hash) {
             if cached.hash == hash && query.matches(cached) {
+                self.clock += 1;
+                cached.last_used = self.clock;
                 return Some(cached);
             }
         }
@@ -129,23 +137,30 @@ impl PlanCache {
     }
 
     /// Returns the evicted plans, for the caller to drop without the lock.
-    pub(super) fn insert(&mut self, query: &PlanQuery<'_>, key: PlanKey, plan: Plan) -> Self {
-        let evicted = if self.0.len() < MAX_PLANS { Self::default() } else { std::mem::take(self) };
-        let hash = query.hash();
-        self.0.insert_unique(
+    pub(super) fn insert(&mut self, query: &PlanQuery<'_>, key: PlanKey, plan: Plan) -> Vec<CachedPlan> {
+        let evicted = if self.plans.len() < MAX_PLANS { Vec::new() } else { self.remove_older_half() };
+        self.clock += 1;
+        let (hash, last_used) = (query.hash(), self.clock);
+        self.plans.insert_unique(
             hash,
-            CachedPlan { hash, key, context: query.context.cloned(), plan, rules: Vec::new() },
+            CachedPlan { hash, last_used, key, context: query.context.cloned(), plan, rules: Vec::new() },
             |cached| cached.hash,
         );
         evicted
     }
 
+    fn remove_older_half(&mut self) -> Vec<CachedPlan> {
+        let mut times = Vec::from_iter(self.plans.iter().map(|cached| cached.last_used));
+        let median = *times.select_nth_unstable(self.plans.len() / 2).1;
+        self.plans.extract_if(|cached| cached.last_used < median).collect()
+    }
+
     /// Removes and returns the plans whose operators' types are not all registered any more.
     pub(super) fn remove_unregistered(&mut self) -> Vec<CachedPlan> {
-        self.0.extract_if(|cached| cached.key.op.has_unregistered_type()).collect()
+        self.plans.extract_if(|cached| cached.key.op.has_unregistered_type()).collect()
     }
 
     pub(super) fn len(&self) -> usize {
-        self.0.len()
+        self.plans.len()
     }
 }

@@ -19,6 +19,8 @@ pub(super) enum AttributeType {
     /// A number that is used as an element of an input, such as `Clip`'s `min`. It is not rounded to `float32`.
     Exact,
     Ints,
+    /// Any string.
+    Text,
     /// One of these strings. The first is the default.
     Choice(&'static [&'static str]),
     Type(Option<Dtype>),
@@ -36,6 +38,7 @@ enum AttributeValue {
     Float(f64),
     Exact(Number),
     Ints(Vec<i64>),
+    Text(String),
     Choice(&'static str),
     Type(Dtype),
     Scalar(Dtype, Number),
@@ -114,6 +117,10 @@ impl Attributes {
         if let AttributeValue::Ints(ints) = self.get(name) { Some(ints) } else { None }
     }
 
+    pub fn text(&self, name: &str) -> &str {
+        if let AttributeValue::Text(text) = self.get(name) { text } else { "" }
+    }
+
     pub fn choice(&self, name: &str) -> &'static str {
         if let AttributeValue::Choice(word) = self.get(name) { word } else { "" }
     }
@@ -170,6 +177,7 @@ impl AttributeType {
                 let ints = json.as_array().and_then(|items| items.iter().map(Json::as_i64).collect());
                 AttributeValue::Ints(ints.ok_or_else(|| expected("a list of integers"))?)
             }
+            Self::Text => AttributeValue::Text(json.as_str().ok_or_else(|| expected("a string"))?.to_owned()),
             Self::Choice(words) => {
                 let words: Vec<_> = words.iter().map(|&word| (word, word)).collect();
                 AttributeValue::Choice(one_of(json.as_str().ok_or_else(|| expected("a string"))?, &words)?)
@@ -232,6 +240,7 @@ impl AttributeValue {
             Self::Float(float) | Self::Exact(Number::Real(float)) => real(float),
             Self::Exact(Number::Integer(integer)) => json!(integer),
             Self::Ints(ref ints) => json!(ints),
+            Self::Text(ref text) => json!(text),
             Self::Choice(word) => json!(word),
             Self::Type(dtype) => json!(dtype.name()),
             Self::Scalar(dtype, Number::Integer(integer)) => json!({"dtype": dtype.name(), "value": integer}),

@@ -16,6 +16,8 @@ pub(super) struct OpContext<'g, 'a> {
     pub signature: Signature,
     pub attributes: &'a Attributes,
     pub inputs: Vec<Option<Var<'g>>>,
+    /// The results of the operator's search, if it has one.
+    pub found: Vec<Var<'g>>,
     /// The indices of the inputs that are scalars, in the sense of `promotion`.
     pub scalars: &'a [usize],
     pub output_count: usize,
@@ -114,7 +116,8 @@ impl<'g> OpContext<'g, '_> {
         self.either(index, self.scalar_input(index)?, old.map(|number| self.x().scalar(number)))
     }
 
-    fn either<T>(&self, index: usize, input: Option<T>, attribute: Option<T>) -> Result<Option<T>> {
+    /// What input `index` gave, or else its attribute. Giving both is an error.
+    pub fn either<T>(&self, index: usize, input: Option<T>, attribute: Option<T>) -> Result<Option<T>> {
         if input.is_some() && attribute.is_some() {
             let name = self.signature.input_name(index);
             bail!(Argument, "{name} was given both as an input and as an attribute; leave one out");

@@ -136,6 +136,14 @@ impl<'g> Var<'g> {
         if self.dtype() == dtype { self } else { Self::apply(Function::Cast, &[self], dtype) }
     }
 
+    /// The same bits as another type of the same size. A `bool` is 0 or 1.
+    pub fn reinterpret(self, dtype: Dtype) -> Self {
+        if self.dtype() == dtype || [self.dtype(), dtype].contains(&Dtype::Bool) {
+            return self.cast(dtype);
+        }
+        self.graph.apply(Primitive::Reinterpret, &[self], Description::new(dtype, &self.shape()))
+    }
+
     /// Casts a 16-bit real to `float32`, so that a formula rounds only once.
     pub fn widened(self) -> Self {
         if matches!(self.dtype(), Dtype::Float16 | Dtype::Bfloat16) { self.cast(Dtype::Float32) } else { self }
@@ -163,6 +171,11 @@ impl<'g> Var<'g> {
 
     pub fn exp(self) -> Self {
         self.unary(Function::Exp)
+    }
+
+    /// `exp(x) - 1`, without cancellation near 0.
+    pub fn exp_m1(self) -> Self {
+        (self * 0.5).unary(Function::Tanh) * (self.exp() + 1)
     }
 
     /// A tie's gradient goes to `self`.
@@ -203,6 +216,12 @@ impl<'g> Var<'g> {
     /// `other` where `condition` holds, and `self` elsewhere.
     pub fn masked_fill(self, condition: Self, other: impl IntoVar<'g>) -> Self {
         other.into_var(self).where_(condition, self)
+    }
+
+    /// Flips every bit of an integer, which reverses the order.
+    pub fn complement(self) -> Self {
+        let ones = Number::lowest(self.dtype()).integer() | Number::highest(self.dtype()).integer();
+        self.binary(Function::BitXor, Number::Integer(ones))
     }
 
     /// Zero and NaN stay as they are.

@@ -149,6 +149,13 @@ impl<'g> Var<'g> {
         fill.into_var(self).expand(&shape).slice_scatter(self.slice(from, &kept), to)
     }
 
+    /// Moves the elements `distance` places along `axis`, and puts `fill` in the first places.
+    pub fn shifted(self, axis: usize, distance: i64, fill: i64) -> Self {
+        let mut amounts = vec![(0, 0); self.rank()];
+        amounts[axis] = (distance, -distance);
+        self.pad(&amounts, fill)
+    }
+
     /// Takes elements along `axis`. `indices` has the same rank, and broadcasts on the other axes.
     pub fn gather(self, axis: usize, indices: Self, in_bounds: bool) -> Self {
         let shape = self.shape_with(axis, indices.shape()[axis]);

@@ -9,6 +9,7 @@ use super::autodiff::{self, BackwardGraph, BackwardRequest, Forward};
 use super::backward_cache::BackwardCache;
 use super::graph::{Graph, Var};
 use super::op_def::OpDef;
+use super::search::{Found, SearchOperand, Stage};
 use super::{Custom, Lowered, Node, OpInput, Policy, record_decomposed, registry, table};
 use crate::error::{Result, bail};
 
@@ -38,6 +39,7 @@ enum OpKind {
         read_values: u64,
         /// The indices of the inputs that are scalars, in the sense of `promotion`.
         scalars: Vec<usize>,
+        stage: Stage,
     },
     Custom,
     /// A backward operator, which is made for inputs of given descriptions.
@@ -58,6 +60,14 @@ pub struct Backward {
     pub saved_gradients: Vec<bool>,
     /// The inputs that get gradients. Those of the others are zero.
     pub input_gradients: Vec<bool>,
+}
+
+/// See `search.rs`. `before` gives the operands of `find`, whose results `after` takes after the operator's inputs.
+pub(crate) struct SearchSteps<Find> {
+    pub before: Op,
+    pub operand_count: usize,
+    pub find: Find,
+    pub after: Op,
 }
 
 /// The key holds the forward operator, except in that operator's own cache, where it would be a reference cycle.
@@ -88,6 +98,7 @@ impl Op {
             attributes,
             read_values: operator.signature.read_values(),
             scalars: Vec::new(),
+            stage: Stage::Whole,
         };
         Ok(Self::from_parts(type_name.to_owned(), text, kind, Vec::new()))
     }
@@ -95,14 +106,37 @@ impl Op {
     /// This operator, with the inputs at these indices marked as scalars. A custom operator ignores the marks.
     pub(crate) fn with_scalars(&self, scalars: Vec<usize>) -> Self {
         match self.0.kind {
-            OpKind::Builtin { operator, ref attributes, read_values, .. } if !scalars.is_empty() => {
-                let mut text = attributes.to_json();
-                text["scalar_inputs"] = scalars.clone().into();
-                let kind = OpKind::Builtin { operator, attributes: attributes.clone(), read_values, scalars };
-                Self::from_parts(self.0.type_name.clone(), text.to_string(), kind, Vec::new())
-            }
+            OpKind::Builtin { stage, .. } if !scalars.is_empty() => self.variant(scalars, stage),
             _ => self.clone(),
         }
+    }
+
+    fn variant(&self, scalars: Vec<usize>, stage: Stage) -> Self {
+        let OpKind::Builtin { operator, ref attributes, read_values, .. } = self.0.kind else { return self.clone() };
+        let mut text = attributes.to_json();
+        if !scalars.is_empty() {
+            text["scalar_inputs"] = scalars.clone().into();
+        }
+        if stage != Stage::Whole {
+            text["after_search"] = (stage == Stage::AfterSearch).into();
+        }
+        let kind = OpKind::Builtin { operator, attributes: attributes.clone(), read_values, scalars, stage };
+        Self::from_parts(self.0.type_name.clone(), text.to_string(), kind, Vec::new())
+    }
+
+    /// The steps in which it is applied, if its inputs' elements decide its shape. Such an operator cannot be lowered.
+    #[inline]
+    pub(crate) fn search_steps(&self) -> Option<SearchSteps<impl Fn(&[SearchOperand<'_>]) -> Result<Vec<Found>>>> {
+        let OpKind::Builtin { operator, attributes, stage: Stage::Whole, .. } = &self.0.kind else { return None };
+        let search = operator.search.as_ref()?;
+        Some(SearchSteps {
+            before: self.variant(Vec::new(), Stage::BeforeSearch),
+            operand_count: search.operand_count,
+            find: |operands: &[SearchOperand<'_>]| {
+                (search.find)(attributes, operands).map_err(|error| error.on(operator.name))
+            },
+            after: self.variant(Vec::new(), Stage::AfterSearch),
+        })
     }
 
     fn from_parts(type_name: String, attributes: String, kind: OpKind, custom_types: Vec<Arc<dyn Custom>>) -> Self {
@@ -206,8 +240,8 @@ impl Op {
             bail!(Argument, "{output_count} outputs were asked for; ask for 1 to {MAX_OUTPUTS}");
         }
         let outputs = match &self.0.kind {
-            OpKind::Builtin { operator, attributes, scalars, .. } => {
-                operator.expand(graph, attributes, inputs, scalars, output_count)
+            OpKind::Builtin { operator, attributes, scalars, stage, .. } => {
+                operator.expand(graph, attributes, inputs, scalars, output_count, *stage)
             }
             OpKind::Custom => self.expand_custom(graph, inputs, output_count),
             OpKind::Gradient(lowered) => check_saved(lowered, inputs).map(|()| graph.inline(lowered, inputs)),

@@ -6,13 +6,14 @@ use super::attributes::{Attribute, Attributes};
 use super::context::OpContext;
 use super::graph::{Graph, Var};
 use super::promotion::{common_type, is_half};
+use super::search::{Search, Stage};
 use super::signature::Signature;
 use super::type_constraint::TypeConstraint;
 use crate::dtype::Dtype;
 use crate::error::{Result, bail};
 
 pub(super) type Outputs<'g> = Result<Vec<Var<'g>>>;
-type Decomposition = for<'g> fn(&OpContext<'g, '_>) -> Outputs<'g>;
+pub(super) type Decomposition = for<'g> fn(&OpContext<'g, '_>) -> Outputs<'g>;
 
 /// A built-in type of operator: one row of the table. Its decomposition is also its shape rule, and its gradient is
 /// derived from that.
@@ -25,6 +26,7 @@ pub(super) struct OpDef {
     pub attributes: &'static [Attribute],
     pub recorded_outputs: usize,
     pub replaceable: bool,
+    pub search: Option<Search>,
     composite: bool,
     differentiable: bool,
     direct_kernel: bool,
@@ -49,6 +51,7 @@ impl OpDef {
             attributes: &[],
             recorded_outputs: 1,
             replaceable: false,
+            search: None,
             composite: true,
             differentiable: true,
             direct_kernel: false,
@@ -104,6 +107,11 @@ impl OpDef {
         Self { recorded_outputs, ..self }
     }
 
+    /// Runs host code before the decomposition, which reads the results from [`OpContext::found`].
+    pub const fn with_search(self, search: Search) -> Self {
+        Self { search: Some(search), ..self }
+    }
+
     /// Checks and promotes the inputs, and adds the decomposition's nodes to `graph`.
     pub fn expand<'g>(
         &self,
@@ -112,14 +120,26 @@ impl OpDef {
         inputs: &[Option<Var<'g>>],
         scalars: &[usize],
         output_count: usize,
+        stage: Stage,
     ) -> Outputs<'g> {
+        let (decomposition, found_count) = match (&self.search, stage) {
+            (None, _) => (self.decomposition, 0),
+            (Some(search), Stage::BeforeSearch) => (search.prepare, 0),
+            (Some(search), Stage::AfterSearch) => (self.decomposition, search.found_count),
+            (Some(_), Stage::Whole) => {
+                bail!(Unsupported, "its inputs' elements decide its shape, so only a tape can differentiate it")
+            }
+        };
+        let (inputs, found) = inputs.split_at(inputs.len() - found_count);
+        let found = found.iter().flatten().copied().collect();
         let mut forms: Vec<&str> = self.signature.inputs().collect();
         if self.signature.is_variadic() {
             forms.resize(inputs.len().max(forms.len()), forms[forms.len() - 1]);
         }
         if inputs.iter().skip(forms.len()).any(Option::is_some) {
             let names: Vec<_> = (0..forms.len()).map(|index| self.signature.input_name(index)).collect();
-            bail!(Argument, "{} inputs were given, but it takes only {}", inputs.len(), names.join(", "));
+            let taken = if names.is_empty() { "none".to_owned() } else { format!("only {}", names.join(", ")) };
+            bail!(Argument, "{} inputs were given, but it takes {taken}", inputs.len());
         }
         let mut inputs = inputs.to_vec();
         inputs.resize(forms.len(), None);
@@ -150,8 +170,8 @@ impl OpDef {
             promoted.iter().for_each(|&(index, _)| inputs[index] = inputs[index].map(|input| input.cast(working)));
         }
 
-        let ctx = OpContext { graph, signature: self.signature, attributes, inputs, scalars, output_count };
-        let mut outputs = (self.decomposition)(&ctx)?;
+        let ctx = OpContext { graph, signature: self.signature, attributes, inputs, found, scalars, output_count };
+        let mut outputs = decomposition(&ctx)?;
         if let Some(common) = common.filter(|_| widens) {
             outputs[0] = outputs[0].cast(common);
         }

@@ -23,6 +23,8 @@ pub enum Primitive {
     Map(Function),
     /// A view of the same bytes with another quantisation, or none.
     Relabel,
+    /// A view of the same bytes as another type of the same size. Neither type is `bool`.
+    Reinterpret,
     /// The same elements in the output's shape. It is a view wherever strides can express it.
     Reshape,
     /// A view whose axis `i` is the input's axis `self.0[i]`.

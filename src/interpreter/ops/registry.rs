@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::op_def::OpDef;
-use super::{Custom, table};
+use super::{Custom, onnx_names, table};
 use crate::error::{Result, bail};
 use crate::flags::near;
 use crate::sys::fork::Inherited;
@@ -75,6 +75,9 @@ pub(super) fn gradient_chain(known: &[Arc<dyn Custom>], name: &str) -> Result<Ve
         chain.push(custom);
     }
     if chain.is_empty() {
+        if let Some(reason) = onnx_names::why_missing(name) {
+            bail!(NotFound, "ONNX's operator {name:?} {reason}");
+        }
         let registered: Vec<String> = REGISTERED.with(|all| all.keys().cloned().collect());
         match near(name, table::all().map(|it| it.name).chain(registered.iter().map(String::as_str))) {
             Some(guess) => bail!(NotFound, "there is no operator {name:?}; did you mean {guess:?}?"),

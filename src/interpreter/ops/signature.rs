@@ -9,13 +9,15 @@
 /// | `#name` | Keeps its own dtype, and its elements are read while the operator is lowered, as a shape's are |
 /// | `name?` | May be omitted |
 /// | `name*` | Variadic. It must be the last input |
+///
+/// The elements of a `#name` become part of a plan's key, so they must be few. A search (`search.rs`) can read any number.
 #[derive(Clone, Copy)]
 pub(super) struct Signature(pub &'static str);
 
 impl Signature {
     /// Each input, with its markers.
     pub fn inputs(self) -> impl Iterator<Item = &'static str> {
-        self.0.split(' ')
+        self.0.split_terminator(' ')
     }
 
     pub fn is_variadic(self) -> bool {

@@ -7,7 +7,7 @@ use stoker_kernels::{Combine, Function, Reduction};
 
 use super::graph::Var;
 use super::movement::inverse;
-use super::{Primitive, SliceSpec, prod_gradient};
+use super::{Primitive, SliceSpec, products};
 use crate::dtype::Dtype;
 
 /// The gradient of input `which`, given the output `y` and its gradient `dy`. `None` means zero.
@@ -42,7 +42,7 @@ pub(super) fn vjp<'g>(
         }
         Primitive::Reduce { reduction, ref axes } => match reduction {
             Reduction::Sum => dy.expand(&x.shape()),
-            Reduction::Product => prod_gradient::of_reduction(x, axes, dy),
+            Reduction::Product => products::of_reduction(x, axes, dy),
             Reduction::Max | Reduction::Min => extreme_gradient(x, y, dy, axes, None),
             Reduction::ArgMax { .. } | Reduction::ArgMin { .. } => return None,
         },
@@ -63,6 +63,7 @@ pub(super) fn vjp<'g>(
                 _ => left.matmul_as(right, y.dtype()).cast(x.dtype()),
             }
         }
+        Primitive::Reinterpret => return None,
         // These have no real input.
         Primitive::Constant(_) | Primitive::Positions | Primitive::Seed(_) | Primitive::Relabel => {
             return None;
@@ -86,6 +87,7 @@ fn map<'g>(function: Function, inputs: &[Var<'g>], which: usize, y: Var<'g>, dy:
         (Cos, _) => -dy * a.unary(Sin),
         (Tanh, _) => dy * (y.scalar(1) - y * y),
         (Erf, _) => dy * (-a * a).exp() * FRAC_2_SQRT_PI,
+        (Atan, _) => dy / (a * a + 1),
         (Mul, _) => dy * inputs[1 - which],
         (Div, 0) => dy / b,
         (Div, _) => -dy * y / b,
@@ -100,6 +102,7 @@ fn map<'g>(function: Function, inputs: &[Var<'g>], which: usize, y: Var<'g>, dy:
         (Where, 1) => dy.where_(a, 0),
         (Where, _) => dy.masked_fill(a, 0),
         (Floor | Ceil | Round | Not | Equal | Less | LessOrEqual | And | Or | Random, _) => return None,
+        (BitAnd | BitOr | BitXor | ShiftLeft | ShiftRight, _) => return None,
     })
 }
 
@@ -145,7 +148,7 @@ fn scatter<'g>(
             take(dy).where_(take(put(counters, update_number, combine)).equal(update_number), 0)
         }
         (Combine::Mul, 0) => put(dy, updates, combine),
-        (Combine::Mul, _) => prod_gradient::of_scatter(data, updates, dy, put, take),
+        (Combine::Mul, _) => products::of_scatter(data, updates, dy, put, take),
         (Combine::Max | Combine::Min, _) => {
             let (data_is_tie, is_tie) = (is_extreme(data, y), is_extreme(updates, take(y)));
             let wide = dy.widened();

@@ -271,6 +271,13 @@ impl Planner {
                 self.add_kernel(Work::Map(expression), &[], element, shape)
             }
             Primitive::Map(Function::Cast) | Primitive::Relabel => inputs[0].clone(),
+            Primitive::Reinterpret => {
+                // A complex number may be less aligned than another type of its size.
+                let input = &inputs[0];
+                let aligned =
+                    if input.element == Element::C64 { self.copy(input, input.element) } else { input.clone() };
+                StridedValue { element, ..aligned }
+            }
             Primitive::Map(function) => self.map(function, inputs, element, shape),
             Primitive::Reshape => match layout::reshaped(&inputs[0].operand().view, shape) {
                 Some(strides) => inputs[0].viewed(shape, strides),

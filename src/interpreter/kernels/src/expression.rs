@@ -39,6 +39,8 @@ pub enum Function {
     Tanh,
     /// Reals.
     Erf,
+    /// Reals.
+    Atan,
     /// `Bool`.
     Not,
     /// Integers, reals and complex numbers.
@@ -67,6 +69,16 @@ pub enum Function {
     And,
     /// `Bool`.
     Or,
+    /// Integers.
+    BitAnd,
+    /// Integers.
+    BitOr,
+    /// Integers.
+    BitXor,
+    /// Integers. A negative amount, or one of at least the width, shifts every bit out.
+    ShiftLeft,
+    /// Integers, with amounts as for `ShiftLeft`. A signed integer keeps its sign.
+    ShiftRight,
     /// From a `U64` seed and an `I64` position to an `F32` in [0, 1), the same on every device: the top 24 bits of
     /// SplitMix64's output for the state `seed + (position + 1) * 0x9e3779b97f4a7c15`, over 2^24.
     Random,
@@ -79,8 +91,10 @@ impl Function {
     pub const fn arity(self) -> usize {
         use Function::*;
         match self {
-            Cast | Neg | Abs | Floor | Ceil | Round | Sqrt | Exp | Log | Log1p | Sin | Cos | Tanh | Erf | Not => 1,
+            Cast | Neg | Abs | Floor | Ceil | Round | Sqrt | Exp | Log | Log1p | Sin | Cos | Tanh | Erf | Atan => 1,
+            Not => 1,
             Add | Sub | Mul | Div | Rem | Pow | Max | Min | Equal | Less | LessOrEqual | And | Or | Random => 2,
+            BitAnd | BitOr | BitXor | ShiftLeft | ShiftRight => 2,
             Where => 3,
         }
     }

@@ -40,6 +40,9 @@ pub enum Fused {
     /// have an element for each pair. A pair is two neighbours if `interleaved`, and otherwise one from each half.
     #[allow(missing_docs)]
     Rotate { interleaved: bool },
+    /// `keys -> indices`: where each row of a matrix of `I32` or `I64` has its greatest elements, in falling order. A tie
+    /// goes to the lower index.
+    TopK,
     /// An optimiser's update of one tensor. It can run in place.
     Update(Optimizer),
 }
@@ -208,6 +211,7 @@ impl FusedWork {
                 let times = |count: usize, axis: &WindowAxis| count.saturating_mul((axis.count * axis.length) as usize);
                 axes.iter().fold(inputs[0].shape[0] * inputs[0].shape[1], times)
             }
+            Fused::TopK => inputs[0].count().saturating_mul(4).saturating_add(outputs[0].count().saturating_mul(500)),
             Fused::Attention(_) => attention(&inputs[0], &inputs[1]),
             Fused::AttentionGradient(_) => attention(&inputs[1], &inputs[2]).saturating_mul(3),
             _ => 0,

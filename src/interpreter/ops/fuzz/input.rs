@@ -46,6 +46,11 @@ impl FuzzInput<'_> {
             }
             AttributeType::Flag(_) => json!(self.below(2)),
             AttributeType::Ints => (0..length * self.pick(&[1, 1, 2])).map(|_| self.integer()).collect(),
+            AttributeType::Text => {
+                let equations =
+                    ["ij->ji", "...i,...i", "ii", "ij,jk->ik", "b...ii->i...", "ij,ij,j->", "", "a.b", "i->ii"];
+                json!(self.pick(&equations))
+            }
             AttributeType::Choice(words) => json!(self.pick(words)),
             AttributeType::Type(_) => json!(self.pick(Dtype::ALL).name()),
         }
@@ -69,10 +74,12 @@ impl FuzzInput<'_> {
         // An optimiser takes two single numbers, and then three or four lists.
         let is_optimizer = operator.signature.input_name(0) == "R";
         let surplus = if is_optimizer { self.pick(&[3, 4, 3, 4, 6, 2]) } else { self.pick(&[1, 1, 1, 1, 0, 2]) };
-        let count = operator.signature.inputs().count() + surplus - 1;
+        let count = (operator.signature.inputs().count() + surplus).saturating_sub(1);
         let argument = |index| {
             let is_read = op.reads_value(index);
-            let is_index = is_read || ["indices", "labels"].contains(&operator.signature.input_name(index));
+            let is_index = is_read
+                || ["indices", "labels", "sequence_lens", "write_indices"]
+                    .contains(&operator.signature.input_name(index));
             let usual = if is_index { Dtype::Int64 } else { usual_dtype };
             let dtype = if self.one_in(8) { self.pick(Dtype::ALL) } else { usual };
             let shape = match self.below(4) {

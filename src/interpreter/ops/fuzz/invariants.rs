@@ -4,7 +4,9 @@ use stoker_kernels::{Function, Reduction};
 
 use crate::dtype::Dtype;
 use crate::interpreter::ops::type_constraint::TypeConstraint;
-use crate::interpreter::ops::{Description, Lowered, Node, Op, OpInput, Policy, Primitive, SliceSpec, ValueId};
+use crate::interpreter::ops::{
+    Description, Lowered, Node, Op, OpInput, Policy, Primitive, SearchOperand, SliceSpec, ValueId,
+};
 
 fn lies_within(slice: &SliceSpec, small: &[i64], large: &[i64]) -> bool {
     let fits = |axis: usize| {
@@ -20,9 +22,9 @@ fn takes(function: Function) -> TypeConstraint {
         Cast | Equal | Where => TypeConstraint::All,
         Neg | Add | Sub | Mul | Div => TypeConstraint::Arithmetic,
         Abs | Rem | Pow | Max | Min | Less | LessOrEqual => TypeConstraint::Ordered,
-        Floor | Ceil | Round | Sqrt | Exp | Log | Log1p | Sin | Cos | Tanh | Erf => TypeConstraint::Reals,
+        Floor | Ceil | Round | Sqrt | Exp | Log | Log1p | Sin | Cos | Tanh | Erf | Atan => TypeConstraint::Reals,
         Not | And | Or => TypeConstraint::Bool,
-        Random => TypeConstraint::Integers,
+        Random | BitAnd | BitOr | BitXor | ShiftLeft | ShiftRight => TypeConstraint::Integers,
     }
 }
 
@@ -50,6 +52,7 @@ fn is_valid(primitive: &Primitive, inputs: &[&Description], output: &Description
                     && takes(function).contains(operands[0].dtype)
             }
             Relabel | Scan { .. } => x.shape == output.shape,
+            Reinterpret => x.shape == output.shape && x.dtype.size() == output.dtype.size(),
             Reshape | Transpose(_) => x.count() == output.count(),
             Expand => x.shape.iter().rev().zip(shape.iter().rev()).all(|(&from, &to)| from == 1 || from == to),
             Slice(ref slice) => lies_within(slice, shape, &x.shape),
@@ -97,6 +100,24 @@ fn check(lowered: &Lowered) {
 
 /// Lowers and differentiates an operator, and checks both graphs. Returns whether the arguments were accepted.
 pub(super) fn lower_and_check(op: &Op, inputs: &[Option<OpInput>], output_count: usize, toggle: bool) -> bool {
+    if let Some(steps) = op.search_steps() {
+        let Ok(before) = steps.before.lower(inputs, steps.operand_count) else { return false };
+        check(&before);
+        let prepared = Vec::from_iter(before.outputs.iter().map(|&output| &before.values[output]));
+        let bytes = Vec::from_iter((0..4096).map(|byte| u8::from(toggle && byte % 3 == 0)));
+        let operands =
+            prepared.iter().map(|it| Some(SearchOperand { shape: &it.shape, bytes: bytes.get(..it.bytes())? }));
+        let is_small = prepared.iter().flat_map(|it| &it.shape).all(|&extent| extent < 4096);
+        let operands = operands.collect::<Option<Vec<_>>>().filter(|_| is_small);
+        let Some(Ok(found)) = operands.map(|operands| (steps.find)(&operands)) else { return false };
+        let found = found.iter().map(|found| Some(OpInput { description: found.description(), value: None }));
+        return lower_and_check(
+            &steps.after,
+            &Vec::from_iter(inputs.iter().cloned().chain(found)),
+            output_count,
+            toggle,
+        );
+    }
     let lowered = match op.lower(inputs, output_count) {
         Ok(lowered) => lowered,
         Err(error) => {

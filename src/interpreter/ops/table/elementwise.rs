@@ -22,9 +22,6 @@ pub(super) static OPERATORS: &[OpDef] = &[
     OpDef::new("Sqrt", "X", Reals, |ctx| map(ctx, Sqrt)).primitive(),
     OpDef::new("Exp", "input", Reals, |ctx| map(ctx, Exp)).primitive(),
     OpDef::new("Log", "input", Reals, |ctx| map(ctx, Log)).primitive(),
-    OpDef::new("Sin", "input", Reals, |ctx| map(ctx, Sin)).primitive(),
-    OpDef::new("Cos", "input", Reals, |ctx| map(ctx, Cos)).primitive(),
-    OpDef::new("Tanh", "input", Reals, |ctx| map(ctx, Tanh)).primitive(),
     OpDef::new("Erf", "input", Reals, |ctx| map(ctx, Erf)).primitive(),
     OpDef::new("Reciprocal", "X", Reals, |ctx| Ok(vec![ctx.x().scalar(1) / ctx.x()])),
     OpDef::new("Sign", "input", Numbers, |ctx| Ok(vec![ctx.x().sign()])).non_differentiable(),
@@ -37,6 +34,12 @@ pub(super) static OPERATORS: &[OpDef] = &[
     OpDef::new("Max", "data*", Numbers, |ctx| fold(ctx, Max)).primitive(),
     OpDef::new("Min", "data*", Numbers, |ctx| fold(ctx, Min)).primitive(),
     OpDef::new("Sum", "data*", Arithmetic, |ctx| fold(ctx, Add)).widening(),
+    OpDef::new("Mean", "data*", Reals, |ctx| Ok(vec![fold(ctx, Add)?[0] / ctx.inputs.len() as i64]))
+        .widening()
+        .replaceable(),
+    OpDef::new("CastLike", "@input @target_type", All, |ctx| Ok(vec![ctx.x().cast(ctx.input(1).dtype())]))
+        .with_attributes(&[("saturate", Flag(true)), ("round_mode", Choice(&["up", "down", "nearest"]))])
+        .replaceable(),
     OpDef::new("Clip", "input min? max?", Numbers, clip).with_attributes(&[("min", Exact), ("max", Exact)]),
     OpDef::new("Equal", "A B", All, |ctx| fold(ctx, Equal)).primitive().non_differentiable(),
     OpDef::new("Less", "A B", Ordered, |ctx| fold(ctx, Less)).primitive().non_differentiable(),

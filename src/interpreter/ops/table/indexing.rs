@@ -1,32 +1,26 @@
-//! Operators that choose elements by their indices.
+//! Operators that keep or pad a region which their arguments describe.
 
-use stoker_kernels::{Combine, Function};
+use stoker_kernels::Function;
 
-use crate::error::{Result, bail};
+use crate::error::bail;
 use crate::interpreter::ops::SliceSpec;
-use crate::interpreter::ops::attributes::AttributeType::{Choice, Exact, Flag, Int, Ints};
+use crate::interpreter::ops::attributes::AttributeType::{Choice, Exact, Flag, Ints};
 use crate::interpreter::ops::context::{OpContext, axes};
 use crate::interpreter::ops::graph::{MAX_BYTES, Var};
 use crate::interpreter::ops::op_def::{OpDef, Outputs};
-use crate::interpreter::ops::type_constraint::TypeConstraint::{All, Ordered};
+use crate::interpreter::ops::type_constraint::TypeConstraint::All;
 
 pub(super) static OPERATORS: &[OpDef] = &[
     OpDef::new("Slice", "data #starts? #ends? #axes? #steps?", All, slice)
         .with_attributes(&[("starts", Ints), ("ends", Ints), ("axes", Ints), ("steps", Ints)])
         .primitive()
         .keeps_quantization(),
-    OpDef::new("Gather", "data @indices", All, gather).with_attributes(&[("axis", Int(Some(0)))]).keeps_quantization(),
-    OpDef::new("GatherElements", "data @indices", All, gather_elements)
-        .with_attributes(&[("axis", Int(Some(0)))])
-        .primitive(),
-    OpDef::new("ScatterElements", "data @indices updates", All, scatter_elements)
-        .with_attributes(&[("axis", Int(Some(0))), ("reduction", Choice(&["none", "add", "mul", "max", "min"]))])
-        .primitive(),
     OpDef::new("Pad", "data #pads? constant_value? #axes?", All, pad).with_attributes(&[
         ("mode", Choice(&["constant", "reflect", "edge", "wrap"])),
         ("pads", Ints),
         ("value", Exact),
     ]),
+    OpDef::new("CenterCropPad", "input_data #shape", All, center).with_attributes(&[("axes", Ints)]).replaceable(),
     OpDef::new("Trilu", "input #k?", All, trilu).with_attributes(&[("upper", Flag(true))]),
 ];
 
@@ -53,45 +47,6 @@ fn slice<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
         slice.steps[axis] = if shape[axis] > 1 { step } else { 1 };
     }
     Ok(vec![x.slice(slice, &shape)])
-}
-
-fn gather<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
-    let (data, indices, axis) = (ctx.x(), ctx.indices(1)?, ctx.axis()?);
-    let shape = [&data.shape()[..axis], &indices.shape(), &data.shape()[axis + 1..]].concat();
-    let taken = data.relabel(None).gather(axis, indices.along_axis(axis, data.rank()), false);
-    Ok(vec![taken.reshape(&shape).relabel(data.description().quantization)])
-}
-
-/// Crops the data to the extents of `indices` on every axis but `axis`.
-fn crop_to_indices<'g>(data: Var<'g>, indices: Var<'g>, axis: usize) -> Result<Var<'g>> {
-    if indices.rank() == data.rank() {
-        let shape = indices.shape_with(axis, data.shape()[axis]);
-        if shape.iter().zip(data.shape()).all(|(&part, whole)| part <= whole) {
-            return Ok(data.slice(SliceSpec::at_origin(data.rank()), &shape));
-        }
-    }
-    let (indices, data) = (indices.shape().to_vec(), data.shape().to_vec());
-    bail!(Argument, "indices of shape {indices:?} must fit within data of shape {data:?} on each axis but {axis}")
-}
-
-fn gather_elements<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
-    let (indices, axis) = (ctx.indices(1)?, ctx.axis()?);
-    Ok(vec![crop_to_indices(ctx.x(), indices, axis)?.gather(axis, indices, false)])
-}
-
-fn scatter_elements<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
-    let (data, indices, axis) = (ctx.x(), ctx.indices(1)?, ctx.axis()?);
-    ctx.input_with_shape(2, &indices.shape())?;
-    let combine = match ctx.choice("reduction") {
-        "add" => Combine::Add,
-        "mul" => Combine::Mul,
-        "max" => Combine::Max,
-        "min" => Combine::Min,
-        _ => Combine::Replace,
-    };
-    ctx.input_of_type(0, if combine == Combine::Replace { All } else { Ordered })?;
-    let changed = crop_to_indices(data, indices, axis)?.scatter(axis, indices, ctx.input(2), false, combine);
-    Ok(vec![data.slice_scatter(changed, SliceSpec::at_origin(data.rank()))])
 }
 
 fn pad<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
@@ -218,6 +173,20 @@ fn fold_borders<'g>(dy: Var<'g>, borders: &[Border]) -> Var<'g> {
         (border.source_of(inside) + if border.step == 0 { own.sum(&[axis]) } else { own }, border.slice(dy.rank()))
     });
     Var::assemble([(inside, SliceSpec::at_origin(dy.rank()))].into_iter().chain(sums).collect(), &inside.shape())
+}
+
+fn center<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let (x, extents) = (ctx.x(), ctx.required_int_list(1)?);
+    let axes = ctx.ints("axes").map_or_else(|| Ok(Vec::from_iter(0..x.rank())), |given| axes(given, x.rank()))?;
+    if extents.len() != axes.len() || extents.iter().any(|extent| !(0..=MAX_BYTES).contains(extent)) {
+        bail!(Argument, "shape {extents:?} must have a valid extent for each of the axes {axes:?}");
+    }
+    let mut amounts = vec![(0, 0); x.rank()];
+    for (axis, extent) in axes.into_iter().zip(extents) {
+        let growth = extent - x.shape()[axis];
+        amounts[axis] = (growth / 2, growth - growth / 2);
+    }
+    Ok(vec![x.pad(&amounts, 0)])
 }
 
 fn trilu<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {

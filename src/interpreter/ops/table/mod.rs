@@ -3,26 +3,42 @@
 //! Each is one row of an `OPERATORS` list here. `build.rs` reads their names from these files for the flags that list
 //! operators, so a row must give its name as a literal.
 
+mod activations;
 mod attention;
+mod bits;
 mod conversion;
 mod convolution;
 mod elementwise;
+mod gather_scatter;
 mod indexing;
 mod layers;
+mod linear_algebra;
 mod normalization;
 mod optimizers;
+mod random;
 mod reductions;
+mod selection;
 mod shapes;
 mod softmax;
+mod sorting;
+mod trigonometry;
 
 use super::op_def::OpDef;
 
 /// Each file's rows, under the heading that the manual lists them by. Neighbours may share a heading.
 const FAMILIES: &[(&str, &[OpDef])] = &[
     ("Elementwise", elementwise::OPERATORS),
+    ("Trigonometry", trigonometry::OPERATORS),
+    ("Activations", activations::OPERATORS),
+    ("Bits", bits::OPERATORS),
     ("Shapes", shapes::OPERATORS),
     ("Indexing", indexing::OPERATORS),
+    ("Indexing", gather_scatter::OPERATORS),
+    ("Selection", selection::OPERATORS),
+    ("Selection", sorting::OPERATORS),
     ("Reductions", reductions::OPERATORS),
+    ("Linear algebra", linear_algebra::OPERATORS),
+    ("Random", random::OPERATORS),
     ("Windows", convolution::OPERATORS),
     ("Normalisation", normalization::OPERATORS),
     ("Layers", layers::OPERATORS),

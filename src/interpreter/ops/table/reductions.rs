@@ -1,6 +1,6 @@
 //! Operators that combine the elements along axes.
 
-use stoker_kernels::Reduction;
+use stoker_kernels::{Function, Reduction};
 
 use crate::dtype::Dtype;
 use crate::error::bail;
@@ -9,11 +9,13 @@ use crate::interpreter::ops::attributes::AttributeType::{Flag, Int, Ints};
 use crate::interpreter::ops::context::{OpContext, axes, axis};
 use crate::interpreter::ops::graph::Var;
 use crate::interpreter::ops::op_def::{OpDef, Outputs};
+use crate::interpreter::ops::products::prefix_product;
 use crate::interpreter::ops::type_constraint::TypeConstraint::{Arithmetic, Numbers, Ordered, Reals};
 
 const REDUCE: &[Attribute] = &[("axes", Ints), ("keepdims", Flag(true)), ("noop_with_empty_axes", Flag(false))];
 const ARG_REDUCE: &[Attribute] =
     &[("axis", Int(Some(0))), ("keepdims", Flag(true)), ("select_last_index", Flag(false))];
+const CUMULATIVE: &[Attribute] = &[("exclusive", Flag(false)), ("reverse", Flag(false))];
 
 pub(super) static OPERATORS: &[OpDef] = &[
     OpDef::new("ReduceSum", "data #axes?", Arithmetic, |ctx| reduce(ctx, Reduction::Sum))
@@ -29,6 +31,30 @@ pub(super) static OPERATORS: &[OpDef] = &[
         .with_attributes(REDUCE)
         .primitive(),
     OpDef::new("ReduceMean", "data #axes?", Arithmetic, |ctx| over_axes(ctx, mean)).with_attributes(REDUCE).widening(),
+    OpDef::new("ReduceL1", "data #axes?", Numbers, |ctx| over_axes(ctx, |x, axes| x.unary(Function::Abs).sum(axes)))
+        .with_attributes(REDUCE)
+        .widening()
+        .replaceable(),
+    OpDef::new("ReduceSumSquare", "data #axes?", Numbers, |ctx| over_axes(ctx, |x, axes| (x * x).sum(axes)))
+        .with_attributes(REDUCE)
+        .widening()
+        .replaceable(),
+    OpDef::new("ReduceL2", "data #axes?", Numbers, |ctx| over_axes(ctx, |x, axes| as_real(x, |x| norm(x, axes))))
+        .with_attributes(REDUCE)
+        .widening()
+        .replaceable(),
+    OpDef::new("ReduceLogSum", "data #axes?", Numbers, |ctx| {
+        over_axes(ctx, |x, axes| as_real(x, |x| x.sum(axes).unary(Function::Log)))
+    })
+    .with_attributes(REDUCE)
+    .widening()
+    .replaceable(),
+    OpDef::new("ReduceLogSumExp", "data #axes?", Numbers, |ctx| {
+        over_axes(ctx, |x, axes| as_real(x, |x| log_sum_exp(x, axes)))
+    })
+    .with_attributes(REDUCE)
+    .widening()
+    .replaceable(),
     OpDef::new("ArgMax", "data", Ordered, |ctx| arg_reduce(ctx, |last| Reduction::ArgMax { last }))
         .with_attributes(ARG_REDUCE)
         .primitive()
@@ -37,9 +63,13 @@ pub(super) static OPERATORS: &[OpDef] = &[
         .with_attributes(ARG_REDUCE)
         .primitive()
         .non_differentiable(),
-    OpDef::new("CumSum", "x #axis", Arithmetic, cumsum)
-        .with_attributes(&[("exclusive", Flag(false)), ("reverse", Flag(false))])
+    OpDef::new("CumSum", "x #axis", Arithmetic, |ctx| cumulative(ctx, 0, Var::scan))
+        .with_attributes(CUMULATIVE)
         .primitive(),
+    OpDef::new("CumProd", "x #axis", Numbers, |ctx| cumulative(ctx, 1, prefix_product))
+        .with_attributes(CUMULATIVE)
+        .widening()
+        .replaceable(),
     OpDef::new("GlobalAveragePool", "X", Reals, global_average).widening(),
 ];
 
@@ -77,6 +107,23 @@ fn mean<'g>(x: Var<'g>, axes: &[usize]) -> Var<'g> {
     (near - is_high.cast(x.dtype()) + is_low.cast(x.dtype())).cast(dtype)
 }
 
+/// Applies a real function. Integers go through `float64`, and the result is rounded towards zero.
+fn as_real<'g>(x: Var<'g>, function: impl FnOnce(Var<'g>) -> Var<'g>) -> Var<'g> {
+    if x.dtype().is_integer() { function(x.cast(Dtype::Float64)).cast(x.dtype()) } else { function(x) }
+}
+
+fn norm<'g>(x: Var<'g>, axes: &[usize]) -> Var<'g> {
+    let y = (x * x).sum(axes).unary(Function::Sqrt);
+    // At zero the primitives' rules would give NaN, and PyTorch gives 0.
+    y.with_rule(x, |x, y, dy| x * (dy / y.masked_fill(y.equal(0), 1))).requiring_rule()
+}
+
+fn log_sum_exp<'g>(x: Var<'g>, axes: &[usize]) -> Var<'g> {
+    let greatest = x.reduce(Reduction::Max, axes);
+    let shift = greatest.where_(greatest.unary(Function::Abs).less(f64::INFINITY), 0).detached();
+    ((x - shift).exp().sum(axes).unary(Function::Log) + shift).with_rule(x, |x, y, dy| dy * (x - y).exp())
+}
+
 fn arg_reduce<'g>(ctx: &OpContext<'g, '_>, reduction: fn(bool) -> Reduction) -> Outputs<'g> {
     let (x, axis) = (ctx.x(), ctx.axis()?);
     if x.shape()[axis] == 0 {
@@ -86,16 +133,11 @@ fn arg_reduce<'g>(ctx: &OpContext<'g, '_>, reduction: fn(bool) -> Reduction) -> 
     Ok(vec![if ctx.flag("keepdims") { found } else { found.squeeze(&[axis]) }])
 }
 
-fn cumsum<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+fn cumulative<'g>(ctx: &OpContext<'g, '_>, identity: i64, scan: fn(Var<'g>, usize) -> Var<'g>) -> Outputs<'g> {
     let axis = axis(ctx.integer(1)?.unwrap_or_default(), ctx.x().rank())?;
     let oriented = |x: Var<'g>| if ctx.flag("reverse") { x.reversed(axis) } else { x };
-    let mut x = oriented(ctx.x());
-    if ctx.flag("exclusive") {
-        let mut shift = vec![(0, 0); x.rank()];
-        shift[axis] = (1, -1);
-        x = x.pad(&shift, 0);
-    }
-    Ok(vec![oriented(x.scan(axis))])
+    let x = oriented(ctx.x());
+    Ok(vec![oriented(scan(if ctx.flag("exclusive") { x.shifted(axis, 1, identity) } else { x }, axis))])
 }
 
 fn global_average<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {

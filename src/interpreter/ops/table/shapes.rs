@@ -31,6 +31,13 @@ pub(super) static OPERATORS: &[OpDef] = &[
     OpDef::new("Shape", "data", All, shape)
         .with_attributes(&[("start", Int(Some(0))), ("end", Int(None))])
         .non_differentiable(),
+    OpDef::new("Size", "data", All, |ctx| Ok(vec![ctx.graph.scalar(Dtype::Int64, ctx.x().count())]))
+        .non_differentiable()
+        .replaceable(),
+    OpDef::new("EyeLike", "input", All, eye)
+        .with_attributes(&[("dtype", Type(None)), ("k", Int(Some(0)))])
+        .non_differentiable()
+        .replaceable(),
     OpDef::new("ConstantOfShape", "#input", All, constant).with_attributes(&[("value", Scalar)]).non_differentiable(),
     OpDef::new("Range", "#start #limit #delta", Numbers, range)
         .with_attributes(&[("stash_type", Type(Some(Dtype::Float32)))])
@@ -67,7 +74,7 @@ fn flatten<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
 
 fn squeeze<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
     let (x, shape) = (ctx.x(), ctx.x().shape());
-    let axes = match ctx.int_list(1)? {
+    let axes = match ctx.int_list(1)?.filter(|given| !given.is_empty()) {
         Some(given) => axes(&given, x.rank())?,
         None => (0..x.rank()).filter(|&axis| shape[axis] == 1).collect(),
     };
@@ -111,12 +118,20 @@ fn tile<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
 }
 
 fn concatenate<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
-    let (first, axis) = (ctx.x(), ctx.axis()?);
+    let (reference, axis) = (ctx.present_inputs().position(|part| part.count() > 0).unwrap_or(0), ctx.axis()?);
+    let first = ctx.input(reference);
     let (mut parts, mut length) = (Vec::new(), 0);
     for (index, part) in ctx.present_inputs().enumerate() {
+        // As in onnxruntime, an empty part's extents do not matter beside one that has elements.
+        if part.rank() == first.rank() && part.count() == 0 && first.count() > 0 {
+            continue;
+        }
         if part.rank() != first.rank() || part.shape_with(axis, 0) != first.shape_with(axis, 0) {
             let (part, first) = (part.description(), first.description());
-            bail!(Argument, "input {index} is {part} and input 0 is {first}, but they may differ only on axis {axis}");
+            bail!(
+                Argument,
+                "input {index} is {part} and input {reference} is {first}, but they may differ only on axis {axis}"
+            );
         }
         parts.push((part, SliceSpec::along(first.rank(), axis, length, 1)));
         length = length.saturating_add(part.shape()[axis]);
@@ -158,6 +173,14 @@ fn shape<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
 fn constant<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
     let (dtype, number) = ctx.scalar("value").expect("the attribute has a default");
     Ok(vec![ctx.graph.scalar(dtype, number).expand(&ctx.required_int_list(0)?)])
+}
+
+fn eye<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let x = ctx.x();
+    if x.rank() != 2 {
+        bail!(Argument, "input is {}, but must be a matrix", x.description());
+    }
+    Ok(vec![(x.indices(1) - x.indices(0)).equal(ctx.int("k")).cast(ctx.dtype("dtype").unwrap_or(x.dtype()))])
 }
 
 fn range<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {

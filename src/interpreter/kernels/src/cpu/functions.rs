@@ -29,6 +29,8 @@ scalar_fn!(SameTruthFn(a: u8, b: u8) -> bool = (a == 0) == (b == 0));
 scalar_fn!(NotFn(a: u8) -> bool = a == 0);
 scalar_fn!(AndFn(a: u8, b: u8) -> bool = (a != 0) & (b != 0));
 scalar_fn!(OrFn(a: u8, b: u8) -> bool = (a | b) != 0);
+scalar_fn!(DoubleAtanFn(a: f64) -> f64 = a.atan());
+scalar_fn!(AtanFn(a: f32) -> f32 = transcendental::atan::<FMA>(a));
 scalar_fn!(WhereFn<T: Copy>(a: u8, b: T, c: T) -> T = if a != 0 { b } else { c });
 scalar_fn!(RandomFn(seed: u64, position: u64) -> f32 = {
     let state = seed.wrapping_add(position.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
@@ -45,6 +47,7 @@ pub(super) fn takes_narrow(function: Function, element: Element) -> bool {
         Element::Bool => function == Equal,
         _ if element == element.widened() => false,
         _ if matches!(function, Div | Sqrt) => is_half(element),
+        _ if matches!(function, BitAnd | BitOr | BitXor) => true,
         _ => matches!(function, Neg | Abs | Add | Sub | Mul | Max | Min | Equal | Less | LessOrEqual),
     }
 }
@@ -105,6 +108,22 @@ pub(super) fn block(set: InstructionSet, function: Function, from: Element, to: 
             vectorised::<Guarded<Sine>>(set)
         }};
     }
+    macro_rules! bitwise {
+        ($operator:tt) => {
+            with_type!(@ from, T, {
+                scalar_fn!(Bitwise(a: T, b: T) -> T = a $operator b);
+                vectorised::<Elementwise<Bitwise>>(set)
+            }, I8 u8, U8 u8, I16 u16, U16 u16, I32 u32, U32 u32, I64 u64, U64 u64)
+        };
+    }
+    macro_rules! shift {
+        ($method:ident) => {
+            with_type!(@ from, T, {
+                scalar_fn!(Shift(a: T, b: T) -> T = a.$method((b as u64).min(T::BITS.into()) as u32));
+                vectorised::<Elementwise<Shift>>(set)
+            }, I32 i32, U32 u32, I64 i64, U64 u64)
+        };
+    }
     match function {
         Function::Cast => cast::block(set, from, to),
         Function::Where => with_type!(bits from.size(), T => vectorised::<Elementwise<WhereFn<T>>>(set)),
@@ -122,6 +141,13 @@ pub(super) fn block(set: InstructionSet, function: Function, from: Element, to: 
         Function::Cos => sine!(1, cos),
         Function::Tanh => transcendental!(tanh),
         Function::Erf => transcendental!(erf),
+        Function::Atan if from == Element::F32 => vectorised::<Elementwise<AtanFn>>(set),
+        Function::Atan => unvectorised::<DoubleAtanFn>(),
+        Function::BitAnd => bitwise!(&),
+        Function::BitOr => bitwise!(|),
+        Function::BitXor => bitwise!(^),
+        Function::ShiftLeft => shift!(unbounded_shl),
+        Function::ShiftRight => shift!(unbounded_shr),
         Function::Not => vectorised::<Elementwise<NotFn>>(set),
         Function::Add => arithmetic!(AddFn),
         Function::Sub => arithmetic!(SubFn),
@@ -226,7 +252,7 @@ pub(super) fn fill(set: InstructionSet, element: Element) -> BlockFn {
 pub(super) fn time(function: Function, from: Element) -> Picoseconds {
     use Function::*;
     match function {
-        Exp | Log | Tanh | Erf | Log1p | Sin | Cos | Rem => 150 * from.size(),
+        Exp | Log | Tanh | Erf | Atan | Log1p | Sin | Cos | Rem => 150 * from.size(),
         Pow => 500 * from.size(),
         Div if !matches!(from.widened(), Element::F32 | Element::F64) => 600,
         Random => 1000,

@@ -155,6 +155,21 @@ pub(super) fn erf<const FMA: bool>(x: f32) -> f32 {
     select(size < 1.0, near, far).copysign(x)
 }
 
+#[inline(always)]
+pub(super) fn atan<const FMA: bool>(x: f32) -> f32 {
+    let is_far = x.abs() > 1.0;
+    let r = select(is_far, x.abs().recip(), x.abs());
+    // (atan(r) / r - 1) / r^2, for r up to 1.
+    #[rustfmt::skip]
+    let rest = polynomial::<FMA, _, _>(r * r, [
+        -0.001_793_617_7, 0.010_914_589, -0.031_177_815, 0.057_957_564, -0.084_034_49,
+        0.109_521_85, -0.142_642_41, 0.199_985_49, -0.333_333,
+    ]);
+    let near = mul_add::<FMA, _>(rest * (r * r), r, r);
+    // The last term is what rounding took from the right angle.
+    select(is_far, std::f32::consts::FRAC_PI_2 - near - 4.371_139e-8, near).copysign(x)
+}
+
 /// `sin(x + QUARTERS * pi / 2)`, for `|x|` below [`MAX_ANGLE`]. The range reduction is in `f64`.
 #[inline(always)]
 pub(super) fn sine<const FMA: bool, const QUARTERS: u32>(x: f32) -> f32 {

@@ -12,6 +12,7 @@ mod rotary;
 mod row_math;
 mod rows;
 mod stencil;
+mod top_k;
 mod weight_gradient;
 mod winograd;
 
@@ -35,7 +36,12 @@ fn channels_last(rank: usize) -> AxisOrder {
 /// The CPU's [`crate::KernelQuery`].
 pub fn fused_layouts(primitive: &Fused, inputs: &[Strided]) -> Option<Layouts> {
     let (x, rank) = (&inputs[0], inputs[0].shape.len());
-    if x.element != Element::F32 && !(x.element == Element::F64 && matches!(primitive, Fused::Rows(..))) {
+    let takes_element = match primitive {
+        Fused::Rows(..) => matches!(x.element, Element::F32 | Element::F64),
+        Fused::TopK => matches!(x.element, Element::I32 | Element::I64),
+        _ => x.element == Element::F32,
+    };
+    if !takes_element {
         return None;
     }
     let dense = |inputs: Vec<AxisOrder>, outputs| Layouts { inputs: inputs.into_iter().map(Some).collect(), outputs };
@@ -75,6 +81,7 @@ pub fn fused_layouts(primitive: &Fused, inputs: &[Strided]) -> Option<Layouts> {
             Layouts { inputs: inputs.iter().map(with_rows).collect(), outputs: inputs[1..4].iter().map(like).collect() }
         }
         Fused::Rotate { .. } => Layouts { inputs: inputs.iter().map(with_rows).collect(), outputs: vec![like(x)] },
+        Fused::TopK => dense(all_row_major(), vec![row_major(2)]),
         &Fused::Update(formula) => dense(all_row_major(), vec![row_major(rank); optimizer::output_count(formula)]),
     })
 }
@@ -93,6 +100,7 @@ pub(super) fn algorithm(set: InstructionSet, work: &FusedWork) -> Box<dyn Algori
         Fused::Moments { groups, whole_batch } => moments::algorithm(set, inputs, groups, whole_batch),
         Fused::Attention(options) | Fused::AttentionGradient(options) => attention::algorithm(set, options, work),
         Fused::Rotate { interleaved } => rotary::algorithm(set, inputs, &outputs[0], interleaved),
+        Fused::TopK => top_k::algorithm(&inputs[0], &outputs[0]),
         Fused::Update(formula) => optimizer::algorithm(set, formula),
     }
 }

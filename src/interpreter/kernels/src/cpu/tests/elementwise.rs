@@ -11,7 +11,8 @@ fn signatures() -> Vec<(Function, Vec<Element>, Element)> {
     };
     add(&[Neg, Add, Sub, Mul, Div], &NUMBERS, None);
     add(&[Abs, Rem, Pow, Max, Min], &ORDERED, None);
-    add(&[Floor, Ceil, Round, Sqrt, Exp, Log, Log1p, Sin, Cos, Tanh, Erf], &REALS, None);
+    add(&[Floor, Ceil, Round, Sqrt, Exp, Log, Log1p, Sin, Cos, Tanh, Erf, Atan], &REALS, None);
+    add(&[BitAnd, BitOr, BitXor, ShiftLeft, ShiftRight], &[I32, U32, I64, U64], None);
     add(&[Not, And, Or], &[Bool], None);
     add(&[Equal], &NUMBERS, Some(Bool));
     add(&[Less, LessOrEqual], &ORDERED, Some(Bool));
@@ -44,7 +45,7 @@ fn each_function_of_each_type_keeps_to_its_description() {
             let at = |position| values.iter().map(|input| input[position]).collect::<Vec<_>>();
             let expected: Vec<_> =
                 (0..kernel.count).map(|n| reference::apply(function, &at(n)).cast(element)).collect();
-            if rounds_often || matches!(function, Exp | Log | Log1p | Sin | Cos | Tanh | Erf | Pow) {
+            if rounds_often || matches!(function, Exp | Log | Log1p | Sin | Cos | Tanh | Erf | Atan | Pow) {
                 assert_each(&output, &expected, &kernel, |found, expected| found.is_near(expected, element, 3.0, 0.0));
             } else {
                 assert_same(&output, &expected, &kernel);
@@ -97,7 +98,7 @@ fn transcendental_functions_are_within_two_ulp_and_keep_their_special_values() {
     // The range reduction of a sine cancels most at multiples of a right angle.
     values.extend((0..200_000).step_by(7).map(|turns| f64::from(turns) * std::f64::consts::FRAC_PI_2));
     for element in REALS {
-        for function in [Exp, Log, Log1p, Sin, Cos, Tanh, Erf] {
+        for function in [Exp, Log, Log1p, Sin, Cos, Tanh, Erf, Atan] {
             assert_accurate(function, element, &[&values]);
         }
     }

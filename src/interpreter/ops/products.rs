@@ -1,4 +1,4 @@
-//! The gradients of `ReduceProd` and of a multiplying scatter.
+//! Products of some of the factors: `CumProd`, and the gradients of `ReduceProd` and of a multiplying scatter.
 //!
 //! A factor's gradient is the product of all the other factors. That may be in range although the whole product
 //! underflows or overflows, so it cannot be found by dividing the whole product.
@@ -74,6 +74,20 @@ impl<'g> Extended<'g> {
         let partners = even.viewed(|x| x.reshape(&[2, half, columns]).reversed(0));
         partners.times(outside).viewed(|x| x.reshape(&[2 * half, columns]).narrow(0, 0, rows))
     }
+}
+
+/// The inclusive prefix product along `axis`, by Hillis and Steele's scan. Its partial products are not prefixes, and
+/// may be out of range although no prefix is.
+pub(super) fn prefix_product(x: Var<'_>, axis: usize) -> Var<'_> {
+    let distances = (0..62).map(|power| 1 << power).take_while(|&distance| distance < x.shape()[axis]);
+    if x.dtype().is_integer() {
+        return distances.fold(x, |x, distance| x * x.shifted(axis, distance, 1));
+    }
+    let products = distances.fold(Extended::new(x, Dtype::Int32), |x, distance| {
+        let (mantissa, exponent) = (x.mantissa.shifted(axis, distance, 1), x.exponent.shifted(axis, distance, 0));
+        x.times(Extended { mantissa, exponent })
+    });
+    products.rounded()
 }
 
 /// The gradient of `x`, given that of its product over `axes`.
