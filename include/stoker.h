@@ -2151,6 +2151,18 @@ stoker_status stoker_tensor_to_dlpack(stoker_tensor tensor, stoker_stream stream
  */
 stoker_status stoker_tensor_to_device(stoker_tensor tensor, const char *device, stoker_tensor *moved);
 
+/**
+ * Returns another handle to the same tensor, which the caller releases. Nothing is copied, and a tape treats the two
+ * as one.
+ */
+stoker_status stoker_tensor_share(stoker_tensor tensor, stoker_tensor *shared);
+
+/**
+ * Returns a new handle to the channel that a tensor belongs to, even if every other has been released. The caller
+ * releases it.
+ */
+stoker_status stoker_tensor_channel(stoker_tensor tensor, stoker_channel *channel);
+
 /** Returns a tensor's dtype, shape and device. It never waits, and works even if the tensor's operator failed. */
 stoker_status stoker_tensor_get_properties(stoker_tensor tensor, stoker_tensor_properties *properties);
 
@@ -2161,6 +2173,14 @@ stoker_status stoker_tensor_get_properties(stoker_tensor tensor, stoker_tensor_p
  * depends on, every call returns that error.
  */
 stoker_status stoker_tensor_value(stoker_tensor tensor, int64_t timeout_ms, stoker_array *host);
+
+/**
+ * Waits for a tensor as `stoker_tensor_value` does, and returns its elements as text for people, in nested lists.
+ *
+ * Real numbers have six significant digits, and 8-bit floats are shown as their bits. With more than 1000 elements,
+ * only the ends of each axis are shown. The text is valid until the caller releases `hold`.
+ */
+stoker_status stoker_tensor_format(stoker_tensor tensor, int64_t timeout_ms, const char **text, stoker_handle *hold);
 
 /**
  * Returns a tensor's elements as a dense array in its device's memory.
@@ -2349,6 +2369,13 @@ stoker_status stoker_scope_rename(stoker_scope scope, const char *name, const ch
  */
 stoker_status stoker_scope_list(stoker_scope scope, uint32_t flags, const char **json, stoker_handle *hold);
 
+/** As `stoker_scope_list`, but returns an array of `count` strings, which is valid until the caller releases `hold`. */
+stoker_status stoker_scope_names(stoker_scope scope,
+                                 uint32_t flags,
+                                 const char *const **names,
+                                 size_t *count,
+                                 stoker_handle *hold);
+
 /**
  * Sets a key of this scope's metadata: text that is saved in its checkpoints. A NULL `value` removes the key.
  *
@@ -2373,6 +2400,16 @@ stoker_status stoker_scope_get_metadata(stoker_scope scope,
  * It is valid until the caller releases `hold`.
  */
 stoker_status stoker_scope_list_metadata(stoker_scope scope, uint32_t flags, const char **json, stoker_handle *hold);
+
+/**
+ * Returns the keys of `stoker_scope_list_metadata` as a sorted array of `count` strings, which is valid until the
+ * caller releases `hold`.
+ */
+stoker_status stoker_scope_metadata_keys(stoker_scope scope,
+                                         uint32_t flags,
+                                         const char *const **keys,
+                                         size_t *count,
+                                         stoker_handle *hold);
 
 /**
  * Saves the tensors that `stoker_scope_list` names as a safetensors file, which is synced to disk before this returns.
@@ -2432,6 +2469,131 @@ stoker_status stoker_buckets_data(stoker_buckets buckets,
  * A bucket is freed once the handle of the buckets and its last view have been released.
  */
 stoker_status stoker_buckets_unpack(stoker_buckets buckets, stoker_stream stream, stoker_tensor *tensors, size_t count);
+
+/* ==== Operators by name, and indexing (Cargo feature `eager`) ===================================================== */
+
+/** Operand kind: an omitted input, or an attribute's default. */
+#define STOKER_OPERAND_NONE 0
+/** Operand kind: `tensor`. */
+#define STOKER_OPERAND_TENSOR 1
+/** Operand kind: false if `integer` is 0, and otherwise true. */
+#define STOKER_OPERAND_BOOL 2
+/** Operand kind: `integer`. */
+#define STOKER_OPERAND_INT 3
+/** Operand kind: `integer`, converted to `uint64_t`. */
+#define STOKER_OPERAND_UINT 4
+/** Operand kind: `real`. */
+#define STOKER_OPERAND_REAL 5
+/** Operand kind: `count` numbers of type `dtype` at `data`. */
+#define STOKER_OPERAND_LIST 6
+/** Operand kind: `count` bytes of text at `data`. Only an attribute can be text. */
+#define STOKER_OPERAND_TEXT 7
+/** Operand kind: `count` strings, where `data` is an array of `const char *`. */
+#define STOKER_OPERAND_TEXTS 8
+
+/**
+ * An operator's input or an attribute's value: a tensor, or a literal. Fields that its kind does not use are ignored.
+ */
+typedef struct stoker_operand {
+  /** One of `STOKER_OPERAND_*`. */
+  uint32_t kind;
+  /**
+   * The type of a list's elements, or the type that a number has unless a tensor decides. For a number, 0 is `bool`,
+   * `int64` or `float32`.
+   */
+  uint32_t dtype;
+  /** A tensor. The caller still owns it. */
+  stoker_tensor tensor;
+  /** An integer or a boolean. */
+  int64_t integer;
+  /** A real number. */
+  double real;
+  /** The items of a list, or the bytes of text. */
+  const void *data;
+  /** How many there are. */
+  size_t count;
+} stoker_operand;
+
+/** One attribute of an operator. */
+typedef struct stoker_attribute {
+  /** ONNX's name for it. */
+  const char *name;
+  /** Its value. A dtype is given by its number or its name. */
+  stoker_operand value;
+} stoker_attribute;
+
+/** Index kind: the position `start`, which drops its axis. A negative one counts from the end. */
+#define STOKER_INDEX_POSITION 0
+/** Index kind: Python's `start:stop:step`. */
+#define STOKER_INDEX_SLICE 1
+/** Index kind: a new axis of extent 1. */
+#define STOKER_INDEX_NEW_AXIS 2
+/** Index kind: as many whole axes as the other items leave. */
+#define STOKER_INDEX_ELLIPSIS 3
+/** Index kind: `tensor`, which has integer positions or is a boolean mask. */
+#define STOKER_INDEX_TENSOR 4
+
+/** Index flag: the slice ignores `start`, and begins at the end of the axis from which `step` leads away. */
+#define STOKER_INDEX_NO_START 1
+/** Index flag: the slice ignores `stop`, and runs to the end of the axis. */
+#define STOKER_INDEX_NO_STOP 2
+
+/** One item of a subscript. Fields that its kind does not use are ignored. */
+typedef struct stoker_index {
+  /** One of the index kinds. */
+  uint32_t kind;
+  /** Any of the index flags. */
+  uint32_t flags;
+  /** A position, or the first one of a slice. */
+  int64_t start;
+  /** The position before which a slice ends. */
+  int64_t stop;
+  /** The distance between a slice's positions. It may be negative, but not 0. */
+  int64_t step;
+  /** A tensor of the same channel. The caller still owns it. */
+  stoker_tensor tensor;
+} stoker_index;
+
+/**
+ * Applies the built-in operator of this type, and returns handles to its first `output_count` outputs. It is
+ * `stoker_op_create` and `stoker_op_apply` in one call, whose inputs may also be numbers and lists.
+ *
+ * A `channel` of 0 is that of the first tensor among the inputs. Each thread remembers the operators that it has
+ * named, so a repeated call does not parse its attributes again. A registered type never takes a built-in one's place.
+ *
+ * A literal takes the dtype of the tensors that it is promoted with, as `stoker_dtype_of_number` says, and a number is
+ * a scalar as with `STOKER_TENSOR_SCALAR`. An input that is not promoted, such as a shape or indices, takes that dtype
+ * only if it is real. A comparison accepts an integer that the tensor's dtype cannot hold.
+ */
+stoker_status stoker_op_invoke(stoker_channel channel,
+                               const char *type,
+                               const stoker_attribute *attributes,
+                               size_t attribute_count,
+                               const stoker_operand *inputs,
+                               size_t input_count,
+                               stoker_tensor *outputs,
+                               size_t output_count);
+
+/**
+ * Returns the dtype that a number takes beside a tensor of type `like`.
+ *
+ * As in PyTorch, that is `like`, unless the number is of a higher kind. The kinds are boolean, integer, real and
+ * complex, and a number's kind is that of its `dtype`, which it then keeps. An integer that `like` cannot hold is an
+ * error.
+ */
+stoker_status stoker_dtype_of_number(const stoker_operand *operand, uint32_t like, uint32_t *dtype);
+
+/**
+ * Returns what NumPy gives for `tensor[indices[0], indices[1], ...]`. The caller releases it.
+ *
+ * It applies operators, so it has a gradient and waits as `stoker_op_apply` does. Without a tensor among the indices
+ * the result is a view. A position out of range fails this call, but one within a tensor fails when the result is
+ * read. The call waits for a mask's elements, since they decide the shape.
+ */
+stoker_status stoker_tensor_index(stoker_tensor tensor,
+                                  const stoker_index *indices,
+                                  size_t count,
+                                  stoker_tensor *result);
 
 /* ==== A host's own operators (Cargo feature `eager`) ============================================================== */
 

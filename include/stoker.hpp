@@ -1,9 +1,11 @@
 // Stoker for C++17: one owning class for each object of stoker.h. Errors are thrown as stoker::Error, and ordinary
 // outcomes, such as a timeout or a miss, are returned where the result can show them. Later versions add members to
-// the ends of its structs, and stoker::detail is not public.
+// the ends of its structs, and stoker::detail is not public. A function for each operator is in stoker/ops.hpp,
+// which this does not include.
 #ifndef STOKER_HPP
 #define STOKER_HPP
 
+#include "stoker/arithmetic.hpp"
 #include "stoker/array.hpp"
 #include "stoker/buckets.hpp"
 #include "stoker/buffer.hpp"
@@ -14,8 +16,10 @@
 #include "stoker/flags.hpp"
 #include "stoker/group.hpp"
 #include "stoker/handle.hpp"
+#include "stoker/index.hpp"
 #include "stoker/log.hpp"
 #include "stoker/op.hpp"
+#include "stoker/operand.hpp"
 #include "stoker/platform.hpp"
 #include "stoker/profile.hpp"
 #include "stoker/queue.hpp"

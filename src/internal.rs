@@ -83,6 +83,7 @@ pub mod accelerator {
 pub mod ops {
     #[cfg(feature = "faults")]
     pub use crate::interpreter::ops::fuzz;
+    pub use crate::interpreter::ops::{AttributeKind, AttributeSchema, Parameter, Schema};
     pub use crate::interpreter::ops::{Custom, CustomArgs, Description, Op, OpInput, families, register};
 }
 

@@ -4,6 +4,10 @@ use std::fmt::Write;
 use std::path::Path;
 use std::{env, fs};
 
+#[cfg(feature = "eager")]
+#[path = "../scripts/functions/mod.rs"]
+mod functions;
+
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
@@ -39,6 +43,13 @@ fn the_list_of_operators_matches_the_table() {
         writeln!(wanted, "| {family} | {} |", names.join(" ")).unwrap();
     }
     check("docs/reference/operators.md", &format!("{wanted}\n{}", list.split_once("\n\n").unwrap().1));
+}
+
+#[test]
+#[cfg(feature = "eager")]
+fn the_typed_functions_match_the_table_of_operators() {
+    check("include/stoker/ops.hpp", &functions::cpp::header());
+    check("python/stoker/ops.py", &functions::python::module());
 }
 
 #[test]

@@ -3,7 +3,7 @@
 # The debug library takes minutes over a million operators.
 add_compile_definitions("MILLION=$<IF:$<STREQUAL:${PROFILE},release>,1000000,CHECK_TURNS(50000)>")
 
-foreach(topic tensors dlpack asynchrony failures memory process gradients registered)
+foreach(topic tensors functions dlpack asynchrony failures memory process gradients registered)
   stoker_add_test(eager_${topic} ${topic}.cpp)
 endforeach()
 stoker_add_test(eager_arguments arguments.c)

@@ -27,6 +27,7 @@ struct Change {
 class Changes {
  public:
   Changes(Fixture &fixture, const Location &location) : fixture_(fixture), location_(location) {
+    if (location.is_in(fixture.ignored)) return;
     const bool optional = location.is_in(fixture.may_be_zero), unbounded = location.is_in(fixture.may_be_huge);
     const stoker_status if_huge = unbounded ? ANY : REFUSED;
     const uint64_t ones = UINT64_MAX >> (64 - 8 * location.part->size), now = location.get();
@@ -229,7 +230,7 @@ void sweep_from(Progress &at, const Export &exported, const Recipe &recipe) {
     const std::vector<Location> locations = fixture.locations();
     place_count = locations.size();
     for (const Location &location : locations) labels.insert({location.label, location.path});
-    for (auto *noted : {&fixture.may_be_zero, &fixture.may_be_bytes, &fixture.may_be_huge})
+    for (auto *noted : {&fixture.may_be_zero, &fixture.may_be_bytes, &fixture.may_be_huge, &fixture.ignored})
       for (const std::string &label : *noted)
         if (!labels.count(label)) FAIL("the recipe speaks of %s, which the call lacks", label.c_str());
     try_other_kinds(fixture);

@@ -60,7 +60,9 @@ class Fixture {
   Fixture &unbounded(const char *labels) { return add_labels(may_be_huge, labels); }
   // Other kinds of handle that the call accepts, named as `stoker_describe` names them but with `_` for a space.
   Fixture &also_takes(const char *kinds) { return add_labels(other_kinds, kinds); }
-  std::set<std::string> may_be_zero, may_be_bytes, may_be_huge, other_kinds;
+  // Fields that this call ignores, as an operand's kind decides.
+  Fixture &unread(const char *labels) { return add_labels(ignored, labels); }
+  std::set<std::string> may_be_zero, may_be_bytes, may_be_huge, other_kinds, ignored;
 
   // If an export takes a handle and a timeout, its recipe names the handle whose release interrupts the wait, or says
   // why that cannot be tested.

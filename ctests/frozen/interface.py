@@ -121,7 +121,11 @@ def native_stub():
     stub = types.ModuleType("stoker._native")
     source = (CHECKOUT / "python/stoker/_native.pyi").read_text(encoding="utf-8")
     # Its imports serve only annotations, which are not evaluated.
-    exec("from __future__ import annotations\n" + re.sub(r"(?m)^(from|import) .*", "", source), vars(stub))
+    exec(
+        "from __future__ import annotations\nfrom typing import overload\n"
+        + re.sub(r"(?m)^(from|import) .*", "", source),
+        vars(stub),
+    )
     return stub
 
 

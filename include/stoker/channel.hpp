@@ -3,7 +3,9 @@
 #define STOKER_CHANNEL_HPP
 
 #include "compile.hpp"
+#include "index.hpp"
 #include "op.hpp"
+#include "operand.hpp"
 #include "queue.hpp"
 #include "tensor.hpp"
 
@@ -83,6 +85,24 @@ class Channel : public Handle {
     return Tensor(tensor);
   }
 
+  Tensor zeros(const Ints &shape, uint32_t dtype = STOKER_DTYPE_FLOAT32) const { return full(shape, 0, dtype); }
+  Tensor ones(const Ints &shape, uint32_t dtype = STOKER_DTYPE_FLOAT32) const { return full(shape, 1, dtype); }
+
+  /// A tensor whose elements are all `value`. Without a dtype it is bool, int64 or float32, as `value` is.
+  Tensor full(const Ints &shape, Number value, uint32_t dtype = 0) const {
+    return detail::invoke(handle_, "ConstantOfShape", {detail::attribute("value", Number(value, dtype))}, {shape});
+  }
+
+  /// Draws from the standard normal distribution, with the channel's random numbers.
+  Tensor random_normal(const Ints &shape, uint32_t dtype = STOKER_DTYPE_FLOAT32) const {
+    return draw("RandomNormal", shape, dtype);
+  }
+
+  /// Draws uniformly from 0 up to 1.
+  Tensor random_uniform(const Ints &shape, uint32_t dtype = STOKER_DTYPE_FLOAT32) const {
+    return draw("RandomUniform", shape, dtype);
+  }
+
   /// Creates a tensor that reads an array in place. The array must stay valid and unchanged until `release` runs.
   Tensor borrow(const Array &data, std::function<void()> release = {}, const std::string &device = "cpu0") const {
     detail::Release callback(std::move(release));
@@ -149,7 +169,20 @@ class Channel : public Handle {
     require(stoker_channel_stream(handle_, &stream));
     return Stream(stream);
   }
+
+ private:
+  friend Tensor;
+
+  Tensor draw(const char *type, const Ints &shape, uint32_t dtype) const {
+    return detail::invoke(handle_, type, {{"shape", Operand(shape).raw()}, detail::attribute("dtype", dtype)}, {});
+  }
 };
+
+inline Channel Tensor::channel() const {
+  Channel channel;
+  require(stoker_tensor_channel(handle_, &channel.handle_));
+  return channel;
+}
 
 }  // namespace stoker
 

@@ -46,6 +46,9 @@ class Scope : public Handle {
     require(stoker_scope_rename(handle_, name.c_str(), new_name.c_str()));
   }
 
+  /// The names, sorted.
+  std::vector<std::string> names(uint32_t flags = 0) const { return texts(stoker_scope_names, flags); }
+
   /// The names, as a sorted JSON array.
   std::string list(uint32_t flags = 0) const {
     return detail::text_of(
@@ -69,6 +72,9 @@ class Scope : public Handle {
     return value;
   }
 
+  /// The keys of the metadata, sorted.
+  std::vector<std::string> metadata_keys(uint32_t flags = 0) const { return texts(stoker_scope_metadata_keys, flags); }
+
   /// The metadata, as a JSON object.
   std::string list_metadata(uint32_t flags = 0) const {
     return detail::text_of(
@@ -82,6 +88,16 @@ class Scope : public Handle {
 
   /// Sets every tensor and the metadata of a safetensors file, or throws and sets nothing.
   void load(const std::string &path) const { require(stoker_scope_load(handle_, path.c_str())); }
+
+ private:
+  std::vector<std::string> texts(decltype(stoker_scope_names) *call, uint32_t flags) const {
+    const char *const *first = nullptr;
+    size_t count = 0;
+    stoker_handle hold = 0;
+    require(call(handle_, flags, &first, &count, &hold));
+    const Handle owner(hold);
+    return std::vector<std::string>(first, first + count);
+  }
 };
 
 }  // namespace stoker

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <initializer_list>
+#include <iosfwd>
 #include <optional>
 #include <vector>
 
@@ -12,13 +13,34 @@
 
 namespace stoker {
 
-/// An immutable array, whose elements may not have been computed yet. A Channel creates it.
+class Channel;
+class Index;
+
+/// An immutable array, whose elements may not have been computed yet. A Channel creates it. A copy shares the elements,
+/// and is the same tensor to a tape. arithmetic.hpp has its operators, and ops.hpp a function for each of ONNX's.
 ///
 /// A call that waits for the elements throws if the tensor's operator failed, or one that it depends on. An overload
 /// that takes a timeout returns std::nullopt if that passes.
 class Tensor : public Handle {
  public:
   using Handle::Handle;
+
+  Tensor() noexcept = default;
+  Tensor(Tensor &&) noexcept = default;
+  Tensor &operator=(Tensor &&) noexcept = default;
+  Tensor &operator=(const Tensor &other) { return *this = Tensor(other); }
+
+  Tensor(const Tensor &other) : Handle() {
+    if (other) require(stoker_tensor_share(other.handle_, &handle_));
+  }
+
+  /// The channel that it belongs to.
+  Channel channel() const;
+
+  /// NumPy's indexing, as in `x[-1]` and `x(ellipsis, Slice(0, 2))`: see stoker_tensor_index.
+  Tensor operator[](const Index &index) const;
+  template <class... Indices>
+  Tensor operator()(const Indices &...indices) const;
 
   /// Never waits, and neither do `dtype`, `shape` and `device`.
   stoker_tensor_properties properties() const {
@@ -34,6 +56,21 @@ class Tensor : public Handle {
   std::vector<int64_t> shape() const {
     const stoker_tensor_properties known = properties();
     return std::vector<int64_t>(known.shape, known.shape + known.rank);
+  }
+
+  /// The extent of one axis. A negative axis counts from the end.
+  int64_t shape(int64_t axis) const {
+    const stoker_tensor_properties known = properties();
+    const int64_t rank = known.rank;
+    if (-rank <= axis && axis < rank) return known.shape[axis < 0 ? axis + rank : axis];
+    throw Error(STOKER_E_ARGUMENT, "a tensor of rank " + std::to_string(rank) + " has no axis " + std::to_string(axis));
+  }
+
+  /// The elements as text for people, which is what `<<` prints. It waits for them.
+  std::string to_string() const {
+    return detail::text_of([&](const char **text, stoker_handle *hold) {
+      return stoker_tensor_format(handle_, STOKER_FOREVER, text, hold);
+    });
   }
 
   /// The dense elements in host memory, read-only, for as long as this object lives.
@@ -99,6 +136,11 @@ class Tensor : public Handle {
     throw Error(STOKER_E_ARGUMENT, "the tensor is " + actual + ", not " + wanted + "; apply Cast to it first");
   }
 };
+
+template <class Traits>
+std::basic_ostream<char, Traits> &operator<<(std::basic_ostream<char, Traits> &stream, const Tensor &tensor) {
+  return stream << (tensor ? tensor.to_string() : "<empty>");
+}
 
 /// A view of a call's tensors: a braced list, a vector or an array. `{}`, or any empty Tensor, is an omitted input.
 class Tensors {

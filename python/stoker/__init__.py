@@ -7,7 +7,7 @@ Only the names in each module's `__all__` are public.
 import importlib
 from typing import TYPE_CHECKING
 
-from . import _abi, devices, dtypes, flags, integrations, onnx, platform, profile
+from . import _abi, devices, dtypes, flags, integrations, onnx, ops, platform, profile
 from ._arrays import Array
 from ._buckets import Buckets
 from ._cache import Cache, CacheItem, CacheWinner
@@ -125,6 +125,7 @@ __all__ = [
     "get_worker_info",
     "integrations",
     "onnx",
+    "ops",
     "platform",
     "prepare_worker",
     "profile",
@@ -139,5 +140,5 @@ for _name in __all__:
         _public.__module__ = __name__
 
 # `dir` and completion then leave out what a module has only imported.
-for _names in (globals(), *map(vars, (devices, dtypes, flags, integrations, onnx, platform, profile))):
+for _names in (globals(), *map(vars, (devices, dtypes, flags, integrations, onnx, ops, platform, profile))):
     _names["__dir__"] = _names["__all__"].copy

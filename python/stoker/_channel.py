@@ -11,14 +11,14 @@ import contextlib
 import ctypes
 import functools
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from . import _abi as abi
 from . import _dlpack, _dtypes, _native
-from ._arrays import HOST, Array, NumpyArray, c_array, to_numpy, view
+from ._arrays import HOST, Array, NumpyArray, c_array, to_numpy, to_shape, view
 from ._batches import map_arrays, may_reuse_memory
 from ._borrowing import describe_cuda_array, describe_host_array, is_device_array, is_on_cuda
 from ._calls import bounded, call, encode, milliseconds, sized, wait
@@ -26,7 +26,7 @@ from ._consumer import Consumer
 from ._errors import ArgumentError, Closed, StateError
 from ._handle import Handle, handle_of, read_text
 from ._keep_alive import MARK_RELEASED, KeepAlive, awaiting_release, drop_released
-from ._op import Op, named
+from ._op import Op, named, plain_attribute
 from ._streams import Stream
 from .devices import resolve
 
@@ -50,6 +50,21 @@ def _check_constant(given: object) -> None:
 
 def _is_comparable(other: object) -> bool:
     return isinstance(other, list | tuple | np.generic) or hasattr(other, "__dlpack__")
+
+
+def _extents(shape: int | Sequence[int]) -> Sequence[int]:
+    return to_shape([shape] if isinstance(shape, int | np.integer) else shape)
+
+
+def _to_index(channel: Channel, item: Any) -> int | Tensor:
+    if isinstance(item, np.integer):
+        return int(item)
+    if isinstance(item, str | bytes | float):
+        raise TypeError(f"a tensor's index cannot be a {type(item).__name__}")
+    _check_constant(item)
+    # NumPy makes an empty list real.
+    is_empty = isinstance(item, list | tuple | range) and not np.size(item)
+    return channel.put(item, dtype="int64" if is_empty else None)
 
 
 def _tensor_options(dtype: Any, device: str | None, quantization: tuple[float, int] | None) -> tuple[object, int]:
@@ -122,6 +137,29 @@ class Channel(_native.Channel):
     def set_random_state(self, state: str) -> None:
         """Carries on from a state that any channel gave, in any process and on any device."""
         call(abi.channel_set_random_state, self._handle, encode(state))
+
+    def zeros(self, shape: int | Sequence[int], dtype: Any = "float32") -> Tensor:
+        return self.full(shape, 0, dtype)
+
+    def ones(self, shape: int | Sequence[int], dtype: Any = "float32") -> Tensor:
+        return self.full(shape, 1, dtype)
+
+    def full(self, shape: int | Sequence[int], value: float, dtype: Any = None) -> Tensor:
+        """A tensor whose elements are all `value`. Without a dtype it is bool, int64 or float32, as `value` is."""
+        if dtype is None:
+            return _native.invoke(self, "ConstantOfShape", None, (_extents(shape),), ("value", value))
+        tensor: Tensor = self.apply(
+            "ConstantOfShape", np.array(_extents(shape), np.int64), value={"dtype": dtype, "value": value}
+        )
+        return tensor
+
+    def random_normal(self, shape: int | Sequence[int], dtype: Any = "float32") -> Tensor:
+        """Draws from the standard normal distribution, with the channel's random numbers."""
+        return _native.invoke(self, "RandomNormal", None, (), ("shape", _extents(shape), "dtype", dtype))
+
+    def random_uniform(self, shape: int | Sequence[int], dtype: Any = "float32") -> Tensor:
+        """Draws uniformly from 0 up to 1."""
+        return _native.invoke(self, "RandomUniform", None, (), ("shape", _extents(shape), "dtype", dtype))
 
     def borrow(self, array: Any) -> Tensor:
         """A tensor that reads an array in place, with its strides: NumPy's, a `stoker.Array`, or any with DLPack.
@@ -200,7 +238,8 @@ class Channel(_native.Channel):
 class Tensor(_native.Tensor):
     """Elements that never change, and may not have been computed yet. A `Channel` makes them.
 
-    Only reading the elements waits. Python's operators apply ONNX's, so `/` truncates integers.
+    Only reading the elements waits. Python's operators apply ONNX's, so `/` truncates integers. Indexing is
+    NumPy's, and has a gradient.
     """
 
     def __init__(self) -> None:
@@ -260,6 +299,17 @@ class Tensor(_native.Tensor):
 
     def __int__(self) -> int:
         return int(self.numpy().item())
+
+    def __iter__(self) -> Iterator[Tensor]:
+        if not self.shape:
+            raise TypeError("a tensor without axes has no items")
+        return (self[position] for position in range(self.shape[0]))
+
+    def __str__(self) -> str:
+        """The elements, for which it waits. `repr` does not."""
+        if not self.handle:
+            return repr(self)
+        return read_text(lambda text, hold: wait(lambda ms: abi.tensor_format(self._handle, ms, text, hold), None))
 
     def __repr__(self) -> str:
         if not self.handle:
@@ -356,6 +406,8 @@ _native.connect_channels(
     tensor_class=Tensor,
     op_class=Op,
     named=named,
+    plain_attribute=plain_attribute,
+    to_index=_to_index,
     is_built_in=operator.attrgetter("_is_built_in"),
     scalar_types=(*_NUMBER_TYPES, np.number),
     literal_types=(*_NUMBER_TYPES, list, tuple, range),

@@ -21,7 +21,7 @@ from ._handle import Handle, read_text
 from ._native import forget_named_ops
 
 
-def _plain(value: Any) -> Any:
+def plain_attribute(value: Any) -> Any:
     """An attribute as JSON can hold it."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
@@ -32,14 +32,14 @@ def _plain(value: Any) -> Any:
     if isinstance(value, bytes):
         return decode(value)
     if isinstance(value, Mapping):
-        return {name: _plain(item) for name, item in value.items()}
+        return {name: plain_attribute(item) for name, item in value.items()}
     if isinstance(value, Sequence):
-        return [_plain(item) for item in value]
+        return [plain_attribute(item) for item in value]
     return _dtypes.parse(value).name
 
 
 def _to_json(attributes: Mapping[str, Any]) -> str:
-    return json.dumps(_plain(attributes))
+    return json.dumps(plain_attribute(attributes))
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,10 @@ HEADER = CHECKOUT / "include/stoker.h"
 EXTENSION = CHECKOUT / "python/extension/src"
 
 NOT_WRAPPED = {
+    "tensor_share": "Python's references share a tensor",
+    "tensor_channel": "a tensor refers to its Channel",
+    "scope_names": "Python reads the JSON of scope_list",
+    "scope_metadata_keys": "Python reads the JSON of scope_list_metadata",
     "log_write": "Python has `logging`",
     "op_revoke": "the package revokes every type at once, at exit",
     "queue_push_borrowed": "nothing could stop Python from changing the array that it lent",

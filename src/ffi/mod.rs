@@ -36,6 +36,8 @@ mod group;
 mod log;
 #[cfg(feature = "eager")]
 mod op;
+#[cfg(feature = "eager")]
+mod operand;
 mod platform;
 mod profile;
 mod queue;

@@ -2,11 +2,11 @@
 
 use std::ffi::c_char;
 
-use super::arguments::{file_path, known_flags, optional_text_within, output, outputs, text};
+use super::arguments::{c_text, file_path, known_flags, optional_text_within, output, outputs, text};
 use super::boundary::boundary;
 use super::channel::ChannelObject;
 use super::handles::{self, Borrowed, Kind, Object, Typed};
-use super::hold::return_text;
+use super::hold::{Hold, return_text};
 use super::limits;
 use super::stream::Interruptible;
 use super::tensor::{TensorObject, return_tensors};
@@ -142,6 +142,41 @@ pub unsafe extern "C" fn stoker_scope_list(
     })
 }
 
+/// The body of the exports that return an array of strings.
+unsafe fn return_texts(
+    texts: impl Iterator<Item = String>,
+    first: *mut *const *const c_char,
+    what: &str,
+    count: *mut usize,
+    hold: *mut stoker_handle,
+) -> Result<()> {
+    // SAFETY: the three outputs are NULL or writable.
+    let (first, count, hold) = unsafe { (output(first, what)?, output(count, "count")?, output(hold, "hold")?) };
+    let texts = Vec::from_iter(texts.map(|text| c_text(&text).into_bytes_with_nul()));
+    let addresses = Vec::from_iter(texts.iter().map(|text| text.as_ptr().expose_provenance()));
+    let (start, length) = (addresses.as_ptr().cast(), addresses.len());
+    hold.write(handles::insert(Hold::new((texts, addresses)))?);
+    first.write(start);
+    count.write(length);
+    Ok(())
+}
+
+/// As `stoker_scope_list`, but returns an array of `count` strings, which is valid until the caller releases `hold`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_scope_names(
+    scope: stoker_scope,
+    flags: u32,
+    names: *mut *const *const c_char,
+    count: *mut usize,
+    hold: *mut stoker_handle,
+) -> stoker_status {
+    boundary(|| {
+        let all = borrow(scope)?.object.list(lookup(flags)?).into_keys();
+        // SAFETY: the three outputs are NULL or writable.
+        unsafe { return_texts(all, names, "names", count, hold) }
+    })
+}
+
 /// Sets a key of this scope's metadata: text that is saved in its checkpoints. A NULL `value` removes the key.
 ///
 /// It hides the same key in an ancestor. Keys that start with `stoker.` are reserved.
@@ -195,6 +230,23 @@ pub unsafe extern "C" fn stoker_scope_list_metadata(
         let metadata = serde_json::Value::from_iter(borrow(scope)?.object.list_metadata(lookup(flags)?));
         // SAFETY: `json` and `hold` are NULL or writable.
         unsafe { return_text(&metadata.to_string(), json, "json", hold) }
+    })
+}
+
+/// Returns the keys of `stoker_scope_list_metadata` as a sorted array of `count` strings, which is valid until the
+/// caller releases `hold`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_scope_metadata_keys(
+    scope: stoker_scope,
+    flags: u32,
+    keys: *mut *const *const c_char,
+    count: *mut usize,
+    hold: *mut stoker_handle,
+) -> stoker_status {
+    boundary(|| {
+        let all = borrow(scope)?.object.list_metadata(lookup(flags)?).into_keys();
+        // SAFETY: the three outputs are NULL or writable.
+        unsafe { return_texts(all, keys, "keys", count, hold) }
     })
 }
 

@@ -14,7 +14,7 @@ use super::channel::ChannelObject;
 use super::device::{id_of, open_device, open_likely_device};
 use super::dtype::read_quantization;
 use super::handles::{self, Borrowed, Kind, Object, ReservedHandle, Typed};
-use super::hold::Hold;
+use super::hold::{Hold, return_text};
 use super::stream::optional_stream;
 use crate::abi::{
     STOKER_TENSOR_SCALAR, stoker_array, stoker_channel, stoker_handle, stoker_release_fn, stoker_status, stoker_stream,
@@ -25,6 +25,7 @@ use crate::device::Wait;
 use crate::dtype::Dtype;
 use crate::error::{Result, bail};
 use crate::interpreter::eager::{Channel, PutOptions, Tensor};
+use crate::interpreter::format::format;
 use crate::queue::{HeldBatch, MappedBatch, TakenBatch};
 use crate::sys::Interrupt;
 
@@ -47,6 +48,20 @@ impl TensorObject {
     #[inline]
     fn wait(&self, timeout_ms: i64) -> Result<Wait<'_>> {
         Ok(Wait::new(timeout(timeout_ms)?).with_interrupt(&self.released))
+    }
+
+    /// Waits for the dense elements in host memory.
+    #[inline(always)]
+    fn value(&self, timeout_ms: i64) -> Result<Array<'_>> {
+        let (tensor, wait) = (&self.tensor, self.wait(timeout_ms)?);
+        let copy = || self.on_host.get_or_try_init(|| tensor.on_host().map(Box::new));
+        if tensor.is_dense_on_host() { tensor } else { copy()? }.value(&wait)
+    }
+
+    /// The wait of a call that has no timeout of its own. `channel` is the tensor's.
+    #[inline]
+    pub(super) fn default_wait(&self, channel: &Channel) -> Wait<'_> {
+        channel.wait().with_interrupt(&self.released)
     }
 }
 
@@ -290,8 +305,31 @@ pub unsafe extern "C" fn stoker_tensor_to_device(
             unsafe { (outputs(moved, 1, "moved")?, open_likely_device(device, object.tensor.device())?) };
         let channel = Channel::of(&object.tensor);
         return_tensors(destination, || {
-            Ok([channel.move_to(&object.tensor, &device, &channel.wait().with_interrupt(&object.released))?])
+            Ok([channel.move_to(&object.tensor, &device, &object.default_wait(&channel))?])
         })
+    })
+}
+
+/// Returns another handle to the same tensor, which the caller releases. Nothing is copied, and a tape treats the two
+/// as one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_tensor_share(tensor: stoker_tensor, shared: *mut stoker_tensor) -> stoker_status {
+    boundary(|| {
+        let object = handles::borrow::<TensorObject>(tensor)?;
+        // SAFETY: `shared` is NULL or writable.
+        return_tensors(unsafe { outputs(shared, 1, "shared") }?, || Ok([object.tensor.clone()]))
+    })
+}
+
+/// Returns a new handle to the channel that a tensor belongs to, even if every other has been released. The caller
+/// releases it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_tensor_channel(tensor: stoker_tensor, channel: *mut stoker_channel) -> stoker_status {
+    boundary(|| {
+        // SAFETY: `channel` is NULL or writable.
+        let (channel, object) = (unsafe { output(channel, "channel") }?, handles::borrow::<TensorObject>(tensor)?);
+        channel.write(handles::insert(ChannelObject::new(Channel::of(&object.tensor)))?);
+        Ok(())
     })
 }
 
@@ -333,11 +371,27 @@ pub unsafe extern "C" fn stoker_tensor_value(
     boundary(|| {
         // SAFETY: `host` is NULL or writable.
         let (host, object) = (unsafe { output(host, "host") }?, handles::borrow::<TensorObject>(tensor)?);
-        let (tensor, wait) = (&object.tensor, object.wait(timeout_ms)?);
-        let copy = || object.on_host.get_or_try_init(|| tensor.on_host().map(Box::new));
-        let shown = if tensor.is_dense_on_host() { tensor } else { copy()? };
-        host.write(*shown.value(&wait)?.raw());
+        host.write(*object.value(timeout_ms)?.raw());
         Ok(())
+    })
+}
+
+/// Waits for a tensor as `stoker_tensor_value` does, and returns its elements as text for people, in nested lists.
+///
+/// Real numbers have six significant digits, and 8-bit floats are shown as their bits. With more than 1000 elements,
+/// only the ends of each axis are shown. The text is valid until the caller releases `hold`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_tensor_format(
+    tensor: stoker_tensor,
+    timeout_ms: i64,
+    text: *mut *const c_char,
+    hold: *mut stoker_handle,
+) -> stoker_status {
+    boundary(|| {
+        let object = handles::borrow::<TensorObject>(tensor)?;
+        let formatted = format(object.tensor.description(), object.value(timeout_ms)?.data());
+        // SAFETY: `text` and `hold` are NULL or writable.
+        unsafe { return_text(&formatted, text, "text", hold) }
     })
 }
 

@@ -13,6 +13,14 @@ mod planning;
 
 pub mod eager;
 
+pub mod format;
+
+pub mod operand;
+
+pub mod invoke;
+
+pub mod indexing;
+
 mod checkpoint;
 
 pub mod scope;

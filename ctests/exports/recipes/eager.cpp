@@ -113,6 +113,16 @@ RECIPE(stoker_tensor_to_dlpack) {
 RECIPE(stoker_tensor_to_device) {
   call(SmallChannel(f, 1).tensor, "slow", f.out).optional("device").waits_on("tensor");
 }
+RECIPE(stoker_tensor_share) { call(SmallChannel(f).tensor, f.out); }
+RECIPE(stoker_tensor_channel) { call(SmallChannel(f).tensor, f.out); }
+RECIPE(stoker_tensor_format) { call(SmallChannel(f).tensor, WAIT, f.out, f.out).waits_on("tensor"); }
+RECIPE(stoker_tensor_index) {
+  const SmallChannel made(f);
+  const int64_t first = 0;
+  const stoker_array position{const_cast<int64_t *>(&first), sizeof first, nullptr, 0, STOKER_DTYPE_INT64};
+  const stoker_index index{STOKER_INDEX_TENSOR, 0, 0, 0, 0, f.make(stoker_tensor_put, made.channel, &position)};
+  call(made.tensor, f.keep(index), 1, f.out).unread(".start .stop .step");
+}
 RECIPE(stoker_tensor_get_properties) { call(SmallChannel(f).tensor, f.out); }
 RECIPE(stoker_tensor_value) { call(SmallChannel(f).tensor, WAIT, f.out).waits_on("tensor"); }
 RECIPE(stoker_tensor_data) {
@@ -123,6 +133,17 @@ RECIPE(stoker_op_create) { call("Softmax", "{\"axis\": 0}", f.out).optional("att
 RECIPE(stoker_op_apply) {
   const SmallChannel made(f, 1);
   call(made.channel, new_op(f), f.keep(made.tensor), 1, f.out, 1).optional("inputs[0]").waits_on("channel");
+}
+RECIPE(stoker_op_invoke) {
+  const SmallChannel made(f);
+  const stoker_operand shape{STOKER_OPERAND_LIST, STOKER_DTYPE_INT64, 0, 0, 0, f.keep<int64_t>(-1), 1};
+  const stoker_operand input{STOKER_OPERAND_TENSOR, 0, made.tensor, 0, 0, nullptr, 0};
+  call(made.channel, "Reshape", f.keep(stoker_attribute{"shape", shape}), 1, f.keep(input), 1, f.out, 1);
+  f.optional("channel").unread(".integer .real inputs.dtype inputs.data inputs.count attributes.value.tensor");
+}
+RECIPE(stoker_dtype_of_number) {
+  call(f.keep(stoker_operand{STOKER_OPERAND_INT, 0, 0, 1, 0, nullptr, 0}), STOKER_DTYPE_INT8, f.out);
+  f.unread(".tensor .real .data .count");
 }
 RECIPE(stoker_op_type) { call(new_op(f), f.out); }
 RECIPE(stoker_op_equal) { call(new_op(f), new_op(f), f.out); }
@@ -169,6 +190,8 @@ RECIPE(stoker_scope_get) { call(SmallChannel(f).scope(), "x", STOKER_SCOPE_LOCAL
 RECIPE(stoker_scope_remove) { call(SmallChannel(f).scope(), "x"); }
 RECIPE(stoker_scope_rename) { call(SmallChannel(f).scope(), "x", "y"); }
 RECIPE(stoker_scope_list) { call(SmallChannel(f).scope(), STOKER_SCOPE_LOCAL, f.out, f.out); }
+RECIPE(stoker_scope_names) { call(SmallChannel(f).scope(), STOKER_SCOPE_LOCAL, f.out, f.out, f.out); }
+RECIPE(stoker_scope_metadata_keys) { call(SmallChannel(f).scope(), STOKER_SCOPE_LOCAL, f.out, f.out, f.out); }
 RECIPE(stoker_scope_set_metadata) {
   call(SmallChannel(f).scope(), "key", "value").optional("value").unbounded("value");
 }

@@ -98,6 +98,45 @@ fn library_timeout(timeout_ms: i64) -> i64 {
     first_slice(timeout_ms).max(1)
 }
 
+/// Makes a call that takes no timeout and writes one tensor's handle.
+///
+/// # Safety
+/// `call` uses no Python object, other than memory that an object keeps alive.
+#[inline]
+pub unsafe fn make_one<'py>(
+    channel: &Bound<'py, Channel>,
+    call: impl Fn(stoker_channel, *mut stoker_tensor) -> stoker_status,
+) -> PyResult<Bound<'py, Tensor>> {
+    let result = Tensor::unfilled(channel)?;
+    let output = result.as_super().get().as_output();
+    // SAFETY: `call` uses no Python object.
+    unsafe { call_with_timeout(channel, |own| call(own, output)) }?;
+    Ok(result)
+}
+
+/// As `make_one`, for a call that writes `count` handles.
+///
+/// # Safety
+/// `call` uses no Python object, other than memory that an object keeps alive.
+pub unsafe fn make_several<'py>(
+    channel: &Bound<'py, Channel>,
+    count: usize,
+    call: impl Fn(stoker_channel, *mut stoker_tensor, usize) -> stoker_status,
+) -> PyResult<Bound<'py, PyTuple>> {
+    let results = (0..count).map(|_| Tensor::unfilled(channel)).collect::<PyResult<Vec<_>>>()?;
+    let owners = Vec::from_iter(results.iter().map(|result| result.as_super().get().as_output()));
+    // SAFETY: `call` uses no Python object, and no other thread has the results yet.
+    unsafe {
+        call_with_timeout(channel, |own| {
+            let mut outputs = vec![0; count];
+            let status = call(own, outputs.as_mut_ptr(), count);
+            owners.iter().zip(outputs).for_each(|(owner, output)| owner.write(output));
+            status
+        })
+    }?;
+    PyTuple::new(channel.py(), results)
+}
+
 /// Applies an operator that gives one output.
 #[inline]
 pub fn apply_one<'py>(
@@ -105,11 +144,8 @@ pub fn apply_one<'py>(
     op: stoker_op,
     inputs: &[stoker_tensor],
 ) -> PyResult<Bound<'py, Tensor>> {
-    let result = Tensor::unfilled(channel)?;
-    let output = result.as_super().get().as_output();
     // SAFETY: `inputs` has that many handles, and `output` is writable.
-    unsafe { call_with_timeout(channel, |own| stoker_op_apply(own, op, inputs.as_ptr(), inputs.len(), output, 1)) }?;
-    Ok(result)
+    unsafe { make_one(channel, |own, output| stoker_op_apply(own, op, inputs.as_ptr(), inputs.len(), output, 1)) }
 }
 
 fn apply_several<'py>(
@@ -118,18 +154,12 @@ fn apply_several<'py>(
     inputs: &[stoker_tensor],
     count: usize,
 ) -> PyResult<Bound<'py, PyTuple>> {
-    let results = (0..count).map(|_| Tensor::unfilled(channel)).collect::<PyResult<Vec<_>>>()?;
-    let owners = Vec::from_iter(results.iter().map(|result| result.as_super().get().as_output()));
-    // SAFETY: both arrays have as many handles as is said, and no other thread has the results yet.
+    // SAFETY: `inputs` has that many handles, and `outputs` is writable for `count`.
     unsafe {
-        call_with_timeout(channel, |own| {
-            let mut outputs = vec![0; count];
-            let status = stoker_op_apply(own, op, inputs.as_ptr(), inputs.len(), outputs.as_mut_ptr(), count);
-            owners.iter().zip(outputs).for_each(|(owner, output)| owner.write(output));
-            status
+        make_several(channel, count, |own, outputs, count| {
+            stoker_op_apply(own, op, inputs.as_ptr(), inputs.len(), outputs, count)
         })
-    }?;
-    PyTuple::new(channel.py(), results)
+    }
 }
 
 /// Fills `tensor` with a copy of an array.
@@ -240,14 +270,14 @@ fn dtype_for_floats(op: &Resolved<'_>, inputs: &[Bound<'_, PyAny>]) -> PyResult<
         let properties = Tensor::properties(tensor)?;
         // Nothing promotes a registered operator's inputs, so its kernel gets the number in the first real type.
         let dtype = if is_built_in { properties.computed_in()? } else { properties.dtype };
-        if Kind::held_by(dtype) == Kind::Float && widest.is_none_or(|widest| is_built_in && dtype.size > widest.size) {
+        if scalars::is_real(dtype) && widest.is_none_or(|widest| is_built_in && dtype.size > widest.size) {
             widest = Some(dtype);
         }
     }
     Ok(widest)
 }
 
-fn output_count(outputs: Option<&Bound<'_, PyAny>>) -> PyResult<usize> {
+pub fn output_count(outputs: Option<&Bound<'_, PyAny>>) -> PyResult<usize> {
     let Some(outputs) = outputs else { return Ok(1) };
     if outputs.lt(0)? || outputs.gt(u16::MAX)? {
         return Err(error(

@@ -13,6 +13,10 @@ pub struct Hooks {
     pub op_class: Py<PyType>,
     /// Makes the operator for a name and attributes.
     pub named: Py<PyAny>,
+    /// Converts an attribute to Python's own types.
+    pub plain_attribute: Py<PyAny>,
+    /// Converts an item of a subscript to an integer, or to a tensor of the given channel.
+    pub to_index: Py<PyAny>,
     pub is_built_in: Py<PyAny>,
     /// The types that are weakly typed scalars as an operator's input.
     pub scalar_types: Py<PyAny>,

@@ -17,7 +17,9 @@ mod fastcall;
 mod handle;
 mod held_bytes;
 mod hooks;
+mod index;
 mod interpreter;
+mod invoke;
 mod library;
 mod loader;
 mod log;
@@ -43,6 +45,7 @@ mod _native {
         consumer::Consumer,
         handle::Handle,
         hooks::connect_channels,
+        invoke::invoke,
         loader::{
             commands::{CommandReader, CommandWriter},
             ring::{RingReader, RingWriter},

@@ -14,6 +14,7 @@ use crate::calls::{failure, milliseconds, wait};
 use crate::channel::{Channel, Operand, apply_one, input_handle, operand};
 use crate::handle::Handle;
 use crate::hooks::HOOKS;
+use crate::index::index;
 use crate::interpreter::{call_python, instantiate};
 use crate::library::{stoker_tensor_get_properties, stoker_tensor_to_device, stoker_tensor_value};
 use crate::ops::Operator;
@@ -30,6 +31,9 @@ static LESS_OR_EQUAL: Operator = Operator::new("LessOrEqual");
 static GREATER: Operator = Operator::new("Greater");
 static GREATER_OR_EQUAL: Operator = Operator::new("GreaterOrEqual");
 static EQUAL: Operator = Operator::new("Equal");
+static AND: Operator = Operator::new("And");
+static OR: Operator = Operator::new("Or");
+static XOR: Operator = Operator::new("Xor");
 static NOT: Operator = Operator::new("Not");
 static NEG: Operator = Operator::new("Neg");
 static ABS: Operator = Operator::new("Abs");
@@ -69,7 +73,7 @@ impl Tensor {
     }
 
     #[inline]
-    fn own_channel<'a, 'py>(tensor: &'a Bound<'py, Self>) -> PyResult<&'a Bound<'py, Channel>> {
+    pub fn own_channel<'a, 'py>(tensor: &'a Bound<'py, Self>) -> PyResult<&'a Bound<'py, Channel>> {
         let channel = tensor.get().channel.as_ref().map(|channel| channel.bind(tensor.py()));
         channel.ok_or_else(|| PyTypeError::new_err("a stoker.Tensor comes from a Channel's put, borrow or apply"))
     }
@@ -312,6 +316,38 @@ impl Tensor {
     // By identity, as for any object. The low bits of an address are always 0.
     fn __hash__(slf: &Bound<'_, Self>) -> usize {
         slf.as_ptr().addr().rotate_right(4)
+    }
+
+    fn __and__<'py>(slf: &Bound<'py, Self>, other: &Bound<'py, PyAny>) -> Applied<'py> {
+        binary(&AND, slf, other, Side::Left)
+    }
+
+    fn __rand__<'py>(slf: &Bound<'py, Self>, other: &Bound<'py, PyAny>) -> Applied<'py> {
+        binary(&AND, slf, other, Side::Right)
+    }
+
+    fn __or__<'py>(slf: &Bound<'py, Self>, other: &Bound<'py, PyAny>) -> Applied<'py> {
+        binary(&OR, slf, other, Side::Left)
+    }
+
+    fn __ror__<'py>(slf: &Bound<'py, Self>, other: &Bound<'py, PyAny>) -> Applied<'py> {
+        binary(&OR, slf, other, Side::Right)
+    }
+
+    fn __xor__<'py>(slf: &Bound<'py, Self>, other: &Bound<'py, PyAny>) -> Applied<'py> {
+        binary(&XOR, slf, other, Side::Left)
+    }
+
+    fn __rxor__<'py>(slf: &Bound<'py, Self>, other: &Bound<'py, PyAny>) -> Applied<'py> {
+        binary(&XOR, slf, other, Side::Right)
+    }
+
+    fn __invert__<'py>(slf: &Bound<'py, Self>) -> Applied<'py> {
+        unary(&NOT, slf)
+    }
+
+    fn __getitem__<'py>(slf: &Bound<'py, Self>, key: &Bound<'py, PyAny>) -> Applied<'py> {
+        index(slf, key)
     }
 
     fn __neg__<'py>(slf: &Bound<'py, Self>) -> Applied<'py> {

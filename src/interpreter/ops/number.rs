@@ -29,8 +29,10 @@ pub fn element(dtype: Dtype) -> Element {
 
 /// An element of any type but a complex one, exactly.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Number {
+pub enum Number {
+    /// An integer or a boolean.
     Integer(i128),
+    /// A real number.
     Real(f64),
 }
 

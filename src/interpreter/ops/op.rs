@@ -10,7 +10,7 @@ use super::backward_cache::BackwardCache;
 use super::graph::{Graph, Var};
 use super::op_def::OpDef;
 use super::search::{Found, SearchOperand, Stage};
-use super::{Custom, Lowered, Node, OpInput, Policy, record_decomposed, registry, table};
+use super::{Custom, Lowered, Node, OpInput, Policy, Schema, record_decomposed, registry, table};
 use crate::error::{Result, bail};
 
 /// The most outputs that one application gives.
@@ -91,7 +91,14 @@ impl Op {
             given.sort_all_objects();
             return Ok(Self::from_parts(type_name.to_owned(), given.to_string(), OpKind::Custom, custom_types));
         };
-        let attributes = Attributes::parse(operator.attributes, given()?).map_err(|error| error.on(type_name))?;
+        Self::builtin(Schema(operator), text)
+    }
+
+    /// As [`Op::new`], but a registered type never takes the built-in one's place.
+    pub fn builtin(Schema(operator): Schema, text: &str) -> Result<Self> {
+        let type_name = operator.name;
+        let attributes = attributes::object(text).and_then(|given| Attributes::parse(operator.attributes, given));
+        let attributes = attributes.map_err(|error| error.on(type_name))?;
         let text = attributes.to_json().to_string();
         let kind = OpKind::Builtin {
             operator,
