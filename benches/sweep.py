@@ -1,7 +1,7 @@
 """Times every operator beside PyTorch, checks that the results agree, and prints the worst ratios first.
 
 A row is named CASE/DTYPE/LAYOUT/PASS, such as `Pad-reflect/float32/large/forward`. The pass `backward` includes the
-forward pass. sweep_cases.py and sweep_layer_cases.py have the cases.
+forward pass. The files sweep_*cases.py have the cases.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from sweep_cases import CASES, REALS, Case, Inputs
+from sweep_general_cases import GENERAL_CASES
 from sweep_layer_cases import LAYER_CASES
 
 import stoker
@@ -110,7 +111,7 @@ class Row:
     def _is_close(self, ours: stoker.Tensor, expected: Any) -> bool:
         if (ours.shape, f"torch.{ours.dtype}") != (expected.shape, str(expected.dtype)):
             return False
-        if not expected.is_floating_point():
+        if not expected.is_floating_point() and not self.case.is_random:
             return np.array_equal(ours.numpy(), expected.numpy())
         wide = "float64" if ours.dtype == "float64" else "float32"
         found = torch.from_numpy(self.channel.apply("Cast", ours, to=wide).numpy().copy())
@@ -180,10 +181,10 @@ def main() -> None:
     torch.set_num_threads(threads)
 
     operators = {name for name, entry in stoker.Op.types().items() if entry["builtin"]}
-    if missing := operators - {case.operator for case in CASES + LAYER_CASES}:
-        sys.exit(f"sweep_cases.py has no case for {', '.join(sorted(missing))}")
+    if missing := operators - {case.operator for case in CASES + GENERAL_CASES + LAYER_CASES}:
+        sys.exit(f"the sweep has no case for {', '.join(sorted(missing))}")
     channel, results, wrong = stoker.Channel("cpu"), [], []
-    for case in CASES + LAYER_CASES:
+    for case in CASES + GENERAL_CASES + LAYER_CASES:
         if case.operator not in operators:
             print(f"sweep: skipping {case.name}, since this library has no such operator")
             continue

@@ -83,6 +83,7 @@ impl FuzzInput<'_> {
             let usual = if is_index { Dtype::Int64 } else { usual_dtype };
             let dtype = if self.one_in(8) { self.pick(Dtype::ALL) } else { usual };
             let shape = match self.below(4) {
+                _ if operator.signature.input_name(index) == "boxes" && self.one_in(2) => vec![2, 2, 4],
                 _ if is_read => vec![self.pick(&[1, 1, length, 2 * usual_shape.len()]) as i64],
                 3 => self.shape(),
                 _ if is_optimizer && index < 2 => Vec::new(),

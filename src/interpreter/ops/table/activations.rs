@@ -1,16 +1,28 @@
 //! Activation functions.
 
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+
 use stoker_kernels::Function::*;
 use stoker_kernels::Reduction;
 
 use crate::dtype::Dtype;
-use crate::interpreter::ops::attributes::AttributeType::{Float, Int};
+use crate::interpreter::ops::attributes::AttributeType::{Choice, Float, Int};
 use crate::interpreter::ops::context::OpContext;
 use crate::interpreter::ops::graph::Var;
 use crate::interpreter::ops::op_def::{OpDef, Outputs};
 use crate::interpreter::ops::type_constraint::TypeConstraint::{Numbers, Reals};
 
 pub(super) static OPERATORS: &[OpDef] = &[
+    OpDef::new("Relu", "X", Numbers, relu),
+    OpDef::new("LeakyRelu", "X", Reals, leaky_relu).with_attributes(&[("alpha", Float(Some(0.01)))]).widening(),
+    OpDef::new("Sigmoid", "X", Reals, |ctx| Ok(vec![sigmoid(ctx.x())])).widening(),
+    OpDef::new("Softplus", "X", Reals, softplus).widening(),
+    OpDef::new("Swish", "X", Reals, swish).with_attributes(&[("alpha", Float(Some(1.0)))]).widening(),
+    OpDef::new("Gelu", "X", Reals, gelu).with_attributes(&[("approximate", Choice(&["none", "tanh"]))]).widening(),
+    OpDef::new("HardSigmoid", "X", Reals, |ctx| Ok(vec![hard_sigmoid(ctx.x(), ctx.float("alpha"), ctx.float("beta"))]))
+        .with_attributes(&[("alpha", Float(Some(0.2))), ("beta", Float(Some(0.5)))])
+        .widening(),
+    OpDef::new("HardSwish", "X", Reals, hard_swish).widening(),
     OpDef::new("PRelu", "X slope", Numbers, parametric_relu).widening_for_scalars().replaceable(),
     OpDef::new("ThresholdedRelu", "X", Reals, |ctx| Ok(vec![ctx.x().where_(ctx.x().greater(ctx.float("alpha")), 0)]))
         .with_attributes(&[("alpha", Float(Some(1.0)))])
@@ -39,6 +51,74 @@ pub(super) static OPERATORS: &[OpDef] = &[
         .non_differentiable()
         .replaceable(),
 ];
+
+fn relu<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    // The gradient reads the output instead of the input, since the next layer saves the output anyway.
+    Ok(vec![ctx.x().scalar(0).max(ctx.x()).with_rule(ctx.x(), |_, y, dy| dy.where_(y.greater(0), 0))])
+}
+
+fn leaky_relu<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let (x, alpha) = (ctx.x(), ctx.float("alpha"));
+    Ok(vec![x.where_(x.greater(0), x * alpha).with_rule(x, move |x, _, dy| dy.where_(x.greater(0), dy * alpha))])
+}
+
+/// `exp(-|x|)`, which never overflows. At zero its gradient is that of the positive side.
+fn exp_neg_abs(x: Var<'_>) -> Var<'_> {
+    (-x).min(x).exp()
+}
+
+fn sigmoid(x: Var<'_>) -> Var<'_> {
+    let exp_neg_abs = exp_neg_abs(x);
+    (exp_neg_abs.where_(x.less(0), 1) / (exp_neg_abs + 1)).with_rule(x, |_, y, dy| dy * y * (y.scalar(1) - y))
+}
+
+fn softplus<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let x = ctx.x();
+    Ok(vec![(x.max(0) + exp_neg_abs(x).unary(Log1p)).with_rule(x, |x, _, dy| dy * sigmoid(x))])
+}
+
+fn swish<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let (x, alpha) = (ctx.x(), ctx.float("alpha"));
+    Ok(vec![(x * sigmoid(x.scaled(alpha))).with_rule(x, move |x, _, dy| {
+        let scaled = x.scaled(alpha);
+        let gate = sigmoid(scaled);
+        dy * gate * (scaled * (gate.scalar(1) - gate) + 1)
+    })])
+}
+
+fn gelu<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    const SQRT_2_OVER_PI: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+    const CUBIC: f64 = 0.044715;
+    fn odd_part(x: Var<'_>, approximate: bool) -> Var<'_> {
+        if approximate {
+            ((x + x * x * x * CUBIC) * SQRT_2_OVER_PI).unary(Tanh)
+        } else {
+            (x * FRAC_1_SQRT_2).unary(Erf)
+        }
+    }
+    let (x, approximate) = (ctx.x(), ctx.choice("approximate") == "tanh");
+    Ok(vec![(x * 0.5 * (odd_part(x, approximate) + 1)).with_rule(x, move |x, _, dy| {
+        let odd = odd_part(x, approximate);
+        let slope = match approximate {
+            true => (odd.scalar(1) - odd * odd) * (x * x * (3.0 * CUBIC * SQRT_2_OVER_PI) + SQRT_2_OVER_PI),
+            false => (x * x * -0.5).exp() * SQRT_2_OVER_PI,
+        };
+        dy * ((odd + 1 + x * slope) * 0.5)
+    })])
+}
+
+fn hard_sigmoid(x: Var<'_>, slope: f64, offset: f64) -> Var<'_> {
+    let y = (x * slope + offset).max(0).min(1);
+    // At a corner the primitives' rules would give the slope, and PyTorch gives 0.
+    y.with_rule(x, move |_, y, dy| (dy * slope).where_(y.greater(0) & y.less(1), 0)).requiring_rule()
+}
+
+fn hard_swish<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let x = ctx.x();
+    Ok(vec![(x * hard_sigmoid(x, 1.0 / 6.0, 0.5)).with_rule(x, |x, _, dy| {
+        (dy * (x * (1.0 / 3.0) + 0.5)).masked_fill(x.less_equal(-3), 0).masked_fill(x.greater_equal(3), dy)
+    })])
+}
 
 fn parametric_relu<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
     let x = ctx.x();

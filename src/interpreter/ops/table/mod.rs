@@ -27,7 +27,7 @@ use super::op_def::OpDef;
 
 /// Each file's rows, under the heading that the manual lists them by. Neighbours may share a heading.
 const FAMILIES: &[(&str, &[OpDef])] = &[
-    ("Elementwise", elementwise::OPERATORS),
+    ("Arithmetic and logic", elementwise::OPERATORS),
     ("Trigonometry", trigonometry::OPERATORS),
     ("Activations", activations::OPERATORS),
     ("Bits", bits::OPERATORS),
