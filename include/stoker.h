@@ -2595,6 +2595,132 @@ stoker_status stoker_tensor_index(stoker_tensor tensor,
                                   size_t count,
                                   stoker_tensor *result);
 
+/* ==== Models (Cargo feature `eager`) ============================================================================== */
+
+/** An ONNX model with its weights. Several threads may run it at once, each on a channel of its own. */
+typedef stoker_handle stoker_model;
+/** An immutable list of tensors, which some models take or give. */
+typedef stoker_handle stoker_sequence;
+
+/** Model flag: run the nodes exactly as the file has them, with nothing folded, recognised or packed. */
+#define STOKER_MODEL_UNOPTIMIZED 1
+
+/** A model's list of the inputs that have no initializer. */
+#define STOKER_MODEL_INPUTS 0
+/** A model's list of outputs. */
+#define STOKER_MODEL_OUTPUTS 1
+/** A model's list of weights, which are the initializers of its main graph. */
+#define STOKER_MODEL_WEIGHTS 2
+
+/** Value flag: it is a `stoker_sequence` of such tensors. */
+#define STOKER_VALUE_SEQUENCE 1
+/** Value flag: it may be absent, which the handle 0 stands for. */
+#define STOKER_VALUE_OPTIONAL 2
+/** Value flag: the model does not declare its rank. */
+#define STOKER_VALUE_ANY_RANK 4
+
+/** For `stoker_model_load` and `stoker_model_load_bytes`. */
+typedef struct stoker_model_options {
+  /** The size of this struct. */
+  size_t struct_size;
+  /** The folder that has the model's external weights. NULL is that of the model's file. */
+  const char *folder;
+  /** 0 or `STOKER_MODEL_UNOPTIMIZED`. */
+  uint64_t flags;
+} stoker_model_options;
+
+/**
+ * The name and declared type of an input, an output or a weight. Its pointers are valid until the model is released.
+ */
+typedef struct stoker_value_info {
+  /** Set it to the size of the struct. */
+  size_t struct_size;
+  /** Its name in the file. */
+  const char *name;
+  /** `rank` extents. A symbolic one is -1. */
+  const int64_t *shape;
+  /** `rank` names, such as `batch`. That of a fixed or unnamed extent is empty. */
+  const char *const *axis_names;
+  /** How many dimensions it has. */
+  size_t rank;
+  /** The elements' type, or 0 if the model does not declare one. */
+  uint32_t dtype;
+  /** `STOKER_VALUE_*` flags. */
+  uint32_t flags;
+} stoker_value_info;
+
+/**
+ * Loads an ONNX file, and any external weights that it names. `options` may be NULL.
+ *
+ * The files are read in full, and may change afterwards. A missing one gives `STOKER_E_NOT_FOUND`, and a damaged one
+ * `STOKER_E_IO`. `STOKER_E_UNSUPPORTED` lists every operator and type that the model needs and Stoker lacks. A node of
+ * another domain than ONNX's means the operator that is registered under its name when the model is loaded.
+ */
+stoker_status stoker_model_load(const char *path, const stoker_model_options *options, stoker_model *model);
+
+/**
+ * As `stoker_model_load`, for the bytes of a file. The model keeps no pointer to them.
+ *
+ * It can have external weights only if `options` gives their folder.
+ */
+stoker_status stoker_model_load_bytes(const void *data,
+                                      size_t size,
+                                      const stoker_model_options *options,
+                                      stoker_model *model);
+
+/** Returns the length of a list: `STOKER_MODEL_INPUTS`, `STOKER_MODEL_OUTPUTS` or `STOKER_MODEL_WEIGHTS`. */
+stoker_status stoker_model_count(stoker_model model, uint32_t list, size_t *count);
+
+/** Describes one item of a list. The lists are in the file's order. */
+stoker_status stoker_model_get_info(stoker_model model, uint32_t list, size_t index, stoker_value_info *info);
+
+/**
+ * Returns a weight as the file has it, as a tensor on a channel. The caller releases the new handle.
+ *
+ * To a tape, it is the tensor that the model uses in its runs on that channel, unless a run replaces it. A name that is
+ * not in `STOKER_MODEL_WEIGHTS` gives `STOKER_E_NOT_FOUND`.
+ */
+stoker_status stoker_model_get_weight(stoker_model model,
+                                      stoker_channel channel,
+                                      const char *name,
+                                      stoker_tensor *tensor);
+
+/**
+ * Applies a model's nodes on a channel's device, and returns all its outputs in order, before they are computed.
+ *
+ * `values` has a tensor of that channel for each input, or a `stoker_sequence`, or 0 for an optional that is absent.
+ * `names` says which input each is, and may also name weights, which are then replaced for this run. If it is NULL, the
+ * values are the inputs in order. `output_count` must be the number of outputs, and the caller releases each of them.
+ *
+ * A value must have the declared shape. It is converted if it has another floating-point type than the declared one, or
+ * a narrower integer type.
+ *
+ * `timeout_ms` limits the waits for space in the channel, and for values that decide a shape or a branch. It also ends
+ * a loop. After `STOKER_TIMEOUT` there are no outputs, and another call starts from the beginning.
+ */
+stoker_status stoker_model_run(stoker_model model,
+                               stoker_channel channel,
+                               const char *const *names,
+                               const stoker_handle *values,
+                               size_t count,
+                               int64_t timeout_ms,
+                               stoker_handle *outputs,
+                               size_t output_count);
+
+/**
+ * Creates the operator of one serialised ONNX `NodeProto`, with the meaning that its attributes have in this opset.
+ *
+ * Before opset 13, `Softmax`, `LogSoftmax` and `Hardmax` flattened their input from `axis` on. A model does so too, but
+ * the operator alone does not.
+ */
+stoker_status stoker_op_create_from_node(const void *data, size_t size, int64_t opset, stoker_op *op);
+
+/** Creates a sequence of tensors. It keeps them alive, and the caller still releases its own handles. */
+stoker_status stoker_sequence_create(const stoker_tensor *tensors, size_t count, stoker_sequence *sequence);
+
+/** Returns the tensor at an index of a sequence, or `STOKER_END` past its end. The caller releases the new handle. */
+stoker_status stoker_sequence_get(stoker_sequence sequence, size_t index, stoker_tensor *tensor);
+
 /* ==== A host's own operators (Cargo feature `eager`) ============================================================== */
 
 /** The registration of an operator type that the host defines. Releasing it frees the type's name. */

@@ -18,6 +18,7 @@
 #include "stoker/handle.hpp"
 #include "stoker/index.hpp"
 #include "stoker/log.hpp"
+#include "stoker/model.hpp"
 #include "stoker/op.hpp"
 #include "stoker/operand.hpp"
 #include "stoker/platform.hpp"

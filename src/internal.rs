@@ -90,6 +90,7 @@ pub mod ops {
 #[cfg(feature = "eager")]
 pub mod eager {
     pub use crate::interpreter::eager::{Channel, ChannelOptions, PutOptions, Tensor};
+    pub use crate::interpreter::model::{Extent, Model, ModelOptions, Value, ValueInfo};
     pub use crate::interpreter::scope::{Lookup, Scope};
 }
 

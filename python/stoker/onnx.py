@@ -1,184 +1,197 @@
-"""Runs ONNX's nodes and models on a channel. It needs the package `onnx`, which it imports when it is first used."""
+"""Loads ONNX models, and runs them on a channel."""
 
 from __future__ import annotations
 
-import functools
+import copy
+import ctypes
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterator, Mapping, MutableMapping
+from dataclasses import dataclass
+from typing import Any, Protocol
 
-import numpy as np
-
-from ._channel import Channel, Tensor
-from ._errors import ArgumentError, Error, UnsupportedError
+from . import _abi as abi
+from . import _dtypes
+from ._calls import BackgroundCall, Text, call, decode, encode, milliseconds, sized
+from ._channel import Channel, Tensor, unfilled_tensor
+from ._handle import Handle
 from ._op import Op
 
-if TYPE_CHECKING:
-    from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
-
-__all__ = ["Model", "to_op"]
-
-_STANDARD = ("", "ai.onnx")
-_TRAINING = "ai.onnx.preview.training"
-# Until opset 13 these treated all the axes from `axis` on as one.
-_FLATTENING = ("Softmax", "LogSoftmax")
-_CONSTANT_TYPES = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
+__all__ = ["Model", "ValueInfo", "to_op"]
 
 
-def _elements(tensor: TensorProto) -> Any:
-    from onnx import numpy_helper
+class _Message(Protocol):
+    """A message of the package `onnx`."""
 
-    return numpy_helper.to_array(tensor)
-
-
-def _attribute(attribute: AttributeProto) -> Any:
-    from onnx import helper
-
-    value = helper.get_attribute_value(attribute)
-    if attribute.type == attribute.TENSOR:
-        return {"dtype": value.data_type, "value": _elements(value).item()}
-    return value
+    def SerializeToString(self) -> bytes: ...  # noqa: N802
 
 
-def to_op(node: NodeProto, opset: int) -> Op:
-    """A node's operator, given the version of the standard operators that its model imports.
+def to_op(node: _Message, opset: int) -> Op:
+    """The operator of a `NodeProto`, given the version of the standard operators that its model imports.
 
     Before opset 13, Softmax and LogSoftmax flattened their input from `axis` on. `Model` does so too, and the operator
     alone does not. A node of another domain means the type that is registered under its name.
     """
-    kind, attributes = node.op_type, {each.name: _attribute(each) for each in node.attribute}
-    if node.domain == _TRAINING:
-        return Op(kind, **attributes)
-    if node.domain not in _STANDARD:
-        if Op.types().get(kind, {"builtin": True})["builtin"]:
-            raise UnsupportedError(f'no operator is registered for {kind} of the domain "{node.domain}"')
-        return Op(kind, **attributes)
-    if opset < 13 and kind in _FLATTENING:
-        attributes.setdefault("axis", 1)
-    if opset < 9 and kind == "BatchNormalization" and attributes.get("spatial") == 1:
-        del attributes["spatial"]
-    if opset < 7 and kind in ("BatchNormalization", "Dropout") and not attributes.pop("is_test", 0):
-        raise UnsupportedError(f"{kind} trains by default in opset {opset}; convert the model to a later one")
-    if opset < 7 and "axis" not in attributes:
-        attributes.pop("broadcast", None)
-    if opset < 6:
-        attributes.pop("consumed_inputs", None)
-    if opset < 4 and kind == "Concat":
-        attributes.setdefault("axis", 1)
-    return Op(kind, **attributes)
+    data, op = node.SerializeToString(), Handle()
+    call(abi.op_create_from_node, data, len(data), opset, op._handle)
+    description = op.describe()
+    return Op(description["type"], **description["attributes"])
 
 
-def _flattened(channel: Channel, op: Op, axis: int, tensor: Tensor) -> Any:
-    if axis in (-1, len(tensor.shape) - 1):
-        return channel.apply(op, tensor)
-    rows = channel.apply(op.type, channel.apply("Flatten", tensor, axis=axis), axis=1)
-    return channel.apply("Reshape", rows, channel.apply("Shape", tensor), allowzero=1)
+@dataclass(frozen=True)
+class ValueInfo:
+    """The declared type of an input, an output or a weight. A symbolic extent is its name, and None is not declared."""
+
+    dtype: str | None
+    shape: tuple[int | str | None, ...] | None
+    is_sequence: bool
+    is_optional: bool
 
 
-class _Step(NamedTuple):
-    """A node, whose values are indices into a list. Index 0 is an omitted input, and 1 an unwanted output."""
+def _list(model: Handle, which: int) -> dict[str, ValueInfo]:
+    count, info, values = ctypes.c_size_t(), sized(abi.value_info_t), {}
+    call(abi.model_count, model._handle, which, count)
+    for index in range(count.value):
+        call(abi.model_get_info, model._handle, which, index, info)
+        shape = [info.shape[axis] for axis in range(info.rank)]
+        named = tuple(decode(info.axis_names[axis]) or None if size < 0 else size for axis, size in enumerate(shape))
+        values[decode(info.name)] = ValueInfo(
+            _dtypes.BY_NUMBER[info.dtype].name if info.dtype else None,
+            None if info.flags & abi.VALUE_ANY_RANK else named,
+            bool(info.flags & abi.VALUE_SEQUENCE),
+            bool(info.flags & abi.VALUE_OPTIONAL),
+        )
+    return values
 
-    name: str
-    apply: Callable[..., Any]
-    inputs: list[int]
-    outputs: list[int]
-    last_used: list[int]
+
+class _Initializers(MutableMapping[str, Tensor]):
+    """A model's weights on one channel. Deleting one that was replaced brings back the file's."""
+
+    def __init__(self, model: Handle, channel: Channel, names: Mapping[str, object]) -> None:
+        self._model, self._channel, self._names = model, channel, names
+        self.replaced: dict[str, Tensor] = {}
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name in self.replaced or name not in self._names:
+            return self.replaced[name]
+        tensor = unfilled_tensor(self._channel)
+        call(abi.model_get_weight, self._model._handle, self._channel._handle, encode(name), tensor._handle)
+        return tensor
+
+    def __setitem__(self, name: str, tensor: Tensor) -> None:
+        if name not in self._names:
+            raise KeyError(name)
+        self.replaced[name] = tensor
+
+    def __delitem__(self, name: str) -> None:
+        del self.replaced[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def clear(self) -> None:
+        self.replaced.clear()
 
 
 class Model:
-    """An ONNX model, or the file of one, with its weights on a channel.
+    """An ONNX model on a channel. `model` is a file's path, its bytes, or a `ModelProto`.
 
-    `inputs` and `outputs` are lists of names. `initializers` has the weights by name, for a tape to watch.
+    `inputs` and `outputs` are lists of names, and `types` has the declared type of each input, output and weight.
+    `folder` has the external weights, if they are not beside the file. Without `optimize`, the nodes run as written.
     """
 
-    def __init__(self, channel: Channel, model: ModelProto | str | os.PathLike[str]) -> None:
-        import onnx
+    def __init__(
+        self,
+        channel: Channel,
+        model: _Message | bytes | str | os.PathLike[str],
+        *,
+        folder: Text | None = None,
+        optimize: bool = True,
+    ) -> None:
+        loaded = self._loaded = Handle()
+        options = sized(abi.model_options_t, folder=encode(folder), flags=0 if optimize else abi.MODEL_UNOPTIMIZED)
+        if isinstance(model, str | os.PathLike):
+            call(abi.model_load, encode(model), options, loaded._handle)
+        else:
+            data = bytes(model) if isinstance(model, bytes | bytearray | memoryview) else model.SerializeToString()
+            call(abi.model_load_bytes, data, len(data), options, loaded._handle)
+        inputs, outputs = _list(loaded, abi.MODEL_INPUTS), _list(loaded, abi.MODEL_OUTPUTS)
+        self._weights, description = _list(loaded, abi.MODEL_WEIGHTS), loaded.describe()
+        self.inputs, self.types = list(inputs), {**outputs, **self._weights, **inputs}
+        self.outputs: list[str] = [output["name"] for output in description["outputs"]]
+        self._has_loop = "Loop" in description["operators"]
+        self.channel, self._initializers = channel, _Initializers(loaded, channel, self._weights)
 
-        proto = model if isinstance(model, onnx.ModelProto) else onnx.load(os.fspath(model))
-        graph, self.channel = proto.graph, channel
-        if graph.sparse_initializer:
-            raise UnsupportedError("the model has sparse initializers; make them dense")
-        self._opset = max((each.version for each in proto.opset_import if each.domain in _STANDARD), default=1)
-        self.initializers = {each.name: channel.put(_elements(each)) for each in graph.initializer}
-        self.inputs = [each.name for each in graph.input if each.name not in self.initializers]
-        self.outputs = [each.name for each in graph.output]
-        self._given = {name: index for index, name in enumerate([*self.inputs, *self.initializers], 2)}
-        self._start: list[Tensor | None] = [None] * (2 + len(self._given))
-        self._steps: list[_Step] = []
-        indices = {"": 0, **self._given}
-        for index, node in enumerate(graph.node):
-            name = f"node {node.name or index!r} ({node.op_type})"
-            try:
-                self._add(name, node, indices)
-            except Error as error:
-                raise type(error)(f"{name}: {error}") from None
-        self._results = _find(indices, self.outputs)
-        needed = {0, *self._results}
-        for step in reversed(self._steps):
-            step.last_used.extend({*step.inputs, *step.outputs} - needed)
-            needed.update(step.inputs)
+    @property
+    def initializers(self) -> MutableMapping[str, Tensor]:
+        """The weights by name. A tape can watch them, and setting one replaces it in later runs."""
+        return self._initializers
 
-    def _add(self, name: str, node: NodeProto, indices: dict[str, int]) -> None:
-        inputs, names = _find(indices, node.input), list(node.output)
-        while names and not names[-1]:
-            names.pop()
-        if not names:
-            raise ArgumentError("it has no outputs")
-        for output in filter(None, names):
-            indices[output] = len(self._start)
-            self._start.append(None)
-        outputs = [indices[output] or 1 for output in names]
-        if node.op_type == "Constant" and node.domain in _STANDARD:
-            self._start[-1] = self._constant(node)
-            return
-        op = to_op(node, self._opset)
-        apply: Callable[..., Any] = functools.partial(self.channel.apply, op)
-        if len(outputs) > 1:
-            apply = functools.partial(apply, outputs=len(outputs))
-        elif self._opset < 13 and node.op_type in _FLATTENING and len(inputs) == 1 and inputs[0]:
-            apply = functools.partial(_flattened, self.channel, op, op.attributes["axis"])
-        self._steps.append(_Step(name, apply, inputs, outputs, []))
+    @initializers.setter
+    def initializers(self, weights: Mapping[str, Tensor]) -> None:
+        self._initializers.update(weights)
 
-    def _constant(self, node: NodeProto) -> Tensor:
-        from onnx import helper
+    def on(self, channel: Channel) -> Model:
+        """The model as its file has it, on another channel, for another thread. It shares the weights' memory."""
+        other = copy.copy(self)
+        other.channel, other._initializers = channel, _Initializers(self._loaded, channel, self._weights)
+        return other
 
-        kind = ", ".join(each.name for each in node.attribute)
-        if kind != "value" and kind not in _CONSTANT_TYPES:
-            raise UnsupportedError(f"a constant must be a dense tensor or numbers, not {kind or 'nothing'}")
-        value = helper.get_attribute_value(node.attribute[0])
-        return self.channel.put(_elements(value) if kind == "value" else np.array(value, _CONSTANT_TYPES[kind]))
+    def describe(self) -> dict[str, Any]:
+        """Its producer, opset, metadata, sizes and operators, and the patterns that were recognised."""
+        return self._loaded.describe()
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Tensor]:
-        """Applies each node in turn, and gives the outputs by name, before they are computed.
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Gives the outputs by name, before they are computed.
 
-        `inputs` has an array or a tensor for each input, and may replace initializers. Each value is released after
-        its last use, so that the channel can fuse operators and reuse memory.
+        `inputs` has an array or a tensor for each input, and may replace initializers for this run. A sequence is a
+        list, and an absent optional is None.
         """
-        if missing := [name for name in self.inputs if name not in inputs]:
-            raise ArgumentError(f"the model needs the input {missing[0]!r}")
-        values: list[Any] = self._start.copy()
-        for name, given in {**self.initializers, **inputs}.items():
-            if name not in self._given:
-                raise ArgumentError(f"the model has no input {name!r}; it has {', '.join(self.inputs) or 'none'}")
-            values[self._given[name]] = given if isinstance(given, Tensor) else self.channel.put(given)
-        value_at = values.__getitem__
-        for name, apply, sources, targets, last_used in self._steps:
+        channel, given = self.channel, {**self._initializers.replaced, **inputs}
+        values = [self._to_handle(name, value) for name, value in given.items()]
+        names = (ctypes.c_char_p * len(given))(*map(encode, given))
+        handles = (ctypes.c_uint64 * len(given))(*(0 if value is None else value.handle for value in values))
+        results = [unfilled_tensor(channel) for _ in self.outputs]
+
+        def attempt() -> int:
+            made, timeout = (ctypes.c_uint64 * len(results))(), milliseconds(channel._timeout)
             try:
-                made = apply(*map(value_at, sources))
-            except Error as error:
-                raise type(error)(f"{name}: {error}") from None
-            if len(targets) == 1:
-                values[targets[0]] = made
-            else:
-                for output, index in enumerate(targets):
-                    values[index] = made[output]
-            del made
-            for index in last_used:
-                values[index] = None
-        return {name: values[index] for name, index in zip(self.outputs, self._results, strict=True)}
+                return abi.model_run(
+                    self._loaded._handle, channel._handle, names, handles, len(values), timeout, made, len(made)
+                )
+            finally:
+                for result, handle in zip(results, made, strict=True):
+                    result._handle.value = handle
 
+        # A loop may never end, so Ctrl-C must be able to leave it.
+        BackgroundCall().run(attempt) if self._has_loop else call(attempt)
+        return {name: self._from_handle(name, result) for name, result in zip(self.outputs, results, strict=True)}
 
-def _find(indices: Mapping[str, int], names: Sequence[str]) -> list[int]:
-    if unknown := [name for name in names if name not in indices]:
-        raise ArgumentError(f"no input, initializer or earlier node gives the value {unknown[0]!r}")
-    return [indices[name] for name in names]
+    def _to_tensor(self, value: Any) -> Tensor:
+        return value if isinstance(value, Tensor) else self.channel.put(value)
+
+    def _to_handle(self, name: str, value: Any) -> Handle | None:
+        if value is None:
+            return None
+        if not (name in self.types and self.types[name].is_sequence and isinstance(value, list | tuple)):
+            return self._to_tensor(value)
+        tensors, sequence = list(map(self._to_tensor, value)), Handle()
+        handles = (ctypes.c_uint64 * len(tensors))(*(tensor.handle for tensor in tensors))
+        call(abi.sequence_create, handles, len(tensors), sequence._handle)
+        return sequence
+
+    def _from_handle(self, name: str, result: Tensor) -> Tensor | list[Tensor] | None:
+        if not result.handle:
+            return None
+        declared = self.types[name]
+        if not declared.is_sequence and (declared.dtype or result.describe()["kind"] == "tensor"):
+            return result
+        tensors: list[Tensor] = []
+        while call(abi.sequence_get, result._handle, len(tensors), (item := unfilled_tensor(self.channel))._handle):
+            tensors.append(item)
+        return tensors

@@ -24,6 +24,7 @@ const SECTIONS: &[(&str, &[&str])] = &[
         &["abi/eager", "ffi/channel", "ffi/tensor", "ffi/op", "ffi/tape", "ffi/scope", "ffi/buckets"],
     ),
     ("Operators by name, and indexing (Cargo feature `eager`)", &["abi/operand", "ffi/operand"]),
+    ("Models (Cargo feature `eager`)", &["abi/model", "ffi/model"]),
     ("A host's own operators (Cargo feature `eager`)", &["abi/registration", "ffi/registration", "ffi/callbacks"]),
     ("Groups (Cargo feature `redis`)", &["abi/group", "ffi/group"]),
     ("The profiler", &["abi/profile", "ffi/profile"]),

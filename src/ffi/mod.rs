@@ -35,6 +35,8 @@ mod flags;
 mod group;
 mod log;
 #[cfg(feature = "eager")]
+mod model;
+#[cfg(feature = "eager")]
 mod op;
 #[cfg(feature = "eager")]
 mod operand;

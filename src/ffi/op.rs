@@ -21,14 +21,14 @@ use crate::interpreter::eager::Tensor;
 use crate::interpreter::ops::{self, Description, Op, OpInput, Policy};
 use crate::sys::Interrupt;
 
-struct OpObject {
+pub(super) struct OpObject {
     op: Op,
     type_name: CString,
     released: Interrupt,
 }
 
 impl OpObject {
-    fn new(op: Op) -> Self {
+    pub(super) fn new(op: Op) -> Self {
         Self { type_name: c_text(op.type_name()), op, released: Interrupt::default() }
     }
 }

@@ -26,3 +26,5 @@ mod checkpoint;
 pub mod scope;
 
 pub mod buckets;
+
+pub mod model;

@@ -62,6 +62,8 @@ kinds! {
     Buckets: "buckets",
     Runner: "runner",
     TuningReport: "tuning report",
+    Model: "model",
+    Sequence: "sequence",
 }
 
 /// What every object behind a handle can do.

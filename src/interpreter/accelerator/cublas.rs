@@ -99,7 +99,7 @@ pub(super) struct Gemm {
 
 impl Gemm {
     pub(super) fn new(device: &Device, kernel: &Kernel) -> Option<Self> {
-        let Work::MatMul(MatMul { batch, m, n, k, strides }) = kernel.work else { return None };
+        let Work::MatMul(MatMul { batch, m, n, k, strides, .. }) = kernel.work else { return None };
         if device.kind() != "gpu" || !matches!(kernel.element, Element::F32 | Element::F64) || batch > MAX_BATCH {
             return None;
         }

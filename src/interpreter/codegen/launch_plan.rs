@@ -254,7 +254,7 @@ impl LaunchPlan {
 
     /// A tiled multiplication of `[batch, m, k]` by `[batch, k, n]` through shared memory, with a block for each tile
     /// of the output.
-    fn matmul(&mut self, kernel: &Kernel, &MatMul { batch, m, n, k, strides }: &MatMul) {
+    fn matmul(&mut self, kernel: &Kernel, &MatMul { batch, m, n, k, strides, .. }: &MatMul) {
         let axes = axes_for(kernel.inputs.iter().map(|input| &input.view));
         let mut parameters = vec![Parameter::Output(0)];
         for (input, [row, column]) in strides.into_iter().enumerate() {

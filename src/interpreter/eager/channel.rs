@@ -71,7 +71,12 @@ impl Channel {
 
     /// Applies an operator that gives one output.
     pub fn apply(&self, op: &Op, inputs: &[&Tensor]) -> Result<Tensor> {
-        let mut outputs = self.apply_within(op, inputs.iter().copied().map(Some), 1, &self.wait())?;
+        self.apply_one(op, inputs, &self.wait())
+    }
+
+    /// As [`Self::apply`], with another wait than the channel's own.
+    pub(crate) fn apply_one(&self, op: &Op, inputs: &[&Tensor], wait: &Wait<'_>) -> Result<Tensor> {
+        let mut outputs = self.apply_within(op, inputs.iter().copied().map(Some), 1, wait)?;
         Ok(outputs.next().expect("one output was asked for"))
     }
 

@@ -33,6 +33,11 @@ impl DependencyLog {
     /// Gradients do not pass through integers, so those get no edges. Nor does an operator that would fill the ring.
     #[inline(always)]
     pub(super) fn record<'a>(&mut self, outputs: &[RawTensor], inputs: impl Iterator<Item = &'a RawTensor> + Clone) {
+        self.record_ids(outputs, inputs.map(|input| input.id));
+    }
+
+    #[inline(always)]
+    pub(super) fn record_ids(&mut self, outputs: &[RawTensor], inputs: impl Iterator<Item = u64> + Clone) {
         if outputs.len() > 1 && outputs.len() * inputs.clone().count() > MAX_EDGES {
             return;
         }
@@ -41,7 +46,7 @@ impl DependencyLog {
                 if self.next == self.edges.len() {
                     self.grow_or_wrap();
                 }
-                self.edges[self.next] = Edge { output: output.id, input: input.id };
+                self.edges[self.next] = Edge { output: output.id, input };
                 self.next += 1;
             }
         }

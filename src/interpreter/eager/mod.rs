@@ -64,12 +64,14 @@ mod transfer;
 
 // The public types.
 mod channel;
+mod constant;
 mod dlpack;
 mod import;
 mod tape;
 mod tensor;
 
 pub use channel::Channel;
+pub(crate) use constant::{Constant, WeakChannel};
 pub use eviction::drop_unregistered_plans;
 pub use import::PutOptions;
 pub use state::ChannelOptions;

@@ -3,6 +3,7 @@
 use stoker_kernels::cpu::Packing;
 
 use super::memory::{Allocation, HostAllocator};
+use crate::sys::lock::Mutex;
 
 /// A storage keeps at most so many forms: one for the forward pass, and one for the backward pass.
 const MAX_FORMS: usize = 2;
@@ -11,36 +12,56 @@ struct Form {
     /// Where the weights start in their storage.
     offset: usize,
     format: Vec<isize>,
-    /// It does not exist until the second use, since weights that are being trained are used only once.
+    /// Unless the weights are constant, it waits for their second use, since those being trained are used only once.
     memory: Allocation,
 }
 
-/// The packed forms of one storage.
+// SAFETY: a form owns its memory, which is not tied to a thread.
+unsafe impl Send for Form {}
+
+/// The packed forms of one storage. Those of a model's constant are shared by every channel that runs it.
 #[derive(Default)]
-pub(super) struct PackedWeights(Vec<Form>);
+pub(super) struct PackedWeights {
+    forms: Mutex<Vec<Form>>,
+    is_constant: bool,
+}
 
 impl PackedWeights {
+    /// For weights that will be used again, and so are packed on their first use.
+    pub(super) fn of_constant() -> Self {
+        Self { is_constant: true, ..Self::default() }
+    }
+
     /// Notes a use of the weights at `offset`, and returns their packed form or null. `pack` fills a new one.
     pub(super) fn get(
-        &mut self,
+        &self,
         offset: usize,
         packing: &Packing,
         host: &HostAllocator,
         pack: impl FnOnce(*mut u8),
     ) -> *const u8 {
-        let Some(form) = self.0.iter_mut().find(|form| form.offset == offset && form.format == packing.format) else {
-            if self.0.len() < MAX_FORMS {
-                self.0.push(Form { offset, format: packing.format.clone(), memory: Allocation::default() });
+        let is_match = |form: &Form| form.offset == offset && form.format == packing.format;
+        let mut forms = self.forms.lock();
+        let index = match forms.iter().position(is_match) {
+            Some(index) if forms[index].memory.exists() => return forms[index].memory.start,
+            Some(index) => index,
+            None if forms.len() == MAX_FORMS => return std::ptr::null(),
+            None => {
+                forms.push(Form { offset, format: packing.format.clone(), memory: Allocation::default() });
+                if !self.is_constant {
+                    return std::ptr::null();
+                }
+                forms.len() - 1
             }
-            return std::ptr::null();
         };
+        drop(forms);
         // Without the memory, the kernel packs as it goes.
-        if !form.memory.exists()
-            && let Ok(memory) = host.allocate(packing.bytes)
-        {
-            pack(memory.start);
-            form.memory = memory;
+        let Ok(mut memory) = host.allocate(packing.bytes) else { return std::ptr::null() };
+        pack(memory.start);
+        let mut forms = self.forms.lock();
+        if !forms[index].memory.exists() {
+            std::mem::swap(&mut forms[index].memory, &mut memory);
         }
-        form.memory.start
+        forms[index].memory.start
     }
 }

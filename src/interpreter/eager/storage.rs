@@ -5,6 +5,8 @@ use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use once_cell::race::OnceBox;
+
 use super::context::DeviceContext;
 use super::failure::DeferredError;
 use super::memory::{Allocation, Backing, FreeList, HostAllocator};
@@ -19,7 +21,7 @@ const EMBEDDED_BYTES: usize = 64;
 ///
 /// Its cells have no lock. Until the storage is ready, only its *writer* touches them: the thread that creates it
 /// filled, or else the one that holds the channel's executor. Afterwards they are only read, except that the thread
-/// with the executor may add the device's copy of a host value, or packed weights.
+/// with the executor may add the device's copy of a host value.
 pub(super) struct Storage {
     /// `None` is the CPU.
     pub(super) context: Option<Arc<DeviceContext>>,
@@ -33,7 +35,7 @@ pub(super) struct Storage {
     error: UnsafeCell<Option<Arc<DeferredError>>>,
     /// Where a large block of the CPU goes in the end. A device's goes to its context's list.
     free_list: UnsafeCell<Option<Arc<FreeList>>>,
-    packed: UnsafeCell<Option<Box<PackedWeights>>>,
+    packed: OnceBox<PackedWeights>,
     embedded: UnsafeCell<MaybeUninit<[u128; EMBEDDED_BYTES / 16]>>,
 }
 
@@ -55,7 +57,7 @@ impl Storage {
             on_device: UnsafeCell::default(),
             error: None.into(),
             free_list: None.into(),
-            packed: None.into(),
+            packed: OnceBox::new(),
             embedded: MaybeUninit::uninit().into(),
         })
     }
@@ -182,15 +184,23 @@ impl Storage {
         Ok(copies[copies.len() - 1].start)
     }
 
-    /// Uses its packed forms. Memory that code outside the channel can reach has none, in case that code changes it.
+    /// Its packed forms. Memory that code outside the channel can reach has none, in case that code changes it.
     ///
     /// # Safety
-    /// The caller holds the executor, and the storage is filled.
-    pub(super) unsafe fn with_packed<R>(&self, using: impl FnOnce(&mut PackedWeights) -> R) -> Option<R> {
-        // SAFETY: the storage is filled, and only the thread with the executor touches the packed forms.
-        let (backing, packed) = unsafe { (&self.on_host().backing, &mut *self.packed.get()) };
+    /// The storage is filled.
+    pub(super) unsafe fn packed(&self) -> Option<&PackedWeights> {
+        // SAFETY: nothing writes the cell of a filled storage.
+        let backing = unsafe { &self.on_host().backing };
         let is_private = matches!(backing, Backing::Heap(_) | Backing::Pool(_)) && !self.is_shared.load(Relaxed);
-        is_private.then(|| using(packed.get_or_insert_default()))
+        is_private.then(|| self.packed.get_or_init(Box::default))
+    }
+
+    /// Makes a filled storage of the CPU one that any channel can read.
+    pub(super) fn make_constant(&mut self) {
+        self.ticket = 0;
+        if self.size > EMBEDDED_BYTES {
+            self.packed = OnceBox::with_value(Box::new(PackedWeights::of_constant()));
+        }
     }
 
     /// Takes the memory on its own device, if that is ours to overwrite.

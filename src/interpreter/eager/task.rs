@@ -133,7 +133,7 @@ impl Task {
         storage.take_for_reuse().inspect(|_| _ = env.counters.in_place.fetch_add(1, Relaxed))
     }
 
-    /// The kernel's weights in packed form, if they have been used like this before.
+    /// The kernel's weights in packed form, if they are constant or have been used like this before.
     unsafe fn packed_weights(&self, env: &TaskEnv<'_>, action: &Action, inputs: &[*const u8]) -> Option<*const u8> {
         let kernel = &action.prepared()?.on_cpu;
         let packing = kernel.packing()?;
@@ -141,7 +141,7 @@ impl Task {
         // SAFETY: this thread holds the executor, the input is filled, and `pack` is given room for its packed form.
         unsafe {
             let pack = |packed| kernel.pack(inputs[packing.input], packed, &env.threads);
-            storage.with_packed(|forms| forms.get(*offset, packing, env.host, pack))
+            Some(storage.packed()?.get(*offset, packing, env.host, pack))
         }
     }
 

@@ -110,6 +110,17 @@ impl Op {
         Ok(Self::from_parts(type_name.to_owned(), text, kind, Vec::new()))
     }
 
+    /// As [`Op::builtin`], by name. It also finds the types that only the model loader makes.
+    pub(crate) fn builtin_named(type_name: &str, attributes: &str) -> Result<Self> {
+        let Some(operator) = table::find_any(type_name) else { bail!(NotFound, "there is no operator {type_name:?}") };
+        Self::builtin(Schema(operator), attributes)
+    }
+
+    /// Whether a type of this name is registered or, if `may_be_builtin`, is built in.
+    pub(crate) fn exists(type_name: &str, may_be_builtin: bool) -> bool {
+        (may_be_builtin && table::find(type_name).is_some()) || registry::has(type_name)
+    }
+
     /// This operator, with the inputs at these indices marked as scalars. A custom operator ignores the marks.
     pub(crate) fn with_scalars(&self, scalars: Vec<usize>) -> Self {
         match self.0.kind {
@@ -166,6 +177,12 @@ impl Op {
     /// A JSON object, with defaults filled in.
     pub fn attributes(&self) -> String {
         self.0.attributes.to_string()
+    }
+
+    /// One attribute of a built-in operator, or null.
+    pub(crate) fn attribute(&self, name: &str) -> serde_json::Value {
+        let OpKind::Builtin { attributes, .. } = &self.0.kind else { return serde_json::Value::Null };
+        attributes.to_json()[name].take()
     }
 
     /// A hash of the type and the attributes, which is the same in every process.

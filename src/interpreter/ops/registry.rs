@@ -56,6 +56,10 @@ pub(super) fn is_replaced(known: &[Arc<dyn Custom>], operator: &OpDef) -> bool {
             || REGISTERED.with(|all| all.contains_key(operator.name)))
 }
 
+pub(super) fn has(name: &str) -> bool {
+    REGISTERED.with(|all| all.contains_key(name))
+}
+
 pub(super) fn contains(custom: &Arc<dyn Custom>) -> bool {
     let name = custom.name();
     REGISTERED.with(|all| all.get(name).is_some_and(|known| Arc::ptr_eq(known, custom)))

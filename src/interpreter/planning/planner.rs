@@ -179,6 +179,11 @@ impl Planner {
         let outputs = Vec::from_iter(decomposition.outputs.iter().map(|&output| &decomposition.values[output]));
         let has_elements =
             inputs.iter().map(|it| &it.shape).chain(outputs.iter().map(|it| &it.shape)).all(|it| count(it) > 0);
+        if let (Fused::PanelMatMul, [a, b], true) = (primitive, &inputs[..], has_elements && self.is_on_cpu)
+            && (a.element, b.shape[2]) == (Element::F32, cpu::panel_width() as i64)
+        {
+            return vec![self.panel_matmul(a, b, &outputs[0].shape)];
+        }
         let working = |element| if matches!(element, Element::F16 | Element::Bf16) { Element::F32 } else { element };
         let offer = |input: &StridedValue| Strided { element: working(input.element), ..input.strided() };
         let answer = self
@@ -408,6 +413,15 @@ impl Planner {
         StridedValue::dense(sums.location.memory, input.element, &input.shape)
     }
 
+    fn panel_matmul(&mut self, a: &StridedValue, panels: &StridedValue, shape: &[i64]) -> StridedValue {
+        let [m, n, k] = [shape[0], shape[1], a.shape[1]].map(|extent| extent as usize);
+        let (a, panels) = (if a.strides[1] == 1 { a.clone() } else { self.dense(a) }, self.dense(panels));
+        let strides = [[a.strides[0] as isize, a.strides[1] as isize], [panels.shape[2] as isize, 1]];
+        let [a, panels] = [a, panels].map(|of| of.viewed(&[], Shape::new()));
+        let work = Work::MatMul(MatMul { batch: 1, m, n, k, strides, has_panels: true });
+        self.add_kernel(work, &[&a, &panels], Element::F32, shape)
+    }
+
     fn matmul(&mut self, factors: [&StridedValue; 2], element: Element, shape: &[i64]) -> StridedValue {
         let is_direct = self.is_on_cpu && cpu::multiplies_directly(factors.map(|factor| factor.element), element);
         let [a, b] = factors.map(|factor| if is_direct { factor.clone() } else { self.cast(factor, element) });
@@ -419,6 +433,7 @@ impl Planner {
             n: shape[lead + 1] as usize,
             k: a.shape[lead + 1] as usize,
             strides: [&a, &b].map(|of| [of.strides[lead] as isize, of.strides[lead + 1] as isize]),
+            has_panels: false,
         };
         // A batch that shares its right operand becomes one tall multiplication, which packs that operand once.
         if starts_b.operand().view.is_uniform()

@@ -43,6 +43,8 @@ pub enum Fused {
     /// `keys -> indices`: where each row of a matrix of `I32` or `I64` has its greatest elements, in falling order. A tie
     /// goes to the lower index.
     TopK,
+    /// `a, b -> a @ b`, where `b` is given as `[panels, k, width]`. The CPU runs it as a [`crate::MatMul`].
+    PanelMatMul,
     /// An optimiser's update of one tensor. It can run in place.
     Update(Optimizer),
 }

@@ -123,4 +123,6 @@ pub struct MatMul {
     pub k: usize,
     /// For each input, the strides from row to row and from column to column. They may be zero or negative.
     pub strides: [[isize; 2]; 2],
+    /// Whether input 1 is `F32` in the form that `cpu::pack_panels` gives it. Only the CPU has this.
+    pub has_panels: bool,
 }

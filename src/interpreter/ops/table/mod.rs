@@ -15,6 +15,7 @@ mod layers;
 mod linear_algebra;
 mod normalization;
 mod optimizers;
+mod panels;
 mod random;
 mod reductions;
 mod selection;
@@ -63,4 +64,9 @@ pub fn families() -> impl Iterator<Item = (&'static str, Vec<&'static str>)> {
 
 pub(super) fn find(name: &str) -> Option<&'static OpDef> {
     all().find(|operator| operator.name == name)
+}
+
+/// As [`find`], including the operators that only the model loader makes.
+pub(super) fn find_any(name: &str) -> Option<&'static OpDef> {
+    find(name).or_else(|| panels::OPERATORS.iter().find(|operator| operator.name == name))
 }

@@ -38,7 +38,7 @@ mod transcendental;
 mod workspace;
 
 pub use fused::fused_layouts;
-pub use matmul::multiplies_directly;
+pub use matmul::{multiplies_directly, pack_panels, panel_width};
 pub use parallel::{SingleThread, ThreadPool};
 pub use workspace::WORKSPACE_ALIGNMENT;
 

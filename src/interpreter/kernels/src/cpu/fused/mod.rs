@@ -80,6 +80,7 @@ pub fn fused_layouts(primitive: &Fused, inputs: &[Strided]) -> Option<Layouts> {
         Fused::AttentionGradient(_) => {
             Layouts { inputs: inputs.iter().map(with_rows).collect(), outputs: inputs[1..4].iter().map(like).collect() }
         }
+        Fused::PanelMatMul => return None,
         Fused::Rotate { .. } => Layouts { inputs: inputs.iter().map(with_rows).collect(), outputs: vec![like(x)] },
         Fused::TopK => dense(all_row_major(), vec![row_major(2)]),
         &Fused::Update(formula) => dense(all_row_major(), vec![row_major(rank); optimizer::output_count(formula)]),
@@ -101,6 +102,7 @@ pub(super) fn algorithm(set: InstructionSet, work: &FusedWork) -> Box<dyn Algori
         Fused::Attention(options) | Fused::AttentionGradient(options) => attention::algorithm(set, options, work),
         Fused::Rotate { interleaved } => rotary::algorithm(set, inputs, &outputs[0], interleaved),
         Fused::TopK => top_k::algorithm(&inputs[0], &outputs[0]),
+        Fused::PanelMatMul => unreachable!("it is planned as a matrix product"),
         Fused::Update(formula) => optimizer::algorithm(set, formula),
     }
 }

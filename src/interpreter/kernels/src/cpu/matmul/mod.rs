@@ -2,6 +2,7 @@
 
 mod blocked;
 mod integers;
+mod panels;
 
 use super::evaluate::BlockProgram;
 use super::few_rows::{FewRows, MAX_ROWS};
@@ -12,6 +13,7 @@ use super::parallel::{ThreadPool, parallel_for, part_count, share};
 use super::{Algorithm, KernelError, Pointers};
 use crate::{Element, Expression, Kernel, MatMul, View};
 use blocked::Blocked;
+pub use panels::{pack_panels, panel_width};
 use std::marker::PhantomData;
 use std::ops::Range;
 
@@ -38,6 +40,7 @@ pub(super) fn algorithm(
     let product = Product { shapes, elements: [0, 1].map(|input| kernel.inputs[input].element), epilogue };
     let MatMul { m, n, strides: [[down, across], b], .. } = shapes;
     match kernel.element {
+        _ if shapes.has_panels => Box::new(panels::PanelProduct::new(set, product)),
         Element::F32 if m <= MAX_ROWS && FewRows::suits(b, n) => Box::new(Gemv::new(set, product, false)),
         Element::F32 if n == 1 && FewRows::suits([across, down], m) => Box::new(Gemv::new(set, product, true)),
         Element::F32 => Box::new(Blocked::new(set, product, (Gemm::<f32>::new(set), 1))),

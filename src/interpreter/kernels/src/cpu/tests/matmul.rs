@@ -15,8 +15,12 @@ fn check(set: InstructionSet, rng: &mut Rng, element: Element, [batch, m, n, k]:
     let (strides, element) = (axes.each_ref().map(|axes| [axes[1].stride, axes[2].stride]), element.widened());
     let operand = |(axes, of): (&Vec<Axis>, &Array)| Operand { view: View::new([axes[0]]), ..of.operand };
     let inputs = axes.iter().zip([&a, &b]).map(operand).collect();
-    let kernel =
-        Kernel { work: Work::MatMul(MatMul { batch, m, n, k, strides }), inputs, element, count: batch * m * n };
+    let kernel = Kernel {
+        work: Work::MatMul(MatMul { batch, m, n, k, strides, has_panels: false }),
+        inputs,
+        element,
+        count: batch * m * n,
+    };
     let (left, right) = (a.values(), b.values());
     let sum = |position: usize| {
         let (row, column) = (position / n, position / n / m * k * n + position % n);

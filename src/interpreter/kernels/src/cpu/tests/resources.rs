@@ -68,7 +68,7 @@ fn one_thread_needs_no_heap_and_under_64_kib_of_stack() {
 #[test]
 fn a_matmul_needs_no_heap_but_its_workspace_and_under_64_kib_of_stack() {
     let input = Array::new(F32, View::dense(1 << 16), Scalar::default);
-    let work = Work::MatMul(MatMul { batch: 1, m: 256, n: 256, k: 256, strides: [[1, 256]; 2] });
+    let work = Work::MatMul(MatMul { batch: 1, m: 256, n: 256, k: 256, has_panels: false, strides: [[1, 256]; 2] });
     let inputs = vec![Operand { element: F32, view: View::dense(1) }; 2];
     let kernel = Kernel { work, inputs, element: F32, count: 1 << 16 };
     on_small_stacks(1, &|| {

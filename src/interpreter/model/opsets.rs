@@ -1,0 +1,107 @@
+//! From a node, as its opset defines it, to one of today's operators.
+
+use serde_json::{Map, Value as Json, json};
+
+use super::proto::{AttributeKind, AttributeProto, NodeProto, OpsetProto};
+use super::tensors::TensorReader;
+use crate::dtype::Dtype;
+use crate::error::{Result, bail, error};
+use crate::interpreter::ops::Op;
+
+/// The newest opset whose operators' meanings are known.
+pub(super) const LATEST_OPSET: i64 = 27;
+
+pub(super) type Attributes = Map<String, Json>;
+
+pub(super) fn is_standard(domain: &str) -> bool {
+    matches!(domain, "" | "ai.onnx")
+}
+
+/// The version of the standard operators among these imports.
+pub(super) fn standard_version(imports: &[OpsetProto]) -> Option<i64> {
+    imports.iter().filter(|import| is_standard(&import.domain)).map(|import| import.version).max()
+}
+
+fn real(number: f64) -> Json {
+    if number.is_finite() { json!(number) } else { json!(number.to_string().to_lowercase()) }
+}
+
+/// The attributes that are numbers, text or one-element tensors, as [`Op::new`] takes them.
+pub(super) fn attributes(node: &NodeProto, reader: &mut TensorReader<'_>) -> Result<Attributes> {
+    let text = |bytes: &Vec<u8>| json!(String::from_utf8_lossy(bytes));
+    let mut value = |attribute: &AttributeProto| {
+        Ok(match (attribute.kind(), &attribute.t) {
+            (AttributeKind::Float, _) => real(attribute.f.into()),
+            (AttributeKind::Int, _) => json!(attribute.i),
+            (AttributeKind::String, _) => text(&attribute.s),
+            (AttributeKind::Floats, _) => attribute.floats.iter().map(|&number| real(number.into())).collect(),
+            (AttributeKind::Ints, _) => json!(attribute.ints),
+            (AttributeKind::Strings, _) => attribute.strings.iter().map(text).collect(),
+            (_, Some(tensor)) => {
+                let tensor = reader.read(tensor)?;
+                let number = match tensor.integers().as_deref() {
+                    Some([integer]) if tensor.description().dtype != Dtype::Uint64 => Some(json!(integer)),
+                    _ => tensor.number().map(real),
+                };
+                let number = number.ok_or_else(|| error!(Unsupported, "it must be a single number"))?;
+                json!({"dtype": tensor.description().dtype as u32, "value": number})
+            }
+            _ => Json::Null,
+        })
+    };
+    let named = |attribute: &AttributeProto| -> Result<_> {
+        let value: Result<_> = value(attribute);
+        Ok((attribute.name.clone(), value.map_err(|error| error.on(format_args!("attribute {:?}", attribute.name)))?))
+    };
+    node.attribute.iter().map(named).collect()
+}
+
+/// Rewrites the attributes of a standard operator so that they mean today what they meant in `opset`.
+fn modernize(type_name: &str, attributes: &mut Attributes, opset: i64) -> Result<()> {
+    let mut default = |name: &str, value: Json| _ = attributes.entry(name).or_insert(value);
+    match (type_name, opset) {
+        ("Softmax" | "LogSoftmax" | "Hardmax", ..13) | ("Concat", ..4) | ("DFT", ..20) => default("axis", json!(1)),
+        ("Clip", ..11) => {
+            default("min", real(f32::MIN.into()));
+            default("max", real(f32::MAX.into()));
+        }
+        ("Resize", ..11) => {
+            default("coordinate_transformation_mode", json!("asymmetric"));
+            default("nearest_mode", json!("floor"));
+        }
+        ("RoiAlign", ..16) => default("coordinate_transformation_mode", json!("output_half_pixel")),
+        ("GridSample", ..20) => {
+            let mode = attributes.get("mode").and_then(Json::as_str).and_then(|mode| mode.strip_prefix("bi"));
+            attributes.extend(mode.map(|mode| ("mode".to_owned(), json!(mode))));
+        }
+        ("BatchNormalization" | "Dropout", ..7) if attributes.remove("is_test").is_none_or(|it| it == 0) => {
+            bail!(Unsupported, "{type_name} trains by default in opset {opset}; convert the model to a later one")
+        }
+        _ => {}
+    }
+    if opset < 7 {
+        attributes.remove("consumed_inputs");
+        if !attributes.contains_key("axis") {
+            attributes.remove("broadcast");
+        }
+    }
+    Ok(())
+}
+
+/// The operator for a node of this type. It is `None` if Stoker has none, and none is registered.
+pub(super) fn operator(node: &NodeProto, mut attributes: Attributes, opset: i64) -> Result<Option<Op>> {
+    let (type_name, is_standard) = (&*node.op_type, is_standard(&node.domain));
+    if is_standard {
+        modernize(type_name, &mut attributes, opset)?;
+    }
+    let may_be_built_in = is_standard
+        || matches!((&*node.domain, type_name), ("ai.onnx.preview.training", _))
+        || matches!((&*node.domain, type_name), ("com.microsoft", "Gelu" | "DynamicQuantizeMatMul"));
+    let exists = Op::exists(type_name, may_be_built_in);
+    exists.then(|| Op::new(type_name, Some(&Json::Object(attributes).to_string()))).transpose()
+}
+
+/// A built-in operator, even if the host has registered another under its name.
+pub(super) fn built_in(type_name: &str, attributes: Json) -> Result<Op> {
+    Op::builtin_named(type_name, &attributes.to_string())
+}
