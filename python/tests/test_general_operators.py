@@ -205,8 +205,14 @@ def test_a_bit_cast_sees_a_pending_strided_result(channel: stoker.Channel) -> No
     np.testing.assert_array_equal(bits.numpy(), (x * 3).T.view("int32") + 1, strict=True)
 
 
+@pytest.mark.parametrize("length", [0, 1, 2, 7, 50])
+def test_a_cumulative_product_is_numpys(channel: stoker.Channel, length: int) -> None:
+    for x in (_x(2, length, 3), 2 * _integers(-3, 3, 2, length, 3) + 1):
+        np.testing.assert_allclose(compute(channel, "CumProd", x, 1), x.cumprod(1), 1e-5, strict=True)
+
+
 def test_a_cumulative_product_survives_factors_whose_own_product_overflows(channel: stoker.Channel) -> None:
-    x = np.float32([[0, 1e30, 1e30, 1], [1e-30, 1e30, 1e30, 1e-30]])
+    x = np.float32([[0, 1, 1e30, 1e30], [1e-30, 1, 1e30, 1e30]])
     np.testing.assert_allclose(compute(channel, "CumProd", x, -1), x.cumprod(-1), 1e-6)
 
 

@@ -3,8 +3,11 @@
 //! A factor's gradient is the product of all the other factors. That may be in range although the whole product
 //! underflows or overflows, so it cannot be found by dividing the whole product.
 
+use std::array::from_fn;
+
 use stoker_kernels::{Combine, Function};
 
+use super::SliceSpec;
 use super::graph::Var;
 use super::movement::inverse;
 use crate::dtype::Dtype;
@@ -76,18 +79,36 @@ impl<'g> Extended<'g> {
     }
 }
 
-/// The inclusive prefix product along `axis`, by Hillis and Steele's scan. Its partial products are not prefixes, and
-/// may be out of range although no prefix is.
-pub(super) fn prefix_product(x: Var<'_>, axis: usize) -> Var<'_> {
-    let distances = (0..62).map(|power| 1 << power).take_while(|&distance| distance < x.shape()[axis]);
+/// The inclusive prefix product along `axis`. Its partial products are not prefixes, and may be out of range although no
+/// prefix is.
+pub(super) fn prefix_product<'g>(x: Var<'g>, axis: usize) -> Var<'g> {
     if x.dtype().is_integer() {
-        return distances.fold(x, |x, distance| x * x.shifted(axis, distance, 1));
+        return scan([x], [1], axis, |[a], [b]| [a * b])[0];
     }
-    let products = distances.fold(Extended::new(x, Dtype::Int32), |x, distance| {
-        let (mantissa, exponent) = (x.mantissa.shifted(axis, distance, 1), x.exponent.shifted(axis, distance, 0));
-        x.times(Extended { mantissa, exponent })
-    });
-    products.rounded()
+    let joined = |[mantissa, exponent]: [_; 2]| Extended { mantissa, exponent };
+    let parts = |x: Extended<'g>| [x.mantissa, x.exponent];
+    let factors = parts(Extended::new(x, Dtype::Int32));
+    joined(scan(factors, [1, 0], axis, |a, b| parts(joined(a).times(joined(b))))).rounded()
+}
+
+/// Brent and Kung's inclusive scan, of numbers that have `N` parts.
+fn scan<'g, const N: usize>(
+    x: [Var<'g>; N],
+    identity: [i64; N],
+    axis: usize,
+    times: impl Fn([Var<'g>; N], [Var<'g>; N]) -> [Var<'g>; N] + Copy,
+) -> [Var<'g>; N] {
+    let shape = x[0].shape();
+    if shape[axis] <= 1 {
+        return x;
+    }
+    let (pairs, alternate) = (shape[axis] / 2, |start| SliceSpec::along(shape.len(), axis, start, 2));
+    let taken = |start, count| x.map(|part| part.slice(alternate(start), &part.shape_with(axis, count)));
+    let odd = scan(times(taken(0, pairs), taken(1, pairs)), identity, axis, times);
+    let mut amounts = vec![(0, 0); shape.len()];
+    amounts[axis] = (1, shape[axis] % 2 - 1);
+    let even = times(from_fn(|part| odd[part].pad(&amounts, identity[part])), taken(0, shape[axis] - pairs));
+    from_fn(|part| Var::assemble(vec![(even[part], alternate(0)), (odd[part], alternate(1))], &shape))
 }
 
 /// The gradient of `x`, given that of its product over `axes`.
