@@ -13,7 +13,7 @@ use crate::dtype::Dtype;
 use crate::error::{Result, bail};
 
 pub(super) type Outputs<'g> = Result<Vec<Var<'g>>>;
-pub(super) type Decomposition = for<'g> fn(&OpContext<'g, '_>) -> Outputs<'g>;
+type Decomposition = for<'g> fn(&OpContext<'g, '_>) -> Outputs<'g>;
 
 /// A built-in type of operator: one row of the table. Its decomposition is also its shape rule, and its gradient is
 /// derived from that.

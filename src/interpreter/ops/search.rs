@@ -10,14 +10,15 @@
 //! indices were found.
 
 use super::attributes::Attributes;
-use super::op_def::Decomposition;
+use super::context::OpContext;
+use super::graph::Var;
 use super::{Description, Shape};
 use crate::dtype::Dtype;
 use crate::error::{Result, error};
 
 pub(super) struct Search {
     /// The first stage, and the number of its outputs.
-    pub prepare: Decomposition,
+    pub prepare: for<'g> fn(&OpContext<'g, '_>) -> Result<Vec<Var<'g>>>,
     pub operand_count: usize,
     /// The host code, and the number of its results.
     pub find: fn(&Attributes, &[SearchOperand<'_>]) -> Result<Vec<Found>>,
