@@ -67,7 +67,7 @@ pub(super) fn apply(
 #[cold]
 fn apply_with_search(
     core: &Arc<Core>,
-    steps: &SearchSteps<impl Fn(&[SearchOperand<'_>]) -> Result<Vec<Found>>>,
+    steps: &SearchSteps<'_>,
     inputs: &[Option<&RawTensor>],
     output_count: usize,
     mode: ApplyMode,
@@ -82,7 +82,7 @@ fn apply_with_search(
         let storage = Storage::from_bytes(&core.host, prepared[0].context(), found.bytes())?;
         Ok(core.new_tensor(storage, 0, Layout::dense(found.description())))
     };
-    let found = (steps.find)(&operands.collect::<Result<Vec<_>>>()?)?;
+    let found = steps.find(&operands.collect::<Result<Vec<_>>>()?)?;
     let found = found.into_iter().map(to_tensor).collect::<Result<Vec<_>>>()?;
     let inputs = Vec::from_iter(inputs.iter().copied().chain(found.iter().map(Some)));
     apply(core, &steps.after, &inputs, output_count, mode, wait)

@@ -123,9 +123,9 @@ pub(super) struct PlanCache {
 
 impl PlanCache {
     #[inline(always)]
-    #[expect(clippy::manual_find, reason = "a closure here is not inlined, and costs a tenth of a small operator")]
     pub(super) fn find(&mut self, query: &PlanQuery<'_>) -> Option<&mut CachedPlan> {
         let hash = query.hash();
+        // A closure here is not inlined, and costs a tenth of a small operator.
         for cached in self.plans.iter_hash_mut(hash) {
             if cached.hash == hash && query.matches(cached) {
                 self.clock += 1;

@@ -7,11 +7,11 @@ const OF_STRINGS: &str = "RegexFullMatch StringConcat StringNormalizer StringSpl
 const OF_CLASSICAL_MODELS: &str = "ArrayFeatureExtractor Binarizer CastMap CategoryMapper DictVectorizer \
     FeatureVectorizer Imputer LabelEncoder LinearClassifier LinearRegressor Normalizer OneHotEncoder SVMClassifier \
     SVMRegressor Scaler TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor ZipMap";
-const OTHERS: &str = "CausalConvWithState DeformConv FlexAttention Gradient ImageDecoder LinearAttention MaxRoiPool \
-    TfIdfVectorizer Upsample AffineGrid BlackmanWindow Col2Im ConvInteger DFT DepthToSpace DynamicQuantizeLinear GRU \
-    GlobalLpPool GlobalMaxPool GridSample HammingWindow HannWindow LRN LSTM LpNormalization LpPool MaxUnpool \
-    MeanVarianceNormalization MelWeightMatrix NegativeLogLikelihoodLoss QLinearConv QLinearMatMul RNN Resize RoiAlign \
-    STFT SpaceToDepth";
+const OTHERS: &str = "AffineGrid BlackmanWindow CausalConvWithState Col2Im ConvInteger DFT DeformConv DepthToSpace \
+    DynamicQuantizeLinear FlexAttention GRU GlobalLpPool GlobalMaxPool Gradient GridSample HammingWindow HannWindow \
+    ImageDecoder LRN LSTM LinearAttention LpNormalization LpPool MaxRoiPool MaxUnpool MeanVarianceNormalization \
+    MelWeightMatrix NegativeLogLikelihoodLoss QLinearConv QLinearMatMul RNN Resize RoiAlign STFT SpaceToDepth \
+    TfIdfVectorizer Upsample";
 
 /// Why there is no built-in operator of this name, if it is one of ONNX's. It is a predicate of the name.
 pub(super) fn why_missing(name: &str) -> Option<&'static str> {

@@ -9,7 +9,7 @@ use super::autodiff::{self, BackwardGraph, BackwardRequest, Forward};
 use super::backward_cache::BackwardCache;
 use super::graph::{Graph, Var};
 use super::op_def::OpDef;
-use super::search::{Found, SearchOperand, Stage};
+use super::search::{Found, Search, SearchOperand, Stage};
 use super::{Custom, Lowered, Node, OpInput, Policy, Schema, record_decomposed, registry, table};
 use crate::error::{Result, bail};
 
@@ -63,11 +63,18 @@ pub struct Backward {
 }
 
 /// See `search.rs`. `before` gives the operands of `find`, whose results `after` takes after the operator's inputs.
-pub(crate) struct SearchSteps<Find> {
+pub(crate) struct SearchSteps<'a> {
     pub before: Op,
     pub operand_count: usize,
-    pub find: Find,
+    search: &'static Search,
+    attributes: &'a Attributes,
     pub after: Op,
+}
+
+impl SearchSteps<'_> {
+    pub fn find(&self, operands: &[SearchOperand<'_>]) -> Result<Vec<Found>> {
+        (self.search.find)(self.attributes, operands).map_err(|error| error.on(self.after.type_name()))
+    }
 }
 
 /// The key holds the forward operator, except in that operator's own cache, where it would be a reference cycle.
@@ -144,15 +151,14 @@ impl Op {
 
     /// The steps in which it is applied, if its inputs' elements decide its shape. Such an operator cannot be lowered.
     #[inline]
-    pub(crate) fn search_steps(&self) -> Option<SearchSteps<impl Fn(&[SearchOperand<'_>]) -> Result<Vec<Found>>>> {
+    pub(crate) fn search_steps(&self) -> Option<SearchSteps<'_>> {
         let OpKind::Builtin { operator, attributes, stage: Stage::Whole, .. } = &self.0.kind else { return None };
         let search = operator.search.as_ref()?;
         Some(SearchSteps {
             before: self.variant(Vec::new(), Stage::BeforeSearch),
             operand_count: search.operand_count,
-            find: |operands: &[SearchOperand<'_>]| {
-                (search.find)(attributes, operands).map_err(|error| error.on(operator.name))
-            },
+            search,
+            attributes,
             after: self.variant(Vec::new(), Stage::AfterSearch),
         })
     }

@@ -109,7 +109,7 @@ pub(super) fn lower_and_check(op: &Op, inputs: &[Option<OpInput>], output_count:
             prepared.iter().map(|it| Some(SearchOperand { shape: &it.shape, bytes: bytes.get(..it.bytes())? }));
         let is_small = prepared.iter().flat_map(|it| &it.shape).all(|&extent| extent < 4096);
         let operands = operands.collect::<Option<Vec<_>>>().filter(|_| is_small);
-        let Some(Ok(found)) = operands.map(|operands| (steps.find)(&operands)) else { return false };
+        let Some(Ok(found)) = operands.map(|operands| steps.find(&operands)) else { return false };
         let found = found.iter().map(|found| Some(OpInput { description: found.description(), value: None }));
         return lower_and_check(
             &steps.after,
