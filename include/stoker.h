@@ -2002,6 +2002,29 @@ typedef struct stoker_tensor_options {
   uint32_t flags;
 } stoker_tensor_options;
 
+/**
+ * Load flag: map the files instead of reading them, so that all processes that do so share one copy of the elements.
+ *
+ * While any of the tensors lives, the files must not be overwritten or truncated, or the tensors change and the
+ * process may die of SIGBUS. Removing a file, or replacing it as `stoker_scope_save` does, is safe. A tensor is read
+ * as usual if it goes to an accelerator, or if the file does not align it for its dtype.
+ */
+#define STOKER_LOAD_MAP 1
+
+/** For `stoker_scope_load_with`. */
+typedef struct stoker_load_options {
+  /** The size of this struct. */
+  size_t struct_size;
+  /** The names of the tensors to load. NULL is all of them. */
+  const char *const *names;
+  /** How many names there are. */
+  size_t name_count;
+  /** 0 or `STOKER_LOAD_MAP`. */
+  uint32_t flags;
+  /** Must be 0. */
+  uint32_t reserved;
+} stoker_load_options;
+
 /** A tensor's dtype, shape and device. `shape` and `strides` are valid until the tensor's handle is released. */
 typedef struct stoker_tensor_properties {
   /** Set it to the size of the struct. */
@@ -2425,14 +2448,33 @@ stoker_status stoker_scope_metadata_keys(stoker_scope scope,
 stoker_status stoker_scope_save(stoker_scope scope, const char *path, uint32_t flags, int64_t timeout_ms);
 
 /**
- * Loads every tensor of a safetensors file into this scope, on the channel's device. After an error nothing is set.
+ * Loads every tensor of a checkpoint into this scope, on the channel's device. After an error nothing is set.
  *
- * It also sets the file's metadata, except the reserved keys. A missing file gives `STOKER_E_NOT_FOUND`, and a damaged
+ * `path` is a safetensors file, a sharded checkpoint's index, whose name ends in `.json`, or a folder that has
+ * `model.safetensors` or `model.safetensors.index.json`. Shards are looked for beside `path` itself, even if that is a
+ * symbolic link. An index whose shard has an absolute name, or one with `..`, is refused.
+ *
+ * It also sets the files' metadata, except the reserved keys. A missing file gives `STOKER_E_NOT_FOUND`, and a damaged
  * one `STOKER_E_IO`. Damaged elements are detected only in files that Stoker wrote, which have a checksum.
  *
- * Keys of the scope's metadata that the file lacks are kept.
+ * Keys of the scope's metadata that the files lack are kept.
  */
 stoker_status stoker_scope_load(stoker_scope scope, const char *path);
+
+/**
+ * As `stoker_scope_load`, but can load only some tensors, or map the files. `options` may be NULL.
+ *
+ * A name that the checkpoint lacks gives `STOKER_E_NOT_FOUND`. Only the shards that have the chosen tensors are
+ * opened. A checksum covers a whole file, so it is not checked if some of the file's tensors are left out.
+ */
+stoker_status stoker_scope_load_with(stoker_scope scope, const char *path, const stoker_load_options *options);
+
+/**
+ * Returns the sorted names of the tensors that `stoker_scope_load` would load, and reads only a header or an index.
+ *
+ * The array of `count` strings is valid until the caller releases `hold`.
+ */
+stoker_status stoker_checkpoint_names(const char *path, const char *const **names, size_t *count, stoker_handle *hold);
 
 /**
  * Queues copies of tensors, all on one device, into a few flat buffers. `bucket_count` receives the number of buffers.

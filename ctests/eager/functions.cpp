@@ -157,6 +157,27 @@ TEST(a_scope_lists_its_names_and_keys) {
   CHECK(child.metadata_keys() == Names{"step"} && child.metadata_keys(STOKER_SCOPE_LOCAL).empty());
 }
 
+TEST(a_scope_loads_chosen_names_and_can_map_the_file) {
+  using Names = std::vector<std::string>;
+  Channel channel("cpu");
+  const stoker::Scope saved(channel), loaded(channel);
+  const std::string path = std::string(check_folder()) + "/model.safetensors";
+  saved.set("a", large(channel, 1)), saved.set("b", large(channel, 2)), saved.save(path);
+  CHECK(stoker::checkpoint_names(path) == Names{"a", "b"});
+  loaded.load(path, {Names{}});
+  CHECK(loaded.names().empty());
+  const size_t before = pool_bytes();
+  loaded.load(path, {Names{"b"}, true});
+  CHECK(loaded.names() == Names{"b"} && pool_bytes() == before);
+  // An operator must not write to the mapping, although nothing else refers to it.
+  Tensor b = loaded.at("b");
+  loaded.remove("b");
+  Gate gate(channel);
+  b += 1;
+  gate.open();
+  CHECK(floats(b) == Floats(LARGE, 3));
+}
+
 // As a program for 1.0 may have defined them.
 static int own_calls = 0;
 static Tensor operator^(const Tensor &, const Tensor &) { return own_calls++, Tensor(); }

@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "../stoker.h"
 
@@ -106,6 +107,17 @@ std::string text_of(Call call) {
   require(call(&text, &hold));
   Handle owner(hold);
   return text;
+}
+
+/// Copies out the strings of a call that ends in `(const char *const **texts, size_t *count, stoker_handle *hold)`.
+template <class Call, class... Arguments>
+std::vector<std::string> texts_of(Call call, Arguments... arguments) {
+  const char *const *first = nullptr;
+  size_t count = 0;
+  stoker_handle hold = 0;
+  require(call(arguments..., &first, &count, &hold));
+  Handle owner(hold);
+  return std::vector<std::string>(first, first + count);
 }
 
 /// Runs a callback's body and catches its exceptions, which must not unwind through the library. On one, it passes the

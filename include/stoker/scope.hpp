@@ -6,6 +6,14 @@
 
 namespace stoker {
 
+/// As stoker_load_options.
+struct LoadOptions {
+  /// The tensors to load, by default all.
+  std::optional<std::vector<std::string>> names{};
+  /// See STOKER_LOAD_MAP.
+  bool map = false;
+};
+
 /// A map from names to the tensors of one channel. Every `flags` is 0 or STOKER_SCOPE_LOCAL.
 class Scope : public Handle {
  public:
@@ -47,7 +55,7 @@ class Scope : public Handle {
   }
 
   /// The names, sorted.
-  std::vector<std::string> names(uint32_t flags = 0) const { return texts(stoker_scope_names, flags); }
+  std::vector<std::string> names(uint32_t flags = 0) const { return detail::texts_of(stoker_scope_names, handle_, flags); }
 
   /// The names, as a sorted JSON array.
   std::string list(uint32_t flags = 0) const {
@@ -73,7 +81,9 @@ class Scope : public Handle {
   }
 
   /// The keys of the metadata, sorted.
-  std::vector<std::string> metadata_keys(uint32_t flags = 0) const { return texts(stoker_scope_metadata_keys, flags); }
+  std::vector<std::string> metadata_keys(uint32_t flags = 0) const {
+    return detail::texts_of(stoker_scope_metadata_keys, handle_, flags);
+  }
 
   /// The metadata, as a JSON object.
   std::string list_metadata(uint32_t flags = 0) const {
@@ -86,19 +96,27 @@ class Scope : public Handle {
     require(stoker_scope_save(handle_, path.c_str(), flags, timeout.milliseconds()));
   }
 
-  /// Sets every tensor and the metadata of a safetensors file, or throws and sets nothing.
+  /// Sets every tensor and the metadata of a safetensors file, or of the shards that an index or a folder has. If it
+  /// throws, it has set nothing.
   void load(const std::string &path) const { require(stoker_scope_load(handle_, path.c_str())); }
 
- private:
-  std::vector<std::string> texts(decltype(stoker_scope_names) *call, uint32_t flags) const {
-    const char *const *first = nullptr;
-    size_t count = 0;
-    stoker_handle hold = 0;
-    require(call(handle_, flags, &first, &count, &hold));
-    const Handle owner(hold);
-    return std::vector<std::string>(first, first + count);
+  void load(const std::string &path, const LoadOptions &options) const {
+    std::vector<const char *> names;
+    if (options.names)
+      for (const std::string &name : *options.names) names.push_back(name.c_str());
+    const size_t count = names.size();
+    // An empty vector's data may be NULL, which would mean every name.
+    names.push_back(nullptr);
+    const uint32_t flags = options.map ? STOKER_LOAD_MAP : 0;
+    const stoker_load_options raw{sizeof raw, options.names ? names.data() : nullptr, count, flags, 0};
+    require(stoker_scope_load_with(handle_, path.c_str(), &raw));
   }
 };
+
+/// The sorted names of a checkpoint's tensors, without loading any.
+inline std::vector<std::string> checkpoint_names(const std::string &path) {
+  return detail::texts_of(stoker_checkpoint_names, path.c_str());
+}
 
 }  // namespace stoker
 

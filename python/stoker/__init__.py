@@ -41,7 +41,7 @@ from ._op import BackwardGraph, Op
 from ._producer import Producer, Slot
 from ._queue import Queue, QueueState
 from ._registration import Registration
-from ._scope import Scope
+from ._scope import Scope, checkpoint_names
 from ._streams import Event, Stream
 from ._timed import Runner, TimedCall, TimedResult
 from ._tune import Tuned, tune
@@ -118,6 +118,7 @@ __all__ = [
     "Watch",
     "WatchFailure",
     "WorkerInfo",
+    "checkpoint_names",
     "devices",
     "dtypes",
     "flags",

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import json
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 from . import _abi as abi
-from ._calls import Text, call, encode, wait
+from ._calls import Text, call, decode, encode, sized, wait
 from ._channel import Channel, Tensor, unfilled_tensor
 from ._handle import Handle, read_text
 
@@ -21,6 +21,14 @@ def _text(text: object, what: str) -> bytes | None:
     if not isinstance(text, str):
         raise TypeError(f"a {what} of the metadata must be a str, not {type(text).__name__}")
     return encode(text)
+
+
+def checkpoint_names(path: Text) -> list[str]:
+    """The sorted names of the tensors that `Scope.load` would load. It reads only a header or an index."""
+    names, count = ctypes.POINTER(ctypes.c_char_p)(), ctypes.c_size_t()
+    with Handle() as hold:
+        call(abi.checkpoint_names, encode(path), names, count, hold._handle)
+        return [decode(name) for name in names[: count.value]]
 
 
 class _Metadata(MutableMapping[str, str]):
@@ -107,9 +115,20 @@ class Scope(Handle, MutableMapping[str, Tensor]):
         """Writes a safetensors file, which replaces any other in one step."""
         wait(lambda ms: abi.scope_save(self._handle, encode(path), _flags(local), ms), timeout)
 
-    def load(self, path: Text) -> None:
-        """Sets every tensor and the metadata of a safetensors file, or raises and sets nothing."""
-        call(abi.scope_load, self._handle, encode(path))
+    def load(self, path: Text, *, names: Iterable[str] | None = None, map: bool = False) -> None:
+        """Sets the tensors and the metadata of a checkpoint, or raises and sets nothing.
+
+        `path` is a safetensors file, a sharded checkpoint's `index.json`, or a folder with either. `names` chooses the
+        tensors. With `map`, processes share one copy of the elements, but overwriting the file can crash them.
+        """
+        options = sized(abi.load_options_t, flags=abi.LOAD_MAP if map else 0)
+        if isinstance(names, str | bytes):
+            raise TypeError(f"names must be a list of names, such as [{names!r}]")
+        if names is not None:
+            encoded = [encode(name) for name in names]
+            # The extra item keeps an empty array from being NULL.
+            options.names, options.name_count = (ctypes.c_char_p * (len(encoded) + 1))(*encoded), len(encoded)
+        call(abi.scope_load_with, self._handle, encode(path), options)
 
     def __getitem__(self, name: str) -> Tensor:
         tensor: Tensor | None = self.get(name)

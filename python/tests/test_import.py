@@ -24,6 +24,7 @@ EXTENSION = CHECKOUT / "python/extension/src"
 NOT_WRAPPED = {
     "tensor_share": "Python's references share a tensor",
     "tensor_channel": "a tensor refers to its Channel",
+    "scope_load": "stoker_scope_load_with does the same when it has no options",
     "scope_names": "Python reads the JSON of scope_list",
     "scope_metadata_keys": "Python reads the JSON of scope_list_metadata",
     "log_write": "Python has `logging`",

@@ -60,6 +60,29 @@ pub struct stoker_tensor_options {
     pub flags: u32,
 }
 
+/// Load flag: map the files instead of reading them, so that all processes that do so share one copy of the elements.
+///
+/// While any of the tensors lives, the files must not be overwritten or truncated, or the tensors change and the
+/// process may die of SIGBUS. Removing a file, or replacing it as `stoker_scope_save` does, is safe. A tensor is read
+/// as usual if it goes to an accelerator, or if the file does not align it for its dtype.
+pub const STOKER_LOAD_MAP: u32 = 1;
+
+/// For `stoker_scope_load_with`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct stoker_load_options {
+    /// The size of this struct.
+    pub struct_size: usize,
+    /// The names of the tensors to load. NULL is all of them.
+    pub names: *const *const c_char,
+    /// How many names there are.
+    pub name_count: usize,
+    /// 0 or `STOKER_LOAD_MAP`.
+    pub flags: u32,
+    /// Must be 0.
+    pub reserved: u32,
+}
+
 /// A tensor's dtype, shape and device. `shape` and `strides` are valid until the tensor's handle is released.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]

@@ -2,18 +2,20 @@
 
 use std::ffi::c_char;
 
-use super::arguments::{c_text, file_path, known_flags, optional_text_within, output, outputs, text};
+use super::arguments::{c_text, file_path, items, known_flags, optional_text_within, output, outputs, sized, text};
 use super::boundary::boundary;
 use super::channel::ChannelObject;
 use super::handles::{self, Borrowed, Kind, Object, Typed};
 use super::hold::{Hold, return_text};
-use super::limits;
+use super::limits::{self, check_limit};
 use super::stream::Interruptible;
 use super::tensor::{TensorObject, return_tensors};
 use crate::abi::{
-    STOKER_FOREVER, STOKER_SCOPE_LOCAL, stoker_channel, stoker_handle, stoker_scope, stoker_status, stoker_tensor,
+    STOKER_FOREVER, STOKER_LOAD_MAP, STOKER_SCOPE_LOCAL, stoker_channel, stoker_handle, stoker_load_options,
+    stoker_scope, stoker_status, stoker_tensor,
 };
 use crate::error::{Error, Result, error};
+use crate::interpreter::checkpoint::{self, LoadOptions};
 use crate::interpreter::scope::{Lookup, Scope};
 
 type ScopeObject = Interruptible<Scope>;
@@ -273,17 +275,59 @@ pub unsafe extern "C" fn stoker_scope_save(
     })
 }
 
-/// Loads every tensor of a safetensors file into this scope, on the channel's device. After an error nothing is set.
+/// Loads every tensor of a checkpoint into this scope, on the channel's device. After an error nothing is set.
 ///
-/// It also sets the file's metadata, except the reserved keys. A missing file gives `STOKER_E_NOT_FOUND`, and a damaged
+/// `path` is a safetensors file, a sharded checkpoint's index, whose name ends in `.json`, or a folder that has
+/// `model.safetensors` or `model.safetensors.index.json`. Shards are looked for beside `path` itself, even if that is a
+/// symbolic link. An index whose shard has an absolute name, or one with `..`, is refused.
+///
+/// It also sets the files' metadata, except the reserved keys. A missing file gives `STOKER_E_NOT_FOUND`, and a damaged
 /// one `STOKER_E_IO`. Damaged elements are detected only in files that Stoker wrote, which have a checksum.
 ///
-/// Keys of the scope's metadata that the file lacks are kept.
+/// Keys of the scope's metadata that the files lack are kept.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stoker_scope_load(scope: stoker_scope, path: *const c_char) -> stoker_status {
-    boundary(|| {
-        // SAFETY: `path` is NULL or a C string.
-        let (scope, path) = (borrow(scope)?, unsafe { file_path(path) }?);
-        scope.object.load(path, &scope.wait(STOKER_FOREVER)?)
+    // SAFETY: `path` is NULL or a C string.
+    unsafe { stoker_scope_load_with(scope, path, std::ptr::null()) }
+}
+
+/// As `stoker_scope_load`, but can load only some tensors, or map the files. `options` may be NULL.
+///
+/// A name that the checkpoint lacks gives `STOKER_E_NOT_FOUND`. Only the shards that have the chosen tensors are
+/// opened. A checksum covers a whole file, so it is not checked if some of the file's tensors are left out.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_scope_load_with(
+    scope: stoker_scope,
+    path: *const c_char,
+    options: *const stoker_load_options,
+) -> stoker_status {
+    // SAFETY: `path` is NULL or a C string. `options` is NULL or valid, and has NULL or `name_count` C strings.
+    boundary(|| unsafe {
+        let (scope, path, mut chosen) = (borrow(scope)?, file_path(path)?, LoadOptions::default());
+        if !options.is_null() {
+            let options = sized(options, "options")?;
+            known_flags(options.flags, STOKER_LOAD_MAP, "options->flags")?;
+            known_flags(options.reserved, 0, "options->reserved")?;
+            chosen.maps = options.flags & STOKER_LOAD_MAP != 0;
+            let count = check_limit(options.name_count, limits::MAX_TENSORS, "options->name_count")?;
+            let names = items(options.names, count, "options->names")?.iter();
+            let names = names.map(|&name| text(name, "an item of options->names")).collect::<Result<_>>()?;
+            chosen.names = (!options.names.is_null()).then_some(names);
+        }
+        scope.object.load_with(path, &chosen, &scope.wait(STOKER_FOREVER)?)
     })
+}
+
+/// Returns the sorted names of the tensors that `stoker_scope_load` would load, and reads only a header or an index.
+///
+/// The array of `count` strings is valid until the caller releases `hold`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stoker_checkpoint_names(
+    path: *const c_char,
+    names: *mut *const *const c_char,
+    count: *mut usize,
+    hold: *mut stoker_handle,
+) -> stoker_status {
+    // SAFETY: `path` is NULL or a C string, and the three outputs are NULL or writable.
+    boundary(|| unsafe { return_texts(checkpoint::names(file_path(path)?)?.into_iter(), names, "names", count, hold) })
 }

@@ -21,7 +21,7 @@ pub mod invoke;
 
 pub mod indexing;
 
-mod checkpoint;
+pub mod checkpoint;
 
 pub mod scope;
 

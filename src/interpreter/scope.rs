@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::checkpoint::{self, Checkpoint, RESERVED_PREFIX};
+use super::checkpoint::{self, Checkpoint, LoadOptions, RESERVED_PREFIX};
 use super::eager::{Channel, Tensor};
 use crate::device::Wait;
 use crate::error::{Result, bail};
@@ -140,10 +140,15 @@ impl Scope {
         checkpoint::save(&contents, path, wait).map_err(|error| error.on(format_args!("cannot save {path:?}")))
     }
 
-    /// Sets every tensor of a safetensors file, on the channel's device, and every key of its metadata, or nothing.
+    /// Sets every tensor of a checkpoint, on the channel's device, and every key of its metadata, or nothing.
     pub fn load(&self, path: &Path, wait: &Wait<'_>) -> Result<()> {
+        self.load_with(path, &LoadOptions::default(), wait)
+    }
+
+    /// As `load`, with options.
+    pub fn load_with(&self, path: &Path, options: &LoadOptions<'_>, wait: &Wait<'_>) -> Result<()> {
         let _span = profile::span_with("scope.load", |label| label.text("path", path.display()));
-        let loaded = checkpoint::load(&self.channel, path, wait);
+        let loaded = checkpoint::load(&self.channel, path, options, wait);
         let Checkpoint { tensors, metadata } =
             loaded.map_err(|error| error.on(format_args!("cannot load {path:?}")))?;
         let mut own = self.own().lock();

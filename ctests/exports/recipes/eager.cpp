@@ -37,6 +37,13 @@ struct SmallChannel {
     return scope;
   }
 
+  // The same, which is also in the file "saved".
+  stoker_scope saved_scope() const {
+    const stoker_scope made = scope();
+    if (access("saved", F_OK) != 0) CHECK_OK(stoker_scope_save(made, "saved", 0, WAIT));
+    return made;
+  }
+
   stoker_buckets buckets() const {
     stoker_buckets buckets;
     size_t count;
@@ -204,10 +211,15 @@ RECIPE(stoker_scope_list_metadata) { call(SmallChannel(f).scope(), STOKER_SCOPE_
 RECIPE(stoker_scope_save) {
   call(SmallChannel(f).scope(), "saved", STOKER_SCOPE_LOCAL, WAIT).any_encoding("path").waits_on("scope");
 }
-RECIPE(stoker_scope_load) {
-  const stoker_scope scope = SmallChannel(f).scope();
-  if (access("saved", F_OK) != 0) CHECK_OK(stoker_scope_save(scope, "saved", 0, WAIT));
-  call(scope, "saved").any_encoding("path");
+RECIPE(stoker_scope_load) { call(SmallChannel(f).saved_scope(), "saved").any_encoding("path"); }
+RECIPE(stoker_scope_load_with) {
+  auto *options = f.sized<stoker_load_options>();
+  options->names = f.keep<const char *>("x"), options->name_count = 1, options->flags = STOKER_LOAD_MAP;
+  call(SmallChannel(f).saved_scope(), "saved", options).any_encoding("path").optional("options");
+}
+RECIPE(stoker_checkpoint_names) {
+  SmallChannel{f}.saved_scope();
+  call("saved", f.out, f.out, f.out).any_encoding("path");
 }
 
 RECIPE(stoker_buckets_pack) {

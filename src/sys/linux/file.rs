@@ -299,15 +299,28 @@ impl<Fd: TryAsFd> File<Fd> {
     /// Reads `size` bytes, or those that come before the file's end.
     pub fn read(&self, offset: u64, size: usize) -> io::Result<Vec<u8>> {
         let mut bytes = fallible::with_capacity(size)?;
-        while bytes.len() < size {
-            let done = bytes.len();
-            match self.read_some(offset + done as u64, &mut bytes.spare_capacity_mut()[..size - done])?.len() {
+        let count = self.read_into(offset, &mut bytes.spare_capacity_mut()[..size])?;
+        // SAFETY: `read_into` initialised the first `count` bytes, within the capacity.
+        unsafe { bytes.set_len(count) };
+        Ok(bytes)
+    }
+
+    /// Fills `buffer`, unless the file ends first, and returns how many bytes that was.
+    pub fn read_into(&self, offset: u64, buffer: &mut [MaybeUninit<u8>]) -> io::Result<usize> {
+        let mut done = 0;
+        while done < buffer.len() {
+            match self.read_some(offset + done as u64, &mut buffer[done..])?.len() {
                 0 => break,
-                // SAFETY: `read_some` initialised the `count` bytes after `done`, within the capacity.
-                count => unsafe { bytes.set_len(done + count) },
+                count => done += count,
             }
         }
-        Ok(bytes)
+        Ok(done)
+    }
+
+    /// Maps the first `size` bytes for reading. Processes that map one file share its pages.
+    #[cfg(feature = "eager")]
+    pub fn map(&self, size: usize) -> io::Result<super::map::Map> {
+        super::map::Map::read_only(self.0.try_as_fd()?, size)
     }
 
     /// Writes all of `bytes`.

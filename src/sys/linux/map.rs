@@ -15,7 +15,7 @@ pub const HUGE_PAGE: usize = 2 << 20;
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
-/// A readable and writable range of pages, unmapped on drop.
+/// A range of pages, unmapped on drop.
 #[derive(Debug)]
 pub struct Map {
     start: NonNull<u8>,
@@ -65,6 +65,13 @@ impl Map {
         map.advise(libc::MADV_DONTFORK);
         map.only_in_epoch = Some(fork::epoch());
         Ok(map)
+    }
+
+    /// The first `size` bytes of a file, which cannot be written. Reading past the file's present end raises SIGBUS.
+    #[cfg(feature = "eager")]
+    pub(super) fn read_only(file: BorrowedFd<'_>, size: usize) -> io::Result<Self> {
+        // SAFETY: the kernel chooses the address, so no existing mapping is replaced.
+        Self::new(size, || unsafe { mmap(ptr::null_mut(), size, ProtFlags::READ, MapFlags::PRIVATE, file, 0) })
     }
 
     fn new(size: usize, call: impl FnOnce() -> rustix::io::Result<*mut c_void>) -> io::Result<Self> {
