@@ -1,6 +1,8 @@
 // Trains a network with the interpreter, on batches that a thread sends through a queue.
 //
-//     train DATA [DEVICE [CHECKPOINT]]
+//     train [--cnn] DATA [DEVICE [CHECKPOINT]]
+//
+// The network is a perceptron, or with --cnn a convolutional one.
 //
 // DATA is a folder in MNIST's format. DEVICE is `xpux`, the best one present, unless it is named. CHECKPOINT is a file
 // that is saved with each progress line, and resumed from if it is there. Each batch depends only on its step, and
@@ -11,6 +13,7 @@
 #include <chrono>
 #include <cmath>
 #include <cstdio>
+#include <cstring>
 #include <memory>
 #include <numeric>
 #include <random>
@@ -18,27 +21,24 @@
 #include <vector>
 
 #include <stoker.hpp>
+#include <stoker/ops.hpp>
 
 #include "idx.h"
 
 namespace {
 
-using stoker::Op;
+namespace ops = stoker::ops;
 using stoker::Tensor;
 
 constexpr size_t batch_size = 64;
-constexpr size_t step_count = 2000;
-constexpr int64_t hidden_size = 128;
-constexpr float first_rate = 0.1f;
-constexpr float dropout_ratio = 0.05f;
 
 // A queue, and a thread that fills it with the training batches and then the test set.
 // STOKER_BATCH_LAST marks the end of each part.
 class Loader {
  public:
-  Loader(const std::string &device, const idx_data &data, size_t first_step)
+  Loader(const std::string &device, const idx_data &data, size_t first_step, size_t step_count)
       : queue_({device, "", {batch_size * data.pixels, batch_size * sizeof(int64_t)}, 16}),
-        thread_(run, queue_.producer(), std::cref(data), first_step) {}
+        thread_(run, queue_.producer(), std::cref(data), first_step, step_count) {}
 
   // Releasing the owner wakes the producer, so the consumer may stop at any batch.
   ~Loader() {
@@ -49,7 +49,7 @@ class Loader {
   stoker::Consumer consumer() const { return queue_.consumer(); }
 
  private:
-  static void run(stoker::Producer producer, const idx_data &data, size_t first_step) {
+  static void run(stoker::Producer producer, const idx_data &data, size_t first_step, size_t step_count) {
     try {
       std::vector<size_t> order(data.train.count);
       const size_t count = std::min(batch_size, order.size()), steps_per_epoch = order.size() / count;
@@ -105,89 +105,116 @@ class Loader {
   std::thread thread_;
 };
 
-// One hidden layer with dropout, trained by gradient descent with momentum. Only `save` and `load` wait for a result.
+// A model and its optimiser. Applying operators never waits for their results.
 class Network {
  public:
-  Network(const stoker::Channel &channel, const idx_data &data) : channel_(channel) {
-    const uint8_t brightest = *std::max_element(data.train.images, data.train.images + data.train.count * data.pixels);
-    scale_ = channel.scalar(1 / std::max<float>(brightest, 1));
-    add_layer(data.pixels, hidden_size);
-    add_layer(hidden_size, data.classes);
+  virtual ~Network() = default;
+
+  // The score of each class, for each row of pixels from 0 to 1.
+  virtual Tensor scores(const Tensor &pixels, bool is_training) const = 0;
+  virtual void update(const std::vector<Tensor> &gradients, size_t step) = 0;
+
+  size_t step_count = 0;
+  std::vector<Tensor> weights, state;
+
+ protected:
+  // Adds a layer's weights, with He's initialisation, and its bias. The first axis of `shape` is the outputs.
+  void add_layer(const stoker::Channel &channel, const std::vector<int64_t> &shape) {
+    const double inputs = std::accumulate(shape.begin() + 1, shape.end(), 1.0, std::multiplies<>());
+    weights.push_back(channel.random_normal(shape) * std::sqrt(2 / inputs));
+    weights.push_back(channel.zeros({shape[0]}));
   }
 
-  // Returns the batch's loss.
-  Tensor train_step(const Tensor &images, const Tensor &labels, float rate) {
-    const stoker::Tape tape(channel_, weights_);
-    const Tensor kept = apply(dropout_, {hidden(images), channel_.scalar(dropout_ratio), channel_.scalar(true)});
-    Tensor loss = apply(cross_entropy_, {scores(kept), labels});
-    const std::vector<Tensor> gradients = tape.gradients(loss);
+  Tensor dense(const Tensor &x, size_t layer) const {
+    return ops::gemm(x, weights[2 * layer], weights[2 * layer + 1], {.trans_b = true});
+  }
+};
 
-    const Tensor step = channel_.scalar(-rate), momentum = channel_.scalar(0.9f);
-    for (size_t i = 0; i < weights_.size(); i++) {
-      velocities_[i] = apply(add_, {apply(mul_, {velocities_[i], momentum}), gradients[i]});
-      weights_[i] = apply(add_, {weights_[i], apply(mul_, {velocities_[i], step})});
+// One hidden layer with dropout, trained by gradient descent with momentum.
+class Perceptron : public Network {
+ public:
+  Perceptron(const stoker::Channel &channel, int64_t pixels, int64_t classes) {
+    step_count = 2000;
+    add_layer(channel, {128, pixels});
+    add_layer(channel, {classes, 128});
+    for (const Tensor &weight : weights) state.push_back(channel.zeros(weight.shape()));
+  }
+
+  Tensor scores(const Tensor &pixels, bool is_training) const override {
+    return dense(ops::dropout(ops::relu(dense(pixels, 0)), 0.05, is_training), 1);
+  }
+
+  void update(const std::vector<Tensor> &gradients, size_t step) override {
+    const double rate = 0.1 * (step_count - step) / step_count;
+    for (size_t i = 0; i < weights.size(); i++) {
+      state[i] = 0.9 * state[i] + gradients[i];
+      weights[i] -= rate * state[i];
     }
-    return loss;
+  }
+};
+
+// Two convolutions, each of which halves the image, and two dense layers. It is trained by Adam.
+class ConvNet : public Network {
+ public:
+  ConvNet(const stoker::Channel &channel, int64_t rows, int64_t columns, int64_t classes)
+      : rows_(rows), columns_(columns) {
+    step_count = 600;
+    add_layer(channel, {16, 1, 3, 3});
+    add_layer(channel, {32, 16, 3, 3});
+    add_layer(channel, {128, 32 * (rows / 4) * (columns / 4)});
+    add_layer(channel, {classes, 128});
+    for (const Tensor &weight : weights) state.insert(state.end(), 2, channel.zeros(weight.shape()));
   }
 
-  // Returns how many of the images are classified correctly.
-  Tensor count_correct(const Tensor &images, const Tensor &labels) const {
-    return apply(sum_, {apply(to_int64_, {apply(equal_, {apply(argmax_, {scores(hidden(images))}), labels})})});
-  }
-
-  void save(const std::string &path, size_t step) const {
-    const stoker::Scope scope(channel_);
-    scope.set("step", channel_.scalar(step));
-    scope.set_metadata("random_state", channel_.get_random_state());
-    for (size_t i = 0; i < weights_.size(); i++) {
-      scope.set("weights." + std::to_string(i), weights_[i]);
-      scope.set("velocities." + std::to_string(i), velocities_[i]);
+  Tensor scores(const Tensor &pixels, bool is_training) const override {
+    Tensor x = ops::reshape(pixels, {-1, 1, rows_, columns_});
+    for (size_t layer = 0; layer < 2; layer++) {
+      x = ops::relu(ops::conv(x, weights[2 * layer], weights[2 * layer + 1], {.pads = {1, 1, 1, 1}}));
+      x = ops::max_pool(x, {.kernel_shape = {2, 2}, .strides = {2, 2}});
     }
-    scope.save(path);
+    return dense(ops::dropout(ops::relu(dense(ops::flatten(x), 2)), 0.1, is_training), 3);
   }
 
-  // Returns the step at which it was saved.
-  size_t load(const std::string &path) {
-    const stoker::Scope scope(channel_);
-    scope.load(path);
-    for (size_t i = 0; i < weights_.size(); i++) {
-      Tensor saved = scope.at("weights." + std::to_string(i));
-      if (saved.shape() != weights_[i].shape()) throw std::runtime_error(path + " is of a network for other data");
-      weights_[i] = std::move(saved);
-      velocities_[i] = scope.at("velocities." + std::to_string(i));
+  void update(const std::vector<Tensor> &gradients, size_t step) override {
+    const double rate = 0.003 * (step_count - step) / step_count;
+    for (size_t i = 0; i < weights.size(); i++) {
+      Tensor &mean = state[2 * i], &square = state[2 * i + 1];
+      const std::vector<Tensor> next = ops::adam(rate, step + 1, {weights[i], gradients[i], mean, square}, 3);
+      weights[i] = next[0], mean = next[1], square = next[2];
     }
-    if (const auto state = scope.get_metadata("random_state")) channel_.set_random_state(*state);
-    return scope.at("step").item<size_t>();
   }
 
  private:
-  Tensor apply(const Op &op, stoker::Tensors inputs) const { return channel_.apply(op, inputs); }
-
-  // The images arrive as bytes, and the product with a float makes them floats on the device.
-  Tensor hidden(const Tensor &images) const {
-    return apply(relu_, {apply(gemm_, {apply(mul_, {images, scale_}), weights_[0], weights_[1]})});
-  }
-
-  Tensor scores(const Tensor &features) const { return apply(gemm_, {features, weights_[2], weights_[3]}); }
-
-  void add_layer(int64_t inputs, int64_t outputs) {
-    std::normal_distribution<float> normal(0, std::sqrt(2.0f / inputs));
-    std::vector<float> matrix(inputs * outputs), bias(outputs);
-    for (float &weight : matrix) weight = normal(rng_);
-    weights_.push_back(channel_.put(matrix, {inputs, outputs}));
-    weights_.push_back(channel_.put(bias));
-    velocities_.push_back(channel_.put(std::vector<float>(matrix.size()), {inputs, outputs}));
-    velocities_.push_back(channel_.put(bias));
-  }
-
-  const stoker::Channel &channel_;
-  const Op add_{"Add"}, mul_{"Mul"}, gemm_{"Gemm"}, relu_{"Relu"}, cross_entropy_{"SoftmaxCrossEntropyLoss"};
-  const Op argmax_{"ArgMax", R"({"axis": 1, "keepdims": 0})"}, equal_{"Equal"}, sum_{"ReduceSum"};
-  const Op to_int64_{"Cast", R"({"to": "int64"})"}, dropout_{"Dropout"};
-  std::mt19937 rng_{2};
-  Tensor scale_;
-  std::vector<Tensor> weights_, velocities_;
+  int64_t rows_, columns_;
 };
+
+// Calls `use(name, tensor)` for each tensor that a checkpoint has.
+template <class Use>
+void each_tensor(Network &network, Use use) {
+  for (size_t i = 0; i < network.weights.size(); i++) use("weights." + std::to_string(i), network.weights[i]);
+  for (size_t i = 0; i < network.state.size(); i++) use("state." + std::to_string(i), network.state[i]);
+}
+
+void save(const stoker::Channel &channel, Network &network, size_t step, const std::string &path) {
+  const stoker::Scope scope(channel);
+  each_tensor(network, [&](const std::string &name, const Tensor &tensor) { scope.set(name, tensor); });
+  scope.set("step", channel.scalar(step));
+  scope.set_metadata("random_state", channel.get_random_state());
+  scope.save(path);
+}
+
+// Returns the step at which it was saved.
+size_t load(const stoker::Channel &channel, Network &network, const std::string &path) {
+  const stoker::Scope scope(channel);
+  scope.load(path);
+  each_tensor(network, [&](const std::string &name, Tensor &tensor) {
+    const Tensor saved = scope.at(name);
+    if (saved.shape() != tensor.shape()) throw std::runtime_error(path + " is of another network, or for other data");
+    tensor = saved;
+  });
+  if (const auto state = scope.get_metadata("random_state")) channel.set_random_state(*state);
+  return scope.at("step").item<size_t>();
+}
 
 // Calls `use(images, labels)` for each batch, up to one marked STOKER_BATCH_LAST. The tensors view the queue's slot
 // without a copy, and the slot is reused once the operators that read them have run.
@@ -200,54 +227,66 @@ void each_batch(stoker::Consumer &consumer, const stoker::Channel &channel, Use 
 }
 
 // On a terminal each progress line overwrites the last.
-void show_progress(size_t step, float loss, std::chrono::duration<double> elapsed) {
+void show_progress(size_t step, size_t step_count, float loss, std::chrono::duration<double> elapsed) {
   std::printf("step %4zu/%zu  loss %.4f  %.1f s", step, step_count, loss, elapsed.count());
   std::putchar(isatty(STDOUT_FILENO) && step < step_count ? '\r' : '\n');
   std::fflush(stdout);
 }
 
-void run(const char *folder, const std::string &device, const char *checkpoint) {
+void run(bool is_convolutional, const char *folder, const std::string &device, const char *checkpoint) {
   idx_data data;
   std::unique_ptr<idx_data, void (*)(idx_data *)> owner(&data, idx_free);
   if (idx_load(folder, &data) != 0) throw std::runtime_error(data.error);
+  // The images arrive as bytes, and dividing by this makes them floats on the device.
+  const float brightest =
+      std::max<float>(1, *std::max_element(data.train.images, data.train.images + data.train.count * data.pixels));
 
-  stoker::ChannelOptions options;
-  options.seed = 1;
-  const stoker::Channel channel(device, options);
-  Network network(channel, data);
-  size_t step = checkpoint && access(checkpoint, F_OK) == 0 ? network.load(checkpoint) : 0;
+  const stoker::Channel channel(device, {.seed = 1});
+  std::unique_ptr<Network> network;
+  if (is_convolutional) {
+    network = std::make_unique<ConvNet>(channel, data.train.rows, data.train.columns, data.classes);
+  } else {
+    network = std::make_unique<Perceptron>(channel, data.pixels, data.classes);
+  }
+  const size_t step_count = network->step_count;
+  size_t step = checkpoint && access(checkpoint, F_OK) == 0 ? load(channel, *network, checkpoint) : 0;
   std::printf("training on %s with %zu images, from step %zu\n", device.c_str(), data.train.count, step);
 
-  const Loader loader(device, data, step);
+  const Loader loader(device, data, step, step_count);
   stoker::Consumer consumer = loader.consumer();
   consumer.bind(channel.stream());
 
   const auto start = std::chrono::steady_clock::now();
   auto train_step = [&](const Tensor &images, const Tensor &labels) {
-    const Tensor loss = network.train_step(images, labels, first_rate * (step_count - step) / step_count);
+    const stoker::Tape tape(channel, network->weights);
+    const Tensor loss = ops::softmax_cross_entropy_loss(network->scores(images / brightest, true), labels);
+    network->update(tape.gradients(loss), step);
     if (++step % (step_count / 10) != 0) return;
-    if (checkpoint) network.save(checkpoint, step);
+    if (checkpoint) save(channel, *network, step, checkpoint);
     const float value = loss.item<float>();
-    show_progress(step, value, std::chrono::steady_clock::now() - start);
+    show_progress(step, step_count, value, std::chrono::steady_clock::now() - start);
   };
   if (step < step_count) each_batch(consumer, channel, train_step);
 
-  int64_t correct = 0;
+  Tensor correct = channel.full({}, 0);
   each_batch(consumer, channel, [&](const Tensor &images, const Tensor &labels) {
-    correct += network.count_correct(images, labels).item<int64_t>();
+    const Tensor guesses = ops::argmax(network->scores(images / brightest, false), {.axis = 1, .keepdims = false});
+    correct += ops::reduce_sum(ops::where(guesses == labels, 1, 0));
   });
-  std::printf("test accuracy: %.4f\n", double(correct) / data.test.count);
+  std::printf("test accuracy: %.4f\n", double(correct.item<int64_t>()) / data.test.count);
 }
 
 }  // namespace
 
 int main(int argc, char **argv) {
+  const bool is_convolutional = argc > 1 && std::strcmp(argv[1], "--cnn") == 0;
+  if (is_convolutional) argc--, argv++;
   if (argc < 2 || argc > 4) {
-    std::fprintf(stderr, "usage: train DATA [DEVICE [CHECKPOINT]]\n");
+    std::fprintf(stderr, "usage: train [--cnn] DATA [DEVICE [CHECKPOINT]]\n");
     return 2;
   }
   try {
-    run(argv[1], stoker::Device(argc > 2 ? argv[2] : "xpux").name(), argc > 3 ? argv[3] : nullptr);
+    run(is_convolutional, argv[1], stoker::Device(argc > 2 ? argv[2] : "xpux").name(), argc > 3 ? argv[3] : nullptr);
     return 0;
   } catch (const std::exception &error) {
     std::fflush(stdout);

@@ -23,6 +23,10 @@ foreach(group Digits Fashion OpenCl)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "TRAIN=$<TARGET_FILE:train>")
 endforeach()
 
+add_test(NAME data_parallel_example COMMAND "${PYTHON}" -B "${CMAKE_CURRENT_SOURCE_DIR}/data_parallel.py")
+set_tests_properties(data_parallel_example PROPERTIES
+  ENVIRONMENT "DATA_PARALLEL=${CMAKE_CURRENT_BINARY_DIR}/programs/data_parallel")
+
 add_test(NAME cache_example COMMAND sh -c [[("$0" && "$0") | sort | uniq -c | tr -s ' \n' ' ']] $<TARGET_FILE:cache>)
 set_tests_properties(cache_example PROPERTIES PASS_REGULAR_EXPRESSION "^ 1 computed( 2 rank [0-3]: 78498 primes)+ \n?$")
 

@@ -13,8 +13,8 @@ from feed import CHECKOUT, Case, idx
 
 
 class Training(Case):
-    def train(self, *checkpoint: Path, device: str = "cpu", status: int = 0) -> str:
-        return self.output(os.environ["TRAIN"], self.data, device, *checkpoint, status=status)
+    def train(self, *checkpoint: Path, device: str = "cpu", status: int = 0, cnn: bool = False) -> str:
+        return self.output(os.environ["TRAIN"], *["--cnn"] * cnn, self.data, device, *checkpoint, status=status)
 
     def assert_reaches(self, output: str, least: float) -> None:
         (accuracy,) = re.findall(r"(?m)^test accuracy: (.*)$", output)
@@ -54,7 +54,7 @@ class Digits(Training):
         checkpoint = self.folder / "checkpoint"
         self.assert_reaches(self.train(checkpoint), 1)
         self.data = CHECKOUT / "examples/data/digits"
-        self.assertIn("is of a network for other data", self.train(checkpoint, status=1))
+        self.assertIn("is of another network, or for other data", self.train(checkpoint, status=1))
         checkpoint.write_bytes(checkpoint.read_bytes()[:-1])
         self.assertIn(str(checkpoint), self.train(checkpoint, status=1))
 
@@ -68,6 +68,10 @@ class Fashion(Training):
     def test_it_learns_fashion_mnist(self) -> None:
         self.use_fashion_mnist()
         self.assert_reaches(self.train(), 0.84)
+
+    def test_the_convolutional_network_learns_it_too(self) -> None:
+        self.use_fashion_mnist()
+        self.assert_reaches(self.train(cnn=True), 0.85)
 
 
 class OpenCl(Training):

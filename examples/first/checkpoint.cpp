@@ -1,4 +1,4 @@
-#include <cstdio>
+#include <iostream>
 #include <stoker.hpp>
 
 int main() {
@@ -9,6 +9,7 @@ int main() {
   model.save("model.safetensors");
 
   resumed.load("model.safetensors");
-  std::printf("%g at step %s\n", resumed.at("weights").to_vector<float>()[2], resumed.get_metadata("step")->c_str());
+  for (const std::string &name : resumed.names()) std::cout << name << ' ' << resumed.at(name);
+  std::cout << " at step " << *resumed.get_metadata("step") << '\n';
 }
-// Output: 3 at step 100
+// Output: weights [1, 2, 3] at step 100

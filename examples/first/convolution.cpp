@@ -1,12 +1,10 @@
-#include <cstdio>
-#include <stoker.hpp>
+#include <iostream>
+#include <stoker/ops.hpp>
 
 int main() {
   stoker::Channel channel("cpu");
-  stoker::Tensor image = channel.put(std::vector<float>(3 * 8 * 8, 1), {1, 3, 8, 8});
-  stoker::Tensor weights = channel.put(std::vector<float>(4 * 3 * 3 * 3, 1), {4, 3, 3, 3});
-  const stoker::Op convolve("Conv", R"({"pads": [1, 1, 1, 1], "strides": [2, 2]})");
-  std::vector<float> features = channel.apply(convolve, {image, weights}).to_vector<float>();
-  std::printf("%zu values: %g %g ...\n", features.size(), features[0], features[1]);
+  stoker::Tensor image = channel.ones({1, 3, 8, 8}), weights = channel.ones({4, 3, 3, 3});
+  stoker::Tensor features = stoker::ops::conv(image, weights, {}, {.pads = {1, 1, 1, 1}, .strides = {2, 2}});
+  std::cout << features(0, 0, 0) << '\n';
 }
-// Output: 64 values: 12 18 ...
+// Output: [12, 18, 18, 18]

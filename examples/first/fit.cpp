@@ -1,5 +1,6 @@
 #include <cstdio>
 #include <stoker.hpp>
+#include <stoker/ops.hpp>
 #include <thread>
 
 // Sends 100 batches of samples of y = 3x.
@@ -20,14 +21,12 @@ int main() {
   consumer.bind(channel.stream());
   std::thread loader(load, queue.producer());
 
-  const stoker::Op mul("Mul"), sub("Sub"), mean("ReduceMean");
-  stoker::Tensor weight = channel.scalar(0.0f), rate = channel.scalar(0.1f);
+  stoker::Tensor weight = channel.zeros({});
   while (consumer.front()) {
     std::vector<stoker::Tensor> batch = channel.from_batch(consumer.take());
     stoker::Tape tape(channel, {weight});
-    stoker::Tensor error = channel.apply(sub, {channel.apply(mul, {batch[0], weight}), batch[1]});
-    stoker::Tensor loss = channel.apply(mean, {channel.apply(mul, {error, error})});
-    weight = channel.apply(sub, {weight, channel.apply(mul, {rate, tape.gradients(loss)[0]})});
+    stoker::Tensor error = batch[0] * weight - batch[1];
+    weight -= 0.1 * tape.gradients(stoker::ops::reduce_mean(error * error))[0];
   }
   loader.join();
 
