@@ -80,6 +80,16 @@ inline Tensor add(const Operand &a, const Operand &b) {
   return detail::invoke(0, "Add", {}, {a, b});
 }
 
+struct AffineGridAttributes {
+  std::optional<bool> align_corners{};  ///< Default: false.
+};
+
+/// `AffineGrid`.
+inline Tensor affine_grid(const Operand &theta, const Operand &size, const AffineGridAttributes &attributes = {}) {
+  return detail::invoke(0, "AffineGrid", {detail::attribute("align_corners", attributes.align_corners)},
+      {theta, size});
+}
+
 /// `And`.
 inline Tensor and_(const Operand &a, const Operand &b) {
   return detail::invoke(0, "And", {}, {a, b});
@@ -246,6 +256,20 @@ inline Tensor bitwise_xor(const Operand &a, const Operand &b) {
   return detail::invoke(0, "BitwiseXor", {}, {a, b});
 }
 
+struct BlackmanWindowAttributes {
+  uint32_t output_datatype{};  ///< Default: "float32".
+  std::optional<bool> periodic{};  ///< Default: true.
+};
+
+/// `BlackmanWindow`.
+inline Tensor blackman_window(const Channel &channel, const Operand &size,
+    const BlackmanWindowAttributes &attributes = {}) {
+  return detail::invoke(channel.get(), "BlackmanWindow", {
+      detail::attribute("output_datatype", attributes.output_datatype),
+      detail::attribute("periodic", attributes.periodic)},
+      {size});
+}
+
 struct CastAttributes {
   std::string round_mode{};  ///< The first of "up", "down", "nearest".
   std::optional<bool> saturate{};  ///< Default: true.
@@ -272,6 +296,17 @@ inline Tensor cast_like(const Operand &input, const Operand &target_type, const 
   return detail::invoke(0, "CastLike", {detail::attribute("round_mode", attributes.round_mode),
       detail::attribute("saturate", attributes.saturate)},
       {input, target_type});
+}
+
+struct CausalConvWithStateAttributes {
+  std::string activation{};  ///< The first of "none", "silu", "swish".
+};
+
+/// `CausalConvWithState`. Outputs: output, present_state.
+inline Outputs<2> causal_conv_with_state(const Operand &input, const Operand &weight, const Operand &bias = {},
+    const Operand &past_state = {}, const CausalConvWithStateAttributes &attributes = {}) {
+  return detail::invoke<2>(0, "CausalConvWithState", {detail::attribute("activation", attributes.activation)},
+      {input, weight, bias, past_state});
 }
 
 /// `Ceil`.
@@ -303,6 +338,20 @@ inline Tensor center_crop_pad(const Operand &input_data, const Operand &shape,
 /// `Clip`.
 inline Tensor clip(const Operand &input, const Operand &min = {}, const Operand &max = {}) {
   return detail::invoke(0, "Clip", {}, {input, min, max});
+}
+
+struct Col2ImAttributes {
+  Ints dilations{};
+  Ints pads{};
+  Ints strides{};
+};
+
+/// `Col2Im`.
+inline Tensor col2im(const Operand &input, const Operand &image_shape, const Operand &block_shape,
+    const Col2ImAttributes &attributes = {}) {
+  return detail::invoke(0, "Col2Im", {detail::attribute("dilations", attributes.dilations),
+      detail::attribute("pads", attributes.pads), detail::attribute("strides", attributes.strides)},
+      {input, image_shape, block_shape});
 }
 
 struct CompressAttributes {
@@ -352,6 +401,25 @@ inline Tensor conv(const Operand &x, const Operand &w, const Operand &b = {}, co
       detail::attribute("kernel_shape", attributes.kernel_shape), detail::attribute("pads", attributes.pads),
       detail::attribute("strides", attributes.strides)},
       {x, w, b});
+}
+
+struct ConvIntegerAttributes {
+  std::string auto_pad{};  ///< The first of "NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID".
+  Ints dilations{};
+  std::optional<int64_t> group{};  ///< Default: 1.
+  Ints kernel_shape{};
+  Ints pads{};
+  Ints strides{};
+};
+
+/// `ConvInteger`.
+inline Tensor conv_integer(const Operand &x, const Operand &w, const Operand &x_zero_point = {},
+    const Operand &w_zero_point = {}, const ConvIntegerAttributes &attributes = {}) {
+  return detail::invoke(0, "ConvInteger", {detail::attribute("auto_pad", attributes.auto_pad),
+      detail::attribute("dilations", attributes.dilations), detail::attribute("group", attributes.group),
+      detail::attribute("kernel_shape", attributes.kernel_shape), detail::attribute("pads", attributes.pads),
+      detail::attribute("strides", attributes.strides)},
+      {x, w, x_zero_point, w_zero_point});
 }
 
 struct ConvTransposeAttributes {
@@ -411,6 +479,37 @@ inline Tensor cumsum(const Operand &x, const Operand &axis, const CumSumAttribut
       {x, axis});
 }
 
+struct DeformConvAttributes {
+  Ints dilations{};
+  std::optional<int64_t> group{};  ///< Default: 1.
+  Ints kernel_shape{};
+  std::optional<int64_t> offset_group{};  ///< Default: 1.
+  Ints pads{};
+  Ints strides{};
+};
+
+/// `DeformConv`.
+inline Tensor deform_conv(const Operand &x, const Operand &w, const Operand &offset, const Operand &b = {},
+    const Operand &mask = {}, const DeformConvAttributes &attributes = {}) {
+  return detail::invoke(0, "DeformConv", {detail::attribute("dilations", attributes.dilations),
+      detail::attribute("group", attributes.group), detail::attribute("kernel_shape", attributes.kernel_shape),
+      detail::attribute("offset_group", attributes.offset_group), detail::attribute("pads", attributes.pads),
+      detail::attribute("strides", attributes.strides)},
+      {x, w, offset, b, mask});
+}
+
+struct DepthToSpaceAttributes {
+  std::optional<int64_t> blocksize{};  ///< Required.
+  std::string mode{};  ///< The first of "DCR", "CRD".
+};
+
+/// `DepthToSpace`.
+inline Tensor depth_to_space(const Operand &input, const DepthToSpaceAttributes &attributes) {
+  return detail::invoke(0, "DepthToSpace", {detail::attribute("blocksize", attributes.blocksize),
+      detail::attribute("mode", attributes.mode)},
+      {input});
+}
+
 struct DequantizeLinearAttributes {
   std::optional<int64_t> axis{};  ///< Default: 1.
   std::optional<int64_t> block_size{};  ///< Default: 0.
@@ -431,6 +530,19 @@ inline Tensor det(const Operand &x) {
   return detail::invoke(0, "Det", {}, {x});
 }
 
+struct DFTAttributes {
+  std::optional<bool> inverse{};  ///< Default: false.
+  std::optional<bool> onesided{};  ///< Default: false.
+};
+
+/// `DFT`.
+inline Tensor dft(const Operand &input, const Operand &dft_length = {}, const Operand &axis = {},
+    const DFTAttributes &attributes = {}) {
+  return detail::invoke(0, "DFT", {detail::attribute("inverse", attributes.inverse),
+      detail::attribute("onesided", attributes.onesided)},
+      {input, dft_length, axis});
+}
+
 /// `Div`.
 inline Tensor div(const Operand &a, const Operand &b) {
   return detail::invoke(0, "Div", {}, {a, b});
@@ -446,6 +558,17 @@ Outputs<Count> dropout(const Operand &data, const Operand &ratio = {}, const Ope
     const DropoutAttributes &attributes = {}) {
   return detail::invoke<Count>(0, "Dropout", {detail::attribute("seed", attributes.seed)},
       {data, ratio, training_mode});
+}
+
+/// `DynamicQuantizeLinear`. Outputs: y, y_scale, y_zero_point.
+inline Outputs<3> dynamic_quantize_linear(const Operand &x) {
+  return detail::invoke<3>(0, "DynamicQuantizeLinear", {}, {x});
+}
+
+/// `DynamicQuantizeMatMul`.
+inline Tensor dynamic_quantize_matmul(const Operand &a, const Operand &b, const Operand &b_scale,
+    const Operand &b_zero_point = {}, const Operand &bias = {}) {
+  return detail::invoke(0, "DynamicQuantizeMatMul", {}, {a, b, b_scale, b_zero_point, bias});
 }
 
 struct EinsumAttributes {
@@ -576,6 +699,21 @@ inline Tensor global_average_pool(const Operand &x) {
   return detail::invoke(0, "GlobalAveragePool", {}, {x});
 }
 
+struct GlobalLpPoolAttributes {
+  std::optional<int64_t> p{};  ///< Default: 2.
+};
+
+/// `GlobalLpPool`.
+inline Tensor global_lp_pool(const Operand &x, const GlobalLpPoolAttributes &attributes = {}) {
+  return detail::invoke(0, "GlobalLpPool", {detail::attribute("p", attributes.p)},
+      {x});
+}
+
+/// `GlobalMaxPool`.
+inline Tensor global_max_pool(const Operand &x) {
+  return detail::invoke(0, "GlobalMaxPool", {}, {x});
+}
+
 /// `Greater`.
 inline Tensor greater(const Operand &a, const Operand &b) {
   return detail::invoke(0, "Greater", {}, {a, b});
@@ -584,6 +722,19 @@ inline Tensor greater(const Operand &a, const Operand &b) {
 /// `GreaterOrEqual`.
 inline Tensor greater_or_equal(const Operand &a, const Operand &b) {
   return detail::invoke(0, "GreaterOrEqual", {}, {a, b});
+}
+
+struct GridSampleAttributes {
+  std::optional<bool> align_corners{};  ///< Default: false.
+  std::string mode{};  ///< The first of "linear", "nearest", "cubic", "bilinear", "bicubic".
+  std::string padding_mode{};  ///< The first of "zeros", "border", "reflection".
+};
+
+/// `GridSample`.
+inline Tensor grid_sample(const Operand &x, const Operand &grid, const GridSampleAttributes &attributes = {}) {
+  return detail::invoke(0, "GridSample", {detail::attribute("align_corners", attributes.align_corners),
+      detail::attribute("mode", attributes.mode), detail::attribute("padding_mode", attributes.padding_mode)},
+      {x, grid});
 }
 
 struct GroupNormalizationAttributes {
@@ -598,6 +749,56 @@ inline Tensor group_normalization(const Operand &x, const Operand &scale, const 
   return detail::invoke(0, "GroupNormalization", {detail::attribute("epsilon", attributes.epsilon),
       detail::attribute("num_groups", attributes.num_groups), detail::attribute("stash_type", attributes.stash_type)},
       {x, scale, bias});
+}
+
+struct GRUAttributes {
+  std::vector<double> activation_alpha{};
+  std::vector<double> activation_beta{};
+  std::vector<const char *> activations{};
+  std::optional<double> clip{};
+  std::string direction{};  ///< The first of "forward", "reverse", "bidirectional".
+  std::optional<int64_t> hidden_size{};
+  std::optional<bool> layout{};  ///< Default: false.
+  std::optional<bool> linear_before_reset{};  ///< Default: false.
+};
+
+/// `GRU`. Outputs: Y, [Y_h].
+template <size_t Count = 1>
+Outputs<Count> gru(const Operand &x, const Operand &w, const Operand &r, const Operand &b = {},
+    const Operand &sequence_lens = {}, const Operand &initial_h = {}, const GRUAttributes &attributes = {}) {
+  return detail::invoke<Count>(0, "GRU", {detail::attribute("activation_alpha", attributes.activation_alpha),
+      detail::attribute("activation_beta", attributes.activation_beta),
+      detail::attribute("activations", attributes.activations), detail::attribute("clip", attributes.clip),
+      detail::attribute("direction", attributes.direction), detail::attribute("hidden_size", attributes.hidden_size),
+      detail::attribute("layout", attributes.layout),
+      detail::attribute("linear_before_reset", attributes.linear_before_reset)},
+      {x, w, r, b, sequence_lens, initial_h});
+}
+
+struct HammingWindowAttributes {
+  uint32_t output_datatype{};  ///< Default: "float32".
+  std::optional<bool> periodic{};  ///< Default: true.
+};
+
+/// `HammingWindow`.
+inline Tensor hamming_window(const Channel &channel, const Operand &size,
+    const HammingWindowAttributes &attributes = {}) {
+  return detail::invoke(channel.get(), "HammingWindow", {
+      detail::attribute("output_datatype", attributes.output_datatype),
+      detail::attribute("periodic", attributes.periodic)},
+      {size});
+}
+
+struct HannWindowAttributes {
+  uint32_t output_datatype{};  ///< Default: "float32".
+  std::optional<bool> periodic{};  ///< Default: true.
+};
+
+/// `HannWindow`.
+inline Tensor hann_window(const Channel &channel, const Operand &size, const HannWindowAttributes &attributes = {}) {
+  return detail::invoke(channel.get(), "HannWindow", {detail::attribute("output_datatype", attributes.output_datatype),
+      detail::attribute("periodic", attributes.periodic)},
+      {size});
 }
 
 struct HardSigmoidAttributes {
@@ -695,6 +896,25 @@ inline Tensor less_or_equal(const Operand &a, const Operand &b) {
   return detail::invoke(0, "LessOrEqual", {}, {a, b});
 }
 
+struct LinearAttentionAttributes {
+  std::optional<int64_t> chunk_size{};  ///< Default: 64.
+  std::optional<int64_t> kv_num_heads{};  ///< Required.
+  std::optional<int64_t> q_num_heads{};  ///< Required.
+  std::optional<double> scale{};  ///< Default: 0.0.
+  std::string update_rule{};  ///< The first of "gated_delta", "linear", "gated", "delta".
+};
+
+/// `LinearAttention`. Outputs: output, present_state.
+inline Outputs<2> linear_attention(const Operand &query, const Operand &key, const Operand &value,
+    const Operand &past_state = {}, const Operand &decay = {}, const Operand &beta = {},
+    const LinearAttentionAttributes &attributes = {}) {
+  return detail::invoke<2>(0, "LinearAttention", {detail::attribute("chunk_size", attributes.chunk_size),
+      detail::attribute("kv_num_heads", attributes.kv_num_heads),
+      detail::attribute("q_num_heads", attributes.q_num_heads), detail::attribute("scale", attributes.scale),
+      detail::attribute("update_rule", attributes.update_rule)},
+      {query, key, value, past_state, decay, beta});
+}
+
 /// `Log`.
 inline Tensor log(const Operand &input) {
   return detail::invoke(0, "Log", {}, {input});
@@ -708,6 +928,76 @@ struct LogSoftmaxAttributes {
 inline Tensor log_softmax(const Operand &input, const LogSoftmaxAttributes &attributes = {}) {
   return detail::invoke(0, "LogSoftmax", {detail::attribute("axis", attributes.axis)},
       {input});
+}
+
+struct LpNormalizationAttributes {
+  std::optional<int64_t> axis{};  ///< Default: -1.
+  std::optional<int64_t> p{};  ///< Default: 2.
+};
+
+/// `LpNormalization`.
+inline Tensor lp_normalization(const Operand &input, const LpNormalizationAttributes &attributes = {}) {
+  return detail::invoke(0, "LpNormalization", {detail::attribute("axis", attributes.axis),
+      detail::attribute("p", attributes.p)},
+      {input});
+}
+
+struct LpPoolAttributes {
+  std::string auto_pad{};  ///< The first of "NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID".
+  std::optional<bool> ceil_mode{};  ///< Default: false.
+  Ints dilations{};
+  Ints kernel_shape{};  ///< Required.
+  std::optional<int64_t> p{};  ///< Default: 2.
+  Ints pads{};
+  Ints strides{};
+};
+
+/// `LpPool`.
+inline Tensor lp_pool(const Operand &x, const LpPoolAttributes &attributes) {
+  return detail::invoke(0, "LpPool", {detail::attribute("auto_pad", attributes.auto_pad),
+      detail::attribute("ceil_mode", attributes.ceil_mode), detail::attribute("dilations", attributes.dilations),
+      detail::attribute("kernel_shape", attributes.kernel_shape), detail::attribute("p", attributes.p),
+      detail::attribute("pads", attributes.pads), detail::attribute("strides", attributes.strides)},
+      {x});
+}
+
+struct LRNAttributes {
+  std::optional<double> alpha{};  ///< Default: 0.0001.
+  std::optional<double> beta{};  ///< Default: 0.75.
+  std::optional<double> bias{};  ///< Default: 1.0.
+  std::optional<int64_t> size{};  ///< Required.
+};
+
+/// `LRN`.
+inline Tensor lrn(const Operand &x, const LRNAttributes &attributes) {
+  return detail::invoke(0, "LRN", {detail::attribute("alpha", attributes.alpha),
+      detail::attribute("beta", attributes.beta), detail::attribute("bias", attributes.bias),
+      detail::attribute("size", attributes.size)},
+      {x});
+}
+
+struct LSTMAttributes {
+  std::vector<double> activation_alpha{};
+  std::vector<double> activation_beta{};
+  std::vector<const char *> activations{};
+  std::optional<double> clip{};
+  std::string direction{};  ///< The first of "forward", "reverse", "bidirectional".
+  std::optional<int64_t> hidden_size{};
+  std::optional<bool> input_forget{};  ///< Default: false.
+  std::optional<bool> layout{};  ///< Default: false.
+};
+
+/// `LSTM`. Outputs: Y, [Y_h], [Y_c].
+template <size_t Count = 1>
+Outputs<Count> lstm(const Operand &x, const Operand &w, const Operand &r, const Operand &b = {},
+    const Operand &sequence_lens = {}, const Operand &initial_h = {}, const Operand &initial_c = {},
+    const Operand &p = {}, const LSTMAttributes &attributes = {}) {
+  return detail::invoke<Count>(0, "LSTM", {detail::attribute("activation_alpha", attributes.activation_alpha),
+      detail::attribute("activation_beta", attributes.activation_beta),
+      detail::attribute("activations", attributes.activations), detail::attribute("clip", attributes.clip),
+      detail::attribute("direction", attributes.direction), detail::attribute("hidden_size", attributes.hidden_size),
+      detail::attribute("input_forget", attributes.input_forget), detail::attribute("layout", attributes.layout)},
+      {x, w, r, b, sequence_lens, initial_h, initial_c, p});
 }
 
 /// `MatMul`.
@@ -746,9 +1036,59 @@ Outputs<Count> max_pool(const Operand &x, const MaxPoolAttributes &attributes) {
       {x});
 }
 
+struct MaxRoiPoolAttributes {
+  Ints pooled_shape{};  ///< Required.
+  std::optional<double> spatial_scale{};  ///< Default: 1.0.
+};
+
+/// `MaxRoiPool`.
+inline Tensor max_roi_pool(const Operand &x, const Operand &rois, const MaxRoiPoolAttributes &attributes) {
+  return detail::invoke(0, "MaxRoiPool", {detail::attribute("pooled_shape", attributes.pooled_shape),
+      detail::attribute("spatial_scale", attributes.spatial_scale)},
+      {x, rois});
+}
+
+struct MaxUnpoolAttributes {
+  Ints kernel_shape{};  ///< Required.
+  Ints pads{};
+  Ints strides{};
+};
+
+/// `MaxUnpool`.
+inline Tensor max_unpool(const Operand &x, const Operand &i, const Operand &output_shape = {},
+    const MaxUnpoolAttributes &attributes = {}) {
+  return detail::invoke(0, "MaxUnpool", {detail::attribute("kernel_shape", attributes.kernel_shape),
+      detail::attribute("pads", attributes.pads), detail::attribute("strides", attributes.strides)},
+      {x, i, output_shape});
+}
+
 /// `Mean`.
 inline Tensor mean(Operands data) {
   return detail::invoke(0, "Mean", {}, std::move(data).after({}));
+}
+
+struct MeanVarianceNormalizationAttributes {
+  Ints axes{};
+};
+
+/// `MeanVarianceNormalization`.
+inline Tensor mean_variance_normalization(const Operand &x,
+    const MeanVarianceNormalizationAttributes &attributes = {}) {
+  return detail::invoke(0, "MeanVarianceNormalization", {detail::attribute("axes", attributes.axes)},
+      {x});
+}
+
+struct MelWeightMatrixAttributes {
+  uint32_t output_datatype{};  ///< Default: "float32".
+};
+
+/// `MelWeightMatrix`.
+inline Tensor mel_weight_matrix(const Channel &channel, const Operand &num_mel_bins, const Operand &dft_length,
+    const Operand &sample_rate, const Operand &lower_edge_hertz, const Operand &upper_edge_hertz,
+    const MelWeightMatrixAttributes &attributes = {}) {
+  return detail::invoke(channel.get(), "MelWeightMatrix", {
+      detail::attribute("output_datatype", attributes.output_datatype)},
+      {num_mel_bins, dft_length, sample_rate, lower_edge_hertz, upper_edge_hertz});
 }
 
 /// `Min`.
@@ -810,6 +1150,19 @@ inline Tensor neg(const Operand &x) {
   return detail::invoke(0, "Neg", {}, {x});
 }
 
+struct NegativeLogLikelihoodLossAttributes {
+  std::optional<int64_t> ignore_index{};
+  std::string reduction{};  ///< The first of "mean", "sum", "none".
+};
+
+/// `NegativeLogLikelihoodLoss`.
+inline Tensor negative_log_likelihood_loss(const Operand &input, const Operand &target, const Operand &weight = {},
+    const NegativeLogLikelihoodLossAttributes &attributes = {}) {
+  return detail::invoke(0, "NegativeLogLikelihoodLoss", {detail::attribute("ignore_index", attributes.ignore_index),
+      detail::attribute("reduction", attributes.reduction)},
+      {input, target, weight});
+}
+
 struct NonMaxSuppressionAttributes {
   std::optional<bool> center_point_box{};  ///< Default: false.
 };
@@ -869,6 +1222,33 @@ inline Tensor pad(const Operand &data, const Operand &pads = {}, const Operand &
 /// `Pow`.
 inline Tensor pow(const Operand &x, const Operand &y) {
   return detail::invoke(0, "Pow", {}, {x, y});
+}
+
+struct QLinearConvAttributes {
+  std::string auto_pad{};  ///< The first of "NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID".
+  Ints dilations{};
+  std::optional<int64_t> group{};  ///< Default: 1.
+  Ints kernel_shape{};
+  Ints pads{};
+  Ints strides{};
+};
+
+/// `QLinearConv`.
+inline Tensor qlinear_conv(const Operand &x, const Operand &x_scale, const Operand &x_zero_point, const Operand &w,
+    const Operand &w_scale, const Operand &w_zero_point, const Operand &y_scale, const Operand &y_zero_point,
+    const Operand &b = {}, const QLinearConvAttributes &attributes = {}) {
+  return detail::invoke(0, "QLinearConv", {detail::attribute("auto_pad", attributes.auto_pad),
+      detail::attribute("dilations", attributes.dilations), detail::attribute("group", attributes.group),
+      detail::attribute("kernel_shape", attributes.kernel_shape), detail::attribute("pads", attributes.pads),
+      detail::attribute("strides", attributes.strides)},
+      {x, x_scale, x_zero_point, w, w_scale, w_zero_point, y_scale, y_zero_point, b});
+}
+
+/// `QLinearMatMul`.
+inline Tensor qlinear_matmul(const Operand &a, const Operand &a_scale, const Operand &a_zero_point, const Operand &b,
+    const Operand &b_scale, const Operand &b_zero_point, const Operand &y_scale, const Operand &y_zero_point) {
+  return detail::invoke(0, "QLinearMatMul", {}, {a, a_scale, a_zero_point, b, b_scale, b_zero_point, y_scale,
+      y_zero_point});
 }
 
 struct QuantizeLinearAttributes {
@@ -1105,6 +1485,34 @@ inline Tensor reshape(const Operand &data, const Operand &shape = {}, const Resh
       {data, shape});
 }
 
+struct ResizeAttributes {
+  std::optional<bool> antialias{};  ///< Default: false.
+  Ints axes{};
+  /// The first of "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
+  /// "tf_half_pixel_for_nn", "tf_crop_and_resize".
+  std::string coordinate_transformation_mode{};
+  std::optional<double> cubic_coeff_a{};  ///< Default: -0.75.
+  std::optional<bool> exclude_outside{};  ///< Default: false.
+  std::optional<double> extrapolation_value{};  ///< Default: 0.0.
+  std::string keep_aspect_ratio_policy{};  ///< The first of "stretch", "not_larger", "not_smaller".
+  std::string mode{};  ///< The first of "nearest", "linear", "cubic".
+  std::string nearest_mode{};  ///< The first of "round_prefer_floor", "round_prefer_ceil", "floor", "ceil".
+};
+
+/// `Resize`.
+inline Tensor resize(const Operand &x, const Operand &roi = {}, const Operand &scales = {}, const Operand &sizes = {},
+    const ResizeAttributes &attributes = {}) {
+  return detail::invoke(0, "Resize", {detail::attribute("antialias", attributes.antialias),
+      detail::attribute("axes", attributes.axes),
+      detail::attribute("coordinate_transformation_mode", attributes.coordinate_transformation_mode),
+      detail::attribute("cubic_coeff_a", attributes.cubic_coeff_a),
+      detail::attribute("exclude_outside", attributes.exclude_outside),
+      detail::attribute("extrapolation_value", attributes.extrapolation_value),
+      detail::attribute("keep_aspect_ratio_policy", attributes.keep_aspect_ratio_policy),
+      detail::attribute("mode", attributes.mode), detail::attribute("nearest_mode", attributes.nearest_mode)},
+      {x, roi, scales, sizes});
+}
+
 struct ReverseSequenceAttributes {
   std::optional<int64_t> batch_axis{};  ///< Default: 1.
   std::optional<int64_t> time_axis{};  ///< Default: 0.
@@ -1130,6 +1538,49 @@ inline Tensor rms_normalization(const Operand &x, const Operand &scale,
   return detail::invoke(0, "RMSNormalization", {detail::attribute("axis", attributes.axis),
       detail::attribute("epsilon", attributes.epsilon), detail::attribute("stash_type", attributes.stash_type)},
       {x, scale});
+}
+
+struct RNNAttributes {
+  std::vector<double> activation_alpha{};
+  std::vector<double> activation_beta{};
+  std::vector<const char *> activations{};
+  std::optional<double> clip{};
+  std::string direction{};  ///< The first of "forward", "reverse", "bidirectional".
+  std::optional<int64_t> hidden_size{};
+  std::optional<bool> layout{};  ///< Default: false.
+};
+
+/// `RNN`. Outputs: Y, [Y_h].
+template <size_t Count = 1>
+Outputs<Count> rnn(const Operand &x, const Operand &w, const Operand &r, const Operand &b = {},
+    const Operand &sequence_lens = {}, const Operand &initial_h = {}, const RNNAttributes &attributes = {}) {
+  return detail::invoke<Count>(0, "RNN", {detail::attribute("activation_alpha", attributes.activation_alpha),
+      detail::attribute("activation_beta", attributes.activation_beta),
+      detail::attribute("activations", attributes.activations), detail::attribute("clip", attributes.clip),
+      detail::attribute("direction", attributes.direction), detail::attribute("hidden_size", attributes.hidden_size),
+      detail::attribute("layout", attributes.layout)},
+      {x, w, r, b, sequence_lens, initial_h});
+}
+
+struct RoiAlignAttributes {
+  std::string coordinate_transformation_mode{};  ///< The first of "half_pixel", "output_half_pixel".
+  std::string mode{};  ///< The first of "avg", "max".
+  std::optional<int64_t> output_height{};  ///< Default: 1.
+  std::optional<int64_t> output_width{};  ///< Default: 1.
+  std::optional<int64_t> sampling_ratio{};  ///< Default: 0.
+  std::optional<double> spatial_scale{};  ///< Default: 1.0.
+};
+
+/// `RoiAlign`.
+inline Tensor roi_align(const Operand &x, const Operand &rois, const Operand &batch_indices,
+    const RoiAlignAttributes &attributes = {}) {
+  return detail::invoke(0, "RoiAlign", {
+      detail::attribute("coordinate_transformation_mode", attributes.coordinate_transformation_mode),
+      detail::attribute("mode", attributes.mode), detail::attribute("output_height", attributes.output_height),
+      detail::attribute("output_width", attributes.output_width),
+      detail::attribute("sampling_ratio", attributes.sampling_ratio),
+      detail::attribute("spatial_scale", attributes.spatial_scale)},
+      {x, rois, batch_indices});
 }
 
 struct RotaryEmbeddingAttributes {
@@ -1288,6 +1739,16 @@ inline Tensor softsign(const Operand &input) {
   return detail::invoke(0, "Softsign", {}, {input});
 }
 
+struct SpaceToDepthAttributes {
+  std::optional<int64_t> blocksize{};  ///< Required.
+};
+
+/// `SpaceToDepth`.
+inline Tensor space_to_depth(const Operand &input, const SpaceToDepthAttributes &attributes) {
+  return detail::invoke(0, "SpaceToDepth", {detail::attribute("blocksize", attributes.blocksize)},
+      {input});
+}
+
 struct SplitAttributes {
   std::optional<int64_t> axis{};  ///< Default: 0.
   std::optional<int64_t> num_outputs{};
@@ -1309,6 +1770,17 @@ inline Tensor sqrt(const Operand &x) {
 /// `Squeeze`.
 inline Tensor squeeze(const Operand &data, const Operand &axes = {}) {
   return detail::invoke(0, "Squeeze", {}, {data, axes});
+}
+
+struct STFTAttributes {
+  std::optional<bool> onesided{};  ///< Default: true.
+};
+
+/// `STFT`.
+inline Tensor stft(const Operand &signal, const Operand &frame_step, const Operand &window = {},
+    const Operand &frame_length = {}, const STFTAttributes &attributes = {}) {
+  return detail::invoke(0, "STFT", {detail::attribute("onesided", attributes.onesided)},
+      {signal, frame_step, window, frame_length});
 }
 
 /// `Sub`.
@@ -1418,6 +1890,16 @@ Outputs<Count> unique(const Operand &x, const UniqueAttributes &attributes = {})
 /// `Unsqueeze`.
 inline Tensor unsqueeze(const Operand &data, const Operand &axes = {}) {
   return detail::invoke(0, "Unsqueeze", {}, {data, axes});
+}
+
+struct UpsampleAttributes {
+  std::string mode{};  ///< The first of "nearest", "linear", "bilinear".
+};
+
+/// `Upsample`.
+inline Tensor upsample(const Operand &x, const Operand &scales = {}, const UpsampleAttributes &attributes = {}) {
+  return detail::invoke(0, "Upsample", {detail::attribute("mode", attributes.mode)},
+      {x, scales});
 }
 
 /// `Where`.

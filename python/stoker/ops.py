@@ -19,23 +19,28 @@ from ._native import invoke
 _Operand: TypeAlias = "Tensor | float | Sequence[Any] | np.ndarray[Any, Any] | np.generic"
 
 __all__ = [
-    "abs", "acos", "acosh", "adagrad", "adam", "adamw", "add", "and_", "argmax", "argmin", "asin", "asinh", "atan",
-    "atanh", "attention", "average_pool", "batch_normalization", "bernoulli", "bit_cast", "bit_shift", "bitwise_and",
-    "bitwise_not", "bitwise_or", "bitwise_xor", "cast", "cast_like", "ceil", "celu", "center_crop_pad", "clip",
-    "compress", "concat", "constant_of_shape", "conv", "conv_transpose", "cos", "cosh", "cumprod", "cumsum",
-    "dequantize_linear", "det", "div", "dropout", "einsum", "elu", "equal", "erf", "exp", "expand", "eye_like",
-    "flatten", "floor", "gather", "gather_elements", "gather_nd", "gelu", "gemm", "global_average_pool", "greater",
-    "greater_or_equal", "group_normalization", "hard_sigmoid", "hard_swish", "hardmax", "identity",
-    "instance_normalization", "is_inf", "is_nan", "layer_normalization", "leaky_relu", "less", "less_or_equal", "log",
-    "log_softmax", "matmul", "matmul_integer", "max", "max_pool", "mean", "min", "mish", "mod", "momentum", "mul",
-    "multinomial", "neg", "non_max_suppression", "non_zero", "not_", "one_hot", "or_", "p_relu", "pad", "pow",
-    "quantize_linear", "random_normal", "random_normal_like", "random_uniform", "random_uniform_like", "range",
-    "reciprocal", "reduce_l1", "reduce_l2", "reduce_log_sum", "reduce_log_sum_exp", "reduce_max", "reduce_mean",
-    "reduce_min", "reduce_prod", "reduce_sum", "reduce_sum_square", "relu", "reshape", "reverse_sequence",
-    "rms_normalization", "rotary_embedding", "round", "scatter", "scatter_elements", "scatter_nd", "selu", "shape",
-    "shrink", "sigmoid", "sign", "sin", "sinh", "size", "slice", "softmax", "softmax_cross_entropy_loss", "softplus",
-    "softsign", "split", "sqrt", "squeeze", "sub", "sum", "swish", "tan", "tanh", "tensor_scatter", "thresholded_relu",
-    "tile", "top_k", "transpose", "trilu", "unique", "unsqueeze", "where", "xor_",
+    "abs", "acos", "acosh", "adagrad", "adam", "adamw", "add", "affine_grid", "and_", "argmax", "argmin", "asin",
+    "asinh", "atan", "atanh", "attention", "average_pool", "batch_normalization", "bernoulli", "bit_cast", "bit_shift",
+    "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "blackman_window", "cast", "cast_like",
+    "causal_conv_with_state", "ceil", "celu", "center_crop_pad", "clip", "col2im", "compress", "concat",
+    "constant_of_shape", "conv", "conv_integer", "conv_transpose", "cos", "cosh", "cumprod", "cumsum", "deform_conv",
+    "depth_to_space", "dequantize_linear", "det", "dft", "div", "dropout", "dynamic_quantize_linear",
+    "dynamic_quantize_matmul", "einsum", "elu", "equal", "erf", "exp", "expand", "eye_like", "flatten", "floor",
+    "gather", "gather_elements", "gather_nd", "gelu", "gemm", "global_average_pool", "global_lp_pool",
+    "global_max_pool", "greater", "greater_or_equal", "grid_sample", "group_normalization", "gru", "hamming_window",
+    "hann_window", "hard_sigmoid", "hard_swish", "hardmax", "identity", "instance_normalization", "is_inf", "is_nan",
+    "layer_normalization", "leaky_relu", "less", "less_or_equal", "linear_attention", "log", "log_softmax",
+    "lp_normalization", "lp_pool", "lrn", "lstm", "matmul", "matmul_integer", "max", "max_pool", "max_roi_pool",
+    "max_unpool", "mean", "mean_variance_normalization", "mel_weight_matrix", "min", "mish", "mod", "momentum", "mul",
+    "multinomial", "neg", "negative_log_likelihood_loss", "non_max_suppression", "non_zero", "not_", "one_hot", "or_",
+    "p_relu", "pad", "pow", "qlinear_conv", "qlinear_matmul", "quantize_linear", "random_normal", "random_normal_like",
+    "random_uniform", "random_uniform_like", "range", "reciprocal", "reduce_l1", "reduce_l2", "reduce_log_sum",
+    "reduce_log_sum_exp", "reduce_max", "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum", "reduce_sum_square",
+    "relu", "reshape", "resize", "reverse_sequence", "rms_normalization", "rnn", "roi_align", "rotary_embedding",
+    "round", "scatter", "scatter_elements", "scatter_nd", "selu", "shape", "shrink", "sigmoid", "sign", "sin", "sinh",
+    "size", "slice", "softmax", "softmax_cross_entropy_loss", "softplus", "softsign", "space_to_depth", "split", "sqrt",
+    "squeeze", "stft", "sub", "sum", "swish", "tan", "tanh", "tensor_scatter", "thresholded_relu", "tile", "top_k",
+    "transpose", "trilu", "unique", "unsqueeze", "upsample", "where", "xor_",
 ]
 
 
@@ -78,6 +83,11 @@ def adamw(r: _Operand, t: _Operand, *inputs: _Operand, outputs: int, alpha: floa
 def add(a: _Operand, b: _Operand) -> Tensor:
     """`Add`."""
     return invoke(None, "Add", None, (a, b), ())
+
+
+def affine_grid(theta: _Operand, size: _Operand, *, align_corners: bool = False) -> Tensor:
+    """`AffineGrid`."""
+    return invoke(None, "AffineGrid", None, (theta, size), ("align_corners", align_corners))
 
 
 def and_(a: _Operand, b: _Operand) -> Tensor:
@@ -201,6 +211,12 @@ def bitwise_xor(a: _Operand, b: _Operand) -> Tensor:
     return invoke(None, "BitwiseXor", None, (a, b), ())
 
 
+def blackman_window(channel: Channel, size: _Operand, *, output_datatype: Any = "float32",
+        periodic: bool = True) -> Tensor:
+    """`BlackmanWindow`."""
+    return invoke(channel, "BlackmanWindow", None, (size,), ("output_datatype", output_datatype, "periodic", periodic))
+
+
 def cast(input: _Operand, *, round_mode: Literal["up", "down", "nearest"] = "up", saturate: bool = True,
         scale: float | None = None, to: Any, zero_point: int | None = None) -> Tensor:
     """`Cast`."""
@@ -212,6 +228,13 @@ def cast_like(input: _Operand, target_type: _Operand, *, round_mode: Literal["up
         saturate: bool = True) -> Tensor:
     """`CastLike`."""
     return invoke(None, "CastLike", None, (input, target_type), ("round_mode", round_mode, "saturate", saturate))
+
+
+def causal_conv_with_state(input: _Operand, weight: _Operand, bias: _Operand | None = None,
+        past_state: _Operand | None = None, *,
+        activation: Literal["none", "silu", "swish"] = "none") -> tuple[Tensor, ...]:
+    """`CausalConvWithState`. Outputs: output, present_state."""
+    return invoke(None, "CausalConvWithState", 2, (input, weight, bias, past_state), ("activation", activation))
 
 
 def ceil(x: _Operand) -> Tensor:
@@ -232,6 +255,13 @@ def center_crop_pad(input_data: _Operand, shape: _Operand, *, axes: Sequence[int
 def clip(input: _Operand, min: _Operand | None = None, max: _Operand | None = None) -> Tensor:
     """`Clip`."""
     return invoke(None, "Clip", None, (input, min, max), ())
+
+
+def col2im(input: _Operand, image_shape: _Operand, block_shape: _Operand, *, dilations: Sequence[int] | None = None,
+        pads: Sequence[int] | None = None, strides: Sequence[int] | None = None) -> Tensor:
+    """`Col2Im`."""
+    return invoke(None, "Col2Im", None, (input, image_shape, block_shape), ("dilations", dilations, "pads", pads,
+        "strides", strides))
 
 
 def compress(input: _Operand, condition: _Operand, *, axis: int | None = None) -> Tensor:
@@ -256,6 +286,15 @@ def conv(x: _Operand, w: _Operand, b: _Operand | None = None, *,
     """`Conv`."""
     return invoke(None, "Conv", None, (x, w, b), ("auto_pad", auto_pad, "dilations", dilations, "group", group,
         "kernel_shape", kernel_shape, "pads", pads, "strides", strides))
+
+
+def conv_integer(x: _Operand, w: _Operand, x_zero_point: _Operand | None = None, w_zero_point: _Operand | None = None,
+        *, auto_pad: Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"] = "NOTSET",
+        dilations: Sequence[int] | None = None, group: int = 1, kernel_shape: Sequence[int] | None = None,
+        pads: Sequence[int] | None = None, strides: Sequence[int] | None = None) -> Tensor:
+    """`ConvInteger`."""
+    return invoke(None, "ConvInteger", None, (x, w, x_zero_point, w_zero_point), ("auto_pad", auto_pad,
+        "dilations", dilations, "group", group, "kernel_shape", kernel_shape, "pads", pads, "strides", strides))
 
 
 def conv_transpose(x: _Operand, w: _Operand, b: _Operand | None = None, *,
@@ -289,6 +328,19 @@ def cumsum(x: _Operand, axis: _Operand, *, exclusive: bool = False, reverse: boo
     return invoke(None, "CumSum", None, (x, axis), ("exclusive", exclusive, "reverse", reverse))
 
 
+def deform_conv(x: _Operand, w: _Operand, offset: _Operand, b: _Operand | None = None, mask: _Operand | None = None, *,
+        dilations: Sequence[int] | None = None, group: int = 1, kernel_shape: Sequence[int] | None = None,
+        offset_group: int = 1, pads: Sequence[int] | None = None, strides: Sequence[int] | None = None) -> Tensor:
+    """`DeformConv`."""
+    return invoke(None, "DeformConv", None, (x, w, offset, b, mask), ("dilations", dilations, "group", group,
+        "kernel_shape", kernel_shape, "offset_group", offset_group, "pads", pads, "strides", strides))
+
+
+def depth_to_space(input: _Operand, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
+    """`DepthToSpace`."""
+    return invoke(None, "DepthToSpace", None, (input,), ("blocksize", blocksize, "mode", mode))
+
+
 def dequantize_linear(x: _Operand, x_scale: _Operand, x_zero_point: _Operand | None = None, *, axis: int = 1,
         block_size: int = 0, output_dtype: Any | None = None) -> Tensor:
     """`DequantizeLinear`."""
@@ -299,6 +351,12 @@ def dequantize_linear(x: _Operand, x_scale: _Operand, x_zero_point: _Operand | N
 def det(x: _Operand) -> Tensor:
     """`Det`."""
     return invoke(None, "Det", None, (x,), ())
+
+
+def dft(input: _Operand, dft_length: _Operand | None = None, axis: _Operand | None = None, *, inverse: bool = False,
+        onesided: bool = False) -> Tensor:
+    """`DFT`."""
+    return invoke(None, "DFT", None, (input, dft_length, axis), ("inverse", inverse, "onesided", onesided))
 
 
 def div(a: _Operand, b: _Operand) -> Tensor:
@@ -316,6 +374,17 @@ def dropout(data: _Operand, ratio: _Operand | None = None, training_mode: _Opera
         outputs: int | None = None, seed: int | None = None) -> Tensor | tuple[Tensor, ...]:
     """`Dropout`. Outputs: output, [mask]."""
     return invoke(None, "Dropout", outputs, (data, ratio, training_mode), ("seed", seed))
+
+
+def dynamic_quantize_linear(x: _Operand) -> tuple[Tensor, ...]:
+    """`DynamicQuantizeLinear`. Outputs: y, y_scale, y_zero_point."""
+    return invoke(None, "DynamicQuantizeLinear", 3, (x,), ())
+
+
+def dynamic_quantize_matmul(a: _Operand, b: _Operand, b_scale: _Operand, b_zero_point: _Operand | None = None,
+        bias: _Operand | None = None) -> Tensor:
+    """`DynamicQuantizeMatMul`."""
+    return invoke(None, "DynamicQuantizeMatMul", None, (a, b, b_scale, b_zero_point, bias), ())
 
 
 def einsum(*inputs: _Operand, equation: str) -> Tensor:
@@ -394,6 +463,16 @@ def global_average_pool(x: _Operand) -> Tensor:
     return invoke(None, "GlobalAveragePool", None, (x,), ())
 
 
+def global_lp_pool(x: _Operand, *, p: int = 2) -> Tensor:
+    """`GlobalLpPool`."""
+    return invoke(None, "GlobalLpPool", None, (x,), ("p", p))
+
+
+def global_max_pool(x: _Operand) -> Tensor:
+    """`GlobalMaxPool`."""
+    return invoke(None, "GlobalMaxPool", None, (x,), ())
+
+
 def greater(a: _Operand, b: _Operand) -> Tensor:
     """`Greater`."""
     return invoke(None, "Greater", None, (a, b), ())
@@ -404,11 +483,55 @@ def greater_or_equal(a: _Operand, b: _Operand) -> Tensor:
     return invoke(None, "GreaterOrEqual", None, (a, b), ())
 
 
+def grid_sample(x: _Operand, grid: _Operand, *, align_corners: bool = False,
+        mode: Literal["linear", "nearest", "cubic", "bilinear", "bicubic"] = "linear",
+        padding_mode: Literal["zeros", "border", "reflection"] = "zeros") -> Tensor:
+    """`GridSample`."""
+    return invoke(None, "GridSample", None, (x, grid), ("align_corners", align_corners, "mode", mode,
+        "padding_mode", padding_mode))
+
+
 def group_normalization(x: _Operand, scale: _Operand, bias: _Operand, *, epsilon: float = 0.00001, num_groups: int,
         stash_type: Any = "float32") -> Tensor:
     """`GroupNormalization`."""
     return invoke(None, "GroupNormalization", None, (x, scale, bias), ("epsilon", epsilon, "num_groups", num_groups,
         "stash_type", stash_type))
+
+
+@overload
+def gru(x: _Operand, w: _Operand, r: _Operand, b: _Operand | None = None, sequence_lens: _Operand | None = None,
+        initial_h: _Operand | None = None, *, outputs: None = None, activation_alpha: Sequence[float] | None = None,
+        activation_beta: Sequence[float] | None = None, activations: Sequence[str] | None = None,
+        clip: float | None = None, direction: Literal["forward", "reverse", "bidirectional"] = "forward",
+        hidden_size: int | None = None, layout: bool = False, linear_before_reset: bool = False) -> Tensor: ...
+@overload
+def gru(x: _Operand, w: _Operand, r: _Operand, b: _Operand | None = None, sequence_lens: _Operand | None = None,
+        initial_h: _Operand | None = None, *, outputs: int, activation_alpha: Sequence[float] | None = None,
+        activation_beta: Sequence[float] | None = None, activations: Sequence[str] | None = None,
+        clip: float | None = None, direction: Literal["forward", "reverse", "bidirectional"] = "forward",
+        hidden_size: int | None = None, layout: bool = False,
+        linear_before_reset: bool = False) -> tuple[Tensor, ...]: ...
+def gru(x: _Operand, w: _Operand, r: _Operand, b: _Operand | None = None, sequence_lens: _Operand | None = None,
+        initial_h: _Operand | None = None, *, outputs: int | None = None,
+        activation_alpha: Sequence[float] | None = None, activation_beta: Sequence[float] | None = None,
+        activations: Sequence[str] | None = None, clip: float | None = None,
+        direction: Literal["forward", "reverse", "bidirectional"] = "forward", hidden_size: int | None = None,
+        layout: bool = False, linear_before_reset: bool = False) -> Tensor | tuple[Tensor, ...]:
+    """`GRU`. Outputs: Y, [Y_h]."""
+    return invoke(None, "GRU", outputs, (x, w, r, b, sequence_lens, initial_h), ("activation_alpha", activation_alpha,
+        "activation_beta", activation_beta, "activations", activations, "clip", clip, "direction", direction,
+        "hidden_size", hidden_size, "layout", layout, "linear_before_reset", linear_before_reset))
+
+
+def hamming_window(channel: Channel, size: _Operand, *, output_datatype: Any = "float32",
+        periodic: bool = True) -> Tensor:
+    """`HammingWindow`."""
+    return invoke(channel, "HammingWindow", None, (size,), ("output_datatype", output_datatype, "periodic", periodic))
+
+
+def hann_window(channel: Channel, size: _Operand, *, output_datatype: Any = "float32", periodic: bool = True) -> Tensor:
+    """`HannWindow`."""
+    return invoke(channel, "HannWindow", None, (size,), ("output_datatype", output_datatype, "periodic", periodic))
 
 
 def hard_sigmoid(x: _Operand, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
@@ -474,6 +597,15 @@ def less_or_equal(a: _Operand, b: _Operand) -> Tensor:
     return invoke(None, "LessOrEqual", None, (a, b), ())
 
 
+def linear_attention(query: _Operand, key: _Operand, value: _Operand, past_state: _Operand | None = None,
+        decay: _Operand | None = None, beta: _Operand | None = None, *, chunk_size: int = 64, kv_num_heads: int,
+        q_num_heads: int, scale: float = 0.0,
+        update_rule: Literal["gated_delta", "linear", "gated", "delta"] = "gated_delta") -> tuple[Tensor, ...]:
+    """`LinearAttention`. Outputs: output, present_state."""
+    return invoke(None, "LinearAttention", 2, (query, key, value, past_state, decay, beta), ("chunk_size", chunk_size,
+        "kv_num_heads", kv_num_heads, "q_num_heads", q_num_heads, "scale", scale, "update_rule", update_rule))
+
+
 def log(input: _Operand) -> Tensor:
     """`Log`."""
     return invoke(None, "Log", None, (input,), ())
@@ -482,6 +614,52 @@ def log(input: _Operand) -> Tensor:
 def log_softmax(input: _Operand, *, axis: int = -1) -> Tensor:
     """`LogSoftmax`."""
     return invoke(None, "LogSoftmax", None, (input,), ("axis", axis))
+
+
+def lp_normalization(input: _Operand, *, axis: int = -1, p: int = 2) -> Tensor:
+    """`LpNormalization`."""
+    return invoke(None, "LpNormalization", None, (input,), ("axis", axis, "p", p))
+
+
+def lp_pool(x: _Operand, *, auto_pad: Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"] = "NOTSET",
+        ceil_mode: bool = False, dilations: Sequence[int] | None = None, kernel_shape: Sequence[int], p: int = 2,
+        pads: Sequence[int] | None = None, strides: Sequence[int] | None = None) -> Tensor:
+    """`LpPool`."""
+    return invoke(None, "LpPool", None, (x,), ("auto_pad", auto_pad, "ceil_mode", ceil_mode, "dilations", dilations,
+        "kernel_shape", kernel_shape, "p", p, "pads", pads, "strides", strides))
+
+
+def lrn(x: _Operand, *, alpha: float = 0.0001, beta: float = 0.75, bias: float = 1.0, size: int) -> Tensor:
+    """`LRN`."""
+    return invoke(None, "LRN", None, (x,), ("alpha", alpha, "beta", beta, "bias", bias, "size", size))
+
+
+@overload
+def lstm(x: _Operand, w: _Operand, r: _Operand, b: _Operand | None = None, sequence_lens: _Operand | None = None,
+        initial_h: _Operand | None = None, initial_c: _Operand | None = None, p: _Operand | None = None, *,
+        outputs: None = None, activation_alpha: Sequence[float] | None = None,
+        activation_beta: Sequence[float] | None = None, activations: Sequence[str] | None = None,
+        clip: float | None = None, direction: Literal["forward", "reverse", "bidirectional"] = "forward",
+        hidden_size: int | None = None, input_forget: bool = False, layout: bool = False) -> Tensor: ...
+@overload
+def lstm(x: _Operand, w: _Operand, r: _Operand, b: _Operand | None = None, sequence_lens: _Operand | None = None,
+        initial_h: _Operand | None = None, initial_c: _Operand | None = None, p: _Operand | None = None, *,
+        outputs: int, activation_alpha: Sequence[float] | None = None, activation_beta: Sequence[float] | None = None,
+        activations: Sequence[str] | None = None, clip: float | None = None,
+        direction: Literal["forward", "reverse", "bidirectional"] = "forward", hidden_size: int | None = None,
+        input_forget: bool = False, layout: bool = False) -> tuple[Tensor, ...]: ...
+def lstm(x: _Operand, w: _Operand, r: _Operand, b: _Operand | None = None, sequence_lens: _Operand | None = None,
+        initial_h: _Operand | None = None, initial_c: _Operand | None = None, p: _Operand | None = None, *,
+        outputs: int | None = None, activation_alpha: Sequence[float] | None = None,
+        activation_beta: Sequence[float] | None = None, activations: Sequence[str] | None = None,
+        clip: float | None = None, direction: Literal["forward", "reverse", "bidirectional"] = "forward",
+        hidden_size: int | None = None, input_forget: bool = False,
+        layout: bool = False) -> Tensor | tuple[Tensor, ...]:
+    """`LSTM`. Outputs: Y, [Y_h], [Y_c]."""
+    return invoke(None, "LSTM", outputs, (x, w, r, b, sequence_lens, initial_h, initial_c, p), (
+        "activation_alpha", activation_alpha, "activation_beta", activation_beta, "activations", activations,
+        "clip", clip, "direction", direction, "hidden_size", hidden_size, "input_forget", input_forget,
+        "layout", layout))
 
 
 def matmul(a: _Operand, b: _Operand) -> Tensor:
@@ -519,9 +697,33 @@ def max_pool(x: _Operand, *, outputs: int | None = None,
         "kernel_shape", kernel_shape, "pads", pads, "storage_order", storage_order, "strides", strides))
 
 
+def max_roi_pool(x: _Operand, rois: _Operand, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0) -> Tensor:
+    """`MaxRoiPool`."""
+    return invoke(None, "MaxRoiPool", None, (x, rois), ("pooled_shape", pooled_shape, "spatial_scale", spatial_scale))
+
+
+def max_unpool(x: _Operand, i: _Operand, output_shape: _Operand | None = None, *, kernel_shape: Sequence[int],
+        pads: Sequence[int] | None = None, strides: Sequence[int] | None = None) -> Tensor:
+    """`MaxUnpool`."""
+    return invoke(None, "MaxUnpool", None, (x, i, output_shape), ("kernel_shape", kernel_shape, "pads", pads,
+        "strides", strides))
+
+
 def mean(*data: _Operand) -> Tensor:
     """`Mean`."""
     return invoke(None, "Mean", None, (*data,), ())
+
+
+def mean_variance_normalization(x: _Operand, *, axes: Sequence[int] | None = None) -> Tensor:
+    """`MeanVarianceNormalization`."""
+    return invoke(None, "MeanVarianceNormalization", None, (x,), ("axes", axes))
+
+
+def mel_weight_matrix(channel: Channel, num_mel_bins: _Operand, dft_length: _Operand, sample_rate: _Operand,
+        lower_edge_hertz: _Operand, upper_edge_hertz: _Operand, *, output_datatype: Any = "float32") -> Tensor:
+    """`MelWeightMatrix`."""
+    return invoke(channel, "MelWeightMatrix", None, (num_mel_bins, dft_length, sample_rate, lower_edge_hertz,
+        upper_edge_hertz), ("output_datatype", output_datatype))
 
 
 def min(*data: _Operand) -> Tensor:
@@ -559,6 +761,13 @@ def multinomial(input: _Operand, *, dtype: Any = "int32", sample_size: int = 1, 
 def neg(x: _Operand) -> Tensor:
     """`Neg`."""
     return invoke(None, "Neg", None, (x,), ())
+
+
+def negative_log_likelihood_loss(input: _Operand, target: _Operand, weight: _Operand | None = None, *,
+        ignore_index: int | None = None, reduction: Literal["mean", "sum", "none"] = "mean") -> Tensor:
+    """`NegativeLogLikelihoodLoss`."""
+    return invoke(None, "NegativeLogLikelihoodLoss", None, (input, target, weight), ("ignore_index", ignore_index,
+        "reduction", reduction))
 
 
 def non_max_suppression(boxes: _Operand, scores: _Operand, max_output_boxes_per_class: _Operand | None = None,
@@ -604,6 +813,24 @@ def pad(data: _Operand, pads: _Operand | None = None, constant_value: _Operand |
 def pow(x: _Operand, y: _Operand) -> Tensor:
     """`Pow`."""
     return invoke(None, "Pow", None, (x, y), ())
+
+
+def qlinear_conv(x: _Operand, x_scale: _Operand, x_zero_point: _Operand, w: _Operand, w_scale: _Operand,
+        w_zero_point: _Operand, y_scale: _Operand, y_zero_point: _Operand, b: _Operand | None = None, *,
+        auto_pad: Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"] = "NOTSET",
+        dilations: Sequence[int] | None = None, group: int = 1, kernel_shape: Sequence[int] | None = None,
+        pads: Sequence[int] | None = None, strides: Sequence[int] | None = None) -> Tensor:
+    """`QLinearConv`."""
+    return invoke(None, "QLinearConv", None, (x, x_scale, x_zero_point, w, w_scale, w_zero_point, y_scale, y_zero_point,
+        b), ("auto_pad", auto_pad, "dilations", dilations, "group", group, "kernel_shape", kernel_shape, "pads", pads,
+        "strides", strides))
+
+
+def qlinear_matmul(a: _Operand, a_scale: _Operand, a_zero_point: _Operand, b: _Operand, b_scale: _Operand,
+        b_zero_point: _Operand, y_scale: _Operand, y_zero_point: _Operand) -> Tensor:
+    """`QLinearMatMul`."""
+    return invoke(None, "QLinearMatMul", None, (a, a_scale, a_zero_point, b, b_scale, b_zero_point, y_scale,
+        y_zero_point), ())
 
 
 def quantize_linear(x: _Operand, y_scale: _Operand, y_zero_point: _Operand | None = None, *, axis: int = 1,
@@ -732,6 +959,18 @@ def reshape(data: _Operand, shape: _Operand | None = None, *, allowzero: bool = 
     return invoke(None, "Reshape", None, (data, shape), ("allowzero", allowzero))
 
 
+def resize(x: _Operand, roi: _Operand | None = None, scales: _Operand | None = None, sizes: _Operand | None = None, *,
+        antialias: bool = False, axes: Sequence[int] | None = None, coordinate_transformation_mode: str = "half_pixel",
+        cubic_coeff_a: float = -0.75, exclude_outside: bool = False, extrapolation_value: float = 0.0,
+        keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
+        mode: Literal["nearest", "linear", "cubic"] = "nearest", nearest_mode: str = "round_prefer_floor") -> Tensor:
+    """`Resize`."""
+    return invoke(None, "Resize", None, (x, roi, scales, sizes), ("antialias", antialias, "axes", axes,
+        "coordinate_transformation_mode", coordinate_transformation_mode, "cubic_coeff_a", cubic_coeff_a,
+        "exclude_outside", exclude_outside, "extrapolation_value", extrapolation_value,
+        "keep_aspect_ratio_policy", keep_aspect_ratio_policy, "mode", mode, "nearest_mode", nearest_mode))
+
+
 def reverse_sequence(input: _Operand, sequence_lens: _Operand, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
     """`ReverseSequence`."""
     return invoke(None, "ReverseSequence", None, (input, sequence_lens), ("batch_axis", batch_axis,
@@ -743,6 +982,40 @@ def rms_normalization(x: _Operand, scale: _Operand, *, axis: int = -1, epsilon: 
     """`RMSNormalization`."""
     return invoke(None, "RMSNormalization", None, (x, scale), ("axis", axis, "epsilon", epsilon,
         "stash_type", stash_type))
+
+
+@overload
+def rnn(x: _Operand, w: _Operand, r: _Operand, b: _Operand | None = None, sequence_lens: _Operand | None = None,
+        initial_h: _Operand | None = None, *, outputs: None = None, activation_alpha: Sequence[float] | None = None,
+        activation_beta: Sequence[float] | None = None, activations: Sequence[str] | None = None,
+        clip: float | None = None, direction: Literal["forward", "reverse", "bidirectional"] = "forward",
+        hidden_size: int | None = None, layout: bool = False) -> Tensor: ...
+@overload
+def rnn(x: _Operand, w: _Operand, r: _Operand, b: _Operand | None = None, sequence_lens: _Operand | None = None,
+        initial_h: _Operand | None = None, *, outputs: int, activation_alpha: Sequence[float] | None = None,
+        activation_beta: Sequence[float] | None = None, activations: Sequence[str] | None = None,
+        clip: float | None = None, direction: Literal["forward", "reverse", "bidirectional"] = "forward",
+        hidden_size: int | None = None, layout: bool = False) -> tuple[Tensor, ...]: ...
+def rnn(x: _Operand, w: _Operand, r: _Operand, b: _Operand | None = None, sequence_lens: _Operand | None = None,
+        initial_h: _Operand | None = None, *, outputs: int | None = None,
+        activation_alpha: Sequence[float] | None = None, activation_beta: Sequence[float] | None = None,
+        activations: Sequence[str] | None = None, clip: float | None = None,
+        direction: Literal["forward", "reverse", "bidirectional"] = "forward", hidden_size: int | None = None,
+        layout: bool = False) -> Tensor | tuple[Tensor, ...]:
+    """`RNN`. Outputs: Y, [Y_h]."""
+    return invoke(None, "RNN", outputs, (x, w, r, b, sequence_lens, initial_h), ("activation_alpha", activation_alpha,
+        "activation_beta", activation_beta, "activations", activations, "clip", clip, "direction", direction,
+        "hidden_size", hidden_size, "layout", layout))
+
+
+def roi_align(x: _Operand, rois: _Operand, batch_indices: _Operand, *,
+        coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] = "half_pixel",
+        mode: Literal["avg", "max"] = "avg", output_height: int = 1, output_width: int = 1, sampling_ratio: int = 0,
+        spatial_scale: float = 1.0) -> Tensor:
+    """`RoiAlign`."""
+    return invoke(None, "RoiAlign", None, (x, rois, batch_indices), (
+        "coordinate_transformation_mode", coordinate_transformation_mode, "mode", mode, "output_height", output_height,
+        "output_width", output_width, "sampling_ratio", sampling_ratio, "spatial_scale", spatial_scale))
 
 
 def rotary_embedding(x: _Operand, cos_cache: _Operand, sin_cache: _Operand, position_ids: _Operand | None = None, *,
@@ -850,6 +1123,11 @@ def softsign(input: _Operand) -> Tensor:
     return invoke(None, "Softsign", None, (input,), ())
 
 
+def space_to_depth(input: _Operand, *, blocksize: int) -> Tensor:
+    """`SpaceToDepth`."""
+    return invoke(None, "SpaceToDepth", None, (input,), ("blocksize", blocksize))
+
+
 def split(input: _Operand, split: _Operand | None = None, *, outputs: int, axis: int = 0,
         num_outputs: int | None = None) -> tuple[Tensor, ...]:
     """`Split`."""
@@ -864,6 +1142,12 @@ def sqrt(x: _Operand) -> Tensor:
 def squeeze(data: _Operand, axes: _Operand | None = None) -> Tensor:
     """`Squeeze`."""
     return invoke(None, "Squeeze", None, (data, axes), ())
+
+
+def stft(signal: _Operand, frame_step: _Operand, window: _Operand | None = None, frame_length: _Operand | None = None,
+        *, onesided: bool = True) -> Tensor:
+    """`STFT`."""
+    return invoke(None, "STFT", None, (signal, frame_step, window, frame_length), ("onesided", onesided))
 
 
 def sub(a: _Operand, b: _Operand) -> Tensor:
@@ -936,6 +1220,12 @@ def unique(x: _Operand, *, outputs: int | None = None, axis: int | None = None,
 def unsqueeze(data: _Operand, axes: _Operand | None = None) -> Tensor:
     """`Unsqueeze`."""
     return invoke(None, "Unsqueeze", None, (data, axes), ())
+
+
+def upsample(x: _Operand, scales: _Operand | None = None, *,
+        mode: Literal["nearest", "linear", "bilinear"] = "nearest") -> Tensor:
+    """`Upsample`."""
+    return invoke(None, "Upsample", None, (x, scales), ("mode", mode))
 
 
 def where(condition: _Operand, x: _Operand, y: _Operand) -> Tensor:

@@ -10,6 +10,7 @@ const WIDTH: usize = 120;
 const WORDS: &[(&str, &str)] = &[
     ("ArgMax", "Argmax"),
     ("ArgMin", "Argmin"),
+    ("Col2Im", "Col2im"),
     ("CumProd", "Cumprod"),
     ("CumSum", "Cumsum"),
     ("AdamW", "Adamw"),

@@ -21,8 +21,12 @@ pub(super) enum AttributeType {
     Ints,
     /// Any string.
     Text,
+    /// A list of `float32`.
+    Floats,
     /// One of these strings. The first is the default.
     Choice(&'static [&'static str]),
+    /// A list of these strings, in any case.
+    Choices(&'static [&'static str]),
     Type(Option<Dtype>),
     /// A tensor of one element.
     Scalar,
@@ -40,6 +44,8 @@ enum AttributeValue {
     Ints(Vec<i64>),
     Text(String),
     Choice(&'static str),
+    /// Of `Float`s or of `Choice`s.
+    List(Vec<AttributeValue>),
     Type(Dtype),
     Scalar(Dtype, Number),
 }
@@ -125,6 +131,16 @@ impl Attributes {
         if let AttributeValue::Choice(word) = self.get(name) { word } else { "" }
     }
 
+    pub fn floats(&self, name: &str) -> Option<Vec<f64>> {
+        let AttributeValue::List(items) = self.get(name) else { return None };
+        items.iter().map(|item| if let AttributeValue::Float(float) = *item { Some(float) } else { None }).collect()
+    }
+
+    pub fn choices(&self, name: &str) -> Option<Vec<&'static str>> {
+        let AttributeValue::List(items) = self.get(name) else { return None };
+        items.iter().map(|item| if let AttributeValue::Choice(word) = *item { Some(word) } else { None }).collect()
+    }
+
     pub fn dtype(&self, name: &str) -> Option<Dtype> {
         if let AttributeValue::Type(dtype) = *self.get(name) { Some(dtype) } else { None }
     }
@@ -178,6 +194,11 @@ impl AttributeType {
                 AttributeValue::Ints(ints.ok_or_else(|| expected("a list of integers"))?)
             }
             Self::Text => AttributeValue::Text(json.as_str().ok_or_else(|| expected("a string"))?.to_owned()),
+            Self::Floats | Self::Choices(_) => {
+                let item = if let Self::Choices(words) = self { Self::Choice(words) } else { Self::Float(None) };
+                let items = json.as_array().ok_or_else(|| expected("a list"))?;
+                AttributeValue::List(items.iter().map(|json| item.read(json)).collect::<Result<_, _>>()?)
+            }
             Self::Choice(words) => {
                 let words: Vec<_> = words.iter().map(|&word| (word, word)).collect();
                 AttributeValue::Choice(one_of(json.as_str().ok_or_else(|| expected("a string"))?, &words)?)
@@ -242,6 +263,7 @@ impl AttributeValue {
             Self::Ints(ref ints) => json!(ints),
             Self::Text(ref text) => json!(text),
             Self::Choice(word) => json!(word),
+            Self::List(ref items) => items.iter().map(Self::to_json).collect(),
             Self::Type(dtype) => json!(dtype.name()),
             Self::Scalar(dtype, Number::Integer(integer)) => json!({"dtype": dtype.name(), "value": integer}),
             Self::Scalar(dtype, Number::Real(value)) => json!({"dtype": dtype.name(), "value": real(value)}),

@@ -125,7 +125,8 @@ impl<'g> OpContext<'g, '_> {
         Ok(input.or(attribute))
     }
 
-    fn numbers(&self, index: usize, types: TypeConstraint) -> Result<Option<Vec<Number>>> {
+    /// The elements of an optional input.
+    pub fn numbers(&self, index: usize, types: TypeConstraint) -> Result<Option<Vec<Number>>> {
         let (Some(input), name) = (self.inputs[index], self.signature.input_name(index)) else { return Ok(None) };
         let description = self.input_of_type(index, types)?.description();
         let bytes = self.graph.known_elements(input.id).filter(|bytes| bytes.len() == description.bytes());

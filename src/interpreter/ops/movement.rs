@@ -132,6 +132,17 @@ impl<'g> Var<'g> {
         last.add_movement(Primitive::Assemble(slices), &inputs, shape)
     }
 
+    /// Joins parts whose other extents are equal. There must be at least one.
+    pub fn concat(parts: &[Self], axis: usize) -> Self {
+        let mut end = 0_i64;
+        let placed = Vec::from_iter(parts.iter().map(|&part| {
+            let start = end;
+            end = end.saturating_add(part.shape()[axis]);
+            (part, SliceSpec::along(part.rank(), axis, start, 1))
+        }));
+        Self::assemble(placed, &parts[0].shape_with(axis, end))
+    }
+
     /// A copy in which one slice is replaced by `part`.
     pub fn slice_scatter(self, part: Self, slice: SliceSpec) -> Self {
         Self::assemble(vec![(self, SliceSpec::at_origin(self.rank())), (part, slice)], &self.shape())

@@ -47,6 +47,26 @@ pub enum Fused {
     PanelMatMul,
     /// An optimiser's update of one tensor. It can run in place.
     Update(Optimizer),
+    /// `x -> y, scale, zero_point`: ONNX's `DynamicQuantizeLinear`.
+    DynamicQuantize,
+    /// `a, b, a_zero_point, b_zero_point[, scale, bias] -> y`: the `I32` product of bytes less their zero points, or
+    /// else that times `scale` plus `bias`. `a` is `[m, k]`, and `b` is `[k..., n]`, with `k` on any number of axes.
+    /// `a_zero_point` is `[m]`, and the rest are `[n]`.
+    QuantizedMatMul,
+    /// Steps of a recurrent layer, from the last to the first if `reverse`. `x` is `[steps, batch, gates * size]` and has
+    /// been through the input weights, and `r` is `[gates * size, size]`. Where `is_active`, which is `[steps, batch, 1]`,
+    /// is false, a sample keeps its state. `y` is `h` after each step.
+    #[allow(missing_docs)]
+    Recurrent { cell: Cell, reverse: bool },
+}
+
+/// A recurrent cell, with ONNX's order of gates and its default activations.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Cell {
+    /// `x, r, is_active, h, c -> y, h, c`.
+    Lstm,
+    /// `x, r, is_active, h, bias -> y, h`. The reset gate multiplies the recurrent product plus `bias`.
+    Gru,
 }
 
 /// A `float32` that can be compared and hashed.
@@ -216,6 +236,8 @@ impl FusedWork {
             Fused::TopK => inputs[0].count().saturating_mul(4).saturating_add(outputs[0].count().saturating_mul(500)),
             Fused::Attention(_) => attention(&inputs[0], &inputs[1]),
             Fused::AttentionGradient(_) => attention(&inputs[1], &inputs[2]).saturating_mul(3),
+            Fused::QuantizedMatMul => inputs[0].shape[0].saturating_mul(inputs[1].count()) / 8,
+            Fused::Recurrent { .. } => inputs[0].count().saturating_mul(inputs[1].shape[1]),
             _ => 0,
         }
     }

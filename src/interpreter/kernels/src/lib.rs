@@ -13,8 +13,8 @@ mod view;
 pub use element::{Element, Scalar};
 pub use expression::{Expression, Function, Instruction, Operation};
 pub use fused::{
-    Attention, AxisOrder, Convolution, Float, Fused, FusedWork, KernelQuery, Layouts, Optimizer, RowFunction, Strided,
-    WindowAxis,
+    Attention, AxisOrder, Cell, Convolution, Float, Fused, FusedWork, KernelQuery, Layouts, Optimizer, RowFunction,
+    Strided, WindowAxis,
 };
 pub use kernel::{Combine, Kernel, Lines, MatMul, Operand, Reduction, Region, Work};
 pub use view::{Axis, View};

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::examples;
 use crate::dtype::{Dtype, Quantization};
 use crate::interpreter::ops::attributes::AttributeType;
 use crate::interpreter::ops::number::Number;
@@ -52,6 +53,8 @@ impl FuzzInput<'_> {
                 json!(self.pick(&equations))
             }
             AttributeType::Choice(words) => json!(self.pick(words)),
+            AttributeType::Floats => self.attribute(AttributeType::Ints, length),
+            AttributeType::Choices(words) => (0..length * self.pick(&[1, 2, 3])).map(|_| self.pick(words)).collect(),
             AttributeType::Type(_) => json!(self.pick(Dtype::ALL).name()),
         }
     }
@@ -69,6 +72,10 @@ impl FuzzInput<'_> {
 
     /// Arguments that are often alike, since most operators refuse any others.
     pub fn arguments(&mut self, operator: &OpDef, op: &Op) -> Vec<Option<OpInput>> {
+        let example = examples::arguments(operator.name, || [(); 6].map(|()| self.integer().saturating_abs()));
+        if let Some(example) = example.filter(|_| !self.one_in(3)) {
+            return example;
+        }
         let (usual_shape, length) = (self.shape(), self.pick(&[1, 1, 2]));
         let usual_dtype = if self.one_in(2) { self.pick(Dtype::ALL) } else { Dtype::Float32 };
         // An optimiser takes two single numbers, and then three or four lists.

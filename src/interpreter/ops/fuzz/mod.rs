@@ -1,5 +1,6 @@
 //! A fuzz harness. For any attributes and arguments, an operator must be refused or be lowered to valid primitives.
 
+mod examples;
 mod input;
 mod invariants;
 

@@ -1,33 +1,24 @@
-//! Convolution and pooling, over the spatial axes of `[batch, channels, spatial...]`.
+//! Convolution over the spatial axes of `[batch, channels, spatial...]`.
 
-use stoker_kernels::{Convolution, Fused, Reduction, WindowAxis};
+use stoker_kernels::{Convolution, Fused, WindowAxis};
 
+use super::compose::Builtin;
+use super::sliding_windows::{
+    AUTO_PAD, DILATIONS, GROUP, KERNEL, PADS, STRIDES, adjoint, explicit_window_axes, image_shape, per_axis, span,
+    swap_axis_groups, window_axes, windows,
+};
 use crate::error::{Result, bail, error};
-use crate::interpreter::ops::Description;
 use crate::interpreter::ops::attributes::Attribute;
-use crate::interpreter::ops::attributes::AttributeType::{Choice, Flag, Int, Ints, Required};
-use crate::interpreter::ops::autodiff::pull_back;
+use crate::interpreter::ops::attributes::AttributeType::{Choice, Ints};
 use crate::interpreter::ops::context::OpContext;
 use crate::interpreter::ops::graph::{MAX_BYTES, Var, fused};
-use crate::interpreter::ops::movement::SHORT_WINDOW;
-use crate::interpreter::ops::number::Number;
 use crate::interpreter::ops::op_def::{OpDef, Outputs};
-use crate::interpreter::ops::type_constraint::TypeConstraint::{Numbers, Reals};
-use crate::interpreter::ops::vjp::{extreme_gradient, is_extreme};
+use crate::interpreter::ops::type_constraint::TypeConstraint::{Arithmetic, Reals};
 
-const AUTO_PAD: Attribute = ("auto_pad", Choice(&["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]));
-const CEIL_MODE: Attribute = ("ceil_mode", Flag(false));
-const DILATIONS: Attribute = ("dilations", Ints);
-const GROUP: Attribute = ("group", Int(Some(1)));
-const KERNEL: Attribute = ("kernel_shape", Ints);
-const PADS: Attribute = ("pads", Ints);
-const STRIDES: Attribute = ("strides", Ints);
-const WINDOW: Attribute = ("kernel_shape", Required(&Ints));
+pub(super) const OF_CONV: &[Attribute] = &[AUTO_PAD, DILATIONS, GROUP, KERNEL, PADS, STRIDES];
 
 pub(super) static OPERATORS: &[OpDef] = &[
-    OpDef::new("Conv", "X W B?", Reals, convolve)
-        .with_attributes(&[AUTO_PAD, DILATIONS, GROUP, KERNEL, PADS, STRIDES])
-        .with_direct_kernel(),
+    OpDef::new("Conv", "X W B?", Reals, convolve).with_attributes(OF_CONV).with_direct_kernel(),
     OpDef::new("ConvTranspose", "X W B?", Reals, convolve_transposed)
         .with_attributes(&[
             AUTO_PAD,
@@ -41,102 +32,19 @@ pub(super) static OPERATORS: &[OpDef] = &[
         ])
         .widening()
         .with_direct_kernel(),
-    OpDef::new("MaxPool", "X", Numbers, max_pool)
-        .with_attributes(&[AUTO_PAD, CEIL_MODE, DILATIONS, WINDOW, PADS, ("storage_order", Flag(false)), STRIDES])
+    OpDef::new("CausalConvWithState", "input weight bias? past_state?", Reals, convolve_causally)
+        .replaceable()
+        .with_attributes(&[("activation", Choice(&["none", "silu", "swish"]))])
         .with_direct_kernel(),
-    OpDef::new("AveragePool", "X", Reals, average_pool)
-        .with_attributes(&[AUTO_PAD, CEIL_MODE, ("count_include_pad", Flag(false)), DILATIONS, WINDOW, PADS, STRIDES])
-        .widening()
-        .with_direct_kernel(),
+    OpDef::new("Col2Im", "input #image_shape #block_shape", Arithmetic, col2im)
+        .replaceable()
+        .with_attributes(&[DILATIONS, PADS, STRIDES])
+        .widening(),
 ];
 
-/// The number of elements from the start of the first of `count` windows to the end of the last.
-fn span(window: &WindowAxis, count: i64) -> i64 {
-    let (within, between) =
-        ((window.length - 1).saturating_mul(window.dilation), (count - 1).saturating_mul(window.stride));
-    within.saturating_add(between).min(2 * MAX_BYTES) + 1
-}
-
-/// The padding at the end that the last window needs.
-fn end_padding(window: &WindowAxis) -> i64 {
-    (span(window, window.count) - window.extent - window.before).max(0)
-}
-
-/// An attribute with `count` items, which are `least` if it is absent.
-fn per_axis(ctx: &OpContext<'_, '_>, name: &str, count: usize, least: i64) -> Result<Vec<i64>> {
-    let items = ctx.ints(name).map_or(vec![least; count], <[i64]>::to_vec);
-    if items.len() != count || !items.iter().all(|item| (least..=i32::MAX.into()).contains(item)) {
-        let (x, most) = (ctx.x().description(), i32::MAX);
-        bail!(Argument, "{name} is {items:?}, but for {x} it must have {count} items from {least} to {most}");
-    }
-    Ok(items)
-}
-
-/// The geometry that the attributes give, with `count` left at 0 and before automatic padding.
-fn explicit_window_axes(ctx: &OpContext<'_, '_>, kernel: &[i64]) -> Result<Vec<WindowAxis>> {
-    let (shape, axes) = (ctx.x().shape(), kernel.len());
-    let (strides, dilations) = (per_axis(ctx, "strides", axes, 1)?, per_axis(ctx, "dilations", axes, 1)?);
-    let pads = per_axis(ctx, "pads", 2 * axes, 0)?;
-    if ctx.choice("auto_pad") != "NOTSET" && pads.iter().any(|&pad| pad != 0) {
-        bail!(Argument, "pads and auto_pad were both given; leave one out");
-    }
-    let window = |axis: usize| WindowAxis {
-        extent: shape[axis + 2],
-        length: kernel[axis],
-        stride: strides[axis],
-        dilation: dilations[axis],
-        before: pads[axis],
-        after: pads[axis + axes],
-        count: 0,
-    };
-    Ok((0..axes).map(window).collect())
-}
-
-/// The complete geometry of each spatial axis.
-fn window_axes(ctx: &OpContext<'_, '_>, kernel: &[i64]) -> Result<Vec<WindowAxis>> {
-    let (mut geometry, mode) = (explicit_window_axes(ctx, kernel)?, ctx.choice("auto_pad"));
-    for (axis, window) in geometry.iter_mut().enumerate() {
-        let slack = window.extent + window.before + window.after - span(window, 1);
-        if mode.starts_with("SAME") {
-            window.count = (window.extent + window.stride - 1) / window.stride;
-            let total = end_padding(window);
-            window.before = if mode == "SAME_UPPER" { total / 2 } else { total - total / 2 };
-            window.after = total - window.before;
-        } else if mode == "NOTSET" && ctx.optional_int("ceil_mode") == Some(1) {
-            window.count = (slack + window.stride - 1).div_euclid(window.stride) + 1;
-            // No window starts in the padding at the end.
-            window.count -= i64::from((window.count - 1) * window.stride >= window.extent + window.before);
-        } else {
-            window.count = slack.div_euclid(window.stride) + 1;
-        }
-        if window.count < 1 {
-            let (span, axis, x) = (span(window, 1), axis + 2, ctx.x().description());
-            bail!(Argument, "a window that spans {span} does not fit on axis {axis} of {x} with its padding");
-        }
-    }
-    Ok(geometry)
-}
-
-fn pad_spatial<'g>(x: Var<'g>, amounts: impl Iterator<Item = (i64, i64)>, fill: impl Into<Number>) -> Var<'g> {
-    x.pad(&Vec::from_iter([(0, 0); 2].into_iter().chain(amounts)), fill.into())
-}
-
-/// Pads with `fill`, and views the result as `[batch, channels, output..., window...]`.
-fn windows<'g>(x: Var<'g>, geometry: &[WindowAxis], fill: impl Into<Number>) -> Var<'g> {
-    let padded = pad_spatial(x, geometry.iter().map(|window| (window.before, end_padding(window))), fill);
-    let slide =
-        |x: Var<'g>, (axis, it): (usize, &WindowAxis)| x.windows(axis + 2, it.count, it.length, it.stride, it.dilation);
-    geometry.iter().enumerate().fold(padded, slide)
-}
-
-/// Swaps `[batch, channels, a..., b...]` to `[batch, channels, b..., a...]`, where `a` and `b` each have `axes` axes.
-fn swap_axis_groups(x: Var<'_>, axes: usize) -> Var<'_> {
-    x.transpose(&Vec::from_iter((0..2).chain(2 + axes..2 + 2 * axes).chain(2..2 + axes)))
-}
-
 /// The weights' window, and the number of groups.
-fn kernel_and_groups(ctx: &OpContext<'_, '_>) -> Result<(Vec<i64>, i64)> {
-    let (x, weights, groups) = (ctx.input_with_min_rank(0, 3)?, ctx.input(1), ctx.int("group"));
+fn kernel_and_groups(ctx: &OpContext<'_, '_>, weights: Var<'_>) -> Result<(Vec<i64>, i64)> {
+    let (x, groups) = (ctx.input_with_min_rank(0, 3)?, ctx.int("group"));
     if weights.rank() != x.rank() {
         let [x, weights] = [x, weights].map(Var::description);
         bail!(Argument, "X is {x} and W is {weights}, but their ranks must be equal; X starts with the batch's axis");
@@ -154,8 +62,8 @@ fn kernel_and_groups(ctx: &OpContext<'_, '_>) -> Result<(Vec<i64>, i64)> {
     Ok((kernel, groups))
 }
 
-fn check_channels(ctx: &OpContext<'_, '_>, expected: i64) -> Result<()> {
-    let (x, weights) = (ctx.x().description(), ctx.input(1).description());
+fn check_channels(ctx: &OpContext<'_, '_>, weights: Var<'_>, expected: i64) -> Result<()> {
+    let (x, weights) = (ctx.x().description(), weights.description());
     let mismatch = || error!(Argument, "X is {x}, but W, which is {weights}, takes {expected} channels");
     (x.shape[1] == expected).then_some(()).ok_or_else(mismatch)
 }
@@ -177,17 +85,7 @@ fn im2col<'g>(x: Var<'g>, weights: Var<'g>, Convolution { groups, axes }: &Convo
     weights.reshape(&[groups, filters / groups, depth]).matmul(columns).reshape(&output)
 }
 
-fn image_shape(leading: [i64; 2], axes: &[WindowAxis], extent: fn(&WindowAxis) -> i64) -> Vec<i64> {
-    leading.into_iter().chain(axes.iter().map(extent)).collect()
-}
-
-/// Applies the adjoint of a linear function, whose input has this shape. That input itself is never read.
-fn adjoint<'g>(shape: &[i64], dy: Var<'g>, linear: impl FnOnce(Var<'g>) -> Var<'g>) -> Var<'g> {
-    let x = dy.graph.new_var(Description::new(dy.dtype(), shape));
-    pull_back(&[x], dy, || linear(x))[0]
-}
-
-fn conv<'g>(x: Var<'g>, weights: Var<'g>, shape: &Convolution) -> Var<'g> {
+pub(super) fn conv<'g>(x: Var<'g>, weights: Var<'g>, shape: &Convolution) -> Var<'g> {
     fused(Fused::Conv(shape.clone()), [x, weights], |[x, weights]| [im2col(x, weights, shape)])[0]
 }
 
@@ -206,11 +104,15 @@ fn weight_gradient<'g>(x: Var<'g>, dy: Var<'g>, shape: &Convolution) -> Var<'g> 
     })[0]
 }
 
+/// The convolution of the first input with these weights that the attributes describe.
+pub(super) fn geometry(ctx: &OpContext<'_, '_>, weights: Var<'_>) -> Result<Convolution> {
+    let (kernel, groups) = kernel_and_groups(ctx, weights)?;
+    check_channels(ctx, weights, weights.shape()[1].saturating_mul(groups))?;
+    Ok(Convolution { groups: groups as usize, axes: window_axes(ctx, &ctx.x().shape()[2..], &kernel)? })
+}
+
 fn convolve<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
-    let (kernel, groups) = kernel_and_groups(ctx)?;
-    let (x, weights) = (ctx.x(), ctx.input(1));
-    check_channels(ctx, weights.shape()[1].saturating_mul(groups))?;
-    let shape = Convolution { groups: groups as usize, axes: window_axes(ctx, &kernel)? };
+    let (x, weights, shape) = (ctx.x(), ctx.input(1), geometry(ctx, ctx.input(1))?);
     let y = conv(x, weights, &shape).with_rules(&[x, weights], move |inputs, _, dy| {
         // The weights' gradient comes first, so that the input may be freed before its gradient is allocated.
         let of_weights = weight_gradient(inputs[0], dy, &shape);
@@ -221,15 +123,18 @@ fn convolve<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
 
 /// A transposed convolution is the gradient of the input of the convolution that would give its own input.
 fn convolve_transposed<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
-    let (kernel, groups) = kernel_and_groups(ctx)?;
+    let (kernel, groups) = kernel_and_groups(ctx, ctx.input(1))?;
     let (x, weights, rank, mode) = (ctx.x(), ctx.input(1), kernel.len(), ctx.choice("auto_pad"));
-    check_channels(ctx, weights.shape()[0])?;
-    let (mut axes, extra) = (explicit_window_axes(ctx, &kernel)?, per_axis(ctx, "output_padding", rank, 0)?);
-    let asked = ctx.ints("output_shape").map(|_| per_axis(ctx, "output_shape", rank, 1)).transpose()?;
+    check_channels(ctx, weights, weights.shape()[0])?;
+    let (mut axes, extra) =
+        (explicit_window_axes(ctx, &x.shape()[2..], &kernel)?, per_axis(ctx, "output_padding", rank, 0)?);
+    // Some exporters put the batch and the channels first.
+    let skipped = if ctx.ints("output_shape").is_some_and(|asked| asked.len() == rank + 2) { 2 } else { 0 };
+    let asked = ctx.ints("output_shape").map(|_| per_axis(ctx, "output_shape", skipped + rank, 1)).transpose()?;
     for (axis, window) in axes.iter_mut().enumerate() {
         let full = span(window, window.extent.max(1));
         let same = mode.starts_with("SAME").then(|| window.extent.saturating_mul(window.stride).min(2 * MAX_BYTES));
-        let (before, extent) = match asked.as_ref().map(|asked| asked[axis]).or(same) {
+        let (before, extent) = match asked.as_ref().map(|asked| asked[skipped + axis]).or(same) {
             Some(extent) => {
                 let total = (full + extra[axis] - extent).max(0);
                 (if mode == "SAME_UPPER" { total / 2 } else { total - total / 2 }, extent)
@@ -249,90 +154,51 @@ fn convolve_transposed<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
     add_bias(ctx, y)
 }
 
-fn pool_window_axes(ctx: &OpContext<'_, '_>) -> Result<Vec<WindowAxis>> {
-    window_axes(ctx, &per_axis(ctx, "kernel_shape", ctx.input_with_min_rank(0, 3)?.rank() - 2, 1)?)
-}
-
-/// A pool's windows, in the order of axes that makes its innermost loop long. Also returns the axes within a window.
-fn pool_windows<'g>(x: Var<'g>, geometry: &[WindowAxis], fill: impl Into<Number>) -> (Var<'g>, Vec<usize>) {
-    let (windows, axes) = (windows(x, geometry, fill), geometry.len());
-    match geometry.last().is_some_and(|window| window.length <= SHORT_WINDOW.min(window.count)) {
-        true => (swap_axis_groups(windows, axes), Vec::from_iter(2..2 + axes)),
-        false => (windows, Vec::from_iter(2 + axes..2 + 2 * axes)),
-    }
-}
-
-fn is_padded(geometry: &[WindowAxis]) -> bool {
-    geometry.iter().any(|window| window.before > 0 || end_padding(window) > 0)
-}
-
-fn window_sums<'g>(x: Var<'g>, geometry: &[WindowAxis]) -> Var<'g> {
-    let (values, within) = pool_windows(x, geometry, 0);
-    values.sum(&within).squeeze(&within)
-}
-
-fn window_maxima<'g>(x: Var<'g>, geometry: &[WindowAxis]) -> Var<'g> {
-    let (values, within) = pool_windows(x, geometry, Number::lowest(x.dtype()));
-    let greatest = values.reduce(Reduction::Max, &within);
-    if is_padded(geometry) && x.dtype().is_real() && greatest.id != values.id {
-        // In a window of -inf the padding ties with the elements, and must not take a share of the gradient.
-        let image = x.widened().scalar(0).expand(&[&[1, 1], &x.shape()[2..]].concat());
-        let (padding, within) = (pool_windows(image, geometry, 1).0.sum(&within).id, within.clone());
-        greatest.with_rule(values, move |values, greatest, dy| {
-            let ignored = values.graph.var(padding).where_(greatest.equal(f64::NEG_INFINITY), 0);
-            extreme_gradient(values, greatest, dy, &within, Some(ignored))
-        });
-    }
-    greatest.squeeze(&within)
-}
-
-fn max_pool<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
-    let (x, geometry) = (ctx.x(), pool_window_axes(ctx)?);
-    let ([y], axes) =
-        (fused(Fused::MaxPool(geometry.clone()), [x], |[x]| [window_maxima(x, &geometry)]), geometry.clone());
-    y.with_rule(x, move |x, _, dy| {
-        fused(Fused::MaxPoolGradient(axes.clone()), [x, dy], |[x, dy]| {
-            [pull_back(&[x], dy, || window_maxima(x, &axes))[0]]
-        })[0]
-    });
-    if is_padded(&geometry) {
-        y.requiring_rule();
-    }
-    if ctx.output_count == 1 {
-        return Ok(vec![y]);
-    }
-    ctx.graph.check()?;
-    let mut order = Vec::from_iter(0..x.rank());
-    if ctx.flag("storage_order") {
-        order[2..].reverse();
-    }
-    let (values, within) = pool_windows(x, &geometry, Number::lowest(x.dtype()));
-    let offsets =
-        pool_windows(ctx.graph.positions(&x.transpose(&order).shape()).transpose(&order), &geometry, i64::MAX).0;
-    let mut reduced = values.shape();
-    within.iter().for_each(|&axis| reduced[axis] = 1);
-    let first = offsets.where_(is_extreme(values, y.reshape(&reduced)), i64::MAX).reduce(Reduction::Min, &within);
-    Ok(vec![y, first.squeeze(&within)])
-}
-
-fn average_pool<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
-    let (x, geometry) = (ctx.x(), pool_window_axes(ctx)?);
-    let ([sums], axes) =
-        (fused(Fused::SumPool(geometry.clone()), [x], |[x]| [window_sums(x, &geometry)]), geometry.clone());
-    sums.with_rule(x, move |x, _, dy| {
-        let shape = x.shape();
-        fused(Fused::SumPoolGradient(axes.clone()), [dy], |[dy]| [adjoint(&shape, dy, |x| window_sums(x, &axes))])[0]
-    });
-    ctx.graph.check()?;
-    // The divisor is the same pooling of a tensor of ones, which covers the explicit padding too if that counts.
-    let counted = |&window: &WindowAxis| match ctx.flag("count_include_pad") {
-        true => WindowAxis { extent: window.extent + window.before + window.after, before: 0, ..window },
-        false => window,
+fn convolve_causally<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let (x, weights) = (ctx.x(), ctx.input(1));
+    let (&[batch, channels, length], &[filters, 1, window @ (1..)]) = (&x.shape()[..], &weights.shape()[..]) else {
+        let [x, weights] = [x, weights].map(Var::description);
+        bail!(
+            Argument,
+            "input is {x} and weight is {weights}, but must be [batch, channels, length] and [channels, 1, k]"
+        );
     };
-    let counted = Vec::from_iter(geometry.iter().map(counted));
-    let divisor = match is_padded(&counted) {
-        true => window_sums(x.scalar(1).expand(&image_shape([1, 1], &counted, |window| window.extent)), &counted),
-        false => x.scalar(counted.iter().map(|window| window.length).product::<i64>()),
+    ctx.input_with_shape(1, &[channels, 1, window])?;
+    let kept = [batch, channels, window - 1];
+    let whole = Var::concat(&[ctx.input_with_shape(3, &kept)?.unwrap_or(x.scalar(0).expand(&kept)), x], 2);
+    ctx.graph.check()?;
+    let mut y = x;
+    if x.count() > 0 {
+        let inputs = [whole, weights].into_iter().chain(ctx.input_with_shape(2, &[filters])?).map(Var::widened);
+        y = Builtin::new("Conv", serde_json::json!({"group": channels}))?.apply(&Vec::from_iter(inputs));
+    }
+    if ctx.choice("activation") != "none" {
+        y = Builtin::new("Swish", serde_json::json!({}))?.apply(&[y]);
+    }
+    Ok(vec![y.cast(x.dtype()), whole.narrow(2, length, window - 1)])
+}
+
+fn col2im<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let (x, image, block) = (ctx.x(), ctx.required_int_list(1)?, ctx.required_int_list(2)?);
+    if image.len() != block.len() || !image.iter().chain(&block).all(|extent| (1..=i32::MAX.into()).contains(extent)) {
+        bail!(
+            Argument,
+            "image_shape is {image:?} and block_shape is {block:?}, but both must have a positive extent for each axis"
+        );
+    }
+    let axes = window_axes(ctx, &image, &block)?;
+    let counts = Vec::from_iter(axes.iter().map(|window| window.count));
+    let [size, blocks] =
+        [&block, &counts].map(|extents| extents.iter().fold(1, |all: i64, &it| all.saturating_mul(it)));
+    let (batch, channels) = match x.shape()[..] {
+        [batch, rows, columns] if rows % size == 0 && columns == blocks => (batch, rows / size),
+        _ => bail!(Argument, "input is {}, but must be [batch, channels * {size}, {blocks}]", x.description()),
     };
-    Ok(vec![sums / divisor])
+    let mut y = swap_axis_groups(x.reshape(&[&[batch, channels][..], &block, &counts].concat()), axes.len());
+    for (axis, window) in axes.iter().enumerate().rev() {
+        ctx.graph.check()?;
+        y = y.overlap_add(axis + 2, window.before + window.extent + window.after, window.stride, window.dilation);
+        y = y.narrow(axis + 2, window.before, window.extent);
+    }
+    Ok(vec![y])
 }

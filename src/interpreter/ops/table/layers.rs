@@ -9,7 +9,7 @@ use crate::interpreter::ops::context::OpContext;
 use crate::interpreter::ops::graph::Var;
 use crate::interpreter::ops::number::Number;
 use crate::interpreter::ops::op_def::{OpDef, Outputs};
-use crate::interpreter::ops::type_constraint::TypeConstraint::{Arithmetic, Integers, Ordered, Reals};
+use crate::interpreter::ops::type_constraint::TypeConstraint::{Arithmetic, Ordered, Reals};
 use crate::interpreter::ops::{Description, Primitive};
 
 pub(super) static OPERATORS: &[OpDef] = &[
@@ -22,32 +22,30 @@ pub(super) static OPERATORS: &[OpDef] = &[
             ("transB", Flag(false)),
         ])
         .widening_for_scalars(),
-    OpDef::new("MatMulInteger", "@A @B @a_zero_point? @b_zero_point?", Integers, matmul_integer)
-        .replaceable()
-        .non_differentiable(),
     OpDef::new("Dropout", "data #ratio? #training_mode?", Reals, dropout)
         .with_attributes(&[("seed", Int(None)), ("ratio", Float(None))])
         .records_outputs(2),
 ];
 
-fn check_inner(a: Var<'_>, b: Var<'_>, ctx: &OpContext<'_, '_>) -> Result<()> {
+/// Checks two matrices, or stacks of them, which were made from the `given` inputs.
+fn check_inner(a: Var<'_>, b: Var<'_>, given: [Var<'_>; 2]) -> Result<()> {
     let (columns, rows) = (a.shape()[a.rank() - 1], b.shape()[b.rank() - 2]);
     if columns != rows {
-        let (a, b) = (ctx.x().description(), ctx.input(1).description());
+        let [a, b] = given.map(Var::description);
         bail!(Argument, "A is {a} and B is {b}, so rows of {columns} elements meet columns of {rows}");
     }
     Ok(())
 }
 
 fn matmul<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
-    Ok(vec![product(ctx, [ctx.input_with_min_rank(0, 1)?, ctx.input_with_min_rank(1, 1)?], ctx.x().dtype())?])
+    Ok(vec![product([ctx.input_with_min_rank(0, 1)?, ctx.input_with_min_rank(1, 1)?], ctx.x().dtype())?])
 }
 
 /// NumPy's `matmul`.
-fn product<'g>(ctx: &OpContext<'g, '_>, [a, b]: [Var<'g>; 2], dtype: Dtype) -> Result<Var<'g>> {
+pub(super) fn product<'g>([a, b]: [Var<'g>; 2], dtype: Dtype) -> Result<Var<'g>> {
     let left = if a.rank() == 1 { a.along_axis(1, 2) } else { a };
     let right = if b.rank() == 1 { b.along_axis(0, 2) } else { b };
-    check_inner(left, right, ctx)?;
+    check_inner(left, right, [a, b])?;
     let product = if right.rank() == 2 {
         // Fold the batch into the rows: one tall multiplication is faster than many, and the weight's gradient needs no
         // sum.
@@ -61,30 +59,6 @@ fn product<'g>(ctx: &OpContext<'g, '_>, [a, b]: [Var<'g>; 2], dtype: Dtype) -> R
     Ok(product.squeeze(&Vec::from_iter(added.map(|(_, axis)| axis))))
 }
 
-fn matmul_integer<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
-    for (index, input) in ctx.inputs.iter().enumerate().filter_map(|(index, input)| Some((index, (*input)?))) {
-        if !matches!(input.dtype(), Dtype::Int8 | Dtype::Uint8) {
-            bail!(
-                Argument,
-                "{} is {}, but must be int8 or uint8",
-                ctx.signature.input_name(index),
-                input.description()
-            );
-        }
-    }
-    let (a, b) = (ctx.input_with_min_rank(0, 1)?, ctx.input_with_min_rank(1, 1)?);
-    let shifted = |x: Var<'g>, zero: Var<'g>| x.cast(Dtype::Int16) - zero.cast(Dtype::Int16).expand(&x.shape());
-    let for_rows = |zero: Var<'g>| if zero.rank() == 1 && a.rank() > 1 { zero.along_axis(0, 2) } else { zero };
-    let a = ctx.inputs[2].map_or(a, |zero| shifted(a, for_rows(zero)));
-    let Some(zero) = ctx.inputs[3] else { return Ok(vec![product(ctx, [a, b], Dtype::Int32)?]) };
-    if a.rank() == 1 || b.rank() == 1 || zero.rank().checked_sub(2).is_some_and(|axis| zero.shape()[axis] != 1) {
-        return Ok(vec![product(ctx, [a, shifted(b, zero)], Dtype::Int32)?]);
-    }
-    // B is usually the weights. Its zero point is taken from the product instead, so that B is not copied.
-    let y = product(ctx, [a, b], Dtype::Int32)?;
-    Ok(vec![y - (a.cast(Dtype::Int32).sum(&[a.rank() - 1]) * zero.cast(Dtype::Int32)).expand(&y.shape())])
-}
-
 fn gemm<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
     let matrix = |index, flag| match ctx.input(index) {
         input if input.rank() == 2 => Ok(if ctx.flag(flag) { input.matrix_transpose() } else { input }),
@@ -93,7 +67,7 @@ fn gemm<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
         }
     };
     let (a, b) = (matrix(0, "transA")?, matrix(1, "transB")?);
-    check_inner(a, b, ctx)?;
+    check_inner(a, b, [ctx.x(), ctx.input(1)])?;
     let (alpha, beta) = (ctx.float("alpha"), ctx.float("beta"));
     // Integers are scaled by whole factors exactly, and by others as reals.
     let is_unsigned = matches!(a.dtype(), Dtype::Uint8 | Dtype::Uint16 | Dtype::Uint32 | Dtype::Uint64);

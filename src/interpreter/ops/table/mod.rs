@@ -6,20 +6,29 @@
 mod activations;
 mod attention;
 mod bits;
+mod compose;
 mod conversion;
 mod convolution;
 mod elementwise;
 mod gather_scatter;
+mod host_tables;
 mod indexing;
 mod layers;
 mod linear_algebra;
 mod normalization;
 mod optimizers;
 mod panels;
+mod pooling;
+mod quantized;
 mod random;
+mod recurrent;
 mod reductions;
+mod resize;
+mod sampling;
 mod selection;
 mod shapes;
+mod signal;
+mod sliding_windows;
 mod softmax;
 mod sorting;
 mod trigonometry;
@@ -41,12 +50,18 @@ const FAMILIES: &[(&str, &[OpDef])] = &[
     ("Linear algebra", linear_algebra::OPERATORS),
     ("Random", random::OPERATORS),
     ("Windows", convolution::OPERATORS),
+    ("Windows", pooling::OPERATORS),
+    ("Resampling", resize::OPERATORS),
+    ("Resampling", sampling::OPERATORS),
+    ("Signals", signal::OPERATORS),
+    ("Recurrent", recurrent::OPERATORS),
     ("Normalisation", normalization::OPERATORS),
     ("Layers", layers::OPERATORS),
     ("Layers", attention::OPERATORS),
     ("Layers", softmax::OPERATORS),
     ("[Optimisers](#optimisers)", optimizers::OPERATORS),
     ("Conversion", conversion::OPERATORS),
+    ("Quantised", quantized::OPERATORS),
 ];
 
 pub(super) fn all() -> impl Iterator<Item = &'static OpDef> {

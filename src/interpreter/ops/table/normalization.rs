@@ -1,12 +1,12 @@
-//! Layer, RMS, batch, group and instance normalisation.
+//! Normalisation of rows, of channels and of neighbourhoods.
 
 use stoker_kernels::{Float, Function, Fused, RowFunction};
 
 use crate::dtype::Dtype;
 use crate::error::{Result, bail};
-use crate::interpreter::ops::attributes::AttributeType::{Flag, Int, Required, Type};
+use crate::interpreter::ops::attributes::AttributeType::{Flag, Int, Ints, Required, Type};
 use crate::interpreter::ops::attributes::{Attribute, AttributeType};
-use crate::interpreter::ops::context::OpContext;
+use crate::interpreter::ops::context::{OpContext, axes};
 use crate::interpreter::ops::graph::{Var, fused, fused_list};
 use crate::interpreter::ops::op_def::{OpDef, Outputs};
 use crate::interpreter::ops::type_constraint::TypeConstraint::Reals;
@@ -43,6 +43,23 @@ pub(super) static OPERATORS: &[OpDef] = &[
         .with_attributes(&[EPSILON])
         .widening()
         .with_direct_kernel(),
+    OpDef::new("LpNormalization", "input", Reals, lp_norm)
+        .replaceable()
+        .with_attributes(&[("axis", Int(Some(-1))), ("p", Int(Some(2)))])
+        .widening(),
+    OpDef::new("MeanVarianceNormalization", "X", Reals, standardize)
+        .replaceable()
+        .with_attributes(&[("axes", Ints)])
+        .widening(),
+    OpDef::new("LRN", "X", Reals, local_response_norm)
+        .replaceable()
+        .with_attributes(&[
+            ("alpha", AttributeType::Float(Some(1e-4))),
+            ("beta", AttributeType::Float(Some(0.75))),
+            ("bias", AttributeType::Float(Some(1.0))),
+            ("size", Required(&Int(None))),
+        ])
+        .widening(),
 ];
 
 /// The first input, in the type of the statistics.
@@ -162,15 +179,15 @@ impl Groups {
 }
 
 fn batch_norm<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
-    if !ctx.flag("spatial") {
-        bail!(Unsupported, "spatial=0 is not supported; flatten each sample into the channel axis");
-    }
     let given = ctx.input_with_min_rank(0, 1)?;
     let x = if given.rank() == 1 { given.along_axis(0, 2) } else { given };
+    // With `spatial=0`, each element of a sample is a channel.
+    let of_parameters = &x.shape()[1..if ctx.flag("spatial") { 2 } else { x.rank() }];
+    let x = if ctx.flag("spatial") { x } else { x.reshape(&[x.shape()[0], of_parameters.iter().product()]) };
     let (channels, epsilon) = (x.shape()[1], ctx.float("epsilon"));
     let x = x.cast(ctx.present_inputs().try_fold(x.dtype(), |dtype, input| dtype.promote(input.dtype()))?);
     let parameter = |index| {
-        ctx.input_with_shape(index, &[channels])?;
+        ctx.input_with_shape(index, of_parameters)?;
         ctx.input_of_type(index, Reals).map(|parameter| parameter.cast(x.dtype()))
     };
     let (scale, bias, mean, variance) = (parameter(1)?, parameter(2)?, parameter(3)?, parameter(4)?);
@@ -183,7 +200,7 @@ fn batch_norm<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
     let ([y, batch_mean, batch_variance], momentum) =
         (groups.normalize(x, [scale, bias], epsilon), ctx.float("momentum"));
     let running = |old: Var<'g>, new: Var<'g>, index| {
-        let moved = old * momentum + new.reshape(&[channels]) * (1.0 - momentum);
+        let moved = old * momentum + new.reshape(of_parameters) * (1.0 - momentum);
         // An empty batch has no statistics.
         if x.count() == 0 { old } else { moved }.cast(ctx.input(index).dtype())
     };
@@ -207,4 +224,36 @@ fn group_norm<'g>(ctx: &OpContext<'g, '_>, groups: Option<i64>) -> Outputs<'g> {
     };
     let parameters = [parameter(1)?, parameter(2)?];
     Ok(vec![Groups { count, whole_batch: false }.normalize(x, parameters, ctx.float("epsilon"))[0]])
+}
+
+/// A line of zeros stays as it is.
+fn lp_norm<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let (x, axis, p) = (ctx.x(), ctx.axis()?, ctx.int("p"));
+    let sums = match p {
+        1 => x.unary(Function::Abs).sum(&[axis]),
+        2 => (x * x).sum(&[axis]),
+        _ => bail!(Argument, "p is {p}, but must be 1 or 2"),
+    };
+    let safe = sums.masked_fill(sums.equal(0), 1);
+    Ok(vec![x / if p == 2 { safe.unary(Function::Sqrt) } else { safe }])
+}
+
+fn standardize<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let (x, mut axes) = (ctx.x(), axes(ctx.ints("axes").unwrap_or(&[0, 2, 3]), ctx.x().rank())?);
+    axes.sort_unstable();
+    let centered = x - x.mean(&axes);
+    Ok(vec![centered / ((centered * centered).mean(&axes).unary(Function::Sqrt) + 1e-9)])
+}
+
+fn local_response_norm<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let (x, size) = (ctx.input_with_min_rank(0, 2)?, ctx.int("size"));
+    if size < 1 {
+        bail!(Argument, "size is {size}, but must be at least 1");
+    }
+    let channels = x.shape()[1];
+    let (before, after) = (((size - 1) / 2).min(channels), (size / 2).min(channels));
+    let windows = (x * x).pad(&[(0, 0), (before, after)], 0).windows(1, channels, before + after + 1, 1, 1);
+    let sums = windows.move_axis(x.rank(), 0).sum(&[0]).squeeze(&[0]);
+    let base = sums * (ctx.float("alpha") / size as f64) + ctx.float("bias");
+    Ok(vec![x * base.binary(Function::Pow, -ctx.float("beta"))])
 }

@@ -2,12 +2,16 @@
 
 mod attention;
 mod blocks;
+mod byte_tiles;
 mod convolution;
 mod depthwise;
 mod direct;
+mod dynamic_quantize;
 mod implicit_gemm;
 mod moments;
 mod optimizer;
+mod quantized_matmul;
+mod recurrent;
 mod rotary;
 mod row_math;
 mod rows;
@@ -18,7 +22,7 @@ mod winograd;
 
 use super::Algorithm;
 use super::instruction_set::InstructionSet;
-use crate::{AxisOrder, Convolution, Element, Fused, FusedWork, Layouts, RowFunction, Strided, WindowAxis};
+use crate::{AxisOrder, Cell, Convolution, Element, Fused, FusedWork, Layouts, RowFunction, Strided, WindowAxis};
 
 /// With fewer channels, a pool's vectors would be nearly empty.
 const MIN_POOL_CHANNELS: usize = 3;
@@ -38,6 +42,7 @@ pub fn fused_layouts(primitive: &Fused, inputs: &[Strided]) -> Option<Layouts> {
     let (x, rank) = (&inputs[0], inputs[0].shape.len());
     let takes_element = match primitive {
         Fused::Rows(..) => matches!(x.element, Element::F32 | Element::F64),
+        Fused::QuantizedMatMul => quantized_matmul::accepts(inputs),
         Fused::TopK => matches!(x.element, Element::I32 | Element::I64),
         _ => x.element == Element::F32,
     };
@@ -84,6 +89,16 @@ pub fn fused_layouts(primitive: &Fused, inputs: &[Strided]) -> Option<Layouts> {
         Fused::Rotate { .. } => Layouts { inputs: inputs.iter().map(with_rows).collect(), outputs: vec![like(x)] },
         Fused::TopK => dense(all_row_major(), vec![row_major(2)]),
         &Fused::Update(formula) => dense(all_row_major(), vec![row_major(rank); optimizer::output_count(formula)]),
+        Fused::DynamicQuantize => {
+            let order = x.memory_order().unwrap_or(row_major(rank));
+            dense(vec![order.clone()], vec![order, row_major(0), row_major(0)])
+        }
+        Fused::QuantizedMatMul => Layouts {
+            inputs: (0..inputs.len()).map(|input| (input == 0).then(|| row_major(2))).collect(),
+            outputs: vec![row_major(2)],
+        },
+        Fused::Recurrent { cell: Cell::Lstm, .. } => dense(all_row_major(), [3, 2, 2].map(row_major).into()),
+        Fused::Recurrent { cell: Cell::Gru, .. } => dense(all_row_major(), [3, 2].map(row_major).into()),
     })
 }
 
@@ -104,5 +119,8 @@ pub(super) fn algorithm(set: InstructionSet, work: &FusedWork) -> Box<dyn Algori
         Fused::TopK => top_k::algorithm(&inputs[0], &outputs[0]),
         Fused::PanelMatMul => unreachable!("it is planned as a matrix product"),
         Fused::Update(formula) => optimizer::algorithm(set, formula),
+        Fused::DynamicQuantize => Box::new(dynamic_quantize::DynamicQuantize(set)),
+        Fused::QuantizedMatMul => quantized_matmul::algorithm(set, inputs),
+        Fused::Recurrent { cell, reverse } => recurrent::algorithm(set, cell, reverse, inputs),
     }
 }

@@ -77,7 +77,7 @@ impl<T: Number> Blocked<T> {
         match self.conversions[operand] {
             Conversion::Words(element) => {
                 let along = (1 - operand, self.product.shapes.k - self.terms * front);
-                integers::pack((block, element, self.terms), along, size, (target.cast(), pitch));
+                integers::pack((block, element), along, size, (target.cast(), pitch));
             }
             Conversion::Widen(widen) => {
                 const BUFFERED: usize = 4 << 10;

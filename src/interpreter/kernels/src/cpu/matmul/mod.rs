@@ -46,8 +46,7 @@ pub(super) fn algorithm(
         Element::F32 => Box::new(Blocked::new(set, product, (Gemm::<f32>::new(set), 1))),
         Element::F64 => Box::new(Blocked::new(set, product, (Gemm::<f64>::new(set), 1))),
         _ if integers::fits(product.elements[0]) => {
-            let gemm = integers::gemm(set, product.elements);
-            Box::new(Blocked::new(set, product, gemm))
+            Box::new(Blocked::new(set, product, (integers::gemm(set), integers::PARTS)))
         }
         element => with_type!(number element, T => Box::new(Naive::<T>(product, PhantomData))),
     }
