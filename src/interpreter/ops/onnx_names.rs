@@ -7,11 +7,7 @@ const OF_STRINGS: &str = "RegexFullMatch StringConcat StringNormalizer StringSpl
 const OF_CLASSICAL_MODELS: &str = "ArrayFeatureExtractor Binarizer CastMap CategoryMapper DictVectorizer \
     FeatureVectorizer Imputer LabelEncoder LinearClassifier LinearRegressor Normalizer OneHotEncoder SVMClassifier \
     SVMRegressor Scaler TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor ZipMap";
-const OTHERS: &str = "AffineGrid BlackmanWindow CausalConvWithState Col2Im ConvInteger DFT DeformConv DepthToSpace \
-    DynamicQuantizeLinear FlexAttention GRU GlobalLpPool GlobalMaxPool Gradient GridSample HammingWindow HannWindow \
-    ImageDecoder LRN LSTM LinearAttention LpNormalization LpPool MaxRoiPool MaxUnpool MeanVarianceNormalization \
-    MelWeightMatrix NegativeLogLikelihoodLoss QLinearConv QLinearMatMul RNN Resize RoiAlign STFT SpaceToDepth \
-    TfIdfVectorizer Upsample";
+const OTHERS: &str = "FlexAttention Gradient ImageDecoder TfIdfVectorizer";
 
 /// Why there is no built-in operator of this name, if it is one of ONNX's. It is a predicate of the name.
 pub(super) fn why_missing(name: &str) -> Option<&'static str> {
