@@ -16,7 +16,7 @@ set(left_out
   # These repeat, for minutes, what shorter tests do.
   "_fashion$" "^train_" "^group_scale" "^cuda_accelerator_programs"
   # The command does not export its sanitizer to the OpenCL plug-in. Its cases are those of device_on_*.
-  "^device_command"
+  "^(device|model)_command"
   # The GPU kit's benchmarks and its copies of the examples, which no test here runs.
   "^kit_"
   # The sweeps replace the C library's functions and count what the heap holds.

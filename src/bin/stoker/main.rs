@@ -6,6 +6,8 @@ mod cache;
 mod check;
 mod compile;
 mod doctor;
+#[cfg(feature = "eager")]
+mod model;
 
 use std::error::Error;
 use std::io::{self, Write};
@@ -14,7 +16,7 @@ use std::process::ExitCode;
 use clap::error::{ContextKind, ContextValue};
 use clap::{Parser, Subcommand};
 
-/// Inspects this machine and its devices, compiles sources, and manages Stoker's caches.
+/// Inspects this machine and its devices, compiles sources, runs models, and manages Stoker's caches.
 #[derive(Parser)]
 #[command(name = "stoker", version)]
 struct Arguments {
@@ -36,6 +38,9 @@ enum Command {
     Compile(Box<compile::Arguments>),
     /// Describe this machine's devices, libraries, compilers, flags and cache, and say how to mend what is wrong
     Doctor,
+    /// Describe, run or time an ONNX model
+    #[cfg(feature = "eager")]
+    Model(model::Arguments),
     /// Serve timed calls for the process that started this one
     #[command(hide = true)]
     Worker,
@@ -68,6 +73,8 @@ fn run(arguments: Arguments) -> Result<bool, Box<dyn Error>> {
             "only a runner can start a worker; see docs/reference/tuning.md",
         ))),
         Command::Doctor => Ok(doctor::run()),
+        #[cfg(feature = "eager")]
+        Command::Model(arguments) => model::run(&arguments),
     };
     match &report {
         Ok(report) if arguments.json => print(&format!("{:#}\n", report.json))?,
