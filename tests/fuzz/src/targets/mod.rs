@@ -4,6 +4,7 @@ mod bundle;
 mod checkpoint;
 mod entry;
 mod library;
+pub mod model;
 mod name;
 mod spec;
 
@@ -51,6 +52,10 @@ pub const ALL: &[Target] = targets! {
         (b'a', ops::fuzz::attributes),
         (b'o', ops::fuzz::application),
         (b'c', checkpoint::file),
+    ],
+    models: [
+        (b'l', model::load),
+        (b'r', |bytes| _ = model::run(bytes)),
     ],
     entries: [
         (b'e', entry::raw),
