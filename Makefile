@@ -1,11 +1,12 @@
 # make demo          build, and run examples/feed.cpp and train.cpp            DATA=DIR DEVICE=NAME EXAMPLE=workers
+# make examples      only build examples, in target/examples                   EXAMPLE='serve generate'
 # make test          every lint, and every test that needs no training framework
 # make install       PREFIX=DIR DESTDIR=DIR
 # make dist          an archive of the installed package, in target/dist
 # make bench         side-by-side benchmarks                                   ONLY=SUITE[/ROWS] QUICK=1
 # make ctest         only the C and C++ tests                                  ONLY=REGEX PROFILE=dev
 # make pytest        only the Python package's tests                           ONLY=NAME PROFILE=dev
-# make integrations  the tests in Lightning, Accelerate and the Trainer        ONLY=NAME PROFILE=dev
+# make integrations  the tests with Lightning, Accelerate and Transformers     ONLY=NAME PROFILE=dev
 # make generate      rewrite the generated header and docs
 # make record        add what is new to the record of the interface            RELEASE=VERSION PROFILE=dev
 #
@@ -24,8 +25,7 @@ JOBS ?= $(shell nproc)
 
 TEST_TOOLS := cmake c++ clang pkg-config cuda-headers openssl redis-server pocl nvrtc opencl-loader fashion-mnist
 TEST_TOOLS += pytorch python-peers minilm go git openmpi
-BENCH_TOOLS := cmake c++ tbb concurrentqueue readerwriterqueue boost lmdb pytorch fashion-mnist ccache minilm
-BENCH_TOOLS += frameworks
+BENCH_TOOLS := cmake c++ tbb concurrentqueue readerwriterqueue boost lmdb pytorch fashion-mnist ccache frameworks
 
 export USER_PREFIX := $(value PREFIX)
 export USER_DESTDIR := $(value DESTDIR)
@@ -53,7 +53,7 @@ expand_home = $$(case $$$(1) in "~"|"~/"*) printf %s "$$HOME$${$(1)\#"~"}";; *) 
 
 .NOTPARALLEL:
 .PHONY: all library-release library-dev faults-lib install stage standin tools generate lint rust-test ctest test
-.PHONY: python-package pytest integrations record dist demo bench bench-build clean
+.PHONY: python-package pytest integrations record dist examples demo bench bench-build clean
 
 all: library-$(PROFILE)
 
@@ -131,16 +131,20 @@ pytest: stage standin python-package
 	@$(NEED) pytorch python-peers minilm pocl opencl-loader nvrtc
 	@$(WITH_PACKAGE) $(PYTEST)
 
-integrations: stage python-package
-	@$(NEED) frameworks
-	@$(PACKAGE_ENV) target/tools/frameworks/bin/python $(PYTEST) python/tests/integrations
+integrations: EXAMPLE := generate
+integrations: examples python-package
+	@$(NEED) frameworks zoo/distilgpt2
+	@$(PACKAGE_ENV) GENERATE="$$CHECKOUT/target/examples/$(PROFILE)/generate" \
+	  target/tools/frameworks/bin/python $(PYTEST) python/tests/integrations
 
 test: lint rust-test ctest pytest
 
-demo: stage
+examples: stage
 	@$(NEED) cmake c++
 	@$(CMAKE) -S examples -B target/examples/$(PROFILE) -DCMAKE_BUILD_TYPE=Release -Dstoker_ROOT="$$CHECKOUT/$(STAGE)"
 	@$(CMAKE_BUILD) target/examples/$(PROFILE) --target $(EXAMPLE)
+
+demo: examples
 	@for example in $(EXAMPLE); do \
 	  $(RUN) XDG_CACHE_HOME="$$CHECKOUT/target/demo-cache" target/examples/$(PROFILE)/$$example \
 	    "$(call expand_home,USER_DATA)" $${USER_DEVICE:+"$$USER_DEVICE"} || exit; \

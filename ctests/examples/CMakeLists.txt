@@ -34,6 +34,10 @@ add_test(NAME workers_example COMMAND workers "${CHECKOUT}/examples/data/digits"
 set_tests_properties(workers_example PROPERTIES PASS_REGULAR_EXPRESSION
   "clean run: 1437 images[^\n]*killed: 0\n.*disturbed run: 1437 images[^\n]*killed: 1\nthe two runs are equal")
 
+add_test(NAME serve_example COMMAND "${CHECKOUT}/target/tools/python/bin/python" -B
+  "${CMAKE_CURRENT_SOURCE_DIR}/serve.py" $<TARGET_FILE:serve>
+  "${CHECKOUT}/target/tools/models/Xenova/all-MiniLM-L6-v2/onnx/model.onnx")
+
 add_test(NAME tune_example COMMAND "${PYTHON}" -B "${CMAKE_CURRENT_SOURCE_DIR}/tune.py" $<TARGET_FILE:tune>)
 
 stoker_add_test(ranks_example ranks.cpp)
