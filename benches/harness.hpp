@@ -70,6 +70,7 @@ struct Row {
   double goal;
   size_t bytes = 0;  // Of one operation, to show a bandwidth too.
   size_t count = 0;  // Operations in a round; 0 finds for each entrant a number that fills the round's time.
+  size_t rounds = 9;
   std::vector<Entrant> entrants;
 };
 
@@ -117,11 +118,18 @@ class Suite {
     std::fflush(stdout);
   }
 
+  // Reports our peak memory, which should not exceed the peer's.
+  void compare_memory(const std::string &row, double ours, const std::string &peer_name, double peer) const {
+    std::printf("\n%s/%s\n  => %.0f MB, %.2f of the %.0f MB of %s; goal at most 1: %s\n", name_.c_str(), row.c_str(),
+                ours / 1e6, ours / peer, peer / 1e6, peer_name.c_str(), verdict(ours <= peer));
+    std::fflush(stdout);
+  }
+
   using Times = std::vector<double>;  // Seconds for one operation, round by round.
 
   // Each entrant's times, for a caller that reports them itself.
   std::vector<Times> measure(const Row &row) const {
-    const size_t entrants = row.entrants.size(), rounds = quick_ ? 3 : 9;
+    const size_t entrants = row.entrants.size(), rounds = quick_ ? 3 : row.rounds;
     std::vector<size_t> counts;
     for (const Row::Entrant &entrant : row.entrants) counts.push_back(row.count ? row.count : calibrate(entrant.round));
     std::vector<Times> times(entrants);

@@ -6,14 +6,6 @@ int main(int argc, char **argv) {
   bench::Suite suite("python", argc, argv);
   bench::Script script("python.py");
 
-  bench::Row model("minilm-128", 1 / 1.3);
-  model.count = suite.quick() ? 4 : 10;
-  model.ours("stoker.onnx", script.round("minilm stoker"));
-  model.peer("onnxruntime, 1 thread", script.round("minilm onnxruntime-one"));
-  model.peer("onnxruntime, a thread for each core", script.round("minilm onnxruntime-all"));
-  model.aside("onnxruntime, graph not optimised", script.round("minilm onnxruntime-plain"));
-  suite.compare(model);
-
   bench::Row add("add-16", 2);
   add.ours("stoker", script.round("add stoker"));
   add.peer("PyTorch", script.round("add pytorch"));

@@ -10,53 +10,15 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import lmdb
 import numpy as np
-import onnxruntime
 import torch
 
 import stoker
 
-MINILM = Path(__file__).parents[1] / "target/tools/models/Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
-TOKENS = np.random.default_rng(0).integers(1000, 30000, (1, 128))
-FEEDS = {"input_ids": TOKENS, "attention_mask": np.ones_like(TOKENS), "token_type_ids": np.zeros_like(TOKENS)}
-# Each entrant's threads spin for a while after their last work, which must not slow the next entrant.
-PAUSE_SECONDS = 0.15
 CACHED_VALUE = bytes(range(256))
-
-
-@functools.cache
-def minilm(entrant: str) -> Callable[[], Any]:
-    """From arrays to an array. By default onnxruntime applies all its optimisations of the graph."""
-    if entrant == "stoker":
-        model = stoker.onnx.Model(stoker.Channel("cpu"), MINILM)
-        return lambda: model.run(FEEDS)["last_hidden_state"].numpy()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1 if entrant.endswith("one") else len(os.sched_getaffinity(0))
-    if entrant.endswith("plain"):
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(MINILM, options, ["CPUExecutionProvider"])
-    return lambda: session.run(None, FEEDS)[0]
-
-
-@functools.cache
-def embeddings() -> Any:
-    return minilm("onnxruntime-one")()
-
-
-def time_minilm(entrant: str, count: int) -> float:
-    run, expected = minilm(entrant), embeddings()
-    time.sleep(PAUSE_SECONDS)
-    run()
-    start = time.perf_counter()
-    for _ in range(count):
-        found = run()
-    seconds = time.perf_counter() - start
-    np.testing.assert_allclose(found, expected, atol=1e-4, rtol=0)
-    return seconds
 
 
 def time_add(entrant: str, count: int) -> float:
@@ -171,7 +133,6 @@ def time_queue(entrant: str, count: int) -> float:
 
 
 WORK: dict[str, Callable[[str, int], float]] = {
-    "minilm": time_minilm,
     "add": time_add,
     "number": time_number,
     "softmax": time_softmax,

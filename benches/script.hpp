@@ -1,5 +1,5 @@
-// A Python program of this folder that does a suite's work and times it. For each line `REQUEST COUNT` that it is
-// sent, it prints the seconds. The suite's .cmake file includes script.cmake.
+// A program, usually a Python script of this folder, that does a suite's work and times it. For each line
+// `REQUEST COUNT` that it is sent, it prints the seconds. The suite's .cmake file includes script.cmake.
 #pragma once
 
 #include <sys/socket.h>
@@ -22,38 +22,48 @@ namespace bench {
   fail("cannot run " + python);
 }
 
-class Script {
+class Program {
  public:
-  explicit Script(std::string file) : file_(std::move(file)) {
+  // `exec` runs in a child process, and replaces it with the program.
+  Program(std::string name, const std::function<void()> &exec) : name_(std::move(name)) {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0 || (pid_ = fork()) < 0) fail("cannot fork");
     if (pid_ == 0) {
       dup2(ends[1], STDIN_FILENO);
       dup2(ends[1], STDOUT_FILENO);
-      exec_script(file_);
+      exec();
+      fail("cannot run " + name_);
     }
     close(ends[1]);
     answers_ = fdopen(ends[0], "r");
   }
 
-  ~Script() {
+  Program(const Program &) = delete;
+
+  ~Program() {
     std::fclose(answers_);
     waitpid(pid_, nullptr, 0);
   }
+
+  pid_t pid() const { return pid_; }
 
   Round round(std::string request) {
     return [this, request](size_t count) {
       double seconds;
       dprintf(fileno(answers_), "%s %zu\n", request.c_str(), count);
-      if (std::fscanf(answers_, "%lf", &seconds) != 1) fail(file_ + " gave no time for " + request);
+      if (std::fscanf(answers_, "%lf", &seconds) != 1) fail(name_ + " gave no time for " + request);
       return seconds;
     };
   }
 
  private:
-  std::string file_;
+  std::string name_;
   pid_t pid_ = -1;
   FILE *answers_;
+};
+
+struct Script : Program {
+  explicit Script(const std::string &file) : Program(file, [&] { exec_script(file); }) {}
 };
 
 }  // namespace bench
