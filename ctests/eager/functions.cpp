@@ -57,7 +57,7 @@ TEST(operators_take_a_number_on_either_side) {
 TEST(a_comparison_that_is_a_condition_reads_its_element) {
   Channel channel("cpu");
   const Tensor one = channel.ones({});
-  CHECK(one < 2 && !(one > 2) && !(one != one));
+  CHECK(one < 2 && !(one > 2) && !(one != one) && one == one && 1 == one && 2 != one);
   CHECK_THROWS(bool(channel.ones({2}) < 2), STOKER_E_ARGUMENT, "2 elements, not one");
 }
 

@@ -62,8 +62,15 @@ Fixture::~Fixture() {
 }
 
 static void add_locations(std::vector<Location> &all, const Location &location) {
-  all.push_back(location);
   const Kind kind = location.part->kind;
+  if (kind == Kind::Struct) {
+    for (const Part &field : location.part->parts) {
+      const std::string label = std::string(".") + field.name;
+      add_locations(all, {location.path + label, label, &field, location.address + field.offset});
+    }
+    return;
+  }
+  all.push_back(location);
   char *target = reinterpret_cast<char *>(location.get());
   if ((kind != Kind::Input && kind != Kind::Output) || !target) return;
   const Part &pointee = location.part->parts[0];

@@ -33,7 +33,7 @@ def describe(variable, stars, offset="0"):
     elif stars == 1 and base in ("char", "void"):
         kind = "Text" if base == "char" else "Bytes"
     elif stars:
-        is_input = is_const if stars == 1 else "*const" in variable.type
+        is_input = is_const if stars == 1 else variable.type.endswith("*const *")
         kind, parts = "Input" if is_input else "Output", [describe(variable, stars - 1)]
     elif base in HEADER.structs:
         fields = [field for field in HEADER.structs[base] if field.base != "char" or field.stars]

@@ -102,7 +102,8 @@ def cxx_members(scope, node):
 def cxx(include):
     """Only names, since compilers spell types differently. Compiling the releases' clients checks the signatures."""
     dump = ("-Xclang", "-ast-dump=json", "-Xclang", "-ast-dump-filter=stoker")
-    text = output("clang++", "-std=c++17", "-fsyntax-only", *dump, "-xc++", include / "stoker.hpp")
+    headers = ("-include", include / "stoker/ops.hpp", "-xc++", include / "stoker.hpp")
+    text = output("clang++", "-std=c++17", "-fsyntax-only", *dump, *headers)
     for node in json.loads("[" + text.replace("\n}\n{", "\n},{") + "]"):
         if (node["kind"], node.get("name")) == ("NamespaceDecl", "stoker"):
             yield from cxx_members("stoker", node)

@@ -50,6 +50,17 @@ Mask operator~(const Tensor &x) {
   return Mask(detail::invoke(0, "Not", {}, {x}));
 }
 
+// In C++20, two tensors would otherwise match equally well with their sides swapped.
+template <class = void>
+Mask operator==(const Tensor &a, const Tensor &b) {
+  return a == Operand(b);
+}
+
+template <class = void>
+Mask operator!=(const Tensor &a, const Tensor &b) {
+  return ~(a == b);
+}
+
 inline Mask operator!=(const Tensor &a, const Operand &b) { return ~(a == b); }
 inline Mask operator!=(const Number &a, const Tensor &b) { return ~(a == b); }
 

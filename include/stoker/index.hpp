@@ -9,8 +9,8 @@ namespace stoker {
 /// Python's `start:stop:step`, in which `{}` omits a bound. `Slice()` is `:`, and `Slice({}, {}, -1)` is `::-1`.
 struct Slice {
   constexpr Slice() noexcept = default;
-  constexpr Slice(std::optional<int64_t> start, std::optional<int64_t> stop, int64_t step = 1) noexcept
-      : start(start), stop(stop), step(step) {}
+  constexpr Slice(std::optional<int64_t> from, std::optional<int64_t> to, int64_t by = 1) noexcept
+      : start(from), stop(to), step(by) {}
 
   std::optional<int64_t> start, stop;
   int64_t step = 1;

@@ -55,7 +55,9 @@ class Scope : public Handle {
   }
 
   /// The names, sorted.
-  std::vector<std::string> names(uint32_t flags = 0) const { return detail::texts_of(stoker_scope_names, handle_, flags); }
+  std::vector<std::string> names(uint32_t flags = 0) const {
+    return detail::texts_of(stoker_scope_names, handle_, flags);
+  }
 
   /// The names, as a sorted JSON array.
   std::string list(uint32_t flags = 0) const {

@@ -113,6 +113,7 @@ def test_a_shard_outside_the_folder_is_refused(scope, folder):
         (FIRST, lambda whole: b"", f"{FIRST}.*truncated"),
         (FIRST, lambda whole: b"PK\3\4" + whole, "torch.save"),
         (FIRST, lambda whole: b'{"weight_map": {}}', "must end in .json"),
+        (FIRST, lambda whole: b"\n<!DOCTYPE html><html>", "a web page"),
         (SECOND, None, f"{SECOND}.*No such file"),
         (INDEX, lambda whole: LFS_POINTER, "Git LFS pointer"),
         (INDEX, lambda whole: whole[:-9], "index is truncated"),

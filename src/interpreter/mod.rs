@@ -21,6 +21,8 @@ pub mod invoke;
 
 pub mod indexing;
 
+mod weight_file;
+
 pub mod checkpoint;
 
 pub mod scope;

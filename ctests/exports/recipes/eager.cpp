@@ -150,7 +150,7 @@ RECIPE(stoker_op_invoke) {
 }
 RECIPE(stoker_dtype_of_number) {
   call(f.keep(stoker_operand{STOKER_OPERAND_INT, 0, 0, 1, 0, nullptr, 0}), STOKER_DTYPE_INT8, f.out);
-  f.unread(".tensor .real .data .count");
+  f.unbounded(".integer").unread(".tensor .real .data .count");
 }
 RECIPE(stoker_op_type) { call(new_op(f), f.out); }
 RECIPE(stoker_op_equal) { call(new_op(f), new_op(f), f.out); }

@@ -1,13 +1,11 @@
 //! What saving and loading share: the keys of the metadata, the dtypes and the checksum.
 
 use std::collections::BTreeMap;
-use std::io;
 
 use safetensors::Dtype as Stored;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::dtype::{Dtype, Quantization};
-use crate::error::{Error, Status};
 use crate::interpreter::eager::Tensor;
 use crate::interpreter::ops::Description;
 
@@ -60,13 +58,4 @@ pub(super) fn checksum(name: &str, description: &Description, bytes: &[u8]) -> u
     let fields = [description.dtype as i64, scale.to_bits().into(), zero_point.into(), description.shape.len() as i64];
     let numbers = fields.iter().chain(&description.shape).flat_map(|number| number.to_le_bytes());
     xxh3_64_with_seed(bytes, xxh3_64(&Vec::from_iter(numbers.chain(name.bytes()))))
-}
-
-pub(super) fn io_error(cause: io::Error) -> Error {
-    let status = match cause.kind() {
-        io::ErrorKind::NotFound => Status::NotFound,
-        io::ErrorKind::OutOfMemory => Status::Memory,
-        _ => Status::Io,
-    };
-    Error::new(status, cause)
 }

@@ -14,6 +14,7 @@ use super::shards::{self, Shard};
 use crate::device::Wait;
 use crate::error::{Error, Result, bail};
 use crate::interpreter::eager::{Channel, Unfilled};
+use crate::interpreter::weight_file::io_error;
 use crate::log;
 use crate::sys::lock::Mutex;
 

@@ -10,6 +10,7 @@ use crate::device::Wait;
 use crate::dtype::Quantization;
 use crate::error::{Result, bail, error};
 use crate::interpreter::eager::Tensor;
+use crate::interpreter::weight_file::io_error;
 use crate::sys::atomic_file::AtomicFile;
 
 /// The file's header: its length, then the JSON. Its size does not depend on `checksum`.
