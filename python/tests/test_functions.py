@@ -140,13 +140,14 @@ def test_every_operator_has_a_function_with_onnxs_outputs():
             assert functions[name].__doc__.count(",") + 1 == schema.max_output, name
 
 
-def test_every_default_of_a_function_is_the_operators(channel):
+def test_every_default_of_a_function_is_the_operators():
     class Recorded(Exception):
         pass
 
     def record(_channel, type_name, _outputs, _inputs, attributes):
         raise Recorded(type_name, dict(zip(attributes[::2], attributes[1::2], strict=True)))
 
+    types = stoker.Op.types()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ops, "invoke", record)
         for function in (getattr(ops, name) for name in ops.__all__):
@@ -155,7 +156,7 @@ def test_every_default_of_a_function_is_the_operators(channel):
             with pytest.raises(Recorded) as call:
                 function(**{each.name: None for each in needed})
             type_name, attributes = call.value.args
-            defaults = stoker.Op.types()[type_name]["attributes"]
+            defaults = types[type_name]["attributes"]
             for name, value in attributes.items():
                 assert value is None or value == defaults[name] or str(value) == defaults[name], (type_name, name)
 
