@@ -15,6 +15,8 @@ use crate::interpreter::planning::{Plan, PlanKey, mix};
 
 /// A cache with this many plans evicts the half that was used least recently.
 const MAX_PLANS: usize = 4096;
+/// So does one whose plans have this many steps in all, since an unrolled sequence has thousands.
+const MAX_STEPS: usize = 1 << 17;
 
 /// An application of an operator. It is a borrowed [`PlanKey`], so that a look-up allocates nothing.
 pub(super) struct PlanQuery<'a> {
@@ -119,6 +121,8 @@ pub(super) struct PlanCache {
     plans: HashTable<CachedPlan>,
     /// Counts the hits and insertions.
     clock: u64,
+    /// At least the number of steps in all the plans.
+    steps: usize,
 }
 
 impl PlanCache {
@@ -138,7 +142,9 @@ impl PlanCache {
 
     /// Returns the evicted plans, for the caller to drop without the lock.
     pub(super) fn insert(&mut self, query: &PlanQuery<'_>, key: PlanKey, plan: Plan) -> Vec<CachedPlan> {
-        let evicted = if self.plans.len() < MAX_PLANS { Vec::new() } else { self.remove_older_half() };
+        let is_full = self.plans.len() >= MAX_PLANS || (self.steps >= MAX_STEPS && !self.plans.is_empty());
+        let evicted = if is_full { self.remove_older_half() } else { Vec::new() };
+        self.steps += plan.steps.len();
         self.clock += 1;
         let (hash, last_used) = (query.hash(), self.clock);
         self.plans.insert_unique(
@@ -152,7 +158,9 @@ impl PlanCache {
     fn remove_older_half(&mut self) -> Vec<CachedPlan> {
         let mut times = Vec::from_iter(self.plans.iter().map(|cached| cached.last_used));
         let median = *times.select_nth_unstable(self.plans.len() / 2).1;
-        self.plans.extract_if(|cached| cached.last_used < median).collect()
+        let evicted = self.plans.extract_if(|cached| cached.last_used < median).collect();
+        self.steps = self.plans.iter().map(|cached| cached.plan.steps.len()).sum();
+        evicted
     }
 
     /// Removes and returns the plans whose operators' types are not all registered any more.
