@@ -72,7 +72,9 @@ impl FuzzInput<'_> {
 
     /// Arguments that are often alike, since most operators refuse any others.
     pub fn arguments(&mut self, operator: &OpDef, op: &Op) -> Vec<Option<OpInput>> {
-        let example = examples::arguments(operator.name, || [(); 6].map(|()| self.integer().saturating_abs()));
+        // A number that is large, but not too large to be accepted, would only make tables and loops long.
+        let letter = |number: i64| if number < 1 << 29 { number % 19 } else { number };
+        let example = examples::arguments(operator.name, || [(); 6].map(|()| letter(self.integer().saturating_abs())));
         if let Some(example) = example.filter(|_| !self.one_in(3)) {
             return example;
         }

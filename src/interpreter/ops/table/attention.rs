@@ -63,8 +63,7 @@ fn join_heads<'g>(ctx: &OpContext<'g, '_>, y: Var<'g>) -> Var<'g> {
 /// Appends new keys or values to the past ones, input `index`.
 fn append<'g>(ctx: &OpContext<'g, '_>, index: usize, new: Var<'g>, past_length: i64) -> Result<Var<'g>> {
     let Some(past) = ctx.input_with_shape(index, &new.shape_with(2, past_length))? else { return Ok(new) };
-    let parts = vec![(past, SliceSpec::at_origin(4)), (new, SliceSpec::along(4, 2, past_length, 1))];
-    Ok(Var::assemble(parts, &new.shape_with(2, past_length + new.shape()[2])))
+    Ok(Var::concat(&[past, new], 2))
 }
 
 /// What the mask and the lengths add to scores of this shape.

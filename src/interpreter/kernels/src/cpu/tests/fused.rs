@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::cpu::fused_layouts;
-use crate::{Attention, Convolution, Float, Fused, FusedWork, Optimizer, RowFunction, WindowAxis};
+use crate::{Attention, Cell, Convolution, Float, Fused, FusedWork, Optimizer, RowFunction, WindowAxis};
 
 type Shape = Vec<usize>;
 
@@ -126,4 +126,41 @@ fn updates_agree() {
         let formula = Optimizer::Momentum { decay: half, alpha: half, nesterov: x[0] % 2 == 0 };
         check(&mut rng, Fused::Update(formula), &[&x, &x, &x, &one, &one], &[&x; 2]);
     }
+}
+
+#[test]
+fn recurrent_cells_agree() {
+    for mut rng in (0..12).map(Rng) {
+        let rng = &mut rng;
+        let ([steps, batch, size], reverse) = ([2, 20, 70].map(|most| rng.size(most)), rng.below(2) == 0);
+        let (is_active, h, y) = (vec![steps, batch, 1], vec![batch, size], vec![steps, batch, size]);
+        let (x, r) = (vec![steps, batch, 4 * size], vec![4 * size, size]);
+        check(rng, Fused::Recurrent { cell: Cell::Lstm, reverse }, &[&x, &r, &is_active, &h, &h], &[&y, &h, &h]);
+        let (x, r) = (vec![steps, batch, 3 * size], vec![3 * size, size]);
+        check(rng, Fused::Recurrent { cell: Cell::Gru, reverse }, &[&x, &r, &is_active, &h, &vec![size]], &[&y, &h]);
+    }
+}
+
+#[test]
+fn quantized_products_match_the_definition() {
+    for_seeds(30, |set, rng| {
+        let ([m, k, n], [left, right]) = (rng.sizes(1_000_000), [(); 2].map(|()| rng.pick(&[U8, I8])));
+        let strided = |element, shape: &[usize]| {
+            let strides = if let [_, columns] = *shape { vec![columns as isize, 1] } else { vec![1] };
+            Strided { element, shape: shape.into(), strides }
+        };
+        let inputs = vec![strided(left, &[m, k]), strided(right, &[k, n]), strided(left, &[m]), strided(right, &[n])];
+        let random = |it: &Strided| Array::new(it.element, View::dense(it.count()), || rng.extreme(it.element));
+        let arrays = Vec::from_iter(inputs.iter().map(random));
+        let work = FusedWork { primitive: Fused::QuantizedMatMul, inputs, outputs: vec![strided(I32, &[m, n])] };
+        let arrays = Vec::from_iter(&arrays);
+        let kernel = super::kernel(Work::Fused(work.into()), &arrays, I32, m * n);
+        let [a, b, a_zero, b_zero] =
+            [0, 1, 2, 3].map(|input| Vec::from_iter(arrays[input].values().iter().map(|it| it.complex().re)));
+        let sum = |at: usize| {
+            (0..k).map(|i| (a[at / n * k + i] - a_zero[at / n]) * (b[i * n + at % n] - b_zero[at % n])).sum::<f64>()
+        };
+        let expected = Vec::from_iter((0..m * n).map(|at| Value::Integer(sum(at) as _)));
+        assert_same(&run(set, &kernel, &arrays).unwrap(), &expected, &kernel);
+    });
 }
