@@ -27,10 +27,12 @@ def _two(make: Inputs) -> list[Any]:
 
 def _functions() -> list[Case]:
     domains = {"Tan": (-1, 1), "Asin": (-0.9, 0.9), "Acos": (-0.9, 0.9), "Atanh": (-0.9, 0.9), "Acosh": (1.1, 4)}
-    domains |= dict.fromkeys(("Atan", "Sinh", "Cosh", "Asinh"), (-4, 4))
+    domains |= dict.fromkeys(("Atan", "Sinh", "Cosh", "Asinh", "Expm1"), (-4, 4)) | {"Log1p": (-0.9, 4)}
     return [
         *(Case(name, _between(*domain), getattr(torch, name.lower())) for name, domain in domains.items()),
         *(Case(name, _with(), getattr(F, name.lower())) for name in ("Elu", "Selu", "Celu", "Mish", "Softsign")),
+        Case("SwiGLU", _two, lambda a, b: F.silu(a) * b),
+        Case("GeGLU", _two, lambda a, b: F.gelu(a) * b),
         Case("ThresholdedRelu", _with(), lambda x: F.threshold(x, 1, 0)),
         Case("Shrink", _with(), F.softshrink, attributes={"bias": 0.5}),
         Case("PRelu", lambda make: [make.x(), make.dense(make.columns)], F.prelu),
@@ -44,7 +46,15 @@ def _bits() -> list[Case]:
     def shifted(make: Inputs) -> list[Any]:
         return [make.x(low=0), make.y(low=0, high=0.3)]
 
+    def pack(x: Any) -> Any:
+        return x[:, ::2] | x[:, 1::2] << 4
+
+    def unpack(x: Any) -> Any:
+        return torch.stack([x & 15, x >> 4], -1).flatten(1)
+
     return [
+        Case("Pack", _between(0, 0.6), pack, ["uint8"], SIZES, {"bits": 4}),
+        Case("Unpack", lambda make: [make.x(), np.array(2 * make.columns)], unpack, ["uint8"], SIZES, {"bits": 4}),
         *(
             Case(f"Bitwise{name}", _two, getattr(torch, f"bitwise_{name.lower()}"), INTEGERS, PAIRS)
             for name in ("And", "Or", "Xor")
@@ -140,6 +150,12 @@ def _contractions() -> list[Case]:
             f"Einsum-{label}", inputs, lambda *x: torch.einsum(equation, *x), WIDE, SIZES, {"equation": equation}
         )
 
+    def experts(make: Inputs) -> list[Any]:
+        return [make.x(), make.dense(8, make.columns, 64), make.indices(8, make.rows, 2)]
+
+    def grouped(x: Any, weights: Any, indices: Any) -> Any:
+        return (x @ weights)[indices, torch.arange(len(x))[:, None]]
+
     def matrices(make: Inputs) -> list[Any]:
         return [make.x(make.rows, 4, 4)]
 
@@ -150,6 +166,8 @@ def _contractions() -> list[Case]:
         Case("ReduceLogSum", _between(0.25, 4, [1]), lambda x: x.sum(1, True).log()),
         Case("ReduceLogSumExp", _with([1]), lambda x: x.logsumexp(1, True)),
         Case("CumProd", _between(0.95, 1.05, np.array(1)), lambda x: x.cumprod(1), WIDE, SIZES),
+        Case("LogCumSumExp", _with(), lambda x: x.logcumsumexp(1), WIDE, SIZES, {"axis": 1}),
+        Case("GroupedMatMul", experts, grouped, WIDE, SIZES),
         einsum("scores", "bqhd,bkhd->bhqk"),
         einsum("dots", "bhqd,bhqd->bhq"),
         einsum("chain", "qk,kd,dh->qh"),

@@ -300,12 +300,14 @@ inline Tensor cast_like(const Operand &input, const Operand &target_type, const 
 
 struct CausalConvWithStateAttributes {
   std::string activation{};  ///< The first of "none", "silu", "swish".
+  std::optional<int64_t> dilation{};  ///< Default: 1.
 };
 
 /// `CausalConvWithState`. Outputs: output, present_state.
 inline Outputs<2> causal_conv_with_state(const Operand &input, const Operand &weight, const Operand &bias = {},
     const Operand &past_state = {}, const CausalConvWithStateAttributes &attributes = {}) {
-  return detail::invoke<2>(0, "CausalConvWithState", {detail::attribute("activation", attributes.activation)},
+  return detail::invoke<2>(0, "CausalConvWithState", {detail::attribute("activation", attributes.activation),
+      detail::attribute("dilation", attributes.dilation)},
       {input, weight, bias, past_state});
 }
 
@@ -611,6 +613,11 @@ inline Tensor expand(const Operand &input, const Operand &shape) {
   return detail::invoke(0, "Expand", {}, {input, shape});
 }
 
+/// `Expm1`.
+inline Tensor expm1(const Operand &input) {
+  return detail::invoke(0, "Expm1", {}, {input});
+}
+
 struct EyeLikeAttributes {
   uint32_t dtype{};
   std::optional<int64_t> k{};  ///< Default: 0.
@@ -667,6 +674,16 @@ struct GatherNDAttributes {
 inline Tensor gather_nd(const Operand &data, const Operand &indices, const GatherNDAttributes &attributes = {}) {
   return detail::invoke(0, "GatherND", {detail::attribute("batch_dims", attributes.batch_dims)},
       {data, indices});
+}
+
+struct GeGLUAttributes {
+  std::string approximate{};  ///< The first of "none", "tanh".
+};
+
+/// `GeGLU`.
+inline Tensor geglu(const Operand &a, const Operand &b, const GeGLUAttributes &attributes = {}) {
+  return detail::invoke(0, "GeGLU", {detail::attribute("approximate", attributes.approximate)},
+      {a, b});
 }
 
 struct GeluAttributes {
@@ -751,6 +768,17 @@ inline Tensor group_normalization(const Operand &x, const Operand &scale, const 
       {x, scale, bias});
 }
 
+struct GroupedMatMulAttributes {
+  std::optional<bool> trans_b{};  ///< Default: false.
+};
+
+/// `GroupedMatMul`.
+inline Tensor grouped_matmul(const Operand &input, const Operand &weights, const Operand &group_indices,
+    const Operand &bias = {}, const GroupedMatMulAttributes &attributes = {}) {
+  return detail::invoke(0, "GroupedMatMul", {detail::attribute("transB", attributes.trans_b)},
+      {input, weights, group_indices, bias});
+}
+
 struct GRUAttributes {
   std::vector<double> activation_alpha{};
   std::vector<double> activation_beta{};
@@ -776,6 +804,8 @@ Outputs<Count> gru(const Operand &x, const Operand &w, const Operand &r, const O
 }
 
 struct HammingWindowAttributes {
+  std::optional<double> alpha{};  ///< Default: 0.54.
+  std::optional<double> beta{};  ///< Default: 0.46.
   uint32_t output_datatype{};  ///< Default: "float32".
   std::optional<bool> periodic{};  ///< Default: true.
 };
@@ -783,8 +813,8 @@ struct HammingWindowAttributes {
 /// `HammingWindow`.
 inline Tensor hamming_window(const Channel &channel, const Operand &size,
     const HammingWindowAttributes &attributes = {}) {
-  return detail::invoke(channel.get(), "HammingWindow", {
-      detail::attribute("output_datatype", attributes.output_datatype),
+  return detail::invoke(channel.get(), "HammingWindow", {detail::attribute("alpha", attributes.alpha),
+      detail::attribute("beta", attributes.beta), detail::attribute("output_datatype", attributes.output_datatype),
       detail::attribute("periodic", attributes.periodic)},
       {size});
 }
@@ -902,22 +932,40 @@ struct LinearAttentionAttributes {
   std::optional<int64_t> q_num_heads{};  ///< Required.
   std::optional<double> scale{};  ///< Default: 0.0.
   std::string update_rule{};  ///< The first of "gated_delta", "linear", "gated", "delta".
+  std::optional<int64_t> v_num_heads{};  ///< Default: 0.
 };
 
-/// `LinearAttention`. Outputs: output, present_state.
-inline Outputs<2> linear_attention(const Operand &query, const Operand &key, const Operand &value,
+/// `LinearAttention`. Outputs: output, present_state, [states].
+template <size_t Count = 2>
+Outputs<Count> linear_attention(const Operand &query, const Operand &key, const Operand &value,
     const Operand &past_state = {}, const Operand &decay = {}, const Operand &beta = {},
     const LinearAttentionAttributes &attributes = {}) {
-  return detail::invoke<2>(0, "LinearAttention", {detail::attribute("chunk_size", attributes.chunk_size),
+  return detail::invoke<Count>(0, "LinearAttention", {detail::attribute("chunk_size", attributes.chunk_size),
       detail::attribute("kv_num_heads", attributes.kv_num_heads),
       detail::attribute("q_num_heads", attributes.q_num_heads), detail::attribute("scale", attributes.scale),
-      detail::attribute("update_rule", attributes.update_rule)},
+      detail::attribute("update_rule", attributes.update_rule),
+      detail::attribute("v_num_heads", attributes.v_num_heads)},
       {query, key, value, past_state, decay, beta});
 }
 
 /// `Log`.
 inline Tensor log(const Operand &input) {
   return detail::invoke(0, "Log", {}, {input});
+}
+
+/// `Log1p`.
+inline Tensor log1p(const Operand &input) {
+  return detail::invoke(0, "Log1p", {}, {input});
+}
+
+struct LogCumSumExpAttributes {
+  std::optional<int64_t> axis{};  ///< Default: 0.
+};
+
+/// `LogCumSumExp`.
+inline Tensor log_cumsum_exp(const Operand &x, const LogCumSumExpAttributes &attributes = {}) {
+  return detail::invoke(0, "LogCumSumExp", {detail::attribute("axis", attributes.axis)},
+      {x});
 }
 
 struct LogSoftmaxAttributes {
@@ -1069,12 +1117,14 @@ inline Tensor mean(Operands data) {
 
 struct MeanVarianceNormalizationAttributes {
   Ints axes{};
+  std::optional<double> epsilon{};  ///< Default: 1e-9.
 };
 
 /// `MeanVarianceNormalization`.
 inline Tensor mean_variance_normalization(const Operand &x,
     const MeanVarianceNormalizationAttributes &attributes = {}) {
-  return detail::invoke(0, "MeanVarianceNormalization", {detail::attribute("axes", attributes.axes)},
+  return detail::invoke(0, "MeanVarianceNormalization", {detail::attribute("axes", attributes.axes),
+      detail::attribute("epsilon", attributes.epsilon)},
       {x});
 }
 
@@ -1204,6 +1254,22 @@ inline Tensor or_(const Operand &a, const Operand &b) {
 /// `PRelu`.
 inline Tensor p_relu(const Operand &x, const Operand &slope) {
   return detail::invoke(0, "PRelu", {}, {x, slope});
+}
+
+struct PackAttributes {
+  std::optional<int64_t> axis{};  ///< Default: -1.
+  std::optional<int64_t> bits{};
+  std::optional<int64_t> group_size{};
+  uint32_t output_type{};  ///< Default: "uint8".
+  std::optional<int64_t> radix{};
+};
+
+/// `Pack`.
+inline Tensor pack(const Operand &x, const PackAttributes &attributes = {}) {
+  return detail::invoke(0, "Pack", {detail::attribute("axis", attributes.axis),
+      detail::attribute("bits", attributes.bits), detail::attribute("group_size", attributes.group_size),
+      detail::attribute("output_type", attributes.output_type), detail::attribute("radix", attributes.radix)},
+      {x});
 }
 
 struct PadAttributes {
@@ -1616,7 +1682,7 @@ inline Tensor scatter(const Operand &data, const Operand &indices, const Operand
 
 struct ScatterElementsAttributes {
   std::optional<int64_t> axis{};  ///< Default: 0.
-  std::string reduction{};  ///< The first of "none", "add", "mul", "max", "min".
+  std::string reduction{};  ///< The first of "none", "add", "mul", "max", "min", "mean".
 };
 
 /// `ScatterElements`.
@@ -1628,7 +1694,7 @@ inline Tensor scatter_elements(const Operand &data, const Operand &indices, cons
 }
 
 struct ScatterNDAttributes {
-  std::string reduction{};  ///< The first of "none", "add", "mul", "max", "min".
+  std::string reduction{};  ///< The first of "none", "add", "mul", "max", "min", "mean".
 };
 
 /// `ScatterND`.
@@ -1741,11 +1807,13 @@ inline Tensor softsign(const Operand &input) {
 
 struct SpaceToDepthAttributes {
   std::optional<int64_t> blocksize{};  ///< Required.
+  std::string mode{};  ///< The first of "DCR", "CRD".
 };
 
 /// `SpaceToDepth`.
 inline Tensor space_to_depth(const Operand &input, const SpaceToDepthAttributes &attributes) {
-  return detail::invoke(0, "SpaceToDepth", {detail::attribute("blocksize", attributes.blocksize)},
+  return detail::invoke(0, "SpaceToDepth", {detail::attribute("blocksize", attributes.blocksize),
+      detail::attribute("mode", attributes.mode)},
       {input});
 }
 
@@ -1791,6 +1859,16 @@ inline Tensor sub(const Operand &a, const Operand &b) {
 /// `Sum`.
 inline Tensor sum(Operands data) {
   return detail::invoke(0, "Sum", {}, std::move(data).after({}));
+}
+
+struct SwiGLUAttributes {
+  std::optional<double> alpha{};  ///< Default: 1.0.
+};
+
+/// `SwiGLU`.
+inline Tensor swiglu(const Operand &a, const Operand &b, const SwiGLUAttributes &attributes = {}) {
+  return detail::invoke(0, "SwiGLU", {detail::attribute("alpha", attributes.alpha)},
+      {a, b});
 }
 
 struct SwishAttributes {
@@ -1885,6 +1963,21 @@ Outputs<Count> unique(const Operand &x, const UniqueAttributes &attributes = {})
   return detail::invoke<Count>(0, "Unique", {detail::attribute("axis", attributes.axis),
       detail::attribute("sorted", attributes.sorted)},
       {x});
+}
+
+struct UnpackAttributes {
+  std::optional<int64_t> axis{};  ///< Default: -1.
+  std::optional<int64_t> bits{};
+  std::optional<int64_t> group_size{};
+  std::optional<int64_t> radix{};
+};
+
+/// `Unpack`.
+inline Tensor unpack(const Operand &x, const Operand &count, const UnpackAttributes &attributes = {}) {
+  return detail::invoke(0, "Unpack", {detail::attribute("axis", attributes.axis),
+      detail::attribute("bits", attributes.bits), detail::attribute("group_size", attributes.group_size),
+      detail::attribute("radix", attributes.radix)},
+      {x, count});
 }
 
 /// `Unsqueeze`.

@@ -25,22 +25,23 @@ __all__ = [
     "causal_conv_with_state", "ceil", "celu", "center_crop_pad", "clip", "col2im", "compress", "concat",
     "constant_of_shape", "conv", "conv_integer", "conv_transpose", "cos", "cosh", "cumprod", "cumsum", "deform_conv",
     "depth_to_space", "dequantize_linear", "det", "dft", "div", "dropout", "dynamic_quantize_linear",
-    "dynamic_quantize_matmul", "einsum", "elu", "equal", "erf", "exp", "expand", "eye_like", "flatten", "floor",
-    "gather", "gather_elements", "gather_nd", "gelu", "gemm", "global_average_pool", "global_lp_pool",
-    "global_max_pool", "greater", "greater_or_equal", "grid_sample", "group_normalization", "gru", "hamming_window",
-    "hann_window", "hard_sigmoid", "hard_swish", "hardmax", "identity", "instance_normalization", "is_inf", "is_nan",
-    "layer_normalization", "leaky_relu", "less", "less_or_equal", "linear_attention", "log", "log_softmax",
-    "lp_normalization", "lp_pool", "lrn", "lstm", "matmul", "matmul_integer", "max", "max_pool", "max_roi_pool",
-    "max_unpool", "mean", "mean_variance_normalization", "mel_weight_matrix", "min", "mish", "mod", "momentum", "mul",
-    "multinomial", "neg", "negative_log_likelihood_loss", "non_max_suppression", "non_zero", "not_", "one_hot", "or_",
-    "p_relu", "pad", "pow", "qlinear_conv", "qlinear_matmul", "quantize_linear", "random_normal", "random_normal_like",
-    "random_uniform", "random_uniform_like", "range", "reciprocal", "reduce_l1", "reduce_l2", "reduce_log_sum",
-    "reduce_log_sum_exp", "reduce_max", "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum", "reduce_sum_square",
-    "relu", "reshape", "resize", "reverse_sequence", "rms_normalization", "rnn", "roi_align", "rotary_embedding",
-    "round", "scatter", "scatter_elements", "scatter_nd", "selu", "shape", "shrink", "sigmoid", "sign", "sin", "sinh",
-    "size", "slice", "softmax", "softmax_cross_entropy_loss", "softplus", "softsign", "space_to_depth", "split", "sqrt",
-    "squeeze", "stft", "sub", "sum", "swish", "tan", "tanh", "tensor_scatter", "thresholded_relu", "tile", "top_k",
-    "transpose", "trilu", "unique", "unsqueeze", "upsample", "where", "xor_",
+    "dynamic_quantize_matmul", "einsum", "elu", "equal", "erf", "exp", "expand", "expm1", "eye_like", "flatten",
+    "floor", "gather", "gather_elements", "gather_nd", "geglu", "gelu", "gemm", "global_average_pool", "global_lp_pool",
+    "global_max_pool", "greater", "greater_or_equal", "grid_sample", "group_normalization", "grouped_matmul", "gru",
+    "hamming_window", "hann_window", "hard_sigmoid", "hard_swish", "hardmax", "identity", "instance_normalization",
+    "is_inf", "is_nan", "layer_normalization", "leaky_relu", "less", "less_or_equal", "linear_attention", "log",
+    "log1p", "log_cumsum_exp", "log_softmax", "lp_normalization", "lp_pool", "lrn", "lstm", "matmul", "matmul_integer",
+    "max", "max_pool", "max_roi_pool", "max_unpool", "mean", "mean_variance_normalization", "mel_weight_matrix", "min",
+    "mish", "mod", "momentum", "mul", "multinomial", "neg", "negative_log_likelihood_loss", "non_max_suppression",
+    "non_zero", "not_", "one_hot", "or_", "p_relu", "pack", "pad", "pow", "qlinear_conv", "qlinear_matmul",
+    "quantize_linear", "random_normal", "random_normal_like", "random_uniform", "random_uniform_like", "range",
+    "reciprocal", "reduce_l1", "reduce_l2", "reduce_log_sum", "reduce_log_sum_exp", "reduce_max", "reduce_mean",
+    "reduce_min", "reduce_prod", "reduce_sum", "reduce_sum_square", "relu", "reshape", "resize", "reverse_sequence",
+    "rms_normalization", "rnn", "roi_align", "rotary_embedding", "round", "scatter", "scatter_elements", "scatter_nd",
+    "selu", "shape", "shrink", "sigmoid", "sign", "sin", "sinh", "size", "slice", "softmax",
+    "softmax_cross_entropy_loss", "softplus", "softsign", "space_to_depth", "split", "sqrt", "squeeze", "stft", "sub",
+    "sum", "swiglu", "swish", "tan", "tanh", "tensor_scatter", "thresholded_relu", "tile", "top_k", "transpose",
+    "trilu", "unique", "unpack", "unsqueeze", "upsample", "where", "xor_",
 ]
 
 
@@ -231,10 +232,11 @@ def cast_like(input: _Operand, target_type: _Operand, *, round_mode: Literal["up
 
 
 def causal_conv_with_state(input: _Operand, weight: _Operand, bias: _Operand | None = None,
-        past_state: _Operand | None = None, *,
-        activation: Literal["none", "silu", "swish"] = "none") -> tuple[Tensor, ...]:
+        past_state: _Operand | None = None, *, activation: Literal["none", "silu", "swish"] = "none",
+        dilation: int = 1) -> tuple[Tensor, ...]:
     """`CausalConvWithState`. Outputs: output, present_state."""
-    return invoke(None, "CausalConvWithState", 2, (input, weight, bias, past_state), ("activation", activation))
+    return invoke(None, "CausalConvWithState", 2, (input, weight, bias, past_state), ("activation", activation,
+        "dilation", dilation))
 
 
 def ceil(x: _Operand) -> Tensor:
@@ -417,6 +419,11 @@ def expand(input: _Operand, shape: _Operand) -> Tensor:
     return invoke(None, "Expand", None, (input, shape), ())
 
 
+def expm1(input: _Operand) -> Tensor:
+    """`Expm1`."""
+    return invoke(None, "Expm1", None, (input,), ())
+
+
 def eye_like(input: _Operand, *, dtype: Any | None = None, k: int = 0) -> Tensor:
     """`EyeLike`."""
     return invoke(None, "EyeLike", None, (input,), ("dtype", dtype, "k", k))
@@ -445,6 +452,11 @@ def gather_elements(data: _Operand, indices: _Operand, *, axis: int = 0) -> Tens
 def gather_nd(data: _Operand, indices: _Operand, *, batch_dims: int = 0) -> Tensor:
     """`GatherND`."""
     return invoke(None, "GatherND", None, (data, indices), ("batch_dims", batch_dims))
+
+
+def geglu(a: _Operand, b: _Operand, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
+    """`GeGLU`."""
+    return invoke(None, "GeGLU", None, (a, b), ("approximate", approximate))
 
 
 def gelu(x: _Operand, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
@@ -498,6 +510,12 @@ def group_normalization(x: _Operand, scale: _Operand, bias: _Operand, *, epsilon
         "stash_type", stash_type))
 
 
+def grouped_matmul(input: _Operand, weights: _Operand, group_indices: _Operand, bias: _Operand | None = None, *,
+        trans_b: bool = False) -> Tensor:
+    """`GroupedMatMul`."""
+    return invoke(None, "GroupedMatMul", None, (input, weights, group_indices, bias), ("transB", trans_b))
+
+
 @overload
 def gru(x: _Operand, w: _Operand, r: _Operand, b: _Operand | None = None, sequence_lens: _Operand | None = None,
         initial_h: _Operand | None = None, *, outputs: None = None, activation_alpha: Sequence[float] | None = None,
@@ -523,10 +541,11 @@ def gru(x: _Operand, w: _Operand, r: _Operand, b: _Operand | None = None, sequen
         "hidden_size", hidden_size, "layout", layout, "linear_before_reset", linear_before_reset))
 
 
-def hamming_window(channel: Channel, size: _Operand, *, output_datatype: Any = "float32",
-        periodic: bool = True) -> Tensor:
+def hamming_window(channel: Channel, size: _Operand, *, alpha: float = 0.54, beta: float = 0.46,
+        output_datatype: Any = "float32", periodic: bool = True) -> Tensor:
     """`HammingWindow`."""
-    return invoke(channel, "HammingWindow", None, (size,), ("output_datatype", output_datatype, "periodic", periodic))
+    return invoke(channel, "HammingWindow", None, (size,), ("alpha", alpha, "beta", beta,
+        "output_datatype", output_datatype, "periodic", periodic))
 
 
 def hann_window(channel: Channel, size: _Operand, *, output_datatype: Any = "float32", periodic: bool = True) -> Tensor:
@@ -598,17 +617,29 @@ def less_or_equal(a: _Operand, b: _Operand) -> Tensor:
 
 
 def linear_attention(query: _Operand, key: _Operand, value: _Operand, past_state: _Operand | None = None,
-        decay: _Operand | None = None, beta: _Operand | None = None, *, chunk_size: int = 64, kv_num_heads: int,
-        q_num_heads: int, scale: float = 0.0,
-        update_rule: Literal["gated_delta", "linear", "gated", "delta"] = "gated_delta") -> tuple[Tensor, ...]:
-    """`LinearAttention`. Outputs: output, present_state."""
-    return invoke(None, "LinearAttention", 2, (query, key, value, past_state, decay, beta), ("chunk_size", chunk_size,
-        "kv_num_heads", kv_num_heads, "q_num_heads", q_num_heads, "scale", scale, "update_rule", update_rule))
+        decay: _Operand | None = None, beta: _Operand | None = None, *, outputs: int = 2, chunk_size: int = 64,
+        kv_num_heads: int, q_num_heads: int, scale: float = 0.0,
+        update_rule: Literal["gated_delta", "linear", "gated", "delta"] = "gated_delta",
+        v_num_heads: int = 0) -> tuple[Tensor, ...]:
+    """`LinearAttention`. Outputs: output, present_state, [states]."""
+    return invoke(None, "LinearAttention", outputs, (query, key, value, past_state, decay, beta), (
+        "chunk_size", chunk_size, "kv_num_heads", kv_num_heads, "q_num_heads", q_num_heads, "scale", scale,
+        "update_rule", update_rule, "v_num_heads", v_num_heads))
 
 
 def log(input: _Operand) -> Tensor:
     """`Log`."""
     return invoke(None, "Log", None, (input,), ())
+
+
+def log1p(input: _Operand) -> Tensor:
+    """`Log1p`."""
+    return invoke(None, "Log1p", None, (input,), ())
+
+
+def log_cumsum_exp(x: _Operand, *, axis: int = 0) -> Tensor:
+    """`LogCumSumExp`."""
+    return invoke(None, "LogCumSumExp", None, (x,), ("axis", axis))
 
 
 def log_softmax(input: _Operand, *, axis: int = -1) -> Tensor:
@@ -714,9 +745,9 @@ def mean(*data: _Operand) -> Tensor:
     return invoke(None, "Mean", None, (*data,), ())
 
 
-def mean_variance_normalization(x: _Operand, *, axes: Sequence[int] | None = None) -> Tensor:
+def mean_variance_normalization(x: _Operand, *, axes: Sequence[int] | None = None, epsilon: float = 1e-9) -> Tensor:
     """`MeanVarianceNormalization`."""
-    return invoke(None, "MeanVarianceNormalization", None, (x,), ("axes", axes))
+    return invoke(None, "MeanVarianceNormalization", None, (x,), ("axes", axes, "epsilon", epsilon))
 
 
 def mel_weight_matrix(channel: Channel, num_mel_bins: _Operand, dft_length: _Operand, sample_rate: _Operand,
@@ -801,6 +832,13 @@ def or_(a: _Operand, b: _Operand) -> Tensor:
 def p_relu(x: _Operand, slope: _Operand) -> Tensor:
     """`PRelu`."""
     return invoke(None, "PRelu", None, (x, slope), ())
+
+
+def pack(x: _Operand, *, axis: int = -1, bits: int | None = None, group_size: int | None = None,
+        output_type: Any = "uint8", radix: int | None = None) -> Tensor:
+    """`Pack`."""
+    return invoke(None, "Pack", None, (x,), ("axis", axis, "bits", bits, "group_size", group_size,
+        "output_type", output_type, "radix", radix))
 
 
 def pad(data: _Operand, pads: _Operand | None = None, constant_value: _Operand | None = None,
@@ -1036,13 +1074,13 @@ def scatter(data: _Operand, indices: _Operand, updates: _Operand, *, axis: int =
 
 
 def scatter_elements(data: _Operand, indices: _Operand, updates: _Operand, *, axis: int = 0,
-        reduction: Literal["none", "add", "mul", "max", "min"] = "none") -> Tensor:
+        reduction: Literal["none", "add", "mul", "max", "min", "mean"] = "none") -> Tensor:
     """`ScatterElements`."""
     return invoke(None, "ScatterElements", None, (data, indices, updates), ("axis", axis, "reduction", reduction))
 
 
 def scatter_nd(data: _Operand, indices: _Operand, updates: _Operand, *,
-        reduction: Literal["none", "add", "mul", "max", "min"] = "none") -> Tensor:
+        reduction: Literal["none", "add", "mul", "max", "min", "mean"] = "none") -> Tensor:
     """`ScatterND`."""
     return invoke(None, "ScatterND", None, (data, indices, updates), ("reduction", reduction))
 
@@ -1123,9 +1161,9 @@ def softsign(input: _Operand) -> Tensor:
     return invoke(None, "Softsign", None, (input,), ())
 
 
-def space_to_depth(input: _Operand, *, blocksize: int) -> Tensor:
+def space_to_depth(input: _Operand, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
     """`SpaceToDepth`."""
-    return invoke(None, "SpaceToDepth", None, (input,), ("blocksize", blocksize))
+    return invoke(None, "SpaceToDepth", None, (input,), ("blocksize", blocksize, "mode", mode))
 
 
 def split(input: _Operand, split: _Operand | None = None, *, outputs: int, axis: int = 0,
@@ -1158,6 +1196,11 @@ def sub(a: _Operand, b: _Operand) -> Tensor:
 def sum(*data: _Operand) -> Tensor:
     """`Sum`."""
     return invoke(None, "Sum", None, (*data,), ())
+
+
+def swiglu(a: _Operand, b: _Operand, *, alpha: float = 1.0) -> Tensor:
+    """`SwiGLU`."""
+    return invoke(None, "SwiGLU", None, (a, b), ("alpha", alpha))
 
 
 def swish(x: _Operand, *, alpha: float = 1.0) -> Tensor:
@@ -1215,6 +1258,13 @@ def unique(x: _Operand, *, outputs: int | None = None, axis: int | None = None,
         sorted: bool = True) -> Tensor | tuple[Tensor, ...]:
     """`Unique`. Outputs: Y, [indices], [inverse_indices], [counts]."""
     return invoke(None, "Unique", outputs, (x,), ("axis", axis, "sorted", sorted))
+
+
+def unpack(x: _Operand, count: _Operand, *, axis: int = -1, bits: int | None = None, group_size: int | None = None,
+        radix: int | None = None) -> Tensor:
+    """`Unpack`."""
+    return invoke(None, "Unpack", None, (x, count), ("axis", axis, "bits", bits, "group_size", group_size,
+        "radix", radix))
 
 
 def unsqueeze(data: _Operand, axes: _Operand | None = None) -> Tensor:

@@ -137,7 +137,8 @@ def test_every_operator_has_a_function_with_onnxs_outputs():
         schema, signature = onnx.defs.get_schema(name), inspect.signature(functions[name])
         assert (signature.return_annotation == "Tensor") == (schema.max_output == 1), name
         if 1 < schema.max_output < 100:
-            assert functions[name].__doc__.count(",") + 1 == schema.max_output, name
+            added_later = name == "LinearAttention" and schema.since_version < 29
+            assert functions[name].__doc__.count(",") + 1 == schema.max_output + added_later, name
 
 
 def test_every_default_of_a_function_is_the_operators():

@@ -22,6 +22,8 @@ RANDOM = {f"test_training_dropout{variant}" for variant in ("", "_mask", "_defau
 FOLDER = Path(os.environ.get("STOKER_TEST_ONNX_CASES") or Path(onnx.__file__).parent / "backend/test/data/node")
 # What ONNX's own runner allows in each of these cases.
 RTOL, ATOL = 1e-3, 1e-7
+# Of opsets that the pinned onnx lacks.
+NEWER = ["Expm1", "GeGLU", "GroupedMatMul", "Log1p", "LogCumSumExp", "Pack", "SwiGLU", "Unpack"]
 
 
 class Case(NamedTuple):
@@ -55,7 +57,7 @@ CASES = cases()
 
 def test_no_case_has_dropped_out() -> None:
     assert len(CASES) >= 645
-    assert {case.graph.node[0].op_type for case in CASES} == OPERATORS - {"AdamW"}
+    assert {case.graph.node[0].op_type for case in CASES} == OPERATORS - {"AdamW", *NEWER}
 
 
 @pytest.mark.parametrize("decomposed", [False, True], ids=["direct", "decomposed"])

@@ -222,7 +222,7 @@ def test_a_blacklist_can_shrink_and_is_untouched_by_a_bad_list() -> None:
     name = "decompose_forward_blacklist"
     with flags(**{name: "softmax;LogSoftmax"}):
         with pytest.raises(stoker.ArgumentError, match='did you mean "Gelu"'):
-            stoker.flags.set(name, "Relu,Gellu")
+            stoker.flags.set(name, "Relu,Geluu")
         with pytest.raises(stoker.ArgumentError, match='"Quaternion" among those that are built in'):
             stoker.flags.set(name, "Relu,Quaternion")
         assert stoker.flags.get(name) == "LogSoftmax,Softmax"

@@ -14,9 +14,11 @@ const WORDS: &[(&str, &str)] = &[
     ("CumProd", "Cumprod"),
     ("CumSum", "Cumsum"),
     ("AdamW", "Adamw"),
+    ("GeGLU", "Geglu"),
     ("MatMul", "Matmul"),
     ("NaN", "Nan"),
     ("QLinear", "Qlinear"),
+    ("SwiGLU", "Swiglu"),
 ];
 /// The keywords of either language that ONNX uses as names.
 const KEYWORDS: &[&str] = &["and", "if", "lambda", "not", "or", "xor"];

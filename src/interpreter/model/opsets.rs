@@ -9,7 +9,7 @@ use crate::error::{Result, bail, error};
 use crate::interpreter::ops::Op;
 
 /// The newest opset whose operators' meanings are known.
-pub(super) const LATEST_OPSET: i64 = 27;
+pub(super) const LATEST_OPSET: i64 = 29;
 
 pub(super) type Attributes = Map<String, Json>;
 
@@ -69,7 +69,17 @@ fn modernize(type_name: &str, attributes: &mut Attributes, opset: i64) -> Result
             default("coordinate_transformation_mode", json!("asymmetric"));
             default("nearest_mode", json!("floor"));
         }
+        ("HammingWindow", ..29) => {
+            default("alpha", json!(25.0 / 46.0));
+            default("beta", json!(21.0 / 46.0));
+        }
         ("RoiAlign", ..16) => default("coordinate_transformation_mode", json!("output_half_pixel")),
+        ("Gemm" | "GroupedMatMul", _) => {
+            // Any number but 0 transposes.
+            for (_, flag) in attributes.iter_mut().filter(|(name, flag)| name.starts_with("trans") && flag.is_i64()) {
+                *flag = json!(*flag != 0);
+            }
+        }
         ("GridSample", ..20) => {
             let mode = attributes.get("mode").and_then(Json::as_str).and_then(|mode| mode.strip_prefix("bi"));
             attributes.extend(mode.map(|mode| ("mode".to_owned(), json!(mode))));

@@ -7,7 +7,7 @@ const OF_STRINGS: &str = "RegexFullMatch StringConcat StringNormalizer StringSpl
 const OF_CLASSICAL_MODELS: &str = "ArrayFeatureExtractor Binarizer CastMap CategoryMapper DictVectorizer \
     FeatureVectorizer Imputer LabelEncoder LinearClassifier LinearRegressor Normalizer OneHotEncoder SVMClassifier \
     SVMRegressor Scaler TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor ZipMap";
-const OTHERS: &str = "FlexAttention Gradient ImageDecoder TfIdfVectorizer";
+const OTHERS: &str = "DequantizePacked FlexAttention Gradient ImageDecoder TfIdfVectorizer";
 
 /// Why there is no built-in operator of this name, if it is one of ONNX's. It is a predicate of the name.
 pub(super) fn why_missing(name: &str) -> Option<&'static str> {

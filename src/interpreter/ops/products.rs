@@ -83,18 +83,18 @@ impl<'g> Extended<'g> {
 /// prefix is.
 pub(super) fn prefix_product<'g>(x: Var<'g>, axis: usize) -> Var<'g> {
     if x.dtype().is_integer() {
-        return scan([x], [1], axis, |[a], [b]| [a * b])[0];
+        return scan([x], [1.0], axis, |[a], [b]| [a * b])[0];
     }
     let joined = |[mantissa, exponent]: [_; 2]| Extended { mantissa, exponent };
     let parts = |x: Extended<'g>| [x.mantissa, x.exponent];
     let factors = parts(Extended::new(x, Dtype::Int32));
-    joined(scan(factors, [1, 0], axis, |a, b| parts(joined(a).times(joined(b))))).rounded()
+    joined(scan(factors, [1.0, 0.0], axis, |a, b| parts(joined(a).times(joined(b))))).rounded()
 }
 
 /// Brent and Kung's inclusive scan, of numbers that have `N` parts.
-fn scan<'g, const N: usize>(
+pub(super) fn scan<'g, const N: usize>(
     x: [Var<'g>; N],
-    identity: [i64; N],
+    identity: [f64; N],
     axis: usize,
     times: impl Fn([Var<'g>; N], [Var<'g>; N]) -> [Var<'g>; N] + Copy,
 ) -> [Var<'g>; N] {

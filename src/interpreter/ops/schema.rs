@@ -20,7 +20,7 @@ const OUTPUTS: &[(&str, &str)] = &[
     ("GRU", "Y Y_h?"),
     ("LSTM", "Y Y_h? Y_c?"),
     ("LayerNormalization", "Y Mean? InvStdDev?"),
-    ("LinearAttention", "output present_state"),
+    ("LinearAttention", "output present_state states?"),
     ("MaxPool", "Y Indices?"),
     ("Momentum", "outputs*"),
     ("RNN", "Y Y_h?"),

@@ -19,6 +19,14 @@ pub(super) static OPERATORS: &[OpDef] = &[
     OpDef::new("Softplus", "X", Reals, softplus).widening(),
     OpDef::new("Swish", "X", Reals, swish).with_attributes(&[("alpha", Float(Some(1.0)))]).widening(),
     OpDef::new("Gelu", "X", Reals, gelu).with_attributes(&[("approximate", Choice(&["none", "tanh"]))]).widening(),
+    OpDef::new("SwiGLU", "A B", Reals, |ctx| gated(ctx, swish(ctx)?[0]))
+        .with_attributes(&[("alpha", Float(Some(1.0)))])
+        .widening()
+        .replaceable(),
+    OpDef::new("GeGLU", "A B", Reals, |ctx| gated(ctx, gelu(ctx)?[0]))
+        .with_attributes(&[("approximate", Choice(&["none", "tanh"]))])
+        .widening()
+        .replaceable(),
     OpDef::new("HardSigmoid", "X", Reals, |ctx| Ok(vec![hard_sigmoid(ctx.x(), ctx.float("alpha"), ctx.float("beta"))]))
         .with_attributes(&[("alpha", Float(Some(0.2))), ("beta", Float(Some(0.5)))])
         .widening(),
@@ -105,6 +113,11 @@ fn gelu<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
         };
         dy * ((odd + 1 + x * slope) * 0.5)
     })])
+}
+
+fn gated<'g>(ctx: &OpContext<'g, '_>, gate: Var<'g>) -> Outputs<'g> {
+    ctx.input_with_shape(1, &gate.shape())?;
+    Ok(vec![gate * ctx.input(1)])
 }
 
 fn hard_sigmoid(x: Var<'_>, slope: f64, offset: f64) -> Var<'_> {

@@ -9,7 +9,7 @@ use super::sliding_windows::{
 };
 use crate::error::{Result, bail, error};
 use crate::interpreter::ops::attributes::Attribute;
-use crate::interpreter::ops::attributes::AttributeType::{Choice, Ints};
+use crate::interpreter::ops::attributes::AttributeType::{Choice, Int, Ints};
 use crate::interpreter::ops::context::OpContext;
 use crate::interpreter::ops::graph::{MAX_BYTES, Var, fused};
 use crate::interpreter::ops::op_def::{OpDef, Outputs};
@@ -34,7 +34,7 @@ pub(super) static OPERATORS: &[OpDef] = &[
         .with_direct_kernel(),
     OpDef::new("CausalConvWithState", "input weight bias? past_state?", Reals, convolve_causally)
         .replaceable()
-        .with_attributes(&[("activation", Choice(&["none", "silu", "swish"]))])
+        .with_attributes(&[("activation", Choice(&["none", "silu", "swish"])), ("dilation", Int(Some(1)))])
         .with_direct_kernel(),
     OpDef::new("Col2Im", "input #image_shape #block_shape", Arithmetic, col2im)
         .replaceable()
@@ -164,18 +164,25 @@ fn convolve_causally<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
         );
     };
     ctx.input_with_shape(1, &[channels, 1, window])?;
-    let kept = [batch, channels, window - 1];
-    let whole = Var::concat(&[ctx.input_with_shape(3, &kept)?.unwrap_or(x.scalar(0).expand(&kept)), x], 2);
+    let dilation = ctx.int("dilation");
+    if dilation < 1 {
+        bail!(Argument, "dilation is {dilation}, but must be at least 1");
+    }
+    let kept = [batch, channels, (window - 1).saturating_mul(dilation)];
+    let past = ctx.input_with_shape(3, &kept)?.unwrap_or(x.scalar(0).expand(&kept));
+    ctx.graph.check()?;
+    let whole = Var::concat(&[past, x], 2);
     ctx.graph.check()?;
     let mut y = x;
     if x.count() > 0 {
         let inputs = [whole, weights].into_iter().chain(ctx.input_with_shape(2, &[filters])?).map(Var::widened);
-        y = Builtin::new("Conv", serde_json::json!({"group": channels}))?.apply(&Vec::from_iter(inputs));
+        y = Builtin::new("Conv", serde_json::json!({"group": channels, "dilations": [dilation]}))?
+            .apply(&Vec::from_iter(inputs));
     }
     if ctx.choice("activation") != "none" {
         y = Builtin::new("Swish", serde_json::json!({}))?.apply(&[y]);
     }
-    Ok(vec![y.cast(x.dtype()), whole.narrow(2, length, window - 1)])
+    Ok(vec![y.cast(x.dtype()), whole.narrow(2, length, kept[2])])
 }
 
 fn col2im<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {

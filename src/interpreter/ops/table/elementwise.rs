@@ -19,6 +19,8 @@ pub(super) static OPERATORS: &[OpDef] = &[
     OpDef::new("Sqrt", "X", Reals, |ctx| map(ctx, Sqrt)).primitive(),
     OpDef::new("Exp", "input", Reals, |ctx| map(ctx, Exp)).primitive(),
     OpDef::new("Log", "input", Reals, |ctx| map(ctx, Log)).primitive(),
+    OpDef::new("Expm1", "input", Reals, exp_minus_one).widening().replaceable(),
+    OpDef::new("Log1p", "input", Reals, |ctx| map(ctx, Log1p)).primitive().replaceable(),
     OpDef::new("Erf", "input", Reals, |ctx| map(ctx, Erf)).primitive(),
     OpDef::new("Reciprocal", "X", Reals, |ctx| Ok(vec![ctx.x().scalar(1) / ctx.x()])),
     OpDef::new("Sign", "input", Numbers, |ctx| Ok(vec![ctx.x().sign()])).non_differentiable(),
@@ -61,6 +63,13 @@ fn map<'g>(ctx: &OpContext<'g, '_>, function: Function) -> Outputs<'g> {
 
 fn fold<'g>(ctx: &OpContext<'g, '_>, function: Function) -> Outputs<'g> {
     Ok(vec![ctx.present_inputs().skip(1).fold(ctx.x(), |result, next| result.binary(function, next))])
+}
+
+fn exp_minus_one<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let (x, size) = (ctx.x(), ctx.x().unary(Abs));
+    // `exp_m1` halves its argument, which would round a subnormal one.
+    let near_zero = x.where_(size.less(f64::EPSILON), x.exp_m1());
+    Ok(vec![near_zero.where_(size.less(1), x.exp() - 1).with_rule(x, |x, _, dy| dy * x.exp()).requiring_rule()])
 }
 
 fn modulo<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {

@@ -12,7 +12,7 @@ use crate::interpreter::ops::graph::Var;
 use crate::interpreter::ops::op_def::{OpDef, Outputs};
 use crate::interpreter::ops::type_constraint::TypeConstraint::{All, Numbers, Ordered};
 
-const REDUCTION: Attribute = ("reduction", Choice(&["none", "add", "mul", "max", "min"]));
+const REDUCTION: Attribute = ("reduction", Choice(&["none", "add", "mul", "max", "min", "mean"]));
 
 pub(super) static OPERATORS: &[OpDef] = &[
     OpDef::new("Gather", "data @indices", All, gather).with_attributes(&[("axis", Int(Some(0)))]).keeps_quantization(),
@@ -68,13 +68,15 @@ fn gather_elements<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
 fn scatter_elements<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
     let (data, indices, axis) = (ctx.x(), ctx.indices(1)?, ctx.axis()?);
     ctx.input_with_shape(2, &indices.shape())?;
-    let changed = crop_to_indices(data, indices, axis)?.scatter(axis, indices, ctx.input(2), false, combination(ctx)?);
+    let changed = scatter(ctx, [crop_to_indices(data, indices, axis)?, indices, ctx.input(2)], axis, false)?;
     Ok(vec![data.slice_scatter(changed, SliceSpec::at_origin(data.rank()))])
 }
 
-/// The attribute `reduction`, which the data's type must allow.
-fn combination(ctx: &OpContext<'_, '_>) -> Result<Combine> {
+/// Scatters as the attribute `reduction` says, which the data's type must allow.
+fn scatter<'g>(ctx: &OpContext<'g, '_>, inputs: [Var<'g>; 3], axis: usize, in_bounds: bool) -> Result<Var<'g>> {
+    let [data, indices, updates] = inputs;
     let combine = match ctx.choice("reduction") {
+        "mean" => return ctx.input_of_type(0, Numbers).map(|_| scatter_mean(inputs, axis, in_bounds)),
         "add" => Combine::Add,
         "mul" => Combine::Mul,
         "max" => Combine::Max,
@@ -82,7 +84,24 @@ fn combination(ctx: &OpContext<'_, '_>) -> Result<Combine> {
         _ => Combine::Replace,
     };
     ctx.input_of_type(0, if combine == Combine::Replace { All } else { Ordered })?;
-    Ok(combine)
+    Ok(data.scatter(axis, indices, updates, in_bounds, combine))
+}
+
+/// The mean of each element and its updates. That of integers is exact, and rounds down.
+fn scatter_mean<'g>([data, indices, updates]: [Var<'g>; 3], axis: usize, in_bounds: bool) -> Var<'g> {
+    let add = |data: Var<'g>, updates| data.scatter(axis, indices, updates, in_bounds, Combine::Add);
+    let (dtype, one) = (data.dtype(), data.graph.scalar(Dtype::Int64, 1));
+    let counts = add(one.expand(&data.shape()), one.expand(&updates.shape()));
+    if dtype.is_real() {
+        let sums = add(data.widened(), updates.widened());
+        return (sums / counts.cast(sums.dtype())).cast(dtype);
+    }
+    // The sum may overflow, so the quotients and the remainders are added separately.
+    let wide = if dtype == Dtype::Uint64 { dtype } else { Dtype::Int64 };
+    let [data, updates, counts] = [data, updates, counts].map(|it| it.cast(wide));
+    let divisors = counts.gather(axis, indices, in_bounds);
+    let rest = add(data % counts, updates % divisors);
+    (add(data / counts, updates / divisors) + rest / counts - (rest % counts).less(0).cast(wide)).cast(dtype)
 }
 
 /// The slices that tuples of indices name, as rows of the data.
@@ -141,7 +160,7 @@ fn scatter_nd<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
     let rows = Rows::new(ctx, 0)?;
     ctx.input_with_shape(2, &rows.shape)?;
     let updates = ctx.input(2).reshape(&rows.data.shape_with(1, rows.numbers.count()));
-    Ok(vec![rows.data.scatter(1, rows.numbers, updates, rows.in_bounds, combination(ctx)?).reshape(&ctx.x().shape())])
+    Ok(vec![scatter(ctx, [rows.data, rows.numbers, updates], 1, rows.in_bounds)?.reshape(&ctx.x().shape())])
 }
 
 fn update_cache<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {

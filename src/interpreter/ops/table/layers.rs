@@ -22,6 +22,9 @@ pub(super) static OPERATORS: &[OpDef] = &[
             ("transB", Flag(false)),
         ])
         .widening_for_scalars(),
+    OpDef::new("GroupedMatMul", "input weights @group_indices bias?", Reals, grouped_matmul)
+        .with_attributes(&[("transB", Flag(false))])
+        .replaceable(),
     OpDef::new("Dropout", "data #ratio? #training_mode?", Reals, dropout)
         .with_attributes(&[("seed", Int(None)), ("ratio", Float(None))])
         .records_outputs(2),
@@ -60,13 +63,11 @@ pub(super) fn product<'g>([a, b]: [Var<'g>; 2], dtype: Dtype) -> Result<Var<'g>>
 }
 
 fn gemm<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
-    let matrix = |index, flag| match ctx.input(index) {
-        input if input.rank() == 2 => Ok(if ctx.flag(flag) { input.matrix_transpose() } else { input }),
-        input => {
-            bail!(Argument, "{} is {}, but must be a matrix", ctx.signature.input_name(index), input.description())
-        }
-    };
-    let (a, b) = (matrix(0, "transA")?, matrix(1, "transB")?);
+    if ctx.input(1).rank() != 2 {
+        bail!(Argument, "B is {}, but must be a matrix", ctx.input(1).description());
+    }
+    let oriented = |x: Var<'g>, flag| if ctx.flag(flag) && x.rank() > 1 { x.matrix_transpose() } else { x };
+    let (a, b) = (oriented(ctx.input_with_min_rank(0, 1)?, "transA"), oriented(ctx.input(1), "transB"));
     check_inner(a, b, [ctx.x(), ctx.input(1)])?;
     let (alpha, beta) = (ctx.float("alpha"), ctx.float("beta"));
     // Integers are scaled by whole factors exactly, and by others as reals.
@@ -75,10 +76,42 @@ fn gemm<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
     let is_exact = !a.dtype().is_integer() || [alpha, beta].iter().all(|it| it.fract() == 0.0 && whole.contains(it));
     // The product may fit its type only once it is scaled.
     let working = if is_exact { a.widened().dtype() } else { Dtype::Float64 };
-    let [left, right] = [a, b].map(|factor| if is_exact { factor } else { factor.cast(working) });
-    let product = left.matmul_as(right, working).scaled(alpha);
+    let factors = [a, b].map(|factor| if is_exact { factor } else { factor.cast(working) });
+    let product = product(factors, working)?.scaled(alpha);
     let bias = ctx.inputs[2].map(|c| c.expand(&product.shape())).filter(|_| beta != 0.0);
     Ok(vec![bias.map_or(product, |c| product + c.cast(working).scaled(beta)).cast(a.dtype())])
+}
+
+fn grouped_matmul<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
+    let (x, weights, indices) = (ctx.x(), ctx.input(1), ctx.indices(2)?);
+    let oriented =
+        |stack: Var<'g>| if ctx.flag("transB") && stack.rank() == 3 { stack.matrix_transpose() } else { stack };
+    let (rows, choices, groups, columns) = match (&x.shape()[..], &oriented(weights).shape()[..], &indices.shape()[..])
+    {
+        (&[m, k], &[g, inner, n], &[tokens, s]) if (inner, tokens) == (k, m) => (m, s, g, n),
+        _ => {
+            let [x, weights, indices] = [x, weights, ctx.input(2)].map(Var::description);
+            let stack = if ctx.flag("transB") { "[G, N, K]" } else { "[G, K, N]" };
+            bail!(
+                Argument,
+                "input is {x}, weights is {weights} and group_indices is {indices}, but they must be [M, K], \
+                 {stack} and [M, S]"
+            );
+        }
+    };
+    // A negative index is out of range, and does not count from the end.
+    let (indices, dtype) = (indices.masked_fill(indices.less(0), groups), x.widened().dtype());
+    let y = if indices.count() < groups {
+        // Copying the few chosen matrices reads less than multiplying by all of them.
+        let chosen = oriented(weights.gather(0, indices.along_axis(0, 3), false));
+        let chosen = chosen.reshape(&[rows, choices, x.shape()[1], columns]);
+        x.reshape(&[rows, 1, 1, x.shape()[1]]).matmul_as(chosen, dtype).reshape(&[rows, choices, columns])
+    } else {
+        let all = x.matmul_as(oriented(weights), dtype).transpose(&[1, 0, 2]);
+        all.gather(1, indices.reshape(&[rows, choices, 1]), false)
+    };
+    let bias = ctx.input_with_shape(3, &[groups, columns])?.map(|bias| bias.gather(0, indices.along_axis(0, 2), false));
+    Ok(vec![bias.map_or(y, |bias| y + bias.reshape(&y.shape()).cast(dtype)).cast(x.dtype())])
 }
 
 fn dropout<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {

@@ -17,6 +17,7 @@ mod layers;
 mod linear_algebra;
 mod normalization;
 mod optimizers;
+mod packing;
 mod panels;
 mod pooling;
 mod quantized;
@@ -41,6 +42,7 @@ const FAMILIES: &[(&str, &[OpDef])] = &[
     ("Trigonometry", trigonometry::OPERATORS),
     ("Activations", activations::OPERATORS),
     ("Bits", bits::OPERATORS),
+    ("Bits", packing::OPERATORS),
     ("Shapes", shapes::OPERATORS),
     ("Indexing", indexing::OPERATORS),
     ("Indexing", gather_scatter::OPERATORS),

@@ -49,7 +49,7 @@ pub(super) static OPERATORS: &[OpDef] = &[
         .widening(),
     OpDef::new("MeanVarianceNormalization", "X", Reals, standardize)
         .replaceable()
-        .with_attributes(&[("axes", Ints)])
+        .with_attributes(&[("axes", Ints), ("epsilon", AttributeType::Float(Some(1e-9)))])
         .widening(),
     OpDef::new("LRN", "X", Reals, local_response_norm)
         .replaceable()
@@ -240,9 +240,12 @@ fn lp_norm<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
 
 fn standardize<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
     let (x, mut axes) = (ctx.x(), axes(ctx.ints("axes").unwrap_or(&[0, 2, 3]), ctx.x().rank())?);
+    if axes.is_empty() {
+        axes.extend(0..x.rank());
+    }
     axes.sort_unstable();
     let centered = x - x.mean(&axes);
-    Ok(vec![centered / ((centered * centered).mean(&axes).unary(Function::Sqrt) + 1e-9)])
+    Ok(vec![centered / ((centered * centered).mean(&axes).unary(Function::Sqrt) + ctx.float("epsilon"))])
 }
 
 fn local_response_norm<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {

@@ -80,6 +80,7 @@ pub(super) static OPERATORS: &[OpDef] = &[
             ("q_num_heads", Required(&Int(None))),
             ("scale", Float(Some(0.0))),
             ("update_rule", Choice(&["gated_delta", "linear", "gated", "delta"])),
+            ("v_num_heads", Int(Some(0))),
         ]),
 ];
 
@@ -335,6 +336,13 @@ fn linear_attention<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
     if heads < 1 || q_heads < 1 || q_heads % heads != 0 {
         bail!(Argument, "q_num_heads is {q_heads}, but must be a positive multiple of kv_num_heads, which is {heads}");
     }
+    let (k_heads, heads) = match ctx.int("v_num_heads") {
+        0 => (heads, heads),
+        given if given > 0 && given % heads == 0 && q_heads == heads => (heads, given),
+        given => {
+            bail!(Argument, "v_num_heads is {given}, but must be a multiple of both other counts, which must be equal")
+        }
+    };
     let (batch, steps, size, value_size) = match (&ctx.x().shape()[..], &ctx.input(2).shape()[..]) {
         (&[batch, steps, q], &[_, _, v]) if q % q_heads == 0 && v % heads == 0 => {
             (batch, steps, q / q_heads, v / heads)
@@ -359,9 +367,15 @@ fn linear_attention<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
         ctx.input_with_shape(index, &[batch, steps, last(shape)])?;
         Ok(input.widened().reshape(&[&[batch, steps], &shape[..]].concat()).move_axis(1, 0))
     };
+    let repeated = |x: Var<'g>| {
+        let (rows, copies) = (x.shape()[3], heads / k_heads);
+        let each = x.reshape(&[steps, batch, k_heads, 1, rows * size]);
+        each.expand(&each.shape_with(3, copies)).reshape(&[steps, batch, heads, rows, size])
+    };
+    let (queries, keeps_states) = (q_heads / k_heads, ctx.output_count > 2);
     let mut sequences = vec![
-        split(0, &[[heads, q_heads / heads, size]])?,
-        split(1, &[[heads, 1, size]])?,
+        repeated(split(0, &[[k_heads, queries, size]])?),
+        repeated(split(1, &[[k_heads, 1, size]])?),
         split(2, &[[heads, 1, value_size]])?,
     ];
     let decay = ctx.inputs[4].map(|_| split(4, &[[heads, 1, 1], [heads, size, 1]])).transpose()?;
@@ -370,21 +384,26 @@ fn linear_attention<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
     let shape = [batch, heads, size, value_size];
     let past = ctx.input_with_shape(3, &shape)?.map(|_| ctx.input_of_type(3, Reals)).transpose()?;
     let past = past.unwrap_or(ctx.x().scalar(0).expand(&shape));
-    let output = ctx.x().scalar(0).expand(&[batch, steps, q_heads.saturating_mul(value_size)]);
+    let output = ctx.x().scalar(0).expand(&[batch, steps, q_heads.max(heads).saturating_mul(value_size)]);
     ctx.graph.check()?;
     if steps == 0 {
-        return Ok(vec![output, past]);
+        return Ok(vec![output, past, past.scalar(0).expand(&[batch, 0, heads, size, value_size])]);
     }
     let step = |now: &[Var<'g>], states: &[Var<'g>]| {
         let at = |index: usize| now[index].squeeze(&[0]);
         let state = if decay.is_some() { states[0] * at(3) } else { states[0] };
         let value = if beta.is_some() { at(now.len() - 1) * (at(2) - at(1).matmul(state)) } else { at(2) };
         let state = state + at(1).matrix_transpose() * value;
-        vec![with_first_axis(at(0).matmul(state)), state]
+        // Each step's state, if it is wanted, travels as more rows of its output.
+        let y = at(0).matmul(state);
+        vec![with_first_axis(if keeps_states { Var::concat(&[y, state], 2) } else { y }), state]
     };
     let state = past.cast(sequences[0].dtype());
     let results = scan(&sequences, &[state], (CHUNK, false), |chunk, states| scan(chunk, states, (1, false), step));
     let scale = Some(ctx.float("scale")).filter(|&scale| scale != 0.0).unwrap_or((size.max(1) as f64).sqrt().recip());
-    let y = results[0].move_axis(0, 1).reshape(&output.shape()).scaled(scale);
-    Ok(vec![y.cast(output.dtype()), results[1].cast(past.dtype())])
+    let rows = results[0].move_axis(0, 1);
+    let y = rows.narrow(3, 0, queries).reshape(&output.shape()).scaled(scale);
+    let mut outputs = vec![y.cast(output.dtype()), results[1].cast(past.dtype())];
+    outputs.extend(keeps_states.then(|| rows.narrow(3, queries, size).cast(past.dtype())));
+    Ok(outputs)
 }

@@ -9,7 +9,7 @@ use crate::interpreter::ops::attributes::AttributeType::{Flag, Int, Ints};
 use crate::interpreter::ops::context::{OpContext, axes, axis};
 use crate::interpreter::ops::graph::Var;
 use crate::interpreter::ops::op_def::{OpDef, Outputs};
-use crate::interpreter::ops::products::prefix_product;
+use crate::interpreter::ops::products::{prefix_product, scan};
 use crate::interpreter::ops::type_constraint::TypeConstraint::{Arithmetic, Numbers, Ordered, Reals};
 
 const REDUCE: &[Attribute] = &[("axes", Ints), ("keepdims", Flag(true)), ("noop_with_empty_axes", Flag(false))];
@@ -70,6 +70,12 @@ pub(super) static OPERATORS: &[OpDef] = &[
         .with_attributes(CUMULATIVE)
         .widening()
         .replaceable(),
+    OpDef::new("LogCumSumExp", "X", Reals, |ctx| {
+        Ok(scan([ctx.x()], [f64::NEG_INFINITY], ctx.axis()?, |[a], [b]| [log_add_exp(a, b)]).to_vec())
+    })
+    .with_attributes(&[("axis", Int(Some(0)))])
+    .widening()
+    .replaceable(),
     OpDef::new("GlobalAveragePool", "X", Reals, global_average).widening(),
 ];
 
@@ -122,6 +128,14 @@ fn log_sum_exp<'g>(x: Var<'g>, axes: &[usize]) -> Var<'g> {
     let greatest = x.reduce(Reduction::Max, axes);
     let shift = greatest.where_(greatest.unary(Function::Abs).less(f64::INFINITY), 0).detached();
     ((x - shift).exp().sum(axes).unary(Function::Log) + shift).with_rule(x, |x, y, dy| dy * (x - y).exp())
+}
+
+fn log_add_exp<'g>(a: Var<'g>, b: Var<'g>) -> Var<'g> {
+    // `max` and `min` would both give a tie's gradient to `a`.
+    let is_rising = a.less(b);
+    let (high, low) = (b.where_(is_rising, a), a.where_(is_rising, b));
+    let gap = (low - high).masked_fill(a.equal(b) & a.unary(Function::Abs).equal(f64::INFINITY), 0);
+    high + gap.exp().unary(Function::Log1p)
 }
 
 fn arg_reduce<'g>(ctx: &OpContext<'g, '_>, reduction: fn(bool) -> Reduction) -> Outputs<'g> {

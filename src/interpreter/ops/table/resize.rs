@@ -16,7 +16,7 @@ use crate::interpreter::ops::type_constraint::TypeConstraint::{All, Numbers, Rea
 /// With so many channels, an image is resampled channels-last: whole pixels are copied, and a convolution needs no
 /// transposition before or after.
 const MIN_PIXEL: i64 = 8;
-const BLOCK_SIZE: Attribute = ("blocksize", Required(&Int(None)));
+const OF_BLOCKS: &[Attribute] = &[("blocksize", Required(&Int(None))), ("mode", Choice(&["DCR", "CRD"]))];
 const MAPPINGS: &[&str] = &[
     "half_pixel",
     "half_pixel_symmetric",
@@ -42,10 +42,8 @@ pub(super) static OPERATORS: &[OpDef] = &[
     OpDef::new("Upsample", "X #scales?", Numbers, upsample)
         .replaceable()
         .with_attributes(&[("mode", Choice(&["nearest", "linear", "bilinear"])), ("scales", Floats)]),
-    OpDef::new("DepthToSpace", "input", All, depth_to_space)
-        .replaceable()
-        .with_attributes(&[BLOCK_SIZE, ("mode", Choice(&["DCR", "CRD"]))]),
-    OpDef::new("SpaceToDepth", "input", All, space_to_depth).replaceable().with_attributes(&[BLOCK_SIZE]),
+    OpDef::new("DepthToSpace", "input", All, depth_to_space).replaceable().with_attributes(OF_BLOCKS),
+    OpDef::new("SpaceToDepth", "input", All, space_to_depth).replaceable().with_attributes(OF_BLOCKS),
 ];
 
 /// How one axis is resampled. Coordinates are `float32`, as in onnxruntime and PyTorch, so that the same neighbour is
@@ -290,6 +288,7 @@ fn space_to_depth<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
     if height % block != 0 || width % block != 0 {
         bail!(Argument, "input is {}, whose height and width must be multiples of {block}", x.description());
     }
-    let y = x.reshape(&[batch, channels, height / block, block, width / block, block]).transpose(&[0, 3, 5, 1, 2, 4]);
+    let order = if ctx.choice("mode") == "DCR" { [0, 3, 5, 1, 2, 4] } else { [0, 1, 3, 5, 2, 4] };
+    let y = x.reshape(&[batch, channels, height / block, block, width / block, block]).transpose(&order);
     Ok(vec![y.reshape(&[batch, channels.saturating_mul(block).saturating_mul(block), height / block, width / block])])
 }

@@ -7,7 +7,7 @@ use super::host_tables::{entries, table};
 use crate::dtype::Dtype;
 use crate::error::{Result, bail};
 use crate::interpreter::ops::attributes::Attribute;
-use crate::interpreter::ops::attributes::AttributeType::{Flag, Int, Type};
+use crate::interpreter::ops::attributes::AttributeType::{Flag, Float, Int, Type};
 use crate::interpreter::ops::context::{OpContext, axis};
 use crate::interpreter::ops::graph::Var;
 use crate::interpreter::ops::number::Number;
@@ -17,7 +17,8 @@ use crate::interpreter::ops::type_constraint::TypeConstraint::{Numbers, Reals};
 /// A transform up to this length is one matrix product, which is faster than several passes.
 const MAX_DENSE: i64 = 512;
 const OUTPUT_TYPE: Attribute = ("output_datatype", Type(Some(Dtype::Float32)));
-const OF_WINDOW: &[Attribute] = &[OUTPUT_TYPE, ("periodic", Flag(true))];
+const PERIODIC: Attribute = ("periodic", Flag(true));
+const OF_WINDOW: &[Attribute] = &[OUTPUT_TYPE, PERIODIC];
 
 pub(super) static OPERATORS: &[OpDef] = &[
     OpDef::new("DFT", "input #dft_length? #axis?", Reals, dft)
@@ -32,10 +33,12 @@ pub(super) static OPERATORS: &[OpDef] = &[
         .replaceable()
         .with_attributes(OF_WINDOW)
         .non_differentiable(),
-    OpDef::new("HammingWindow", "#size", Numbers, |ctx| cosine_window(ctx, [25.0 / 46.0, 21.0 / 46.0, 0.0]))
-        .replaceable()
-        .with_attributes(OF_WINDOW)
-        .non_differentiable(),
+    OpDef::new("HammingWindow", "#size", Numbers, |ctx| {
+        cosine_window(ctx, [ctx.float("alpha"), ctx.float("beta"), 0.0])
+    })
+    .replaceable()
+    .with_attributes(&[("alpha", Float(Some(0.54))), ("beta", Float(Some(0.46))), OUTPUT_TYPE, PERIODIC])
+    .non_differentiable(),
     OpDef::new("BlackmanWindow", "#size", Numbers, |ctx| cosine_window(ctx, [0.42, 0.5, 0.08]))
         .replaceable()
         .with_attributes(OF_WINDOW)
