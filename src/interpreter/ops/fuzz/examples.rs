@@ -4,8 +4,8 @@ use crate::dtype::Dtype;
 use crate::interpreter::ops::number::Number;
 use crate::interpreter::ops::{Description, OpInput};
 
-/// Each input is a dtype's letter (`f`loat32, `u`int8 or `i`nt64) and its extents, and then perhaps `=` and its elements.
-/// A capital letter is a number that the fuzzer chooses.
+/// Each input is a dtype's letter (`f`loat32, `u`int8 or `i`nt64) and its extents, and then perhaps `=` and its
+/// elements. A capital letter is a number that the fuzzer chooses.
 const EXAMPLES: &[(&str, &str)] = &[
     ("Resize", "fABCD f8=00001111 f0= i4=ABEF"),
     ("Upsample", "fABC f3=1DE"),

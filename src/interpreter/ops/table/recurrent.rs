@@ -15,8 +15,8 @@ use crate::interpreter::ops::op_def::{OpDef, Outputs};
 use crate::interpreter::ops::type_constraint::TypeConstraint::Reals;
 
 const MAX_STEPS: i64 = 1 << 16;
-/// A sequence is cut into chunks of so many steps, and those into steps. That keeps the gradients of the slices short, and
-/// lets all whole chunks share one decomposition.
+/// A sequence is cut into chunks of so many steps, and those into steps. That keeps the gradients of the slices short,
+/// and lets all whole chunks share one decomposition.
 const CHUNK: i64 = 16;
 
 const ACTIVATIONS: Attribute = (
@@ -84,8 +84,8 @@ pub(super) static OPERATORS: &[OpDef] = &[
         ]),
 ];
 
-/// Cuts `sequences` along their first axis, which is not empty, into parts of `length`. `body` takes those parts and the
-/// states, and returns a part of the output and the new states. So does this, for the whole.
+/// Cuts `sequences` along their first axis, which is not empty, into parts of `length`. `body` takes those parts and
+/// the states, and returns a part of the output and the new states. So does this, for the whole.
 fn scan<'g>(
     sequences: &[Var<'g>],
     states: &[Var<'g>],

@@ -1,5 +1,5 @@
-//! Fourier transforms, and the windows and filters that go with them. A signal is `[..., length, parts]`, where the parts
-//! are the real one and perhaps the imaginary one.
+//! Fourier transforms, and the windows and filters that go with them. A signal is `[..., length, parts]`, where the
+//! parts are the real one and perhaps the imaginary one.
 
 use std::f64::consts::TAU;
 
