@@ -30,6 +30,9 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("DeformConv", "fABC fDB1 fA1C fD fA1C"),
     ("RoiAlign", "fABCD f14=00EF i1"),
     ("MaxRoiPool", "fABCD f15=000EF"),
+    ("GroupedMatMul", "fAB fCBD iAE fCD"),
+    ("Pack", "uAB"),
+    ("Unpack", "uA1 i=B"),
 ];
 
 /// The operator's example, if it has one, with these numbers for the letters from `A` on.
