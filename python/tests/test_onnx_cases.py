@@ -1,79 +1,101 @@
-"""ONNX's own single-node cases, for every built-in operator."""
+"""ONNX's own cases for its operators, each loaded as a model."""
 
 from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import onnx
 import pytest
+from onnx import numpy_helper
 
 import stoker
 import stoker.onnx
-from applications import Array, apply, flags
+from applications import flags
 
 OPERATORS = {name for name, entry in stoker.Op.types().items() if entry["builtin"]}
 DTYPES = set(range(onnx.TensorProto.FLOAT, onnx.TensorProto.BFLOAT16 + 1)) - {onnx.TensorProto.STRING}
-# Their expected masks come from NumPy's generator.
-RANDOM = {f"test_training_dropout{variant}" for variant in ("", "_mask", "_default", "_default_mask")}
+# Their expected outputs come from NumPy's generator.
+RANDOM = ("test_bernoulli", "test_training_dropout")
+# The cases of these need operators that Stoker lacks.
+LACKING = ("test_ai_onnx_ml", "test_image_decoder", "test_tfidfvectorizer")
 # The GPU kit carries the cases, for a machine whose onnx ships none.
 FOLDER = Path(os.environ.get("STOKER_TEST_ONNX_CASES") or Path(onnx.__file__).parent / "backend/test/data/node")
 # What ONNX's own runner allows in each of these cases.
 RTOL, ATOL = 1e-3, 1e-7
-# Of opsets that the pinned onnx lacks.
-NEWER = ["Expm1", "GeGLU", "GroupedMatMul", "Log1p", "LogCumSumExp", "Pack", "SwiGLU", "Unpack"]
 
 
-class Case(NamedTuple):
-    folder: Path
-    graph: onnx.GraphProto
-    opset: int
-
-    def arrays(self, kind: str, count: int) -> list[Array]:
-        paths = (self.folder / "test_data_set_0" / f"{kind}_{index}.pb" for index in range(count))
-        return [onnx.numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
+def element_type(declared):
+    kind = declared.WhichOneof("value")
+    inner = getattr(declared, kind).elem_type
+    return inner if kind == "tensor_type" else element_type(inner)
 
 
-def cases() -> list[Case]:
-    found = []
-    for folder in sorted(FOLDER.glob("test_*")):
-        model = onnx.load(folder / "model.onnx")
-        graph = model.graph
-        dtypes = {value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]}
-        if (
-            len(graph.node) == 1
-            and graph.node[0].op_type in OPERATORS
-            and dtypes <= DTYPES
-            and folder.name not in RANDOM
-        ):
-            found.append(Case(folder, graph, model.opset_import[0].version))
+def is_wanted(name, graph):
+    is_random = name.startswith(RANDOM) and "zero_ratio" not in name
+    is_lacking = name.startswith(LACKING) or graph.node[0].op_type == "FlexAttention"
+    dtypes = {element_type(value.type) for value in [*graph.input, *graph.output]}
+    return dtypes <= DTYPES and not is_random and not is_lacking
+
+
+GRAPHS = {folder.name: onnx.load(folder / "model.onnx").graph for folder in sorted(FOLDER.glob("test_*"))}
+CASES = {name: graph for name, graph in GRAPHS.items() if is_wanted(name, graph)}
+SINGLE = [name for name, graph in CASES.items() if len(graph.node) == 1]
+
+
+def stored(name, kind, values):
+    readers = {
+        "tensor_type": (onnx.TensorProto, numpy_helper.to_array),
+        "sequence_type": (onnx.SequenceProto, numpy_helper.to_list),
+        "optional_type": (onnx.OptionalProto, numpy_helper.to_optional),
+    }
+    found = {}
+    for index, value in enumerate(values):
+        message, convert = readers[value.type.WhichOneof("value")]
+        data = (FOLDER / name / "test_data_set_0" / f"{kind}_{index}.pb").read_bytes()
+        found[value.name] = convert(message.FromString(data))
     return found
 
 
-CASES = cases()
+def assert_equal(result, expected):
+    if expected is None:
+        assert result is None
+    elif isinstance(expected, list):
+        for pair in zip(result, expected, strict=True):
+            assert_equal(*pair)
+    else:
+        assert (result.dtype, result.shape) == (expected.dtype.name, expected.shape)
+        actual = result.numpy().view(expected.dtype)
+        if expected.dtype.kind in "biu":
+            np.testing.assert_array_equal(actual, expected)
+        else:
+            np.testing.assert_allclose(actual.astype(float), expected.astype(float), RTOL, ATOL)
 
 
-def test_no_case_has_dropped_out() -> None:
-    assert len(CASES) >= 645
-    assert {case.graph.node[0].op_type for case in CASES} == OPERATORS - {"AdamW", *NEWER}
+def check(name, device):
+    graph = CASES[name]
+    with stoker.Channel(device) as channel:
+        results = stoker.onnx.Model(channel, FOLDER / name / "model.onnx").run(stored(name, "input", graph.input))
+        channel.sync()
+        for output, expected in stored(name, "output", graph.output).items():
+            assert_equal(results[output], expected)
+
+
+def test_no_case_has_dropped_out():
+    assert len(CASES) >= 1480
+    tested = {node.op_type for graph in CASES.values() for node in graph.node}
+    random = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+    assert OPERATORS - tested == {"AdamW", "DynamicQuantizeMatMul", "GlobalLpPool", "MaxRoiPool", *random}
 
 
 @pytest.mark.parametrize("decomposed", [False, True], ids=["direct", "decomposed"])
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.folder.name.removeprefix("test_"))
-def test_case_gives_onnxs_outputs(device: str, case: Case, decomposed: bool) -> None:
-    graph, node = case.graph, case.graph.node[0]
-    given = dict(zip((value.name for value in graph.input), case.arrays("input", len(graph.input)), strict=True))
-    with flags(decompose_all=decomposed), stoker.Channel(device) as channel:
-        op = stoker.onnx.to_op(node, case.opset)
-        results = apply(channel, op, *map(given.get, node.input), outputs=len(node.output))
-        channel.sync()
-        named = [result for result, name in zip(results, node.output, strict=True) if name]
-        for result, expected in zip(named, case.arrays("output", len(graph.output)), strict=True):
-            assert (result.dtype, result.shape) == (expected.dtype.name, expected.shape)
-            actual = result.numpy().view(expected.dtype)
-            if expected.dtype.kind in "biu":
-                np.testing.assert_array_equal(actual, expected)
-            else:
-                np.testing.assert_allclose(actual.astype(float), expected.astype(float), RTOL, ATOL)
+@pytest.mark.parametrize("name", SINGLE)
+def test_case_gives_onnxs_outputs(device, name, decomposed):
+    with flags(decompose_all=decomposed):
+        check(name, device)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name not in SINGLE])
+def test_case_of_several_nodes_gives_onnxs_outputs(name):
+    check(name, "cpu")

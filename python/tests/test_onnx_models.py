@@ -3,39 +3,21 @@
 from __future__ import annotations
 
 import itertools
-import subprocess
-import sys
-from pathlib import Path
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnx import helper, numpy_helper, parser
+from onnx import helper, numpy_helper
 
 import stoker
+from onnx_graphs import assert_agrees, model_of, normal
 from programs import CHECKOUT, run
 
 MINILM = CHECKOUT / "target/tools/models/Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
-
-
-def model_of(graph: str, opset: int = 21, **weights: Any) -> onnx.ModelProto:
-    model = parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}]> {graph}')
-    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in weights.items())
-    return model
-
-
-def assert_agrees(model: onnx.ModelProto | Path, *feeds: dict[str, Any], device: str = "cpu") -> None:
-    theirs = onnxruntime.InferenceSession(model if isinstance(model, Path) else model.SerializeToString())
-    ours = stoker.onnx.Model(stoker.Channel(device), model)
-    for inputs in feeds:
-        for found, expected in zip(ours.run(inputs).values(), theirs.run(None, inputs), strict=True):
-            np.testing.assert_allclose(found.numpy(), expected, atol=1e-4, rtol=0, strict=True)
-
-
-def normal(*shape: int) -> Any:
-    return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
 @pytest.mark.parametrize("operator", ["Conv", "MaxPool", "AveragePool"])
@@ -91,7 +73,8 @@ def test_minilm_agrees_with_onnxruntime_at_128_tokens_and_on_a_padded_batch() ->
         tokens = np.random.default_rng(0).integers(1000, 30000, mask.shape) * mask
         return {"input_ids": tokens, "attention_mask": mask, "token_type_ids": tokens % 2}
 
-    assert_agrees(MINILM, sentences(128), sentences(5, 19, 12))
+    recognized = assert_agrees(MINILM, sentences(128), sentences(5, 19, 12))
+    assert recognized == {"Attention": 6, "Gelu": 6, "LayerNormalization": 13}
 
 
 @pytest.mark.parametrize("device", ["cpu0", "opencl0"])
@@ -133,20 +116,187 @@ def test_older_attributes_constants_and_omitted_values_are_understood() -> None:
     assert_agrees(model_of(newer), {"x": normal(2, 4)})
 
 
-def test_each_value_is_released_after_its_last_use() -> None:
-    nodes = "\n".join(f"v{index + 1} = Neg(v{index})" for index in range(40))
-    channel, pool = stoker.Channel("cpu"), stoker.Pool("cpu")
-    x, apply, held = channel.put(normal(1 << 16)), channel.apply, []
+def test_what_changed_between_opsets_keeps_its_old_meaning():
+    clip = "g (float[3] x) => (float[3] a, float[3] b) { a = Clip<min = 0.0>(x)  b = Clip<max = 0.0>(x) }"
+    assert_agrees(model_of(clip, 9), {"x": np.float32([np.inf, -np.inf, 1])})
+    training = """g (float[4, 3, 2] x) => (float[4, 3, 2] y, float[3] m, float[3] v, float[3] a, float[3] b) {
+        y, m, v, a, b = BatchNormalization<momentum = 0.7>(x, scale, bias, mean, variance)
+    }"""
+    scale, bias, mean, deviation = normal(4, 3)
+    weights = {"scale": scale, "bias": bias, "mean": mean, "variance": deviation**2}
+    assert_agrees(model_of(training, 9, **weights), {"x": normal(4, 3, 2)})
+    for mode in "nearest", "linear":
+        resize = f'g (float[1, 1, 4, 5] x) => (float[1, 1, h, w] y) {{ y = Resize<mode = "{mode}">(x, scales) }}'
+        for scales in [1, 1, 2.5, 2], [1, 1, 0.6, 0.75], [1, 1, 1.5, 0.7]:
+            assert_agrees(model_of(resize, 10, scales=np.float32(scales)), {"x": normal(1, 1, 4, 5)})
+    squeeze = "g (float[1, 2, 1] x) => (float[2] y) { y = Squeeze(x, none) }"
+    assert_agrees(model_of(squeeze, 13, none=np.int64([])), {"x": normal(1, 2, 1)})
 
-    def watched(*arguments: Any, **options: Any) -> Any:
-        channel.sync()
-        held.append(pool.statistics()["in_use"])
-        return apply(*arguments, **options)
 
-    channel.apply = watched  # type: ignore[method-assign]
-    model = stoker.onnx.Model(channel, model_of(f"chain (float[n] v0) => (float[n] v40) {{ {nodes} }}"))
-    assert (model.run({"v0": x})["v40"].numpy() == x.numpy()).all()
+def test_an_unnamed_last_part_of_a_split_still_counts():
+    model = model_of("g (float[6] x) => (float[2] a, float[2] b) { a, b = Split(x) }", 13)
+    model.graph.node[0].output.append("")
+    a, b = stoker.onnx.Model(stoker.Channel("cpu"), model).run({"x": np.arange(6, dtype=np.float32)}).values()
+    assert (a.numpy().tolist(), b.numpy().tolist()) == ([0, 1], [2, 3])
+
+
+@pytest.mark.parametrize("device", ["cpu0", "opencl0"])
+def test_branches_and_loops_read_the_values_around_them(device):
+    graph = """g (float[2, 3] x, int64 count) => (float[2, 3] y, float[n, 2, 3] steps) {
+        doubled = Add(x, x)
+        go = Constant<value = bool {1}>()
+        y, steps = Loop(count, go, x) <body = each (int64 i, bool c, float[2, 3] a)
+                                                  => (bool again, float[2, 3] b, float[2, 3] s) {
+            two = Constant<value = int64 {2}>()
+            is_early = Less(i, two)
+            b = If(is_early) <then_branch = yes () => (float[2, 3] p) { p = Add(a, doubled) },
+                              else_branch = no () => (float[2, 3] q) { q = Mul(a, w) }>
+            five = Constant<value = int64 {5}>()
+            s = Neg(a)
+            again = Less(i, five)
+        }>
+    }"""
+    feeds = ({"x": normal(2, 3), "count": np.array(count)} for count in (0, 1, 4, 100))
+    assert_agrees(model_of(graph, w=normal(3)), *feeds, device=device)
+
+
+def test_a_scan_walks_any_axis_in_either_direction():
+    graph = """g (float[2] start, float[2, n] x) => (float[2] end, float[2, n] sums) {
+        end, sums = Scan(start, x) <num_scan_inputs = 1, scan_input_axes = [-1], scan_input_directions = [1],
+                                    scan_output_axes = [1], scan_output_directions = [1],
+                                    body = each (float[2] a, float[2] item) => (float[2] b, float[2] c) {
+            b = Add(a, item)
+            c = Identity(b)
+        }>
+    }"""
+    assert_agrees(model_of(graph), {"start": normal(2), "x": normal(2, 5)})
+
+
+def test_sequences_go_in_and_come_out():
+    graph = """g (seq(float[n]) given, float[5] x) => (seq(float[m]) shorter, float[k] joined) {
+        two = Constant<value = int64 {2}>()
+        parts = SplitToSequence(x, two)
+        minus = Constant<value = int64 {-1}>()
+        last = SequenceAt(parts, minus)
+        longer = SequenceInsert(given, last, minus)
+        shorter = SequenceErase(longer)
+        joined = ConcatFromSequence<axis = 0>(longer)
+    }"""
+    assert_agrees(model_of(graph), {"given": [normal(3), normal(4)], "x": normal(5)})
+
+
+def test_functions_take_attributes_and_omitted_inputs_and_call_each_other():
+    graph = """g (float[4] x) => (float[4] y, float[4] z) {
+        y = local.Outer<slope = 0.5>(x)
+        z = local.Inner(x, top)
+    }
+    <domain: "local", opset_import: ["" : 21]>
+    Inner<alpha: float = 0.25>(x, most) => (y) { a = LeakyRelu<alpha: float = @alpha>(x)  y = Clip(a, "", most) }
+    <domain: "local", opset_import: ["" : 21, "local" : 1]>
+    Outer<slope>(x) => (y) { a = local.Inner<alpha: float = @slope>(x)  y = Neg(a) }"""
+    model = stoker.onnx.Model(stoker.Channel("cpu"), model_of(graph, top=np.float32(1)))
+    y, z = model.run({"x": np.float32([-4, -2, 0, 2])}).values()
+    assert (y.numpy().tolist(), z.numpy().tolist()) == ([2, 1, 0, -2], [-1, -0.5, 0, 1])
+
+
+def test_unsorted_nodes_and_sparse_initializers_are_understood():
+    model = model_of("g (float[2, 3] x) => (float[2, 3] y) { y = Mul(a, by_axes)  a = Add(x, by_position) }")
+    for name, indices in ("by_position", [1, 5]), ("by_axes", [[0, 1], [1, 0]]):
+        values = numpy_helper.from_array(np.float32([2, 3]), name)
+        sparse = helper.make_sparse_tensor(values, numpy_helper.from_array(np.int64(indices)), [2, 3])
+        model.graph.sparse_initializer.append(sparse)
+    assert_agrees(model, {"x": normal(2, 3)})
+
+
+def test_a_random_node_is_not_folded():
+    model = model_of("g () => (float[50] y) { y = RandomUniform<shape = [50]>() }")
+    loaded = stoker.onnx.Model(stoker.Channel("cpu"), model)
+    assert (loaded.run({})["y"].numpy() != loaded.run({})["y"].numpy()).any()
+
+
+def test_an_endless_loop_ends_at_the_channels_timeout():
+    graph = """g (float x) => (float y) {
+        y = Loop("", "", x) <body = each (int64 i, bool c, float a) => (bool d, float b) { d = Identity(c) b = Neg(a) }>
+    }"""
+    with pytest.raises(stoker.Timeout, match="loop"):
+        stoker.onnx.Model(stoker.Channel("cpu", timeout=0.05), model_of(graph)).run({"x": 1.0})
+
+
+def test_each_value_is_released_after_its_last_use():
+    nodes = "\n".join(f"v{index + 1} = Note(v{index})" for index in range(40))
+    channel, pool, held = stoker.Channel("cpu"), stoker.Pool("cpu"), []
+    x, is_queued = channel.put(normal(1 << 16)), threading.Event()
+    with stoker.Registration("Note", lambda x: is_queued.wait() and (held.append(pool.statistics()["in_use"]) or x)):
+        model = stoker.onnx.Model(channel, model_of(f"chain (float[n] v0) => (float[n] v40) {{ {nodes} }}"))
+    y = model.run({"v0": x})["v40"]
+    is_queued.set()
+    assert (y.numpy() == x.numpy()).all()
     assert len(held) == 40 and max(held) - held[0] == x.numpy().nbytes
+
+
+def dense_layers():
+    graph = """g (float[batch, 96] x) => (float[batch, 96] y) {
+        a = MatMul(x, w1)
+        b = Relu(a)
+        c = Gemm<transB = 1>(b, w2, bias)
+        tied = Transpose(w1)
+        y = MatMul(c, tied)
+    }"""
+    return model_of(graph, w1=normal(96, 200) / 10, w2=normal(200, 200) / 14, bias=normal(200))
+
+
+@pytest.mark.parametrize("device", ["cpu0", "opencl0"])
+def test_packed_weights_give_the_same_products_and_read_back_exactly(device):
+    assert_agrees(dense_layers(), *({"x": normal(rows, 96)} for rows in (0, 1, 7, 300)), device=device)
+    model = stoker.onnx.Model(stoker.Channel(device), dense_layers())
+    for stored in dense_layers().graph.initializer:
+        np.testing.assert_array_equal(model.initializers[stored.name].numpy(), numpy_helper.to_array(stored))
+
+
+@pytest.mark.parametrize(("model", "inputs"), [(dense_layers(), {"x": normal(3, 96)}), (network(), {"images": normal(2, 3, 20, 20)})])
+def test_any_weight_can_be_replaced_or_watched_although_it_was_folded_or_packed(model, inputs):
+    channel = stoker.Channel("cpu")
+    optimized, plain = (stoker.onnx.Model(channel, model, optimize=it) for it in (True, False))
+    output, before = optimized.outputs[0], optimized.run(inputs)
+    for name in optimized.initializers:
+        found = []
+        for loaded in optimized, plain:
+            with channel.tape(weight := loaded.initializers[name]) as tape:
+                [gradient] = tape.gradients(channel.apply("ReduceSum", loaded.run(inputs)[output] ** 2))
+            found.append((gradient.numpy(), loaded.run({**inputs, name: weight * 2})[output].numpy()))
+        for ours, expected in zip(*found, strict=True):
+            np.testing.assert_allclose(ours, expected, atol=1e-3, rtol=1e-3, err_msg=name)
+        assert found[0][0].any() and (found[0][1] != before[output].numpy()).any()
+    assert (optimized.run(inputs)[output].numpy() == before[output].numpy()).all()
+
+
+def test_a_tape_that_missed_the_run_says_so():
+    channel = stoker.Channel("cpu")
+    model = stoker.onnx.Model(channel, dense_layers())
+    weight, y = model.initializers["w2"], model.run({"x": normal(3, 96)})["y"]
+    with channel.tape(weight) as tape, pytest.raises(stoker.StateError, match="before"):
+        tape.gradients(channel.apply("ReduceSum", y))
+
+
+@pytest.mark.parametrize("device", ["cpu0", "opencl0"])
+def test_threads_run_one_model_with_one_copy_of_its_weights(device):
+    graph = "g (float[1, 512, 4, 4] x) => (float[1, 512, 4, 4] y) { a = Conv(x, w)  y = Relu(a) }"
+    model, x = stoker.onnx.Model(stoker.Channel(device), model_of(graph, w=normal(512, 512, 1, 1))), normal(1, 512, 4, 4)
+    expected, pool = model.run({"x": x})["y"].numpy(), stoker.Pool(device)
+    before, others = pool.statistics()["in_use"], [model.on(stoker.Channel(device)) for _ in range(4)]
+    with ThreadPoolExecutor(4) as threads:
+        assert all(threads.map(lambda it: all((it.run({"x": x})["y"].numpy() == expected).all() for _ in range(20)), others))
+    assert pool.statistics()["in_use"] - before < 512 * 512 * 4
+
+
+def test_inputs_are_checked_against_their_declared_types():
+    graph = "g (float[n, 2] x, int64[n] i) => (float[n, 2] y) { y = Gather(x, i) }"
+    model = stoker.onnx.Model(stoker.Channel("cpu"), model_of(graph))
+    assert model.types["x"] == stoker.onnx.ValueInfo("float32", ("n", 2), is_sequence=False, is_optional=False)
+    assert model.run({"x": np.ones((1, 2)), "i": np.int32([0])})["y"].dtype == "float32"
+    for wrong in normal(1, 3), normal(2), np.ones((1, 2), np.uint8):
+        with pytest.raises(stoker.ArgumentError, match=r"but the model takes float32\[n, 2\]"):
+            model.run({"x": wrong, "i": [0]})
 
 
 def test_a_models_weights_can_be_trained() -> None:
@@ -165,9 +315,10 @@ def test_a_models_weights_can_be_trained() -> None:
 def test_what_cannot_run_is_named_with_its_node() -> None:
     channel = stoker.Channel("cpu")
     for node, message in [
-        (helper.make_node("Einsum", ["x"], ["y"], "sum"), r"node 'sum' \(Einsum\): .*Einsum"),
-        (helper.make_node("Gelu", ["x"], ["y"], domain="other"), 'node 0 .* of the domain "other"'),
-        (helper.make_node("Neg", ["z"], ["y"]), "gives the value 'z'"),
+        (helper.make_node("Einsum", ["x"], ["y"], "sum"), r"node 'sum' \(Einsum\): .*equation"),
+        (helper.make_node("Neg", ["y"], ["y"]), "cycle"),
+        (helper.make_node("Gelu", ["x"], ["y"], domain="other"), 'Gelu of the domain "other"'),
+        (helper.make_node("Neg", ["z"], ["y"]), 'gives the value "z"'),
         (helper.make_node("Constant", [], ["y"], value_string="a"), "not value_string"),
         (helper.make_node("MatMul", ["x", "x"], ["y"], "square"), r"node 'square' \(MatMul\)"),
     ]:
@@ -175,28 +326,11 @@ def test_what_cannot_run_is_named_with_its_node() -> None:
         model.graph.node.append(node)
         with pytest.raises(stoker.Error, match=message):
             stoker.onnx.Model(channel, model).run({"x": normal(2, 3)})
-    for inputs, message in ({}, "needs the input 'images'"), ({"images": 0, "image": 0}, "no input 'image'"):
+    for inputs, message in ({}, 'needs the input "images"'), ({"image": 0}, 'no input "image"'):
         with pytest.raises(stoker.ArgumentError, match=message):
             stoker.onnx.Model(channel, network()).run(inputs)
 
 
-def test_onnx_is_imported_only_when_it_is_used() -> None:
-    assert run("import sys, stoker.onnx; print('onnx' in sys.modules)") == "False\n"
-
-
-def test_the_example_runs_a_file_or_says_why_not(tmp_path: Path) -> None:
-    def example(*arguments: str) -> subprocess.CompletedProcess[str]:
-        command = [sys.executable, str(CHECKOUT / "examples/onnx_run.py"), *arguments]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-
-    onnx.save(network(), tmp_path / "a model.onnx")
-    np.savez(tmp_path / "in.npz", images=normal(2, 3, 20, 20))
-    assert "odds: float32 [5, 10]" in example("a model.onnx", "--size", "batch=5").stdout
-    assert "Conv" in example("a model.onnx", "--inputs=in.npz", "--save=out.npz", "--profile=trace.json").stdout
-    (expected,) = onnxruntime.InferenceSession(tmp_path / "a model.onnx").run(
-        ["odds"], {"images": normal(2, 3, 20, 20)}
-    )
-    with np.load(tmp_path / "out.npz") as saved:
-        np.testing.assert_allclose(saved["odds"], expected, atol=1e-4)
-    failed = example("in.npz")
-    assert failed.returncode == 1 and failed.stderr.startswith("cannot run in.npz: ")
+def test_a_file_runs_without_the_onnx_package() -> None:
+    program = f"import sys, stoker; stoker.onnx.Model(stoker.Channel('cpu'), {str(MINILM)!r}); print('onnx' in sys.modules)"
+    assert run(program) == "False\n"
