@@ -22,7 +22,7 @@ __all__ = ["Model", "ValueInfo", "to_op"]
 class _Message(Protocol):
     """A message of the package `onnx`."""
 
-    def SerializeToString(self) -> bytes: ...  # noqa: N802
+    def SerializeToString(self) -> bytes: ...
 
 
 def to_op(node: _Message, opset: int) -> Op:

@@ -13,7 +13,12 @@ fn matmul(rng: &mut Generator, element: Element, operands: [Vec<Axis>; 2]) -> Ca
     let batch = operands[0][..rank].iter().map(|axis| axis.extent).product();
     let strides = operands.each_ref().map(|axes| [axes[rank].stride, axes[rank + 1].stride]);
     let inputs = operands.map(|axes| rng.input(element, &axes, rank, Generator::small_integers));
-    Case::new(Work::MatMul(MatMul { batch, m, n, k, strides }), inputs.into(), element, batch * m * n)
+    Case::new(
+        Work::MatMul(MatMul { batch, m, n, k, strides, has_panels: false }),
+        inputs.into(),
+        element,
+        batch * m * n,
+    )
 }
 
 /// This is one test, because the stand-in counts the calls of the whole process.

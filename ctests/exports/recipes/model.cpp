@@ -38,12 +38,12 @@ RECIPE(stoker_model_load_bytes) {
   call(f.text(model_bytes()), model_bytes().size(), model_options(f), f.out).optional("options .folder").any_encoding(".folder");
 }
 RECIPE(stoker_model_count) { call(new_model(f), STOKER_MODEL_INPUTS, f.out); }
-RECIPE(stoker_model_get_info) { call(new_model(f), STOKER_MODEL_INPUTS, 0, f.sized<stoker_value_info>()); }
+RECIPE(stoker_model_get_info) { call(new_model(f), STOKER_MODEL_INPUTS, 0, f.out); }
 RECIPE(stoker_model_get_weight) { call(new_model(f), cpu_channel(f), "w", f.out); }
 RECIPE(stoker_model_run) {
   const stoker_channel channel = cpu_channel(f);
   call(new_model(f), channel, f.keep<const char *>("x"), one_tensor(f, channel), 1, WAIT, f.out, 1)
-      .optional("names")
+      .optional("names values[0]")
       .cannot_be_stalled("it waits as stoker_op_apply does");
 }
 RECIPE(stoker_op_create_from_node) { call(f.text(add_node()), add_node().size(), 21, f.out).unbounded("opset"); }

@@ -6,22 +6,18 @@ use std::path::Path;
 use safetensors::tensor::{Metadata, TensorInfo};
 
 use super::format::*;
-use crate::array::Array;
 use crate::dtype::Quantization;
 use crate::error::{Error, Result, bail, error};
 use crate::flags::near;
 use crate::interpreter::ops::Description;
-use crate::interpreter::weight_file::{self, io_error};
+use crate::interpreter::weight_file::{io_error, open};
 use crate::sys::file::File;
 
-/// Enough of a file's start to tell what else it is.
-const SIGNATURE_BYTES: usize = 64;
-
-fn damaged(how: impl std::fmt::Display) -> Error {
+pub(super) fn damaged(how: impl std::fmt::Display) -> Error {
     error!(Io, "it is damaged, or is not a safetensors file: {how}")
 }
 
-fn truncated(size: u64, needed: u64) -> Error {
+pub(super) fn truncated(size: u64, needed: u64) -> Error {
     error!(Io, "it is truncated: it has {size} bytes, and needs {needed}; fetch or copy it again")
 }
 
@@ -65,9 +61,7 @@ fn parse_quantization(text: &str) -> Result<(f32, i32)> {
 
 impl SafetensorsFile {
     pub(super) fn open(path: &Path) -> Result<Self> {
-        let (file, size) = weight_file::open(path)?;
-        let start = file.read(0, SIGNATURE_BYTES).map_err(io_error)?;
-        weight_file::check_is_not_placeholder(&start)?;
+        let (file, size, start) = open(path)?;
         let length = u64::from_le_bytes(*start.first_chunk().ok_or_else(|| truncated(size, 8))?);
         if length > MAX_HEADER_BYTES.min(size.saturating_sub(8)) {
             return Err(wrong_start(&start, size, length));
@@ -113,7 +107,7 @@ impl SafetensorsFile {
         };
         let describe = || {
             let shape = Vec::from_iter(shape.iter().map(|&extent| extent as i64));
-            Array::without_data(to - from, dtype, &shape).check()?;
+            crate::array::Array::without_data(to - from, dtype, &shape).check()?;
             let quantization = self.value(&format!("{QUANTIZATION_PREFIX}{name}")).map(parse_quantization);
             let quantization = quantization.transpose()?.map(|(scale, zero)| Quantization::new(dtype, scale, zero));
             Ok(Description { quantization: quantization.transpose()?, ..Description::new(dtype, &shape) })

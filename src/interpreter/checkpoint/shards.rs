@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 use super::format::MAX_HEADER_BYTES;
 use super::header::no_tensor;
 use crate::error::{Result, bail, error};
-use crate::interpreter::weight_file::{self, io_error};
+use crate::interpreter::weight_file::{io_error, open, stays_in_folder};
 use crate::sys::file::Metadata;
 
 /// What a folder is searched for, in the order in which Hugging Face's Transformers searches.
@@ -33,13 +33,12 @@ fn file_at(path: &Path) -> Result<PathBuf> {
 
 /// The name of each tensor's shard.
 fn read_index(path: &Path) -> Result<BTreeMap<String, String>> {
-    let (file, size) = weight_file::open(path)?;
+    let (file, size, _) = open(path)?;
     if size > MAX_HEADER_BYTES {
         bail!(Io, "the index has {size} bytes, but the most is {MAX_HEADER_BYTES}");
     }
-    let bytes = file.read(0, size as usize).map_err(io_error)?;
-    weight_file::check_is_not_placeholder(&bytes)?;
-    let text = String::from_utf8(bytes).map_err(|_| error!(Io, "the index is not UTF-8; save it in that encoding"))?;
+    let text = String::from_utf8(file.read(0, size as usize).map_err(io_error)?);
+    let text = text.map_err(|_| error!(Io, "the index is not UTF-8; save it in that encoding"))?;
     let mut index: Json = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|why| {
         error!(Io, "the index is {}: {why}", if why.is_eof() { "truncated" } else { "not valid JSON" })
     })?;
@@ -47,7 +46,7 @@ fn read_index(path: &Path) -> Result<BTreeMap<String, String>> {
         bail!(Io, "it has no object \"weight_map\", so it is not the index of a sharded checkpoint");
     };
     let checked = |(name, shard)| match shard {
-        Json::String(shard) if weight_file::is_within_folder(&shard) => Ok((name, shard)),
+        Json::String(shard) if stays_in_folder(&shard) => Ok((name, shard)),
         _ => bail!(Io, "the index puts {name:?} in {shard}, which is not the name of a file within its folder"),
     };
     map.into_iter().map(checked).collect()

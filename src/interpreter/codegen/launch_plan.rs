@@ -152,7 +152,7 @@ impl LaunchPlan {
                 regions.iter().enumerate().for_each(|(input, to)| plan.copy(kernel, input, to.start, &to.view));
             }
             Work::MatMul(shapes) => plan.matmul(kernel, shapes),
-            Work::MatMulWithEpilogue(..) | Work::Fused(_) => return None,
+            Work::MatMulWithEpilogue(..) | Work::ConvWithEpilogue(..) | Work::Fused(_) => return None,
         }
         Some(plan)
     }

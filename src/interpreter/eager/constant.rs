@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 use std::sync::{Arc, Weak};
 
-use stoker_kernels::cpu::{self, ThreadPool};
+use stoker_kernels::cpu;
 
 use super::channel::Channel;
 use super::context::DeviceContext;
@@ -12,7 +12,6 @@ use super::raw_tensor::RawTensor;
 use super::state::Core;
 use super::storage::Storage;
 use super::tensor::Tensor;
-use super::thread_pool::CpuThreads;
 use crate::device::{Buffer, Wait};
 use crate::dtype::Dtype;
 use crate::error::Result;
@@ -70,7 +69,7 @@ impl Constant {
         unsafe { std::slice::from_raw_parts(self.storage.on_host().start, self.storage.size) }
     }
 
-    fn numbers(&self) -> impl Iterator<Item = Option<Number>> {
+    pub(crate) fn numbers(&self) -> impl Iterator<Item = Option<Number>> {
         let dtype = self.description().dtype;
         self.bytes().chunks(dtype.size()).map(move |element| Number::decode(dtype, element))
     }
@@ -151,28 +150,22 @@ impl Tensor {
 }
 
 impl Channel {
-    fn threads(&self) -> CpuThreads {
-        CpuThreads(self.0.state.lock().settings.threads)
-    }
-
-    /// A constant whose bytes `fill` writes, a part at a time. It is given each part's offset, and must fill all of it.
+    /// For a channel on the CPU: a constant whose bytes `fill` writes. It gets each part's offset, and must fill it all.
     pub(crate) fn fill_constant(
         &self,
         description: Description,
         fill: impl Fn(usize, &mut [MaybeUninit<u8>]) -> Result<()> + Sync,
     ) -> Result<Constant> {
         let (size, failure) = (description.bytes(), Mutex::new(Ok(())));
-        let storage = Storage::new(None, size, 0);
-        // SAFETY: the storage is new, no other thread has it, and its memory has `size` bytes.
-        let memory = unsafe { std::slice::from_raw_parts_mut(storage.allocate_on_host(&self.0.host)?.cast(), size) };
-        let parts = Mutex::new(memory.chunks_mut(PART_BYTES).enumerate());
-        self.threads().run(size.div_ceil(PART_BYTES), &|_| {
+        let mut memory = self.allocate_unfilled(size, &Wait::forever())?;
+        let parts = Mutex::new(memory.bytes().chunks_mut(PART_BYTES).enumerate());
+        self.run_in_parallel(size.div_ceil(PART_BYTES), &|_| {
             let (index, part) = parts.lock().next().expect("there is a call for each part");
             if let Err(error) = fill(index * PART_BYTES, part) {
                 *failure.lock() = Err(error);
             }
         });
-        failure.lock().clone().map(|()| Constant::new(storage, description))
+        failure.lock().clone().map(|()| Constant::new(memory.0, description))
     }
 
     /// A `float32` matrix `[k, n]` as `PanelMatMul` reads it: `[panels, k, width]`, padded with zeros.

@@ -21,7 +21,7 @@ use crate::interpreter::planning::{HOST_VALUE_BYTES, Layout};
 use crate::sys::map::Map;
 
 /// The host memory of a tensor that does not exist yet.
-pub(crate) struct Unfilled(Arc<Storage>);
+pub(crate) struct Unfilled(pub(super) Arc<Storage>);
 
 impl Unfilled {
     /// The memory, which starts uninitialised.
@@ -94,7 +94,10 @@ impl Channel {
 
     /// Calls `part` with each index below `parts`, on the threads that run large kernels.
     pub(crate) fn run_in_parallel(&self, parts: usize, part: &(dyn Fn(usize) + Sync)) {
-        let threads = self.0.lock_with_current_settings().settings.threads;
-        CpuThreads(threads).run(parts, part);
+        self.threads().run(parts, part);
+    }
+
+    pub(super) fn threads(&self) -> CpuThreads {
+        CpuThreads(self.0.lock_with_current_settings().settings.threads)
     }
 }

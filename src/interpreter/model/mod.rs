@@ -3,7 +3,7 @@
 //! | Step | Where |
 //! |---|---|
 //! | Decode the file, skipping the weights' elements | `source.rs`, `proto.rs` |
-//! | Build a graph of today's operators, and list what is missing | `import.rs`, `opsets.rs` |
+//! | Build a graph of today's operators, and list what is missing | `import/`, `opsets.rs` |
 //! | Read the weights straight into place | `tensors.rs` |
 //! | Fold constants, recognise patterns and pack weights, which gives a *program* | `program.rs` |
 //! | Apply the program's nodes on a channel | `run.rs` |

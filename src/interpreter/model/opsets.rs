@@ -4,9 +4,8 @@ use serde_json::{Map, Value as Json, json};
 
 use super::proto::{AttributeKind, AttributeProto, NodeProto, OpsetProto};
 use super::tensors::TensorReader;
-use crate::dtype::Dtype;
-use crate::error::{Result, bail, error};
-use crate::interpreter::ops::Op;
+use crate::error::{Result, bail};
+use crate::interpreter::ops::{Number, Op};
 
 /// The newest opset whose operators' meanings are known.
 pub(super) const LATEST_OPSET: i64 = 29;
@@ -26,7 +25,7 @@ fn real(number: f64) -> Json {
     if number.is_finite() { json!(number) } else { json!(number.to_string().to_lowercase()) }
 }
 
-/// The attributes that are numbers, text or one-element tensors, as [`Op::new`] takes them.
+/// The attributes that are numbers, text or tensors, as [`Op::new`] takes them.
 pub(super) fn attributes(node: &NodeProto, reader: &mut TensorReader<'_>) -> Result<Attributes> {
     let text = |bytes: &Vec<u8>| json!(String::from_utf8_lossy(bytes));
     let mut value = |attribute: &AttributeProto| {
@@ -39,12 +38,15 @@ pub(super) fn attributes(node: &NodeProto, reader: &mut TensorReader<'_>) -> Res
             (AttributeKind::Strings, _) => attribute.strings.iter().map(text).collect(),
             (_, Some(tensor)) => {
                 let tensor = reader.read(tensor)?;
-                let number = match tensor.integers().as_deref() {
-                    Some([integer]) if tensor.description().dtype != Dtype::Uint64 => Some(json!(integer)),
-                    _ => tensor.number().map(real),
-                };
-                let number = number.ok_or_else(|| error!(Unsupported, "it must be a single number"))?;
-                json!({"dtype": tensor.description().dtype as u32, "value": number})
+                let numbers = tensor.numbers().map(|number| match number {
+                    Some(Number::Integer(integer)) => json!(integer),
+                    other => other.map_or(Json::Null, |number| real(number.real())),
+                });
+                let mut value = Json::from_iter(numbers);
+                if tensor.description().count() == 1 {
+                    value = value[0].take();
+                }
+                json!({"dtype": tensor.description().dtype as u32, "value": value})
             }
             _ => Json::Null,
         })

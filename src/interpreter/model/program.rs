@@ -40,7 +40,12 @@ impl Program {
         cpu: &Channel,
     ) -> Result<Self> {
         key.variables.iter().for_each(|&value| constants.forget(value));
-        let prune = |graph: &mut Graph| graph.for_each_graph(&mut |graph| Ok(graph.prune()));
+        let prune = |graph: &mut Graph| {
+            graph.for_each_graph(&mut |graph| {
+                graph.prune();
+                Ok(())
+            })
+        };
         prune(&mut graph)?;
         if optimizes {
             Folder::new(&mut constants, cpu).fold(&mut graph)?;

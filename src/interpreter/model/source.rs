@@ -2,48 +2,40 @@
 //!
 //! Files are read and never mapped, since a mapped file that shrinks raises SIGBUS.
 
-use std::io;
 use std::mem::MaybeUninit;
-use std::path::{Component, Path};
+use std::path::Path;
 
 use prost::Message;
 use prost::bytes::Buf;
 
-use crate::error::{Error, Result, Status, bail, error};
+use crate::error::{Error, Result, bail, error};
+use crate::interpreter::weight_file::{self, io_error};
 use crate::sys::file::File;
 
 /// How much is read at a time for decoding. Most of a file is weights, which the decoder skips.
 const CHUNK_BYTES: usize = 16 << 10;
 /// Protobuf's own limit. Larger models keep their weights in other files.
 const MAX_MESSAGE_BYTES: usize = i32::MAX as usize;
+/// How deeply bodies and calls of functions may nest. The decoder's own limit is just above it.
+pub(super) const MAX_DEPTH: usize = 30;
+
+pub(super) fn too_deep() -> Error {
+    error!(Limit, "its graphs or functions are nested more than {MAX_DEPTH} deep, or a function calls itself")
+}
 
 pub(super) enum Source<'a> {
     File(File, usize),
     Memory(&'a [u8]),
 }
 
-fn io_error(cause: io::Error) -> Error {
-    let status = match cause.kind() {
-        io::ErrorKind::NotFound => Status::NotFound,
-        io::ErrorKind::OutOfMemory => Status::Memory,
-        _ => Status::Io,
-    };
-    Error::new(status, cause)
-}
-
 impl Source<'_> {
     pub fn open(path: &Path) -> Result<Self> {
-        let file = File::open(path).map_err(io_error)?;
-        let metadata = file.metadata().map_err(io_error)?;
-        if !metadata.is_file() {
-            bail!(Io, "it is not an ordinary file");
-        }
-        Ok(Self::File(file, metadata.size as usize))
+        weight_file::open(path).map(|(file, size, _)| Self::File(file, size as usize))
     }
 
     /// Opens a file of external weights. It may be a link, as in Hugging Face's cache, but its name stays in `folder`.
     pub fn open_within(folder: &Path, location: &str) -> Result<Self> {
-        if !Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+        if !weight_file::stays_in_folder(location) {
             bail!(Argument, "external weights must be in the model's folder, and their location is absolute or has ..");
         }
         Self::open(&folder.join(location))
@@ -57,17 +49,11 @@ impl Source<'_> {
     }
 
     /// Fills `target` from a range that lies within [`Self::size`].
-    pub fn read_into(&self, mut offset: usize, mut target: &mut [MaybeUninit<u8>]) -> Result<()> {
+    pub fn read_into(&self, offset: usize, target: &mut [MaybeUninit<u8>]) -> Result<()> {
         match self {
             Self::Memory(bytes) => _ = target.write_copy_of_slice(&bytes[offset..][..target.len()]),
-            Self::File(file, _) => {
-                while !target.is_empty() {
-                    match file.read_some(offset as u64, target).map_err(io_error)?.len() {
-                        0 => bail!(Io, "it became shorter while it was being read"),
-                        count => (offset, target) = (offset + count, &mut target[count..]),
-                    }
-                }
-            }
+            Self::File(file, _) if file.read_into(offset as u64, target).map_err(io_error)? == target.len() => {}
+            Self::File(..) => bail!(Io, "it was truncated while it was being read"),
         }
         Ok(())
     }
@@ -78,27 +64,14 @@ impl Source<'_> {
             Self::Memory(bytes) => Ok(bytes[offset..][..size].to_vec()),
             Self::File(file, _) => match file.read(offset as u64, size).map_err(io_error)? {
                 bytes if bytes.len() == size => Ok(bytes),
-                _ => bail!(Io, "it became shorter while it was being read"),
+                _ => bail!(Io, "it was truncated while it was being read"),
             },
         }
     }
 
-    /// Fails if this is one of the things that people get by mistake when they download a model.
-    pub fn check_is_not_placeholder(&self) -> Result<()> {
-        let start = self.chunk_at(0)?;
-        let text = start.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&start).trim_ascii_start().to_ascii_lowercase();
-        if text.starts_with(b"version https://git-lfs") {
-            bail!(Io, "it is a Git LFS pointer, and not the file itself; run `git lfs pull`");
-        }
-        if text.starts_with(b"<!doctype html") || text.starts_with(b"<html") {
-            bail!(Io, "it is a web page, and not the file itself; download that from its direct link");
-        }
-        Ok(())
-    }
-
     pub fn decode<M: Message + Default>(&self) -> Result<M> {
-        self.check_is_not_placeholder()?;
         let start = self.chunk_at(0)?;
+        weight_file::check_is_not_placeholder(&start)?;
         match &start[..] {
             [] => bail!(Io, "it is empty"),
             [b'P', b'K', 3, 4, ..] => bail!(Io, "it is a zip archive, such as PyTorch saves, and not an ONNX model"),
@@ -110,7 +83,7 @@ impl Source<'_> {
         let decoded = M::decode(&mut reader);
         reader.error.map_or(Ok(()), Err)?;
         decoded.map_err(|cause| match cause.to_string() {
-            cause if cause.ends_with("recursion limit reached") => super::import::too_deep(),
+            cause if cause.ends_with("recursion limit reached") => too_deep(),
             cause if cause.ends_with("buffer underflow") => {
                 error!(Io, "it is truncated, or is not an ONNX model: it ends too soon, after {} bytes", self.size())
             }

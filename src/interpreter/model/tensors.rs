@@ -50,6 +50,13 @@ impl<'a> TensorReader<'a> {
         Self { channel, model, folder, external: None }
     }
 
+    /// Grows the pool once for all these tensors, and for the copy that packing the largest needs for a moment.
+    pub fn reserve<'t>(&self, tensors: impl Iterator<Item = &'t TensorFields>) {
+        let sizes = Vec::from_iter(tensors.flat_map(|it| describe(it.data_type, &it.dims)).map(|it| it.bytes()));
+        self.channel
+            .reserve_host_memory(sizes.iter().chain(sizes.iter().max()).copied().fold(0, usize::saturating_add));
+    }
+
     pub fn read(&mut self, TensorProto { fields, raw_data }: &TensorProto) -> Result<Constant> {
         let (description, channel) = (describe(fields.data_type, &fields.dims)?, self.channel);
         let listed;
@@ -84,7 +91,7 @@ impl<'a> TensorReader<'a> {
         })?;
         let source = match self.external.take().filter(|(name, _)| name == location) {
             Some((_, source)) => Ok(source),
-            None => Source::open_within(folder, location).and_then(|it| it.check_is_not_placeholder().map(|()| it)),
+            None => Source::open_within(folder, location),
         };
         let source = source.map_err(|error| error.on(format_args!("the file {location:?}")))?;
         if offset.saturating_add(size) > source.size() {

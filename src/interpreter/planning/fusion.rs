@@ -1,5 +1,5 @@
 //! Kernel fusion: a chain of elementwise kernels, and a reduction at its end, become one kernel with no temporaries.
-//! On the CPU, a chain that follows a matrix product becomes that product's epilogue.
+//! On the CPU, a chain that follows a matrix product or a convolution becomes its epilogue.
 //!
 //! The same rules fuse the steps within one plan, and the queued tasks of consecutive operators.
 
@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use hashbrown::HashMap;
 use smallvec::SmallVec;
-use stoker_kernels::{Element, Expression, Kernel, MatMul, Operation, Work};
+use stoker_kernels::{Element, Expression, Fused, Kernel, Operation, Work};
 
 use super::hash::FastHash;
 
@@ -56,10 +56,11 @@ pub(crate) struct Chain {
 
 fn expression(kernel: &Kernel) -> Option<Cow<'_, Expression>> {
     match &kernel.work {
-        Work::Map(expression) | Work::Reduce(expression, ..) | Work::MatMulWithEpilogue(_, expression) => {
-            Some(Cow::Borrowed(expression))
-        }
-        Work::MatMul(_) => {
+        Work::Map(expression)
+        | Work::Reduce(expression, ..)
+        | Work::MatMulWithEpilogue(_, expression)
+        | Work::ConvWithEpilogue(_, expression) => Some(Cow::Borrowed(expression)),
+        _ if is_product(kernel) => {
             let mut identity = Expression::default();
             identity.push(Operation::Input(0), kernel.element);
             Some(Cow::Owned(identity))
@@ -68,8 +69,12 @@ fn expression(kernel: &Kernel) -> Option<Cow<'_, Expression>> {
     }
 }
 
-fn product(kernel: &Kernel) -> Option<MatMul> {
-    if let Work::MatMul(shapes) | Work::MatMulWithEpilogue(shapes, _) = kernel.work { Some(shapes) } else { None }
+/// Whether it is a matrix product or a convolution, which can have an epilogue.
+fn is_product(kernel: &Kernel) -> bool {
+    match &kernel.work {
+        Work::Fused(work) => matches!(work.primitive, Fused::Conv(_) | Fused::ConvInputGradient(_)),
+        work => matches!(work, Work::MatMul(_) | Work::MatMulWithEpilogue(..) | Work::ConvWithEpilogue(..)),
+    }
 }
 
 /// A kernel that reads a block densely: the last node of its chain, and the count and type of the elements read.
@@ -85,7 +90,7 @@ pub(crate) fn find_chains(nodes: &[FusionNode<'_>]) -> Vec<Chain> {
     // For each chain, the matrix product that it follows.
     let mut products = vec![None; nodes.len()];
     for (position, node) in nodes.iter().enumerate().rev() {
-        let is_product = node.kernel.is_some_and(|kernel| product(kernel).is_some());
+        let is_product = node.kernel.is_some_and(is_product);
         let may_fuse = |kernel: &&Kernel| !is_product || (node.is_on_cpu && kernel.count >= MIN_EPILOGUE_COUNT);
         let fusable = node.kernel.filter(may_fuse).and_then(|kernel| Some((kernel, expression(kernel)?.0.len())));
         let mut last = position;
@@ -132,7 +137,7 @@ impl Chain {
         let operand = |(node, index): (usize, usize)| {
             (nodes[node].inputs[index], nodes[node].kernel.map(|kernel| &kernel.inputs[index]))
         };
-        let factors = if nodes[members[0]].kernel.and_then(product).is_some() { 2 } else { 0 };
+        let factors = if nodes[members[0]].kernel.is_some_and(is_product) { 2 } else { 0 };
         for &node in &members {
             for (index, read) in nodes[node].inputs.iter().enumerate() {
                 let member = members.iter().position(|&member| nodes[member].output == read.memory);
@@ -181,8 +186,11 @@ impl Chain {
         }
         let last = kernel_of(self.last());
         Kernel {
-            work: match (product(kernel_of(self.members[0])), &last.work) {
-                (Some(shapes), _) => Work::MatMulWithEpilogue(shapes, fused),
+            work: match (&kernel_of(self.members[0]).work, &last.work) {
+                (&Work::MatMul(shapes) | &Work::MatMulWithEpilogue(shapes, _), _) => {
+                    Work::MatMulWithEpilogue(shapes, fused)
+                }
+                (Work::Fused(work) | Work::ConvWithEpilogue(work, _), _) => Work::ConvWithEpilogue(work.clone(), fused),
                 (_, &Work::Reduce(_, reduction, lines)) => Work::Reduce(fused, reduction, lines),
                 _ => Work::Map(fused),
             },

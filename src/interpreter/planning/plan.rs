@@ -107,7 +107,9 @@ fn cost(kernel: &Kernel) -> usize {
         Work::Map(expression) => kernel.count.saturating_mul(expression.0.len()),
         Work::Reduce(expression, _, lines) => (kernel.count * lines.length).saturating_mul(expression.0.len() + 1),
         Work::MatMul(matmul) | Work::MatMulWithEpilogue(matmul, _) => kernel.count.saturating_mul(matmul.k) / 4,
-        Work::Fused(work) if work.operations() > 0 => work.operations().saturating_add(kernel.count * 8),
+        Work::Fused(work) | Work::ConvWithEpilogue(work, _) if work.operations() > 0 => {
+            work.operations().saturating_add(kernel.count * 8)
+        }
         _ => kernel
             .inputs
             .iter()

@@ -69,6 +69,9 @@ pub enum Work {
     MatMul(MatMul),
     /// A `MatMul` of inputs 0 and 1, and then a `Map` whose input 0 is that product. Only the CPU has this.
     MatMulWithEpilogue(MatMul, Expression),
+    /// A convolution of inputs 0 and 1, and then a `Map` whose input 0 is its result as that lies in memory. Only the CPU
+    /// has this.
+    ConvWithEpilogue(Box<FusedWork>, Expression),
     /// A fused primitive, for a device that has said that it has a kernel. Only this work has several outputs.
     Fused(Box<FusedWork>),
 }

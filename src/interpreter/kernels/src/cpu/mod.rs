@@ -12,6 +12,7 @@ mod arg_reduce;
 mod block;
 mod cast;
 mod division;
+mod epilogue;
 mod evaluate;
 mod few_rows;
 mod fold;
@@ -44,6 +45,7 @@ pub use workspace::WORKSPACE_ALIGNMENT;
 
 use crate::{Element, Kernel, Work};
 use block::BlockFn;
+use epilogue::{Epilogue, WithEpilogue};
 use instruction_set::InstructionSet;
 use workspace::{Shared, Workspace};
 
@@ -119,6 +121,7 @@ struct Pointers<'a> {
     outputs: &'a [*mut u8],
     workspace: Workspace,
     packed: *const u8,
+    epilogue: Option<&'a Epilogue>,
 }
 
 // SAFETY: the threads of a run write disjoint elements, and read none that another thread writes.
@@ -181,6 +184,9 @@ impl CpuKernel {
             Work::MatMul(shapes) => matmul::algorithm(set, &kernel, *shapes, None),
             Work::MatMulWithEpilogue(shapes, epilogue) => matmul::algorithm(set, &kernel, *shapes, Some(epilogue)),
             Work::Fused(work) => fused::algorithm(set, work),
+            Work::ConvWithEpilogue(work, epilogue) => {
+                Box::new(WithEpilogue(fused::algorithm(set, work), Epilogue::new(set, &kernel, epilogue)))
+            }
         };
         let moves_bools = kernel.element == Element::Bool && !matches!(kernel.work, Work::Map(_));
         let make_canonical = moves_bools.then(|| cast::block(set, Element::Bool, Element::Bool));
@@ -250,7 +256,7 @@ impl CpuKernel {
             heap.try_reserve_exact(bytes + WORKSPACE_ALIGNMENT).map_err(|_| KernelError::Memory { bytes })?;
             workspace = heap.as_mut_ptr().map_addr(|start| start.next_multiple_of(WORKSPACE_ALIGNMENT));
         }
-        let pointers = Pointers { inputs, output, outputs, workspace: Workspace(workspace), packed };
+        let pointers = Pointers { inputs, output, outputs, workspace: Workspace(workspace), packed, epilogue: None };
         self.algorithm.run(&self.kernel, pointers, threads)?;
         if let Some(block) = self.make_canonical {
             block::call(block, output, [output.cast_const()], self.kernel.count);

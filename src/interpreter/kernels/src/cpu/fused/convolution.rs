@@ -1,5 +1,6 @@
-//! Convolution and the gradient of its input: the choice among the depthwise, Winograd and direct methods.
+//! Convolution and the gradient of its input: the choice among the depthwise, Winograd, per-tap and direct methods.
 
+use super::by_tap::ByTap;
 use super::depthwise;
 use super::direct::Direct;
 use super::stencil::Stencil;
@@ -49,6 +50,12 @@ pub(super) fn algorithm(
         return depthwise::convolution(set, stencils, channels.groups, window);
     }
     let winograd = if let [stencil] = &stencils[..] { Winograd::if_faster(set, stencil, channels) } else { None };
+    if let ([stencil], None) = (&stencils[..], &winograd)
+        && stencil.pixels() * channels.to == work.outputs[0].count()
+        && let Some(by_tap) = ByTap::if_faster(set, stencil, channels)
+    {
+        return Box::new(by_tap);
+    }
     let direct = Direct::new(set, stencils, channels);
     match winograd {
         Some(winograd) => Box::new(WinogradFirst { winograd, direct }),

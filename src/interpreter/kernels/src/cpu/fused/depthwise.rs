@@ -1,11 +1,13 @@
 //! Windows within each channel: depthwise convolution and pooling.
 
 use super::stencil::{Run, Stencil, Tap};
+use crate::cpu::gemm::Matrix;
 use crate::cpu::instruction_set::InstructionSet;
-use crate::cpu::parallel::{Picoseconds, ThreadPool, part_count, share};
+use crate::cpu::parallel::{Picoseconds, ThreadPool, chunks, part_count, share};
 use crate::cpu::simd::{Simd, Vector, for_vectors, with_simd};
+use crate::cpu::strided::pack;
 use crate::cpu::workspace::{Shared, bytes_for};
-use crate::cpu::{Algorithm, KernelError, Pointers};
+use crate::cpu::{Algorithm, KernelError, Packing, Pointers};
 use crate::{Kernel, Strided, WindowAxis};
 use std::ops::Range;
 
@@ -13,6 +15,8 @@ use std::ops::Range;
 pub(super) const TAP_TIME: Picoseconds = 60;
 /// So many pixels are computed together. They share each load of a weight, and hide the latency of the sums.
 const PIXELS: usize = 4;
+/// About so much is computed before its epilogue is applied.
+const FINISHED_BYTES: usize = 32 << 10;
 
 /// How a window becomes one element.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -131,27 +135,40 @@ impl Depthwise {
 }
 
 impl Algorithm for Depthwise {
-    fn workspace_bytes(&self, threads: usize, _: bool) -> usize {
-        bytes_for::<f32>(self.weight_count()) + threads * self.bytes_for_each_thread()
+    fn workspace_bytes(&self, threads: usize, is_packed: bool) -> usize {
+        bytes_for::<f32>(if is_packed { 0 } else { self.weight_count() }) + threads * self.bytes_for_each_thread()
     }
 
-    unsafe fn run(&self, _: &Kernel, pointers: Pointers, threads: &dyn ThreadPool) -> Result<(), KernelError> {
-        let (channels, mut workspace) = (self.channels, pointers.workspace);
-        let weights = Shared(workspace.take::<f32>(self.weight_count()));
-        if let Combine::Weighted(window) = self.combine {
-            let given = pointers.input(1).cast::<f32>();
-            for channel in 0..channels {
-                (0..window).for_each(|tap| *weights.at(tap * channels + channel) = *given.add(channel * window + tap));
-            }
-        }
+    fn packing(&self) -> Option<Packing> {
+        let Combine::Weighted(window) = self.combine else { return None };
+        let format = vec![-3, window as isize, self.channels as isize];
+        Some(Packing { input: 1, bytes: bytes_for::<f32>(self.weight_count()), format })
+    }
+
+    unsafe fn pack(&self, weights: *const u8, packed: *mut u8, _: &dyn ThreadPool) {
+        let (window, start) = (self.weight_count() / self.channels, weights.cast::<f32>());
+        let plane = Matrix { start, strides: [1, window as isize] }.plane(window, self.channels);
+        pack(plane, start, packed.cast(), self.channels);
+    }
+
+    unsafe fn run(&self, kernel: &Kernel, pointers: Pointers, threads: &dyn ThreadPool) -> Result<(), KernelError> {
+        let (weights, workspace) = match self.weight_count() {
+            0 => (Shared(std::ptr::null_mut()), pointers.workspace),
+            count => pointers.packed_or(self, count, threads),
+        };
+        let channels = self.channels;
+        // Only the pixels of a sole phase are contiguous in the output.
+        let is_contiguous = self.stencils[0].pixels() * channels == kernel.count;
         let work = |stencil: &Stencil| (stencil.pixels() * channels).saturating_mul(stencil.tap_count() + 4);
         let time = self.stencils.iter().map(work).fold(0, usize::saturating_add).saturating_mul(TAP_TIME);
         // With many parts, all the phases of one part share its pixels while they are in the cache.
         let parts = (time / 100_000_000).max(part_count(threads, time));
         workspace.for_each_part(threads, [parts, self.bytes_for_each_thread()], time, &|part, mut workspace| {
             let taps = workspace.take(0);
-            for stencil in &self.stencils {
-                let mut runs = stencil.runs(share(part, parts, stencil.pixels(), PIXELS), taps);
+            let each = (FINISHED_BYTES / (4 * channels)).next_multiple_of(PIXELS).max(16 * PIXELS);
+            let pieces = |stencil: &Stencil| chunks(share(part, parts, stencil.pixels(), PIXELS), each);
+            for (stencil, (first, count)) in self.stencils.iter().flat_map(|it| std::iter::repeat(it).zip(pieces(it))) {
+                let mut runs = stencil.runs(first..first + count, taps);
                 let (source, steps) = (pointers.input(0).cast(), stencil.steps().map(|step| step * channels));
                 let weights = weights.at(0).cast_const();
                 with_simd!(self.set, simd => while let Some((run, taps)) = runs.advance() {
@@ -163,8 +180,14 @@ impl Algorithm for Depthwise {
                         Combine::Weighted(_) => operands.run::<_, WEIGHTED>(simd, run.count),
                     }
                 });
+                if is_contiguous {
+                    pointers.finish(first * channels..(first + count) * channels);
+                }
             }
         });
+        if !is_contiguous {
+            pointers.finish_all(kernel.count, threads);
+        }
         Ok(())
     }
 }

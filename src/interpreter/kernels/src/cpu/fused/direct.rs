@@ -12,11 +12,14 @@ use crate::cpu::strided::pack;
 use crate::cpu::workspace::{Shared, bytes_for};
 use crate::cpu::{Algorithm, KernelError, Packing, Pointers};
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::AcqRel};
 
 /// A block's source and results should take about this much of the L2 cache.
 const BLOCK_BYTES: usize = 192 << 10;
 /// The pixels in a block. With fewer, reading the weights again for each block would be the bottleneck.
 const BLOCK_PIXELS: Range<usize> = 120..1024;
+/// With more blocks than this, none is shared between threads.
+const MAX_CUT_BLOCKS: usize = 128;
 
 pub(super) struct Direct {
     gemm: ImplicitGemm,
@@ -108,13 +111,16 @@ impl Algorithm for Direct {
         });
     }
 
-    unsafe fn run(&self, _: &Kernel, pointers: Pointers, threads: &dyn ThreadPool) -> Result<(), KernelError> {
+    unsafe fn run(&self, kernel: &Kernel, pointers: Pointers, threads: &dyn ThreadPool) -> Result<(), KernelError> {
         let (Channels { groups, from, to, .. }, size) = (self.channels, self.panel_count());
         let ((packed, workspace), mut front) = (pointers.packed_or(self, self.panels() * size, threads), 0);
+        // Only the blocks of a sole phase are contiguous in the output.
+        let is_contiguous = self.phases[0].stencil.pixels() * groups * to == kernel.count;
         for blocks in &self.phases {
             let time = self.gemm.time((blocks.stencil.pixels() * groups).saturating_mul(blocks.depth() + 16));
             // If the blocks are too few for the threads, each is cut between its panels.
-            let cuts = (4 * threads.size()).div_ceil(blocks.count()).min(self.panels());
+            let cuts = (4 * threads.size()).min(MAX_CUT_BLOCKS).div_ceil(blocks.count()).min(self.panels());
+            let done = [const { AtomicUsize::new(0) }; MAX_CUT_BLOCKS];
             let (pieces, parts) = (blocks.count() * cuts, (blocks.count() * cuts).min(32 * threads.size()));
             workspace.for_each_part(threads, [parts, self.bytes_for_each_thread()], time, &|part, workspace| {
                 for piece in share(part, parts, pieces, 1) {
@@ -125,9 +131,15 @@ impl Algorithm for Direct {
                         let panel = (packed.at(number * size + front).cast_const(), count);
                         self.gemm.multiply(columns.shifted(group * from), panel, (output, targets), false);
                     }
+                    if is_contiguous && (cuts == 1 || done[piece / cuts].fetch_add(1, AcqRel) + 1 == cuts) {
+                        pointers.finish(targets[0]..targets[0] + targets.len() * groups * to);
+                    }
                 }
             });
             front += blocks.depth() * self.gemm.width;
+        }
+        if !is_contiguous {
+            pointers.finish_all(kernel.count, threads);
         }
         Ok(())
     }

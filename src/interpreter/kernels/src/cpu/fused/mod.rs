@@ -2,6 +2,7 @@
 
 mod attention;
 mod blocks;
+mod by_tap;
 mod byte_tiles;
 mod convolution;
 mod depthwise;

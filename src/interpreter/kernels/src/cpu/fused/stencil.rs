@@ -45,11 +45,27 @@ impl StencilAxis {
         before(0)..before(self.source)
     }
 
+    /// The source's index that index `i` reads with a tap, unless that is padding.
+    #[inline]
+    pub fn read(&self, i: usize, tap: usize) -> Option<usize> {
+        (i * self.stride).checked_add_signed(self.taps[tap].0).filter(|&index| index < self.source)
+    }
+
+    /// Each tap that is ever in range, and for how many indices it is.
+    pub fn readers(&self) -> impl Iterator<Item = (usize, usize)> {
+        let counts = self.taps.iter().map(|tap| self.reaching(self.source as isize - tap.0) - self.reaching(-tap.0));
+        counts.enumerate().filter(|&(_, count)| count > 0)
+    }
+
+    /// How many indices start less than this far into the source.
+    fn reaching(&self, distance: isize) -> usize {
+        (distance.max(0) as usize).div_ceil(self.stride).min(self.count)
+    }
+
     /// The indices whose taps are all in range.
     fn interior(&self) -> Range<usize> {
         let (Some(first), Some(last)) = (self.taps.first(), self.taps.last()) else { return 0..self.count };
-        let reaching = |distance: isize| (distance.max(0) as usize).div_ceil(self.stride).min(self.count);
-        reaching(-first.0)..reaching(self.source as isize - last.0)
+        self.reaching(-first.0)..self.reaching(self.source as isize - last.0)
     }
 
     /// Whether each pixel reads only the pixel at its own index.
@@ -76,6 +92,7 @@ pub(super) struct Run {
 }
 
 /// A stencil over a batch of images. Its pixels are numbered in row-major order, as are those of each image.
+#[derive(Clone)]
 pub(super) struct Stencil {
     pub batch: usize,
     pub axes: [StencilAxis; AXES],

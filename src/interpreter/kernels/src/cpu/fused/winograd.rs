@@ -309,10 +309,27 @@ impl Winograd {
                     if !self.convolve_tiles(tile..tile + tiles, [first, count], pointers, packed.at(0), workspace) {
                         is_finite.store(false, Relaxed);
                     }
+                    if first + count == to {
+                        self.finish(pointers, tile..tile + tiles);
+                    }
                 }
             });
         }
         is_finite.into_inner()
+    }
+
+    /// Applies the epilogue to some tiles. Neighbours in a row of tiles share four contiguous lines of pixels.
+    unsafe fn finish(&self, pointers: &Pointers, tiles: Range<usize>) {
+        let ([height, width], to) = (self.axes.each_ref().map(|axis| axis.count), self.channels.to);
+        let (down, across) = (height.div_ceil(4), width.div_ceil(4));
+        for row in tiles.start / across..tiles.end.div_ceil(across) {
+            let [left, right] = [tiles.start, tiles.end].map(|tile| width.min(4 * tile.saturating_sub(row * across)));
+            let (top, lines) = (row / down * height + row % down * 4, (height - row % down * 4).min(4));
+            let together = if right - left == width { lines } else { 1 };
+            for line in (top..top + lines).step_by(together) {
+                pointers.finish((line * width + left) * to..((line + together - 1) * width + right) * to);
+            }
+        }
     }
 
     unsafe fn convolve_tiles(

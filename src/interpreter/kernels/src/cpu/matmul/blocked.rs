@@ -248,7 +248,7 @@ impl<T: Number> Algorithm for Blocked<T> {
                 for (top, height) in chunks(rows, height) {
                     let block = [top..top + height, columns.clone()];
                     self.multiply(matrices, (output, pointers.packed().cast()), block.clone(), band);
-                    self.product.finish(kernel, &pointers, number, block);
+                    self.product.finish(&pointers, number, block);
                 }
             }
         });

@@ -4,14 +4,14 @@ mod blocked;
 mod integers;
 mod panels;
 
-use super::evaluate::BlockProgram;
+use super::epilogue::Epilogue;
 use super::few_rows::{FewRows, MAX_ROWS};
 use super::gemm::{Gemm, Matrix};
 use super::instruction_set::InstructionSet;
 use super::number::{Number, with_type};
 use super::parallel::{ThreadPool, parallel_for, part_count, share};
 use super::{Algorithm, KernelError, Pointers};
-use crate::{Element, Expression, Kernel, MatMul, View};
+use crate::{Element, Expression, Kernel, MatMul};
 use blocked::Blocked;
 pub use panels::{pack_panels, panel_width};
 use std::marker::PhantomData;
@@ -32,11 +32,7 @@ pub(super) fn algorithm(
     shapes: MatMul,
     epilogue: Option<&Expression>,
 ) -> Box<dyn Algorithm> {
-    let epilogue = epilogue.map(|expression| {
-        let mut inputs = kernel.inputs.clone();
-        inputs[0].view = View::dense(kernel.count);
-        BlockProgram::new(set, expression, &inputs)
-    });
+    let epilogue = epilogue.map(|expression| Epilogue::new(set, kernel, expression));
     let product = Product { shapes, elements: [0, 1].map(|input| kernel.inputs[input].element), epilogue };
     let MatMul { m, n, strides: [[down, across], b], .. } = shapes;
     match kernel.element {
@@ -56,7 +52,7 @@ pub(super) fn algorithm(
 struct Product {
     shapes: MatMul,
     elements: [Element; 2],
-    epilogue: Option<BlockProgram>,
+    epilogue: Option<Epilogue>,
 }
 
 impl Product {
@@ -70,16 +66,12 @@ impl Product {
 
     /// Applies the epilogue to a finished block of one matrix, which is still in the cache.
     #[inline(never)]
-    unsafe fn finish(&self, kernel: &Kernel, pointers: &Pointers, number: usize, [rows, columns]: [Range<usize>; 2]) {
+    unsafe fn finish(&self, pointers: &Pointers, number: usize, [rows, columns]: [Range<usize>; 2]) {
         let Some(epilogue) = &self.epilogue else { return };
         let MatMul { m, n, .. } = self.shapes;
-        let mut inputs = [pointers.output_at(0).cast_const(); Expression::MAX_INPUTS];
-        inputs[1..kernel.inputs.len()].copy_from_slice(&pointers.inputs[1..]);
         let together = if columns.len() == n { rows.len() } else { 1 };
-        for row in rows.step_by(together) {
-            let (start, size) = ((number * m + row) * n + columns.start, kernel.element.size());
-            epilogue.write(&inputs, start, together * columns.len(), pointers.output_at(start * size));
-        }
+        let starts = rows.step_by(together).map(|row| (number * m + row) * n + columns.start);
+        epilogue.apply(pointers, &mut starts.map(|start| start..start + together * columns.len()));
     }
 }
 
@@ -117,7 +109,7 @@ impl Algorithm for Gemv {
                 b.start = b.start.wrapping_offset((columns.start * size) as isize * b.strides[1]);
                 let output = pointers.output_at(0).cast::<f32>().add(number * m * n + columns.start);
                 self.few_rows.multiply([a, b], (output, many), [few, columns.len(), k]);
-                self.product.finish(kernel, &pointers, number, block);
+                self.product.finish(&pointers, number, block);
             }
         });
         Ok(())
@@ -147,7 +139,7 @@ impl<T: Number> Algorithm for Naive<T> {
                     };
                     if b.strides[1] == 1 { add_line(1) } else { add_line(b.strides[1]) }
                 }
-                self.0.finish(kernel, &pointers, row / m, [row % m..row % m + 1, 0..n]);
+                self.0.finish(&pointers, row / m, [row % m..row % m + 1, 0..n]);
             }
         });
         Ok(())

@@ -56,7 +56,7 @@ impl PanelProduct {
 }
 
 impl Algorithm for PanelProduct {
-    unsafe fn run(&self, kernel: &Kernel, pointers: Pointers, threads: &dyn ThreadPool) -> Result<(), KernelError> {
+    unsafe fn run(&self, _: &Kernel, pointers: Pointers, threads: &dyn ThreadPool) -> Result<(), KernelError> {
         let (gemm, MatMul { m, n, k, strides: [strides, _], .. }) = (&self.gemm, self.product.shapes);
         // Reading a panel from memory takes about as long as eight rows of sums.
         let time = gemm.time(((m + 8) * n.next_multiple_of(gemm.lanes)).saturating_mul(k));
@@ -88,7 +88,7 @@ impl Algorithm for PanelProduct {
                             }
                         }
                     }
-                    self.product.finish(kernel, &pointers, 0, [rows.clone(), first..first + count]);
+                    self.product.finish(&pointers, 0, [rows.clone(), first..first + count]);
                 }
             }
         });

@@ -1,28 +1,27 @@
 //! From ONNX's messages to a [`Graph`]: names become numbers, and functions are inlined.
 
+mod control_flow;
+mod functions;
+mod operators;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use serde_json::{Value as Json, json};
+use serde_json::Value as Json;
 
-use super::graph::{Graph, Kind, Node, Scan, SequenceOp, ValueId};
-use super::opsets::{self, Attributes, built_in};
+use super::graph::{Graph, Kind, Node, SequenceOp, ValueId};
+use super::opsets;
 use super::proto::*;
 use super::signature::ValueInfo;
+use super::source::{MAX_DEPTH, too_deep};
 use super::tensors::{self, TensorReader};
 use super::weight::Constants;
 use crate::dtype::Dtype;
-use crate::error::{Error, Result, bail, error};
+use crate::error::{Result, Status, bail, error};
 use crate::interpreter::ops::Op;
 
-/// How deeply bodies and calls of functions may nest. The decoder's own limit is just above it.
-const MAX_DEPTH: usize = 30;
 /// The most nodes once functions are inlined, since a few of those can stand for billions.
 const MAX_NODES: usize = 1 << 20;
-
-pub(super) fn too_deep() -> Error {
-    error!(Limit, "its graphs or functions are nested more than {MAX_DEPTH} deep, or a function calls itself")
-}
 
 /// A model as its file describes it.
 pub(super) struct Imported {
@@ -60,6 +59,7 @@ impl Namespace<'_> {
     }
 }
 
+#[expect(clippy::large_enum_variant, reason = "there is one for each weight, and only while a model loads")]
 enum StoredTensor {
     Dense(TensorProto),
     Sparse(SparseTensorProto),
@@ -114,6 +114,7 @@ pub(super) fn import(model: ModelProto, reader: TensorReader<'_>) -> Result<Impo
     if !lacking.is_empty() {
         bail!(Unsupported, "it needs what Stoker lacks: {}", Vec::from_iter(lacking).join(", "));
     }
+    reader.reserve(unread.iter().map(|(_, stored)| stored.fields()));
     for (value, stored) in unread {
         let constant = match &stored {
             StoredTensor::Dense(tensor) => reader.read(tensor),
@@ -180,7 +181,7 @@ impl Importer<'_> {
                 name => format!("node '{name}' ({})", proto.op_type).into(),
             };
             self.node(proto, &label, names, nodes).map_err(|error| match error.status() {
-                crate::error::Status::Limit => error,
+                Status::Limit => error,
                 _ => error.on(&label),
             })?;
         }
@@ -227,165 +228,6 @@ impl Importer<'_> {
         };
         nodes.push(node);
         Ok(())
-    }
-
-    fn operator(
-        &mut self,
-        proto: &NodeProto,
-        mut attributes: Attributes,
-        mut node: Node,
-        opset: i64,
-        nodes: &mut Vec<Node>,
-    ) -> Result<()> {
-        let type_name = if opsets::is_standard(&proto.domain) { &*proto.op_type } else { "" };
-        // The number of its outputs is the number of parts that `Split` makes.
-        while type_name != "Split" && node.outputs.pop_if(|output| output.is_none()).is_some() {}
-        let dtype_names = ["to", "dtype", "output_dtype"].into_iter().filter(|_| !type_name.is_empty());
-        let mut dtypes = dtype_names.filter_map(|name| attributes.get(name)?.as_i64()).filter(|&number| number != 0);
-        if let Some(lacking) = dtypes.find_map(|number| tensors::dtype(number).err()) {
-            self.lacking.insert(lacking);
-            return Ok(());
-        }
-        let is_old_training = (type_name, opset < 14, node.outputs.len() > 1) == ("BatchNormalization", true, true);
-        if is_old_training {
-            attributes.insert("training_mode".to_owned(), json!(1));
-        }
-        let axis = attributes.get("axis").and_then(Json::as_i64).unwrap_or(1);
-        let Some(op) = opsets::operator(proto, attributes, opset)? else {
-            self.lacking.insert(match type_name {
-                "" => format!("{} of the domain {:?}", proto.op_type, proto.domain),
-                name => name.to_owned(),
-            });
-            return Ok(());
-        };
-        self.ops.insert(op.clone());
-        let op = self.ops.get(&op).cloned().unwrap_or(op);
-        node.kind = Kind::Op(op.clone());
-        match (type_name, opset) {
-            ("Softmax" | "LogSoftmax" | "Hardmax", ..13) if axis != -1 => node.kind = Kind::Flattening { op, axis },
-            // The second input was the scales.
-            ("Resize", ..11) => node.inputs.insert(1.min(node.inputs.len()), None),
-            // The mask had the type of the data.
-            ("Dropout", ..10) if let (Some(x), Some(&Some(mask))) = (node.input(0), node.outputs.get(1)) => {
-                let (flags, cast) = (self.constants.new_value(), Kind::Op(built_in("CastLike", json!({}))?));
-                node.outputs[1] = Some(flags);
-                nodes.push(Node::new(&node.label, cast, &[flags, x], mask));
-            }
-            _ if is_old_training && node.outputs.len() > 3 => self.batch_statistics(&mut node, &op, nodes)?,
-            _ => {}
-        }
-        nodes.push(node);
-        Ok(())
-    }
-
-    /// Before opset 14, training gave the batch's own mean too, and as in onnxruntime its inverse standard deviation.
-    fn batch_statistics(&mut self, node: &mut Node, op: &Op, nodes: &mut Vec<Node>) -> Result<()> {
-        let (wanted, variance) = (node.outputs.split_off(3), self.constants.new_value());
-        let kind = Kind::Op(built_in("BatchNormalization", json!({"training_mode": 1, "momentum": 0}))?);
-        nodes.push(Node { kind, outputs: vec![None, wanted[0], Some(variance)], ..node.clone() });
-        let Some(&Some(inverse)) = wanted.get(1) else { return Ok(()) };
-        let [epsilon, sum, deviation] = [(); 3].map(|()| self.constants.new_value());
-        let number = op.attribute("epsilon").as_f64().unwrap_or_default() as f32;
-        self.store(
-            epsilon,
-            listed(Dtype::Float32, &[], TensorFields { float_data: vec![number], ..Default::default() }),
-        );
-        for (type_name, inputs, output) in
-            [("Add", &[variance, epsilon][..], sum), ("Sqrt", &[sum], deviation), ("Reciprocal", &[deviation], inverse)]
-        {
-            nodes.push(Node::new(&node.label, Kind::Op(built_in(type_name, json!({}))?), inputs, output));
-        }
-        Ok(())
-    }
-
-    fn control_flow(
-        &mut self,
-        mut proto: NodeProto,
-        attributes: &Attributes,
-        node: &mut Node,
-        outer: &Namespace<'_>,
-    ) -> Result<Kind> {
-        let mut declared = Vec::new();
-        for name in if proto.op_type == "If" { &["then_branch", "else_branch"][..] } else { &["body"] } {
-            let body = proto.attribute.iter_mut().find(|it| it.name == *name).and_then(|it| it.g.take());
-            let body = body.ok_or_else(|| error!(Argument, "it needs the graph {name:?}"))?;
-            declared = self.declared(body.output.iter());
-            let mut names = Namespace { values: HashMap::new(), outer: Some(outer), depth: outer.depth + 1, ..*outer };
-            node.bodies.push(self.graph(*body, &mut names)?);
-        }
-        let (inputs, outputs, body) = (node.inputs.len(), node.outputs.len(), &node.bodies[0]);
-        let (kind, fits) = match &*proto.op_type {
-            "If" => (Kind::If, node.bodies.iter().all(|it| it.inputs.is_empty() && it.outputs.len() == outputs)),
-            "Loop" => {
-                node.inputs.resize(inputs.max(2), None);
-                let fits = body.inputs.len() == inputs.max(2) && body.outputs.len() > outputs.max(inputs.max(2) - 2);
-                (Kind::Loop(declared.into()), fits)
-            }
-            "Scan" => {
-                let is_batched = outer.opset < 9;
-                let scanned = attributes.get("num_scan_inputs").and_then(Json::as_u64).unwrap_or(0) as usize;
-                let (scanned, states) = (scanned.min(inputs), body.inputs.len().saturating_sub(scanned));
-                let item = |name: &str, index| attributes.get(name).and_then(|list| list.get(index)?.as_i64());
-                let walks = |count, axes, directions| {
-                    let walk = |index: usize| (item(axes, index).unwrap_or(0), item(directions, index) == Some(1));
-                    (0..count).map(walk).collect()
-                };
-                let directions = if is_batched { "directions" } else { "scan_input_directions" };
-                let scan = Scan {
-                    inputs: walks(scanned, "scan_input_axes", directions),
-                    outputs: walks(outputs.saturating_sub(states), "scan_output_axes", "scan_output_directions"),
-                    is_batched,
-                    declared: declared.into(),
-                };
-                let fits =
-                    (states + scanned, states + scanned + usize::from(is_batched)) == (body.inputs.len(), inputs);
-                (Kind::Scan(scan.into()), fits && scanned > 0 && body.outputs.len() == outputs && outputs >= states)
-            }
-            _ => (Kind::Sequence(SequenceOp::Map), (body.inputs.len(), body.outputs.len()) == (inputs, outputs)),
-        };
-        if !fits {
-            bail!(Argument, "its {inputs} inputs and {outputs} outputs do not match those of its graph");
-        }
-        Ok(kind)
-    }
-
-    fn inline(
-        &mut self,
-        function: &FunctionProto,
-        proto: &NodeProto,
-        call: &Node,
-        caller: &Namespace<'_>,
-        nodes: &mut Vec<Node>,
-    ) -> Result<()> {
-        if call.inputs.len() > function.input.len() || call.outputs.len() > function.output.len() {
-            bail!(Argument, "it has more inputs or outputs than its function");
-        }
-        let arguments = function.input.iter().enumerate().map(|(index, name)| (name.clone(), call.input(index)));
-        let opset = opsets::standard_version(&function.opset_import).unwrap_or(caller.opset);
-        let mut names = Namespace { values: arguments.collect(), outer: None, opset, depth: caller.depth + 1 };
-        let mut body = function.node.clone();
-        let attributes = function.attribute_proto.iter().chain(&proto.attribute);
-        bind_attributes(&mut body, &attributes.map(|attribute| (&*attribute.name, attribute)).collect());
-        self.nodes(body, &mut names, nodes)?;
-        for (&output, name) in call.outputs.iter().zip(&function.output) {
-            nodes.push(Node { inputs: vec![names.find(name)?], outputs: vec![output], ..call.clone() });
-        }
-        Ok(())
-    }
-}
-
-/// Gives a function's nodes the attributes of one call. An attribute that refers to one that it lacks is left out.
-fn bind_attributes(nodes: &mut [NodeProto], given: &HashMap<&str, &AttributeProto>) {
-    for node in nodes {
-        node.attribute.retain_mut(|attribute| {
-            if attribute.ref_attr_name.is_empty() {
-                attribute.g.iter_mut().for_each(|body| bind_attributes(&mut body.node, given));
-                return true;
-            }
-            let Some(&value) = given.get(&*attribute.ref_attr_name) else { return false };
-            *attribute = AttributeProto { name: attribute.name.clone(), ..value.clone() };
-            true
-        });
     }
 }
 
