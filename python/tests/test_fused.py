@@ -48,6 +48,17 @@ def winograd(random):
     return Application("Conv", tensors, {"pads": random.integers(0, 3, 4).tolist()}, 1)
 
 
+def mostly_padding(random):
+    rank, transposed = int(random.integers(1, 4)), random.random() < 0.3
+    inputs, outputs, dilations = 96 + size(random, 60), size(random, 150), random.integers(1, 9, rank)
+    weights = (inputs, outputs) if transposed else (outputs, inputs)
+    x = normal(random, size(random, 4), inputs, *random.integers(2, [30, 12, 5][rank - 1], rank))
+    strides = [1] * rank if transposed else random.integers(1, 3, rank).tolist()
+    attributes = {"dilations": dilations.tolist(), "pads": 2 * dilations.tolist(), "strides": strides}
+    tensors = x, normal(random, *weights, *[3] * rank), normal(random, outputs)
+    return Application("ConvTranspose" if transposed else "Conv", tensors, attributes, 1)
+
+
 def pool(random):
     kernel, extents, attributes = window(random, int(random.integers(1, 4)), dilates=False)
     attributes |= {"kernel_shape": kernel, "ceil_mode": int(random.integers(2))}
@@ -132,7 +143,9 @@ def outputs_and_gradients(application, dtype, channels_last=False):
 
 
 @pytest.mark.parametrize("seed", range(24))
-@pytest.mark.parametrize("case", [convolution, winograd, pool, normalization, softmax, attention, rotation, update])
+@pytest.mark.parametrize(
+    "case", [convolution, winograd, mostly_padding, pool, normalization, softmax, attention, rotation, update]
+)
 def test_a_kernel_matches_its_decomposition(case, seed):
     application = case(np.random.default_rng(seed))
     with flags(decompose_all=True):

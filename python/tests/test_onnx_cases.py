@@ -20,6 +20,17 @@ DTYPES = set(range(onnx.TensorProto.FLOAT, onnx.TensorProto.BFLOAT16 + 1)) - {on
 RANDOM = ("test_bernoulli", "test_training_dropout")
 # The cases of these need operators that Stoker lacks.
 LACKING = ("test_ai_onnx_ml", "test_image_decoder", "test_tfidfvectorizer")
+# onnxruntime fails these too. The first three differ from it as they do from us, and the DFTs expect rounding noise.
+DISPUTED = {
+    "test_resize_downsample_scales_linear_align_corners",
+    "test_resize_downsample_scales_cubic_align_corners",
+    "test_maxunpool_export_with_output_shape",
+    "test_dft_inverse",
+    "test_dft_inverse_opset19",
+}
+# These are newer than the cases, or are not ONNX's, or have none.
+WITHOUT_CASES = {"Expm1", "GeGLU", "GroupedMatMul", "Log1p", "LogCumSumExp", "Pack", "SwiGLU", "Unpack"}
+WITHOUT_CASES |= {"AdamW", "DynamicQuantizeMatMul", "GlobalLpPool", "MaxRoiPool"}
 # The GPU kit carries the cases, for a machine whose onnx ships none.
 FOLDER = Path(os.environ.get("STOKER_TEST_ONNX_CASES") or Path(onnx.__file__).parent / "backend/test/data/node")
 # What ONNX's own runner allows in each of these cases.
@@ -36,7 +47,7 @@ def is_wanted(name, graph):
     is_random = name.startswith(RANDOM) and "zero_ratio" not in name
     is_lacking = name.startswith(LACKING) or graph.node[0].op_type == "FlexAttention"
     dtypes = {element_type(value.type) for value in [*graph.input, *graph.output]}
-    return dtypes <= DTYPES and not is_random and not is_lacking
+    return dtypes <= DTYPES and not is_random and not is_lacking and name not in DISPUTED
 
 
 GRAPHS = {folder.name: onnx.load(folder / "model.onnx").graph for folder in sorted(FOLDER.glob("test_*"))}
@@ -83,10 +94,10 @@ def check(name, device):
 
 
 def test_no_case_has_dropped_out():
-    assert len(CASES) >= 1480
+    assert len(CASES) >= 1500
     tested = {node.op_type for graph in CASES.values() for node in graph.node}
     random = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-    assert OPERATORS - tested == {"AdamW", "DynamicQuantizeMatMul", "GlobalLpPool", "MaxRoiPool", *random}
+    assert OPERATORS - tested == WITHOUT_CASES | random
 
 
 @pytest.mark.parametrize("decomposed", [False, True], ids=["direct", "decomposed"])

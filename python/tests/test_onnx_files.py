@@ -95,7 +95,7 @@ def test_another_kind_of_file_is_named(tmp_path, content, message):
 def test_a_file_that_is_cut_anywhere_in_its_graph_is_truncated():
     whole = product().SerializeToString()
     for size in [*range(1, 120), *range(120, len(whole) - 100, 9973), *range(len(whole) - 100, len(whole) - 20)]:
-        with pytest.raises(stoker.Error, match="truncated|damaged"):
+        with pytest.raises(stoker.Error, match=r"truncated|damaged"):
             load(whole[:size])
 
 
@@ -126,7 +126,9 @@ def nested(depth):
     leaf = graph(helper.make_node("Not", ["c"], ["y"]).SerializeToString())
     inner = leaf
     for _ in range(depth):
-        branches = field(5, field(1, b"then_branch") + field(6, inner)) + field(5, field(1, b"else_branch") + field(6, leaf))
+        branches = field(5, field(1, b"then_branch") + field(6, inner)) + field(
+            5, field(1, b"else_branch") + field(6, leaf)
+        )
         inner = graph(helper.make_node("If", ["c"], ["y"]).SerializeToString() + branches)
     inputs = field(11, onnx.ValueInfoProto(name="c").SerializeToString())
     return field(7, inner + inputs) + field(8, helper.make_opsetid("", 21).SerializeToString())
@@ -140,7 +142,10 @@ def test_nesting_has_a_limit():
 
 
 def test_functions_cannot_recurse_or_multiply_without_end():
-    head, main = '<domain: "local", opset_import: ["" : 21, "local" : 1]>', "g (float x) => (float y) { y = local.F0(x) }"
+    head, main = (
+        '<domain: "local", opset_import: ["" : 21, "local" : 1]>',
+        "g (float x) => (float y) { y = local.F0(x) }",
+    )
     with pytest.raises(stoker.Error, match="calls itself"):
         load(model_of(f"{main} {head} F0(x) => (y) {{ y = local.F0(x) }}"))
     calls = " ".join(f"a{index} = local.F{{next}}(x)" for index in range(1100))

@@ -253,7 +253,9 @@ def test_packed_weights_give_the_same_products_and_read_back_exactly(device):
         np.testing.assert_array_equal(model.initializers[stored.name].numpy(), numpy_helper.to_array(stored))
 
 
-@pytest.mark.parametrize(("model", "inputs"), [(dense_layers(), {"x": normal(3, 96)}), (network(), {"images": normal(2, 3, 20, 20)})])
+@pytest.mark.parametrize(
+    ("model", "inputs"), [(dense_layers(), {"x": normal(3, 96)}), (network(), {"images": normal(2, 3, 20, 20)})]
+)
 def test_any_weight_can_be_replaced_or_watched_although_it_was_folded_or_packed(model, inputs):
     channel = stoker.Channel("cpu")
     optimized, plain = (stoker.onnx.Model(channel, model, optimize=it) for it in (True, False))
@@ -281,11 +283,16 @@ def test_a_tape_that_missed_the_run_says_so():
 @pytest.mark.parametrize("device", ["cpu0", "opencl0"])
 def test_threads_run_one_model_with_one_copy_of_its_weights(device):
     graph = "g (float[1, 512, 4, 4] x) => (float[1, 512, 4, 4] y) { a = Conv(x, w)  y = Relu(a) }"
-    model, x = stoker.onnx.Model(stoker.Channel(device), model_of(graph, w=normal(512, 512, 1, 1))), normal(1, 512, 4, 4)
+    model, x = (
+        stoker.onnx.Model(stoker.Channel(device), model_of(graph, w=normal(512, 512, 1, 1))),
+        normal(1, 512, 4, 4),
+    )
     expected, pool = model.run({"x": x})["y"].numpy(), stoker.Pool(device)
     before, others = pool.statistics()["in_use"], [model.on(stoker.Channel(device)) for _ in range(4)]
     with ThreadPoolExecutor(4) as threads:
-        assert all(threads.map(lambda it: all((it.run({"x": x})["y"].numpy() == expected).all() for _ in range(20)), others))
+        assert all(
+            threads.map(lambda it: all((it.run({"x": x})["y"].numpy() == expected).all() for _ in range(20)), others)
+        )
     assert pool.statistics()["in_use"] - before < 512 * 512 * 4
 
 
@@ -332,5 +339,7 @@ def test_what_cannot_run_is_named_with_its_node() -> None:
 
 
 def test_a_file_runs_without_the_onnx_package() -> None:
-    program = f"import sys, stoker; stoker.onnx.Model(stoker.Channel('cpu'), {str(MINILM)!r}); print('onnx' in sys.modules)"
+    program = (
+        f"import sys, stoker; stoker.onnx.Model(stoker.Channel('cpu'), {str(MINILM)!r}); print('onnx' in sys.modules)"
+    )
     assert run(program) == "False\n"

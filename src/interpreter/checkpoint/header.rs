@@ -13,7 +13,7 @@ use crate::interpreter::ops::Description;
 use crate::interpreter::weight_file::{io_error, open};
 use crate::sys::file::File;
 
-pub(super) fn damaged(how: impl std::fmt::Display) -> Error {
+fn damaged(how: impl std::fmt::Display) -> Error {
     error!(Io, "it is damaged, or is not a safetensors file: {how}")
 }
 

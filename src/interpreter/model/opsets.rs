@@ -67,10 +67,6 @@ fn modernize(type_name: &str, attributes: &mut Attributes, opset: i64) -> Result
             default("min", real(f32::MIN.into()));
             default("max", real(f32::MAX.into()));
         }
-        ("Resize", ..11) => {
-            default("coordinate_transformation_mode", json!("asymmetric"));
-            default("nearest_mode", json!("floor"));
-        }
         ("HammingWindow", ..29) => {
             default("alpha", json!(25.0 / 46.0));
             default("beta", json!(21.0 / 46.0));
@@ -81,10 +77,6 @@ fn modernize(type_name: &str, attributes: &mut Attributes, opset: i64) -> Result
             for (_, flag) in attributes.iter_mut().filter(|(name, flag)| name.starts_with("trans") && flag.is_i64()) {
                 *flag = json!(*flag != 0);
             }
-        }
-        ("GridSample", ..20) => {
-            let mode = attributes.get("mode").and_then(Json::as_str).and_then(|mode| mode.strip_prefix("bi"));
-            attributes.extend(mode.map(|mode| ("mode".to_owned(), json!(mode))));
         }
         ("BatchNormalization" | "Dropout", ..7) if attributes.remove("is_test").is_none_or(|it| it == 0) => {
             bail!(Unsupported, "{type_name} trains by default in opset {opset}; convert the model to a later one")
@@ -106,6 +98,8 @@ pub(super) fn operator(node: &NodeProto, mut attributes: Attributes, opset: i64)
     if is_standard {
         modernize(type_name, &mut attributes, opset)?;
     }
+    // At first `Resize` was only a new name.
+    let type_name = if is_standard && type_name == "Resize" && opset < 11 { "Upsample" } else { type_name };
     let may_be_built_in = is_standard
         || matches!((&*node.domain, type_name), ("ai.onnx.preview.training", _))
         || matches!((&*node.domain, type_name), ("com.microsoft", "Gelu" | "DynamicQuantizeMatMul"));

@@ -20,6 +20,7 @@ mod onnx_names;
 mod op;
 mod op_def;
 mod ordering;
+mod panels;
 mod policy;
 mod primitive;
 mod products;

@@ -119,7 +119,8 @@ impl Op {
 
     /// As [`Op::builtin`], by name. It also finds the types that only the model loader makes.
     pub(crate) fn builtin_named(type_name: &str, attributes: &str) -> Result<Self> {
-        let Some(operator) = table::find_any(type_name) else { bail!(NotFound, "there is no operator {type_name:?}") };
+        let found = table::find(type_name).or_else(|| super::panels::OPERATORS.iter().find(|it| it.name == type_name));
+        let Some(operator) = found else { bail!(NotFound, "there is no operator {type_name:?}") };
         Self::builtin(Schema(operator), attributes)
     }
 

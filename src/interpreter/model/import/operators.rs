@@ -46,8 +46,6 @@ impl Importer<'_> {
         node.kind = Kind::Op(op.clone());
         match (type_name, opset) {
             ("Softmax" | "LogSoftmax" | "Hardmax", ..13) if axis != -1 => node.kind = Kind::Flattening { op, axis },
-            // The second input was the scales.
-            ("Resize", ..11) => node.inputs.insert(1.min(node.inputs.len()), None),
             // The mask had the type of the data.
             ("Dropout", ..10) if let (Some(x), Some(&Some(mask))) = (node.input(0), node.outputs.get(1)) => {
                 let (flags, cast) = (self.constants.new_value(), Kind::Op(built_in("CastLike", json!({}))?));

@@ -18,7 +18,6 @@ mod linear_algebra;
 mod normalization;
 mod optimizers;
 mod packing;
-mod panels;
 mod pooling;
 mod quantized;
 mod random;
@@ -81,9 +80,4 @@ pub fn families() -> impl Iterator<Item = (&'static str, Vec<&'static str>)> {
 
 pub(super) fn find(name: &str) -> Option<&'static OpDef> {
     all().find(|operator| operator.name == name)
-}
-
-/// As [`find`], including the operators that only the model loader makes.
-pub(super) fn find_any(name: &str) -> Option<&'static OpDef> {
-    find(name).or_else(|| panels::OPERATORS.iter().find(|operator| operator.name == name))
 }

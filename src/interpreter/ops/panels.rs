@@ -4,13 +4,13 @@
 
 use stoker_kernels::Fused;
 
+use super::attributes::Attribute;
+use super::attributes::AttributeType::{Flag, Int, Required};
+use super::context::OpContext;
+use super::graph::{Var, fused};
+use super::op_def::{OpDef, Outputs};
+use super::type_constraint::TypeConstraint::Reals;
 use crate::error::bail;
-use crate::interpreter::ops::attributes::Attribute;
-use crate::interpreter::ops::attributes::AttributeType::{Flag, Int, Required};
-use crate::interpreter::ops::context::OpContext;
-use crate::interpreter::ops::graph::{Var, fused};
-use crate::interpreter::ops::op_def::{OpDef, Outputs};
-use crate::interpreter::ops::type_constraint::TypeConstraint::Reals;
 
 const COLUMNS: Attribute = ("columns", Required(&Int(None)));
 
