@@ -22,11 +22,17 @@ pub(super) struct Folder<'a> {
     cpu: &'a Channel,
     /// Values that are only other names for earlier ones.
     aliases: HashMap<ValueId, ValueId>,
+    /// The type of the nodes that are kept even if their inputs are known.
+    spared: Option<&'static str>,
 }
 
 impl<'a> Folder<'a> {
     pub fn new(constants: &'a mut Constants, cpu: &'a Channel) -> Self {
-        Self { constants, cpu, aliases: HashMap::new() }
+        Self { constants, cpu, aliases: HashMap::new(), spared: None }
+    }
+
+    pub fn sparing(self, type_name: &'static str) -> Self {
+        Self { spared: Some(type_name), ..self }
     }
 
     pub fn fold(&mut self, graph: &mut Graph) -> Result<()> {
@@ -58,7 +64,7 @@ impl<'a> Folder<'a> {
             (_, Some((input, output))) if self.transposes_known_matrix(&node) => {
                 self.constants.set_transposed(output, input)
             }
-            (Kind::Op(op), _) if self.evaluate(op, &node)? => {}
+            (Kind::Op(op), _) if op.builtin_name() != self.spared && self.evaluate(op, &node)? => {}
             _ if let Some(nodes) = self.batch_normalization(&node, kept.last())? => {
                 nodes.into_iter().try_for_each(|node| self.add(node, kept))?
             }

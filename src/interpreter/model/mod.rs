@@ -20,6 +20,7 @@ mod opsets;
 mod patterns;
 mod program;
 mod proto;
+mod quantized;
 mod run;
 mod sequences;
 mod signature;

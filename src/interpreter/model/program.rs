@@ -7,8 +7,8 @@ use serde_json::json;
 use super::fold::Folder;
 use super::graph::{Graph, Kind, Node, ValueId};
 use super::opsets::built_in;
-use super::patterns;
 use super::weight::Constants;
+use super::{patterns, quantized};
 use crate::dtype::Dtype;
 use crate::error::Result;
 use crate::interpreter::eager::{Channel, Constant};
@@ -28,6 +28,8 @@ pub(super) struct Program {
     pub graph: Graph,
     /// For each value, its elements if it is a constant that some node reads.
     pub constants: Vec<Option<Constant>>,
+    /// How many products of reals became products of bytes, by the type of their new operator.
+    quantized: BTreeMap<&'static str, usize>,
 }
 
 impl Program {
@@ -47,7 +49,18 @@ impl Program {
             })
         };
         prune(&mut graph)?;
+        let mut quantized = BTreeMap::new();
         if optimizes {
+            // Only the CPU multiplies bytes faster than reals.
+            if key.is_for_cpu && dequantizes(&graph) {
+                Folder::new(&mut constants, cpu).sparing(quantized::DEQUANTIZE).fold(&mut graph)?;
+                prune(&mut graph)?;
+                graph.for_each_graph(&mut |graph| {
+                    quantized::rewrite(graph, &mut constants, &mut quantized);
+                    Ok(())
+                })?;
+                prune(&mut graph)?;
+            }
             Folder::new(&mut constants, cpu).fold(&mut graph)?;
             prune(&mut graph)?;
             let read = HashSet::<_>::from_iter(graph.reads());
@@ -64,12 +77,12 @@ impl Program {
                 read[value] = Some(constants.get(value, cpu)?);
             }
         }
-        Ok(Self { graph, constants: read })
+        Ok(Self { graph, constants: read, quantized })
     }
 
     /// How often each pattern was recognised, by the type of the operator that runs instead.
     pub fn recognized(&self) -> BTreeMap<&str, usize> {
-        let (mut counts, mut pending) = (BTreeMap::new(), vec![&self.graph]);
+        let (mut counts, mut pending) = (self.quantized.clone(), vec![&self.graph]);
         while let Some(graph) = pending.pop() {
             for node in &graph.nodes {
                 match &node.kind {
@@ -80,6 +93,13 @@ impl Program {
         }
         counts
     }
+}
+
+fn dequantizes(graph: &Graph) -> bool {
+    graph
+        .nodes
+        .iter()
+        .any(|node| node.op_of_type(quantized::DEQUANTIZE).is_some() || node.bodies.iter().any(dequantizes))
 }
 
 /// The weights of a product that can read them packed, and whether it transposes them.

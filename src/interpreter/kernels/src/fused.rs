@@ -53,6 +53,10 @@ pub enum Fused {
     /// else that times `scale` plus `bias`. `a` is `[m, k]`, and `b` is `[k..., n]`, with `k` on any number of axes.
     /// `a_zero_point` is `[m]`, and the rest are `[n]`.
     QuantizedMatMul,
+    /// `x, w, x_zero_point, w_zero_point[, bias, multiplier, y_zero_point] -> y`: the `I32` convolution of bytes less
+    /// their zero points, or else the bytes `round((that + bias) * multiplier) + y_zero_point`. The zero points of `x`
+    /// and `y` are `[1]`, and the other parameters are `[filters]`. The bias is `F32`, so adding it cannot overflow.
+    QuantizedConv(Convolution),
     /// Steps of a recurrent layer, from the last to the first if `reverse`. `x` is `[steps, batch, gates * size]` and has
     /// been through the input weights, and `r` is `[gates * size, size]`. Where `is_active`, which is `[steps, batch, 1]`,
     /// is false, a sample keeps its state. `y` is `h` after each step.
@@ -236,6 +240,7 @@ impl FusedWork {
             Fused::TopK => inputs[0].count().saturating_mul(4).saturating_add(outputs[0].count().saturating_mul(500)),
             Fused::Attention(_) => attention(&inputs[0], &inputs[1]),
             Fused::AttentionGradient(_) => attention(&inputs[1], &inputs[2]).saturating_mul(3),
+            Fused::QuantizedConv(_) => convolution(&outputs[0], &inputs[1]) / 4,
             Fused::QuantizedMatMul => inputs[0].shape[0].saturating_mul(inputs[1].count()) / 8,
             Fused::Recurrent { .. } => inputs[0].count().saturating_mul(inputs[1].shape[1]),
             _ => 0,

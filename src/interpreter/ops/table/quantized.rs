@@ -1,6 +1,6 @@
 //! Matrix products and convolutions of bytes that have zero points.
 
-use stoker_kernels::{Function, Fused, Reduction};
+use stoker_kernels::{Convolution, Function, Fused, Reduction};
 
 use super::convolution::{OF_CONV, conv, geometry};
 use super::layers::product;
@@ -38,7 +38,8 @@ pub(super) static OPERATORS: &[OpDef] = &[
     .non_differentiable()
     .with_direct_kernel(),
     OpDef::new("ConvInteger", "@x @w @x_zero_point? @w_zero_point?", Integers, |ctx| {
-        Ok(vec![convolve(ctx, [1, 2, 3])?])
+        let (operands, shape) = conv_operands(ctx, [1, 2, 3])?;
+        Ok(vec![conv_fused(&operands, &shape)])
     })
     .replaceable()
     .with_attributes(OF_CONV)
@@ -157,51 +158,85 @@ fn dynamic_matmul<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
     Ok(vec![multiply([a, a_zero], b, &[a_scale.cast(b_scale.dtype()) * b_scale, bias])?])
 }
 
-/// Turns the sums of a QLinear operator, whose factors have these scales, into its output.
-fn requantize<'g>(ctx: &OpContext<'g, '_>, sums: Var<'g>, [a_scale, b_scale]: [Var<'g>; 2]) -> Outputs<'g> {
+/// The multiplier and the zero point that turn the sums of a QLinear operator, which have this shape, into its output.
+fn requantization<'g>(
+    ctx: &OpContext<'g, '_>,
+    shape: &[i64],
+    [a_scale, b_scale]: [Var<'g>; 2],
+) -> Result<[Var<'g>; 2]> {
     let (y_scale, zero_point) = (for_rows(ctx.input(6)), for_rows(bytes(ctx, 7, 0)?));
     for (index, parameter) in [(1, a_scale), (4, b_scale), (6, y_scale), (7, zero_point)] {
-        ctx.expanded(index, parameter, &sums.shape())?;
+        ctx.expanded(index, parameter, shape)?;
     }
-    let multiplier = (a_scale * b_scale / y_scale).cast(Dtype::Float32);
+    Ok([(a_scale * b_scale / y_scale).cast(Dtype::Float32), zero_point])
+}
+
+fn requantize<'g>(sums: Var<'g>, [multiplier, zero_point]: [Var<'g>; 2]) -> Var<'g> {
     let steps = (sums.cast(Dtype::Float32) * multiplier).unary(Function::Round);
-    Ok(vec![(steps + zero_point.cast(Dtype::Float32)).cast(zero_point.dtype())])
+    (steps + zero_point.cast(Dtype::Float32)).cast(zero_point.dtype())
 }
 
 fn linear_matmul<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
     let sums = multiply(factor(ctx, [0, 2], for_rows)?, factor(ctx, [3, 5], for_columns)?, &[])?;
-    requantize(ctx, sums, [for_rows(ctx.input(1)), for_columns(ctx.input(4))])
+    let scales = [for_rows(ctx.input(1)), for_columns(ctx.input(4))];
+    Ok(vec![requantize(sums, requantization(ctx, &sums.shape(), scales)?)])
 }
 
-/// The `int32` convolution of the first input. The indices are those of the weights and of the two zero points.
-fn convolve<'g>(ctx: &OpContext<'g, '_>, [weights, x_zero, w_zero]: [usize; 3]) -> Result<Var<'g>> {
+/// The first four inputs of [`Fused::QuantizedConv`]. The indices are those of the weights and of the two zero points.
+fn conv_operands<'g>(
+    ctx: &OpContext<'g, '_>,
+    [weights, x_zero, w_zero]: [usize; 3],
+) -> Result<([Var<'g>; 4], Convolution)> {
     let (x, weights) = (bytes(ctx, 0, 3)?, bytes(ctx, weights, 3)?);
-    let (shape, rank) = (geometry(ctx, weights)?, x.rank());
+    let shape = geometry(ctx, weights)?;
     ctx.scalar_input(x_zero)?;
-    let x_zero = zero_point(ctx, x_zero, x, for_columns)?;
-    let w_zero = zero_point(ctx, w_zero, weights, |zero| zero.along_axis(0, rank))?;
-    let depth = weights.shape()[1..].iter().product();
+    let x_zero = zero_point(ctx, x_zero, x, for_columns)?.reshape(&[1]);
+    let w_zero = zero_point(ctx, w_zero, weights, |zero| zero.along_axis(0, x.rank()))?;
+    Ok(([x, weights, x_zero, w_zero.along_axis(0, 1).expand(&weights.shape()[..1])], shape))
+}
+
+fn conv_fused<'g>(inputs: &[Var<'g>], shape: &Convolution) -> Var<'g> {
+    fused_list(Fused::QuantizedConv(shape.clone()), inputs, |inputs| {
+        let sums = convolve([inputs[0], inputs[2].reshape(&[])], [inputs[1], inputs[3]], shape);
+        let [bias, multiplier, zero_point] = inputs[4..] else { return vec![sums] };
+        let [bias, multiplier] = [bias, multiplier].map(|list| list.along_axis(1, sums.rank()));
+        vec![requantize(sums.cast(Dtype::Float32) + bias, [multiplier, zero_point])]
+    })[0]
+}
+
+/// The `int32` convolution of an image and weights, each with its zero point.
+fn convolve<'g>([x, x_zero]: [Var<'g>; 2], [weights, w_zero]: [Var<'g>; 2], shape: &Convolution) -> Var<'g> {
+    let (rank, depth) = (x.rank(), weights.shape()[1..].iter().product());
     if shape.groups > 1 || x_zero.dtype() != x.dtype() {
         // The kernels for reals are exact here, and much faster than a matrix product for each group.
         let is_short = weights.shape()[1] == 1 && depth <= MAX_EXACT_TERMS;
         let real = |x: Var<'g>| x.cast(if is_short { Dtype::Float32 } else { Dtype::Float64 });
-        return Ok(conv(real(shifted(x, x_zero)), real(shifted(weights, w_zero)), &shape).cast(Dtype::Int32));
+        let weights = shifted(weights, w_zero.along_axis(0, rank));
+        return conv(real(shifted(x, x_zero)), real(weights), shape).cast(Dtype::Int32);
     }
     // This is im2col with the channels last, so that it copies whole pixels.
     let patches = windows(x, &shape.axes, x_zero).move_axis(1, 2 * rank - 3);
-    ctx.graph.check()?;
+    let mut output = image_shape([x.shape()[0], weights.shape()[0]], &shape.axes, |window| window.count);
+    if x.graph.check().is_err() {
+        return x.graph.scalar(Dtype::Int32, 0).expand(&output);
+    }
     let rows = patches.reshape(&[patches.shape()[..rank - 1].iter().product(), depth]);
     let y = matmul_fused(rows, weights.move_axis(1, rank - 1).move_axis(0, rank - 1), &[x_zero, w_zero]);
-    let mut output = image_shape([x.shape()[0], weights.shape()[0]], &shape.axes, |window| window.count);
     output[1..].rotate_left(1);
-    Ok(y.reshape(&output).move_axis(rank - 1, 1))
+    y.reshape(&output).move_axis(rank - 1, 1)
 }
 
 fn linear_conv<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
-    let mut sums = convolve(ctx, [3, 2, 5])?;
-    if ctx.input_with_shape(8, &sums.shape()[1..2])?.is_some() {
-        sums = sums + ctx.input_of_type(8, Integers)?.cast(Dtype::Int32).along_axis(1, sums.rank());
-    }
+    let (operands @ [x, weights, ..], shape) = conv_operands(ctx, [3, 2, 5])?;
+    let filters = weights.shape()[0];
+    let bias = match ctx.input_with_shape(8, &[filters])? {
+        Some(_) => ctx.input_of_type(8, Integers)?.cast(Dtype::Float32),
+        None => ctx.graph.scalar(Dtype::Float32, 0),
+    };
     [1, 6, 7].into_iter().try_for_each(|index| ctx.scalar_input(index).map(drop))?;
-    requantize(ctx, sums, [for_columns(ctx.input(1)), ctx.input(4).along_axis(1, sums.rank())])
+    let output = image_shape([x.shape()[0], filters], &shape.axes, |window| window.count);
+    let scales = [for_columns(ctx.input(1)), ctx.input(4).along_axis(1, x.rank())];
+    let [multiplier, zero_point] = requantization(ctx, &output, scales)?;
+    let lists = [bias, multiplier].map(|list| list.along_axis(0, 1).expand(&[filters]));
+    Ok(vec![conv_fused(&[&operands[..], &lists, &[zero_point.reshape(&[1])]].concat(), &shape)])
 }

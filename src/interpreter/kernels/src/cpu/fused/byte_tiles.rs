@@ -2,6 +2,7 @@
 //! `k`, and a *panel* is a row-major strip of B's words.
 
 use crate::cpu::instruction_set::InstructionSet;
+use crate::cpu::strided::prefetch;
 
 pub(super) const MAX_WIDTH: usize = 64;
 pub(super) const MAX_HEIGHT: usize = 6;
@@ -9,8 +10,26 @@ pub(super) const MAX_HEIGHT: usize = 6;
 #[repr(align(64))]
 pub(super) struct Tile(pub [[i32; MAX_WIDTH]; MAX_HEIGHT]);
 
-/// Takes rows of A with their pitch in bytes, a panel, and its depth in words.
-type TileFn = unsafe fn((*const u8, usize), *const i32, usize, &mut Tile);
+/// The rows of A that a tile multiplies. Each is made of runs of `depth` words.
+pub(super) struct Rows<'a> {
+    pub starts: [*const u8; MAX_HEIGHT],
+    /// Where each run is, in bytes from the start of its row.
+    pub runs: &'a [usize],
+    pub depth: usize,
+    /// One cache line from here on is prefetched for each word of a row.
+    pub ahead: *const u8,
+}
+
+impl Rows<'_> {
+    /// The rows of a matrix, which has `pitch` bytes between them.
+    #[inline(always)]
+    pub fn of_matrix(a: *const u8, pitch: usize, depth: usize, ahead: *const u8) -> Self {
+        Self { starts: std::array::from_fn(|row| a.wrapping_add(row * pitch)), runs: &[0], depth, ahead }
+    }
+}
+
+/// Takes rows of A and a panel.
+type TileFn = unsafe fn(&Rows, *const i32, &mut Tile);
 
 #[derive(Clone, Copy)]
 pub(super) struct ByteTiles {
@@ -27,19 +46,19 @@ trait Sums: Copy {
 }
 
 #[inline(always)]
-unsafe fn multiply<S: Sums, const VECTORS: usize, const ROWS: usize>(
-    (a, pitch): (*const u8, usize),
-    panel: *const i32,
-    depth: usize,
-    tile: &mut Tile,
-) {
+unsafe fn multiply<S: Sums, const VECTORS: usize, const ROWS: usize>(rows: &Rows, panel: *const i32, tile: &mut Tile) {
     let mut sums: [[S; VECTORS]; ROWS] = std::mem::zeroed();
-    for step in 0..depth {
-        let words = panel.cast::<[S; VECTORS]>().add(step).read();
-        for (row, sums) in sums.iter_mut().enumerate() {
-            let word = a.add(row * pitch + 4 * step).cast::<i32>().read_unaligned();
-            for vector in 0..VECTORS {
-                sums[vector] = sums[vector].add_products(words[vector], word);
+    let (mut panel, mut ahead) = (panel.cast::<[S; VECTORS]>(), rows.ahead);
+    for &run in rows.runs {
+        for step in 0..rows.depth {
+            let words = panel.read();
+            prefetch(ahead, 1);
+            (panel, ahead) = (panel.add(1), ahead.wrapping_add(64));
+            for (row, sums) in sums.iter_mut().enumerate() {
+                let word = rows.starts[row].add(run + 4 * step).cast::<i32>().read_unaligned();
+                for vector in 0..VECTORS {
+                    sums[vector] = sums[vector].add_products(words[vector], word);
+                }
             }
         }
     }
@@ -51,8 +70,8 @@ unsafe fn multiply<S: Sums, const VECTORS: usize, const ROWS: usize>(
 macro_rules! tiles {
     ($sums:ty, $vectors:literal, [$($rows:literal)+] $(, $feature:literal)?) => {{
         $(#[target_feature(enable = $feature)])?
-        unsafe fn tile<const ROWS: usize>(a: (*const u8, usize), panel: *const i32, depth: usize, tile: &mut Tile) {
-            multiply::<$sums, $vectors, ROWS>(a, panel, depth, tile);
+        unsafe fn tile<const ROWS: usize>(rows: &Rows, panel: *const i32, tile: &mut Tile) {
+            multiply::<$sums, $vectors, ROWS>(rows, panel, tile);
         }
         ByteTiles { width: $vectors * size_of::<$sums>() / 4, by_height: &[$(tile::<$rows>),+] }
     }};
@@ -71,6 +90,12 @@ impl Sums for [i32; 8] {
 }
 
 impl ByteTiles {
+    /// What the tile with this index prefetches of the next panel, which is `depth` words deep. The first few cover it.
+    #[inline(always)]
+    pub fn part_to_prefetch(&self, panel: *const i32, depth: usize, index: usize) -> Option<*const u8> {
+        (16 * index < self.width).then(|| panel.wrapping_add(16 * index * depth).cast())
+    }
+
     /// Those that this CPU can run with an instruction set, best first.
     pub fn available(set: InstructionSet) -> Vec<Self> {
         match set {
@@ -152,7 +177,9 @@ mod tests {
             for (last_row, multiply) in tiles.by_height.iter().enumerate() {
                 let mut tile = Tile([[0; MAX_WIDTH]; MAX_HEIGHT]);
                 // SAFETY: A and the panel have more than `depth` words in each of the most rows and columns.
-                unsafe { multiply((a.as_ptr(), pitch), panel.0.as_ptr().cast(), depth, &mut tile) };
+                unsafe {
+                    multiply(&Rows::of_matrix(a.as_ptr(), pitch, depth, a.as_ptr()), panel.0.as_ptr().cast(), &mut tile)
+                };
                 for (row, column) in (0..=last_row).flat_map(|row| (0..tiles.width).map(move |column| (row, column))) {
                     let b = |k: usize| i32::from(byte(4 * (k / 4 * tiles.width + column) + k % 4) as i8);
                     assert_eq!(tile.0[row][column], (0..4 * depth).map(|k| i32::from(a[row * pitch + k]) * b(k)).sum());

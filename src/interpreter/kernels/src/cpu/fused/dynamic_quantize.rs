@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 const SIGN: u32 = 1 << 31;
 /// Adding and subtracting this rounds a small number to the nearest even integer, on every instruction set.
-const ROUNDER: f32 = (3 << 22) as f32;
+pub(super) const ROUNDER: f32 = (3 << 22) as f32;
 
 pub(super) struct DynamicQuantize(pub InstructionSet);
 

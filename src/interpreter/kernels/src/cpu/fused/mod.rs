@@ -4,6 +4,7 @@ mod attention;
 mod blocks;
 mod by_tap;
 mod byte_tiles;
+mod byte_windows;
 mod convolution;
 mod depthwise;
 mod direct;
@@ -11,6 +12,7 @@ mod dynamic_quantize;
 mod implicit_gemm;
 mod moments;
 mod optimizer;
+mod quantized_conv;
 mod quantized_matmul;
 mod recurrent;
 mod rotary;
@@ -44,6 +46,8 @@ pub fn fused_layouts(primitive: &Fused, inputs: &[Strided]) -> Option<Layouts> {
     let takes_element = match primitive {
         Fused::Rows(..) => matches!(x.element, Element::F32 | Element::F64),
         Fused::QuantizedMatMul => quantized_matmul::accepts(inputs),
+        Fused::QuantizedConv(_) => quantized_conv::accepts(inputs),
+        Fused::MaxPool(_) => matches!(x.element, Element::F32 | Element::U8 | Element::I8),
         Fused::TopK => matches!(x.element, Element::I32 | Element::I64),
         _ => x.element == Element::F32,
     };
@@ -94,6 +98,10 @@ pub fn fused_layouts(primitive: &Fused, inputs: &[Strided]) -> Option<Layouts> {
             let order = x.memory_order().unwrap_or(row_major(rank));
             dense(vec![order.clone()], vec![order, row_major(0), row_major(0)])
         }
+        Fused::QuantizedConv(_) => Layouts {
+            inputs: [Some(image()), Some(weights())].into_iter().chain(vec![None; inputs.len() - 2]).collect(),
+            outputs: vec![image()],
+        },
         Fused::QuantizedMatMul => Layouts {
             inputs: (0..inputs.len()).map(|input| (input == 0).then(|| row_major(2))).collect(),
             outputs: vec![row_major(2)],
@@ -109,6 +117,7 @@ pub(super) fn algorithm(set: InstructionSet, work: &FusedWork) -> Box<dyn Algori
         Fused::Conv(ref shape) => convolution::algorithm(set, shape, work, false),
         Fused::ConvInputGradient(ref shape) => convolution::algorithm(set, shape, work, true),
         Fused::ConvWeightGradient(ref shape) => weight_gradient::algorithm(set, shape, &inputs[0], &inputs[1]),
+        Fused::MaxPool(ref axes) if inputs[0].element != Element::F32 => byte_windows::max_pool(set, axes, &inputs[0]),
         Fused::MaxPool(ref axes) => depthwise::pool(set, axes, &inputs[0], depthwise::Combine::Max, false),
         Fused::MaxPoolGradient(ref axes) => depthwise::max_pool_gradient(set, axes, &inputs[0]),
         Fused::SumPool(ref axes) => depthwise::pool(set, axes, &inputs[0], depthwise::Combine::Sum, false),
@@ -121,6 +130,7 @@ pub(super) fn algorithm(set: InstructionSet, work: &FusedWork) -> Box<dyn Algori
         Fused::PanelMatMul => unreachable!("it is planned as a matrix product"),
         Fused::Update(formula) => optimizer::algorithm(set, formula),
         Fused::DynamicQuantize => Box::new(dynamic_quantize::DynamicQuantize(set)),
+        Fused::QuantizedConv(ref shape) => quantized_conv::algorithm(set, shape, work),
         Fused::QuantizedMatMul => quantized_matmul::algorithm(set, inputs),
         Fused::Recurrent { cell, reverse } => recurrent::algorithm(set, cell, reverse, inputs),
     }

@@ -1,12 +1,11 @@
 //! Products of bytes that have zero points. A is made unsigned and B signed, by moving their zero points, and
 //! `sum((a - za) * (b - zb))` is computed as `sum(a * b) - za * sum(b) - zb * sum(a - za)`.
 
-use super::byte_tiles::{ByteTiles, MAX_HEIGHT, MAX_WIDTH, Tile};
+use super::byte_tiles::{ByteTiles, MAX_HEIGHT, MAX_WIDTH, Rows, Tile};
 use crate::cpu::gemm::evenly;
 use crate::cpu::instruction_set::InstructionSet;
 use crate::cpu::parallel::{ThreadPool, chunks, parallel_for};
 use crate::cpu::simd::with_simd;
-use crate::cpu::strided::prefetch;
 use crate::cpu::workspace::{Shared, bytes_for};
 use crate::cpu::{Algorithm, KernelError, Packing, Pointers};
 use crate::{Axis, Element, Kernel, Strided, View};
@@ -222,11 +221,11 @@ impl Algorithm for QuantizedMatMul {
                 let (top, number) = (block / self.panels() * band, block % self.panels());
                 let (left, panel) = (number * tiles.width, packed.at(number * words).cast::<i32>());
                 let columns = self.columns(&pointers, left, panel);
-                // Each tile prefetches its share of the next panel, unless so few use it that memory is the limit.
-                let ahead = if band > 2 * height && number + 1 < self.panels() { words / (band / height) } else { 0 };
+                let next = (number + 1 < self.panels()).then(|| panel.add(words).cast_const());
                 for (index, (top, rows)) in chunks(top..m.min(top + band), height).enumerate() {
-                    prefetch(panel.wrapping_add(words + index * ahead).cast(), 4 * ahead);
-                    tiles.by_height[rows - 1]((a.at(top * 4 * depth), 4 * depth), panel, depth, &mut tile);
+                    let ahead = next.and_then(|next| tiles.part_to_prefetch(next, depth, index)).unwrap_or(panel.cast());
+                    let a = Rows::of_matrix(a.at(top * 4 * depth), 4 * depth, depth, ahead);
+                    tiles.by_height[rows - 1](&a, panel, &mut tile);
                     for (row, products) in (top..top + rows).zip(&tile.0) {
                         let y = pointers.output_at(4 * (row * n + left)).cast();
                         let terms = [self.zero_point_of_row(&pointers, row), row_sums.at(row).read()];
