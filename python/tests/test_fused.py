@@ -1,5 +1,8 @@
 """The CPU's fused kernels in float32, against their decompositions in float64, on seeded random cases."""
 
+import functools
+import threading
+
 import numpy as np
 import pytest
 import torch
@@ -236,6 +239,29 @@ def test_the_host_never_sees_the_layout_that_a_convolution_chose(channel):
         assert array.flags.c_contiguous
         np.testing.assert_array_equal(array, x)
     np.testing.assert_array_equal(channel.apply("Flatten", y).numpy(), x.reshape(2, -1))
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("case", [convolution, winograd, mostly_padding])
+def test_a_convolutions_epilogue_changes_no_bit(case, seed):
+    random = np.random.default_rng(seed)
+    application, ending = case(random), ["Relu", "HardSwish", "Identity"][seed % 3]
+    gate = threading.Event()
+
+    def layer(fuses):
+        gate.clear()
+        with flags(eager_fuse=fuses), stoker.Channel("cpu") as channel:
+            tensors = [channel.put(array.astype(np.float32)) for array in application.inputs]
+            convolve = functools.partial(channel.apply, application.type_name, *tensors, **application.attributes)
+            residual = convolve() * -0.5
+            # Nothing runs until the whole chain is queued.
+            channel.sync(), channel.apply("Hold", 0.0)
+            y = channel.apply(ending, convolve() * 1.5 if seed % 2 else convolve() + residual)
+            gate.set()
+            return y.numpy()
+
+    with stoker.Registration("Hold", lambda x: gate.wait() and x):
+        np.testing.assert_array_equal(layer(True).view(np.uint32), layer(False).view(np.uint32))
 
 
 def test_a_products_epilogue_changes_no_bit():

@@ -143,6 +143,11 @@ impl Channel {
         Ok(Tensor::new(core, copy?))
     }
 
+    /// Holds the CPU's operators back until the result is dropped, or something waits for one of them.
+    pub(crate) fn batch(&self) -> impl Drop {
+        scheduler::Batch::begin(&self.0)
+    }
+
     /// Waits until another operator may be queued.
     pub(crate) fn wait_for_capacity(&self, wait: &Wait<'_>) -> Result<()> {
         scheduler::wait_for_capacity(&self.0, wait)

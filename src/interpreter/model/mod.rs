@@ -223,7 +223,7 @@ impl Model {
         let values = Vec::from_iter(variables.keys().map(|&index| self.imported.weight_values[index]));
         let program = self.program(ProgramKey { variables: values.clone(), is_for_cpu: channel.device().is_cpu() })?;
 
-        let mut frame = Frame::new(&program, channel, wait);
+        let (_batch, mut frame) = (channel.batch(), Frame::new(&program, channel, wait));
         values.into_iter().zip(variables.into_values()).for_each(|(id, value)| frame.set(id, value));
         let outputs = frame.call(&program.graph, inputs.into_iter().map(Option::unwrap_or_default))?;
         for output in outputs.iter().flat_map(Value::tensors).filter(|_| !ids.is_empty()) {

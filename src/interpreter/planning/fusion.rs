@@ -77,6 +77,12 @@ fn is_product(kernel: &Kernel) -> bool {
     }
 }
 
+/// Convolutions and products with panels apply a bias and the like in their registers, which pays at any size.
+fn gains_from_epilogue(product: &Kernel) -> bool {
+    let is_plain = matches!(product.work, Work::MatMul(it) | Work::MatMulWithEpilogue(it, _) if !it.has_panels);
+    !is_plain || product.count >= MIN_EPILOGUE_COUNT
+}
+
 /// A kernel that reads a block densely: the last node of its chain, and the count and type of the elements read.
 type Reader = (usize, usize, Element);
 
@@ -91,7 +97,7 @@ pub(crate) fn find_chains(nodes: &[FusionNode<'_>]) -> Vec<Chain> {
     let mut products = vec![None; nodes.len()];
     for (position, node) in nodes.iter().enumerate().rev() {
         let is_product = node.kernel.is_some_and(is_product);
-        let may_fuse = |kernel: &&Kernel| !is_product || (node.is_on_cpu && kernel.count >= MIN_EPILOGUE_COUNT);
+        let may_fuse = |kernel: &&Kernel| !is_product || (node.is_on_cpu && gains_from_epilogue(kernel));
         let fusable = node.kernel.filter(may_fuse).and_then(|kernel| Some((kernel, expression(kernel)?.0.len())));
         let mut last = position;
         if let Some((kernel, instructions)) = fusable {

@@ -415,8 +415,9 @@ impl Planner {
 
     fn panel_matmul(&mut self, a: &StridedValue, panels: &StridedValue, shape: &[i64]) -> StridedValue {
         let [m, n, k] = [shape[0], shape[1], a.shape[1]].map(|extent| extent as usize);
-        let (a, panels) = (if a.strides[1] == 1 { a.clone() } else { self.dense(a) }, self.dense(panels));
-        let strides = [[a.strides[0] as isize, a.strides[1] as isize], [panels.shape[2] as isize, 1]];
+        let (a, panels) =
+            (if a.strides[1] == 1 && a.strides[0] >= 0 { a.clone() } else { self.dense(a) }, self.dense(panels));
+        let strides = [[a.strides[0].max(0) as isize, 1], [panels.shape[2] as isize, 1]];
         let [a, panels] = [a, panels].map(|of| of.viewed(&[], Shape::new()));
         let work = Work::MatMul(MatMul { batch: 1, m, n, k, strides, has_panels: true });
         self.add_kernel(work, &[&a, &panels], Element::F32, shape)

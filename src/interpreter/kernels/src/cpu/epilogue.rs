@@ -3,21 +3,103 @@
 use super::evaluate::BlockProgram;
 use super::instruction_set::InstructionSet;
 use super::parallel::{ThreadPool, parallel_for};
+use super::simd::{Simd, Vector};
+use super::workspace::Shared;
 use super::{Algorithm, KernelError, Packing, Pointers};
-use crate::{Expression, Kernel, View};
+use crate::{Axis, Element, Expression, Function, Kernel, Operation, Scalar, View};
 use std::ops::Range;
 
 /// The expression's input 0 is the result, which it overwrites. Its other inputs are the kernel's.
 pub(super) struct Epilogue {
     program: BlockProgram,
     element_size: usize,
+    /// The same in two parts, for a micro-kernel that does the first in its registers.
+    head: HeadInputs,
+    tail: Option<Box<Epilogue>>,
+}
+
+/// The inputs of a [`Head`].
+#[derive(Clone, Copy, Default)]
+struct HeadInputs {
+    bias: Option<usize>,
+    residual: Option<usize>,
+    is_rectified: bool,
+}
+
+/// How most epilogues begin: adding a bias for each column, then a tensor of the result's shape, and then `Relu`.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Head {
+    bias: Option<Shared<f32>>,
+    residual: Option<Shared<f32>>,
+    is_rectified: bool,
+}
+
+impl Head {
+    /// For the part of the output that starts at this column.
+    pub fn shifted(self, column: usize) -> Self {
+        let shift = |start: Option<Shared<f32>>| start.map(|start| Shared(start.at(column)));
+        Self { bias: shift(self.bias), residual: shift(self.residual), ..self }
+    }
+
+    /// For the part of the output whose first row starts at this offset.
+    pub fn below(self, offset: usize) -> Self {
+        Self { residual: self.residual.map(|start| Shared(start.at(offset))), ..self }
+    }
+
+    /// Applies it to some lanes of a row that starts at `row` in the output.
+    #[inline(always)]
+    pub unsafe fn apply<S: Simd>(&self, simd: S, mut sum: Vector<S>, [row, column, lanes]: [usize; 3]) -> Vector<S> {
+        if let Some(bias) = self.bias {
+            sum = sum + Vector::load_first(simd, bias.at(column), lanes);
+        }
+        if let Some(residual) = self.residual {
+            sum = sum + Vector::load_first(simd, residual.at(row + column), lanes);
+        }
+        if self.is_rectified { Vector::splat(simd, 0.0).max(sum) } else { sum }
+    }
+}
+
+/// Finds the head of an expression over rows of this length, and the instruction that has its result.
+fn find_head(kernel: &Kernel, expression: &Expression, columns: usize) -> Option<(HeadInputs, usize)> {
+    let mut current = expression.0.iter().position(|it| it.operation == Operation::Input(0))?;
+    // The only instruction that reads `current`, if it applies this function, and its other argument.
+    let next = |current: usize, wanted: Function| {
+        let reads = |number: &usize| expression.0[*number].arguments().contains(&(current as u16));
+        let mut readers = (0..expression.0.len()).filter(reads);
+        let (reader, None) = (readers.next()?, readers.next()) else { return None };
+        let Operation::Apply(function, [a, b, _]) = expression.0[reader].operation else { return None };
+        let other = if usize::from(a) == current { b } else { Some(a).filter(|_| function == Function::Add)? };
+        (function == wanted && usize::from(other) != current)
+            .then(|| (reader, expression.0[usize::from(other)].operation))
+    };
+    let mut added = |is_wanted: &dyn Fn(&View) -> bool| {
+        let (reader, Operation::Input(input)) = next(current, Function::Add)? else { return None };
+        is_wanted(&kernel.inputs[usize::from(input)].view).then(|| current = reader).map(|()| input.into())
+    };
+    let row = Axis { extent: columns, stride: 1 };
+    let bias = added(&|view| view.axes() == [row] || matches!(view.axes(), [Axis { stride: 0, .. }, it] if *it == row));
+    let residual = added(&View::is_dense);
+    let zero = Operation::Constant(Scalar::new(&0_f32.to_ne_bytes()));
+    let rectified = next(current, Function::Max).filter(|(_, other)| *other == zero).map(|(reader, _)| reader);
+    Some((HeadInputs { bias, residual, is_rectified: rectified.is_some() }, rectified.unwrap_or(current)))
 }
 
 impl Epilogue {
     pub fn new(set: InstructionSet, kernel: &Kernel, expression: &Expression) -> Self {
         let mut inputs = kernel.inputs.clone();
         inputs[0].view = View::dense(kernel.count);
-        Self { program: BlockProgram::new(set, expression, &inputs), element_size: kernel.element.size() }
+        let program = BlockProgram::new(set, expression, &inputs);
+        Self { program, element_size: kernel.element.size(), head: HeadInputs::default(), tail: None }
+    }
+
+    /// As `new`, for `F32` rows of this length, so that [`Pointers::split_epilogue`] works.
+    fn with_head(set: InstructionSet, kernel: &Kernel, expression: &Expression, columns: usize) -> Self {
+        assert_eq!(kernel.element, Element::F32);
+        let (mut rest, (head, last)) =
+            (expression.clone(), find_head(kernel, expression, columns).expect("input 0 is read"));
+        rest.0[last].operation = Operation::Input(0);
+        let tail = (last + 1 < rest.0.len()).then(|| Box::new(Self::new(set, kernel, &rest)));
+        Self { head, tail, ..Self::new(set, kernel, expression) }
     }
 
     #[inline(never)]
@@ -31,6 +113,13 @@ impl Epilogue {
 }
 
 impl Pointers<'_> {
+    /// The epilogue's head, which the caller must apply, and pointers whose epilogue is the rest.
+    pub(super) fn split_epilogue(self) -> (Head, Self) {
+        let Some(Epilogue { head, tail, .. }) = self.epilogue else { return (Head::default(), self) };
+        let [bias, residual] = [head.bias, head.residual].map(|it| Some(Shared(self.input(it?).cast_mut().cast())));
+        (Head { bias, residual, is_rectified: head.is_rectified }, Self { epilogue: tail.as_deref(), ..self })
+    }
+
     /// Applies any epilogue to these elements of the output, which are complete.
     pub(super) unsafe fn finish(&self, range: Range<usize>) {
         self.epilogue.inspect(|epilogue| epilogue.apply(self, &mut std::iter::once(range)));
@@ -43,7 +132,17 @@ impl Pointers<'_> {
 }
 
 /// An algorithm that calls [`Pointers::finish`], with the epilogue for that.
-pub(super) struct WithEpilogue(pub Box<dyn Algorithm>, pub Epilogue);
+struct WithEpilogue(Box<dyn Algorithm>, Epilogue);
+
+/// `columns` is the length of the output's rows, which for an image is its number of channels.
+pub(super) fn added_to(
+    algorithm: Box<dyn Algorithm>,
+    set: InstructionSet,
+    kernel: &Kernel,
+    (expression, columns): (&Expression, usize),
+) -> Box<dyn Algorithm> {
+    Box::new(WithEpilogue(algorithm, Epilogue::with_head(set, kernel, expression, columns)))
+}
 
 impl Algorithm for WithEpilogue {
     unsafe fn run(&self, kernel: &Kernel, pointers: Pointers, threads: &dyn ThreadPool) -> Result<(), KernelError> {

@@ -21,6 +21,7 @@ mod fused;
 mod gemm;
 mod half_float;
 mod idioms;
+mod implicit_gemm;
 mod indexed;
 mod instruction_set;
 mod map;
@@ -45,7 +46,7 @@ pub use workspace::WORKSPACE_ALIGNMENT;
 
 use crate::{Element, Kernel, Work};
 use block::BlockFn;
-use epilogue::{Epilogue, WithEpilogue};
+use epilogue::Epilogue;
 use instruction_set::InstructionSet;
 use workspace::{Shared, Workspace};
 
@@ -185,7 +186,7 @@ impl CpuKernel {
             Work::MatMulWithEpilogue(shapes, epilogue) => matmul::algorithm(set, &kernel, *shapes, Some(epilogue)),
             Work::Fused(work) => fused::algorithm(set, work),
             Work::ConvWithEpilogue(work, epilogue) => {
-                Box::new(WithEpilogue(fused::algorithm(set, work), Epilogue::new(set, &kernel, epilogue)))
+                epilogue::added_to(fused::algorithm(set, work), set, &kernel, (epilogue, work.outputs[0].shape[1]))
             }
         };
         let moves_bools = kernel.element == Element::Bool && !matches!(kernel.work, Work::Map(_));

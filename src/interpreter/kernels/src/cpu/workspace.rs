@@ -16,6 +16,7 @@ pub(super) fn odd_pitch(count: usize) -> usize {
 }
 
 /// A pointer that the threads of a run share.
+#[derive(Clone, Copy)]
 pub(super) struct Shared<T>(pub *mut T);
 
 // SAFETY: the threads of a run write disjoint elements, and read none that another thread writes.

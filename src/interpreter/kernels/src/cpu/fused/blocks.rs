@@ -6,27 +6,10 @@
 
 use super::stencil::{Stencil, StencilAxis};
 use crate::cpu::gemm::evenly;
+use crate::cpu::implicit_gemm::Implicit;
 use crate::cpu::strided::copy_row;
 use crate::cpu::workspace::{Workspace, bytes_for};
 use std::ops::Range;
-
-/// A matrix whose element `[i, j]` is at `start + rows[i] + columns[j]`.
-#[derive(Clone, Copy)]
-pub(super) struct Implicit<'a> {
-    pub start: *const f32,
-    pub rows: &'a [usize],
-    pub columns: &'a [usize],
-}
-
-impl Implicit<'_> {
-    pub fn transposed(self) -> Self {
-        Self { rows: self.columns, columns: self.rows, ..self }
-    }
-
-    pub fn shifted(self, offset: usize) -> Self {
-        Self { start: self.start.wrapping_add(offset), ..self }
-    }
-}
 
 /// How the source lies along one axis of a block.
 #[derive(Clone, Copy, PartialEq, Eq)]

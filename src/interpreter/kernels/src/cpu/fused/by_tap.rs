@@ -2,12 +2,11 @@
 //!
 //! It wins where much of the window is padding: on small images, and with large dilations.
 
-use super::blocks::Implicit;
 use super::convolution::Channels;
-use super::implicit_gemm::ImplicitGemm;
 use super::stencil::Stencil;
 use crate::Kernel;
 use crate::cpu::gemm::{Matrix, evenly};
+use crate::cpu::implicit_gemm::{Implicit, ImplicitGemm, Panel, Store};
 use crate::cpu::instruction_set::InstructionSet;
 use crate::cpu::parallel::{ThreadPool, chunks, parallel_for, share};
 use crate::cpu::strided::pack;
@@ -131,7 +130,8 @@ impl Algorithm for ByTap {
                     let a =
                         Implicit { start: pointers.input(0).cast(), rows: &lists[0][..found], columns: &self.columns };
                     let panel = packed.at((number * self.taps.len() + index) * self.tap_count()).cast_const();
-                    self.gemm.multiply(a, (panel, count), (output, &lists[1][..found]), true);
+                    let store = Store { adds: true, ..Store::default() };
+                    self.gemm.multiply(a, Panel::of_weights(panel, count), (output, &lists[1][..found]), store);
                 }
             }
         });

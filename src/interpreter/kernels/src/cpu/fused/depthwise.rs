@@ -1,6 +1,7 @@
 //! Windows within each channel: depthwise convolution and pooling.
 
 use super::stencil::{Run, Stencil, Tap};
+use crate::cpu::epilogue::Head;
 use crate::cpu::gemm::Matrix;
 use crate::cpu::instruction_set::InstructionSet;
 use crate::cpu::parallel::{Picoseconds, ThreadPool, chunks, part_count, share};
@@ -73,6 +74,8 @@ struct Operands<'a> {
     channels: usize,
     /// The distances between neighbours in the run, in the source and in the target.
     steps: [usize; 2],
+    /// The epilogue's head, and the run's offset in the output.
+    head: (Head, usize),
 }
 
 impl Operands<'_> {
@@ -118,7 +121,13 @@ impl Operands<'_> {
         }
         for (next, results) in results.into_iter().enumerate() {
             for (vector, result) in results.into_iter().enumerate() {
-                result.store_first(self.target.add((pixel + next) * self.steps[1] + first + vector * lanes), lanes);
+                let (row, column) = ((pixel + next) * self.steps[1], first + vector * lanes);
+                let result = if HOW == WEIGHTED {
+                    self.head.0.apply(simd, result, [self.head.1 + row, column, lanes])
+                } else {
+                    result
+                };
+                result.store_first(self.target.add(row + column), lanes);
             }
         }
     }
@@ -156,7 +165,7 @@ impl Algorithm for Depthwise {
             0 => (Shared(std::ptr::null_mut()), pointers.workspace),
             count => pointers.packed_or(self, count, threads),
         };
-        let channels = self.channels;
+        let (channels, (head, pointers)) = (self.channels, pointers.split_epilogue());
         // Only the pixels of a sole phase are contiguous in the output.
         let is_contiguous = self.stencils[0].pixels() * channels == kernel.count;
         let work = |stencil: &Stencil| (stencil.pixels() * channels).saturating_mul(stencil.tap_count() + 4);
@@ -173,7 +182,7 @@ impl Algorithm for Depthwise {
                 let weights = weights.at(0).cast_const();
                 with_simd!(self.set, simd => while let Some((run, taps)) = runs.advance() {
                     let target = pointers.output_at(0).cast::<f32>().add(run.target * channels);
-                    let operands = Operands { taps, source, weights, target, channels, steps };
+                    let operands = Operands { taps, source, weights, target, channels, steps, head: (head, run.target * channels) };
                     match self.combine {
                         Combine::Sum => operands.run::<_, SUM>(simd, run.count),
                         Combine::Max => operands.run::<_, MAX>(simd, run.count),

@@ -2,10 +2,10 @@
 
 use super::blocks::Blocks;
 use super::convolution::Channels;
-use super::implicit_gemm::ImplicitGemm;
 use super::stencil::Stencil;
 use crate::Kernel;
 use crate::cpu::gemm::Matrix;
+use crate::cpu::implicit_gemm::{ImplicitGemm, Panel, Store};
 use crate::cpu::instruction_set::InstructionSet;
 use crate::cpu::parallel::{ThreadPool, chunks, parallel_for, share};
 use crate::cpu::strided::pack;
@@ -114,6 +114,7 @@ impl Algorithm for Direct {
     unsafe fn run(&self, kernel: &Kernel, pointers: Pointers, threads: &dyn ThreadPool) -> Result<(), KernelError> {
         let (Channels { groups, from, to, .. }, size) = (self.channels, self.panel_count());
         let ((packed, workspace), mut front) = (pointers.packed_or(self, self.panels() * size, threads), 0);
+        let (head, pointers) = pointers.split_epilogue();
         // Only the blocks of a sole phase are contiguous in the output.
         let is_contiguous = self.phases[0].stencil.pixels() * groups * to == kernel.count;
         for blocks in &self.phases {
@@ -128,8 +129,9 @@ impl Algorithm for Direct {
                     for number in share(piece % cuts, cuts, self.panels(), 1) {
                         let [group, first, count] = self.panel(number);
                         let output = pointers.output_at(0).cast::<f32>().add(group * to + first);
-                        let panel = (packed.at(number * size + front).cast_const(), count);
-                        self.gemm.multiply(columns.shifted(group * from), panel, (output, targets), false);
+                        let panel = Panel::of_weights(packed.at(number * size + front), count);
+                        let store = Store { adds: false, head: head.shifted(group * to + first) };
+                        self.gemm.multiply(columns.shifted(group * from), panel, (output, targets), store);
                     }
                     if is_contiguous && (cuts == 1 || done[piece / cuts].fetch_add(1, AcqRel) + 1 == cuts) {
                         pointers.finish(targets[0]..targets[0] + targets.len() * groups * to);

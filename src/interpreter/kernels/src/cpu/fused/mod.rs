@@ -9,7 +9,6 @@ mod convolution;
 mod depthwise;
 mod direct;
 mod dynamic_quantize;
-mod implicit_gemm;
 mod moments;
 mod optimizer;
 mod quantized_conv;

@@ -4,13 +4,13 @@
 //! a sum. Each split has partial sums of its own, as `[channel and tap, filter]`. Large weights have few splits, and the
 //! threads then divide the sums too.
 
-use super::blocks::{Blocks, Implicit};
+use super::blocks::Blocks;
 use super::convolution::Channels;
 use super::depthwise;
-use super::implicit_gemm::ImplicitGemm;
 use super::stencil::{Stencil, Tap};
 use super::winograd::Winograd;
 use crate::cpu::gemm::{Matrix, evenly};
+use crate::cpu::implicit_gemm::{Implicit, ImplicitGemm, Panel, Store};
 use crate::cpu::instruction_set::InstructionSet;
 use crate::cpu::parallel::{Picoseconds, ThreadPool, chunks, parallel_for, share};
 use crate::cpu::strided::pack;
@@ -138,7 +138,9 @@ impl WeightGradient {
                     let (first, count) = self.gemm.panel(number);
                     let (first, matrix) = (group * to + first, matrix.shifted(group * from));
                     self.gemm.pack_rows((dy.add(first), targets), count, panel);
-                    self.gemm.multiply(matrix, (panel, count), (sums.add(first), offsets), earlier > 0);
+                    let panel = Panel { start: panel, columns: count, is_streamed: false };
+                    let store = Store { adds: earlier > 0, ..Store::default() };
+                    self.gemm.multiply(matrix, panel, (sums.add(first), offsets), store);
                 }
             }
         });

@@ -4,7 +4,7 @@ mod blocked;
 mod integers;
 mod panels;
 
-use super::epilogue::Epilogue;
+use super::epilogue::{self, Epilogue};
 use super::few_rows::{FewRows, MAX_ROWS};
 use super::gemm::{Gemm, Matrix};
 use super::instruction_set::InstructionSet;
@@ -32,11 +32,15 @@ pub(super) fn algorithm(
     shapes: MatMul,
     epilogue: Option<&Expression>,
 ) -> Box<dyn Algorithm> {
+    if shapes.has_panels {
+        let product = Box::new(panels::PanelProduct::new(set, shapes));
+        let Some(expression) = epilogue else { return product };
+        return epilogue::added_to(product, set, kernel, (expression, shapes.n));
+    }
     let epilogue = epilogue.map(|expression| Epilogue::new(set, kernel, expression));
     let product = Product { shapes, elements: [0, 1].map(|input| kernel.inputs[input].element), epilogue };
     let MatMul { m, n, strides: [[down, across], b], .. } = shapes;
     match kernel.element {
-        _ if shapes.has_panels => Box::new(panels::PanelProduct::new(set, product)),
         Element::F32 if m <= MAX_ROWS && FewRows::suits(b, n) => Box::new(Gemv::new(set, product, false)),
         Element::F32 if n == 1 && FewRows::suits([across, down], m) => Box::new(Gemv::new(set, product, true)),
         Element::F32 => Box::new(Blocked::new(set, product, (Gemm::<f32>::new(set), 1))),

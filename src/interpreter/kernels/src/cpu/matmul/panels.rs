@@ -2,25 +2,31 @@
 //!
 //! Each thread reads its panels once, from start to end, so a product of few rows runs at the speed of memory.
 
-use super::Product;
-use crate::cpu::gemm::{Gemm, Matrix, evenly};
+use crate::cpu::gemm::{Matrix, evenly};
+use crate::cpu::implicit_gemm::{Implicit, ImplicitGemm, Panel, Store};
 use crate::cpu::instruction_set::InstructionSet;
 use crate::cpu::parallel::{ThreadPool, chunks, parallel_for, part_count, share};
-use crate::cpu::strided::prefetch;
+use crate::cpu::strided::pack;
 use crate::cpu::workspace::Shared;
 use crate::cpu::{Algorithm, KernelError, Pointers};
 use crate::{Kernel, MatMul};
 
-/// The most rows of a panel that one call of the micro-kernel reads.
-const MAX_DEPTH: usize = 512;
 /// The size of the rows of A that are multiplied by each panel in turn, which should stay in the L2 cache.
-const BAND_BYTES: usize = 512 << 10;
+const BAND_BYTES: usize = 384 << 10;
+/// Bands are multiples of this many rows, which are whole tiles.
+const TILE_ROWS: usize = 6;
+/// The bounds on the rows of a band. With fewer, reading the panels again for each would be the bottleneck.
+const BAND_ROWS: [usize; 2] = [8 * TILE_ROWS, 42 * TILE_ROWS];
 /// So many columns are finished together, since the epilogue is slow on short rows.
-const BLOCK_COLUMNS: usize = 256;
+const BLOCK_COLUMNS: usize = 512;
+
+fn widest(set: InstructionSet) -> ImplicitGemm {
+    ImplicitGemm::new(set, BLOCK_COLUMNS)
+}
 
 /// The number of columns in a panel on this CPU.
 pub fn panel_width() -> usize {
-    Gemm::<f32>::new(InstructionSet::best()).width
+    widest(InstructionSet::best()).width
 }
 
 /// Packs a `[k, n]` matrix with these strides.
@@ -33,62 +39,64 @@ pub unsafe fn pack_panels(
     panels: *mut f32,
     threads: &dyn ThreadPool,
 ) {
-    let (gemm, start, panels) = (Gemm::<f32>::new(InstructionSet::best()), Shared(start.cast_mut()), Shared(panels));
-    parallel_for(threads, n.div_ceil(gemm.width), k * gemm.width * 500, &|numbers| {
+    let (width, start, panels) = (panel_width(), Shared(start.cast_mut()), Shared(panels));
+    panels.at(n / width * width * k).write_bytes(0, if n.is_multiple_of(width) { 0 } else { k * width });
+    parallel_for(threads, n.div_ceil(width), k * width * 500, &|numbers| {
         for (front, depth) in chunks(0..k, 64) {
-            for (left, width) in chunks(numbers.start * gemm.width..n.min(numbers.end * gemm.width), gemm.width) {
+            for (left, columns) in chunks(numbers.start * width..n.min(numbers.end * width), width) {
                 let block = Matrix { start: start.at(0), strides }.starting_at(front, left);
-                gemm.pack_panel(block, depth, width, panels.at(left * k + front * gemm.width));
+                pack(block.plane(depth, columns), block.start, panels.at(left * k + front * width), width);
             }
         }
     });
 }
 
 pub(super) struct PanelProduct {
-    product: Product,
-    gemm: Gemm<f32>,
+    shapes: MatMul,
+    gemm: ImplicitGemm,
+    /// The offsets of A's columns, and of a band's rows in A and in the output.
+    columns: Vec<usize>,
+    rows: [Vec<usize>; 2],
 }
 
 impl PanelProduct {
-    pub fn new(set: InstructionSet, product: Product) -> Self {
-        Self { product, gemm: Gemm::<f32>::new(set) }
+    pub fn new(set: InstructionSet, shapes: MatMul) -> Self {
+        let MatMul { m, n, k, strides: [[down, across], _], .. } = shapes;
+        assert!(down >= 0 && across >= 0);
+        let offsets = |count: usize, step: usize| (0..count).map(|index| index * step).collect();
+        let band = evenly(m, (BAND_BYTES / (4 * k)).clamp(BAND_ROWS[0], BAND_ROWS[1])).next_multiple_of(TILE_ROWS);
+        let rows = [offsets(band, down as usize), offsets(band, n)];
+        Self { shapes, gemm: widest(set), columns: offsets(k, across as usize), rows }
     }
 }
 
 impl Algorithm for PanelProduct {
     unsafe fn run(&self, _: &Kernel, pointers: Pointers, threads: &dyn ThreadPool) -> Result<(), KernelError> {
-        let (gemm, MatMul { m, n, k, strides: [strides, _], .. }) = (&self.gemm, self.product.shapes);
+        let (MatMul { m, n, k, strides: [[pitch, _], _], .. }, width) = (self.shapes, self.gemm.width);
+        let (head, pointers) = pointers.split_epilogue();
         // Reading a panel from memory takes about as long as eight rows of sums.
-        let time = gemm.time(((m + 8) * n.next_multiple_of(gemm.lanes)).saturating_mul(k));
-        let (wanted, panel_count) = (part_count(threads, time), n.div_ceil(gemm.width));
-        let band = evenly(m, (BAND_BYTES / (4 * k)).max(8 * gemm.height));
-        let across = wanted.div_ceil(m / band).min(panel_count);
-        let down = m.div_ceil(band).max((wanted / across).min(m.div_ceil(4 * gemm.height)));
-        let depth = evenly(k, MAX_DEPTH);
-        parallel_for(threads, down * across, time / (down * across), &|parts| {
-            let (a, b) = (Matrix { start: pointers.input(0).cast::<f32>(), strides }, pointers.input(1).cast::<f32>());
-            let output = pointers.output_at(0).cast::<f32>();
+        let time = self.gemm.time((m + 8).saturating_mul(k)).saturating_mul(n) / BLOCK_COLUMNS;
+        let (wanted, bands) = (part_count(threads, time), m.div_ceil(self.rows[0].len()));
+        let across = (4 * wanted).div_ceil(bands).min(n.div_ceil(width)).min(wanted);
+        let down = bands.max((wanted / across).min(m.div_ceil(4 * TILE_ROWS)));
+        // Neighbouring parts share their columns, so each thread reads only its share of the weights.
+        parallel_for(threads, across * down, time / (across * down), &|parts| {
             for part in parts {
-                let (rows, columns) =
-                    (share(part / across, down, m, gemm.height), share(part % across, across, n, gemm.width));
-                let tiles = rows.len().div_ceil(gemm.height);
-                for (first, count) in chunks(columns, BLOCK_COLUMNS).filter(|_| tiles > 0) {
-                    for (left, width) in chunks(first..first + count, gemm.width) {
-                        for (front, depth) in chunks(0..k, depth) {
-                            let panel = b.add(left * k + front * gemm.width);
-                            // While this part of the panel is reused from the cache, the next one is fetched.
-                            let bytes = 4 * depth * gemm.width;
-                            let mut ahead = chunks(bytes..2 * bytes, (bytes / tiles).next_multiple_of(64).max(64));
-                            for (row, height) in chunks(rows.clone(), gemm.height) {
-                                if let Some((offset, size)) = ahead.next().filter(|_| tiles > 2) {
-                                    prefetch(panel.cast::<u8>().wrapping_add(offset), size);
-                                }
-                                let tile = (output.add(row * n + left), n);
-                                gemm.tile(a.starting_at(row, front), panel, tile, [height, width, depth], front > 0);
-                            }
-                        }
+                let (rows, columns) = (share(part % down, down, m, TILE_ROWS), share(part / down, across, n, width));
+                let start = pointers.input(0).cast::<f32>().wrapping_add(rows.start * pitch as usize);
+                let [sources, targets] = self.rows.each_ref().map(|offsets| &offsets[..rows.len()]);
+                let a = Implicit { start, rows: sources, columns: &self.columns };
+                for (first, count) in chunks(columns, BLOCK_COLUMNS) {
+                    for (left, width) in chunks(first..first + count, width) {
+                        let panel = Panel::of_weights(pointers.input(1).cast::<f32>().add(left * k), width);
+                        let output = pointers.output_at(0).cast::<f32>().add(rows.start * n + left);
+                        let store = Store { adds: false, head: head.shifted(left).below(rows.start * n) };
+                        self.gemm.multiply(a, panel, (output, targets), store);
                     }
-                    self.product.finish(&pointers, 0, [rows.clone(), first..first + count]);
+                    if let Some(epilogue) = pointers.epilogue {
+                        epilogue
+                            .apply(&pointers, &mut rows.clone().map(|row| row * n + first..row * n + first + count));
+                    }
                 }
             }
         });
