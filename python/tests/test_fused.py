@@ -51,6 +51,13 @@ def winograd(random):
     return Application("Conv", tensors, {"pads": random.integers(0, 3, 4).tolist()}, 1)
 
 
+def depthwise(random):
+    channels, kernel = 1 + size(random, 70), [size(random, 7), int(random.choice([3, 5, 7]))]
+    x = normal(random, size(random, 3), channels, *(kernel + random.integers(0, 20, 2)))
+    attributes = {"group": channels, "strides": random.integers(1, 3, 2).tolist(), "pads": random.integers(0, 9, 4).tolist()}
+    return Application("Conv", (x, normal(random, channels, 1, *kernel), normal(random, channels)), attributes, 1)
+
+
 def mostly_padding(random):
     rank, transposed = int(random.integers(1, 4)), random.random() < 0.3
     inputs, outputs, dilations = 96 + size(random, 60), size(random, 150), random.integers(1, 9, rank)
@@ -147,7 +154,7 @@ def outputs_and_gradients(application, dtype, channels_last=False):
 
 @pytest.mark.parametrize("seed", range(24))
 @pytest.mark.parametrize(
-    "case", [convolution, winograd, mostly_padding, pool, normalization, softmax, attention, rotation, update]
+    "case", [convolution, winograd, depthwise, mostly_padding, pool, normalization, softmax, attention, rotation, update]
 )
 def test_a_kernel_matches_its_decomposition(case, seed):
     application = case(np.random.default_rng(seed))
@@ -242,7 +249,7 @@ def test_the_host_never_sees_the_layout_that_a_convolution_chose(channel):
 
 
 @pytest.mark.parametrize("seed", range(12))
-@pytest.mark.parametrize("case", [convolution, winograd, mostly_padding])
+@pytest.mark.parametrize("case", [convolution, winograd, depthwise, mostly_padding])
 def test_a_convolutions_epilogue_changes_no_bit(case, seed):
     random = np.random.default_rng(seed)
     application, ending = case(random), ["Relu", "HardSwish", "Identity"][seed % 3]

@@ -3,7 +3,7 @@
 use super::evaluate::BlockProgram;
 use super::instruction_set::InstructionSet;
 use super::parallel::{ThreadPool, parallel_for};
-use super::simd::{Simd, Vector};
+use super::simd::{Simd, Vector, for_each_vector};
 use super::workspace::Shared;
 use super::{Algorithm, KernelError, Packing, Pointers};
 use crate::{Axis, Element, Expression, Function, Kernel, Operation, Scalar, View};
@@ -46,17 +46,45 @@ impl Head {
         Self { residual: self.residual.map(|start| Shared(start.at(offset))), ..self }
     }
 
-    /// Applies it to some lanes of a row that starts at `row` in the output.
+    /// Applies it to a tile, whose rows start at these offsets in the output. Their last vectors have `last_lanes`.
     #[inline(always)]
-    pub unsafe fn apply<S: Simd>(&self, simd: S, mut sum: Vector<S>, [row, column, lanes]: [usize; 3]) -> Vector<S> {
+    pub unsafe fn apply<S: Simd, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        simd: S,
+        mut tile: Tile<S, ROWS, VECTORS>,
+        rows: [usize; ROWS],
+        last_lanes: usize,
+    ) -> Tile<S, ROWS, VECTORS> {
         if let Some(bias) = self.bias {
-            sum = sum + Vector::load_first(simd, bias.at(column), lanes);
+            tile = add_rows(simd, tile, (bias.at(0), [0; ROWS]), last_lanes);
         }
         if let Some(residual) = self.residual {
-            sum = sum + Vector::load_first(simd, residual.at(row + column), lanes);
+            tile = add_rows(simd, tile, (residual.at(0), rows), last_lanes);
         }
-        if self.is_rectified { Vector::splat(simd, 0.0).max(sum) } else { sum }
+        if self.is_rectified {
+            for_each_vector!(ROWS, VECTORS, |row, vector| tile[row][vector] = tile[row][vector].rectified());
+        }
+        tile
     }
+}
+
+/// Sums that a kernel has in its registers.
+pub(super) type Tile<S, const ROWS: usize, const VECTORS: usize> = [[Vector<S>; VECTORS]; ROWS];
+
+/// Adds the rows of a matrix that are at these offsets.
+#[inline(always)]
+pub(super) unsafe fn add_rows<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    simd: S,
+    mut tile: Tile<S, ROWS, VECTORS>,
+    (start, rows): (*const f32, [usize; ROWS]),
+    last_lanes: usize,
+) -> Tile<S, ROWS, VECTORS> {
+    for_each_vector!(ROWS, VECTORS, |row, vector| {
+        let lanes = if vector + 1 == VECTORS { last_lanes } else { S::F32_LANES };
+        tile[row][vector] =
+            tile[row][vector] + Vector::load_first(simd, start.add(rows[row] + vector * S::F32_LANES), lanes);
+    });
+    tile
 }
 
 /// Finds the head of an expression over rows of this length, and the instruction that has its result.

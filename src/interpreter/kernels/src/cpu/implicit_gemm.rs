@@ -1,10 +1,10 @@
 //! The product of an [`Implicit`] matrix and a packed one.
 
-use super::epilogue::Head;
+use super::epilogue::{Head, add_rows};
 use super::gemm::evenly;
 use super::instruction_set::InstructionSet;
 use super::parallel::{Picoseconds, chunks};
-use super::simd::{self, Simd, Vector, with_simd};
+use super::simd::{self, Simd, Vector, for_each_vector, with_simd};
 use super::strided::prefetch;
 use std::ops::Range;
 
@@ -92,7 +92,7 @@ impl ImplicitGemm {
                 (1, _) => product.rows::<_, 8, 1>(simd),
                 (_, 2) => product.rows::<_, 6, 2>(simd),
                 (2, _) => product.rows::<_, 8, 2>(simd),
-                (3, _) => product.rows::<_, 8, 3>(simd),
+                (3, _) => product.rows::<_, 6, 3>(simd),
                 _ => product.rows::<_, 6, 4>(simd),
             });
         }
@@ -177,22 +177,15 @@ impl Product<'_> {
                 }
                 (panel, *ahead) = (panel.add(self.pitch), ahead.wrapping_add(*step));
             }
-            macro_rules! store {
-                ($($row:literal)+) => {$(
-                    if $row < ROWS && let Some(&row) = targets.get($row) {
-                        for (vector, mut sum) in sums[$row % ROWS].into_iter().enumerate() {
-                            let (column, target) = (vector * lanes, self.output.0.add(row + vector * lanes));
-                            let lanes = if vector + 1 == VECTORS { self.last_lanes } else { lanes };
-                            if self.adds {
-                                sum = sum + Vector::load_first(simd, target, lanes);
-                            }
-                            self.head.apply(simd, sum, [row, column, lanes]).store_first(target, lanes);
-                        }
-                    }
-                )+};
+            let targets = std::array::from_fn(|row| targets[row.min(targets.len() - 1)]);
+            if self.adds {
+                sums = add_rows(simd, sums, (self.output.0, targets), self.last_lanes);
             }
-            // Constant indices keep the sums in registers.
-            store!(0 1 2 3 4 5 6 7);
+            let sums = self.head.apply(simd, sums, targets, self.last_lanes);
+            for_each_vector!(ROWS, VECTORS, |row, vector| {
+                let count = if vector + 1 == VECTORS { self.last_lanes } else { lanes };
+                sums[row][vector].store_first(self.output.0.add(targets[row] + vector * lanes), count)
+            });
         }
     }
 }

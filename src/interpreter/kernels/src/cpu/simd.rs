@@ -87,6 +87,22 @@ macro_rules! for_vectors {
 }
 pub(super) use for_vectors;
 
+/// Evaluates `body` for each vector of a tile of up to eight rows. Constant indices keep the tile in registers.
+macro_rules! for_each_vector {
+    ([$($number:literal)+] $rows:expr, $vectors:expr, |$row:ident, $vector:ident| $body:expr) => {{$(
+        if $number < $rows {
+            let $row = $number % $rows;
+            for $vector in 0..$vectors {
+                $body;
+            }
+        }
+    )+}};
+    ($rows:expr, $vectors:expr, |$row:ident, $vector:ident| $body:expr) => {
+        $crate::cpu::simd::for_each_vector!([0 1 2 3 4 5 6 7] $rows, $vectors, |$row, $vector| $body)
+    };
+}
+pub(super) use for_each_vector;
+
 /// Declares [`Lane`], from the names that `pulp` gives each operation for `f32` and for `f64`.
 macro_rules! lane_operations {
     ($($name:ident($($argument:ident: $type:ty),+) $(-> $result:ty)? = $of_f32:ident, $of_f64:ident;)+) => {
@@ -211,6 +227,13 @@ impl<S: Simd> Vector<S> {
         let (simd, is_number) = (self.0, self.0.equal_f32s(other.1, other.1));
         let greater = simd.select_f32s(simd.greater_than_f32s(other.1, self.1), other.1, self.1);
         Self(simd, simd.select_f32s(is_number, greater, other.1))
+    }
+
+    /// `Relu`. NaN propagates, and -0 becomes 0.
+    #[inline(always)]
+    pub fn rectified(self) -> Self {
+        let (simd, zero) = (self.0, self.0.splat_f32s(0.0));
+        Self(simd, simd.select_f32s(simd.less_than_or_equal_f32s(self.1, zero), zero, self.1))
     }
 
     /// `value` where `self` equals `other` or is NaN, and 0 elsewhere.

@@ -107,7 +107,11 @@ unsafe fn box_offsets<'a>(first: usize, axes: [(usize, usize); 4], target: *mut 
     let mut count = 0;
     for outer in (0..a.0).flat_map(|i| (0..b.0).map(move |j| first + i * a.1 + j * b.1)) {
         for line in (0..c.0).map(|k| outer + k * c.1) {
-            (0..width).for_each(|pixel| target.add(count + pixel).write(line + pixel * step));
+            let mut offset = line;
+            for pixel in 0..width {
+                target.add(count + pixel).write(offset);
+                offset += step;
+            }
             count += width;
         }
     }

@@ -1,10 +1,10 @@
 //! Windows within each channel: depthwise convolution and pooling.
 
+use super::sliding::{self, Sliding};
 use super::stencil::{Run, Stencil, Tap};
-use crate::cpu::epilogue::Head;
 use crate::cpu::gemm::Matrix;
 use crate::cpu::instruction_set::InstructionSet;
-use crate::cpu::parallel::{Picoseconds, ThreadPool, chunks, part_count, share};
+use crate::cpu::parallel::{Picoseconds, ThreadPool, chunks, parallel_for, part_count, share};
 use crate::cpu::simd::{Simd, Vector, for_vectors, with_simd};
 use crate::cpu::strided::pack;
 use crate::cpu::workspace::{Shared, bytes_for};
@@ -74,8 +74,6 @@ struct Operands<'a> {
     channels: usize,
     /// The distances between neighbours in the run, in the source and in the target.
     steps: [usize; 2],
-    /// The epilogue's head, and the run's offset in the output.
-    head: (Head, usize),
 }
 
 impl Operands<'_> {
@@ -121,13 +119,7 @@ impl Operands<'_> {
         }
         for (next, results) in results.into_iter().enumerate() {
             for (vector, result) in results.into_iter().enumerate() {
-                let (row, column) = ((pixel + next) * self.steps[1], first + vector * lanes);
-                let result = if HOW == WEIGHTED {
-                    self.head.0.apply(simd, result, [self.head.1 + row, column, lanes])
-                } else {
-                    result
-                };
-                result.store_first(self.target.add(row + column), lanes);
+                result.store_first(self.target.add((pixel + next) * self.steps[1] + first + vector * lanes), lanes);
             }
         }
     }
@@ -145,7 +137,8 @@ impl Depthwise {
 
 impl Algorithm for Depthwise {
     fn workspace_bytes(&self, threads: usize, is_packed: bool) -> usize {
-        bytes_for::<f32>(if is_packed { 0 } else { self.weight_count() }) + threads * self.bytes_for_each_thread()
+        bytes_for::<f32>(if is_packed { 0 } else { self.weight_count() })
+            + bytes_for::<f32>(self.channels).max(threads * self.bytes_for_each_thread())
     }
 
     fn packing(&self) -> Option<Packing> {
@@ -165,11 +158,28 @@ impl Algorithm for Depthwise {
             0 => (Shared(std::ptr::null_mut()), pointers.workspace),
             count => pointers.packed_or(self, count, threads),
         };
-        let (channels, (head, pointers)) = (self.channels, pointers.split_epilogue());
+        let channels = self.channels;
         // Only the pixels of a sole phase are contiguous in the output.
         let is_contiguous = self.stencils[0].pixels() * channels == kernel.count;
         let work = |stencil: &Stencil| (stencil.pixels() * channels).saturating_mul(stencil.tap_count() + 4);
         let time = self.stencils.iter().map(work).fold(0, usize::saturating_add).saturating_mul(TAP_TIME);
+        if let (Combine::Weighted(_), [stencil]) = (self.combine, &self.stencils[..])
+            && sliding::suits(stencil)
+        {
+            let ((head, pointers), length) = (pointers.split_epilogue(), stencil.axes[2].count * channels);
+            let zeros = Shared({ workspace }.take::<f32>(channels));
+            zeros.0.write_bytes(0, channels);
+            parallel_for(threads, kernel.count / length, time / (kernel.count / length), &|lines| {
+                let (source, target) = (pointers.input(0).cast(), pointers.output_at(0).cast());
+                let sliding =
+                    Sliding { stencil, channels, source, weights: weights.at(0), zeros: zeros.at(0), target, head };
+                for (first, count) in chunks(lines, FINISHED_BYTES.div_ceil(4 * length)) {
+                    sliding.run(self.set, first..first + count);
+                    pointers.finish(first * length..(first + count) * length);
+                }
+            });
+            return Ok(());
+        }
         // With many parts, all the phases of one part share its pixels while they are in the cache.
         let parts = (time / 100_000_000).max(part_count(threads, time));
         workspace.for_each_part(threads, [parts, self.bytes_for_each_thread()], time, &|part, mut workspace| {
@@ -182,7 +192,7 @@ impl Algorithm for Depthwise {
                 let weights = weights.at(0).cast_const();
                 with_simd!(self.set, simd => while let Some((run, taps)) = runs.advance() {
                     let target = pointers.output_at(0).cast::<f32>().add(run.target * channels);
-                    let operands = Operands { taps, source, weights, target, channels, steps, head: (head, run.target * channels) };
+                    let operands = Operands { taps, source, weights, target, channels, steps };
                     match self.combine {
                         Combine::Sum => operands.run::<_, SUM>(simd, run.count),
                         Combine::Max => operands.run::<_, MAX>(simd, run.count),

@@ -17,6 +17,7 @@ mod recurrent;
 mod rotary;
 mod row_math;
 mod rows;
+mod sliding;
 mod stencil;
 mod top_k;
 mod weight_gradient;

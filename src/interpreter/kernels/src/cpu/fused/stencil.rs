@@ -39,7 +39,7 @@ pub(super) struct StencilAxis {
 
 impl StencilAxis {
     /// The taps of index `i` that are in range.
-    fn valid_taps(&self, i: usize) -> Range<usize> {
+    pub fn valid_taps(&self, i: usize) -> Range<usize> {
         let before =
             |limit: usize| self.taps.partition_point(|tap| (i * self.stride) as isize + tap.0 < limit as isize);
         before(0)..before(self.source)
