@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import helper
 
 import stoker
 from onnx_graphs import assert_agrees, model_of, normal
@@ -127,6 +128,56 @@ def test_other_nodes_between_conversions(node, channels, dtype):
     x, given = random_bytes(dtype, 2, channels, 9, 10), parameters((1,), 0, dtype)
     for changed in {"ys": given["xs"], "yz": given["xz"]}, {"ys": given["xs"]}, {"yz": given["xz"]}:
         assert recognized(f"a = DequantizeLinear(x, xs, xz)  p = {node}  {QUANTIZED}", x, given | changed) == {}
+
+
+def with_microsoft_operator(node, x, given):
+    model = graph_of(f"q = com.microsoft.{node}  y = Cast<to = 1>(q)", x, given)
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    return model
+
+
+@pytest.mark.parametrize("dtype", BYTES)
+@pytest.mark.parametrize(
+    "node",
+    [
+        "QLinearAdd(x, xs, xz, v, ys, xz, ys, yz)",
+        "QLinearMul(x, xs, xz, v, xs, yz, ys)",
+        "QLinearSigmoid(x, xs, xz, fine, yz)",
+        "QLinearLeakyRelu<alpha = 0.3>(x, xs, xz, xs, yz)",
+        "QLinearSoftmax<axis = 1, opset = 13>(x, xs, xz, fine, least)",
+        "QLinearSoftmax<axis = 1, opset = 11>(x, xs, xz, fine, least)",
+        "QLinearAveragePool<kernel_shape = [2, 3], strides = [2, 1]>(x, xs, xz, xs, yz)",
+        "QLinearGlobalAveragePool<channels_last = 0>(x, xs, xz, fine, yz)",
+        "QLinearConcat<axis = 1>(ys, yz, x, xs, xz, v, ys, xz)",
+        "QLinearWhere(mask, x, xs, xz, v, ys, xz, ys, yz)",
+    ],
+)
+def test_the_operators_of_onnxruntime(node, dtype):
+    x, given = random_bytes(dtype, 1, 3, 4, 5), parameters((1,), 0, dtype)
+    given |= {"v": np.flip(x), "mask": normal(5) > 0, "fine": np.float32(1 / 256), "least": middle(dtype, -128)}
+    assert_agrees(with_microsoft_operator(node, x, given), {"x": x}, atol=1)
+
+
+@pytest.mark.parametrize(("attributes", "axis"), [("transB = 0", 1), ("transB = 1", 0), ("alpha = 0.5", 1)])
+@pytest.mark.parametrize("rest", ["", ", b", ", b, ys, yz"])
+def test_qgemm(attributes, axis, rest):
+    x, given = random_bytes(np.uint8, 5, 9), parameters((9, 9), axis, weights=np.uint8)
+    model = with_microsoft_operator(f"QGemm<{attributes}>(x, xs, xz, w, ws, wz{rest})", x, given)
+    found = assert_agrees(model, {"x": x}, atol=1 if "ys" in rest else 1e-4)
+    assert found == ({} if "alpha" in attributes else {"MatMulInteger": 1})
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ("QLinearAdd(x, xs, xz, x, xs, xz)", "input 6 is missing"),
+        ("QLinearGlobalAveragePool<channels_last = 1>(x, xs, xz, ys, yz)", "channels_last"),
+    ],
+)
+def test_malformed_operators_of_onnxruntime(node, message):
+    model = with_microsoft_operator(node, random_bytes(np.uint8, 1), parameters((1,)))
+    with pytest.raises(stoker.Error, match=message):
+        stoker.onnx.Model(stoker.Channel("cpu"), model)
 
 
 @pytest.mark.parametrize("name", ["w", "ws", "b", "xs", "ys"])

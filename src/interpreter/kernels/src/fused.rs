@@ -53,9 +53,9 @@ pub enum Fused {
     /// else that times `scale` plus `bias`. `a` is `[m, k]`, and `b` is `[k..., n]`, with `k` on any number of axes.
     /// `a_zero_point` is `[m]`, and the rest are `[n]`.
     QuantizedMatMul,
-    /// `x, w, x_zero_point, w_zero_point[, bias, multiplier, y_zero_point] -> y`: the `I32` convolution of bytes less
-    /// their zero points, or else the bytes `round((that + bias) * multiplier) + y_zero_point`. The zero points of `x`
-    /// and `y` are `[1]`, and the other parameters are `[filters]`. The bias is `F32`, so adding it cannot overflow.
+    /// `x, w, x_zero_point, w_zero_point[, bias, x_scale, w_scale, y_scale, y_zero_point] -> y`: ONNX's `ConvInteger`,
+    /// or with all the inputs its `QLinearConv`. The zero points of `x` and `y` are `[1]`, and the other parameters are
+    /// `[filters]`. The `I32` bias is added as a real, so that it cannot overflow.
     QuantizedConv(Convolution),
     /// Steps of a recurrent layer, from the last to the first if `reverse`. `x` is `[steps, batch, gates * size]` and has
     /// been through the input weights, and `r` is `[gates * size, size]`. Where `is_active`, which is `[steps, batch, 1]`,

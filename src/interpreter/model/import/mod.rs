@@ -3,6 +3,7 @@
 mod control_flow;
 mod functions;
 mod operators;
+mod quantized;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;

@@ -158,20 +158,21 @@ fn dynamic_matmul<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
     Ok(vec![multiply([a, a_zero], b, &[a_scale.cast(b_scale.dtype()) * b_scale, bias])?])
 }
 
-/// The multiplier and the zero point that turn the sums of a QLinear operator, which have this shape, into its output.
+/// The three scales and the zero point that turn a QLinear operator's sums, which have this shape, into its output.
 fn requantization<'g>(
     ctx: &OpContext<'g, '_>,
     shape: &[i64],
     [a_scale, b_scale]: [Var<'g>; 2],
-) -> Result<[Var<'g>; 2]> {
-    let (y_scale, zero_point) = (for_rows(ctx.input(6)), for_rows(bytes(ctx, 7, 0)?));
-    for (index, parameter) in [(1, a_scale), (4, b_scale), (6, y_scale), (7, zero_point)] {
+) -> Result<[Var<'g>; 4]> {
+    let parameters = [a_scale, b_scale, for_rows(ctx.input(6)), for_rows(bytes(ctx, 7, 0)?)];
+    for (index, parameter) in [1, 4, 6, 7].into_iter().zip(parameters) {
         ctx.expanded(index, parameter, shape)?;
     }
-    Ok([(a_scale * b_scale / y_scale).cast(Dtype::Float32), zero_point])
+    Ok(parameters)
 }
 
-fn requantize<'g>(sums: Var<'g>, [multiplier, zero_point]: [Var<'g>; 2]) -> Var<'g> {
+fn requantize<'g>(sums: Var<'g>, [a_scale, b_scale, y_scale, zero_point]: [Var<'g>; 4]) -> Var<'g> {
+    let multiplier = (a_scale * b_scale / y_scale).cast(Dtype::Float32);
     let steps = (sums.cast(Dtype::Float32) * multiplier).unary(Function::Round);
     (steps + zero_point.cast(Dtype::Float32)).cast(zero_point.dtype())
 }
@@ -198,9 +199,9 @@ fn conv_operands<'g>(
 fn conv_fused<'g>(inputs: &[Var<'g>], shape: &Convolution) -> Var<'g> {
     fused_list(Fused::QuantizedConv(shape.clone()), inputs, |inputs| {
         let sums = convolve([inputs[0], inputs[2].reshape(&[])], [inputs[1], inputs[3]], shape);
-        let [bias, multiplier, zero_point] = inputs[4..] else { return vec![sums] };
-        let [bias, multiplier] = [bias, multiplier].map(|list| list.along_axis(1, sums.rank()));
-        vec![requantize(sums.cast(Dtype::Float32) + bias, [multiplier, zero_point])]
+        let Some(&lists) = inputs[4..].first_chunk::<5>() else { return vec![sums] };
+        let [bias, parameters @ ..] = lists.map(|list| list.along_axis(1, sums.rank()));
+        vec![requantize(sums.cast(Dtype::Float32) + bias.cast(Dtype::Float32), parameters)]
     })[0]
 }
 
@@ -230,13 +231,14 @@ fn linear_conv<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
     let (operands @ [x, weights, ..], shape) = conv_operands(ctx, [3, 2, 5])?;
     let filters = weights.shape()[0];
     let bias = match ctx.input_with_shape(8, &[filters])? {
-        Some(_) => ctx.input_of_type(8, Integers)?.cast(Dtype::Float32),
-        None => ctx.graph.scalar(Dtype::Float32, 0),
+        Some(_) => ctx.input_of_type(8, Integers)?.cast(Dtype::Int32),
+        None => ctx.graph.scalar(Dtype::Int32, 0),
     };
     [1, 6, 7].into_iter().try_for_each(|index| ctx.scalar_input(index).map(drop))?;
     let output = image_shape([x.shape()[0], filters], &shape.axes, |window| window.count);
     let scales = [for_columns(ctx.input(1)), ctx.input(4).along_axis(1, x.rank())];
-    let [multiplier, zero_point] = requantization(ctx, &output, scales)?;
-    let lists = [bias, multiplier].map(|list| list.along_axis(0, 1).expand(&[filters]));
+    let [scales @ .., zero_point] = requantization(ctx, &output, scales)?;
+    let [x_scale, w_scale, y_scale] = scales.map(|scale| scale.cast(Dtype::Float32));
+    let lists = [bias, x_scale, w_scale, y_scale].map(|list| list.along_axis(0, 1).expand(&[filters]));
     Ok(vec![conv_fused(&[&operands[..], &lists, &[zero_point.reshape(&[1])]].concat(), &shape)])
 }

@@ -28,8 +28,8 @@ const FORMAT: isize = -9;
 const X_ZERO_POINT: usize = 2;
 const W_ZERO_POINTS: usize = 3;
 const BIASES: usize = 4;
-const MULTIPLIERS: usize = 5;
-const Y_ZERO_POINT: usize = 6;
+const SCALES: [usize; 3] = [5, 6, 7];
+const Y_ZERO_POINT: usize = 8;
 
 pub(super) fn accepts(inputs: &[Strided]) -> bool {
     super::quantized_matmul::accepts(&inputs[..BIASES])
@@ -197,8 +197,9 @@ impl QuantizedConv {
         for (column, filter) in filters.enumerate() {
             let zero_point = self.zero_point_of_filter(pointers, filter);
             if self.output != Element::I32 {
-                columns.biases[column] = self.parameter(pointers, BIASES, filter);
-                columns.multipliers[column] = self.parameter(pointers, MULTIPLIERS, filter);
+                let [x_scale, w_scale, y_scale] = SCALES.map(|input| self.parameter::<f32>(pointers, input, filter));
+                columns.biases[column] = self.parameter::<i32>(pointers, BIASES, filter) as f32;
+                columns.multipliers[column] = x_scale * w_scale / y_scale;
             }
             let sum = sums.add(column).read().wrapping_sub(zero_point.wrapping_mul(size));
             columns.excesses[column] = x_zero_point.wrapping_mul(sum);

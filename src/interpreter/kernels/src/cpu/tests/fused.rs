@@ -8,7 +8,12 @@ type Shape = Vec<usize>;
 
 /// A fused primitive, with each tensor dense in the order that the CPU asks for.
 pub(super) fn kernel(primitive: Fused, element: Element, inputs: &[Shape], outputs: &[Shape]) -> Kernel {
-    let dense = |shape: &Shape, order: Option<&Shape>| {
+    let typed = |shapes: &[Shape]| Vec::from_iter(shapes.iter().map(|shape| (element, shape.clone())));
+    typed_kernel(primitive, &typed(inputs), &typed(outputs))
+}
+
+fn typed_kernel(primitive: Fused, inputs: &[(Element, Shape)], outputs: &[(Element, Shape)]) -> Kernel {
+    let dense = |&(element, ref shape): &(Element, Shape), order: Option<&Shape>| {
         let (mut strides, mut stride) = (vec![0; shape.len()], 1);
         for axis in (0..shape.len()).rev().map(|place| order.map_or(place, |order| order[place])) {
             (strides[axis], stride) = (stride, stride * shape[axis] as isize);
@@ -21,8 +26,9 @@ pub(super) fn kernel(primitive: Fused, element: Element, inputs: &[Shape], outpu
         inputs: inputs.iter().zip(&layouts.inputs).map(|(shape, order)| dense(shape, order.as_ref())).collect(),
         outputs: outputs.iter().zip(&layouts.outputs).map(|(shape, order)| dense(shape, Some(order))).collect(),
     };
-    let inputs = work.inputs.iter().map(|input| Operand { element, view: View::dense(input.count()) }).collect();
-    Kernel { inputs, element, count: work.outputs[0].count(), work: Work::Fused(work.into()) }
+    let inputs =
+        work.inputs.iter().map(|input| Operand { element: input.element, view: View::dense(input.count()) }).collect();
+    Kernel { inputs, element: outputs[0].0, count: work.outputs[0].count(), work: Work::Fused(work.into()) }
 }
 
 fn check(rng: &mut Rng, primitive: Fused, inputs: &[&Shape], outputs: &[&Shape]) {
@@ -138,6 +144,38 @@ fn recurrent_cells_agree() {
         check(rng, Fused::Recurrent { cell: Cell::Lstm, reverse }, &[&x, &r, &is_active, &h, &h], &[&y, &h, &h]);
         let (x, r) = (vec![steps, batch, 3 * size], vec![3 * size, size]);
         check(rng, Fused::Recurrent { cell: Cell::Gru, reverse }, &[&x, &r, &is_active, &h, &vec![size]], &[&y, &h]);
+    }
+}
+
+#[test]
+fn quantized_convolutions_and_pools_agree() {
+    for mut rng in (0..40).map(Rng) {
+        let rng = &mut rng;
+        let axes = Vec::from_iter((0..2).map(|_| window(rng, 20, false)));
+        let [groups, from, to] =
+            if rng.below(3) == 0 { [rng.size(90), 1, 1] } else { [3, 20, 70].map(|it| rng.size(it)) };
+        let ([left, right, result], filters) = ([(); 3].map(|()| rng.pick(&[U8, I8])), groups * to);
+        let x = image([2, groups * from], &axes, |axis| axis.extent);
+        let w = image([filters, from], &axes, |axis| axis.length);
+        let [y, pooled] = [filters, x[1]].map(|channels| image([2, channels], &axes, |axis| axis.count));
+        let mut inputs = vec![(left, x), (right, w), (left, vec![1]), (right, vec![filters])];
+        inputs.extend(
+            [I32, F32, F32, F32].map(|element| (element, vec![filters])).into_iter().chain([(result, vec![1])]),
+        );
+        let convolution = Fused::QuantizedConv(Convolution { groups, axes: axes.clone() });
+        let mut kernels = vec![
+            typed_kernel(convolution.clone(), &inputs[..4], &[(I32, y.clone())]),
+            typed_kernel(convolution, &inputs, &[(result, y)]),
+        ];
+        kernels.extend((pooled[1] > 2).then(|| typed_kernel(Fused::MaxPool(axes), &inputs[..1], &[(left, pooled)])));
+        for kernel in kernels {
+            let random = |it: &Operand| Array::new(it.element, it.view.clone(), || rng.moderate(it.element));
+            let arrays = Vec::from_iter(kernel.inputs.iter().map(random));
+            let expected = run(InstructionSet::Baseline, &kernel, &Vec::from_iter(&arrays)).unwrap().values();
+            for set in InstructionSet::available() {
+                assert_same(&run(set, &kernel, &Vec::from_iter(&arrays)).unwrap(), &expected, &kernel);
+            }
+        }
     }
 }
 
