@@ -254,24 +254,13 @@ impl<'a> Rewriter<'a> {
 
     /// Fills `replacement` if the node has one, and gives the type of its product of bytes, if it has that.
     fn rewrite(&mut self, node: &'a Node) -> Option<&'static str> {
-        let (.., output) = operator(node)?;
-        if self.absorbed.contains(&output) {
-            return None;
-        }
-        let rules: [fn(&mut Self, &'a Node) -> Option<Option<&'static str>>; 4] = [
-            |this, node| this.linear_convolution(node).map(Some),
-            |this, node| this.integer_product(node).map(Some),
-            |this, node| this.selection(node).map(|()| None),
-            |this, node| this.elementwise(node).map(|()| None),
-        ];
-        for rule in rules {
-            if let Some(type_name) = rule(self, node) {
-                self.replacement.last_mut()?.2 = output;
-                return type_name;
-            }
+        let (.., output) = operator(node).filter(|(.., output)| !self.absorbed.contains(output))?;
+        let product = self.linear_convolution(node).or_else(|| self.integer_product(node));
+        if product.is_none() && self.selection(node).or_else(|| self.elementwise(node)).is_none() {
             self.replacement.clear();
         }
-        None
+        self.replacement.last_mut()?.2 = output;
+        product
     }
 }
 
