@@ -118,7 +118,8 @@ impl Algorithm for Direct {
         // Only the blocks of a sole phase are contiguous in the output.
         let is_contiguous = self.phases[0].stencil.pixels() * groups * to == kernel.count;
         for blocks in &self.phases {
-            let time = self.gemm.time((blocks.stencil.pixels() * groups).saturating_mul(blocks.depth() + 16));
+            // Reading the weights from memory takes about as long as 24 pixels' sums.
+            let time = self.gemm.time(((blocks.stencil.pixels() + 24) * groups).saturating_mul(blocks.depth() + 16));
             // If the blocks are too few for the threads, each is cut between its panels.
             let cuts = (4 * threads.size()).min(MAX_CUT_BLOCKS).div_ceil(blocks.count()).min(self.panels());
             let done = [const { AtomicUsize::new(0) }; MAX_CUT_BLOCKS];

@@ -74,8 +74,8 @@ impl Algorithm for PanelProduct {
     unsafe fn run(&self, _: &Kernel, pointers: Pointers, threads: &dyn ThreadPool) -> Result<(), KernelError> {
         let (MatMul { m, n, k, strides: [[pitch, _], _], .. }, width) = (self.shapes, self.gemm.width);
         let (head, pointers) = pointers.split_epilogue();
-        // Reading a panel from memory takes about as long as eight rows of sums.
-        let time = self.gemm.time((m + 8).saturating_mul(k)).saturating_mul(n) / BLOCK_COLUMNS;
+        // Reading a panel from memory takes about as long as 24 rows of sums.
+        let time = self.gemm.time((m + 24).saturating_mul(k)).saturating_mul(n) / BLOCK_COLUMNS;
         let (wanted, bands) = (part_count(threads, time), m.div_ceil(self.rows[0].len()));
         let across = (4 * wanted).div_ceil(bands).min(n.div_ceil(width)).min(wanted);
         let down = bands.max((wanted / across).min(m.div_ceil(4 * TILE_ROWS)));
