@@ -306,3 +306,29 @@ def test_an_optimiser_follows_pytorchs_and_keeps_what_is_still_held(channel, op,
         optimizer.step()
     np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=2e-6)
     np.testing.assert_array_equal(first.numpy(), start)
+
+
+OPTIMISERS = [("Momentum", {"alpha": 0.9}, 1), ("Adagrad", {}, 1), ("Adam", {}, 2), ("AdamW", {"weight_decay": 0}, 2)]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize(("name", "attributes", "states"), OPTIMISERS)
+def test_an_optimiser_widens_16_bit_state(channel, name, attributes, states, dtype):
+    def two_steps(dtype):
+        x, *state = [channel.apply("Cast", channel.zeros(3), to=dtype)] * (1 + states)
+        for step, gradient in enumerate(np.float32([[2**-13, 2**-10, 2**-7], [0, 0, 0]]), 1):
+            gradient = channel.apply("Cast", gradient, to=dtype)
+            x, *state = channel.apply(name, 0.5, step, x, gradient, *state, outputs=1 + states, **attributes)
+        assert (x.dtype, [each.dtype for each in state]) == (dtype, ["float32"] * states)
+        return channel.apply("Cast", x, to="float32").numpy()
+
+    np.testing.assert_allclose(two_steps(dtype), two_steps("float32"), rtol=0.01)
+
+
+@pytest.mark.parametrize("decomposed", [False, True])
+@pytest.mark.parametrize(("name", "attributes", "states"), OPTIMISERS)
+def test_an_infinite_weight_without_a_gradient_stays_infinite(name, attributes, states, decomposed):
+    with flags(decompose_all=decomposed), stoker.Channel("cpu") as channel:
+        x, zeros = np.float32([-np.inf, 1]), [channel.zeros(2)] * (1 + states)
+        new, *_ = channel.apply(name, np.float32(0.1), 1, x, *zeros, outputs=1 + states, **attributes)
+        np.testing.assert_array_equal(new.numpy(), x)

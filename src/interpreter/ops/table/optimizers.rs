@@ -87,7 +87,7 @@ fn adam_w<'g>(ctx: &OpContext<'g, '_>) -> Outputs<'g> {
 /// One tensor's update, as [`Optimizer`] describes it.
 fn update<'g>(formula: Optimizer, inputs: &[Var<'g>]) -> Vec<Var<'g>> {
     let number = |value: Float| f64::from(value.get());
-    let regularized = |decay| inputs[0] * number(decay) + inputs[1];
+    let regularized = |decay| if number(decay) == 0.0 { inputs[1] } else { inputs[0] * number(decay) + inputs[1] };
     match (formula, inputs) {
         (Optimizer::Momentum { decay, alpha, nesterov }, &[x, _, v, rate, beta]) => {
             let g = regularized(decay);
@@ -108,7 +108,8 @@ fn update<'g>(formula: Optimizer, inputs: &[Var<'g>]) -> Vec<Var<'g>> {
     }
 }
 
-/// `numbers` computes the formula's single numbers from `R` and `T`. Each output keeps the type of its input.
+/// `numbers` computes the formula's single numbers from `R` and `T`. Each output keeps the type of its input, except
+/// that 16-bit state becomes `float32`, since the squares of ordinary gradients underflow in 16 bits.
 fn update_all<'g>(
     ctx: &OpContext<'g, '_>,
     formula: Optimizer,
@@ -138,7 +139,8 @@ fn update_all<'g>(
         let inputs = olds.iter().map(|old| old.cast(dtype).expand(&shape)).chain(known[index].iter().copied());
         let news = fused_list(Fused::Update(formula), &Vec::from_iter(inputs), |inputs| update(formula, inputs));
         for (list, new) in news.into_iter().enumerate() {
-            outputs[list * count + tensor] = new.cast(olds[list + usize::from(list > 0)].dtype());
+            let like = if list == 0 { olds[0] } else { olds[list + 1].widened() };
+            outputs[list * count + tensor] = new.cast(like.dtype());
         }
     }
     Ok(outputs)

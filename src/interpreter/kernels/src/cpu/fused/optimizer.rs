@@ -36,7 +36,9 @@ unsafe fn update<S: Simd, const COUNT: usize>(
         for (value, source) in values.iter_mut().zip(sources) {
             *value = Vector::load_first(simd, source.add(first), lanes);
         }
-        for (value, target) in step(values, values[0] * decay + gradient).into_iter().zip(targets) {
+        // An infinite weight times 0 would be NaN.
+        let gradient = if decay == 0.0 { gradient } else { values[0] * decay + gradient };
+        for (value, target) in step(values, gradient).into_iter().zip(targets) {
             value.store_first(target.add(first), lanes);
         }
     });
