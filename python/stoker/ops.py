@@ -1,7 +1,8 @@
 """A function for each built-in operator. `make generate` writes this file from the table of operators.
 
 Each takes ONNX's inputs, which may be tensors, numbers, lists or arrays, and its attributes by keyword. A number takes
-the dtype of the tensors beside it. `outputs` asks for a tuple of that many outputs, to get the optional ones.
+the dtype of the tensors beside it. `outputs` asks for a tuple of that many outputs, to get the optional ones. A
+variadic input takes its tensors one by one, or in lists.
 """
 
 # fmt: off
@@ -45,6 +46,17 @@ __all__ = [
 ]
 
 
+def _spread(inputs: tuple[_Operand, ...]) -> list[_Operand]:
+    """The operands of a variadic input, where a list with a tensor in it stands for its items."""
+    spread: list[_Operand] = []
+    for each in inputs:
+        if isinstance(each, (list, tuple)) and any(isinstance(item, Tensor) for item in each):
+            spread += each
+        else:
+            spread.append(each)
+    return spread
+
+
 def abs(x: _Operand) -> Tensor:
     """`Abs`."""
     return invoke(None, "Abs", None, (x,), ())
@@ -63,21 +75,21 @@ def acosh(input: _Operand) -> Tensor:
 def adagrad(r: _Operand, t: _Operand, *inputs: _Operand, outputs: int, decay_factor: float = 0.0, epsilon: float = 1e-6,
         norm_coefficient: float = 0.0) -> tuple[Tensor, ...]:
     """`Adagrad`."""
-    return invoke(None, "Adagrad", outputs, (r, t, *inputs), ("decay_factor", decay_factor, "epsilon", epsilon,
+    return invoke(None, "Adagrad", outputs, (r, t, *_spread(inputs)), ("decay_factor", decay_factor, "epsilon", epsilon,
         "norm_coefficient", norm_coefficient))
 
 
 def adam(r: _Operand, t: _Operand, *inputs: _Operand, outputs: int, alpha: float = 0.9, beta: float = 0.999,
         epsilon: float = 1e-6, norm_coefficient: float = 0.0, norm_coefficient_post: float = 0.0) -> tuple[Tensor, ...]:
     """`Adam`."""
-    return invoke(None, "Adam", outputs, (r, t, *inputs), ("alpha", alpha, "beta", beta, "epsilon", epsilon,
+    return invoke(None, "Adam", outputs, (r, t, *_spread(inputs)), ("alpha", alpha, "beta", beta, "epsilon", epsilon,
         "norm_coefficient", norm_coefficient, "norm_coefficient_post", norm_coefficient_post))
 
 
 def adamw(r: _Operand, t: _Operand, *inputs: _Operand, outputs: int, alpha: float = 0.9, beta: float = 0.999,
         epsilon: float = 1e-8, weight_decay: float = 0.01) -> tuple[Tensor, ...]:
     """`AdamW`."""
-    return invoke(None, "AdamW", outputs, (r, t, *inputs), ("alpha", alpha, "beta", beta, "epsilon", epsilon,
+    return invoke(None, "AdamW", outputs, (r, t, *_spread(inputs)), ("alpha", alpha, "beta", beta, "epsilon", epsilon,
         "weight_decay", weight_decay))
 
 
@@ -273,7 +285,7 @@ def compress(input: _Operand, condition: _Operand, *, axis: int | None = None) -
 
 def concat(*inputs: _Operand, axis: int) -> Tensor:
     """`Concat`."""
-    return invoke(None, "Concat", None, (*inputs,), ("axis", axis))
+    return invoke(None, "Concat", None, (*_spread(inputs),), ("axis", axis))
 
 
 def constant_of_shape(channel: Channel, input: _Operand, *, value: float | np.generic | None = None) -> Tensor:
@@ -391,7 +403,7 @@ def dynamic_quantize_matmul(a: _Operand, b: _Operand, b_scale: _Operand, b_zero_
 
 def einsum(*inputs: _Operand, equation: str) -> Tensor:
     """`Einsum`."""
-    return invoke(None, "Einsum", None, (*inputs,), ("equation", equation))
+    return invoke(None, "Einsum", None, (*_spread(inputs),), ("equation", equation))
 
 
 def elu(x: _Operand, *, alpha: float = 1.0) -> Tensor:
@@ -706,7 +718,7 @@ def matmul_integer(a: _Operand, b: _Operand, a_zero_point: _Operand | None = Non
 
 def max(*data: _Operand) -> Tensor:
     """`Max`."""
-    return invoke(None, "Max", None, (*data,), ())
+    return invoke(None, "Max", None, (*_spread(data),), ())
 
 
 @overload
@@ -742,7 +754,7 @@ def max_unpool(x: _Operand, i: _Operand, output_shape: _Operand | None = None, *
 
 def mean(*data: _Operand) -> Tensor:
     """`Mean`."""
-    return invoke(None, "Mean", None, (*data,), ())
+    return invoke(None, "Mean", None, (*_spread(data),), ())
 
 
 def mean_variance_normalization(x: _Operand, *, axes: Sequence[int] | None = None, epsilon: float = 1e-9) -> Tensor:
@@ -759,7 +771,7 @@ def mel_weight_matrix(channel: Channel, num_mel_bins: _Operand, dft_length: _Ope
 
 def min(*data: _Operand) -> Tensor:
     """`Min`."""
-    return invoke(None, "Min", None, (*data,), ())
+    return invoke(None, "Min", None, (*_spread(data),), ())
 
 
 def mish(x: _Operand) -> Tensor:
@@ -775,7 +787,7 @@ def mod(a: _Operand, b: _Operand, *, fmod: bool = False) -> Tensor:
 def momentum(r: _Operand, t: _Operand, *inputs: _Operand, outputs: int, alpha: float, beta: float = 1.0,
         mode: Literal["standard", "nesterov"] = "standard", norm_coefficient: float = 0.0) -> tuple[Tensor, ...]:
     """`Momentum`."""
-    return invoke(None, "Momentum", outputs, (r, t, *inputs), ("alpha", alpha, "beta", beta, "mode", mode,
+    return invoke(None, "Momentum", outputs, (r, t, *_spread(inputs)), ("alpha", alpha, "beta", beta, "mode", mode,
         "norm_coefficient", norm_coefficient))
 
 
@@ -1195,7 +1207,7 @@ def sub(a: _Operand, b: _Operand) -> Tensor:
 
 def sum(*data: _Operand) -> Tensor:
     """`Sum`."""
-    return invoke(None, "Sum", None, (*data,), ())
+    return invoke(None, "Sum", None, (*_spread(data),), ())
 
 
 def swiglu(a: _Operand, b: _Operand, *, alpha: float = 1.0) -> Tensor:

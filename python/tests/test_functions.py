@@ -179,3 +179,16 @@ def test_functions_take_literals_arrays_and_attributes(channel):
         ops.add(channel.put([1]), 10**30)
     with pytest.raises(stoker.ArgumentError, match='attribute "axis"'):
         ops.softmax(x, axis=0.5)
+
+
+def test_a_variadic_input_takes_lists_of_tensors(channel):
+    x = channel.put(np.float32([1, 2]))
+    assert ops.concat([x, x], axis=0).numpy().tolist() == [1, 2, 1, 2]
+    assert ops.concat((x, [3]), [4, 5], axis=0).numpy().tolist() == [1, 2, 3, 4, 5]
+
+
+def test_floats_beside_integers_and_booleans_are_as_the_manual_says(channel):
+    x = channel.put(np.int64([2, 9]))
+    assert (ops.where(x > 2, 1.0, 0.0).dtype, (x * 0.5).dtype) == ("float32", "float64")
+    assert (x**0.5).numpy().tolist() == [1, 3]
+    assert ops.mul(channel.put(np.float64(1)), 0.1).numpy() == 0.1

@@ -7,7 +7,8 @@ use super::{Function, snake_case, wrapped};
 const START: &str = r#""""A function for each built-in operator. `make generate` writes this file from the table of operators.
 
 Each takes ONNX's inputs, which may be tensors, numbers, lists or arrays, and its attributes by keyword. A number takes
-the dtype of the tensors beside it. `outputs` asks for a tuple of that many outputs, to get the optional ones.
+the dtype of the tensors beside it. `outputs` asks for a tuple of that many outputs, to get the optional ones. A
+variadic input takes its tensors one by one, or in lists.
 """
 
 # fmt: off
@@ -23,6 +24,19 @@ from ._channel import Channel, Tensor
 from ._native import invoke
 
 _Operand: TypeAlias = "Tensor | float | Sequence[Any] | np.ndarray[Any, Any] | np.generic"
+"#;
+
+const SPREAD: &str = r#"
+
+def _spread(inputs: tuple[_Operand, ...]) -> list[_Operand]:
+    """The operands of a variadic input, where a list with a tensor in it stands for its items."""
+    spread: list[_Operand] = []
+    for each in inputs:
+        if isinstance(each, (list, tuple)) and any(isinstance(item, Tensor) for item in each):
+            spread += each
+        else:
+            spread.append(each)
+    return spread
 "#;
 
 fn keyword(attribute: &AttributeSchema) -> String {
@@ -88,7 +102,10 @@ fn function(function: &Function) -> String {
     };
     let channel = if function.takes_channel() { "channel" } else { "None" };
     let start = format!("    return invoke({channel}, {:?}, {outputs}, (", function.type_name);
-    let input = |input: &Parameter| format!("{}{}", if input.is_variadic { "*" } else { "" }, snake_case(input.name));
+    let input = |input: &Parameter| match snake_case(input.name) {
+        name if input.is_variadic => format!("*_spread({name})"),
+        name => name,
+    };
     let end = if function.inputs.len() == 1 { ",), (" } else { "), (" };
     let call = wrapped(&start, function.inputs.iter().map(input), end, 8);
     let attributes = function.attributes.iter().map(|it| format!("{:?}, {}", it.name, snake_case(it.name)));
@@ -98,5 +115,5 @@ fn function(function: &Function) -> String {
 pub fn module() -> String {
     let all = Function::all();
     let names = wrapped("\n__all__ = [\n    ", all.iter().map(|it| format!("{:?}", it.name)), ",\n]\n", 4);
-    format!("{START}{names}{}", String::from_iter(all.iter().map(function)))
+    format!("{START}{names}{SPREAD}{}", String::from_iter(all.iter().map(function)))
 }

@@ -72,6 +72,8 @@ impl<'py> Storage<'py> {
             return Ok(tensor(input_handle(own.as_super().get())));
         }
         match self.literal(given) {
+            // As in C++, it is `float32` unless a tensor decides.
+            Some(literal) if given.is_exact_instance_of::<PyFloat>() => Ok(stoker_operand { dtype: 0, ..literal }),
             Some(literal) => Ok(literal),
             None => Ok(tensor(self.tensors.push_mut(operand(channel, given, |_| Ok(None))?).handle())),
         }
