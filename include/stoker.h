@@ -2660,6 +2660,11 @@ typedef stoker_handle stoker_sequence;
 #define STOKER_VALUE_OPTIONAL 2
 /** Value flag: the model does not declare its rank. */
 #define STOKER_VALUE_ANY_RANK 4
+/**
+ * Value flag: it is a weight that looks trainable, and not like a running statistic, a mask or another constant. ONNX
+ * does not record that, so this is a guess from how the graph uses it.
+ */
+#define STOKER_VALUE_PARAMETER 8
 
 /** For `stoker_model_load` and `stoker_model_load_bytes`. */
 typedef struct stoker_model_options {

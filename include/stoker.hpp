@@ -19,6 +19,7 @@
 #include "stoker/index.hpp"
 #include "stoker/log.hpp"
 #include "stoker/model.hpp"
+#include "stoker/named_tensors.hpp"
 #include "stoker/op.hpp"
 #include "stoker/operand.hpp"
 #include "stoker/platform.hpp"

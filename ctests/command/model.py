@@ -100,6 +100,18 @@ class ModelCommand(unittest.TestCase):
         self.assertEqual(refusal["status"], "STOKER_E_UNSUPPORTED")
         self.assertIn("First, Second", refusal["error"])
 
+    def test_weights_and_inputs_may_be_in_separate_files(self):
+        save_file({"w": np.zeros((2, 3), np.float32)}, self.folder / "tuned")
+        self.text("run --inputs tuned --inputs in -o out")
+        np.testing.assert_allclose(load_file(self.folder / "out")["y"], 1 / 3, rtol=1e-6)
+
+    def test_a_failure_names_the_extents_that_were_made_up(self):
+        self.write("(float[n, k] x) => (float[n, 1] y) <float[2, 1] w = {1, 2}> { y = MatMul(x, w) }")
+        for action in "run", "run --profile", "bench":
+            self.assertRegex(self.text(f"{action} --dim n=5", 1), "MatMul.*made up, with k=1, n=5; .* --dim")
+        save_file({"x": X[:, :1].copy()}, self.folder / "in")
+        self.assertNotIn("made up", self.text("run --inputs in", 1))
+
     def test_a_failed_run_saves_nothing(self):
         self.write("(float[1] x, int64[n] i) => (float[n] y) { y = Gather(x, i) }")
         self.assertIn("Gather", self.text("run -o out", 1))

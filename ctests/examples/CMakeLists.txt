@@ -38,6 +38,9 @@ add_test(NAME serve_example COMMAND "${CHECKOUT}/target/tools/python/bin/python"
   "${CMAKE_CURRENT_SOURCE_DIR}/serve.py" $<TARGET_FILE:serve>
   "${CHECKOUT}/target/tools/models/Xenova/all-MiniLM-L6-v2/onnx/model.onnx")
 
+add_test(NAME fine_tune_example COMMAND "${CHECKOUT}/target/tools/python/bin/python" -B
+  "${CMAKE_CURRENT_SOURCE_DIR}/fine_tune.py" $<TARGET_FILE:fine_tune>)
+
 add_test(NAME tune_example COMMAND "${PYTHON}" -B "${CMAKE_CURRENT_SOURCE_DIR}/tune.py" $<TARGET_FILE:tune>)
 
 stoker_add_test(ranks_example ranks.cpp)

@@ -2,9 +2,8 @@
 #ifndef STOKER_MODEL_HPP
 #define STOKER_MODEL_HPP
 
-#include <map>
-
 #include "channel.hpp"
+#include "named_tensors.hpp"
 
 namespace stoker {
 
@@ -22,9 +21,6 @@ struct ValueInfo {
   std::vector<std::string> axis_names;
   uint32_t flags;
 };
-
-/// Tensors by name, such as a model's inputs or outputs.
-using NamedTensors = std::map<std::string, Tensor>;
 
 /// A list of tensors, which some models take or give.
 class Sequence : public Handle {
@@ -64,6 +60,14 @@ class Model : public Handle {
   std::vector<ValueInfo> inputs() const { return list(STOKER_MODEL_INPUTS); }
   std::vector<ValueInfo> outputs() const { return list(STOKER_MODEL_OUTPUTS); }
   std::vector<ValueInfo> weights() const { return list(STOKER_MODEL_WEIGHTS); }
+
+  /// The names of the weights that look trainable: see STOKER_VALUE_PARAMETER.
+  std::vector<std::string> parameters() const {
+    std::vector<std::string> names;
+    for (const ValueInfo &weight : weights())
+      if (weight.flags & STOKER_VALUE_PARAMETER) names.push_back(weight.name);
+    return names;
+  }
 
   /// A weight as the file has it. A tape that watches it sees the runs on that channel use it.
   Tensor weight(const Channel &channel, const std::string &name) const {

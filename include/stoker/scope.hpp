@@ -3,6 +3,7 @@
 #define STOKER_SCOPE_HPP
 
 #include "channel.hpp"
+#include "named_tensors.hpp"
 
 namespace stoker {
 
@@ -57,6 +58,14 @@ class Scope : public Handle {
   /// The names, sorted.
   std::vector<std::string> names(uint32_t flags = 0) const {
     return detail::texts_of(stoker_scope_names, handle_, flags);
+  }
+
+  /// Every tensor, as in `model.run(channel, scope.tensors().with({{"x", x}}))`.
+  NamedTensors tensors(uint32_t flags = 0) const {
+    NamedTensors all;
+    for (const std::string &name : names(flags))
+      if (Tensor tensor = get(name, flags)) all.emplace_hint(all.end(), name, std::move(tensor));
+    return all;
   }
 
   /// The names, as a sorted JSON array.

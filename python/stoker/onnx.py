@@ -45,6 +45,7 @@ class ValueInfo:
     shape: tuple[int | str | None, ...] | None
     is_sequence: bool
     is_optional: bool
+    is_parameter: bool = False
 
 
 def _list(model: Handle, which: int) -> dict[str, ValueInfo]:
@@ -59,6 +60,7 @@ def _list(model: Handle, which: int) -> dict[str, ValueInfo]:
             None if info.flags & abi.VALUE_ANY_RANK else named,
             bool(info.flags & abi.VALUE_SEQUENCE),
             bool(info.flags & abi.VALUE_OPTIONAL),
+            bool(info.flags & abi.VALUE_PARAMETER),
         )
     return values
 
@@ -102,6 +104,7 @@ class Model:
     """An ONNX model on a channel. `model` is a file's path, its bytes, or a `ModelProto`.
 
     `inputs` and `outputs` are lists of names, and `types` has the declared type of each input, output and weight.
+    `parameters` names the weights that look trainable, which is a guess from how the graph uses them.
     `folder` has the external weights, if they are not beside the file. Without `optimize`, the nodes run as written.
     """
 
@@ -113,6 +116,9 @@ class Model:
         folder: Text | None = None,
         optimize: bool = True,
     ) -> None:
+        if not isinstance(channel, Channel):
+            given = f"{type(channel).__name__} and {type(model).__name__}"
+            raise TypeError(f"Model takes the channel first and then the model, but was given {given}")
         loaded = self._loaded = Handle()
         options = sized(abi.model_options_t, folder=encode(folder), flags=0 if optimize else abi.MODEL_UNOPTIMIZED)
         if isinstance(model, str | os.PathLike):
@@ -124,6 +130,7 @@ class Model:
         self._weights, description = _list(loaded, abi.MODEL_WEIGHTS), loaded.describe()
         self.inputs, self.types = list(inputs), {**outputs, **self._weights, **inputs}
         self.outputs: list[str] = [output["name"] for output in description["outputs"]]
+        self.parameters = [name for name, weight in self._weights.items() if weight.is_parameter]
         self._has_loop = "Loop" in description["operators"]
         self.channel, self._initializers = channel, _Initializers(loaded, channel, self._weights)
 

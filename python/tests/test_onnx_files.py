@@ -83,6 +83,7 @@ def test_wrong_external_weights_are_named(tmp_path):
         (b"\n<!DOCTYPE html><html>", "web page"),
         (b"PK\x03\x04archive/data.pkl", "zip archive"),
         (b"\x02\0\0\0\0\0\0\0{}", "safetensors"),
+        (b"\x14\0\0\0ORTM\0\0", "onnxruntime's own .ort format"),
         (b"some text", "not an ONNX model"),
     ],
 )

@@ -218,7 +218,7 @@ def test_an_endless_loop_ends_at_the_channels_timeout():
     graph = """g (float x) => (float y) {
         y = Loop("", "", x) <body = each (int64 i, bool c, float a) => (bool d, float b) { d = Identity(c) b = Neg(a) }>
     }"""
-    with pytest.raises(stoker.Timeout, match="loop"):
+    with pytest.raises(stoker.Timeout, match=r"^[^;]*; the run was abandoned"):
         stoker.onnx.Model(stoker.Channel("cpu", timeout=0.05), model_of(graph)).run({"x": 1.0})
 
 
@@ -306,6 +306,41 @@ def test_inputs_are_checked_against_their_declared_types():
             model.run({"x": wrong, "i": [0]})
 
 
+def test_a_wrong_weight_or_argument_is_named():
+    channel, x = stoker.Channel("cpu"), normal(1, 96)
+    model = stoker.onnx.Model(channel, dense_layers())
+    with pytest.raises(stoker.ArgumentError, match=r'"bias" is float32\[1\], but the model takes float32\[200\]'):
+        model.run({"x": x, "bias": normal(1)})
+    with pytest.raises(stoker.ArgumentError, match=r'or weight "bais", .* are \["x"\]; did you mean "bias"\?'):
+        model.run({"x": x, "bais": normal(200)})
+    with pytest.raises(TypeError, match="channel first and then the model, but was given str and Channel"):
+        stoker.onnx.Model("model.onnx", channel)
+
+
+def test_statistics_masks_and_other_constants_are_not_parameters():
+    channel = stoker.Channel("cpu")
+    assert stoker.onnx.Model(channel, network()).parameters == ["w1", "w2", "w3", "w4", "b1", "scale"]
+    graph = """g (float[2] x, bool c) => (float[2] y) {
+        scaled = Mul(x, factor)
+        a = Sum(scaled, bias, scalar, infinite, lowest)
+        renamed = Identity(exponent)
+        converted = Cast<to = 1>(renamed)
+        b = Pow(a, converted)
+        d = DequantizeLinear<axis = 0>(integers, scale)
+        q, found, zero = DynamicQuantizeLinear(x)
+        both = Mul(found, other_scale)
+        y = If(c) <then_branch = yes () => (float[2] p) { p = Where(c, b, fill) },
+                   else_branch = no () => (float[2] r) { r = Sum(d, both, inner) }>
+    }"""
+    weights = dict.fromkeys(["bias", "exponent", "scale", "other_scale", "fill", "inner", "unused"], normal(2))
+    weights["factor"] = normal(1)
+    masks = {"infinite": np.float32([0, -np.inf]), "lowest": np.float32([0, np.finfo("f").min])}
+    model = stoker.onnx.Model(
+        channel, model_of(graph, **weights, **masks, scalar=np.float32(2), integers=np.int8([1, 2]))
+    )
+    assert model.parameters == [name for name, it in model.types.items() if it.is_parameter] == ["bias", "inner"]
+
+
 def test_a_models_weights_can_be_trained() -> None:
     channel = stoker.Channel("cpu")
     model, images, losses = stoker.onnx.Model(channel, network()), normal(4, 3, 20, 20), []
@@ -333,7 +368,7 @@ def test_what_cannot_run_is_named_with_its_node() -> None:
         model.graph.node.append(node)
         with pytest.raises(stoker.Error, match=message):
             stoker.onnx.Model(channel, model).run({"x": normal(2, 3)})
-    for inputs, message in ({}, 'needs the input "images"'), ({"image": 0}, 'no input "image"'):
+    for inputs, message in ({}, 'needs the input "images"'), ({"image": 0}, 'no input or weight "image"'):
         with pytest.raises(stoker.ArgumentError, match=message):
             stoker.onnx.Model(channel, network()).run(inputs)
 

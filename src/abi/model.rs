@@ -25,6 +25,9 @@ pub const STOKER_VALUE_SEQUENCE: u32 = 1;
 pub const STOKER_VALUE_OPTIONAL: u32 = 2;
 /// Value flag: the model does not declare its rank.
 pub const STOKER_VALUE_ANY_RANK: u32 = 4;
+/// Value flag: it is a weight that looks trainable, and not like a running statistic, a mask or another constant. ONNX
+/// does not record that, so this is a guess from how the graph uses it.
+pub const STOKER_VALUE_PARAMETER: u32 = 8;
 
 /// For `stoker_model_load` and `stoker_model_load_bytes`.
 #[repr(C)]

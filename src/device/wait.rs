@@ -57,6 +57,9 @@ impl<'a> Wait<'a> {
         self.interrupt.is_some_and(Interrupt::raised)
     }
 
+    /// How a timeout's message ends.
+    pub(crate) const ADVICE: &'static str = "; the work goes on, so wait again";
+
     /// Whether it has neither a timeout nor an interrupt, and so may block in the driver.
     pub(super) fn is_endless(&self) -> bool {
         self.timeout.is_none() && self.interrupt.is_none()
@@ -69,7 +72,7 @@ impl<'a> Wait<'a> {
         let deadline = self.deadline();
         match self.interrupt {
             Some(interrupt) if interrupt.raised() => bail!(Closed, "the handle was released while waiting for {what}"),
-            _ if deadline.passed() => bail!(Timeout, "timed out waiting for {what}; the work goes on, so wait again"),
+            _ if deadline.passed() => bail!(Timeout, "timed out waiting for {what}{}", Self::ADVICE),
             Some(_) => Ok(deadline.at_most(Interrupt::POLL_INTERVAL)),
             None => Ok(deadline),
         }

@@ -86,6 +86,7 @@ impl OwnedValueInfo {
             dtype: info.dtype.map_or(0, |dtype| dtype as u32),
             flags: flag(info.is_sequence, STOKER_VALUE_SEQUENCE)
                 | flag(info.is_optional, STOKER_VALUE_OPTIONAL)
+                | flag(info.is_parameter, STOKER_VALUE_PARAMETER)
                 | flag(info.shape.is_none(), STOKER_VALUE_ANY_RANK),
         };
         Self { raw, _memory: (name, shape, axis_names, pointers) }

@@ -17,6 +17,7 @@ mod graph;
 mod import;
 mod loops;
 mod opsets;
+mod parameters;
 mod patterns;
 mod program;
 mod proto;
@@ -45,7 +46,8 @@ use self::tensors::TensorReader;
 use super::eager::{Channel, ChannelOptions, Tensor, WeakChannel};
 use super::ops::Op;
 use crate::device::{Device, DeviceName, Wait};
-use crate::error::{Result, bail, error};
+use crate::error::{Error, Result, Status, bail, error};
+use crate::flags::near;
 use crate::log;
 use crate::sys::lock::Mutex;
 
@@ -165,7 +167,8 @@ impl Model {
     /// A weight as the file has it. A tape that watches the tensor sees the runs on this channel use it.
     pub fn weight(&self, channel: &Channel, name: &str, wait: &Wait<'_>) -> Result<Tensor> {
         let index = self.indices.get(name).and_then(|index| index.checked_sub(self.inputs().len()));
-        let index = index.ok_or_else(|| error!(NotFound, "the model has no weight {name:?}"))?;
+        let missing = || error!(NotFound, "the model has no weight {name:?}{}", suggestion(name, self.weights()));
+        let index = index.ok_or_else(missing)?;
         let (new_id, mut all) = (channel.new_tensor_id(), self.weight_ids.lock());
         all.retain(|(owner, _)| owner.is_alive());
         let position = all.iter().position(|(owner, _)| owner.is(channel)).unwrap_or_else(|| {
@@ -193,16 +196,13 @@ impl Model {
         let (mut inputs, mut variables) = (vec![None; self.inputs().len()], BTreeMap::new());
         for (name, value) in given {
             let Some(&index) = self.indices.get(name) else {
-                let names = Vec::from_iter(self.inputs().iter().map(|input| &*input.name)).join(", ");
-                bail!(
-                    Argument,
-                    "the model has no input {name:?}; it has {}",
-                    if names.is_empty() { "none" } else { &names }
-                );
+                let names = Vec::from_iter(self.inputs().iter().map(|input| &input.name));
+                let guess = suggestion(name, self.inputs().iter().chain(self.weights()));
+                bail!(Argument, "the model has no input or weight {name:?}, and its inputs are {names:?}{guess}");
             };
             let replaced = match index.checked_sub(inputs.len()) {
-                Some(index) => variables.insert(index, conform(channel, &self.weights()[index], value, true, wait)?),
-                None => inputs[index].replace(conform(channel, &self.inputs()[index], value, false, wait)?),
+                Some(index) => variables.insert(index, conform(channel, &self.weights()[index], value, wait)?),
+                None => inputs[index].replace(conform(channel, &self.inputs()[index], value, wait)?),
             };
             if replaced.is_some() {
                 bail!(Argument, "{name:?} is given twice");
@@ -225,7 +225,8 @@ impl Model {
 
         let (_batch, mut frame) = (channel.batch(), Frame::new(&program, channel, wait));
         values.into_iter().zip(variables.into_values()).for_each(|(id, value)| frame.set(id, value));
-        let outputs = frame.call(&program.graph, inputs.into_iter().map(Option::unwrap_or_default))?;
+        let outputs =
+            frame.call(&program.graph, inputs.into_iter().map(Option::unwrap_or_default)).map_err(abandoned)?;
         for output in outputs.iter().flat_map(Value::tensors).filter(|_| !ids.is_empty()) {
             channel.note_dependencies(output, ids.values().copied());
         }
@@ -249,8 +250,23 @@ impl Model {
     }
 }
 
+/// The end of a message about an unknown name.
+fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a ValueInfo>) -> String {
+    let guess = near(name, known.into_iter().map(|it| &*it.name)).filter(|guess| !guess.is_empty());
+    guess.map(|guess| format!("; did you mean {guess:?}?")).unwrap_or_default()
+}
+
+/// Unlike other waits, a run that has timed out cannot be waited for again.
+fn abandoned(error: Error) -> Error {
+    if error.status() != Status::Timeout {
+        return error;
+    }
+    let cause = error.message().trim_end_matches(Wait::ADVICE);
+    error!(Timeout, "{cause}; the run was abandoned, and another starts from the beginning")
+}
+
 /// Checks a value against what the model declares, and gives its tensors the declared precision.
-fn conform(channel: &Channel, declared: &ValueInfo, value: Value, is_weight: bool, wait: &Wait<'_>) -> Result<Value> {
+fn conform(channel: &Channel, declared: &ValueInfo, value: Value, wait: &Wait<'_>) -> Result<Value> {
     let name = &declared.name;
     let conform = |tensor: &Tensor| {
         channel.check_owns(tensor).map_err(|error| error.on(format_args!("{name:?}")))?;
@@ -259,8 +275,7 @@ fn conform(channel: &Channel, declared: &ValueInfo, value: Value, is_weight: boo
         let holds = |bound: &i128| wanted.integers().is_some_and(|range| range.contains(bound));
         let converts = (wanted.is_real() && given.dtype.is_real())
             || given.dtype.integers().is_some_and(|from| holds(from.start()) && holds(from.end()));
-        // A weight may change its shape, as a classifier's does for other classes.
-        if !(is_weight || declared.allows_shape(&given.shape)) || !(wanted == given.dtype || converts) {
+        if !declared.allows_shape(&given.shape) || !(wanted == given.dtype || converts) {
             bail!(Argument, "{name:?} is {given}, but the model takes {declared}");
         }
         let tensor = channel.move_to(tensor, channel.device(), wait)?;

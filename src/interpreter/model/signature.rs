@@ -22,6 +22,8 @@ pub struct ValueInfo {
     pub is_sequence: bool,
     /// Whether it may be absent.
     pub is_optional: bool,
+    /// Whether it is a weight that looks trainable.
+    pub is_parameter: bool,
 }
 
 /// One axis of a declared shape.
@@ -48,12 +50,12 @@ impl ValueInfo {
             let extents = shape.dim.iter().map(|dim| dim.value.filter(|&extent| extent >= 0).ok_or(&dim.name));
             extents.map(|extent| extent.map_or_else(|name| Extent::Symbolic(name.clone()), Extent::Fixed)).collect()
         });
-        Ok(Self { name: proto.name.clone(), dtype, shape, is_sequence, is_optional })
+        Ok(Self { name: proto.name.clone(), dtype, shape, is_sequence, is_optional, is_parameter: false })
     }
 
-    pub(super) fn of_weight(name: String, description: &Description) -> Self {
+    pub(super) fn of_weight(name: String, description: &Description, is_parameter: bool) -> Self {
         let shape = Some(description.shape.iter().copied().map(Extent::Fixed).collect());
-        Self { name, dtype: Some(description.dtype), shape, is_sequence: false, is_optional: false }
+        Self { name, dtype: Some(description.dtype), shape, is_sequence: false, is_optional: false, is_parameter }
     }
 
     pub(super) fn allows_shape(&self, shape: &[i64]) -> bool {

@@ -76,6 +76,9 @@ impl Source<'_> {
             [] => bail!(Io, "it is empty"),
             [b'P', b'K', 3, 4, ..] => bail!(Io, "it is a zip archive, such as PyTorch saves, and not an ONNX model"),
             [_, _, _, _, 0, 0, 0, 0, b'{', ..] => bail!(Io, "it is a safetensors file, which has weights but no graph"),
+            [_, _, _, _, b'O', b'R', b'T', b'M', ..] => {
+                bail!(Io, "it is in onnxruntime's own .ort format; use the .onnx file that it was converted from")
+            }
             _ if self.size() > MAX_MESSAGE_BYTES => bail!(Io, "it has over 2 GiB, which no ONNX model's own file can"),
             _ => {}
         }

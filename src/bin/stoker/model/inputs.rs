@@ -14,9 +14,10 @@ use super::values::{self, NamedValues};
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Arguments {
-    /// A safetensors file with each input under its name [default: random reals from 0 to 1, and ones for other types]
+    /// A safetensors file with each input under its name, or with weights to replace; may be repeated [default: random
+    /// reals from 0 to 1, and ones for other types]
     #[arg(long, value_name = "FILE")]
-    inputs: Option<PathBuf>,
+    inputs: Vec<PathBuf>,
     /// The length of a symbolic extent in made-up inputs, which is otherwise 1; may be repeated
     #[arg(long, value_name = "NAME=N", value_parser = parse_dim, conflicts_with = "inputs")]
     dim: Vec<(String, u32)>,
@@ -35,19 +36,41 @@ fn name_of(extent: &Extent) -> Result<&str, i64> {
     }
 }
 
+fn symbolic_names(model: &Model) -> BTreeSet<&str> {
+    model.inputs().iter().filter_map(|input| input.shape.as_ref()).flatten().flat_map(name_of).collect()
+}
+
 impl Arguments {
     pub fn are_made_up(&self) -> bool {
-        self.inputs.is_none()
+        self.inputs.is_empty()
+    }
+
+    fn length(&self, name: &str) -> i64 {
+        self.dim.iter().rfind(|(given, _)| given == name).map_or(1, |&(_, length)| length.into())
+    }
+
+    /// Adds to a run's error that the inputs were made up, which may be its cause.
+    pub fn explain(&self, model: &Model, error: Error) -> Error {
+        if !self.are_made_up() || model.inputs().is_empty() {
+            return error;
+        }
+        let extents = Vec::from_iter(symbolic_names(model).iter().map(|name| format!("{name}={}", self.length(name))));
+        let advice = match &*extents.join(", ") {
+            "" => "; give real ones with --inputs".to_owned(),
+            extents => format!(", with {extents}; set other extents with --dim NAME=N, or give --inputs"),
+        };
+        Error::new(error.status(), format_args!("{error}. The inputs were made up{advice}"))
     }
 
     pub fn provide(&self, model: &Model, channel: &Channel) -> Result<NamedValues> {
-        if let Some(path) = &self.inputs {
+        if !self.are_made_up() {
             let scope = Scope::new(channel);
-            scope.load(path, &Wait::forever())?;
+            for path in &self.inputs {
+                scope.load(path, &Wait::forever())?;
+            }
             return Ok(values::gather(model.inputs(), scope.list(Lookup::Local)));
         }
-        let extents = model.inputs().iter().filter_map(|input| input.shape.as_ref()).flatten();
-        let names = BTreeSet::from_iter(extents.flat_map(name_of));
+        let names = symbolic_names(model);
         if let Some((unknown, _)) = self.dim.iter().find(|(name, _)| !names.contains(&**name)) {
             let why = format_args!("the model's inputs have no symbolic extent {unknown:?}; they have {names:?}");
             return Err(Error::new(Status::NotFound, why));
@@ -61,7 +84,7 @@ impl Arguments {
             let why = format_args!("the model does not give the dtype and rank of {:?}, so use --inputs", input.name);
             return Err(Error::new(Status::Argument, why));
         };
-        let length = |name| self.dim.iter().rfind(|(given, _)| given == name).map_or(1, |&(_, length)| length.into());
+        let length = |name| self.length(name);
         let shape = Vec::from_iter(extents.iter().map(|extent| name_of(extent).map_or_else(|fixed| fixed, length)));
         // A 1 is valid as a token, an index or a length, and as a mask it hides nothing.
         let range = json!({"shape": shape, "low": if dtype.is_real() { 0 } else { 1 }, "high": 1});

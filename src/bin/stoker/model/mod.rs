@@ -118,6 +118,10 @@ impl Session {
         Ok(outputs)
     }
 
+    fn first_run(&self, arguments: &RunArguments) -> Result<Vec<Value>> {
+        self.run().map_err(|error| arguments.inputs.explain(&self.model, error))
+    }
+
     /// Saves the outputs if that is asked for, and describes them and the inputs.
     fn conclude(&self, arguments: &RunArguments, outputs: Vec<Value>) -> Result<(Json, Vec<String>)> {
         let outputs = Vec::from_iter(self.model.outputs().iter().map(|output| output.name.clone()).zip(outputs));
@@ -155,9 +159,9 @@ fn info(model: &Model) -> (Json, Vec<String>) {
 fn run_once(arguments: &RunArguments) -> Result<(Json, Vec<String>)> {
     let session = Session::new(arguments)?;
     if !arguments.profile {
-        return session.conclude(arguments, session.run()?);
+        return session.conclude(arguments, session.first_run(arguments)?);
     }
-    let (outputs, totals) = profile::record(|| session.run())?;
+    let (outputs, totals) = profile::record(|| session.first_run(arguments))?;
     let (mut json, mut lines) = session.conclude(arguments, outputs)?;
     json["profile"] = totals.report(1, &mut lines);
     Ok((json, lines))
@@ -165,7 +169,7 @@ fn run_once(arguments: &RunArguments) -> Result<(Json, Vec<String>)> {
 
 fn bench(arguments: &RunArguments, runs: Option<u32>, time: Duration) -> Result<(Json, Vec<String>)> {
     let session = Session::new(arguments)?;
-    let (outputs, first) = timed(|| session.run())?;
+    let (outputs, first) = timed(|| session.first_run(arguments))?;
     let (mut json, mut lines) = session.conclude(arguments, outputs)?;
     let (mut times, start) = (Vec::new(), Instant::now());
     while runs.map_or(times.is_empty() || start.elapsed() < time, |runs| times.len() < runs as usize) {

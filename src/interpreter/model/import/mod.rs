@@ -12,6 +12,7 @@ use serde_json::Value as Json;
 
 use super::graph::{Graph, Kind, Node, SequenceOp, ValueId};
 use super::opsets;
+use super::parameters::Uses;
 use super::proto::*;
 use super::signature::ValueInfo;
 use super::source::{MAX_DEPTH, too_deep};
@@ -124,7 +125,10 @@ pub(super) fn import(model: ModelProto, reader: TensorReader<'_>) -> Result<Impo
         constants.set(value, constant.map_err(|error| error.on(format_args!("tensor {:?}", stored.fields().name)))?);
     }
     let weight_values = Vec::from_iter(weight_names.iter().filter_map(|name| names.values[name]));
-    let describe = |(name, &value)| Some(ValueInfo::of_weight(name, &constants.description(value)?));
+    let uses = Uses::new(&graph);
+    let describe = |(name, &value)| {
+        Some(ValueInfo::of_weight(name, &constants.description(value)?, uses.is_parameter(value, &constants)))
+    };
     let weights = weight_names.into_iter().zip(&weight_values).filter_map(describe).collect();
     Ok(Imported { graph, constants, inputs, outputs, weights, weight_values, operators })
 }
