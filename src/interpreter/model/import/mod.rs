@@ -1,5 +1,6 @@
 //! From ONNX's messages to a [`Graph`]: names become numbers, and functions are inlined.
 
+mod contrib;
 mod control_flow;
 mod functions;
 mod operators;
@@ -114,7 +115,10 @@ pub(super) fn import(model: ModelProto, reader: TensorReader<'_>) -> Result<Impo
 
     let Importer { mut reader, mut constants, unread, lacking, operators, .. } = importer;
     if !lacking.is_empty() {
-        bail!(Unsupported, "it needs what Stoker lacks: {}", Vec::from_iter(lacking).join(", "));
+        let list = Vec::from_iter(lacking).join(", ");
+        let advice = "; the file from before onnxruntime's optimisation may load";
+        let advice = if list.contains(contrib::DOMAIN) { advice } else { "" };
+        bail!(Unsupported, "it needs what Stoker lacks: {list}{advice}");
     }
     reader.reserve(unread.iter().map(|(_, stored)| stored.fields()));
     for (value, stored) in unread {

@@ -37,15 +37,10 @@ impl Importer<'_> {
             attributes.insert("training_mode".to_owned(), json!(1));
         }
         let axis = attributes.get("axis").and_then(Json::as_i64).unwrap_or(1);
-        let Some(op) = opsets::operator(proto, attributes, opset)? else {
-            self.lacking.insert(match type_name {
-                "" => format!("{} of the domain {:?}", proto.op_type, proto.domain),
-                name => name.to_owned(),
-            });
-            return Ok(());
+        let Some(op) = opsets::operator(proto, attributes.clone(), opset)? else {
+            return self.expand(proto, attributes, &node, nodes);
         };
-        self.ops.insert(op.clone());
-        let op = self.ops.get(&op).cloned().unwrap_or(op);
+        let op = self.shared(op);
         node.kind = Kind::Op(op.clone());
         match (type_name, opset) {
             ("Softmax" | "LogSoftmax" | "Hardmax", ..13) if axis != -1 => node.kind = Kind::Flattening { op, axis },
@@ -60,6 +55,12 @@ impl Importer<'_> {
         }
         nodes.push(node);
         Ok(())
+    }
+
+    /// The one object for all the operators that equal this one.
+    pub(super) fn shared(&mut self, op: Op) -> Op {
+        self.ops.insert(op.clone());
+        self.ops.get(&op).cloned().unwrap_or(op)
     }
 
     /// Before opset 14, training gave the batch's own mean too, and as in onnxruntime its inverse standard deviation.
