@@ -163,15 +163,14 @@ def test_the_operators_of_onnxruntime(node, dtype):
 def test_qgemm(attributes, axis, rest):
     x, given = random_bytes(np.uint8, 5, 9), parameters((9, 9), axis, weights=np.uint8)
     model = with_microsoft_operator(f"QGemm<{attributes}>(x, xs, xz, w, ws, wz{rest})", x, given)
-    found = assert_agrees(model, {"x": x}, atol=1 if "ys" in rest else 1e-4)
-    assert found == ({} if "alpha" in attributes else {"MatMulInteger": 1})
+    assert_agrees(model, {"x": x}, atol=1 if "ys" in rest else 1e-4)
 
 
 @pytest.mark.parametrize(
     ("node", "message"),
     [
-        ("QLinearAdd(x, xs, xz, x, xs, xz)", "input 6 is missing"),
-        ("QLinearGlobalAveragePool<channels_last = 1>(x, xs, xz, ys, yz)", "channels_last"),
+        ("QLinearAdd(x, xs, xz, x, xs, xz)", "without C_scale"),
+        ("QLinearGlobalAveragePool<axis = 1>(x, xs, xz, ys, yz)", "with axis = 1"),
     ],
 )
 def test_malformed_operators_of_onnxruntime(node, message):

@@ -4,7 +4,6 @@ mod contrib;
 mod control_flow;
 mod functions;
 mod operators;
-mod quantized;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;

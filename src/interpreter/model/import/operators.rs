@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use super::{Importer, listed, quantized};
+use super::{Importer, listed};
 use crate::dtype::Dtype;
 use crate::error::Result;
 use crate::interpreter::model::graph::{Kind, Node};
@@ -28,9 +28,6 @@ impl Importer<'_> {
         if let Some(lacking) = dtypes.find_map(|number| tensors::dtype(number).err()) {
             self.lacking.insert(lacking);
             return Ok(());
-        }
-        if let Some(real_type) = quantized::real_type(proto).filter(|_| !Op::exists(&proto.op_type, false)) {
-            return self.quantized_operator(real_type, attributes, &node, nodes);
         }
         let is_old_training = (type_name, opset < 14, node.outputs.len() > 1) == ("BatchNormalization", true, true);
         if is_old_training {
