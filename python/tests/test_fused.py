@@ -54,7 +54,11 @@ def winograd(random):
 def depthwise(random):
     channels, kernel = 1 + size(random, 70), [size(random, 7), int(random.choice([3, 5, 7]))]
     x = normal(random, size(random, 3), channels, *(kernel + random.integers(0, 20, 2)))
-    attributes = {"group": channels, "strides": random.integers(1, 3, 2).tolist(), "pads": random.integers(0, 9, 4).tolist()}
+    attributes = {
+        "group": channels,
+        "strides": random.integers(1, 3, 2).tolist(),
+        "pads": random.integers(0, 9, 4).tolist(),
+    }
     return Application("Conv", (x, normal(random, channels, 1, *kernel), normal(random, channels)), attributes, 1)
 
 
@@ -154,7 +158,8 @@ def outputs_and_gradients(application, dtype, channels_last=False):
 
 @pytest.mark.parametrize("seed", range(24))
 @pytest.mark.parametrize(
-    "case", [convolution, winograd, depthwise, mostly_padding, pool, normalization, softmax, attention, rotation, update]
+    "case",
+    [convolution, winograd, depthwise, mostly_padding, pool, normalization, softmax, attention, rotation, update],
 )
 def test_a_kernel_matches_its_decomposition(case, seed):
     application = case(np.random.default_rng(seed))

@@ -245,6 +245,30 @@ def dense_layers():
     return model_of(graph, w1=normal(96, 200) / 10, w2=normal(200, 200) / 14, bias=normal(200))
 
 
+def wide_convolutions():
+    """Each of the CPU's methods gets a layer: direct, Winograd, a tap at a time, and a window of one pixel."""
+    graph = """g (float[batch, 5, h, w] x) => (float[batch, 64, i, j] y) {
+        a = Conv<pads = [1, 2, 1, 2]>(x, w1, bias)
+        b = Conv<pads = [1, 1, 1, 1]>(a, w2)
+        c = Relu(b)
+        d = Conv<pads = [9, 9, 9, 9], dilations = [9, 9], strides = [2, 1]>(c, w3)
+        y = Conv(d, w4)
+    }"""
+    shapes = {"w1": (64, 5, 3, 5), "w2": (128, 64, 3, 3), "w3": (192, 128, 3, 3), "w4": (64, 192, 1, 1)}
+    weights = {name: normal(*shape) / np.float32(np.prod(shape[1:]) ** 0.5) for name, shape in shapes.items()}
+    return model_of(graph, bias=normal(64), **weights)
+
+
+def test_convolutions_read_packed_weights_and_give_them_back_exactly():
+    with_nan = normal(1, 5, 24, 20)
+    with_nan[0, 0, 3, 3] = np.nan
+    assert_agrees(wide_convolutions(), {"x": normal(2, 5, 24, 20)}, {"x": normal(1, 5, 4, 7)})
+    model, plain = (stoker.onnx.Model(stoker.Channel("cpu"), wide_convolutions(), optimize=it) for it in (True, False))
+    np.testing.assert_allclose(*(it.run({"x": with_nan})["y"].numpy() for it in (model, plain)), atol=1e-4)
+    for stored in wide_convolutions().graph.initializer:
+        np.testing.assert_array_equal(model.initializers[stored.name].numpy(), numpy_helper.to_array(stored))
+
+
 @pytest.mark.parametrize("device", ["cpu0", "opencl0"])
 def test_packed_weights_give_the_same_products_and_read_back_exactly(device):
     assert_agrees(dense_layers(), *({"x": normal(rows, 96)} for rows in (0, 1, 7, 300)), device=device)
@@ -254,7 +278,12 @@ def test_packed_weights_give_the_same_products_and_read_back_exactly(device):
 
 
 @pytest.mark.parametrize(
-    ("model", "inputs"), [(dense_layers(), {"x": normal(3, 96)}), (network(), {"images": normal(2, 3, 20, 20)})]
+    ("model", "inputs"),
+    [
+        (dense_layers(), {"x": normal(3, 96)}),
+        (wide_convolutions(), {"x": normal(1, 5, 6, 6)}),
+        (network(), {"images": normal(2, 3, 20, 20)}),
+    ],
 )
 def test_any_weight_can_be_replaced_or_watched_although_it_was_folded_or_packed(model, inputs):
     channel = stoker.Channel("cpu")

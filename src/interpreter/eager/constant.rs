@@ -168,19 +168,22 @@ impl Channel {
         failure.lock().clone().map(|()| Constant::new(memory.0, description))
     }
 
-    /// A `float32` matrix `[k, n]` as `PanelMatMul` reads it: `[panels, k, width]`, padded with zeros.
-    pub(crate) fn pack_into_panels(&self, matrix: &Constant) -> Result<Constant> {
-        let (Layout { description, strides, .. }, width) = (&*matrix.layout, cpu::panel_width());
-        let (Dtype::Float32, &[k, n]) = (description.dtype, &description.shape[..]) else {
-            unreachable!("{description} is not a float32 matrix")
+    /// The `float32` weights of a matrix product or a convolution, in the form that `ops/panels.rs` describes.
+    pub(crate) fn pack_into_panels(&self, weights: &Constant) -> Result<Constant> {
+        let (Layout { description, strides, .. }, width) = (&*weights.layout, cpu::panel_width() as i64);
+        let (shape @ [taps, k, n], strides) = match (description.dtype, &description.shape[..]) {
+            (Dtype::Float32, &[k, n]) => ([1, k, n], [0, strides[0], strides[1]]),
+            (Dtype::Float32, &[filters, channels, ..]) => {
+                ([strides[1], channels, filters], [1, strides[1], strides[0]])
+            }
+            _ => unreachable!("{description} cannot be packed"),
         };
-        let description = Description::new(Dtype::Float32, &[(n as usize).div_ceil(width) as i64, k, width as i64]);
+        let description = Description::new(Dtype::Float32, &[(n + width - 1) / width, taps * k, width]);
         let storage = Storage::new(None, description.bytes(), 0);
-        // SAFETY: the matrix has this shape and these strides, and the new storage has room for its panels.
+        // SAFETY: the weights have this shape and these strides, and the new storage has room for their panels.
         unsafe {
-            let (from, to) = (matrix.bytes().as_ptr().cast(), storage.allocate_on_host(&self.0.host)?.cast());
-            let (strides, shape) = ([strides[0] as isize, strides[1] as isize], [k as usize, n as usize]);
-            cpu::pack_panels((from, strides), shape, to, &self.threads());
+            let (from, to) = (weights.bytes().as_ptr().cast(), storage.allocate_on_host(&self.0.host)?.cast());
+            cpu::pack_panels((from, strides.map(|it| it as isize)), shape.map(|it| it as usize), to, &self.threads());
         }
         Ok(Constant::new(storage, description))
     }

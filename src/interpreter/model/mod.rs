@@ -17,6 +17,7 @@ mod graph;
 mod import;
 mod loops;
 mod opsets;
+mod packing;
 mod parameters;
 mod patterns;
 mod program;

@@ -12,7 +12,7 @@ use crate::interpreter::eager::{Channel, Constant};
 use crate::interpreter::ops::Description;
 use crate::sys::lock::Mutex;
 
-/// A constant that is kept as it was read, or packed for matrix products, or both. Either form gives the other exactly.
+/// A constant that is kept as it was read, or packed into panels, or both. Either form gives the other exactly.
 struct Weight {
     description: Description,
     forms: Mutex<Forms>,
@@ -20,7 +20,7 @@ struct Weight {
 
 struct Forms {
     plain: Option<Constant>,
-    /// The panels of the matrix, and those of its transpose.
+    /// Its panels and, for a matrix, those of its transpose.
     panels: [Option<Constant>; 2],
 }
 
@@ -95,13 +95,13 @@ impl Constants {
             let forms = weight.forms.lock();
             (0..2).find_map(|index| Some((index, forms.panels[index].clone()?))).expect("a weight has some form")
         };
-        let (wait, columns) = (Wait::forever(), weight.description.shape[1 - index]);
-        let unpack = built_in("UnpackPanels", json!({"columns": columns, "transposed": index}))?;
+        let (wait, shape) = (Wait::forever(), &weight.description.shape[..]);
+        let unpack = built_in("UnpackPanels", json!({"shape": shape, "transposed": index}))?;
         let plain = cpu.apply(&unpack, &[&cpu.constant(&panels, None, &wait)?])?.into_constant(&wait)?;
         Ok(if *is_transposed { plain.transposed() } else { plain })
     }
 
-    /// The panels of a known `float32` matrix. Unless `keeps_plain`, they are from now on its only form.
+    /// The panels of known `float32` weights. Unless `keeps_plain`, they are from now on its only form.
     pub fn panels(&self, value: ValueId, keeps_plain: bool, cpu: &Channel) -> Result<Constant> {
         let Known { weight, is_transposed } = self.0[value].as_ref().expect("the value is known");
         let (index, packed) = (usize::from(*is_transposed), weight.forms.lock().panels.clone());

@@ -72,7 +72,9 @@ fn expression(kernel: &Kernel) -> Option<Cow<'_, Expression>> {
 /// Whether it is a matrix product or a convolution, which can have an epilogue.
 fn is_product(kernel: &Kernel) -> bool {
     match &kernel.work {
-        Work::Fused(work) => matches!(work.primitive, Fused::Conv(_) | Fused::ConvInputGradient(_)),
+        Work::Fused(work) => {
+            matches!(work.primitive, Fused::Conv(_) | Fused::PanelConv(_) | Fused::ConvInputGradient(_))
+        }
         work => matches!(work, Work::MatMul(_) | Work::MatMulWithEpilogue(..) | Work::ConvWithEpilogue(..)),
     }
 }

@@ -10,6 +10,8 @@ use crate::Element;
 pub enum Fused {
     /// `x, w -> y`, where `w` is `[filters, channels / groups, window...]`.
     Conv(Convolution),
+    /// As `Conv` of one group, where `w` is given as `[panels, window * channels, width]`. The panels hold the filters.
+    PanelConv(Convolution),
     /// `dy, w -> dx`, which is also a transposed convolution.
     ConvInputGradient(Convolution),
     /// `x, dy -> dw`.
@@ -228,6 +230,7 @@ impl FusedWork {
         let attention = |q: &Strided, k: &Strided| q.count().saturating_mul(2 * k.shape[2]);
         match &self.primitive {
             Fused::Conv(_) => convolution(&outputs[0], &inputs[1]),
+            Fused::PanelConv(_) => outputs[0].count().saturating_mul(inputs[1].shape[1]),
             Fused::ConvInputGradient(_) => convolution(&inputs[0], &inputs[1]),
             Fused::ConvWeightGradient(_) => convolution(&inputs[1], &outputs[0]),
             Fused::MaxPool(axes)

@@ -15,7 +15,7 @@ use crate::interpreter::ops::graph::{MAX_BYTES, Var, fused};
 use crate::interpreter::ops::op_def::{OpDef, Outputs};
 use crate::interpreter::ops::type_constraint::TypeConstraint::{Arithmetic, Reals};
 
-pub(super) const OF_CONV: &[Attribute] = &[AUTO_PAD, DILATIONS, GROUP, KERNEL, PADS, STRIDES];
+pub(in crate::interpreter::ops) const OF_CONV: &[Attribute] = &[AUTO_PAD, DILATIONS, GROUP, KERNEL, PADS, STRIDES];
 
 pub(super) static OPERATORS: &[OpDef] = &[
     OpDef::new("Conv", "X W B?", Reals, convolve).with_attributes(OF_CONV).with_direct_kernel(),
@@ -68,7 +68,7 @@ fn check_channels(ctx: &OpContext<'_, '_>, weights: Var<'_>, expected: i64) -> R
     (x.shape[1] == expected).then_some(()).ok_or_else(mismatch)
 }
 
-fn add_bias<'g>(ctx: &OpContext<'g, '_>, y: Var<'g>) -> Outputs<'g> {
+pub(in crate::interpreter::ops) fn add_bias<'g>(ctx: &OpContext<'g, '_>, y: Var<'g>) -> Outputs<'g> {
     Ok(vec![ctx.input_with_shape(2, &[y.shape()[1]])?.map_or(y, |bias| y + bias.along_axis(1, y.rank()))])
 }
 
@@ -85,11 +85,11 @@ fn im2col<'g>(x: Var<'g>, weights: Var<'g>, Convolution { groups, axes }: &Convo
     weights.reshape(&[groups, filters / groups, depth]).matmul(columns).reshape(&output)
 }
 
-pub(super) fn conv<'g>(x: Var<'g>, weights: Var<'g>, shape: &Convolution) -> Var<'g> {
+pub(in crate::interpreter::ops) fn conv<'g>(x: Var<'g>, weights: Var<'g>, shape: &Convolution) -> Var<'g> {
     fused(Fused::Conv(shape.clone()), [x, weights], |[x, weights]| [im2col(x, weights, shape)])[0]
 }
 
-fn input_gradient<'g>(dy: Var<'g>, weights: Var<'g>, shape: &Convolution) -> Var<'g> {
+pub(in crate::interpreter::ops) fn input_gradient<'g>(dy: Var<'g>, weights: Var<'g>, shape: &Convolution) -> Var<'g> {
     let channels = weights.shape()[1].saturating_mul(shape.groups as i64);
     let input = image_shape([dy.shape()[0], channels], &shape.axes, |window| window.extent);
     fused(Fused::ConvInputGradient(shape.clone()), [dy, weights], |[dy, weights]| {
@@ -105,7 +105,7 @@ fn weight_gradient<'g>(x: Var<'g>, dy: Var<'g>, shape: &Convolution) -> Var<'g> 
 }
 
 /// The convolution of the first input with these weights that the attributes describe.
-pub(super) fn geometry(ctx: &OpContext<'_, '_>, weights: Var<'_>) -> Result<Convolution> {
+pub(in crate::interpreter::ops) fn geometry(ctx: &OpContext<'_, '_>, weights: Var<'_>) -> Result<Convolution> {
     let (kernel, groups) = kernel_and_groups(ctx, weights)?;
     check_channels(ctx, weights, weights.shape()[1].saturating_mul(groups))?;
     Ok(Convolution { groups: groups as usize, axes: window_axes(ctx, &ctx.x().shape()[2..], &kernel)? })

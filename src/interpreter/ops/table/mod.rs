@@ -8,7 +8,7 @@ mod attention;
 mod bits;
 mod compose;
 mod conversion;
-mod convolution;
+pub(super) mod convolution;
 mod elementwise;
 mod gather_scatter;
 mod host_tables;

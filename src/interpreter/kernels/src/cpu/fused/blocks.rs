@@ -126,6 +126,8 @@ pub(super) struct Blocks {
     /// The extents of the stencil and of a whole block, with the batch first.
     extents: [usize; 4],
     block: [usize; 4],
+    /// Whether the columns of a matrix are ordered by tap and then by channel, as panels are.
+    pub is_tap_major: bool,
 }
 
 impl Blocks {
@@ -136,7 +138,7 @@ impl Blocks {
             block[axis] = evenly(extents[axis], most_pixels.max(1));
             most_pixels /= extents[axis];
         }
-        Self { stencil, channels, extents, block }
+        Self { stencil, channels, extents, block, is_tap_major: false }
     }
 
     pub fn count(&self) -> usize {
@@ -148,7 +150,7 @@ impl Blocks {
         self.block.iter().product()
     }
 
-    /// The columns of a matrix. They are ordered by channel and then by tap, as weights are.
+    /// The columns of a matrix. Unless `is_tap_major`, they are ordered by channel and then by tap, as weights are.
     pub fn depth(&self) -> usize {
         self.channels[1] * self.stencil.tap_count()
     }
@@ -221,8 +223,15 @@ impl Blocks {
                 taps += 1;
             }
         }
-        for channel in 1..from {
-            (0..taps).for_each(|tap| columns.add(channel * taps + tap).write(columns.add(tap).read() + channel));
+        if self.is_tap_major {
+            for tap in (0..taps).rev() {
+                let offset = columns.add(tap).read();
+                (0..from).for_each(|channel| columns.add(tap * from + channel).write(offset + channel));
+            }
+        } else {
+            for channel in 1..from {
+                (0..taps).for_each(|tap| columns.add(channel * taps + tap).write(columns.add(tap).read() + channel));
+            }
         }
         (Implicit { start, rows, columns: std::slice::from_raw_parts(columns, self.depth()) }, targets)
     }

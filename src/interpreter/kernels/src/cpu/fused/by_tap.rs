@@ -83,14 +83,14 @@ impl ByTap {
 
 impl Algorithm for ByTap {
     fn workspace_bytes(&self, _: usize, is_packed: bool) -> usize {
-        bytes_for::<f32>(if is_packed { 0 } else { self.packed_count() })
+        bytes_for::<f32>(if is_packed || self.channels.has_panels { 0 } else { self.packed_count() })
     }
 
     fn packing(&self) -> Option<Packing> {
         let Channels { from, to, strides, .. } = self.channels;
         let sizes = [from, to].into_iter().chain(strides).chain(self.taps.iter().map(|tap| tap.1));
         let format = std::iter::once(-4).chain(sizes.map(|size| size as isize)).collect();
-        Some(Packing { input: 1, bytes: bytes_for::<f32>(self.packed_count()), format })
+        (!self.channels.has_panels).then(|| Packing { input: 1, bytes: bytes_for::<f32>(self.packed_count()), format })
     }
 
     unsafe fn pack(&self, weights: *const u8, packed: *mut u8, threads: &dyn ThreadPool) {
@@ -115,8 +115,8 @@ impl Algorithm for ByTap {
     }
 
     unsafe fn run(&self, kernel: &Kernel, pointers: Pointers, threads: &dyn ThreadPool) -> Result<(), KernelError> {
-        let (packed, _) = pointers.packed_or(self, self.packed_count(), threads);
-        let (pixels, panels) = (self.stencil.pixels(), self.gemm.panels());
+        let (packed, _) = self.channels.with_panels(pointers).packed_or(self, self.packed_count(), threads);
+        let (pixels, panels, window) = (self.stencil.pixels(), self.gemm.panels(), self.stencil.tap_count());
         let blocks = pixels.div_ceil(evenly(pixels, BLOCK_PIXELS));
         let time = self.gemm.time(self.products.saturating_mul(self.channels.from));
         parallel_for(threads, panels * blocks, time / (panels * blocks), &|pieces| {
@@ -125,11 +125,14 @@ impl Algorithm for ByTap {
                 let (left, count) = self.gemm.panel(number);
                 let output = pointers.output_at(0).cast::<f32>().add(left);
                 block.clone().for_each(|pixel| output.add(pixel * self.channels.to).write_bytes(0, count));
-                for (index, &(tap, _)) in self.taps.iter().enumerate() {
+                for (index, &(tap, position)) in self.taps.iter().enumerate() {
                     let found = self.pixels_of(tap, (block.start, block.len()), &mut lists);
                     let a =
                         Implicit { start: pointers.input(0).cast(), rows: &lists[0][..found], columns: &self.columns };
-                    let panel = packed.at((number * self.taps.len() + index) * self.tap_count()).cast_const();
+                    // Our own packing leaves out the taps that are never in range.
+                    let (index, taps) =
+                        if self.channels.has_panels { (position, window) } else { (index, self.taps.len()) };
+                    let panel = packed.at((number * taps + index) * self.tap_count()).cast_const();
                     let store = Store { adds: true, ..Store::default() };
                     self.gemm.multiply(a, Panel::of_weights(panel, count), (output, &lists[1][..found]), store);
                 }

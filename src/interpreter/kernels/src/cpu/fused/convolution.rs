@@ -8,7 +8,7 @@ use super::winograd::Winograd;
 use crate::cpu::instruction_set::InstructionSet;
 use crate::cpu::parallel::ThreadPool;
 use crate::cpu::{Algorithm, KernelError, Packing, Pointers};
-use crate::{Convolution, FusedWork, Kernel};
+use crate::{Convolution, Fused, FusedWork, Kernel};
 
 /// How the channels of a source image mix into those of a target. For an input's gradient, the source has the filters.
 #[derive(Clone, Copy)]
@@ -19,6 +19,8 @@ pub(super) struct Channels {
     pub to: usize,
     /// The distances in the weights between groups, between source channels and between target channels.
     pub strides: [usize; 3],
+    /// Whether the weights are instead the panels of `[tap and source channel, target channel]`, and need no packing.
+    pub has_panels: bool,
 }
 
 impl Channels {
@@ -26,9 +28,26 @@ impl Channels {
         let (channels, filters) = (channels / groups, filters / groups);
         let group = filters * channels * window;
         match is_transposed {
-            false => Self { groups, from: channels, to: filters, strides: [group, window, channels * window] },
-            true => Self { groups, from: filters, to: channels, strides: [group, channels * window, window] },
+            false => Self {
+                groups,
+                from: channels,
+                to: filters,
+                strides: [group, window, channels * window],
+                has_panels: false,
+            },
+            true => Self {
+                groups,
+                from: filters,
+                to: channels,
+                strides: [group, channels * window, window],
+                has_panels: false,
+            },
         }
+    }
+
+    /// Weights that are given as panels are their own packed form.
+    pub fn with_panels<'a>(&self, pointers: Pointers<'a>) -> Pointers<'a> {
+        if self.has_panels { Pointers { packed: pointers.input(1), ..pointers } } else { pointers }
     }
 
     pub fn is_depthwise(&self) -> bool {
@@ -42,10 +61,12 @@ pub(super) fn algorithm(
     work: &FusedWork,
     is_transposed: bool,
 ) -> Box<dyn Algorithm> {
-    let weights = &work.inputs[1].shape;
     let stencils = Stencil::all(work.inputs[0].shape[0], &shape.axes, is_transposed);
-    let window = weights[2..].iter().product();
-    let channels = Channels::new(shape.groups, [weights[1] * shape.groups, weights[0]], window, is_transposed);
+    let window = shape.axes.iter().map(|axis| axis.length as usize).product();
+    let mut counts = [work.inputs[0].shape[1], work.outputs[0].shape[1]];
+    counts.rotate_left(is_transposed.into());
+    let has_panels = matches!(work.primitive, Fused::PanelConv(_));
+    let channels = Channels { has_panels, ..Channels::new(shape.groups, counts, window, is_transposed) };
     if channels.is_depthwise() {
         return depthwise::convolution(set, stencils, channels.groups, window);
     }

@@ -34,16 +34,19 @@ impl Direct {
         let blocks = |stencil: Stencil| {
             let read = stencil.axes.iter().map(|axis| axis.stride.min(axis.taps.len())).product::<usize>();
             let pixels = (BLOCK_BYTES / (4 * groups * (read * from + to))).clamp(BLOCK_PIXELS.start, BLOCK_PIXELS.end);
-            Blocks::new(stencil, [groups * from, from, groups * to], pixels)
+            let mut blocks = Blocks::new(stencil, [groups * from, from, groups * to], pixels);
+            blocks.is_tap_major = channels.has_panels;
+            blocks
         };
         Self { gemm: ImplicitGemm::new(set, to), channels, phases: stencils.into_iter().map(blocks).collect() }
     }
 
     /// The packed form of the weights, for the method with this negative number.
     pub fn packing_for(&self, method: isize, bytes: usize) -> Option<Packing> {
-        let Channels { groups, from, to, strides } = self.channels;
+        let Channels { groups, from, to, strides, has_panels } = self.channels;
         let taps = self.phases.iter().flat_map(|blocks| blocks.stencil.weights().chain([usize::MAX]));
-        let sizes = [groups, from, to].into_iter().chain(strides).chain(taps).map(|size| size as isize);
+        let sizes =
+            [groups, from, to, has_panels.into()].into_iter().chain(strides).chain(taps).map(|size| size as isize);
         Some(Packing { input: 1, bytes, format: std::iter::once(method).chain(sizes).collect() })
     }
 
@@ -93,12 +96,16 @@ impl Direct {
 
 impl Algorithm for Direct {
     fn workspace_bytes(&self, threads: usize, is_packed: bool) -> usize {
-        let packed = bytes_for::<f32>(if is_packed { 0 } else { self.panels() * self.panel_count() });
+        let packed = bytes_for::<f32>(if is_packed || self.channels.has_panels {
+            0
+        } else {
+            self.panels() * self.panel_count()
+        });
         packed + threads * self.bytes_for_each_thread()
     }
 
     fn packing(&self) -> Option<Packing> {
-        self.packing_for(-1, bytes_for::<f32>(self.panels() * self.panel_count()))
+        self.packing_for(-1, bytes_for::<f32>(self.panels() * self.panel_count())).filter(|_| !self.channels.has_panels)
     }
 
     unsafe fn pack(&self, weights: *const u8, packed: *mut u8, threads: &dyn ThreadPool) {
@@ -113,6 +120,7 @@ impl Algorithm for Direct {
 
     unsafe fn run(&self, kernel: &Kernel, pointers: Pointers, threads: &dyn ThreadPool) -> Result<(), KernelError> {
         let (Channels { groups, from, to, .. }, size) = (self.channels, self.panel_count());
+        let pointers = self.channels.with_panels(pointers);
         let ((packed, workspace), mut front) = (pointers.packed_or(self, self.panels() * size, threads), 0);
         let (head, pointers) = pointers.split_epilogue();
         // Only the blocks of a sole phase are contiguous in the output.

@@ -66,6 +66,10 @@ pub fn fused_layouts(primitive: &Fused, inputs: &[Strided]) -> Option<Layouts> {
         Fused::Conv(shape) | Fused::ConvInputGradient(shape) => {
             convolves(shape).map(|()| dense(vec![image(), weights()], vec![image()]))?
         }
+        Fused::PanelConv(shape) => {
+            convolves(shape).filter(|()| inputs[1].shape[2] == super::panel_width())?;
+            dense(vec![image(), row_major(3)], vec![image()])
+        }
         Fused::ConvWeightGradient(shape) => convolves(shape).map(|()| dense(vec![image(); 2], vec![weights()]))?,
         Fused::MaxPool(axes) | Fused::MaxPoolGradient(axes) | Fused::SumPool(axes) | Fused::SumPoolGradient(axes) => {
             slides(axes).filter(|()| x.shape[1] >= MIN_POOL_CHANNELS)?;
@@ -114,7 +118,7 @@ pub fn fused_layouts(primitive: &Fused, inputs: &[Strided]) -> Option<Layouts> {
 pub(super) fn algorithm(set: InstructionSet, work: &FusedWork) -> Box<dyn Algorithm> {
     let (inputs, outputs) = (&work.inputs, &work.outputs);
     match work.primitive {
-        Fused::Conv(ref shape) => convolution::algorithm(set, shape, work, false),
+        Fused::Conv(ref shape) | Fused::PanelConv(ref shape) => convolution::algorithm(set, shape, work, false),
         Fused::ConvInputGradient(ref shape) => convolution::algorithm(set, shape, work, true),
         Fused::ConvWeightGradient(ref shape) => weight_gradient::algorithm(set, shape, &inputs[0], &inputs[1]),
         Fused::MaxPool(ref axes) if inputs[0].element != Element::F32 => byte_windows::max_pool(set, axes, &inputs[0]),

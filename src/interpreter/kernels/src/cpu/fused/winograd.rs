@@ -7,13 +7,13 @@
 
 use super::convolution::Channels;
 use super::stencil::{Stencil, StencilAxis};
-use crate::cpu::Pointers;
 use crate::cpu::gemm::{Gemm, Matrix, Panels, evenly};
 use crate::cpu::instruction_set::InstructionSet;
 use crate::cpu::parallel::{ThreadPool, chunks, parallel_for, share};
 use crate::cpu::simd::{self, Simd, Vector, with_simd};
 use crate::cpu::strided::{StackBuffer, pack, prefetch};
 use crate::cpu::workspace::{Shared, Workspace, bytes_for, odd_pitch};
+use crate::cpu::{Pointers, panel_width};
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -155,7 +155,7 @@ pub(super) struct Winograd {
 
 impl Winograd {
     pub fn if_faster(set: InstructionSet, stencil: &Stencil, channels: Channels) -> Option<Self> {
-        let ([outer, rows, columns], Channels { groups, from, to, strides }) = (&stencil.axes, channels);
+        let ([outer, rows, columns], Channels { groups, from, to, strides, .. }) = (&stencil.axes, channels);
         let is_plain = |axis: &StencilAxis| {
             matches!(axis.taps[..], [(first, _), _, (last, _)] if last == first + 2)
                 && [axis.stride, axis.step] == [1; 2]
@@ -261,7 +261,8 @@ impl Winograd {
         threads: &dyn ThreadPool,
     ) {
         let (Channels { from, strides, .. }, (panels, plane)) = (self.channels, self.panels());
-        let (weights, packed) = (Shared(weights.add(first * strides[2]).cast_mut()), Shared(to));
+        let (all, weights) = (Shared(weights.cast_mut()), Shared(weights.wrapping_add(first * strides[2]).cast_mut()));
+        let (packed, given_width) = (Shared(to), self.channels.has_panels.then(panel_width));
         let (lanes, width) = (simd::lanes(self.set), self.gemm.width.max(16));
         let taps: [usize; 9] = std::array::from_fn(|tap| self.weights[tap]);
         parallel_for(threads, count.div_ceil(width), from * width * 12_000, &|numbers| {
@@ -271,18 +272,23 @@ impl Winograd {
             let windows = windows.start().cast::<f32>();
             for (left, width) in chunks(numbers.start * width..count.min(numbers.end * width), width) {
                 for (front, depth) in chunks(0..from, CHANNELS) {
-                    for (channel, together) in chunks(0..depth, if strides[1] == 9 { depth } else { 1 }) {
+                    let gathered = if given_width.is_some() { 0 } else { depth };
+                    for (channel, together) in chunks(0..gathered, if strides[1] == 9 { depth } else { 1 }) {
                         let start = weights.at((front + channel) * strides[1] + left * strides[2]).cast_const();
                         let plane = Matrix { start, strides: [1, strides[2] as isize] }.plane(9 * together, width);
                         pack(plane, start, windows.add(channel * 9 * 64), 64);
                     }
                     with_simd!(self.set, simd => for channel in 0..depth {
                         for column in (0..width).step_by(lanes) {
-                            let source = windows.add(channel * 9 * 64 + column);
+                            let filter = first + left + column;
+                            let (source, pitch) = match given_width {
+                                Some(width) => (all.at((filter / width * 9 * from + front + channel) * width + filter % width), from * width),
+                                None => (windows.add(channel * 9 * 64 + column), 64),
+                            };
                             let target = packed.at(panels.offset(front + channel, left + column));
                             // The planes are more streams than the hardware prefetcher follows.
                             (0..PLANES).for_each(|at| prefetch(target.wrapping_add(at * plane + 2 * self.gemm.width).cast(), 1));
-                            transform_tile(simd, FromWeights, |at| source.add(taps[at] * 64), |at| target.add(at * plane));
+                            transform_tile(simd, FromWeights, |at| source.add(taps[at] * pitch), |at| target.add(at * plane));
                         }
                     });
                 }

@@ -29,23 +29,27 @@ pub fn panel_width() -> usize {
     widest(InstructionSet::best()).width
 }
 
-/// Packs a `[k, n]` matrix with these strides.
+/// Packs `[taps, k, n]` with these strides, as a matrix of `taps * k` rows. Only a convolution has several taps.
 ///
 /// # Safety
-/// The matrix can be read, and `panels` has room for `k` rows of `n` rounded up to [`panel_width`].
+/// The elements can be read, and `panels` has room for those rows, with `n` rounded up to [`panel_width`].
 pub unsafe fn pack_panels(
-    (start, strides): (*const f32, [isize; 2]),
-    [k, n]: [usize; 2],
+    (start, [between_taps, strides @ ..]): (*const f32, [isize; 3]),
+    [taps, k, n]: [usize; 3],
     panels: *mut f32,
     threads: &dyn ThreadPool,
 ) {
-    let (width, start, panels) = (panel_width(), Shared(start.cast_mut()), Shared(panels));
-    panels.at(n / width * width * k).write_bytes(0, if n.is_multiple_of(width) { 0 } else { k * width });
-    parallel_for(threads, n.div_ceil(width), k * width * 500, &|numbers| {
-        for (front, depth) in chunks(0..k, 64) {
+    let (width, start, panels, rows) = (panel_width(), Shared(start.cast_mut()), Shared(panels), taps * k);
+    panels.at(n / width * width * rows).write_bytes(0, if n.is_multiple_of(width) { 0 } else { rows * width });
+    parallel_for(threads, n.div_ceil(width), rows * width * 500, &|numbers| {
+        // A few rows at a time, so that the taps share the lines that the first one brings into the cache.
+        for (front, depth) in chunks(0..k, if taps > 1 { 16 } else { 64 }) {
             for (left, columns) in chunks(numbers.start * width..n.min(numbers.end * width), width) {
-                let block = Matrix { start: start.at(0), strides }.starting_at(front, left);
-                pack(block.plane(depth, columns), block.start, panels.at(left * k + front * width), width);
+                for tap in 0..taps {
+                    let matrix = Matrix { start: start.at(0).wrapping_offset(tap as isize * between_taps), strides };
+                    let (block, target) = (matrix.starting_at(front, left), left * rows + (tap * k + front) * width);
+                    pack(block.plane(depth, columns), block.start, panels.at(target), width);
+                }
             }
         }
     });
