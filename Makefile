@@ -152,6 +152,8 @@ demo: examples
 
 bench-build: stage python-package
 	@$(NEED) $(BENCH_TOOLS)
+	@# As pip does, so that a process's start does not include compiling the package.
+	@$(RUN) target/tools/frameworks/bin/python -m compileall -q python/stoker
 	@$(CMAKE) -S benches -B target/benches/$(PROFILE) -DPACKAGE_DIR="$$CHECKOUT/$(STAGE)" \
 	  -DONLY="$$USER_ONLY" -DQUICK=$(QUICK)
 	@$(CMAKE_BUILD) target/benches/$(PROFILE) -j $(JOBS)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -299,6 +300,21 @@ def test_any_weight_can_be_replaced_or_watched_although_it_was_folded_or_packed(
             np.testing.assert_allclose(ours, expected, atol=1e-3, rtol=1e-3, err_msg=name)
         assert found[0][0].any() and (found[0][1] != before[output].numpy()).any()
     assert (optimized.run(inputs)[output].numpy() == before[output].numpy()).all()
+
+
+def test_weights_are_kept_once_even_if_a_product_shares_the_embeddings():
+    graph = """g (int64[n] tokens) => (float[n, 2048] y) {
+        a = Gather(table, tokens)
+        b = MatMul(a, w)
+        y = Gemm<transB = 1>(b, table)
+    }"""
+    proto, inputs = model_of(graph, table=normal(2048, 512) / 20, w=normal(512, 512) / 20), {"tokens": np.arange(9)}
+    assert_agrees(proto, inputs)
+    gc.collect()
+    before, model = stoker.Pool("cpu").statistics()["in_use"], stoker.onnx.Model(stoker.Channel("cpu"), proto)
+    for _ in range(3):
+        model.run(inputs)["y"].numpy()
+    assert stoker.Pool("cpu").statistics()["in_use"] - before < 1.1 * model.describe()["weight_bytes"]
 
 
 def test_a_tape_that_missed_the_run_says_so():

@@ -85,6 +85,11 @@ impl Constant {
         self.numbers().map(integer).collect()
     }
 
+    /// Has kernels pack it as they go, and keep nothing.
+    pub(crate) fn forbid_packed_copies(&self) {
+        self.storage.mark_shared();
+    }
+
     /// A view of a matrix.
     pub(crate) fn transposed(&self) -> Self {
         let (mut description, strides) = (self.description().clone(), &self.layout.strides);

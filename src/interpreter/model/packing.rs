@@ -1,7 +1,7 @@
 //! Has matrix products and convolutions read their weights as panels. Weights that nothing else reads are then kept only
 //! in that form.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value as Json, json};
 use stoker_kernels::cpu::panel_width;
@@ -45,6 +45,12 @@ fn with_panels(node: &Node, weights: ValueId, constants: &Constants) -> Option<(
 pub(super) fn pack_weights(graph: &mut Graph, constants: &mut Constants, cpu: &Channel) -> Result<()> {
     let mut uses = HashMap::<_, usize>::new();
     graph.reads().into_iter().filter_map(|it| constants.identity(it)).for_each(|it| *uses.entry(it).or_default() += 1);
+    let mut embeddings = HashSet::new();
+    graph.for_each_graph(&mut |graph| {
+        let tables = graph.nodes.iter().filter_map(|node| node.op_of_type("Gather").and(node.input(0)));
+        embeddings.extend(tables.filter_map(|table| constants.identity(table)));
+        Ok(())
+    })?;
     graph.for_each_graph(&mut |graph| {
         // The largest first, so that each fits in the memory that an earlier one has left.
         let mut nodes = Vec::from_iter(graph.nodes.iter_mut().filter(|node| node.outputs.len() == 1));
@@ -54,6 +60,11 @@ pub(super) fn pack_weights(graph: &mut Graph, constants: &mut Constants, cpu: &C
         for node in nodes {
             let Some(mut weights) = node.input(1) else { continue };
             let Some((op, is_transposed)) = with_panels(node, weights, constants) else { continue };
+            // A language model's last product often shares the embeddings, which are too large to keep twice.
+            if constants.identity(weights).is_some_and(|it| embeddings.contains(&it)) {
+                constants.get(weights, cpu)?.forbid_packed_copies();
+                continue;
+            }
             if is_transposed {
                 let given = std::mem::replace(&mut weights, constants.new_value());
                 constants.set_transposed(weights, given);
