@@ -285,3 +285,12 @@ def test_shapes_that_data_decides_neither_pile_up_plans_nor_evict_the_hot_ones()
             counts.append(plans())
         channel.apply("Neg", hot)
         assert plans() == counts[-1]
+
+
+def test_a_few_very_long_plans_fill_the_cache_too() -> None:
+    weights, counts = np.ones((1, 1, 1), np.float32), [0]
+    with stoker.Channel("cpu") as channel:
+        while counts[-1] == max(counts) and len(counts) < 100:
+            channel.apply("RNN", np.ones((2000 + len(counts), 1, 1), np.float32), weights, weights, hidden_size=1)
+            counts.append(channel.describe()["plans"])
+    assert counts[-1] < max(counts)
