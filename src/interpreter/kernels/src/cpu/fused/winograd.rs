@@ -162,7 +162,8 @@ impl Winograd {
         };
         let (lanes, gemm) = (simd::lanes(set), Gemm::<f32>::new(set));
         let is_3_by_3 = outer.is_identity() && is_plain(rows) && is_plain(columns) && strides[1..].contains(&9);
-        if !is_3_by_3 || groups > 1 || (from | to) % lanes != 0 {
+        // The transforms write whole vectors into panels, and x86's baseline has panels that are narrower than that.
+        if !is_3_by_3 || groups > 1 || (from | to) % lanes != 0 || gemm.width < lanes {
             return None;
         }
         let slab = evenly(to, (SLAB_BYTES / (4 * PLANES * from)).max(64)).next_multiple_of(gemm.width);

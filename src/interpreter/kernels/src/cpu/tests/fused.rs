@@ -1,7 +1,7 @@
 //! The fused kernels agree on every instruction set. python/tests/test_fused.py checks them against their decompositions.
 
 use super::*;
-use crate::cpu::fused_layouts;
+use crate::cpu::{SingleThread, fused_layouts};
 use crate::{Attention, Cell, Convolution, Float, Fused, FusedWork, Optimizer, RowFunction, WindowAxis};
 
 type Shape = Vec<usize>;
@@ -76,6 +76,24 @@ fn convolutions_agree() {
         check(rng, Fused::Conv(shape.clone()), &[&x, &w], &[&y]);
         check(rng, Fused::ConvInputGradient(shape.clone()), &[&y, &w], &[&x]);
         check(rng, Fused::ConvWeightGradient(shape), &[&x, &y], &[&w]);
+    }
+}
+
+/// The other tests fill the workspace with NaN, which would make a faulty Winograd kernel fall back to the direct one.
+#[test]
+fn a_winograd_convolution_is_right_whatever_its_workspace_held() {
+    let axis = WindowAxis { extent: 26, length: 3, stride: 1, dilation: 1, before: 0, after: 0, count: 24 };
+    let primitive = Fused::Conv(Convolution { groups: 1, axes: vec![axis; 2] });
+    let kernel = kernel(primitive, F32, &[vec![1, 32, 26, 26], vec![32, 32, 3, 3]], &[vec![1, 32, 24, 24]]);
+    let ones = vec![1.0_f32; 32 * 26 * 26];
+    for set in InstructionSet::available() {
+        let prepared = CpuKernel::using(set, kernel.clone());
+        let (mut y, mut zeros) = (vec![0.0_f32; kernel.count], vec![0_u8; prepared.workspace_bytes(1, false) + 64]);
+        let scratch =
+            Scratch { workspace: zeros.as_mut_ptr().map_addr(|it| it.next_multiple_of(64)), ..Default::default() };
+        // SAFETY: both inputs fit in `ones`, and the output and the workspace have their sizes.
+        unsafe { prepared.run(&[ones.as_ptr().cast(); 2], &[y.as_mut_ptr().cast()], scratch, &SingleThread) }.unwrap();
+        assert!(y.iter().all(|sum| (sum - 288.0).abs() < 0.01), "{set:?}");
     }
 }
 
