@@ -8,7 +8,8 @@
 TEST(every_import_is_swept_or_known_to_need_no_sweep) {
   const std::regex known(
       // These compute, or only ask or set something about the process.
-      "_.*|environ|abort|(mem|str)[a-z]+|bcmp|(cos|sin|exp|log|log1p|pow|tanh|erf|fma|floor|ceil|trunc|round|rint|fmod)f?|"
+      "_.*|environ|abort|(mem|str)[a-z]+|bcmp|"
+      "(cos|sin|sincos|atan|exp|log|log10|log1p|pow|tanh|erf|fma|floor|ceil|trunc|round|rint|fmod)f?|"
       "clock_.*|nanosleep|get(env|e?uid|hostname|p?pid|tid|random|rlimit64|auxval)|gnu_get_libc_version|sysconf|sched_.*|prctl|"
       "pthread_.*|sig.*|raise|kill|wait(id|pid)|ioctl|madvise|dirfd|fflush|gai_strerror|posix_spawn(attr|_file_actions)_.*|"
       // These give something back, or are repeated until they succeed.
