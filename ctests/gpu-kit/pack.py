@@ -48,7 +48,7 @@ def pytest_files() -> dict[Path, Path]:
 def onnx_files() -> dict[Path, Path]:
     """Only the cases of Stoker's operators. Versions of onnx after 1.22 ship none as files."""
     tests = importlib.import_module("test_onnx_cases")
-    files = (file for case in tests.CASES for file in files_in(case.folder))
+    files = (file for name in tests.CASES for file in files_in(tests.FOLDER / name))
     return {file.relative_to(tests.FOLDER): file for file in files} | licences("onnx")
 
 

@@ -17,6 +17,8 @@ set(left_out
   "_fashion$" "^train_" "^group_scale" "^cuda_accelerator_programs"
   # The command does not export its sanitizer to the OpenCL plug-in. Its cases are those of device_on_*.
   "^(device|model)_command"
+  # Open MPI leaks from modules that it has unloaded, which no suppression can name.
+  "^data_parallel_"
   # The GPU kit's benchmarks and its copies of the examples, which no test here runs.
   "^kit_"
   # The sweeps replace the C library's functions and count what the heap holds.
