@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 import pytest
 
+import stoker
+
 
 @pytest.fixture(autouse=True)
 def _leaves_no_worker() -> Iterator[None]:
@@ -21,3 +23,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def device(request: pytest.FixtureRequest) -> str:
     """ctests/accelerator names the others, each in a process of its own: a driver stays loaded, and changes `xpux`."""
     return str(request.config.getoption("--device"))
+
+
+@pytest.fixture
+def channel(device: str) -> Iterator[stoker.Channel]:
+    with stoker.Channel(device) as channel:
+        yield channel

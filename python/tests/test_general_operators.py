@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,12 +16,6 @@ from applications import Array, apply, compute, flags
 
 RANDOM = np.random.default_rng(20)
 ROWS = np.arange(6, dtype=np.float32).reshape(2, 3)
-
-
-@pytest.fixture
-def channel(device: str) -> Iterator[stoker.Channel]:
-    with stoker.Channel(device) as channel:
-        yield channel
 
 
 def _x(*shape: int) -> Array:

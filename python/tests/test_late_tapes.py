@@ -2,18 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 import pytest
 
 import stoker
-
-
-@pytest.fixture
-def channel(device: str) -> Iterator[stoker.Channel]:
-    with stoker.Channel(device) as channel:
-        yield channel
 
 
 def floats(gradients: tuple[stoker.Tensor, ...]) -> list[float]:

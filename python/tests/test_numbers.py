@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
@@ -17,12 +17,6 @@ from applications import Array, compute, flags
 
 HALVES = ["float16", "bfloat16"]
 VALUES = [0, 6e-8, 0.001, 0.1, 0.5, 1, -1, -3.3, 1000, 2048, 30000, 65504]
-
-
-@pytest.fixture
-def channel(device: str) -> Iterator[stoker.Channel]:
-    with stoker.Channel(device) as channel:
-        yield channel
 
 
 def both(channel: stoker.Channel, values: Any, dtype: str) -> tuple[stoker.Tensor, torch.Tensor]:

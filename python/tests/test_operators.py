@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,6 @@ from applications import APPLICATIONS, Application, Array, apply, compute, flags
 
 ROWS = np.arange(6, dtype=np.float32).reshape(2, 3)
 IMAGE = np.zeros((1, 2, 4, 4), np.float32)
-
-
-@pytest.fixture
-def channel(device: str) -> Iterator[stoker.Channel]:
-    with stoker.Channel(device) as channel:
-        yield channel
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -18,12 +17,6 @@ from applications import Array, apply, compute
 
 RANDOM = np.random.default_rng(29)
 ROWS, BYTES = np.ones((2, 3), np.float32), np.ones(3, np.uint8)
-
-
-@pytest.fixture
-def channel(device: str) -> Iterator[stoker.Channel]:
-    with stoker.Channel(device) as channel:
-        yield channel
 
 
 def _x(*shape: int) -> Array:

@@ -144,8 +144,8 @@ impl Channel {
     }
 
     /// Holds the CPU's operators back until the result is dropped, or something waits for one of them.
-    pub(crate) fn batch(&self) -> impl Drop {
-        scheduler::Batch::begin(&self.0)
+    pub(crate) fn defer_execution(&self) -> impl Drop {
+        scheduler::Deferral::begin(&self.0)
     }
 
     /// Waits until another operator may be queued.

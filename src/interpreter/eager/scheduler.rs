@@ -2,7 +2,7 @@
 //!
 //! The worker thread runs them, unless a caller that waits for them takes the executor first and so saves two thread
 //! switches. The invariant: while operators are pending and no thread holds the executor, the worker is awake, is
-//! polling or has been woken, or else a [`Batch`] is open.
+//! polling or has been woken, or else a [`Deferral`] is open.
 
 use std::cell::Cell;
 use std::fmt;
@@ -56,13 +56,13 @@ pub(super) fn enqueue(core: &Arc<Core>, state: &mut State, op: QueuedOp) {
 
 /// A little work is left for the worker's next poll, since the caller often waits for it and runs it before then.
 pub(super) fn unlock_and_wake_worker(core: &Core, state: AdaptiveGuard<'_, State>) {
-    if !(state.is_batching || (state.worker == WorkerState::Polling && state.queue.is_light())) {
+    if !(state.is_deferring || (state.worker == WorkerState::Polling && state.queue.is_light())) {
         unlock_and_wake_worker_now(core, state);
     }
 }
 
 fn unlock_and_wake_worker_now(core: &Core, mut state: AdaptiveGuard<'_, State>) {
-    state.is_batching = false;
+    state.is_deferring = false;
     if matches!(state.worker, WorkerState::Asleep | WorkerState::Polling) && state.queue.next_runnable().is_some() {
         state.worker = WorkerState::Awake;
         drop(state);
@@ -73,21 +73,21 @@ fn unlock_and_wake_worker_now(core: &Core, mut state: AdaptiveGuard<'_, State>) 
 /// Keeps the worker from starting while a series of operators is queued, until this is dropped or anyone waits.
 ///
 /// The executor then sees whole chains, and the worker's kernels do not compete with the caller for processors.
-pub(crate) struct Batch<'a>(&'a Core);
+pub(crate) struct Deferral<'a>(&'a Core);
 
-impl<'a> Batch<'a> {
+impl<'a> Deferral<'a> {
     pub(super) fn begin(core: &'a Core) -> Self {
         let mut state = core.state.lock();
         // A thread that is waiting already must not be held up.
-        state.is_batching = core.default_context.is_none() && core.progress.is_done(state.queue.last_ticket);
+        state.is_deferring = core.default_context.is_none() && core.progress.is_done(state.queue.last_ticket);
         Self(core)
     }
 }
 
-impl Drop for Batch<'_> {
+impl Drop for Deferral<'_> {
     fn drop(&mut self) {
         let mut state = self.0.state.lock();
-        state.is_batching = false;
+        state.is_deferring = false;
         unlock_and_wake_worker(self.0, state);
     }
 }
@@ -218,7 +218,7 @@ fn run_worker(core: &Weak<Core>, wakeups: &AtomicU32) {
 fn drain(core: &Core, last_seen_ticket: &mut u64) -> bool {
     let (mut state, mut delayed_at) = (core.state.lock(), 0);
     state.worker = WorkerState::Awake;
-    while !state.is_batching && state.queue.next_runnable().is_some() {
+    while !state.is_deferring && state.queue.next_runnable().is_some() {
         let may_delay = state.settings.fuses && delayed_at != state.queue.last_ticket;
         let Some(delay) = state.queue.fusion_delay().filter(|_| may_delay) else {
             state = run_window(core, state, true, |_| true);

@@ -66,8 +66,8 @@ pub(super) struct State {
     pub(super) plans: PlanCache,
     pub(super) queue: OpQueue,
     pub(super) worker: WorkerState,
-    /// Whether a `scheduler::Batch` is holding the worker back.
-    pub(super) is_batching: bool,
+    /// Whether a `scheduler::Deferral` is holding the worker back.
+    pub(super) is_deferring: bool,
     /// The core itself while operators are pending, so that they still run after the channel has been dropped.
     pub(super) keep_alive: Option<Arc<Core>>,
     pub(super) tapes: Vec<TapeLog>,
@@ -120,7 +120,7 @@ impl Core {
                 plans: PlanCache::default(),
                 queue: OpQueue::default(),
                 worker: WorkerState::NotRunning,
-                is_batching: false,
+                is_deferring: false,
                 keep_alive: None,
                 tapes: Vec::new(),
                 next_id: 0,

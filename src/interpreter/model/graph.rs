@@ -93,6 +93,13 @@ impl Node {
         if let Kind::Op(op) = &self.kind { Some(op).filter(|op| op.builtin_name() == Some(type_name)) } else { None }
     }
 
+    /// If it is a `Gemm` that neither scales nor transposes `A`, whether it transposes `B`.
+    pub fn plain_gemm_transposes(&self) -> Option<bool> {
+        let op = self.op_of_type("Gemm")?;
+        let is_plain = op.attribute("alpha") == 1.0 && op.attribute("beta") == 1.0 && op.attribute("transA") == 0;
+        is_plain.then(|| op.attribute("transB") == 1)
+    }
+
     pub fn input(&self, index: usize) -> Option<ValueId> {
         *self.inputs.get(index)?
     }
@@ -113,6 +120,13 @@ impl Graph {
     /// Each value that a node reads or that is an output, as often as that happens.
     pub fn reads(&self) -> Vec<ValueId> {
         self.nodes.iter().flat_map(Node::reads).chain(self.outputs.iter().copied()).collect()
+    }
+
+    /// How often each value is read.
+    pub fn use_counts(&self) -> HashMap<ValueId, usize> {
+        let mut counts = HashMap::new();
+        self.reads().into_iter().for_each(|value| *counts.entry(value).or_default() += 1);
+        counts
     }
 
     /// The index of the node that writes each value.
@@ -151,8 +165,10 @@ impl Graph {
         Ok(())
     }
 
-    /// Drops the nodes that no output depends on, and notes where each of this graph's own values is last read.
+    /// Drops the nodes that no output depends on, and notes where each of this graph's own values is last read. It
+    /// does so in each body too.
     pub fn prune(&mut self) {
+        self.nodes.iter_mut().flat_map(|node| &mut node.bodies).for_each(Self::prune);
         let own = HashSet::<_>::from_iter(self.producers().into_keys().chain(self.inputs.iter().copied()));
         let mut needed = HashSet::<_>::from_iter(self.outputs.iter().copied());
         self.nodes.reverse();

@@ -224,7 +224,7 @@ impl Model {
         let values = Vec::from_iter(variables.keys().map(|&index| self.imported.weight_values[index]));
         let program = self.program(ProgramKey { variables: values.clone(), is_for_cpu: channel.device().is_cpu() })?;
 
-        let (_batch, mut frame) = (channel.batch(), Frame::new(&program, channel, wait));
+        let (_deferral, mut frame) = (channel.defer_execution(), Frame::new(&program, channel, wait));
         values.into_iter().zip(variables.into_values()).for_each(|(id, value)| frame.set(id, value));
         let outputs =
             frame.call(&program.graph, inputs.into_iter().map(Option::unwrap_or_default)).map_err(abandoned)?;

@@ -25,11 +25,7 @@ fn with_panels(node: &Node, weights: ValueId, constants: &Constants) -> Option<(
     let (Kind::Op(op), shape) = (&node.kind, &weights.shape[..]) else { return None };
     let is_transposed = match (op.builtin_name()?, shape) {
         ("MatMul", [_, _]) => false,
-        ("Gemm", [_, _])
-            if op.attribute("alpha") == 1.0 && op.attribute("beta") == 1.0 && op.attribute("transA") == 0 =>
-        {
-            op.attribute("transB") == 1
-        }
+        ("Gemm", [_, _]) => node.plain_gemm_transposes()?,
         ("Conv", [filters, _, window @ ..]) if op.attribute("group") == 1 && filters % panel_width() as i64 == 0 => {
             let mut attributes: Json = serde_json::from_str(&op.attributes()).ok()?;
             let stated = std::mem::replace(&mut attributes["kernel_shape"], json!(window));

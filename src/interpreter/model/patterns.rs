@@ -304,9 +304,7 @@ impl<'a> Matcher<'a> {
 }
 
 pub(super) fn recognize(graph: &mut Graph, constants: &mut Constants, cpu: &Channel) -> Result<()> {
-    let mut uses = HashMap::new();
-    graph.reads().into_iter().for_each(|value| *uses.entry(value).or_default() += 1);
-    let matcher = Matcher { nodes: &graph.nodes, constants, producers: graph.producers(), uses };
+    let matcher = Matcher { nodes: &graph.nodes, constants, producers: graph.producers(), uses: graph.use_counts() };
     // From the end, so that a pattern is found with its scale and bias before it is found without them.
     let (mut matches, mut is_covered) = (HashMap::new(), vec![false; graph.nodes.len()]);
     for root in (0..graph.nodes.len()).rev() {

@@ -35,34 +35,28 @@ impl Program {
         cpu: &Channel,
     ) -> Result<Self> {
         key.variables.iter().for_each(|&value| constants.forget(value));
-        let prune = |graph: &mut Graph| {
-            graph.for_each_graph(&mut |graph| {
-                graph.prune();
-                Ok(())
-            })
-        };
-        prune(&mut graph)?;
+        graph.prune();
         let mut quantized = BTreeMap::new();
         if optimizes {
             // Only the CPU multiplies bytes faster than reals.
             if key.is_for_cpu && dequantizes(&graph) {
                 Folder::new(&mut constants, cpu).sparing(quantized::DEQUANTIZE).fold(&mut graph)?;
-                prune(&mut graph)?;
+                graph.prune();
                 graph.for_each_graph(&mut |graph| {
                     quantized::rewrite(graph, &mut constants, &mut quantized);
                     Ok(())
                 })?;
-                prune(&mut graph)?;
+                graph.prune();
             }
             Folder::new(&mut constants, cpu).fold(&mut graph)?;
-            prune(&mut graph)?;
+            graph.prune();
             let read = HashSet::<_>::from_iter(graph.reads());
             (0..constants.value_count()).filter(|it| !read.contains(it)).for_each(|it| constants.forget(it));
             graph.for_each_graph(&mut |graph| patterns::recognize(graph, &mut constants, cpu))?;
             if key.is_for_cpu {
                 pack_weights(&mut graph, &mut constants, cpu)?;
             }
-            prune(&mut graph)?;
+            graph.prune();
         }
         let mut read = vec![None; constants.value_count()];
         for value in graph.reads() {

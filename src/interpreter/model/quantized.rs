@@ -114,12 +114,11 @@ impl<'a> Rewriter<'a> {
     }
 
     fn product(&self, node: &'a Node) -> Option<Product<'a>> {
-        let (op, type_name, _) = operator(node)?;
-        let is_plain = || op.attribute("alpha") == 1.0 && op.attribute("beta") == 1.0 && op.attribute("transA") == 0;
+        let (_, type_name, _) = operator(node)?;
         let (axis, ranks, inputs) = match type_name {
             "Conv" => (0, 3..=usize::MAX, 3),
             "MatMul" => (1, 2..=2, 2),
-            "Gemm" if is_plain() => (usize::from(op.attribute("transB") == 0), 2..=2, 3),
+            "Gemm" => (usize::from(!node.plain_gemm_transposes()?), 2..=2, 3),
             _ => return None,
         };
         let x = self.of_activations(self.producer(node.input(0)?)?, DEQUANTIZE)?;
@@ -266,8 +265,7 @@ impl<'a> Rewriter<'a> {
 
 /// Adds the products that it makes to `counts`. The nodes that it makes needless are left for pruning.
 pub(super) fn rewrite(graph: &mut Graph, constants: &mut Constants, counts: &mut BTreeMap<&'static str, usize>) {
-    let (mut uses, producers) = (HashMap::new(), graph.producers());
-    graph.reads().into_iter().for_each(|value| *uses.entry(value).or_default() += 1);
+    let (uses, producers) = (graph.use_counts(), graph.producers());
     let nodes = &std::mem::take(&mut graph.nodes);
     let mut rewriter =
         Rewriter { nodes, constants, producers, uses, absorbed: HashSet::new(), replacement: Vec::new() };
